@@ -1,0 +1,1 @@
+"""spvkit: Python to SPIR-V, running on any Vulkan device."""

@@ -1,0 +1,1 @@
+"""What users hold: arrays and their functions, modules, kernels and jitted functions."""

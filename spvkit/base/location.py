@@ -1,0 +1,50 @@
+"""Places in source code."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import FrameType
+from typing import NamedTuple
+
+_PACKAGE = __file__.rsplit(os.sep, 2)[0] + os.sep
+_COMMAND_LINE = _PACKAGE + "cli" + os.sep
+
+
+class Location(NamedTuple):
+    file: str
+    line: int
+    column: int = 0
+    """Counted in UTF-8 bytes from 1, as the AST has it; 0 when only the line is known."""
+    caller: Location | None = None
+    """The call that inlined this code."""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}" if self.column else f"{self.file}:{self.line}"
+
+    @property
+    def is_internal(self) -> bool:
+        return self.file.startswith(_PACKAGE)
+
+    def in_user_code(self) -> Location:
+        """The innermost place in the chain of calls that is not spvkit's own, if there is one."""
+        place: Location | None = self
+        while place is not None and place.is_internal:
+            place = place.caller
+        return place or self
+
+
+UNKNOWN = Location("", 0)
+
+
+def call_site() -> Location | None:
+    """The line of user code that called into spvkit; None when the command line did."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if file.startswith(_COMMAND_LINE):
+            return None
+        if not file.startswith(_PACKAGE):
+            return Location(file, frame.f_lineno)
+        frame = frame.f_back
+    return None

@@ -1,0 +1,58 @@
+"""What a device can do, as data: the compiler sees a Target and never a driver."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple, TypeAlias
+
+from spvkit.base.errors import BadValueError
+
+DeviceKind: TypeAlias = Literal["discrete", "integrated", "virtual", "software", "other"]
+
+_SPIRV_VERSIONS = {(1, 1): (1, 3), (1, 2): (1, 5), (1, 3): (1, 6)}
+
+
+class Target(NamedTuple):
+    """Features and limits. The defaults are what Vulkan 1.1 to 1.3 guarantee."""
+
+    name: str
+    vulkan_version: tuple[int, int] = (1, 1)
+    """At most (1, 3), the newest version that spvkit uses."""
+    kind: DeviceKind = "other"
+    driver: str = ""
+    """A short family name, such as "swiftshader", "lavapipe" or "nvidia"; empty when unknown."""
+    features: tuple[str, ...] = ()
+    """The enabled feature bits, sorted, by their names in the Vulkan specification ("shaderInt64")."""
+    extensions: tuple[str, ...] = ()
+    """The enabled device extensions, sorted."""
+    subgroup_size: int | None = None
+    """None where it is unknown or may differ from one pipeline to the next."""
+    subgroup_operations: tuple[str, ...] = ("basic",)
+    """Of basic, vote, arithmetic, ballot, shuffle, shuffle_relative, clustered and quad."""
+    max_workgroup_size: tuple[int, int, int] = (128, 128, 64)
+    max_workgroup_invocations: int = 128
+    max_groups: tuple[int, int, int] = (65535, 65535, 65535)
+    max_shared_bytes: int = 16384
+    max_push_constant_bytes: int = 128
+    max_storage_buffers: int = 4
+    max_binding_bytes: int = 1 << 27
+    binding_alignment: int = 256
+    max_loop_turns: int | None = None
+    """Set on a driver that silently leaves an invocation's loops after this many turns in all."""
+
+    @property
+    def spirv_version(self) -> tuple[int, int]:
+        return _SPIRV_VERSIONS[self.vulkan_version]
+
+    @property
+    def environment(self) -> str:
+        """The name that SPIRV-Tools has for this version's rules."""
+        return "vulkan{}.{}".format(*self.vulkan_version)
+
+
+NAMED = {f"vulkan{major}.{minor}": Target(f"vulkan{major}.{minor}", (major, minor)) for major, minor in _SPIRV_VERSIONS}
+
+
+def named_target(name: str) -> Target:
+    if name not in NAMED:
+        raise BadValueError(f"unknown target {name!r}; the named targets are {', '.join(NAMED)}")
+    return NAMED[name]

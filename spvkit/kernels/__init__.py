@@ -1,0 +1,1 @@
+"""Code written in the kernel language: schedules and the math library."""

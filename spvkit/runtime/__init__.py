@@ -1,0 +1,1 @@
+"""Device storage, launching, caches and replay."""

@@ -1,0 +1,1 @@
+"""Tensor primitives, their shape rules, and strided layouts."""

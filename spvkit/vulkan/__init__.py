@@ -1,0 +1,1 @@
+"""The Vulkan layer: finding drivers, then memory, pipelines and the queue of one device."""
