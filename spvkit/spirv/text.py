@@ -1,0 +1,18 @@
+"""Text out of a module, made safe to show: a name must never act on a terminal or forge a line."""
+
+from __future__ import annotations
+
+
+def printable(text: str) -> str:
+    """One line of visible characters; any other is written as its Python escape."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(printable(line.rstrip("\r").expandtabs(4)) for line in text.split("\n"))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
