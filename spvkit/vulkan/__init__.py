@@ -1,1 +1,1 @@
-"""The Vulkan layer: finding drivers, then memory, pipelines and the queue of one device."""
+"""Vulkan: finding drivers, and running compute pipelines on them. Nothing native loads until first use."""

@@ -1,0 +1,180 @@
+"""The devices that Vulkan offers, described as Targets, and the choice among them."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from spvkit.base.errors import DeviceError
+from spvkit.base.target import DeviceKind, Target
+from spvkit.vulkan import features
+from spvkit.vulkan.binding import Handle, Struct, chain, extension_names, listing, struct, text, unpack_version, vk
+from spvkit.vulkan.instance import instance, no_device
+
+_KINDS: dict[int, DeviceKind] = {1: "integrated", 2: "discrete", 3: "virtual", 4: "software"}
+_FAMILIES = {
+    **dict.fromkeys((1, 2), "amd"),
+    3: "radv",
+    4: "nvidia",
+    **dict.fromkeys((5, 6), "intel"),
+    8: "qualcomm",
+    9: "arm",
+    10: "swiftshader",
+    13: "lavapipe",
+    14: "moltenvk",
+    24: "nvk",
+}
+"""By VkDriverId."""
+_SUBGROUP_OPERATIONS = ("basic", "vote", "arithmetic", "ballot", "shuffle", "shuffle_relative", "clustered", "quad")
+"""In the order of VkSubgroupFeatureFlagBits."""
+_ONE_SUBGROUP_SIZE = ("swiftshader", "lavapipe", "nvidia")
+_LAVAPIPE_LOOP_TURNS = 65535
+_FIRST_LAVAPIPE_WITH_WHOLE_LOOPS = (26, 2)
+
+
+class Limits(NamedTuple):
+    """Limits that matter to this package but not to the compiler."""
+
+    max_descriptor_sets: int
+    max_uniform_buffers: int
+    max_uniform_bytes: int
+    max_allocation_bytes: int
+
+
+@dataclass(frozen=True)
+class Adapter:
+    index: int
+    name: str
+    kind: DeviceKind
+    driver_version: str
+    target: Target
+    limits: Limits
+    handle: Handle
+    queue_family: int
+
+
+class Survey(NamedTuple):
+    adapters: list[Adapter]
+    left_out: list[str]
+    """A reason for each device or driver that cannot be used."""
+
+
+def adapters() -> list[Adapter]:
+    """Every usable device, in the loader's order; a DeviceError says why when there is none."""
+    found, left_out = survey()
+    if not found:
+        raise no_device(left_out or ["the drivers offer no device"])
+    return list(found)
+
+
+def choose(adapters: Sequence[Adapter], wanted: str | None) -> Adapter:
+    """The best of the adapters that `wanted` names: by index, or else by part of the name or driver, in any case."""
+    wanted = (wanted or "").strip().casefold()
+    matches = [adapter for adapter in adapters if str(adapter.index) == wanted]
+    # A short number is an index even when it is too large: "1" must not pick "llvmpipe (LLVM 15)". "4090" is a name.
+    if not matches and not re.fullmatch(r"-?\d\d?", wanted):
+        matches = [adapter for adapter in adapters if wanted in f"{adapter.name}\n{adapter.target.driver}".casefold()]
+    if not matches:
+        choices = [f"  {adapter.index}: {adapter.name}" for adapter in adapters]
+        raise DeviceError("\n".join([f"no device matches {wanted!r}; the devices are:", *choices]))
+    return min(matches, key=_preference)
+
+
+def _preference(adapter: Adapter) -> tuple[int, bool]:
+    order = ("discrete", "integrated", "virtual", "other", "software")
+    return order.index(adapter.kind), adapter.target.driver != "swiftshader"
+
+
+@functools.cache
+def survey() -> Survey:
+    found = Survey([], list(instance().problems))
+    count = vk.ffi.new("uint32_t*")
+    # Loaders answer with an error, not with an empty list, when their drivers find no hardware.
+    if vk.vkEnumeratePhysicalDevices(instance().handle, count, vk.ffi.NULL) == vk.VK_ERROR_INITIALIZATION_FAILED:
+        return found
+    for handle in listing(vk.vkEnumeratePhysicalDevices, "VkPhysicalDevice", instance().handle):
+        properties = struct("VkPhysicalDeviceProperties")
+        vk.vkGetPhysicalDeviceProperties(handle, properties)
+        name, (major, minor, _) = text(properties.deviceName), unpack_version(properties.apiVersion)
+        if (major, minor) < (1, 1):
+            found.left_out.append(f"{name} has Vulkan {major}.{minor}, and spvkit needs 1.1")
+        elif (family := _compute_family(handle)) is None:
+            found.left_out.append(f"{name} has no compute queue")
+        else:
+            version = min((major, minor), instance().version)
+            found.adapters.append(_describe(len(found.adapters), handle, properties, version, family))
+    return found
+
+
+def _compute_family(handle: Handle) -> int | None:
+    families = listing(vk.vkGetPhysicalDeviceQueueFamilyProperties, "VkQueueFamilyProperties", handle)
+    return next((index for index, family in enumerate(families) if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT), None)
+
+
+def _properties(handle: Handle, name: str, supported: bool = True) -> Struct:
+    """One extra struct of properties; all zeros where the device does not know it."""
+    answer = struct(f"VkPhysicalDevice{name}Properties")
+    if supported:
+        request = [struct("VkPhysicalDeviceProperties2"), answer]
+        vk.vkGetPhysicalDeviceProperties2(handle, chain(request))
+    return answer
+
+
+def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int, int], queue_family: int) -> Adapter:
+    offered = extension_names(vk.vkEnumerateDeviceExtensionProperties, handle, vk.ffi.NULL)
+    extensions = features.wanted_extensions(offered)
+    driver = _properties(handle, "Driver", version >= (1, 2) or "VK_KHR_driver_properties" in offered)
+    family = _FAMILIES.get(driver.driverID, "")
+    packed_version = "{}.{}.{}".format(*unpack_version(properties.driverVersion))
+    driver_version = text(driver.driverInfo) or packed_version
+    subgroup = _properties(handle, "Subgroup")
+    limits = properties.limits
+    target = Target(
+        name=text(properties.deviceName),
+        vulkan_version=version,
+        kind=_KINDS.get(properties.deviceType, "other"),
+        driver=family,
+        features=features.wanted_features(handle, version, extensions),
+        extensions=extensions,
+        subgroup_size=subgroup.subgroupSize if _has_one_subgroup_size(handle, family, version, offered) else None,
+        subgroup_operations=tuple(
+            name for bit, name in enumerate(_SUBGROUP_OPERATIONS) if subgroup.supportedOperations >> bit & 1
+        ),
+        max_workgroup_size=tuple(limits.maxComputeWorkGroupSize),
+        max_workgroup_invocations=limits.maxComputeWorkGroupInvocations,
+        max_groups=tuple(limits.maxComputeWorkGroupCount),
+        max_shared_bytes=limits.maxComputeSharedMemorySize,
+        max_push_constant_bytes=limits.maxPushConstantsSize,
+        max_storage_buffers=min(limits.maxPerStageDescriptorStorageBuffers, limits.maxDescriptorSetStorageBuffers),
+        max_binding_bytes=limits.maxStorageBufferRange,
+        binding_alignment=max(limits.minStorageBufferOffsetAlignment, limits.minUniformBufferOffsetAlignment, 16),
+        max_loop_turns=max_loop_turns(family, driver_version),
+    )
+    largest = _properties(handle, "Maintenance3").maxMemoryAllocationSize
+    largest_buffer = _properties(handle, "Maintenance4", "maintenance4" in target.features).maxBufferSize
+    own_limits = Limits(
+        max_descriptor_sets=limits.maxBoundDescriptorSets,
+        max_uniform_buffers=min(limits.maxPerStageDescriptorUniformBuffers, limits.maxDescriptorSetUniformBuffers),
+        max_uniform_bytes=limits.maxUniformBufferRange,
+        max_allocation_bytes=min(largest, largest_buffer or largest),
+    )
+    return Adapter(index, target.name, target.kind, driver_version, target, own_limits, handle, queue_family)
+
+
+def _has_one_subgroup_size(handle: Handle, family: str, version: tuple[int, int], offered: Collection[str]) -> bool:
+    if version >= (1, 3) or "VK_EXT_subgroup_size_control" in offered:
+        sizes = _properties(handle, "SubgroupSizeControl")
+        return bool(sizes.minSubgroupSize == sizes.maxSubgroupSize)
+    return family in _ONE_SUBGROUP_SIZE
+
+
+def max_loop_turns(family: str, driver_version: str) -> int | None:
+    """lavapipe long guarded against endless shaders by leaving their loops; a version it cannot read is suspect."""
+    if family != "lavapipe":
+        return None
+    mesa = re.search(r"Mesa (\d+)\.(\d+)", driver_version)
+    is_fixed = mesa is not None and (int(mesa[1]), int(mesa[2])) >= _FIRST_LAVAPIPE_WITH_WHOLE_LOOPS
+    return None if is_fixed else _LAVAPIPE_LOOP_TURNS

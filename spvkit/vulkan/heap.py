@@ -1,0 +1,116 @@
+"""The allocator: lists of freed allocations by size in front, blocks that join their holes behind."""
+
+from __future__ import annotations
+
+from spvkit.vulkan.device import Device
+from spvkit.vulkan.memory import Allocation, Block, MemoryType, OutOfMemoryError
+from spvkit.vulkan.queue import Queue
+
+_GRANULE = 256
+"""Every size is a multiple of this, the largest offset alignment that Vulkan allows a device to ask for."""
+_LEAST_BLOCK = 4 << 20
+_GREATEST_BLOCK = 64 << 20
+_GREATEST_SHARED = 16 << 20
+"""A larger allocation gets a block of its own."""
+_GREATEST_SPARE = 1 << 30
+
+
+def _step(nbytes: int) -> int:
+    """Eight sizes lie between two powers of two, so that rounding up to one wastes at most an eighth."""
+    return _GRANULE if nbytes < 16 * _GRANULE else 1 << (nbytes.bit_length() - 4)
+
+
+def size_class(nbytes: int) -> int:
+    mask = _step(nbytes) - 1
+    return (nbytes + mask) & ~mask or _GRANULE
+
+
+class Heap:
+    """Only `reuse` and `free` may be called without the context's lock: each is one atomic list operation."""
+
+    def __init__(self, device: Device, queue: Queue, memory_type: MemoryType) -> None:
+        self._device = device
+        self._queue = queue
+        self._type = memory_type
+        limit = min(device.adapter.limits.max_allocation_bytes, memory_type.heap_bytes)
+        self._largest = limit & -_step(limit)
+        self._blocks: list[Block] = []
+        self._freed: dict[int, list[Allocation]] = {}
+        self.reserved_bytes = 0
+        self.spare_limit = min(memory_type.heap_bytes // 8, _GREATEST_SPARE)
+        """How many bytes of freed allocations survive a `trim`."""
+
+    def reuse(self, nbytes: int) -> Allocation | None:
+        """The allocation of this size that was freed last, with its epochs, so that its hazards carry over."""
+        try:
+            return self._freed[size_class(nbytes)].pop()
+        except (KeyError, IndexError):
+            return None
+
+    def free(self, allocation: Allocation) -> None:
+        self._freed[allocation.nbytes].append(allocation)
+
+    def allocate(self, nbytes: int) -> Allocation:
+        if nbytes > self._largest:
+            name = self._device.adapter.name
+            raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes: {name} allows at most {self._largest:,} at once")
+        size = size_class(nbytes)
+        self._freed.setdefault(size, [])
+        if allocation := self._carve(size):
+            return allocation
+        self.trim()
+        try:
+            return self._carve(size) or self._grow(size, self._block_size(size))
+        except OutOfMemoryError:
+            self._queue.wait_for_all()
+            self._release_spares(0)
+        try:
+            return self._carve(size) or self._grow(size, size)
+        except OutOfMemoryError:
+            raise OutOfMemoryError(
+                f"out of memory on {self._device.adapter.name}: {nbytes:,} bytes were asked for, with "
+                f"{self.reserved_bytes:,} of its {self._type.heap_bytes:,} held for live arrays"
+            ) from None
+
+    def _carve(self, size: int) -> Allocation | None:
+        if size <= _GREATEST_SHARED:
+            for block in reversed(self._blocks):
+                if allocation := block.carve(size):
+                    return allocation
+        return None
+
+    def _block_size(self, size: int) -> int:
+        """Blocks grow with the heap, so that a small program holds little and a large one has few of them."""
+        if size > _GREATEST_SHARED:
+            return size
+        return min(max(_LEAST_BLOCK, 2 * size, self.reserved_bytes), _GREATEST_BLOCK)
+
+    def _grow(self, size: int, block_size: int) -> Allocation:
+        block = Block(self._device, self._type, block_size)
+        self._blocks.append(block)
+        self.reserved_bytes += block_size
+        allocation = block.carve(size)
+        assert allocation is not None
+        return allocation
+
+    def trim(self) -> None:
+        """Bounds the freed allocations that are kept for reuse."""
+        if self.reserved_bytes > self.spare_limit:
+            self._release_spares(self.spare_limit)
+
+    def _release_spares(self, keep: int) -> None:
+        excess = sum(size * len(freed) for size, freed in self._freed.items()) - keep
+        if excess <= 0:
+            return
+        for size in sorted(self._freed, reverse=True):
+            while excess > 0 and (allocation := self.reuse(size)):
+                allocation.block.give_back(allocation)
+                excess -= size
+        for block in [block for block in self._blocks if block.is_empty]:
+            self._blocks.remove(block)
+            self.reserved_bytes -= block.nbytes
+            self._queue.after(block.used, block.destroy)
+
+    def close(self) -> None:
+        for block in self._blocks:
+            block.destroy()

@@ -1,0 +1,156 @@
+"""Device memory: its types, blocks of it with one buffer each, and the allocations carved from them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from spvkit.base.errors import DeviceError
+from spvkit.vulkan.binding import Handle, struct, vk
+from spvkit.vulkan.device import Device
+
+DEVICE_LOCAL, HOST_VISIBLE, HOST_COHERENT, HOST_CACHED = 1, 2, 4, 8
+_ORDINARY = DEVICE_LOCAL | HOST_VISIBLE | HOST_COHERENT | HOST_CACHED
+# Vulkan promises every buffer a coherent type. spvkit maps no other, so no range ever needs a flush.
+_MAPPED = HOST_VISIBLE | HOST_COHERENT
+
+# Each use lists the flags that it wants, best first; the last entry is always on offer.
+PRIVATE = (DEVICE_LOCAL,)
+UNIFIED = (_MAPPED | HOST_CACHED | DEVICE_LOCAL, _MAPPED | HOST_CACHED, _MAPPED | DEVICE_LOCAL, _MAPPED)
+UPLOAD = (_MAPPED,)
+READBACK = (_MAPPED | HOST_CACHED, _MAPPED)
+
+
+class OutOfMemoryError(DeviceError):
+    """The driver has no room for another block."""
+
+
+class MemoryType(NamedTuple):
+    number: int
+    heap_bytes: int
+    mapped: bool
+
+
+def pick_type(flags_of_types: Sequence[int], allowed: int, use: Sequence[int]) -> int:
+    """Vulkan lists a type before those with more flags or less speed, so the first match is the best."""
+    for wanted in use:
+        for number, flags in enumerate(flags_of_types):
+            if allowed >> number & 1 and flags & wanted == wanted and not flags & ~_ORDINARY:
+                return number
+    raise DeviceError("the driver offers no memory type that suits buffers")
+
+
+def memory_type(device: Device, use: Sequence[int]) -> MemoryType:
+    # Buffers of one usage all accept the same types, so a small one can answer for them.
+    sample = _create_buffer(device, 256)
+    allowed = _requirements(device, sample).memoryTypeBits
+    device.destroy("Buffer", sample)
+    memory = struct("VkPhysicalDeviceMemoryProperties")
+    vk.vkGetPhysicalDeviceMemoryProperties(device.adapter.handle, memory)
+    types = memory.memoryTypes[0 : memory.memoryTypeCount]
+    number = pick_type([entry.propertyFlags for entry in types], allowed, use)
+    return MemoryType(number, memory.memoryHeaps[types[number].heapIndex].size, bool(use[-1] & HOST_VISIBLE))
+
+
+def _create_buffer(device: Device, nbytes: int) -> Handle:
+    usage = (
+        vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
+        | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
+        | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
+        | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
+    )
+    return device.create("Buffer", size=nbytes, usage=usage)
+
+
+def _requirements(device: Device, buffer: Handle) -> Any:
+    requirements = struct("VkMemoryRequirements")
+    vk.vkGetBufferMemoryRequirements(device.handle, buffer, requirements)
+    return requirements
+
+
+class Allocation:
+    """A fixed range of a block. `used` and `written` are the queue's epochs of its last access and last write."""
+
+    __slots__ = ("block", "nbytes", "offset", "used", "written")
+
+    def __init__(self, block: Block, offset: int, nbytes: int) -> None:
+        self.block = block
+        self.offset = offset
+        self.nbytes = nbytes
+        self.used = block.used
+        self.written = block.written
+
+    def require_range(self, offset: int, nbytes: int) -> None:
+        """Allocations share a buffer, so no driver would notice a range that runs into a neighbour."""
+        if offset < 0 or nbytes < 0 or offset + nbytes > self.nbytes:
+            raise DeviceError(f"bytes {offset} to {offset + nbytes} are outside an allocation of {self.nbytes}")
+
+    def address(self, offset: int) -> Any:
+        """A host pointer, for mapped memory only."""
+        return self.block.pointer + (self.offset + offset)
+
+
+class Block:
+    """One VkDeviceMemory under one VkBuffer, and the holes left in it."""
+
+    def __init__(self, device: Device, memory_type: MemoryType, nbytes: int) -> None:
+        self.nbytes = nbytes
+        self.used = self.written = 0
+        """The latest epochs of the allocations given back: whatever is carved next may lie where they lay."""
+        self._hole_ends = {0: nbytes}
+        self._hole_starts = {nbytes: 0}
+        self._device = device
+        self.pointer: Any = None
+        self._memory = vk.ffi.NULL
+        self.buffer = _create_buffer(device, nbytes)
+        try:
+            self._back(memory_type)
+        except BaseException:
+            self.destroy()
+            raise
+
+    def _back(self, memory_type: MemoryType) -> None:
+        device = self._device
+        size = _requirements(device, self.buffer).size
+        info = struct("VkMemoryAllocateInfo", allocationSize=size, memoryTypeIndex=memory_type.number)
+        memory = vk.ffi.new("VkDeviceMemory*")
+        result = vk.vkAllocateMemory(device.handle, info, vk.ffi.NULL, memory)
+        if result in (vk.VK_ERROR_OUT_OF_DEVICE_MEMORY, vk.VK_ERROR_OUT_OF_HOST_MEMORY, vk.VK_ERROR_TOO_MANY_OBJECTS):
+            raise OutOfMemoryError(f"{device.adapter.name} has no room for a block of {size:,} bytes")
+        device.check(result, "allocate memory")
+        self._memory = memory[0]
+        device.stats.device_allocations += 1
+        device.check(vk.vkBindBufferMemory(device.handle, self.buffer, self._memory, 0), "bind memory")
+        if memory_type.mapped:
+            pointer = vk.ffi.new("void**")
+            device.check(vk.vkMapMemory(device.handle, self._memory, 0, size, 0, pointer), "map memory")
+            self.pointer = vk.ffi.cast("char*", pointer[0])
+
+    @property
+    def is_empty(self) -> bool:
+        return self._hole_ends.get(0) == self.nbytes
+
+    def carve(self, nbytes: int) -> Allocation | None:
+        """The start of a hole that is large enough, if there is one."""
+        for start, end in reversed(self._hole_ends.items()):
+            if end - start >= nbytes:
+                del self._hole_ends[start], self._hole_starts[end]
+                if end - start > nbytes:
+                    self._add_hole(start + nbytes, end)
+                return Allocation(self, start, nbytes)
+        return None
+
+    def give_back(self, allocation: Allocation) -> None:
+        """Makes it a hole, joined with the holes on either side."""
+        self.used = max(self.used, allocation.used)
+        self.written = max(self.written, allocation.written)
+        start, end = allocation.offset, allocation.offset + allocation.nbytes
+        self._add_hole(self._hole_starts.pop(start, start), self._hole_ends.pop(end, end))
+
+    def _add_hole(self, start: int, end: int) -> None:
+        self._hole_ends[start] = end
+        self._hole_starts[end] = start
+
+    def destroy(self) -> None:
+        self._device.destroy("Buffer", self.buffer)
+        vk.vkFreeMemory(self._device.handle, self._memory, vk.ffi.NULL)

@@ -1,0 +1,170 @@
+"""Compute pipelines, and the layouts that they share."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from spvkit.base.errors import DeviceError
+from spvkit.vulkan.binding import Handle, Struct, struct, vk
+from spvkit.vulkan.device import Device
+
+
+class Binding(NamedTuple):
+    set: int
+    binding: int
+    written: bool
+    uniform: bool = False
+
+    @property
+    def descriptor_type(self) -> int:
+        return int(vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER if self.uniform else vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER)
+
+
+class Layout:
+    """What a pipeline expects to be bound. Pipelines that expect the same share one, and so share descriptor sets."""
+
+    def __init__(self, device: Device, bindings: tuple[Binding, ...], push_bytes: int) -> None:
+        self.bindings = bindings
+        self.set_count = max((binding.set for binding in bindings), default=-1) + 1
+        self._device = device
+        self._require_within_limits(push_bytes)
+        # A set that the module skips still needs a layout: an empty one.
+        self.set_layouts = vk.ffi.new("VkDescriptorSetLayout[]", [self._set_layout(n) for n in range(self.set_count)])
+        self.handle = device.create(
+            "PipelineLayout",
+            setLayoutCount=self.set_count,
+            pSetLayouts=self.set_layouts,
+            pushConstantRangeCount=int(push_bytes > 0),
+            pPushConstantRanges=struct(
+                "VkPushConstantRange", stageFlags=vk.VK_SHADER_STAGE_COMPUTE_BIT, size=push_bytes
+            ),
+        )
+
+    def _require_within_limits(self, push_bytes: int) -> None:
+        adapter = self._device.adapter
+        uniforms = sum(binding.uniform for binding in self.bindings)
+        for needed, limit, what in (
+            (self.set_count, adapter.limits.max_descriptor_sets, "descriptor sets"),
+            (uniforms, adapter.limits.max_uniform_buffers, "uniform buffers"),
+            (len(self.bindings) - uniforms, adapter.target.max_storage_buffers, "storage buffers"),
+            (push_bytes, adapter.target.max_push_constant_bytes, "bytes of push constants"),
+        ):
+            if needed > limit:
+                raise DeviceError(f"the kernel needs {needed} {what}, and {adapter.name} has {limit}")
+        if len({binding[:2] for binding in self.bindings}) < len(self.bindings):
+            raise DeviceError("two buffers of the kernel have the same set and binding")
+        if push_bytes % 4:
+            raise DeviceError(f"push constants come in whole words, not as {push_bytes} bytes")
+
+    def _set_layout(self, number: int) -> Handle:
+        entries = [
+            struct(
+                "VkDescriptorSetLayoutBinding",
+                binding=binding.binding,
+                descriptorType=binding.descriptor_type,
+                descriptorCount=1,
+                stageFlags=vk.VK_SHADER_STAGE_COMPUTE_BIT,
+            )
+            for binding in self.bindings
+            if binding.set == number
+        ]
+        return self._device.create("DescriptorSetLayout", bindingCount=len(entries), pBindings=entries)
+
+    def destroy(self) -> None:
+        self._device.destroy("PipelineLayout", self.handle)
+        for set_layout in self.set_layouts:
+            self._device.destroy("DescriptorSetLayout", set_layout)
+
+
+class Pipeline:
+    __slots__ = ("_dropped", "handle", "layout")
+
+    def __init__(self, handle: Handle, layout: Layout, dropped: list[Handle]) -> None:
+        self.handle = handle
+        self.layout = layout
+        self._dropped = dropped
+
+    def __del__(self) -> None:
+        # This may run on any thread, even inside the context's lock, so it only leaves a note.
+        self._dropped.append(self.handle)
+
+
+class Pipelines:
+    """Makes a device's pipelines, and owns them and their layouts."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._layouts: dict[tuple[tuple[Binding, ...], int], Layout] = {}
+        self.live: set[Handle] = set()
+        self.dropped: list[Handle] = []
+        """Live pipelines that Python no longer refers to, though work in flight may."""
+
+    def create(
+        self,
+        code: bytes,
+        entry_point: str,
+        bindings: Sequence[Binding],
+        push_bytes: int,
+        constants: Mapping[int, bytes],
+        robust: bool,
+    ) -> Pipeline:
+        device, key = self._device, (tuple(bindings), push_bytes)
+        if key not in self._layouts:
+            self._layouts[key] = Layout(device, *key)
+        layout = self._layouts[key]
+        words = vk.ffi.new("uint32_t[]", len(code) // 4)
+        vk.ffi.memmove(words, code, vk.ffi.sizeof(words))
+        module = device.create("ShaderModule", codeSize=vk.ffi.sizeof(words), pCode=words)
+        stage = struct(
+            "VkPipelineShaderStageCreateInfo",
+            stage=vk.VK_SHADER_STAGE_COMPUTE_BIT,
+            module=module,
+            pName=entry_point,
+            pSpecializationInfo=_specialization(constants) if constants else vk.ffi.NULL,
+        )
+        can_skip_checks = "pipelineRobustness" in device.adapter.target.features
+        robustness = _without_bounds_checks() if can_skip_checks and not robust else vk.ffi.NULL
+        info = struct("VkComputePipelineCreateInfo", pNext=robustness, stage=stage, layout=layout.handle)
+        handle = vk.ffi.new("VkPipeline*")
+        try:
+            result = vk.vkCreateComputePipelines(device.handle, vk.ffi.NULL, 1, info, vk.ffi.NULL, handle)
+        finally:
+            device.destroy("ShaderModule", module)
+        device.check(result, f"compile the kernel {entry_point!r}")
+        self.live.add(handle[0])
+        return Pipeline(handle[0], layout, self.dropped)
+
+    def destroy(self, handle: Handle) -> None:
+        self.live.remove(handle)
+        self._device.destroy("Pipeline", handle)
+
+    def close(self) -> None:
+        for handle in list(self.live):
+            self.destroy(handle)
+        for layout in self._layouts.values():
+            layout.destroy()
+
+
+def _specialization(constants: Mapping[int, bytes]) -> Struct:
+    # Each value gets an aligned slot, since drivers read it in place.
+    slots = [value.ljust(8, b"\0") for value in constants.values()]
+    offsets = itertools.accumulate(map(len, slots), initial=0)
+    entries = [
+        struct("VkSpecializationMapEntry", constantID=identifier, offset=offset, size=len(value))
+        for (identifier, value), offset in zip(constants.items(), offsets, strict=False)
+    ]
+    data = b"".join(slots)
+    return struct(
+        "VkSpecializationInfo",
+        mapEntryCount=len(entries),
+        pMapEntries=entries,
+        dataSize=len(data),
+        pData=vk.ffi.new("char[]", data),
+    )
+
+
+def _without_bounds_checks() -> Struct:
+    disabled = vk.VK_PIPELINE_ROBUSTNESS_BUFFER_BEHAVIOR_DISABLED_EXT
+    return struct("VkPipelineRobustnessCreateInfoEXT", storageBuffers=disabled, uniformBuffers=disabled)

@@ -1,0 +1,248 @@
+"""Recording and submitting commands, with barriers only between those that conflict.
+
+Time is counted in epochs: the stretch of commands between two barriers. Each allocation remembers the epochs of its
+last use and last write, so a command conflicts with an earlier one exactly when it finds the current epoch there.
+Every submission ends with a barrier, which shows its writes to the host and ends the epoch. So the same two numbers
+also say which submission the host must wait for.
+
+Ctrl-C can arrive after any call. State is therefore stored before the call that it describes, or after one that
+is harmless to repeat.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from spvkit.vulkan.binding import Handle, struct, vk
+from spvkit.vulkan.descriptors import Bound
+from spvkit.vulkan.device import Device
+from spvkit.vulkan.memory import Allocation
+from spvkit.vulkan.pipeline import Pipeline
+
+RING = 4
+"""At most this many batches are in flight; recording another waits for the oldest."""
+MAX_COMMANDS = 256
+# Element operations that take a device several times as long as a submission takes the host.
+_SOFTWARE_BATCH_WORK = 1 << 20
+_GPU_BATCH_WORK = 1 << 27
+_WAIT_SLICE_NS = 50_000_000
+
+_COMPUTE_BIND_POINT = 1
+_COMPUTE_SHADER = 0x20
+
+
+class _Batch:
+    """A command buffer, and the fence that tells when it has run."""
+
+    def __init__(self, device: Device) -> None:
+        self.pool = device.create(
+            "CommandPool", flags=vk.VK_COMMAND_POOL_CREATE_TRANSIENT_BIT, queueFamilyIndex=device.adapter.queue_family
+        )
+        commands = vk.ffi.new("VkCommandBuffer*")
+        info = struct("VkCommandBufferAllocateInfo", commandPool=self.pool, commandBufferCount=1)
+        device.check(vk.vkAllocateCommandBuffers(device.handle, info, commands), "allocate a command buffer")
+        self.commands = commands[0]
+        self.submit_info = struct("VkSubmitInfo", commandBufferCount=1, pCommandBuffers=commands)
+        self.fence = device.create("Fence")
+        self.fences = vk.ffi.new("VkFence[]", [self.fence])
+        self.last_epoch = 0
+
+
+def _barrier_arguments(more_stages: int, more_access: int) -> tuple[object, ...]:
+    """For vkCmdPipelineBarrier: all earlier shaders and transfers come before all later ones."""
+    stages = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.VK_PIPELINE_STAGE_TRANSFER_BIT
+    writes = vk.VK_ACCESS_SHADER_WRITE_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT
+    reads = vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_UNIFORM_READ_BIT | vk.VK_ACCESS_TRANSFER_READ_BIT
+    memory = struct("VkMemoryBarrier", srcAccessMask=writes, dstAccessMask=reads | writes | more_access)
+    return stages, stages | more_stages, 0, 1, memory, 0, vk.ffi.NULL, 0, vk.ffi.NULL
+
+
+class Queue:
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._stats = device.stats
+        handle = vk.ffi.new("VkQueue*")
+        vk.vkGetDeviceQueue(device.handle, device.adapter.queue_family, 0, handle)
+        self._handle = handle[0]
+        self._batches = [_Batch(device) for _ in range(RING)]
+        self._submitted = self._retired = 0
+        """Counts of batches; batch n is at n % RING."""
+        self._epoch = 1
+        self._finished = 0
+        """The device is known to be done with this epoch and all before it."""
+        self._deferred: list[tuple[int, Callable[[], None]]] = []
+        self.interrupted = False
+        """Whether the user gave up the last wait."""
+
+        self._commands: Handle = None
+        """The command buffer being recorded, if any."""
+        self._pipeline: Pipeline | None = None
+        self._bound: Bound | None = None
+        self._batch_work = _SOFTWARE_BATCH_WORK if device.adapter.kind == "software" else _GPU_BATCH_WORK
+        self._command_work = self._batch_work // MAX_COMMANDS
+        self._work_left = 0
+
+        self._begin_info = struct("VkCommandBufferBeginInfo", flags=vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
+        self._between_commands = _barrier_arguments(0, 0)
+        self._before_the_host = _barrier_arguments(
+            vk.VK_PIPELINE_STAGE_HOST_BIT, vk.VK_ACCESS_HOST_READ_BIT | vk.VK_ACCESS_HOST_WRITE_BIT
+        )
+        self._region = struct("VkBufferCopy")
+        self._null = vk.ffi.NULL
+        self._bind_pipeline = vk.vkCmdBindPipeline
+        self._bind_sets = vk.vkCmdBindDescriptorSets
+        self._push = vk.vkCmdPushConstants
+        self._dispatch = vk.vkCmdDispatch
+        self._pipeline_barrier = vk.vkCmdPipelineBarrier
+
+    def dispatch(self, pipeline: Pipeline, bound: Bound, push: bytes, groups: tuple[int, int, int], work: int) -> None:
+        commands = self._access(bound.reads, bound.writes)
+        if pipeline is not self._pipeline:
+            self._pipeline = pipeline
+            self._bind_pipeline(commands, _COMPUTE_BIND_POINT, pipeline.handle)
+        layout = pipeline.layout.handle
+        if bound is not self._bound and bound.set_count:
+            self._bound = bound
+            self._bind_sets(commands, _COMPUTE_BIND_POINT, layout, 0, bound.set_count, bound.sets, 0, self._null)
+        if push:
+            self._push(commands, layout, _COMPUTE_SHADER, 0, len(push), push)
+        self._dispatch(commands, *groups)
+        self._stats.dispatches += 1
+        self._spend(work)
+
+    def copy(self, source: Allocation, source_offset: int, target: Allocation, target_offset: int, nbytes: int) -> None:
+        commands = self._access((source,), (target,))
+        self._region[0] = (source.offset + source_offset, target.offset + target_offset, nbytes)
+        vk.vkCmdCopyBuffer(commands, source.block.buffer, target.block.buffer, 1, self._region)
+        self._spend(nbytes // 4)
+
+    def fill(self, target: Allocation, offset: int, nbytes: int, word: int) -> None:
+        """`offset` and `nbytes` are multiples of 4."""
+        commands = self._access((), (target,))
+        vk.vkCmdFillBuffer(commands, target.block.buffer, target.offset + offset, nbytes, word)
+        self._spend(nbytes // 4)
+
+    def _access(self, reads: Sequence[Allocation], writes: Sequence[Allocation]) -> Handle:
+        """The command buffer, made ready for a command that reads and writes these."""
+        if self._commands is None:
+            self._begin()
+        epoch = self._epoch
+        conflict = False
+        for allocation in reads:
+            if allocation.written == epoch:
+                conflict = True
+        for allocation in writes:
+            if allocation.used == epoch:
+                conflict = True
+        if conflict:
+            self._pipeline_barrier(self._commands, *self._between_commands)
+            self._stats.barriers += 1
+            self._epoch = epoch = epoch + 1
+        for allocation in reads:
+            allocation.used = epoch
+        for allocation in writes:
+            allocation.used = allocation.written = epoch
+        return self._commands
+
+    def _spend(self, work: int) -> None:
+        self._work_left -= self._command_work + work
+        if self._work_left <= 0:
+            self.submit()
+
+    def _begin(self) -> None:
+        if self._submitted - self._retired == RING:
+            self.wait(self._batches[self._retired % RING].last_epoch)
+        device, batch = self._device, self._batches[self._submitted % RING]
+        device.check(vk.vkResetFences(device.handle, 1, batch.fences), "reset a fence")
+        device.check(vk.vkResetCommandPool(device.handle, batch.pool, 0), "reset a command buffer")
+        device.check(vk.vkBeginCommandBuffer(batch.commands, self._begin_info), "begin a command buffer")
+        self._commands = batch.commands
+        self._work_left = self._batch_work
+
+    def submit(self) -> None:
+        """Starts the device on what has been recorded."""
+        if self._commands is None:
+            return
+        batch, end, queue_submit = self._batches[self._submitted % RING], vk.vkEndCommandBuffer, vk.vkQueueSubmit
+        self._pipeline_barrier(batch.commands, *self._before_the_host)
+        self._commands = self._pipeline = self._bound = None
+        batch.last_epoch = self._epoch
+        self._epoch += 1
+        self._submitted += 1
+        self._stats.submissions += 1
+        result = 0
+        try:
+            result = end(batch.commands)
+        finally:
+            # The batch already counts as in flight, so even Ctrl-C must not keep it from the device.
+            result = result or queue_submit(self._handle, 1, batch.submit_info, batch.fence)
+        if result:
+            self._device.fail(result, "submit work")
+
+    @property
+    def latest(self) -> int:
+        """The epoch of the last command recorded."""
+        return self._epoch - (self._commands is None)
+
+    @property
+    def _last_submitted(self) -> int:
+        return self._batches[(self._submitted - 1) % RING].last_epoch
+
+    def has_finished(self, epoch: int) -> bool:
+        while epoch > self._finished and self._retired < self._submitted and self._retire_oldest(0):
+            pass
+        return epoch <= self._finished
+
+    def wait(self, epoch: int) -> None:
+        """Returns once the device is done with `epoch`. Between slices of waiting, Python can raise Ctrl-C."""
+        if epoch <= self._finished:
+            return
+        if epoch > self._last_submitted:
+            self.submit()
+        self.interrupted = True
+        while epoch > self._finished:
+            self._retire_oldest(_WAIT_SLICE_NS)
+        self.interrupted = False
+
+    def wait_for_all(self) -> None:
+        self.wait(self.latest)
+
+    def _retire_oldest(self, timeout_ns: int) -> bool:
+        batch = self._batches[self._retired % RING]
+        result = vk.vkWaitForFences(self._device.handle, 1, batch.fences, 1, timeout_ns)
+        if result == vk.VK_TIMEOUT:
+            return False
+        if result:
+            self._device.fail(result, "wait for work")
+        self._finished = batch.last_epoch
+        self._retired += 1
+        if self._deferred:
+            due = [action for epoch, action in self._deferred if epoch <= self._finished]
+            self._deferred = [entry for entry in self._deferred if entry[0] > self._finished]
+            for action in due:
+                action()
+        return True
+
+    def after(self, epoch: int, action: Callable[[], None]) -> None:
+        """Calls `action` once the device is known to be done with `epoch`."""
+        if epoch <= self._finished:
+            action()
+        else:
+            self._deferred.append((epoch, action))
+
+    def drain(self) -> bool:
+        """Waits for submitted work only, as nobody will read the rest. False if it is better left running."""
+        if self.interrupted:
+            # The kernel that the user gave up on may never end.
+            while self._retired < self._submitted and self._retire_oldest(10 * _WAIT_SLICE_NS):
+                pass
+        else:
+            self.wait(self._last_submitted)
+        return self._retired == self._submitted
+
+    def close(self) -> None:
+        for batch in self._batches:
+            self._device.destroy("CommandPool", batch.pool)
+            self._device.destroy("Fence", batch.fence)
+        for _, action in self._deferred:
+            action()

@@ -1,0 +1,97 @@
+"""Moving bytes between the host and allocations: directly where memory is mapped, or else through staging buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from spvkit.vulkan.binding import vk
+from spvkit.vulkan.device import Device
+from spvkit.vulkan.memory import READBACK, UPLOAD, Allocation, Block, memory_type
+from spvkit.vulkan.queue import Queue
+
+CHUNK_BYTES = 4 << 20
+_UPLOAD_CHUNKS = 4
+_READBACK_CHUNKS = 2
+
+
+class Transfers:
+    def __init__(self, device: Device, queue: Queue) -> None:
+        self._device = device
+        self._queue = queue
+        self._blocks: list[Block] = []
+        self._upload_chunks: list[Allocation] = []
+        """A ring; the first is being filled, and the others may still be read by the device."""
+        self._upload_position = 0
+        self._readback_chunks: list[Allocation] = []
+
+    def _chunks(self, use: Sequence[int], count: int) -> list[Allocation]:
+        block = Block(self._device, memory_type(self._device, use), count * CHUNK_BYTES)
+        self._blocks.append(block)
+        return [Allocation(block, index * CHUNK_BYTES, CHUNK_BYTES) for index in range(count)]
+
+    def upload(self, target: Allocation, offset: int, data: Any) -> None:
+        source = vk.ffi.from_buffer(data)
+        nbytes = len(source)
+        target.require_range(offset, nbytes)
+        if target.block.pointer is not None and self._queue.has_finished(target.used):
+            vk.ffi.memmove(target.address(offset), source, nbytes)
+            return
+        # Mapped memory that is still in use comes here too: a copy in the queue is in order without a wait.
+        for start in range(0, nbytes, CHUNK_BYTES):
+            size = min(CHUNK_BYTES, nbytes - start)
+            chunk, position = self._upload_room(size)
+            vk.ffi.memmove(chunk.address(position), source + start, size)
+            self._queue.copy(chunk, position, target, offset + start, size)
+
+    def _upload_room(self, nbytes: int) -> tuple[Allocation, int]:
+        chunks = self._upload_chunks = self._upload_chunks or self._chunks(UPLOAD, _UPLOAD_CHUNKS)
+        if self._upload_position + nbytes > CHUNK_BYTES:
+            # The full chunk sets off now, so that the device empties it while the host fills the next.
+            self._queue.submit()
+            self._queue.wait(chunks[1].used)
+            self._upload_chunks, self._upload_position = chunks[1:] + chunks[:1], 0
+        position = self._upload_position
+        self._upload_position += (nbytes + 15) & ~15
+        return self._upload_chunks[0], position
+
+    def download(self, source: Allocation, offset: int, out: Any) -> None:
+        target = vk.ffi.from_buffer(out, require_writable=True)
+        nbytes = len(target)
+        source.require_range(offset, nbytes)
+        if source.block.pointer is not None:
+            self._queue.wait(source.written)
+            vk.ffi.memmove(target, source.address(offset), nbytes)
+            return
+        chunks = self._readback_chunks = self._readback_chunks or self._chunks(READBACK, _READBACK_CHUNKS)
+        pieces = [
+            (chunks[index % len(chunks)], start, min(CHUNK_BYTES, nbytes - start))
+            for index, start in enumerate(range(0, nbytes, CHUNK_BYTES))
+        ]
+        # The device copies each piece while the host takes the one before.
+        for ahead, behind in zip([*pieces, None], [None, *pieces], strict=True):
+            if ahead:
+                chunk, start, size = ahead
+                self._queue.copy(source, offset + start, chunk, 0, size)
+                self._queue.submit()
+            if behind:
+                chunk, start, size = behind
+                self._queue.wait(chunk.written)
+                vk.ffi.memmove(target + start, chunk.address(0), size)
+
+    def fill(self, target: Allocation, offset: int, nbytes: int, word: int) -> None:
+        target.require_range(offset, nbytes)
+        # Vulkan fills only whole words; the bytes at either end are uploaded.
+        end = offset + nbytes
+        first_word = min((offset + 3) & ~3, end)
+        last_word = max(end & ~3, first_word)
+        pattern = word.to_bytes(4, "little")
+        for start, stop in ((offset, first_word), (last_word, end)):
+            if start < stop:
+                self.upload(target, start, pattern[start % 4 :][: stop - start])
+        if first_word < last_word:
+            self._queue.fill(target, first_word, last_word - first_word, word)
+
+    def close(self) -> None:
+        for block in self._blocks:
+            block.destroy()
