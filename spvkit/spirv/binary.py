@@ -106,7 +106,7 @@ def _split(words: Words, ops: list[Op]) -> Damage | None:
     at, end = HEADER_WORDS, len(words)
     while at < end:
         count, opcode = words[at] >> 16, words[at] & 0xFFFF
-        name, required, plain, _ = shape(opcode)
+        name, required, plain, _, _ = shape(opcode)
         if count == 0:
             return Damage(at, "an instruction has a word count of 0")
         if at + count > end:

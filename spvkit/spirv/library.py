@@ -29,7 +29,7 @@ class Diagnostic(NamedTuple):
     line: int
     """From 0, like `column`; only for text."""
     column: int
-    index: int
+    instruction: int
     """For a binary, the number of the instruction from 1; 0 when no instruction is to blame."""
 
 

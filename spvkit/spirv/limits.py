@@ -1,6 +1,6 @@
 """What the readers refuse, so that their time and memory follow the size of the file and nothing in it."""
 
-MAX_BYTES = 256 << 20
+MAX_BYTES = 64 << 20
 
 MAX_TYPE_DEPTH = 255
 """Types within types; SPIR-V's universal limit for structures."""

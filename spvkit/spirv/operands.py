@@ -16,6 +16,7 @@ RAW = "Raw"
 ID_KINDS = frozenset(("IdResultType", "IdRef", "IdScope", "IdMemorySemantics"))
 """The kinds that refer to an id; IdResult defines one."""
 NUMBER = "LiteralContextDependentNumber"
+_ANY = 0xFFFF
 
 
 class Field(NamedTuple):
@@ -35,6 +36,8 @@ class Shape(NamedTuple):
     """Every required operand takes at least a word."""
     plain: int
     """Up to this many words, each is one whole operand and the count alone proves the instruction complete."""
+    ids: int
+    """Up to this many words, each is an id."""
     result: int | None
     """Where the result id stands; a result type, if any, comes before it."""
 
@@ -43,12 +46,14 @@ class Shape(NamedTuple):
 def shape(opcode: int) -> Shape:
     grammar = core()
     if opcode not in grammar.by_opcode:
-        return Shape("", 0, 0xFFFF, None)
+        return Shape("", 0, _ANY, -1, None)
     instruction = grammar.by_opcode[opcode]
     kinds = [operand.kind for operand in instruction.operands]
     required = sum(not operand.quantifier for operand in instruction.operands)
-    plain = next((at for at, kind in enumerate(kinds) if not _is_one_word(grammar.kinds[kind])), 0xFFFF)
-    return Shape(instruction.name, required, plain, kinds.index("IdResult") if "IdResult" in kinds else None)
+    plain = next((at for at, kind in enumerate(kinds) if not _is_one_word(grammar.kinds[kind])), _ANY)
+    most = _ANY if kinds and instruction.operands[-1].quantifier == "*" else len(kinds)
+    ids = next((at for at, kind in enumerate(kinds) if grammar.kinds[kind].category != "Id"), most)
+    return Shape(instruction.name, required, plain, ids, kinds.index("IdResult") if "IdResult" in kinds else None)
 
 
 def _is_one_word(kind: OperandKind) -> bool:

@@ -1,4 +1,4 @@
-"""Validation and assembly, by libSPIRV-Tools in this process."""
+"""Validation and assembly, by libSPIRV-Tools in this process. Disassembly is our own: see `listing`."""
 
 from __future__ import annotations
 
@@ -8,17 +8,9 @@ from collections.abc import Collection
 from spvkit.base.errors import BadValueError, InvalidModuleError
 from spvkit.base.location import Location
 from spvkit.spirv import binary, library
-from spvkit.spirv.environments import ENVIRONMENTS, NEWEST_VERSION, universal
+from spvkit.spirv.environments import ENVIRONMENTS, NEWEST_VERSION, RELAXATIONS, universal
 from spvkit.spirv.novelty import first_unknown
 from spvkit.spirv.text import printable_lines
-
-# Vulkan features that loosen a rule, and the validator's switch for each.
-_SWITCHES = {
-    "scalarBlockLayout": "ScalarBlockLayout",
-    "uniformBufferStandardLayout": "UniformBufferStandardLayout",
-    "workgroupMemoryExplicitLayoutScalarBlockLayout": "WorkgroupScalarBlockLayout",
-    "maintenance4": "AllowLocalSizeId",
-}
 
 
 class TooNewError(InvalidModuleError):
@@ -32,7 +24,7 @@ def validate(data: bytes, environment: str | None = None, features: Collection[s
     """
     version = binary.read_header(data).version
     rules = universal(version) if environment is None else _known(environment)
-    switches = [switch for feature, switch in _SWITCHES.items() if feature in features]
+    switches = [relaxation.switch for feature, relaxation in RELAXATIONS.items() if feature in features]
     diagnostic = library.validate(binary.little_endian(data), rules, switches)
     if diagnostic is None and len(data) % 4 == 0:
         return
@@ -41,7 +33,7 @@ def validate(data: bytes, environment: str | None = None, features: Collection[s
     assert diagnostic is not None, "a part of a word is damage"
     if unknown := first_unknown(module):
         raise TooNewError(f"too new for SPIRV-Tools {library.version()} to judge: it uses {unknown}")
-    blamed = module.ops[diagnostic.index - 1] if 0 < diagnostic.index <= len(module.ops) else None
+    blamed = module.ops[diagnostic.instruction - 1] if 0 < diagnostic.instruction <= len(module.ops) else None
     place = f" at word {blamed.offset}" if blamed else ""
     raise InvalidModuleError(f"invalid for {rules}{place}: {printable_lines(diagnostic.message)}")
 

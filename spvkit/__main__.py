@@ -1,0 +1,5 @@
+import sys
+
+from spvkit.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,76 @@
+"""`spvkit dump`: explains a module."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+from collections.abc import Iterable
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from spvkit.base.errors import InvalidModuleError
+from spvkit.cli.streams import Commands, is_terminal, name_of, read_input, write_text
+from spvkit.spirv.files import naming
+
+if TYPE_CHECKING:
+    from spvkit.spirv.binary import Binary
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "dump",
+        help="explain a module",
+        description="Print a summary of a module's interface, then its disassembly.",
+    )
+    parser.add_argument("file", help="a SPIR-V binary, or - for standard input")
+    views = parser.add_mutually_exclusive_group()
+    views.add_argument("--summary", action="store_true", help="print only the summary")
+    views.add_argument("--asm", action="store_true", help="print only the disassembly, which spirv-as accepts")
+    views.add_argument("--json", action="store_true", help="print the reflection as JSON")
+    views.add_argument("--cfg", action="store_true", help="print the control-flow graph for Graphviz")
+    parser.add_argument("--raw-id", action="store_true", help="show ids as numbers, not names")
+    parser.add_argument("--source", action="store_true", help="interleave the source lines that the module carries")
+    parser.set_defaults(run=run, usage_error=parser.error)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from spvkit.spirv.binary import read
+
+    if arguments.source and (arguments.summary or arguments.json):
+        arguments.usage_error("--source goes with the disassembly or --cfg, not with --summary or --json")
+    data = read_input(arguments.file)
+    with naming(name_of(arguments.file)):
+        binary = read(data)
+        _show(binary, arguments)
+        if binary.damage:
+            raise InvalidModuleError(str(binary.damage))
+    return 0
+
+
+def _show(binary: Binary, arguments: argparse.Namespace) -> None:
+    from spvkit.spirv.graph import control_flow_graph
+    from spvkit.spirv.listing import Listing
+    from spvkit.spirv.palette import COLOURED, PLAIN
+    from spvkit.spirv.reflection import Reflection
+    from spvkit.spirv.summary import summary
+
+    coloured = is_terminal() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    palette = COLOURED if coloured else PLAIN
+    if arguments.json:
+        _write([json.dumps(Reflection(binary).to_dict(), indent=2)])
+    elif arguments.cfg:
+        _write(control_flow_graph(binary, arguments.raw_id, arguments.source))
+    else:
+        if not arguments.asm:
+            _write(summary(binary, name_of(arguments.file), palette))
+        if not arguments.summary:
+            _write([] if arguments.asm else [""])
+            _write(Listing(binary, arguments.raw_id, palette).lines(arguments.source))
+
+
+def _write(lines: Iterable[str]) -> None:
+    """In batches, so that a pager has its first screen early."""
+    remaining = iter(lines)
+    while batch := list(islice(remaining, 2000)):
+        write_text("\n".join(batch) + "\n")

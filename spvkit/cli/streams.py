@@ -1,0 +1,72 @@
+"""A command's input and output, where `-` is the standard stream."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, TypeAlias
+
+from spvkit.base.errors import Error, FileError
+from spvkit.spirv.files import read_file, read_stream, write_file
+from spvkit.spirv.text import printable, printable_lines
+
+if TYPE_CHECKING:
+    Commands: TypeAlias = argparse._SubParsersAction[argparse.ArgumentParser]
+else:
+    Commands = argparse._SubParsersAction
+
+
+def name_of(path: str) -> str:
+    return "<stdin>" if path == "-" else printable(path)
+
+
+def read_input(path: str) -> bytes:
+    if path != "-":
+        return read_file(path)
+    if sys.stdin is None:
+        raise FileError("cannot read standard input: it is closed")
+    return read_stream(sys.stdin.buffer, name_of(path))
+
+
+def is_terminal() -> bool:
+    return sys.stdout is not None and sys.stdout.isatty()
+
+
+def write_text(text: str) -> None:
+    with _standard_output():
+        print(text, end="", flush=True)
+
+
+def write_output(path: str, data: bytes) -> None:
+    if path != "-":
+        write_file(path, data)
+    elif sys.stdout is None or is_terminal():
+        raise FileError("standard output cannot take a binary module; name a file with -o")
+    else:
+        with _standard_output():
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
+
+
+def report(error: Error) -> None:
+    print(f"error: {printable_lines(str(error))}", file=sys.stderr)
+
+
+def discard_output() -> None:
+    """Sends the rest of the output nowhere, the flush at exit included."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextmanager
+def _standard_output() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        # The reader has seen enough. The command goes on, so that its status is still the truth.
+        discard_output()
+    except OSError as error:
+        discard_output()
+        raise FileError(f"cannot write to standard output: {error.strerror}") from None

@@ -1,0 +1,70 @@
+"""Reading and writing the files that hold modules, with errors that name them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+from spvkit.base.errors import ArgumentError, FileError, InvalidModuleError
+from spvkit.spirv.limits import MAX_BYTES
+from spvkit.spirv.text import printable
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+
+
+@contextmanager
+def naming(name: str | None) -> Iterator[None]:
+    """Puts a file's name before any complaint about the module in it."""
+    try:
+        yield
+    except InvalidModuleError as error:
+        if name is None:
+            raise
+        raise type(error)(f"{printable(name)}: {error.message}", error.location) from None
+
+
+def read_stream(stream: BinaryIO, name: str) -> bytes:
+    """Stops at the size limit, so an endless stream is an error like any other."""
+    data = bytearray()
+    while chunk := stream.read(1 << 20):
+        data += chunk
+        if len(data) > MAX_BYTES:
+            raise InvalidModuleError(f"{printable(name)}: the file is larger than the limit of {MAX_BYTES >> 20} MiB")
+    return bytes(data)
+
+
+def read_file(path: AnyPath) -> bytes:
+    with _reporting("read", path), Path(path).open("rb") as stream:
+        return read_stream(stream, str(path))
+
+
+def write_file(path: AnyPath, data: bytes) -> None:
+    """Atomic: a reader sees the old file or the whole new one."""
+    with _reporting("write", path):
+        if Path(path).exists() and not Path(path).is_file():
+            # A device or a pipe must be written to, not replaced.
+            Path(path).write_bytes(data)
+            return
+        destination = Path(os.path.realpath(path))
+        draft = destination.with_name(f".spvkit-{os.urandom(6).hex()}")
+        try:
+            draft.write_bytes(data)
+            if destination.exists():
+                draft.chmod(destination.stat().st_mode)
+            draft.replace(destination)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _reporting(verb: str, path: object) -> Iterator[None]:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"expected a path to {verb}, not {type(path).__name__}")
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise FileError(f"cannot {verb} {printable(str(path))}: {cause}") from None

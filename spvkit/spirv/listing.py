@@ -1,0 +1,132 @@
+"""The disassembler. Its text assembles to the same words, even where the grammar cannot explain them.
+
+What has no safe spelling is written as raw words, `!123`, which every assembler takes as they stand.
+"""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Iterator
+
+from spvkit.spirv.binary import Binary, Op, read_whole
+from spvkit.spirv.declarations import Declarations
+from spvkit.spirv.fields import FieldReader
+from spvkit.spirv.generators import generator_name
+from spvkit.spirv.grammar import find_extended
+from spvkit.spirv.names import friendly_names
+from spvkit.spirv.operands import ID_KINDS, NUMBER, RAW, Field, Words, enumerants, shape, string, string_bytes
+from spvkit.spirv.palette import PLAIN, Palette
+from spvkit.spirv.scalars import Scalar
+from spvkit.spirv.sources import Sources
+from spvkit.spirv.text import printable
+
+_RESULT_WIDTH = 12
+_INDENT = " " * (_RESULT_WIDTH + len(" = "))
+_FLOAT32 = Scalar("float32", "float", 32)
+# Control characters, but for tabs and line ends, and the marks that reverse the direction of text.
+_UNSAFE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")
+
+
+def disassemble(data: bytes, raw_id: bool = False) -> str:
+    return "".join(f"{line}\n" for line in Listing(read_whole(data), raw_id).lines())
+
+
+class _Spellings(dict[int, str]):
+    def __init__(self, names: dict[int, str], palette: Palette) -> None:
+        self.names = names
+        self._paint = palette.id
+
+    def __missing__(self, id: int) -> str:
+        text = self[id] = self._paint(f"%{self.names.get(id, id)}")
+        return text
+
+
+class Listing:
+    def __init__(self, binary: Binary, raw_id: bool = False, palette: Palette = PLAIN) -> None:
+        self._binary = binary
+        self._palette = palette
+        self.declarations = Declarations(binary)
+        self.reader = FieldReader(self.declarations)
+        # Instructions made of ids alone, which most are, need no decoding.
+        self._fields = {op.offset: self.reader.fields(op) for op in binary.ops if len(op.words) > shape(op.opcode).ids}
+        # A raw word may be an id, so any id of that number must keep it.
+        raw = {word for fields in self._fields.values() for kind, words in fields if kind == RAW for word in words}
+        self._ids = _Spellings({} if raw_id else friendly_names(self.declarations, raw), palette)
+        self._padding = _RESULT_WIDTH + len(palette.id(""))
+
+    def id(self, id: int) -> str:
+        return self._ids[id]
+
+    def lines(self, with_source: bool = False) -> Iterator[str]:
+        comment, header = self._palette.comment, self._binary.header
+        yield comment("; SPIR-V")
+        yield comment("; Version: {}.{}".format(*header.version))
+        yield comment(f"; Generator: {generator_name(header.generator)}; {header.generator & 0xFFFF}")
+        yield comment(f"; Bound: {header.bound}")
+        yield comment(f"; Schema: {header.schema}")
+        sources = Sources(self._binary, self.declarations, self.reader) if with_source else None
+        for op in self._binary.ops:
+            if op.name == "OpFunction":
+                yield ""
+            if sources and (quotation := sources.quote(op)):
+                yield self._palette.heading(f"; {quotation}")
+            yield self.line(op)
+        if self._binary.damage:
+            yield comment(f"; {self._binary.damage}")
+
+    def line(self, op: Op) -> str:
+        result = shape(op.opcode).result
+        fields = self._fields.get(op.offset)
+        parts = [self._ids[word] for word in op.words] if fields is None else self._operands(op, fields)
+        start = _INDENT if result is None else f"{parts.pop(result):>{self._padding}} = "
+        return start + " ".join((op.name or f"OpUnknown({op.opcode}, {len(op.words) + 1})", *parts))
+
+    def _operands(self, op: Op, fields: list[Field]) -> list[str]:
+        parts: list[str] = []
+        remarks: list[str] = []
+        spelling = True
+        for kind, words in fields:
+            if kind in ID_KINDS or kind == "IdResult":
+                parts.append(self._ids[words[0]])
+            elif spelling and (text := self._spell(op, kind, words)) is not None:
+                parts.append(text)
+            else:
+                # After one raw word the assembler no longer follows the grammar, and knows no names.
+                spelling = False
+                parts.append(self._palette.number(" ".join(f"!{word}" for word in words)))
+                if kind == "LiteralString":
+                    remarks.append(self._palette.comment(f'; "{printable(string(words))}"'))
+        return parts + remarks
+
+    def _spell(self, op: Op, kind: str, words: Words) -> str | None:
+        if kind == RAW:
+            return None
+        if kind == "LiteralInteger":
+            return self._palette.number(str(words[0]))
+        if kind == "LiteralString":
+            text = _quoted(words) if op.name != "OpExtInstImport" or _is_importable(string(words)) else None
+            return text and self._palette.string(text)
+        if kind in (NUMBER, "LiteralFloat"):
+            scalar = self.reader.literal_type(op) if kind == NUMBER else _FLOAT32
+            text = scalar.text(words) if scalar else None
+            return text and self._palette.number(text)
+        if kind == "LiteralExtInstInteger":
+            return self.reader.extended_name(op) or str(words[0])
+        if kind == "LiteralSpecConstantOpInteger":
+            return shape(words[0]).name.removeprefix("Op")
+        found = enumerants(self.reader.grammar(op).kinds[kind], words[0])
+        return "|".join(enumerant.name for enumerant in found) if found else None
+
+
+def _is_importable(set_name: str) -> bool:
+    return set_name.startswith("NonSemantic.") or find_extended(set_name) is not None
+
+
+def _quoted(words: Words) -> str | None:
+    """None for a string that is not UTF-8, could act on a terminal, or has more than zeros after its end."""
+    data = string_bytes(words)
+    text = data.decode(errors="replace")
+    if _UNSAFE.search(text) or text.encode().ljust(4 * len(words), b"\0") != struct.pack(f"<{len(words)}I", *words):
+        return None
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'

@@ -1,0 +1,80 @@
+"""What a device lacks for a module: the checks that a validator cannot make, as it knows no device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from spvkit.base.target import Target
+from spvkit.spirv.enablers import capability_enablers, extension_enablers
+from spvkit.spirv.reflection import Choices, EntryPoint, Reflection, Variable
+from spvkit.spirv.text import printable
+
+
+def problems(
+    reflection: Reflection, target: Target, entry_point: str | None = None, constants: Choices | None = None
+) -> list[str]:
+    """One sentence for each unmet need; of every entry point, unless one is named."""
+    reflection = reflection.specialize(constants)
+    found = [*_version(reflection, target), *_features(reflection, target)]
+    for entry in reflection.entry_points if entry_point is None else [reflection.entry_point(entry_point)]:
+        for need, limit in _limits(entry, reflection.variables_of(entry), target):
+            found.append(f"{printable(entry.name)} needs {need}, but {target.name} allows {limit}")
+    return found
+
+
+def _version(reflection: Reflection, target: Target) -> Iterator[str]:
+    newest = max(target.spirv_version, (1, 4) if "VK_KHR_spirv_1_4" in target.extensions else (1, 0))
+    if reflection.version > newest:
+        yield "the module is SPIR-V {}.{}, but {} takes at most {}.{}".format(*reflection.version, target.name, *newest)
+
+
+def _features(reflection: Reflection, target: Target) -> Iterator[str]:
+    offered = {*target.features, *target.extensions}
+    offered.update(f"subgroup:{operations}" for operations in target.subgroup_operations)
+    offered.update(f"vulkan1.{minor}" for minor in range(target.vulkan_version[1] + 1))
+    needs = {f"capability {name}": capability_enablers(name) for name in reflection.capabilities}
+    needs |= {f"extension {name}": extension_enablers(name) for name in reflection.extensions}
+    if any("LocalSizeId" in entry.modes for entry in reflection.entry_points):
+        needs["execution mode LocalSizeId"] = ["maintenance4", "vulkan1.3"]
+    for need, enablers in needs.items():
+        if not enablers:
+            yield f"{need} is not one that spvkit knows for Vulkan, so {target.name} cannot take it"
+        elif offered.isdisjoint(enablers):
+            yield printable(
+                f"{need} needs {' or '.join(map(_spelled, enablers))}, which is not enabled on {target.name}"
+            )
+
+
+def _spelled(enabler: str) -> str:
+    if enabler.startswith("subgroup:"):
+        return f"{enabler.removeprefix('subgroup:')} subgroup operations"
+    if enabler.startswith("vulkan1."):
+        return f"Vulkan {enabler.removeprefix('vulkan')}"
+    return enabler if enabler.startswith("VK_") else f"the feature {enabler}"
+
+
+def _limits(entry: EntryPoint, variables: tuple[Variable, ...], target: Target) -> Iterator[tuple[str, str]]:
+    """Each need that is past a limit, with the limit."""
+    # Mesh and task stages have limits of their own, which a Target does not hold.
+    if entry.model == "GLCompute":
+        size = [1 if length is None else length for length in entry.workgroup_size or (1, 1, 1)]
+        if not all(1 <= length <= most for length, most in zip(size, target.max_workgroup_size, strict=True)):
+            yield "a workgroup of {}x{}x{}".format(*size), "1x1x1 to {}x{}x{}".format(*target.max_workgroup_size)
+        elif math.prod(size) > target.max_workgroup_invocations:
+            yield f"{math.prod(size)} invocations in a workgroup", str(target.max_workgroup_invocations)
+        if entry.shared_bytes > target.max_shared_bytes:
+            yield f"{entry.shared_bytes} bytes of shared memory", str(target.max_shared_bytes)
+    if entry.push_constant_bytes > target.max_push_constant_bytes:
+        yield f"{entry.push_constant_bytes} bytes of push constants", str(target.max_push_constant_bytes)
+    # Variables on one binding are views of one descriptor.
+    buffers = {(variable.set, variable.binding): variable for variable in variables if _is_storage_buffer(variable)}
+    if (count := sum(buffer.descriptor_count or 1 for buffer in buffers.values())) > target.max_storage_buffers:
+        yield f"{count} storage buffers", str(target.max_storage_buffers)
+    for buffer in buffers.values():
+        if (buffer.size or 0) > target.max_binding_bytes:
+            yield f"{buffer.size} bytes at set {buffer.set}, binding {buffer.binding}", str(target.max_binding_bytes)
+
+
+def _is_storage_buffer(variable: Variable) -> bool:
+    return variable.descriptor == "storage_buffer"
