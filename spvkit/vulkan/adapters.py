@@ -32,7 +32,8 @@ _SUBGROUP_OPERATIONS = ("basic", "vote", "arithmetic", "ballot", "shuffle", "shu
 """In the order of VkSubgroupFeatureFlagBits."""
 _ONE_SUBGROUP_SIZE = ("swiftshader", "lavapipe", "nvidia")
 _LAVAPIPE_LOOP_TURNS = 65535
-_FIRST_LAVAPIPE_WITH_WHOLE_LOOPS = (26, 2)
+_FIRST_LAVAPIPE_WITH_WHOLE_LOOPS = (26, 1, 6)
+"""The oldest that was seen to run a long loop. Somewhat older ones may do so too, but a wrong guess is silent."""
 
 
 class Limits(NamedTuple):
@@ -172,9 +173,9 @@ def _has_one_subgroup_size(handle: Handle, family: str, version: tuple[int, int]
 
 
 def max_loop_turns(family: str, driver_version: str) -> int | None:
-    """lavapipe long guarded against endless shaders by leaving their loops; a version it cannot read is suspect."""
+    """lavapipe used to guard against endless shaders by leaving their loops. An unreadable version is suspect."""
     if family != "lavapipe":
         return None
-    mesa = re.search(r"Mesa (\d+)\.(\d+)", driver_version)
-    is_fixed = mesa is not None and (int(mesa[1]), int(mesa[2])) >= _FIRST_LAVAPIPE_WITH_WHOLE_LOOPS
+    mesa = re.search(r"Mesa (\d+)\.(\d+)\.(\d+)", driver_version)
+    is_fixed = mesa is not None and tuple(map(int, mesa.groups())) >= _FIRST_LAVAPIPE_WITH_WHOLE_LOOPS
     return None if is_fixed else _LAVAPIPE_LOOP_TURNS

@@ -22,9 +22,9 @@ from spvkit.vulkan.pipeline import Binding, Pipeline, Pipelines
 from spvkit.vulkan.queue import Queue
 from spvkit.vulkan.transfers import Transfers
 
-__all__ = ["Allocation", "Context"]
+__all__ = ["Allocation", "Context", "open_contexts"]
 
-_open_contexts: set[Context] = set()
+open_contexts: set[Context] = set()
 
 
 class Context:
@@ -44,7 +44,7 @@ class Context:
         self._transfers = Transfers(device, self._queue)
         self._pipelines = Pipelines(device)
         self._descriptors = Descriptors(device, self._after_recorded_work)
-        _open_contexts.add(self)
+        open_contexts.add(self)
         atexit.register(self.close)
 
     def allocate(self, nbytes: int) -> Allocation:
@@ -140,9 +140,9 @@ class Context:
     def close(self) -> None:
         """Releases the device and all on it, even what is still referred to. Runs by itself at exit."""
         with self._lock:
-            if self not in _open_contexts:
+            if self not in open_contexts:
                 return
-            _open_contexts.remove(self)
+            open_contexts.remove(self)
             atexit.unregister(self.close)
             idle = False
             # After a failure the driver may still be running work, so its objects are left to the system.
@@ -167,8 +167,8 @@ class Context:
 
 
 def _disown_contexts() -> None:
-    while _open_contexts:
-        _open_contexts.pop()._disown()
+    while open_contexts:
+        open_contexts.pop()._disown()
 
 
 if hasattr(os, "register_at_fork"):

@@ -66,10 +66,10 @@ def unpacked_drivers() -> list[Driver]:
         drivers_folder() / "swiftshader" / SWIFTSHADER_MANIFEST,
         drivers_folder() / "lavapipe" / LAVAPIPE_MANIFEST,
     )
-    return [unpacked_driver(manifest) for manifest in manifests if manifest.is_file()]
+    return [_with_preload(manifest) for manifest in manifests if manifest.is_file()]
 
 
-def unpacked_driver(manifest: Path) -> Driver:
+def _with_preload(manifest: Path) -> Driver:
     preload = manifest.with_name(PRELOAD_LIST)
     names = preload.read_text(encoding="utf-8").split() if preload.is_file() else []
     return Driver(manifest, tuple(manifest.with_name(name) for name in names))
@@ -130,15 +130,27 @@ def system_manifests() -> list[Path]:
     return [manifest for folder in folders for manifest in sorted(Path(folder).glob("vulkan/icd.d/*.json"))]
 
 
+def load_failure(error: OSError) -> str:
+    """The system's own reason, without cffi's remarks on its second attempt."""
+    return str(error).partition(".  Additionally")[0]
+
+
 def can_unpack() -> bool:
     """Whether `spvkit setup` has what it needs to fetch a driver."""
-    return sys.platform == "linux" and all(shutil.which(tool) for tool in ("apt-get", "dpkg-deb"))
+    return sys.platform == "linux" and all(shutil.which(tool) for tool in ("apt-get", "apt-cache", "dpkg-deb"))
 
 
 def remedy() -> str:
-    """The one thing to do on this system when there is no usable driver."""
+    """The one thing to do when a loader finds no usable driver."""
     if variable := driver_list_variable():
         return f"{variable} is set to {os.environ[variable]}, which hides every other driver; correct or unset it"
+    return how_to_install()
+
+
+def how_to_install() -> str:
+    """The one command that gives this system a loader and a driver."""
+    if can_unpack() and unpacked_drivers():
+        return f"the driver in {drivers_folder()} does not work; to unpack it afresh, run: spvkit setup --force"
     if can_unpack():
         return "to get a software driver, run: spvkit setup"
     if sys.platform == "darwin":

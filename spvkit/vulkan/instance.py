@@ -29,8 +29,9 @@ class Loader(NamedTuple):
     version: tuple[int, int, int]
 
 
-def no_device(causes: list[str]) -> DeviceError:
-    return DeviceError("\n".join(["no usable Vulkan device", *(f"  {cause}" for cause in causes), discovery.remedy()]))
+def no_device(causes: list[str], remedy: str | None = None) -> DeviceError:
+    lines = ["no usable Vulkan device", *(f"  {cause}" for cause in causes), remedy or discovery.remedy()]
+    return DeviceError("\n".join(lines))
 
 
 def open_loader() -> Loader:
@@ -39,7 +40,7 @@ def open_loader() -> Loader:
         try:
             vk.open(path)
         except OSError as error:
-            causes.append(f"no Vulkan loader: {str(error).partition('.  Additionally')[0]}")
+            causes.append(f"no Vulkan loader: {discovery.load_failure(error)}")
             continue
         if not hasattr(vk, "vkEnumerateInstanceVersion"):
             causes.append(f"{path} is a Vulkan 1.0 loader, and spvkit needs 1.1")
@@ -47,7 +48,7 @@ def open_loader() -> Loader:
         version = vk.ffi.new("uint32_t*")
         check(vk.vkEnumerateInstanceVersion(version), "read the loader's version")
         return Loader(path, unpack_version(version[0]))
-    raise no_device(causes)
+    raise no_device(causes, discovery.how_to_install())
 
 
 @contextlib.contextmanager
@@ -87,7 +88,6 @@ class Instance:
         """Why drivers that spvkit tried to add are missing."""
         self.open_devices = 0
         self.process = os.getpid()
-        self._libraries: list[object] = []
 
         validate = validation.requested()
         if validate and not validation.installed():
@@ -104,9 +104,10 @@ class Instance:
     def _preload(self, driver: discovery.Driver) -> bool:
         """A library that is already loaded satisfies a dependency on it, wherever it came from."""
         try:
-            self._libraries += [vk.ffi.dlopen(str(library), vk.ffi.RTLD_NODELETE) for library in driver.preload]
+            for library in driver.preload:
+                vk.ffi.dlopen(str(library), vk.ffi.RTLD_NODELETE)
         except OSError as error:
-            self.problems.append(f"{driver.manifest}: {error}")
+            self.problems.append(f"{driver.manifest}: {discovery.load_failure(error)}")
             return False
         return True
 

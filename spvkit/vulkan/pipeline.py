@@ -97,7 +97,7 @@ class Pipelines:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._layouts: dict[tuple[tuple[Binding, ...], int], Layout] = {}
-        self.live: set[Handle] = set()
+        self.live: list[Handle] = []
         self.dropped: list[Handle] = []
         """Live pipelines that Python no longer refers to, though work in flight may."""
 
@@ -133,7 +133,7 @@ class Pipelines:
         finally:
             device.destroy("ShaderModule", module)
         device.check(result, f"compile the kernel {entry_point!r}")
-        self.live.add(handle[0])
+        self.live.append(handle[0])
         return Pipeline(handle[0], layout, self.dropped)
 
     def destroy(self, handle: Handle) -> None:
