@@ -1,0 +1,58 @@
+"""Rules for every test: a private cache, a driver for those marked `device`, and no validation messages."""
+
+import functools
+import os
+
+import pytest
+
+from spvkit.base.errors import DeviceError
+from spvkit.vulkan import validation
+from spvkit.vulkan.adapters import adapters, choose
+from spvkit.vulkan.context import open_contexts
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPVKIT_CACHE_DIR", str(tmp_path_factory.mktemp("spvkit-cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def unavailable():
+    """Call it with a reason when something that the test needs is not installed."""
+    return _unavailable
+
+
+def _unavailable(reason):
+    # CI installs everything, so a skip there would hide a broken set-up.
+    if os.environ.get("CI"):
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+@functools.cache
+def _device_problem():
+    try:
+        choose(adapters(), os.environ.get("SPVKIT_DEVICE"))
+    except DeviceError as error:
+        return error.message
+    return None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("device") and (problem := _device_problem()):
+        if validation.requested():
+            pytest.fail(problem, pytrace=False)
+        _unavailable(problem)
+
+
+@pytest.fixture(autouse=True)
+def no_validation_messages():
+    yield
+    if validation.requested():
+        # Some hazards show only when work is submitted, and they belong to the test that recorded it.
+        for context in list(open_contexts):
+            context.synchronize()
+    validation.raise_messages()
