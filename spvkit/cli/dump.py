@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import json
+import gc
 import os
 from collections.abc import Iterable
 from itertools import islice
@@ -40,15 +40,22 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.source and (arguments.summary or arguments.json):
         arguments.usage_error("--source goes with the disassembly or --cfg, not with --summary or --json")
     data = read_input(arguments.file)
-    with naming(name_of(arguments.file)):
-        binary = read(data)
-        _show(binary, arguments)
-        if binary.damage:
-            raise InvalidModuleError(str(binary.damage))
+    # A large module is a million tuples with no cycle among them, which the collector would walk again and again.
+    gc.disable()
+    try:
+        with naming(name_of(arguments.file)):
+            binary = read(data)
+            _show(binary, arguments)
+            if binary.damage:
+                raise InvalidModuleError(str(binary.damage))
+    finally:
+        gc.enable()
     return 0
 
 
 def _show(binary: Binary, arguments: argparse.Namespace) -> None:
+    import json
+
     from spvkit.spirv.graph import control_flow_graph
     from spvkit.spirv.listing import Listing
     from spvkit.spirv.palette import COLOURED, PLAIN
@@ -61,12 +68,14 @@ def _show(binary: Binary, arguments: argparse.Namespace) -> None:
         _write([json.dumps(Reflection(binary).to_dict(), indent=2)])
     elif arguments.cfg:
         _write(control_flow_graph(binary, arguments.raw_id, arguments.source))
+    elif arguments.summary:
+        _write(summary(binary, name_of(arguments.file), palette))
     else:
-        if not arguments.asm:
-            _write(summary(binary, name_of(arguments.file), palette))
-        if not arguments.summary:
-            _write([] if arguments.asm else [""])
-            _write(Listing(binary, arguments.raw_id, palette).lines(arguments.source))
+        try:
+            _write([] if arguments.asm else [*summary(binary, name_of(arguments.file), palette), ""])
+        except InvalidModuleError as error:
+            raise InvalidModuleError(f"{error.message}; --asm lists it without a summary") from None
+        _write(Listing(binary, arguments.raw_id, palette).lines(arguments.source))
 
 
 def _write(lines: Iterable[str]) -> None:

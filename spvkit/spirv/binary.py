@@ -9,7 +9,7 @@ from typing import NamedTuple
 from spvkit.base.errors import InvalidModuleError
 from spvkit.spirv.grammar import Version
 from spvkit.spirv.limits import MAX_BYTES
-from spvkit.spirv.operands import MissingOperandError, Words, decode, shape
+from spvkit.spirv.operands import MissingOperandError, Words, decode_tail, shape
 from spvkit.spirv.text import counted
 
 MAGIC = 0x07230203
@@ -106,16 +106,18 @@ def _split(words: Words, ops: list[Op]) -> Damage | None:
     at, end = HEADER_WORDS, len(words)
     while at < end:
         count, opcode = words[at] >> 16, words[at] & 0xFFFF
-        name, required, plain, _, _ = shape(opcode)
+        name, required, plain, ids, _ = shape(opcode)
         if count == 0:
             return Damage(at, "an instruction has a word count of 0")
         if at + count > end:
             return Damage(at, f"{name or f'opcode {opcode}'} takes {count} words, but the file has {end - at} left")
+        if count <= required:
+            return Damage(at, f"in {name}, an operand is missing")
         operands = words[at + 1 : at + count]
         # The width of a switch's cases depends on a type, so only its count is checked here.
-        if count <= required or (count - 1 > plain and name != "OpSwitch"):
+        if count - 1 > plain and name != "OpSwitch":
             try:
-                decode(opcode, operands)
+                decode_tail(opcode, operands[ids:])
             except MissingOperandError as missing:
                 return Damage(at, f"in {name}, {missing}")
         ops.append(Op(name, opcode, operands, at))

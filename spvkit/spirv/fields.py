@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cached_property
 
 from spvkit.spirv.binary import Op
 from spvkit.spirv.declarations import Declarations
 from spvkit.spirv.grammar import Grammar, core, find_extended
-from spvkit.spirv.operands import RAW, Field, MissingOperandError, decode, decode_as, shape
+from spvkit.spirv.operands import EXTENDED, RAW, Field, Fields, MissingOperandError, decode, decode_tail, shape
 from spvkit.spirv.scalars import Scalar, scalar_type
-
-EXTENDED = ("OpExtInst", "OpExtInstWithForwardRefsKHR")
 
 
 class FieldReader:
@@ -20,15 +19,17 @@ class FieldReader:
         self._declarations = declarations
         self._sets = {id: find_extended(name) for id, name in declarations.imports.items()}
 
-    def fields(self, op: Op) -> list[Field]:
+    def tail(self, op: Op) -> Fields:
+        """The operands after the leading ids."""
+        words = op.words[shape(op.opcode).ids :]
         if op.name in EXTENDED:
             return self._extended(op)
-        if op.name != "OpSwitch":
-            return decode(op.opcode, op.words)
+        if op.name != "OpSwitch" or not words:
+            return decode_tail(op.opcode, words)
         scalar = self.literal_type(op)
-        if scalar and (len(op.words) - 2) % (scalar.words + 1) == 0:
-            return decode(op.opcode, op.words, scalar.words)
-        return decode(op.opcode, op.words[:2]) + [Field(RAW, op.words[2:])] * (len(op.words) > 2)
+        if scalar and len(words) % (scalar.words + 1) == 0:
+            return decode_tail(op.opcode, words, scalar.words)
+        return (Field(RAW, words),)
 
     def grammar(self, op: Op) -> Grammar:
         """The one that has the kinds of this instruction's fields."""
@@ -49,15 +50,13 @@ class FieldReader:
         scopes = (self._declarations.definitions.values(), *bodies)
         return {op.words[1]: op.words[0] for ops in scopes for op in ops if shape(op.opcode).result == 1}
 
-    def _extended(self, op: Op) -> list[Field]:
-        head, operands = decode(op.opcode, op.words[:4]), op.words[4:]
+    def _extended(self, op: Op) -> Fields:
+        number, operands = Field("LiteralExtInstInteger", op.words[3:4]), op.words[4:]
         if self.extended_name(op):
             grammar = self.grammar(op)
-            try:
-                return head + decode_as(grammar.by_opcode[op.words[3]].operands, operands, grammar)
-            except MissingOperandError:
-                pass
+            with suppress(MissingOperandError):
+                return number, *decode(grammar.by_opcode[op.words[3]].operands, operands, grammar)
         elif self._declarations.imports.get(op.words[2], "").startswith("NonSemantic."):
             # Whatever such an instruction means, all its operands are ids.
-            return head + [Field("IdRef", (word,)) for word in operands]
-        return [*head[:3], Field(RAW, op.words[3:])]
+            return number, *(Field("IdRef", (word,)) for word in operands)
+        return (Field(RAW, op.words[3:]),)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -15,15 +13,19 @@ from spvkit.spirv.text import printable
 AnyPath: TypeAlias = str | os.PathLike[str]
 
 
-@contextmanager
-def naming(name: str | None) -> Iterator[None]:
-    """Puts a file's name before any complaint about the module in it."""
-    try:
-        yield
-    except InvalidModuleError as error:
-        if name is None:
-            raise
-        raise type(error)(f"{printable(name)}: {error.message}", error.location) from None
+class naming:
+    """A `with` block that puts a file's name before any complaint about the module in it."""
+
+    def __init__(self, name: str | None) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, InvalidModuleError) and self._name is not None:
+            error.message = f"{printable(self._name)}: {error.message}"
+            error.args = (error.message,)
 
 
 def read_stream(stream: BinaryIO, name: str) -> bytes:
@@ -37,34 +39,43 @@ def read_stream(stream: BinaryIO, name: str) -> bytes:
 
 
 def read_file(path: AnyPath) -> bytes:
-    with _reporting("read", path), Path(path).open("rb") as stream:
-        return read_stream(stream, str(path))
+    try:
+        with _as_path(path).open("rb") as stream:
+            return read_stream(stream, str(path))
+    except (OSError, ValueError) as error:
+        raise _cannot("read", path, error) from None
 
 
 def write_file(path: AnyPath, data: bytes) -> None:
     """Atomic: a reader sees the old file or the whole new one."""
-    with _reporting("write", path):
-        if Path(path).exists() and not Path(path).is_file():
-            # A device or a pipe must be written to, not replaced.
-            Path(path).write_bytes(data)
-            return
-        destination = Path(os.path.realpath(path))
-        draft = destination.with_name(f".spvkit-{os.urandom(6).hex()}")
-        try:
-            draft.write_bytes(data)
-            if destination.exists():
-                draft.chmod(destination.stat().st_mode)
-            draft.replace(destination)
-        finally:
-            draft.unlink(missing_ok=True)
-
-
-@contextmanager
-def _reporting(verb: str, path: object) -> Iterator[None]:
-    if not isinstance(path, str | os.PathLike):
-        raise ArgumentError(f"expected a path to {verb}, not {type(path).__name__}")
+    destination = _as_path(path)
     try:
-        yield
+        if destination.exists() and not destination.is_file():
+            # A device or a pipe must be written to, not replaced.
+            destination.write_bytes(data)
+        else:
+            _replace(Path(os.path.realpath(destination)), data)
     except (OSError, ValueError) as error:
-        cause = error.strerror if isinstance(error, OSError) else error
-        raise FileError(f"cannot {verb} {printable(str(path))}: {cause}") from None
+        raise _cannot("write", path, error) from None
+
+
+def _replace(destination: Path, data: bytes) -> None:
+    draft = destination.with_name(f".spvkit-{os.urandom(6).hex()}")
+    try:
+        draft.write_bytes(data)
+        if destination.exists():
+            draft.chmod(destination.stat().st_mode)
+        draft.replace(destination)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"expected a path, not {type(path).__name__}")
+    return Path(path)
+
+
+def _cannot(verb: str, path: AnyPath, error: OSError | ValueError) -> FileError:
+    cause = error.strerror if isinstance(error, OSError) else error
+    return FileError(f"cannot {verb} {printable(str(path))}: {cause}")

@@ -1,9 +1,11 @@
-"""Names the file that someone gave in place of a SPIR-V binary."""
+"""Names the file that someone gave in place of SPIR-V."""
 
 from __future__ import annotations
 
 import re
 
+_HEAD = 16384
+_ASSEMBLY = r"^; SPIR-V|\bOp(Capability|MemoryModel) "
 _COMPILE_HLSL = "compile the HLSL with `dxc -spirv`"
 _SIGNATURES = {
     b"BC\xc0\xde": "LLVM bitcode; translate it with `llvm-spirv`",
@@ -19,7 +21,6 @@ _SIGNATURES = {
 }
 # The first match wins, so a language goes before those whose words it may quote or share.
 _LANGUAGES = (
-    (r"^; SPIR-V|\bOp(Capability|MemoryModel) ", "SPIR-V assembly text; assemble it with `spvkit asm`"),
     (r"0x0?7230203|0x03, ?0x02, ?0x23, ?0x07", "SPIR-V written out as hexadecimal text; save the words as a binary"),
     (r"#include <metal_stdlib>", "Metal source"),
     (r"^[ \t]*#[ \t]*version \d|\bgl_[A-Z]|\blayout ?\(", "GLSL source; compile it with `glslangValidator -V`"),
@@ -39,9 +40,18 @@ def identify(data: bytes) -> str:
     for signature, description in _SIGNATURES.items():
         if data.startswith(signature):
             return f"it is {description}"
-    head = data[:16384].decode("utf-8-sig", "replace")
+    head = data[:_HEAD].decode("utf-8-sig", "replace")
     if "\0" not in head:
-        for pattern, description in _LANGUAGES:
-            if re.search(pattern, head, re.MULTILINE):
-                return f"it is {description}"
+        if re.search(_ASSEMBLY, head):
+            return "it is SPIR-V assembly text; assemble it with `spvkit asm`"
+        if language := other_language(head):
+            return f"it is {language}"
     return f"it starts with the bytes {data[:4].hex(' ')}, not the magic number 03 02 23 07"
+
+
+def other_language(text: str) -> str | None:
+    """What a text that is not SPIR-V assembly seems to be."""
+    head = text[:_HEAD]
+    if re.search(_ASSEMBLY, head):
+        return None
+    return next((name for pattern, name in _LANGUAGES if re.search(pattern, head, re.MULTILINE)), None)

@@ -139,7 +139,8 @@ def extended(set_name: str) -> Grammar:
 
 def find_extended(set_name: str) -> Grammar | None:
     # The reflection sets append their revision to the name.
-    file = _EXTENDED_FILES.get(set_name) or _EXTENDED_FILES.get(set_name.rpartition(".")[0])
+    stem = set_name.rpartition(".")[0]
+    file = _EXTENDED_FILES.get(stem if stem.endswith("Reflection") else set_name)
     return _extended(file) if file else None
 
 

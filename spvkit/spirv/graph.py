@@ -72,7 +72,7 @@ def _edges(op: Op, listing: Listing) -> Iterator[tuple[int, str]]:
             yield from ((op.words[0], "merge"), (op.words[1], "continue"))
         case "OpSwitch":
             yield op.words[1], "default"
-            scalar, cases = listing.reader.literal_type(op), listing.reader.fields(op)[2:]
+            scalar, cases = listing.reader.literal_type(op), listing.reader.tail(op)
             for literal, target in zip(cases[::2], cases[1::2], strict=False):
                 assert scalar is not None and literal.kind == NUMBER, "cases of an unknown type are one raw field"
                 yield target.words[0], scalar.text(literal.words) or "?"

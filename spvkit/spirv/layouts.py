@@ -35,13 +35,13 @@ class Type(NamedTuple):
     """The id of what an array or a sampled image holds, or of what a pointer points to."""
     runtime_array: bool = False
     members: tuple[Member, ...] | None = None
-    depth: int = 1
+    depth: int = 0
     items: int = 0
     """The cost of writing out every member at every depth."""
 
     @property
     def text(self) -> str:
-        return clipped(self.base[: _LONGEST_TEXT + 1] + self.dimensions, _LONGEST_TEXT)
+        return clipped(self.base + self.dimensions, _LONGEST_TEXT)
 
 
 _UNDEFINED = Type(Op("", 0, (0,), 0), "?")
@@ -100,7 +100,7 @@ class Types:
             case "OpTypeSampledImage":
                 return Type(op, f"sampled<{self[op.words[1]].text}>", element=op.words[1])
             case "OpTypeOpaque":
-                return Type(op, string(op.words[1:]))
+                return Type(op, clipped(string(op.words[1:]), _LONGEST_TEXT))
         return self._array(op) if op.name in ARRAYS else Type(op, op.name.removeprefix("OpType"))
 
     def _repeated(self, op: Op, element: Type, count: int | None, stride: int | None) -> Type:
@@ -147,7 +147,7 @@ class Types:
         return f"image{enum_name('Dim', dim)}{traits}<{texel}>"
 
     def _structure_name(self, id: int) -> str:
-        return self._declarations.names.get(id) or f"struct %{id}"
+        return clipped(self._declarations.names.get(id) or f"struct %{id}", _LONGEST_TEXT)
 
     def _decorations(self, op: Op) -> Decorations:
         return self._declarations.decorations(op.words[0])
@@ -156,10 +156,12 @@ class Types:
         id, types = op.words[0], [self[member] for member in op.words[1:]]
         members = tuple(self._member(id, index, type) for index, type in enumerate(types))
         alignments = [1 if "CPacked" in self._decorations(op) else type.alignment for type in types]
-        end = 0
+        last = end = 0
         for member, alignment in zip(members, alignments, strict=True):
             start = round_up(end, alignment) if member.offset is None else member.offset
-            end = max(end, start + (member.size or 0))
+            # Members may stand in any order, and HLSL packs one into the padding at the end of an array.
+            if start >= last:
+                last, end = start, start + (member.size or 0)
         alignment = max(alignments, default=1)
         scalars = {type.scalar for type in types}
         return Type(

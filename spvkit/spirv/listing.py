@@ -15,7 +15,7 @@ from spvkit.spirv.fields import FieldReader
 from spvkit.spirv.generators import generator_name
 from spvkit.spirv.grammar import find_extended
 from spvkit.spirv.names import friendly_names
-from spvkit.spirv.operands import ID_KINDS, NUMBER, RAW, Field, Words, enumerants, shape, string, string_bytes
+from spvkit.spirv.operands import EXTENDED, ID_KINDS, NUMBER, RAW, Words, enumerants, shape, string, string_bytes
 from spvkit.spirv.palette import PLAIN, Palette
 from spvkit.spirv.scalars import Scalar
 from spvkit.spirv.sources import Sources
@@ -23,6 +23,14 @@ from spvkit.spirv.text import printable
 
 _RESULT_WIDTH = 12
 _INDENT = " " * (_RESULT_WIDTH + len(" = "))
+_CONTEXTUAL = frozenset(("OpConstant", "OpSpecConstant", "OpSwitch", *EXTENDED))
+# Assemblers take only numbers for these sets' instructions.
+_NUMBERED_SETS = (
+    "NonSemantic.DebugPrintf",
+    "NonSemantic.DebugBreak",
+    "NonSemantic.ClspvReflection",
+    "NonSemantic.VkspReflection",
+)
 _FLOAT32 = Scalar("float32", "float", 32)
 # Control characters, but for tabs and line ends, and the marks that reverse the direction of text.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")
@@ -34,11 +42,11 @@ def disassemble(data: bytes, raw_id: bool = False) -> str:
 
 class _Spellings(dict[int, str]):
     def __init__(self, names: dict[int, str], palette: Palette) -> None:
-        self.names = names
+        self._names = names
         self._paint = palette.id
 
     def __missing__(self, id: int) -> str:
-        text = self[id] = self._paint(f"%{self.names.get(id, id)}")
+        text = self[id] = self._paint(f"%{self._names.get(id, id)}")
         return text
 
 
@@ -49,10 +57,11 @@ class Listing:
         self.declarations = Declarations(binary)
         self.reader = FieldReader(self.declarations)
         # Instructions made of ids alone, which most are, need no decoding.
-        self._fields = {op.offset: self.reader.fields(op) for op in binary.ops if len(op.words) > shape(op.opcode).ids}
+        self._tails = {op.offset: self.reader.tail(op) for op in binary.ops if len(op.words) > shape(op.opcode).ids}
         # A raw word may be an id, so any id of that number must keep it.
-        raw = {word for fields in self._fields.values() for kind, words in fields if kind == RAW for word in words}
+        raw = {word for tail in self._tails.values() for kind, words in tail if kind == RAW for word in words}
         self._ids = _Spellings({} if raw_id else friendly_names(self.declarations, raw), palette)
+        self._tail_texts: dict[tuple[int, Words], str] = {}
         self._padding = _RESULT_WIDTH + len(palette.id(""))
 
     def id(self, id: int) -> str:
@@ -76,28 +85,35 @@ class Listing:
             yield comment(f"; {self._binary.damage}")
 
     def line(self, op: Op) -> str:
-        result = shape(op.opcode).result
-        fields = self._fields.get(op.offset)
-        parts = [self._ids[word] for word in op.words] if fields is None else self._operands(op, fields)
+        name, _, _, leading, result = shape(op.opcode)
+        parts = [self._ids[word] for word in op.words[:leading]]
+        if len(op.words) > leading:
+            # Where the first id says how the tail reads, equal tails may differ in meaning.
+            key = op.opcode, op.words if name in _CONTEXTUAL else op.words[leading:]
+            if key not in self._tail_texts:
+                self._tail_texts[key] = self._tail_text(op)
+            parts.append(self._tail_texts[key])
         start = _INDENT if result is None else f"{parts.pop(result):>{self._padding}} = "
-        return start + " ".join((op.name or f"OpUnknown({op.opcode}, {len(op.words) + 1})", *parts))
+        return start + " ".join((name or f"OpUnknown({op.opcode}, {len(op.words) + 1})", *parts))
 
-    def _operands(self, op: Op, fields: list[Field]) -> list[str]:
+    def _tail_text(self, op: Op) -> str:
         parts: list[str] = []
         remarks: list[str] = []
         spelling = True
-        for kind, words in fields:
-            if kind in ID_KINDS or kind == "IdResult":
+        for kind, words in self._tails[op.offset]:
+            if kind in ID_KINDS:
                 parts.append(self._ids[words[0]])
             elif spelling and (text := self._spell(op, kind, words)) is not None:
                 parts.append(text)
+                if kind == "LiteralExtInstInteger" and text.isdigit() and (name := self.reader.extended_name(op)):
+                    remarks.append(name)
             else:
                 # After one raw word the assembler no longer follows the grammar, and knows no names.
                 spelling = False
                 parts.append(self._palette.number(" ".join(f"!{word}" for word in words)))
                 if kind == "LiteralString":
-                    remarks.append(self._palette.comment(f'; "{printable(string(words))}"'))
-        return parts + remarks
+                    remarks.append(f'"{printable(string(words))}"')
+        return " ".join(parts + [self._palette.comment(f"; {remark}") for remark in remarks])
 
     def _spell(self, op: Op, kind: str, words: Words) -> str | None:
         if kind == RAW:
@@ -112,7 +128,8 @@ class Listing:
             text = scalar.text(words) if scalar else None
             return text and self._palette.number(text)
         if kind == "LiteralExtInstInteger":
-            return self.reader.extended_name(op) or str(words[0])
+            numbered = self.declarations.imports.get(op.words[2]) in _NUMBERED_SETS
+            return (None if numbered else self.reader.extended_name(op)) or str(words[0])
         if kind == "LiteralSpecConstantOpInteger":
             return shape(words[0]).name.removeprefix("Op")
         found = enumerants(self.reader.grammar(op).kinds[kind], words[0])

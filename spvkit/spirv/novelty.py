@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from functools import cache
 
-from spvkit.spirv.binary import Binary
+from spvkit.spirv.binary import Binary, Op
 from spvkit.spirv.environments import NEWEST_VERSION
 from spvkit.spirv.grammar import core, find_extended
-from spvkit.spirv.operands import string
+from spvkit.spirv.operands import EXTENDED, RAW, decode_tail, shape, string
 from spvkit.spirv.text import printable
 
 
@@ -30,9 +30,15 @@ def first_unknown(module: Binary) -> str | None:
             name = string(op.words[1:])
             if not name.startswith("NonSemantic.") and find_extended(name) is None:
                 return f"the instruction set {printable(name)}"
-    if not all(op.name for op in module.ops):
+    if any(map(_has_unknown_words, module.ops)):
         return next((name for name in _extensions(module) if name not in _known_extensions()), None)
     return None
+
+
+def _has_unknown_words(op: Op) -> bool:
+    if op.name in ("OpSwitch", *EXTENDED):
+        return False
+    return not op.name or any(kind == RAW for kind, _ in decode_tail(op.opcode, op.words[shape(op.opcode).ids :]))
 
 
 def _extensions(module: Binary) -> list[str]:

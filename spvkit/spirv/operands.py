@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple, TypeAlias
 
 from spvkit.spirv.grammar import Enumerant, Grammar, Operand, OperandKind, core
@@ -16,12 +16,16 @@ RAW = "Raw"
 ID_KINDS = frozenset(("IdResultType", "IdRef", "IdScope", "IdMemorySemantics"))
 """The kinds that refer to an id; IdResult defines one."""
 NUMBER = "LiteralContextDependentNumber"
+EXTENDED = ("OpExtInst", "OpExtInstWithForwardRefsKHR")
 _ANY = 0xFFFF
 
 
 class Field(NamedTuple):
     kind: str
     words: Words
+
+
+Fields: TypeAlias = tuple[Field, ...]
 
 
 class MissingOperandError(Exception):
@@ -37,7 +41,7 @@ class Shape(NamedTuple):
     plain: int
     """Up to this many words, each is one whole operand and the count alone proves the instruction complete."""
     ids: int
-    """Up to this many words, each is an id."""
+    """Up to this many words, each is an id. The words after them are the instruction's tail."""
     result: int | None
     """Where the result id stands; a result type, if any, comes before it."""
 
@@ -46,7 +50,7 @@ class Shape(NamedTuple):
 def shape(opcode: int) -> Shape:
     grammar = core()
     if opcode not in grammar.by_opcode:
-        return Shape("", 0, _ANY, -1, None)
+        return Shape("", 0, _ANY, 0, None)
     instruction = grammar.by_opcode[opcode]
     kinds = [operand.kind for operand in instruction.operands]
     required = sum(not operand.quantifier for operand in instruction.operands)
@@ -82,14 +86,22 @@ def enumerants(kind: OperandKind, word: int) -> list[Enumerant] | None:
     return [kind.by_value[value] for value in values] if all(value in kind.by_value for value in values) else None
 
 
-def decode(opcode: int, words: Words, selector_words: int = 1) -> list[Field]:
-    """The operands of a core instruction. `selector_words` is the width of an OpSwitch's cases."""
+def decode_tail(opcode: int, tail: Words, selector_words: int = 1) -> Fields:
+    """The operands after a core instruction's leading ids. `selector_words` is the width of an OpSwitch's cases."""
+    return (_remembered_tail if len(tail) <= 8 else _decode_tail)(opcode, tail, selector_words)
+
+
+def _decode_tail(opcode: int, tail: Words, selector_words: int) -> Fields:
     grammar = core()
     known = grammar.by_opcode.get(opcode)
-    return decode_as(known.operands if known else (), words, grammar, selector_words)
+    return decode(known.operands[shape(opcode).ids :] if known else (), tail, grammar, selector_words)
 
 
-def decode_as(operands: Sequence[Operand], words: Words, grammar: Grammar, selector_words: int = 1) -> list[Field]:
+# Short tails, such as `Aligned 4`, come up thousands of times in a module.
+_remembered_tail = lru_cache(maxsize=8192)(_decode_tail)
+
+
+def decode(operands: Sequence[Operand], words: Words, grammar: Grammar, selector_words: int = 1) -> Fields:
     fields: list[Field] = []
     pending = list(reversed(operands))
     at = 0
@@ -110,7 +122,7 @@ def decode_as(operands: Sequence[Operand], words: Words, grammar: Grammar, selec
             if kind.bases:
                 pending += map(Operand, reversed(kind.bases))
                 continue
-            following = _operands_after(kind, words[at], nested=name == "LiteralSpecConstantOpInteger" and at != 2)
+            following = _operands_after(kind, words[at], nested=name == "LiteralSpecConstantOpInteger" and at > 0)
             if following is None:
                 pending.clear()
                 break
@@ -121,10 +133,10 @@ def decode_as(operands: Sequence[Operand], words: Words, grammar: Grammar, selec
         at += width
     for operand in reversed(pending):
         if not operand.quantifier:
-            raise MissingOperandError(f"an operand is missing ({operand.kind})")
+            raise MissingOperandError("an operand is missing")
     if at < len(words):
         fields.append(Field(RAW, words[at:]))
-    return fields
+    return tuple(fields)
 
 
 def _operands_after(kind: OperandKind, word: int, nested: bool) -> Sequence[Operand] | None:

@@ -25,6 +25,18 @@ Choices: TypeAlias = Mapping[str, Number] | Mapping[int, Number] | Mapping[str |
 """Values for specialization constants, by name or SpecId."""
 
 _SPECIALIZABLE = ("OpSpecConstant", "OpSpecConstantTrue", "OpSpecConstantFalse")
+_PUBLISHED = (
+    "capabilities",
+    "extensions",
+    "instruction_sets",
+    "addressing_model",
+    "memory_model",
+    "storage_classes",
+    "entry_points",
+    "variables",
+    "spec_constants",
+    "pointees",
+)
 
 
 def reflect(data: bytes) -> Reflection:
@@ -51,8 +63,12 @@ class Reflection:
         self.instruction_sets = tuple(declarations.imports.values())
         self.addressing_model = enum_name("AddressingModel", models[0][0]) if models else None
         self.memory_model = enum_name("MemoryModel", models[0][1]) if models else None
+        pointers = declarations.all("OpTypePointer", "OpTypeUntypedPointerKHR")
+        self.storage_classes = tuple(enum_name("StorageClass", n) for n in sorted({op.words[1] for op in pointers}))
+        """All that the module points into, including those with no module-scope variable, such as Function."""
         self.spec_constants = _spec_constants(declarations, defaults)
         self.variables = self._variables(declarations, types, usage)
+        self._positions = {variable.id: at for at, variable in enumerate(self.variables)}
         self.entry_points = self._entry_points(declarations, EntryPoints(declarations, constants, types), usage)
         self.pointees = self._pointees(declarations, types)
 
@@ -72,8 +88,7 @@ class Reflection:
         raise BadValueError(f"{problem}; the module has {names}")
 
     def variables_of(self, entry_point: EntryPoint) -> tuple[Variable, ...]:
-        used = set(entry_point.variables)
-        return tuple(variable for variable in self.variables if variable.id in used)
+        return tuple(self.variables[self._positions[id]] for id in entry_point.variables)
 
     def spec_constant(self, key: str | int) -> SpecConstant:
         """By name or SpecId."""
@@ -95,10 +110,7 @@ class Reflection:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, as `spvkit dump --json` prints it."""
-        fields = ("capabilities", "extensions", "instruction_sets", "addressing_model", "memory_model")
-        fields_of_records = ("entry_points", "variables", "spec_constants", "pointees")
-        result = {name: plain(getattr(self, name)) for name in (*fields, *fields_of_records)}
-        return {"version": "{}.{}".format(*self.version), **result}
+        return {"version": "{}.{}".format(*self.version), **{name: plain(getattr(self, name)) for name in _PUBLISHED}}
 
     def _spend(self, items: int) -> None:
         self._items += items
@@ -120,11 +132,10 @@ class Reflection:
         return tuple(variables)
 
     def _entry_points(self, declarations: Declarations, entries: EntryPoints, usage: Usage) -> tuple[EntryPoint, ...]:
-        position = {variable.id: at for at, variable in enumerate(self.variables)}
         described = []
         for op in declarations.all("OpEntryPoint"):
             usage.steps = 0
-            used = sorted(position[id] for id in usage.reached_from(op.words[1:2]) if id in position)
+            used = sorted(self._positions[id] for id in usage.reached_from(op.words[1:2]) if id in self._positions)
             described.append(entries.describe(op, [self.variables[at] for at in used]))
             self._spend((usage.steps + len(described[-1].modes)) // 16)
         return tuple(described)

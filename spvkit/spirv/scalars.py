@@ -49,8 +49,10 @@ class Scalar(NamedTuple):
             return str(value) if value % (1 << 32 * len(words)) == bits else None
         if bits >> self.bits:
             return None
-        if math.isfinite(value):
+        _, exponent, _, greatest_exponent = self._split(bits)
+        if exponent <= greatest_exponent:
             return repr(shortest(value, self)).removesuffix(".0")
+        # The 8-bit formats each use the top exponent in their own way, and assemblers don't follow them exactly.
         return self._not_finite(bits) if self.bits >= 16 else None
 
     def _split(self, bits: int) -> tuple[int, int, int, int]:
@@ -100,7 +102,8 @@ def shortest(value: float, scalar: Scalar) -> float:
     """The float32 with the fewest digits that name it. Narrower floats stay exact: assemblers round them down."""
     if scalar.name == "float32" and math.isfinite(value):
         exact = struct.pack("f", value)
-        for digits in range(1, 10):
+        # Six digits always survive a float32, and `g` drops trailing zeros, so fewer need no trial.
+        for digits in range(6, 10):
             candidate = float(f"{value:.{digits}g}")
             if abs(candidate) < 3.4028235677e38 and struct.pack("f", candidate) == exact:
                 return candidate

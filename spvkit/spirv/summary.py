@@ -44,6 +44,7 @@ def _overview(binary: Binary, reflection: Reflection) -> list[Row]:
         "Capabilities": ", ".join(reflection.capabilities),
         "Extensions": ", ".join(reflection.extensions),
         "Imports": ", ".join(reflection.instruction_sets),
+        "Storage": ", ".join(reflection.storage_classes),
         "Incomplete": str(binary.damage or ""),
     }
     return [row for row in rows.items() if row[1]]

@@ -9,6 +9,7 @@ from spvkit.base.errors import BadValueError, InvalidModuleError
 from spvkit.base.location import Location
 from spvkit.spirv import binary, library
 from spvkit.spirv.environments import ENVIRONMENTS, NEWEST_VERSION, RELAXATIONS, universal
+from spvkit.spirv.formats import other_language
 from spvkit.spirv.novelty import first_unknown
 from spvkit.spirv.text import printable_lines
 
@@ -41,7 +42,7 @@ def validate(data: bytes, environment: str | None = None, features: Collection[s
 def assemble(text: str, environment: str | None = None, file: str = "<assembly>") -> bytes:
     """Numeric ids keep their numbers. With no environment, the version is that of a `; Version:` comment, or 1.6."""
     if environment is None:
-        comments = re.match(r"(?:\s*;.*)*", text)
+        comments = re.match(r"(?:\s*;.*)*+", text)
         stated = re.search(r"; Version: (\d)\.(\d)", comments[0] if comments else "")
         environment = universal((int(stated[1]), int(stated[2])) if stated else NEWEST_VERSION)
     if (nul := text.find("\0")) >= 0:
@@ -50,8 +51,13 @@ def assemble(text: str, environment: str | None = None, file: str = "<assembly>"
         raise InvalidModuleError(f"{file}:{line}: a NUL character; assembly must be UTF-8 text")
     result = library.assemble(text.encode(), _known(environment))
     if isinstance(result, library.Diagnostic):
+        if language := other_language(text):
+            raise InvalidModuleError(f"{file}: not SPIR-V assembly: it is {language}")
         place = Location(file, result.line + 1, result.column + 1)
-        raise InvalidModuleError(f"{place}: {printable_lines(result.message)}")
+        # The assembler calls a name invalid when it is only newer than the version, so the version is worth saying.
+        raise InvalidModuleError(f"{place}: {printable_lines(result.message)} (assembling for {environment})")
+    if len(result) == 4 * binary.HEADER_WORDS:
+        raise InvalidModuleError(f"{file}: there are no instructions")
     return result
 
 

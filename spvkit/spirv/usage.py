@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from spvkit.spirv.binary import Op
 from spvkit.spirv.declarations import VARIABLES, Declarations
 from spvkit.spirv.grammar import find_extended
-from spvkit.spirv.operands import ID_KINDS, RAW, decode, shape
+from spvkit.spirv.operands import EXTENDED, ID_KINDS, RAW, decode_tail, shape
 
 # Besides functions, these can name a variable: an initializer, or a constant made of addresses.
 _CARRIERS = (*VARIABLES, "OpSpecConstantOp", "OpConstantComposite", "OpSpecConstantComposite")
@@ -43,10 +43,16 @@ class Usage:
     def _ids(self, op: Op) -> Iterable[int]:
         if op.name == "OpSwitch":
             return op.words[:1]
-        if op.name.startswith("OpExtInst") and shape(op.opcode).result == 1:
+        if op.name in EXTENDED:
             return self._extended_ids(op)
-        fields = decode(op.opcode, op.words)
-        return [word for kind, words in fields if kind in ID_KINDS or kind == RAW for word in words]
+        leading = shape(op.opcode).ids
+        if len(op.words) <= leading:
+            return op.words
+        tail = decode_tail(op.opcode, op.words[leading:])
+        return [
+            *op.words[:leading],
+            *(word for kind, words in tail if kind in ID_KINDS or kind == RAW for word in words),
+        ]
 
     def _extended_ids(self, op: Op) -> Iterable[int]:
         set_name, number, operands = self._declarations.imports.get(op.words[2], ""), op.words[3], op.words[4:]

@@ -38,7 +38,7 @@ def describe(op: Op, declarations: Declarations, types: Types, used: bool) -> Va
     descriptor = _descriptor(storage_class, inner, declarations, types)
     one = inner if descriptor else whole
     lengths = whole.shape[: len(whole.shape) - len(inner.shape)]
-    members = inner.members or ()
+    members = whole.members or ()
     may_write = descriptor in _WRITABLE_DESCRIPTORS or storage_class not in _READ_ONLY
     return Variable(
         id=id,
@@ -58,7 +58,7 @@ def describe(op: Op, declarations: Declarations, types: Types, used: bool) -> Va
         readable="NonReadable" not in decorations and (not members or any(m.readable for m in members)),
         writable=may_write and "NonWritable" not in decorations and (not members or any(m.writable for m in members)),
         used=used,
-        members=inner.members,
+        members=whole.members,
     )
 
 
