@@ -1,0 +1,58 @@
+import pytest
+from spirv.samples import assembled, compute
+
+from spvkit.base.target import Target
+from spvkit.spirv.reflection import reflect
+from spvkit.spirv.requirements import problems
+
+SMALL = Target("Small GPU")
+RECENT = SMALL._replace(vulkan_version=(1, 3))
+
+
+@pytest.mark.parametrize(
+    ("options", "need", "remedy"),
+    [
+        ({"version": "1.4"}, "SPIR-V 1.4, but Small GPU takes at most 1.3", {"extensions": ("VK_KHR_spirv_1_4",)}),
+        ({"head": "OpCapability Int64"}, "Int64 needs the feature shaderInt64", {"features": ("shaderInt64",)}),
+        ({"head": "OpCapability GroupNonUniformVote"}, "vote subgroup operations", {"subgroup_operations": ("vote",)}),
+        ({"head": 'OpExtension "SPV_KHR_8bit_storage"'}, "Vulkan 1.2 or VK_KHR_8bit", {"vulkan_version": (1, 2)}),
+        ({"head": 'OpExtension "SPV_KHR_ray_query"'}, "VK_KHR_ray_query", {"extensions": ("VK_KHR_ray_query",)}),
+        ({"modes": "LocalSize 1 1 65"}, "a workgroup of 1x1x65", {"max_workgroup_size": (128, 128, 65)}),
+        ({"modes": "LocalSize 16 16 1"}, "256 invocations", {"max_workgroup_invocations": 256}),
+    ],
+)
+def test_a_need_is_named_until_the_device_meets_it(options, need, remedy):
+    reflection = reflect(compute(**options))
+    (problem,) = problems(reflection, SMALL)
+    assert need in problem
+    assert "Small GPU" in problem
+    assert problems(reflection, SMALL._replace(**remedy)) == []
+
+
+def test_opencl_never_runs():
+    assert any(
+        "capability Kernel" in problem for problem in problems(reflect(assembled("opencl_spaces.spvasm")), RECENT)
+    )
+
+
+def test_limits_count_only_what_is_used(shader):
+    reflection = reflect(shader("layouts.comp"))
+    exact = RECENT._replace(max_shared_bytes=144, max_push_constant_bytes=12, max_storage_buffers=2)
+    assert problems(reflection, exact) == []
+    tight = RECENT._replace(max_shared_bytes=143, max_push_constant_bytes=8, max_storage_buffers=1, max_binding_bytes=8)
+    assert problems(reflection, tight) == [
+        "main needs 144 bytes of shared memory, but Small GPU allows 143",
+        "main needs 12 bytes of push constants, but Small GPU allows 8",
+        "main needs 2 storage buffers, but Small GPU allows 1",
+        "main needs 16 bytes at set 0, binding 1, but Small GPU allows 8",
+    ]
+
+
+def test_the_chosen_entry_point_and_constants_count():
+    reflection = reflect(assembled("two_entry_points.spvasm"))
+    assert problems(reflection, RECENT, "fill", {"width": 5000}) == []
+    assert problems(reflection, RECENT, "copy", {"width": 5000}) == [
+        "copy needs a workgroup of 5000x1x1, but Small GPU allows 1x1x1 to 128x128x64",
+        "copy needs 20000 bytes of shared memory, but Small GPU allows 16384",
+    ]
+    assert "workgroup of 0x1x1" in problems(reflection, RECENT, "copy", {7: 0})[0]
