@@ -37,14 +37,16 @@ class Location(NamedTuple):
 UNKNOWN = Location("", 0)
 
 
-def call_site() -> Location | None:
-    """The line of user code that called into spvkit; None when the command line did."""
+def user_frame() -> FrameType | None:
+    """The frame of user code that called into spvkit; None when the command line did."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        file = frame.f_code.co_filename
-        if file.startswith(_COMMAND_LINE):
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        if frame.f_code.co_filename.startswith(_COMMAND_LINE):
             return None
-        if not file.startswith(_PACKAGE):
-            return Location(file, frame.f_lineno)
         frame = frame.f_back
-    return None
+    return frame
+
+
+def call_site() -> Location | None:
+    frame = user_frame()
+    return frame and Location(frame.f_code.co_filename, frame.f_lineno)

@@ -1,0 +1,39 @@
+"""Remembers the outside values that compiled code was built from, to notice when one changes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+_PLAIN = (bool, int, float, str, bytes)
+
+
+class Guards:
+    def __init__(self) -> None:
+        self._watched: dict[Hashable, tuple[Callable[[], Any], Any]] = {}
+
+    def read(self, key: Hashable, getter: Callable[[], Any]) -> Any:
+        """Gives what `getter` gives, and expects the same from it from now on."""
+        value = getter()
+        self._watched[key] = getter, value
+        return value
+
+    def hold(self) -> bool:
+        try:
+            for getter, value in self._watched.values():
+                if (now := getter()) is not value and not _same(now, value):
+                    return False
+        except (LookupError, AttributeError, ValueError):
+            return False
+        return True
+
+
+def _same(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, tuple):
+        return len(a) == len(b) and all(map(_same, a, b))
+    # Comparing the text tells 0.0 from -0.0, and finds NaN equal to itself.
+    return isinstance(a, _PLAIN) and repr(a) == repr(b)

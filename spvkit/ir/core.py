@@ -1,0 +1,127 @@
+"""The data structures of the IR.
+
+A value is defined once, and is visible after its definition in its own region and the regions nested there.
+Regions have no jumps: each runs to its end and yields values to the op that holds it.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+from weakref import WeakValueDictionary
+
+from spvkit.base.dtypes import DType, Number
+from spvkit.base.location import UNKNOWN, Location
+from spvkit.ir.types import Type
+
+if TYPE_CHECKING:
+    from spvkit.ir.opdef import OpDef
+
+Attributes: TypeAlias = Mapping[str, Any]
+"""Each is a bool, an int, a str, a DType or a tuple of ints, as the op's definition says."""
+
+
+class Value:
+    """The result of an op, or an argument of a region."""
+
+    __slots__ = ("__weakref__", "name", "op", "type")
+
+    def __init__(self, type: Type, op: Op | None = None, name: str = "") -> None:
+        self.type = type
+        self.op = op
+        self.name = name
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.element
+
+    def __repr__(self) -> str:
+        return f"<{self.name or (self.op.definition.name if self.op else 'argument')}: {self.type}>"
+
+
+class Constant(Value):
+    """A scalar literal. It is interned and belongs to no region."""
+
+    __slots__ = ("bits", "number")
+
+    def __init__(self, dtype: DType, bits: bytes) -> None:
+        super().__init__(dtype)
+        self.bits = bits
+        self.number: Any = dtype.python_type(struct.unpack("<" + dtype.code, bits)[0])
+
+    def __repr__(self) -> str:
+        return f"{self.number!r}:{self.type}"
+
+
+_constants: WeakValueDictionary[tuple[DType, bytes], Constant] = WeakValueDictionary()
+
+
+def constant(number: Number, dtype: DType) -> Constant:
+    bits = struct.pack("<" + dtype.code, dtype.fit(number))
+    return _constants.get((dtype, bits)) or _constants.setdefault((dtype, bits), Constant(dtype, bits))
+
+
+class Region:
+    __slots__ = ("arguments", "ops", "yields")
+
+    def __init__(self, arguments: Sequence[Value] = ()) -> None:
+        self.arguments = list(arguments)
+        self.ops: list[Op] = []
+        self.yields: list[Value] = []
+
+    def empty_copy(self) -> Region:
+        """A region with no ops, and new arguments like this one's."""
+        return Region([Value(argument.type, name=argument.name) for argument in self.arguments])
+
+    def walk(self) -> Iterator[Op]:
+        """Every op, each before the ops nested in it."""
+        for op in self.ops:
+            yield op
+            for region in op.regions:
+                yield from region.walk()
+
+
+class Op:
+    __slots__ = ("attributes", "definition", "location", "operands", "regions", "results")
+
+    def __init__(
+        self,
+        definition: OpDef,
+        operands: Sequence[Value],
+        attributes: Attributes,
+        regions: Sequence[Region],
+        result_types: Sequence[Type],
+        location: Location,
+    ) -> None:
+        self.definition = definition
+        self.operands = tuple(operands)
+        self.attributes = attributes
+        self.regions = tuple(regions)
+        self.results = tuple([Value(type, self) for type in result_types])
+        self.location = location
+
+
+class Function:
+    """A kernel, a tensor function or a library function. Its parameters are its body's arguments.
+
+    A kernel has the attribute `workgroup_size`, and `groups` if it is only ever launched on that grid.
+    """
+
+    __slots__ = ("attributes", "body", "location", "name")
+
+    def __init__(
+        self, name: str, body: Region, attributes: Attributes | None = None, location: Location = UNKNOWN
+    ) -> None:
+        self.name = name
+        self.body = body
+        self.attributes = attributes or {}
+        self.location = location
+
+    def with_body(self, body: Region) -> Function:
+        return Function(self.name, body, self.attributes, self.location)
+
+    def __str__(self) -> str:
+        from spvkit.ir.printer import print_function
+
+        return print_function(self)

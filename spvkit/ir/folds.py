@@ -1,0 +1,130 @@
+"""Algebraic identities of scalar ops. Each holds for every input: NaN, infinity and signed zero included."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from spvkit.base import dtypes
+from spvkit.ir.core import Attributes, Constant, Value, constant
+from spvkit.ir.opdef import REGISTRY
+
+if TYPE_CHECKING:
+    from spvkit.ir.builder import Builder
+
+
+def _is(value: Value, number: float) -> bool:
+    return isinstance(value, Constant) and value.number == number
+
+
+def _all_ones(value: Value) -> bool:
+    return _is(value, -1 if value.dtype.kind == "int" else value.dtype.greatest)
+
+
+def _producer(value: Value, name: str) -> Sequence[Value]:
+    return value.op.operands if value.op and value.op.definition.name == name else ()
+
+
+def add(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
+    a, b = operands
+    if a.dtype.is_float:  # -0.0 + 0.0 is not -0.0
+        return None
+    return b if _is(a, 0) else a if _is(b, 0) else None
+
+
+def multiply(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
+    for a, b in (operands, operands[::-1]):
+        if _is(b, 1):
+            return a
+        if _is(b, 0) and b.dtype.is_integer:
+            return b
+    return None
+
+
+def divide(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
+    return operands[0] if _is(operands[1], 1) else None
+
+
+def _power_of_two(value: Value) -> int | None:
+    if isinstance(value, Constant) and value.dtype.is_integer and value.number > 0 and value.number.bit_count() == 1:
+        return int(value.number.bit_length() - 1)
+    return None
+
+
+def floor_divide(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
+    a, b = operands
+    shift = _power_of_two(b)
+    return None if shift is None else builder(REGISTRY["native.shift_right"], a, constant(shift, a.dtype))
+
+
+def remainder(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
+    a, b = operands
+    shift = _power_of_two(b)
+    return None if shift is None else builder(REGISTRY["bitwise_and"], a, constant((1 << shift) - 1, a.dtype))
+
+
+def power(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
+    """Small whole exponents become products, as close to the true result as the general method."""
+    base, exponent = operands
+    if not any(_is(exponent, whole) for whole in range(5)):
+        return None
+    assert isinstance(exponent, Constant)
+    result: Value = constant(1, base.dtype)
+    for _ in range(int(exponent.number)):
+        result = builder(REGISTRY["multiply"], result, base)
+    return result
+
+
+def shift(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
+    return operands[0] if _is(operands[1], 0) else None
+
+
+def bitwise_and(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
+    for a, b in (operands, operands[::-1]):
+        if _is(a, 0) or _all_ones(b) or a is b:
+            return a
+    return None
+
+
+def bitwise_or(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
+    for a, b in (operands, operands[::-1]):
+        if _is(b, 0) or _all_ones(a) or a is b:
+            return a
+    return None
+
+
+def bitwise_invert(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
+    return next(iter(_producer(operands[0], "bitwise_invert")), None)
+
+
+def select(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
+    condition, a, b = operands
+    if isinstance(condition, Constant):
+        return a if condition.number else b
+    if a is b:
+        return a
+    if opposite := _producer(condition, "bitwise_invert"):
+        return builder(REGISTRY["select"], opposite[0], b, a)
+    if a.type is dtypes.bool:
+        if _is(b, False) or b is condition:
+            return builder(REGISTRY["bitwise_and"], condition, a)
+        if _is(a, True) or a is condition:
+            return builder(REGISTRY["bitwise_or"], condition, b)
+        if _is(a, False):
+            return builder(REGISTRY["bitwise_and"], builder(REGISTRY["bitwise_invert"], condition), b)
+    return None
+
+
+def convert(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
+    (value,) = operands
+    if value.type is attributes["to"]:
+        return value
+    source = _producer(value, "bitcast")
+    if source and source[0].type is attributes["to"] and source[0].dtype.is_integer and value.dtype.is_integer:
+        return source[0]
+    return None
+
+
+def extract(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
+    parts = _producer(operands[0], "vector")
+    return parts[attributes["lane"]] if parts else None

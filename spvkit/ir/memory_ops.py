@@ -1,0 +1,98 @@
+"""Ops on buffers, shared arrays and local arrays.
+
+An address counts elements of the flat memory. The trailing `bounds` of an access are pairs of an index and its
+extent: unless every index is in 0 <= index < extent, a read gives zero and a write is dropped.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from spvkit.base import dtypes
+from spvkit.base.dtypes import DType
+from spvkit.ir.core import Attributes, Function, Op, Region, Value
+from spvkit.ir.opdef import Effect, OpDef, require
+from spvkit.ir.types import MemoryType, Type, VectorType, memory_type, vector_type
+
+ATOMIC_KINDS = ("add", "minimum", "maximum", "bitwise_and", "bitwise_or", "bitwise_xor", "exchange")
+WIDE = 4
+"""The elements in a wide access, whose address is a multiple of it."""
+
+
+def _element(types: Sequence[Type], values: int) -> DType:
+    bounds = types[2 + values :]
+    require(isinstance(types[0], MemoryType), "needs memory as its first operand")
+    require(types[1] is dtypes.int32, "needs an int32 address")
+    require(len(bounds) % 2 == 0 and all(type is dtypes.int32 for type in bounds), "needs pairs of int32 bounds")
+    return types[0].element
+
+
+def _allocate_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    require(attributes["space"] in ("shared", "local"), "needs the space shared or local")
+    require(attributes["length"] > 0, "needs a positive length")
+    return (memory_type(attributes["space"], attributes["dtype"], attributes["length"]),)
+
+
+def _load_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    return (_element(types, 0),)
+
+
+def _load_wide_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    return (vector_type(_element(types, 0), WIDE),)
+
+
+def _store_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    require(types[2] is _element(types, 1), "needs a value of the memory's element type")
+    return ()
+
+
+def _store_wide_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    value = types[2]
+    require(isinstance(value, VectorType) and value is vector_type(_element(types, 1), WIDE), "needs a full vector")
+    return ()
+
+
+def _atomic_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    require(attributes["kind"] in ATOMIC_KINDS, f"needs one of the kinds {', '.join(ATOMIC_KINDS)}")
+    require(types[2] is _element(types, 1), "needs a value of the memory's element type")
+    require(types[2].element.is_integer, f"does not take {types[2]}")
+    return (types[2],)
+
+
+def _words_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    require(isinstance(types[0], MemoryType) and types[0].space == "buffer", "needs a buffer")
+    return (memory_type("buffer", dtypes.uint32),)
+
+
+ALLOCATE = OpDef("allocate", (), _allocate_rule, {"space": str, "dtype": DType, "length": int}, effect=Effect.READ)
+"""Its contents start undefined."""
+LOAD = OpDef("load", ("memory", "address", "*bounds"), _load_rule, effect=Effect.READ)
+STORE = OpDef("store", ("memory", "address", "value", "*bounds"), _store_rule, effect=Effect.WRITE)
+LOAD_WIDE = OpDef("load_wide", ("memory", "address"), _load_wide_rule, effect=Effect.READ)
+STORE_WIDE = OpDef("store_wide", ("memory", "address", "value"), _store_wide_rule, effect=Effect.WRITE)
+ATOMIC = OpDef("atomic", ("memory", "address", "value", "*bounds"), _atomic_rule, {"kind": str}, effect=Effect.WRITE)
+"""Gives the old value."""
+WORDS = OpDef("words", ("buffer",), _words_rule)
+"""The same buffer, seen as 32-bit words."""
+
+ACCESSES = (LOAD, STORE, LOAD_WIDE, STORE_WIDE, ATOMIC)
+
+
+def split_bounds(definition: OpDef, operands: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
+    """An access's own operands, and its bounds."""
+    fixed = sum(name[0] != "*" for name in definition.operands)
+    return operands[:fixed], operands[fixed:]
+
+
+def accessed_memory(op: Op) -> Value:
+    """The parameter or allocation that an access goes to."""
+    memory = op.operands[0]
+    return memory.op.operands[0] if memory.op and memory.op.definition is WORDS else memory
+
+
+def written_memory(function: Function) -> set[Value]:
+    return {
+        accessed_memory(op)
+        for op in function.body.walk()
+        if op.definition in ACCESSES and op.definition.effect is Effect.WRITE
+    }

@@ -1,0 +1,80 @@
+"""How an op is declared. The builder, verifier, text form, folder and interpreter all work from this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from spvkit.ir.core import Attributes, Region, Value
+from spvkit.ir.types import Type
+
+if TYPE_CHECKING:
+    from spvkit.ir.builder import Builder
+
+TypeRule: TypeAlias = Callable[[Sequence[Type], Attributes, Sequence[Region]], Sequence[Type]]
+FoldRule: TypeAlias = Callable[["Builder", Sequence[Value], Attributes], Value | None]
+
+
+class Effect(Enum):
+    NONE = "depends on its operands alone"
+    PARTIAL = "like NONE, but undefined for some operands, so it must stay under its guards"
+    READ = "depends on memory, or on which invocations run it; removable when unused"
+    WRITE = "must run, in order"
+    NESTED = "has the effects of the ops in its regions"
+
+
+class IllFormed(Exception):
+    """An op breaks its definition. Whoever builds or checks the op adds its name and location."""
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise IllFormed(problem)
+
+
+REGISTRY: dict[str, OpDef] = {}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OpDef:
+    name: str
+    operands: tuple[str, ...]
+    """Their names; the last may start with * to stand for any number."""
+    rule: TypeRule
+    attributes: Mapping[str, type] = field(default_factory=dict)
+    regions: tuple[str, ...] = ()
+    effect: Effect = Effect.NONE
+    numpy: Callable[..., Any] | None = None
+    """The op's meaning, given arrays for its operands and its attributes by keyword."""
+    fold: FoldRule | None = None
+    """Gives a simpler equal value, or None. Constant operands are folded through `numpy` before this is asked."""
+
+    def __post_init__(self) -> None:
+        assert self.name not in REGISTRY, f"{self.name} is declared twice"
+        REGISTRY[self.name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def result_types(self, types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+        """Checks an op against this definition."""
+        if len(types) != len(self.operands):
+            fixed = [name for name in self.operands if name[0] != "*"]
+            require(len(types) >= len(fixed), f"lacks the operand {', '.join(fixed[len(types) :])}")
+            require(len(fixed) < len(self.operands), f"takes {len(fixed)} operands, not {len(types)}")
+        if attributes or self.attributes:
+            self._check_attributes(attributes)
+        if len(regions) != len(self.regions):
+            raise IllFormed(f"takes the regions ({', '.join(self.regions)}), but has {len(regions)}")
+        return self.rule(types, attributes, regions)
+
+    def _check_attributes(self, attributes: Attributes) -> None:
+        for name, kind in self.attributes.items():
+            if name not in attributes:
+                raise IllFormed(f"lacks the attribute {name}")
+            if type(attributes[name]) is not kind:
+                raise IllFormed(f"needs an attribute {name} of type {kind.__name__}, not {attributes[name]!r}")
+        if len(attributes) != len(self.attributes):
+            raise IllFormed(f"has no attribute {min(attributes.keys() - self.attributes.keys())}")

@@ -1,0 +1,213 @@
+"""Reads the text form of the IR. An op is known once the module that declares it has been imported."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from spvkit.base import dtypes
+from spvkit.base.dtypes import DType
+from spvkit.base.errors import CompileError, OutOfRangeError
+from spvkit.base.location import UNKNOWN, Location
+from spvkit.ir import control_ops, memory_ops, parallel_ops, scalar_ops  # noqa: F401
+from spvkit.ir.builder import Builder
+from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
+from spvkit.ir.opdef import REGISTRY
+from spvkit.ir.types import SPACES, Type, memory_type, tensor_type, vector_type
+
+MAX_NESTING = 100
+
+_STRING = r'"(?:[^"\\\n]|\\.)*"'
+_TOKEN = re.compile(rf"//[^\n]*|%(?:{_STRING}|[\w.]+)(?:#\d+)?|{_STRING}|-?[\w.]+(?:[+-]\d+)?|\S", re.ASCII)
+_Item = TypeVar("_Item")
+
+
+def parse_function(text: str, file: str = "<ir>") -> Function:
+    """The function in `text`, verified. A fault is a CompileError at its line and column in `file`."""
+    return _Parser(text, file).function()
+
+
+class _Parser:
+    def __init__(self, text: str, file: str) -> None:
+        self.text, self.file = text, file
+        self.tokens = [(match[0], match.start()) for match in _TOKEN.finditer(text) if not match[0].startswith("//")]
+        self.tokens.append(("", len(text)))
+        self.position = 0
+        self.scopes: list[dict[str, Value]] = []
+
+    @property
+    def next(self) -> str:
+        return self.tokens[self.position][0]
+
+    def error(self, message: str, position: int | None = None) -> CompileError:
+        offset = self.tokens[self.position if position is None else position][1]
+        place = Location(self.file, self.text.count("\n", 0, offset) + 1, offset - self.text.rfind("\n", 0, offset))
+        return CompileError(message, place)
+
+    def read(self, what: str, convert: Callable[[str], _Item]) -> _Item:
+        """The next token, as `convert` reads it."""
+        try:
+            if not self.next:
+                raise ValueError
+            item = convert(self.next)
+        except (ValueError, KeyError):
+            raise self.error(f"expected {what}, found {self.next[:40] or 'the end'}") from None
+        self.position += 1
+        return item
+
+    def accept(self, token: str) -> bool:
+        found = self.next == token
+        self.position += found
+        return found
+
+    def expect(self, token: str) -> None:
+        self.read(token, (token,).index)
+
+    def items(self, item: Callable[[], _Item], opening: str, closing: str) -> list[_Item]:
+        self.expect(opening)
+        found = [] if self.next == closing else [item()]
+        while self.accept(","):
+            found.append(item())
+        self.expect(closing)
+        return found
+
+    def function(self) -> Function:
+        self.expect("func")
+        name = self.read("a name", _unquoted)
+        attributes = self.attributes()
+        function = Function(name, self.region(), attributes, self.location() or UNKNOWN)
+        if self.next:
+            raise self.error("expected the end of the text")
+        return function
+
+    def region(self) -> Region:
+        if len(self.scopes) > MAX_NESTING:
+            raise self.error(f"regions are nested more than {MAX_NESTING} deep")
+        arguments = self.items(self.declaration, "(", ")") if self.next == "(" else []
+        region = Region([value for _, value in arguments])
+        self.scopes.append({})
+        for label, value in arguments:
+            self.define(label, value)
+        self.expect("{")
+        while self.next not in ("}", "yield"):
+            region.ops.append(self.op())
+        if self.accept("yield"):
+            region.yields = self.items(self.operand, "(", ")")
+        self.expect("}")
+        self.scopes.pop()
+        return region
+
+    def op(self) -> Op:
+        declared = []
+        while self.next.startswith("%"):
+            declared.append(self.declaration())
+            if not self.accept(","):
+                self.expect("=")
+                break
+        start = self.position
+        definition = self.read("an op", REGISTRY.__getitem__)
+        operands = self.items(self.operand, "(", ")")
+        attributes = self.attributes()
+        regions = []
+        for name in definition.regions:
+            self.expect(name)
+            regions.append(self.region())
+        try:
+            op = Builder(location=self.location() or UNKNOWN).make(definition, operands, attributes, regions)
+        except CompileError as problem:
+            raise self.error(problem.message, start) from None
+        if [value.type for _, value in declared] != [result.type for result in op.results]:
+            raise self.error(f"{definition.name} gives ({', '.join(str(value.type) for value in op.results)})", start)
+        for (label, value), result in zip(declared, op.results, strict=True):
+            result.name = value.name
+            self.define(label, result)
+        return op
+
+    def define(self, label: str, value: Value) -> None:
+        if any(label in scope for scope in self.scopes):
+            raise self.error(f"{label} is defined twice", self.position - 1)
+        self.scopes[-1][label] = value
+
+    def declaration(self) -> tuple[str, Value]:
+        label = self.next
+        name = self.read("a value such as %x", _value_name)
+        self.expect(":")
+        return label, Value(self.type(), name=name)
+
+    def operand(self) -> Value:
+        if self.next.startswith("%"):
+            scope = next((scope for scope in self.scopes if self.next in scope), {})
+            return self.read("a value that is defined here", scope.__getitem__)
+        start, literal = self.position, self.read("an operand", str)
+        self.expect(":")
+        dtype = self.dtype()
+        try:
+            return _constant(literal, dtype)
+        except (ValueError, KeyError, OverflowError, OutOfRangeError):
+            raise self.error(f"{literal[:40]} is not a {dtype}", start) from None
+
+    def dtype(self) -> DType:
+        return self.read("an element type", dtypes.BY_NAME.__getitem__)
+
+    def type(self) -> Type:
+        if self.next in dtypes.BY_NAME:
+            return self.dtype()
+        kind = self.read("a type", {name: name for name in ("tensor", "vector", *SPACES)}.__getitem__)
+        self.expect("<")
+        element, sizes = self.dtype(), []
+        while self.accept(","):
+            sizes.append(self.read("a size", lambda token: range(2**63).index(int(token))))
+        if kind != "tensor" and len(sizes) != (kind != "buffer"):
+            raise self.error(f"a {kind} type has {'no' if kind == 'buffer' else 'one'} size")
+        self.expect(">")
+        if kind == "tensor":
+            return tensor_type(element, tuple(sizes))
+        if kind == "vector":
+            return vector_type(element, *sizes)
+        return memory_type(next(space for space in SPACES if space == kind), element, *sizes)
+
+    def attributes(self) -> dict[str, Any]:
+        return dict(self.items(self.attribute, "[", "]")) if self.next == "[" else {}
+
+    def attribute(self) -> tuple[str, Any]:
+        name = self.read("an attribute's name", str)
+        self.expect("=")
+        if self.next == "(":
+            return name, tuple(self.items(lambda: self.read("an integer", int), "(", ")"))
+        return name, self.dtype() if self.next in dtypes.BY_NAME else self.read("an attribute's value", json.loads)
+
+    def location(self) -> Location | None:
+        places: list[tuple[str, int, int]] = []
+        while self.accept("@"):
+            if len(places) > MAX_NESTING:
+                raise self.error(f"a location has more than {MAX_NESTING} callers")
+            file = self.read("a file name", _unquoted)
+            self.expect(":")
+            line = self.read("a line", int)
+            self.expect(":")
+            places.append((file, line, self.read("a column", int)))
+        location = None
+        for place in reversed(places):
+            location = Location(*place, location)
+        return location
+
+
+def _unquoted(token: str) -> str:
+    return str(json.loads(token)) if token.startswith('"') else token
+
+
+def _value_name(token: str) -> str:
+    if len(token) < 2 or token[0] != "%":
+        raise ValueError
+    name = re.sub(r"#\d+$", "", token[1:])
+    return "" if name.isdigit() else _unquoted(name)
+
+
+def _constant(literal: str, dtype: DType) -> Constant:
+    if dtype.is_bool:
+        return constant({"true": True, "false": False}[literal], dtype)
+    if literal.startswith("0x"):
+        return constant(Constant(dtype, int(literal, 16).to_bytes(dtype.itemsize, "little")).number, dtype)
+    return constant(float(literal) if dtype.is_float else int(literal), dtype)

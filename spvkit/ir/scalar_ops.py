@@ -1,0 +1,178 @@
+"""Arithmetic on scalars. The names are the Array API's and the meaning is NumPy's, on every input.
+
+The `native.` ops are the driver's own instructions. They are undefined on some inputs or have no promised accuracy,
+and the library in `kernels` builds the other ops from them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from spvkit.base import dtypes
+from spvkit.base.dtypes import DType
+from spvkit.ir import folds
+from spvkit.ir.core import Attributes, Region
+from spvkit.ir.opdef import Effect, FoldRule, IllFormed, OpDef, require
+from spvkit.ir.types import Type, VectorType, vector_type
+
+FLOATS = ("float",)
+INTEGERS = ("int", "uint")
+NUMBERS = (*INTEGERS, *FLOATS)
+BITS = ("bool", *INTEGERS)
+ANY = ("bool", *NUMBERS)
+
+KINDS: dict[OpDef, tuple[str, ...]] = {}
+"""For each op whose operands all have one type, the kinds of element that it takes."""
+
+
+def _uniform(
+    name: str,
+    arity: int,
+    kinds: tuple[str, ...],
+    numpy: Callable[..., Any],
+    fold: FoldRule | None = None,
+    *,
+    result: DType | None = None,
+    effect: Effect = Effect.NONE,
+) -> OpDef:
+    def rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+        first = types[0]
+        if not isinstance(first, DType) or first.kind not in kinds:
+            raise IllFormed(f"does not take {first}")
+        for other in types:
+            if other is not first:
+                raise IllFormed(f"needs operands of one type, not {first} and {other}")
+        return (result or first,)
+
+    definition = OpDef(name, ("a", "b", "c")[:arity], rule, effect=effect, numpy=numpy, fold=fold)
+    KINDS[definition] = kinds
+    return definition
+
+
+def _integer_power(a: Any, b: Any) -> Any:
+    """NumPy raises on a negative exponent. A device cannot, so the result is the true one cut to an integer."""
+    return np.where(b >= 0, np.power(a, np.maximum(b, 0)), np.where(np.abs(a) == 1, np.power(a, b & 1), 0))
+
+
+def _power(a: Any, b: Any) -> Any:
+    return np.power(a, b) if a.dtype.kind == "f" else _integer_power(a, b)
+
+
+def _erf(a: Any) -> Any:
+    return np.vectorize(math.erf, otypes=[a.dtype])(a)
+
+
+def _as_unsigned(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda a, b: function(a.astype(np.uint32), b.astype(np.uint32)).astype(a.dtype)
+
+
+ADD = _uniform("add", 2, NUMBERS, np.add, folds.add)
+SUBTRACT = _uniform("subtract", 2, NUMBERS, np.subtract)
+MULTIPLY = _uniform("multiply", 2, NUMBERS, np.multiply, folds.multiply)
+DIVIDE = _uniform("divide", 2, FLOATS, np.divide, folds.divide)
+FLOOR_DIVIDE = _uniform("floor_divide", 2, NUMBERS, np.floor_divide, folds.floor_divide)
+REMAINDER = _uniform("remainder", 2, NUMBERS, np.remainder, folds.remainder)
+POW = _uniform("pow", 2, NUMBERS, _power, folds.power)
+MINIMUM = _uniform("minimum", 2, NUMBERS, np.minimum)
+MAXIMUM = _uniform("maximum", 2, NUMBERS, np.maximum)
+NEGATIVE = _uniform("negative", 1, NUMBERS, np.negative)
+ABS = _uniform("abs", 1, NUMBERS, np.abs)
+SIGN = _uniform("sign", 1, NUMBERS, np.sign)
+FMA = _uniform("fma", 3, FLOATS, lambda a, b, c: a * b + c)
+"""a * b + c, rounded once or twice as the device likes."""
+
+AND = _uniform("bitwise_and", 2, BITS, np.bitwise_and, folds.bitwise_and)
+OR = _uniform("bitwise_or", 2, BITS, np.bitwise_or, folds.bitwise_or)
+XOR = _uniform("bitwise_xor", 2, BITS, np.bitwise_xor)
+INVERT = _uniform("bitwise_invert", 1, BITS, np.invert, folds.bitwise_invert)
+SHIFT_LEFT = _uniform("bitwise_left_shift", 2, INTEGERS, np.left_shift, folds.shift)
+SHIFT_RIGHT = _uniform("bitwise_right_shift", 2, INTEGERS, np.right_shift, folds.shift)
+
+EQUAL = _uniform("equal", 2, ANY, np.equal, result=dtypes.bool)
+NOT_EQUAL = _uniform("not_equal", 2, ANY, np.not_equal, result=dtypes.bool)
+LESS = _uniform("less", 2, NUMBERS, np.less, result=dtypes.bool)
+LESS_EQUAL = _uniform("less_equal", 2, NUMBERS, np.less_equal, result=dtypes.bool)
+GREATER = _uniform("greater", 2, NUMBERS, np.greater, result=dtypes.bool)
+GREATER_EQUAL = _uniform("greater_equal", 2, NUMBERS, np.greater_equal, result=dtypes.bool)
+COMPARISONS = (EQUAL, NOT_EQUAL, LESS, LESS_EQUAL, GREATER, GREATER_EQUAL)
+
+ROUNDINGS = tuple(_uniform(name, 1, FLOATS, getattr(np, name)) for name in ("floor", "ceil", "trunc", "round"))
+FLOAT_TESTS = tuple(
+    _uniform(name, 1, FLOATS, getattr(np, name), result=dtypes.bool)
+    for name in ("isnan", "isinf", "isfinite", "signbit")
+)
+
+_UNARY = "sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
+FLOAT_FUNCTIONS = (
+    *(_uniform(name, 1, FLOATS, getattr(np, name)) for name in _UNARY.split()),
+    *(_uniform(name, 2, FLOATS, getattr(np, name)) for name in ("atan2", "hypot", "logaddexp", "copysign")),
+    _uniform("rsqrt", 1, FLOATS, lambda a: 1 / np.sqrt(a)),
+    _uniform("erf", 1, FLOATS, _erf),
+)
+
+NATIVE_DIVIDE = _uniform(
+    "native.divide", 2, INTEGERS, _as_unsigned(np.floor_divide), folds.divide, effect=Effect.PARTIAL
+)
+NATIVE_MODULO = _uniform("native.modulo", 2, INTEGERS, _as_unsigned(np.remainder), effect=Effect.PARTIAL)
+"""Both read their operands as unsigned, and need a divisor other than 0."""
+NATIVE_SHIFT_LEFT = _uniform("native.shift_left", 2, INTEGERS, np.left_shift, folds.shift)
+NATIVE_SHIFT_RIGHT = _uniform("native.shift_right", 2, INTEGERS, np.right_shift, folds.shift)
+"""Both give any value unless the distance is 0 to 31."""
+
+EXACT_OPS = tuple(
+    _uniform(f"native.exact_{name}", 2, FLOATS, getattr(np, name)) for name in ("add", "subtract", "multiply")
+)
+"""Each is rounded on its own: a driver may not fuse it with another op, or reassociate it."""
+
+_NATIVE_UNARY = "sqrt exp exp2 log log2 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
+NATIVE_FUNCTIONS = (
+    *(_uniform(f"native.{name}", 1, FLOATS, getattr(np, name)) for name in _NATIVE_UNARY.split()),
+    *(_uniform(f"native.{name}", 2, FLOATS, getattr(np, name)) for name in ("atan2", "pow")),
+    _uniform("native.rsqrt", 1, FLOATS, lambda a: 1 / np.sqrt(a)),
+    _uniform("native.minimum", 2, NUMBERS, np.fmin),
+    _uniform("native.maximum", 2, NUMBERS, np.fmax),
+)
+
+
+def _select_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    require(types[0] is dtypes.bool, "needs a bool condition")
+    require(types[1] is types[2] and isinstance(types[1], DType), "needs two scalars of one type to choose from")
+    return (types[1],)
+
+
+def _cast_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    require(isinstance(types[0], DType), "needs a scalar")
+    return (attributes["to"],)
+
+
+def _bitcast_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    source, to = types[0], attributes["to"]
+    if not isinstance(source, DType) or source.bits != to.bits or source.is_bool:
+        raise IllFormed(f"needs two number types of one size, not {source} and {to}")
+    return (to,)
+
+
+def _vector_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    require(2 <= len(types) <= 4, "takes two to four parts")
+    require(all(part is types[0].element for part in types), "needs scalars of one type")
+    return (vector_type(types[0].element, len(types)),)
+
+
+def _extract_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    require(isinstance(types[0], VectorType) and 0 <= attributes["lane"] < types[0].width, "needs a vector's lane")
+    return (types[0].element,)
+
+
+SELECT = OpDef("select", ("condition", "a", "b"), _select_rule, numpy=np.where, fold=folds.select)
+CAST = OpDef("cast", ("a",), _cast_rule, {"to": DType}, numpy=lambda a, to: a.astype(to.dtype), fold=folds.convert)
+BITCAST = OpDef(
+    "bitcast", ("a",), _bitcast_rule, {"to": DType}, numpy=lambda a, to: a.view(to.dtype), fold=folds.convert
+)
+VECTOR = OpDef("vector", ("*parts",), _vector_rule, numpy=lambda *parts: np.stack(np.broadcast_arrays(*parts), -1))
+EXTRACT = OpDef(
+    "extract", ("vector",), _extract_rule, {"lane": int}, numpy=lambda a, lane: a[..., lane], fold=folds.extract
+)
