@@ -1,0 +1,141 @@
+"""The kernel language: `from spvkit import lang as sl`. It compiles Python to IR and knows nothing of launching."""
+
+from __future__ import annotations
+
+from spvkit.ir.opdef import REGISTRY as _OPS
+from spvkit.lang.annotations import Buffer, Const
+from spvkit.lang.helpers import Func as func
+from spvkit.lang.intrinsics import (
+    atomic_add,
+    atomic_and,
+    atomic_exchange,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_xor,
+    barrier,
+    bitcast,
+    global_id,
+    group_id,
+    local,
+    local_id,
+    num_groups,
+    quad_swap,
+    select,
+    shared,
+    static_range,
+    subgroup_add,
+    subgroup_broadcast,
+    subgroup_lane,
+    subgroup_size,
+    workgroup_size,
+)
+from spvkit.lang.python_builtins import scalar_function as _scalar_function
+
+abs = _scalar_function(_OPS["abs"])
+acos = _scalar_function(_OPS["acos"])
+acosh = _scalar_function(_OPS["acosh"])
+asin = _scalar_function(_OPS["asin"])
+asinh = _scalar_function(_OPS["asinh"])
+atan = _scalar_function(_OPS["atan"])
+atan2 = _scalar_function(_OPS["atan2"])
+atanh = _scalar_function(_OPS["atanh"])
+ceil = _scalar_function(_OPS["ceil"])
+copysign = _scalar_function(_OPS["copysign"])
+cos = _scalar_function(_OPS["cos"])
+cosh = _scalar_function(_OPS["cosh"])
+erf = _scalar_function(_OPS["erf"])
+exp = _scalar_function(_OPS["exp"])
+expm1 = _scalar_function(_OPS["expm1"])
+floor = _scalar_function(_OPS["floor"])
+fma = _scalar_function(_OPS["fma"])
+hypot = _scalar_function(_OPS["hypot"])
+isfinite = _scalar_function(_OPS["isfinite"])
+isinf = _scalar_function(_OPS["isinf"])
+isnan = _scalar_function(_OPS["isnan"])
+log = _scalar_function(_OPS["log"])
+log10 = _scalar_function(_OPS["log10"])
+log1p = _scalar_function(_OPS["log1p"])
+log2 = _scalar_function(_OPS["log2"])
+logaddexp = _scalar_function(_OPS["logaddexp"])
+maximum = _scalar_function(_OPS["maximum"])
+minimum = _scalar_function(_OPS["minimum"])
+pow = _scalar_function(_OPS["pow"])
+round = _scalar_function(_OPS["round"])
+rsqrt = _scalar_function(_OPS["rsqrt"])
+sign = _scalar_function(_OPS["sign"])
+signbit = _scalar_function(_OPS["signbit"])
+sin = _scalar_function(_OPS["sin"])
+sinh = _scalar_function(_OPS["sinh"])
+sqrt = _scalar_function(_OPS["sqrt"])
+tan = _scalar_function(_OPS["tan"])
+tanh = _scalar_function(_OPS["tanh"])
+trunc = _scalar_function(_OPS["trunc"])
+
+__all__ = [
+    "Buffer",
+    "Const",
+    "abs",
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "atomic_add",
+    "atomic_and",
+    "atomic_exchange",
+    "atomic_max",
+    "atomic_min",
+    "atomic_or",
+    "atomic_xor",
+    "barrier",
+    "bitcast",
+    "ceil",
+    "copysign",
+    "cos",
+    "cosh",
+    "erf",
+    "exp",
+    "expm1",
+    "floor",
+    "fma",
+    "func",
+    "global_id",
+    "group_id",
+    "hypot",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "local",
+    "local_id",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "logaddexp",
+    "maximum",
+    "minimum",
+    "num_groups",
+    "pow",
+    "quad_swap",
+    "round",
+    "rsqrt",
+    "select",
+    "shared",
+    "sign",
+    "signbit",
+    "sin",
+    "sinh",
+    "sqrt",
+    "static_range",
+    "subgroup_add",
+    "subgroup_broadcast",
+    "subgroup_lane",
+    "subgroup_size",
+    "tan",
+    "tanh",
+    "trunc",
+    "workgroup_size",
+]

@@ -1,0 +1,82 @@
+"""The annotations of kernel parameters: `Buffer[...]`, `Const[...]` and element types."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype
+from spvkit.base.errors import ArgumentError
+from spvkit.base.location import user_frame
+from spvkit.lang.arrays import DeviceArray
+from spvkit.lang.objects import Context, describe, is_compile_time
+from spvkit.lang.scalars import assignable
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """`Buffer[dtype]` is an array of rank 1, `Buffer[dtype, rank]` one of any rank."""
+
+    dtype: DType
+    rank: int = 1
+
+    def __class_getitem__(cls, item: Any) -> Buffer:
+        dtype, *rest = item if isinstance(item, tuple) else (item,)
+        if len(rest) > 1 or not all(type(rank) is int and rank >= 0 for rank in rest):
+            raise ArgumentError("write Buffer[dtype] or Buffer[dtype, rank]")
+        return cls(as_dtype(dtype), *rest)
+
+    def __str__(self) -> str:
+        return f"a {self.dtype} array of rank {self.rank}"
+
+
+@dataclass(frozen=True)
+class Const:
+    """`Const[int]` is a parameter known at compile time: each value gets a module of its own."""
+
+    type: Any = object
+
+    def __class_getitem__(cls, item: Any) -> Const:
+        return cls(item)
+
+
+def scalar_annotation(annotation: Any) -> DType | None:
+    is_class = isinstance(annotation, type)
+    if isinstance(annotation, DType) or (is_class and (annotation in OF_PYTHON or issubclass(annotation, np.generic))):
+        return as_dtype(annotation)
+    return None
+
+
+def conform(context: Context, value: Any, annotation: Any, what: str) -> Any:
+    """Holds a value to its annotation. A Python number under a Python type stays known at compile time."""
+    if isinstance(annotation, Buffer):
+        found = Buffer(value.memory.dtype, len(value.shape)) if isinstance(value, DeviceArray) else describe(value)
+        if found != annotation:
+            raise context.error(f"{what} must be {annotation}, not {found}")
+    elif (annotation is Const or isinstance(annotation, Const)) and not (is_compile_time(value) or callable(value)):
+        raise context.error(f"{what} must be known at compile time, but is {describe(value)}")
+    elif (dtype := scalar_annotation(annotation)) and type(value) is not annotation:
+        return assignable(context, value, dtype, what)
+    return value
+
+
+class Annotations:
+    """A function's annotations. Those kept as text are evaluated on first use, where the function was defined."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self._function = function
+        self._written = inspect.get_annotations(function)
+        frame = user_frame() if any(isinstance(text, str) for text in self._written.values()) else None
+        defined_here = frame is not None and frame.f_globals is function.__globals__
+        self._locals: Mapping[str, Any] = dict(frame.f_locals) if frame and defined_here else {}
+
+    def __getitem__(self, name: str) -> Any:
+        """None where there is no annotation."""
+        if isinstance(text := self._written.get(name), str):
+            self._written[name] = eval(text, self._function.__globals__, self._locals)
+        return self._written.get(name)

@@ -1,0 +1,245 @@
+"""Evaluates expressions: in Python where every operand is known at compile time, and as IR otherwise."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from spvkit.base.errors import CompileError, Error
+from spvkit.base.location import Location
+from spvkit.ir import scalar_ops as ops
+from spvkit.ir.core import Value
+from spvkit.ir.opdef import OpDef
+from spvkit.lang import python_builtins
+from spvkit.lang.branches import branch
+from spvkit.lang.objects import Context, Intrinsic, KernelObject, describe, is_compile_time
+from spvkit.lang.python_builtins import unrolled
+from spvkit.lang.scalars import apply, from_python, negate, truth
+from spvkit.lang.scopes import Scope, outside_attribute
+from spvkit.lang.state import KernelList
+from spvkit.lang.syntax import assigned_names, unsupported
+
+_OPERATORS: dict[type[ast.AST], tuple[Callable[..., Any], OpDef | None]] = {
+    ast.Add: (operator.add, ops.ADD),
+    ast.Sub: (operator.sub, ops.SUBTRACT),
+    ast.Mult: (operator.mul, ops.MULTIPLY),
+    ast.Div: (operator.truediv, ops.DIVIDE),
+    ast.FloorDiv: (operator.floordiv, ops.FLOOR_DIVIDE),
+    ast.Mod: (operator.mod, ops.REMAINDER),
+    ast.Pow: (operator.pow, ops.POW),
+    ast.LShift: (operator.lshift, ops.SHIFT_LEFT),
+    ast.RShift: (operator.rshift, ops.SHIFT_RIGHT),
+    ast.BitAnd: (operator.and_, ops.AND),
+    ast.BitOr: (operator.or_, ops.OR),
+    ast.BitXor: (operator.xor, ops.XOR),
+    ast.MatMult: (operator.matmul, None),
+    ast.USub: (operator.neg, ops.NEGATIVE),
+    ast.Invert: (operator.invert, ops.INVERT),
+    ast.Eq: (operator.eq, ops.EQUAL),
+    ast.NotEq: (operator.ne, ops.NOT_EQUAL),
+    ast.Lt: (operator.lt, ops.LESS),
+    ast.LtE: (operator.le, ops.LESS_EQUAL),
+    ast.Gt: (operator.gt, ops.GREATER),
+    ast.GtE: (operator.ge, ops.GREATER_EQUAL),
+}
+
+
+class Evaluator:
+    """Walks the code of one call. The method for a node is named after the node's class."""
+
+    def __init__(self, context: Context, scope: Scope, caller: Location | None) -> None:
+        self.context = context
+        self.scope = scope
+        self.file = scope.function.__code__.co_filename
+        self.caller = caller
+
+    def visit(self, node: ast.expr | ast.stmt) -> Any:
+        builder = self.context.builder
+        outer = builder.location
+        builder.location = Location(self.file, node.lineno, node.col_offset + 1, self.caller)
+        try:
+            method = getattr(self, "on_" + type(node).__name__, None)
+            if method is None:
+                raise self.context.error(unsupported(node))
+            return method(node)
+        except (CompileError, RecursionError):
+            raise
+        except Exception as problem:
+            message = problem.message if isinstance(problem, Error) else f"{type(problem).__name__}: {problem}"
+            raise self.context.error(message) from problem
+        finally:
+            builder.location = outer
+
+    def condition(self, node: ast.expr) -> bool | Value:
+        """The truth of an expression. Here the operands of `and` and `or` may differ in type."""
+        if isinstance(node, ast.BoolOp):
+            return self._short_circuit(node.op, node.values, self.condition)  # type: ignore[no-any-return]
+        return truth(self.context, self.visit(node))
+
+    def operate(self, symbol: ast.AST, *operands: Any) -> Any:
+        in_python, definition = _OPERATORS[type(symbol)]
+        joins_sequences = isinstance(symbol, ast.Add | ast.Mult) and isinstance(operands[0], tuple | list)
+        if is_compile_time(operands) or (joins_sequences and not isinstance(operands[1], Value)):
+            result = in_python(*operands)
+            return self.context.new_list(result) if type(result) is list else from_python(result)
+        if definition is None:
+            raise self.context.error(f"@ cannot multiply {describe(operands[0])} by {describe(operands[1])}")
+        return apply(self.context, definition, *operands)
+
+    def item(self, container: Any, index: Any) -> Any:
+        if isinstance(container, KernelObject):
+            return container.item(self.context, index)
+        if isinstance(container, Value):
+            raise self.context.error(f"{describe(container)} cannot be indexed")
+        if not is_compile_time(index):
+            raise self.context.error(
+                f"the index of {describe(container)} must be known at compile time; pass the data as a buffer, "
+                "keep it in sl.local, or loop with sl.static_range"
+            )
+        found = container[index]
+        return self.context.new_list(found) if isinstance(index, slice) and type(found) is list else from_python(found)
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        if isinstance(target, ast.Name):
+            if isinstance(value, KernelObject):
+                value.take_name(target.id)
+            elif isinstance(value, Value) and value.op and not value.name:
+                value.name = target.id
+            self.scope.assign(target.id, value)
+        elif isinstance(target, ast.Tuple | ast.List):
+            items = unrolled(self.context, value)
+            if len(items) != len(target.elts):
+                raise self.context.error(f"cannot unpack {len(items)} values into {len(target.elts)} names")
+            for part, item in zip(target.elts, items, strict=True):
+                self.assign(part, item)
+        elif isinstance(target, ast.Subscript):
+            self.set_item(self.visit(target.value), self.visit(target.slice), value)
+        else:
+            raise self.context.error("a kernel can assign only to names, and to items of arrays and lists")
+
+    def set_item(self, container: Any, index: Any, value: Any) -> None:
+        if isinstance(container, KernelObject):
+            container.set_item(self.context, index, value)
+        elif isinstance(container, KernelList) and not isinstance(index, slice):
+            self.item(container, index)
+            self.context.journal.write(container, index % len(container), value)
+        else:
+            raise self.context.error(f"a kernel cannot change {describe(container)}; pass it as a buffer")
+
+    def on_Constant(self, node: ast.Constant) -> Any:
+        return node.value
+
+    def on_Name(self, node: ast.Name) -> Any:
+        return self.scope.look_up(node.id)
+
+    def on_Tuple(self, node: ast.Tuple) -> Any:
+        return tuple(self._spread(node.elts))
+
+    def on_List(self, node: ast.List) -> Any:
+        return self.context.new_list(self._spread(node.elts))
+
+    def on_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
+        names = assigned_names([clause.target for clause in node.generators])
+        inner = type(self)(self.context, Scope(self.context, self.scope.function, names, self.scope), self.caller)
+        return self.context.new_list(inner._comprehend(node.elt, node.generators))
+
+    on_GeneratorExp = on_ListComp
+
+    def _comprehend(self, element: ast.expr, clauses: list[ast.comprehension]) -> Iterator[Any]:
+        if not clauses:
+            yield self.visit(element)
+            return
+        for item in unrolled(self.context, self.visit(clauses[0].iter)):
+            self.assign(clauses[0].target, item)
+            filters = [self.condition(test) for test in clauses[0].ifs]
+            if not is_compile_time(filters):
+                raise self.context.error("the condition of a comprehension must be known at compile time")
+            if all(filters):
+                yield from self._comprehend(element, clauses[1:])
+
+    def on_BinOp(self, node: ast.BinOp) -> Any:
+        return self.operate(node.op, self.visit(node.left), self.visit(node.right))
+
+    def on_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        if isinstance(node.op, ast.Not):
+            return negate(self.context, self.condition(node.operand))
+        operand = self.visit(node.operand)
+        return operand if isinstance(node.op, ast.UAdd) else self.operate(node.op, operand)
+
+    def on_BoolOp(self, node: ast.BoolOp) -> Any:
+        return self._short_circuit(node.op, node.values, self.visit)
+
+    def _short_circuit(self, symbol: ast.boolop, nodes: list[ast.expr], evaluate: Callable[[ast.expr], Any]) -> Any:
+        first = evaluate(nodes[0])
+        if len(nodes) == 1:
+            return first
+        go_on, stop = lambda: self._short_circuit(symbol, nodes[1:], evaluate), lambda: first
+        arms = (go_on, stop) if isinstance(symbol, ast.And) else (stop, go_on)
+        return branch(self.context, truth(self.context, first), *arms)
+
+    def on_Compare(self, node: ast.Compare) -> Any:
+        def chain(left: Any, position: int) -> Any:
+            right = self.visit(node.comparators[position])
+            holds = self._compare(node.ops[position], left, right)
+            if position + 1 == len(node.ops):
+                return holds
+            return branch(self.context, holds, lambda: chain(right, position + 1), lambda: False)
+
+        return chain(self.visit(node.left), 0)
+
+    def _compare(self, symbol: ast.cmpop, left: Any, right: Any) -> Any:
+        if isinstance(symbol, ast.Is | ast.IsNot):
+            if isinstance(left, Value) and right is not None:
+                raise self.context.error("compare device values with ==, not with is")
+            return (left is right) == isinstance(symbol, ast.Is)
+        if isinstance(symbol, ast.In | ast.NotIn):
+            if is_compile_time([left, right]):
+                return (left in right) == isinstance(symbol, ast.In)
+            matches = [self.operate(ast.Eq(), left, item) for item in unrolled(self.context, right)]
+            found = python_builtins.call(self.context, any, [matches], {})
+            return found if isinstance(symbol, ast.In) else negate(self.context, found)
+        return self.operate(symbol, left, right)
+
+    def on_IfExp(self, node: ast.IfExp) -> Any:
+        condition = self.condition(node.test)
+        return branch(self.context, condition, lambda: self.visit(node.body), lambda: self.visit(node.orelse))
+
+    def on_Subscript(self, node: ast.Subscript) -> Any:
+        return self.item(self.visit(node.value), self.visit(node.slice))
+
+    def on_Slice(self, node: ast.Slice) -> Any:
+        parts = [part and self.visit(part) for part in (node.lower, node.upper, node.step)]
+        if not is_compile_time(parts):
+            raise self.context.error("a slice in a kernel must be known at compile time")
+        return slice(*parts)
+
+    def on_Attribute(self, node: ast.Attribute) -> Any:
+        owner = self.visit(node.value)
+        if isinstance(owner, KernelObject):
+            return owner.attribute(self.context, node.attr)
+        if isinstance(owner, Value):
+            if node.attr != "dtype":
+                raise self.context.error(f"{describe(owner)} has no attribute {node.attr}")
+            return owner.dtype
+        if isinstance(owner, list) and node.attr not in ("index", "count", "copy"):
+            if not isinstance(owner, KernelList) or not self.context.journal.is_local(owner):
+                raise self.context.error("only a list made in the same device branch or loop can change its length")
+            method = getattr(owner, node.attr)
+            return Intrinsic(lambda context, *arguments: method(*arguments), node.attr)
+        return outside_attribute(self.context, owner, node.attr)
+
+    def on_Call(self, node: ast.Call) -> Any:
+        callee, arguments = self.visit(node.func), self._spread(node.args)
+        if any(keyword.arg is None for keyword in node.keywords):
+            raise self.context.error("** in a call is not supported in a kernel")
+        keywords = {str(keyword.arg): self.visit(keyword.value) for keyword in node.keywords}
+        return python_builtins.call(self.context, callee, arguments, keywords)
+
+    def _spread(self, nodes: list[ast.expr]) -> list[Any]:
+        values = []
+        for node in nodes:
+            is_starred = isinstance(node, ast.Starred)
+            values += unrolled(self.context, self.visit(node.value)) if is_starred else [self.visit(node)]  # type: ignore[attr-defined]
+        return values

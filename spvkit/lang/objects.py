@@ -1,0 +1,104 @@
+"""The context in which kernel code is compiled, and the objects that such code can use."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable
+from functools import update_wrapper
+from typing import Any
+
+from spvkit.base.errors import CompileError
+from spvkit.base.guards import Guards
+from spvkit.ir.builder import Builder
+from spvkit.ir.core import Value
+from spvkit.lang.state import Journal, KernelList
+
+
+class Context:
+    """What one compilation shares among all the calls that it inlines."""
+
+    def __init__(
+        self, builder: Builder, workgroup_size: tuple[int, ...] = (1, 1, 1), checks_bounds: bool = True
+    ) -> None:
+        self.builder = builder
+        self.checks_bounds = checks_bounds
+        self.workgroup_size = workgroup_size
+        self.journal = Journal()
+        self.guards = Guards()
+        self.call_depth = 0
+        self.unrolled_turns = 0
+
+    def error(self, message: str) -> CompileError:
+        return self.builder.error(message)
+
+    def new_list(self, items: Iterable[Any]) -> KernelList:
+        return KernelList(items, self.journal.now)
+
+
+class KernelObject:
+    """A compile-time object whose operations build IR. Each operation is refused unless a subclass has it."""
+
+    description = "this object"
+
+    def call(self, context: Context, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        raise context.error(f"{self.description} cannot be called")
+
+    def attribute(self, context: Context, name: str) -> Any:
+        raise context.error(f"{self.description} has no attribute {name} in a kernel")
+
+    def item(self, context: Context, index: Any) -> Any:
+        raise context.error(f"{self.description} cannot be indexed")
+
+    def set_item(self, context: Context, index: Any, value: Any) -> None:
+        raise context.error(f"{self.description} has no items to assign")
+
+    def length(self, context: Context) -> Any:
+        raise context.error(f"{self.description} has no length")
+
+    def items(self, context: Context) -> Iterable[Any]:
+        raise context.error(f"{self.description} cannot be unpacked or looped over; loop over range(len(...))")
+
+    def take_name(self, name: str) -> None:
+        """Hears the name of a variable that it is assigned to."""
+
+
+class Intrinsic(KernelObject):
+    """A function of the kernel language, implemented by a Python function that takes the Context first."""
+
+    def __init__(self, implementation: Callable[..., Any], name: str | None = None) -> None:
+        update_wrapper(self, implementation)
+        self.implementation = implementation
+        self.description = name or implementation.__name__
+
+    def call(self, context: Context, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        try:
+            return self.implementation(context, *arguments, **keywords)
+        except TypeError:
+            try:
+                inspect.signature(self.implementation).bind(context, *arguments, **keywords)
+            except TypeError as mismatch:
+                raise context.error(f"{self.description}(): {mismatch}") from None
+            raise
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        raise CompileError(f"{self.description} can only be called in a @sk.kernel or @sl.func function")
+
+    def __repr__(self) -> str:
+        return f"<kernel function {self.description}>"
+
+
+def is_compile_time(value: Any) -> bool:
+    """Whether plain Python code can work on it."""
+    if isinstance(value, tuple | list):
+        return all(map(is_compile_time, value))
+    return not isinstance(value, Value | KernelObject)
+
+
+def describe(value: Any) -> str:
+    if isinstance(value, Value):
+        return f"a device {value.type}"
+    if isinstance(value, KernelObject):
+        return value.description
+    if isinstance(value, tuple | list):
+        return f"a {'tuple' if isinstance(value, tuple) else 'list'} of {len(value)}"
+    return "None" if value is None else f"a Python {type(value).__name__}"

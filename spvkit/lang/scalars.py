@@ -1,0 +1,114 @@
+"""Arithmetic on device values and Python numbers, with promotion."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from spvkit.base import dtypes
+from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype, common_type
+from spvkit.ir import scalar_ops as ops
+from spvkit.ir.core import Value, constant
+from spvkit.ir.opdef import OpDef
+from spvkit.ir.signatures import operand_type
+from spvkit.lang.objects import Context, KernelObject, describe
+
+
+def is_number(value: Any) -> bool:
+    return type(value) in OF_PYTHON
+
+
+def is_scalar(value: Any) -> bool:
+    return isinstance(value, Value) or type(value) in OF_PYTHON
+
+
+def from_python(value: Any) -> Any:
+    """A Python object as kernel code sees it: a NumPy scalar of a device type is typed, other numbers are plain."""
+    if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+        typed = value.dtype.name in dtypes.BY_NAME and value.dtype.kind != "b"
+        return constant(value.item(), as_dtype(value.dtype)) if typed else value.item()
+    if isinstance(value, int) and not is_number(value):
+        return int(value)
+    return value
+
+
+def _types(context: Context, values: Sequence[Any], user: str) -> tuple[list[DType], list[DType]]:
+    typed, weak = [], []
+    for value in values:
+        if isinstance(value, Value):
+            typed.append(value.dtype)
+        elif is_number(value):
+            weak.append(OF_PYTHON[type(value)])
+        else:
+            raise context.error(f"{user} needs a number, not {describe(value)}")
+    return typed, weak
+
+
+def scalar_type(context: Context, values: Sequence[Any], user: str = "this") -> DType:
+    """The type that holds any of the values. Python integers past int32 ask for uint32."""
+    typed, weak = _types(context, values, user)
+    if not typed and any(type(value) is int and value > dtypes.int32.greatest for value in values):
+        typed = [dtypes.uint32]
+    return common_type(typed, weak)
+
+
+def cast(context: Context, value: Any, dtype: DType) -> Value:
+    if isinstance(value, Value):
+        return value if value.type is dtype else context.builder(ops.CAST, value, to=dtype)
+    if not is_number(value):
+        raise context.error(f"{describe(value)} cannot be made a {dtype}")
+    return constant(value, dtype)
+
+
+def assignable(context: Context, value: Any, dtype: DType, destination: str) -> Value:
+    """The value as `dtype`, unless that would silently drop a fraction or turn a number into a truth value."""
+    source = scalar_type(context, [value], destination)
+    exact = is_number(value) and value - value == 0 and dtype.python_type(value) == value
+    if not exact and ((source.is_float and not dtype.is_float) or (dtype.is_bool and not source.is_bool)):
+        raise context.error(f"{destination} holds {dtype}, but this is a {source}; cast it with sk.{dtype}(...)")
+    return cast(context, value, dtype)
+
+
+def as_index(context: Context, value: Any, user: str = "an index") -> Value:
+    if not is_scalar(value) or not scalar_type(context, [value]).is_integer:
+        raise context.error(f"{user} must be an integer, not {describe(value)}")
+    return cast(context, value, dtypes.int32)
+
+
+def compile_time_integer(context: Context, value: Any, user: str) -> int:
+    if type(value) is not int:
+        raise context.error(f"{user} must be an integer known at compile time, not {describe(value)}")
+    return value
+
+
+def apply(context: Context, definition: OpDef, *operands: Any) -> Value:
+    """Builds a scalar op, after casting its operands to their common type."""
+    if definition in (ops.SHIFT_LEFT, ops.SHIFT_RIGHT) and isinstance(operands[0], Value):
+        value, distance = operands
+        if value.dtype.is_integer and isinstance(distance, Value) and distance.dtype.is_integer:
+            operands = value, cast(context, distance, value.dtype)
+    dtype = operand_type(definition, *_types(context, operands, definition.name))
+    return context.builder(definition, *[cast(context, operand, dtype) for operand in operands])
+
+
+def truth(context: Context, value: Any) -> bool | Value:
+    return cast(context, value, dtypes.bool) if isinstance(value, Value) else _python_truth(context, value)
+
+
+def _python_truth(context: Context, value: Any) -> bool:
+    if isinstance(value, KernelObject) and not callable(value):
+        raise context.error(f"{describe(value)} is neither true nor false")
+    return bool(value)
+
+
+def negate(context: Context, condition: bool | Value) -> bool | Value:
+    return context.builder(ops.INVERT, condition) if isinstance(condition, Value) else not condition
+
+
+def select(context: Context, condition: Any, a: Any, b: Any) -> Value:
+    dtype = scalar_type(context, [a, b], "select")
+    return context.builder(
+        ops.SELECT, cast(context, condition, dtypes.bool), cast(context, a, dtype), cast(context, b, dtype)
+    )

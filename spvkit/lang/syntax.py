@@ -1,0 +1,102 @@
+"""Questions about Python syntax trees."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+
+_NEW_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.GeneratorExp)
+
+_CONSTRUCTS = {
+    ast.Assert: "assert",
+    ast.AsyncFunctionDef: "async def",
+    ast.Await: "await",
+    ast.ClassDef: "a class definition",
+    ast.Delete: "del",
+    ast.Dict: "a dict",
+    ast.DictComp: "a dict",
+    ast.Global: "global",
+    ast.Import: "import",
+    ast.ImportFrom: "import",
+    ast.JoinedStr: "an f-string",
+    ast.Match: "match",
+    ast.NamedExpr: "the := operator",
+    ast.Nonlocal: "nonlocal",
+    ast.Raise: "raise",
+    ast.Set: "a set",
+    ast.SetComp: "a set",
+    ast.Try: "try",
+    ast.TryStar: "try",
+    ast.With: "with",
+    ast.Yield: "yield",
+    ast.YieldFrom: "yield",
+}
+
+
+def unsupported(node: ast.AST) -> str:
+    return f"{_CONSTRUCTS.get(type(node), type(node).__name__)} is not supported in a kernel"
+
+
+def _own_nodes(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
+    """In source order, leaving out what is inside nested functions and comprehensions."""
+    pending = list(reversed(nodes))
+    while pending:
+        node = pending.pop()
+        yield node
+        if not isinstance(node, _NEW_SCOPES):
+            pending += reversed(list(ast.iter_child_nodes(node)))
+
+
+def assignments(nodes: Sequence[ast.AST]) -> list[str]:
+    names = [
+        node.name if isinstance(node, ast.FunctionDef) else node.id
+        for node in _own_nodes(nodes)
+        if isinstance(node, ast.FunctionDef) or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+    ]
+    return list(dict.fromkeys(names))
+
+
+def assigned_names(nodes: Sequence[ast.AST]) -> set[str]:
+    return set(assignments(nodes))
+
+
+def containers_assigned_into(nodes: Sequence[ast.AST]) -> list[str]:
+    """The `a` of each `a[i] = ...` and `a[i][j] += ...`."""
+    names = []
+    for node in _own_nodes(nodes):
+        if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
+            while isinstance(node, ast.Subscript):
+                node = node.value
+            if isinstance(node, ast.Name):
+                names.append(node.id)
+    return list(dict.fromkeys(names))
+
+
+def names_read_outside(root: ast.AST, loop: ast.stmt) -> set[str]:
+    """The names read after the loop, except where a later loop has them as its own variable."""
+    names: set[str] = set()
+    if root is not loop:
+        if isinstance(root, ast.Name) and isinstance(root.ctx, ast.Load) and root.lineno > loop.lineno:
+            names.add(root.id)
+        if isinstance(root, ast.AugAssign) and isinstance(root.target, ast.Name) and root.lineno > loop.lineno:
+            names.add(root.target.id)
+        names.update(*(names_read_outside(child, loop) for child in ast.iter_child_nodes(root)))
+        if isinstance(root, ast.For) and root.lineno > loop.lineno:
+            names -= assigned_names([root.target]) - names_read_outside(root.iter, loop)
+    return names
+
+
+def returns(statements: Sequence[ast.stmt]) -> bool:
+    return any(isinstance(node, ast.Return) for node in _own_nodes(statements))
+
+
+def breaks(statements: Sequence[ast.stmt]) -> bool:
+    """Whether a break leaves the loop that has these statements as its body."""
+    for statement in statements:
+        if isinstance(statement, ast.Break):
+            return True
+        if isinstance(statement, ast.If) and breaks(statement.body):
+            return True
+        if isinstance(statement, ast.If | ast.For | ast.While) and breaks(statement.orelse):
+            return True
+    return False
