@@ -1,0 +1,100 @@
+"""Strided layouts. Every view, on the device or in a trace, is one of these over flat row-major storage."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple, TypeAlias
+
+from spvkit.base.errors import ShapeError
+from spvkit.ir.affine import Index
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Layout(NamedTuple):
+    shape: Shape
+    strides: tuple[int, ...]
+    """In elements, like the offset. An axis of length 1 has stride 0, so that equal views have equal layouts."""
+    offset: int = 0
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.strides == contiguous(self.shape).strides
+
+    @property
+    def repeats_elements(self) -> bool:
+        return any(length > 1 and not stride for length, stride in zip(self.shape, self.strides, strict=True))
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The first element that it reaches, and one past the last."""
+        if not self.size:
+            return 0, 0
+        reach = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
+        return self.offset + sum(r for r in reach if r < 0), self.offset + sum(r for r in reach if r > 0) + 1
+
+    def shifted(self, amount: int) -> Layout:
+        return self._replace(offset=self.offset + amount) if amount and self.size else self
+
+    def permuted(self, axes: Sequence[int]) -> Layout:
+        return strided([self.shape[axis] for axis in axes], [self.strides[axis] for axis in axes], self.offset)
+
+    def broadcast(self, shape: Shape) -> Layout:
+        added = len(shape) - len(self.shape)
+        if added < 0 or any(old not in (1, new) for old, new in zip(self.shape, shape[added:], strict=True)):
+            raise ShapeError(f"an array of shape {self.shape} cannot be broadcast to {shape}")
+        return strided(shape, (0,) * added + self.strides, self.offset)
+
+    def reshaped(self, shape: Shape) -> Layout | None:
+        """The same elements in the same order, or None if no strides can express that."""
+        if not self.size:
+            return contiguous(shape)
+        runs, strides = self._runs(), []
+        length, stride = 1, 0
+        for wanted in reversed(shape):
+            if length == 1 and runs:
+                length, stride = runs.pop()
+            if length % wanted:
+                return None
+            strides.append(stride)
+            length, stride = length // wanted, stride * wanted
+        return strided(shape, strides[::-1], self.offset)
+
+    def address(self, position: Index) -> Index:
+        """Where the element with this row-major number lies."""
+        address, runs = Index((), self.offset), self._runs()
+        while runs:
+            length, stride = runs.pop()
+            position, coordinate = position.divmod(length) if runs else (position, position)
+            address = address.plus(coordinate.times(stride))
+        return address
+
+    def _runs(self) -> list[tuple[int, int]]:
+        """Lengths and strides, after merging neighbouring axes that step evenly and dropping those of length 1."""
+        runs: list[tuple[int, int]] = []
+        for length, stride in zip(self.shape, self.strides, strict=True):
+            if runs and runs[-1][1] == length * stride and length > 1:
+                runs[-1] = runs[-1][0] * length, stride
+            elif length > 1:
+                runs.append((length, stride))
+        return runs
+
+
+def strided(shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Layout:
+    """A layout in canonical form. An empty one is contiguous."""
+    if 0 in shape:
+        return Layout(tuple(shape), (1,) * len(shape))
+    return Layout(
+        tuple(shape), tuple(0 if n == 1 else stride for n, stride in zip(shape, strides, strict=True)), offset
+    )
+
+
+@lru_cache(maxsize=4096)
+def contiguous(shape: Shape) -> Layout:
+    return strided(shape, [prod(shape[axis + 1 :]) for axis in range(len(shape))])

@@ -1,0 +1,161 @@
+"""The tensor level of the IR. Every array function is built from these ops.
+
+An op sees its operand as elements numbered in row-major order, so one `view` does all of reshape, transpose, slice
+and broadcast.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from spvkit.base import dtypes
+from spvkit.base.dtypes import DType, Number
+from spvkit.ir import scalar_ops as ops
+from spvkit.ir.builder import Builder
+from spvkit.ir.core import Attributes, Region, Value
+from spvkit.ir.opdef import REGISTRY, IllFormed, OpDef, require
+from spvkit.ir.types import TensorType, Type, tensor_type
+from spvkit.tensor.layout import Layout, Shape, contiguous
+
+_COMBINERS = {
+    definition.name: definition for definition in (ops.ADD, ops.MULTIPLY, ops.MINIMUM, ops.MAXIMUM, ops.AND, ops.OR)
+}
+
+
+def identity(combine: str, dtype: DType) -> Number:
+    """The value that a reduction starts from."""
+    special = {"multiply": dtype.one, "bitwise_and": dtype.one, "minimum": dtype.greatest, "maximum": dtype.least}
+    return special.get(combine, dtype.zero)
+
+
+def scalar_attributes(definition: OpDef, dtype: DType) -> dict[str, DType]:
+    """Those of the scalar op in a map: a cast's one attribute is the map's result type."""
+    return dict.fromkeys(definition.attributes, dtype)
+
+
+def tensor_of(value: Value) -> TensorType:
+    return _tensor(value.type)
+
+
+def layout_of(attributes: Attributes) -> Layout:
+    return Layout(attributes["shape"], attributes["strides"], attributes["offset"])
+
+
+def _tensor(type: Type) -> TensorType:
+    if not isinstance(type, TensorType):
+        raise IllFormed(f"needs a tensor, not {type}")
+    return type
+
+
+def _check_layout(attributes: Attributes, source: TensorType) -> None:
+    layout = layout_of(attributes)
+    require(len(layout.shape) == len(layout.strides), "needs a stride for each axis")
+    require(min(layout.shape, default=0) >= 0, "needs lengths that are not negative")
+    require(layout.span[0] >= 0 and layout.span[1] <= source.size, "reaches outside its source")
+
+
+def _splat_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    require(isinstance(types[0], DType), "needs a scalar")
+    return (tensor_type(types[0].element, attributes["shape"]),)
+
+
+def _iota_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    return (tensor_type(dtypes.int32, (attributes["length"],)),)
+
+
+def _map_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    definition, dtype = REGISTRY.get(attributes["op"]), attributes["dtype"]
+    if definition is None or not (definition in ops.KINDS or definition in (ops.SELECT, ops.CAST, ops.BITCAST)):
+        raise IllFormed(f"needs a scalar op, not {attributes['op']}")
+    (result,) = definition.result_types([type.element for type in types], scalar_attributes(definition, dtype), ())
+    require(result is dtype, f"must have the dtype {result}")
+    require(len({_tensor(type).shape for type in types}) == 1, "needs operands of one shape")
+    return (tensor_type(dtype, _tensor(types[0]).shape),)
+
+
+def _view_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    _check_layout(attributes, _tensor(types[0]))
+    return (tensor_type(types[0].element, attributes["shape"]),)
+
+
+def _update_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    _check_layout(attributes, _tensor(types[0]))
+    require(types[1] is tensor_type(types[0].element, attributes["shape"]), "needs a value that fits its layout")
+    return (types[0],)
+
+
+def _reduce_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    source, chunk = _tensor(types[0]), attributes["chunk"]
+    combine = _COMBINERS.get(attributes["combine"])
+    require(combine and source.element.kind in ops.KINDS[combine], f"cannot combine by {attributes['combine']}")
+    require(source.shape and chunk >= 0, "needs an axis to reduce, and a chunk that is not negative")
+    return (tensor_type(source.element, source.shape[:-1] + ((-(-source.shape[-1] // chunk),) if chunk else ())),)
+
+
+def _contract_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    a, b = map(_tensor, types)
+    require(a.element is b.element and not a.element.is_bool, "needs numbers of one type")
+    require(len(a.shape) == len(b.shape) == 3, "needs two stacks of matrices")
+    require(a.shape[0] == b.shape[0] and a.shape[2] == b.shape[1], "needs shapes that fit together")
+    return (tensor_type(a.element, (*a.shape[:2], b.shape[2])),)
+
+
+def _addresses(shape: Shape, strides: tuple[int, ...], offset: int) -> Any:
+    return offset + np.tensordot(np.array(strides, int), np.indices(shape), 1)
+
+
+def _map(*operands: Any, op: str, dtype: DType) -> Any:
+    definition = REGISTRY[op]
+    assert definition.numpy
+    return definition.numpy(*operands, **scalar_attributes(definition, dtype))
+
+
+def _update(base: Any, value: Any, **layout: Any) -> Any:
+    result = np.array(base, order="C")
+    result.reshape(-1)[_addresses(**layout)] = value
+    return result
+
+
+def _reduce(source: Any, combine: str, chunk: int) -> Any:
+    ufunc: Any = _COMBINERS[combine].numpy
+    if chunk:
+        return ufunc.reduceat(source, range(0, source.shape[-1], chunk), -1, source.dtype)
+    return ufunc.reduce(source, -1, source.dtype, initial=identity(combine, dtypes.as_dtype(source.dtype)))
+
+
+def _fold_view(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
+    (source,), layout = operands, layout_of(attributes)
+    if layout == contiguous(tensor_of(source).shape):
+        return source
+    if source.op and source.op.definition is SPLAT:
+        return builder(SPLAT, *source.op.operands, shape=layout.shape)
+    if source.op and source.op.definition is VIEW and (inner := layout_of(source.op.attributes)).is_contiguous:
+        return builder(VIEW, *source.op.operands, **layout.shifted(inner.offset)._asdict())
+    return None
+
+
+_LAYOUT = {"shape": tuple, "strides": tuple, "offset": int}
+
+SPLAT = OpDef("tensor.splat", ("scalar",), _splat_rule, {"shape": tuple}, numpy=lambda a, shape: np.full(shape, a))
+IOTA = OpDef("tensor.iota", (), _iota_rule, {"length": int}, numpy=lambda length: np.arange(length, dtype=np.int32))
+MAP = OpDef("tensor.map", ("*operands",), _map_rule, {"op": str, "dtype": DType}, numpy=_map)
+VIEW = OpDef(
+    "tensor.view",
+    ("source",),
+    _view_rule,
+    _LAYOUT,
+    numpy=lambda source, **layout: np.ravel(source)[_addresses(**layout)],
+    fold=_fold_view,
+)
+UPDATE = OpDef("tensor.update", ("base", "value"), _update_rule, _LAYOUT, numpy=_update)
+"""A copy of the base with the value in place of one view of it."""
+REDUCE = OpDef("tensor.reduce", ("source",), _reduce_rule, {"combine": str, "chunk": int}, numpy=_reduce)
+"""Along the last axis. A chunk other than 0 leaves one partial result for each run of that many elements."""
+CONTRACT = OpDef("tensor.contract", ("a", "b"), _contract_rule, numpy=np.matmul)
+
+
+def view(builder: Builder, source: Value, layout: Layout) -> Value:
+    return _fold_view(builder, [source], layout._asdict()) or builder(VIEW, source, **layout._asdict())

@@ -1,0 +1,114 @@
+"""NumPy's rules for shapes, axes and basic indices."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from itertools import zip_longest
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from spvkit.base.errors import ArgumentError, AxisError, BadValueError, Error, IndexingError, ShapeError
+from spvkit.tensor.layout import Layout, Shape, strided
+
+MAX_ELEMENTS = 2**31 - 1
+"""Addresses on the device are int32."""
+
+
+def as_integer(value: Any, what: str) -> int:
+    try:
+        return operator.index(value)
+    except Error:
+        raise
+    except TypeError:
+        raise ArgumentError(f"{what} must be an integer, not {type(value).__name__}") from None
+
+
+def as_integers(value: Any, what: str) -> tuple[int, ...]:
+    """From one integer or a sequence of them."""
+    is_sequence = isinstance(value, tuple | list | range) or (isinstance(value, np.ndarray) and value.ndim == 1)
+    return tuple(as_integer(item, what) for item in (value if is_sequence else [value]))
+
+
+def as_shape(value: Any) -> Shape:
+    shape = as_integers(value, "a length in a shape")
+    if min(shape, default=0) < 0:
+        raise ShapeError(f"a shape cannot have a negative length: {shape}")
+    return checked_size(shape)
+
+
+def checked_size(shape: Shape) -> Shape:
+    if max((prod(shape), *shape)) > MAX_ELEMENTS:
+        raise ShapeError(f"the shape {shape} is too large: an array has at most {MAX_ELEMENTS:,} elements")
+    return shape
+
+
+def as_axes(axes: Any, rank: int) -> tuple[int, ...]:
+    """Counted from 0, in the order given. None stands for all."""
+    given = range(rank) if axes is None else as_integers(axes, "an axis")
+    for axis in given:
+        if not -rank <= axis < rank:
+            raise AxisError(f"axis {axis} is out of bounds for an array of rank {rank}")
+    if len({axis % rank for axis in given}) < len(given):
+        raise BadValueError(f"an axis is repeated in {given}")
+    return tuple(axis % rank for axis in given)
+
+
+def broadcast_shapes(shapes: Iterable[Shape]) -> Shape:
+    shapes = list(shapes)
+    lengths = [set(axis) - {1} for axis in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    if any(len(choices) > 1 for choices in lengths):
+        raise ShapeError(f"the shapes {' and '.join(map(str, shapes))} cannot be broadcast together")
+    return checked_size(tuple(max(choices, default=1) for choices in reversed(lengths)))
+
+
+def reshape_target(old: Shape, wanted: Any) -> Shape:
+    """The shape with its -1, if it has one, worked out."""
+    shape = as_integers(wanted, "a length in a shape")
+    known = prod(length for length in shape if length != -1)
+    filled = tuple(prod(old) // known if length == -1 and known else length for length in shape)
+    if shape.count(-1) > 1 or min(filled, default=0) < 0 or prod(filled) != prod(old):
+        raise ShapeError(f"an array of shape {old} cannot be reshaped to {shape}")
+    return filled
+
+
+def indexed(layout: Layout, key: Any) -> Layout:
+    """The view that integers, slices, None and an ellipsis select."""
+    parts = list(key) if isinstance(key, tuple) else [key]
+    ellipses = [position for position, part in enumerate(parts) if part is Ellipsis]
+    unnamed = len(layout.shape) - sum(part is not None and part is not Ellipsis for part in parts)
+    if len(ellipses) > 1:
+        raise IndexingError("an index can have only one ellipsis")
+    if unnamed < 0:
+        raise IndexingError(f"too many indices for an array of shape {layout.shape}")
+    position = ellipses[0] if ellipses else len(parts)
+    parts[position : position + 1] = [slice(None)] * unnamed
+    axes = enumerate(zip(layout.shape, layout.strides, strict=True))
+    shape, strides, offset = [], [], layout.offset
+    for part in parts:
+        axis, (length, stride) = (0, (1, 0)) if part is None else next(axes)
+        chosen = range(1) if part is None else _select(part, length, axis)
+        offset += stride * (chosen.start if isinstance(chosen, range) else chosen)
+        if isinstance(chosen, range):
+            shape.append(len(chosen))
+            strides.append(stride * chosen.step)
+    return strided(shape, strides, offset)
+
+
+def _select(part: Any, length: int, axis: int) -> int | range:
+    if isinstance(part, slice):
+        bounds = [
+            None if n is None else as_integer(n, "a bound of a slice") for n in (part.start, part.stop, part.step)
+        ]
+        if bounds[2] == 0:
+            raise BadValueError("the step of a slice cannot be zero")
+        return range(length)[slice(*bounds)]
+    is_truth = isinstance(part, bool) or getattr(part, "dtype", None) == "bool"
+    if is_truth or getattr(part, "ndim", 0) or not hasattr(part, "__index__"):
+        raise IndexingError(f"an index must be an integer, a slice, None or an ellipsis, not {type(part).__name__}")
+    position = as_integer(part, "an index")
+    if not -length <= position < length:
+        raise IndexingError(f"index {position} is out of bounds for axis {axis}, whose length is {length}")
+    return position % length
