@@ -1,0 +1,43 @@
+"""The bounds policy: a read with a bad index gives zero, and a write with one is dropped."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from spvkit.base import dtypes
+from spvkit.ir import scalar_ops as ops
+from spvkit.ir.control_ops import IF
+from spvkit.ir.core import Function, Op, Region, Value, constant
+from spvkit.ir.memory_ops import ACCESSES, LOAD, split_bounds
+from spvkit.ir.rewriter import Rewriter
+
+
+def guard_accesses(function: Function) -> Function:
+    """Turns the bounds of every access into explicit tests. Simplification removes those that cannot fail."""
+    if not any(
+        op.definition in ACCESSES and split_bounds(op.definition, op.operands)[1] for op in function.body.walk()
+    ):
+        return function
+    return _Guard().function(function)
+
+
+class _Guard(Rewriter):
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        own, bounds = split_bounds(op.definition, operands)
+        if op.definition not in ACCESSES or not bounds:
+            return super().rewrite(op, operands)
+        builder, zero = self.builder, constant(0, dtypes.int32)
+        valid: Value = constant(True, dtypes.bool)
+        for index, extent in zip(bounds[::2], bounds[1::2], strict=True):
+            inside = builder(ops.AND, builder(ops.GREATER_EQUAL, index, zero), builder(ops.LESS, index, extent))
+            valid = builder(ops.AND, valid, inside)
+        nothing: list[Value] = [constant(0, result.dtype) for result in op.results]
+        if op.definition is LOAD:
+            # Every binding has an element 0, even for an empty array, so a read needs no branch.
+            loaded = builder(LOAD, own[0], builder(ops.SELECT, valid, own[1], zero))
+            return [builder(ops.SELECT, valid, loaded, *nothing)]
+        then, otherwise = Region(), Region()
+        with builder.inside(then):
+            then.yields = list(builder.create(op.definition, own, op.attributes))
+        otherwise.yields = nothing
+        return builder.create(IF, [valid], {}, [then, otherwise])

@@ -1,0 +1,1 @@
+"""From legal kernel IR to SPIR-V words."""

@@ -1,0 +1,143 @@
+"""Emits a kernel: the entry point, and regions as SPIR-V's structured blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from spvkit.base import dtypes
+from spvkit.base.target import Target
+from spvkit.compiler.emit.interface import Interface
+from spvkit.compiler.emit.lines import LineMarker
+from spvkit.compiler.emit.operations import OperationEmitter
+from spvkit.compiler.emit.types import TypedWriter
+from spvkit.ir.control_ops import FOR, IF, WHILE
+from spvkit.ir.core import Constant, Function, Op, Region, Value
+
+
+def emit(kernel: Function, target: Target) -> bytes:
+    writer = TypedWriter(target.spirv_version)
+    interface = Interface(writer, kernel, target)
+    emitter = _BlockEmitter(writer, interface, LineMarker(writer, kernel))
+    void = writer.unique("OpTypeVoid")
+    function = writer.result("OpFunction", void, "None", writer.unique("OpTypeFunction", void))
+    writer.name(function, kernel.name)
+    emitter.start(writer.new_id())
+    interface.declare_arrays()
+    emitter.ids.update(interface.load_scalars())
+    emitter.region(kernel.body)
+    writer.write("code", "OpReturn")
+    writer.write("code", "OpFunctionEnd")
+    writer.write("modes", "OpMemoryModel", "Logical", "GLSL450")
+    writer.write("modes", "OpEntryPoint", "GLCompute", function, kernel.name, *interface.variables)
+    writer.write("modes", "OpExecutionMode", function, "LocalSize", *kernel.attributes["workgroup_size"])
+    return bytes(writer)
+
+
+class _BlockEmitter(OperationEmitter):
+    block = 0
+
+    def __init__(self, writer: TypedWriter, interface: Interface, lines: LineMarker) -> None:
+        super().__init__(writer, interface)
+        self.lines = lines
+
+    def start(self, label: int) -> None:
+        self.writer.write("code", "OpLabel", label)
+        self.block = label
+        self.lines.start_block()
+
+    def jump(self, label: int) -> None:
+        self.writer.write("code", "OpBranch", label)
+
+    def labels(self, count: int) -> list[int]:
+        return [self.writer.new_id() for _ in range(count)]
+
+    def region(self, region: Region) -> list[int]:
+        for op in region.ops:
+            self.lines.mark(op.location)
+            if op.definition is IF:
+                self._branch(op)
+            elif op.definition is FOR:
+                self._counted_loop(op)
+            elif op.definition is WHILE:
+                self._conditional_loop(op)
+            else:
+                self.operation(op)
+        return list(map(self.id, region.yields))
+
+    def _branch(self, op: Op) -> None:
+        writer, merge = self.writer, self.writer.new_id()
+        arms = [writer.new_id() if region.ops or op.results else merge for region in op.regions]
+        writer.write("code", "OpSelectionMerge", merge, "None")
+        writer.write("code", "OpBranchConditional", self.id(op.operands[0]), *arms)
+        incoming = []
+        for label, region in zip(arms, op.regions, strict=True):
+            if label != merge:
+                self.start(label)
+                incoming.append([(value, self.block) for value in self.region(region)])
+                self.jump(merge)
+        self.start(merge)
+        for result, a, b in zip(op.results, incoming[0], incoming[-1], strict=True):
+            self.define(result, writer.result("OpPhi", writer.type(result.type), *a, *b))
+
+    def _enter_loop(self, arguments: Sequence[Value], initial: Sequence[int]) -> tuple[int, int, int, list[int]]:
+        """Gives the header, latch and merge labels, and where each phi waits for the value from the latch."""
+        writer, entry = self.writer, self.block
+        header, first, latch, merge = self.labels(4)
+        self.jump(header)
+        self.start(header)
+        holes = []
+        for argument, value in zip(arguments, initial, strict=True):
+            self.define(argument, writer.result("OpPhi", writer.type(argument.type), value, entry, 0, latch))
+            holes.append(len(writer.sections["code"]) - 2)
+        writer.write("code", "OpLoopMerge", merge, latch, "None")
+        self.jump(first)
+        self.start(first)
+        return header, latch, merge, holes
+
+    def _leave_unless(self, condition: int, merge: int) -> None:
+        body = self.writer.new_id()
+        self.writer.write("code", "OpBranchConditional", condition, body, merge)
+        self.start(body)
+
+    def _fill(self, holes: list[int], values: list[int]) -> None:
+        for hole, value in zip(holes, values, strict=True):
+            self.writer.sections["code"][hole] = value
+
+    def _counted_loop(self, op: Op) -> None:
+        writer, (body,), (count, *initial) = self.writer, op.regions, op.operands
+        header, latch, merge, holes = self._enter_loop(
+            body.arguments, [writer.number(0, dtypes.int32), *map(self.id, initial)]
+        )
+        turn, *carried = map(self.id, body.arguments)
+
+        def goes_on(turn: int) -> int:
+            return writer.result("OpSLessThan", writer.type(dtypes.bool), turn, self.id(count))
+
+        # SwiftShader runs the body once more, masked, after a test at the top fails; so test at the end if possible.
+        runs_once = isinstance(count, Constant) and count.number > 0
+        if not runs_once:
+            self._leave_unless(goes_on(turn), merge)
+        last = self.region(body)
+        self.jump(latch)
+        self.start(latch)
+        following = writer.result("OpIAdd", writer.type(dtypes.int32), turn, writer.number(1, dtypes.int32))
+        self._fill(holes, [following, *last])
+        if runs_once:
+            writer.write("code", "OpBranchConditional", goes_on(following), header, merge)
+        else:
+            self.jump(header)
+        self.start(merge)
+        self.ids.update(zip(op.results, last if runs_once else carried, strict=True))
+
+    def _conditional_loop(self, op: Op) -> None:
+        test, body = op.regions
+        header, latch, merge, holes = self._enter_loop(test.arguments, list(map(self.id, op.operands)))
+        carried = list(map(self.id, test.arguments))
+        self.ids.update(zip(body.arguments, carried, strict=True))
+        self._leave_unless(self.region(test)[0], merge)
+        self._fill(holes, self.region(body))
+        self.jump(latch)
+        self.start(latch)
+        self.jump(header)
+        self.start(merge)
+        self.ids.update(zip(op.results, carried, strict=True))

@@ -1,0 +1,43 @@
+"""SPIR-V types and constants for those of the IR."""
+
+from __future__ import annotations
+
+from spvkit.base import dtypes
+from spvkit.base.dtypes import DType
+from spvkit.ir.core import Constant, constant
+from spvkit.ir.types import Type, VectorType
+from spvkit.spirv.writer import Writer
+
+
+class TypedWriter(Writer):
+    def type(self, type: Type) -> int:
+        if isinstance(type, VectorType):
+            return self.unique("OpTypeVector", self.type(type.element), type.width)
+        assert isinstance(type, DType), f"{type} has no value in SPIR-V"
+        if type.is_bool:
+            return self.unique("OpTypeBool")
+        if type.is_float:
+            return self.unique("OpTypeFloat", type.bits)
+        return self.unique("OpTypeInt", type.bits, int(type.kind == "int"))
+
+    def pointer(self, storage_class: str, pointee: int) -> int:
+        return self.unique("OpTypePointer", storage_class, pointee)
+
+    def constant(self, value: Constant) -> int:
+        if value.dtype.is_bool:
+            return self.unique("OpConstantTrue" if value.number else "OpConstantFalse", self.type(value.type))
+        return self.unique("OpConstant", self.type(value.type), value.bits)
+
+    def number(self, number: int, dtype: DType = dtypes.uint32) -> int:
+        return self.constant(constant(number, dtype))
+
+    def flags(self, kind: str, *names: str) -> int:
+        """A constant for a scope or for memory semantics."""
+        return self.number(self.enumerant(kind, *names))
+
+    def name(self, target: int, name: str) -> None:
+        if name:
+            self.write("names", "OpName", target, name)
+
+    def decorate(self, target: int, *decoration: int | str) -> None:
+        self.write("annotations", "OpDecorate", target, *decoration)

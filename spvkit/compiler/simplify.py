@@ -1,0 +1,90 @@
+"""Simplification: one rebuild through the folding builder, which also resolves branches and unrolls short loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from spvkit.base.dtypes import int32
+from spvkit.compiler.dead_code import remove_dead_code
+from spvkit.compiler.folding import is_total
+from spvkit.compiler.indices import IndexBuilder
+from spvkit.ir import scalar_ops as ops
+from spvkit.ir.control_ops import FOR, IF, WHILE
+from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
+from spvkit.ir.rewriter import Rewriter
+
+_MAX_UNROLLED_OPS = 96
+_MAX_SPECULATED_OPS = 8
+
+
+def simplify(function: Function) -> Function:
+    simplified = _Simplifier(IndexBuilder(function.attributes)).function(function)
+    remove_dead_code(simplified)
+    return simplified
+
+
+class _Simplifier(Rewriter):
+    builder: IndexBuilder
+
+    def current(self, value: Value) -> Value:
+        return self.builder.refined(self.replaced.get(value, value))
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        if op.definition is IF:
+            return self._branch(operands[0], *op.regions)
+        if op.definition is FOR:
+            return self._counted_loop(operands[0], operands[1:], *op.regions)
+        if op.definition is WHILE:
+            regions = []
+            for region in op.regions:
+                with self._copy(region, is_loop=True) as copy:
+                    regions.append(copy)
+            return self.builder.create(WHILE, operands, {}, regions)
+        return self.builder.create(op.definition, operands, op.attributes)
+
+    @contextmanager
+    def _copy(self, region: Region, is_loop: bool = False) -> Iterator[Region]:
+        """The block states what is known inside the new region; the ops are copied after it."""
+        with self.builder.inside(region.empty_copy(), is_loop) as copy:
+            yield copy
+            copy.yields = self.inline(region, copy.arguments)
+
+    def _branch(self, condition: Value, then: Region, otherwise: Region) -> Sequence[Value]:
+        builder = self.builder
+        if isinstance(condition, Constant):
+            return self.inline(then if condition.number else otherwise, [])
+        arms = []
+        for region, truth in ((then, True), (otherwise, False)):
+            with self._copy(region) as arm:
+                builder.assume(condition, truth)
+                arms.append(arm)
+        inner = arms[0].ops + arms[1].ops
+        if len(inner) <= _MAX_SPECULATED_OPS and all(is_total(op.definition, op.operands) for op in inner):
+            yields = [Rewriter(builder).inline(arm, []) for arm in arms]
+            return [builder(ops.SELECT, condition, a, b) for a, b in zip(*yields, strict=True)]
+        results = builder.create(IF, [condition], {}, arms)
+        return [
+            builder(ops.SELECT, condition, a, b) if builder.is_visible(a) and builder.is_visible(b) else result
+            for a, b, result in zip(arms[0].yields, arms[1].yields, results, strict=True)
+        ]
+
+    def _counted_loop(self, count: Value, carried: list[Value], body: Region) -> Sequence[Value]:
+        builder = self.builder
+        if count.op and count.op.definition is ops.MAXIMUM and count.op.operands[1] is constant(0, int32):
+            count = count.op.operands[0]
+        most = builder.range(count)[1]
+        if most <= 0:
+            return carried
+        if isinstance(count, Constant) and (most == 1 or most * max(1, len(list(body.walk()))) <= _MAX_UNROLLED_OPS):
+            for turn in range(most):
+                carried = self.inline(body, [constant(turn, int32), *carried])
+            return carried
+        with self._copy(body, is_loop=True) as copy:
+            builder.limit(copy.arguments[0], 0, most - 1)
+            builder.assume(builder(ops.LESS, copy.arguments[0], count), True)
+        results = builder.create(FOR, [count, *carried], {}, [copy])
+        return [
+            first if last is argument else result
+            for first, argument, last, result in zip(carried, copy.arguments[1:], copy.yields, results, strict=True)
+        ]

@@ -1,0 +1,51 @@
+"""Integer ops with NumPy's result where SPIR-V has none: signs in division, division by zero, and wide shifts."""
+
+from __future__ import annotations
+
+from spvkit import lang as sl
+from spvkit.base.dtypes import uint32
+from spvkit.kernels.notation import Scalar
+from spvkit.lang import native
+
+
+@sl.func
+def floor_divide(a: Scalar, b: Scalar) -> Scalar:
+    divisor = sl.select(b == 0, 1, abs(b))
+    if a.dtype.kind == "uint":
+        return sl.select(b == 0, 0, native.divide(a, divisor))
+    # With unlike signs, floor(a / b) is ~((|a| - 1) // |b|).
+    negative = ((a ^ b) < 0) & (a != 0)
+    quotient = native.divide(abs(a) - a.dtype(negative), divisor)
+    return sl.select(b == 0, 0, sl.select(negative, ~quotient, quotient))
+
+
+@sl.func
+def remainder(a: Scalar, b: Scalar) -> Scalar:
+    return sl.select(b == 0, 0, a - a // b * b)
+
+
+@sl.func
+def bitwise_left_shift(a: Scalar, b: Scalar) -> Scalar:
+    return sl.select(uint32(b) < 32, native.shift_left(a, b), 0)
+
+
+@sl.func
+def bitwise_right_shift(a: Scalar, b: Scalar) -> Scalar:
+    if a.dtype.kind == "uint":
+        return sl.select(b < 32, native.shift_right(a, b), 0)
+    return native.shift_right(a, a.dtype(min(uint32(b), 31)))
+
+
+@sl.func
+def sign(a: Scalar) -> Scalar:
+    return a.dtype(a > 0) - a.dtype(a < 0)
+
+
+@sl.func
+def pow(a: Scalar, b: Scalar) -> Scalar:
+    result, square, rest = a.dtype(1), a, uint32(b)
+    while rest != 0:
+        result *= sl.select(rest & 1, square, 1)
+        square *= square
+        rest >>= 1
+    return sl.select((b < 0) & (abs(a) != 1), 0, result)
