@@ -1,0 +1,80 @@
+"""The devices that users hold."""
+
+from __future__ import annotations
+
+import os
+import threading
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any
+
+from spvkit.base.errors import ArgumentError
+from spvkit.base.recent import Recent
+from spvkit.vulkan.adapters import Adapter, adapters, choose
+from spvkit.vulkan.context import Context, open_contexts
+
+if TYPE_CHECKING:
+    from spvkit.runtime.executable import Executable
+
+_lock = threading.Lock()
+_devices: dict[int, Device] = {}
+
+
+class Device:
+    """One Vulkan device. It is opened on first use."""
+
+    def __init__(self, adapter: Adapter) -> None:
+        self._adapter = adapter
+        self._opened: Context | None = None
+        self.index = adapter.index
+        self.name = adapter.name
+        self.kind = adapter.kind
+        self.target = adapter.target
+        self.executables: Recent[Any, Executable] = Recent(1024)
+
+    @cached_property
+    def context(self) -> Context:
+        with _lock:
+            self._opened = self._opened or Context(
+                self._adapter, os.environ.get("SPVKIT_FORCE_STAGING", "0") not in ("", "0")
+            )
+            return self._opened
+
+    def synchronize(self) -> None:
+        self.context.synchronize()
+
+    def __repr__(self) -> str:
+        return f"<spvkit.Device {self.index}: {self.name}>"
+
+
+def _device(adapter: Adapter) -> Device:
+    return _devices.get(adapter.index) or _devices.setdefault(adapter.index, Device(adapter))
+
+
+def devices() -> list[Device]:
+    """Every usable device."""
+    return list(map(_device, adapters()))
+
+
+@cache
+def _chosen(wanted: str | None) -> Device:
+    return _device(choose(adapters(), wanted))
+
+
+def default_device() -> Device:
+    """The one that SPVKIT_DEVICE names; else a discrete GPU, another GPU, SwiftShader or another software driver."""
+    return _chosen(os.environ.get("SPVKIT_DEVICE") or None)
+
+
+def as_device(device: Any) -> Device:
+    """From a Device, its index, a part of its name, or None for the default."""
+    if isinstance(device, Device):
+        return device
+    if device is not None and type(device) not in (int, str):
+        raise ArgumentError(f"device must be one of spvkit.devices(), an index or a name, not {type(device).__name__}")
+    return default_device() if device is None else _chosen(str(device))
+
+
+def synchronize() -> None:
+    """Waits until every device has finished the work given to it."""
+    for context in list(open_contexts):
+        context.synchronize()

@@ -1,0 +1,88 @@
+"""A compute entry point on one device. All that it knows of the module comes from reflection."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Mapping
+from functools import cached_property
+from math import prod
+
+from spvkit.base import dtypes
+from spvkit.compiler.emit.interface import SPILLED
+from spvkit.compiler.grid import Grid
+from spvkit.runtime.device import Device
+from spvkit.runtime.storage import Range, Storage, padded
+from spvkit.spirv.records import EntryPoint, Variable
+from spvkit.spirv.reflection import Reflection, reflect
+from spvkit.spirv.rewrite import allow_aliasing
+from spvkit.spirv.tools import validate
+from spvkit.vulkan.pipeline import Binding, Pipeline
+
+
+class Executable:
+    def __init__(
+        self,
+        device: Device,
+        code: bytes,
+        reflection: Reflection | None = None,
+        entry: EntryPoint | None = None,
+        constants: Mapping[int, bytes] | None = None,
+        robust: bool = False,
+    ) -> None:
+        """`robust` is for code that may overrun its buffers; spvkit's own never does."""
+        reflection = reflection or reflect(code)
+        self.device = device
+        self.code = code
+        self.entry = entry or reflection.entry_points[0]
+        self._context = device.context
+        self._constants = constants
+        self._robust = robust
+        self.invocations = prod(size or 1 for size in self.entry.workgroup_size or ())
+        shared_bindings: dict[tuple[int, int], list[Variable]] = {}
+        for variable in reflection.variables:
+            if variable.descriptor in ("storage_buffer", "uniform_buffer"):
+                shared_bindings.setdefault((variable.set or 0, variable.binding or 0), []).append(variable)
+        self._bindings = [
+            Binding(*place, any(v.writable for v in variables), variables[0].descriptor == "uniform_buffer")
+            for place, variables in sorted(shared_bindings.items())
+        ]
+        self.buffers = [variables[0] for _, variables in sorted(shared_bindings.items())]
+        """One variable for each buffer to pass, in the order of set and binding."""
+        self._spilled = bool(self.buffers) and self.buffers[-1].name == SPILLED
+        pushed = (v for v in reflection.variables if v.storage_class == "PushConstant" and v.id in self.entry.variables)
+        self.scalars = self.buffers.pop() if self._spilled else next(pushed, None)
+        """The block that takes the launch's scalars, if there is one."""
+        self.written = [binding.written for binding in self._bindings[: len(self.buffers)]]
+        self._pipeline = self._build(code)
+
+    @cached_property
+    def member_names(self) -> list[str]:
+        return [member.name or "" for member in (self.scalars and self.scalars.members) or ()]
+
+    @cached_property
+    def packer(self) -> struct.Struct:
+        """Packs a value for each of `member_names`, in a module of spvkit's own."""
+        members = (self.scalars and self.scalars.members) or ()
+        return struct.Struct("<" + "".join(dtypes.BY_NAME[member.type].code for member in members))
+
+    def run(self, ranges: tuple[Range, ...], scalars: bytes, groups: Grid, work: int, aliased: bool = False) -> None:
+        """`aliased` says that one array may stand behind several of the buffers."""
+        pipeline = self._aliasing_pipeline if aliased else self._pipeline
+        if self._spilled:
+            block = Storage(self.device, len(scalars))
+            self._context.upload(block.allocation, 0, scalars)
+            self._context.dispatch(pipeline, (*ranges, (block.allocation, 0, padded(len(scalars)))), b"", groups, work)
+        else:
+            self._context.dispatch(pipeline, ranges, scalars, groups, work)
+
+    @cached_property
+    def _aliasing_pipeline(self) -> Pipeline:
+        """A driver may move reads of a NonWritable buffer past writes to another, which is wrong if they are one."""
+        return self._build(allow_aliasing(self.code))
+
+    def _build(self, code: bytes) -> Pipeline:
+        validate(code, self.device.target.environment)
+        push_bytes = 0 if self._spilled or not self.scalars else -(-(self.scalars.size or 0) // 4) * 4
+        return self._context.pipeline(
+            code, self.entry.name, self._bindings, push_bytes, constants=self._constants, robust=self._robust
+        )

@@ -1,0 +1,114 @@
+"""Device memory, and strided views of it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from spvkit.base.dtypes import DType, as_dtype
+from spvkit.base.errors import DeviceError
+from spvkit.ir.memory_ops import WIDE
+from spvkit.tensor.layout import Layout, contiguous
+from spvkit.tensor.shapes import checked_size
+
+if TYPE_CHECKING:
+    from spvkit.runtime.device import Device
+    from spvkit.vulkan.context import Allocation
+
+Range: TypeAlias = "tuple[Allocation, int, int]"
+"""What one descriptor covers: an allocation, and an offset and a size in bytes."""
+
+_GRANULE = 16
+"""A wide access. Every range starts and ends on a multiple of it."""
+
+
+class Storage:
+    """Owns an allocation. Work in flight may outlive it: the queue runs whatever reuses the memory afterwards."""
+
+    __slots__ = ("allocation", "device")
+
+    def __init__(self, device: Device, nbytes: int) -> None:
+        self.allocation = device.context.allocate(nbytes)
+        self.device = device
+
+    def __del__(self) -> None:
+        if hasattr(self, "device"):
+            self.device.context.free(self.allocation)
+
+
+class Operand(NamedTuple):
+    """All that a compiled program assumes about an array argument."""
+
+    dtype: DType
+    layout: Layout
+    """Counted from the first element that the array reaches."""
+    alignment: int = 0
+    """0 when that element starts its descriptor; otherwise a number that divides the distance, which is passed."""
+
+
+class Binding(NamedTuple):
+    range: Range
+    lead: int
+    """The elements between the start of the range and the first one that the view reaches."""
+    operand: Operand
+
+
+def padded(nbytes: int) -> int:
+    return max(-(-nbytes // _GRANULE), 1) * _GRANULE
+
+
+def require_bindable(nbytes: int, device: Device) -> None:
+    if nbytes > device.target.max_binding_bytes:
+        limit = device.target.max_binding_bytes
+        raise DeviceError(f"an array spans {nbytes:,} bytes, but {device.name} can bind at most {limit:,} at once")
+
+
+class View:
+    """Elements of one type, laid out in storage. None of the three ever changes."""
+
+    __slots__ = ("__weakref__", "_binding", "dtype", "layout", "storage")
+
+    def __init__(self, storage: Any, dtype: DType, layout: Layout, binding: Binding | None = None) -> None:
+        self.storage = storage
+        self.dtype = dtype
+        self.layout = layout
+        self._binding = binding
+
+    @classmethod
+    def allocate(cls, device: Device, dtype: DType, shape: tuple[int, ...]) -> Self:
+        layout = contiguous(shape)
+        return cls(Storage(device, layout.size * dtype.itemsize), dtype, layout)
+
+    @classmethod
+    def upload(cls, device: Device, host: np.ndarray[Any, Any]) -> Self:
+        view = cls.allocate(device, as_dtype(host.dtype), checked_size(host.shape))
+        if host.size:
+            device.context.upload(view.storage.allocation, 0, np.ascontiguousarray(host, view.dtype.dtype).reshape(-1))
+        return view
+
+    def download(self) -> np.ndarray[Any, Any]:
+        """A new contiguous array. It waits for the work that writes the storage."""
+        layout, itemsize, storage = self.layout, self.dtype.itemsize, self.storage
+        first, end = layout.span
+        flat = np.empty(end - first, self.dtype.dtype)
+        if flat.size:
+            storage.device.context.download(storage.allocation, first * itemsize, flat)
+        if layout.is_contiguous:
+            return flat.reshape(layout.shape)
+        strides = [stride * itemsize for stride in layout.strides]
+        return np.ndarray(layout.shape, flat.dtype, flat.data, (layout.offset - first) * itemsize, strides).copy()
+
+    def binding(self) -> Binding:
+        if self._binding is None:
+            self._binding = self._bind()
+        return self._binding
+
+    def _bind(self) -> Binding:
+        itemsize, device = self.dtype.itemsize, self.storage.device
+        first, end = self.layout.span
+        start = first * itemsize - first * itemsize % max(device.target.binding_alignment, _GRANULE)
+        nbytes, lead = padded(end * itemsize - start), first - start // itemsize
+        require_bindable(nbytes, device)
+        operand = Operand(self.dtype, self.layout.shifted(-first), lead and (1 if lead % WIDE else WIDE))
+        return Binding((self.storage.allocation, start, nbytes), lead, operand)
