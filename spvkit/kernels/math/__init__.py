@@ -1,0 +1,1 @@
+"""The float32 math library. `docs/accuracy.md` says what it promises."""
