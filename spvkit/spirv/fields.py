@@ -13,7 +13,7 @@ from spvkit.spirv.scalars import Scalar, scalar_type
 
 
 class FieldReader:
-    """Never fails: words that don't fit what the module says of them come back as RAW."""
+    """Never fails: words that don't fit what the module says of them come back unexplained."""
 
     def __init__(self, declarations: Declarations) -> None:
         self._declarations = declarations

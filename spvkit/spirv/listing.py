@@ -15,7 +15,18 @@ from spvkit.spirv.fields import FieldReader
 from spvkit.spirv.generators import generator_name
 from spvkit.spirv.grammar import find_extended
 from spvkit.spirv.names import friendly_names
-from spvkit.spirv.operands import EXTENDED, ID_KINDS, NUMBER, RAW, Words, enumerants, shape, string, string_bytes
+from spvkit.spirv.operands import (
+    EXTENDED,
+    ID_KINDS,
+    NUMBER,
+    SURPLUS,
+    UNEXPLAINED,
+    Words,
+    enumerants,
+    shape,
+    string,
+    string_bytes,
+)
 from spvkit.spirv.palette import PLAIN, Palette
 from spvkit.spirv.scalars import Scalar
 from spvkit.spirv.sources import Sources
@@ -59,7 +70,7 @@ class Listing:
         # Instructions made of ids alone, which most are, need no decoding.
         self._tails = {op.offset: self.reader.tail(op) for op in binary.ops if len(op.words) > shape(op.opcode).ids}
         # A raw word may be an id, so any id of that number must keep it.
-        raw = {word for tail in self._tails.values() for kind, words in tail if kind == RAW for word in words}
+        raw = {word for tail in self._tails.values() for kind, words in tail if kind in UNEXPLAINED for word in words}
         self._ids = _Spellings({} if raw_id else friendly_names(self.declarations, raw), palette)
         self._tail_texts: dict[tuple[int, Words], str] = {}
         self._padding = _RESULT_WIDTH + len(palette.id(""))
@@ -88,18 +99,21 @@ class Listing:
         name, _, _, leading, result = shape(op.opcode)
         parts = [self._ids[word] for word in op.words[:leading]]
         if len(op.words) > leading:
+            if self._tails[op.offset][-1].kind == SURPLUS:
+                # The assembler would start a new instruction at the surplus, so the word count must be spelled out.
+                parts.append(self._tail_text(op, spelling=False) + self._palette.comment(f" ; {name}") * bool(name))
+                return _INDENT + " ".join((_unknown(op), *parts))
             # Where the first id says how the tail reads, equal tails may differ in meaning.
             key = op.opcode, op.words if name in _CONTEXTUAL else op.words[leading:]
             if key not in self._tail_texts:
                 self._tail_texts[key] = self._tail_text(op)
             parts.append(self._tail_texts[key])
         start = _INDENT if result is None else f"{parts.pop(result):>{self._padding}} = "
-        return start + " ".join((name or f"OpUnknown({op.opcode}, {len(op.words) + 1})", *parts))
+        return start + " ".join((name or _unknown(op), *parts))
 
-    def _tail_text(self, op: Op) -> str:
+    def _tail_text(self, op: Op, spelling: bool = True) -> str:
         parts: list[str] = []
         remarks: list[str] = []
-        spelling = True
         for kind, words in self._tails[op.offset]:
             if kind in ID_KINDS:
                 parts.append(self._ids[words[0]])
@@ -116,7 +130,7 @@ class Listing:
         return " ".join(parts + [self._palette.comment(f"; {remark}") for remark in remarks])
 
     def _spell(self, op: Op, kind: str, words: Words) -> str | None:
-        if kind == RAW:
+        if kind in UNEXPLAINED:
             return None
         if kind == "LiteralInteger":
             return self._palette.number(str(words[0]))
@@ -134,6 +148,10 @@ class Listing:
             return shape(words[0]).name.removeprefix("Op")
         found = enumerants(self.reader.grammar(op).kinds[kind], words[0])
         return "|".join(enumerant.name for enumerant in found) if found else None
+
+
+def _unknown(op: Op) -> str:
+    return f"OpUnknown({op.opcode}, {len(op.words) + 1})"
 
 
 def _is_importable(set_name: str) -> bool:

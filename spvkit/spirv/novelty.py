@@ -7,7 +7,7 @@ from functools import cache
 from spvkit.spirv.binary import Binary, Op
 from spvkit.spirv.environments import NEWEST_VERSION
 from spvkit.spirv.grammar import core, find_extended
-from spvkit.spirv.operands import EXTENDED, RAW, decode_tail, shape, string
+from spvkit.spirv.operands import EXTENDED, UNEXPLAINED, decode_tail, shape, string
 from spvkit.spirv.text import printable
 
 
@@ -38,7 +38,9 @@ def first_unknown(module: Binary) -> str | None:
 def _has_unknown_words(op: Op) -> bool:
     if op.name in ("OpSwitch", *EXTENDED):
         return False
-    return not op.name or any(kind == RAW for kind, _ in decode_tail(op.opcode, op.words[shape(op.opcode).ids :]))
+    return not op.name or any(
+        kind in UNEXPLAINED for kind, _ in decode_tail(op.opcode, op.words[shape(op.opcode).ids :])
+    )
 
 
 def _extensions(module: Binary) -> list[str]:

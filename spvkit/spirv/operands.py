@@ -12,7 +12,10 @@ from spvkit.spirv.grammar import Enumerant, Grammar, Operand, OperandKind, core
 Words: TypeAlias = tuple[int, ...]
 
 RAW = "Raw"
-"""The kind of words that the grammar cannot explain: an unknown enumerant and all after it, or a surplus."""
+"""The kind of words that stand where the grammar has an operand but cannot explain it, and of all after them."""
+SURPLUS = "Surplus"
+"""The kind of words after the last operand that the grammar has."""
+UNEXPLAINED = (RAW, SURPLUS)
 ID_KINDS = frozenset(("IdResultType", "IdRef", "IdScope", "IdMemorySemantics"))
 """The kinds that refer to an id; IdResult defines one."""
 NUMBER = "LiteralContextDependentNumber"
@@ -124,8 +127,7 @@ def decode(operands: Sequence[Operand], words: Words, grammar: Grammar, selector
                 continue
             following = _operands_after(kind, words[at], nested=name == "LiteralSpecConstantOpInteger" and at > 0)
             if following is None:
-                pending.clear()
-                break
+                return *fields, Field(RAW, words[at:])
             pending += reversed(following)
         if at + width > len(words):
             raise MissingOperandError("a string has no end" if name == "LiteralString" else "a number is cut short")
@@ -135,7 +137,7 @@ def decode(operands: Sequence[Operand], words: Words, grammar: Grammar, selector
         if not operand.quantifier:
             raise MissingOperandError("an operand is missing")
     if at < len(words):
-        fields.append(Field(RAW, words[at:]))
+        fields.append(Field(SURPLUS, words[at:]))
     return tuple(fields)
 
 

@@ -49,6 +49,9 @@ def assemble(text: str, environment: str | None = None, file: str = "<assembly>"
         # The library would take it for the end of the text, and silently drop the rest.
         line = text.count("\n", 0, nul) + 1
         raise InvalidModuleError(f"{file}:{line}: a NUL character; assembly must be UTF-8 text")
+    if "\r" in text and "\n" not in text:
+        # The first comment would run to the end of the file.
+        raise InvalidModuleError(f"{file}: its lines end with CR alone; save it with LF or CRLF")
     result = library.assemble(text.encode(), _known(environment))
     if isinstance(result, library.Diagnostic):
         if language := other_language(text):

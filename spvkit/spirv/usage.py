@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from spvkit.spirv.binary import Op
 from spvkit.spirv.declarations import VARIABLES, Declarations
 from spvkit.spirv.grammar import find_extended
-from spvkit.spirv.operands import EXTENDED, ID_KINDS, RAW, decode_tail, shape
+from spvkit.spirv.operands import EXTENDED, ID_KINDS, UNEXPLAINED, decode_tail, shape
 
 # Besides functions, these can name a variable: an initializer, or a constant made of addresses.
 _CARRIERS = (*VARIABLES, "OpSpecConstantOp", "OpConstantComposite", "OpSpecConstantComposite")
@@ -51,7 +51,7 @@ class Usage:
         tail = decode_tail(op.opcode, op.words[leading:])
         return [
             *op.words[:leading],
-            *(word for kind, words in tail if kind in ID_KINDS or kind == RAW for word in words),
+            *(word for kind, words in tail if kind in ID_KINDS or kind in UNEXPLAINED for word in words),
         ]
 
     def _extended_ids(self, op: Op) -> Iterable[int]:

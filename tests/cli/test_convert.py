@@ -33,9 +33,10 @@ def test_asm(command, text):
         (TEXT.decode().encode("utf-16"), "a:1: not UTF-8 text"),
         (DATA, "a: this is a SPIR-V binary already"),
         ((SHADERS / "layouts.comp").read_bytes(), "a: not SPIR-V assembly: it is GLSL source"),
+        (TEXT.replace(b"\n", b"\r"), "a: its lines end with CR alone"),
         (b"; only a comment\n", "a: there are no instructions"),
     ],
-    ids=["opcode", "latin-1", "utf-16", "binary", "glsl", "empty"],
+    ids=["opcode", "latin-1", "utf-16", "binary", "glsl", "cr", "empty"],
 )
 def test_asm_refuses_and_writes_nothing(command, text, message):
     status, _, err = command("asm", "a", "-o", "m.spv", files={"a": text})

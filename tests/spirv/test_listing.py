@@ -79,6 +79,11 @@ def test_what_the_grammar_lacks_is_listed_as_numbers():
     assert "%900 = OpVariable" in text
 
 
+def test_an_instruction_with_more_operands_than_the_grammar_knows():
+    text = listed(compute(body="OpUnknown(126, 5) %int %negated %zero !70000"))
+    assert re.search(r"OpUnknown\(126, 5\) %int %\d+ %uint_0 !70000 ; OpSNegate\n", text)
+
+
 @pytest.mark.parametrize("set_name", ["NonSemantic.DebugPrintf", "NonSemantic.Mine"])
 def test_an_instruction_whose_name_the_assembler_lacks(set_name):
     data = compute(head=f'%set = OpExtInstImport "{set_name}"', body="%r = OpExtInst %void %set 1 %zero")
