@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial, update_wrapper
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
@@ -34,6 +34,19 @@ from spvkit.runtime.storage import View
 from spvkit.tensor.trace import active_trace, require_untraced
 
 DEFAULT_WORKGROUP_SIZE = 64
+
+
+class Lowered(NamedTuple):
+    """A launch as IR. The three sequences run parallel, and list the function's parameters in order.
+
+    A ConstArgument stands for no parameter and a DType for one. A BufferArgument stands for its memory, its offset,
+    its extents and, if it is strided, its strides; its value is a NumPy array or a View.
+    """
+
+    function: Function
+    names: Sequence[str]
+    kinds: Sequence[Argument]
+    values: Sequence[Any]
 
 
 class Kernel:
@@ -114,6 +127,15 @@ class Kernel:
             for name, parameter in zip(self._source.declared, self._parameters, strict=True)
         ]
         return self._build(kinds)[0]
+
+    def lower_launch(self, values: Sequence[Any]) -> Lowered:
+        """For the checker: the IR before any pass, for no particular target, with every bound in place."""
+        kinds = list(map(_argument_kind, self._parameters, values))
+        checked = [
+            scalar_argument(value, kind, what) if isinstance(kind, DType) else value
+            for (what, _), kind, value in zip(self._parameters, kinds, values, strict=True)
+        ]
+        return Lowered(self._build(kinds)[0], list(self._source.declared), kinds, checked)
 
     def _build(self, kinds: Sequence[Argument]) -> tuple[Function, Guards]:
         return self._source.build(kinds, self.workgroup_size)

@@ -12,9 +12,11 @@ from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.ir.core import Attributes, Function, Op, Region, Value
 from spvkit.ir.opdef import Effect, OpDef, require
+from spvkit.ir.report_ops import literal
 from spvkit.ir.types import MemoryType, Type, VectorType, memory_type, vector_type
 
 ATOMIC_KINDS = ("add", "minimum", "maximum", "bitwise_and", "bitwise_or", "bitwise_xor", "exchange")
+FLOAT_ATOMIC_KINDS = ("add", "minimum", "maximum", "exchange")
 WIDE = 4
 """The elements in a wide access, whose address is a multiple of it."""
 
@@ -55,8 +57,17 @@ def _store_wide_rule(types: Sequence[Type], attributes: Attributes, regions: Seq
 def _atomic_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
     require(attributes["kind"] in ATOMIC_KINDS, f"needs one of the kinds {', '.join(ATOMIC_KINDS)}")
     require(types[2] is _element(types, 1), "needs a value of the memory's element type")
-    require(types[2].element.is_integer, f"does not take {types[2]}")
-    return (types[2],)
+    element = types[2].element
+    takes = element.is_integer or (element.is_float and attributes["kind"] in FLOAT_ATOMIC_KINDS)
+    require(takes, f"{attributes['kind']} does not take {element}")
+    return (element,)
+
+
+def _compare_exchange_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    element = _element(types, 2)
+    require(types[2] is element and types[3] is element, "needs values of the memory's element type")
+    require(not element.is_bool, "does not take bool")
+    return (element,)
 
 
 def _words_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
@@ -71,11 +82,18 @@ STORE = OpDef("store", ("memory", "address", "value", "*bounds"), _store_rule, e
 LOAD_WIDE = OpDef("load_wide", ("memory", "address"), _load_wide_rule, effect=Effect.READ)
 STORE_WIDE = OpDef("store_wide", ("memory", "address", "value"), _store_wide_rule, effect=Effect.WRITE)
 ATOMIC = OpDef("atomic", ("memory", "address", "value", "*bounds"), _atomic_rule, {"kind": str}, effect=Effect.WRITE)
-"""Gives the old value."""
+"""Combines the value into memory by the scalar op that `kind` names, and gives the old value."""
+COMPARE_EXCHANGE = OpDef(
+    "compare_exchange",
+    ("memory", "address", "expected", "value", "*bounds"),
+    _compare_exchange_rule,
+    effect=Effect.WRITE,
+)
+"""Atomically stores the value if memory has the bits of `expected`, and gives the old value."""
 WORDS = OpDef("words", ("buffer",), _words_rule)
 """The same buffer, seen as 32-bit words."""
 
-ACCESSES = (LOAD, STORE, LOAD_WIDE, STORE_WIDE, ATOMIC)
+ACCESSES = (LOAD, STORE, LOAD_WIDE, STORE_WIDE, ATOMIC, COMPARE_EXCHANGE)
 
 
 def split_bounds(definition: OpDef, operands: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
@@ -88,6 +106,14 @@ def accessed_memory(op: Op) -> Value:
     """The parameter or allocation that an access goes to."""
     memory = op.operands[0]
     return memory.op.operands[0] if memory.op and memory.op.definition is WORDS else memory
+
+
+def bad_index_text(op: Op, axis: int) -> str:
+    """The template that reports a bad index of an access, given the index and its extent."""
+    name = literal(accessed_memory(op).name) or "an array"
+    along = f" along axis {axis}" if len(split_bounds(op.definition, op.operands)[1]) > 2 else ""
+    action = "write to" if op.definition.effect is Effect.WRITE else "read of"
+    return f"bad index {{}} in a {action} {name}, whose length{along} is {{}}"
 
 
 def written_memory(function: Function) -> set[Value]:

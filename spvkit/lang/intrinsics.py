@@ -44,7 +44,7 @@ def _atomic(name: str, kind: str) -> Intrinsic:
 
 
 global_id, local_id, group_id, num_groups = map(_grid_id, parallel_ops.GRID_IDS)
-subgroup_size, subgroup_lane = map(_subgroup_id, parallel_ops.SUBGROUP_IDS)
+subgroup_size, subgroup_lane, subgroup_id, num_subgroups = map(_subgroup_id, parallel_ops.SUBGROUP_IDS)
 atomic_add = _atomic("atomic_add", "add")
 atomic_min = _atomic("atomic_min", "minimum")
 atomic_max = _atomic("atomic_max", "maximum")

@@ -1,0 +1,43 @@
+"""Ops that tell the host something. Their text is a `str.format` template with a field for each value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from spvkit.base import dtypes
+from spvkit.base.dtypes import DType
+from spvkit.ir.core import Attributes, Region
+from spvkit.ir.opdef import Effect, OpDef, require
+from spvkit.ir.types import Type
+
+MAX_VALUES = 64
+
+
+def _print_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    require(all(isinstance(type, DType) for type in types), "takes only scalars")
+    require(len(types) <= MAX_VALUES, f"takes at most {MAX_VALUES} device values")
+    return ()
+
+
+def _assert_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    require(types[0] is dtypes.bool, "needs a bool condition")
+    return _print_rule(types[1:], attributes, regions)
+
+
+PRINT = OpDef("print", ("*values",), _print_rule, {"text": str}, effect=Effect.WRITE)
+"""The text has its own line end."""
+ASSERT = OpDef("assert", ("condition", "*values"), _assert_rule, {"text": str}, effect=Effect.WRITE)
+"""A false condition is a fault, and the invocation goes on. Only debug mode and the checker look at it."""
+
+
+def literal(text: str) -> str:
+    """The template that gives exactly this text."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def render(template: str, values: Iterable[Any]) -> str:
+    """Fills in NumPy scalars. A float shows the shortest digits that tell it from its own type's neighbours."""
+    return template.format(*(float(str(v)) if isinstance(v, np.floating) else v.item() for v in values))
