@@ -5,17 +5,24 @@ from __future__ import annotations
 from spvkit.base.dtypes import DType
 from spvkit.ir.opdef import REGISTRY
 from spvkit.kernels import floats, integers
-from spvkit.kernels.math import fast
+from spvkit.kernels.math import division, exponentials, fast, logarithms, powers, trigonometry
 from spvkit.lang import native
-from spvkit.lang.helpers import Func
 from spvkit.lang.objects import KernelObject
+
+_ACCURATE = {
+    name: function
+    for module in (floats, division, exponentials, logarithms, powers, trigonometry)
+    for name, function in vars(module).items()
+    if name in REGISTRY and getattr(function, "__module__", None) == module.__name__
+} | {"sqrt": native.sqrt}
+
+_FAST = (
+    _ACCURATE
+    | {name: getattr(native, name) for name in _ACCURATE if f"native.{name}" in REGISTRY}
+    | {name: function for name, function in vars(fast).items() if name in _ACCURATE}
+)
 
 
 def implementation(name: str, dtype: DType, fast_math: bool) -> KernelObject | None:
     """None where SPIR-V's own instruction has NumPy's meaning."""
-    found = getattr(floats, name, getattr(fast, name, None)) if dtype.is_float else getattr(integers, name, None)
-    if isinstance(found, Func):
-        return found
-    if dtype.is_float and f"native.{name}" in REGISTRY and name != "divide":
-        return native.__getattr__(name)
-    return None
+    return (_FAST if fast_math else _ACCURATE).get(name) if dtype.is_float else getattr(integers, name, None)

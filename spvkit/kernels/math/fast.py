@@ -34,12 +34,6 @@ def logaddexp(x: Scalar, y: Scalar) -> Scalar:
 
 
 @sl.func
-def erf(x: Scalar) -> Scalar:
-    t = min(abs(x), 4.0)
-    return sl.copysign(sl.tanh(t * (1.1283792 + t * t * (0.1027 - 0.0009 * t * t))), x)
-
-
-@sl.func
 def floor_divide(x: Scalar, y: Scalar) -> Scalar:
     return sl.floor(x / y)
 
