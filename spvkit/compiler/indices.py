@@ -7,6 +7,7 @@ then is the form divided or compared.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 
 from spvkit.base import dtypes
 from spvkit.base.dtypes import int32
@@ -128,6 +129,7 @@ class IndexBuilder(FoldingBuilder):
         """A launch checks that every global id fits int32."""
         size = self._kernel["workgroup_size"][axis]
         groups = self._kernel["groups"][axis] if "groups" in self._kernel else 2**31 // size
+        invocations = prod(self._kernel["workgroup_size"])
         return {
             "local_id": (0, size - 1),
             "group_id": (0, groups - 1),
@@ -135,6 +137,8 @@ class IndexBuilder(FoldingBuilder):
             "num_groups": (1, min(groups, _GREATEST)),
             "subgroup_size": (1, _SUBGROUP_LIMIT),
             "subgroup_lane": (0, _SUBGROUP_LIMIT - 1),
+            "subgroup_id": (0, invocations - 1),
+            "num_subgroups": (1, invocations),
         }[kind]
 
     def _build(self, form: Index) -> Value:

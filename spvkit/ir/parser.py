@@ -11,7 +11,7 @@ from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import CompileError, OutOfRangeError
 from spvkit.base.location import UNKNOWN, Location
-from spvkit.ir import control_ops, memory_ops, parallel_ops, scalar_ops  # noqa: F401
+from spvkit.ir import control_ops, matrix_ops, memory_ops, parallel_ops, report_ops, scalar_ops  # noqa: F401
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
 from spvkit.ir.opdef import REGISTRY
