@@ -26,10 +26,11 @@ _GRANULE = 16
 class Storage:
     """Owns an allocation. Work in flight may outlive it: the queue runs whatever reuses the memory afterwards."""
 
-    __slots__ = ("allocation", "device")
+    __slots__ = ("allocation", "device", "nbytes")
 
     def __init__(self, device: Device, nbytes: int) -> None:
         self.allocation = device.context.allocate(nbytes)
+        self.nbytes = nbytes
         self.device = device
 
     def __del__(self) -> None:
