@@ -56,15 +56,17 @@ class FoldingBuilder(Builder):
 
     def assume(self, condition: Value, truth: bool) -> None:
         """Notes what a condition is for the rest of the current region."""
-        if isinstance(condition, Constant) or condition in self._known:
-            return
-        self._remember(condition, constant(truth, dtypes.bool), len(self._scopes) - 1)
-        if op := condition.op:
-            if op.definition is ops.INVERT:
-                self.assume(op.operands[0], not truth)
-            elif op.definition is (ops.AND if truth else ops.OR):
-                for operand in op.operands:
-                    self.assume(operand, truth)
+        facts = [(condition, truth)]
+        while facts:
+            condition, truth = facts.pop()
+            if isinstance(condition, Constant) or condition in self._known:
+                continue
+            self._remember(condition, constant(truth, dtypes.bool), len(self._scopes) - 1)
+            if op := condition.op:
+                if op.definition is ops.INVERT:
+                    facts.append((op.operands[0], not truth))
+                elif op.definition is (ops.AND if truth else ops.OR):
+                    facts += [(operand, truth) for operand in op.operands]
 
     def create(
         self, definition: OpDef, operands: Sequence[Value], attributes: Attributes, regions: Sequence[Region] = ()

@@ -13,13 +13,15 @@ from spvkit.base import dtypes
 from spvkit.base.dtypes import int32
 from spvkit.compiler.folding import FoldingBuilder
 from spvkit.ir import scalar_ops as ops
-from spvkit.ir.affine import Atom, Index, Variable, variable
+from spvkit.ir.affine import Atom, Division, Index, Variable, variable
 from spvkit.ir.core import Attributes, Constant, Value, constant
 from spvkit.ir.opdef import OpDef
 from spvkit.ir.parallel_ops import ID
 
 _LEAST, _GREATEST = -(2**31), 2**31 - 1
 _MAX_TERMS = 8
+_MAX_ATOMS = 32
+"""In all of a form. A value used twice is in it twice, so a chain of divisions would grow exponentially."""
 _SUBGROUP_LIMIT = 128
 
 _RIGHT_SHIFTS = (ops.SHIFT_RIGHT, ops.NATIVE_SHIFT_RIGHT)
@@ -55,11 +57,20 @@ class IndexBuilder(FoldingBuilder):
     def simplified(self, definition: OpDef, operands: Sequence[Value], attributes: Attributes) -> Value | None:
         if operands and operands[0].type is int32 and definition in ops.KINDS:
             form = self._combine(definition, *map(self.form, operands))
-            if form is not None and len(form.terms) <= _MAX_TERMS and all(abs(f) < 2**31 for _, f in form.terms):
-                return self._build(form)
+            if form is not None and _can_build(form):
+                value = self._build(form)
+                if form.atom_count() > _MAX_ATOMS:
+                    self.limit(value, *self.range(value))
+                return value
             if len(operands) == 2 and (decided := self._decide(definition, *operands)):
                 return decided
         return super().simplified(definition, operands, attributes)
+
+    def shared(self, definition: OpDef, operands: Sequence[Value], attributes: Attributes) -> Value:
+        value = super().shared(definition, operands, attributes)
+        if definition is ops.SELECT and value.type is int32:
+            self.form(value)  # At once: asking at the end of a long chain would recurse through all of it.
+        return value
 
     def _combine(self, definition: OpDef, a: Index, b: Index | None = None) -> Index | None:
         if b is None:
@@ -171,6 +182,14 @@ class IndexBuilder(FoldingBuilder):
 
 def _fits(form: Index) -> bool:
     return form.low >= _LEAST and form.high <= _GREATEST
+
+
+def _can_build(form: Index) -> bool:
+    """Merging two divisions can make one whose operands do not fit a register."""
+    return len(form.terms) <= _MAX_TERMS and all(
+        abs(factor) <= _GREATEST and (not isinstance(atom, Division) or max(atom.divisor, atom.dividend.high) < 2**32)
+        for atom, factor in form.terms
+    )
 
 
 def _wrapped(number: int) -> Constant:

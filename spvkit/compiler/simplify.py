@@ -12,6 +12,7 @@ from spvkit.compiler.indices import IndexBuilder
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.control_ops import FOR, IF, WHILE
 from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
+from spvkit.ir.memory_ops import ALLOCATE
 from spvkit.ir.rewriter import Rewriter
 
 _MAX_UNROLLED_OPS = 96
@@ -26,6 +27,8 @@ def simplify(function: Function) -> Function:
 
 class _Simplifier(Rewriter):
     builder: IndexBuilder
+    _copies = 1
+    """How many times the code being copied will be, by the unrolling of the loops around it."""
 
     def current(self, value: Value) -> Value:
         return self.builder.refined(self.replaced.get(value, value))
@@ -76,9 +79,11 @@ class _Simplifier(Rewriter):
         most = builder.range(count)[1]
         if most <= 0:
             return carried
-        if isinstance(count, Constant) and (most == 1 or most * max(1, len(list(body.walk()))) <= _MAX_UNROLLED_OPS):
+        if isinstance(count, Constant) and (most == 1 or self._copies * most * _weight(body) <= _MAX_UNROLLED_OPS):
+            self._copies *= most
             for turn in range(most):
                 carried = self.inline(body, [constant(turn, int32), *carried])
+            self._copies //= most
             return carried
         with self._copy(body, is_loop=True) as copy:
             builder.limit(copy.arguments[0], 0, most - 1)
@@ -88,3 +93,15 @@ class _Simplifier(Rewriter):
             first if last is argument else result
             for first, argument, last, result in zip(carried, copy.arguments[1:], copy.yields, results, strict=True)
         ]
+
+
+def _weight(region: Region) -> int:
+    """Its ops, with inner loops unrolled if they can be, so that they are the first to be."""
+    weight = 0
+    for op in region.ops:
+        inner = sum(map(_weight, op.regions))
+        if op.definition is FOR and isinstance(count := op.operands[0], Constant):
+            inner *= count.number if 0 < count.number * inner <= _MAX_UNROLLED_OPS else 1
+        # A copy of an allocation is more memory.
+        weight += inner + (_MAX_UNROLLED_OPS if op.definition is ALLOCATE else 1)
+    return max(weight, 1)

@@ -87,6 +87,10 @@ class Index(NamedTuple):
             result = result.plus(value.times(factor))
         return result
 
+    def atom_count(self) -> int:
+        """With those inside its divisions."""
+        return len(self.terms) + sum(atom.dividend.atom_count() for atom, _ in self.terms if isinstance(atom, Division))
+
     def variables(self) -> set[Variable]:
         return {
             variable
