@@ -1,0 +1,38 @@
+"""A few random kernels; tools/fuzz-kernels runs many."""
+
+import pytest
+
+import spvkit as sk
+from compiler.kernel_generator import generate
+from compiler.random_kernels import Case, Mismatch
+from spvkit.compiler import pipeline
+from spvkit.ir import scalar_ops as ops
+from spvkit.ir.rewriter import Rewriter
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_every_stage_agrees_with_python(seed):
+    Case(seed).compare_interpreter()
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("seed", range(1000, 1060))
+def test_the_driver_agrees_with_python(seed):
+    Case(seed).compare_driver(sk.default_device())
+
+
+def test_a_seed_fixes_its_kernel():
+    assert generate(7) == generate(7) != generate(8)
+
+
+def test_a_wrong_pass_is_caught(monkeypatch):
+    class ConfusesComparisons(Rewriter):
+        def rewrite(self, op, operands):
+            if op.definition is ops.EQUAL:
+                return [self.builder(ops.NOT_EQUAL, *operands)]
+            return super().rewrite(op, operands)
+
+    monkeypatch.setattr(pipeline, "widen_accesses", lambda function: ConfusesComparisons().function(function))
+    with pytest.raises(Mismatch, match="the widened stage differs from Python"):
+        for seed in range(50):
+            Case(seed).compare_interpreter()
