@@ -8,3 +8,5 @@ Scalar: TypeAlias = Any
 """A device value, or a Python number."""
 Memory: TypeAlias = Any
 """A buffer, a shared array or a local array."""
+Function: TypeAlias = Any
+"""Code that is passed to a schedule, which is how prologues and epilogues are fused into it."""

@@ -1,0 +1,73 @@
+"""Rewrites reductions and contractions into the sizes that the schedules are made for.
+
+Keeping every loop short gives work to all cores, bounds rounding error, and stays far below the number of turns at
+which some drivers cut a loop off.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from spvkit.ir.builder import Builder
+from spvkit.ir.core import Function, Op, Value, constant
+from spvkit.ir.rewriter import Rewriter
+from spvkit.tensor.layout import contiguous, strided
+from spvkit.tensor.primitives import CONTRACT, MAP, REDUCE, SPLAT, identity, tensor_of, view
+
+MAX_ROW = 4096
+MAX_DEPTH = 16384
+"""The longest axis that one kernel reduces, and that one kernel contracts."""
+_MIN_CHUNK = 512
+
+
+def decompose(function: Function) -> Function:
+    return _Decompose().function(function)
+
+
+class _Decompose(Rewriter):
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        if op.definition is REDUCE and not op.attributes["chunk"]:
+            return [_reduce(self.builder, operands[0], op.attributes["combine"])]
+        if op.definition is CONTRACT:
+            return [_contract(self.builder, *operands)]
+        return super().rewrite(op, operands)
+
+
+def _reduce(builder: Builder, source: Value, combine: str) -> Value:
+    *rows, length = tensor_of(source).shape
+    if length == 0:
+        return builder(SPLAT, constant(identity(combine, source.dtype), source.dtype), shape=tuple(rows))
+    if length == 1:
+        return view(builder, source, contiguous(tuple(rows)))
+    if length > MAX_ROW:
+        chunk = min(max(1 << (length // MAX_ROW).bit_length(), _MIN_CHUNK), MAX_ROW)
+        return _reduce(builder, builder(REDUCE, source, combine=combine, chunk=chunk), combine)
+    return builder(REDUCE, source, combine=combine, chunk=0)
+
+
+def _contract(builder: Builder, a: Value, b: Value) -> Value:
+    (batch, m, k), n = tensor_of(a).shape, tensor_of(b).shape[2]
+    if m == 1 or n == 1 or k <= 1 or not batch * m * n:
+        # With a vector on either side, no loaded value is used twice, so tiles gain nothing over a reduction.
+        rows = view(builder, a, strided((batch, m, n, k), (m * k, k, 0, 1)))
+        columns = view(builder, b, strided((batch, m, n, k), (k * n, 0, 1, n)))
+        return _reduce(builder, builder(MAP, rows, columns, op="multiply", dtype=a.dtype), "add")
+    if k <= MAX_DEPTH:
+        return builder(CONTRACT, a, b)
+    # Equal slices of the depth become a batch, whose products are then summed.
+    slices = -(-k // MAX_DEPTH)
+    depth = k // slices
+
+    def products(count: int, start: int, length: int) -> Value:
+        left = view(builder, a, strided((batch, count, m, length), (m * k, length, k, 1), start))
+        right = view(builder, b, strided((batch, count, length, n), (k * n, length * n, n, 1), start * n))
+        stacks = contiguous((batch * count, m, length)), contiguous((batch * count, length, n))
+        parts = _contract(builder, view(builder, left, stacks[0]), view(builder, right, stacks[1]))
+        return _reduce(
+            builder, view(builder, parts, strided((batch, m, n, count), (count * m * n, n, 1, m * n))), "add"
+        )
+
+    total = products(slices, 0, depth)
+    if rest := k - slices * depth:
+        total = builder(MAP, total, products(1, k - rest, rest), op="add", dtype=a.dtype)
+    return total

@@ -1,0 +1,181 @@
+"""Decides which tensors are stored, and so which ops share a kernel.
+
+Each stored tensor is the root of one group. Going backwards from the results, every op learns at which indices its
+users want it. It is then either computed there, inside the user's kernel, or stored for them to load.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from spvkit.ir import scalar_ops
+from spvkit.ir.affine import Index, variable
+from spvkit.ir.core import Function, Op, Value
+from spvkit.ir.types import TensorType
+from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, SPLAT, UPDATE, VIEW, layout_of, tensor_of
+
+_MAX_OPS = 120
+_MAX_STAGES = 8
+_MAX_INDICES = 2
+"""An op wanted at more places than this in one kernel is stored, or a chain of stencils would grow without bound."""
+_FREE_REPEATS = 1 << 20
+"""Evaluating an op this many times too often costs about what a kernel of its own does."""
+_TILE = 32
+"""Roughly how many outputs of a matmul share one load."""
+_DEAR = {op.name for op in (*scalar_ops.FLOAT_FUNCTIONS, scalar_ops.POW, scalar_ops.FLOOR_DIVIDE, scalar_ops.REMAINDER)}
+
+
+@dataclass(eq=False)
+class Group:
+    """One kernel. It has at most one contraction, or any number of reductions over the same rows."""
+
+    root: Value
+    size: int
+    """The elements that it stores."""
+    position: Index
+    """The number of the element that an invocation works on."""
+    ops: list[Op] = field(default_factory=list)
+    """Last first."""
+    contraction: Op | None = None
+    reductions: list[Op] = field(default_factory=list)
+    columns: int = 1
+    """The elements stored for each reduced row: 1, or the length of the row, as in softmax."""
+    loads: dict[Value, set[Index]] = field(default_factory=dict)
+    """The stored tensors that it reads, and where. While fusing, also those that are not yet decided."""
+
+
+class _Use(NamedTuple):
+    group: Group
+    place: Index
+    evaluations: int
+
+
+def fuse(function: Function, max_inputs: int) -> list[Group]:
+    """The groups, in an order in which they can run."""
+    return _Fusion(function, max_inputs).groups[::-1]
+
+
+class _Fusion:
+    def __init__(self, function: Function, max_inputs: int) -> None:
+        self.max_inputs = max_inputs
+        self.groups: list[Group] = []
+        self.uses: dict[Value, list[_Use]] = defaultdict(list)
+        ops = [op for op in function.body.ops if isinstance(op.results[0].type, TensorType)]
+        self.stored = set(function.body.yields)
+        for op in ops:
+            if op.definition is UPDATE:
+                self.stored.update((op.results[0], op.operands[0]))
+        self.epilogues = _epilogues(ops)
+        for op in reversed(ops):
+            self._place(op)
+
+    def _place(self, op: Op) -> None:
+        (value,) = op.results
+        uses = self.uses.pop(value, [])
+        if value in self.stored or (uses and not self._fits(op, uses)):
+            size = tensor_of(op.operands[1] if op.definition is UPDATE else value).size
+            self.groups.append(group := Group(value, size, variable(0, 0, size - 1)))
+            uses = [_Use(group, group.position, size)] if size else []
+        for group in dict.fromkeys(use.group for use in uses):
+            group.loads.pop(value, None)
+            self._join(op, group, [use for use in uses if use.group is group])
+
+    def _fits(self, op: Op, uses: list[_Use]) -> bool:
+        """Whether the op is better computed by its users than stored."""
+        (value,), group = op.results, uses[0].group
+        if op.definition in (SPLAT, IOTA):
+            return True
+        sources = {source for operand in op.operands if (source := self._source(operand))}
+        if any(use.group is not group for use in uses) or len(group.ops) >= _MAX_OPS:
+            return False
+        if len((group.loads.keys() - {value}) | sources) > self.max_inputs:
+            return False
+        size, places = tensor_of(value).size, {use.place for use in uses}
+        columns = group.size // size
+        by_row = columns * size == group.size and places == {group.position.divmod(columns)[0]}
+        if op.definition is CONTRACT:
+            return by_row and columns == 1 and not group.contraction and not group.reductions
+        if op.definition is REDUCE:
+            if not by_row or group.contraction or len(group.reductions) >= _MAX_STAGES:
+                return False
+            return columns == group.columns if group.reductions else columns in (1, row_length(op))
+        if value in self.epilogues:
+            return by_row
+        if len(places) > _MAX_INDICES:
+            return False
+        evaluations = sum({use.place: use.evaluations for use in uses}.values())
+        is_cheap = op.attributes["op"] not in _DEAR and len(sources) <= 1
+        return is_cheap or evaluations <= _MAX_INDICES * size + _FREE_REPEATS
+
+    def _join(self, op: Op, group: Group, uses: list[_Use]) -> None:
+        """Passes the indices at which the group wants the op's result on to its operands."""
+        group.ops.append(op)
+        if op.definition is CONTRACT:
+            group.contraction = op
+            for rank, operand in enumerate(op.operands, 1):
+                size = tensor_of(operand).size
+                repeats = -(-tensor_of(op.results[0]).shape[3 - rank] // _TILE)
+                self._want(operand, _Use(group, variable(rank, 0, size - 1), size * repeats))
+        elif op.definition is REDUCE:
+            group.reductions.append(op)
+            group.columns = group.size // tensor_of(op.results[0]).size
+            place = reduced_place(op, group.position.divmod(group.columns)[0], variable(1, 0, row_length(op) - 1))
+            self._want(op.operands[0], _Use(group, place, tensor_of(op.operands[0]).size))
+        elif op.definition in (VIEW, MAP, UPDATE):
+            for use in dict.fromkeys(uses):
+                if op.definition is VIEW:
+                    use = use._replace(place=layout_of(op.attributes).address(use.place))
+                for operand in op.operands[op.definition is UPDATE :]:
+                    self._want(operand, use)
+
+    def _want(self, value: Value, use: _Use) -> None:
+        while (op := value.op) and op.definition is VIEW and value not in self.stored:
+            value, use = op.operands[0], use._replace(place=layout_of(op.attributes).address(use.place))
+        self.uses[value].append(use)
+        if self._source(value):
+            use.group.loads.setdefault(value, set()).add(use.place)
+
+    def _source(self, value: Value) -> Value | None:
+        """What a kernel would load to get this value, if it computed nothing but views."""
+        while value.op and value not in self.stored and value.op.definition in (VIEW, SPLAT, IOTA):
+            if value.op.definition is not VIEW:
+                return None
+            value = value.op.operands[0]
+        return value
+
+
+def row_length(reduction: Op) -> int:
+    return int(reduction.attributes["chunk"] or tensor_of(reduction.operands[0]).shape[-1])
+
+
+def reduced_place(reduction: Op, row: Index, step: Index) -> Index:
+    """The element of the source that a step of a row of the reduction reads."""
+    length, chunk = tensor_of(reduction.operands[0]).shape[-1], reduction.attributes["chunk"]
+    if not chunk:
+        return row.times(length).plus(step)
+    line, part = row.divmod(-(-length // chunk))
+    return line.times(length).plus(part.times(chunk)).plus(step)
+
+
+def _epilogues(ops: list[Op]) -> set[Value]:
+    """The values that follow element for element from the last reduction or contraction that they depend on.
+
+    That op's kernel computes them best.
+    """
+    found: set[Value] = set()
+    last: dict[Value, int] = {}
+    for position, op in enumerate(ops):
+        (value,) = op.results
+        is_anchor = op.definition in (REDUCE, CONTRACT)
+        last[value] = position if is_anchor else max((last.get(operand, -1) for operand in op.operands), default=-1)
+        keeps_order = op.definition is MAP
+        if op.definition is VIEW:
+            layout = layout_of(op.attributes)
+            keeps_order = layout.is_contiguous and layout.size == tensor_of(op.operands[0]).size
+        if is_anchor or (
+            keeps_order and any(source in found and last[source] == last[value] for source in op.operands)
+        ):
+            found.add(value)
+    return found

@@ -1,0 +1,54 @@
+"""A compiled tensor function, as data: dispatches over numbered buffer slots."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from spvkit.base.dtypes import DType, Number
+from spvkit.base.location import Location
+from spvkit.compiler.grid import Grid
+
+
+class Input(NamedTuple):
+    """An array that the caller binds. Inputs have the first slots."""
+
+    name: str
+    dtype: DType
+    elements: int
+    """Those from the first that it reaches to the last."""
+    written: bool = False
+    lead: int | None = None
+    """The scalar that gives its distance from the start of its binding, in units of `alignment` elements."""
+    alignment: int = 1
+
+
+class Scalar(NamedTuple):
+    name: str
+    dtype: DType
+
+
+class Step(NamedTuple):
+    """One dispatch. Each must see all that earlier ones wrote."""
+
+    kernel: int
+    slots: tuple[int, ...]
+    """In binding order."""
+    groups: Grid
+    constants: dict[str, Number]
+    """The push constants whose values are fixed, by member name. The module may lack some."""
+    scalars: dict[str, int]
+    """The other push constants: for each member, the position of the plan's scalar that it takes."""
+    operations: int = 0
+    traffic: int = 0
+    """The bytes of the tensors that it reads and writes."""
+    lines: tuple[Location, ...] = ()
+
+
+class Plan(NamedTuple):
+    inputs: tuple[Input, ...]
+    scalars: tuple[Scalar, ...]
+    buffers: tuple[int, ...]
+    """The bytes of each slot after the inputs. A call allocates these; a temporary's is reused once it is dead."""
+    steps: tuple[Step, ...]
+    outputs: tuple[int, ...]
+    """Their slots, each holding one contiguous tensor and nothing else during the call."""

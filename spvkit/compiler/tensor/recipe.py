@@ -1,0 +1,104 @@
+"""A fused kernel as plain data: a schedule, and the scalar code that is passed to it as functions.
+
+A Recipe is cheap to make and to compare, so it is the key of the caches; IR is built only on a miss.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from spvkit.base.dtypes import DType
+from spvkit.base.location import Location
+from spvkit.compiler.grid import Grid
+from spvkit.ir.builder import Builder
+from spvkit.ir.core import Constant, Function, Value, constant
+from spvkit.ir.memory_ops import LOAD, STORE
+from spvkit.ir.opdef import REGISTRY
+from spvkit.ir.types import memory_type
+from spvkit.lang.helpers import Func
+from spvkit.lang.kernel import add_parameter
+from spvkit.lang.objects import Context, Intrinsic
+from spvkit.lang.scalars import cast
+from spvkit.tensor.primitives import scalar_attributes
+
+
+class Node(NamedTuple):
+    """A step of scalar code. Its operands are the numbers of earlier nodes."""
+
+    kind: str
+    """A scalar op, or one of variable, constant, scalar, load and store."""
+    dtype: DType
+    operands: tuple[int, ...] = ()
+    detail: Any = None
+    """A variable's name, a constant's bits, or the position of a scalar or a buffer."""
+
+
+class Hook(NamedTuple):
+    """A node as an argument of a schedule: a function of the named variables, or with None, the node's value."""
+
+    node: int
+    parameters: tuple[str, ...] | None = None
+
+
+class Recipe(NamedTuple):
+    name: str
+    schedule: Func
+    arguments: tuple[tuple[str, Any], ...]
+    """By keyword: Python constants, hooks, and tuples of them."""
+    workgroup_size: int
+    groups: Grid | None
+    """Given when the kernel serves one grid only."""
+    buffers: tuple[tuple[str, DType], ...]
+    scalars: tuple[tuple[str, DType], ...]
+    nodes: tuple[Node, ...]
+
+    def build(self) -> Function:
+        builder = Builder()
+        size = self.workgroup_size, 1, 1
+        buffers = [add_parameter(builder, name, memory_type("buffer", dtype)) for name, dtype in self.buffers]
+        scalars = [add_parameter(builder, name, dtype) for name, dtype in self.scalars]
+        context = Context(builder, size, checks_bounds=False)
+        code = _Code(context, self.nodes, buffers, scalars)
+        self.schedule.call(context, [], {name: code.argument(value) for name, value in self.arguments})
+        attributes = {"workgroup_size": size} | ({"groups": self.groups} if self.groups else {})
+        return Function(self.name, builder.region, attributes, Location(__file__, 1))
+
+
+class _Code(NamedTuple):
+    context: Context
+    nodes: tuple[Node, ...]
+    buffers: list[Value]
+    scalars: list[Value]
+
+    def argument(self, given: Any) -> Any:
+        if not isinstance(given, Hook):
+            return tuple(map(self.argument, given)) if isinstance(given, tuple) else given
+        if (names := given.parameters) is None:
+            value = self.evaluate(given.node, {}, {})
+            return value.number if isinstance(value, Constant) and value.dtype.kind == "int" else value
+        return Intrinsic(lambda context, *values: self.evaluate(given.node, dict(zip(names, values, strict=True)), {}))
+
+    def evaluate(self, number: int, variables: dict[str, Any], done: dict[int, Any]) -> Any:
+        if number not in done:
+            node = self.nodes[number]
+            done[number] = self._step(
+                node, [self.evaluate(operand, variables, done) for operand in node.operands], variables
+            )
+        return done[number]
+
+    def _step(self, node: Node, operands: list[Value], variables: dict[str, Any]) -> Any:
+        builder = self.context.builder
+        match node.kind:
+            case "variable":
+                return cast(self.context, variables[node.detail], node.dtype)
+            case "constant":
+                return constant(Constant(node.dtype, node.detail).number, node.dtype)
+            case "scalar":
+                return self.scalars[node.detail]
+            case "load":
+                return builder(LOAD, self.buffers[node.detail], *operands)
+            case "store":
+                builder.do(STORE, self.buffers[node.detail], *operands)
+                return None
+        definition = REGISTRY[node.kind]
+        return builder(definition, *operands, **scalar_attributes(definition, node.dtype))

@@ -1,0 +1,142 @@
+"""Writes the scalar code of one fusion group, by passing indices backwards from what it stores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from spvkit.base.dtypes import DType, Number, int32
+from spvkit.compiler.tensor.fusion import Group
+from spvkit.compiler.tensor.recipe import Hook, Node
+from spvkit.ir.affine import Atom, Index, Variable, variable
+from spvkit.ir.core import Constant, Op, Value, constant
+from spvkit.ir.memory_ops import WIDE
+from spvkit.tensor.primitives import IOTA, MAP, SPLAT, UPDATE, VIEW, layout_of
+
+_KEPT_CONSTANTS = (0, 1, 2, 3, 4, -1)
+"""Even a kernel for many shapes has these built in, since folding depends on them."""
+
+
+class Place(NamedTuple):
+    """Where a stored tensor lies."""
+
+    slot: int
+    name: str
+    lead: Value | None = None
+    """The scalar parameter that gives its distance from the start of the binding, in units of `alignment`."""
+    alignment: int = 1
+
+
+class ScalarCode:
+    def __init__(self, group: Group, places: Mapping[Value, Place], dynamic: bool) -> None:
+        self.group = group
+        self.places = places
+        self.dynamic = dynamic
+        self.nodes: dict[Node, int] = {}
+        self.buffers: dict[int, tuple[str, DType]] = {}
+        """By slot, in binding order."""
+        self.scalars: list[tuple[str, DType, Value | Number]] = []
+        """Each with the function's parameter that it passes on, or with its value."""
+        self.addresses: list[Index] = []
+        """Of every load so far."""
+        self._names: list[str] = []
+        self._memo: dict[object, int] = {}
+
+    def node(self, kind: str, dtype: DType, *operands: int, detail: object = None) -> int:
+        return self.nodes.setdefault(Node(kind, dtype, operands, detail), len(self.nodes))
+
+    def variable(self, name: str, extent: int) -> Index:
+        """A new index, to be listed after those that change more slowly."""
+        self._names.append(name)
+        return variable(len(self._names) - 1, 0, extent - 1)
+
+    def number(self, number: Number, dtype: DType = int32) -> int:
+        if not self.dynamic:
+            return self._constant(number, dtype)
+        return self._scalar(f"constant.{len(self.scalars)}", dtype, number)
+
+    def size(self, number: int) -> int:
+        """Where loads are reused, a kernel for many shapes still knows which sizes suit wide accesses."""
+        if self.dynamic and number % WIDE == 0 and (self.group.contraction or self.group.reductions):
+            return self.node("multiply", int32, self.number(number // WIDE), self._constant(WIDE, int32))
+        return self.number(number)
+
+    def index(self, index: Index) -> int:
+        if index not in self._memo:
+            parts = [
+                self._atom(atom) if factor == 1 else self.node("multiply", int32, self._atom(atom), self.size(factor))
+                for atom, factor in index.terms
+            ]
+            total = self.size(index.offset) if index.offset else parts.pop(0) if parts else self._constant(0, int32)
+            for part in parts:
+                total = self.node("add", int32, total, part)
+            self._memo[index] = total
+        return self._memo[index]
+
+    def element(self, value: Value, place: Index, anchor: Callable[[Op], int] | None = None) -> int:
+        """One element of a tensor. `anchor` gives the node for the group's contraction or for a reduction."""
+        while (op := value.op) and op.definition is VIEW and value not in self.group.loads:
+            value, place = op.operands[0], layout_of(op.attributes).address(place)
+        if (value, place) not in self._memo:
+            self._memo[value, place] = self._compute(value, place, anchor)
+        return self._memo[value, place]
+
+    def result(self, place: Index, anchor: Callable[[Op], int] | None = None) -> int:
+        """One of the elements that the group stores."""
+        root = self.group.root
+        return self.element(root.op.operands[1] if root.op and root.op.definition is UPDATE else root, place, anchor)
+
+    def store(self, place: Index, *parameters: str) -> Hook:
+        root = self.group.root
+        if root.op and root.op.definition is UPDATE:
+            place = layout_of(root.op.attributes).address(place)
+        value = self.node("variable", root.dtype, detail="value")
+        return Hook(self._access("store", root, place, value), (*parameters, "value"))
+
+    def _compute(self, value: Value, place: Index, anchor: Callable[[Op], int] | None) -> int:
+        op = value.op
+        if op is None or value in self.group.loads:
+            self.addresses.append(place)
+            return self._access("load", value, place)
+        if op.definition is MAP:
+            operands = [self.element(operand, place, anchor) for operand in op.operands]
+            return self.node(op.attributes["op"], value.dtype, *operands)
+        if op.definition is IOTA:
+            return self.index(place)
+        if op.definition is SPLAT:
+            return self._splat(*op.operands)
+        assert anchor, "fusion puts no contraction or reduction where its value is not at hand"
+        return anchor(op)
+
+    def _splat(self, scalar: Value) -> int:
+        if scalar not in self._memo:
+            if not isinstance(scalar, Constant):
+                self._memo[scalar] = self._scalar(scalar.name, scalar.dtype, scalar)
+            else:
+                make = self._constant if scalar.number in _KEPT_CONSTANTS else self.number
+                self._memo[scalar] = make(scalar.number, scalar.dtype)
+        return self._memo[scalar]
+
+    def _access(self, kind: str, tensor: Value, index: Index, *stored: int) -> int:
+        place, address = self.places[tensor], self.index(index)
+        self.buffers.setdefault(place.slot, (place.name, tensor.dtype))
+        if place.lead:
+            lead = self.node("multiply", int32, self._splat(place.lead), self._constant(place.alignment, int32))
+            address = self.node("add", int32, lead, address)
+        return self.node(kind, tensor.dtype, address, *stored, detail=list(self.buffers).index(place.slot))
+
+    def _atom(self, atom: Atom) -> int:
+        if isinstance(atom, Variable):
+            return self.node("variable", int32, detail=self._names[atom.rank])
+        if atom not in self._memo:
+            kind = "native.modulo" if atom.is_remainder else "native.divide"
+            self._memo[atom] = self.node(kind, int32, self.index(atom.dividend), self.number(atom.divisor))
+        return self._memo[atom]
+
+    def _constant(self, number: Number, dtype: DType) -> int:
+        return self.node("constant", dtype, detail=constant(number, dtype).bits)
+
+    def _scalar(self, name: str, dtype: DType, source: Value | Number) -> int:
+        taken = any(name == other for other, _, _ in self.scalars)
+        self.scalars.append((f"{name}.{len(self.scalars)}" if taken else name, dtype, source))
+        return self.node("scalar", dtype, detail=len(self.scalars) - 1)

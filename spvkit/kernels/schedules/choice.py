@@ -1,0 +1,33 @@
+"""What a schedule is chosen from, and what the choice is."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from spvkit.base.target import Target
+from spvkit.lang.helpers import Func
+
+
+class Choice(NamedTuple):
+    schedule: Func
+    workgroup_size: int
+    groups: tuple[int, int, int]
+    parameters: dict[str, Any]
+
+
+class MatmulShape(NamedTuple):
+    batches: int
+    m: int
+    n: int
+    k: int
+    a_along_k: bool
+    """Whether a step in depth is a step in A's memory, and likewise for B."""
+    b_along_k: bool
+
+
+def ceil_divide(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def largest_workgroup(target: Target, wanted: int) -> int:
+    return min(wanted, target.max_workgroup_invocations, target.max_workgroup_size[0])
