@@ -1,0 +1,51 @@
+"""Writing to arrays. The value is computed in full first, so it may overlap its target."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import spvkit as sk
+from spvkit.api import tracing
+from spvkit.api.arguments import require_writable
+from spvkit.api.array import Array
+from spvkit.api.jit import fused
+from spvkit.base.dtypes import promote_weak
+from spvkit.base.errors import DTypeError, ShapeError
+
+
+def assign(target: Array, value: Any) -> None:
+    """Casts and broadcasts the value, as NumPy's assignment does."""
+    require_writable(target, "the array")
+    if isinstance(value, list | tuple | np.ndarray):
+        value = sk.asarray(value, target.dtype, device=target.device)
+    if not (isinstance(value, Array) and value.storage is target.storage and value.layout == target.layout):
+        _assign(target, value)
+
+
+def update(target: Array, other: Any, function: str) -> Array:
+    """An operator such as +=."""
+    require_writable(target, "the array")
+    _update(target, other, function)
+    return target
+
+
+@fused("target", "value")
+def _assign(target: Array, value: Any) -> None:
+    while isinstance(value, Array) and value.ndim > target.ndim and value.shape[0] == 1:
+        value = value[0]
+    target = tracing.traced(target)
+    target.storage.write(target.layout, tracing.tensor(value, target.dtype, target.shape))
+
+
+@fused("target", "other")
+def _update(target: Array, other: Any, function: str) -> None:
+    result = getattr(sk, function)(target, other)
+    if promote_weak(target.dtype, result.dtype) is not target.dtype:
+        raise DTypeError(
+            f"the result of {function} is {result.dtype}, which cannot be stored in place in {target.dtype}"
+        )
+    if result.shape != target.shape:
+        raise ShapeError(f"the result of {function} has the shape {result.shape}, but its target has {target.shape}")
+    _assign(target, result)

@@ -1,0 +1,104 @@
+"""Traces one call of a Python function, and compiles what it recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spvkit.api import tracing
+from spvkit.api.array import Array
+from spvkit.api.compiled import Argument, Compiled, Result, Routing
+from spvkit.api.signature import Call, LeafKind, Signature, Static
+from spvkit.api.trees import flatten
+from spvkit.base.dtypes import OF_PYTHON, DType
+from spvkit.base.errors import CompileError
+from spvkit.base.target import Target
+from spvkit.compiler.options import Options
+from spvkit.compiler.tensor.program import plan_program
+from spvkit.ir.core import Function, Value
+from spvkit.ir.types import TensorType, tensor_type
+from spvkit.runtime.replay import compile_recipe
+from spvkit.runtime.storage import Operand, View
+from spvkit.tensor.layout import contiguous
+from spvkit.tensor.primitives import SPLAT, tensor_of
+from spvkit.tensor.trace import Cell, Trace
+
+
+class Captured(NamedTuple):
+    function: Function
+    alignments: dict[int, int]
+    routing: Routing
+
+    def compile(self, target: Target, options: Options) -> Compiled:
+        plan, kernels = plan_program(self.function, self.alignments, target, options)
+        codes = [compile_recipe(recipe, own_options, target) for recipe, own_options in kernels]
+        return Compiled(self.function.name, plan, codes, target, self.routing)
+
+
+def capture(function: Callable[..., Any], signature: Signature, call: Call, aliased: Sequence[Any] = ()) -> Captured:
+    """`aliased` has the call's leaves if some share memory; the trace then holds for just that way of sharing."""
+    signature.check(call)
+    with Trace().active() as trace:
+        named = enumerate(zip(signature.leaf_names(call), call.kinds, strict=True))
+        leaves = [
+            _stand_in(trace, name, kind, leaf, aliased[leaf] if aliased else None) for leaf, (name, kind) in named
+        ]
+        arguments, keywords = call.arguments(leaves)
+        returned: list[Any] = []
+        structure = flatten(function(*arguments, **keywords), returned)
+        outputs: dict[Cell, Value] = {}
+        results = tuple(_result(trace, leaf, outputs) for leaf in returned)
+    body = trace.builder.region
+    written = [cell for cell in trace.cells if cell.value is not cell.parameter]
+    body.yields = [*outputs.values(), *(cell.value for cell in written)]
+    writes = tuple(body.arguments.index(cell.parameter) for cell in written if cell.parameter)
+    is_tensor = [isinstance(parameter.type, TensorType) for parameter in body.arguments]
+    inputs = tuple(source for source, tensor in zip(trace.sources, is_tensor, strict=True) if tensor)
+    scalars = tuple(source for source, tensor in zip(trace.sources, is_tensor, strict=True) if not tensor)
+    alignments = {
+        position: kind.alignment
+        for position, source in enumerate(trace.sources)
+        if isinstance(source, Argument) and not source.whole
+        if isinstance(kind := call.kinds[source.leaf], Operand) and kind.alignment
+    }
+    return Captured(
+        Function(signature.name, body, {"writes": writes}), alignments, Routing(inputs, scalars, results, structure)
+    )
+
+
+def _stand_in(trace: Trace, name: str, kind: LeafKind, leaf: int, aliased: Any) -> Any:
+    if isinstance(kind, Static):
+        return kind.value
+    if isinstance(aliased, View):
+        return Array(tracing.storage_cell(aliased, name, Argument(leaf, whole=True)), aliased.dtype, aliased.layout)
+    if isinstance(kind, Operand):
+        layout = kind.layout
+        type = tensor_type(kind.dtype, layout.shape if layout.is_contiguous else (layout.span[1],))
+        identity = ("argument", leaf if aliased is None else id(aliased))
+        return Array(
+            trace.once(identity, lambda: trace.tensor_parameter(name, type, Argument(leaf))), kind.dtype, layout
+        )
+    dtype = kind if isinstance(kind, DType) else OF_PYTHON[kind]
+    value = trace.apply(SPLAT, trace.scalar_parameter(name, dtype, leaf), shape=())
+    return tracing.wrap(value) if isinstance(kind, DType) else tracing.wrap_number(value, (name, leaf))
+
+
+def _result(trace: Trace, leaf: Any, outputs: dict[Cell, Value]) -> Any:
+    if isinstance(leaf, np.ndarray | Array):
+        array = tracing.traced(leaf)
+    elif leaf is None or isinstance(leaf, int | float | str | bytes | DType | np.generic):
+        return leaf
+    else:
+        raise CompileError(
+            f"a jitted function returns arrays and numbers, in tuples, lists and dicts; not a {type(leaf).__name__}"
+        )
+    cell, layout = array.storage, array.layout
+    if cell.parameter:
+        return Result(trace.cells.index(cell), array.dtype, layout, of_input=True)
+    if cell not in outputs and layout.size < tensor_of(cell.value).size:
+        # Only the part that is returned need be computed.
+        cell, layout = Cell(trace, cell.read(layout)), contiguous(layout.shape)
+    outputs.setdefault(cell, cell.value)
+    return Result(list(outputs).index(cell), array.dtype, layout)

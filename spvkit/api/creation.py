@@ -1,0 +1,165 @@
+"""Functions that make arrays."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+import spvkit as sk
+from spvkit.api import tracing
+from spvkit.api.arguments import array_dtype
+from spvkit.api.array import Array
+from spvkit.api.jit import Jit
+from spvkit.base import dtypes
+from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype
+from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
+from spvkit.compiler.options import Options
+from spvkit.ir.core import constant
+from spvkit.runtime.device import as_device
+from spvkit.tensor.primitives import IOTA
+from spvkit.tensor.shapes import as_integer, as_shape
+from spvkit.tensor.trace import active_trace
+
+_DEFAULTS = {"b": dtypes.bool, "i": dtypes.int32, "u": dtypes.int32, "f": dtypes.float32}
+
+
+def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Array:
+    """Copies host data to the device. A device array is given back as it is, unless something must change."""
+    dtype = None if dtype is None else as_dtype(dtype)
+    if isinstance(obj, Array):
+        moved = obj if device is None or active_trace() else obj.to_device(device)
+        result = sk.astype(moved, dtype or obj.dtype, copy=bool(copy) and moved is obj)
+        if copy is False and result is not obj:
+            raise BadValueError("copy=False was given, but a change of dtype or device needs a copy")
+        return result
+    if copy is False:
+        raise BadValueError("copy=False was given, but host data must be copied to the device")
+    host = _host_array(obj, dtype)
+    return tracing.traced(host) if active_trace() else Array.upload(as_device(device), host)
+
+
+def _host_array(obj: Any, dtype: DType | None) -> np.ndarray[Any, Any]:
+    if isinstance(obj, np.ma.MaskedArray):
+        raise ArgumentError("a masked array would lose its mask; pass its .filled(value)")
+    try:
+        host = np.asarray(obj)
+    except ValueError as problem:
+        raise ShapeError(f"this is not a rectangular array: {problem}") from None
+    is_python = isinstance(obj, list | tuple | range) or type(obj) in OF_PYTHON
+    if dtype is None:
+        keeps_type = not is_python or host.dtype.name in dtypes.BY_NAME or host.dtype.kind not in _DEFAULTS
+        dtype = array_dtype(host, "the array") if keeps_type else _DEFAULTS[host.dtype.kind]
+    if host.dtype.kind not in _DEFAULTS:
+        raise DTypeError(f"an array of {host.dtype} cannot be made {dtype}")
+    if is_python and dtype.is_integer and host.size:
+        for extreme in host.min(), host.max():
+            dtype.fit(extreme.item(), "an element")
+    with np.errstate(over="ignore"):
+        return host.astype(dtype.dtype, copy=False)
+
+
+def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    if active_trace():
+        return zeros(shape, dtype)
+    return Array.allocate(as_device(device), as_dtype(float if dtype is None else dtype), as_shape(shape))
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    fill_value = tracing.as_python_number(fill_value)
+    if dtype is None:
+        dtype = getattr(fill_value, "dtype", type(fill_value))
+    dtype, shape = as_dtype(dtype), as_shape(shape)
+    if active_trace():
+        return tracing.wrap(tracing.tensor(fill_value, dtype, shape))
+    array = empty(shape, dtype, device=device)
+    if type(fill_value) not in OF_PYTHON:
+        array[...] = fill_value
+    elif array.size:
+        word = int.from_bytes(constant(fill_value, dtype).bits[: dtype.itemsize] * (4 // dtype.itemsize), "little")
+        array.storage.device.context.fill(array.storage.allocation, 0, -(-array.nbytes // 4) * 4, word)
+    return array
+
+
+def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    return full(shape, 0.0, dtype, device=device)
+
+
+def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    return full(shape, 1.0, dtype, device=device)
+
+
+def _like(x: Any, dtype: Any, device: Any) -> dict[str, Any]:
+    if not isinstance(x, Array | np.ndarray):
+        raise ArgumentError(f"expected an array, not {type(x).__name__}")
+    own_device = x.device if isinstance(x, Array) else None
+    return {
+        "shape": x.shape,
+        "dtype": x.dtype if dtype is None else dtype,
+        "device": own_device if device is None else device,
+    }
+
+
+def empty_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
+    return empty(**_like(x, dtype, device))
+
+
+def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    return full(fill_value=fill_value, **_like(x, dtype, device))
+
+
+def zeros_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
+    return zeros(**_like(x, dtype, device))
+
+
+def ones_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
+    return ones(**_like(x, dtype, device))
+
+
+def _progression(start: Any, step: Any, count: int, dtype: DType) -> Array:
+    values = sk.astype(
+        tracing.wrap(tracing.apply(IOTA, length=count)), dtypes.float32 if isinstance(step, float) else dtype
+    )
+    return sk.astype(values * step + start, dtype)
+
+
+def _identity(rows: int, columns: int, k: int, dtype: DType) -> Array:
+    return sk.astype(arange(rows)[:, None] + k == arange(columns), dtype)
+
+
+_EAGER = {
+    body: Jit(body, static, Options(dynamic_sizes=True), watch=False)
+    for body, static in (
+        (_progression, ("start", "step", "count", "dtype")),
+        (_identity, ("rows", "columns", "k", "dtype")),
+    )
+}
+
+
+def _generate(body: Any, device: Any, *arguments: Any) -> Array:
+    array: Array = body(*arguments) if active_trace() else _EAGER[body].run(arguments, {}, as_device(device))
+    return array
+
+
+def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Array:
+    given = (0, start, step) if stop is None else (start, stop, step)
+    bounds = tuple(bound.item() if isinstance(bound, Array | np.generic) else bound for bound in given)
+    if not all(type(bound) in OF_PYTHON and math.isfinite(bound) for bound in bounds) or not bounds[2]:
+        raise BadValueError(f"arange needs finite numbers and a step other than 0, not {bounds}")
+    start, stop, step = bounds
+    is_whole = not any(isinstance(bound, float) for bound in bounds)
+    dtype = as_dtype((int if is_whole else float) if dtype is None else dtype)
+    (count,) = as_shape(len(range(start, stop, step)) if is_whole else max(math.ceil((stop - start) / step), 0))
+    if dtype.is_integer:
+        start, step = int(start), int(start + step) - int(start)
+        for end in start, start + step * max(count - 1, 0):
+            dtype.fit(end, "an end of the range")
+        # Integers wrap, so any step can be written as one that fits the type.
+        step = (step - dtype.least) % 2**dtype.bits + dtype.least
+    return _generate(_progression, device, start, step if dtype.is_integer else float(step), count, dtype)
+
+
+def eye(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: Any = None) -> Array:
+    shape = as_shape((n_rows, n_rows if n_cols is None else n_cols))
+    return _generate(_identity, device, *shape, as_integer(k, "k"), as_dtype(float if dtype is None else dtype))

@@ -1,0 +1,180 @@
+"""Functions of each element, with broadcasting and NumPy's promotion."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from spvkit.api import tracing
+from spvkit.api.array import Array, TracedNumber
+from spvkit.api.jit import fused
+from spvkit.base import dtypes
+from spvkit.base.dtypes import as_dtype, common_type
+from spvkit.base.errors import BadValueError, DTypeError
+from spvkit.ir import scalar_ops as ops
+from spvkit.ir.opdef import REGISTRY, OpDef
+from spvkit.ir.signatures import on_bools, operand_type
+
+
+def _map(definition: OpDef, *operands: Any) -> Array:
+    typed, weak = tracing.operand_types(operands)
+    if all(dtype.is_bool for dtype in typed + weak):
+        if typed and definition in (ops.SUBTRACT, ops.NEGATIVE, ops.SIGN):
+            raise DTypeError(f"{definition.name} does not take bool; use ^ or ~, or cast first")
+        definition = on_bools(definition) if typed else definition
+    if definition in (*ops.ROUNDINGS, ops.ABS) and common_type(typed, weak).kind not in ops.KINDS[definition]:
+        return tracing.wrap(tracing.tensor(*operands))
+    dtype = operand_type(definition, typed, weak)
+    (result,) = definition.result_types([dtype] * len(operands), {}, ())
+    return tracing.map_elements(definition, operands, [dtype] * len(operands), result.element)
+
+
+def _named(body: Callable[..., Array], name: str) -> Callable[..., Array]:
+    body.__name__ = body.__qualname__ = name
+    body.__doc__ = f"NumPy's {name}, for each element."
+    return body
+
+
+def _unary(name: str) -> Callable[[Any], Array]:
+    return fused("x")(_named(lambda x, /: _map(REGISTRY[name], x), name))
+
+
+def _binary(name: str) -> Callable[[Any, Any], Array]:
+    return fused("x1", "x2")(_named(lambda x1, x2, /: _map(REGISTRY[name], x1, x2), name))
+
+
+def _logical(name: str, definition: OpDef) -> Callable[[Any, Any], Array]:
+    def body(x1: Any, x2: Any, /) -> Array:
+        return tracing.map_elements(definition, [x1, x2], [dtypes.bool] * 2, dtypes.bool)
+
+    return fused("x1", "x2")(_named(body, name))
+
+
+abs = _unary("abs")
+acos = _unary("acos")
+acosh = _unary("acosh")
+asin = _unary("asin")
+asinh = _unary("asinh")
+atan = _unary("atan")
+atanh = _unary("atanh")
+bitwise_invert = _unary("bitwise_invert")
+ceil = _unary("ceil")
+cos = _unary("cos")
+cosh = _unary("cosh")
+erf = _unary("erf")
+exp = _unary("exp")
+expm1 = _unary("expm1")
+floor = _unary("floor")
+isfinite = _unary("isfinite")
+isinf = _unary("isinf")
+isnan = _unary("isnan")
+log = _unary("log")
+log10 = _unary("log10")
+log1p = _unary("log1p")
+log2 = _unary("log2")
+negative = _unary("negative")
+round = _unary("round")
+rsqrt = _unary("rsqrt")
+sign = _unary("sign")
+signbit = _unary("signbit")
+sin = _unary("sin")
+sinh = _unary("sinh")
+sqrt = _unary("sqrt")
+tan = _unary("tan")
+tanh = _unary("tanh")
+trunc = _unary("trunc")
+
+add = _binary("add")
+atan2 = _binary("atan2")
+bitwise_and = _binary("bitwise_and")
+bitwise_left_shift = _binary("bitwise_left_shift")
+bitwise_or = _binary("bitwise_or")
+bitwise_right_shift = _binary("bitwise_right_shift")
+bitwise_xor = _binary("bitwise_xor")
+copysign = _binary("copysign")
+divide = _binary("divide")
+equal = _binary("equal")
+floor_divide = _binary("floor_divide")
+greater = _binary("greater")
+greater_equal = _binary("greater_equal")
+hypot = _binary("hypot")
+less = _binary("less")
+less_equal = _binary("less_equal")
+logaddexp = _binary("logaddexp")
+maximum = _binary("maximum")
+minimum = _binary("minimum")
+multiply = _binary("multiply")
+not_equal = _binary("not_equal")
+remainder = _binary("remainder")
+subtract = _binary("subtract")
+_pow = _binary("pow")
+
+logical_and = _logical("logical_and", ops.AND)
+logical_or = _logical("logical_or", ops.OR)
+logical_xor = _logical("logical_xor", ops.XOR)
+
+
+@fused("x")
+def logical_not(x: Any, /) -> Array:
+    return tracing.map_elements(ops.INVERT, [x], [dtypes.bool], dtypes.bool)
+
+
+def pow(x1: Any, x2: Any, /) -> Array:
+    """An integer to a negative power is refused where the power is a Python number, and otherwise cut to an integer."""
+    if (
+        type(x2) is int
+        and x2 < 0
+        and isinstance(x1, Array)
+        and not x1.dtype.is_float
+        and not isinstance(x1, TracedNumber)
+    ):
+        raise BadValueError("integers cannot be raised to a negative power; cast them to float32")
+    return _small_power(x1, x2) if type(x2) in (int, float) and x2 in range(5) else _pow(x1, x2)
+
+
+@fused("x")
+def _small_power(x: Any, exponent: float) -> Array:
+    """The exponent is compiled in, which makes it a few products."""
+    return _pow(x, exponent)
+
+
+@fused("x")
+def square(x: Any, /) -> Array:
+    return multiply(x, x)
+
+
+@fused("x")
+def reciprocal(x: Any, /) -> Array:
+    return divide(1, x)
+
+
+@fused("x")
+def copy(x: Any, /) -> Array:
+    """A new contiguous array with the same elements."""
+    return tracing.wrap(tracing.tensor(x))
+
+
+def positive(x: Any, /) -> Array:
+    return x if isinstance(x, TracedNumber) else copy(x)
+
+
+@fused("condition", "x1", "x2")
+def where(condition: Any, x1: Any, x2: Any, /) -> Array:
+    dtype = common_type(*tracing.operand_types([x1, x2]))
+    return tracing.map_elements(ops.SELECT, [condition, x1, x2], [dtypes.bool, dtype, dtype], dtype)
+
+
+@fused("x", "min", "max")
+def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
+    raised = copy(x) if min is None else maximum(x, min)
+    return raised if max is None else minimum(raised, max)
+
+
+def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Array:
+    dtype = as_dtype(dtype)
+    return x if not copy and type(x) is Array and x.dtype is dtype else _cast(x, dtype)
+
+
+@fused("x")
+def _cast(x: Any, dtype: dtypes.DType) -> Array:
+    return tracing.wrap(tracing.tensor(x, dtype))

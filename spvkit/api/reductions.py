@@ -1,0 +1,119 @@
+"""Reductions over any axes."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from typing import Any
+
+from spvkit.api import tracing
+from spvkit.api.array import Array
+from spvkit.api.creation import arange
+from spvkit.api.elementwise import astype, isnan, sqrt, square, where
+from spvkit.api.jit import fused
+from spvkit.api.manipulation import permute_dims
+from spvkit.base import dtypes
+from spvkit.base.dtypes import DType, as_dtype
+from spvkit.base.errors import ShapeError
+from spvkit.ir import scalar_ops as ops
+from spvkit.ir.opdef import OpDef
+from spvkit.ir.signatures import on_bools
+from spvkit.tensor.primitives import REDUCE
+from spvkit.tensor.shapes import as_axes, as_integer
+
+
+def _count(x: Array, axis: Any) -> int:
+    return math.prod(x.shape[at] for at in as_axes(axis, x.ndim))
+
+
+def _reduce(combine: OpDef, x: Any, axis: Any, keepdims: bool, dtype: DType | None = None) -> Array:
+    x = tracing.traced(x)
+    dtype = dtype or x.dtype
+    # The order of the reduced axes is free, so they are walked as memory has them.
+    reduced = sorted(as_axes(axis, x.ndim), key=lambda at: (-abs(x.layout.strides[at]), at))
+    kept = [at for at in range(x.ndim) if at not in reduced]
+    rows = permute_dims(x, kept + reduced).reshape([x.shape[at] for at in kept] + [_count(x, axis)])
+    combine = on_bools(combine) if dtype.is_bool else combine
+    result = tracing.wrap(tracing.apply(REDUCE, tracing.tensor(rows, dtype), combine=combine.name, chunk=0))
+    return result.reshape([1 if at in reduced else length for at, length in enumerate(x.shape)]) if keepdims else result
+
+
+def _accumulator(x: Any, dtype: Any) -> DType:
+    own = tracing.traced(x).dtype
+    return as_dtype(dtype) if dtype is not None else dtypes.int32 if own.is_bool else own
+
+
+def _extreme(combine: OpDef, x: Any, axis: Any, keepdims: bool) -> Array:
+    x = tracing.traced(x)
+    if not _count(x, axis):
+        raise ShapeError(f"the {combine.name} of no elements is undefined: the array has the shape {x.shape}")
+    return _reduce(combine, x, axis, keepdims)
+
+
+def _position(combine: OpDef, x: Any, axis: int | None, keepdims: bool) -> Array:
+    """The first position of the extreme, or of a NaN."""
+    x = tracing.traced(x)
+    axis = None if axis is None else as_integer(axis, "the axis")
+    matches = x == _extreme(combine, x, axis, keepdims=True)
+    axes, count = as_axes(axis, x.ndim), _count(x, axis)
+    positions = arange(count).reshape([length if at in axes else 1 for at, length in enumerate(x.shape)])
+    return min(where(matches | isnan(x) if x.dtype.is_float else matches, positions, count), axis, keepdims=keepdims)
+
+
+@fused("x")
+def sum(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+    return _reduce(ops.ADD, x, axis, keepdims, _accumulator(x, dtype))
+
+
+@fused("x")
+def prod(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+    return _reduce(ops.MULTIPLY, x, axis, keepdims, _accumulator(x, dtype))
+
+
+@fused("x")
+def max(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return _extreme(ops.MAXIMUM, x, axis, keepdims)
+
+
+@fused("x")
+def min(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return _extreme(ops.MINIMUM, x, axis, keepdims)
+
+
+@fused("x")
+def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    return _position(ops.MAXIMUM, x, axis, keepdims)
+
+
+@fused("x")
+def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    return _position(ops.MINIMUM, x, axis, keepdims)
+
+
+@fused("x")
+def any(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return _reduce(ops.OR, x, axis, keepdims, dtypes.bool)
+
+
+@fused("x")
+def all(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return _reduce(ops.AND, x, axis, keepdims, dtypes.bool)
+
+
+@fused("x")
+def mean(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
+    x = tracing.traced(x)
+    return _reduce(ops.ADD, x, axis, keepdims, dtypes.float32) / _count(x, axis)
+
+
+@fused("x")
+def var(x: Any, /, axis: Any = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False) -> Array:
+    """`ddof` is NumPy's name for `correction`."""
+    x = astype(x, dtypes.float32, copy=False)
+    squares = sum(square(x - mean(x, axis, keepdims=True)), axis, keepdims=keepdims)
+    return squares / builtins.max(_count(x, axis) - (correction or ddof), 0)
+
+
+@fused("x")
+def std(x: Any, /, axis: Any = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False) -> Array:
+    return sqrt(var(x, axis, correction=correction, ddof=ddof, keepdims=keepdims))

@@ -1,0 +1,129 @@
+"""Splits a call of a jitted function into its leaves, and the kinds of leaf that a compilation is for."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from spvkit.api.arguments import ArraySpec, array_dtype
+from spvkit.api.tracing import as_python_number
+from spvkit.api.trees import Structure, flatten, leaf_names, unflatten
+from spvkit.base.dtypes import OF_PYTHON, DType
+from spvkit.base.errors import ArgumentError
+from spvkit.runtime.storage import Operand, View
+from spvkit.tensor.layout import contiguous
+from spvkit.tensor.shapes import checked_size
+from spvkit.tensor.trace import require_untraced
+
+
+class Static(NamedTuple):
+    """A leaf whose value is compiled in."""
+
+    value: Any
+    identity: str
+    """Tells apart values that Python finds equal, such as 1, 1.0 and True."""
+
+
+LeafKind: TypeAlias = Operand | Static | DType | type
+"""An array; a static value; a NumPy scalar's dtype; or the type of a Python number."""
+
+
+class Call(NamedTuple):
+    """The parts of a call that decide what is compiled."""
+
+    positional: int
+    keywords: tuple[str, ...]
+    structures: tuple[Structure, ...]
+    """One for each argument, or none at all when every argument is a leaf."""
+    kinds: tuple[LeafKind, ...]
+
+    def arguments(self, leaves: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+        remaining = iter(leaves)
+        values = [unflatten(structure, remaining) for structure in self.structures] or list(leaves)
+        return values[: self.positional], dict(zip(self.keywords, values[self.positional :], strict=True))
+
+
+class Signature:
+    def __init__(self, function: Callable[..., Any], name: str, static: Collection[str]) -> None:
+        self.name = name
+        self.python = inspect.signature(function)
+        parameters = self.python.parameters.values()
+        self._positional = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        if unknown := [name for name in static if name not in self.python.parameters and not takes_any]:
+            raise ArgumentError(f"static_argnames has {unknown[0]!r}, which is not a parameter of {name}")
+        self._static = frozenset(static)
+        self._first_static = min((at for at, name in enumerate(self._positional) if name in static), default=2**31)
+
+    def split(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Sequence[Any], Call]:
+        if not keywords and len(arguments) <= self._first_static:
+            kinds: list[LeafKind] = []
+            for value in arguments:
+                if type(value) in OF_PYTHON:
+                    kinds.append(type(value))
+                elif isinstance(value, View) and value._binding:
+                    kinds.append(value._binding.operand)
+                else:
+                    break
+            else:
+                return arguments, Call(len(arguments), (), (), tuple(kinds))
+        return self._split(arguments, keywords)
+
+    def _split(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Sequence[Any], Call]:
+        leaves: list[Any] = []
+        kinds: list[LeafKind] = []
+        structures: list[Structure] = []
+        for name, value in zip(self._names(len(arguments), keywords), (*arguments, *keywords.values()), strict=True):
+            if name in self._static:
+                structures.append(None)
+                leaves.append(tuple(value) if type(value) is list else value)
+                kinds.append(_static(name, leaves[-1]))
+                continue
+            structures.append(flatten(value, leaves))
+            for position in range(len(kinds), len(leaves)):
+                leaf = as_python_number(leaves[position])
+                kinds.append(_kind(name, leaf))
+                leaves[position] = leaf.item() if isinstance(kinds[-1], DType) else leaf
+        return leaves, Call(len(arguments), tuple(keywords), tuple(structures) * any(structures), tuple(kinds))
+
+    def leaf_names(self, call: Call) -> list[str]:
+        names = self._names(call.positional, call.keywords)
+        return (
+            [leaf for pair in zip(call.structures, names, strict=False) for leaf in leaf_names(*pair)]
+            if call.structures
+            else names
+        )
+
+    def check(self, call: Call) -> None:
+        try:
+            self.python.bind(*[None] * call.positional, **dict.fromkeys(call.keywords))
+        except TypeError as mismatch:
+            raise ArgumentError(f"{self.name}({', '.join(self.python.parameters)}): {mismatch}") from None
+
+    def _names(self, positional: int, keywords: Collection[str]) -> list[str]:
+        named = self._positional[:positional]
+        return [*named, *(f"argument{position}" for position in range(len(named), positional)), *keywords]
+
+
+def _kind(name: str, leaf: Any) -> LeafKind:
+    if isinstance(leaf, View):
+        require_untraced(leaf.storage)
+        return leaf.binding().operand
+    if isinstance(leaf, np.ndarray | ArraySpec):
+        return Operand(array_dtype(leaf, f"the argument {name}"), contiguous(checked_size(leaf.shape)))
+    if isinstance(leaf, np.number | np.bool_):
+        return array_dtype(leaf, f"the argument {name}")
+    return type(leaf) if type(leaf) in OF_PYTHON else _static(name, leaf)
+
+
+def _static(name: str, value: Any) -> Static:
+    try:
+        hash(value)
+    except TypeError:
+        raise ArgumentError(
+            f"the argument {name} is compiled in, so it must be hashable; a {type(value).__name__} is not"
+        ) from None
+    return Static(value, repr(value) if isinstance(value, int | float | tuple | DType) else "")
