@@ -5,9 +5,9 @@ import random
 from types import SimpleNamespace
 
 import numpy as np
+from compiler.kernel_generator import CASTS, EDGES, INF, INT, KINDS, NAN, PARAMETERS, PRELUDE, SLOTS, generate
 
 import spvkit as sk
-from compiler.kernel_generator import CASTS, EDGES, INF, INT, KINDS, NAN, PARAMETERS, PRELUDE, SLOTS, generate
 from spvkit import lang as sl
 from spvkit.api.checking import HostArguments
 from spvkit.compiler import grid

@@ -1,10 +1,10 @@
 """A few random kernels; tools/fuzz-kernels runs many."""
 
 import pytest
-
-import spvkit as sk
 from compiler.kernel_generator import generate
 from compiler.random_kernels import Case, Mismatch
+
+import spvkit as sk
 from spvkit.compiler import pipeline
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.rewriter import Rewriter
