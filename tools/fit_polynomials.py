@@ -71,7 +71,7 @@ FITS = (
     Fit(
         "ERFC_LOG2",
         "log2(1 - erf(x)) = P(x)",
-        *(7, 0.875, 4, lambda x: np.log2(erfc(x)), np.zeros_like, np.ones_like),
+        *(6, 0.875, 4, lambda x: np.log2(erfc(x)), np.zeros_like, np.ones_like),
         size=lambda x: erf(x) / erfc(x) / math.log(2),
     ),
 )

@@ -22,7 +22,11 @@ _FAST = (
     | {name: function for name, function in vars(fast).items() if name in _ACCURATE}
 )
 
+_WITH_ZERO = _ACCURATE | {"multiply": floats.multiply_with_zero, "divide": floats.divide_with_zero}
 
-def implementation(name: str, dtype: DType, fast_math: bool) -> KernelObject | None:
-    """None where SPIR-V's own instruction has NumPy's meaning."""
-    return (_FAST if fast_math else _ACCURATE).get(name) if dtype.is_float else getattr(integers, name, None)
+
+def implementation(name: str, dtype: DType, fast_math: bool, has_zero: bool = False) -> KernelObject | None:
+    """None where SPIR-V's own instruction has NumPy's meaning. `has_zero` says that an operand is a constant zero."""
+    if not dtype.is_float:
+        return getattr(integers, name, None)
+    return (_FAST if fast_math else _WITH_ZERO if has_zero else _ACCURATE).get(name)

@@ -1,4 +1,4 @@
-"""Inputs for the float32 functions, their true values, and the error in ULP. tools/accuracy.py uses these too."""
+"""Inputs for the float32 functions, their true values, and the error in ULP. tools/accuracy uses these too."""
 
 import functools
 import itertools
@@ -11,6 +11,8 @@ import spvkit as sk
 from spvkit import lang as sl
 
 TINY, HUGE = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
+
+MAX_ULP = 4
 
 UNARY = "sqrt rsqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf"
 BINARY = "pow atan2 hypot logaddexp"
@@ -37,9 +39,9 @@ def _kernel(function, arity, fast_math):
     return elementwise
 
 
-def on_device(function, *arrays, dtype=None, fast_math=False):
+def on_device(function, *arrays, dtype=None, fast_math=False, device=None):
     out = np.empty(len(arrays[0]), dtype or arrays[0].dtype)
-    _kernel(function, len(arrays), fast_math)(arrays[0], arrays[-1], out, threads=len(out))
+    _kernel(function, len(arrays), fast_math)(arrays[0], arrays[-1], out, threads=len(out), device=device)
     return out
 
 

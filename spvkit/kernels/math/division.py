@@ -47,7 +47,8 @@ def _steps_left(x: Scalar, y: Scalar) -> Scalar:
 @sl.func
 def _from_steps(steps: Scalar, y: Scalar) -> Scalar:
     """So many of y's last places, with y's sign."""
-    return multiply(multiply(float32(steps), 2.0**-FRACTION_BITS), from_bits(bits(y) & ~FRACTION_MASK))
+    unit = from_bits(bits(abs(y)) & ~FRACTION_MASK)
+    return flip_sign(multiply(multiply(float32(steps), 2.0**-FRACTION_BITS), unit), bits(y))
 
 
 @sl.func
@@ -76,4 +77,5 @@ def floor_divide(x: Scalar, y: Scalar) -> Scalar:
     # That is a whole number but for its rounding errors. NumPy takes the nearest, and the lower of two.
     below = sl.floor(quotient)
     nearest = sl.select(subtract(quotient, below) > 0.5, add(below, 1.0), below)
-    return sl.select(_is_defined(x, y), nearest, sl.select(abs(y) < LEAST_NORMAL, x / y, math.nan))
+    by_zero = (abs(y) < LEAST_NORMAL) & (abs(x) > 0)
+    return sl.select(_is_defined(x, y), nearest, sl.select(by_zero, flip_sign(math.inf, signs), math.nan))

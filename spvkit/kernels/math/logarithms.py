@@ -34,8 +34,8 @@ _LARGE = 2.0**13
 @sl.func
 def decompose(x: Scalar) -> tuple[Scalar, Scalar]:
     """The floats e and m for which a positive, normal x is 2**e m, with m from sqrt(1/2) to sqrt(2)."""
-    offset = bits(x) - _ROOT_HALF_BITS
-    return float32(offset >> FRACTION_BITS), from_bits((offset & FRACTION_MASK) + _ROOT_HALF_BITS)
+    whole = (bits(x) - _ROOT_HALF_BITS) & ~FRACTION_MASK
+    return float32(whole) * 2.0**-FRACTION_BITS, from_bits(bits(x) - whole)
 
 
 @sl.func

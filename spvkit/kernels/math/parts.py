@@ -2,6 +2,7 @@
 
 A driver may fuse, reorder or cancel ordinary float ops. So a step whose rounding matters uses `add`, `subtract` and
 `multiply`, which it must leave alone. `sl.fma` appears only where one rounding and two are both good enough.
+Right shifts are avoided: on SwiftShader each costs as much as several other ops.
 """
 
 from __future__ import annotations

@@ -75,7 +75,7 @@ def pow(x: Scalar, y: Scalar) -> Scalar:
     y_head = leading_half(y)
     head = multiply(y_head, log_head)
     tail = add(multiply(subtract(y, y_head), log_head), multiply(y, log_tail))
-    in_range = (abs(head) < 200) & (base >= LEAST_NORMAL) & (base < math.inf)
+    in_range = (abs(head) < 200) & (base >= LEAST_NORMAL) & sl.isfinite(x) & sl.isfinite(y)
     limit = sl.select(base == 1, 1.0, sl.select((base > 1) == (y > 0), math.inf, 0.0))
     size = sl.select(in_range, _wide_exp2(head, tail), limit)
 

@@ -27,18 +27,21 @@ from spvkit.kernels.notation import Scalar
 # Below 2**12, q has 12 bits, so its products with the first pieces of HALF_PI are exact.
 _FAR_EXPONENT = 12
 
+QUARTER_TURN = 1 << 30
+"""q counts in these, so that it wraps at a whole turn and its sign bit is the sine's."""
+
 # A far angle is a whole number times 2**(_FAR_EXPONENT - 23 + 8k). Bits of 2/pi that give only whole turns with it are
 # skipped; for k = 0, this is the rest, in words. 32 bits of the product then hold q and the first 30 of the fraction.
 _DIGITS = sum(word << 32 * place for place, word in enumerate(reversed(TWO_OVER_PI)))
 _WORDS = tuple(_DIGITS >> (FRACTION_BITS - _FAR_EXPONENT + 2 + 32 * place) & 0xFFFFFFFF for place in range(6, -1, -1))
 
-_STEP = math.pi / 2 / 2**30
+_STEP = math.pi / 2 / QUARTER_TURN
 _STEP_HEAD, _STEP_TAIL = split_constant(_STEP)
 
 
 @sl.func
 def reduce(angle: Scalar) -> tuple[Scalar, Scalar]:
-    """For an angle that is not negative: q, in the low two bits of an integer, and r. Infinity gives a NaN r."""
+    """For an angle that is not negative: q times QUARTER_TURN, and r. Infinity gives a NaN r."""
     quadrant, r = _reduce_near(angle)
     if (angle >= 2.0**_FAR_EXPONENT) & (angle < math.inf):
         quadrant, r = _reduce_far(angle)
@@ -52,7 +55,7 @@ def _reduce_near(angle: Scalar) -> tuple[Scalar, Scalar]:
     first, second, third, fourth = (multiply(whole, piece) for piece in HALF_PI)
     exact = subtract(subtract(angle, first), second)
     r = subtract(exact, third)
-    return quadrant, add(r, subtract(subtract(subtract(exact, r), third), fourth))
+    return quadrant * QUARTER_TURN, add(r, subtract(subtract(subtract(exact, r), third), fourth))
 
 
 @sl.func
@@ -61,17 +64,20 @@ def _reduce_far(angle: Scalar) -> tuple[Scalar, Scalar]:
 
     Software drivers run this for every angle, so it has no loop, no table in memory and no shift by a variable.
     """
-    excess = (bits(angle) >> FRACTION_BITS) - (127 + _FAR_EXPONENT)
-    factor = uint32(int32(from_bits(bits(angle) & FRACTION_MASK | (127 + 23 + (excess & 7)) << FRACTION_BITS)))
+    excess = bits(angle) - ((127 + _FAR_EXPONENT) << FRACTION_BITS)
+    whole = from_bits((excess & (7 << FRACTION_BITS | FRACTION_MASK)) + bits(float32(2**FRACTION_BITS)))
+    factor = uint32(int32(whole))
     words = [uint32(word) for word in _WORDS]
     for distance in (64, 32, 16, 8):
-        words = _skip_bits(words, distance, excess & distance != 0)
-    carried = _high_product(factor, words[2])
+        words = _skip_bits(words, distance, excess & distance << FRACTION_BITS != 0)
+    # A float product will do for the third word: it leaves 55 bits of the fraction right.
+    carried = uint32(int32(whole * 2.0**-32 * float32(words[2])))
     low = factor * words[1] + carried
-    # `low` is read as signed from here on, which borrows its top bit from `high`.
-    high = int32(factor * words[0] + _high_product(factor, words[1]) + uint32(low < carried) + (low >> 31))
-    quadrant = (high + (1 << 29)) >> 30
-    steps = high - (quadrant << 30)
+    # `low` is read as signed from here on, so its top bit is owed to `high`.
+    carries = uint32(low < carried) + uint32(int32(low) < 0)
+    high = int32(factor * words[0] + _high_product(factor, words[1]) + carries)
+    quadrant = (high + QUARTER_TURN // 2) & -QUARTER_TURN
+    steps = high - quadrant
     head = leading_half(float32(steps))
     tail = add(float32(steps - int32(head)), multiply(float32(int32(low)), 2.0**-32))
     return quadrant, add(multiply(head, _STEP_HEAD), head * _STEP_TAIL + tail * _STEP)

@@ -7,7 +7,7 @@ import math
 from spvkit import lang as sl
 from spvkit.kernels.math import coefficients
 from spvkit.kernels.math.parts import add, bits, flip_sign, odd_series, polynomial, subtract
-from spvkit.kernels.math.quadrants import reduce
+from spvkit.kernels.math.quadrants import QUARTER_TURN, reduce
 from spvkit.kernels.notation import Scalar
 
 # What float32 rounds off pi/2.
@@ -18,7 +18,7 @@ _HALF_PI_TAIL = math.pi / 2 - round(math.pi * 2**22) / 2**23
 def _sine(quadrant: Scalar, r: Scalar) -> Scalar:
     square = r * r
     sine, cosine = odd_series(r, square, coefficients.SIN), polynomial(square, (1.0, *coefficients.COS))
-    return flip_sign(sl.select(quadrant & 1 == 0, sine, cosine), quadrant << 30)
+    return flip_sign(sl.select(quadrant & QUARTER_TURN == 0, sine, cosine), quadrant)
 
 
 @sl.func
@@ -30,14 +30,14 @@ def sin(x: Scalar) -> Scalar:
 @sl.func
 def cos(x: Scalar) -> Scalar:
     quadrant, r = reduce(abs(x))
-    return _sine(quadrant + 1, r)
+    return _sine(quadrant + QUARTER_TURN, r)
 
 
 @sl.func
 def tan(x: Scalar) -> Scalar:
     quadrant, r = reduce(abs(x))
     tangent = odd_series(r, r * r, coefficients.TAN)
-    return flip_sign(sl.select(quadrant & 1 == 0, tangent, -1.0 / tangent), bits(x))
+    return flip_sign(sl.select(quadrant & QUARTER_TURN == 0, tangent, -1.0 / tangent), bits(x))
 
 
 @sl.func
@@ -87,4 +87,5 @@ def atan2(y: Scalar, x: Scalar) -> Scalar:
     slope = sl.select(steep, run, rise) / sl.select(steep, rise, run)
     # Two zeros, or two infinities, have no quotient.
     angle = _first_quadrant(sl.select(rise == run, sl.select(run == 0, 0.0, 1.0), slope), steep)
-    return flip_sign(sl.select(sl.signbit(x), _short_of(2, angle), angle), bits(y))
+    angle = flip_sign(sl.select(sl.signbit(x), _short_of(2, angle), angle), bits(y))
+    return sl.select(sl.isnan(x) | sl.isnan(y), math.nan, angle)
