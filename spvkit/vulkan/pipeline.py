@@ -167,4 +167,6 @@ def _specialization(constants: Mapping[int, bytes]) -> Struct:
 
 def _without_bounds_checks() -> Struct:
     disabled = vk.VK_PIPELINE_ROBUSTNESS_BUFFER_BEHAVIOR_DISABLED_EXT
-    return struct("VkPipelineRobustnessCreateInfoEXT", storageBuffers=disabled, uniformBuffers=disabled)
+    # SwiftShader keeps all its checks while any of the three asks for them, even vertex inputs in a compute pipeline.
+    kinds = dict.fromkeys(("storageBuffers", "uniformBuffers", "vertexInputs"), disabled)
+    return struct("VkPipelineRobustnessCreateInfoEXT", **kinds)
