@@ -15,6 +15,7 @@ from spvkit.ir import control_ops, matrix_ops, memory_ops, parallel_ops, report_
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
 from spvkit.ir.opdef import REGISTRY
+from spvkit.ir.printer import PLAIN_NAME
 from spvkit.ir.types import SPACES, Type, memory_type, tensor_type, vector_type
 
 MAX_NESTING = 100
@@ -75,7 +76,7 @@ class _Parser:
 
     def function(self) -> Function:
         self.expect("func")
-        name = self.read("a name", _unquoted)
+        name = self.read("a name", _name)
         attributes = self.attributes()
         function = Function(name, self.region(), attributes, self.location() or UNKNOWN)
         if self.next:
@@ -114,8 +115,9 @@ class _Parser:
         for name in definition.regions:
             self.expect(name)
             regions.append(self.region())
+        builder = Builder(location=self.location() or UNKNOWN)
         try:
-            op = Builder(location=self.location() or UNKNOWN).make(definition, operands, attributes, regions)
+            op = builder.make(definition, operands, attributes, regions)
         except CompileError as problem:
             raise self.error(problem.message, start) from None
         if [value.type for _, value in declared] != [result.type for result in op.results]:
@@ -169,21 +171,24 @@ class _Parser:
         return memory_type(next(space for space in SPACES if space == kind), element, *sizes)
 
     def attributes(self) -> dict[str, Any]:
-        return dict(self.items(self.attribute, "[", "]")) if self.next == "[" else {}
+        pairs = self.items(self.attribute, "[", "]") if self.next == "[" else []
+        if len(attributes := dict(pairs)) < len(pairs):
+            raise self.error("an attribute is given twice", self.position - 1)
+        return attributes
 
     def attribute(self) -> tuple[str, Any]:
-        name = self.read("an attribute's name", str)
+        name = self.read("an attribute's name", _name)
         self.expect("=")
         if self.next == "(":
             return name, tuple(self.items(lambda: self.read("an integer", int), "(", ")"))
-        return name, self.dtype() if self.next in dtypes.BY_NAME else self.read("an attribute's value", json.loads)
+        return name, self.dtype() if self.next in dtypes.BY_NAME else self.read("an attribute's value", _literal)
 
     def location(self) -> Location | None:
         places: list[tuple[str, int, int]] = []
         while self.accept("@"):
             if len(places) > MAX_NESTING:
                 raise self.error(f"a location has more than {MAX_NESTING} callers")
-            file = self.read("a file name", _unquoted)
+            file = self.read("a file name", _name)
             self.expect(":")
             line = self.read("a line", int)
             self.expect(":")
@@ -194,15 +199,25 @@ class _Parser:
         return location
 
 
-def _unquoted(token: str) -> str:
-    return str(json.loads(token)) if token.startswith('"') else token
+def _name(token: str) -> str:
+    if token.startswith('"'):
+        return str(json.loads(token))
+    if not PLAIN_NAME.fullmatch(token):
+        raise ValueError
+    return token
+
+
+def _literal(token: str) -> bool | int | str:
+    if not isinstance(value := json.loads(token), bool | int | str):
+        raise ValueError
+    return value
 
 
 def _value_name(token: str) -> str:
     if len(token) < 2 or token[0] != "%":
         raise ValueError
     name = re.sub(r"#\d+$", "", token[1:])
-    return "" if name.isdigit() else _unquoted(name)
+    return "" if name.isdigit() else _name(name)
 
 
 def _constant(literal: str, dtype: DType) -> Constant:

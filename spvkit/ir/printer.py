@@ -10,7 +10,7 @@ from typing import Any
 from spvkit.base.location import UNKNOWN, Location
 from spvkit.ir.core import Attributes, Constant, Function, Op, Region, Value
 
-_PLAIN_NAME = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
+PLAIN_NAME = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
 
 
 def print_function(function: Function, *, locations: bool = False) -> str:
@@ -22,7 +22,7 @@ def print_function(function: Function, *, locations: bool = False) -> str:
 
 
 def _quoted(name: str) -> str:
-    return name if _PLAIN_NAME.fullmatch(name) else json.dumps(name)
+    return name if PLAIN_NAME.fullmatch(name) else json.dumps(name)
 
 
 def _attribute(value: Any) -> str:
@@ -34,7 +34,7 @@ def _attribute(value: Any) -> str:
 def _attributes(attributes: Attributes) -> str:
     if not attributes:
         return ""
-    return f" [{', '.join(f'{name} = {_attribute(attributes[name])}' for name in sorted(attributes))}]"
+    return f" [{', '.join(f'{_quoted(name)} = {_attribute(attributes[name])}' for name in sorted(attributes))}]"
 
 
 class _Printer:
