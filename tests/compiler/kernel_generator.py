@@ -5,6 +5,7 @@ a quarter, or is not finite, and arithmetic on it never rounds. A "wild" float i
 """
 
 import random
+import re
 
 INT, UINT, GRID, WILD, BOOL = KINDS = "int", "uint", "grid", "wild", "bool"
 INF, NAN = float("inf"), float("nan")
@@ -63,11 +64,11 @@ PARAMETERS = ["n", *(f"{kind}s" for kind in KINDS), *(f"{kind}_out" for kind in 
 
 
 def generate(seed):
-    """The source of some helpers and of `kernel`, which takes PARAMETERS."""
+    """The source of some helpers and of `kernel`, which takes some of PARAMETERS."""
     chance = random.Random(seed)
     kinds = [INT, *chance.sample(KINDS, 2)]
     helpers, lines = [], []
-    for number in range(chance.choice((0, 0, 0, 0, 1, 1, 2))):
+    for number in range(chance.choice((0, 0, 0, 0, 0, 0, 0, 1, 1, 2))):
         takes, gives = (
             [INT, *chance.sample(kinds[1:], chance.randint(1, 2))],
             chance.choices(kinds, k=chance.randint(1, 2)),
@@ -87,7 +88,7 @@ class _Function:
         self.in_kernel = gives is None
         self.variables = {}
         self.counters = []
-        self.statements_left = chance.choice((2, 3, 3, 4, 5, 8)) if self.in_kernel else chance.randint(1, 3)
+        self.statements_left = chance.choice((1, 2, 2, 3, 3, 4, 6)) if self.in_kernel else chance.randint(1, 3)
 
     def helper(self, name, takes):
         self.variables = {f"p{position}": kind for position, kind in enumerate(takes)}
@@ -96,18 +97,20 @@ class _Function:
 
     def kernel(self):
         self.counters = ["i", "lane", "group"]
-        body = ["i, lane, group = sl.global_id(0), sl.local_id(0), sl.group_id(0)", "scratch = sl.local(2, int32)"]
-        body += ["scratch[0], scratch[1] = i, n"]
+        body = ["i, lane, group = sl.global_id(0), sl.local_id(0), sl.group_id(0)"]
         for number, kind in enumerate(self.kinds):
             body.append(f"v{number} = {self.chance.choice((f'{kind}s[i]', f'{kind}s[i]', self.constant(kind)))}")
             self.variables[f"v{number}"] = kind
         while self.statements_left > 0:
             body += self.block(3)
         body += [f"{kind}_out[i, {slot}] = {name}" for slot, (name, kind) in enumerate(self.variables.items())]
-        return [f"def kernel({', '.join(PARAMETERS)}):", *_indented(body)]
+        if any("scratch" in line for line in body):
+            body[1:1] = ["scratch = sl.local(2, int32)", "scratch[0], scratch[1] = i, n"]
+        words = set(re.findall(r"\w+", "\n".join(body)))
+        return [f"def kernel({', '.join(name for name in PARAMETERS if name in words)}):", *_indented(body)]
 
     def block(self, depth, in_loop=False):
-        return [line for _ in range(self.chance.choice((1, 1, 2, 3))) for line in self.statement(depth, in_loop)]
+        return [line for _ in range(self.chance.choice((1, 1, 1, 2))) for line in self.statement(depth, in_loop)]
 
     def statement(self, depth, in_loop):
         self.statements_left -= 1

@@ -1,5 +1,6 @@
 """Runs a random kernel as plain Python, in the checker, in the interpreter after each pass, and on drivers."""
 
+import inspect
 import linecache
 import random
 from types import SimpleNamespace
@@ -58,7 +59,9 @@ class Case:
         # As a notebook does: an entry with no time of change stays, and needs no file.
         linecache.cache[file] = len(self.source), None, self.source.splitlines(keepends=True), file
         self._code = compile(self.source, file, "exec", dont_inherit=True)
-        self.kernel = sk.kernel(workgroup_size=WORKGROUP_SIZE)(self._define(sl, sk))
+        function = self._define(sl, sk)
+        self._parameters = inspect.signature(function).parameters
+        self.kernel = sk.kernel(workgroup_size=WORKGROUP_SIZE)(function)
         self.expected, self.first_bad_index = self._in_python()
 
     def _define(self, language, types):
@@ -71,11 +74,16 @@ class Case:
         chance = random.Random(self.seed)
         inputs = [np.array(chance.choices(EDGES[kind], k=INVOCATIONS), CASTS[kind]) for kind in KINDS]
         outputs = [np.ones((INVOCATIONS, SLOTS), CASTS[kind]) for kind in KINDS]
-        return [np.int32(chance.choice(EDGES[INT])), *inputs, *outputs, np.zeros(5, np.int32)]
+        values = np.int32(chance.choice(EDGES[INT])), *inputs, *outputs, np.zeros(5, np.int32)
+        return {name: value for name, value in zip(PARAMETERS, values, strict=True) if name in self._parameters}
+
+    def lowered(self):
+        return self.kernel.lower_launch(list(self.arguments().values()))
 
     def _in_python(self):
-        n, *arrays = self.arguments()
-        faults, first = [], None
+        arguments, faults, first = self.arguments(), [], None
+        arrays = {name: value for name, value in arguments.items() if value.ndim}
+        arguments |= {name: _GuardedArray(array, faults) for name, array in arrays.items()}
         language = SimpleNamespace(
             func=lambda function: function,
             global_id=lambda axis: np.int32(invocation),
@@ -89,13 +97,13 @@ class Case:
         function = self._define(language, np)
         for invocation in range(INVOCATIONS):
             with np.errstate(all="ignore"):
-                function(n, *(_GuardedArray(array, faults) for array in arrays))
+                function(**arguments)
             if faults and not first:
                 first = (*faults[0], invocation)
-        return dict(zip(PARAMETERS[1:], arrays, strict=True)), first
+        return arrays, first
 
     def compare_interpreter(self):
-        lowered = self.kernel.lower_launch(self.arguments())
+        lowered = self.lowered()
         host, groups = HostArguments(lowered), (GROUPS, 1, 1)
         self._compare_checker(Checker(lowered.function, groups), host.flat)
         previous = None
@@ -119,9 +127,9 @@ class Case:
             raise self._mismatch("the checker", f"(index, bound, invocation) is {found}, not {self.first_bad_index}")
 
     def compare_driver(self, device):
-        n, *arrays = self.arguments()
-        self.kernel(n, *arrays, groups=GROUPS, device=device)
-        self._compare(device.name, dict(zip(PARAMETERS[1:], arrays, strict=True)))
+        arguments = self.arguments()
+        self.kernel(**arguments, groups=GROUPS, device=device)
+        self._compare(device.name, arguments)
 
     def _compare(self, who, arrays):
         for name, expected in self.expected.items():
