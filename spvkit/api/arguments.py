@@ -100,7 +100,7 @@ class HostArrays:
         """An array that is passed twice is one array on the device too."""
         key = host.__array_interface__["data"][0], host.shape, host.strides, host.dtype
         if key not in self._uploads:
-            self._uploads[key] = View.upload(self._device, host)
+            self._uploads[key] = View.upload(self._device, self.to_device(host))
         return self._uploads[key]
 
     def will_write(self, host: np.ndarray[Any, Any], what: str) -> None:
@@ -113,7 +113,14 @@ class HostArrays:
 
     def copy_back(self) -> None:
         for view, host in self._written.items():
-            host[...] = view.download()
+            host[...] = self.from_device(view.download(), host)
+
+    def to_device(self, host: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        """What is uploaded for the array."""
+        return host
+
+    def from_device(self, downloaded: np.ndarray[Any, Any], host: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        return downloaded
 
 
 def require_writable(view: View, what: str) -> None:

@@ -2,36 +2,32 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from functools import partial, update_wrapper
 from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from spvkit.api.arguments import (
-    ArraySpec,
-    HostArrays,
-    array_dtype,
-    as_target,
-    as_triple,
-    common_device,
-    launch_grid,
-    require_writable,
-    scalar_argument,
-)
+from spvkit.api.arguments import as_target, as_triple, common_device, launch_grid, require_writable
 from spvkit.api.module import Module
-from spvkit.base.dtypes import BY_NAME, OF_PYTHON, DType
-from spvkit.base.errors import ArgumentError, CompileError, DTypeError, ShapeError
+from spvkit.api.parameters import Parameter
+from spvkit.api.struct_arrays import HostArraysWithStructs, StructArray, structs_in, words_of
+from spvkit.base.dtypes import DType
+from spvkit.base.errors import ArgumentError, CompileError
 from spvkit.base.guards import Guards
 from spvkit.base.recent import Recent
-from spvkit.compiler.grid import exceeds
+from spvkit.base.target import Target
+from spvkit.compiler.grid import Grid, exceeds
 from spvkit.compiler.options import Options
 from spvkit.ir.core import Function
-from spvkit.lang.annotations import Buffer, Const
-from spvkit.lang.kernel import Argument, BufferArgument, ConstArgument, Declared, KernelSource
+from spvkit.lang.annotations import Const
+from spvkit.lang.kernel import KernelSource
+from spvkit.lang.parameters import Argument, BufferArgument, RecordArgument
+from spvkit.runtime.device import Device
 from spvkit.runtime.launch import Launcher, compile_cached
-from spvkit.runtime.storage import View
-from spvkit.tensor.trace import active_trace, require_untraced
+from spvkit.runtime.storage import Range, View
+from spvkit.tensor.trace import active_trace
 
 DEFAULT_WORKGROUP_SIZE = 64
 
@@ -53,15 +49,26 @@ class Kernel:
     """A compute kernel. It is compiled on first launch, once for each list of argument types."""
 
     def __init__(
-        self, function: Callable[..., Any], workgroup_size: Any = DEFAULT_WORKGROUP_SIZE, fast_math: bool = False
+        self,
+        function: Callable[..., Any],
+        workgroup_size: Any = DEFAULT_WORKGROUP_SIZE,
+        fast_math: bool = False,
+        debug: bool = False,
+        check_bounds: bool = True,
     ) -> None:
         self._source = KernelSource(function)
         update_wrapper(self, function)
         self.name = self._source.name
         self.workgroup_size = as_triple(workgroup_size, "workgroup_size", 1)
-        self.options = Options(fast_math=fast_math)
-        self._parameters = [(f"{self.name}'s parameter {name}", kind) for name, kind in self._source.declared.items()]
+        self._options = Options(fast_math=bool(fast_math), debug=bool(debug))
+        self._checks_bounds = check_bounds
+        self._parameters = [Parameter(self.name, *item) for item in self._source.declared.items()]
         self._launchers: Recent[Any, Launcher] = Recent(256)
+
+    @property
+    def options(self) -> Options:
+        asked = os.environ.get("SPVKIT_DEBUG", "") not in ("", "0")
+        return self._options._replace(debug=True) if asked else self._options
 
     def __call__(
         self, /, *arguments: Any, groups: Any = None, threads: Any = None, device: Any = None, **keywords: Any
@@ -71,145 +78,160 @@ class Kernel:
             raise CompileError(f"the kernel {self.name} cannot be launched inside a jitted function; launch it outside")
         values = self._bind(arguments, keywords)
         grid = launch_grid(groups, threads, self.workgroup_size)
-        device = common_device(values, device)
-        kinds = tuple(map(_argument_kind, self._parameters, values))
-        key = kinds, device, exceeds(grid, device.target)
+        if not self._launch_again(values, grid, device):
+            self._launch(values, grid, device)
+
+    def _launch_again(self, values: Sequence[Any], grid: Grid, device: Any) -> bool:
+        """The short way, for Python numbers and for views that have been passed before. It refuses nothing."""
+        kind: Any
+        kinds: list[Any] = []
+        ranges: list[Range] = []
+        scalars: list[Any] = []
+        for parameter, value in zip(self._parameters, values, strict=False):
+            if number := parameter.numbers.get(type(value)):
+                kind, least, greatest = number
+                if not least <= value <= greatest:
+                    return False
+                scalars.append(value)
+            elif parameter.takes_any_view and isinstance(value, View) and value.as_argument:
+                kind, bound, layout, owner = value.as_argument
+                if owner is not device and device is not None:
+                    return False
+                device = owner
+                ranges.append(bound)
+                scalars += layout
+            elif isinstance(parameter.declared, Const):
+                kind = parameter.kind(value)
+            else:
+                return False
+            kinds.append(kind)
+        if not isinstance(device, Device):
+            return False
+        launcher = self._launchers.get((device, self.options.debug, exceeds(grid, device.target), *kinds))
+        if launcher is None or not launcher.guards.hold():
+            return False
+        launcher.launch(tuple(ranges), scalars, grid)
+        return True
+
+    def _launch(self, values: Sequence[Any], grid: Grid, wanted: Any) -> None:
+        kinds = self._kinds(values)
+        device = common_device([v.words if isinstance(v, StructArray) else v for v in values], wanted)
+        options = self.options._replace(split_grid=exceeds(grid, device.target))
+        key = device, options.debug, options.split_grid, *kinds
         launcher = self._launchers.get(key)
         if launcher is None or not launcher.guards.hold():
-            options = self.options._replace(split_grid=key[2])
-            launcher = self._launchers.keep(key, Launcher(*self._build(kinds), device, options))
-        hosts: HostArrays | None = None
-        ranges: list[Any] = []
+            built = self._build(kinds, device.target, options.debug)
+            launcher = self._launchers.keep(key, Launcher(*built, device, options))
+        hosts = HostArraysWithStructs(device)
+        ranges: list[Range] = []
         scalars: list[Any] = []
-        for (what, _), kind, value in zip(self._parameters, kinds, values, strict=True):
-            if isinstance(kind, DType):
-                scalars.append(scalar_argument(value, kind, what))
-            elif isinstance(kind, BufferArgument):
-                written = launcher.executable.written[len(ranges)]
-                if not isinstance(value, View):
-                    if not isinstance(value, np.ndarray):
-                        raise ArgumentError(f"{what} needs an array to launch on, not {type(value).__name__}")
-                    hosts = hosts or HostArrays(device)
-                    if written:
-                        hosts.will_write(value, what)
-                    value = hosts.upload(value)
-                elif written and kind.strided:
-                    require_writable(value, what)
-                bound, lead, (_, (shape, strides, offset), _) = value.binding()
-                ranges.append(bound)
-                scalars += (lead + offset, *shape, *strides) if kind.strided else (lead, *shape)
+        for parameter, whole_kind, whole in zip(self._parameters, kinds, values, strict=True):
+            for _, kind, value in parameter.plain(whole_kind, whole):
+                if isinstance(kind, DType):
+                    scalars.append(value)
+                elif isinstance(kind, BufferArgument):
+                    view = _on_device(value, launcher.executable.written[len(ranges)], hosts, parameter.what)
+                    bound, lead, (_, (shape, strides, offset), _) = view.binding()
+                    layout = (lead + offset, *shape, *strides) if kind.strided else (lead, *shape)
+                    if not view.layout.repeats_elements:
+                        view.as_argument = kind, bound, layout, device
+                    ranges.append(bound)
+                    scalars += layout
         launcher.launch(tuple(ranges), scalars, grid)
-        if hosts:
-            hosts.copy_back()
+        hosts.copy_back()
 
     def check(self, /, *arguments: Any, groups: Any = None, threads: Any = None, **keywords: Any) -> Any:
         """Interprets the launch on copies of the arguments, and raises KernelError for a race or another fault."""
-        from spvkit.api.checking import check_launch
+        from spvkit.api.checking import SETTINGS, check_launch
 
+        settings = {name: keywords.pop(name) for name in SETTINGS if name in keywords.keys() - self._source.declared}
+        keywords.pop("device", None)
         values = self._bind(arguments, keywords)
-        return check_launch(self, values, launch_grid(groups, threads, self.workgroup_size))
+        arrays = check_launch(self, values, launch_grid(groups, threads, self.workgroup_size), **settings)
+        for name, kind, value in zip(self._source.declared, self._kinds(values), values, strict=True):
+            if isinstance(kind, RecordArgument):
+                arrays[name] = structs_in(arrays[name], value.shape, value.dtype)
+        return arrays
 
     def compile(self, /, *arguments: Any, target: Any = None, **keywords: Any) -> Module:
         """The kernel's module. It needs arguments only if a parameter has no type or is a Const."""
-        return Module(compile_cached(self.lower(*arguments, **keywords), as_target(target), self.options))
+        target, options = as_target(target), self.options
+        function, _ = self._build(self._partial_kinds(arguments, keywords), target, options.debug)
+        return Module(compile_cached(function, target, options))
 
     def lower(self, /, *arguments: Any, **keywords: Any) -> Function:
-        """The kernel's IR, before any pass."""
-        if arguments:
-            return self._build(list(map(_argument_kind, self._parameters, self._bind(arguments, keywords))))[0]
-        given = self._source.signature.bind_partial()
-        given.apply_defaults()
-        values = given.arguments | keywords
-        if unknown := values.keys() - self._source.declared.keys():
-            raise ArgumentError(f"{self.name} has no parameter {min(unknown)}")
-        kinds = [
-            _argument_kind(parameter, values[name]) if name in values else _declared_kind(*parameter)
-            for name, parameter in zip(self._source.declared, self._parameters, strict=True)
-        ]
-        return self._build(kinds)[0]
+        """The kernel's IR before any pass, for no particular target."""
+        return self._build(self._partial_kinds(arguments, keywords), None, self.options.debug)[0]
 
     def lower_launch(self, values: Sequence[Any]) -> Lowered:
         """For the checker: the IR before any pass, for no particular target, with every bound in place."""
-        kinds = list(map(_argument_kind, self._parameters, values))
-        checked = [
-            scalar_argument(value, kind, what) if isinstance(kind, DType) else value
-            for (what, _), kind, value in zip(self._parameters, kinds, values, strict=True)
-        ]
-        return Lowered(self._build(kinds)[0], list(self._source.declared), kinds, checked)
+        kinds, plain = self._kinds(values), []
+        words = {id(v): words_of(v) for v in values if isinstance(v, np.ndarray) and v.dtype.names}
+        for parameter, whole_kind, whole in zip(self._parameters, kinds, values, strict=True):
+            is_array = isinstance(whole_kind, RecordArgument)
+            for name, kind, value in parameter.plain(whole_kind, whole):
+                plain.append((name, kind, words.get(id(value), value) if is_array else value))
+        columns: list[list[Any]] = [[part[column] for part in plain] for column in range(3)]
+        return Lowered(self._build(kinds, None, True)[0], *columns)
 
-    def _build(self, kinds: Sequence[Argument]) -> tuple[Function, Guards]:
-        return self._source.build(kinds, self.workgroup_size)
+    def _build(self, kinds: Sequence[Argument], target: Target | None, debug: bool) -> tuple[Function, Guards]:
+        return self._source.build(kinds, self.workgroup_size, self._checks_bounds or debug, target)
+
+    def _kinds(self, values: Sequence[Any]) -> list[Argument]:
+        return list(map(Parameter.kind, self._parameters, values))
+
+    def _partial_kinds(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Argument]:
+        given = self._bound(self._source.signature.bind_partial, arguments, keywords)
+        return [p.kind(given[p.name]) if p.name in given else p.fixed_kind() for p in self._parameters]
 
     def _bind(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Sequence[Any]:
         if not keywords and len(arguments) == len(self._parameters):
             return arguments
+        return list(self._bound(self._source.signature.bind, arguments, keywords).values())
+
+    def _bound(self, bind: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
         try:
-            bound = self._source.signature.bind(*arguments, **keywords)
+            bound = bind(*arguments, **keywords)
         except TypeError as mismatch:
             raise ArgumentError(f"{self.name}({', '.join(self._source.declared)}): {mismatch}") from None
         bound.apply_defaults()
-        return list(bound.arguments.values())
+        return dict(bound.arguments)
 
     def __repr__(self) -> str:
         return f"<spvkit kernel {self.name}>"
 
 
-def _declared_kind(what: str, declared: Declared) -> Argument:
-    if isinstance(declared, Buffer):
-        return BufferArgument(declared.dtype, declared.rank)
-    if not isinstance(declared, DType):
-        raise ArgumentError(f"{what} has no fixed type or value, so compile() needs an argument for it")
-    return declared
-
-
-def _argument_kind(parameter: tuple[str, Declared], value: Any) -> Argument:
-    """What the kernel is compiled for, given this argument."""
-    what, declared = parameter
-    if isinstance(declared, DType):
-        return declared
-    if isinstance(declared, Const) or (declared is None and (callable(value) or value is None)):
-        return _constant_kind(what, declared or Const(), value)
-    if isinstance(value, View):
-        require_untraced(value.storage)
-        kind = BufferArgument(value.dtype, len(value.layout.shape), not value.layout.is_contiguous)
-    elif isinstance(value, np.ndarray | ArraySpec):
-        kind = BufferArgument(array_dtype(value, what), len(value.shape))
-    elif declared is None and isinstance(value, int | float | np.bool_ | np.integer | np.floating):
-        number = value.item() if isinstance(value, np.generic) else value
-        default = next(dtype for python_type, dtype in OF_PYTHON.items() if isinstance(number, python_type))
-        return BY_NAME.get(value.dtype.name, default) if isinstance(value, np.generic) else default
-    else:
-        raise ArgumentError(f"{what} must be {declared or 'an array or a number'}, not {type(value).__name__}")
-    if declared and kind.dtype is not declared.dtype:
-        raise DTypeError(f"{what} must be an array of {declared.dtype}, not of {kind.dtype}")
-    if declared and kind.rank != declared.rank:
-        shape = value.layout.shape if isinstance(value, View) else value.shape
-        raise ShapeError(f"{what} must have rank {declared.rank}, but the array has the shape {shape}")
-    return kind
-
-
-def _constant_kind(what: str, declared: Const, value: Any) -> ConstArgument:
-    wanted = declared.type
-    if isinstance(value, np.generic):
-        value = value.item()
-    if wanted is float and type(value) is int:
-        value = float(value)
-    if isinstance(wanted, type) and not isinstance(value, wanted):
-        raise ArgumentError(f"{what} must be {wanted.__name__}, not {type(value).__name__}")
-    try:
-        hash(value)
-    except TypeError:
-        raise ArgumentError(
-            f"{what} is a Const, so it must be hashable, which a {type(value).__name__} is not"
-        ) from None
-    return ConstArgument(value, repr(value))
+def _on_device(array: Any, written: bool, hosts: HostArraysWithStructs, what: str) -> View:
+    if isinstance(array, View):
+        if written:
+            require_writable(array, what)
+        return array
+    if not isinstance(array, np.ndarray):
+        raise ArgumentError(f"{what} needs an array to launch on, not {type(array).__name__}")
+    if written:
+        hosts.will_write(array, what)
+    return hosts.upload(array)
 
 
 @overload
 def kernel(function: Callable[..., Any], /) -> Kernel: ...
 @overload
-def kernel(*, workgroup_size: Any = ..., fast_math: bool = ...) -> Callable[[Callable[..., Any]], Kernel]: ...
-def kernel(function: Any = None, /, *, workgroup_size: Any = DEFAULT_WORKGROUP_SIZE, fast_math: bool = False) -> Any:
-    """Makes a function a compute kernel. `fast_math` takes the driver's own functions, with no accuracy promise."""
-    make = partial(Kernel, workgroup_size=workgroup_size, fast_math=fast_math)
+def kernel(
+    *, workgroup_size: Any = ..., fast_math: bool = ..., debug: bool = ..., check_bounds: bool = ...
+) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(
+    function: Any = None,
+    /,
+    *,
+    workgroup_size: Any = DEFAULT_WORKGROUP_SIZE,
+    fast_math: bool = False,
+    debug: bool = False,
+    check_bounds: bool = True,
+) -> Any:
+    """Makes a function a compute kernel.
+
+    `fast_math` takes the driver's own functions, with no accuracy promise. `debug` reports bad indices and failed
+    assertions. Without `check_bounds`, a bad index may touch any memory.
+    """
+    make = partial(Kernel, workgroup_size=workgroup_size, fast_math=fast_math, debug=debug, check_bounds=check_bounds)
     return make if function is None else make(function)

@@ -21,7 +21,10 @@ class Target(NamedTuple):
     driver: str = ""
     """A short family name, such as "swiftshader", "lavapipe" or "nvidia"; empty when unknown."""
     features: tuple[str, ...] = ()
-    """The enabled feature bits, sorted, by their names in the Vulkan specification ("shaderInt64")."""
+    """The enabled feature bits, sorted, by their names in the Vulkan specification ("shaderInt64").
+
+    The properties that enable a SPIR-V capability are among them.
+    """
     extensions: tuple[str, ...] = ()
     """The enabled device extensions, sorted."""
     subgroup_size: int | None = None
@@ -34,10 +37,14 @@ class Target(NamedTuple):
     max_shared_bytes: int = 16384
     max_push_constant_bytes: int = 128
     max_storage_buffers: int = 4
+    max_uniform_buffers: int = 12
+    max_descriptor_sets: int = 4
     max_binding_bytes: int = 1 << 27
     binding_alignment: int = 256
     max_loop_turns: int | None = None
     """Set on a driver that silently leaves an invocation's loops after this many turns in all."""
+    cooperative_matrix: tuple[int, int, int] | None = None
+    """The rows, columns and depth of a product of float16 matrices that a subgroup can add to a float32 one."""
 
     @property
     def spirv_version(self) -> tuple[int, int]:

@@ -8,29 +8,43 @@ from spvkit.base import dtypes
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.control_ops import IF
 from spvkit.ir.core import Function, Op, Region, Value, constant
-from spvkit.ir.memory_ops import ACCESSES, LOAD, split_bounds
+from spvkit.ir.memory_ops import ACCESSES, LOAD, bad_index_text, split_bounds
+from spvkit.ir.report_ops import ASSERT
 from spvkit.ir.rewriter import Rewriter
 
 
-def guard_accesses(function: Function) -> Function:
-    """Turns the bounds of every access into explicit tests. Simplification removes those that cannot fail."""
-    if not any(
-        op.definition in ACCESSES and split_bounds(op.definition, op.operands)[1] for op in function.body.walk()
-    ):
+def guard_accesses(function: Function, debug: bool = False) -> Function:
+    """Turns the bounds of every access into explicit tests. Simplification removes those that cannot fail.
+
+    In debug mode each test is also asserted; otherwise the kernel's own assertions go too.
+    """
+    if not any(op.definition is ASSERT or _has_bounds(op) for op in function.body.walk()):
         return function
-    return _Guard().function(function)
+    return _Guard(debug).function(function)
+
+
+def _has_bounds(op: Op) -> bool:
+    return op.definition in ACCESSES and bool(split_bounds(op.definition, op.operands)[1])
 
 
 class _Guard(Rewriter):
+    def __init__(self, debug: bool) -> None:
+        super().__init__()
+        self.debug = debug
+
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
-        own, bounds = split_bounds(op.definition, operands)
-        if op.definition not in ACCESSES or not bounds:
+        if op.definition is ASSERT and not self.debug:
+            return []
+        if not _has_bounds(op):
             return super().rewrite(op, operands)
+        own, bounds = split_bounds(op.definition, operands)
         builder, zero = self.builder, constant(0, dtypes.int32)
         valid: Value = constant(True, dtypes.bool)
-        for index, extent in zip(bounds[::2], bounds[1::2], strict=True):
+        for axis, (index, extent) in enumerate(zip(bounds[::2], bounds[1::2], strict=True)):
             inside = builder(ops.AND, builder(ops.GREATER_EQUAL, index, zero), builder(ops.LESS, index, extent))
-            valid = builder(ops.AND, valid, inside)
+            valid = builder(ops.AND, valid, inside) if axis else inside
+            if self.debug:
+                builder.do(ASSERT, inside, index, extent, text=bad_index_text(op, axis))
         nothing: list[Value] = [constant(0, result.dtype) for result in op.results]
         if op.definition is LOAD:
             # Every binding has an element 0, even for an empty array, so a read needs no branch.

@@ -3,39 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
-from typing import Any
 
 from spvkit.base import dtypes
+from spvkit.compiler.library_calls import compiled
 from spvkit.compiler.options import Options
 from spvkit.ir import memory_ops
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.builder import Builder
-from spvkit.ir.core import Function, Op, Region, Value
+from spvkit.ir.core import Constant, Function, Op, Value
 from spvkit.ir.rewriter import Rewriter
-from spvkit.ir.types import MemoryType, Type, memory_type
+from spvkit.ir.types import memory_type
 from spvkit.kernels import bool_buffers
 from spvkit.kernels.library import implementation
-from spvkit.lang.arrays import DeviceArray
-from spvkit.lang.objects import Context, KernelObject
+from spvkit.lang.objects import KernelObject
 
 _BOOL_BUFFER = memory_type("buffer", dtypes.bool)
 
 
 def legalize(function: Function, options: Options) -> Function:
     return _Legalize(options).function(function)
-
-
-@cache
-def _compiled(helper: KernelObject, types: tuple[Type, ...]) -> Region:
-    """A library function is compiled once for each list of types, and copied to each use."""
-    body = Region([Value(type) for type in types])
-    arguments = [
-        DeviceArray(v, (0,), (1,), checked=False) if isinstance(v.type, MemoryType) else v for v in body.arguments
-    ]
-    result: Any = helper.call(Context(Builder(body)), list(arguments), {})
-    body.yields = [] if result is None else list(result) if isinstance(result, tuple) else [result]
-    return body
 
 
 class _Legalize(Rewriter):
@@ -49,14 +35,15 @@ class _Legalize(Rewriter):
         if self.use:
             self.builder.location = self.use.location
         if definition in ops.KINDS:
-            if helper := implementation(definition.name, operands[0].dtype, self.options.fast_math):
+            has_zero = any(isinstance(operand, Constant) and operand.number == 0 for operand in operands)
+            if helper := implementation(definition.name, operands[0].dtype, self.options.fast_math, has_zero):
                 return self._call(helper, op, operands)
         elif definition in memory_ops.ACCESSES and operands[0].type is _BOOL_BUFFER:
             return self._bool_access(op, *operands)
         return super().rewrite(op, operands)
 
     def _call(self, helper: KernelObject, op: Op, operands: Sequence[Value]) -> list[Value]:
-        body = _compiled(helper, tuple(operand.type for operand in operands))
+        body = compiled(helper, tuple(operand.type for operand in operands))
         return _Legalize(self.options, self.builder, self.use or op).inline(body, operands)
 
     def _bool_access(self, op: Op, buffer: Value, address: Value, *stored: Value) -> Sequence[Value]:

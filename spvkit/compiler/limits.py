@@ -16,7 +16,10 @@ MAX_LOCAL_BYTES = 64 << 10
 
 _SUBGROUP_CLASSES = {
     parallel_ops.SUBGROUP_BROADCAST: "ballot",
+    parallel_ops.SUBGROUP_BALLOT: "ballot",
+    parallel_ops.SUBGROUP_SHUFFLE: "shuffle",
     parallel_ops.SUBGROUP_REDUCE: "arithmetic",
+    parallel_ops.SUBGROUP_SCAN: "arithmetic",
     parallel_ops.QUAD_SWAP: "quad",
 }
 

@@ -8,6 +8,10 @@ from typing import NamedTuple
 class Options(NamedTuple):
     fast_math: bool = False
     """Use the driver's own functions, which have no promised accuracy."""
+    debug: bool = False
+    """Report bad indices and failed assertions."""
+    guards_loops: bool = False
+    """Report it if the driver cut a loop short; see `loop_guard`."""
     split_grid: bool = False
     """The grid is past the device's limit, so it runs as several dispatches; see `grid`."""
     schedule: str | None = None

@@ -6,12 +6,15 @@ from collections.abc import Iterator
 
 from spvkit.base.errors import CompileError, InvalidModuleError
 from spvkit.base.target import Target
+from spvkit.compiler.atomics import lower_float_atomics
 from spvkit.compiler.bounds import guard_accesses
 from spvkit.compiler.emit.module import emit
 from spvkit.compiler.grid import offset_ids
 from spvkit.compiler.legalize import legalize
 from spvkit.compiler.limits import check_limits
+from spvkit.compiler.loop_guard import guard_loops
 from spvkit.compiler.options import Options
+from spvkit.compiler.reports import lower_reports
 from spvkit.compiler.simplify import simplify
 from spvkit.compiler.widen import widen_accesses
 from spvkit.ir.core import Function
@@ -19,28 +22,37 @@ from spvkit.ir.verifier import verify
 from spvkit.spirv.tools import validate
 
 
-def stages(kernel: Function, options: Options) -> Iterator[tuple[str, Function]]:
-    """The kernel after each pass. Every stage means the same as the first."""
+def stages(kernel: Function, options: Options, target: Target | None = None) -> Iterator[tuple[str, Function]]:
+    """The kernel after each pass. Every stage means the same as the first.
+
+    Without a target, the passes that only a device needs are left out.
+    """
     yield "source", kernel
-    yield "guarded", (kernel := guard_accesses(kernel))
+    yield "guarded", (kernel := guard_accesses(kernel, options.debug))
+    if target:
+        yield "reported", (kernel := lower_reports(kernel))
     if options.split_grid:
         yield "split", (kernel := offset_ids(kernel))
     yield "simplified", (kernel := simplify(kernel))
+    if target:
+        yield "atomics", (kernel := lower_float_atomics(kernel, target))
     yield "widened", (kernel := widen_accesses(kernel))
     yield "legalized", (kernel := legalize(kernel, options))
-    yield "final", simplify(kernel)
+    yield "final", (kernel := simplify(kernel))
+    if target and options.guards_loops:
+        yield "loops guarded", guard_loops(kernel, target)
 
 
 def compile_kernel(kernel: Function, target: Target, options: Options) -> bytes:
     try:
-        *_, (_, final) = stages(kernel, options)
+        *_, (_, final) = stages(kernel, options, target)
     except RecursionError:
         raise CompileError(f"{kernel.name} is nested too deeply to compile", kernel.location) from None
     verify(final)
     check_limits(final, target)
-    code = emit(final, target)
+    code = emit(final, target, options.fast_math)
     try:
-        validate(code, target.environment)
+        validate(code, target.environment, target.features)
     except InvalidModuleError as problem:
         message = f"spvkit made an invalid module of {kernel.name}; please report this fault: {problem.message}"
         raise CompileError(message, kernel.location) from problem

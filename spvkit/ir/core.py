@@ -105,7 +105,8 @@ class Op:
 class Function:
     """A kernel, a tensor function or a library function. Its parameters are its body's arguments.
 
-    A kernel has the attribute `workgroup_size`, and `groups` if it is only ever launched on that grid.
+    A kernel has the attribute `workgroup_size`, and `groups` if it is only ever launched on that grid. The scalar
+    parameters at the positions `spec_parameters` are specialization constants, whose bits default to `spec_defaults`.
     """
 
     __slots__ = ("attributes", "body", "location", "name")

@@ -66,6 +66,11 @@ def _erf(a: Any) -> Any:
     return np.vectorize(math.erf, otypes=[a.dtype])(a)
 
 
+def _bit_reverse(a: Any) -> Any:
+    bits = a.astype(np.uint32)
+    return np.bitwise_or.reduce([(bits >> n & 1) << 31 - n for n in range(32)]).astype(a.dtype)
+
+
 def _as_unsigned(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda a, b: function(a.astype(np.uint32), b.astype(np.uint32)).astype(a.dtype)
 
@@ -91,6 +96,9 @@ XOR = _uniform("bitwise_xor", 2, BITS, np.bitwise_xor)
 INVERT = _uniform("bitwise_invert", 1, BITS, np.invert, folds.bitwise_invert)
 SHIFT_LEFT = _uniform("bitwise_left_shift", 2, INTEGERS, np.left_shift, folds.shift)
 SHIFT_RIGHT = _uniform("bitwise_right_shift", 2, INTEGERS, np.right_shift, folds.shift)
+BIT_COUNT = _uniform("bit_count", 1, INTEGERS, lambda a: np.bitwise_count(a.astype(np.uint32)).astype(a.dtype))
+"""Of all 32 bits: unlike Python and NumPy, it does not drop the sign first."""
+BIT_REVERSE = _uniform("bit_reverse", 1, INTEGERS, _bit_reverse)
 
 EQUAL = _uniform("equal", 2, ANY, np.equal, result=dtypes.bool)
 NOT_EQUAL = _uniform("not_equal", 2, ANY, np.not_equal, result=dtypes.bool)
@@ -124,7 +132,7 @@ NATIVE_SHIFT_RIGHT = _uniform("native.shift_right", 2, INTEGERS, np.right_shift,
 """Both give any value unless the distance is 0 to 31."""
 
 EXACT_OPS = tuple(
-    _uniform(f"native.exact_{name}", 2, FLOATS, getattr(np, name)) for name in ("add", "subtract", "multiply")
+    _uniform(f"native.exact_{name}", 2, FLOATS, getattr(np, name)) for name in ("add", "subtract", "multiply", "divide")
 )
 """Each is rounded on its own: a driver may not fuse it with another op, or reassociate it."""
 

@@ -2,35 +2,68 @@
 
 from __future__ import annotations
 
+from spvkit.base.dtypes import float32 as _float32
 from spvkit.ir.opdef import REGISTRY as _OPS
-from spvkit.lang.annotations import Buffer, Const
-from spvkit.lang.helpers import Func as func
-from spvkit.lang.intrinsics import (
+from spvkit.lang.annotations import Buffer, Const, SpecConstant
+from spvkit.lang.atomics import (
     atomic_add,
     atomic_and,
+    atomic_compare_exchange,
     atomic_exchange,
     atomic_max,
     atomic_min,
     atomic_or,
     atomic_xor,
+)
+from spvkit.lang.element_types import Matrix, Vector
+from spvkit.lang.element_types import Shaped as _Shaped
+from spvkit.lang.helpers import Func as func
+from spvkit.lang.intrinsics import (
     barrier,
+    bit_count,
+    bit_reverse,
     bitcast,
+    cross,
+    dot,
     global_id,
     group_id,
     local,
     local_id,
+    local_index,
+    norm,
+    normalize,
     num_groups,
-    quad_swap,
+    num_subgroups,
     select,
     shared,
     static_range,
-    subgroup_add,
-    subgroup_broadcast,
+    subgroup_id,
     subgroup_lane,
     subgroup_size,
+    vector,
     workgroup_size,
 )
+from spvkit.lang.library.cooperative import cooperative_matrix
+from spvkit.lang.library.numbers import clip, count_leading_zeros, count_trailing_zeros
+from spvkit.lang.library.workgroups import workgroup_reduce, workgroup_scan
 from spvkit.lang.python_builtins import scalar_function as _scalar_function
+from spvkit.lang.subgroups import (
+    quad_swap,
+    subgroup_add,
+    subgroup_all,
+    subgroup_any,
+    subgroup_ballot,
+    subgroup_broadcast,
+    subgroup_elect,
+    subgroup_max,
+    subgroup_min,
+    subgroup_reduce,
+    subgroup_scan,
+    subgroup_shuffle,
+)
+
+vec2, vec3, vec4 = (_Shaped(_float32, (n,)) for n in (2, 3, 4))
+mat2, mat3, mat4 = (_Shaped(_float32, (n, n)) for n in (2, 3, 4))
 
 abs = _scalar_function(_OPS["abs"])
 acos = _scalar_function(_OPS["acos"])
@@ -75,6 +108,9 @@ trunc = _scalar_function(_OPS["trunc"])
 __all__ = [
     "Buffer",
     "Const",
+    "Matrix",
+    "SpecConstant",
+    "Vector",
     "abs",
     "acos",
     "acosh",
@@ -85,17 +121,26 @@ __all__ = [
     "atanh",
     "atomic_add",
     "atomic_and",
+    "atomic_compare_exchange",
     "atomic_exchange",
     "atomic_max",
     "atomic_min",
     "atomic_or",
     "atomic_xor",
     "barrier",
+    "bit_count",
+    "bit_reverse",
     "bitcast",
     "ceil",
+    "clip",
+    "cooperative_matrix",
     "copysign",
     "cos",
     "cosh",
+    "count_leading_zeros",
+    "count_trailing_zeros",
+    "cross",
+    "dot",
     "erf",
     "exp",
     "expm1",
@@ -110,14 +155,21 @@ __all__ = [
     "isnan",
     "local",
     "local_id",
+    "local_index",
     "log",
     "log1p",
     "log2",
     "log10",
     "logaddexp",
+    "mat2",
+    "mat3",
+    "mat4",
     "maximum",
     "minimum",
+    "norm",
+    "normalize",
     "num_groups",
+    "num_subgroups",
     "pow",
     "quad_swap",
     "round",
@@ -131,11 +183,27 @@ __all__ = [
     "sqrt",
     "static_range",
     "subgroup_add",
+    "subgroup_all",
+    "subgroup_any",
+    "subgroup_ballot",
     "subgroup_broadcast",
+    "subgroup_elect",
+    "subgroup_id",
     "subgroup_lane",
+    "subgroup_max",
+    "subgroup_min",
+    "subgroup_reduce",
+    "subgroup_scan",
+    "subgroup_shuffle",
     "subgroup_size",
     "tan",
     "tanh",
     "trunc",
+    "vec2",
+    "vec3",
+    "vec4",
+    "vector",
+    "workgroup_reduce",
+    "workgroup_scan",
     "workgroup_size",
 ]

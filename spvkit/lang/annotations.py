@@ -1,4 +1,4 @@
-"""The annotations of kernel parameters: `Buffer[...]`, `Const[...]` and element types."""
+"""The annotations of kernel parameters: `Buffer[...]`, `Const[...]`, `SpecConstant[...]` and element types."""
 
 from __future__ import annotations
 
@@ -14,25 +14,26 @@ from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype
 from spvkit.base.errors import ArgumentError
 from spvkit.base.location import user_frame
 from spvkit.lang.arrays import DeviceArray
+from spvkit.lang.composites import like
+from spvkit.lang.element_types import ElementType, Record, Shaped, element_type, model
 from spvkit.lang.objects import Context, describe, is_compile_time
-from spvkit.lang.scalars import assignable
 
 
 @dataclass(frozen=True)
 class Buffer:
     """`Buffer[dtype]` is an array of rank 1, `Buffer[dtype, rank]` one of any rank."""
 
-    dtype: DType
+    dtype: ElementType
     rank: int = 1
 
     def __class_getitem__(cls, item: Any) -> Buffer:
         dtype, *rest = item if isinstance(item, tuple) else (item,)
         if len(rest) > 1 or not all(type(rank) is int and rank >= 0 for rank in rest):
             raise ArgumentError("write Buffer[dtype] or Buffer[dtype, rank]")
-        return cls(as_dtype(dtype), *rest)
+        return cls(element_type(dtype), *rest)
 
     def __str__(self) -> str:
-        return f"a {self.dtype} array of rank {self.rank}"
+        return f"an array of {self.dtype} with rank {self.rank}"
 
 
 @dataclass(frozen=True)
@@ -45,23 +46,33 @@ class Const:
         return cls(item)
 
 
-def scalar_annotation(annotation: Any) -> DType | None:
-    is_class = isinstance(annotation, type)
-    if isinstance(annotation, DType) or (is_class and (annotation in OF_PYTHON or issubclass(annotation, np.generic))):
-        return as_dtype(annotation)
-    return None
+@dataclass(frozen=True)
+class SpecConstant:
+    """`SpecConstant[int]` is a specialization constant: one module serves every value, and the driver folds it."""
+
+    dtype: DType
+
+    def __class_getitem__(cls, item: Any) -> SpecConstant:
+        return cls(as_dtype(item))
+
+
+def value_annotation(annotation: Any) -> ElementType | None:
+    """The type of a number, a vector or a struct, if the annotation names one."""
+    if isinstance(annotation, type) and not (annotation in OF_PYTHON or issubclass(annotation, np.generic)):
+        return None
+    return element_type(annotation) if isinstance(annotation, type | DType | Shaped | Record | np.dtype) else None
 
 
 def conform(context: Context, value: Any, annotation: Any, what: str) -> Any:
     """Holds a value to its annotation. A Python number under a Python type stays known at compile time."""
     if isinstance(annotation, Buffer):
-        found = Buffer(value.memory.dtype, len(value.shape)) if isinstance(value, DeviceArray) else describe(value)
-        if found != annotation:
+        found = Buffer(value.element_type, value.rank) if isinstance(value, DeviceArray) else describe(value)
+        if str(found) != str(annotation):
             raise context.error(f"{what} must be {annotation}, not {found}")
     elif (annotation is Const or isinstance(annotation, Const)) and not (is_compile_time(value) or callable(value)):
         raise context.error(f"{what} must be known at compile time, but is {describe(value)}")
-    elif (dtype := scalar_annotation(annotation)) and type(value) is not annotation:
-        return assignable(context, value, dtype, what)
+    elif annotation is not None and (wanted := value_annotation(annotation)) and type(value) is not annotation:
+        return like(context, value, model(wanted), what)
     return value
 
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import reduce
 from math import prod
-from typing import Any
+from typing import Any, Self
 
-from spvkit.base.dtypes import as_dtype
 from spvkit.ir import memory_ops
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.core import Value
+from spvkit.lang.composites import COMPONENTS, Vector, spread, static_position
+from spvkit.lang.element_types import ElementType, Shaped
 from spvkit.lang.objects import Context, KernelObject
-from spvkit.lang.scalars import apply, as_index, assignable, compile_time_integer
+from spvkit.lang.scalars import apply, as_index, assignable
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,53 +27,97 @@ class DeviceArray(KernelObject):
     checked: bool = True
     bounds: tuple[Value, ...] = ()
     """Of the indices already applied, as in the `a[i]` of `a[i][j]`."""
+    element_rank: int = 0
+    """This many axes at the end are those of a vector or a matrix, which is read and written as one value."""
 
     @property
     def description(self) -> str:  # type: ignore[override]
         return f"the array {self.memory.name}" if self.memory.name else "an array"
 
+    @property
+    def rank(self) -> int:
+        return len(self.shape) - self.element_rank
+
+    @property
+    def base_type(self) -> Any:
+        """The type of what is left once every axis has its index."""
+        return self.memory.dtype
+
+    @property
+    def element_type(self) -> ElementType:
+        return Shaped(self.base_type, self.shape[self.rank :]) if self.element_rank else self.base_type
+
     def take_name(self, name: str) -> None:
         self.memory.name = self.memory.name or name
 
     def attribute(self, context: Context, name: str) -> Any:
+        shape = self.shape[: self.rank]
         if name == "size":
-            return _product(context, self.shape)
-        known = {"shape": self.shape, "ndim": len(self.shape), "dtype": self.memory.dtype}
+            return _product(context, shape)
+        known = {"shape": shape, "ndim": self.rank, "dtype": self.element_type}
         return known[name] if name in known else super().attribute(context, name)
 
     def length(self, context: Context) -> Any:
-        return self.shape[0] if self.shape else super().length(context)
+        return self.shape[0] if self.rank else super().length(context)
 
     def item(self, context: Context, index: Any) -> Any:
-        part = self._indexed(context, index)
-        if part.shape:
-            return part
-        return context.builder(memory_ops.LOAD, self.memory, as_index(context, part.offset), *part.bounds)
+        return self.indexed(context, index).read(context)
 
     def set_item(self, context: Context, index: Any, value: Any) -> None:
-        context.builder.do(memory_ops.STORE, *self.write_operands(context, index, value))
+        self.indexed(context, index).write(context, value)
 
-    def write_operands(self, context: Context, index: Any, value: Any) -> list[Value]:
-        """Those of a store or an atomic."""
-        part = self._indexed(context, index)
-        if part.shape:
-            raise context.error(f"{self.description} has rank {len(self.shape)}; give one index for each axis")
-        stored = assignable(context, value, self.memory.dtype, self.description)
-        return [self.memory, as_index(context, part.offset), stored, *part.bounds]
-
-    def _indexed(self, context: Context, index: Any) -> DeviceArray:
+    def indexed(self, context: Context, index: Any) -> Self:
+        """A narrower window. Nothing is read yet."""
         indices = index if isinstance(index, tuple) else (index,)
         if len(indices) > len(self.shape):
-            raise context.error(f"{self.description} has rank {len(self.shape)}, but there are {len(indices)} indices")
+            raise context.error(f"{self.description} has rank {self.rank}, but there are {len(indices)} indices")
         offset, bounds = self.offset, self.bounds
-        for given, extent, stride in zip(indices, self.shape, self.strides, strict=False):
+        for axis, (given, extent, stride) in enumerate(zip(indices, self.shape, self.strides, strict=False)):
             position = as_index(context, given)
             step = position if stride == 1 else apply(context, ops.MULTIPLY, position, stride)
             offset = step if offset == 0 else apply(context, ops.ADD, offset, step)
-            if self.checked:
+            if axis >= self.rank and type(given) is int:
+                static_position(context, given, extent)
+            elif self.checked:
                 bounds += position, as_index(context, extent)
-        rest = slice(len(indices), None)
-        return replace(self, shape=self.shape[rest], strides=self.strides[rest], offset=offset, bounds=bounds)
+        shape, strides = self.shape[len(indices) :], self.strides[len(indices) :]
+        inner = min(self.element_rank, len(shape))
+        return replace(self, shape=shape, strides=strides, offset=offset, bounds=bounds, element_rank=inner)
+
+    def member(self, context: Context, name: str) -> DeviceArray | None:
+        """The window on a vector's component or a struct's field, if there is one of that name."""
+        is_vector = len(self.shape) == self.element_rank == 1
+        if is_vector and name in tuple(COMPONENTS[: self.shape[0]]):
+            return self.indexed(context, COMPONENTS.index(name))
+        return None
+
+    def read(self, context: Context) -> Any:
+        """The element in the window; the window itself while it spans several."""
+        if self.rank:
+            return self
+        if self.shape:
+            return Vector(tuple(self.indexed(context, n).read(context) for n in range(self.shape[0])))
+        return self.load(context)
+
+    def write(self, context: Context, value: Any) -> None:
+        if self.rank:
+            raise context.error(f"this part of {self.description} is itself an array; give one index for each axis")
+        if not self.shape:
+            self.store(context, value)
+            return
+        for position, part in enumerate(spread(context, value, self.shape[0], f"an element of {self.description}")):
+            self.indexed(context, position).write(context, part)
+
+    def load(self, context: Context) -> Any:
+        return context.builder(memory_ops.LOAD, self.memory, as_index(context, self.offset), *self.bounds)
+
+    def store(self, context: Context, value: Any) -> None:
+        context.builder.do(memory_ops.STORE, *self.operands(context, value))
+
+    def operands(self, context: Context, *values: Any) -> list[Value]:
+        """Those of a store or an atomic, for a window on one scalar."""
+        stored = [assignable(context, value, self.memory.dtype, self.description) for value in values]
+        return [self.memory, as_index(context, self.offset), *stored, *self.bounds]
 
 
 def _product(context: Context, sizes: tuple[Any, ...]) -> Any:
@@ -81,15 +126,9 @@ def _product(context: Context, sizes: tuple[Any, ...]) -> Any:
     return reduce(lambda a, b: apply(context, ops.MULTIPLY, a, b), sizes)
 
 
+def row_major_strides(context: Context, shape: tuple[Any, ...], *step: int) -> tuple[Any, ...]:
+    return tuple(_product(context, (*shape[axis + 1 :], *step)) for axis in range(len(shape)))
+
+
 def row_major(context: Context, memory: Value, shape: tuple[Any, ...], offset: Any = 0) -> DeviceArray:
-    strides = tuple(_product(context, shape[axis + 1 :]) for axis in range(len(shape)))
-    return DeviceArray(memory, shape, strides, offset, context.checks_bounds)
-
-
-def allocate(context: Context, space: str, shape: Any, dtype: Any) -> DeviceArray:
-    extents = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
-    for extent in extents:
-        if compile_time_integer(context, extent, f"the size of a {space} array") < 1:
-            raise context.error(f"the size of a {space} array must be at least 1, not {extent}")
-    memory = context.builder(memory_ops.ALLOCATE, space=space, dtype=as_dtype(dtype), length=prod(extents))
-    return row_major(context, memory, extents)
+    return DeviceArray(memory, shape, row_major_strides(context, shape), offset, context.checks_bounds)

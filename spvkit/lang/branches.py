@@ -8,12 +8,15 @@ from typing import Any, TypeAlias
 from spvkit.base.errors import DTypeError, OutOfRangeError
 from spvkit.ir.control_ops import IF
 from spvkit.ir.core import Region, Value
+from spvkit.lang.composites import parts_of, rebuilt, structure
 from spvkit.lang.objects import Context, KernelObject, describe
 from spvkit.lang.scalars import cast, is_number, is_scalar, scalar_type
-from spvkit.lang.state import IRRELEVANT, SKIPPING, Changes, Slot, Unusable, Variables
+from spvkit.lang.state import IRRELEVANT, SKIPPING, UNASSIGNED, Changes, Slot, Unusable, Variables
 
 _Recipe: TypeAlias = Callable[[Sequence[Value]], Any]
 """Makes a merged value from the results of the `if`."""
+
+_PARTLY_ASSIGNED = Unusable("is not assigned on every path to here; give it a value before the branch")
 
 
 def branch(context: Context, condition: bool | Value, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
@@ -59,11 +62,12 @@ class _Merger:
         if same(a, b):
             return _fixed(a)
         relevant = [value for value in (a, b) if value is not IRRELEVANT]
-        if any(isinstance(value, Unusable) for value in relevant):
-            return _fixed(Unusable("is not assigned on every path to here; give it a value before the branch"))
+        for value in relevant:
+            if isinstance(value, Unusable):
+                return _fixed(_PARTLY_ASSIGNED if value is UNASSIGNED else value)
         first = relevant[0]
-        if isinstance(first, tuple | list):
-            if all(type(value) is type(first) and len(value) == len(first) for value in relevant):
+        if structure(first) is not None:
+            if all(structure(value) == structure(first) for value in relevant):
                 return self._sequence(first, a, b)
         elif len(relevant) == 1 and not isinstance(first, Value):
             if not isinstance(first, KernelObject) or callable(first):
@@ -74,10 +78,16 @@ class _Merger:
         return _fixed(Unusable(f"is {describe(a)} on one path and {describe(b)} on the other"))
 
     def _sequence(self, model: Any, a: Any, b: Any) -> _Recipe:
-        sides = ([IRRELEVANT] * len(model) if side is IRRELEVANT else side for side in (a, b))
+        sides = ([IRRELEVANT] * len(parts_of(model)) if side is IRRELEVANT else parts_of(side) for side in (a, b))
         recipes = list(map(self.merge, *sides))
-        make = tuple if isinstance(model, tuple) else self.context.new_list
-        return lambda results: make([recipe(results) for recipe in recipes])
+
+        def build(results: Sequence[Value]) -> Any:
+            parts = [recipe(results) for recipe in recipes]
+            return next((part for part in parts if isinstance(part, Unusable)), None) or rebuilt(
+                self.context, model, parts
+            )
+
+        return build
 
     def _scalar(self, relevant: list[Any], a: Any, b: Any) -> _Recipe:
         yields = []

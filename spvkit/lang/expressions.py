@@ -5,20 +5,25 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
+from spvkit.base.dtypes import DType
 from spvkit.base.errors import CompileError, Error
 from spvkit.base.location import Location
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.core import Value
 from spvkit.ir.opdef import OpDef
-from spvkit.lang import python_builtins
+from spvkit.lang import python_builtins, texts
 from spvkit.lang.branches import branch
-from spvkit.lang.objects import Context, Intrinsic, KernelObject, describe, is_compile_time
-from spvkit.lang.python_builtins import unrolled
+from spvkit.lang.composites import broadcast
+from spvkit.lang.element_types import Record, Shaped
+from spvkit.lang.linear_algebra import matmul
+from spvkit.lang.objects import Context, KernelObject, is_compile_time
+from spvkit.lang.places import Place, attribute_place, item_place, temporary
 from spvkit.lang.scalars import apply, from_python, negate, truth
-from spvkit.lang.scopes import Scope, outside_attribute
-from spvkit.lang.state import KernelList
+from spvkit.lang.scopes import Scope
+from spvkit.lang.sequences import unrolled
 from spvkit.lang.syntax import assigned_names, unsupported
 
 _OPERATORS: dict[type[ast.AST], tuple[Callable[..., Any], OpDef | None]] = {
@@ -44,6 +49,7 @@ _OPERATORS: dict[type[ast.AST], tuple[Callable[..., Any], OpDef | None]] = {
     ast.Gt: (operator.gt, ops.GREATER),
     ast.GtE: (operator.ge, ops.GREATER_EQUAL),
 }
+_CONVERSIONS: dict[str, Callable[[Any], str]] = {"s": str, "r": repr, "a": ascii}
 
 
 class Evaluator:
@@ -80,53 +86,45 @@ class Evaluator:
 
     def operate(self, symbol: ast.AST, *operands: Any) -> Any:
         in_python, definition = _OPERATORS[type(symbol)]
-        joins_sequences = isinstance(symbol, ast.Add | ast.Mult) and isinstance(operands[0], tuple | list)
-        if is_compile_time(operands) or (joins_sequences and not isinstance(operands[1], Value)):
+        on_sequences = isinstance(symbol, ast.Add | ast.Mult) and all(
+            isinstance(x, tuple | list | int) for x in operands
+        )
+        if on_sequences or is_compile_time(operands) or any(isinstance(x, DType | Shaped | Record) for x in operands):
             result = in_python(*operands)
             return self.context.new_list(result) if type(result) is list else from_python(result)
         if definition is None:
-            raise self.context.error(f"@ cannot multiply {describe(operands[0])} by {describe(operands[1])}")
-        return apply(self.context, definition, *operands)
+            return matmul(self.context, *operands)
+        return broadcast(self.context, partial(apply, self.context, definition), *operands)
 
-    def item(self, container: Any, index: Any) -> Any:
-        if isinstance(container, KernelObject):
-            return container.item(self.context, index)
-        if isinstance(container, Value):
-            raise self.context.error(f"{describe(container)} cannot be indexed")
-        if not is_compile_time(index):
-            raise self.context.error(
-                f"the index of {describe(container)} must be known at compile time; pass the data as a buffer, "
-                "keep it in sl.local, or loop with sl.static_range"
-            )
-        found = container[index]
-        return self.context.new_list(found) if isinstance(index, slice) and type(found) is list else from_python(found)
+    def place(self, node: ast.expr) -> Place:
+        """Evaluates a target's indices, once, without reading it."""
+        if isinstance(node, ast.Name):
+            return Place(partial(self.visit, node), partial(self._assign_name, node.id))
+        if isinstance(node, ast.Subscript):
+            return item_place(self.context, self.place(node.value), self.visit(node.slice))
+        if isinstance(node, ast.Attribute):
+            return attribute_place(self.context, self.place(node.value), node.attr)
+        return temporary(self.context, self.visit(node))
 
     def assign(self, target: ast.expr, value: Any) -> None:
-        if isinstance(target, ast.Name):
-            if isinstance(value, KernelObject):
-                value.take_name(target.id)
-            elif isinstance(value, Value) and value.op and not value.name:
-                value.name = target.id
-            self.scope.assign(target.id, value)
-        elif isinstance(target, ast.Tuple | ast.List):
-            items = unrolled(self.context, value)
-            if len(items) != len(target.elts):
-                raise self.context.error(f"cannot unpack {len(items)} values into {len(target.elts)} names")
-            for part, item in zip(target.elts, items, strict=True):
-                self.assign(part, item)
-        elif isinstance(target, ast.Subscript):
-            self.set_item(self.visit(target.value), self.visit(target.slice), value)
-        else:
-            raise self.context.error("a kernel can assign only to names, and to items of arrays and lists")
+        if not isinstance(target, ast.Tuple | ast.List):
+            self.place(target).set(value)
+            return
+        items, parts = unrolled(self.context, value), list(target.elts)
+        for position, part in enumerate(parts):
+            if isinstance(part, ast.Starred) and (end := position + len(items) - len(parts) + 1) >= position:
+                items[position:end], parts[position] = [self.context.new_list(items[position:end])], part.value
+        if len(items) != len(parts):
+            raise self.context.error(f"cannot unpack {len(items)} values into {len(parts)} names")
+        for part, item in zip(parts, items, strict=True):
+            self.assign(part, item)
 
-    def set_item(self, container: Any, index: Any, value: Any) -> None:
-        if isinstance(container, KernelObject):
-            container.set_item(self.context, index, value)
-        elif isinstance(container, KernelList) and not isinstance(index, slice):
-            self.item(container, index)
-            self.context.journal.write(container, index % len(container), value)
-        else:
-            raise self.context.error(f"a kernel cannot change {describe(container)}; pass it as a buffer")
+    def _assign_name(self, name: str, value: Any) -> None:
+        if isinstance(value, KernelObject):
+            value.take_name(name)
+        elif isinstance(value, Value) and value.op and not value.name:
+            value.name = name
+        self.scope.assign(name, value)
 
     def on_Constant(self, node: ast.Constant) -> Any:
         return node.value
@@ -185,50 +183,54 @@ class Evaluator:
             holds = self._compare(node.ops[position], left, right)
             if position + 1 == len(node.ops):
                 return holds
-            return branch(self.context, holds, lambda: chain(right, position + 1), lambda: False)
+            return branch(self.context, truth(self.context, holds), lambda: chain(right, position + 1), lambda: False)
 
         return chain(self.visit(node.left), 0)
 
     def _compare(self, symbol: ast.cmpop, left: Any, right: Any) -> Any:
         if isinstance(symbol, ast.Is | ast.IsNot):
-            if isinstance(left, Value) and right is not None:
+            if any(isinstance(a, Value) and b is not None for a, b in ((left, right), (right, left))):
                 raise self.context.error("compare device values with ==, not with is")
             return (left is right) == isinstance(symbol, ast.Is)
         if isinstance(symbol, ast.In | ast.NotIn):
             if is_compile_time([left, right]):
                 return (left in right) == isinstance(symbol, ast.In)
-            matches = [self.operate(ast.Eq(), left, item) for item in unrolled(self.context, right)]
+            matches = [self._compare(ast.Eq(), left, item) for item in unrolled(self.context, right)]
             found = python_builtins.call(self.context, any, [matches], {})
             return found if isinstance(symbol, ast.In) else negate(self.context, found)
+        if isinstance(symbol, ast.Eq | ast.NotEq) and isinstance(left, tuple) and isinstance(right, tuple):
+            equal = len(left) == len(right) and python_builtins.call(
+                self.context, all, [[self._compare(ast.Eq(), *pair) for pair in zip(left, right, strict=True)]], {}
+            )
+            return equal if isinstance(symbol, ast.Eq) else negate(self.context, equal)
         return self.operate(symbol, left, right)
 
     def on_IfExp(self, node: ast.IfExp) -> Any:
         condition = self.condition(node.test)
         return branch(self.context, condition, lambda: self.visit(node.body), lambda: self.visit(node.orelse))
 
-    def on_Subscript(self, node: ast.Subscript) -> Any:
-        return self.item(self.visit(node.value), self.visit(node.slice))
+    def on_Subscript(self, node: ast.Subscript | ast.Attribute) -> Any:
+        return self.place(node).get()
+
+    on_Attribute = on_Subscript
+
+    def on_JoinedStr(self, node: ast.JoinedStr) -> Any:
+        text = texts.joined(map(self.visit, node.values))
+        return text if text.values else text.template.format()
+
+    def on_FormattedValue(self, node: ast.FormattedValue) -> Any:
+        value, specification = self.visit(node.value), self.visit(node.format_spec) if node.format_spec else ""
+        if not isinstance(specification, str):
+            raise self.context.error("a format must be known at compile time")
+        if node.conversion != -1 and is_compile_time(value):
+            value = _CONVERSIONS[chr(node.conversion)](value)
+        return texts.shown(self.context, value, specification)
 
     def on_Slice(self, node: ast.Slice) -> Any:
         parts = [part and self.visit(part) for part in (node.lower, node.upper, node.step)]
         if not is_compile_time(parts):
             raise self.context.error("a slice in a kernel must be known at compile time")
         return slice(*parts)
-
-    def on_Attribute(self, node: ast.Attribute) -> Any:
-        owner = self.visit(node.value)
-        if isinstance(owner, KernelObject):
-            return owner.attribute(self.context, node.attr)
-        if isinstance(owner, Value):
-            if node.attr != "dtype":
-                raise self.context.error(f"{describe(owner)} has no attribute {node.attr}")
-            return owner.dtype
-        if isinstance(owner, list) and node.attr not in ("index", "count", "copy"):
-            if not isinstance(owner, KernelList) or not self.context.journal.is_local(owner):
-                raise self.context.error("only a list made in the same device branch or loop can change its length")
-            method = getattr(owner, node.attr)
-            return Intrinsic(lambda context, *arguments: method(*arguments), node.attr)
-        return outside_attribute(self.context, owner, node.attr)
 
     def on_Call(self, node: ast.Call) -> Any:
         callee, arguments = self.visit(node.func), self._spread(node.args)

@@ -5,40 +5,28 @@ from __future__ import annotations
 import ast
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from numbers import Real
+from typing import Any, TypeAlias
 
-from spvkit.base import dtypes
-from spvkit.base.dtypes import DType
 from spvkit.base.errors import CompileError, Error
 from spvkit.base.guards import Guards
 from spvkit.base.location import Location
+from spvkit.base.target import Target
 from spvkit.ir.builder import Builder
-from spvkit.ir.core import Function, Value
-from spvkit.ir.types import Type, memory_type
-from spvkit.lang.annotations import Annotations, Buffer, Const, scalar_annotation
-from spvkit.lang.arrays import DeviceArray, row_major
-from spvkit.lang.objects import Context, describe
-from spvkit.lang.scalars import from_python
+from spvkit.ir.core import Function, constant
+from spvkit.lang.annotations import Annotations, Buffer, Const, SpecConstant, value_annotation
+from spvkit.lang.element_types import ElementType, split
+from spvkit.lang.objects import Context
+from spvkit.lang.parameters import Argument, BufferArgument, add_parameter, parameter
 from spvkit.lang.source import Source
 from spvkit.lang.statements import run_function
+from spvkit.lang.syntax import returned_value
+
+__all__ = ["BufferArgument", "Declared", "KernelSource", "add_parameter"]
 
 RESERVED = ("groups", "threads", "device")
 
-
-class BufferArgument(NamedTuple):
-    dtype: DType
-    rank: int
-    strided: bool = False
-
-
-class ConstArgument(NamedTuple):
-    value: Any
-    identity: str
-    """Tells apart values that Python finds equal, such as 1, 1.0 and True."""
-
-
-Argument: TypeAlias = BufferArgument | ConstArgument | DType
-Declared: TypeAlias = Buffer | Const | DType | None
+Declared: TypeAlias = Buffer | Const | SpecConstant | ElementType | None
 
 
 class KernelSource:
@@ -57,9 +45,9 @@ class KernelSource:
             raise self._error(name, f"a kernel needs a fixed list of parameters, not {parameter}")
         try:
             annotation = annotations[name]
-            if annotation is None or isinstance(annotation, Buffer | Const):
+            if annotation is None or isinstance(annotation, Buffer | Const | SpecConstant):
                 return annotation
-            declared = Const() if annotation is Const else scalar_annotation(annotation)
+            declared = Const() if annotation is Const else value_annotation(annotation)
         except Exception as problem:
             cause = problem.message if isinstance(problem, Error) else problem
             raise self._error(name, f"the annotation of {name} cannot be used: {cause}") from problem
@@ -73,44 +61,42 @@ class KernelSource:
         return CompileError(message, Location(self.source.file, node.lineno, node.col_offset + 1))
 
     def build(
-        self, arguments: Sequence[Argument], workgroup_size: tuple[int, ...], checks_bounds: bool = True
+        self,
+        arguments: Sequence[Argument],
+        workgroup_size: tuple[int, ...],
+        checks_bounds: bool = True,
+        target: Target | None = None,
     ) -> tuple[Function, Guards]:
         """The kernel, and the outside values that it was built from."""
-        context = Context(Builder(), workgroup_size, checks_bounds)
-        values = {name: _parameter(context, name, kind) for name, kind in zip(self.declared, arguments, strict=True)}
+        context = Context(Builder(), workgroup_size, checks_bounds, target)
+        values = {
+            name: parameter(context, name, kind, split(declared.dtype)[1] if isinstance(declared, Buffer) else ())
+            for (name, declared), kind in zip(self.declared.items(), arguments, strict=True)
+        }
         tree = self.source.tree
         location = Location(self.source.file, tree.lineno)
+        returned = returned_value(tree.body)
+        if returned:
+            place = Location(self.source.file, returned.lineno, returned.col_offset + 1)
+            raise CompileError("a kernel cannot return a value; write it to a buffer", place)
         try:
-            result = run_function(context, tree, self.source.function, None, values)
+            run_function(context, tree, self.source.function, None, values)
         except RecursionError:
             raise CompileError(f"{self.name} is nested too deeply to compile", location) from None
-        except CompileError as error:
-            if isinstance(error.location, Location) and error.location.column:
-                raise
-            raise CompileError(f"{error.message}; a kernel returns nothing", location) from None
-        if result is not None:
-            raise CompileError(f"{self.name} returns {describe(result)}; a kernel writes to a buffer instead", location)
-        attributes = {"workgroup_size": workgroup_size}
-        return Function(self.name, context.builder.region, attributes, location), context.guards
+        attributes: dict[str, Any] = {"workgroup_size": workgroup_size}
+        if defaults := self._spec_defaults():
+            attributes["spec_parameters"] = tuple(context.body.arguments.index(values[name]) for name in defaults)
+            attributes["spec_defaults"] = tuple(defaults.values())
+        return Function(self.name, context.body, attributes, location), context.guards
 
-
-def add_parameter(builder: Builder, name: str, type: Type) -> Value:
-    builder.region.arguments.append(Value(type, name=name))
-    return builder.region.arguments[-1]
-
-
-def _parameter(context: Context, name: str, argument: Argument) -> Any:
-    builder = context.builder
-    if isinstance(argument, ConstArgument):
-        return from_python(argument.value)
-    if isinstance(argument, DType):
-        return add_parameter(builder, name, argument)
-
-    def members(kind: str) -> tuple[Value, ...]:
-        return tuple(add_parameter(builder, f"{name}.{kind}{axis}", dtypes.int32) for axis in range(argument.rank))
-
-    memory = add_parameter(builder, name, memory_type("buffer", argument.dtype))
-    offset, shape = add_parameter(builder, f"{name}.offset", dtypes.int32), members("shape")
-    if argument.strided:
-        return DeviceArray(memory, shape, members("stride"), offset, context.checks_bounds)
-    return row_major(context, memory, shape, offset)
+    def _spec_defaults(self) -> dict[str, int]:
+        """The bits of each specialization constant's default, which is zero if the parameter has none."""
+        defaults = {}
+        for name, declared in self.declared.items():
+            if isinstance(declared, SpecConstant):
+                default = self.signature.parameters[name].default
+                default = 0 if default is inspect.Parameter.empty else default
+                if not isinstance(default, Real) or declared.dtype.python_type(float(default)) != default:
+                    raise self._error(name, f"the default of {name} must be {declared.dtype}, not {default!r}")
+                defaults[name] = int.from_bytes(constant(float(default), declared.dtype).bits, "little")
+        return defaults

@@ -6,20 +6,22 @@ The carried slots and their types start as a guess. The body is compiled again u
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import Any, TypeAlias
 
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
-from spvkit.base.errors import CompileError, DTypeError, OutOfRangeError
+from spvkit.base.errors import CompileError, DTypeError
 from spvkit.ir.control_ops import FOR, WHILE
 from spvkit.ir.core import Region, Value
 from spvkit.lang.branches import same
+from spvkit.lang.composites import leaves, map_leaves, parts_of, rebuilt, structure
 from spvkit.lang.objects import Context, describe
 from spvkit.lang.scalars import cast, is_scalar, scalar_type
-from spvkit.lang.state import IRRELEVANT, Changes, Slot, Unusable
+from spvkit.lang.state import IRRELEVANT, UNASSIGNED, Changes, KernelList, Slot, Unusable
 
 _Form: TypeAlias = Any
-"""A DType, or a tuple or list of forms."""
+"""A value with a DType in place of each scalar."""
 
 _MAX_ATTEMPTS = 64
 _LOOP_LOCAL = Unusable("is assigned only inside a loop, and may have no value here; give it one before the loop")
@@ -30,7 +32,7 @@ class Loop:
         """`assigned` is the guess. Those of `kept` that the body is first to assign stay usable after the loop."""
         self.context = context
         self.kept = kept
-        self.carried = {slot: self._form(slot, slot.value) for slot in assigned if _is_data(slot.value)}
+        self.carried = {slot: self._form(slot.value) for slot in assigned if _is_data(slot.value)}
 
     def counted(self, count: Value, body: Callable[[Value], None]) -> None:
         region, changes = self._settle([dtypes.int32], body)
@@ -46,55 +48,76 @@ class Loop:
         self._finish(self.context.builder.create(WHILE, self._current(), {}, [header, region]), changes)
 
     def _settle(self, leading: list[DType], body: Callable[..., None]) -> tuple[Region, Changes]:
+        first_error: CompileError | None = None
         for attempt in range(_MAX_ATTEMPTS):
             region = self._region(leading)
+            # A Python int is guessed to be an int32. If that fails, the body may want a uint32: let it choose.
+            typed = {slot: form for slot, form in self.carried.items() if type(slot.value) is not int}
+            may_guess_again = not attempt and len(typed) < len(self.carried)
             try:
                 with self.context.builder.inside(region), self.context.journal.undone() as changes:
                     self._bind(region.arguments[len(leading) :])
                     body(*region.arguments[: len(leading)])
             except CompileError as error:
-                # A Python int was guessed to be int32. If the body mixes it with uint32, let the body choose.
-                typed = {slot: form for slot, form in self.carried.items() if type(slot.value) is not int}
-                if attempt or typed == self.carried or not isinstance(error.__cause__, DTypeError | OutOfRangeError):
+                if not may_guess_again:
+                    if first_error:
+                        raise first_error from first_error.__cause__
                     raise
-                self.carried = typed
+                first_error, self.carried = error, typed
                 continue
-            revised = self._revised(changes)
-            if revised == self.carried:
+            if may_guess_again and any(isinstance(changes[slot], Unusable) for slot in self.carried.keys() - typed):
+                self.carried = typed
+            elif self._revise(changes):
+                first_error = None
+            else:
                 with self.context.builder.inside(region):
                     region.yields = self._flatten(changes.__getitem__)
                 return region, changes
-            self.carried = revised
         raise self.context.error("the types of this loop's variables never settle; cast them")
 
-    def _revised(self, changes: Changes) -> dict[Slot, _Form]:
-        revised = dict(self.carried)
+    def _revise(self, changes: Changes) -> bool:
+        """Fits the guess to what the body did, and tells whether that changed it."""
+        revised = False
         for slot, last in changes.items():
             first = slot.value
             if isinstance(first, Unusable):
-                if (first is IRRELEVANT or slot in self.kept) and _is_data(last):
-                    revised[slot] = self._form(slot, last)
+                if not ((first is IRRELEVANT or slot in self.kept) and _is_data(last)):
+                    if self.carried.pop(slot, None) is not None:
+                        self.kept, revised = set(self.kept) - {slot}, True
+                    continue
+                form = self._form(last)
             elif slot in self.carried or not same(first, last):
-                revised[slot] = self._form(slot, first, last)
+                form = self._form(first, last)
+            else:
+                continue
+            if isinstance(form, Unusable):
+                if isinstance(slot.holder, KernelList):
+                    raise self.context.error(f"{slot} {form.reason}")
+                # Only an error if it is read: the name may just be used again for something else.
+                self.context.journal.write(slot.holder, slot.key, form)
+                self.carried.pop(slot, None)
+                revised = True
+            elif slot not in self.carried or leaves(form) != leaves(self.carried[slot]):
+                self.carried[slot], revised = form, True
         return revised
 
-    def _form(self, slot: Slot, *values: Any) -> _Form:
+    def _form(self, *values: Any) -> _Form | Unusable:
         """The form that holds each of the values."""
-        model = values[0]
-        if isinstance(values[-1], Unusable):
-            raise self.context.error(f"at the end of this loop's body, {slot} {values[-1].reason}")
+        first, last = values[0], values[-1]
+        if isinstance(last, Unusable):
+            return last
         if all(map(is_scalar, values)):
             try:
                 return scalar_type(self.context, values)
             except DTypeError as problem:
-                raise self.context.error(f"{slot} changes its type in this loop: {problem.message}") from problem
-        if isinstance(model, tuple | list) and all(type(v) is type(model) and len(v) == len(model) for v in values):
-            forms = [self._form(slot, *items) for items in zip(*values, strict=True)]
-            return tuple(forms) if isinstance(model, tuple) else forms
-        raise self.context.error(
-            f"{slot} is {describe(model)} before this loop and {describe(values[-1])} after a turn; only numbers, "
-            "and tuples and lists of them, can change in a loop on the device (sl.static_range unrolls)"
-        )
+                return Unusable(f"changes its type in a loop: {problem.message}")
+        if structure(first) is None or structure(first) != structure(last):
+            return Unusable(
+                f"is {describe(first)} before a loop and {describe(last)} after a turn; a loop on the device can "
+                "change only numbers, in a structure that stays the same (sl.static_range unrolls)"
+            )
+        forms = list(map(self._form, *map(parts_of, values)))
+        return next((form for form in forms if isinstance(form, Unusable)), None) or rebuilt(self.context, first, forms)
 
     def _region(self, leading: list[DType]) -> Region:
         arguments = [Value(dtype) for dtype in leading]
@@ -115,31 +138,20 @@ class Loop:
 
     def _bind(self, values: Sequence[Value]) -> None:
         remaining = iter(values)
-
-        def build(form: _Form) -> Any:
-            if isinstance(form, DType):
-                return next(remaining)
-            return (tuple if isinstance(form, tuple) else self.context.new_list)(map(build, form))
-
         for slot, form in self.carried.items():
-            self.context.journal.write(slot.holder, slot.key, build(form))
+            self.context.journal.write(slot.holder, slot.key, map_leaves(self.context, lambda _: next(remaining), form))
 
     def _finish(self, results: Sequence[Value], changes: Changes) -> None:
         self._bind(results)
         for slot in changes:
-            if isinstance(slot.value, Unusable) and slot.value is not IRRELEVANT:
+            if slot.value is UNASSIGNED:
                 self.context.journal.write(slot.holder, slot.key, _LOOP_LOCAL)
 
 
 def _is_data(value: Any) -> bool:
-    return all(map(_is_data, value)) if isinstance(value, tuple | list) else is_scalar(value)
+    return all(map(is_scalar, leaves(value)))
 
 
 def _leaves(form: _Form, value: Any) -> Iterator[tuple[DType, Any]]:
     """Each scalar of the value with its type; zeros where there is no value yet."""
-    missing = isinstance(value, Unusable)
-    if isinstance(form, DType):
-        yield form, 0 if missing else value
-    else:
-        for position, part in enumerate(form):
-            yield from _leaves(part, value if missing else value[position])
+    return zip(leaves(form), repeat(0) if isinstance(value, Unusable) else leaves(value), strict=False)

@@ -9,6 +9,7 @@ from typing import Any
 
 from spvkit.base.errors import CompileError
 from spvkit.base.guards import Guards
+from spvkit.base.target import Target
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Value
 from spvkit.lang.state import Journal, KernelList
@@ -18,9 +19,17 @@ class Context:
     """What one compilation shares among all the calls that it inlines."""
 
     def __init__(
-        self, builder: Builder, workgroup_size: tuple[int, ...] = (1, 1, 1), checks_bounds: bool = True
+        self,
+        builder: Builder,
+        workgroup_size: tuple[int, ...] = (1, 1, 1),
+        checks_bounds: bool = True,
+        target: Target | None = None,
     ) -> None:
+        """Without a target, the library builds code that any device and the checker can run."""
         self.builder = builder
+        self.body = builder.region
+        self.target = target
+        self.scratch: dict[Any, Value] = {}
         self.checks_bounds = checks_bounds
         self.workgroup_size = workgroup_size
         self.journal = Journal()
@@ -56,7 +65,7 @@ class KernelObject:
         raise context.error(f"{self.description} has no length")
 
     def items(self, context: Context) -> Iterable[Any]:
-        raise context.error(f"{self.description} cannot be unpacked or looped over; loop over range(len(...))")
+        raise context.error(f"{self.description} cannot be unpacked or unrolled; use it in a for statement")
 
     def take_name(self, name: str) -> None:
         """Hears the name of a variable that it is assigned to."""
@@ -101,4 +110,6 @@ def describe(value: Any) -> str:
         return value.description
     if isinstance(value, tuple | list):
         return f"a {'tuple' if isinstance(value, tuple) else 'list'} of {len(value)}"
+    if isinstance(value, slice):
+        return "a slice"
     return "None" if value is None else f"a Python {type(value).__name__}"

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import builtins
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial, reduce
-from itertools import islice
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -16,31 +16,25 @@ from spvkit.base.dtypes import DType, as_dtype
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.core import Value
 from spvkit.ir.opdef import REGISTRY, OpDef
+from spvkit.lang.composites import Vector, broadcast, leaves
+from spvkit.lang.element_types import element_type
 from spvkit.lang.objects import Context, Intrinsic, KernelObject, describe, is_compile_time
 from spvkit.lang.ranges import Range
 from spvkit.lang.scalars import apply, cast, from_python, scalar_type
+from spvkit.lang.scopes import watch_function
+from spvkit.lang.sequences import backwards, enumerated, unrolled, zipped
+from spvkit.lang.texts import print_line
 
-MAX_UNROLLED_TURNS = 100_000
 
-
-def unrolled(context: Context, iterable: Any) -> list[Any]:
-    """The items of something whose length is known at compile time."""
-    if isinstance(iterable, KernelObject):
-        iterable = iterable.items(context)
-    if not isinstance(iterable, Iterable):
-        raise context.error(f"{describe(iterable)} cannot be unpacked or looped over")
-    items = list(islice(iterable, MAX_UNROLLED_TURNS + 1))
-    context.unrolled_turns += len(items)
-    if context.unrolled_turns > MAX_UNROLLED_TURNS:
-        raise context.error(f"the kernel unrolls more than {MAX_UNROLLED_TURNS:,} turns in all; loop over a range")
-    return list(map(from_python, items))
+def _elementwise(definition: OpDef, context: Context, *operands: Any) -> Any:
+    return broadcast(context, partial(apply, context, definition), *operands)
 
 
 def scalar_function(definition: OpDef) -> Intrinsic:
-    def build(context: Context, *operands: Any) -> Value:
+    def build(context: Context, *operands: Any) -> Any:
         if len(operands) != len(definition.operands):
             raise context.error(f"{definition.name} takes {len(definition.operands)} arguments, not {len(operands)}")
-        return apply(context, definition, *operands)
+        return _elementwise(definition, context, *operands)
 
     return Intrinsic(build, definition.name)
 
@@ -55,16 +49,17 @@ def _extreme(definition: OpDef, context: Context, *values: Any) -> Any:
     items = unrolled(context, values[0]) if len(values) == 1 else values
     if is_compile_time(items):
         return (min if definition is ops.MINIMUM else max)(items)
-    return reduce(partial(apply, context, definition), items)
+    return reduce(partial(_elementwise, definition, context), items)
 
 
 def _sum(context: Context, values: Any, start: Any = 0) -> Any:
     items = [start, *unrolled(context, values)]
-    return sum(items) if is_compile_time(items) else reduce(partial(apply, context, ops.ADD), items)
+    return sum(items) if is_compile_time(items) else reduce(partial(_elementwise, ops.ADD, context), items)
 
 
 def _quantifier(definition: OpDef, context: Context, values: Any) -> Any:
-    truths = [cast(context, value, dtypes.bool) for value in unrolled(context, values)]
+    items = leaves(values) if isinstance(values, Vector) else unrolled(context, values)
+    truths = [cast(context, value, dtypes.bool) for value in items]
     return reduce(partial(apply, context, definition), truths, definition is ops.AND)  # type: ignore[arg-type]
 
 
@@ -83,8 +78,22 @@ def _log(context: Context, value: Any, base: Any = None) -> Value:
     return log(value) if base is None else apply(context, ops.DIVIDE, log(value), log(base))
 
 
-def _on_sequences(function: Callable[..., Any], context: Context, *sequences: Any, **keywords: Any) -> Any:
-    return tuple(function(*(unrolled(context, sequence) for sequence in sequences), **keywords))
+def _fmod(context: Context, a: Any, b: Any) -> Value:
+    a, b = (cast(context, value, dtypes.float32) for value in (a, b))
+    remainder = apply(context, ops.REMAINDER, apply(context, ops.ABS, a), apply(context, ops.ABS, b))
+    return apply(context, REGISTRY["copysign"], remainder, a)
+
+
+def _hypot(context: Context, *values: Any) -> Any:
+    return reduce(partial(apply, context, REGISTRY["hypot"]), values if len(values) > 1 else (*values, 0.0))
+
+
+def _scaled(factor: float, context: Context, value: Any) -> Value:
+    return apply(context, ops.MULTIPLY, value, factor)
+
+
+def _product(context: Context, values: Any, *, start: Any = 1) -> Any:
+    return reduce(partial(_elementwise, ops.MULTIPLY, context), unrolled(context, values), start)
 
 
 _IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {
@@ -101,13 +110,20 @@ _IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {
     round: partial(_to_integer, "round"),
     tuple: lambda context, items: tuple(unrolled(context, items)),
     list: lambda context, items: context.new_list(unrolled(context, items)),
-    enumerate: lambda context, items, start=0: tuple(enumerate(unrolled(context, items), start)),
-    zip: partial(_on_sequences, zip),
-    reversed: partial(_on_sequences, reversed),
+    enumerate: enumerated,
+    zip: zipped,
+    reversed: backwards,
+    print: print_line,
     math.floor: partial(_to_integer, "floor"),
     math.ceil: partial(_to_integer, "ceil"),
     math.trunc: partial(_to_integer, "trunc"),
     math.log: _log,
+    math.fmod: _fmod,
+    math.hypot: _hypot,
+    math.prod: _product,
+    math.exp2: lambda context, value: apply(context, ops.POW, 2.0, value),
+    math.degrees: partial(_scaled, 180 / math.pi),
+    math.radians: partial(_scaled, math.pi / 180),
     math.fabs: lambda context, value: apply(context, ops.ABS, cast(context, value, dtypes.float32)),
     math.pow: lambda context, a, b: apply(context, ops.POW, cast(context, a, dtypes.float32), b),
 }
@@ -115,16 +131,19 @@ _ON_DEVICE_VALUES = {
     getattr(module, name): scalar_function(REGISTRY[name])
     for module in (builtins, math, np)
     for name in (definition.name for definition in ops.KINDS)
-    if hasattr(module, name)
+    # That of `math` rounds the quotient to nearest, and NumPy's rounds it down.
+    if hasattr(module, name) and getattr(module, name) is not math.remainder
 } | {function: Intrinsic(build, function.__name__) for function, build in _IMPLEMENTATIONS.items()}
 
-_NOT_IN_KERNELS = (print, input, open, eval, exec, breakpoint)
+_NOT_IN_KERNELS = (input, open, eval, exec, breakpoint)
 
 
 def call(context: Context, callee: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
     """Any call in kernel code. A Python function runs at once if all its arguments are known at compile time."""
     if isinstance(callee, KernelObject):
         return callee.call(context, arguments, keywords)
+    if isinstance(callee, np.dtype):
+        return call(context, element_type(callee), arguments, keywords)
     if not callable(callee):
         raise context.error(f"{describe(callee)} cannot be called")
     name = getattr(callee, "__name__", describe(callee))
@@ -133,12 +152,17 @@ def call(context: Context, callee: Any, arguments: list[Any], keywords: dict[str
     if isinstance(callee, DType) or (isinstance(callee, type) and issubclass(callee, np.generic)):
         if len(arguments) != 1 or keywords:
             raise context.error("a cast takes one argument")
-        return cast(context, arguments[0], as_dtype(callee))
+        return broadcast(context, lambda value: cast(context, value, as_dtype(callee)), arguments[0])
+    if isinstance(callee, type) and issubclass(callee, tuple) and hasattr(callee, "_fields"):
+        return callee(*arguments, **keywords)
     if any(callee is refused for refused in _NOT_IN_KERNELS):
         raise context.error(f"{name}() is not supported in a kernel")
-    if is_compile_time([*arguments, *keywords.values()]):
+    if callee is not print and is_compile_time([*arguments, *keywords.values()]):
+        watch_function(context, callee)
         result = callee(*arguments, **keywords)
         return context.new_list(result) if type(result) is list else from_python(result)
     if callee in _ON_DEVICE_VALUES:
         return _ON_DEVICE_VALUES[callee].call(context, arguments, keywords)
+    if not isinstance(callee, FunctionType):
+        raise context.error(f"{name}() cannot take device values")
     raise context.error(f"{name}() runs in Python and cannot take device values; mark a helper with @sl.func")

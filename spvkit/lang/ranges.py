@@ -12,7 +12,16 @@ from spvkit.lang.objects import Context, KernelObject, describe, is_compile_time
 from spvkit.lang.scalars import apply, cast, is_scalar, scalar_type, select
 
 
-class Range(KernelObject):
+class DeviceSequence(KernelObject):
+    """What a loop on the device runs over: a length, and an item for each turn."""
+
+    is_never_empty = False
+
+    def at(self, context: Context, turn: Value) -> Any:
+        raise NotImplementedError
+
+
+class Range(DeviceSequence):
     description = "a range"
 
     def __init__(self, context: Context, *bounds: Any) -> None:
@@ -26,6 +35,7 @@ class Range(KernelObject):
             raise context.error("the step of a range cannot be zero")
         self.dtype = scalar_type(context, [self.start, self.stop, 0])
         self.known = range(*bounds) if is_compile_time(bounds) else None
+        self.is_never_empty = bool(self.known)
 
     def items(self, context: Context) -> Iterable[Any]:
         if self.known is None:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ast
-import inspect
 import linecache
 import time
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 from types import CodeType, FunctionType
@@ -14,6 +14,9 @@ from spvkit.base.errors import ArgumentError, CompileError
 from spvkit.base.location import Location
 
 _STARTED = time.time()
+
+_first_seen: dict[str, list[str]] = {}
+"""The lines of each file as they first were. A factory that is called after an edit still defines the old code."""
 
 
 class Source:
@@ -27,33 +30,53 @@ class Source:
         self.file = self.code.co_filename
         self.location = Location(self.file, self.code.co_firstlineno)
         linecache.checkcache(self.file)
-        self.lines = linecache.getlines(self.file, function.__globals__)
-        self._maybe_edited = Path(self.file).is_file() and Path(self.file).stat().st_mtime >= _STARTED
+        self._lines = linecache.getlines(self.file, function.__globals__)
+        self._earlier = _first_seen.setdefault(self.file, self._lines)
+        is_recent = Path(self.file).is_file() and Path(self.file).stat().st_mtime >= _STARTED
+        self._maybe_edited = is_recent or self._earlier != self._lines
 
     @cached_property
     def tree(self) -> ast.FunctionDef:
         name, first = self.code.co_name, self.code.co_firstlineno
         if name == "<lambda>":
             raise CompileError("a kernel or helper must be written with def, not lambda", self.location)
-        if len(self.lines) < first and not self._maybe_edited:
+        if not self._lines and not self._earlier:
             raise CompileError(
                 f"the source of {name} cannot be found; spvkit compiles from source, so put the function "
                 "in a .py file or a notebook cell rather than in python -c, exec or the plain prompt",
                 self.location,
             )
-        if self._maybe_edited and self.code not in _code_objects("".join(self.lines), self.file):
-            raise CompileError(
-                f"the file changed after {name} was imported; reload its module or restart Python", self.location
-            )
-        block = "".join(inspect.getblock(self.lines[first - 1 :]))
-        # Padding keeps the line numbers, and the `if` keeps the columns of an indented function.
-        indented = block[0] in " \t"
-        statement = ast.parse("\n" * (first - 1 - indented) + "if 1:\n" * indented + block).body[0]
-        if isinstance(statement, ast.If):
-            statement = statement.body[0]
-        if not isinstance(statement, ast.FunctionDef) or statement.name != name:
-            raise CompileError(f"{name} must be a plain function, written with def", self.location)
-        return statement
+        for lines in (self._lines, self._earlier):
+            statement = _statement_at(lines, first)
+            if getattr(statement, "name", None) != name or (self._maybe_edited and not self._came_from(lines)):
+                continue
+            if not isinstance(statement, ast.FunctionDef):
+                raise CompileError(f"{name} must be a plain function, written with def", self.location)
+            return statement
+        raise CompileError(f"the file changed after {name} was imported; reload it or restart Python", self.location)
+
+    def _came_from(self, lines: list[str]) -> bool:
+        return self.code in _code_objects("".join(lines), self.file)
+
+
+def _statement_at(lines: list[str], first: int) -> ast.stmt | None:
+    """It ends before a line that is indented no deeper, unless that line is inside a string or brackets."""
+    if first > len(lines):
+        return None
+    depth = _indentation(lines[first - 1])
+    # Padding keeps the line numbers, and the `if` keeps the columns of an indented function.
+    head = "\n" * (first - 2) + "if 1:\n" if depth else "\n" * (first - 1)
+    for end in range(first + 1, len(lines) + 2):
+        following = lines[end - 1] if end <= len(lines) else "end"
+        if _indentation(following) <= depth and following.strip()[:1] not in ("", "#"):
+            with suppress(SyntaxError, ValueError, IndexError):
+                statement = ast.parse(head + "".join(lines[first - 1 : end - 1])).body[0]
+                return statement.body[0] if depth and isinstance(statement, ast.If) else statement
+    return None
+
+
+def _indentation(line: str) -> int:
+    return len(line) - len(line.lstrip(" \t"))
 
 
 @lru_cache(maxsize=8)

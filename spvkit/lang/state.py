@@ -81,6 +81,11 @@ class Journal:
         self.now = 0
         self._open: list[tuple[int, Changes]] = []
 
+    @property
+    def is_unconditional(self) -> bool:
+        """Whether the code is outside every device branch and loop."""
+        return not self._open
+
     def is_local(self, holder: Variables | KernelList) -> bool:
         """Whether it was made inside the innermost device branch or loop."""
         return not self._open or holder.born >= self._open[-1][0]

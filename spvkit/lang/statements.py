@@ -18,14 +18,16 @@ from spvkit.ir.core import Value
 from spvkit.lang import syntax
 from spvkit.lang.annotations import conform
 from spvkit.lang.branches import branch
+from spvkit.lang.composites import Composite
 from spvkit.lang.expressions import Evaluator
 from spvkit.lang.loops import Loop
 from spvkit.lang.objects import Context, Intrinsic
-from spvkit.lang.python_builtins import unrolled
-from spvkit.lang.ranges import Range
+from spvkit.lang.ranges import DeviceSequence
 from spvkit.lang.scalars import apply, cast, negate
 from spvkit.lang.scopes import Scope
+from spvkit.lang.sequences import on_device, unrolled
 from spvkit.lang.state import BROKEN, IRRELEVANT, RESULT, RETURNED, SKIPPING, KernelList, Slot, Unusable
+from spvkit.lang.texts import assert_that
 
 MAX_CALL_DEPTH = 32
 
@@ -111,12 +113,13 @@ class Executor(Evaluator):
             self.assign(node.target, conform(self.context, value, self.visit(node.annotation), "this variable"))
 
     def on_AugAssign(self, node: ast.AugAssign) -> None:
-        target = node.target
-        if isinstance(target, ast.Subscript):
-            container, index = self.visit(target.value), self.visit(target.slice)
-            self.set_item(container, index, self.operate(node.op, self.item(container, index), self.visit(node.value)))
-        else:
-            self.assign(target, self.operate(node.op, self.visit(target), self.visit(node.value)))
+        place = self.place(node.target)
+        place.set(self.operate(node.op, place.get(), self.visit(node.value)))
+
+    def on_Assert(self, node: ast.Assert) -> None:
+        condition = self.condition(node.test)
+        if condition is not True:
+            assert_that(self.context, condition, self.visit(node.msg) if node.msg else ast.unparse(node.test))
 
     def on_If(self, node: ast.If) -> None:
         condition = self.condition(node.test)
@@ -142,8 +145,8 @@ class Executor(Evaluator):
 
     def on_For(self, node: ast.For) -> None:
         iterable = self.visit(node.iter)
-        if isinstance(iterable, Range):
-            self._for_range(node, iterable)
+        if sequence := on_device(self.context, iterable):
+            self._for_on_device(node, sequence)
         else:
             self.loop_depth += 1
             for item in unrolled(self.context, iterable):
@@ -151,10 +154,10 @@ class Executor(Evaluator):
             self.loop_depth -= 1
         self._after_loop(node)
 
-    def _for_range(self, node: ast.For, span: Range) -> None:
+    def _for_on_device(self, node: ast.For, span: DeviceSequence) -> None:
         context, count = self.context, cast(self.context, span.length(self.context), dtypes.int32)
         if not (syntax.breaks(node.body) or syntax.returns(node.body)):
-            self._loop(node, bool(span.known)).counted(count, lambda turn: self._turn(node, span.at(context, turn)))
+            self._loop(node, span.is_never_empty).counted(count, lambda turn: self._turn(node, span.at(context, turn)))
             return
         counter = f"$turn{self.loop_depth}"
 
@@ -166,7 +169,7 @@ class Executor(Evaluator):
 
         self.scope.assign(counter, cast(context, 0, dtypes.int32))
         test = partial(self._goes_on, lambda: apply(context, ops.LESS, self.scope.variables[counter], count))
-        self._loop(node, bool(span.known), counter).conditional(test, body)
+        self._loop(node, span.is_never_empty, counter).conditional(test, body)
 
     def _loop(self, node: ast.For | ast.While, runs_once: bool, *hidden: str) -> Loop:
         variables = self.scope.variables
@@ -175,7 +178,10 @@ class Executor(Evaluator):
         names += [BROKEN, RETURNED] if syntax.returns(node.body) else [BROKEN] if syntax.breaks(node.body) else []
         assigned = [Slot(variables, name) for name in names]
         for name in syntax.containers_assigned_into(node.body):
-            assigned += [] if name in names else _item_slots(variables[name])
+            if isinstance(variables[name], Composite):
+                assigned.append(Slot(variables, name))
+            elif name not in names:
+                assigned += _item_slots(variables[name])
         kept = syntax.names_read_outside(self.tree, node) if runs_once else set()
         return Loop(self.context, assigned, {Slot(variables, name) for name in kept})
 

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 _NEW_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.GeneratorExp)
 
 _CONSTRUCTS = {
-    ast.Assert: "assert",
     ast.AsyncFunctionDef: "async def",
     ast.Await: "await",
     ast.ClassDef: "a class definition",
@@ -18,7 +17,6 @@ _CONSTRUCTS = {
     ast.Global: "global",
     ast.Import: "import",
     ast.ImportFrom: "import",
-    ast.JoinedStr: "an f-string",
     ast.Match: "match",
     ast.NamedExpr: "the := operator",
     ast.Nonlocal: "nonlocal",
@@ -61,11 +59,11 @@ def assigned_names(nodes: Sequence[ast.AST]) -> set[str]:
 
 
 def containers_assigned_into(nodes: Sequence[ast.AST]) -> list[str]:
-    """The `a` of each `a[i] = ...` and `a[i][j] += ...`."""
+    """The `a` of each `a[i] = ...` and `a[i].x += ...`."""
     names = []
     for node in _own_nodes(nodes):
-        if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
-            while isinstance(node, ast.Subscript):
+        if isinstance(node, ast.Subscript | ast.Attribute) and isinstance(node.ctx, ast.Store):
+            while isinstance(node, ast.Subscript | ast.Attribute):
                 node = node.value
             if isinstance(node, ast.Name):
                 names.append(node.id)
@@ -88,6 +86,12 @@ def names_read_outside(root: ast.AST, loop: ast.stmt) -> set[str]:
 
 def returns(statements: Sequence[ast.stmt]) -> bool:
     return any(isinstance(node, ast.Return) for node in _own_nodes(statements))
+
+
+def returned_value(statements: Sequence[ast.stmt]) -> ast.Return | None:
+    """The first return statement that has a value other than a plain None."""
+    found = (node for node in _own_nodes(statements) if isinstance(node, ast.Return) and node.value)
+    return next((node for node in found if getattr(node.value, "value", ...) is not None), None)
 
 
 def breaks(statements: Sequence[ast.stmt]) -> bool:

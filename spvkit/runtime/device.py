@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from spvkit.base.errors import ArgumentError
 from spvkit.base.recent import Recent
+from spvkit.runtime.reports import Reports
 from spvkit.vulkan.adapters import Adapter, adapters, choose
 from spvkit.vulkan.context import Context, open_contexts
 
@@ -25,6 +26,7 @@ class Device:
     def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter
         self._opened: Context | None = None
+        self._reports: Reports | None = None
         self.index = adapter.index
         self.name = adapter.name
         self.kind = adapter.kind
@@ -41,6 +43,19 @@ class Device:
 
     def synchronize(self) -> None:
         self.context.synchronize()
+        self.collect_reports()
+
+    @property
+    def reports(self) -> Reports:
+        context = self.context
+        with _lock:
+            self._reports = self._reports or Reports(context)
+            return self._reports
+
+    def collect_reports(self) -> None:
+        """Ends every wait: prints what kernels printed, and raises their first fault."""
+        if self._reports:
+            self._reports.collect()
 
     def __repr__(self) -> str:
         return f"<spvkit.Device {self.index}: {self.name}>"
@@ -78,3 +93,5 @@ def synchronize() -> None:
     """Waits until every device has finished the work given to it."""
     for context in list(open_contexts):
         context.synchronize()
+    for device in list(_devices.values()):
+        device.collect_reports()

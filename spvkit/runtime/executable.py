@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from math import prod
 
 from spvkit.base import dtypes
 from spvkit.compiler.emit.interface import SPILLED
 from spvkit.compiler.grid import Grid
+from spvkit.kernels import report_layout
 from spvkit.runtime.device import Device
+from spvkit.runtime.reports import read_sites
 from spvkit.runtime.storage import Range, Storage, padded
 from spvkit.spirv.records import EntryPoint, Variable
 from spvkit.spirv.reflection import Reflection, reflect
@@ -30,7 +32,7 @@ class Executable:
         robust: bool = False,
     ) -> None:
         """`robust` is for code that may overrun its buffers; spvkit's own never does."""
-        reflection = reflection or reflect(code)
+        self._reflection = reflection = reflection or reflect(code)
         self.device = device
         self.code = code
         self.entry = entry or reflection.entry_points[0]
@@ -52,8 +54,20 @@ class Executable:
         pushed = (v for v in reflection.variables if v.storage_class == "PushConstant" and v.id in self.entry.variables)
         self.scalars = self.buffers.pop() if self._spilled else next(pushed, None)
         """The block that takes the launch's scalars, if there is one."""
+        self._sites = []
+        if self.buffers and self.buffers[-1].name == report_layout.BUFFER:
+            self.buffers.pop()
+            self._sites = read_sites(code)
+        self._is_plain = not self._spilled and not self._sites
         self.written = [binding.written for binding in self._bindings[: len(self.buffers)]]
-        self._pipeline = self._build(code)
+        validate(code, device.target.environment, device.target.features)
+        # The defaults of specialization constants may never be used, so their pipeline waits for a launch.
+        if constants is not None or not reflection.spec_constants:
+            self._pipeline = self._build(code)
+
+    def specialized(self, constants: Mapping[int, bytes]) -> Executable:
+        """The same code with other values for its specialization constants."""
+        return Executable(self.device, self.code, self._reflection, self.entry, constants, self._robust)
 
     @cached_property
     def member_names(self) -> list[str]:
@@ -67,21 +81,44 @@ class Executable:
 
     def run(self, ranges: tuple[Range, ...], scalars: bytes, groups: Grid, work: int, aliased: bool = False) -> None:
         """`aliased` says that one array may stand behind several of the buffers."""
-        pipeline = self._aliasing_pipeline if aliased else self._pipeline
-        if self._spilled:
-            block = Storage(self.device, len(scalars))
-            self._context.upload(block.allocation, 0, scalars)
-            self._context.dispatch(pipeline, (*ranges, (block.allocation, 0, padded(len(scalars)))), b"", groups, work)
+        if self._is_plain:
+            self._context.dispatch(
+                self._aliasing_pipeline if aliased else self._pipeline, ranges, scalars, groups, work
+            )
         else:
-            self._context.dispatch(pipeline, ranges, scalars, groups, work)
+            self.run_pieces(ranges, [(scalars, groups)], work, aliased)
+
+    def run_pieces(
+        self, ranges: tuple[Range, ...], pieces: Iterable[tuple[bytes, Grid]], work: int, aliased: bool = False
+    ) -> None:
+        """One launch as several dispatches, each with its scalars and its grid. They share one report."""
+        pipeline = self._aliasing_pipeline if aliased else self._pipeline
+        if report := self._sites and self.device.reports.open(self._sites):
+            ranges = (*ranges, report.range)
+        for scalars, groups in pieces:
+            if self._spilled:
+                block = Storage(self.device, len(scalars))
+                self._context.upload(block.allocation, 0, scalars)
+                self._context.dispatch(
+                    pipeline, (*ranges, (block.allocation, 0, padded(len(scalars)))), b"", groups, work
+                )
+            else:
+                self._context.dispatch(pipeline, ranges, scalars, groups, work)
+        if report:
+            self.device.reports.expect(report)
+
+    @cached_property
+    def _pipeline(self) -> Pipeline:
+        return self._build(self.code)
 
     @cached_property
     def _aliasing_pipeline(self) -> Pipeline:
         """A driver may move reads of a NonWritable buffer past writes to another, which is wrong if they are one."""
-        return self._build(allow_aliasing(self.code))
+        code = allow_aliasing(self.code)
+        validate(code, self.device.target.environment, self.device.target.features)
+        return self._build(code)
 
     def _build(self, code: bytes) -> Pipeline:
-        validate(code, self.device.target.environment)
         push_bytes = 0 if self._spilled or not self.scalars else -(-(self.scalars.size or 0) // 4) * 4
         return self._context.pipeline(
             code, self.entry.name, self._bindings, push_bytes, constants=self._constants, robust=self._robust

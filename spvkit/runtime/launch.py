@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import struct
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 from spvkit.base.guards import Guards
+from spvkit.base.recent import Recent
 from spvkit.base.target import Target
 from spvkit.compiler import grid
+from spvkit.compiler.emit.interface import spec_parameters
 from spvkit.compiler.emit.lines import source_texts
 from spvkit.compiler.options import Options
+from spvkit.compiler.pipeline import compile_kernel
 from spvkit.ir.core import Function
 from spvkit.ir.printer import print_function
 from spvkit.ir.types import MemoryType
@@ -24,13 +29,13 @@ _WORK_PER_INVOCATION = 16
 
 def compile_cached(kernel: Function, target: Target, options: Options) -> bytes:
     """The IR already holds the kernel's helpers and the values of its globals, so it is the whole key."""
+    options = options._replace(guards_loops=target.max_loop_turns is not None)
+    description = repr((print_function(kernel, locations=True), source_texts(kernel), target, options))
+    return cached(description, lambda: compile_kernel(kernel, target, options))
 
-    def compile() -> bytes:
-        from spvkit.compiler.pipeline import compile_kernel
 
-        return compile_kernel(kernel, target, options)
-
-    return cached(repr((print_function(kernel, locations=True), source_texts(kernel), target, options)), compile)
+def _picker(positions: list[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    return itemgetter(*positions) if len(positions) > 1 else lambda items: [items[at] for at in positions]
 
 
 class Launcher:
@@ -38,23 +43,36 @@ class Launcher:
 
     def __init__(self, kernel: Function, guards: Guards, device: Device, options: Options) -> None:
         self.guards = guards
-        self.executable = Executable(device, compile_cached(kernel, device.target, options))
+        self.executable = executable = Executable(device, compile_cached(kernel, device.target, options))
         self._splits = options.split_grid
         given = [value.name for value in kernel.body.arguments if not isinstance(value.type, MemoryType)]
-        self._positions = [[*given, *grid.MEMBERS].index(name) for name in self.executable.member_names]
-        self._work = self.executable.invocations * _WORK_PER_INVOCATION
+        positions = {name: at for at, name in enumerate([*given, *grid.MEMBERS])}
+        self._members = _picker([positions[name] for name in executable.member_names])
+        self._constants = [(positions[value.name], "<" + value.dtype.code) for value in spec_parameters(kernel)]
+        self._specialized: Recent[tuple[bytes, ...], Executable] = Recent(64)
+        self._pack = executable.packer.pack
+        self._work = executable.invocations * _WORK_PER_INVOCATION
 
     def launch(self, ranges: tuple[Range, ...], scalars: Sequence[Any], groups: grid.Grid) -> None:
         """`scalars` has a value for each of the kernel's parameters that is not a buffer."""
-        if self._splits:
-            for piece, members in grid.pieces(groups, self.executable.device.target):
-                self._dispatch(ranges, [*scalars, *members.values()], piece)
-        else:
-            self._dispatch(ranges, scalars, groups)
+        count = groups[0] * groups[1] * groups[2]
+        if not count:
+            return
+        executable = self._with_constants(scalars) if self._constants else self.executable
+        aliased = len(set(map(_allocation, ranges))) < len(ranges)
+        if not self._splits:
+            executable.run(ranges, self._pack(*self._members(scalars)), groups, count * self._work, aliased)
+            return
+        pieces = [
+            (self._pack(*self._members([*scalars, *members.values()])), piece)
+            for piece, members in grid.pieces(groups, executable.device.target)
+        ]
+        executable.run_pieces(ranges, pieces, count * self._work // len(pieces), aliased)
 
-    def _dispatch(self, ranges: tuple[Range, ...], scalars: Sequence[Any], groups: grid.Grid) -> None:
-        executable = self.executable
-        if count := groups[0] * groups[1] * groups[2]:
-            packed = executable.packer.pack(*map(scalars.__getitem__, self._positions))
-            aliased = len({allocation for allocation, _, _ in ranges}) < len(ranges)
-            executable.run(ranges, packed, groups, count * self._work, aliased)
+    def _with_constants(self, scalars: Sequence[Any]) -> Executable:
+        values = tuple(struct.pack(code, scalars[position]) for position, code in self._constants)
+        known = self._specialized
+        return known.get(values) or known.keep(values, self.executable.specialized(dict(enumerate(values))))
+
+
+_allocation = itemgetter(0)

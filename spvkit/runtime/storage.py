@@ -68,13 +68,15 @@ def require_bindable(nbytes: int, device: Device) -> None:
 class View:
     """Elements of one type, laid out in storage. None of the three ever changes."""
 
-    __slots__ = ("__weakref__", "_binding", "dtype", "layout", "storage")
+    __slots__ = ("__weakref__", "_binding", "as_argument", "dtype", "layout", "storage")
 
     def __init__(self, storage: Any, dtype: DType, layout: Layout, binding: Binding | None = None) -> None:
         self.storage = storage
         self.dtype = dtype
         self.layout = layout
         self._binding = binding
+        self.as_argument: Any = None
+        """What a kernel's launch worked out about it, for the next one."""
 
     @classmethod
     def allocate(cls, device: Device, dtype: DType, shape: tuple[int, ...]) -> Self:
@@ -95,6 +97,7 @@ class View:
         flat = np.empty(end - first, self.dtype.dtype)
         if flat.size:
             storage.device.context.download(storage.allocation, first * itemsize, flat)
+        storage.device.collect_reports()
         if layout.is_contiguous:
             return flat.reshape(layout.shape)
         strides = [stride * itemsize for stride in layout.strides]

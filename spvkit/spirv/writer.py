@@ -18,6 +18,7 @@ class Writer:
     def __init__(self, version: tuple[int, int]) -> None:
         self.version = version
         self.capabilities = ["Shader"]
+        self.extensions: list[str] = []
         self.sections: dict[Section, list[int]] = {name: [] for name in get_args(Section)}
         self._grammar = grammar.core()
         self._bound = 1
@@ -90,13 +91,24 @@ class Writer:
 
     def _require(self, any_of: tuple[str, ...]) -> None:
         if not any(capability in self.capabilities for capability in any_of):
-            self.capabilities.append(next(capability for capability in any_of if capability != "Kernel"))
+            self.require(next(capability for capability in any_of if capability != "Kernel"))
+
+    def require(self, capability: str) -> None:
+        """Declares it, with its extension if this version needs one."""
+        if capability not in self.capabilities:
+            self.capabilities.append(capability)
+            enumerant = self._grammar.kinds["Capability"].by_name[capability]
+            is_core = enumerant.version is not None and enumerant.version <= self.version
+            if not is_core and enumerant.extensions and enumerant.extensions[0] not in self.extensions:
+                self.extensions.append(enumerant.extensions[0])
 
     def __bytes__(self) -> bytes:
         major, minor = self.version
         words = [_MAGIC, major << 16 | minor << 8, 0, self._bound, 0]
         for capability in self.capabilities:
             words += self.encode("OpCapability", capability)
+        for extension in self.extensions:
+            words += self.encode("OpExtension", extension)
         for section in self.sections.values():
             words += section
         return struct.pack(f"<{len(words)}I", *words)

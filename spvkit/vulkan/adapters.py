@@ -31,6 +31,7 @@ _FAMILIES = {
 _SUBGROUP_OPERATIONS = ("basic", "vote", "arithmetic", "ballot", "shuffle", "shuffle_relative", "clustered", "quad")
 """In the order of VkSubgroupFeatureFlagBits."""
 _ONE_SUBGROUP_SIZE = ("swiftshader", "lavapipe", "nvidia")
+_KEEPS_NAN = "shaderSignedZeroInfNanPreserveFloat32"
 _LAVAPIPE_LOOP_TURNS = 65535
 _FIRST_LAVAPIPE_WITH_WHOLE_LOOPS = (26, 1, 6)
 """The oldest that was seen to run a long loop. Somewhat older ones may do so too, but a wrong guess is silent."""
@@ -133,12 +134,16 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
     driver_version = text(driver.driverInfo) or packed_version
     subgroup = _properties(handle, "Subgroup")
     limits = properties.limits
+    enabled = features.wanted_features(handle, version, extensions)
+    has_float_controls = version >= (1, 2) or "VK_KHR_shader_float_controls" in extensions
+    if getattr(_properties(handle, "FloatControls", has_float_controls), _KEEPS_NAN):
+        enabled = tuple(sorted((*enabled, _KEEPS_NAN)))
     target = Target(
         name=text(properties.deviceName),
         vulkan_version=version,
         kind=_KINDS.get(properties.deviceType, "other"),
         driver=family,
-        features=features.wanted_features(handle, version, extensions),
+        features=enabled,
         extensions=extensions,
         subgroup_size=subgroup.subgroupSize if _has_one_subgroup_size(handle, family, version, offered) else None,
         subgroup_operations=tuple(
@@ -150,15 +155,18 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
         max_shared_bytes=limits.maxComputeSharedMemorySize,
         max_push_constant_bytes=limits.maxPushConstantsSize,
         max_storage_buffers=min(limits.maxPerStageDescriptorStorageBuffers, limits.maxDescriptorSetStorageBuffers),
+        max_uniform_buffers=min(limits.maxPerStageDescriptorUniformBuffers, limits.maxDescriptorSetUniformBuffers),
+        max_descriptor_sets=limits.maxBoundDescriptorSets,
         max_binding_bytes=limits.maxStorageBufferRange,
         binding_alignment=max(limits.minStorageBufferOffsetAlignment, limits.minUniformBufferOffsetAlignment, 16),
         max_loop_turns=max_loop_turns(family, driver_version),
+        cooperative_matrix=features.cooperative_matrix(handle, version, enabled),
     )
     largest = _properties(handle, "Maintenance3").maxMemoryAllocationSize
     largest_buffer = _properties(handle, "Maintenance4", "maintenance4" in target.features).maxBufferSize
     own_limits = Limits(
-        max_descriptor_sets=limits.maxBoundDescriptorSets,
-        max_uniform_buffers=min(limits.maxPerStageDescriptorUniformBuffers, limits.maxDescriptorSetUniformBuffers),
+        max_descriptor_sets=target.max_descriptor_sets,
+        max_uniform_buffers=target.max_uniform_buffers,
         max_uniform_bytes=limits.maxUniformBufferRange,
         max_allocation_bytes=min(largest, largest_buffer or largest),
     )

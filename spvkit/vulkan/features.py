@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
-from spvkit.vulkan.binding import Handle, Struct, chain, field_types, struct, vk
+from spvkit.vulkan.binding import Handle, Struct, chain, check, field_types, struct, vk
+from spvkit.vulkan.instance import instance
 
 Version = tuple[int, int]
 
@@ -115,6 +116,26 @@ def wanted_features(physical_device: Handle, version: Version, extensions: Colle
     for answer, names in zip(answers, wanted.values(), strict=True):
         offered.update(name for name in names if getattr(answer, name))
     return tuple(sorted(name for name in offered if _COMPANIONS.get(name, name) in offered))
+
+
+def cooperative_matrix(handle: Handle, version: Version, features: Collection[str]) -> tuple[int, int, int] | None:
+    """See `Target.cooperative_matrix`. Before SPIR-V 1.6, a pipeline would have to ask for full subgroups."""
+    if version < (1, 3) or not {"cooperativeMatrix", "shaderFloat16", "vulkanMemoryModel"} <= set(features):
+        return None
+    name = "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
+    query = vk.ffi.cast(f"PFN_{name}", vk.vkGetInstanceProcAddr(instance().handle, name.encode()))
+    count = vk.ffi.new("uint32_t*")
+    check(query(handle, count, vk.ffi.NULL), "list the cooperative matrices")
+    blank = struct("VkCooperativeMatrixPropertiesKHR")
+    offered = vk.ffi.new("VkCooperativeMatrixPropertiesKHR[]", [blank[0]] * count[0])
+    check(query(handle, count, offered), "list the cooperative matrices")
+    half, single = vk.VK_COMPONENT_TYPE_FLOAT16_KHR, vk.VK_COMPONENT_TYPE_FLOAT32_KHR
+    wanted = half, half, single, single, vk.VK_SCOPE_SUBGROUP_KHR
+    shapes = [
+        (m.MSize, m.NSize, m.KSize) for m in offered if (m.AType, m.BType, m.CType, m.ResultType, m.scope) == wanted
+    ]
+    # Rows of eight float16 keep every block at the 16 bytes' alignment that a load needs.
+    return max((shape for shape in shapes if shape[1] % 8 == shape[2] % 8 == 0), default=None)
 
 
 def request(version: Version, extensions: Collection[str], features: Collection[str]) -> list[Struct]:

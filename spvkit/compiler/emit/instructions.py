@@ -6,6 +6,11 @@ from spvkit.base.dtypes import DType
 
 _SAME_NAME_IN_GLSL = "sqrt exp exp2 log log2 pow sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh"
 
+
+def _group(*names: str) -> tuple[str, ...]:
+    return tuple(f"OpGroupNonUniform{name}" for name in names)
+
+
 # op: for float, int, uint, bool. An empty name is the identity; None is not legal.
 _TABLE: dict[str, tuple[str | None, ...]] = {
     "add": ("OpFAdd", "OpIAdd", "OpIAdd"),
@@ -27,6 +32,8 @@ _TABLE: dict[str, tuple[str | None, ...]] = {
     "bitwise_or": (None, "OpBitwiseOr", "OpBitwiseOr", "OpLogicalOr"),
     "bitwise_xor": (None, "OpBitwiseXor", "OpBitwiseXor", "OpLogicalNotEqual"),
     "bitwise_invert": (None, "OpNot", "OpNot", "OpLogicalNot"),
+    "bit_count": (None, "OpBitCount", "OpBitCount"),
+    "bit_reverse": (None, "OpBitReverse", "OpBitReverse"),
     "equal": ("OpFOrdEqual", "OpIEqual", "OpIEqual", "OpLogicalEqual"),
     "not_equal": ("OpFUnordNotEqual", "OpINotEqual", "OpINotEqual", "OpLogicalNotEqual"),
     "less": ("OpFOrdLessThan", "OpSLessThan", "OpULessThan"),
@@ -42,16 +49,23 @@ _TABLE: dict[str, tuple[str | None, ...]] = {
     "native.exact_add": ("OpFAdd",),
     "native.exact_subtract": ("OpFSub",),
     "native.exact_multiply": ("OpFMul",),
+    "native.exact_divide": ("OpFDiv",),
     "native.rsqrt": ("InverseSqrt",),
     **{f"native.{name}": (name.capitalize(),) for name in _SAME_NAME_IN_GLSL.split()},
-    "atomic.add": (None, "OpAtomicIAdd", "OpAtomicIAdd"),
+    "atomic.add": ("OpAtomicFAddEXT", "OpAtomicIAdd", "OpAtomicIAdd"),
     "atomic.minimum": (None, "OpAtomicSMin", "OpAtomicUMin"),
     "atomic.maximum": (None, "OpAtomicSMax", "OpAtomicUMax"),
     "atomic.bitwise_and": (None, "OpAtomicAnd", "OpAtomicAnd"),
     "atomic.bitwise_or": (None, "OpAtomicOr", "OpAtomicOr"),
     "atomic.bitwise_xor": (None, "OpAtomicXor", "OpAtomicXor"),
     "atomic.exchange": (None, "OpAtomicExchange", "OpAtomicExchange"),
-    "subgroup.add": ("OpGroupNonUniformFAdd", "OpGroupNonUniformIAdd", "OpGroupNonUniformIAdd"),
+    "subgroup.add": _group("FAdd", "IAdd", "IAdd"),
+    "subgroup.multiply": _group("FMul", "IMul", "IMul"),
+    "subgroup.minimum": _group("FMin", "SMin", "UMin"),
+    "subgroup.maximum": _group("FMax", "SMax", "UMax"),
+    "subgroup.bitwise_and": (None, *_group("BitwiseAnd", "BitwiseAnd", "LogicalAnd")),
+    "subgroup.bitwise_or": (None, *_group("BitwiseOr", "BitwiseOr", "LogicalOr")),
+    "subgroup.bitwise_xor": (None, *_group("BitwiseXor", "BitwiseXor", "LogicalXor")),
 }
 _BY_KIND = {
     (name, kind): instruction

@@ -12,7 +12,8 @@ from spvkit.base.target import Target
 from spvkit.compiler.emit.types import TypedWriter
 from spvkit.ir import memory_ops
 from spvkit.ir.core import Function, Op, Value
-from spvkit.ir.parallel_ops import BARRIER
+from spvkit.ir.matrix_ops import MATRIX_ZEROS
+from spvkit.ir.parallel_ops import BARRIER, SUBGROUP_IDS
 from spvkit.ir.types import MemoryType, Type, VectorType, vector_type
 
 SPILLED = "spilled.scalars"
@@ -26,11 +27,18 @@ _BUILTINS = {
     "num_groups": "NumWorkgroups",
     "subgroup_size": "SubgroupSize",
     "subgroup_lane": "SubgroupLocalInvocationId",
+    "subgroup_id": "SubgroupId",
+    "num_subgroups": "NumSubgroups",
 }
 
 
 def buffer_parameters(kernel: Function) -> list[Value]:
     return [parameter for parameter in kernel.body.arguments if isinstance(parameter.type, MemoryType)]
+
+
+def spec_parameters(kernel: Function) -> list[Value]:
+    """In the order of their SpecIds."""
+    return [kernel.body.arguments[position] for position in kernel.attributes.get("spec_parameters", ())]
 
 
 def scalar_parameters(kernel: Function) -> list[Value]:
@@ -42,7 +50,8 @@ def scalar_parameters(kernel: Function) -> list[Value]:
         for values in (region.yields, *(op.operands for op in region.ops))
         for value in values
     }
-    scalars = [parameter for parameter in kernel.body.arguments if isinstance(parameter.type, DType)]
+    specialized = spec_parameters(kernel)
+    scalars = [p for p in kernel.body.arguments if isinstance(p.type, DType) and p not in specialized]
     return [p for p in scalars if "." not in p.name] + [p for p in scalars if "." in p.name and p in used]
 
 
@@ -77,8 +86,10 @@ class Interface:
         """Those that the entry point must list."""
         self.arrays: dict[tuple[Value, Type], int] = {}
         """The variable through which memory is accessed as a type. One buffer may have several."""
+        self.has_matrices = any(op.definition is MATRIX_ZEROS for op in kernel.body.walk())
+        """Cooperative matrices need Vulkan's memory model, where each access says that others may see it."""
         self._builtins: dict[str, int] = {}
-        self._blocks: dict[tuple[Type, bool], int] = {}
+        self._blocks: dict[tuple[Type, DType, bool], int] = {}
 
     def declare_arrays(self) -> None:
         """Must stand first in the function, where SPIR-V wants its local variables."""
@@ -91,11 +102,11 @@ class Interface:
         for binding, buffer in enumerate(buffer_parameters(self.kernel)):
             types = [type for memory, type in accesses if memory is buffer] or [_stored(buffer.dtype)]
             for type in types:
-                variable = self._bound(self._block(type, buffer in written), buffer.name, binding)
+                variable = self._bound(self._block(type, buffer.dtype, buffer in written), buffer.name, binding)
                 self.arrays[buffer, type] = variable
                 if buffer in written and len(types) > 1:
                     self.writer.decorate(variable, "Aliased")
-                if buffer in written and has_barrier:
+                if buffer in written and has_barrier and not self.has_matrices:
                     # Without this, a barrier need not show one invocation's writes to the others.
                     self.writer.decorate(variable, "Coherent")
         for op in ops:
@@ -104,6 +115,21 @@ class Interface:
                 length = self.writer.number(op.attributes["length"])
                 array = self.writer.unique("OpTypeArray", self.writer.type(memory.dtype), length)
                 self.arrays[memory, memory.dtype] = self._variable(storage_class(memory), array, memory.name)
+            elif op.definition is MATRIX_ZEROS:
+                matrix = self.writer.matrix_type("Accumulator", op.attributes["rows"], op.attributes["columns"])
+                self.arrays[op.results[0], dtypes.float32] = self._variable("Function", matrix, "accumulator")
+
+    def declare_spec_constants(self) -> dict[Value, int]:
+        writer, ids = self.writer, {}
+        for number, parameter in enumerate(spec_parameters(self.kernel)):
+            type, bits = writer.type(parameter.type), self.kernel.attributes["spec_defaults"][number]
+            if parameter.dtype.is_bool:
+                ids[parameter] = writer.declare("OpSpecConstantTrue" if bits else "OpSpecConstantFalse", type)
+            else:
+                ids[parameter] = writer.declare("OpSpecConstant", type, bits)
+            writer.name(ids[parameter], parameter.name)
+            writer.decorate(ids[parameter], "SpecId", number)
+        return ids
 
     def load_scalars(self) -> dict[Value, int]:
         writer, scalars = self.writer, scalar_parameters(self.kernel)
@@ -133,7 +159,7 @@ class Interface:
     def load_id(self, kind: str, axis: int) -> int:
         writer = self.writer
         word = writer.type(dtypes.uint32)
-        type = word if kind.startswith("subgroup") else writer.type(vector_type(dtypes.uint32, 3))
+        type = word if kind in SUBGROUP_IDS else writer.type(vector_type(dtypes.uint32, 3))
         if kind not in self._builtins:
             self._builtins[kind] = self._variable("Input", type, kind)
             writer.decorate(self._builtins[kind], "BuiltIn", _BUILTINS[kind])
@@ -142,17 +168,18 @@ class Interface:
             value = writer.result("OpCompositeExtract", word, value, axis)
         return writer.result("OpBitcast", writer.type(dtypes.int32), value)
 
-    def _block(self, element: Type, writable: bool) -> int:
-        writer = self.writer
-        if (element, writable) not in self._blocks:
+    def _block(self, element: Type, held: DType, writable: bool) -> int:
+        """It is named for what the buffer holds, which may be accessed as words or several at a time."""
+        writer, key = self.writer, (element, held, writable)
+        if key not in self._blocks:
             array = writer.declare("OpTypeRuntimeArray", writer.type(element))
             width = element.width if isinstance(element, VectorType) else 1
             writer.decorate(array, "ArrayStride", element.element.itemsize * width)
-            block = self._blocks[element, writable] = writer.declare("OpTypeStruct", array)
-            writer.name(block, f"{'' if writable else 'ReadOnly'}Buffer_{element.element}{f'x{width}' * (width > 1)}")
+            block = self._blocks[key] = writer.declare("OpTypeStruct", array)
+            writer.name(block, f"{'' if writable else 'ReadOnly'}Buffer_{held}{f'x{width}' * (width > 1)}")
             writer.decorate(block, "Block")
             self._member(block, 0, "data", writable)
-        return self._blocks[element, writable]
+        return self._blocks[key]
 
     def _member(self, block: int, member: int, name: str, writable: bool) -> None:
         self.writer.write("names", "OpMemberName", block, member, name)

@@ -8,36 +8,42 @@ from spvkit.base import dtypes
 from spvkit.base.target import Target
 from spvkit.compiler.emit.interface import Interface
 from spvkit.compiler.emit.lines import LineMarker
-from spvkit.compiler.emit.operations import OperationEmitter
+from spvkit.compiler.emit.parallel import ParallelEmitter
 from spvkit.compiler.emit.types import TypedWriter
 from spvkit.ir.control_ops import FOR, IF, WHILE
 from spvkit.ir.core import Constant, Function, Op, Region, Value
 
 
-def emit(kernel: Function, target: Target) -> bytes:
+def emit(kernel: Function, target: Target, fast_math: bool = False) -> bytes:
     writer = TypedWriter(target.spirv_version)
     interface = Interface(writer, kernel, target)
-    emitter = _BlockEmitter(writer, interface, LineMarker(writer, kernel))
+    emitter = _BlockEmitter(writer, interface, LineMarker(writer, kernel), fast_math)
     void = writer.unique("OpTypeVoid")
     function = writer.result("OpFunction", void, "None", writer.unique("OpTypeFunction", void))
     writer.name(function, kernel.name)
     emitter.start(writer.new_id())
     interface.declare_arrays()
+    emitter.ids.update(interface.declare_spec_constants())
     emitter.ids.update(interface.load_scalars())
     emitter.region(kernel.body)
     writer.write("code", "OpReturn")
     writer.write("code", "OpFunctionEnd")
-    writer.write("modes", "OpMemoryModel", "Logical", "GLSL450")
+    writer.write("modes", "OpMemoryModel", "Logical", "Vulkan" if interface.has_matrices else "GLSL450")
     writer.write("modes", "OpEntryPoint", "GLCompute", function, kernel.name, *interface.variables)
     writer.write("modes", "OpExecutionMode", function, "LocalSize", *kernel.attributes["workgroup_size"])
+    if not fast_math and "shaderSignedZeroInfNanPreserveFloat32" in target.features:
+        # Without this, a driver may assume that no value is infinite or NaN.
+        writer.write("modes", "OpExecutionMode", function, "SignedZeroInfNanPreserve", 32)
+    for site in kernel.attributes.get("sites", "").splitlines():
+        writer.declare("OpString", site, section="sources")
     return bytes(writer)
 
 
-class _BlockEmitter(OperationEmitter):
+class _BlockEmitter(ParallelEmitter):
     block = 0
 
-    def __init__(self, writer: TypedWriter, interface: Interface, lines: LineMarker) -> None:
-        super().__init__(writer, interface)
+    def __init__(self, writer: TypedWriter, interface: Interface, lines: LineMarker, fast_math: bool) -> None:
+        super().__init__(writer, interface, fast_math)
         self.lines = lines
 
     def start(self, label: int) -> None:

@@ -1,4 +1,4 @@
-"""Emits the ops that have no regions."""
+"""Emits arithmetic, loads and stores."""
 
 from __future__ import annotations
 
@@ -13,10 +13,17 @@ from spvkit.ir.core import Constant, Op, Value
 from spvkit.ir.types import VectorType
 
 
+def _is_plain_sum(op: Op) -> bool:
+    """Drivers reassociate float sums unless told not to. One with a product in it stays free to become an fma."""
+    is_sum = op.definition in (ops.ADD, ops.SUBTRACT) and op.results[0].dtype.is_float
+    return is_sum and not any(value.op and value.op.definition is ops.MULTIPLY for value in op.operands)
+
+
 class OperationEmitter:
     """The method for an op is named after the op, and gives the id of its result."""
 
-    def __init__(self, writer: TypedWriter, interface: Interface) -> None:
+    def __init__(self, writer: TypedWriter, interface: Interface, fast_math: bool) -> None:
+        self.fast_math = fast_math
         self.writer = writer
         self.interface = interface
         self.ids: dict[Value, int] = {}
@@ -37,7 +44,7 @@ class OperationEmitter:
             return
         if definition in ops.KINDS:
             id = self._arithmetic(op)
-            if definition in ops.EXACT_OPS:
+            if definition in ops.EXACT_OPS or (not self.fast_math and _is_plain_sum(op)):
                 self.writer.decorate(id, "NoContraction")
         else:
             id = getattr(self, "on_" + definition.name)(op, *op.operands, **op.attributes)
@@ -90,37 +97,14 @@ class OperationEmitter:
         pointer = writer.pointer(space, writer.type(type))
         return writer.result("OpAccessChain", pointer, self.interface.arrays[memory, type], *member, index)
 
+    def _access(self, memory: Value) -> list[str]:
+        return ["NonPrivatePointer"] if self.interface.has_matrices and storage_class(memory) != "Function" else []
+
     def on_load(self, op: Op, memory: Value, address: Value) -> int:
-        return self._result(op, "OpLoad", self._pointer(op))
+        return self._result(op, "OpLoad", self._pointer(op), *self._access(memory))
 
     def on_store(self, op: Op, memory: Value, address: Value, value: Value) -> None:
-        self.writer.write("code", "OpStore", self._pointer(op), self.id(value))
+        self.writer.write("code", "OpStore", self._pointer(op), self.id(value), *self._access(memory))
 
     on_load_wide = on_load
     on_store_wide = on_store
-
-    def on_atomic(self, op: Op, memory: Value, address: Value, value: Value, kind: str) -> int:
-        scope = self.writer.flags("Scope", "Workgroup" if storage_class(memory) == "Workgroup" else "Device")
-        relaxed = self.writer.flags("MemorySemantics")
-        instruction = instruction_for(f"atomic.{kind}", value.dtype)
-        return self._result(op, instruction, self._pointer(op), scope, relaxed, self.id(value))
-
-    def on_id(self, op: Op, kind: str, axis: int) -> int:
-        return self.interface.load_id(kind, axis)
-
-    def on_barrier(self, op: Op) -> None:
-        workgroup = self.writer.flags("Scope", "Workgroup")
-        semantics = self.writer.flags("MemorySemantics", "AcquireRelease", "WorkgroupMemory", "UniformMemory")
-        self.writer.write("code", "OpControlBarrier", workgroup, workgroup, semantics)
-
-    def _subgroup(self, op: Op, instruction: str, *operands: int | str) -> int:
-        return self._result(op, instruction, self.writer.flags("Scope", "Subgroup"), *operands)
-
-    def on_subgroup_broadcast(self, op: Op, value: Value, lane: int) -> int:
-        return self._subgroup(op, "OpGroupNonUniformBroadcast", self.id(value), self.writer.number(lane))
-
-    def on_quad_swap(self, op: Op, value: Value, mask: int) -> int:
-        return self._subgroup(op, "OpGroupNonUniformQuadSwap", self.id(value), self.writer.number(mask - 1))
-
-    def on_subgroup_reduce(self, op: Op, value: Value, combine: str) -> int:
-        return self._subgroup(op, instruction_for(f"subgroup.{combine}", value.dtype), "Reduce", self.id(value))

@@ -20,6 +20,16 @@ class TypedWriter(Writer):
             return self.unique("OpTypeFloat", type.bits)
         return self.unique("OpTypeInt", type.bits, int(type.kind == "int"))
 
+    def matrix_type(self, use: str, rows: int, columns: int) -> int:
+        """A subgroup's cooperative matrix: the factor A or B in float16, or the Accumulator in float32."""
+        if use == "Accumulator":
+            element = self.type(dtypes.float32)
+        else:
+            self.require("Float16")
+            element = self.unique("OpTypeFloat", 16)
+        scope, role = self.flags("Scope", "Subgroup"), self.flags("CooperativeMatrixUse", f"Matrix{use}KHR")
+        return self.unique("OpTypeCooperativeMatrixKHR", element, scope, self.number(rows), self.number(columns), role)
+
     def pointer(self, storage_class: str, pointee: int) -> int:
         return self.unique("OpTypePointer", storage_class, pointee)
 

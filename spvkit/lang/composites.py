@@ -1,0 +1,238 @@
+"""Vectors, matrices and structs. Each is an immutable value made of scalars, so the IR never sees one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from spvkit.base import dtypes
+from spvkit.base.dtypes import DType
+from spvkit.ir import scalar_ops as ops
+from spvkit.ir.core import Value
+from spvkit.lang.objects import Context, KernelObject, describe
+from spvkit.lang.scalars import apply, as_index, assignable, cast, is_scalar, scalar_type, select
+
+COMPONENTS = "xyzw"
+
+
+@dataclass(frozen=True, eq=False)
+class Composite(KernelObject):
+    parts: tuple[Any, ...]
+
+    def with_parts(self, parts: Iterable[Any]) -> Self:
+        return replace(self, parts=tuple(parts))
+
+    def items(self, context: Context) -> Iterable[Any]:
+        return self.parts
+
+    def length(self, context: Context) -> int:
+        return len(self.parts)
+
+    def replaced(self, context: Context, key: Any, value: Any) -> Self:
+        """A copy with a new value for one item, component or field."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Vector(Composite):
+    """Its parts are alike: device scalars of one type, structs, or vectors, which makes it a matrix of rows."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.parts), *shape_of(self.parts[0])
+
+    @property
+    def description(self) -> str:  # type: ignore[override]
+        return describe_shape(self.shape)
+
+    def attribute(self, context: Context, name: str) -> Any:
+        if name == "shape":
+            return self.shape
+        if name == "dtype":
+            return leaves(self)[0].dtype
+        if name == "T" and len(self.shape) == 2:
+            return Vector(tuple(map(Vector, zip(*(row.parts for row in self.parts), strict=True))))
+        picked = tuple(self.parts[position] for position in self._swizzle(context, name))
+        return picked[0] if len(picked) == 1 else Vector(picked)
+
+    def _swizzle(self, context: Context, name: str) -> list[int]:
+        if len(self.shape) > 1 or not name or not set(name) <= set(COMPONENTS[: len(self.parts)]):
+            super().attribute(context, name)
+        return list(map(COMPONENTS.index, name))
+
+    def item(self, context: Context, index: Any) -> Any:
+        if isinstance(index, tuple):
+            found: Any = self
+            for position in self._positions(context, index):
+                found = found.item(context, position)
+            return found
+        if isinstance(index, slice):
+            return vector(context, self.parts[index])
+        if not isinstance(index, Value):
+            return self.parts[static_position(context, index, len(self.parts))]
+        found = map_leaves(context, lambda leaf: cast(context, 0, leaf.dtype), self.parts[0])
+        for position, part in enumerate(self.parts):
+            found = _where(context, index, position, part, found)
+        return found
+
+    def replaced(self, context: Context, key: Any, value: Any) -> Self:
+        parts = list(self.parts)
+        if isinstance(key, str):
+            positions = self._swizzle(context, key)
+            given = [value] if len(positions) == 1 else spread(context, value, len(positions), f"the components {key}")
+            for position, part in zip(positions, given, strict=True):
+                parts[position] = like(context, part, parts[position], self.description)
+        elif isinstance(key, tuple):
+            first, *rest = self._positions(context, key)
+            inner = self.item(context, first).replaced(context, tuple(rest), value) if rest else value
+            return self.replaced(context, first, inner)
+        elif isinstance(key, Value):
+            new = like(context, value, parts[0], self.description)
+            parts = [_where(context, key, position, new, part) for position, part in enumerate(parts)]
+        else:
+            parts[static_position(context, key, len(parts))] = like(context, value, parts[0], self.description)
+        return self.with_parts(parts)
+
+    def _positions(self, context: Context, index: tuple[Any, ...]) -> tuple[Any, ...]:
+        if not 1 <= len(index) <= len(self.shape) or any(isinstance(position, slice) for position in index):
+            raise context.error(f"{self.description} takes at most {len(self.shape)} integer indices")
+        return index
+
+
+@dataclass(frozen=True, eq=False)
+class Struct(Composite):
+    names: tuple[str, ...]
+
+    @property
+    def description(self) -> str:  # type: ignore[override]
+        return describe_fields(self.names)
+
+    def item(self, context: Context, index: Any) -> Any:
+        return self.parts[field_position(context, self.names, index)]
+
+    def attribute(self, context: Context, name: str) -> Any:
+        return self.item(context, name)
+
+    def replaced(self, context: Context, key: Any, value: Any) -> Self:
+        parts, position = list(self.parts), field_position(context, self.names, key)
+        parts[position] = like(context, value, parts[position], f"the field {key}")
+        return self.with_parts(parts)
+
+
+def describe_shape(shape: Sequence[int]) -> str:
+    return f"a vector of {shape[0]}" if len(shape) == 1 else f"a {'x'.join(map(str, shape))} matrix"
+
+
+def describe_fields(names: Sequence[str]) -> str:
+    return f"a struct of {', '.join(names)}"
+
+
+def shape_of(value: Any) -> tuple[int, ...]:
+    return value.shape if isinstance(value, Vector) else ()
+
+
+def static_position(context: Context, index: Any, length: int) -> int:
+    if type(index) is not int or not 0 <= index < length:
+        found = index if type(index) is int else describe(index)
+        raise context.error(f"the index of this vector must be an integer from 0 to {length - 1}, not {found}")
+    return index
+
+
+def field_position(context: Context, names: Sequence[str], name: Any) -> int:
+    if name not in names:
+        raise context.error(f"{describe_fields(names)} has no field {name if type(name) is str else describe(name)}")
+    return names.index(name)
+
+
+def _where(context: Context, index: Value, position: int, a: Any, b: Any) -> Any:
+    matches = apply(context, ops.EQUAL, as_index(context, index), position)
+    return map_leaves(context, lambda x, y: select(context, matches, x, y), a, b)
+
+
+def structure(value: Any) -> object:
+    """Equal for two values whose parts correspond; None for a value without parts."""
+    if isinstance(value, Struct):
+        return value.names
+    return (type(value), len(parts_of(value))) if isinstance(value, tuple | list | Vector) else None
+
+
+def parts_of(value: Any) -> Sequence[Any]:
+    return value.parts if isinstance(value, Composite) else value
+
+
+def rebuilt(context: Context, model: Any, parts: Iterable[Any]) -> Any:
+    """A value with the model's structure and these parts."""
+    if isinstance(model, Composite):
+        return model.with_parts(parts)
+    return context.new_list(parts) if isinstance(model, list) else getattr(model, "_make", tuple)(parts)
+
+
+def leaves(value: Any) -> list[Any]:
+    return [value] if structure(value) is None else [leaf for part in parts_of(value) for leaf in leaves(part)]
+
+
+def map_leaves(context: Context, function: Callable[..., Any], *values: Any) -> Any:
+    """The values have one structure, which the result has too."""
+    if structure(values[0]) is None:
+        return function(*values)
+    columns = zip(*map(parts_of, values), strict=True)
+    return rebuilt(context, values[0], [map_leaves(context, function, *column) for column in columns])
+
+
+def broadcast(context: Context, function: Callable[..., Any], *operands: Any) -> Any:
+    """Applies a function of scalars to each element. As in NumPy, shapes are matched from their last axes."""
+    if not any(isinstance(operand, Vector) for operand in operands):
+        return function(*operands)
+    shapes = list(map(shape_of, operands))
+    widest = max(shapes, key=len)
+    if any(shape != widest[len(widest) - len(shape) :] for shape in shapes):
+        raise context.error(f"{' and '.join(map(describe, operands))} do not match")
+    columns = [v.parts if shape == widest else [v] * widest[0] for v, shape in zip(operands, shapes, strict=True)]
+    return Vector(tuple(broadcast(context, function, *row) for row in zip(*columns, strict=True)))
+
+
+def spread(context: Context, value: Any, count: int, destination: str) -> Sequence[Any]:
+    """The value as that many parts. One number stands for all."""
+    if is_scalar(value):
+        return [value] * count
+    if not isinstance(value, tuple | list | Vector) or len(parts_of(value)) != count:
+        raise context.error(f"{destination} needs {count} values, not {describe(value)}")
+    return parts_of(value)
+
+
+def like(context: Context, value: Any, model: Any, destination: str) -> Any:
+    """The value with the model's structure and types, under the rules of assignment."""
+    if isinstance(model, Value | DType):
+        return assignable(context, value, model if isinstance(model, DType) else model.dtype, destination)
+    same_struct = isinstance(value, Struct) and structure(value) == structure(model)
+    given = value.parts if same_struct else spread(context, value, len(model.parts), destination)
+    return model.with_parts(like(context, *pair, destination) for pair in zip(given, model.parts, strict=True))
+
+
+def vector(context: Context, items: Sequence[Any]) -> Vector:
+    """A vector of numbers, or a matrix of rows, in their common type."""
+
+    def nested(value: Any) -> Any:
+        if not isinstance(value, tuple | list | Vector):
+            return value
+        parts = tuple(map(nested, parts_of(value)))
+        if len(set(map(shape_of, parts))) != 1:
+            raise context.error("a vector needs at least one element, and a matrix needs rows of one length")
+        return Vector(parts)
+
+    untyped = nested(tuple(items))
+    dtype = scalar_type(context, leaves(untyped), "a vector")
+    typed: Vector = broadcast(context, lambda leaf: cast(context, leaf, dtype), untyped)
+    return typed
+
+
+def typed(context: Context, value: Any, user: str = "this") -> Value:
+    """A number as a device value of its own type."""
+    return cast(context, value, scalar_type(context, [value], user))
+
+
+def counted(context: Context, value: Any, user: str) -> Value:
+    """Like `typed`, but a truth value is 0 or 1."""
+    value = typed(context, value, user)
+    return cast(context, value, dtypes.int32) if value.dtype.is_bool else value

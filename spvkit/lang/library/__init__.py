@@ -1,0 +1,1 @@
+"""Builtins that are themselves written in the kernel language."""

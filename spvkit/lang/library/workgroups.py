@@ -1,0 +1,144 @@
+"""Reductions and scans over a workgroup, of any size and shape. Every invocation of it must make the call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+from math import isqrt, prod
+from typing import Any
+
+from spvkit.ir.opdef import REGISTRY
+from spvkit.lang import subgroups
+from spvkit.lang.allocation import scratch
+from spvkit.lang.composites import leaves, map_leaves, structure, typed
+from spvkit.lang.helpers import Func
+from spvkit.lang.intrinsics import barrier, local_index, num_subgroups, subgroup_id
+from spvkit.lang.objects import Context, Intrinsic, KernelObject, describe
+from spvkit.lang.python_builtins import call
+from spvkit.lang.scalars import apply, assignable, cast
+from spvkit.lang.subgroups import subgroup_elect, subgroup_reduce
+
+
+class _Slots(KernelObject):
+    """Shared memory with a value like the model for each invocation."""
+
+    def __init__(self, context: Context, model: Any) -> None:
+        self._size, numbers = prod(context.workgroup_size), count()
+        self._arrays = map_leaves(context, lambda x: scratch(context, (self._size,), x.dtype, next(numbers)), model)
+
+    def length(self, context: Context) -> int:
+        return self._size
+
+    def item(self, context: Context, index: Any) -> Any:
+        return map_leaves(context, lambda array: array.item(context, index), self._arrays)
+
+    def set_item(self, context: Context, index: Any, value: Any) -> None:
+        map_leaves(context, lambda array, leaf: array.set_item(context, index, leaf), self._arrays, value)
+
+
+@Func
+def _scan_chunks(slots: Any, value: Any, combine: Any) -> Any:
+    """Leaves a scan of each chunk in the slots. Chunks of the square root's length need the fewest steps."""
+    size, index = len(slots), local_index()
+    chunk = isqrt(size - 1) + 1
+    slots[index] = value
+    barrier()
+    if index * chunk < size:
+        total = slots[index * chunk]
+        for position in range(index * chunk + 1, min((index + 1) * chunk, size)):
+            total = combine(total, slots[position])
+            slots[position] = total
+    barrier()
+    return chunk
+
+
+@Func
+def _prefix(slots: Any, chunk: int, last: Any, combine: Any) -> Any:
+    """The values up to position `last`, combined in their order."""
+    total = slots[last]
+    for earlier in range(last // chunk, 0, -1):
+        total = combine(slots[earlier * chunk - 1], total)
+    return total
+
+
+@Func
+def _reduce(slots: Any, value: Any, combine: Any) -> Any:
+    total = _prefix(slots, _scan_chunks(slots, value, combine), len(slots) - 1, combine)
+    barrier()
+    return total
+
+
+@Func
+def _reduce_by_subgroups(slots: Any, value: Any, combine: Any, op: Any) -> Any:
+    part = subgroup_reduce(value, op)
+    if subgroup_elect():
+        slots[subgroup_id()] = part
+    barrier()
+    total = slots[0]
+    for other in range(1, num_subgroups()):
+        total = combine(total, slots[other])
+    barrier()
+    return total
+
+
+@Func
+def _scan(slots: Any, value: Any, combine: Any, first: Any) -> Any:
+    chunk = _scan_chunks(slots, value, combine)
+    if first is None:
+        total = _prefix(slots, chunk, local_index(), combine)
+    else:
+        total = first if local_index() == 0 else _prefix(slots, chunk, local_index() - 1, combine)
+    barrier()
+    return total
+
+
+def _prepared(context: Context, value: Any, op: Any) -> tuple[_Slots, Any, Intrinsic]:
+    """The slots, the value in the types in which it is combined, and the function that combines two."""
+    combine: Callable[..., Any]
+    if callable(op):
+        value = map_leaves(context, partial(typed, context), value)
+
+        def combine(context: Context, a: Any, b: Any) -> Any:
+            return _conformed(context, call(context, op, [a, b], {}), value, "the result of op")
+    else:
+        name = subgroups.combiner_name(context, op)
+        value = map_leaves(context, partial(subgroups.operand, context, name), value)
+
+        def combine(context: Context, a: Any, b: Any) -> Any:
+            return map_leaves(context, partial(apply, context, REGISTRY[name]), a, b)
+
+    return _Slots(context, value), value, Intrinsic(combine)
+
+
+def _conformed(context: Context, value: Any, model: Any, what: str) -> Any:
+    if structure(value) != structure(model) or len(leaves(value)) != len(leaves(model)):
+        raise context.error(f"{what} must be {describe(model)}, like the value, not {describe(value)}")
+    return map_leaves(context, lambda typical, leaf: assignable(context, leaf, typical.dtype, what), model, value)
+
+
+@Intrinsic
+def workgroup_reduce(context: Context, value: Any, op: Any = "add") -> Any:
+    """The values of the whole workgroup, combined by a named op or an associative function."""
+    prepared, target = _prepared(context, value, op), context.target
+    if not callable(op) and target and "arithmetic" in target.subgroup_operations:
+        return _reduce_by_subgroups.call(context, [*prepared, op], {})
+    return _reduce.call(context, list(prepared), {})
+
+
+@Intrinsic
+def workgroup_scan(
+    context: Context, value: Any, op: Any = "add", *, exclusive: Any = False, identity: Any = None
+) -> Any:
+    """The values up to this invocation's in the order of `local_index`, combined. Exclusive leaves its own out."""
+    if type(exclusive) is not bool:
+        raise context.error(f"exclusive must be True or False, not {describe(exclusive)}")
+    if (identity is not None) != (exclusive and callable(op)):
+        raise context.error("identity= goes with an exclusive scan by a function, which needs it, and with no other")
+    slots, value, combine = _prepared(context, value, op)
+    if identity is not None:
+        identity = _conformed(context, identity, value, "identity")
+    elif exclusive:
+        name = subgroups.COMBINERS[op]
+        identity = map_leaves(context, lambda x: cast(context, subgroups.identity(name, x.dtype), x.dtype), value)
+    return _scan.call(context, [slots, value, combine, identity], {})

@@ -1,0 +1,78 @@
+"""The kinds of argument that a kernel is compiled for, and the IR parameters that each becomes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+from spvkit.base import dtypes
+from spvkit.base.dtypes import DType
+from spvkit.ir.builder import Builder
+from spvkit.ir.core import Value
+from spvkit.ir.types import Type, memory_type
+from spvkit.lang.arrays import DeviceArray, row_major_strides
+from spvkit.lang.composites import Struct, Vector, map_leaves
+from spvkit.lang.element_types import ElementType, Record, model
+from spvkit.lang.objects import Context
+from spvkit.lang.record_arrays import record_array
+from spvkit.lang.scalars import from_python
+
+
+class BufferArgument(NamedTuple):
+    dtype: DType
+    rank: int
+    strided: bool = False
+
+
+class RecordArgument(NamedTuple):
+    """A contiguous array of structs. It is passed as a buffer of words with rank 1, and then its own extents."""
+
+    dtype: Record
+    rank: int
+
+
+class ConstArgument(NamedTuple):
+    value: Any
+    identity: str
+    """Tells apart values that Python finds equal, such as 1, 1.0 and True."""
+
+
+Argument: TypeAlias = BufferArgument | RecordArgument | ConstArgument | ElementType
+
+
+def add_parameter(builder: Builder, name: str, type: Type) -> Value:
+    builder.region.arguments.append(Value(type, name=name))
+    return builder.region.arguments[-1]
+
+
+def scalar_members(name: str, value: Any) -> Iterator[tuple[str, DType]]:
+    """The name and type of each scalar in the model of a type, such as `v[0]` and `p[mass]`."""
+    if isinstance(value, Struct | Vector):
+        keys = value.names if isinstance(value, Struct) else range(len(value.parts))
+        for key, part in zip(keys, value.parts, strict=True):
+            yield from scalar_members(f"{name}[{key}]", part)
+    else:
+        yield name, value
+
+
+def parameter(context: Context, name: str, argument: Argument, element_shape: tuple[int, ...] = ()) -> Any:
+    """What the kernel's code sees. `element_shape` is that of an array's vectors or matrices: its last axes."""
+    builder = context.builder
+
+    def members(kind: str, count: int) -> tuple[Value, ...]:
+        return tuple(add_parameter(builder, f"{name}.{kind}{axis}", dtypes.int32) for axis in range(count))
+
+    if isinstance(argument, ConstArgument):
+        return from_python(argument.value)
+    if not isinstance(argument, BufferArgument | RecordArgument):
+        scalars = iter([add_parameter(builder, *member) for member in scalar_members(name, model(argument))])
+        return map_leaves(context, lambda _: next(scalars), model(argument))
+    element = argument.dtype if isinstance(argument, BufferArgument) else dtypes.uint32
+    memory = add_parameter(builder, name, memory_type("buffer", element))
+    offset = add_parameter(builder, f"{name}.offset", dtypes.int32)
+    if isinstance(argument, RecordArgument):
+        members("words", 1)
+        return record_array(context, memory, argument.dtype, members("shape", argument.rank), offset)
+    shape = members("shape", argument.rank)[: argument.rank - len(element_shape)] + element_shape
+    strides = members("stride", argument.rank) if argument.strided else row_major_strides(context, shape)
+    return DeviceArray(memory, shape, strides, offset, context.checks_bounds, element_rank=len(element_shape))

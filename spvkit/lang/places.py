@@ -1,0 +1,102 @@
+"""What a name, a subscript or an attribute refers to. `a[i].x` touches only that part of the array's memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from spvkit.ir.core import Value
+from spvkit.lang.arrays import DeviceArray
+from spvkit.lang.composites import Composite
+from spvkit.lang.objects import Context, Intrinsic, KernelObject, describe, is_compile_time
+from spvkit.lang.scalars import from_python
+from spvkit.lang.scopes import outside_attribute
+from spvkit.lang.state import KernelList
+
+
+class Place(NamedTuple):
+    get: Callable[[], Any]
+    set: Callable[[Any], None]
+    window: DeviceArray | None = None
+    """Set if the place is in device memory."""
+
+
+def temporary(context: Context, value: Any) -> Place:
+    return Place(lambda: value, lambda new: _refuse(context, value))
+
+
+def item_place(context: Context, parent: Place, index: Any) -> Place:
+    owner = parent.window or parent.get()
+    if isinstance(owner, DeviceArray):
+        if owner.rank or not isinstance(index, slice):
+            return _in_memory(context, owner.indexed(context, index))
+        owner = parent.get()
+    write = _replacer(context, parent, index) if isinstance(owner, Composite) else partial(_set, context, owner, index)
+    return Place(partial(_item, context, owner, index), write)
+
+
+def attribute_place(context: Context, parent: Place, name: str) -> Place:
+    owner = parent.window or parent.get()
+    if isinstance(owner, DeviceArray):
+        if window := owner.member(context, name):
+            return _in_memory(context, window)
+        owner = parent.get()
+    write = _replacer(context, parent, name) if isinstance(owner, Composite) else temporary(context, owner).set
+    return Place(partial(_attribute, context, owner, name), write)
+
+
+def _in_memory(context: Context, window: DeviceArray) -> Place:
+    return Place(partial(window.read, context), partial(window.write, context), window)
+
+
+def _replacer(context: Context, parent: Place, key: Any) -> Callable[[Any], None]:
+    return lambda value: parent.set(parent.get().replaced(context, key, value))
+
+
+def _refuse(context: Context, owner: Any) -> None:
+    advice = "; pass it as a buffer" if is_compile_time(owner) and hasattr(owner, "__setitem__") else ""
+    raise context.error(f"a kernel cannot change {describe(owner)} in this way{advice}")
+
+
+def _item(context: Context, container: Any, index: Any) -> Any:
+    if isinstance(container, KernelObject):
+        return container.item(context, index)
+    if isinstance(container, Value):
+        raise context.error(f"{describe(container)} cannot be indexed")
+    if not is_compile_time(index) and not isinstance(container, type):
+        raise context.error(
+            f"the index of {describe(container)} must be known at compile time; pass the data as a buffer, "
+            "make it an sl.vector, or loop with sl.static_range"
+        )
+    found = container[index]
+    return context.new_list(found) if isinstance(index, slice) and type(found) is list else from_python(found)
+
+
+def _set(context: Context, container: Any, index: Any, value: Any) -> None:
+    if isinstance(container, KernelObject):
+        container.set_item(context, index, value)
+    elif isinstance(container, KernelList) and not isinstance(index, slice):
+        _item(context, container, index)
+        context.journal.write(container, index % len(container), value)
+    else:
+        _refuse(context, container)
+
+
+def _attribute(context: Context, owner: Any, name: str) -> Any:
+    if isinstance(owner, KernelObject):
+        return owner.attribute(context, name)
+    if isinstance(owner, Value):
+        if name != "dtype":
+            raise context.error(f"{describe(owner)} has no attribute {name}")
+        return owner.dtype
+    if isinstance(owner, tuple) and name in getattr(owner, "_fields", ()):
+        return from_python(getattr(owner, name))
+    if isinstance(owner, list) and name not in ("index", "count", "copy"):
+        if not isinstance(owner, KernelList) or not context.journal.is_local(owner):
+            raise context.error("only a list made in the same device branch or loop can change its length")
+        method = getattr(owner, name)
+        if name in ("sort", "remove") and not is_compile_time(owner):
+            raise context.error(f"{name}() runs in Python and cannot compare device values")
+        return Intrinsic(lambda context, *arguments: method(*arguments), name)
+    return outside_attribute(context, owner, name)

@@ -1,0 +1,101 @@
+"""Arrays of structs. Their memory is words, and a field may start at any byte, as in NumPy's packed dtypes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any, Self
+
+from spvkit.base import dtypes
+from spvkit.base.dtypes import DType
+from spvkit.ir import scalar_ops as ops
+from spvkit.ir.core import Value
+from spvkit.ir.types import MemoryType
+from spvkit.lang.arrays import DeviceArray, row_major_strides
+from spvkit.lang.composites import Struct, field_position, like
+from spvkit.lang.element_types import WORD, Record, model, split
+from spvkit.lang.objects import Context, KernelObject
+from spvkit.lang.scalars import apply, assignable, cast
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RecordArray(DeviceArray):
+    """A window on structs or on one of their fields. The offset and the strides count bytes."""
+
+    type: DType | Record
+    aligned: bool
+    """Whether each of its elements starts a word."""
+
+    @property
+    def base_type(self) -> Any:
+        return self.type
+
+    def indexed(self, context: Context, index: Any) -> Self:
+        if not isinstance(index, str) or not isinstance(self.type, Record):
+            return super().indexed(context, index)
+        field = self.type.fields[field_position(context, self.type.names, index)]
+        element, shape = split(field.type)
+        step = field.size // prod(shape)
+        return replace(
+            self,
+            shape=self.shape + shape,
+            strides=self.strides + row_major_strides(context, shape, step),
+            offset=apply(context, ops.ADD, self.offset, field.offset),
+            element_rank=self.element_rank + len(shape),
+            type=element,
+            aligned=self.aligned and field.offset % WORD == 0 and (not shape or step % WORD == 0),
+        )
+
+    def member(self, context: Context, name: str) -> DeviceArray | None:
+        is_own = self.rank and name in ("shape", "ndim", "size", "dtype")
+        if isinstance(self.type, Record) and not is_own:
+            return self.indexed(context, name)
+        return super().member(context, name)
+
+    def load(self, context: Context) -> Any:
+        if isinstance(self.type, Record):
+            return Struct(tuple(self.item(context, name) for name in self.type.names), self.type.names)
+        if self._fills_a_word:
+            bits = self.word(context).load(context)
+        else:
+            bits = self._on_bytes(context, "load_bytes")
+        return cast(context, bits, self.type) if self.type.is_bool else context.builder(ops.BITCAST, bits, to=self.type)
+
+    def store(self, context: Context, value: Any) -> None:
+        if isinstance(self.type, Record):
+            struct = like(context, value, model(self.type), f"an element of {self.description}")
+            for name, part in zip(struct.names, struct.parts, strict=True):
+                self.set_item(context, name, part)
+            return
+        bits = assignable(context, value, self.type, f"this field of {self.description}")
+        bits = context.builder(ops.CAST if self.type.is_bool else ops.BITCAST, bits, to=dtypes.uint32)
+        if self._fills_a_word:
+            self.word(context).store(context, bits)
+        else:
+            self._on_bytes(context, "store_bytes", bits)
+
+    def word(self, context: Context, byte: int = 0) -> DeviceArray:
+        """The word that holds this byte of the field."""
+        position = apply(context, ops.ADD, self.offset, byte) if byte else self.offset
+        return DeviceArray(self.memory, (), (), apply(context, ops.NATIVE_SHIFT_RIGHT, position, 2), bounds=self.bounds)
+
+    @property
+    def _fills_a_word(self) -> bool:
+        is_shared_with_host = isinstance(self.memory.type, MemoryType) and self.memory.type.space == "buffer"
+        return not is_shared_with_host or (self.aligned and self.type.itemsize == WORD)
+
+    def _on_bytes(self, context: Context, name: str, *arguments: Value) -> Any:
+        # The helpers are kernel code, and this module is part of what compiles that.
+        from spvkit.lang.library import packed_fields
+
+        helper: KernelObject = getattr(packed_fields, name)
+        size = self.type.itemsize
+        words = [self.word(context), self.word(context, size - 1)]
+        return helper.call(context, [*words, self.offset, size, *arguments], {})
+
+
+def record_array(context: Context, words: Value, record: Record, shape: tuple[Any, ...], offset: Any) -> RecordArray:
+    """Structs that follow one another in row-major order, from the word at `offset`."""
+    strides, start = row_major_strides(context, shape, record.itemsize), apply(context, ops.MULTIPLY, offset, WORD)
+    aligned = record.itemsize % WORD == 0
+    return RecordArray(words, shape, strides, start, context.checks_bounds, type=record, aligned=aligned)
