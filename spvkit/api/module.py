@@ -24,7 +24,8 @@ class Module:
             hint = "; to read a file, use Module.load(path)" if isinstance(data, str | PathLike) else ""
             raise ArgumentError(f"Module takes the bytes of a SPIR-V binary, not {type(data).__name__}{hint}") from None
         self._version = read_header(self._data).version
-        self._file: str | None = None
+        self.file: str | None = None
+        """The file that it was loaded from, for errors to name."""
         self._reflection: Reflection | None = None
 
     @classmethod
@@ -32,7 +33,7 @@ class Module:
         data = read_file(path)
         with naming(str(path)):
             module = cls(data)
-        module._file = str(path)
+        module.file = str(path)
         return module
 
     def save(self, path: AnyPath) -> None:
@@ -43,20 +44,20 @@ class Module:
         """Raises InvalidModuleError unless the module keeps the rules of its SPIR-V version, or of `target_env`."""
         from spvkit.spirv.tools import validate
 
-        with naming(self._file):
+        with naming(self.file):
             validate(self._data, target_env)
 
     def disassemble(self, raw_id: bool = False) -> str:
         """Text that spirv-as accepts. `raw_id` keeps the numbers of ids in place of names."""
         from spvkit.spirv.listing import disassemble
 
-        with naming(self._file):
+        with naming(self.file):
             return disassemble(self._data, raw_id)
 
     def reflect(self) -> Reflection:
         """The entry points, variables and specialization constants."""
         if self._reflection is None:
-            with naming(self._file):
+            with naming(self.file):
                 self._reflection = reflect(self._data)
         return self._reflection
 
@@ -79,5 +80,5 @@ class Module:
         return type(self), (self._data,)
 
     def __repr__(self) -> str:
-        origin = f" from {self._file!r}" if self._file else ""
+        origin = f" from {self.file!r}" if self.file else ""
         return "<spvkit.Module: SPIR-V {}.{}, {:,} bytes{}>".format(*self._version, len(self._data), origin)

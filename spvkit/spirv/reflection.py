@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from copy import copy
 from typing import Any, TypeAlias
 
 from spvkit.base.errors import BadValueError, InvalidModuleError
@@ -15,6 +16,7 @@ from spvkit.spirv.limits import MAX_REFLECTED_ITEMS
 from spvkit.spirv.operands import string
 from spvkit.spirv.records import EntryPoint, Member, Pointee, SpecConstant, Variable, plain
 from spvkit.spirv.scalars import Number, shortest
+from spvkit.spirv.stores import possibly_written
 from spvkit.spirv.text import printable
 from spvkit.spirv.usage import Usage
 from spvkit.spirv.variables import contents, describe
@@ -71,6 +73,7 @@ class Reflection:
         self._positions = {variable.id: at for at, variable in enumerate(self.variables)}
         self.entry_points = self._entry_points(declarations, EntryPoints(declarations, constants, types), usage)
         self.pointees = self._pointees(declarations, types)
+        self._lengths = [constants.integer(op.words[2]) for op in declarations.all("OpTypeArray")]
 
     def __repr__(self) -> str:
         entry_points = [entry.name for entry in self.entry_points]
@@ -90,6 +93,17 @@ class Reflection:
     def variables_of(self, entry_point: EntryPoint) -> tuple[Variable, ...]:
         return tuple(self.variables[self._positions[id]] for id in entry_point.variables)
 
+    def narrowed(self, entry_point: EntryPoint) -> Reflection:
+        """Only this entry point and the variables that it uses, writable only if some code may write them."""
+        written, narrow = possibly_written(Declarations(self._binary)), copy(self)
+        narrow.entry_points = (entry_point,)
+        narrow.variables = tuple(
+            variable._replace(writable=variable.writable and variable.id in written)
+            for variable in self.variables_of(entry_point)
+        )
+        narrow._positions = {variable.id: at for at, variable in enumerate(narrow.variables)}
+        return narrow
+
     def spec_constant(self, key: str | int) -> SpecConstant:
         """By name or SpecId."""
         for constant in self.spec_constants:
@@ -106,7 +120,12 @@ class Reflection:
         for key, value in constants.items():
             constant = self.spec_constant(key)
             chosen[constant.id] = float(value) if "float" in constant.type else int(value)
-        return Reflection(self._binary, chosen)
+        specialized = Reflection(self._binary, chosen)
+        # A validator sees only the defaults, and a driver need not survive such an array.
+        for length, default in zip(specialized._lengths, self._lengths, strict=True):
+            if length != default and not 0 < (length or 0) < 2**31:
+                raise BadValueError(f"these specialization constants give an array the length {length}")
+        return specialized
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, as `spvkit dump --json` prints it."""

@@ -1,9 +1,7 @@
-import functools
 import shutil
-import subprocess
 
 import pytest
-from spirv.samples import SHADERS, assembled
+from spirv.samples import assembled, compiled
 
 
 @pytest.fixture(scope="session")
@@ -16,17 +14,13 @@ def needs(unavailable):
 
 
 @pytest.fixture(scope="session")
-def shader(needs, tmp_path_factory):
+def shader(needs):
     """Gives the binary of a file in shaders/; any options go to glslang."""
-    output = tmp_path_factory.mktemp("shaders") / "module.spv"
 
-    @functools.cache
     def build(name, *options):
         if name.endswith(".spvasm"):
             return assembled(name)
         needs("glslangValidator")
-        command = ["glslangValidator", "-V", "--target-env", "vulkan1.2", *options, name, "-o", output]
-        subprocess.run(command, cwd=SHADERS, check=True)
-        return output.read_bytes()
+        return compiled(name, *options)
 
     return build

@@ -1,5 +1,8 @@
 """Modules for tests: the assembly in shaders/, and small ones written in place."""
 
+import functools
+import subprocess
+import tempfile
 from array import array
 from pathlib import Path
 
@@ -11,6 +14,17 @@ SHADER_NAMES = sorted(path.name for path in SHADERS.iterdir())
 
 def assembled(name):
     return assemble((SHADERS / name).read_text(encoding="utf-8"))
+
+
+@functools.cache
+def compiled(name, *options):
+    """A GLSL file in shaders/, or the text of a compute shader. Any options go to glslang."""
+    text = name if name.startswith("#version") else None
+    with tempfile.TemporaryDirectory() as folder:
+        output, source = Path(folder, "module.spv"), ["--stdin", "-S", "comp"] if text else [name]
+        command = ["glslangValidator", "-V", "--target-env", "vulkan1.2", *options, "-o", output, *source]
+        subprocess.run(command, cwd=SHADERS, input=text, text=True, check=True)
+        return output.read_bytes()
 
 
 def compute(*, head="", modes="LocalSize 1 1 1", notes="", declarations="", body="", version="1.3"):

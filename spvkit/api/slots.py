@@ -1,0 +1,136 @@
+"""The buffers that a module's entry point takes, and which arrays fit each."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spvkit.base.errors import BadValueError, DTypeError, ShapeError
+from spvkit.compiler.emit.interface import SPILLED
+from spvkit.spirv.records import Member, Variable
+from spvkit.spirv.reflection import Reflection
+from spvkit.spirv.text import counted, printable
+
+BUFFERS = ("storage_buffer", "uniform_buffer")
+_OWN_BLOCK = re.compile(r"(?:ReadOnly)?Buffer_(\w+?)(?:x\d)?")
+
+
+class Slot(NamedTuple):
+    """One set and binding."""
+
+    variables: tuple[Variable, ...]
+    """Several are views of the same bytes."""
+    used: bool
+
+    @property
+    def name(self) -> str | None:
+        """A block without an instance name has the name of its type."""
+        return self.variables[0].name
+
+    @property
+    def written(self) -> bool:
+        return self.used and any(variable.writable for variable in self.variables)
+
+    @property
+    def size(self) -> int:
+        return max(variable.size or 0 for variable in self.variables)
+
+    @property
+    def own_dtype(self) -> str | None:
+        """The element type, if spvkit compiled the module."""
+        found = _OWN_BLOCK.fullmatch(self.variables[0].type or "")
+        return found[1] if found else None
+
+    def __str__(self) -> str:
+        return _placed(self.variables[0])
+
+    def require_dtype(self, dtype: np.dtype[Any], what: str) -> None:
+        if dtype.hasobject:
+            raise DTypeError(f"{what} cannot hold Python objects")
+        if dtype.kind == "V":
+            self._require_stride(dtype, what)
+        elif dtype.name not in (wanted := self._dtypes()):
+            shown = self.own_dtype or " or ".join(sorted(self._scalars()))
+            hint = "; to pass its bytes as they are, use .view(np.uint8)" if "uint8" in wanted else ""
+            raise DTypeError(f"{what} must be an array of {printable(shown)}, not of {dtype.name}{hint}")
+
+    def require_size(self, nbytes: int, what: str) -> None:
+        if nbytes < self.size:
+            raise ShapeError(f"{what} needs at least {counted(self.size, 'byte')}, but the array has {nbytes:,}")
+
+    def _scalars(self) -> set[str]:
+        return {scalar for variable in self.variables for scalar in _leaves(variable.members or ())}
+
+    def _dtypes(self) -> set[str]:
+        if self.own_dtype:
+            # Bools are packed into words.
+            return {self.own_dtype, "bool"} if self.own_dtype == "uint32" else {self.own_dtype}
+        scalars = self._scalars()
+        integers = {name.removeprefix("u") for name in scalars if "int" in name}
+        pairs = {f"complex{2 * bits}" for bits in (32, 64) if f"float{bits}" in scalars}
+        # Words are how HLSL's ByteAddressBuffer and its kin spell memory of any type.
+        words = {"float32"} if "uint32" in scalars else set()
+        return scalars | integers | {f"u{name}" for name in integers} | pairs | words | {"uint8"}
+
+    def _require_stride(self, dtype: np.dtype[Any], what: str) -> None:
+        """Catches the commonest mistake with structures: a host type that lacks the shader's padding."""
+        if self.own_dtype not in (None, "uint32"):
+            raise DTypeError(f"{what} must be an array of {self.own_dtype}, not of structures")
+        first, *others = self.variables[0].members or (None,)
+        is_array_of_structures = first and not others and first.members and len(first.shape) == 1
+        if first and is_array_of_structures and dtype.itemsize not in (first.array_stride, first.size):
+            raise DTypeError(
+                f"{what} has a structure every {first.array_stride} bytes, but the array's take {dtype.itemsize}; "
+                "`spvkit dump` shows the offsets"
+            )
+
+
+def slots_of(whole: Reflection, narrow: Reflection) -> list[Slot]:
+    """Every buffer that the module declares, by set and binding. `narrow` has what the entry point uses."""
+    for variable in narrow.variables:
+        if variable.descriptor and (problem := _unbindable(variable)):
+            raise BadValueError(f"cannot bind {_placed(variable)}: it is {problem}; spvkit binds only single buffers")
+    used = _by_place(narrow.variables)
+    for variables in used.values():
+        if len({variable.descriptor for variable in variables}) > 1:
+            raise BadValueError(f"cannot bind {_placed(variables[0])}: it is both a storage and a uniform buffer")
+    return [Slot(variables, place in used) for place, variables in sorted((_by_place(whole.variables) | used).items())]
+
+
+def scalar_block(reflection: Reflection, slots: list[Slot]) -> Variable | None:
+    """The push constants, or the buffer that stands in for them, which is then taken off the end of `slots`."""
+    used = reflection.variables_of(reflection.entry_points[0])
+    blocks = [variable for variable in used if variable.storage_class == "PushConstant"]
+    for slot in [slot for slot in slots if slot.name == SPILLED]:
+        if blocks or slot is not slots[-1]:
+            raise BadValueError(f"cannot bind {slot}: it must be the last buffer, in a module with no push constants")
+        blocks += slots.pop().variables[:1] * slot.used
+    return blocks[0] if blocks else None
+
+
+def _unbindable(variable: Variable) -> str | None:
+    kind = (variable.descriptor or "").replace("_", " ")
+    if variable.descriptor_count != 1:
+        return f"an array of {kind}s"
+    return None if variable.descriptor in BUFFERS else f"{'an' if kind[0] in 'ai' else 'a'} {kind}"
+
+
+def _by_place(variables: Sequence[Variable]) -> dict[tuple[int, int], tuple[Variable, ...]]:
+    places: dict[tuple[int, int], tuple[Variable, ...]] = {}
+    for variable in variables:
+        if variable.descriptor in BUFFERS:
+            place = variable.set or 0, variable.binding or 0
+            places[place] = (*places.get(place, ()), variable)
+    return places
+
+
+def _placed(variable: Variable) -> str:
+    return f"{printable(variable.name or f'%{variable.id}')} (set {variable.set}, binding {variable.binding})"
+
+
+def _leaves(members: Sequence[Member]) -> Iterator[str]:
+    for member in members:
+        yield from [member.scalar] if member.scalar else _leaves(member.members or ())

@@ -1,0 +1,65 @@
+"""Dense copies of arrays, for code that was compiled without their layout."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import spvkit as sk
+from spvkit.api.arguments import require_writable
+from spvkit.api.array import Array
+from spvkit.base.errors import BadValueError
+from spvkit.runtime.storage import View
+from spvkit.tensor.layout import Layout
+
+
+def is_dense(view: View) -> bool:
+    """Whether it is row-major and starts where a descriptor can."""
+    return view.layout.is_contiguous and not view.binding().lead
+
+
+def overlap(a: Any, b: Any) -> bool:
+    """Whether two arrays, each on the host or the device, share an element."""
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return bool(np.shares_memory(a, b))
+    if not (isinstance(a, View) and isinstance(b, View) and a.storage is b.storage):
+        return False
+    (a_first, a_end), (b_first, b_end) = a.layout.span, b.layout.span
+    if a_end <= b_first or b_end <= a_first:
+        return False
+    # NumPy solves this exactly for strided arrays. It touches none of the bytes, so they are never committed.
+    memory = np.empty(max(a_end, b_end), np.uint8).data
+    twins = [np.ndarray(shape, np.uint8, memory, offset, strides) for shape, strides, offset in (a.layout, b.layout)]
+    return overlap(*twins)
+
+
+class DenseCopies:
+    """Those of one call. They are made and copied back on the device, without waiting."""
+
+    def __init__(self) -> None:
+        self._copies: dict[tuple[Any, Layout], View] = {}
+        self._written: dict[tuple[Any, Layout], View] = {}
+
+    def will_write(self, view: View, what: str) -> None:
+        """For every view that the call writes, copied or not."""
+        require_writable(view, what)
+        key = view.storage, view.layout
+        for other_key, other in self._written.items():
+            if other_key != key and not (is_dense(view) and is_dense(other)) and overlap(view, other):
+                raise BadValueError(f"{what} overlaps another array that is written; pass a copy of one")
+        self._written[key] = view
+
+    def dense(self, view: View) -> View:
+        """A view that is passed twice has one copy."""
+        if is_dense(view):
+            return view
+        key = view.storage, view.layout
+        if key not in self._copies:
+            self._copies[key] = sk.copy(Array(view.storage, view.dtype, view.layout))
+        return self._copies[key]
+
+    def copy_back(self) -> None:
+        for key, view in self._written.items():
+            if key in self._copies:
+                Array(view.storage, view.dtype, view.layout)[...] = self._copies[key]
