@@ -9,20 +9,21 @@ from spvkit.kernels.math import division, exponentials, fast, logarithms, powers
 from spvkit.lang import native
 from spvkit.lang.objects import KernelObject
 
-_ACCURATE = {
+_FUNCTIONS = {
     name: function
     for module in (floats, division, exponentials, logarithms, powers, trigonometry)
     for name, function in vars(module).items()
     if name in REGISTRY and getattr(function, "__module__", None) == module.__name__
-} | {"sqrt": native.sqrt}
+}
 
-_FAST = (
-    _ACCURATE
-    | {name: getattr(native, name) for name in _ACCURATE if f"native.{name}" in REGISTRY}
-    | {name: function for name, function in vars(fast).items() if name in _ACCURATE}
-)
-
+# SwiftShader would turn a plain division by a constant into a product with its rounded reciprocal.
+_ACCURATE = _FUNCTIONS | {"divide": native.exact_divide}
 _WITH_ZERO = _ACCURATE | {"multiply": floats.multiply_with_zero, "divide": floats.divide_with_zero}
+_FAST = (
+    _FUNCTIONS
+    | {name: getattr(native, name) for name in _FUNCTIONS if f"native.{name}" in REGISTRY}
+    | {name: function for name, function in vars(fast).items() if name in _FUNCTIONS}
+)
 
 
 def implementation(name: str, dtype: DType, fast_math: bool, has_zero: bool = False) -> KernelObject | None:

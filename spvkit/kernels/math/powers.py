@@ -1,4 +1,4 @@
-"""pow, rsqrt and hypot."""
+"""pow, the square roots and hypot."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from spvkit.kernels.math.parts import (
     subtract,
 )
 from spvkit.kernels.notation import Scalar
+from spvkit.lang import native
 
 _SLOPE = 2 / LN2
 _SLOPE_HEAD, _SLOPE_TAIL = split_constant(_SLOPE)
@@ -87,6 +88,11 @@ def pow(x: Scalar, y: Scalar) -> Scalar:
 
 
 @sl.func
+def sqrt(x: Scalar) -> Scalar:
+    return sl.select(x <= -LEAST_NORMAL, math.nan, native.sqrt(x))
+
+
+@sl.func
 def rsqrt(x: Scalar) -> Scalar:
     return 1.0 / sl.sqrt(x)
 
@@ -97,4 +103,4 @@ def hypot(x: Scalar, y: Scalar) -> Scalar:
     rough = abs(x) + abs(y)
     n = sl.select(rough > 2.0**40, 88, sl.select(rough < 2.0**-40, -88, 0))
     a, b = multiply(x, power_of_two(-n)), multiply(y, power_of_two(-n))
-    return sl.select(sl.isinf(x) | sl.isinf(y), math.inf, multiply(sl.sqrt(a * a + b * b), power_of_two(n)))
+    return sl.select(sl.isinf(x) | sl.isinf(y), math.inf, multiply(native.sqrt(a * a + b * b), power_of_two(n)))

@@ -30,8 +30,8 @@ _FAR_EXPONENT = 12
 QUARTER_TURN = 1 << 30
 """q counts in these, so that it wraps at a whole turn and its sign bit is the sine's."""
 
-# A far angle is a whole number times 2**(_FAR_EXPONENT - 23 + 8k). Bits of 2/pi that give only whole turns with it are
-# skipped; for k = 0, this is the rest, in words. 32 bits of the product then hold q and the first 30 of the fraction.
+# A far angle is a whole number of up to 31 bits, times 2**(_FAR_EXPONENT - 23 + 8k). These are the bits of 2/pi, placed
+# so that for k = 0 the first word's product counts in QUARTER_TURNs. A larger k skips 8k bits, which add whole turns.
 _DIGITS = sum(word << 32 * place for place, word in enumerate(reversed(TWO_OVER_PI)))
 _WORDS = tuple(_DIGITS >> (FRACTION_BITS - _FAR_EXPONENT + 2 + 32 * place) & 0xFFFFFFFF for place in range(6, -1, -1))
 
@@ -62,7 +62,7 @@ def _reduce_near(angle: Scalar) -> tuple[Scalar, Scalar]:
 def _reduce_far(angle: Scalar) -> tuple[Scalar, Scalar]:
     """Payne and Hanek's method: multiply, in integers, by the 96 bits of 2/pi that matter at this exponent.
 
-    Software drivers run this for every angle, so it has no loop, no table in memory and no shift by a variable.
+    SwiftShader runs this for every angle, so it has no loop, no table in memory and no shift by a variable.
     """
     excess = bits(angle) - ((127 + _FAR_EXPONENT) << FRACTION_BITS)
     whole = from_bits((excess & (7 << FRACTION_BITS | FRACTION_MASK)) + bits(float32(2**FRACTION_BITS)))
