@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from spvkit.api import tracing
 from spvkit.api.arguments import array_dtype
 from spvkit.api.array import Array
 from spvkit.api.jit import Jit
+from spvkit.api.struct_arrays import StructArray
 from spvkit.base import dtypes
 from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
@@ -36,6 +37,9 @@ def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | 
         return result
     if copy is False:
         raise BadValueError("copy=False was given, but host data must be copied to the device")
+    if isinstance(obj, StructArray | np.ndarray) and obj.dtype.names and dtype is None:
+        # Only kernels take an array of structs, so the annotation stays the one that tensor code needs.
+        return cast(Array, obj if isinstance(obj, StructArray) else StructArray(obj, device))
     host = _host_array(obj, dtype)
     return tracing.traced(host) if active_trace() else Array.upload(as_device(device), host)
 

@@ -66,6 +66,7 @@ class Jit:
     def compile(self, /, *arguments: Any, target: Any = None, **keywords: Any) -> Program:
         """Takes arrays or ArraySpecs. With a named target it needs no device."""
         leaves, call = self._signature.split(arguments, keywords)
+        call = call.with_dense_arrays()
         target = as_target(common_device(leaves) if target is None else target)
         compiled = capture(self._function, self._signature, call).compile(target, self._chosen_options())
         return Program(compiled, self._signature, call)

@@ -40,6 +40,10 @@ class Call(NamedTuple):
     """One for each argument, or none at all when every argument is a leaf."""
     kinds: tuple[LeafKind, ...]
 
+    def with_dense_arrays(self) -> Call:
+        kinds = (Operand(k.dtype, contiguous(k.layout.shape)) if isinstance(k, Operand) else k for k in self.kinds)
+        return self._replace(kinds=tuple(kinds))
+
     def arguments(self, leaves: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         remaining = iter(leaves)
         values = [unflatten(structure, remaining) for structure in self.structures] or list(leaves)

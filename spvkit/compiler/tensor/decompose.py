@@ -18,6 +18,7 @@ MAX_ROW = 4096
 MAX_DEPTH = 16384
 """The longest axis that one kernel reduces, and that one kernel contracts."""
 _MIN_CHUNK = 512
+_LEAST_TILE = 16
 
 
 def decompose(function: Function) -> Function:
@@ -47,8 +48,8 @@ def _reduce(builder: Builder, source: Value, combine: str) -> Value:
 
 def _contract(builder: Builder, a: Value, b: Value) -> Value:
     (batch, m, k), n = tensor_of(a).shape, tensor_of(b).shape[2]
-    if m == 1 or n == 1 or k <= 1 or not batch * m * n:
-        # With a vector on either side, no loaded value is used twice, so tiles gain nothing over a reduction.
+    if m == 1 or n == 1 or k <= 1 or m * n <= _LEAST_TILE or not batch:
+        # Tiles would be mostly empty, or would use no loaded value twice.
         rows = view(builder, a, strided((batch, m, n, k), (m * k, k, 0, 1)))
         columns = view(builder, b, strided((batch, m, n, k), (k * n, 0, 1, n)))
         return _reduce(builder, builder(MAP, rows, columns, op="multiply", dtype=a.dtype), "add")

@@ -10,8 +10,12 @@ from spvkit.kernels.schedules.choice import Choice, MatmulShape, ceil_divide
 
 
 @sl.func
-def multiply_add(a: Scalar, b: Scalar, total: Scalar) -> Scalar:
-    return sl.fma(a, b, total) if total.dtype.is_float else a * b + total
+def _integer_multiply_add(a: Scalar, b: Scalar, total: Scalar) -> Scalar:
+    return a * b + total
+
+
+def multiply_add_for(dtype: DType) -> Function:
+    return sl.fma if dtype.is_float else _integer_multiply_add
 
 
 @sl.func
@@ -22,7 +26,7 @@ def matmul_plain(
     if column < n:
         total = dtype(0)
         for depth in range(k):
-            total = multiply_add(load_a(batch, row, depth), load_b(batch, depth, column), total)
+            total = multiply_add_for(dtype)(load_a(batch, row, depth), load_b(batch, depth, column), total)
         store(batch, row, column, finish(batch, row, column, total))
 
 

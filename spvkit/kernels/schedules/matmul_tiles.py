@@ -11,7 +11,7 @@ from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Function, Memory, Scalar
 from spvkit.kernels.schedules.choice import Choice, MatmulShape, ceil_divide, largest_workgroup
 from spvkit.kernels.schedules.matmul_edges import store_totals
-from spvkit.kernels.schedules.matmul_plain import multiply_add
+from spvkit.kernels.schedules.matmul_plain import multiply_add_for
 
 _DEPTH = 8
 _ACROSS = 16
@@ -57,6 +57,7 @@ def matmul_tiles(
     y, x = divmod(sl.local_id(0), _ACROSS)
     rows = [(block * down + y) * WIDE + part for block in range(packs) for part in range(WIDE)]
     columns = [(block * _ACROSS + x) * WIDE + part for block in range(packs) for part in range(WIDE)]
+    multiply_add = multiply_add_for(dtype)
     totals = [[dtype(0)] * len(columns) for _ in rows]
     for slab in range((k + _DEPTH - 1) // _DEPTH):
         start = slab * _DEPTH
