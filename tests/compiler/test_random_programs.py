@@ -1,0 +1,78 @@
+"""Seeded random tensor programs agree between NumPy and the device. SPVKIT_TEST_PROGRAMS sets how many run."""
+
+import os
+import random
+
+import numpy as np
+import pytest
+from tensor_checks import SCHEDULES, assert_matches, sample
+
+import spvkit as sk
+
+pytestmark = pytest.mark.device
+
+
+def some_slices(dice, shape):
+    return tuple(slice(dice.choice([None, None, 1, n // 2]), None, dice.choice([1, 1, 1, 2, -1])) for n in shape)
+
+
+def fitted(xp, x, shape):
+    """Any array of this shape that is made from x, by broadcasting or repeating its elements."""
+    size = int(np.prod(shape))
+    if not x.size:
+        return xp.ones(shape, dtype=xp.int32)
+    flat = xp.reshape(x, (1, -1))
+    return xp.reshape(xp.reshape(xp.broadcast_to(flat, (-(-size // x.size), x.size)), (-1,))[:size], shape).copy()
+
+
+def step(xp, dice, pool):
+    """Integers wrap alike everywhere, so results must match exactly."""
+    x, y = dice.choice(pool[-4:]), dice.choice(pool)
+    axis = dice.randrange(x.ndim)
+    match dice.randrange(10):
+        case 0:
+            return x[some_slices(dice, x.shape)]
+        case 1:
+            return xp.permute_dims(x, dice.sample(range(x.ndim), x.ndim))
+        case 2:
+            rows = dice.choice([n for n in range(1, 13) if x.size % n == 0])
+            return xp.reshape(x.copy(), (rows, x.size // rows))
+        case 3:
+            return x * dice.randint(-3, 3) + fitted(xp, y, [dice.choice([1, n, n]) for n in x.shape])
+        case 4:
+            return xp.where(x % 3 > 0, x, x[::-1] // 2)
+        case 5:
+            return xp.sum(x, axis=axis, dtype=xp.int32, keepdims=x.ndim == 1 or dice.random() < 0.5)
+        case 6:
+            return x - xp.max(x, axis=axis, keepdims=True) if x.size else -x
+        case 7:
+            return x @ fitted(xp, y, (x.shape[-1], dice.randint(1, 9)))
+        case 8:
+            return x.copy()
+    part = x[some_slices(dice, x.shape)]
+    if dice.random() < 0.5:
+        part[...] = fitted(xp, y, part.shape)
+    else:
+        part += part[::-1]
+    return x
+
+
+def program(xp, seed, *arrays):
+    dice, pool = random.Random(seed), list(arrays)
+    for _ in range(dice.randint(3, 12)):
+        pool.append(step(xp, dice, pool))
+    return [pool[-1], *dice.sample(pool, 2)]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SPVKIT_TEST_PROGRAMS", 45))))
+def test_random_program(seed):
+    dice = random.Random(-seed)
+    shapes = [[dice.choice([1, 2, 3, 4, 8, 13, 20]) for _ in range(dice.randint(1, 3))] for _ in range(3)]
+    hosts = [sample(shape, "int32", seed) for shape in shapes]
+    arrays = list(map(sk.asarray, hosts))
+    if seed % 5 == 0:
+        actual = program(sk, seed, *arrays)
+    else:
+        actual = sk.jit(lambda *arguments: program(sk, seed, *arguments), schedule=SCHEDULES[seed % 3])(*arrays)
+    for array, host in zip([*actual, *arrays], [*program(np, seed, *hosts), *hosts], strict=True):
+        assert_matches(array, host)
