@@ -9,7 +9,7 @@ import numpy as np
 
 from spvkit.api.arguments import array_dtype
 from spvkit.base.dtypes import DType
-from spvkit.base.errors import ArgumentError, BadValueError
+from spvkit.base.errors import ArgumentError, BadValueError, KernelError
 from spvkit.compiler.grid import Grid
 from spvkit.interp.checker import Checker
 from spvkit.interp.control import MAX_TURNS
@@ -31,7 +31,10 @@ def check_launch(
         raise BadValueError(f"max_turns must be an integer that is not negative, not {max_turns!r}")
     lowered = kernel.lower_launch(values)
     arguments = HostArguments(lowered)
-    return arguments.arrays(Checker(lowered.function, grid, subgroup_size, max_turns).run(arguments.flat))
+    try:
+        return arguments.arrays(Checker(lowered.function, grid, subgroup_size, max_turns).run(arguments.flat))
+    except KernelError as fault:
+        raise fault.with_traceback(None) from None  # The fault is the kernel's; the interpreter's frames say nothing.
 
 
 class HostArguments:

@@ -107,8 +107,10 @@ class FoldingBuilder(Builder):
         return innermost
 
     def _evaluate(self, definition: OpDef, operands: Sequence[Value], attributes: Attributes) -> Value | None:
+        if not operands or not isinstance(operands[0], Constant) or definition.numpy is None:
+            return None
         constants = [value for value in operands if isinstance(value, Constant)]
-        if not operands or len(constants) < len(operands) or definition.numpy is None:
+        if len(constants) < len(operands):
             return None
         dtype = self.make(definition, operands, attributes).results[0].type
         if not isinstance(dtype, DType):

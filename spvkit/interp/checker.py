@@ -44,7 +44,8 @@ class Checker(Machine):
         self._stamps = Stamps(self.invocations, len(self._sites))
         self._histories: WeakKeyDictionary[Memory, History] = WeakKeyDictionary()
         self._written: dict[Memory, Array] = {}
-        self._epochs = np.zeros(0, np.int64)
+        self._clocks = np.zeros(0, np.int64)
+        """The stamp of each running invocation, without a site."""
         self._lowest: tuple[int, KernelError] | None = None
 
     def run_batches(self, arguments: list[Any]) -> None:
@@ -63,7 +64,7 @@ class Checker(Machine):
 
     def start_batch(self, batch: range) -> None:
         super().start_batch(batch)
-        self._epochs = np.zeros(len(batch) // self.invocations.per_group, np.int64)
+        self._clocks = self._stamps.first(np.arange(batch.start, batch.stop))
         self._written.clear()
 
     def is_settled(self, first: int) -> bool:
@@ -103,11 +104,11 @@ class Checker(Machine):
 
     def on_barrier(self, op: Op, frame: Frame) -> list[Any]:
         size = self.invocations.per_group
-        arrived = np.bincount(self._batch_groups(frame.numbers), minlength=len(self._epochs))
-        if (arrived % size).any():
-            raise self._divergence(op, frame, self.batch.start + int((arrived % size != 0).argmax()) * size)
-        self._epochs += arrived > 0
-        if self._epochs.max() >= self._stamps.epochs:
+        lanes, stamps = frame.numbers - self.batch.start, self._stamps
+        if (partial := np.bincount(lanes // size) % size != 0).any():
+            raise self._divergence(op, frame, self.batch.start + int(partial.argmax()) * size)
+        self._clocks[lanes] += stamps.epoch_unit
+        if (self._clocks[lanes[::size]] % stamps.group_unit < stamps.epoch_unit).any():
             raise self.fault(op, frame.numbers[0], "passes more barriers than can be checked on a grid this large")
         return []
 
@@ -125,9 +126,6 @@ class Checker(Machine):
             Error("they part ways here", frame.cause.location),
         )
 
-    def _batch_groups(self, numbers: Array) -> Array:
-        return (numbers - self.batch.start) // self.invocations.per_group
-
     def access(self, op: Op, frame: Frame, kind: Kind, width: int = 1) -> Access:
         access = super().access(op, frame, kind, width)
         memory, numbers = access.pointer.memory, access.frame.numbers
@@ -136,11 +134,11 @@ class Checker(Machine):
         places = _memory_places(access.pointer, access.places)
         spread = len(places) // len(numbers)
         if history := self._histories.get(memory):
-            stamps = self._stamps.make(numbers, self._epochs[self._batch_groups(numbers)], self._sites[op])
+            stamps = self._clocks[numbers - self.batch.start] + self._sites[op]
             if race := history.record(kind, places, stamps.repeat(spread) if spread > 1 else stamps):
                 raise self._race(op, access.frame, kind, race._replace(lane=race.lane // spread))
         if (written := self._written.get(memory)) is not None:
-            if kind != "write" and op.attributes.get("kind") != "exchange" and not written[places].all():
+            if kind != "write" and op.attributes.get("kind") != "exchange" and np.count_nonzero(~written[places]):
                 lane = int(written[places].argmin()) // spread
                 what = f"{_VERBS[kind]} {_element(op, access.frame, lane)}, which has not been written"
                 raise self.fault(op, numbers[lane], what)

@@ -15,7 +15,9 @@ from spvkit.interp.invocations import Array, Invocations
 from spvkit.ir.core import Op, Region, Value
 from spvkit.ir.opdef import Effect, OpDef
 
-MAX_TURNS = 300_000
+MAX_TURNS = 30_000
+"""Of one while loop. All loops together, most of which are sure to end, may take _ALL_LOOPS times as many."""
+_ALL_LOOPS = 10
 _TURN_OF_SUSPICION = 64
 
 
@@ -25,8 +27,10 @@ class Control:
     def __init__(self, invocations: Invocations, max_turns: int) -> None:
         self.invocations = invocations
         self.max_turns = max_turns
+        self.batch = range(0)
+        """The numbers of the running invocations."""
         self.turns = 0
-        """The most that any one of the running invocations has taken, in all its loops."""
+        """Of all loops so far. Of two branches that run side by side, only the longer counts."""
 
     @classmethod
     def can_run(cls, definition: OpDef) -> bool:
@@ -79,6 +83,8 @@ class Control:
             return self.region(op.regions[0], inner, carried)[0]
 
         def body(inner: Frame, turn: int, carried: list[Any]) -> list[Any]:
+            if turn >= self.max_turns:
+                raise self._too_long(op, inner, f"{turn:,} turns")
             following = self.region(op.regions[1], inner, carried)
             if turn >= _TURN_OF_SUSPICION and turn.bit_count() == 1:
                 self._require_progress(op, inner, carried, following)
@@ -112,14 +118,15 @@ class Control:
                 carried = [pick(held, value.type, staying) for held, value in zip(carried, initial, strict=True)]
                 places = places[staying]
                 inner = frame.part(places, op)
+            if self.turns >= _ALL_LOOPS * self.max_turns:
+                raise self._too_long(op, inner, f"{self.turns:,} turns of all its loops")
             self.turns += 1
-            if self.turns > self.max_turns:
-                advice = "if it does end, pass a larger max_turns"
-                raise self.fault(
-                    op, inner.numbers[0], f"is still in this loop after {self.max_turns:,} turns; {advice}"
-                )
             carried = body(inner, turn, carried)
         return results
+
+    def _too_long(self, op: Op, frame: Frame, taken: str) -> KernelError:
+        advice = "if it does end, pass a larger max_turns"
+        return self.fault(op, frame.numbers[0], f"is still in this loop after {taken}; {advice}")
 
     def _require_progress(self, op: Op, frame: Frame, before: list[Any], after: list[Any]) -> None:
         if (deciding := deciding_values(op)) is None:

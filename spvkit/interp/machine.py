@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from spvkit.base.errors import CompileError
 from spvkit.interp import atomics
 from spvkit.interp.control import MAX_TURNS, Control
 from spvkit.interp.frames import Frame, junk
 from spvkit.interp.invocations import Array, Invocations
+from spvkit.interp.matrices import MatrixOps
 from spvkit.interp.memory import Memory, Pointer, buffer_memory
 from spvkit.interp.races import Kind
 from spvkit.interp.subgroups import SubgroupOps
@@ -24,6 +26,7 @@ _MAX_LANES = 1 << 15
 _MAX_CONTENDING_LANES = 64
 """A retry loop may let one lane through a turn, so its cost grows as the square of the batch."""
 _BATCH_BYTES = 64 << 20
+_WORKGROUP_BYTES = 2 << 30
 _BYTES_A_VALUE = 4
 _BYTES_AN_ELEMENT = 56
 """Of a shared or local array, with the checker's records of it."""
@@ -38,16 +41,13 @@ class Access(NamedTuple):
     """In the pointer's elements; with a second axis for a wide access."""
 
 
-class Machine(SubgroupOps):
+class Machine(SubgroupOps, MatrixOps):
     def __init__(
         self, kernel: Function, groups: tuple[int, ...], subgroup_size: int = 32, max_turns: int = MAX_TURNS
     ) -> None:
         super().__init__(Invocations(kernel.attributes["workgroup_size"], groups, subgroup_size), max_turns)
         self.kernel = kernel
-        self.batch = range(0)
-        """The numbers of the running invocations."""
         self.allocations: dict[Op, Pointer] = {}
-        self.accumulators: dict[Value, Array] = {}
         self.printed: list[tuple[int, str]] = []
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
@@ -89,6 +89,9 @@ class Machine(SubgroupOps):
             elif op.definition is ALLOCATE:
                 copies = size if op.attributes["space"] == "local" else 1
                 needed += op.attributes["length"] * copies * _BYTES_AN_ELEMENT
+        if needed > _WORKGROUP_BYTES:
+            message = f"one workgroup of {self.kernel.name} is too large to interpret: it needs {needed:,} bytes"
+            raise CompileError(message, self.kernel.location)
         return max(min(lanes // size, _BATCH_BYTES // needed), 1)
 
     def is_settled(self, first: int) -> bool:
@@ -98,7 +101,6 @@ class Machine(SubgroupOps):
     def start_batch(self, batch: range) -> None:
         self.batch, self.turns = batch, 0
         self.allocations.clear()
-        self.accumulators.clear()
 
     def on_id(self, op: Op, frame: Frame) -> list[Any]:
         return [np.int32(self.invocations.id(frame.numbers, **op.attributes))]
@@ -114,32 +116,6 @@ class Machine(SubgroupOps):
             name = op.results[0].name or f"<{space} array>"
             self.allocations[op] = Pointer(Memory(elements, length, owners), elements, length, name)
         return [self.allocations[op]]
-
-    def on_matrix_zeros(self, op: Op, frame: Frame) -> list[Any]:
-        """Each lane keeps the whole accumulator."""
-        shape = len(self.batch), op.attributes["rows"], op.attributes["columns"]
-        self.accumulators.setdefault(op.results[0], np.zeros(shape, np.float32))[frame.numbers - self.batch.start] = 0
-        return [None]
-
-    def on_matrix_multiply_add(self, op: Op, frame: Frame) -> list[Any]:
-        total, depth = self.accumulators[op.operands[0]], op.attributes["depth"]
-        factors = []
-        for operand, name, shape in ((1, "a", (total.shape[1], depth // 2)), (3, "b", (depth, total.shape[2] // 2))):
-            pointer, places = self._tile(op, frame, operand, shape, op.attributes[f"{name}_stride"])
-            factors.append(pointer.elements[places].view(np.float16).astype(np.float32))
-        total[frame.numbers - self.batch.start] += np.matmul(*factors)
-        return []
-
-    def on_matrix_store(self, op: Op, frame: Frame) -> list[Any]:
-        total = self.accumulators[op.operands[0]]
-        pointer, places = self._tile(op, frame, 1, total.shape[1:], op.attributes["stride"])
-        pointer.elements[places] = total[frame.numbers - self.batch.start]
-        return []
-
-    def _tile(self, op: Op, frame: Frame, operand: int, shape: tuple[int, int], stride: int) -> tuple[Pointer, Array]:
-        pointer, corners = frame[op.operands[operand]], frame.lanes(op.operands[operand + 1])
-        corners = corners + (frame.numbers - self.batch.start) // pointer.memory.owners * pointer.length
-        return pointer, corners[:, None, None] + np.arange(shape[0])[:, None] * stride + np.arange(shape[1])
 
     def on_words(self, op: Op, frame: Frame) -> list[Any]:
         return [frame[op.operands[0]].as_type(op.results[0].dtype.dtype)]
@@ -176,18 +152,20 @@ class Machine(SubgroupOps):
 
     def access(self, op: Op, frame: Frame, kind: Kind, width: int = 1) -> Access:
         pointer: Pointer = frame[op.operands[0]]
-        good: Array = np.True_
+        bad: Array = None
         for index, extent in index_pairs(op):
-            good = good & (frame[index] >= 0) & (frame[index] < frame[extent])
-        if not good.all():
-            good = np.broadcast_to(good, frame.numbers.shape)
-            self.bad_indices(op, frame.part(np.flatnonzero(~good), op))
-            frame = frame.part(np.flatnonzero(good), op)
+            # Read without sign, a negative index is too large.
+            outside = frame[index].view(np.uint32) >= frame[extent]
+            bad = outside if bad is None else bad | outside
+        if bad is not None and np.count_nonzero(bad):
+            bad = np.broadcast_to(bad, frame.numbers.shape)
+            self.bad_indices(op, frame.part(np.flatnonzero(bad), op))
+            frame = frame.part(np.flatnonzero(~bad), op)
         places = frame.lanes(op.operands[1]).astype(np.intp)
         stray = places.view(np.uintp) >= max(pointer.length - width + 1, 0)
         if width > 1:
             stray |= places % width != 0
-        if stray.any():
+        if np.count_nonzero(stray):
             lane = stray.argmax()
             where = f"{pointer.name} at the unchecked address {places[lane]}, but it has {pointer.length} elements"
             raise self.fault(op, frame.numbers[lane], f"accesses {where}" + " (the access is wide)" * (width > 1))

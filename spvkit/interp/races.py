@@ -32,14 +32,13 @@ class Stamps:
         self.local_unit = 1 << sites.bit_length()
         self.epoch_unit = self.local_unit << (invocations.per_group - 1).bit_length()
         self.group_unit = 1 << (62 - invocations.group_count.bit_length())
-        self.epochs = self.group_unit // self.epoch_unit
-        self.flip = (2**62 - self.group_unit) | (self.epoch_unit - self.local_unit)
-        """Turns the order of workgroups and of local ids around."""
+        self.flips = np.array([[0], [(2**62 - self.group_unit) | (self.epoch_unit - self.local_unit)]])
+        """The second turns the order of workgroups and of local ids around."""
 
-    def make(self, numbers: Array, epochs: Array, site: int) -> Array:
+    def first(self, numbers: Array) -> Array:
+        """The invocations' stamps in the first epoch, with no site."""
         groups = numbers // self.per_group
-        local_ids = numbers - groups * self.per_group
-        return groups * self.group_unit + epochs * self.epoch_unit + local_ids * self.local_unit + site
+        return groups * self.group_unit + (numbers - groups * self.per_group) * self.local_unit
 
     def are_unordered(self, earlier: Array, stamps: Array) -> Array:
         difference = earlier ^ stamps
@@ -69,17 +68,18 @@ class History:
 
     def record(self, kind: Kind, addresses: Array, stamps: Array) -> Race | None:
         """Recording comes first, so that lanes of this same access are compared with each other too."""
-        flips = 0, self._stamps.flip
         if kind not in self._extremes:
             self._extremes[kind] = np.zeros((2, self._size), np.int64)
-        for extremes, flip in zip(self._extremes[kind], flips, strict=True):
-            np.maximum.at(extremes, addresses, stamps ^ flip)
+        flips = self._stamps.flips
+        for extremes, flipped in zip(self._extremes[kind], stamps ^ flips, strict=True):
+            np.maximum.at(extremes, addresses, flipped)
         races = []
         for other in _CONFLICTS[kind]:
-            for extremes, flip in zip(self._extremes.get(other, ()), flips, strict=False):
-                kept = extremes[addresses]
-                racing = self._stamps.are_unordered(kept ^ flip, stamps) & (kept != 0)
-                if racing.any():
-                    lane = int(racing.argmax())
-                    races.append(Race(lane, other, int(kept[lane]) ^ flip))
+            if other in self._extremes:
+                kept = self._extremes[other].take(addresses, axis=1)
+                earlier = kept ^ flips
+                racing = self._stamps.are_unordered(earlier, stamps) & (kept != 0)
+                if np.count_nonzero(racing):
+                    lane = int(racing.any(axis=0).argmax())
+                    races.append(Race(lane, other, int(earlier[racing[:, lane], lane].min())))
         return min(races, key=lambda race: (race.lane, race.other_stamp), default=None)
