@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +11,12 @@ from spvkit.api.arguments import HostArrays
 from spvkit.api.array import Array
 from spvkit.api.trees import Structure, unflatten
 from spvkit.base.dtypes import DType
-from spvkit.base.errors import DeviceError
+from spvkit.base.errors import ArgumentError, DeviceError
 from spvkit.base.target import Target
 from spvkit.compiler.tensor.plan import Plan
 from spvkit.runtime.device import Device
 from spvkit.runtime.replay import Replay
-from spvkit.runtime.storage import View
+from spvkit.runtime.storage import Binding, Operand, Range, Storage, View
 from spvkit.tensor.layout import Layout, contiguous
 
 
@@ -64,44 +64,67 @@ class Compiled:
             for position, (leaf, scalar) in enumerate(zip(routing.scalars, plan.scalars, strict=False))
             if position in used
         ]
+        self._sources = [
+            (source.leaf if isinstance(source, Argument) and not source.whole else None, input.lead, input.alignment)
+            for source, input in zip(routing.inputs, plan.inputs, strict=True)
+        ]
+        self._makers = list(map(_maker, routing.results))
 
     def run(self, leaves: Sequence[Any], device: Device) -> Any:
-        """The leaves must be of the kinds that this was compiled for."""
-        replay = self._replays.get(device) or self._replays.setdefault(
-            device, Replay(self.plan, self.codes, device, self.trusted)
-        )
+        """The leaves must be of the kinds that this was compiled for, and on this device or the host."""
+        if (replay := self._replays.get(device)) is None:
+            replay = self._replays[device] = Replay(self.plan, self.codes, device, self.trusted)
         scalars: list[Any] = [0] * len(self.plan.scalars)
         for position, leaf, fit, what in self._numbers:
             scalars[position] = fit(leaves[leaf], what)
         hosts: HostArrays | None = None
-        views, ranges = [], []
-        for source, input in zip(self.routing.inputs, self.plan.inputs, strict=True):
-            view = leaves[source.leaf] if isinstance(source, Argument) else source
-            if isinstance(view, np.ndarray):
+        inputs: list[View] = []
+        ranges = []
+        for direct, lead, alignment in self._sources:
+            if direct is None or not isinstance(view := leaves[direct], View):
                 hosts = hosts or HostArrays(device)
-                if input.written:
-                    hosts.will_write(view, f"the argument {input.name}")
-                view = hosts.upload(view)
-            elif view.storage.device is not device:
-                raise DeviceError(f"{self.name} captured an array on {view.storage.device!r}, but runs on {device!r}")
-            elif isinstance(source, Argument) and source.whole:
-                view = View(view.storage, view.dtype, contiguous((input.elements,)))
-            bound, lead, _ = view.binding()
-            if input.lead is not None:
-                scalars[input.lead] = lead // input.alignment
-            views.append(view)
-            ranges.append(bound)
+                view = self._indirect_input(len(inputs), leaves, device, hosts)
+            binding = view._binding or view.binding()
+            if lead is not None:
+                scalars[lead] = binding.lead // alignment
+            inputs.append(view)
+            ranges.append(binding.range)
         outputs = replay(ranges, scalars)
         if hosts:
             hosts.copy_back()
-        results = [
-            _array(result, views, outputs) if isinstance(result, Result) else result for result in self.routing.results
-        ]
-        return results[0] if self.routing.structure is None else unflatten(self.routing.structure, iter(results))
+        if self.routing.structure is None:
+            return self._makers[0](inputs, outputs)
+        return unflatten(self.routing.structure, (make(inputs, outputs) for make in self._makers))
+
+    def _indirect_input(self, slot: int, leaves: Sequence[Any], device: Device, hosts: HostArrays) -> View:
+        source, input = self.routing.inputs[slot], self.plan.inputs[slot]
+        array = leaves[source.leaf] if isinstance(source, Argument) else source
+        if isinstance(array, np.ndarray):
+            if input.written:
+                hosts.will_write(array, f"the argument {input.name}")
+            return hosts.upload(array)
+        if not isinstance(array, View):
+            raise ArgumentError(f"the argument {input.name} needs an array to run on, not {type(array).__name__}")
+        if array.storage.device is not device:
+            raise DeviceError(f"{self.name} captured an array on {array.storage.device!r}, but runs on {device!r}")
+        return (
+            View(array.storage, array.dtype, contiguous((input.elements,))) if isinstance(source, Argument) else array
+        )
 
 
-def _array(result: Result, inputs: Sequence[View], outputs: Sequence[Any]) -> Array:
+def _maker(result: Any) -> Callable[[Sequence[View], Sequence[tuple[Storage, Range]]], Any]:
+    """Gives one leaf of the results from a call's inputs and outputs."""
+    if not isinstance(result, Result):
+        return lambda inputs, outputs: result
     position, dtype, layout, of_input = result
-    if of_input:
+    operand, starts_storage = Operand(dtype, layout), layout.span[0] == 0
+
+    def input_view(inputs: Sequence[View], outputs: Sequence[tuple[Storage, Range]]) -> Array:
         return Array(inputs[position].storage, dtype, layout.shifted(inputs[position].layout.span[0]))
-    return Array(outputs[position], dtype, layout)
+
+    def output_view(inputs: Sequence[View], outputs: Sequence[tuple[Storage, Range]]) -> Array:
+        # A result is often the next call's argument, and here its binding is known without working it out.
+        storage, bound = outputs[position]
+        return Array(storage, dtype, layout, Binding(bound, 0, operand) if starts_storage else None)
+
+    return input_view if of_input else output_view

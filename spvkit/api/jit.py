@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dis
 import inspect
 import os
 from collections.abc import Callable, Collection, Sequence
@@ -26,6 +27,7 @@ from spvkit.runtime.storage import View
 from spvkit.tensor.trace import active_trace
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_SEQUENCES = frozenset((list, tuple))
 
 
 class Jit:
@@ -111,7 +113,7 @@ def _watch(function: Any) -> Guards:
         codes, namespace = [function.__code__], function.__globals__
         for code in codes:
             codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
-            for name in code.co_names:
+            for name in (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"):
                 if name in namespace and not inspect.ismodule(namespace[name]):
                     guards.read(name, partial(namespace.__getitem__, name))
         for cell in function.__closure__ or ():
@@ -154,7 +156,7 @@ def fused(*operands: str) -> Callable[[_Function], _Function]:
 
         @wraps(body)
         def function(*arguments: Any, **keywords: Any) -> Any:
-            if any(type(value) in (list, tuple) for value in arguments[: len(operands)]):
+            if not _SEQUENCES.isdisjoint(map(type, arguments)):
                 arguments = (*map(_as_operand, arguments[: len(operands)]), *arguments[len(operands) :])
             if active_trace():
                 return body(*arguments, **keywords)
@@ -168,4 +170,4 @@ def fused(*operands: str) -> Callable[[_Function], _Function]:
 
 
 def _as_operand(value: Any) -> Any:
-    return sk.asarray(value) if type(value) in (list, tuple) else value
+    return sk.asarray(value) if type(value) in _SEQUENCES else value

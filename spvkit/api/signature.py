@@ -73,7 +73,7 @@ class Signature:
                 else:
                     break
             else:
-                return arguments, Call(len(arguments), (), (), tuple(kinds))
+                return arguments, tuple.__new__(Call, (len(arguments), (), (), tuple(kinds)))
         return self._split(arguments, keywords)
 
     def _split(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Sequence[Any], Call]:

@@ -53,15 +53,16 @@ class Replay:
         ]
         self._dispatches = [_prepare(step, executables[step.kernel]) for step in plan.steps]
 
-    def __call__(self, ranges: list[Range], scalars: Sequence[Any]) -> list[Storage]:
-        """Takes a range for each input, and extends that list. Gives the storage of each output, new at every call."""
+    def __call__(self, ranges: list[Range], scalars: Sequence[Any]) -> list[tuple[Storage, Range]]:
+        """Takes a range for each input, and extends that list. Gives the outputs, which are new at every call."""
         device, owned = self.device, []
         for size, bound in self._sizes:
-            owned.append(storage := Storage(device, size))
-            ranges.append((storage.allocation, 0, bound))
+            storage = Storage(device, size)
+            ranges.append(whole := (storage.allocation, 0, bound))
+            owned.append((storage, whole))
         for run, pick, push, groups, work in self._dispatches:
             run(pick(ranges), push if isinstance(push, bytes) else push(scalars), groups, work)
-        return [owned[position] for position in self._outputs]
+        return list(map(owned.__getitem__, self._outputs))
 
 
 def _prepare(step: Step, executable: Executable) -> _Dispatch:
