@@ -155,13 +155,13 @@ class Kernel:
 
     def compile(self, /, *arguments: Any, target: Any = None, **keywords: Any) -> Module:
         """The kernel's module. It needs arguments only if a parameter has no type or is a Const."""
-        target, options = as_target(target), self.options
-        function, _ = self._build(self._partial_kinds(arguments, keywords), target, options.debug)
-        return Module(compile_cached(function, target, options))
+        target = as_target(target)
+        return Module(compile_cached(self.lower(*arguments, target=target, **keywords), target, self.options))
 
-    def lower(self, /, *arguments: Any, **keywords: Any) -> Function:
-        """The kernel's IR before any pass, for no particular target."""
-        return self._build(self._partial_kinds(arguments, keywords), None, self.options.debug)[0]
+    def lower(self, /, *arguments: Any, target: Any = None, **keywords: Any) -> Function:
+        """The kernel's IR before any pass. Without a target it is code that any device can run."""
+        target = None if target is None else as_target(target)
+        return self._build(self._partial_kinds(arguments, keywords), target, self.options.debug)[0]
 
     def lower_launch(self, values: Sequence[Any]) -> Lowered:
         """For the checker: the IR before any pass, for no particular target, with every bound in place."""

@@ -20,6 +20,8 @@ class Target(NamedTuple):
     kind: DeviceKind = "other"
     driver: str = ""
     """A short family name, such as "swiftshader", "lavapipe" or "nvidia"; empty when unknown."""
+    driver_version: tuple[int, ...] = ()
+    """Mesa's version, on its drivers; otherwise empty."""
     features: tuple[str, ...] = ()
     """The enabled feature bits, sorted, by their names in the Vulkan specification ("shaderInt64").
 
@@ -38,11 +40,14 @@ class Target(NamedTuple):
     max_push_constant_bytes: int = 128
     max_storage_buffers: int = 4
     max_uniform_buffers: int = 12
+    max_uniform_bytes: int = 16384
     max_descriptor_sets: int = 4
     max_binding_bytes: int = 1 << 27
     binding_alignment: int = 256
     max_loop_turns: int | None = None
     """Set on a driver that silently leaves an invocation's loops after this many turns in all."""
+    miscounts_partial_subgroups: bool = False
+    """Set on a driver whose subgroup ids are wrong unless the workgroup's first axis is whole subgroups."""
     cooperative_matrix: tuple[int, int, int] | None = None
     """The rows, columns and depth of a product of float16 matrices that a subgroup can add to a float32 one."""
 

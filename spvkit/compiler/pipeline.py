@@ -16,6 +16,7 @@ from spvkit.compiler.loop_guard import guard_loops
 from spvkit.compiler.options import Options
 from spvkit.compiler.reports import lower_reports
 from spvkit.compiler.simplify import simplify
+from spvkit.compiler.subgroup_ids import number_subgroups
 from spvkit.compiler.widen import widen_accesses
 from spvkit.ir.core import Function
 from spvkit.ir.verifier import verify
@@ -28,6 +29,8 @@ def stages(kernel: Function, options: Options, target: Target | None = None) -> 
     Without a target, the passes that only a device needs are left out.
     """
     yield "source", kernel
+    if target:
+        yield "numbered", (kernel := number_subgroups(kernel, target))
     yield "guarded", (kernel := guard_accesses(kernel, options.debug))
     if target:
         yield "reported", (kernel := lower_reports(kernel))

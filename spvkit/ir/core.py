@@ -107,6 +107,7 @@ class Function:
 
     A kernel has the attribute `workgroup_size`, and `groups` if it is only ever launched on that grid. The scalar
     parameters at the positions `spec_parameters` are specialization constants, whose bits default to `spec_defaults`.
+    Each line of `arrays` and of `sites` is a string that the module carries for whoever launches it.
     """
 
     __slots__ = ("attributes", "body", "location", "name")

@@ -15,9 +15,10 @@ from spvkit.base.target import Target
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Function, constant
 from spvkit.lang.annotations import Annotations, Buffer, Const, SpecConstant, value_annotation
+from spvkit.lang.arrays import DeviceArray
 from spvkit.lang.element_types import ElementType, split
 from spvkit.lang.objects import Context
-from spvkit.lang.parameters import Argument, BufferArgument, add_parameter, parameter
+from spvkit.lang.parameters import Argument, BufferArgument, add_parameter, array_note, parameter
 from spvkit.lang.source import Source
 from spvkit.lang.statements import run_function
 from spvkit.lang.syntax import returned_value
@@ -83,7 +84,12 @@ class KernelSource:
             run_function(context, tree, self.source.function, None, values)
         except RecursionError:
             raise CompileError(f"{self.name} is nested too deeply to compile", location) from None
+        except CompileError as error:
+            # The message has the user's own chain of calls; the compiler's would only bury it.
+            raise error.with_traceback(None) from None
         attributes: dict[str, Any] = {"workgroup_size": workgroup_size}
+        if notes := [array_note(name, value) for name, value in values.items() if isinstance(value, DeviceArray)]:
+            attributes["arrays"] = "\n".join(notes)
         if defaults := self._spec_defaults():
             attributes["spec_parameters"] = tuple(context.body.arguments.index(values[name]) for name in defaults)
             attributes["spec_defaults"] = tuple(defaults.values())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -53,6 +54,14 @@ def scalar_members(name: str, value: Any) -> Iterator[tuple[str, DType]]:
             yield from scalar_members(f"{name}[{key}]", part)
     else:
         yield name, value
+
+
+def array_note(name: str, array: DeviceArray) -> str:
+    """What a module cannot show by its types: the rank, a vector's extents, and a struct's size."""
+    shape = [extent if type(extent) is int else None for extent in array.shape]
+    element = array.base_type
+    fields = {"name": name, "shape": shape, "itemsize": element.itemsize, "struct": isinstance(element, Record)}
+    return f"spvkit.array {json.dumps(fields)}"
 
 
 def parameter(context: Context, name: str, argument: Argument, element_shape: tuple[int, ...] = ()) -> Any:

@@ -38,8 +38,8 @@ def run_function(
     """Inlines one call, and gives what it returns."""
     if context.call_depth >= MAX_CALL_DEPTH:
         raise context.error(f"calls are nested more than {MAX_CALL_DEPTH} deep; recursion must end at compile time")
-    body = tree.body if isinstance(tree.body, list) else [ast.copy_location(ast.Return(tree.body), tree.body)]
-    scope = Scope(context, function, syntax.assigned_names(body) | set(arguments), outer)
+    body, assigned = syntax.function_body(tree)
+    scope = Scope(context, function, assigned | set(arguments), outer)
     scope.variables.update(arguments, **{SKIPPING: False, BROKEN: False, RETURNED: False, RESULT: IRRELEVANT})
     caller = context.builder.location
     executor = Executor(context, scope, None if caller == UNKNOWN else caller)
@@ -138,13 +138,15 @@ class Executor(Evaluator):
     def on_While(self, node: ast.While) -> None:
         endless = isinstance(node.test, ast.Constant) and bool(node.test.value)
         test = partial(self._goes_on, partial(self.condition, node.test))
+        awaited = self._await_breaks(node) if endless or node.orelse else {}
         self._loop(node, runs_once=endless).conditional(test, partial(self._turn, node))
         if endless and not syntax.breaks(node.body) and syntax.returns(node.body):
             self._set(True, BROKEN, RETURNED)
-        self._after_loop(node)
+        self._after_loop(node, awaited)
 
     def on_For(self, node: ast.For) -> None:
         iterable = self.visit(node.iter)
+        awaited = self._await_breaks(node) if node.orelse else {}
         if sequence := on_device(self.context, iterable):
             self._for_on_device(node, sequence)
         else:
@@ -152,7 +154,15 @@ class Executor(Evaluator):
             for item in unrolled(self.context, iterable):
                 self._unless(BROKEN, partial(self._turn, node, item))
             self.loop_depth -= 1
-        self._after_loop(node)
+        self._after_loop(node, awaited)
+
+    def _await_breaks(self, node: ast.For | ast.While) -> dict[str, Unusable]:
+        """Variables that every break assigns need no value before a loop that only a break or its else can end."""
+        at_breaks, variables = list(syntax.assigned_at_breaks(node.body)), self.scope.variables
+        names = sorted(frozenset.intersection(*at_breaks)) if at_breaks else []
+        awaited = {name: variables[name] for name in names if isinstance(variables[name], Unusable)}
+        self._set(IRRELEVANT, *awaited)
+        return awaited
 
     def _for_on_device(self, node: ast.For, span: DeviceSequence) -> None:
         context, count = self.context, cast(self.context, span.length(self.context), dtypes.int32)
@@ -199,13 +209,15 @@ class Executor(Evaluator):
             self.loop_depth -= 1
         self._set(False, SKIPPING)
 
-    def _after_loop(self, node: ast.For | ast.While) -> None:
+    def _after_loop(self, node: ast.For | ast.While, awaited: dict[str, Unusable]) -> None:
         variables = self.scope.variables
         broken = variables[BROKEN]
         self._set(variables[RETURNED], SKIPPING, BROKEN)
 
         def finish() -> None:
             self._set(False, SKIPPING, BROKEN, RETURNED)
+            for name, before in awaited.items():
+                self.scope.assign(name, before)
             self.block(node.orelse)
 
         if node.orelse:

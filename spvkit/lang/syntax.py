@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 _NEW_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.GeneratorExp)
 
@@ -58,6 +59,14 @@ def assigned_names(nodes: Sequence[ast.AST]) -> set[str]:
     return set(assignments(nodes))
 
 
+@lru_cache(maxsize=1024)
+def function_body(function: ast.FunctionDef | ast.Lambda) -> tuple[list[ast.stmt], set[str]]:
+    """Its statements, and the names that they assign."""
+    body = function.body
+    statements: list[ast.stmt] = body if isinstance(body, list) else [ast.copy_location(ast.Return(body), body)]
+    return statements, assigned_names(statements)
+
+
 def containers_assigned_into(nodes: Sequence[ast.AST]) -> list[str]:
     """The `a` of each `a[i] = ...` and `a[i].x += ...`."""
     names = []
@@ -94,13 +103,20 @@ def returned_value(statements: Sequence[ast.stmt]) -> ast.Return | None:
     return next((node for node in found if getattr(node.value, "value", ...) is not None), None)
 
 
-def breaks(statements: Sequence[ast.stmt]) -> bool:
-    """Whether a break leaves the loop that has these statements as its body."""
+def assigned_at_breaks(
+    statements: Sequence[ast.stmt], before: frozenset[str] = frozenset()
+) -> Iterator[frozenset[str]]:
+    """For each break that leaves the loop with this body, the names that its turn has surely assigned."""
     for statement in statements:
         if isinstance(statement, ast.Break):
-            return True
-        if isinstance(statement, ast.If) and breaks(statement.body):
-            return True
-        if isinstance(statement, ast.If | ast.For | ast.While) and breaks(statement.orelse):
-            return True
-    return False
+            yield before
+        elif isinstance(statement, ast.Assign):
+            before |= assigned_names(statement.targets)
+        elif isinstance(statement, ast.If | ast.For | ast.While):
+            yield from assigned_at_breaks(statement.body if isinstance(statement, ast.If) else [], before)
+            yield from assigned_at_breaks(statement.orelse, before)
+
+
+def breaks(statements: Sequence[ast.stmt]) -> bool:
+    """Whether a break leaves the loop that has these statements as its body."""
+    return next(assigned_at_breaks(statements), None) is not None

@@ -57,7 +57,7 @@ class Executable:
         self._sites = []
         if self.buffers and self.buffers[-1].name == report_layout.BUFFER:
             self.buffers.pop()
-            self._sites = read_sites(code)
+            self._sites = read_sites(code, trusted=not robust)
         self._is_plain = not self._spilled and not self._sites
         self.written = [binding.written for binding in self._bindings[: len(self.buffers)]]
         validate(code, device.target.environment, device.target.features)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import os
 import sys
 import threading
 from collections.abc import Sequence
@@ -11,11 +12,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from spvkit.base.errors import DeviceError, InvalidModuleError, KernelError
+from spvkit.base.location import Location
 from spvkit.ir.report_ops import MAX_VALUES, render
 from spvkit.kernels import report_layout as layout
 from spvkit.kernels.report_layout import Site
 from spvkit.spirv.binary import read_whole
 from spvkit.spirv.operands import string
+from spvkit.spirv.text import printable, printable_lines
 
 if TYPE_CHECKING:
     from spvkit.vulkan.context import Allocation, Context
@@ -27,15 +30,27 @@ _WORD = 4
 _DAMAGED = "the module's table of print and assert sites is damaged"
 
 
-def read_sites(code: bytes) -> list[Site]:
+def read_sites(code: bytes, trusted: bool) -> list[Site]:
     texts = (string(op.words[1:]) for op in read_whole(code).ops if op.name == "OpString")
     try:
         sites = [Site.decoded(text) for text in texts if text.startswith(layout.SITE_PREFIX)]
         if not sites or not all(site.kind in layout.WORDS_BY_KIND for site in sites):
             raise ValueError
-    except (ValueError, TypeError, KeyError):
+    except (ValueError, TypeError, KeyError, RecursionError):
         raise InvalidModuleError(_DAMAGED) from None
-    return sites
+    return (
+        sites if trusted else [s._replace(text=printable_lines(s.text), location=_quotable(s.location)) for s in sites]
+    )
+
+
+def _quotable(place: Location | None) -> Location | None:
+    """An error shows the line at its location, and a module from elsewhere may name any file: a pipe, or a secret."""
+    if place is None:
+        return None
+    is_source = place.file.endswith(".py") and place.file.isprintable() and os.path.isfile(place.file)  # noqa: PTH113
+    return place._replace(
+        file=place.file if is_source else f"<{printable(place.file)}>", caller=_quotable(place.caller)
+    )
 
 
 class Report(NamedTuple):

@@ -33,7 +33,7 @@ _SUBGROUP_OPERATIONS = ("basic", "vote", "arithmetic", "ballot", "shuffle", "shu
 _ONE_SUBGROUP_SIZE = ("swiftshader", "lavapipe", "nvidia")
 _KEEPS_NAN = "shaderSignedZeroInfNanPreserveFloat32"
 _LAVAPIPE_LOOP_TURNS = 65535
-_FIRST_LAVAPIPE_WITH_WHOLE_LOOPS = (26, 1, 6)
+_FIRST_SOUND_LAVAPIPE = (26, 1, 6)
 """The oldest that was seen to run a long loop. Somewhat older ones may do so too, but a wrong guess is silent."""
 
 
@@ -143,6 +143,7 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
         vulkan_version=version,
         kind=_KINDS.get(properties.deviceType, "other"),
         driver=family,
+        driver_version=_mesa_version(driver_version),
         features=enabled,
         extensions=extensions,
         subgroup_size=subgroup.subgroupSize if _has_one_subgroup_size(handle, family, version, offered) else None,
@@ -156,10 +157,12 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
         max_push_constant_bytes=limits.maxPushConstantsSize,
         max_storage_buffers=min(limits.maxPerStageDescriptorStorageBuffers, limits.maxDescriptorSetStorageBuffers),
         max_uniform_buffers=min(limits.maxPerStageDescriptorUniformBuffers, limits.maxDescriptorSetUniformBuffers),
+        max_uniform_bytes=limits.maxUniformBufferRange,
         max_descriptor_sets=limits.maxBoundDescriptorSets,
         max_binding_bytes=limits.maxStorageBufferRange,
         binding_alignment=max(limits.minStorageBufferOffsetAlignment, limits.minUniformBufferOffsetAlignment, 16),
         max_loop_turns=max_loop_turns(family, driver_version),
+        miscounts_partial_subgroups=_is_old_lavapipe(family, driver_version),
         cooperative_matrix=features.cooperative_matrix(handle, version, enabled),
     )
     largest = _properties(handle, "Maintenance3").maxMemoryAllocationSize
@@ -167,7 +170,7 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
     own_limits = Limits(
         max_descriptor_sets=target.max_descriptor_sets,
         max_uniform_buffers=target.max_uniform_buffers,
-        max_uniform_bytes=limits.maxUniformBufferRange,
+        max_uniform_bytes=target.max_uniform_bytes,
         max_allocation_bytes=min(largest, largest_buffer or largest),
     )
     return Adapter(index, target.name, target.kind, driver_version, target, own_limits, handle, queue_family)
@@ -181,9 +184,15 @@ def _has_one_subgroup_size(handle: Handle, family: str, version: tuple[int, int]
 
 
 def max_loop_turns(family: str, driver_version: str) -> int | None:
-    """lavapipe used to guard against endless shaders by leaving their loops. An unreadable version is suspect."""
-    if family != "lavapipe":
-        return None
+    """lavapipe used to guard against endless shaders by leaving their loops."""
+    return _LAVAPIPE_LOOP_TURNS if _is_old_lavapipe(family, driver_version) else None
+
+
+def _is_old_lavapipe(family: str, driver_version: str) -> bool:
+    """An unreadable version is suspect."""
+    return family == "lavapipe" and _mesa_version(driver_version) < _FIRST_SOUND_LAVAPIPE
+
+
+def _mesa_version(driver_version: str) -> tuple[int, ...]:
     mesa = re.search(r"Mesa (\d+)\.(\d+)\.(\d+)", driver_version)
-    is_fixed = mesa is not None and tuple(map(int, mesa.groups())) >= _FIRST_LAVAPIPE_WITH_WHOLE_LOOPS
-    return None if is_fixed else _LAVAPIPE_LOOP_TURNS
+    return tuple(map(int, mesa.groups())) if mesa else ()

@@ -34,8 +34,9 @@ def emit(kernel: Function, target: Target, fast_math: bool = False) -> bytes:
     if not fast_math and "shaderSignedZeroInfNanPreserveFloat32" in target.features:
         # Without this, a driver may assume that no value is infinite or NaN.
         writer.write("modes", "OpExecutionMode", function, "SignedZeroInfNanPreserve", 32)
-    for site in kernel.attributes.get("sites", "").splitlines():
-        writer.declare("OpString", site, section="sources")
+    for table in ("arrays", "sites"):
+        for line in kernel.attributes.get(table, "").splitlines():
+            writer.declare("OpString", line, section="sources")
     return bytes(writer)
 
 

@@ -14,9 +14,15 @@ from spvkit.ir.types import VectorType
 
 
 def _is_plain_sum(op: Op) -> bool:
-    """Drivers reassociate float sums unless told not to. One with a product in it stays free to become an fma."""
-    is_sum = op.definition in (ops.ADD, ops.SUBTRACT) and op.results[0].dtype.is_float
-    return is_sum and not any(value.op and value.op.definition is ops.MULTIPLY for value in op.operands)
+    """Drivers reassociate float sums unless told not to.
+
+    One with a product in it stays free to become an fma, unless its terms could be taken to cancel.
+    """
+    if op.definition not in (ops.ADD, ops.SUBTRACT) or not op.results[0].dtype.is_float:
+        return False
+    terms = [value.op and value.op.definition for value in op.operands]
+    may_cancel = ops.NEGATIVE in terms or (op.definition is ops.SUBTRACT and terms == [ops.MULTIPLY] * 2)
+    return may_cancel or ops.MULTIPLY not in terms
 
 
 class OperationEmitter:
