@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from spvkit.ir.opdef import REGISTRY
 from spvkit.ir.report_ops import render
 from spvkit.ir.types import MemoryType
 
+_MAX_LINES = 100_000
 _MAX_LANES = 1 << 15
 _MAX_CONTENDING_LANES = 64
 """A retry loop may let one lane through a turn, so its cost grows as the square of the batch."""
@@ -49,6 +51,7 @@ class Machine(SubgroupOps, MatrixOps):
         self.kernel = kernel
         self.allocations: dict[Op, Pointer] = {}
         self.printed: list[tuple[int, str]] = []
+        self.lost_lines = 0
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         """Gives the arguments as the kernel leaves them. Buffers are copied; an array given twice is one memory."""
@@ -65,6 +68,8 @@ class Machine(SubgroupOps, MatrixOps):
                 self.run_batches(held)
         finally:
             print(*(text for _, text in sorted(self.printed, key=lambda line: line[0])), sep="", end="")
+            if self.lost_lines:
+                print(f"spvkit: {self.lost_lines:,} more lines were printed than are kept", file=sys.stderr)
         return [
             value.memory.elements[: given.size].reshape(given.shape) if isinstance(value, Pointer) else value
             for value, given in zip(held, arguments, strict=True)
@@ -178,7 +183,9 @@ class Machine(SubgroupOps, MatrixOps):
 
     def on_print(self, op: Op, frame: Frame) -> list[Any]:
         columns = list(map(frame.lanes, op.operands))
-        for lane, rank in enumerate(self.invocations.rank(frame.numbers).tolist()):
+        kept = frame.numbers[: _MAX_LINES - len(self.printed)]
+        self.lost_lines += len(frame.numbers) - len(kept)
+        for lane, rank in enumerate(self.invocations.rank(kept).tolist()):
             self.printed.append((rank, render(op.attributes["text"], [column[lane] for column in columns])))
         return []
 

@@ -8,6 +8,7 @@ import pytest
 
 import spvkit as sk
 from spvkit import lang as sl
+from spvkit.interp import machine
 
 
 def zeros(*shape):
@@ -82,6 +83,18 @@ def test_prints_come_in_the_order_of_invocations(capsys):
 
     talks.check(groups=2)
     assert capsys.readouterr().out == "".join(f"a {i}\nb {i / 10}\n" for i in range(4))
+
+
+def test_an_endless_printer_shows_its_first_lines_and_counts_the_rest(capsys, monkeypatch):
+    monkeypatch.setattr(machine, "_MAX_LINES", 1500)
+
+    @sk.kernel(workgroup_size=1000)
+    def babbles():
+        while True:
+            print("again")
+
+    assert "after 50 turns" in fault(babbles, groups=1, max_turns=50)
+    assert capsys.readouterr() == ("again\n" * 1500, "spvkit: 48,500 more lines were printed than are kept\n")
 
 
 @sk.kernel(workgroup_size=8)
