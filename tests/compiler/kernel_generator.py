@@ -17,6 +17,7 @@ EDGES = {
     BOOL: (False, True),
 }
 CASTS = {INT: "int32", UINT: "uint32", GRID: "float32", WILD: "float32", BOOL: "bool"}
+WORKGROUP_SIZE = 6
 SLOTS = 4
 """The columns of each output. An invocation writes only its own row."""
 
@@ -63,7 +64,7 @@ def whole(x):
 PARAMETERS = ["n", *(f"{kind}s" for kind in KINDS), *(f"{kind}_out" for kind in KINDS), "totals"]
 
 
-def generate(seed):
+def generate(seed, barriers=False):
     """The source of some helpers and of `kernel`, which takes some of PARAMETERS."""
     chance = random.Random(seed)
     kinds = [INT, *chance.sample(KINDS, 2)]
@@ -75,7 +76,7 @@ def generate(seed):
         )
         lines += _Function(chance, kinds, helpers, gives).helper(f"helper{number}", takes)
         helpers.append((f"helper{number}", takes, gives))
-    return "\n".join(lines + _Function(chance, kinds, helpers, None).kernel()) + "\n"
+    return "\n".join(lines + _Function(chance, kinds, helpers, None).kernel(barriers)) + "\n"
 
 
 def _indented(lines):
@@ -86,6 +87,7 @@ class _Function:
     def __init__(self, chance, kinds, helpers, gives):
         self.chance, self.kinds, self.helpers, self.gives = chance, kinds, helpers, gives
         self.in_kernel = gives is None
+        self.may_return = True
         self.variables = {}
         self.counters = []
         self.statements_left = chance.choice((1, 2, 2, 3, 3, 4, 6)) if self.in_kernel else chance.randint(1, 3)
@@ -95,12 +97,16 @@ class _Function:
         body = [*self.block(2), self.leave()]
         return ["@sl.func", f"def {name}({', '.join(self.variables)}):", *_indented(body), ""]
 
-    def kernel(self):
+    def kernel(self, barriers):
         self.counters = ["i", "lane", "group"]
         body = ["i, lane, group = sl.global_id(0), sl.local_id(0), sl.group_id(0)"]
         for number, kind in enumerate(self.kinds):
             body.append(f"v{number} = {self.chance.choice((f'{kind}s[i]', f'{kind}s[i]', self.constant(kind)))}")
             self.variables[f"v{number}"] = kind
+        if barriers:
+            self.may_return = False
+            body += [f"tile = sl.shared({WORKGROUP_SIZE}, int32)", *self.in_step(2)]
+            self.may_return = True
         while self.statements_left > 0:
             body += self.block(3)
         body += [f"{kind}_out[i, {slot}] = {name}" for slot, (name, kind) in enumerate(self.variables.items())]
@@ -108,6 +114,24 @@ class _Function:
             body[1:1] = ["scratch = sl.local(2, int32)", "scratch[0], scratch[1] = i, n"]
         words = set(re.findall(r"\w+", "\n".join(body)))
         return [f"def kernel({', '.join(name for name in PARAMETERS if name in words)}):", *_indented(body)]
+
+    def in_step(self, depth):
+        """Exchanges through shared memory, under control flow that the whole workgroup takes together."""
+        if not depth or self.chance.random() < 0.2:
+            write = f"tile[{WORKGROUP_SIZE - 1} - lane] = {self.expression(INT, 1)}"
+            read = f"v0 += tile[{self.index(1)} % {WORKGROUP_SIZE}]"
+            return [*self.block(1), write, "sl.barrier()", read, *self.block(1), "sl.barrier()"]
+        name, uniform = f"r{depth}", self.chance.choice(("(group + 1)", "(n & 3)", "2", "(ints[group] & 3)"))
+        inner = self.in_step(depth - 1)
+        lines = self.chance.choice(
+            (
+                [f"if {uniform} > 1:", *inner],
+                [f"for {name} in range({uniform}):", *inner],
+                [f"for {name} in range(4):", f"if {name} == {uniform}: continue", *inner],
+                [f"for {name} in range(4):", *inner, f"if {name} == {uniform}: break"],
+            )
+        )
+        return [lines[0], *_indented(lines[1:])]
 
     def block(self, depth, in_loop=False):
         return [line for _ in range(self.chance.choice((1, 1, 1, 2))) for line in self.statement(depth, in_loop)]
@@ -122,7 +146,9 @@ class _Function:
         return self.chance.choice(choices)()
 
     def jump(self, in_loop):
-        return self.chance.choice(("break", "continue")) if in_loop and self.chance.random() < 0.8 else self.leave()
+        if in_loop and self.chance.random() < 0.8:
+            return self.chance.choice(("break", "continue"))
+        return self.leave() if self.may_return else "pass"
 
     def leave(self):
         return "return " + ", ".join(self.expression(kind, 2) for kind in self.gives or ())

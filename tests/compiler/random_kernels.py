@@ -6,7 +6,7 @@ import random
 from types import SimpleNamespace
 
 import numpy as np
-from compiler.kernel_generator import CASTS, EDGES, INF, INT, KINDS, NAN, PARAMETERS, PRELUDE, SLOTS, generate
+from compiler.kernel_generator import CASTS, EDGES, INT, KINDS, PARAMETERS, PRELUDE, SLOTS, WORKGROUP_SIZE, generate
 
 import spvkit as sk
 from spvkit import lang as sl
@@ -18,7 +18,7 @@ from spvkit.interp.checker import Checker
 from spvkit.interp.machine import Machine
 from spvkit.ir.verifier import verify
 
-WORKGROUP_SIZE, GROUPS = 6, 2
+GROUPS = 2
 INVOCATIONS = WORKGROUP_SIZE * GROUPS
 _NUMPY_FUNCTIONS = ("minimum", "maximum", "floor", "ceil", "trunc", "round", "sign", "isnan", "isinf")
 
@@ -52,22 +52,21 @@ class _GuardedArray:
 
 
 class Case:
-    def __init__(self, seed):
+    def __init__(self, seed, barriers=False):
         self.seed = seed
-        self.source = PRELUDE + "\n" + generate(seed)
-        file = f"<random kernel {seed}>"
+        self.source = PRELUDE + "\n" + generate(seed, barriers)
+        self._file = file = f"<random kernel {seed}{' with barriers' * barriers}>"
         # As a notebook does: an entry with no time of change stays, and needs no file.
         linecache.cache[file] = len(self.source), None, self.source.splitlines(keepends=True), file
-        self._code = compile(self.source, file, "exec", dont_inherit=True)
-        function = self._define(sl, sk)
+        function = self._define(self.source, sl, sk)
         self._parameters = inspect.signature(function).parameters
         self.kernel = sk.kernel(workgroup_size=WORKGROUP_SIZE)(function)
         self.expected, self.first_bad_index = self._in_python()
 
-    def _define(self, language, types):
+    def _define(self, source, language, types):
         names = {name: getattr(types, name) for name in ("int32", "uint32", "float32")}
-        names |= {"sl": language, "inf": INF, "nan": NAN}
-        exec(self._code, names)
+        names |= {"sl": language, "inf": np.inf, "nan": np.nan}
+        exec(compile(source, self._file, "exec", dont_inherit=True), names)
         return names["kernel"]
 
     def arguments(self):
@@ -81,7 +80,7 @@ class Case:
         return self.kernel.lower_launch(list(self.arguments().values()))
 
     def _in_python(self):
-        arguments, faults, first = self.arguments(), [], None
+        arguments, faults, first = self.arguments(), [], {}
         arrays = {name: value for name, value in arguments.items() if value.ndim}
         arguments |= {name: _GuardedArray(array, faults) for name, array in arrays.items()}
         language = SimpleNamespace(
@@ -90,17 +89,22 @@ class Case:
             local_id=lambda axis: np.int32(invocation % WORKGROUP_SIZE),
             group_id=lambda axis: np.int32(invocation // WORKGROUP_SIZE),
             local=lambda length, dtype: _GuardedArray(np.zeros(length, dtype), faults),
+            shared=lambda length, dtype: tiles.setdefault(invocation // WORKGROUP_SIZE, np.zeros(length, dtype)),
             bitcast=lambda value, dtype: value.view(dtype),
             atomic_add=_GuardedArray.add,
             **{name: getattr(np, name) for name in _NUMPY_FUNCTIONS},
         )
-        function = self._define(language, np)
-        for invocation in range(INVOCATIONS):
+        # Each invocation is a generator that stops at every barrier, and they take turns.
+        function = self._define(self.source.replace("sl.barrier()", "yield True") + "    yield False", language, np)
+        tiles, running = {}, [(number, function(**arguments)) for number in range(INVOCATIONS)]
+        for invocation, steps in running:
             with np.errstate(all="ignore"):
-                function(**arguments)
-            if faults and not first:
-                first = (*faults[0], invocation)
-        return arrays, first
+                if next(steps, False):
+                    running.append((invocation, steps))
+            if faults:
+                first.setdefault(invocation, (*faults[0], invocation))
+                faults.clear()
+        return arrays, first[min(first)] if first else None
 
     def compare_interpreter(self):
         lowered = self.lowered()
@@ -140,4 +144,4 @@ class Case:
                 raise self._mismatch(who, f"{name}{list(place)} is {found[place]}, not {expected[place]}")
 
     def _mismatch(self, who, problem):
-        return Mismatch(f"seed {self.seed}: {who} differs from Python: {problem}\n{generate(self.seed)}")
+        return Mismatch(f"seed {self.seed}: {who} differs from Python: {problem}\n{self.source.removeprefix(PRELUDE)}")

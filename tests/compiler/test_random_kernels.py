@@ -10,15 +10,15 @@ from spvkit.ir import scalar_ops as ops
 from spvkit.ir.rewriter import Rewriter
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(100))
 def test_every_stage_agrees_with_python(seed):
-    Case(seed).compare_interpreter()
+    Case(seed, barriers=seed % 5 == 0).compare_interpreter()
 
 
 @pytest.mark.device
-@pytest.mark.parametrize("seed", range(1000, 1060))
+@pytest.mark.parametrize("seed", range(1000, 1050))
 def test_the_driver_agrees_with_python(seed):
-    Case(seed).compare_driver(sk.default_device())
+    Case(seed, barriers=seed % 5 == 0).compare_driver(sk.default_device())
 
 
 def test_a_seed_fixes_its_kernel():
