@@ -17,6 +17,8 @@ from spvkit.ir.rewriter import Rewriter
 
 _MAX_UNROLLED_OPS = 96
 _MAX_SPECULATED_OPS = 8
+_COSTLY = {*ops.FLOAT_FUNCTIONS, ops.POW}
+"""Each becomes dozens of ops later, so a branch around one is worth keeping."""
 
 
 def simplify(function: Function) -> Function:
@@ -63,7 +65,7 @@ class _Simplifier(Rewriter):
                 builder.assume(condition, truth)
                 arms.append(arm)
         inner = arms[0].ops + arms[1].ops
-        if len(inner) <= _MAX_SPECULATED_OPS and all(is_total(op.definition, op.operands) for op in inner):
+        if len(inner) <= _MAX_SPECULATED_OPS and all(map(_is_cheap, inner)):
             yields = [Rewriter(builder).inline(arm, []) for arm in arms]
             return [builder(ops.SELECT, condition, a, b) for a, b in zip(*yields, strict=True)]
         results = builder.create(IF, [condition], {}, arms)
@@ -93,6 +95,10 @@ class _Simplifier(Rewriter):
             first if last is argument else result
             for first, argument, last, result in zip(carried, copy.arguments[1:], copy.yields, results, strict=True)
         ]
+
+
+def _is_cheap(op: Op) -> bool:
+    return is_total(op.definition, op.operands) and op.definition not in _COSTLY
 
 
 def _weight(region: Region) -> int:

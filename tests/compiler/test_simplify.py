@@ -120,6 +120,13 @@ def test_a_branch_knows_its_condition():
     assert census(simplified(f)) == {"less": 1, "select": 2}
 
 
+def test_a_branch_around_a_costly_function_stays():
+    def f(x, lane):
+        return int(100 * sl.sin(lane)) if x < 0 else 0
+
+    assert census(simplified(f))["if"] == 1
+
+
 def test_a_short_loop_is_unrolled_and_a_long_one_is_not():
     def short(x, lane):
         for _ in range(3):
