@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from spvkit.base.dtypes import OF_PYTHON, DType, Number, as_dtype
+from spvkit.base.dtypes import BY_NAME, OF_PYTHON, DType, Number, as_dtype
 from spvkit.base.errors import ArgumentError, BadValueError, DeviceError, DTypeError
+from spvkit.base.promotion import promote_weak
 from spvkit.base.target import Target, named_target
 from spvkit.compiler.grid import Grid
 from spvkit.runtime.device import Device, as_device
@@ -71,19 +72,27 @@ def array_dtype(array: Any, what: str) -> DType:
     try:
         return as_dtype(array.dtype)
     except DTypeError as problem:
-        advice = "float32" if array.dtype.kind == "f" else "int32"
-        raise DTypeError(f"{what}: {problem.message}; convert it, as in .astype(np.{advice})") from None
+        raise DTypeError(f"{what}: {problem.message}") from None
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float | complex) or (isinstance(value, np.generic) and value.dtype.name in BY_NAME)
+
+
+def python_number(value: Any) -> Number:
+    """A NumPy scalar, or an instance of a subclass such as an IntEnum, as a plain bool, int, float or complex."""
+    if isinstance(value, np.generic):
+        return as_dtype(value.dtype).python_type(value)
+    return next(plain for plain in OF_PYTHON if isinstance(value, plain))(value)
 
 
 def scalar_argument(value: Any, dtype: DType, what: str) -> Number:
     """The number that is passed for a scalar of this type. It is refused if it would change its value."""
-    if type(value) not in OF_PYTHON:
-        if not isinstance(value, int | float | np.bool_ | np.integer | np.floating):
-            raise ArgumentError(f"{what} must be a number, not {type(value).__name__}")
-        value = (
-            value.item() if isinstance(value, np.generic) else int(value) if isinstance(value, int) else float(value)
-        )
-    if (type(value) is float and not dtype.is_float) or (dtype.is_bool and value not in (0, 1)):
+    if not is_number(value):
+        raise ArgumentError(f"{what} must be a number, not {type(value).__name__}")
+    value = python_number(value)
+    loses_a_part = promote_weak(dtype, OF_PYTHON[type(value)]) is not dtype
+    if loses_a_part and not (dtype.is_bool and type(value) is int and value in (0, 1)):
         raise DTypeError(f"{what} must be {dtype}, not {value!r}")
     return dtype.fit(value, what)
 

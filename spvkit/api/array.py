@@ -15,7 +15,7 @@ from spvkit.tensor.layout import Layout
 from spvkit.tensor.shapes import indexed
 from spvkit.tensor.trace import Cell, require_untraced
 
-_OPERANDS = (View, int, float, np.ndarray, np.generic, list, tuple)
+_OPERANDS = (View, int, float, complex, np.ndarray, np.generic, list, tuple)
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -82,12 +82,20 @@ class Array(View):
     def mT(self) -> Array:
         return sk.matrix_transpose(self)
 
+    @property
+    def real(self) -> Array:
+        return sk.real(self)
+
+    @property
+    def imag(self) -> Array:
+        return sk.imag(self)
+
     def viewed(self, layout: Layout) -> Array:
         return Array(self.storage, self.dtype, layout)
 
     def to_device(self, device: Any, /) -> Array:
         device = as_device(device)
-        return self if device is self.device else Array.upload(device, self.__array__())
+        return self if device is self.device else Array.upload(device, self.__array__(), self.dtype)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         require_untraced(self.storage)
@@ -115,6 +123,9 @@ class Array(View):
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
 
     def __index__(self) -> int:
         require_untraced(self.storage)
@@ -152,7 +163,7 @@ class Array(View):
     __deepcopy__ = __copy__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return sk.asarray, (self.__array__(),)
+        return sk.asarray, (self.__array__(), self.dtype)
 
     def reshape(self, *shape: Any) -> Array:
         return sk.reshape(self, shape[0] if len(shape) == 1 else shape)
@@ -163,6 +174,7 @@ class Array(View):
     astype, clip, copy, ravel, squeeze, swapaxes = map(
         _method, ("astype", "clip", "copy", "ravel", "squeeze", "swapaxes")
     )
+    conj = _method("conj")
     sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
     max, min, argmax, argmin, any, all = map(_method, ("max", "min", "argmax", "argmin", "any", "all"))
     __neg__, __pos__, __abs__, __invert__ = map(_method, ("negative", "positive", "abs", "bitwise_invert"))
@@ -189,6 +201,8 @@ class Array(View):
 class TracedNumber(Array):
     """A Python number in a trace. Like one, it takes the type of the array that it meets."""
 
-    __slots__ = ("argument",)
+    __slots__ = ("argument", "in_64_bits")
     argument: tuple[str, int] | None
     """The name and position of the argument that it is, if it was not computed."""
+    in_64_bits: Callable[[], Array] | None
+    """Computes it again with Python's own precision, for when it meets a 64-bit array."""

@@ -11,8 +11,8 @@ from spvkit.api import tracing
 from spvkit.api.arguments import require_writable
 from spvkit.api.array import Array
 from spvkit.api.jit import fused
-from spvkit.base.dtypes import promote_weak
 from spvkit.base.errors import DTypeError, ShapeError
+from spvkit.base.promotion import promote_weak
 
 
 def assign(target: Array, value: Any) -> None:

@@ -88,7 +88,7 @@ def _stand_in(trace: Trace, name: str, kind: LeafKind, leaf: int, aliased: Any) 
 def _result(trace: Trace, leaf: Any, outputs: dict[Cell, Value]) -> Any:
     if isinstance(leaf, np.ndarray | Array):
         array = tracing.traced(leaf)
-    elif leaf is None or isinstance(leaf, int | float | str | bytes | DType | np.generic):
+    elif leaf is None or isinstance(leaf, int | float | complex | str | bytes | DType | np.generic):
         return leaf
     else:
         raise CompileError(

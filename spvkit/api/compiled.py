@@ -60,7 +60,7 @@ class Compiled:
         self._replays: dict[Device, Replay] = {}
         used = {position for step in plan.steps for position in step.scalars.values()}
         self._numbers = [
-            (position, leaf, scalar.dtype.fit, f"the argument {scalar.name}")
+            (position, leaf, scalar.dtype.passed, f"the argument {scalar.name}")
             for position, (leaf, scalar) in enumerate(zip(routing.scalars, plan.scalars, strict=False))
             if position in used
         ]

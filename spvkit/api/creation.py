@@ -16,14 +16,13 @@ from spvkit.api.struct_arrays import StructArray
 from spvkit.base import dtypes
 from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
+from spvkit.base.promotion import float_of
 from spvkit.compiler.options import Options
-from spvkit.ir.core import constant
+from spvkit.ir.conversion_ops import cast_array
 from spvkit.runtime.device import as_device
 from spvkit.tensor.primitives import IOTA
 from spvkit.tensor.shapes import as_integer, as_shape
 from spvkit.tensor.trace import active_trace
-
-_DEFAULTS = {"b": dtypes.bool, "i": dtypes.int32, "u": dtypes.int32, "f": dtypes.float32}
 
 
 def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Array:
@@ -41,7 +40,10 @@ def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | 
         # Only kernels take an array of structs, so the annotation stays the one that tensor code needs.
         return cast(Array, obj if isinstance(obj, StructArray) else StructArray(obj, device))
     host = _host_array(obj, dtype)
-    return tracing.traced(host) if active_trace() else Array.upload(as_device(device), host)
+    if active_trace():
+        array = tracing.traced(host)
+        return array if dtype in (None, array.dtype) else sk.bitcast(array, dtype)
+    return Array.upload(as_device(device), host, dtype)
 
 
 def _host_array(obj: Any, dtype: DType | None) -> np.ndarray[Any, Any]:
@@ -52,16 +54,23 @@ def _host_array(obj: Any, dtype: DType | None) -> np.ndarray[Any, Any]:
     except ValueError as problem:
         raise ShapeError(f"this is not a rectangular array: {problem}") from None
     is_python = isinstance(obj, list | tuple | range) or type(obj) in OF_PYTHON
-    if dtype is None:
-        keeps_type = not is_python or host.dtype.name in dtypes.BY_NAME or host.dtype.kind not in _DEFAULTS
-        dtype = array_dtype(host, "the array") if keeps_type else _DEFAULTS[host.dtype.kind]
-    if host.dtype.kind not in _DEFAULTS:
-        raise DTypeError(f"an array of {host.dtype} cannot be made {dtype}")
+    if is_python and dtype and dtype.is_integer and host.dtype.kind in "fO":
+        # NumPy holds a list with integers past int64 as floats or objects, which would round them.
+        exact = np.asarray(obj, object)
+        numbers = [scalar if type(scalar) in OF_PYTHON else None for scalar in exact.flat]
+        return np.array([dtype.fit(number, "an element") for number in numbers], dtype.dtype).reshape(exact.shape)
+    own = array_dtype(host, "the array")
+    dtype = dtype or (OF_PYTHON[own.python_type] if is_python and own.part.bits == 64 else own)
+    if dtype.kind == "packed" and own is not dtypes.uint8:
+        raise DTypeError(f"an array of {dtype} is made from its bytes, as uint8, and not from {own}")
+    if own.is_complex and not dtype.is_complex:
+        raise DTypeError(f"an array of {own} would lose its imaginary part as {dtype}; take its .real")
     if is_python and dtype.is_integer and host.size:
         for extreme in host.min(), host.max():
             dtype.fit(extreme.item(), "an element")
-    with np.errstate(over="ignore"):
-        return host.astype(dtype.dtype, copy=False)
+    with np.errstate(all="ignore"):
+        converted: np.ndarray[Any, Any] = host if dtype is own else cast_array(host, dtype)
+    return converted
 
 
 def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
@@ -78,10 +87,10 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) 
     if active_trace():
         return tracing.wrap(tracing.tensor(fill_value, dtype, shape))
     array = empty(shape, dtype, device=device)
-    if type(fill_value) not in OF_PYTHON:
+    if type(fill_value) not in OF_PYTHON or (dtype.words > 1 and any(dtype.encode(fill_value))):
         array[...] = fill_value
     elif array.size:
-        word = int.from_bytes(constant(fill_value, dtype).bits[: dtype.itemsize] * (4 // dtype.itemsize), "little")
+        word = int.from_bytes((dtype.encode(fill_value)[: dtype.itemsize] * 4)[:4], "little")
         array.storage.device.context.fill(array.storage.allocation, 0, -(-array.nbytes // 4) * 4, word)
     return array
 
@@ -123,7 +132,8 @@ def ones_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
 
 def _progression(start: Any, step: Any, count: int, dtype: DType) -> Array:
     values = sk.astype(
-        tracing.wrap(tracing.apply(IOTA, length=count)), dtypes.float32 if isinstance(step, float) else dtype
+        tracing.wrap(tracing.apply(IOTA, length=count)),
+        dtype.accumulator if dtype.is_integer else float_of(dtype).accumulator,
     )
     return sk.astype(values * step + start, dtype)
 

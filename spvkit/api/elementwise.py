@@ -9,11 +9,14 @@ from spvkit.api import tracing
 from spvkit.api.array import Array, TracedNumber
 from spvkit.api.jit import fused
 from spvkit.base import dtypes
-from spvkit.base.dtypes import as_dtype, common_type
+from spvkit.base.dtypes import as_dtype
 from spvkit.base.errors import BadValueError, DTypeError
+from spvkit.base.promotion import common_type
 from spvkit.ir import scalar_ops as ops
-from spvkit.ir.opdef import REGISTRY, OpDef
+from spvkit.ir.conversion_ops import BITCAST, CAST, SATURATE
+from spvkit.ir.opdef import REGISTRY, IllFormed, OpDef
 from spvkit.ir.signatures import on_bools, operand_type
+from spvkit.tensor.primitives import MAP
 
 
 def _map(definition: OpDef, *operands: Any) -> Array:
@@ -22,9 +25,11 @@ def _map(definition: OpDef, *operands: Any) -> Array:
         if typed and definition in (ops.SUBTRACT, ops.NEGATIVE, ops.SIGN):
             raise DTypeError(f"{definition.name} does not take bool; use ^ or ~, or cast first")
         definition = on_bools(definition) if typed else definition
-    if definition in (*ops.ROUNDINGS, ops.ABS) and common_type(typed, weak).kind not in ops.KINDS[definition]:
+    if definition in (*ops.ROUNDINGS, ops.ABS) and common_type(typed, weak).kind in {*ops.BITS} - {
+        *ops.KINDS[definition]
+    }:
         return tracing.wrap(tracing.tensor(*operands))
-    dtype = operand_type(definition, typed, weak)
+    dtype = operand_type(definition, typed, weak, widens_signs=True)
     (result,) = definition.result_types([dtype] * len(operands), {}, ())
     return tracing.map_elements(definition, operands, [dtype] * len(operands), result.element)
 
@@ -125,7 +130,7 @@ def pow(x1: Any, x2: Any, /) -> Array:
         type(x2) is int
         and x2 < 0
         and isinstance(x1, Array)
-        and not x1.dtype.is_float
+        and x1.dtype.kind in ops.BITS
         and not isinstance(x1, TracedNumber)
     ):
         raise BadValueError("integers cannot be raised to a negative power; cast them to float32")
@@ -160,7 +165,7 @@ def positive(x: Any, /) -> Array:
 
 @fused("condition", "x1", "x2")
 def where(condition: Any, x1: Any, x2: Any, /) -> Array:
-    dtype = common_type(*tracing.operand_types([x1, x2]))
+    dtype = common_type(*tracing.operand_types([x1, x2]), widens_signs=True)
     return tracing.map_elements(ops.SELECT, [condition, x1, x2], [dtypes.bool, dtype, dtype], dtype)
 
 
@@ -170,11 +175,44 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
     return raised if max is None else minimum(raised, max)
 
 
-def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Array:
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, saturate: bool = False) -> Array:
+    """With `saturate`, a value past the type's range gives the nearest finite one, and NaN gives 0 in an integer."""
     dtype = as_dtype(dtype)
-    return x if not copy and type(x) is Array and x.dtype is dtype else _cast(x, dtype)
+    if saturate:
+        return _convert(x, SATURATE, dtype)
+    return x if not copy and type(x) is Array and x.dtype is dtype else _convert(x, CAST, dtype)
+
+
+def bitcast(x: Any, dtype: Any, /) -> Array:
+    """A new array with the same bits, read as another type of the same size."""
+    return _convert(x, BITCAST, as_dtype(dtype))
 
 
 @fused("x")
-def _cast(x: Any, dtype: dtypes.DType) -> Array:
-    return tracing.wrap(tracing.tensor(x, dtype))
+def _convert(x: Any, definition: OpDef, dtype: dtypes.DType) -> Array:
+    if definition is CAST and not tracing.operand_types([x])[0]:
+        return tracing.wrap(tracing.tensor(x, dtype))
+    value = tracing.tensor(x)
+    if value.dtype is dtype and definition is not SATURATE:
+        return tracing.wrap(value)
+    try:
+        definition.result_types([value.dtype], {"to": dtype}, ())
+    except IllFormed as problem:
+        raise DTypeError(f"{definition.name} {problem}") from None
+    return tracing.wrap(tracing.apply(MAP, value, op=definition.name, dtype=dtype))
+
+
+@fused("x")
+def real(x: Any, /) -> Array:
+    return _map(ops.REAL, x) if tracing.traced(x).dtype.is_complex else copy(x)
+
+
+@fused("x")
+def imag(x: Any, /) -> Array:
+    array = tracing.traced(x)
+    return _map(ops.IMAG, x) if array.dtype.is_complex else tracing.wrap(tracing.tensor(0, array.dtype, array.shape))
+
+
+@fused("x")
+def conj(x: Any, /) -> Array:
+    return _map(ops.CONJ, x) if tracing.traced(x).dtype.is_complex else copy(x)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dis
 import inspect
-import os
 from collections.abc import Callable, Collection, Sequence
 from functools import partial, update_wrapper, wraps
 from types import CodeType
@@ -87,7 +86,7 @@ class Jit:
         )
 
     def _chosen_options(self) -> Options:
-        return self._options._replace(schedule=self._options.schedule or os.environ.get("SPVKIT_SCHEDULE") or None)
+        return self._options.with_environment()
 
     def __repr__(self) -> str:
         return f"<spvkit jitted function {self._signature.name}>"

@@ -128,7 +128,7 @@ class Kernel:
         for parameter, whole_kind, whole in zip(self._parameters, kinds, values, strict=True):
             for _, kind, value in parameter.plain(whole_kind, whole):
                 if isinstance(kind, DType):
-                    scalars.append(value)
+                    scalars.append(kind.passed(value))
                 elif isinstance(kind, BufferArgument):
                     view = _on_device(value, launcher.executable.written[len(ranges)], hosts, parameter.what)
                     bound, lead, (_, (shape, strides, offset), _) = view.binding()

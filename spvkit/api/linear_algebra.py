@@ -10,7 +10,8 @@ from spvkit.api.array import Array
 from spvkit.api.jit import fused
 from spvkit.api.manipulation import broadcast_to
 from spvkit.base import dtypes
-from spvkit.base.errors import ShapeError
+from spvkit.base.errors import DTypeError, ShapeError
+from spvkit.base.promotion import promote
 from spvkit.tensor.primitives import CONTRACT
 from spvkit.tensor.shapes import broadcast_shapes, checked_size
 
@@ -36,7 +37,9 @@ def matmul(x1: Any, x2: Any, /) -> Array:
         a, b = a.reshape(1, prod(batch) * m, k), b.reshape(1, k, n)
     else:
         a, b = (broadcast_to(x, (*batch, *x.shape[-2:])).reshape(prod(batch), *x.shape[-2:]) for x in (a, b))
-    dtype = dtypes.promote(a.dtype, b.dtype)
-    counted = dtypes.int32 if dtype.is_bool else dtype
+    dtype = promote(a.dtype, b.dtype, widens_signs=True)
+    if dtype.kind == "packed":
+        raise DTypeError(f"matmul does not take {dtype}; unpack it first")
+    counted = dtypes.int32 if dtype.is_bool else dtype.accumulator
     product = tracing.wrap(tracing.apply(CONTRACT, tracing.tensor(a, counted), tracing.tensor(b, counted)))
     return tracing.wrap(tracing.tensor(product.reshape(shape), dtype))

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from spvkit.api.arguments import ArraySpec, array_dtype, scalar_argument
+from spvkit.api.arguments import ArraySpec, array_dtype, is_number, python_number, scalar_argument
 from spvkit.api.struct_arrays import StructArray, record_of
 from spvkit.base import dtypes
-from spvkit.base.dtypes import BY_NAME, OF_PYTHON, DType
+from spvkit.base.dtypes import OF_PYTHON, DType, scalar_dtype
 from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
 from spvkit.lang.annotations import Buffer, Const, SpecConstant
 from spvkit.lang.element_types import ElementType, Record, Shaped, model, split
@@ -30,8 +30,8 @@ class Parameter:
         self.declared = declared = declared.dtype if isinstance(declared, SpecConstant) else declared
         self.takes_any_view = declared is None or (isinstance(declared, Buffer) and isinstance(declared.dtype, DType))
         """Whether a view's dtype and rank alone tell if it fits."""
-        types = dict(OF_PYTHON) if declared is None else {}
-        if isinstance(declared, DType):
+        types = {type: dtype for type, dtype in OF_PYTHON.items() if dtype.is_basic and declared is None}
+        if isinstance(declared, DType) and declared.is_basic:
             types = dict.fromkeys({declared.python_type, bool if declared.is_bool else int}, declared)
         self.numbers = {
             type: (dtype, max(dtype.least, -_FLOAT32_MAX), min(dtype.greatest, _FLOAT32_MAX))
@@ -59,10 +59,9 @@ class Parameter:
             return self._array_kind(declared, value)
         if declared is None and isinstance(value, np.void) and value.dtype.names:
             return record_of(value.dtype, self.what)
-        if declared is None and isinstance(value, int | float | np.bool_ | np.integer | np.floating):
-            number = value.item() if isinstance(value, np.generic) else value
-            default = next(dtype for python_type, dtype in OF_PYTHON.items() if isinstance(number, python_type))
-            return BY_NAME.get(value.dtype.name, default) if isinstance(value, np.generic) else default
+        if declared is None and is_number(value):
+            typed = scalar_dtype(value) if isinstance(value, np.generic) else None
+            return typed or OF_PYTHON[type(python_number(value))]
         raise ArgumentError(f"{self.what} must be {declared or 'an array or a number'}, not {type(value).__name__}")
 
     def _array_kind(self, declared: Buffer | None, value: Any) -> BufferArgument | RecordArgument:

@@ -14,7 +14,8 @@ from spvkit.api.jit import fused
 from spvkit.api.manipulation import permute_dims
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType, as_dtype
-from spvkit.base.errors import ShapeError
+from spvkit.base.errors import DTypeError, ShapeError
+from spvkit.base.promotion import float_of
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.opdef import OpDef
 from spvkit.ir.signatures import on_bools
@@ -29,18 +30,29 @@ def _count(x: Array, axis: Any) -> int:
 def _reduce(combine: OpDef, x: Any, axis: Any, keepdims: bool, dtype: DType | None = None) -> Array:
     x = tracing.traced(x)
     dtype = dtype or x.dtype
+    if dtype.kind not in ops.KINDS[on_bools(combine) if dtype.is_bool else combine]:
+        raise DTypeError(f"{combine.name} does not take {dtype}")
     # The order of the reduced axes is free, so they are walked as memory has them.
     reduced = sorted(as_axes(axis, x.ndim), key=lambda at: (-abs(x.layout.strides[at]), at))
     kept = [at for at in range(x.ndim) if at not in reduced]
     rows = permute_dims(x, kept + reduced).reshape([x.shape[at] for at in kept] + [_count(x, axis)])
     combine = on_bools(combine) if dtype.is_bool else combine
-    result = tracing.wrap(tracing.apply(REDUCE, tracing.tensor(rows, dtype), combine=combine.name, chunk=0))
+    result = tracing.wrap(tracing.apply(REDUCE, tracing.tensor(rows, dtype.accumulator), combine=combine.name, chunk=0))
+    result = astype(result, dtype, copy=False)
     return result.reshape([1 if at in reduced else length for at, length in enumerate(x.shape)]) if keepdims else result
 
 
-def _accumulator(x: Any, dtype: Any) -> DType:
+def _total_type(x: Any, dtype: Any) -> DType:
     own = tracing.traced(x).dtype
-    return as_dtype(dtype) if dtype is not None else dtypes.int32 if own.is_bool else own
+    return (
+        as_dtype(dtype)
+        if dtype is not None
+        else dtypes.int32
+        if own.is_bool
+        else own.accumulator
+        if own.is_integer
+        else own
+    )
 
 
 def _extreme(combine: OpDef, x: Any, axis: Any, keepdims: bool) -> Array:
@@ -62,12 +74,12 @@ def _position(combine: OpDef, x: Any, axis: int | None, keepdims: bool) -> Array
 
 @fused("x")
 def sum(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    return _reduce(ops.ADD, x, axis, keepdims, _accumulator(x, dtype))
+    return _reduce(ops.ADD, x, axis, keepdims, _total_type(x, dtype))
 
 
 @fused("x")
 def prod(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    return _reduce(ops.MULTIPLY, x, axis, keepdims, _accumulator(x, dtype))
+    return _reduce(ops.MULTIPLY, x, axis, keepdims, _total_type(x, dtype))
 
 
 @fused("x")
@@ -103,15 +115,19 @@ def all(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
 @fused("x")
 def mean(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
     x = tracing.traced(x)
-    return _reduce(ops.ADD, x, axis, keepdims, dtypes.float32) / _count(x, axis)
+    dtype = float_of(x.dtype)
+    return astype(_reduce(ops.ADD, x, axis, keepdims, dtype.accumulator) / _count(x, axis), dtype, copy=False)
 
 
 @fused("x")
 def var(x: Any, /, axis: Any = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False) -> Array:
     """`ddof` is NumPy's name for `correction`."""
-    x = astype(x, dtypes.float32, copy=False)
-    squares = sum(square(x - mean(x, axis, keepdims=True)), axis, keepdims=keepdims)
-    return squares / builtins.max(_count(x, axis) - (correction or ddof), 0)
+    dtype = float_of(tracing.traced(x).dtype)
+    wide = astype(x, dtype.accumulator, copy=False)
+    gaps = wide - mean(wide, axis, keepdims=True)
+    squares = square(gaps.real) + square(gaps.imag) if dtype.is_complex else square(gaps)
+    freedom = builtins.max(_count(wide, axis) - (correction or ddof), 0)
+    return astype(sum(squares, axis, keepdims=keepdims) / freedom, dtype.part, copy=False)
 
 
 @fused("x")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from spvkit.api.arguments import ArraySpec, array_dtype
+from spvkit.api.arguments import ArraySpec, array_dtype, is_number, python_number
 from spvkit.api.tracing import as_python_number
 from spvkit.api.trees import Structure, flatten, leaf_names, unflatten
 from spvkit.base.dtypes import OF_PYTHON, DType
@@ -90,7 +90,7 @@ class Signature:
             for position in range(len(kinds), len(leaves)):
                 leaf = as_python_number(leaves[position])
                 kinds.append(_kind(name, leaf))
-                leaves[position] = leaf.item() if isinstance(kinds[-1], DType) else leaf
+                leaves[position] = python_number(leaf) if isinstance(kinds[-1], DType) else leaf
         return leaves, Call(len(arguments), tuple(keywords), tuple(structures) * any(structures), tuple(kinds))
 
     def leaf_names(self, call: Call) -> list[str]:
@@ -118,7 +118,7 @@ def _kind(name: str, leaf: Any) -> LeafKind:
         return leaf.binding().operand
     if isinstance(leaf, np.ndarray | ArraySpec):
         return Operand(array_dtype(leaf, f"the argument {name}"), contiguous(checked_size(leaf.shape)))
-    if isinstance(leaf, np.number | np.bool_):
+    if isinstance(leaf, np.generic) and is_number(leaf):
         return array_dtype(leaf, f"the argument {name}")
     return type(leaf) if type(leaf) in OF_PYTHON else _static(name, leaf)
 

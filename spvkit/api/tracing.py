@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from spvkit.api.arguments import array_dtype
+from spvkit.api.arguments import array_dtype, is_number, python_number
 from spvkit.api.array import Array, TracedNumber
-from spvkit.base.dtypes import BY_NAME, OF_PYTHON, DType
+from spvkit.base import dtypes
+from spvkit.base.dtypes import OF_PYTHON, DType, scalar_dtype
 from spvkit.base.errors import ArgumentError
 from spvkit.ir.core import Value, constant
 from spvkit.ir.opdef import OpDef
@@ -19,6 +21,8 @@ from spvkit.tensor.layout import Shape, contiguous
 from spvkit.tensor.primitives import MAP, SPLAT, tensor_of
 from spvkit.tensor.shapes import broadcast_shapes, checked_size
 from spvkit.tensor.trace import Cell, Trace, active_trace, require_untraced
+
+_WIDE = {dtypes.int32: dtypes.int64, dtypes.float32: dtypes.float64, dtypes.complex64: dtypes.complex128}
 
 
 def current() -> Trace:
@@ -36,17 +40,18 @@ def wrap(value: Value) -> Array:
     return Array(Cell(current(), value), value.dtype, contiguous(tensor_of(value).shape))
 
 
-def wrap_number(value: Value, argument: tuple[str, int] | None = None) -> TracedNumber:
+def wrap_number(
+    value: Value, argument: tuple[str, int] | None = None, in_64_bits: Callable[[], Array] | None = None
+) -> TracedNumber:
     number = TracedNumber(Cell(current(), value), value.dtype, contiguous(()))
-    number.argument = argument
+    number.argument, number.in_64_bits = argument, in_64_bits
     return number
 
 
 def as_python_number(value: Any) -> Any:
-    """A subclass of int or float, or a NumPy scalar of a type that the device lacks, as a plain Python number."""
-    if isinstance(value, np.generic):
-        return value.item() if value.dtype.kind in "iuf" and value.dtype.name not in BY_NAME else value
-    return int(value) if isinstance(value, int) and type(value) not in OF_PYTHON else value
+    """A subclass of a Python number, or a NumPy scalar of 64 bits, as a plain Python number."""
+    is_plain = is_number(value) and not (isinstance(value, np.generic) and scalar_dtype(value))
+    return python_number(value) if is_plain else value
 
 
 def storage_cell(view: View, name: str, source: Any) -> Cell:
@@ -73,7 +78,7 @@ def traced(operand: Any) -> Array:
     if type(operand) in OF_PYTHON:
         return wrap_number(tensor(operand, OF_PYTHON[type(operand)]))
     if isinstance(operand, np.generic):
-        return wrap(tensor(operand.item(), array_dtype(operand, "a NumPy scalar")))
+        return wrap(tensor(python_number(operand), array_dtype(operand, "a NumPy scalar")))
     if isinstance(operand, np.ndarray):
         type_ = tensor_type(array_dtype(operand, "a NumPy array"), checked_size(operand.shape))
         return wrap(trace.once(id(operand), lambda: trace.tensor_parameter(name, type_, operand)).value)
@@ -89,6 +94,8 @@ def tensor(operand: Any, dtype: DType | None = None, shape: Shape | None = None)
         # The host converts the number, so that it need not fit its default type on the way.
         return apply(SPLAT, trace.scalar_parameter(operand.argument[0], dtype, operand.argument[1]), shape=shape or ())
     array = traced(operand)
+    if dtype and dtype.part.bits == 64 and isinstance(array, TracedNumber) and array.in_64_bits:
+        array = array.in_64_bits()
     value: Value = array.storage.read(array.layout if shape is None else array.layout.broadcast(shape))
     return value if dtype is None or dtype is value.dtype else apply(MAP, value, op="cast", dtype=dtype)
 
@@ -110,4 +117,7 @@ def map_elements(definition: OpDef, operands: Sequence[Any], types: Sequence[DTy
     shape = broadcast_shapes(getattr(operand, "shape", ()) for operand in operands)
     values = [tensor(operand, dtype, shape) for operand, dtype in zip(operands, types, strict=True)]
     value = apply(MAP, *values, op=definition.name, dtype=result)
-    return wrap(value) if operand_types(operands)[0] else wrap_number(value)
+    if operand_types(operands)[0]:
+        return wrap(value)
+    wide = [_WIDE.get(dtype, dtype) for dtype in (*types, result)]
+    return wrap_number(value, in_64_bits=cache(lambda: map_elements(definition, operands, wide[:-1], wide[-1])))

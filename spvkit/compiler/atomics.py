@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from spvkit.base.dtypes import float32, uint32
 from spvkit.base.target import Target
 from spvkit.compiler.library_calls import call
+from spvkit.ir.conversion_ops import BITCAST
 from spvkit.ir.core import Function, Op, Value
 from spvkit.ir.memory_ops import ACCESSES, ALLOCATE, ATOMIC, COMPARE_EXCHANGE, WORDS
 from spvkit.ir.rewriter import Rewriter
-from spvkit.ir.scalar_ops import BITCAST
 from spvkit.ir.types import MemoryType
 from spvkit.kernels.float_atomics import LOOPS
 

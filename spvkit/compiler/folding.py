@@ -13,6 +13,7 @@ from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.builder import Builder
+from spvkit.ir.conversion_ops import BITCAST, FROM_WORDS
 from spvkit.ir.core import Attributes, Constant, Region, Value, constant
 from spvkit.ir.opdef import Effect, OpDef
 from spvkit.ir.parallel_ops import ID
@@ -113,12 +114,12 @@ class FoldingBuilder(Builder):
         if len(constants) < len(operands):
             return None
         dtype = self.make(definition, operands, attributes).results[0].type
-        if not isinstance(dtype, DType):
+        if not isinstance(dtype, DType) or not all(map(_folds_exactly, (dtype, *(c.dtype for c in constants)))):
             return None
         with np.errstate(all="ignore"):
             result = definition.numpy(*(np.array(c.number, c.dtype.dtype) for c in constants), **attributes)
         # A NaN's bits would not survive the way through a Python float.
-        return None if definition is ops.BITCAST and result != result else constant(result.item(), dtype)
+        return None if definition in (BITCAST, FROM_WORDS) and result != result else constant(result.item(), dtype)
 
 
 def is_total(definition: OpDef, operands: Sequence[Value]) -> bool:
@@ -126,3 +127,8 @@ def is_total(definition: OpDef, operands: Sequence[Value]) -> bool:
     if definition.effect is Effect.PARTIAL:
         return isinstance(operands[-1], Constant) and operands[-1].number != 0
     return definition.effect is Effect.NONE
+
+
+def _folds_exactly(dtype: DType) -> bool:
+    """The other types fold once they are words."""
+    return dtype.in_numpy and not dtype.is_complex

@@ -14,6 +14,7 @@ from spvkit.base.dtypes import int32
 from spvkit.compiler.folding import FoldingBuilder
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.affine import Atom, Division, Index, Variable, variable
+from spvkit.ir.conversion_ops import CAST
 from spvkit.ir.core import Attributes, Constant, Value, constant
 from spvkit.ir.opdef import OpDef
 from spvkit.ir.parallel_ops import ID
@@ -123,7 +124,7 @@ class IndexBuilder(FoldingBuilder):
         definition = op.definition
         if definition is ID:
             return self._id_range(**op.attributes)
-        if definition is ops.CAST and op.operands[0].type is dtypes.bool:
+        if definition is CAST and op.operands[0].type is dtypes.bool:
             return 0, 1
         if definition in (ops.SELECT, ops.MINIMUM, ops.MAXIMUM, ops.AND, ops.REMAINDER):
             (a_low, a_high), (b_low, b_high) = map(self.range, op.operands[-2:])

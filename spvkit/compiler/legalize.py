@@ -1,57 +1,103 @@
-"""Replaces what SPIR-V lacks, or defines otherwise than NumPy, by code from the library in `kernels`."""
+"""Replaces what SPIR-V lacks, or defines otherwise than NumPy, by code from the library in `kernels`.
+
+Library code may use any op on a simpler type, and is legalized in its turn. In the end a value of an emulated type is
+only moved, or taken apart into words and put together again; `split` then removes it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from spvkit.base import dtypes
-from spvkit.compiler.library_calls import compiled
-from spvkit.compiler.options import Options
-from spvkit.ir import memory_ops
+from spvkit.base.dtypes import DType
+from spvkit.compiler.library_calls import compiled, inline
+from spvkit.compiler.natives import Natives
+from spvkit.compiler.simplify import simplify
 from spvkit.ir import scalar_ops as ops
-from spvkit.ir.builder import Builder
-from spvkit.ir.core import Constant, Function, Op, Value
+from spvkit.ir.conversion_ops import BITCAST, CAST, FROM_WORDS, SATURATE, WORD
+from spvkit.ir.core import Constant, Function, Op, Region, Value
+from spvkit.ir.opdef import OpDef
+from spvkit.ir.parallel_ops import SUBGROUP_REDUCE, SUBGROUP_SCAN
 from spvkit.ir.rewriter import Rewriter
-from spvkit.ir.types import memory_type
-from spvkit.kernels import bool_buffers
-from spvkit.kernels.library import implementation
+from spvkit.ir.types import Type
+from spvkit.kernels import library
 from spvkit.lang.objects import KernelObject
 
-_BOOL_BUFFER = memory_type("buffer", dtypes.bool)
+_RELAXED = (ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.NEGATIVE, ops.FMA)
+"""What flex32 leaves to the device's own relaxed arithmetic."""
 
 
-def legalize(function: Function, options: Options) -> Function:
-    return _Legalize(options).function(function)
+class _Setting(NamedTuple):
+    natives: Natives
+    fast_math: bool
+
+
+def legalize(function: Function, natives: Natives, fast_math: bool) -> Function:
+    return _Legalize(_Setting(natives, fast_math)).function(function)
+
+
+@lru_cache(maxsize=2048)
+def _legal_body(helper: KernelObject, types: tuple[Type, ...], known: tuple[Any, ...], setting: _Setting) -> Region:
+    """Emulation nests several levels deep, so each level is made legal and simple once, and then only copied."""
+    return simplify(_Legalize(setting).function(Function("", compiled(helper, types, *known)))).body
 
 
 class _Legalize(Rewriter):
-    def __init__(self, options: Options, builder: Builder | None = None, use: Op | None = None) -> None:
-        super().__init__(builder)
-        self.options = options
-        self.use = use
+    def __init__(self, setting: _Setting) -> None:
+        super().__init__()
+        self.setting = setting
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
-        definition = op.definition
-        if self.use:
-            self.builder.location = self.use.location
+        definition, results = op.definition, None
         if definition in ops.KINDS:
-            has_zero = any(isinstance(operand, Constant) and operand.number == 0 for operand in operands)
-            if helper := implementation(definition.name, operands[0].dtype, self.options.fast_math, has_zero):
-                return self._call(helper, op, operands)
-        elif definition in memory_ops.ACCESSES and operands[0].type is _BOOL_BUFFER:
-            return self._bool_access(op, *operands)
-        return super().rewrite(op, operands)
+            results = self._arithmetic(op, operands)
+        elif definition in (SUBGROUP_REDUCE, SUBGROUP_SCAN):
+            results = self._widened(op, operands)
+        elif definition in (CAST, SATURATE, BITCAST):
+            results = self._conversion(definition, operands[0], op.attributes["to"])
+        elif definition is WORD and (dtype := operands[0].dtype).is_basic:
+            results = [self.builder(CAST if dtype.is_bool else BITCAST, *operands, to=dtypes.uint32)]
+        elif definition is FROM_WORDS and (dtype := op.attributes["to"]).is_basic:
+            results = [self.builder(CAST if dtype.is_bool else BITCAST, *operands, to=dtype)]
+        return results or super().rewrite(op, operands)
 
-    def _call(self, helper: KernelObject, op: Op, operands: Sequence[Value]) -> list[Value]:
-        body = compiled(helper, tuple(operand.type for operand in operands))
-        return _Legalize(self.options, self.builder, self.use or op).inline(body, operands)
+    def _legal(self, definition: OpDef, *operands: Value, **attributes: Any) -> Value:
+        return self.rewrite(self.builder.make(definition, operands, attributes), list(operands))[0]
 
-    def _bool_access(self, op: Op, buffer: Value, address: Value, *stored: Value) -> Sequence[Value]:
-        builder = self.builder
-        place = [builder(memory_ops.WORDS, buffer), address]
-        if op.definition is memory_ops.LOAD_WIDE:
-            return [builder(ops.VECTOR, *self._call(bool_buffers.load_word, op, place))]
-        if op.definition is memory_ops.STORE_WIDE:
-            lanes = [builder(ops.EXTRACT, *stored, lane=lane) for lane in range(memory_ops.WIDE)]
-            return self._call(bool_buffers.store_word, op, place + lanes)
-        return self._call(bool_buffers.store if stored else bool_buffers.load, op, [*place, *stored])
+    def _call(self, helper: KernelObject, operands: Sequence[Value], *known: Any) -> list[Value]:
+        types = tuple(operand.type for operand in operands)
+        return inline(self.builder, _legal_body(helper, types, known, self.setting), operands)
+
+    def _arithmetic(self, op: Op, operands: list[Value]) -> list[Value] | None:
+        name, dtype, last = op.definition.name, operands[0].dtype, operands[-1]
+        is_native = self.setting.natives.has(dtype)
+        if dtype is dtypes.flex32 and op.definition in _RELAXED:
+            return None
+        if isinstance(last, Constant) and (helper := library.with_known_last(name, dtype, is_native)):
+            return self._call(helper, operands[:-1], last.number)
+        has_zero = any(isinstance(operand, Constant) and operand.number == 0 for operand in operands)
+        if helper := library.implementation(name, dtype, self.setting.fast_math, has_zero, is_native):
+            return self._call(helper, operands)
+        return self._widened(op, operands)
+
+    def _widened(self, op: Op, operands: list[Value]) -> list[Value] | None:
+        """Computes a narrow type's op in its accumulator, and rounds or wraps the result."""
+        wide = operands[0].dtype.accumulator
+        if wide is operands[0].dtype:
+            return None
+        result = self._legal(op.definition, *(self._legal(CAST, v, to=wide) for v in operands), **op.attributes)
+        return [self._legal(CAST, result, to=op.results[0].dtype)]
+
+    def _conversion(self, definition: OpDef, value: Value, to: DType) -> list[Value] | None:
+        source = value.dtype
+        if source is to and definition is not SATURATE:
+            return [value]
+        if definition is not BITCAST:
+            helper = library.conversion(source, to, definition is SATURATE)
+            known = to, definition is SATURATE, self.setting.natives.registers
+            return self._call(helper, [value], *known) if helper else None
+        if self.setting.natives.has(source) and self.setting.natives.has(to):
+            return None
+        return [self._legal(FROM_WORDS, *(self._legal(WORD, value, index=k) for k in range(to.words)), to=to)]

@@ -15,20 +15,27 @@ from spvkit.lang.objects import Context, KernelObject
 
 
 @cache
-def compiled(helper: KernelObject, types: tuple[Type, ...]) -> Region:
-    """A library function is compiled once for each list of types, and copied to each use."""
+def compiled(helper: KernelObject, types: tuple[Type, ...], *known: Any) -> Region:
+    """A library function is compiled once for each list of types, and copied to each use.
+
+    `known` are further arguments, known at compile time.
+    """
     body = Region([Value(type) for type in types])
     arguments = [
         DeviceArray(v, (0,), (1,), checked=False) if isinstance(v.type, MemoryType) else v for v in body.arguments
     ]
-    result: Any = helper.call(Context(Builder(body)), list(arguments), {})
+    result: Any = helper.call(Context(Builder(body)), [*arguments, *known], {})
     body.yields = [] if result is None else list(result) if isinstance(result, tuple) else [result]
     return body
 
 
-def call(builder: Builder, helper: KernelObject, *operands: Value) -> list[Value]:
-    """Inlines it where the builder stands, as part of the line that the builder is at."""
-    return _AtOneLine(builder).inline(compiled(helper, tuple(operand.type for operand in operands)), operands)
+def call(builder: Builder, helper: KernelObject, *operands: Value, known: tuple[Any, ...] = ()) -> list[Value]:
+    return inline(builder, compiled(helper, tuple(operand.type for operand in operands), *known), operands)
+
+
+def inline(builder: Builder, body: Region, operands: Sequence[Value]) -> list[Value]:
+    """Copies it to where the builder stands, as part of the line that the builder is at."""
+    return _AtOneLine(builder).inline(body, operands)
 
 
 class _AtOneLine(Rewriter):

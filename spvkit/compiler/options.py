@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import NamedTuple
 
 
@@ -14,7 +15,16 @@ class Options(NamedTuple):
     """Report it if the driver cut a loop short; see `loop_guard`."""
     split_grid: bool = False
     """The grid is past the device's limit, so it runs as several dispatches; see `grid`."""
+    emulate: bool = False
+    """Emulate every type but the basic four, even where the target has it."""
     schedule: str | None = None
     """The family of schedules for tensor code: "software", "gpu" or "plain". None chooses by the Target."""
     dynamic_sizes: bool = False
     """Pass the sizes and strides of tensor code as push constants, so that one module serves many shapes."""
+
+    def with_environment(self) -> Options:
+        """Adds what the user's environment variables ask for."""
+        return self._replace(
+            emulate=self.emulate or os.environ.get("SPVKIT_EMULATE", "") not in ("", "0"),
+            schedule=self.schedule or os.environ.get("SPVKIT_SCHEDULE") or None,
+        )

@@ -13,9 +13,11 @@ from spvkit.compiler.grid import offset_ids
 from spvkit.compiler.legalize import legalize
 from spvkit.compiler.limits import check_limits
 from spvkit.compiler.loop_guard import guard_loops
+from spvkit.compiler.natives import natives_of
 from spvkit.compiler.options import Options
 from spvkit.compiler.reports import lower_reports
 from spvkit.compiler.simplify import simplify
+from spvkit.compiler.split import split_values
 from spvkit.compiler.subgroup_ids import number_subgroups
 from spvkit.compiler.widen import widen_accesses
 from spvkit.ir.core import Function
@@ -40,7 +42,9 @@ def stages(kernel: Function, options: Options, target: Target | None = None) -> 
     if target:
         yield "atomics", (kernel := lower_float_atomics(kernel, target))
     yield "widened", (kernel := widen_accesses(kernel))
-    yield "legalized", (kernel := legalize(kernel, options))
+    natives = natives_of(target, options)
+    yield "legalized", (kernel := legalize(kernel, natives, options.fast_math))
+    yield "in words", (kernel := split_values(kernel, natives))
     yield "final", (kernel := simplify(kernel))
     if target and options.guards_loops:
         yield "loops guarded", guard_loops(kernel, target)

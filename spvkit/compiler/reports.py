@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from spvkit.base.dtypes import uint32
 from spvkit.compiler.library_calls import call
+from spvkit.ir.conversion_ops import BITCAST, CAST
 from spvkit.ir.core import Function, Op, Value, constant
 from spvkit.ir.report_ops import ASSERT, PRINT
 from spvkit.ir.rewriter import Rewriter
-from spvkit.ir.scalar_ops import BITCAST, CAST
 from spvkit.ir.types import memory_type
 from spvkit.kernels import reporting
 from spvkit.kernels.report_layout import BUFFER, Site

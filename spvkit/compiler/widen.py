@@ -47,7 +47,13 @@ def _find_spans(region: Region, spans: dict[_Span, list[tuple[int, Op]]], run: i
         # Reads can pass each other. Stores can pass only stores whose addresses differ from theirs by a constant.
         kind = (op.operands[0], base) if op.definition is STORE else op.definition.effect is Effect.READ or op
         run, previous = run + (kind != previous), kind
-        if isinstance(memory, MemoryType) and memory.space == "buffer" and base and _is_aligned(base):
+        if (
+            isinstance(memory, MemoryType)
+            and memory.space == "buffer"
+            and memory.element.itemsize <= 4
+            and base
+            and _is_aligned(base)
+        ):
             span = _Span(op.operands[0], base, offset - offset % WIDE, op.definition is STORE, run)
             spans[span].append((offset % WIDE, op))
         for inner in op.regions:

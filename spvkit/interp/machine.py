@@ -125,6 +125,8 @@ class Machine(SubgroupOps, MatrixOps):
     def on_words(self, op: Op, frame: Frame) -> list[Any]:
         return [frame[op.operands[0]].as_type(op.results[0].dtype.dtype)]
 
+    on_units = on_words
+
     def on_load(self, op: Op, frame: Frame) -> list[Any]:
         access = self.access(op, frame, "read")
         return _widened(op, frame, access, access.pointer.elements[access.places])

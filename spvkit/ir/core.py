@@ -6,7 +6,6 @@ Regions have no jumps: each runs to its end and yields values to the op that hol
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakValueDictionary
@@ -48,7 +47,11 @@ class Constant(Value):
     def __init__(self, dtype: DType, bits: bytes) -> None:
         super().__init__(dtype)
         self.bits = bits
-        self.number: Any = dtype.python_type(struct.unpack("<" + dtype.code, bits)[0])
+        self.number: Any = dtype.decode(bits)
+
+    @staticmethod
+    def of(dtype: DType, bits: bytes) -> Constant:
+        return _constants.get((dtype, bits)) or _constants.setdefault((dtype, bits), Constant(dtype, bits))
 
     def __repr__(self) -> str:
         return f"{self.number!r}:{self.type}"
@@ -58,8 +61,7 @@ _constants: WeakValueDictionary[tuple[DType, bytes], Constant] = WeakValueDictio
 
 
 def constant(number: Number, dtype: DType) -> Constant:
-    bits = struct.pack("<" + dtype.code, dtype.fit(number))
-    return _constants.get((dtype, bits)) or _constants.setdefault((dtype, bits), Constant(dtype, bits))
+    return Constant.of(dtype, dtype.encode(number))
 
 
 class Region:

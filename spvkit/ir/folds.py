@@ -27,14 +27,14 @@ def _producer(value: Value, name: str) -> Sequence[Value]:
 
 def add(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
     a, b = operands
-    if a.dtype.is_float:  # -0.0 + 0.0 is not -0.0
+    if not a.dtype.is_integer:  # -0.0 + 0.0 is not -0.0
         return None
     return b if _is(a, 0) else a if _is(b, 0) else None
 
 
 def multiply(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
     for a, b in (operands, operands[::-1]):
-        if _is(b, 1):
+        if _is(b, 1) and not b.dtype.is_complex:
             return a
         if _is(b, 0) and b.dtype.is_integer:
             return b
@@ -66,7 +66,7 @@ def remainder(builder: Builder, operands: Sequence[Value], attributes: Attribute
 def power(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
     """Small whole exponents become products, as close to the true result as the general method."""
     base, exponent = operands
-    if not any(_is(exponent, whole) for whole in range(5)):
+    if not any(_is(exponent, whole) for whole in range(5 if base.dtype.accumulator is base.dtype else 3)):
         return None
     assert isinstance(exponent, Constant)
     result: Value = constant(1, base.dtype)
@@ -128,3 +128,20 @@ def convert(builder: Builder, operands: Sequence[Value], attributes: Attributes)
 def extract(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
     parts = _producer(operands[0], "vector")
     return parts[attributes["lane"]] if parts else None
+
+
+def word(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
+    (value,), index = operands, attributes["index"]
+    if isinstance(value, Constant):
+        return Constant.of(dtypes.uint32, value.bits[4 * index :][:4])
+    words = _producer(value, "native.from_words")
+    return words[index] if words and value.dtype.bits >= 32 else None
+
+
+def from_words(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
+    wholes = [_producer(part, "native.word") for part in operands]
+    in_order = all(
+        whole and part.op and part.op.attributes["index"] == k
+        for k, (part, whole) in enumerate(zip(operands, wholes, strict=True))
+    )
+    return wholes[0][0] if in_order and len(set(wholes)) == 1 and wholes[0][0].type is attributes["to"] else None

@@ -72,7 +72,7 @@ def _compare_exchange_rule(types: Sequence[Type], attributes: Attributes, region
 
 def _words_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
     require(isinstance(types[0], MemoryType) and types[0].space == "buffer", "needs a buffer")
-    return (memory_type("buffer", dtypes.uint32),)
+    return (memory_type("buffer", attributes.get("dtype", dtypes.uint32)),)
 
 
 ALLOCATE = OpDef("allocate", (), _allocate_rule, {"space": str, "dtype": DType, "length": int}, effect=Effect.READ)
@@ -92,6 +92,8 @@ COMPARE_EXCHANGE = OpDef(
 """Atomically stores the value if memory has the bits of `expected`, and gives the old value."""
 WORDS = OpDef("words", ("buffer",), _words_rule)
 """The same buffer, seen as 32-bit words."""
+UNITS = OpDef("units", ("buffer",), _words_rule, {"dtype": DType})
+"""The same buffer, seen as unsigned integers of its elements' size."""
 
 ACCESSES = (LOAD, STORE, LOAD_WIDE, STORE_WIDE, ATOMIC, COMPARE_EXCHANGE)
 
@@ -105,7 +107,7 @@ def split_bounds(definition: OpDef, operands: Sequence[Value]) -> tuple[Sequence
 def accessed_memory(op: Op) -> Value:
     """The parameter or allocation that an access goes to."""
     memory = op.operands[0]
-    return memory.op.operands[0] if memory.op and memory.op.definition is WORDS else memory
+    return memory.op.operands[0] if memory.op and memory.op.definition in (WORDS, UNITS) else memory
 
 
 def bad_index_text(op: Op, axis: int) -> str:

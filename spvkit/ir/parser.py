@@ -11,7 +11,7 @@ from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import CompileError, OutOfRangeError
 from spvkit.base.location import UNKNOWN, Location
-from spvkit.ir import control_ops, matrix_ops, memory_ops, parallel_ops, report_ops, scalar_ops  # noqa: F401
+from spvkit.ir import control_ops, conversion_ops, matrix_ops, memory_ops, parallel_ops, report_ops, scalar_ops  # noqa: F401
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
 from spvkit.ir.opdef import REGISTRY
@@ -224,5 +224,5 @@ def _constant(literal: str, dtype: DType) -> Constant:
     if dtype.is_bool:
         return constant({"true": True, "false": False}[literal], dtype)
     if literal.startswith("0x"):
-        return constant(Constant(dtype, int(literal, 16).to_bytes(dtype.itemsize, "little")).number, dtype)
-    return constant(float(literal) if dtype.is_float else int(literal), dtype)
+        return Constant.of(dtype, int(literal, 16).to_bytes(4 * dtype.words, "little"))
+    return constant(dtype.python_type(literal), dtype)

@@ -59,7 +59,7 @@ class _Printer:
     def use(self, value: Value) -> str:
         if not isinstance(value, Constant):
             return self.names.get(value, "%<undefined>")
-        if value.number != value.number:
+        if value.number != value.number or value.dtype.is_complex:
             return f"0x{value.bits[::-1].hex()}:{value.type}"
         return f"{str(value.number).lower()}:{value.type}"
 

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from spvkit.base import dtypes
-from spvkit.base.dtypes import DType
+from spvkit.base.dtypes import DType, as_dtype
+from spvkit.base.promotion import complex_of
 from spvkit.ir import folds
 from spvkit.ir.core import Attributes, Region
 from spvkit.ir.opdef import Effect, FoldRule, IllFormed, OpDef, require
@@ -23,7 +24,10 @@ FLOATS = ("float",)
 INTEGERS = ("int", "uint")
 NUMBERS = (*INTEGERS, *FLOATS)
 BITS = ("bool", *INTEGERS)
-ANY = ("bool", *NUMBERS)
+COMPLEX = ("complex",)
+INEXACT = (*FLOATS, *COMPLEX)
+ARITHMETIC = (*NUMBERS, *COMPLEX)
+ANY = ("bool", *ARITHMETIC)
 
 KINDS: dict[OpDef, tuple[str, ...]] = {}
 """For each op whose operands all have one type, the kinds of element that it takes."""
@@ -36,7 +40,7 @@ def _uniform(
     numpy: Callable[..., Any],
     fold: FoldRule | None = None,
     *,
-    result: DType | None = None,
+    result: Callable[[DType], DType] | None = None,
     effect: Effect = Effect.NONE,
 ) -> OpDef:
     def rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
@@ -46,11 +50,32 @@ def _uniform(
         for other in types:
             if other is not first:
                 raise IllFormed(f"needs operands of one type, not {first} and {other}")
-        return (result or first,)
+        return (result(first) if result else first,)
 
     definition = OpDef(name, ("a", "b", "c")[:arity], rule, effect=effect, numpy=numpy, fold=fold)
     KINDS[definition] = kinds
     return definition
+
+
+def _truth(dtype: DType) -> DType:
+    return dtypes.bool
+
+
+def _part(dtype: DType) -> DType:
+    return dtype.part
+
+
+def _complex(a: Any, b: Any) -> Any:
+    whole = complex_of(as_dtype(a.dtype))
+    return np.stack(np.broadcast_arrays(a, b), -1).astype(whole.part.dtype).view(whole.dtype)[..., 0]
+
+
+def _unsigned(a: Any) -> Any:
+    return a.astype(f"u{a.itemsize}") & (1 << as_dtype(a.dtype).bits) - 1
+
+
+def _highest_bit(a: Any) -> Any:
+    return (np.frexp(a.astype(np.float64))[1] - 1).astype(a.dtype)
 
 
 def _integer_power(a: Any, b: Any) -> Any:
@@ -59,7 +84,7 @@ def _integer_power(a: Any, b: Any) -> Any:
 
 
 def _power(a: Any, b: Any) -> Any:
-    return np.power(a, b) if a.dtype.kind == "f" else _integer_power(a, b)
+    return _integer_power(a, b) if as_dtype(a.dtype).is_integer else np.power(a, b)
 
 
 def _erf(a: Any) -> Any:
@@ -67,28 +92,33 @@ def _erf(a: Any) -> Any:
 
 
 def _bit_reverse(a: Any) -> Any:
-    bits = a.astype(np.uint32)
-    return np.bitwise_or.reduce([(bits >> n & 1) << 31 - n for n in range(32)]).astype(a.dtype)
+    bits, width = _unsigned(a), as_dtype(a.dtype).bits
+    return np.bitwise_or.reduce([(bits >> n & 1) << width - 1 - n for n in range(width)]).astype(a.dtype)
 
 
 def _as_unsigned(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda a, b: function(a.astype(np.uint32), b.astype(np.uint32)).astype(a.dtype)
+    return lambda a, b: function(_unsigned(a), _unsigned(b)).astype(a.dtype)
 
 
-ADD = _uniform("add", 2, NUMBERS, np.add, folds.add)
-SUBTRACT = _uniform("subtract", 2, NUMBERS, np.subtract)
-MULTIPLY = _uniform("multiply", 2, NUMBERS, np.multiply, folds.multiply)
-DIVIDE = _uniform("divide", 2, FLOATS, np.divide, folds.divide)
+ADD = _uniform("add", 2, ARITHMETIC, np.add, folds.add)
+SUBTRACT = _uniform("subtract", 2, ARITHMETIC, np.subtract)
+MULTIPLY = _uniform("multiply", 2, ARITHMETIC, np.multiply, folds.multiply)
+DIVIDE = _uniform("divide", 2, INEXACT, np.divide, folds.divide)
 FLOOR_DIVIDE = _uniform("floor_divide", 2, NUMBERS, np.floor_divide, folds.floor_divide)
 REMAINDER = _uniform("remainder", 2, NUMBERS, np.remainder, folds.remainder)
-POW = _uniform("pow", 2, NUMBERS, _power, folds.power)
+POW = _uniform("pow", 2, ARITHMETIC, _power, folds.power)
 MINIMUM = _uniform("minimum", 2, NUMBERS, np.minimum)
 MAXIMUM = _uniform("maximum", 2, NUMBERS, np.maximum)
-NEGATIVE = _uniform("negative", 1, NUMBERS, np.negative)
-ABS = _uniform("abs", 1, NUMBERS, np.abs)
-SIGN = _uniform("sign", 1, NUMBERS, np.sign)
+NEGATIVE = _uniform("negative", 1, ARITHMETIC, np.negative)
+ABS = _uniform("abs", 1, ARITHMETIC, np.abs, result=_part)
+SIGN = _uniform("sign", 1, ARITHMETIC, np.sign)
 FMA = _uniform("fma", 3, FLOATS, lambda a, b, c: a * b + c)
 """a * b + c, rounded once or twice as the device likes."""
+
+REAL = _uniform("real", 1, COMPLEX, np.real, result=_part)
+IMAG = _uniform("imag", 1, COMPLEX, np.imag, result=_part)
+CONJ = _uniform("conj", 1, COMPLEX, np.conj)
+MAKE_COMPLEX = _uniform("complex", 2, FLOATS, _complex, result=complex_of)
 
 AND = _uniform("bitwise_and", 2, BITS, np.bitwise_and, folds.bitwise_and)
 OR = _uniform("bitwise_or", 2, BITS, np.bitwise_or, folds.bitwise_or)
@@ -96,27 +126,30 @@ XOR = _uniform("bitwise_xor", 2, BITS, np.bitwise_xor)
 INVERT = _uniform("bitwise_invert", 1, BITS, np.invert, folds.bitwise_invert)
 SHIFT_LEFT = _uniform("bitwise_left_shift", 2, INTEGERS, np.left_shift, folds.shift)
 SHIFT_RIGHT = _uniform("bitwise_right_shift", 2, INTEGERS, np.right_shift, folds.shift)
-BIT_COUNT = _uniform("bit_count", 1, INTEGERS, lambda a: np.bitwise_count(a.astype(np.uint32)).astype(a.dtype))
-"""Of all 32 bits: unlike Python and NumPy, it does not drop the sign first."""
+BIT_COUNT = _uniform("bit_count", 1, INTEGERS, lambda a: np.bitwise_count(_unsigned(a)).astype(a.dtype))
+"""Of all the bits: unlike Python and NumPy, it does not drop the sign first."""
 BIT_REVERSE = _uniform("bit_reverse", 1, INTEGERS, _bit_reverse)
 
-EQUAL = _uniform("equal", 2, ANY, np.equal, result=dtypes.bool)
-NOT_EQUAL = _uniform("not_equal", 2, ANY, np.not_equal, result=dtypes.bool)
-LESS = _uniform("less", 2, NUMBERS, np.less, result=dtypes.bool)
-LESS_EQUAL = _uniform("less_equal", 2, NUMBERS, np.less_equal, result=dtypes.bool)
-GREATER = _uniform("greater", 2, NUMBERS, np.greater, result=dtypes.bool)
-GREATER_EQUAL = _uniform("greater_equal", 2, NUMBERS, np.greater_equal, result=dtypes.bool)
+EQUAL = _uniform("equal", 2, ANY, np.equal, result=_truth)
+NOT_EQUAL = _uniform("not_equal", 2, ANY, np.not_equal, result=_truth)
+LESS = _uniform("less", 2, NUMBERS, np.less, result=_truth)
+LESS_EQUAL = _uniform("less_equal", 2, NUMBERS, np.less_equal, result=_truth)
+GREATER = _uniform("greater", 2, NUMBERS, np.greater, result=_truth)
+GREATER_EQUAL = _uniform("greater_equal", 2, NUMBERS, np.greater_equal, result=_truth)
 COMPARISONS = (EQUAL, NOT_EQUAL, LESS, LESS_EQUAL, GREATER, GREATER_EQUAL)
 
-ROUNDINGS = tuple(_uniform(name, 1, FLOATS, getattr(np, name)) for name in ("floor", "ceil", "trunc", "round"))
+ROUNDINGS = tuple(
+    _uniform(name, 1, INEXACT if name == "round" else FLOATS, getattr(np, name))
+    for name in ("floor", "ceil", "trunc", "round")
+)
 FLOAT_TESTS = tuple(
-    _uniform(name, 1, FLOATS, getattr(np, name), result=dtypes.bool)
+    _uniform(name, 1, FLOATS if name == "signbit" else INEXACT, getattr(np, name), result=_truth)
     for name in ("isnan", "isinf", "isfinite", "signbit")
 )
 
 _UNARY = "sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 FLOAT_FUNCTIONS = (
-    *(_uniform(name, 1, FLOATS, getattr(np, name)) for name in _UNARY.split()),
+    *(_uniform(name, 1, INEXACT, getattr(np, name)) for name in _UNARY.split()),
     *(_uniform(name, 2, FLOATS, getattr(np, name)) for name in ("atan2", "hypot", "logaddexp", "copysign")),
     _uniform("rsqrt", 1, FLOATS, lambda a: 1 / np.sqrt(a)),
     _uniform("erf", 1, FLOATS, _erf),
@@ -129,7 +162,12 @@ NATIVE_MODULO = _uniform("native.modulo", 2, INTEGERS, _as_unsigned(np.remainder
 """Both read their operands as unsigned, and need a divisor other than 0."""
 NATIVE_SHIFT_LEFT = _uniform("native.shift_left", 2, INTEGERS, np.left_shift, folds.shift)
 NATIVE_SHIFT_RIGHT = _uniform("native.shift_right", 2, INTEGERS, np.right_shift, folds.shift)
-"""Both give any value unless the distance is 0 to 31."""
+"""Both give any value unless the distance is at least 0 and less than the type's bits."""
+MULTIPLY_HIGH = _uniform(
+    "native.multiply_high", 2, ("uint",), lambda a, b: (a.astype(np.uint64) * b >> 32).astype(a.dtype)
+)
+HIGHEST_BIT = _uniform("native.highest_bit", 1, ("uint",), _highest_bit)
+"""Both are for uint32 alone. The highest bit of 0 is all ones."""
 
 EXACT_OPS = tuple(
     _uniform(f"native.exact_{name}", 2, FLOATS, getattr(np, name)) for name in ("add", "subtract", "multiply", "divide")
@@ -152,18 +190,6 @@ def _select_rule(types: Sequence[Type], attributes: Attributes, regions: Sequenc
     return (types[1],)
 
 
-def _cast_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
-    require(isinstance(types[0], DType), "needs a scalar")
-    return (attributes["to"],)
-
-
-def _bitcast_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
-    source, to = types[0], attributes["to"]
-    if not isinstance(source, DType) or source.bits != to.bits or source.is_bool:
-        raise IllFormed(f"needs two number types of one size, not {source} and {to}")
-    return (to,)
-
-
 def _vector_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
     require(2 <= len(types) <= 4, "takes two to four parts")
     require(all(part is types[0].element for part in types), "needs scalars of one type")
@@ -176,10 +202,6 @@ def _extract_rule(types: Sequence[Type], attributes: Attributes, regions: Sequen
 
 
 SELECT = OpDef("select", ("condition", "a", "b"), _select_rule, numpy=np.where, fold=folds.select)
-CAST = OpDef("cast", ("a",), _cast_rule, {"to": DType}, numpy=lambda a, to: a.astype(to.dtype), fold=folds.convert)
-BITCAST = OpDef(
-    "bitcast", ("a",), _bitcast_rule, {"to": DType}, numpy=lambda a, to: a.view(to.dtype), fold=folds.convert
-)
 VECTOR = OpDef("vector", ("*parts",), _vector_rule, numpy=lambda *parts: np.stack(np.broadcast_arrays(*parts), -1))
 EXTRACT = OpDef(
     "extract", ("vector",), _extract_rule, {"lane": int}, numpy=lambda a, lane: a[..., lane], fold=folds.extract

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from spvkit.base import dtypes
-from spvkit.base.dtypes import DType, common_type
+from spvkit.base.dtypes import DType
 from spvkit.base.errors import DTypeError
+from spvkit.base.promotion import common_type
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.opdef import OpDef
 
@@ -16,12 +17,11 @@ def on_bools(definition: OpDef) -> OpDef:
     return _ON_BOOLS.get(definition, definition)
 
 
-def operand_type(definition: OpDef, typed: list[DType], weak: list[DType]) -> DType:
+def operand_type(definition: OpDef, typed: list[DType], weak: list[DType], widens_signs: bool = False) -> DType:
     """The type to which all operands are cast. `weak` has the default types of the Python numbers among them."""
     kinds = ops.KINDS[definition]
-    if kinds == ops.FLOATS:
-        return common_type(typed, [*weak, dtypes.float32])
-    dtype = common_type(typed, weak)
+    only_inexact = kinds in (ops.FLOATS, ops.INEXACT)
+    dtype = common_type(typed, [*weak, dtypes.float32] if only_inexact else weak, widens_signs)
     if dtype.is_bool and "bool" not in kinds:
         return dtypes.int32
     if dtype.kind not in kinds:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from spvkit import lang as sl
-from spvkit.base.dtypes import uint32
+from spvkit.base.dtypes import uint32, uint64
 from spvkit.kernels.notation import Scalar
 from spvkit.lang import native
 
@@ -25,15 +25,25 @@ def remainder(a: Scalar, b: Scalar) -> Scalar:
 
 
 @sl.func
+def _unsigned(a: Scalar) -> Scalar:
+    return uint64(a) if a.dtype.bits == 64 else uint32(a)
+
+
+@sl.func
+def _is_distance(a: Scalar, b: Scalar) -> Scalar:
+    return 0 <= b < a.dtype.bits if native.is_known(b) else _unsigned(b) < a.dtype.bits
+
+
+@sl.func
 def bitwise_left_shift(a: Scalar, b: Scalar) -> Scalar:
-    return sl.select(uint32(b) < 32, native.shift_left(a, b), 0)
+    return native.shift_left(a, b) if _is_distance(a, b) else 0 * a
 
 
 @sl.func
 def bitwise_right_shift(a: Scalar, b: Scalar) -> Scalar:
     if a.dtype.kind == "uint":
-        return sl.select(b < 32, native.shift_right(a, b), 0)
-    return native.shift_right(a, a.dtype(min(uint32(b), 31)))
+        return native.shift_right(a, b) if _is_distance(a, b) else 0 * a
+    return native.shift_right(a, b if _is_distance(a, b) else a.dtype.bits - 1)
 
 
 @sl.func
@@ -43,7 +53,7 @@ def sign(a: Scalar) -> Scalar:
 
 @sl.func
 def pow(a: Scalar, b: Scalar) -> Scalar:
-    result, square, rest = a.dtype(1), a, uint32(b)
+    result, square, rest = a.dtype(1), a, _unsigned(b)
     while rest != 0:
         result *= sl.select(rest & 1, square, 1)
         square *= square

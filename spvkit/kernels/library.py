@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+from types import ModuleType
+
+from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.ir.opdef import REGISTRY
-from spvkit.kernels import floats, integers
+from spvkit.kernels import complex_parts, floats, integer_bits, integer_pairs, integers
 from spvkit.kernels.math import division, exponentials, fast, logarithms, powers, trigonometry
 from spvkit.lang import native
 from spvkit.lang.objects import KernelObject
 
-_FUNCTIONS = {
-    name: function
-    for module in (floats, division, exponentials, logarithms, powers, trigonometry)
-    for name, function in vars(module).items()
-    if name in REGISTRY and getattr(function, "__module__", None) == module.__name__
-}
 
+def _functions(*modules: ModuleType) -> dict[str, KernelObject]:
+    return {
+        name: function
+        for module in modules
+        for name, function in vars(module).items()
+        if name in REGISTRY and getattr(function, "__module__", None) == module.__name__
+    }
+
+
+_FUNCTIONS = _functions(floats, division, exponentials, logarithms, powers, trigonometry)
 # SwiftShader would turn a plain division by a constant into a product with its rounded reciprocal.
 _ACCURATE = _FUNCTIONS | {"divide": native.exact_divide}
 _WITH_ZERO = _ACCURATE | {"multiply": floats.multiply_with_zero, "divide": floats.divide_with_zero}
@@ -25,9 +32,57 @@ _FAST = (
     | {name: function for name, function in vars(fast).items() if name in _FUNCTIONS}
 )
 
+_WORDS = _functions(integers)
+_NARROW_INTEGERS = _functions(integer_bits)
+_NATIVE_LONGS = _WORDS | _NARROW_INTEGERS
+_PAIR_SHIFTS = {"native.shift_left": integer_pairs.shift_left, "native.shift_right": integer_pairs.shift_right}
+_PAIRS = (
+    _NATIVE_LONGS
+    | _functions(integer_pairs)
+    | _PAIR_SHIFTS
+    | {f"native.{name}": getattr(integer_pairs, name) for name in ("divide", "modulo", "minimum", "maximum")}
+)
+_KNOWN_SHIFTS = {"bitwise_left_shift": integers.bitwise_left_shift, "bitwise_right_shift": integers.bitwise_right_shift}
+_COMPLEX_PARTS = _functions(complex_parts)
 
-def implementation(name: str, dtype: DType, fast_math: bool, has_zero: bool = False) -> KernelObject | None:
-    """None where SPIR-V's own instruction has NumPy's meaning. `has_zero` says that an operand is a constant zero."""
-    if not dtype.is_float:
-        return getattr(integers, name, None)
-    return (_FAST if fast_math else _WITH_ZERO if has_zero else _ACCURATE).get(name)
+
+def implementation(
+    name: str, dtype: DType, fast_math: bool, has_zero: bool = False, is_native: bool = True
+) -> KernelObject | None:
+    """None where SPIR-V's own instruction has NumPy's meaning, and where a narrow type needs only to be widened.
+
+    `has_zero` says that an operand is a constant zero.
+    """
+    if name in _COMPLEX_PARTS:
+        return _COMPLEX_PARTS[name]
+    if dtype.is_integer:
+        if dtype.bits == 64:
+            return (_NATIVE_LONGS if is_native else _PAIRS).get(name)
+        return (_WORDS if dtype.is_basic else _NARROW_INTEGERS).get(name)
+    if dtype is dtypes.float32:
+        return (_FAST if fast_math else _WITH_ZERO if has_zero else _ACCURATE).get(name)
+    if dtype is dtypes.float64:
+        from spvkit.kernels import float64
+
+        return float64.implementation(name, is_native, fast_math, has_zero)
+    if dtype.is_complex and dtype.accumulator is dtype:
+        from spvkit.kernels import complex_math
+
+        return complex_math.implementation(name)
+    return None
+
+
+def with_known_last(name: str, dtype: DType, is_native: bool) -> KernelObject | None:
+    """A shorter function for when the last operand is a constant, which it takes as a Python number."""
+    return (_PAIR_SHIFTS | _KNOWN_SHIFTS).get(name) if dtype.is_integer and dtype.bits == 64 and not is_native else None
+
+
+def conversion(source: DType, to: DType, saturate: bool) -> KernelObject | None:
+    """A function of the value, the type to give, whether to saturate, and the 64-bit types that the target has."""
+    if source.is_complex or to.is_complex:
+        return complex_parts.convert
+    if source.is_float or to.is_float:
+        from spvkit.kernels import conversions
+
+        return conversions.convert
+    return None if source.is_basic and to.is_basic and not saturate else integer_bits.convert

@@ -34,6 +34,7 @@ from spvkit.lang.intrinsics import (
     normalize,
     num_groups,
     num_subgroups,
+    saturating_cast,
     select,
     shared,
     static_range,
@@ -74,6 +75,7 @@ atan = _scalar_function(_OPS["atan"])
 atan2 = _scalar_function(_OPS["atan2"])
 atanh = _scalar_function(_OPS["atanh"])
 ceil = _scalar_function(_OPS["ceil"])
+conj = _scalar_function(_OPS["conj"])
 copysign = _scalar_function(_OPS["copysign"])
 cos = _scalar_function(_OPS["cos"])
 cosh = _scalar_function(_OPS["cosh"])
@@ -133,6 +135,7 @@ __all__ = [
     "bitcast",
     "ceil",
     "clip",
+    "conj",
     "cooperative_matrix",
     "copysign",
     "cos",
@@ -174,6 +177,7 @@ __all__ = [
     "quad_swap",
     "round",
     "rsqrt",
+    "saturating_cast",
     "select",
     "shared",
     "sign",

@@ -7,7 +7,7 @@ from typing import Any
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.ir import memory_ops
-from spvkit.ir import scalar_ops as ops
+from spvkit.ir.conversion_ops import BITCAST
 from spvkit.ir.opdef import REGISTRY
 from spvkit.lang.arrays import DeviceArray
 from spvkit.lang.helpers import Func
@@ -38,9 +38,9 @@ def _window(context: Context, name: str, array: Any, index: Any, takes_floats: b
 def _on_field(context: Context, field: RecordArray, operation: Intrinsic, *values: Any) -> Any:
     """Runs an atomic of uint32 on the bits of a struct's field."""
     typed = [assignable(context, value, field.base_type, f"this field of {field.description}") for value in values]
-    bits = [context.builder(ops.BITCAST, value, to=dtypes.uint32) for value in typed]
+    bits = [context.builder(BITCAST, value, to=dtypes.uint32) for value in typed]
     old = operation.call(context, [field.word(context), (), *bits], {})
-    return context.builder(ops.BITCAST, old, to=field.base_type)
+    return context.builder(BITCAST, old, to=field.base_type)
 
 
 def _atomic(name: str, kind: str) -> Intrinsic:

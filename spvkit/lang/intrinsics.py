@@ -8,6 +8,7 @@ from typing import Any
 from spvkit.base.dtypes import as_dtype
 from spvkit.ir import parallel_ops
 from spvkit.ir import scalar_ops as ops
+from spvkit.ir.conversion_ops import BITCAST, SATURATE
 from spvkit.lang import composites, linear_algebra, scalars
 from spvkit.lang.allocation import allocate
 from spvkit.lang.arrays import DeviceArray
@@ -86,7 +87,12 @@ def select(context: Context, condition: Any, a: Any, b: Any) -> Any:
 
 @Intrinsic
 def bitcast(context: Context, value: Any, dtype: Any) -> Any:
-    return broadcast(context, lambda x: context.builder(ops.BITCAST, typed(context, x), to=as_dtype(dtype)), value)
+    return broadcast(context, lambda x: context.builder(BITCAST, typed(context, x), to=as_dtype(dtype)), value)
+
+
+@Intrinsic
+def saturating_cast(context: Context, value: Any, dtype: Any) -> Any:
+    return broadcast(context, lambda x: context.builder(SATURATE, typed(context, x), to=as_dtype(dtype)), value)
 
 
 @Intrinsic

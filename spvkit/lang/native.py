@@ -1,14 +1,39 @@
-"""The driver's own instructions, for spvkit's library. `ir.scalar_ops` says where each is undefined."""
+"""The driver's own instructions and a value's raw words, for spvkit's library. The IR says where each is undefined."""
 
 from __future__ import annotations
 
-from spvkit.ir.opdef import REGISTRY
-from spvkit.lang.objects import Intrinsic
+from typing import Any
+
+from spvkit.base.dtypes import DType, uint32
+from spvkit.ir.conversion_ops import FROM_WORDS, NATIVE_CAST, WORD
+from spvkit.ir.core import Value
+from spvkit.ir.scalar_ops import KINDS
+from spvkit.lang import scalars
+from spvkit.lang.objects import Context, Intrinsic
 from spvkit.lang.python_builtins import scalar_function
 
-_INSTRUCTIONS = {
-    name.removeprefix("native."): scalar_function(op) for name, op in REGISTRY.items() if name.startswith("native.")
-}
+_INSTRUCTIONS = {op.name.removeprefix("native."): scalar_function(op) for op in KINDS if op.name.startswith("native.")}
+
+
+@Intrinsic
+def word(context: Context, value: Value, index: int = 0) -> Value:
+    return context.builder(WORD, value, index=index)
+
+
+@Intrinsic
+def from_words(context: Context, dtype: DType, *words: Any) -> Value:
+    return context.builder(FROM_WORDS, *(scalars.cast(context, part, uint32) for part in words), to=dtype)
+
+
+@Intrinsic
+def cast(context: Context, value: Value, dtype: DType) -> Value:
+    return context.builder(NATIVE_CAST, value, to=dtype)
+
+
+@Intrinsic
+def is_known(context: Context, value: Any) -> bool:
+    """Whether it is a Python number rather than a device value."""
+    return not isinstance(value, Value)
 
 
 def __getattr__(name: str) -> Intrinsic:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from spvkit.ir.core import Value
+from spvkit.ir.opdef import REGISTRY
 from spvkit.lang.arrays import DeviceArray
 from spvkit.lang.composites import Composite
 from spvkit.lang.objects import Context, Intrinsic, KernelObject, describe, is_compile_time
@@ -87,6 +88,8 @@ def _attribute(context: Context, owner: Any, name: str) -> Any:
     if isinstance(owner, KernelObject):
         return owner.attribute(context, name)
     if isinstance(owner, Value):
+        if name in ("real", "imag") and owner.dtype.is_complex:
+            return context.builder(REGISTRY[name], owner)
         if name != "dtype":
             raise context.error(f"{describe(owner)} has no attribute {name}")
         return owner.dtype

@@ -13,6 +13,7 @@ import numpy as np
 
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType, as_dtype
+from spvkit.base.promotion import float_of
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.core import Value
 from spvkit.ir.opdef import REGISTRY, OpDef
@@ -69,6 +70,10 @@ def _to_integer(rounding: str, context: Context, value: Any) -> Any:
     return cast(context, apply(context, REGISTRY[rounding], value), dtypes.int32)
 
 
+def _inexact(context: Context, value: Any) -> Any:
+    return cast(context, value, float_of(value.dtype)) if isinstance(value, Value) else float(value)
+
+
 def _int(context: Context, value: Any) -> Value:
     return cast(context, value, dtypes.int32)
 
@@ -79,7 +84,7 @@ def _log(context: Context, value: Any, base: Any = None) -> Value:
 
 
 def _fmod(context: Context, a: Any, b: Any) -> Value:
-    a, b = (cast(context, value, dtypes.float32) for value in (a, b))
+    a, b = (_inexact(context, value) for value in (a, b))
     remainder = apply(context, ops.REMAINDER, apply(context, ops.ABS, a), apply(context, ops.ABS, b))
     return apply(context, REGISTRY["copysign"], remainder, a)
 
@@ -124,8 +129,8 @@ _IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {
     math.exp2: lambda context, value: apply(context, ops.POW, 2.0, value),
     math.degrees: partial(_scaled, 180 / math.pi),
     math.radians: partial(_scaled, math.pi / 180),
-    math.fabs: lambda context, value: apply(context, ops.ABS, cast(context, value, dtypes.float32)),
-    math.pow: lambda context, a, b: apply(context, ops.POW, cast(context, a, dtypes.float32), b),
+    math.fabs: lambda context, value: apply(context, ops.ABS, _inexact(context, value)),
+    math.pow: lambda context, a, b: apply(context, ops.POW, _inexact(context, a), b),
 }
 _ON_DEVICE_VALUES = {
     getattr(module, name): scalar_function(REGISTRY[name])

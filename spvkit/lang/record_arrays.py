@@ -9,6 +9,7 @@ from typing import Any, Self
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.ir import scalar_ops as ops
+from spvkit.ir.conversion_ops import BITCAST, CAST
 from spvkit.ir.core import Value
 from spvkit.ir.types import MemoryType
 from spvkit.lang.arrays import DeviceArray, row_major_strides
@@ -59,7 +60,7 @@ class RecordArray(DeviceArray):
             bits = self.word(context).load(context)
         else:
             bits = self._on_bytes(context, "load_bytes")
-        return cast(context, bits, self.type) if self.type.is_bool else context.builder(ops.BITCAST, bits, to=self.type)
+        return cast(context, bits, self.type) if self.type.is_bool else context.builder(BITCAST, bits, to=self.type)
 
     def store(self, context: Context, value: Any) -> None:
         if isinstance(self.type, Record):
@@ -68,7 +69,7 @@ class RecordArray(DeviceArray):
                 self.set_item(context, name, part)
             return
         bits = assignable(context, value, self.type, f"this field of {self.description}")
-        bits = context.builder(ops.CAST if self.type.is_bool else ops.BITCAST, bits, to=dtypes.uint32)
+        bits = context.builder(CAST if self.type.is_bool else BITCAST, bits, to=dtypes.uint32)
         if self._fills_a_word:
             self.word(context).store(context, bits)
         else:

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from spvkit.base import dtypes
-from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype, common_type
+from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype, scalar_dtype
+from spvkit.base.promotion import common_type, promote_weak
 from spvkit.ir import scalar_ops as ops
+from spvkit.ir.conversion_ops import CAST, SATURATE
 from spvkit.ir.core import Value, constant
 from spvkit.ir.opdef import OpDef
 from spvkit.ir.signatures import operand_type
@@ -26,9 +28,9 @@ def is_scalar(value: Any) -> bool:
 
 def from_python(value: Any) -> Any:
     """A Python object as kernel code sees it: a NumPy scalar of a device type is typed, other numbers are plain."""
-    if isinstance(value, np.generic) and value.dtype.kind in "biuf":
-        typed = value.dtype.name in dtypes.BY_NAME and value.dtype.kind != "b"
-        return constant(value.item(), as_dtype(value.dtype)) if typed else value.item()
+    if isinstance(value, np.generic) and value.dtype.name in dtypes.BY_NAME:
+        number, dtype = as_dtype(value.dtype).python_type(value), scalar_dtype(value)
+        return constant(number, dtype) if dtype and not dtype.is_bool else number
     if isinstance(value, int) and not is_number(value):
         return int(value)
     return value
@@ -56,7 +58,7 @@ def scalar_type(context: Context, values: Sequence[Any], user: str = "this") -> 
 
 def cast(context: Context, value: Any, dtype: DType) -> Value:
     if isinstance(value, Value):
-        return value if value.type is dtype else context.builder(ops.CAST, value, to=dtype)
+        return value if value.type is dtype else context.builder(CAST, value, to=dtype)
     if not is_number(value):
         raise context.error(f"{describe(value)} cannot be made a {dtype}")
     return constant(value, dtype)
@@ -65,8 +67,8 @@ def cast(context: Context, value: Any, dtype: DType) -> Value:
 def assignable(context: Context, value: Any, dtype: DType, destination: str) -> Value:
     """The value as `dtype`, unless that would silently drop a fraction or turn a number into a truth value."""
     source = scalar_type(context, [value], destination)
-    exact = is_number(value) and value - value == 0 and dtype.python_type(value) == value
-    if not exact and ((source.is_float and not dtype.is_float) or (dtype.is_bool and not source.is_bool)):
+    exact = is_number(value) and value - value == 0 and dtype.python_type(value.real) == value
+    if not exact and promote_weak(dtype, source) is not dtype:
         raise context.error(f"{destination} holds {dtype}, but this is a {source}; cast it with sk.{dtype}(...)")
     return cast(context, value, dtype)
 
@@ -74,6 +76,9 @@ def assignable(context: Context, value: Any, dtype: DType, destination: str) -> 
 def as_index(context: Context, value: Any, user: str = "an index") -> Value:
     if not is_scalar(value) or not scalar_type(context, [value]).is_integer:
         raise context.error(f"{user} must be an integer, not {describe(value)}")
+    if isinstance(value, Value) and value.dtype.bits > 32:
+        # Wrapping could turn a bad index into a good one.
+        return context.builder(SATURATE, value, to=dtypes.int32)
     return cast(context, value, dtypes.int32)
 
 

@@ -77,7 +77,7 @@ class Executable:
     def packer(self) -> struct.Struct:
         """Packs a value for each of `member_names`, in a module of spvkit's own."""
         members = (self.scalars and self.scalars.members) or ()
-        return struct.Struct("<" + "".join(dtypes.BY_NAME[member.type].code for member in members))
+        return struct.Struct("<" + "".join(f"{m.size}s" if m.shape else dtypes.BY_NAME[m.type].code for m in members))
 
     def run(self, ranges: tuple[Range, ...], scalars: bytes, groups: Grid, work: int, aliased: bool = False) -> None:
         """`aliased` says that one array may stand behind several of the buffers."""

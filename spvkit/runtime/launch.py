@@ -29,7 +29,7 @@ _WORK_PER_INVOCATION = 16
 
 def compile_cached(kernel: Function, target: Target, options: Options) -> bytes:
     """The IR already holds the kernel's helpers and the values of its globals, so it is the whole key."""
-    options = options._replace(guards_loops=target.max_loop_turns is not None)
+    options = options.with_environment()._replace(guards_loops=target.max_loop_turns is not None)
     description = repr((print_function(kernel, locations=True), source_texts(kernel), target, options))
     return cached(description, lambda: compile_kernel(kernel, target, options))
 

@@ -84,10 +84,13 @@ class View:
         return cls(Storage(device, layout.size * dtype.itemsize), dtype, layout)
 
     @classmethod
-    def upload(cls, device: Device, host: np.ndarray[Any, Any]) -> Self:
-        view = cls.allocate(device, as_dtype(host.dtype), checked_size(host.shape))
+    def upload(cls, device: Device, host: np.ndarray[Any, Any], dtype: DType | None = None) -> Self:
+        """`dtype` is for the types that the host holds in another."""
+        view = cls.allocate(device, dtype or as_dtype(host.dtype), checked_size(host.shape))
         if host.size:
-            device.context.upload(view.storage.allocation, 0, np.ascontiguousarray(host, view.dtype.dtype).reshape(-1))
+            device.context.upload(
+                view.storage.allocation, 0, np.ascontiguousarray(host, view.dtype.dtype).reshape(-1).view(np.uint8)
+            )
         return view
 
     def download(self) -> np.ndarray[Any, Any]:
@@ -96,12 +99,14 @@ class View:
         first, end = layout.span
         flat = np.empty(end - first, self.dtype.dtype)
         if flat.size:
-            storage.device.context.download(storage.allocation, first * itemsize, flat)
+            storage.device.context.download(storage.allocation, first * itemsize, flat.view(np.uint8))
         storage.device.collect_reports()
         if layout.is_contiguous:
             return flat.reshape(layout.shape)
         strides = [stride * itemsize for stride in layout.strides]
-        return np.ndarray(layout.shape, flat.dtype, flat.data, (layout.offset - first) * itemsize, strides).copy()
+        return np.ndarray(
+            layout.shape, flat.dtype, flat.view(np.uint8).data, (layout.offset - first) * itemsize, strides
+        ).copy()
 
     def binding(self) -> Binding:
         if self._binding is None:

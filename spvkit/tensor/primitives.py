@@ -15,6 +15,7 @@ from spvkit.base import dtypes
 from spvkit.base.dtypes import DType, Number
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.builder import Builder
+from spvkit.ir.conversion_ops import BITCAST, CAST, SATURATE
 from spvkit.ir.core import Attributes, Region, Value
 from spvkit.ir.opdef import REGISTRY, IllFormed, OpDef, require
 from spvkit.ir.types import TensorType, Type, tensor_type
@@ -68,7 +69,7 @@ def _iota_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[
 
 def _map_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
     definition, dtype = REGISTRY.get(attributes["op"]), attributes["dtype"]
-    if definition is None or not (definition in ops.KINDS or definition in (ops.SELECT, ops.CAST, ops.BITCAST)):
+    if definition is None or not (definition in ops.KINDS or definition in (ops.SELECT, CAST, SATURATE, BITCAST)):
         raise IllFormed(f"needs a scalar op, not {attributes['op']}")
     (result,) = definition.result_types([type.element for type in types], scalar_attributes(definition, dtype), ())
     require(result is dtype, f"must have the dtype {result}")

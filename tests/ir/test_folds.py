@@ -11,6 +11,7 @@ from spvkit.compiler.simplify import simplify
 from spvkit.interp.machine import evaluate
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.builder import Builder
+from spvkit.ir.conversion_ops import BITCAST, CAST
 from spvkit.ir.core import Function, Region, Value, constant
 from spvkit.ir.opdef import Effect
 
@@ -53,9 +54,9 @@ def test_every_select_on_bools():
 @pytest.mark.parametrize("source", [dtypes.int32, dtypes.uint32], ids=str)
 def test_every_pair_of_conversions(source):
     builder = Builder(Region([x := Value(source)]))
-    steps = [(ops.CAST, to) for to in VALUES] + [(ops.BITCAST, to) for to in VALUES if not to.is_bool]
+    steps = [(CAST, to) for to in VALUES] + [(BITCAST, to) for to in VALUES if not to.is_bool]
     for (first, middle), (second, to) in itertools.product(steps, repeat=2):
-        if not (middle.is_bool and second is ops.BITCAST) and not (middle.is_float and second is ops.CAST):
+        if not (middle.is_bool and second is BITCAST) and not (middle.is_float and second is CAST):
             for value in (x, *(constant(number, source) for number in VALUES[source])):
                 builder.region.yields.append(builder(second, builder(first, value, to=middle), to=to))
     assert_simplification_keeps(builder.region, VALUES[source])

@@ -50,6 +50,7 @@ _TABLE: dict[str, tuple[str | None, ...]] = {
     "native.exact_subtract": ("OpFSub",),
     "native.exact_multiply": ("OpFMul",),
     "native.exact_divide": ("OpFDiv",),
+    "native.highest_bit": (None, None, "FindUMsb"),
     "native.rsqrt": ("InverseSqrt",),
     **{f"native.{name}": (name.capitalize(),) for name in _SAME_NAME_IN_GLSL.split()},
     "atomic.add": ("OpAtomicFAddEXT", "OpAtomicIAdd", "OpAtomicIAdd"),
@@ -78,8 +79,6 @@ CONVERSIONS = {
     ("float", "uint"): "OpConvertFToU",
     ("int", "float"): "OpConvertSToF",
     ("uint", "float"): "OpConvertUToF",
-    ("int", "uint"): "OpBitcast",
-    ("uint", "int"): "OpBitcast",
 }
 
 

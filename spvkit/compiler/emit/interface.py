@@ -51,12 +51,16 @@ def scalar_parameters(kernel: Function) -> list[Value]:
         for value in values
     }
     specialized = spec_parameters(kernel)
-    scalars = [p for p in kernel.body.arguments if isinstance(p.type, DType) and p not in specialized]
+    scalars = [p for p in kernel.body.arguments if not isinstance(p.type, MemoryType) and p not in specialized]
     return [p for p in scalars if "." not in p.name] + [p for p in scalars if "." in p.name and p in used]
 
 
+def _words(scalar: Value) -> int:
+    return scalar.type.width if isinstance(scalar.type, VectorType) else 1
+
+
 def spills(kernel: Function, target: Target) -> bool:
-    return 4 * len(scalar_parameters(kernel)) > target.max_push_constant_bytes
+    return 4 * sum(map(_words, scalar_parameters(kernel))) > target.max_push_constant_bytes
 
 
 def storage_class(memory: Value) -> str:
@@ -74,7 +78,7 @@ def accessed_type(op: Op) -> Type:
 
 
 def _stored(dtype: DType) -> DType:
-    return dtypes.uint32 if dtype.is_bool else dtype
+    return dtype if dtype.is_basic and not dtype.is_bool else dtypes.uint32
 
 
 class Interface:
@@ -135,7 +139,7 @@ class Interface:
         writer, scalars = self.writer, scalar_parameters(self.kernel)
         if not scalars:
             return {}
-        block = writer.declare("OpTypeStruct", *(writer.type(_stored(scalar.dtype)) for scalar in scalars))
+        block = writer.declare("OpTypeStruct", *map(self._member_type, scalars))
         writer.name(block, "Scalars")
         writer.decorate(block, "Block")
         spilled = spills(self.kernel, self.target)
@@ -143,18 +147,33 @@ class Interface:
             space, variable = "StorageBuffer", self._bound(block, SPILLED, len(buffer_parameters(self.kernel)))
         else:
             space, variable = "PushConstant", self._variable("PushConstant", block, "push")
-        values = {}
+        values, offset = {}, 0
         for member, scalar in enumerate(scalars):
-            self._member(block, member, scalar.name, writable=not spilled)
-            type = writer.type(_stored(scalar.dtype))
-            pointer = writer.result("OpAccessChain", writer.pointer(space, type), variable, writer.number(member))
-            values[scalar] = writer.result("OpLoad", type, pointer)
-            if scalar.dtype.is_bool:
-                values[scalar] = writer.result(
-                    "OpINotEqual", writer.type(dtypes.bool), values[scalar], writer.number(0)
-                )
-            writer.name(values[scalar], scalar.name)
+            self._member(block, member, offset, scalar.name, writable=not spilled)
+            offset += 4 * _words(scalar)
+            type, is_wide = writer.type(_stored(scalar.dtype)), _words(scalar) > 1
+            paths = [(member, k) for k in range(_words(scalar))] if is_wide else [(member,)]
+            pointers = [
+                writer.result("OpAccessChain", writer.pointer(space, type), variable, *map(writer.number, path))
+                for path in paths
+            ]
+            value, *others = (writer.result("OpLoad", type, pointer) for pointer in pointers)
+            if is_wide:
+                value = writer.result("OpCompositeConstruct", writer.type(scalar.type), value, *others)
+            elif scalar.dtype.is_bool:
+                value = writer.result("OpINotEqual", writer.type(dtypes.bool), value, writer.number(0))
+            writer.name(value, scalar.name)
+            values[scalar] = value
         return values
+
+    def _member_type(self, scalar: Value) -> int:
+        """A wide scalar is an array of words, which unlike a vector needs no padding."""
+        element = self.writer.type(_stored(scalar.dtype))
+        if _words(scalar) == 1:
+            return element
+        array = self.writer.declare("OpTypeArray", element, self.writer.number(_words(scalar)))
+        self.writer.decorate(array, "ArrayStride", 4)
+        return array
 
     def load_id(self, kind: str, axis: int) -> int:
         writer = self.writer
@@ -173,17 +192,19 @@ class Interface:
         writer, key = self.writer, (element, held, writable)
         if key not in self._blocks:
             array = writer.declare("OpTypeRuntimeArray", writer.type(element))
+            if element.element.bits < 32:
+                writer.require(f"StorageBuffer{element.element.bits}BitAccess")
             width = element.width if isinstance(element, VectorType) else 1
             writer.decorate(array, "ArrayStride", element.element.itemsize * width)
             block = self._blocks[key] = writer.declare("OpTypeStruct", array)
             writer.name(block, f"{'' if writable else 'ReadOnly'}Buffer_{held}{f'x{width}' * (width > 1)}")
             writer.decorate(block, "Block")
-            self._member(block, 0, "data", writable)
+            self._member(block, 0, 0, "data", writable)
         return self._blocks[key]
 
-    def _member(self, block: int, member: int, name: str, writable: bool) -> None:
+    def _member(self, block: int, member: int, offset: int, name: str, writable: bool) -> None:
         self.writer.write("names", "OpMemberName", block, member, name)
-        self.writer.write("annotations", "OpMemberDecorate", block, member, "Offset", 4 * member)
+        self.writer.write("annotations", "OpMemberDecorate", block, member, "Offset", offset)
         if not writable:
             self.writer.write("annotations", "OpMemberDecorate", block, member, "NonWritable")
 

@@ -10,7 +10,9 @@ from spvkit.compiler.emit.types import TypedWriter
 from spvkit.ir import memory_ops
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.core import Constant, Op, Value
-from spvkit.ir.types import VectorType
+from spvkit.ir.types import VectorType, vector_type
+
+_PAIR = vector_type(dtypes.uint32, 2)
 
 
 def _is_plain_sum(op: Op) -> bool:
@@ -46,14 +48,16 @@ class OperationEmitter:
 
     def operation(self, op: Op) -> None:
         definition = op.definition
-        if definition in (memory_ops.ALLOCATE, memory_ops.WORDS):
+        if definition in (memory_ops.ALLOCATE, memory_ops.WORDS, memory_ops.UNITS):
             return
         if definition in ops.KINDS:
             id = self._arithmetic(op)
-            if definition in ops.EXACT_OPS or (not self.fast_math and _is_plain_sum(op)):
+            if op.results[0].type is dtypes.flex32:
+                self.writer.decorate(id, "RelaxedPrecision")
+            elif definition in ops.EXACT_OPS or (not self.fast_math and _is_plain_sum(op)):
                 self.writer.decorate(id, "NoContraction")
         else:
-            id = getattr(self, "on_" + definition.name)(op, *op.operands, **op.attributes)
+            id = getattr(self, "on_" + definition.name.removeprefix("native."))(op, *op.operands, **op.attributes)
         if op.results:
             self.define(op.results[0], id)
 
@@ -62,12 +66,15 @@ class OperationEmitter:
 
     def _arithmetic(self, op: Op) -> int:
         writer, dtype, operands = self.writer, op.operands[0].dtype, list(map(self.id, op.operands))
-        if op.definition in (ops.NATIVE_DIVIDE, ops.NATIVE_MODULO) and dtype is dtypes.int32:
-            word = writer.type(dtypes.uint32)
+        if op.definition in (ops.NATIVE_DIVIDE, ops.NATIVE_MODULO) and dtype.kind == "int":
+            word = writer.type(dtypes.BY_NAME[f"u{dtype}"])
             unsigned = [writer.result("OpBitcast", word, operand) for operand in operands]
             return self._result(
                 op, "OpBitcast", writer.result(instruction_for(op.definition.name, dtypes.uint32), word, *unsigned)
             )
+        if op.definition is ops.MULTIPLY_HIGH:
+            halves = writer.unique("OpTypeStruct", writer.type(dtype), writer.type(dtype))
+            return self._result(op, "OpCompositeExtract", writer.result("OpUMulExtended", halves, *operands), 1)
         instruction = instruction_for(op.definition.name, dtype) or "OpCopyObject"
         if instruction.startswith("Op"):
             return self._result(op, instruction, *operands)
@@ -82,10 +89,28 @@ class OperationEmitter:
             return self._result(op, "OpSelect", self.id(value), number(1, to), number(0, to))
         if to.is_bool:
             return self._result(op, instruction_for("not_equal", source), self.id(value), number(0, source))
-        return self._result(op, CONVERSIONS[source.kind, to.kind], self.id(value))
+        if source.is_float != to.is_float:
+            return self._result(op, CONVERSIONS[source.kind, to.kind], self.id(value))
+        if source.bits == to.bits:
+            return self.on_bitcast(op, value, to)
+        assert source.is_float, "legalization resizes integers by their words"
+        return self._result(op, "OpFConvert", self.id(value))
 
     def on_bitcast(self, op: Op, value: Value, to: DType) -> int:
-        return self._result(op, "OpBitcast", self.id(value))
+        is_same = self.writer.type(value.type) == self.writer.type(op.results[0].type)
+        return self._result(op, "OpCopyObject" if is_same else "OpBitcast", self.id(value))
+
+    def on_word(self, op: Op, value: Value, index: int) -> int:
+        if value.dtype.bits == 64:
+            pair = self.writer.result("OpBitcast", self.writer.type(_PAIR), self.id(value))
+            return self._result(op, "OpCompositeExtract", pair, index)
+        return self._result(op, "OpUConvert" if value.dtype.bits < 32 else "OpBitcast", self.id(value))
+
+    def on_from_words(self, op: Op, *words: Value, to: DType) -> int:
+        if to.bits == 64:
+            pair = self.writer.result("OpCompositeConstruct", self.writer.type(_PAIR), *map(self.id, words))
+            return self._result(op, "OpBitcast", pair)
+        return self._result(op, "OpUConvert" if to.bits < 32 else "OpBitcast", self.id(words[0]))
 
     def on_vector(self, op: Op, *parts: Value) -> int:
         return self._result(op, "OpCompositeConstruct", *map(self.id, parts))

@@ -8,6 +8,8 @@ from spvkit.ir.core import Constant, constant
 from spvkit.ir.types import Type, VectorType
 from spvkit.spirv.writer import Writer
 
+_CAPABILITIES = {(False, 8): "Int8", (False, 16): "Int16", (False, 64): "Int64", (True, 64): "Float64"}
+
 
 class TypedWriter(Writer):
     def type(self, type: Type) -> int:
@@ -16,6 +18,8 @@ class TypedWriter(Writer):
         assert isinstance(type, DType), f"{type} has no value in SPIR-V"
         if type.is_bool:
             return self.unique("OpTypeBool")
+        if capability := _CAPABILITIES.get((type.is_float, type.bits)):
+            self.require(capability)
         if type.is_float:
             return self.unique("OpTypeFloat", type.bits)
         return self.unique("OpTypeInt", type.bits, int(type.kind == "int"))

@@ -8,6 +8,7 @@ from spvkit.base.dtypes import int32
 from spvkit.base.location import UNKNOWN
 from spvkit.base.target import Target
 from spvkit.compiler import grid
+from spvkit.compiler.natives import natives_of
 from spvkit.compiler.options import Options
 from spvkit.compiler.simplify import simplify
 from spvkit.compiler.tensor.buffers import BufferPlan, nbytes
@@ -20,6 +21,8 @@ from spvkit.compiler.tensor.scheduling import family_for, schedule
 from spvkit.ir.affine import variable
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Function, Value
+from spvkit.ir.opdef import REGISTRY
+from spvkit.ir.scalar_ops import FLOAT_FUNCTIONS, POW
 from spvkit.ir.types import TensorType
 from spvkit.ir.verifier import verify
 from spvkit.tensor.layout import contiguous
@@ -101,7 +104,7 @@ class _Planner:
     def _steps(self, run: Group | tuple[Value, Value]) -> list[Step]:
         group, places = (run, self.places) if isinstance(run, Group) else self._copy(*run)
         code = ScalarCode(group, places, self.options.dynamic_sizes)
-        choice, hooks = schedule(code, self.target, self.family)
+        choice, hooks = schedule(code, self.target, "plain" if self._is_bulky(group) else self.family)
         splits = grid.exceeds(choice.groups, self.target)
         output = places[group.root].slot
         names = [
@@ -127,6 +130,16 @@ class _Planner:
             Step(kernel, tuple(code.buffers), piece, constants | members, scalars, _operations(group), traffic, lines)
             for piece, members in (grid.pieces(choice.groups, self.target) if splits else [(choice.groups, {})])
         ]
+
+    def _is_bulky(self, group: Group) -> bool:
+        """Whether its ops become so much code that a schedule's unrolled copies would take too long to compile."""
+        natives = natives_of(self.target, self.options)
+        for op in group.ops:
+            for dtype in {value.dtype.part for value in (*op.operands, *op.results)}:
+                is_function = op.definition is MAP and REGISTRY[op.attributes["op"]] in (*FLOAT_FUNCTIONS, POW)
+                if dtype.bits == 64 and op.definition is not VIEW and (is_function or not natives.has(dtype)):
+                    return True
+        return any(op.results[0].dtype.is_complex and op.definition is not VIEW for op in group.ops)
 
     def _copy(self, source: Value, target: Value) -> tuple[Group, Mapping[Value, Place]]:
         size = tensor_of(source).size

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from spvkit.base.dtypes import DType
+from spvkit.base.dtypes import DType, int32
 from spvkit.base.location import Location
 from spvkit.compiler.grid import Grid
 from spvkit.ir.builder import Builder
-from spvkit.ir.core import Constant, Function, Value, constant
+from spvkit.ir.core import Constant, Function, Value
 from spvkit.ir.memory_ops import LOAD, STORE
 from spvkit.ir.opdef import REGISTRY
 from spvkit.ir.types import memory_type
@@ -75,7 +75,7 @@ class _Code(NamedTuple):
             return tuple(map(self.argument, given)) if isinstance(given, tuple) else given
         if (names := given.parameters) is None:
             value = self.evaluate(given.node, {}, {})
-            return value.number if isinstance(value, Constant) and value.dtype.kind == "int" else value
+            return value.number if isinstance(value, Constant) and value.type is int32 else value
         return Intrinsic(lambda context, *values: self.evaluate(given.node, dict(zip(names, values, strict=True)), {}))
 
     def evaluate(self, number: int, variables: dict[str, Any], done: dict[int, Any]) -> Any:
@@ -92,7 +92,7 @@ class _Code(NamedTuple):
             case "variable":
                 return cast(self.context, variables[node.detail], node.dtype)
             case "constant":
-                return constant(Constant(node.dtype, node.detail).number, node.dtype)
+                return Constant.of(node.dtype, node.detail)
             case "scalar":
                 return self.scalars[node.detail]
             case "load":

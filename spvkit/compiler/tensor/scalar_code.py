@@ -53,7 +53,7 @@ class ScalarCode:
     def number(self, number: Number, dtype: DType = int32) -> int:
         if not self.dynamic:
             return self._constant(number, dtype)
-        return self._scalar(f"constant.{len(self.scalars)}", dtype, number)
+        return self._scalar(f"constant.{len(self.scalars)}", dtype, dtype.passed(number))
 
     def size(self, number: int) -> int:
         """Where loads are reused, a kernel for many shapes still knows which sizes suit wide accesses."""
