@@ -42,6 +42,8 @@ def run_function(
     scope = Scope(context, function, assigned | set(arguments), outer)
     scope.variables.update(arguments, **{SKIPPING: False, BROKEN: False, RETURNED: False, RESULT: IRRELEVANT})
     caller = context.builder.location
+    if caller.caller and caller[:3] == caller.caller[:3]:
+        caller = caller.caller  # A message shows a recursive call once.
     executor = Executor(context, scope, None if caller == UNKNOWN else caller)
     executor.tree = tree
     context.call_depth += 1

@@ -12,6 +12,7 @@ Operand: TypeAlias = int | str | bytes
 """An id or a number; the name of an enumerant, or a string; the words of a literal."""
 
 _MAGIC = 0x07230203
+_GRAMMAR = grammar.core()
 
 
 class Writer:
@@ -20,7 +21,6 @@ class Writer:
         self.capabilities = ["Shader"]
         self.extensions: list[str] = []
         self.sections: dict[Section, list[int]] = {name: [] for name in get_args(Section)}
-        self._grammar = grammar.core()
         self._bound = 1
         self._unique: dict[tuple[Any, ...], int] = {}
 
@@ -47,7 +47,7 @@ class Writer:
 
     def declare(self, name: str, *operands: Operand, section: Section = "globals") -> int:
         result = self.new_id()
-        position = self._grammar.instructions[name].operands[0].kind == "IdResultType"
+        position = _GRAMMAR.instructions[name].operands[0].kind == "IdResultType"
         self.write(section, name, *operands[:position], result, *operands[position:])
         return result
 
@@ -58,7 +58,7 @@ class Writer:
         )
 
     def encode(self, name: str, *operands: Operand) -> list[int]:
-        instruction = self._grammar.instructions[name]
+        instruction = _GRAMMAR.instructions[name]
         if instruction.capabilities:
             self._require(instruction.capabilities)
         words: list[Any] = list(operands)
@@ -76,7 +76,7 @@ class Writer:
             if isinstance(operand, bytes):
                 words += struct.unpack(f"<{(len(operand) + 3) // 4}I", operand + bytes(-len(operand) % 4))
             elif isinstance(operand, str):
-                enumerant = self._grammar.kinds[kind].by_name[operand]
+                enumerant = _GRAMMAR.kinds[kind].by_name[operand]
                 words.append(enumerant.value)
                 expected[:0] = enumerant.parameters
                 if enumerant.capabilities and kind != "Capability":
@@ -87,7 +87,7 @@ class Writer:
 
     def enumerant(self, kind: str, *names: str) -> int:
         """The value of an enumerant, or of several flags, for the operands that take it as a constant's id."""
-        return sum(self._grammar.kinds[kind].by_name[name].value for name in names)
+        return sum(_GRAMMAR.kinds[kind].by_name[name].value for name in names)
 
     def _require(self, any_of: tuple[str, ...]) -> None:
         if not any(capability in self.capabilities for capability in any_of):
@@ -97,7 +97,7 @@ class Writer:
         """Declares it, with its extension if this version needs one."""
         if capability not in self.capabilities:
             self.capabilities.append(capability)
-            enumerant = self._grammar.kinds["Capability"].by_name[capability]
+            enumerant = _GRAMMAR.kinds["Capability"].by_name[capability]
             is_core = enumerant.version is not None and enumerant.version <= self.version
             if not is_core and enumerant.extensions and enumerant.extensions[0] not in self.extensions:
                 self.extensions.append(enumerant.extensions[0])

@@ -7,7 +7,7 @@ from spvkit import lang as sl
 
 
 @sk.kernel
-def _each(function: sl.Const, x, out):
+def each(function: sl.Const, x, out):
     i = sl.global_id(0)
     if i < len(x):
         out[i] = function(x[i])
@@ -15,7 +15,7 @@ def _each(function: sl.Const, x, out):
 
 def on_device(function, x, dtype=None):
     out = np.zeros(len(x), dtype or x.dtype)
-    _each(function, x, out, threads=len(x))
+    each(function, x, out, threads=len(x))
     return out
 
 
