@@ -1,8 +1,8 @@
 """Gravity between every pair of bodies: much arithmetic on little memory.
 
-NumPy would build an array with an entry for each pair; a kernel keeps each body's sum in registers. Helpers, tuples and
-comprehensions are unrolled when compiling, so writing the physics by axis costs nothing. The positions stay on the
-device from step to step, and the host queues all the steps without waiting.
+NumPy would build an array with an entry for each pair; a kernel keeps each body's sum in registers. An (n, 3) array
+is a buffer of `sl.vec3`, and helpers are inlined, so the code reads like the physics. The positions stay on the device
+from step to step, and the host queues all the steps without waiting.
 """
 
 import timeit
@@ -14,14 +14,13 @@ from spvkit import lang as sl
 
 SOFTENING = 0.01
 """Added to each squared distance, so that a near miss, or a body's pull on itself, is finite."""
-Vectors = sl.Buffer[sk.float32, 2]
+Vectors = sl.Buffer[sl.vec3]
 
 
 @sl.func
 def pull(here, there, mass):
-    gap = [b - a for a, b in zip(here, there, strict=True)]
-    nearness = sl.rsqrt(sum(d * d for d in gap) + SOFTENING)
-    return [d * mass * nearness**3 for d in gap]
+    gap = there - here
+    return gap * mass * sl.rsqrt(sl.dot(gap, gap) + SOFTENING) ** 3
 
 
 @sk.kernel
@@ -29,13 +28,10 @@ def accelerate(positions: Vectors, masses: sl.Buffer[sk.float32], velocities: Ve
     i = sl.global_id(0)
     if i >= len(positions):
         return
-    here = [positions[i, axis] for axis in range(3)]
-    total = [0.0, 0.0, 0.0]
+    here, total = positions[i], sl.vec3(0, 0, 0)
     for j in range(len(positions)):
-        there = [positions[j, axis] for axis in range(3)]
-        total = [a + b for a, b in zip(total, pull(here, there, masses[j]), strict=True)]
-    for axis in sl.static_range(3):
-        velocities[i, axis] += dt * total[axis]
+        total += pull(here, positions[j], masses[j])
+    velocities[i] += dt * total
 
 
 def simulate(positions, masses, steps, dt):

@@ -3,6 +3,8 @@
 Each total needs the one before, but addition can be regrouped. In round r every invocation adds the value 2**r places
 to its left, so a workgroup of 64 is done in six rounds. The running totals of the workgroups' own sums, found the same
 way, then say what to add to each workgroup. Sorting, filtering and sparse formats are all built on this.
+
+`sl.workgroup_scan(total)` does the rounds in one call; they are written out here to show how.
 """
 
 import timeit

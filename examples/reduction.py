@@ -3,6 +3,8 @@
 One invocation adding everything would leave the device idle. Here each adds a share of its own, then its workgroup
 folds those subtotals in half, again and again, in shared memory. A barrier stands between writing a place and another
 invocation reading it. Workgroups cannot wait for each other, so a second launch adds their results.
+
+`sl.workgroup_reduce(subtotal)` does the middle step in one call; it is written out here to show how.
 """
 
 import timeit
