@@ -23,7 +23,7 @@ from spvkit.ir.report_ops import render
 _VERBS = {"read": "reads", "write": "writes", "atomic": "atomically updates"}
 
 
-class TwoPlaceError(KernelError):
+class TwoLineKernelError(KernelError):
     """A fault that takes two lines of the kernel. `other` tells of the second."""
 
     def __init__(self, message: str, location: Location | None = None, other: Error | None = None) -> None:
@@ -120,7 +120,7 @@ class Checker(Machine):
             frame = frame.parent
         assert frame.cause
         name = self.invocations.name
-        return TwoPlaceError(
+        return TwoLineKernelError(
             f"divergent barrier: {name(int(members[present.argmax()]))} reaches it, but {name(absent)} does not",
             op.location,
             Error("they part ways here", frame.cause.location),
@@ -152,7 +152,7 @@ class Checker(Machine):
         reason = "with no barrier between" if number // size == other // size else "and nothing orders two workgroups"
         names = frame[op.operands[0]].name, other_op.operands[0].name
         alias = f" as {names[1]}" if names[1] not in ("", names[0]) else ""
-        return TwoPlaceError(
+        return TwoLineKernelError(
             f"data race on {names[0]}: {name(number)} {_VERBS[kind]} {_element(op, frame, race.lane)} here",
             op.location,
             Error(f"{name(other)} {_VERBS[race.other_kind]} it{alias} here, {reason}", other_op.location),
