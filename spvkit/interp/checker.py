@@ -16,9 +16,11 @@ from spvkit.interp.invocations import Array
 from spvkit.interp.machine import Access, Machine, index_pairs
 from spvkit.interp.memory import Memory, Pointer
 from spvkit.interp.races import History, Kind, Race, Stamps
+from spvkit.ir.control_ops import IF
 from spvkit.ir.core import Function, Op
 from spvkit.ir.memory_ops import ACCESSES, bad_index_text, written_memory
 from spvkit.ir.report_ops import render
+from spvkit.ir.scalar_ops import INVERT
 
 _VERBS = {"read": "reads", "write": "writes", "atomic": "atomically updates"}
 
@@ -123,7 +125,7 @@ class Checker(Machine):
         return TwoLineKernelError(
             f"divergent barrier: {name(int(members[present.argmax()]))} reaches it, but {name(absent)} does not",
             op.location,
-            Error("they part ways here", frame.cause.location),
+            Error("they part ways here", _deciding_op(frame.cause).location),
         )
 
     def access(self, op: Op, frame: Frame, kind: Kind, width: int = 1) -> Access:
@@ -157,6 +159,14 @@ class Checker(Machine):
             op.location,
             Error(f"{name(other)} {_VERBS[race.other_kind]} it{alias} here, {reason}", other_op.location),
         )
+
+
+def _deciding_op(cause: Op) -> Op:
+    """The branch that skips the code after a return or a continue tests a flag, which the user's own branch set."""
+    source = cause.operands[0].op if cause.definition is IF else None
+    if source and source.definition is INVERT:
+        source = source.operands[0].op
+    return source if source and source.regions else cause
 
 
 def _memory_places(pointer: Pointer, places: Array) -> Array:

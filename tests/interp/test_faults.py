@@ -148,6 +148,31 @@ def test_workgroups_may_pass_different_numbers_of_barriers():
 def test_a_barrier_after_a_return_is_divergent():
     text = fault(waits_in_turns, zeros(24) + 1, 19, groups=3)
     assert "divergent barrier: invocation 16 reaches it, but invocation 19 does not" in text
+    assert "they part ways here\n    if sl.global_id(0) >= leaves:" in text
+
+
+@pytest.mark.parametrize("how", ["continue", "break", "second return", "return from a loop"])
+def test_a_divergent_barrier_names_the_branch_that_jumped(how):
+    @sk.kernel(workgroup_size=4)
+    def jumps(x):
+        if len(x) == 0:
+            return
+        if how == "second return":  # noqa: SIM102
+            if sl.local_id(0) == 2:
+                return
+        for _ in range(len(x)):
+            if sl.local_id(0) == 2:
+                if how == "continue":
+                    continue
+                if how == "break":
+                    break
+                return
+            if how != "return from a loop":
+                sl.barrier()
+        sl.barrier()
+
+    line = "for _ in range" if how == "return from a loop" else "if sl.local_id(0) == 2:"
+    assert f"they part ways here\n    {line}" in fault(jumps, zeros(3), groups=1)
 
 
 def test_a_barrier_in_a_loop_that_some_leave_early_is_divergent():
