@@ -1,10 +1,12 @@
 """A few random kernels; tools/fuzz-kernels runs many."""
 
+import numpy as np
 import pytest
 from compiler.kernel_generator import generate
 from compiler.random_kernels import Case, Mismatch
 
 import spvkit as sk
+from spvkit import lang as sl
 from spvkit.compiler import pipeline
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.rewriter import Rewriter
@@ -19,6 +21,22 @@ def test_every_stage_agrees_with_python(seed):
 @pytest.mark.parametrize("seed", range(1000, 1050))
 def test_the_driver_agrees_with_python(seed):
     Case(seed, barriers=seed % 5 == 0).compare_driver(sk.default_device())
+
+
+@pytest.mark.device
+def test_a_driver_cannot_cancel_terms_that_are_not_finite():
+    """Random kernels found drivers doing these by algebra."""
+
+    @sk.kernel(workgroup_size=3)
+    def kernel(x, b, out):
+        i = sl.global_id(0)
+        a = x[i]
+        for k, value in enumerate((a - a, -a + a, (a + b) - a, a * b - a * b, -(a * b) + a * b, a * 0.0)):
+            out[i, k] = value
+
+    out = np.zeros((3, 6), np.float32)
+    kernel(np.array([np.inf, -np.inf, np.nan], np.float32), 2.0, out, groups=1)
+    np.testing.assert_array_equal(out, np.nan)
 
 
 def test_a_seed_fixes_its_kernel():
