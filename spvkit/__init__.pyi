@@ -3,6 +3,7 @@ from spvkit.api.arguments import ArraySpec as ArraySpec
 from spvkit.api.kernel import Kernel as Kernel
 from spvkit.api.kernel import kernel as kernel
 from spvkit.api.module import Module as Module
+from spvkit.api.struct_arrays import StructArray as StructArray
 from spvkit.base.dtypes import bool as bool
 from spvkit.base.dtypes import float32 as float32
 from spvkit.base.dtypes import int32 as int32
@@ -20,6 +21,7 @@ from spvkit.runtime.device import synchronize as synchronize
 from spvkit.api.array import Array as Array
 from spvkit.api.jit import jit as jit
 from spvkit.api.program import Program as Program
+from spvkit.api.program import load as load
 from spvkit.api.creation import arange as arange
 from spvkit.api.creation import asarray as asarray
 from spvkit.api.creation import empty as empty

@@ -7,9 +7,10 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 from spvkit.api.arguments import common_device, launch_grid
+from spvkit.api.declared_arrays import declared_arrays
 from spvkit.api.foreign_buffers import LaunchBuffers
-from spvkit.api.packing import by_key, member_keys, pack_block, pack_number
-from spvkit.api.slots import Slot, scalar_block, slots_of
+from spvkit.api.packing import by_key, member_keys, pack_block, pack_number, spread
+from spvkit.api.slots import Slot, arguments_of
 from spvkit.base.errors import ArgumentError, BadValueError, CompileError, DeviceError
 from spvkit.compiler.grid import exceeds
 from spvkit.runtime.device import Device
@@ -19,7 +20,6 @@ from spvkit.spirv.files import naming
 from spvkit.spirv.reflection import Choices
 from spvkit.spirv.requirements import problems
 from spvkit.spirv.text import counted, printable
-from spvkit.spirv.tools import validate
 from spvkit.tensor.trace import active_trace
 
 if TYPE_CHECKING:
@@ -50,11 +50,11 @@ class ModuleKernel:
         if len(self.workgroup_size) != 3:
             raise BadValueError(f"{self.name} cannot be launched with the workgroup size {entry.workgroup_size}")
         self._reflection = whole.narrowed(entry)
-        self.slots = slots_of(whole, self._reflection)
-        """The buffers that a launch takes."""
-        self._block = scalar_block(self._reflection, self.slots)
+        self.slots, self._block, _ = arguments_of(whole, self._reflection)
+        self._declared = declared_arrays(whole)
         self.members = member_keys((self._block and self._block.members) or ())
         """The name, or else the position, of each push constant."""
+        self._composites = {str(key).partition("[")[0] for key in self.members if "[" in str(key)}
         self._executables: dict[Device, Executable] = {}
 
     def __call__(
@@ -70,16 +70,18 @@ class ModuleKernel:
         """Takes buffers in (set, binding) order or by name, and push constants by name or as `push`."""
         if active_trace():
             raise CompileError(f"the kernel {self.name} cannot be launched inside a jitted function; launch it outside")
-        members = {name: named.pop(name) for name in list(named) if name in self.members}
+        members: dict[str, Any] = {}
+        for name in [name for name in named if self.is_member(name)]:
+            members |= spread(name, named.pop(name), self.members)
         given = self.match_buffers(buffers, named)
         grid = launch_grid(groups, threads, self.workgroup_size)
-        device = common_device([value for _, value in given], device)
+        device = common_device([getattr(value, "words", value) for _, value in given], device)
         executable = self._executables.get(device) or self._executables.setdefault(device, self._build(device))
         if exceeds(grid, device.target):
             raise DeviceError(
                 f"{self.name} cannot run {grid} workgroups: {device.name} allows {device.target.max_groups}"
             )
-        launch = LaunchBuffers(device, self.members)
+        launch = LaunchBuffers(device, self.members, self._declared)
         for slot, value in given:
             launch.add(slot, value, f"{self.name}'s buffer {slot}")
         scalars = self._pack(push, members, launch.layouts)
@@ -87,6 +89,9 @@ class ModuleKernel:
             aliased = len({allocation for allocation, _, _ in launch.ranges}) < len(launch.ranges)
             executable.run(tuple(launch.ranges), scalars, grid, count * executable.invocations, aliased)
             launch.copy_back()
+
+    def is_member(self, name: str) -> bool:
+        return name in self.members or name in self._composites
 
     def match_buffers(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[tuple[Slot, Any]]:
         """A launch gives every buffer that the module declares, or just those that the entry point uses."""
@@ -125,8 +130,7 @@ class ModuleKernel:
             raise DeviceError("\n  ".join([f"{self.name} cannot run on {device.name}:", *lacking]))
         code = little_endian(bytes(self._module))
         with naming(self._module.file):
-            validate(code, device.target.environment, device.target.features)
-        return Executable(device, code, self._reflection, self._entry, self._constants, robust=True)
+            return Executable(device, code, self._reflection, self._entry, self._constants, robust=True)
 
     def _usage(self) -> str:
         buffers = [printable(slot.name or str(slot)) for slot in self.slots]

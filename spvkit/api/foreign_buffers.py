@@ -8,27 +8,28 @@ from typing import Any
 import numpy as np
 
 from spvkit.api.arguments import HostArrays
+from spvkit.api.declared_arrays import DeclaredArray
 from spvkit.api.packing import pack_block
 from spvkit.api.slots import Slot
 from spvkit.api.staging import DenseCopies
+from spvkit.api.struct_arrays import StructArray
 from spvkit.base.dtypes import BY_NAME
-from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
+from spvkit.base.errors import ArgumentError, BadValueError
 from spvkit.runtime.device import Device
 from spvkit.runtime.storage import Range, View
 from spvkit.tensor.layout import Layout, contiguous
 from spvkit.tensor.trace import require_untraced
 
-_MAX_RANK = 64
-
 
 class LaunchBuffers:
     """`members` has the names in the module's block of scalars, where spvkit's own kernels ask for layouts."""
 
-    def __init__(self, device: Device, members: Collection[str | int]) -> None:
+    def __init__(self, device: Device, members: Collection[str | int], declared: Mapping[Any, DeclaredArray]) -> None:
         self.ranges: list[Range] = []
         self.layouts: dict[str, int] = {}
         """A value for each member that describes an array."""
         self._members = members
+        self._declared = declared
         self._hosts = HostArrays(device)
         self._copies = DenseCopies()
         self._swapped: list[tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]] = []
@@ -37,23 +38,24 @@ class LaunchBuffers:
 
     def add(self, slot: Slot, value: Any, what: str) -> None:
         array = _as_array(slot, value, what)
-        is_host = isinstance(array, np.ndarray)
-        dtype, shape = (array.dtype, array.shape) if is_host else (array.dtype.dtype, array.layout.shape)
-        nbytes = contiguous(shape).size * dtype.itemsize
+        dtype, shape = np.dtype(array.dtype), array.layout.shape if isinstance(array, View) else array.shape
+        layout = contiguous(shape)
+        if declared := self._declared.get(slot.name):
+            declared.require(dtype, shape, what)
         if slot.used:
             slot.require_dtype(dtype, what)
-            slot.require_size(nbytes, what)
-            view = self._upload(array, slot, what) if is_host else self._stage(array, slot, what)
+            slot.require_size(nbytes := layout.size * dtype.itemsize, what)
+            if isinstance(array, View):
+                view = self._stage(array, slot, what)
+                layout = view.binding().operand.layout.shifted(view.binding().lead)
+            else:
+                view = array.words if isinstance(array, StructArray) else self._upload(array, slot, what)
             self._alive.append(view)
-            (allocation, start, reach), lead, operand = view.binding()
-            layout = contiguous(shape) if is_host else operand.layout.shifted(lead)
+            allocation, start, reach = view.binding().range
             # An exact range is what the shader's own length and the driver's bounds checks go by. None can be empty.
             is_exact = not slot.own_dtype and slot.variables[0].descriptor == "storage_buffer"
             self.ranges.append((allocation, start, max(nbytes, 1) if is_exact else reach))
-        else:
-            layout = contiguous(shape)
-        if slot.own_dtype:
-            self._describe(slot, layout, what)
+        self._describe(slot, layout)
 
     def copy_back(self) -> None:
         self._copies.copy_back()
@@ -81,11 +83,7 @@ class LaunchBuffers:
         takes_layout = slot.own_dtype and all(f"{slot.name}.{part}" in self._members for part in ("offset", *strides))
         return view if takes_layout else self._copies.dense(view)
 
-    def _describe(self, slot: Slot, layout: Layout, what: str) -> None:
-        axes = [axis for axis in range(_MAX_RANK) if f"{slot.name}.shape{axis}" in self._members]
-        # A module has only the members that it reads. Checking an index reads the length of every axis.
-        if axes and (len(layout.shape) <= axes[-1] or (slot.used and len(layout.shape) != axes[-1] + 1)):
-            raise ShapeError(f"{what} must have rank {axes[-1] + 1}, but the array has the shape {layout.shape}")
+    def _describe(self, slot: Slot, layout: Layout) -> None:
         values = {f"{slot.name}.offset": layout.offset}
         for axis, (length, stride) in enumerate(zip(layout.shape, layout.strides, strict=True)):
             values |= {f"{slot.name}.shape{axis}": length, f"{slot.name}.stride{axis}": stride}
@@ -95,6 +93,8 @@ class LaunchBuffers:
 def _as_array(slot: Slot, value: Any, what: str) -> Any:
     if isinstance(value, View):
         require_untraced(value.storage)
+        return value
+    if isinstance(value, StructArray):
         return value
     block = slot.variables[0]
     if isinstance(value, Mapping) and not slot.written and not block.runtime_array:

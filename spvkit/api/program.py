@@ -1,22 +1,89 @@
-"""`sk.Program`: what `compile` gives for a jitted function."""
+"""`sk.Program`: what `compile` gives for a jitted function, and `sk.load` for a saved one."""
 
 from __future__ import annotations
 
 from functools import cached_property
 from pathlib import PurePath
+from typing import Any
 
-from spvkit.api.compiled import Compiled
+import numpy as np
+
+from spvkit.api.arguments import common_device
+from spvkit.api.compiled import Argument, Compiled
 from spvkit.api.module import Module
+from spvkit.api.needs import Needs, needs_of, require_device
+from spvkit.api.program_parameters import parameters_of
 from spvkit.api.signature import Call, Signature
+from spvkit.api.staging import DenseCopies, overlap
+from spvkit.base.errors import BadValueError, CompileError
+from spvkit.runtime.device import Device, as_device
+from spvkit.runtime.storage import View
+from spvkit.spirv.files import AnyPath
+from spvkit.tensor.trace import active_trace
 
 
 class Program:
-    """The kernels of a tensor function, and the plan that runs them."""
+    """The kernels of a tensor function, and the plan that runs them. It is called as the function was."""
+
+    _device: Device | None = None
+    """Where it was loaded."""
 
     def __init__(self, compiled: Compiled, signature: Signature, call: Call) -> None:
+        """The call's arrays must be dense, so that any other can be copied to fit."""
         self._compiled = compiled
-        self._signature = signature
-        self._call = call
+        self._checked: set[Device] = set()
+        self.parameters = parameters_of(signature, call)
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        compiled = self._compiled
+        if active_trace():
+            raise CompileError(
+                f"the program {compiled.name} cannot be called inside a jitted function; call it outside"
+            )
+        leaves = self.parameters.bind(arguments, keywords)
+        device = common_device([*leaves, *compiled.routing.inputs], self._device)
+        if device not in self._checked:
+            if device.target != compiled.target:
+                require_device(compiled, self.modules, self._needs, device.target)
+            self._checked.add(device)
+        copies = DenseCopies()
+        if compiled.writes:
+            self._prepare_writes(leaves, copies)
+        staged = [copies.dense(leaf) if isinstance(leaf, View) else leaf for leaf in leaves]
+        results = compiled.run(staged, device)
+        copies.copy_back()
+        return results
+
+    def _prepare_writes(self, leaves: list[Any], copies: DenseCopies) -> None:
+        """The kernels order their reads and writes as if no two inputs shared memory."""
+        inputs, sources = self._compiled.plan.inputs, self._compiled.routing.inputs
+        arrays = [leaves[source.leaf] if isinstance(source, Argument) else source for source in sources]
+        for input, array in zip(inputs, arrays, strict=True):
+            if not input.written:
+                continue
+            for other, other_array in zip(inputs, arrays, strict=True):
+                if other is not input and overlap(array, other_array):
+                    raise BadValueError(
+                        f"{self._compiled.name} writes {input.name}, which shares memory with {other.name}; "
+                        "a program is compiled for separate arrays, so pass a copy"
+                    )
+            if isinstance(array, View):
+                copies.will_write(array, f"the argument {input.name}")
+
+    def save(self, folder: AnyPath) -> None:
+        """Writes a folder that `sk.load` runs with no source. Captured arrays are saved as they are now."""
+        from spvkit.api.saved.writer import save
+
+        save(folder, self._compiled, self.modules, self.parameters, self._needs)
+
+    @property
+    def written_leaves(self) -> list[int]:
+        pairs = zip(self._compiled.plan.inputs, self._compiled.routing.inputs, strict=True)
+        return [source.leaf for input, source in pairs if input.written and isinstance(source, Argument)]
+
+    @cached_property
+    def _needs(self) -> Needs:
+        return needs_of(self._compiled, self.modules)
 
     @cached_property
     def modules(self) -> list[Module]:
@@ -49,3 +116,20 @@ class Program:
 
     def __repr__(self) -> str:
         return f"<spvkit.Program {self._compiled.name}, {len(self._compiled.codes)} modules>"
+
+
+def load(folder: AnyPath, *, device: Any = None) -> Program:
+    """A saved program, checked against its modules and against the device, on which it then runs."""
+    from spvkit.api.saved.reader import read_program
+
+    saved = read_program(folder, lambda: as_device(device).target)
+    chosen, compiled = as_device(device), saved.compiled
+    inputs = tuple(
+        item if isinstance(item, Argument) else View.upload(chosen, np.asarray(item))
+        for item in compiled.routing.inputs
+    )
+    compiled.routing, compiled.trusted = compiled.routing._replace(inputs=inputs), False
+    program = Program.__new__(Program)
+    program._compiled, program._device, program._checked = compiled, chosen, {chosen}
+    program.modules, program.parameters, program._needs = saved.modules, saved.parameters, saved.needs
+    return program

@@ -10,6 +10,7 @@ import numpy as np
 
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
 from spvkit.compiler.emit.interface import SPILLED
+from spvkit.kernels.report_layout import BUFFER as REPORT
 from spvkit.spirv.records import Member, Variable
 from spvkit.spirv.reflection import Reflection
 from spvkit.spirv.text import counted, printable
@@ -66,8 +67,7 @@ class Slot(NamedTuple):
 
     def _dtypes(self) -> set[str]:
         if self.own_dtype:
-            # Bools are packed into words.
-            return {self.own_dtype, "bool"} if self.own_dtype == "uint32" else {self.own_dtype}
+            return {self.own_dtype}
         scalars = self._scalars()
         integers = {name.removeprefix("u") for name in scalars if "int" in name}
         pairs = {f"complex{2 * bits}" for bits in (32, 64) if f"float{bits}" in scalars}
@@ -100,15 +100,25 @@ def slots_of(whole: Reflection, narrow: Reflection) -> list[Slot]:
     return [Slot(variables, place in used) for place, variables in sorted((_by_place(whole.variables) | used).items())]
 
 
-def scalar_block(reflection: Reflection, slots: list[Slot]) -> Variable | None:
-    """The push constants, or the buffer that stands in for them, which is then taken off the end of `slots`."""
-    used = reflection.variables_of(reflection.entry_points[0])
+class Arguments(NamedTuple):
+    """What a launch passes. spvkit's own modules may end in two more buffers, which the runtime fills."""
+
+    slots: list[Slot]
+    block: Variable | None
+    """The push constants, or the buffer that stands in for them."""
+    reports: bool
+
+
+def arguments_of(whole: Reflection, narrow: Reflection) -> Arguments:
+    slots = slots_of(whole, narrow)
+    used = narrow.variables_of(narrow.entry_points[0])
     blocks = [variable for variable in used if variable.storage_class == "PushConstant"]
-    for slot in [slot for slot in slots if slot.name == SPILLED]:
-        if blocks or slot is not slots[-1]:
-            raise BadValueError(f"cannot bind {slot}: it must be the last buffer, in a module with no push constants")
-        blocks += slots.pop().variables[:1] * slot.used
-    return blocks[0] if blocks else None
+    if slots and slots[-1].name == SPILLED and not blocks:
+        blocks = [slot.variables[0] for slot in [slots.pop()] if slot.used]
+    reports = bool(slots) and slots[-1].name == REPORT and slots.pop().used
+    if misplaced := [slot for slot in slots if slot.name in (SPILLED, REPORT)]:
+        raise BadValueError(f"cannot bind {misplaced[0]}: spvkit's own buffer of that name has no place there")
+    return Arguments(slots, blocks[0] if blocks else None, reports)
 
 
 def _unbindable(variable: Variable) -> str | None:

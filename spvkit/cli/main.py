@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import argparse
 import io
+import re
 import sys
 from collections.abc import Sequence
 
 from spvkit.base.errors import Error
 from spvkit.base.version import __version__
-from spvkit.cli import convert, drivers, dump, validate
+from spvkit.cli import compile, convert, drivers, dump, run, validate
 from spvkit.cli.streams import discard_output, report, write_text
+from spvkit.spirv.text import printable
 
-_COMMAND_FILES = (dump, validate, convert, drivers)
+_COMMAND_FILES = (dump, validate, convert, compile, run, drivers)
 _INTERRUPTED = 130
 
 
@@ -26,6 +28,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         write_text("")
     except Error as error:
         report(error)
+        return 1
+    except MemoryError:
+        report(Error("out of memory"))
         return 1
     except BrokenPipeError:
         discard_output()
@@ -42,7 +47,12 @@ def _run(argv: Sequence[str] | None) -> int:
     for file in _COMMAND_FILES:
         file.register(commands)
     try:
-        arguments = parser.parse_args(argv)
+        arguments, rest = parser.parse_known_args(argv)
+        # argparse ends a list of values at the first option, and leaves those after it over.
+        if hasattr(arguments, "values") and not any(re.match(r"-(?![\d.])", text) for text in rest):
+            arguments.values += rest
+        elif rest:
+            parser.error(f"unrecognized arguments: {printable(' '.join(rest))}")
         return int(arguments.run(arguments) or 0)
     except SystemExit as stop:
         # argparse ends this way after --help, --version and wrong usage.

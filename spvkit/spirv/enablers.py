@@ -1,8 +1,8 @@
 """What enables each SPIR-V capability and extension on Vulkan, per the specification's SPIR-V environment appendix.
 
 An entry lists alternatives, any one of which is enough: a feature, a device extension, a core version ("vulkan1.2"),
-or a class of subgroup operations ("subgroup:vote"). A Target has no float-control properties, so those capabilities
-ask only for the version or extension that brings them.
+or a class of subgroup operations ("subgroup:vote"). Of the float-control properties a Target has only
+shaderSignedZeroInfNanPreserveFloat32, so the other capabilities ask only for the version or extension that brings them.
 """
 
 from __future__ import annotations
@@ -149,7 +149,7 @@ _CAPABILITIES = {
     "ShaderViewportIndex": "shaderOutputViewportIndex",
     "ShaderViewportIndexLayerEXT": "VK_EXT_shader_viewport_index_layer VK_NV_viewport_array2",
     "ShaderViewportMaskNV": "VK_NV_viewport_array2",
-    "SignedZeroInfNanPreserve": "vulkan1.2 VK_KHR_shader_float_controls",
+    "SignedZeroInfNanPreserve": "shaderSignedZeroInfNanPreserveFloat32",
     "SparseResidency": "shaderResourceResidency",
     "StencilExportEXT": "VK_EXT_shader_stencil_export",
     "StorageBuffer16BitAccess": "storageBuffer16BitAccess",

@@ -40,26 +40,27 @@ def read_stream(stream: BinaryIO, name: str) -> bytes:
 
 def read_file(path: AnyPath) -> bytes:
     try:
-        with _as_path(path).open("rb") as stream:
+        with as_path(path).open("rb") as stream:
             return read_stream(stream, str(path))
     except (OSError, ValueError) as error:
-        raise _cannot("read", path, error) from None
+        raise cannot("read", path, error) from None
 
 
 def write_file(path: AnyPath, data: bytes) -> None:
     """Atomic: a reader sees the old file or the whole new one."""
-    destination = _as_path(path)
+    destination = as_path(path)
     try:
         if destination.exists() and not destination.is_file():
             # A device or a pipe must be written to, not replaced.
             destination.write_bytes(data)
         else:
-            _replace(Path(os.path.realpath(destination)), data)
+            replace_file(Path(os.path.realpath(destination)), data)
     except (OSError, ValueError) as error:
-        raise _cannot("write", path, error) from None
+        raise cannot("write", path, error) from None
 
 
-def _replace(destination: Path, data: bytes) -> None:
+def replace_file(destination: Path, data: bytes) -> None:
+    """A link at the destination is replaced, not followed."""
     draft = destination.with_name(f".spvkit-{os.urandom(6).hex()}")
     try:
         draft.write_bytes(data)
@@ -70,12 +71,12 @@ def _replace(destination: Path, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _as_path(path: object) -> Path:
+def as_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"expected a path, not {type(path).__name__}")
     return Path(path)
 
 
-def _cannot(verb: str, path: AnyPath, error: OSError | ValueError) -> FileError:
+def cannot(verb: str, path: AnyPath, error: OSError | ValueError) -> FileError:
     cause = error.strerror if isinstance(error, OSError) else error
     return FileError(f"cannot {verb} {printable(str(path))}: {cause}")

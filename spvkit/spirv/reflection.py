@@ -62,6 +62,7 @@ class Reflection:
             dict.fromkeys(enum_name("Capability", op.words[0]) for op in declarations.all("OpCapability"))
         )
         self.extensions = tuple(dict.fromkeys(string(op.words) for op in declarations.all("OpExtension")))
+        self.strings = tuple(declarations.strings.values())
         self.instruction_sets = tuple(declarations.imports.values())
         self.addressing_model = enum_name("AddressingModel", models[0][0]) if models else None
         self.memory_model = enum_name("MemoryModel", models[0][1]) if models else None

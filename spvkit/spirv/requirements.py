@@ -29,15 +29,26 @@ def _version(reflection: Reflection, target: Target) -> Iterator[str]:
         yield "the module is SPIR-V {}.{}, but {} takes at most {}.{}".format(*reflection.version, target.name, *newest)
 
 
-def _features(reflection: Reflection, target: Target) -> Iterator[str]:
+def offered_by(target: Target) -> set[str]:
+    """In the words of `enablers`."""
     offered = {*target.features, *target.extensions}
     offered.update(f"subgroup:{operations}" for operations in target.subgroup_operations)
     offered.update(f"vulkan1.{minor}" for minor in range(target.vulkan_version[1] + 1))
+    return offered
+
+
+def feature_needs(reflection: Reflection) -> dict[str, list[str]]:
+    """Each thing that the module asks for, with its enablers."""
     needs = {f"capability {name}": capability_enablers(name) for name in reflection.capabilities}
     needs |= {f"extension {name}": extension_enablers(name) for name in reflection.extensions}
     if any("LocalSizeId" in entry.modes for entry in reflection.entry_points):
         needs["execution mode LocalSizeId"] = ["maintenance4", "vulkan1.3"]
-    for need, enablers in needs.items():
+    return needs
+
+
+def _features(reflection: Reflection, target: Target) -> Iterator[str]:
+    offered = offered_by(target)
+    for need, enablers in feature_needs(reflection).items():
         if not enablers:
             yield f"{need} is not one that spvkit knows for Vulkan, so {target.name} cannot take it"
         elif offered.isdisjoint(enablers):
@@ -71,9 +82,15 @@ def _limits(entry: EntryPoint, variables: tuple[Variable, ...], target: Target) 
     buffers = {(variable.set, variable.binding): variable for variable in variables if _is_storage_buffer(variable)}
     if (count := sum(buffer.descriptor_count or 1 for buffer in buffers.values())) > target.max_storage_buffers:
         yield f"{count} storage buffers", str(target.max_storage_buffers)
-    for buffer in buffers.values():
-        if (buffer.size or 0) > target.max_binding_bytes:
-            yield f"{buffer.size} bytes at set {buffer.set}, binding {buffer.binding}", str(target.max_binding_bytes)
+    uniforms = {(v.set, v.binding): v.descriptor_count or 1 for v in variables if v.descriptor == "uniform_buffer"}
+    if (count := sum(uniforms.values())) > target.max_uniform_buffers:
+        yield f"{count} uniform buffers", str(target.max_uniform_buffers)
+    if (count := max((v.set + 1 for v in variables if v.set is not None), default=0)) > target.max_descriptor_sets:
+        yield f"{count} descriptor sets", str(target.max_descriptor_sets)
+    largest = {"storage_buffer": target.max_binding_bytes, "uniform_buffer": target.max_uniform_bytes}
+    for buffer in sorted(variables, key=lambda variable: (variable.set or 0, variable.binding or 0)):
+        if buffer.descriptor in largest and (buffer.size or 0) > (most := largest[buffer.descriptor]):
+            yield f"{buffer.size} bytes at set {buffer.set}, binding {buffer.binding}", str(most)
 
 
 def _is_storage_buffer(variable: Variable) -> bool:

@@ -136,7 +136,8 @@ def test_one_array_behind_two_buffers(glsl, make):
 @pytest.mark.parametrize("make", [np.array, sk.asarray])
 def test_written_views_may_interleave_but_not_overlap(glsl, make):
     kernel = glsl(
-        "layout(binding = 0) buffer A { float a; }; layout(binding = 1) buffer B { float b; }; void main() { a = b = 9; }"
+        """layout(binding = 0) buffer A { float a; }; layout(binding = 1) buffer B { float b; };
+        void main() { a = b = 9; }"""
     ).kernel()
     x = make(floats(4))
     kernel(x[::2], x[1::2], groups=1)
@@ -272,3 +273,37 @@ def test_scalars_that_spill_to_a_buffer():
     out = np.zeros((3, 2), np.float32)
     module.kernel()(floats(6).reshape(2, 3), out, np.zeros(1, np.int32), scale=2, threads=(2, 3))
     np.testing.assert_array_equal(out, 2 * floats(6).reshape(2, 3).T + 1)
+
+
+BODY = np.dtype([("mass", "f4"), ("at", "3f4")])
+
+
+@sk.kernel(workgroup_size=2)
+def push_bodies(
+    v: sl.Vector[sk.float32, 3],
+    unit: BODY,
+    bodies: sl.Buffer[BODY],
+    out: sl.Buffer[sl.Vector[sk.float32, 3]],
+    early: sl.Buffer[sk.bool],
+    n: sl.SpecConstant[int] = 4,
+):
+    i = sl.global_id(0)
+    out[i] = v * unit.mass + unit.at + bodies[i].at
+    early[i] = i < n
+    print("body", i)
+
+
+def test_a_saved_kernel_keeps_its_structs_vectors_constants_and_prints(capsys):
+    kernel = push_bodies.compile().kernel(constants={"n": 1})
+    bodies, out, early = np.ones(2, BODY), np.zeros((2, 3), np.float32), sk.zeros(5, sk.bool)
+    scalars = {"v": (1, 2, 3), "unit": {"mass": 2, "at": [0, 0, 10]}, "groups": 1}
+    kernel(bodies, out, early[1:3], **scalars)
+    assert out.tolist() == [[3, 5, 17]] * 2
+    assert early.tolist() == [False, True, False, False, False]
+    assert capsys.readouterr().out == "body 0\nbody 1\n"
+    with pytest.raises(ValueError, match=r"end in the extents \(3,\)"):
+        kernel(bodies, out[:, :2], early, **scalars)
+    with pytest.raises(TypeError, match="must be an array of structs of 16 bytes, not of uint32"):
+        kernel(np.zeros(8, np.uint32), out, early, **scalars)
+    with pytest.raises(TypeError, match="must be an array of bool, not of uint32"):
+        kernel(bodies, out, np.zeros(2, np.uint32), **scalars)

@@ -40,11 +40,15 @@ def test_limits_count_only_what_is_used(shader):
     exact = RECENT._replace(max_shared_bytes=144, max_push_constant_bytes=12, max_storage_buffers=2)
     assert problems(reflection, exact) == []
     tight = RECENT._replace(max_shared_bytes=143, max_push_constant_bytes=8, max_storage_buffers=1, max_binding_bytes=8)
+    tight = tight._replace(max_uniform_buffers=0, max_descriptor_sets=1, max_uniform_bytes=159)
     assert problems(reflection, tight) == [
         "main needs 144 bytes of shared memory, but Small GPU allows 143",
         "main needs 12 bytes of push constants, but Small GPU allows 8",
         "main needs 2 storage buffers, but Small GPU allows 1",
+        "main needs 1 uniform buffers, but Small GPU allows 0",
+        "main needs 2 descriptor sets, but Small GPU allows 1",
         "main needs 16 bytes at set 0, binding 1, but Small GPU allows 8",
+        "main needs 160 bytes at set 1, binding 0, but Small GPU allows 159",
     ]
 
 
@@ -55,4 +59,5 @@ def test_the_chosen_entry_point_and_constants_count():
         "copy needs a workgroup of 5000x1x1, but Small GPU allows 1x1x1 to 128x128x64",
         "copy needs 20000 bytes of shared memory, but Small GPU allows 16384",
     ]
-    assert "workgroup of 0x1x1" in problems(reflection, RECENT, "copy", {7: 0})[0]
+    with pytest.raises(ValueError, match="give an array the length 0"):
+        problems(reflection, RECENT, "copy", {7: 0})

@@ -1,0 +1,258 @@
+/* Runs a saved spvkit program with Vulkan alone; docs/programs.md has the format.
+ *
+ *     cc -std=c11 run_program.c -lvulkan -o run_program
+ *     ./run_program FOLDER ARGUMENT...
+ *
+ * An array is a file of its elements in row-major order, as NumPy's tofile writes it, and a number is written out.
+ * Result N goes to resultN.bin, and a written argument N to argumentN.bin. The first device is used. This host trusts
+ * the folder, as it would a shared library, and leaves cleaning up to the end of the process.
+ */
+#include <stdint.h>
+#include <vulkan/vulkan.h>
+
+#include "json.h"
+
+#define CHECK(call) do { VkResult r = call; if (r) fail("%s gave %d", #call, r); } while (0)
+#define INFO(type, tag, ...) (&(type){.sType = VK_STRUCTURE_TYPE_##tag, __VA_ARGS__})
+enum { MAX_BINDINGS = 256, MAX_SCALARS = 4096, CUT_WORD = 4, REPORT_BYTES = 32 };
+
+typedef struct { VkBuffer handle; VkDeviceSize range; char *data; } Buffer;
+typedef struct { VkDescriptorSetLayout set_layout; VkPipelineLayout layout; VkPipeline handle; } Pipeline;
+
+static VkPhysicalDevice adapter;
+static VkDevice device;
+static uint32_t family;
+
+static char *read_file(const char *folder, const char *name, size_t *size) {
+    char path[4096], *data;
+    snprintf(path, sizeof path, "%s%s%s", folder, *folder ? "/" : "", name);
+    FILE *file = fopen(path, "rb");
+    if (!file || fseek(file, 0, SEEK_END)) fail("cannot read %s", path);
+    *size = ftell(file);
+    rewind(file);
+    if (!(data = calloc(*size + 1, 1)) || fread(data, 1, *size, file) != *size) fail("cannot read %s", path);
+    fclose(file);
+    return data;
+}
+
+static void require_limit(Json limits, const char *name, const uint32_t *have, int axes) {
+    for (int axis = 0; axis < axes; axis++)
+        if (integer(axes > 1 ? item(get(limits, name), axis) : get(limits, name)) > have[axis])
+            fail("the device's %s is too small", name);
+}
+
+static void open_device(Json requires) {
+    uint32_t version = VK_MAKE_API_VERSION(0, 1, integer(item(get(requires, "vulkan"), 1)), 0), count = 1;
+    VkInstance instance;
+    CHECK(vkCreateInstance(INFO(VkInstanceCreateInfo, INSTANCE_CREATE_INFO,
+        .pApplicationInfo = INFO(VkApplicationInfo, APPLICATION_INFO, .apiVersion = version)), NULL, &instance));
+    if (vkEnumeratePhysicalDevices(instance, &count, &adapter) < 0 || !count) fail("there is no Vulkan device");
+
+    VkPhysicalDeviceFloatControlsProperties floats = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES};
+    VkPhysicalDeviceSubgroupProperties subgroups = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES,
+                                                    .pNext = length(get(requires, "features")) ? &floats : NULL};
+    VkPhysicalDeviceProperties2 all = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &subgroups};
+    vkGetPhysicalDeviceProperties2(adapter, &all);
+    if (all.properties.apiVersion < version) fail("the device's Vulkan is too old");
+#define LIMIT(name, axes) require_limit(get(requires, "limits"), #name, (uint32_t *)&all.properties.limits.name, axes)
+    LIMIT(maxComputeWorkGroupInvocations, 1), LIMIT(maxComputeWorkGroupSize, 3), LIMIT(maxComputeWorkGroupCount, 3);
+    LIMIT(maxComputeSharedMemorySize, 1), LIMIT(maxPushConstantsSize, 1), LIMIT(maxStorageBufferRange, 1);
+    LIMIT(maxPerStageDescriptorStorageBuffers, 1);
+    Json size = get(requires, "subgroup_size");
+    if (*size != 'n' && integer(size) != subgroups.subgroupSize) fail("the device has another subgroup size");
+    const char *classes[] = {"basic", "vote", "arithmetic", "ballot", "shuffle", "shuffle_relative", "clustered", "quad"};
+    EACH(name, get(requires, "subgroup_operations"))
+        for (int bit = 0; bit < 8; bit++)
+            if (is(name, classes[bit]) && !(subgroups.supportedOperations >> bit & 1)) fail("no subgroup %s", text(name));
+    EACH(name, get(requires, "features"))
+        if (!is(name, "shaderSignedZeroInfNanPreserveFloat32") || !floats.shaderSignedZeroInfNanPreserveFloat32)
+            fail("the device lacks %s, or this host does not enable it", text(name));
+    EACH(name, get(requires, "extensions")) fail("this host does not enable %s", text(name));
+
+    VkQueueFamilyProperties families[32];
+    count = 32;
+    vkGetPhysicalDeviceQueueFamilyProperties(adapter, &count, families);
+    while (family + 1 < count && !(families[family].queueFlags & VK_QUEUE_COMPUTE_BIT)) family++;
+    CHECK(vkCreateDevice(adapter, INFO(VkDeviceCreateInfo, DEVICE_CREATE_INFO, .queueCreateInfoCount = 1,
+        .pQueueCreateInfos = INFO(VkDeviceQueueCreateInfo, DEVICE_QUEUE_CREATE_INFO, .queueFamilyIndex = family,
+                                  .queueCount = 1, .pQueuePriorities = &(float){1})), NULL, &device));
+}
+
+/* Memory that the host can see keeps this short. On a discrete GPU, device-local memory is much faster. */
+static Buffer make_buffer(size_t bytes, const void *contents) {
+    Buffer buffer = {.range = bytes ? (bytes + 15) / 16 * 16 : 16};
+    CHECK(vkCreateBuffer(device, INFO(VkBufferCreateInfo, BUFFER_CREATE_INFO, .size = buffer.range,
+        .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT), NULL, &buffer.handle));
+    VkMemoryRequirements needs;
+    VkPhysicalDeviceMemoryProperties offered;
+    vkGetBufferMemoryRequirements(device, buffer.handle, &needs);
+    vkGetPhysicalDeviceMemoryProperties(adapter, &offered);
+    uint32_t type = 0, wanted = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+    while (!(needs.memoryTypeBits >> type & 1) || (offered.memoryTypes[type].propertyFlags & wanted) != wanted) type++;
+    VkDeviceMemory memory;
+    CHECK(vkAllocateMemory(device, INFO(VkMemoryAllocateInfo, MEMORY_ALLOCATE_INFO, .allocationSize = needs.size,
+        .memoryTypeIndex = type), NULL, &memory));
+    CHECK(vkBindBufferMemory(device, buffer.handle, memory, 0));
+    CHECK(vkMapMemory(device, memory, 0, VK_WHOLE_SIZE, 0, (void **)&buffer.data));
+    if (contents) memcpy(buffer.data, contents, bytes);
+    return buffer;
+}
+
+static Pipeline make_pipeline(const char *folder, Json module) {
+    uint32_t spills = is(get(module, "scalars_in"), "buffer"), pushed = spills ? 0 : integer(get(module, "scalar_bytes"));
+    uint32_t count = integer(get(module, "buffers")) + (*get(module, "loop_guard") == 't') + spills;
+    if (count > MAX_BINDINGS) fail("a module has too many buffers for this host");
+    VkDescriptorSetLayoutBinding bindings[MAX_BINDINGS];
+    for (uint32_t at = 0; at < count; at++)
+        bindings[at] = (VkDescriptorSetLayoutBinding){at, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1, VK_SHADER_STAGE_COMPUTE_BIT, NULL};
+    Pipeline pipeline;
+    CHECK(vkCreateDescriptorSetLayout(device, INFO(VkDescriptorSetLayoutCreateInfo, DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
+        .bindingCount = count, .pBindings = bindings), NULL, &pipeline.set_layout));
+    CHECK(vkCreatePipelineLayout(device, INFO(VkPipelineLayoutCreateInfo, PIPELINE_LAYOUT_CREATE_INFO,
+        .setLayoutCount = 1, .pSetLayouts = &pipeline.set_layout, .pushConstantRangeCount = pushed > 0,
+        .pPushConstantRanges = &(VkPushConstantRange){VK_SHADER_STAGE_COMPUTE_BIT, 0, pushed}), NULL, &pipeline.layout));
+    size_t size;
+    uint32_t *code = (uint32_t *)read_file(folder, text(get(module, "file")), &size);
+    VkPipelineShaderStageCreateInfo *stage = INFO(VkPipelineShaderStageCreateInfo, PIPELINE_SHADER_STAGE_CREATE_INFO,
+        .stage = VK_SHADER_STAGE_COMPUTE_BIT, .pName = text(get(module, "entry_point")));
+    CHECK(vkCreateShaderModule(device, INFO(VkShaderModuleCreateInfo, SHADER_MODULE_CREATE_INFO, .codeSize = size,
+        .pCode = code), NULL, &stage->module));
+    CHECK(vkCreateComputePipelines(device, VK_NULL_HANDLE, 1, INFO(VkComputePipelineCreateInfo,
+        COMPUTE_PIPELINE_CREATE_INFO, .stage = *stage, .layout = pipeline.layout), NULL, &pipeline.handle));
+    return pipeline;
+}
+
+static uint32_t scalar_word(Json scalar, char **given) {
+    if (find(scalar, "word")) return integer(get(scalar, "word"));
+    char *number = given[integer(get(scalar, "argument"))], *end;
+    double value = strtod(number, &end);
+    if (end == number || *end) fail("%s is not a number", number);
+    Json dtype = get(scalar, "dtype");
+    if (is(dtype, "float32")) return ((union { float number; uint32_t word; }){value}).word;
+    return is(dtype, "bool") ? value != 0 : (uint32_t)(int64_t)value;
+}
+
+static void record(VkCommandBuffer commands, Json dispatch, Json module, Pipeline pipeline, const Buffer *buffers,
+                   Buffer report, char **given) {
+    uint32_t words[MAX_SCALARS], scalars = 0, count = 0, spills = is(get(module, "scalars_in"), "buffer");
+    if (length(get(dispatch, "scalars")) > MAX_SCALARS) fail("a module has too many scalars for this host");
+    EACH(scalar, get(dispatch, "scalars")) words[scalars++] = scalar_word(scalar, given);
+    Buffer bound[MAX_BINDINGS];
+    EACH(position, get(dispatch, "buffers")) bound[count++] = buffers[integer(position)];
+    if (*get(module, "loop_guard") == 't') bound[count++] = report;
+    if (spills) bound[count++] = make_buffer(4 * scalars, words);
+
+    VkDescriptorPool pool;
+    VkDescriptorSet set;
+    CHECK(vkCreateDescriptorPool(device, INFO(VkDescriptorPoolCreateInfo, DESCRIPTOR_POOL_CREATE_INFO, .maxSets = 1,
+        .poolSizeCount = 1, .pPoolSizes = &(VkDescriptorPoolSize){VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, count}), NULL, &pool));
+    CHECK(vkAllocateDescriptorSets(device, INFO(VkDescriptorSetAllocateInfo, DESCRIPTOR_SET_ALLOCATE_INFO,
+        .descriptorPool = pool, .descriptorSetCount = 1, .pSetLayouts = &pipeline.set_layout), &set));
+    for (uint32_t at = 0; at < count; at++)
+        vkUpdateDescriptorSets(device, 1, INFO(VkWriteDescriptorSet, WRITE_DESCRIPTOR_SET, .dstSet = set, .dstBinding = at,
+            .descriptorCount = 1, .descriptorType = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
+            .pBufferInfo = &(VkDescriptorBufferInfo){bound[at].handle, 0, bound[at].range}), 0, NULL);
+
+    vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle);
+    vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.layout, 0, 1, &set, 0, NULL);
+    if (scalars && !spills) vkCmdPushConstants(commands, pipeline.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, 4 * scalars, words);
+    Json groups = get(dispatch, "groups");
+    vkCmdDispatch(commands, integer(item(groups, 0)), integer(item(groups, 1)), integer(item(groups, 2)));
+    /* Whatever comes next, a dispatch or the host, must see these writes. */
+    vkCmdPipelineBarrier(commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
+        VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_HOST_BIT, 0, 1,
+        INFO(VkMemoryBarrier, MEMORY_BARRIER, .srcAccessMask = VK_ACCESS_SHADER_WRITE_BIT,
+             .dstAccessMask = VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_HOST_READ_BIT),
+        0, NULL, 0, NULL);
+}
+
+/* A result is a strided view of its buffer. `length` and `stride` point at those of the outermost axis left. */
+static void write_elements(FILE *file, const char *data, long long size, Json length, Json stride) {
+    if (*length == ']') fwrite(data, size, 1, file);
+    for (long long at = 0, count = *length == ']' ? 0 : integer(length); at < count; at++)
+        write_elements(file, data + at * integer(stride) * size, size, next(length), next(stride));
+}
+
+static FILE *create(const char *kind, long long number) {
+    char name[64];
+    snprintf(name, sizeof name, "%s%lld.bin", kind, number);
+    FILE *file = fopen(name, "wb");
+    if (!file) fail("cannot write %s", name);
+    puts(name);
+    return file;
+}
+
+static void finish(FILE *file) {
+    if (ferror(file) || fclose(file)) fail("cannot write an output");
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2) fail("usage: run_program FOLDER ARGUMENT...");
+    size_t size, count = 0;
+    Json manifest = skip_separators(read_file(argv[1], "manifest.json", &size)), modules = get(manifest, "modules");
+    if (!is(get(manifest, "format"), "spvkit.program") || integer(get(manifest, "version")) != 1)
+        fail("this host reads version 1 of spvkit.program");
+
+    char **given = calloc(length(get(manifest, "arguments")) + 1, sizeof *given), **rest = argv + 2;
+    EACH(argument, get(manifest, "arguments")) {
+        if (!is(get(argument, "kind"), "static") && !(given[count] = *rest++)) fail("%s is missing", text(get(argument, "name")));
+        count++;
+    }
+    if (*rest) fail("%s is one argument too many", *rest);
+
+    open_device(get(manifest, "requires"));
+    Buffer *buffers = calloc(length(get(manifest, "buffers")) + 1, sizeof *buffers);
+    count = 0;
+    EACH(buffer, get(manifest, "buffers")) {
+        size_t bytes = integer(get(buffer, "bytes"));
+        Json argument = find(buffer, "argument"), file = find(buffer, "file");
+        const char *name = argument ? given[integer(argument)] : file ? text(file) : NULL;
+        char *contents = name ? read_file(file ? argv[1] : "", name, &size) : NULL;
+        if (name && size != bytes) fail("%s has %zu bytes, not %zu", name, size, bytes);
+        buffers[count++] = make_buffer(bytes, contents);
+        free(contents);
+    }
+    Buffer report = make_buffer(REPORT_BYTES, (char[REPORT_BYTES]){0});
+    Pipeline *pipelines = calloc(length(modules) + 1, sizeof *pipelines);
+    count = 0;
+    EACH(module, modules) pipelines[count++] = make_pipeline(argv[1], module);
+
+    VkCommandPool pool;
+    VkCommandBuffer commands;
+    VkQueue queue;
+    CHECK(vkCreateCommandPool(device, INFO(VkCommandPoolCreateInfo, COMMAND_POOL_CREATE_INFO, .queueFamilyIndex = family), NULL, &pool));
+    CHECK(vkAllocateCommandBuffers(device, INFO(VkCommandBufferAllocateInfo, COMMAND_BUFFER_ALLOCATE_INFO,
+        .commandPool = pool, .commandBufferCount = 1), &commands));
+    CHECK(vkBeginCommandBuffer(commands, INFO(VkCommandBufferBeginInfo, COMMAND_BUFFER_BEGIN_INFO, .flags = 0)));
+    EACH(dispatch, get(manifest, "dispatches")) {
+        long long module = integer(get(dispatch, "module"));
+        record(commands, dispatch, item(modules, module), pipelines[module], buffers, report, given);
+    }
+    CHECK(vkEndCommandBuffer(commands));
+    vkGetDeviceQueue(device, family, 0, &queue);
+    CHECK(vkQueueSubmit(queue, 1, INFO(VkSubmitInfo, SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &commands), VK_NULL_HANDLE));
+    CHECK(vkQueueWaitIdle(queue));
+    if (((uint32_t *)report.data)[CUT_WORD]) fail("the driver cut a loop short, so the results are wrong");
+
+    count = 0;
+    EACH(result, get(manifest, "results")) {
+        if (is(get(result, "kind"), "array")) {
+            long long element = is(get(result, "dtype"), "bool") ? 1 : 4;
+            const char *start = buffers[integer(get(result, "buffer"))].data + integer(get(result, "offset")) * element;
+            FILE *file = create("result", count);
+            write_elements(file, start, element, first(get(result, "shape")), first(get(result, "strides")));
+            finish(file);
+        }
+        count++;
+    }
+    count = 0;
+    EACH(buffer, get(manifest, "buffers")) {
+        if (find(buffer, "argument") && *get(buffer, "written") == 't') {
+            FILE *file = create("argument", integer(get(buffer, "argument")));
+            fwrite(buffers[count].data, 1, integer(get(buffer, "bytes")), file);
+            finish(file);
+        }
+        count++;
+    }
+    return 0;
+}

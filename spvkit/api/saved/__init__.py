@@ -1,0 +1,1 @@
+"""Programs on disk. docs/programs.md is the specification of the format."""

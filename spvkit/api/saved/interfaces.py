@@ -1,0 +1,66 @@
+"""What a saved program's module takes, which must be no more than the manifest can describe."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from spvkit.api.module import Module
+from spvkit.api.slots import Slot, arguments_of, slots_of
+from spvkit.base.errors import BadValueError, InvalidModuleError
+from spvkit.runtime.reports import read_sites
+from spvkit.spirv.binary import little_endian
+from spvkit.spirv.records import Member
+
+_WORDS = ("int32", "uint32", "float32")
+
+
+class Interface(NamedTuple):
+    entry_point: str
+    workgroup_size: tuple[int, ...]
+    slots: list[Slot]
+    members: tuple[Member, ...]
+    """Of its block of scalars."""
+    spilled: bool
+    guards_loops: bool
+    """Whether it takes a buffer in which to say that the driver cut a loop short."""
+
+    def summary(self) -> dict[str, Any]:
+        """As the manifest has it, for a host that does not read SPIR-V."""
+        return {
+            "entry_point": self.entry_point,
+            "buffers": len(self.slots),
+            "loop_guard": self.guards_loops,
+            "scalar_bytes": 4 * len(self.members),
+            "scalars_in": "buffer" if self.spilled else "push_constants",
+        }
+
+
+def interface_of(module: Module) -> Interface:
+    reflection = module.reflect()
+    _require(little_endian(bytes(module)) == bytes(module), "be little-endian")
+    _require([entry.model for entry in reflection.entry_points] == ["GLCompute"], "have one entry point, for compute")
+    (entry,) = reflection.entry_points
+    size = tuple(length for length in entry.workgroup_size or () if length and length > 0)
+    _require(len(size) == 3, "have a workgroup size")
+    try:
+        every = [slot.variables[0] for slot in slots_of(reflection, reflection)]
+        slots, block, reports = arguments_of(reflection, reflection)
+    except BadValueError as problem:
+        raise InvalidModuleError(problem.message) from None
+    places = [(variable.descriptor, variable.set, variable.binding) for variable in every]
+    wanted = [("storage_buffer", 0, binding) for binding in range(len(places))]
+    _require(bool(slots) and places == wanted, "have only storage buffers, in set 0 and bound from 0 without a gap")
+    members = (block and block.members) or ()
+    are_words = all(
+        member.name and member.type in _WORDS and member.offset == 4 * at for at, member in enumerate(members)
+    )
+    _require(are_words and len({member.name for member in members}) == len(members), "have named 32-bit scalars")
+    _require(block is None or bool(members), "have scalars in its block of them")
+    kinds = {site.kind for site in read_sites(bytes(module), trusted=False)} if reports else set()
+    _require(kinds <= {"cut"}, "not print or assert")
+    return Interface(entry.name, size, slots, members, block is not None and block.descriptor is not None, reports)
+
+
+def _require(holds: bool, what: str) -> None:
+    if not holds:
+        raise InvalidModuleError(f"a saved program's module must {what}")

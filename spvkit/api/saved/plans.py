@@ -1,0 +1,169 @@
+"""Reads a manifest's buffers, dispatches and results, and refuses those that do not fit each other or the modules."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spvkit.api.compiled import Argument, Result, Routing
+from spvkit.api.program_parameters import Fixed, Leaf, count_leaves
+from spvkit.api.saved.fields import Field
+from spvkit.api.saved.folder import read_named_file
+from spvkit.api.saved.interfaces import Interface
+from spvkit.api.saved.values import decode_structure, decode_value
+from spvkit.api.slots import Slot
+from spvkit.base.dtypes import BY_NAME, DType, Number
+from spvkit.compiler.grid import Grid
+from spvkit.compiler.tensor.plan import Input, Plan, Scalar, Step
+from spvkit.runtime.storage import Operand
+from spvkit.spirv.records import Member
+from spvkit.spirv.text import printable
+from spvkit.tensor.layout import Shape, strided
+from spvkit.tensor.shapes import MAX_ELEMENTS
+
+_MAX_RANK = 64
+_MAX_BUFFER_BYTES = 2**32 - 1
+"""Vulkan's limit on a range is a 32-bit number."""
+_ROLES = {role: role for role in ("argument", "constant", "temporary", "result")}
+_SPARE_GROUPS = 1024
+
+
+def read_shape(field: Field) -> Shape:
+    shape = tuple(length.integer(0, MAX_ELEMENTS) for length in field.items(most=_MAX_RANK))
+    if prod(length or 1 for length in shape) > MAX_ELEMENTS:
+        field.refuse(f"has more than the limit of {MAX_ELEMENTS:,} elements")
+    return shape
+
+
+class PlanReader:
+    def __init__(self, manifest: Field, folder: Path, leaves: Sequence[Leaf], interfaces: Sequence[Interface]) -> None:
+        self._manifest, self._folder, self._leaves, self._interfaces = manifest, folder, leaves, interfaces
+        self._inputs: list[Input] = []
+        self._sources: list[Any] = []
+        self._sizes: list[int] = []
+        self._outputs: dict[int, int] = {}
+        """For each slot that is a result, its position among them."""
+        self._scalars: dict[tuple[int, DType], int] = {}
+        self._defined: set[int] = set()
+        """The slots that something has written so far."""
+
+    def read(self) -> tuple[Plan, Routing]:
+        manifest, buffers = self._manifest, self._manifest.get("buffers").items()
+        for buffer in buffers:
+            self._add_buffer(buffer)
+        steps = tuple(map(self._step, manifest.get("dispatches").items()))
+        for slot, buffer in enumerate(buffers):
+            if slot not in self._defined:
+                buffer.refuse("is written by no dispatch")
+        structure = decode_structure(manifest.get("returns"))
+        results = tuple(map(self._result, manifest.get("results").items(count_leaves(structure))))
+        plan = Plan(
+            inputs=tuple(self._inputs),
+            scalars=tuple(Scalar(self._leaves[leaf].name, dtype) for leaf, dtype in self._scalars),
+            buffers=tuple(self._sizes[len(self._inputs) :]),
+            steps=steps,
+            outputs=tuple(self._outputs),
+        )
+        return plan, Routing(tuple(self._sources), tuple(leaf for leaf, _ in self._scalars), results, structure)
+
+    def _add_buffer(self, field: Field) -> None:
+        slot, role = len(self._sizes), field.get("role").choice(_ROLES)
+        self._sizes.append(nbytes := field.get("bytes").integer(0, _MAX_BUFFER_BYTES))
+        if role in ("argument", "constant"):
+            if slot > len(self._inputs):
+                field.refuse("must stand before the temporaries and results")
+            name, dtype, elements = self._argument(field) if role == "argument" else self._constant(field, nbytes)
+            if nbytes != elements * dtype.itemsize:
+                field.get("bytes").refuse(f"is {nbytes:,}, but {name} has {elements:,} elements of {dtype}")
+            self._inputs.append(Input(name, dtype, elements, field.get("written").flag()))
+        if role == "result":
+            self._outputs[slot] = len(self._outputs)
+        if slot < len(self._inputs) or not nbytes:
+            self._defined.add(slot)
+
+    def _argument(self, field: Field) -> tuple[str, DType, int]:
+        leaf = field.get("argument").position(len(self._leaves), "arguments")
+        name, kind = self._leaves[leaf]
+        if not isinstance(kind, Operand):
+            field.get("argument").refuse(f"names {name}, which is not an array")
+        self._sources.append(Argument(leaf))
+        return name, kind.dtype, kind.layout.size
+
+    def _constant(self, field: Field, nbytes: int) -> tuple[str, DType, int]:
+        dtype = field.get("dtype").choice(BY_NAME)
+        data = read_named_file(self._folder, field, min(nbytes, MAX_ELEMENTS * dtype.itemsize))
+        self._sources.append(np.frombuffer(data, dtype.dtype.newbyteorder("<"), len(data) // dtype.itemsize))
+        return f"constant{len(self._inputs)}", dtype, len(data) // dtype.itemsize
+
+    def _step(self, field: Field) -> Step:
+        kernel = field.get("module").position(len(self._interfaces), "modules")
+        interface = self._interfaces[kernel]
+        slots = tuple(map(self._bind, field.get("buffers").items(len(interface.slots)), interface.slots))
+        constants: dict[str, Number] = {}
+        scalars: dict[str, int] = {}
+        for item, member in zip(field.get("scalars").items(len(interface.members)), interface.members, strict=True):
+            name = item.get("name").text()
+            if (name, item.get("offset").value) != (member.name, member.offset):
+                item.refuse(f"must be {member.name!r} at offset {member.offset}, as the module has it")
+            if item.has("word"):
+                bits = item.get("word").integer(0, 2**32 - 1).to_bytes(4, "little")
+                (constants[name],) = struct.unpack("<" + BY_NAME[member.type].code, bits)
+            else:
+                scalars[name] = self._scalar(item, member)
+        groups = self._groups(field.get("groups"), interface, slots)
+        operations, traffic = field.get("operations").integer(), field.get("traffic").integer()
+        return Step(kernel, slots, groups, constants, scalars, operations, traffic)
+
+    def _bind(self, field: Field, wanted: Slot) -> int:
+        slot = field.position(len(self._sizes), "buffers")
+        if slot < len(self._inputs):
+            input = self._inputs[slot]
+            if wanted.written and not input.written:
+                field.refuse(f"is {input.name}, which is not marked as written, but the module writes {wanted}")
+            if wanted.own_dtype != input.dtype.name:
+                field.refuse(f"is {input.name}, of {input.dtype}, but the module has another type in {wanted}")
+        if self._sizes[slot] < wanted.size:
+            field.refuse(f"has {self._sizes[slot]:,} bytes, but the module needs {wanted.size:,} in {wanted}")
+        if wanted.written:
+            self._defined.add(slot)
+        elif slot not in self._defined:
+            field.refuse("is read before any dispatch writes it")
+        return slot
+
+    def _scalar(self, field: Field, member: Member) -> int:
+        leaf, dtype = field.get("argument").position(len(self._leaves), "arguments"), field.get("dtype").choice(BY_NAME)
+        if isinstance(self._leaves[leaf].kind, Operand | Fixed):
+            field.get("argument").refuse(f"names {self._leaves[leaf].name}, which is not a number")
+        if member.type != ("uint32" if dtype.is_bool else dtype.name):
+            field.get("dtype").refuse(f"is {dtype}, but the module has {printable(member.type)}")
+        return self._scalars.setdefault((leaf, dtype), len(self._scalars))
+
+    def _groups(self, field: Field, interface: Interface, slots: tuple[int, ...]) -> Grid:
+        x, y, z = (
+            count.integer(1, 2**31 // size)
+            for count, size in zip(field.items(3), interface.workgroup_size, strict=True)
+        )
+        # A workgroup exists to read or write something, so a far larger grid could only keep the device busy.
+        if x * y * z > sum(self._sizes[slot] for slot in slots) + _SPARE_GROUPS:
+            field.refuse(f"makes {x * y * z:,} workgroups, which is more than its buffers have bytes")
+        return x, y, z
+
+    def _result(self, field: Field) -> Any:
+        if not field.get("kind").choice({"array": True, "value": False}):
+            return decode_value(field)
+        slot, dtype = field.get("buffer").position(len(self._sizes), "buffers"), field.get("dtype").choice(BY_NAME)
+        of_input = slot < len(self._inputs)
+        if not (self._inputs[slot].dtype is dtype if of_input else slot in self._outputs):
+            field.get("buffer").refuse(f"must be a result, or an argument or constant of {dtype}")
+        shape = read_shape(field.get("shape"))
+        strides = [stride.integer(-MAX_ELEMENTS, MAX_ELEMENTS) for stride in field.get("strides").items(len(shape))]
+        layout = strided(shape, strides, field.get("offset").integer(0, MAX_ELEMENTS))
+        first, end = layout.span
+        if first < 0 or end > min(self._sizes[slot] // dtype.itemsize, MAX_ELEMENTS):
+            field.refuse(f"reaches outside the {self._sizes[slot]:,} bytes of its buffer")
+        return Result(slot if of_input else self._outputs[slot], dtype, layout, of_input)

@@ -1,0 +1,130 @@
+"""`spvkit compile`: a kernel to a .spv file, or a jitted function to a saved program."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from spvkit.base.errors import BadValueError
+from spvkit.base.target import NAMED, Target
+from spvkit.cli.streams import Commands, write_output, write_text
+from spvkit.spirv.text import counted, printable, printable_lines
+
+if TYPE_CHECKING:
+    from spvkit.api.jit import Jit
+    from spvkit.api.kernel import Kernel
+
+
+def register(commands: Commands) -> None:
+    parser = commands.add_parser(
+        "compile",
+        help="compile a Python kernel or jitted function",
+        description="Run a Python file, and compile one of its kernels to a module or a jitted function to a program.",
+    )
+    parser.add_argument("source", metavar="FILE.py:NAME", help="the name may be left out if the file has only one")
+    parser.add_argument(
+        "-a",
+        "--arg",
+        action="append",
+        default=[],
+        dest="given",
+        metavar="[NAME=]VALUE",
+        help="an example argument: float32[8,4] or a .npy file for an array, else a Python literal",
+    )
+    parser.add_argument(
+        "--target",
+        choices=(*NAMED, "device"),
+        default="vulkan1.1",
+        help="what that Vulkan version guarantees (vulkan1.1 by default), or the default device",
+    )
+    parser.add_argument("-o", "--output", metavar="PATH", help="NAME.spv by default, or the folder NAME for a program")
+    parser.add_argument("--emit", action="store_true", help="print the IR at each stage; write a file only with -o")
+    parser.add_argument("--stage", metavar="STAGE", help="like --emit, for one stage only")
+    parser.set_defaults(run=run, usage_error=parser.error)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from spvkit.api.arguments import ArraySpec, as_target
+    from spvkit.api.module import Module
+    from spvkit.cli.user_code import find, running
+    from spvkit.cli.values import split_values
+
+    emits = arguments.emit or arguments.stage is not None
+    if emits and arguments.output == "-":
+        arguments.usage_error("standard output cannot take both the IR and the module")
+    path, _, name = arguments.source.rpartition(":")
+    if not path or not name.isidentifier():
+        path, name = arguments.source, None
+    positional, named = split_values(arguments.given, ArraySpec)
+    if "target" in named:
+        raise BadValueError("an argument named target must be given by position")
+    target = as_target(None if arguments.target == "device" else arguments.target)
+    with running(path):
+        function = find(path, name)
+    if emits:
+        _emit(_guarded(_stages(function, positional, named, target), path), arguments.stage)
+    with running(path):
+        compiled = function.compile(*positional, target=target, **named)
+    if emits and arguments.output is None:
+        return 0
+    output = arguments.output or (name or function.__dict__["__name__"]) + ".spv" * isinstance(compiled, Module)
+    if isinstance(compiled, Module):
+        write_output(output, bytes(compiled))
+        summary = counted(len(bytes(compiled)), "byte")
+    elif output == "-":
+        raise BadValueError("a jitted function becomes a folder, which standard output cannot take; name one with -o")
+    else:
+        compiled.save(output)
+        summary = counted(len(compiled.modules), "module")
+    if output != "-" and not emits:
+        write_text(f"{printable(output)}: {summary}, for {printable(target.name)}\n")
+    return 0
+
+
+def _guarded(stages: Iterator[tuple[str, str]], path: str) -> Iterator[tuple[str, str]]:
+    """One at a time, so that the stages before a failure are still shown."""
+    from spvkit.cli.user_code import running
+
+    while True:
+        with running(path):
+            stage = next(stages, None)
+        if stage is None:
+            return
+        yield stage
+
+
+def _emit(stages: Iterator[tuple[str, str]], wanted: str | None) -> None:
+    seen, previous = [], None
+    for name, text in stages:
+        seen.append(name)
+        if wanted is None:
+            shown = "// unchanged" if text == previous else text
+            write_text(printable_lines(f"// ---- {name} ----\n{shown.rstrip()}\n\n"))
+        elif wanted == name:
+            write_text(printable_lines(text.rstrip() + "\n"))
+        previous = text
+    if wanted not in (None, *seen):
+        raise BadValueError(f"there is no stage {wanted!r}; the stages are {', '.join(dict.fromkeys(seen))}")
+
+
+def _stages(
+    function: Kernel | Jit, positional: list[Any], named: dict[str, Any], target: Target
+) -> Iterator[tuple[str, str]]:
+    from spvkit.api.kernel import Kernel
+    from spvkit.compiler.pipeline import stages
+    from spvkit.compiler.tensor.program import plan_program
+    from spvkit.ir.printer import print_function
+
+    if isinstance(function, Kernel):
+        lowered = function.lower(*positional, target=target, **named)
+        kernels = [(lowered, function.options._replace(guards_loops=target.max_loop_turns is not None))]
+    else:
+        yield "tensor", print_function(lowered := function.lower(*positional, **named))
+        yield "plan", str(function.compile(*positional, target=target, **named))
+        recipes = plan_program(lowered, {}, target, function._chosen_options())[1]
+        kernels = [(recipe.build(), options) for recipe, options in recipes]
+    for kernel, options in kernels:
+        yield from ((name, print_function(stage)) for name, stage in stages(kernel, options, target))
+    compiled = function.compile(*positional, target=target, **named)
+    yield from (("spirv", module.disassemble()) for module in getattr(compiled, "modules", [compiled]))

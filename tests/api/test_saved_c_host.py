@@ -1,0 +1,82 @@
+"""The C host in examples/ runs saved programs with nothing of spvkit's."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from api import saved_example as example
+
+import spvkit as sk
+from spvkit.base.target import named_target
+from spvkit.vulkan import discovery, validation
+
+pytestmark = pytest.mark.device
+SOURCE = Path(__file__).resolve().parents[2] / "examples" / "c_host" / "run_program.c"
+
+
+@pytest.fixture(scope="module")
+def executable(unavailable, tmp_path_factory):
+    path = tmp_path_factory.mktemp("host") / "run_program"
+    probe = "cc -E -include vulkan/vulkan.h -x c /dev/null"
+    if subprocess.run(probe, shell=True, capture_output=True, check=False).returncode:
+        unavailable("a C compiler or Vulkan's headers (libvulkan-dev) are not installed")
+    subprocess.run(["cc", "-std=c11", "-Wall", "-Wextra", "-Werror", SOURCE, "-lvulkan", "-o", path], check=True)
+    return path
+
+
+@pytest.fixture
+def host(executable, tmp_path):
+    """Runs on the driver that the tests use."""
+    environment = dict(os.environ)
+    if not discovery.driver_list_variable():
+        is_swiftshader = sk.default_device().target.driver == "swiftshader"
+        added = [driver.manifest for driver in discovery.added_drivers()]
+        manifests = [m for m in (*discovery.system_manifests(), *added) if ("swiftshader" in m.name) == is_swiftshader]
+        environment["VK_DRIVER_FILES"] = os.pathsep.join(map(str, manifests))
+    if validation.requested():
+        environment["VK_INSTANCE_LAYERS"] = "VK_LAYER_KHRONOS_validation"
+
+    def run(folder, *arguments):
+        for at, argument in enumerate(arguments):
+            np.asarray(argument).tofile(tmp_path / f"{at}.bin")
+        texts = [f"{at}.bin" if isinstance(value, np.ndarray) else str(value) for at, value in enumerate(arguments)]
+        command = [executable, folder, *texts]
+        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
+
+    return run
+
+
+@pytest.mark.parametrize("for_this_device", [False, True])
+def test_constants_views_and_written_arguments(host, tmp_path, for_this_device):
+    if for_this_device:
+        example.compiled(None).save(tmp_path / "program")
+    x, state, scale, power = example.arguments()
+    done = host("program" if for_this_device else example.FIXTURE, x, state["total"], state["floor"], scale)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "result0.bin\nresult1.bin\nargument1.bin\n", "")
+    expected = example.model(x, state, scale, power)
+    np.testing.assert_allclose(np.fromfile(tmp_path / "result0.bin", np.float32), expected["y"].ravel(), rtol=1e-5)
+    np.testing.assert_array_equal(np.fromfile(tmp_path / "result1.bin", bool), expected["large"].ravel())
+    np.testing.assert_allclose(np.fromfile(tmp_path / "argument1.bin", np.float32), state["total"], rtol=1e-5)
+
+
+def test_spilled_scalars_and_a_split_grid(host, tmp_path):
+    target = named_target("vulkan1.1")._replace(max_push_constant_bytes=4, max_groups=(2, 2, 2))
+    x = np.arange(5000, dtype=np.int32)
+    sk.jit(lambda x, a, b: x * a + b).compile(x, 1, 1, target=target).save(tmp_path / "program")
+    assert host("program", x, -3, 7).stdout == "result0.bin\n"
+    np.testing.assert_array_equal(np.fromfile(tmp_path / "result0.bin", np.int32), x * -3 + 7)
+
+
+def test_wrong_input_is_an_error(host, tmp_path):
+    x, state, *_ = example.arguments()
+    (tmp_path / "manifest.json").write_bytes((example.FIXTURE / "manifest.json").read_bytes()[:900])
+    for arguments, message in [
+        ((example.FIXTURE, x), "state_total is missing"),
+        ((example.FIXTURE, x, x, 1, 1), "1.bin has 32 bytes, not 12"),
+        ((example.FIXTURE, x, state["total"], 1, "one"), "one is not a number"),
+        ((".",), "the manifest is cut short"),
+    ]:
+        done = host(*arguments)
+        assert (done.returncode, done.stderr) == (1, f"error: {message}\n")
