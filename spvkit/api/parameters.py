@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from spvkit.api.struct_arrays import StructArray, record_of
 from spvkit.base import dtypes
 from spvkit.base.dtypes import BY_NAME, OF_PYTHON, DType
 from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
+from spvkit.base.recent import Recent
 from spvkit.lang.annotations import Buffer, Const, SpecConstant
 from spvkit.lang.element_types import ElementType, Record, Shaped, model, split
 from spvkit.lang.kernel import Declared
@@ -26,6 +28,7 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 class Parameter:
     def __init__(self, kernel: str, name: str, declared: Declared) -> None:
         self.name = name
+        self._functions: Recent[Any, FunctionType] = Recent(256)
         self.what = f"{kernel}'s parameter {name}"
         self.declared = declared = declared.dtype if isinstance(declared, SpecConstant) else declared
         self.takes_any_view = declared is None or (isinstance(declared, Buffer) and isinstance(declared.dtype, DType))
@@ -89,6 +92,10 @@ class Parameter:
         wanted = declared.type.python_type if isinstance(declared.type, DType) else declared.type
         if isinstance(value, np.generic):
             value = value.item()
+        if isinstance(value, FunctionType) and not (value.__closure__ or value.__defaults__ or value.__kwdefaults__):
+            # A lambda is a new function each time that its line runs, and should not cost a compilation each time.
+            key = value.__code__, value.__code__.co_filename, id(value.__globals__), repr(value.__annotations__)
+            value = self._functions.get(key) or self._functions.keep(key, value)
         if wanted is float and type(value) is int:
             value = float(value)
         if isinstance(wanted, type) and not isinstance(value, wanted):

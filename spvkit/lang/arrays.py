@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
 from math import prod
@@ -59,6 +60,10 @@ class DeviceArray(KernelObject):
 
     def length(self, context: Context) -> Any:
         return self.shape[0] if self.rank else super().length(context)
+
+    def items(self, context: Context) -> Iterable[Any]:
+        length = self.length(context)
+        return (self.item(context, n) for n in range(length)) if type(length) is int else super().items(context)
 
     def item(self, context: Context, index: Any) -> Any:
         return self.indexed(context, index).read(context)

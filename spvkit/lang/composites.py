@@ -6,12 +6,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.core import Value
+from spvkit.ir.report_ops import ASSERT
 from spvkit.lang.objects import Context, KernelObject, describe
-from spvkit.lang.scalars import apply, as_index, assignable, cast, is_scalar, scalar_type, select
+from spvkit.lang.scalars import apply, as_index, assignable, cast, from_python, is_scalar, scalar_type, select
 
 COMPONENTS = "xyzw"
 
@@ -71,6 +74,7 @@ class Vector(Composite):
             return vector(context, self.parts[index])
         if not isinstance(index, Value):
             return self.parts[static_position(context, index, len(self.parts))]
+        self._assert_holds(context, index, "read of")
         found = map_leaves(context, lambda leaf: cast(context, 0, leaf.dtype), self.parts[0])
         for position, part in enumerate(self.parts):
             found = _where(context, index, position, part, found)
@@ -88,11 +92,18 @@ class Vector(Composite):
             inner = self.item(context, first).replaced(context, tuple(rest), value) if rest else value
             return self.replaced(context, first, inner)
         elif isinstance(key, Value):
+            self._assert_holds(context, key, "write to")
             new = like(context, value, parts[0], self.description)
             parts = [_where(context, key, position, new, part) for position, part in enumerate(parts)]
         else:
             parts[static_position(context, key, len(parts))] = like(context, value, parts[0], self.description)
         return self.with_parts(parts)
+
+    def _assert_holds(self, context: Context, index: Value, action: str) -> None:
+        if context.checks_bounds:
+            index = as_index(context, index)
+            holds = apply(context, ops.LESS, cast(context, index, dtypes.uint32), len(self.parts))
+            context.builder.do(ASSERT, holds, index, text=f"bad index {{}} in a {action} {self.description}")
 
     def _positions(self, context: Context, index: tuple[Any, ...]) -> tuple[Any, ...]:
         if not 1 <= len(index) <= len(self.shape) or any(isinstance(position, slice) for position in index):
@@ -214,6 +225,7 @@ def vector(context: Context, items: Sequence[Any]) -> Vector:
     """A vector of numbers, or a matrix of rows, in their common type."""
 
     def nested(value: Any) -> Any:
+        value = list(value) if isinstance(value, np.ndarray) else from_python(value)
         if not isinstance(value, tuple | list | Vector):
             return value
         parts = tuple(map(nested, parts_of(value)))

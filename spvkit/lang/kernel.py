@@ -76,6 +76,8 @@ class KernelSource:
         }
         tree = self.source.tree
         location = Location(self.source.file, tree.lineno)
+        if isinstance(tree, ast.Lambda):
+            raise CompileError("a kernel must be written with def, not lambda", location)
         returned = returned_value(tree.body)
         if returned:
             place = Location(self.source.file, returned.lineno, returned.col_offset + 1)

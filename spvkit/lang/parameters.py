@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from types import FunctionType
 from typing import Any, NamedTuple, TypeAlias
 
 from spvkit.base import dtypes
@@ -14,6 +15,7 @@ from spvkit.ir.types import Type, memory_type
 from spvkit.lang.arrays import DeviceArray, row_major_strides
 from spvkit.lang.composites import Struct, Vector, map_leaves
 from spvkit.lang.element_types import ElementType, Record, model
+from spvkit.lang.helpers import Func
 from spvkit.lang.objects import Context
 from spvkit.lang.record_arrays import record_array
 from spvkit.lang.scalars import from_python
@@ -72,7 +74,7 @@ def parameter(context: Context, name: str, argument: Argument, element_shape: tu
         return tuple(add_parameter(builder, f"{name}.{kind}{axis}", dtypes.int32) for axis in range(count))
 
     if isinstance(argument, ConstArgument):
-        return from_python(argument.value)
+        return Func(argument.value) if isinstance(argument.value, FunctionType) else from_python(argument.value)
     if not isinstance(argument, BufferArgument | RecordArgument):
         scalars = iter([add_parameter(builder, *member) for member in scalar_members(name, model(argument))])
         return map_leaves(context, lambda _: next(scalars), model(argument))

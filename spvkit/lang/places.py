@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from math import inf
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from spvkit.ir.core import Value
 from spvkit.lang.arrays import DeviceArray
-from spvkit.lang.composites import Composite
+from spvkit.lang.composites import Composite, Vector, leaves, vector
 from spvkit.lang.objects import Context, Intrinsic, KernelObject, describe, is_compile_time
-from spvkit.lang.scalars import from_python
+from spvkit.lang.scalars import from_python, is_scalar
 from spvkit.lang.scopes import outside_attribute
 from spvkit.lang.state import KernelList
+
+MAX_TABLE = 256
 
 
 class Place(NamedTuple):
@@ -65,18 +70,33 @@ def _item(context: Context, container: Any, index: Any) -> Any:
     if isinstance(container, Value):
         raise context.error(f"{describe(container)} cannot be indexed")
     if not is_compile_time(index) and not isinstance(container, type):
-        raise context.error(
-            f"the index of {describe(container)} must be known at compile time; pass the data as a buffer, "
-            "make it an sl.vector, or loop with sl.static_range"
-        )
+        return _table(context, container).item(context, index)
     found = container[index]
     return context.new_list(found) if isinstance(index, slice) and type(found) is list else from_python(found)
+
+
+def _table(context: Context, container: Any) -> Vector:
+    """A sequence that a device value can index, at the cost of a comparison for each element."""
+    items = [container] if isinstance(container, np.ndarray) else leaves(container)
+    sizes = [
+        np.size(item) if isinstance(item, np.ndarray | np.generic) else 1 if is_scalar(item) else inf for item in items
+    ]
+    if not 0 < sum(sizes) <= MAX_TABLE:
+        raise context.error(
+            f"the index of {describe(container)} must be known at compile time, unless it holds 1 to {MAX_TABLE} "
+            "numbers; pass the data as a buffer, or loop with sl.static_range"
+        )
+    return vector(context, container)
 
 
 def _set(context: Context, container: Any, index: Any, value: Any) -> None:
     if isinstance(container, KernelObject):
         container.set_item(context, index, value)
     elif isinstance(container, KernelList) and not isinstance(index, slice):
+        if not is_compile_time(index):
+            raise context.error(
+                "an item of a list can be assigned only at an index known at compile time; use sl.local"
+            )
         _item(context, container, index)
         context.journal.write(container, index % len(container), value)
     else:

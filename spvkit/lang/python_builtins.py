@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
+import operator
 from collections.abc import Callable
 from functools import partial, reduce
 from types import FunctionType
@@ -20,7 +21,7 @@ from spvkit.lang.composites import Vector, broadcast, leaves
 from spvkit.lang.element_types import element_type
 from spvkit.lang.objects import Context, Intrinsic, KernelObject, describe, is_compile_time
 from spvkit.lang.ranges import Range
-from spvkit.lang.scalars import apply, cast, from_python, scalar_type
+from spvkit.lang.scalars import apply, cast, from_python, scalar_type, select
 from spvkit.lang.scopes import watch_function
 from spvkit.lang.sequences import backwards, enumerated, unrolled, zipped
 from spvkit.lang.texts import print_line
@@ -117,6 +118,15 @@ _IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {
     math.floor: partial(_to_integer, "floor"),
     math.ceil: partial(_to_integer, "ceil"),
     math.trunc: partial(_to_integer, "trunc"),
+    np.where: lambda context, *operands: broadcast(context, partial(select, context), *operands),
+    np.clip: lambda context, x, low, high: _extreme(ops.MINIMUM, context, _extreme(ops.MAXIMUM, context, x, low), high),
+    np.square: lambda context, x: _elementwise(ops.MULTIPLY, context, x, x),
+    operator.add: partial(_elementwise, ops.ADD),
+    operator.sub: partial(_elementwise, ops.SUBTRACT),
+    operator.mul: partial(_elementwise, ops.MULTIPLY),
+    operator.and_: partial(_elementwise, ops.AND),
+    operator.or_: partial(_elementwise, ops.OR),
+    operator.xor: partial(_elementwise, ops.XOR),
     math.log: _log,
     math.fmod: _fmod,
     math.hypot: _hypot,
@@ -142,6 +152,9 @@ def call(context: Context, callee: Any, arguments: list[Any], keywords: dict[str
     """Any call in kernel code. A Python function runs at once if all its arguments are known at compile time."""
     if isinstance(callee, KernelObject):
         return callee.call(context, arguments, keywords)
+    if isinstance(callee, partial):
+        given = {name: from_python(value) for name, value in callee.keywords.items()} | keywords
+        return call(context, callee.func, [*map(from_python, callee.args), *arguments], given)
     if isinstance(callee, np.dtype):
         return call(context, element_type(callee), arguments, keywords)
     if not callable(callee):
@@ -163,6 +176,8 @@ def call(context: Context, callee: Any, arguments: list[Any], keywords: dict[str
         return context.new_list(result) if type(result) is list else from_python(result)
     if callee in _ON_DEVICE_VALUES:
         return _ON_DEVICE_VALUES[callee].call(context, arguments, keywords)
+    if isinstance(callee, FunctionType) and str(callee.__module__).startswith("spvkit."):
+        raise context.error(f"sk.{name}() works on arrays, outside kernels; a kernel's functions are in spvkit.lang")
     if not isinstance(callee, FunctionType):
         raise context.error(f"{name}() cannot take device values")
     raise context.error(f"{name}() runs in Python and cannot take device values; mark a helper with @sl.func")

@@ -55,10 +55,7 @@ class RecordArray(DeviceArray):
     def load(self, context: Context) -> Any:
         if isinstance(self.type, Record):
             return Struct(tuple(self.item(context, name) for name in self.type.names), self.type.names)
-        if self._fills_a_word:
-            bits = self.word(context).load(context)
-        else:
-            bits = self._on_bytes(context, "load_bytes")
+        bits = self.word(context).load(context) if self._fills_a_word else self._on_bytes(context, "load_bytes")
         return cast(context, bits, self.type) if self.type.is_bool else context.builder(ops.BITCAST, bits, to=self.type)
 
     def store(self, context: Context, value: Any) -> None:

@@ -7,8 +7,8 @@ import linecache
 import time
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from pathlib import Path
 from types import CodeType, FunctionType
+from typing import Any
 
 from spvkit.base.errors import ArgumentError, CompileError
 from spvkit.base.location import Location
@@ -32,14 +32,14 @@ class Source:
         linecache.checkcache(self.file)
         self._lines = linecache.getlines(self.file, function.__globals__)
         self._earlier = _first_seen.setdefault(self.file, self._lines)
-        is_recent = Path(self.file).is_file() and Path(self.file).stat().st_mtime >= _STARTED
-        self._maybe_edited = is_recent or self._earlier != self._lines
+        # A notebook puts each cell in the cache itself, with no time of change.
+        _, changed, *_ = (*linecache.cache.get(self.file, ()), None, None)
+        is_recent = changed is not None and _STARTED <= changed <= time.time()
+        self._maybe_edited = is_recent or (changed is not None and self._earlier != self._lines)
 
     @cached_property
-    def tree(self) -> ast.FunctionDef:
+    def tree(self) -> ast.FunctionDef | ast.Lambda:
         name, first = self.code.co_name, self.code.co_firstlineno
-        if name == "<lambda>":
-            raise CompileError("a kernel or helper must be written with def, not lambda", self.location)
         if not self._lines and not self._earlier:
             raise CompileError(
                 f"the source of {name} cannot be found; spvkit compiles from source, so put the function "
@@ -47,16 +47,35 @@ class Source:
                 self.location,
             )
         for lines in (self._lines, self._earlier):
+            if self._maybe_edited and not self._came_from(lines):
+                continue
+            if name == "<lambda>":
+                return self._lambda_in(lines)
             statement = _statement_at(lines, first)
-            if getattr(statement, "name", None) != name or (self._maybe_edited and not self._came_from(lines)):
+            if getattr(statement, "name", None) != name:
                 continue
             if not isinstance(statement, ast.FunctionDef):
                 raise CompileError(f"{name} must be a plain function, written with def", self.location)
             return statement
         raise CompileError(f"the file changed after {name} was imported; reload it or restart Python", self.location)
 
+    def _lambda_in(self, lines: list[str]) -> ast.Lambda:
+        """Of those on its line, the innermost whose body spans all of its instructions."""
+        spans = [(p[0], p[2], p[1], p[3]) for p in self.code.co_positions() if p[2] is not None and p[2:] != (0, 0)]
+        found: list[ast.Lambda] = []
+        with suppress(SyntaxError, ValueError):
+            found = [n for n in ast.walk(ast.parse("".join(lines))) if isinstance(n, ast.Lambda)]
+        found = [n for n in found if n.lineno == self.code.co_firstlineno and all(_holds(n.body, s) for s in spans)]
+        if not found or (len(found) > 1 and not spans):
+            raise CompileError("the source of this lambda cannot be told apart; write it with def", self.location)
+        return found[-1]
+
     def _came_from(self, lines: list[str]) -> bool:
         return self.code in _code_objects("".join(lines), self.file)
+
+
+def _holds(node: ast.expr, span: tuple[Any, ...]) -> bool:
+    return (node.lineno, node.col_offset) <= span[:2] and span[2:] <= (node.end_lineno, node.end_col_offset)
 
 
 def _statement_at(lines: list[str], first: int) -> ast.stmt | None:

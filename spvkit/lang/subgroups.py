@@ -115,7 +115,9 @@ def subgroup_elect(context: Context) -> Value:
 def subgroup_shuffle(context: Context, value: Any, lane: Any) -> Any:
     """The value of that lane; this lane's own if there is no such active lane."""
     lane = as_index(context, lane, "the lane")
-    word = subgroup_ballot.call(context, [True], {}).item(context, apply(context, ops.SHIFT_RIGHT, lane, 5))
+    word, position = cast(context, 0, dtypes.uint32), apply(context, ops.SHIFT_RIGHT, lane, 5)
+    for number, active in enumerate(subgroup_ballot.call(context, [True], {}).parts):
+        word = select(context, apply(context, ops.EQUAL, position, number), active, word)
     bit = apply(context, ops.SHIFT_RIGHT, word, apply(context, ops.AND, lane, 31))
     source = select(context, apply(context, ops.AND, bit, 1), lane, _lane(context))
     return _exchanged(context, value, lambda leaf: context.builder(parallel_ops.SUBGROUP_SHUFFLE, leaf, source))

@@ -133,6 +133,8 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
     packed_version = "{}.{}.{}".format(*unpack_version(properties.driverVersion))
     driver_version = text(driver.driverInfo) or packed_version
     subgroup = _properties(handle, "Subgroup")
+    # With a wider LP_NATIVE_VECTOR_WIDTH, lavapipe still offers its matrices but crashes on them.
+    has_unsound_matrices = family == "lavapipe" and subgroup.subgroupSize != 8
     limits = properties.limits
     enabled = features.wanted_features(handle, version, extensions)
     has_float_controls = version >= (1, 2) or "VK_KHR_shader_float_controls" in extensions
@@ -163,7 +165,7 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
         binding_alignment=max(limits.minStorageBufferOffsetAlignment, limits.minUniformBufferOffsetAlignment, 16),
         max_loop_turns=max_loop_turns(family, driver_version),
         miscounts_partial_subgroups=_is_old_lavapipe(family, driver_version),
-        cooperative_matrix=features.cooperative_matrix(handle, version, enabled),
+        cooperative_matrix=None if has_unsound_matrices else features.cooperative_matrix(handle, version, enabled),
     )
     largest = _properties(handle, "Maintenance3").maxMemoryAllocationSize
     largest_buffer = _properties(handle, "Maintenance4", "maintenance4" in target.features).maxBufferSize

@@ -60,6 +60,17 @@ def test_the_next_wait_raises_the_first_fault_once(wait):
     wait()
 
 
+def test_a_bad_index_of_a_table_reads_zero_or_is_reported():
+    def look_up(out):
+        out[sl.global_id(0)] = (5, 6, 7)[2 - sl.global_id(0)]
+
+    out = np.ones(4, np.int32)
+    sk.kernel(look_up, workgroup_size=4)(out, groups=1)
+    assert out.tolist() == [7, 6, 5, 0]
+    fault = fault_of(sk.kernel(look_up, workgroup_size=4, debug=True), out, groups=1)
+    assert fault.message == "bad index -1 in a read of a vector of 3, in invocation 3"
+
+
 def test_assertions():
     x, kernel = np.ones(400, np.float32), sk.kernel(workgroup_size=(10, 2), debug=True)(positive)
     kernel(x, threads=(100, 2))

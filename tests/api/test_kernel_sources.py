@@ -1,6 +1,9 @@
 """Where a kernel's source and outside values come from, and what happens when they change."""
 
+import __future__
+
 import importlib.util
+import linecache
 import subprocess
 import sys
 import types
@@ -44,7 +47,8 @@ def imported(path, text):
         b"# coding: latin-1\n" + (HEAD + FILL.replace("out", "été")).encode("latin-1"),
         HEAD + "\f\n@sk.kernel(\n    workgroup_size=1,\n)\n# note\ndef fill(\n    out,\n): out[0] = 7\n",
         HEAD
-        + 'if True:\n  @sk.kernel\n  def fill(out):\n    """a\nb\n"""\n# note\n    x = (3 +\n2) + \\\n1\n    out[0] = x + 1\nelse:\n  pass\n',
+        + 'if True:\n  @sk.kernel\n  def fill(out):\n    """a\nb\n"""\n'
+        + "# note\n    x = (3 +\n2) + \\\n1\n    out[0] = x + 1\nelse:\n  pass\n",
         "from __future__ import annotations\n"
         + HEAD
         + FACTORY.replace("(out)", "(out: sl.Buffer[T])").replace("make()", "make(T)")
@@ -161,3 +165,34 @@ def test_const_values_that_python_finds_equal_stay_apart():
     assert [result(fill, value) for value in values] == [len(repr(value)) for value in values]
     with pytest.raises(TypeError, match="must be hashable"):
         result(fill, [1])
+
+
+def test_plain_functions_and_lambdas_as_parameters():
+    @sk.kernel
+    def fill(out, function):
+        out[0] = function(sl.num_groups(0) + 2)
+
+    def cube(x):
+        return x**3
+
+    functions = [cube, lambda x: x + 1, lambda x: (lambda y: y * x)(5), (lambda a: lambda x: a - x)(10), lambda x: 9]
+    functions += [lambda x, n=n: x * n for n in (1, 2)]
+    assert [result(fill, function) for function in functions] == [function(3) for function in functions]
+
+
+def test_a_lambda_in_a_loop_is_compiled_once(monkeypatch):
+    @sk.kernel
+    def fill(out, function):
+        out[0] = function(sl.num_groups(0))
+
+    for _ in range(2):
+        assert result(fill, lambda x: x + 1) == 2
+        monkeypatch.setattr("spvkit.runtime.launch.compile_cached", None)
+
+
+def test_a_cell_that_is_run_again_under_the_same_name(monkeypatch):
+    for number in "78":
+        text, namespace = HEAD + FILL.replace("7", number), {}
+        monkeypatch.setitem(linecache.cache, "/cells/1.py", (len(text), None, text.splitlines(True), "/cells/1.py"))
+        exec(compile(text, "/cells/1.py", "exec", flags=__future__.annotations.compiler_flag), namespace)
+        assert result(namespace["fill"]) == int(number)

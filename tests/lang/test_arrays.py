@@ -111,6 +111,32 @@ def test_a_local_array_sorts():
     np.testing.assert_array_equal(on_device(median, x), np.median(x[:, None] * np.arange(3, 10) % 17, axis=1))
 
 
+def test_an_array_of_known_length_unrolls():
+    @sl.func
+    def function(n):
+        items = sl.local(3, int)
+        items[0], items[1], items[2] = n, 2, -n
+        first, _, _ = items
+        return sum(items) + max(items) * first
+
+    assert on_device(function, np.int32([1, -5])).tolist() == [4, -23]
+
+
+def test_a_return_inside_a_loop_ends_the_kernel():
+    @sk.kernel
+    def count(out):
+        i = sl.global_id(0)
+        for turn in range(10):
+            if turn > i:
+                return
+            out[i] += 1
+        out[i] = -1
+
+    out = np.zeros(11, np.int32)
+    count(out, groups=1)
+    assert out.tolist() == [*range(1, 10), -1, -1]
+
+
 def test_bool_buffers_keep_their_neighbours():
     @sk.kernel
     def flip(flags: sl.Buffer[sk.bool], out: sl.Buffer[sk.bool]):

@@ -1,7 +1,10 @@
 """Each `case_` helper must give on the device what it gives as plain Python."""
 
+import operator
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 from lang.support import assert_like_python, helpers_in
 
@@ -10,6 +13,7 @@ from spvkit import lang as sl
 pytestmark = pytest.mark.device
 
 PRIMES = (2, 3, 5, 7)
+STENCIL = np.array([[0.25, 0.5], [1.5, 2]])
 WEIGHTS = {"low": 1, "high": 10}
 
 
@@ -31,6 +35,9 @@ def both_ways(n, step=2, *more, scale=1):
     if n < 0:
         return -n, sum(more)
     return n * scale, step
+
+
+scaled = partial(both_ways, scale=3)
 
 
 @sl.func
@@ -363,6 +370,20 @@ def case_int_becomes_float(n):
 def case_conditional_expressions(n):
     a, b = (n, 1) if n > 4 else (2, n) if n > 0 else (0, 0)
     return a * 10 + b
+
+
+@sl.func
+def case_tables(n):
+    total, rows = 0, [(1, n), (3, 4)]
+    for k in range(4):
+        total += PRIMES[k] * rows[k % 2][k // 2] + int(STENCIL[k // 2, n % 2] * 4)
+    a, b = rows[n % 2]
+    return total + a * b
+
+
+@sl.func
+def case_library_functions(n):
+    return operator.mul(scaled(n)[0], 2) + np.where(n > 2, np.square(n), np.clip(n, -1, 1))
 
 
 @sl.func

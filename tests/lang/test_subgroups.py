@@ -1,5 +1,10 @@
 """Each test learns from the kernel which invocations share a subgroup, so it holds at any size."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -117,3 +122,16 @@ def test_broadcast_and_quad_swap():
     exchange(out, groups=1)
     assert (out[:, 1] == 10).all()
     assert (out[:, 2] == out[:, 0] ^ 3).all()
+
+
+@pytest.mark.parametrize("bits", [128, 1024])
+def test_other_subgroup_sizes_of_lavapipe(bits):
+    if sk.default_device().target.driver != "lavapipe":
+        pytest.skip("only lavapipe's subgroup size can be changed")
+    files = [str(Path(__file__).with_name(f"test_{name}.py")) for name in ("subgroups", "workgroups", "cooperative")]
+    chosen = "int32-size2 or 64-None or 13-None or named_ops and 128 or odd_sizes"
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen, *files]
+    done = subprocess.run(
+        command, env=os.environ | {"LP_NATIVE_VECTOR_WIDTH": str(bits)}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout

@@ -10,7 +10,7 @@ from spvkit import lang as sl
 
 Floats, Ints = sl.Buffer[sk.float32], sl.Buffer[sk.int32]
 Pair = np.dtype([("a", "f4"), ("b", "i4")])
-TABLE = np.arange(4, dtype=np.int32)
+TABLE = np.arange(300, dtype=np.int32)
 
 
 def undecorated(x):
@@ -104,6 +104,15 @@ def array_arithmetic(x: Floats):
 
 def host_table(x: Ints):
     x[0] = TABLE[x[1]]
+
+
+def list_item_at_a_device_index(x: Ints):
+    items = [0, 0]
+    items[x[0]] = 1
+
+
+def array_function(x: Floats):
+    x[0] = sk.exp(x[1])
 
 
 def host_write(x: Ints):

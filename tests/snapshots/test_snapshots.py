@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from snapshots import faulty_kernels, sample_kernels
 
 import spvkit as sk
-from snapshots import faulty_kernels, sample_kernels
 
 HERE = Path(__file__).parent
 
