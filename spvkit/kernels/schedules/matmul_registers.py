@@ -32,6 +32,8 @@ class _Tile(NamedTuple):
     unroll: int
 
 
+_UNIFORM_LOADS = (26,)
+"""The oldest Mesa on which they were measured to be fast. Broadcasts are a little slower there, and never much."""
 _SMALL = _Tile(0, 4, 1, 1)
 _TILES = {
     "quad": (_Tile(1 << 29, 32, 2, 8), _Tile(1 << 26, 32, 2, 4), _Tile(1 << 20, 16, 1, 4), _SMALL),
@@ -110,8 +112,7 @@ def choose(shape: MatmulShape, target: Target) -> Choice:
     sharing, team = "uniform", 1
     if target.driver == "swiftshader" and "quad" in target.subgroup_operations:
         sharing, team = "quad", 4
-    elif target.driver == "lavapipe" and target.max_loop_turns and target.subgroup_size:
-        # The releases that cut loops short are older than the scalar path for uniform loads.
+    elif target.driver == "lavapipe" and target.driver_version < _UNIFORM_LOADS and target.subgroup_size:
         sharing, team = "broadcast", lanes
     work = shape.batches * shape.m * shape.n * shape.k
     tile = next(tile for tile in _TILES[sharing] if work >= tile.least_work)
