@@ -107,6 +107,7 @@ from spvkit.api.manipulation import swapaxes as swapaxes
 from spvkit.api.manipulation import transpose as transpose
 from spvkit.api.module import Module as Module
 from spvkit.api.program import Program as Program
+from spvkit.api.program import load as load
 from spvkit.api.reductions import all as all
 from spvkit.api.reductions import any as any
 from spvkit.api.reductions import argmax as argmax
@@ -118,6 +119,7 @@ from spvkit.api.reductions import prod as prod
 from spvkit.api.reductions import std as std
 from spvkit.api.reductions import sum as sum
 from spvkit.api.reductions import var as var
+from spvkit.api.struct_arrays import StructArray as StructArray
 from spvkit.base.dtypes import bfloat16 as bfloat16
 from spvkit.base.dtypes import bool as bool
 from spvkit.base.dtypes import complex32 as complex32
