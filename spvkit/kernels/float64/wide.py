@@ -1,0 +1,160 @@
+"""The working form of a float64: 64 significant bits, and an exponent that does not overflow.
+
+Arithmetic on it is all in integers, and has no special cases: zero and infinity are just very small and very large.
+Each op keeps a sticky last bit, so one op on float64 operands, then `pack`, is correctly rounded. A longer formula has
+11 bits to spare. NaN is the caller's concern.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from spvkit import lang as sl
+from spvkit.base.dtypes import int32, uint32, uint64
+from spvkit.kernels.float64 import digits
+from spvkit.kernels.float64.encoding import BIAS, FRACTION_BITS, INFINITY, TOP_EXPONENT, bits, exponent_field, signed
+from spvkit.kernels.float64.words import (
+    TOP_BIT,
+    full_product,
+    leading_zeros,
+    shift_left,
+    shift_right_sticky,
+    top_bit,
+)
+from spvkit.kernels.notation import Scalar
+
+SPARE_BITS = 63 - FRACTION_BITS
+
+_ZERO_EXPONENT = -(1 << 27)
+_INFINITE_EXPONENT = 1 << 20
+
+# The bits in each digit of a quotient or a root: enough to round to float64, or nearly all that a Wide holds.
+ROUNDING_DIGITS = (17, 18, 18)
+_ALL_DIGITS = (15, 15, 15, 15)
+_QUOTIENT_DIGITS = (15, 16, 16, 16)
+
+
+class Wide(NamedTuple):
+    """±significand * 2**(exponent - 63). The significand is 0, or has its top bit set."""
+
+    negative: Scalar
+    exponent: Scalar
+    significand: Scalar
+
+
+@sl.func
+def constant(exponent: Scalar, significand: int = TOP_BIT) -> Wide:
+    """By default, a power of two."""
+    return Wide(False, exponent, uint64(significand))
+
+
+@sl.func
+def normalized(negative: Scalar, exponent: Scalar, significand: Scalar) -> Wide:
+    distance = leading_zeros(significand)
+    return Wide(
+        negative, sl.select(significand == 0, _ZERO_EXPONENT, exponent - distance), shift_left(significand, distance)
+    )
+
+
+@sl.func
+def from_integer(n: Scalar) -> Wide:
+    return normalized(n < 0, 63, uint64(uint32(abs(n))))
+
+
+@sl.func
+def fields(x: Scalar) -> Wide:
+    """Like `unpack`, but a subnormal number keeps its leading zeros. Only `add` takes that."""
+    field = exponent_field(x)
+    exponent = sl.select(field == TOP_EXPONENT, _INFINITE_EXPONENT, max(field, 1) - BIAS)
+    significand = bits(x) << SPARE_BITS & TOP_BIT - 1 | sl.select(field == 0, uint64(0), uint64(TOP_BIT))
+    return Wide(top_bit(x), exponent, significand)
+
+
+@sl.func
+def unpack(x: Scalar) -> Wide:
+    return normalized(*fields(x))
+
+
+@sl.func
+def pack(x: Wide) -> Scalar:
+    """The nearest float64, and the even one of two."""
+    field = x.exponent + BIAS
+    significand = shift_right_sticky(x.significand, max(1 - field, 0))
+    kept = significand >> SPARE_BITS
+    spare = uint32(significand) & (1 << SPARE_BITS) - 1
+    rounds_up = spare + (uint32(kept) & 1) > 1 << SPARE_BITS - 1
+    # The leading bit adds one to the exponent's field, and so does a carry out of the rounding.
+    size = (uint64(uint32(max(field - 1, 0))) << FRACTION_BITS) + kept + uint64(rounds_up)
+    return signed(sl.select(field >= TOP_EXPONENT, uint64(INFINITY), size), x.negative)
+
+
+@sl.func
+def choose(condition: Scalar, a: Any, b: Any) -> Wide:
+    return Wide(*[sl.select(condition, first, second) for first, second in zip(a, b, strict=True)])
+
+
+@sl.func
+def with_sign(x: Wide, negative: Scalar) -> Wide:
+    return Wide(negative, x.exponent, x.significand)
+
+
+@sl.func
+def magnitude(x: Wide) -> Wide:
+    return with_sign(x, False)
+
+
+@sl.func
+def scaled(x: Wide, doublings: Scalar) -> Wide:
+    return Wide(x.negative, x.exponent + doublings, x.significand)
+
+
+@sl.func
+def is_smaller(a: Wide, b: Wide) -> Scalar:
+    """In magnitude."""
+    return (a.exponent < b.exponent) | ((a.exponent == b.exponent) & (a.significand < b.significand))
+
+
+@sl.func
+def add(a: Wide, b: Wide) -> Wide:
+    swapped = is_smaller(a, b)
+    large, small = choose(swapped, b, a), choose(swapped, a, b)
+    # Both give up a bit to make room for the carry.
+    base, step = large.significand >> 1, shift_right_sticky(small.significand, large.exponent - small.exponent + 1)
+    total = sl.select(a.negative == b.negative, base + step, base - step)
+    return normalized(sl.select(total == 0, a.negative & b.negative, large.negative), large.exponent + 1, total)
+
+
+@sl.func
+def subtract(a: Wide, b: Wide) -> Wide:
+    return add(a, with_sign(b, not b.negative))
+
+
+@sl.func
+def multiply(a: Wide, b: Wide) -> Wide:
+    upper, lower = full_product(a.significand, b.significand)
+    is_full = top_bit(upper)
+    significand = sl.select(is_full, upper, upper << 1) | uint64(lower != 0)
+    return Wide(a.negative != b.negative, a.exponent + b.exponent + int32(is_full), significand)
+
+
+@sl.func
+def square(x: Wide) -> Wide:
+    """Its sign is known at compile time."""
+    return magnitude(multiply(x, x))
+
+
+@sl.func
+def divide(a: Wide, b: Wide, digit_bits: tuple[int, ...] = _QUOTIENT_DIGITS) -> Wide:
+    """Reads 62 bits of each. 0 / 0 is 0."""
+    dividend, divisor = a.significand >> 2, (b.significand | TOP_BIT) >> 2
+    is_short = dividend < divisor
+    significand = digits.quotient(sl.select(is_short, dividend << 1, dividend), divisor, digit_bits)
+    exponent = sl.select(top_bit(a.significand), a.exponent - b.exponent - int32(is_short), _ZERO_EXPONENT)
+    return Wide(a.negative != b.negative, exponent, significand)
+
+
+@sl.func
+def sqrt(x: Wide, digit_bits: tuple[int, ...] = _ALL_DIGITS) -> Wide:
+    """Of the magnitude, with x's sign."""
+    aligned = sl.select(x.exponent & 1 == 0, x.significand >> 1, x.significand)
+    return Wide(x.negative, x.exponent >> 1, digits.root(aligned, digit_bits))
