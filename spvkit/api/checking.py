@@ -80,4 +80,4 @@ def _shares_storage(value: Any, view: View) -> bool:
 
 def _window(memory: Any, layout: Layout) -> np.ndarray[Any, Any]:
     strides = [stride * memory.itemsize for stride in layout.strides]
-    return np.ndarray(layout.shape, memory.dtype, memory.data, layout.offset * memory.itemsize, strides)
+    return np.ndarray(layout.shape, memory.dtype, memory.view(np.uint8).data, layout.offset * memory.itemsize, strides)

@@ -78,7 +78,8 @@ class DType:
             return np.dtype(self.host)
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, self.host))
+        narrow: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.host))
+        return narrow
 
     @property
     def element(self) -> DType:

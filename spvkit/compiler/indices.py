@@ -139,6 +139,8 @@ class IndexBuilder(FoldingBuilder):
 
     def _id_range(self, kind: str, axis: int) -> tuple[int, int]:
         """A launch checks that every global id fits int32."""
+        if "workgroup_size" not in self._kernel:
+            return 0, _GREATEST
         size = self._kernel["workgroup_size"][axis]
         groups = self._kernel["groups"][axis] if "groups" in self._kernel else 2**31 // size
         invocations = prod(self._kernel["workgroup_size"])

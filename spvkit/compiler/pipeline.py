@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from spvkit.base.errors import CompileError, InvalidModuleError
 from spvkit.base.target import Target
-from spvkit.compiler.atomics import lower_float_atomics
+from spvkit.compiler.atomics import lower_atomics
 from spvkit.compiler.bounds import guard_accesses
 from spvkit.compiler.emit.module import emit
 from spvkit.compiler.grid import offset_ids
@@ -30,6 +30,7 @@ def stages(kernel: Function, options: Options, target: Target | None = None) -> 
 
     Without a target, the passes that only a device needs are left out.
     """
+    natives = natives_of(target, options)
     yield "source", kernel
     if target:
         yield "numbered", (kernel := number_subgroups(kernel, target))
@@ -40,9 +41,8 @@ def stages(kernel: Function, options: Options, target: Target | None = None) -> 
         yield "split", (kernel := offset_ids(kernel))
     yield "simplified", (kernel := simplify(kernel))
     if target:
-        yield "atomics", (kernel := lower_float_atomics(kernel, target))
+        yield "atomics", (kernel := lower_atomics(kernel, target, natives))
     yield "widened", (kernel := widen_accesses(kernel))
-    natives = natives_of(target, options)
     yield "legalized", (kernel := legalize(kernel, natives, options.fast_math))
     yield "in words", (kernel := split_values(kernel, natives))
     yield "final", (kernel := simplify(kernel))

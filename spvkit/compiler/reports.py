@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from spvkit.base.dtypes import uint32
 from spvkit.compiler.library_calls import call
-from spvkit.ir.conversion_ops import BITCAST, CAST
+from spvkit.ir.conversion_ops import WORD
 from spvkit.ir.core import Function, Op, Value, constant
 from spvkit.ir.report_ops import ASSERT, PRINT
 from spvkit.ir.rewriter import Rewriter
@@ -54,6 +54,6 @@ class _Records(Reporter):
         values = operands[is_fault:]
         types = tuple(value.dtype for value in values)
         site = Site("fault" if is_fault else "print", op.attributes["text"], types, op.location if is_fault else None)
-        words = [self.builder(CAST if value.dtype.is_bool else BITCAST, value, to=uint32) for value in values]
+        words = [self.builder(WORD, value, index=k) for value in values for k in range(value.dtype.words)]
         helper = reporting.fault_unless if is_fault else reporting.print_line
         return call(self.builder, helper, *operands[:is_fault], self.buffer, *self.size, self.number(site), *words)

@@ -13,6 +13,7 @@ from spvkit.interp.endless import deciding_values
 from spvkit.interp.frames import Frame, bits, pick
 from spvkit.interp.invocations import Array, Invocations
 from spvkit.ir.core import Op, Region, Value
+from spvkit.ir.meanings import meaning
 from spvkit.ir.opdef import Effect, OpDef
 
 MAX_TURNS = 30_000
@@ -47,7 +48,8 @@ class Control:
             if definition.effect is Effect.PARTIAL and not held(op.operands[-1]).all():
                 lane = frame.lanes(op.operands[-1]).astype(bool).argmin()
                 raise self.fault(op, frame.numbers[lane], f"gives 0 to {definition.name}, which is undefined for it")
-            frame[op.results[0]] = definition.numpy(*map(held, op.operands), **op.attributes)
+            function = meaning(definition, (op.operands or op.results)[0].dtype, op.results[0].dtype)
+            frame[op.results[0]] = function(*map(held, op.operands), **op.attributes)
         return list(map(held, region.yields))
 
     def fault(self, op: Op, number: int, what: str) -> KernelError:

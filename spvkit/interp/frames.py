@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from spvkit.base.dtypes import as_dtype
 from spvkit.interp.invocations import Array
 from spvkit.ir.core import Constant, Op, Value
 from spvkit.ir.types import MemoryType, Type, VectorType
@@ -54,12 +55,12 @@ def pick(held: Any, type: Type, chosen: Array) -> Any:
 
 
 def bits(held: Array) -> Array:
-    return held.view(f"u{held.itemsize}")
+    return held.view(f"u{held.itemsize}" if held.itemsize <= 8 else f"V{held.itemsize}")
 
 
 def junk(shape: int | tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """Stands for undefined contents. It is not zero, so that code which relies on them gives a wrong result."""
-    return np.full(shape, np.nan if dtype.kind == "f" else 0x5EADBEEF).astype(dtype)
+    return np.full(shape, np.float32(np.nan) if as_dtype(dtype).part.is_float else 0x5EADBEEF).astype(dtype)
 
 
 def _shape(type: Type) -> tuple[int, ...]:

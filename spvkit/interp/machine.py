@@ -18,6 +18,7 @@ from spvkit.interp.memory import Memory, Pointer, buffer_memory
 from spvkit.interp.races import Kind
 from spvkit.interp.subgroups import SubgroupOps
 from spvkit.ir.core import Function, Op, Value
+from spvkit.ir.meanings import meaning
 from spvkit.ir.memory_ops import ALLOCATE, COMPARE_EXCHANGE, WIDE, split_bounds
 from spvkit.ir.opdef import REGISTRY
 from spvkit.ir.report_ops import render
@@ -146,8 +147,10 @@ class Machine(SubgroupOps, MatrixOps):
         return []
 
     def on_atomic(self, op: Op, frame: Frame) -> list[Any]:
-        kind = op.attributes["kind"]
-        return self._atomic(op, frame, atomics.exchange if kind == "exchange" else REGISTRY[kind].numpy)
+        kind, dtype = op.attributes["kind"], op.results[0].dtype
+        return self._atomic(
+            op, frame, atomics.exchange if kind == "exchange" else meaning(REGISTRY[kind], dtype, dtype)
+        )
 
     def on_compare_exchange(self, op: Op, frame: Frame) -> list[Any]:
         return self._atomic(op, frame, atomics.compare_exchange)

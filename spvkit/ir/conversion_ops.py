@@ -37,8 +37,8 @@ def _saturate(a: Any, to: DType) -> Any:
         return cast_array(np.clip(wide.astype(np.float64), max(to.least, -greatest), greatest), to)
     if source.is_float:
         wide = np.nan_to_num(wide.astype(np.float64))
-    least, greatest = (np.array(end).astype(to.dtype) for end in (to.least, to.greatest))
-    return np.where(wide <= to.least, least, np.where(wide >= to.greatest, greatest, cast_array(wide, to)))
+    low, high = (np.array(end).astype(to.dtype) for end in (to.least, to.greatest))
+    return np.where(wide <= to.least, low, np.where(wide >= to.greatest, high, cast_array(wide, to)))
 
 
 def _word(a: Any, index: int) -> Any:

@@ -14,11 +14,12 @@ from spvkit.ir.opdef import Effect, OpDef, require
 from spvkit.ir.types import Type
 
 MAX_VALUES = 64
+"""Of 32 bits; a wider value counts for each of its words."""
 
 
 def _print_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
     require(all(isinstance(type, DType) for type in types), "takes only scalars")
-    require(len(types) <= MAX_VALUES, f"takes at most {MAX_VALUES} device values")
+    require(sum(type.element.words for type in types) <= MAX_VALUES, f"takes at most {MAX_VALUES} device values")
     return ()
 
 
@@ -40,4 +41,9 @@ def literal(text: str) -> str:
 
 def render(template: str, values: Iterable[Any]) -> str:
     """Fills in NumPy scalars. A float shows the shortest digits that tell it from its own type's neighbours."""
-    return template.format(*(float(str(v)) if isinstance(v, np.floating) else v.item() for v in values))
+    return template.format(*(_shown(value) for value in values))
+
+
+def _shown(value: Any) -> Any:
+    python_type = dtypes.as_dtype(value.dtype).python_type
+    return python_type(str(value) if isinstance(value, np.inexact) else value)

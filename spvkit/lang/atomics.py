@@ -30,6 +30,8 @@ def _window(context: Context, name: str, array: Any, index: Any, takes_floats: b
         raise context.error(f"{name} needs one index for each axis of {array.description}, in a tuple")
     if not isinstance(dtype, DType) or not (dtype.is_integer or (dtype.is_float and takes_floats)):
         raise context.error(f"{name} does not take an array of {dtype}")
+    if isinstance(window, RecordArray) and not dtype.is_basic:
+        raise context.error(f"{name} takes a struct's field only if it is int32, uint32 or float32, not {dtype}")
     if isinstance(window, RecordArray) and not window.aligned:
         raise context.error(f"{name} needs a field at a multiple of 4 bytes; make the dtype with align=True")
     return window

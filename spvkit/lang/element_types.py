@@ -148,12 +148,12 @@ def model(type: ElementType) -> Any:
 
 
 def in_whole_words(record: Record) -> Record:
-    """The same fields with a word for each scalar: the layout in memory that the host never sees."""
+    """The same fields with whole words for each scalar: the layout in memory that the host never sees."""
     fields, offset = [], 0
     for field in record.fields:
         element, shape = split(field.type)
         element = in_whole_words(element) if isinstance(element, Record) else element
-        size = prod(shape) * (element.itemsize if isinstance(element, Record) else WORD)
+        size = prod(shape) * (element.itemsize if isinstance(element, Record) else element.words * WORD)
         fields.append(Field(field.name, Shaped(element, shape) if shape else element, offset, size))
         offset += size
     return Record(tuple(fields), offset)

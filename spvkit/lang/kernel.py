@@ -102,6 +102,10 @@ class KernelSource:
         defaults = {}
         for name, declared in self.declared.items():
             if isinstance(declared, SpecConstant):
+                if not declared.dtype.is_basic:
+                    raise self._error(
+                        name, f"a specialization constant is bool, int32, uint32 or float32, not {declared.dtype}"
+                    )
                 default = self.signature.parameters[name].default
                 default = 0 if default is inspect.Parameter.empty else default
                 if not isinstance(default, Real) or declared.dtype.python_type(float(default)) != default:

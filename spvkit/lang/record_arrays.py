@@ -6,17 +6,16 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, Self
 
-from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
+from spvkit.ir import conversion_ops
 from spvkit.ir import scalar_ops as ops
-from spvkit.ir.conversion_ops import BITCAST, CAST
 from spvkit.ir.core import Value
 from spvkit.ir.types import MemoryType
 from spvkit.lang.arrays import DeviceArray, row_major_strides
 from spvkit.lang.composites import Struct, field_position, like
 from spvkit.lang.element_types import WORD, Record, model, split
 from spvkit.lang.objects import Context, KernelObject
-from spvkit.lang.scalars import apply, assignable, cast
+from spvkit.lang.scalars import apply, assignable
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -56,8 +55,11 @@ class RecordArray(DeviceArray):
     def load(self, context: Context) -> Any:
         if isinstance(self.type, Record):
             return Struct(tuple(self.item(context, name) for name in self.type.names), self.type.names)
-        bits = self.word(context).load(context) if self._fills_a_word else self._on_bytes(context, "load_bytes")
-        return cast(context, bits, self.type) if self.type.is_bool else context.builder(BITCAST, bits, to=self.type)
+        words = [
+            self.word(context, at).load(context) if self._fills_words else self._on_bytes(context, at, "load_bytes")
+            for at in range(0, self.type.itemsize, WORD)
+        ]
+        return context.builder(conversion_ops.FROM_WORDS, *words, to=self.type)
 
     def store(self, context: Context, value: Any) -> None:
         if isinstance(self.type, Record):
@@ -65,12 +67,13 @@ class RecordArray(DeviceArray):
             for name, part in zip(struct.names, struct.parts, strict=True):
                 self.set_item(context, name, part)
             return
-        bits = assignable(context, value, self.type, f"this field of {self.description}")
-        bits = context.builder(CAST if self.type.is_bool else BITCAST, bits, to=dtypes.uint32)
-        if self._fills_a_word:
-            self.word(context).store(context, bits)
-        else:
-            self._on_bytes(context, "store_bytes", bits)
+        typed = assignable(context, value, self.type, f"this field of {self.description}")
+        for index in range(self.type.words):
+            bits = context.builder(conversion_ops.WORD, typed, index=index)
+            if self._fills_words:
+                self.word(context, index * WORD).store(context, bits)
+            else:
+                self._on_bytes(context, index * WORD, "store_bytes", bits)
 
     def word(self, context: Context, byte: int = 0) -> DeviceArray:
         """The word that holds this byte of the field."""
@@ -78,17 +81,17 @@ class RecordArray(DeviceArray):
         return DeviceArray(self.memory, (), (), apply(context, ops.NATIVE_SHIFT_RIGHT, position, 2), bounds=self.bounds)
 
     @property
-    def _fills_a_word(self) -> bool:
+    def _fills_words(self) -> bool:
         is_shared_with_host = isinstance(self.memory.type, MemoryType) and self.memory.type.space == "buffer"
-        return not is_shared_with_host or (self.aligned and self.type.itemsize == WORD)
+        return not is_shared_with_host or (self.aligned and self.type.itemsize >= WORD)
 
-    def _on_bytes(self, context: Context, name: str, *arguments: Value) -> Any:
+    def _on_bytes(self, context: Context, at: int, name: str, *arguments: Value) -> Any:
         # The helpers are kernel code, and this module is part of what compiles that.
         from spvkit.lang.library import packed_fields
 
         helper: KernelObject = getattr(packed_fields, name)
-        size = self.type.itemsize
-        words = [self.word(context), self.word(context, size - 1)]
+        size = min(self.type.itemsize, WORD)
+        words = [self.word(context, at), self.word(context, at + size - 1)]
         return helper.call(context, [*words, self.offset, size, *arguments], {})
 
 

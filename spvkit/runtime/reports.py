@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -131,8 +132,10 @@ class Reports:
 
 
 def _text(site: Site, words: np.ndarray[Any, Any]) -> str:
+    starts = accumulate((type.words for type in site.types), initial=0)
     values = (
-        word != 0 if type.is_bool else word.view(type.dtype) for type, word in zip(site.types, words, strict=False)
+        np.frombuffer(words[start:][: type.words], type.dtype)[0]
+        for type, start in zip(site.types, starts, strict=False)
     )
     return render(site.text, values)
 
@@ -142,7 +145,7 @@ def _lines(words: np.ndarray[Any, Any], used: int, sites: Sequence[Site]) -> str
     position, lines = 0, []
     while position < used:
         site = sites[words[position]]
-        end = position + 2 + len(site.types)
+        end = position + 2 + sum(type.words for type in site.types)
         lines.append((int(words[position + 1]), _text(site, words[position + 2 : end])))
         position = end
     return "".join(text for _, text in sorted(lines, key=lambda line: line[0]))

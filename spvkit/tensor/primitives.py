@@ -17,6 +17,7 @@ from spvkit.ir import scalar_ops as ops
 from spvkit.ir.builder import Builder
 from spvkit.ir.conversion_ops import BITCAST, CAST, SATURATE
 from spvkit.ir.core import Attributes, Region, Value
+from spvkit.ir.meanings import meaning
 from spvkit.ir.opdef import REGISTRY, IllFormed, OpDef, require
 from spvkit.ir.types import TensorType, Type, tensor_type
 from spvkit.tensor.layout import Layout, Shape, contiguous
@@ -110,8 +111,9 @@ def _addresses(shape: Shape, strides: tuple[int, ...], offset: int) -> Any:
 
 def _map(*operands: Any, op: str, dtype: DType) -> Any:
     definition = REGISTRY[op]
-    assert definition.numpy
-    return definition.numpy(*operands, **scalar_attributes(definition, dtype))
+    return meaning(definition, dtypes.as_dtype(operands[0].dtype), dtype)(
+        *operands, **scalar_attributes(definition, dtype)
+    )
 
 
 def _update(base: Any, value: Any, **layout: Any) -> Any:

@@ -25,6 +25,8 @@ class ParallelEmitter(OperationEmitter):
         is_shared = storage_class(op.operands[0]) == "Workgroup"
         if self.interface.has_matrices and not is_shared:
             self.writer.require("VulkanMemoryModelDeviceScope")
+        if op.results[0].dtype.bits == 64:
+            self.writer.require("Int64Atomics")
         scope = self.writer.flags("Scope", "Workgroup" if is_shared else "Device")
         return self._result(op, instruction, self._pointer(op), scope, self.writer.flags("MemorySemantics"), *operands)
 
