@@ -1,5 +1,6 @@
 from spvkit import lang as lang
 from spvkit import nn as nn
+from spvkit import quantization as quantization
 from spvkit.api.arguments import ArraySpec as ArraySpec
 from spvkit.api.array import Array as Array
 from spvkit.api.constants import e as e

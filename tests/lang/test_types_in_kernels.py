@@ -42,7 +42,7 @@ def test_64_bit_atomics_are_native_or_refused_by_name():
     def add_up(total: sl.Buffer[sk.int64]):
         sl.atomic_add(total, 0, 2**40)
 
-    with pytest.raises(sk.CompileError, match="vulkan1.1 has no atomics on int64"):
+    with pytest.raises(sk.CompileError, match=r"vulkan1\.1 has no atomics on int64"):
         add_up.compile(target="vulkan1.1")
     if "shaderBufferInt64Atomics" in sk.default_device().target.features:
         total = np.zeros(1, np.int64)
