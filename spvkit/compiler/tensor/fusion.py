@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from math import prod
 from typing import NamedTuple
 
 from spvkit.ir import scalar_ops
@@ -24,6 +25,8 @@ _FREE_REPEATS = 1 << 20
 """Evaluating an op this many times too often costs about what a kernel of its own does."""
 _TILE = 32
 """Roughly how many outputs of a matmul share one load."""
+_MAX_PARTS = 4
+"""The most stored tensors that a decode reads: values, scales, zero points, and a scale of the scales."""
 _DEAR = {op.name for op in (*scalar_ops.FLOAT_FUNCTIONS, scalar_ops.POW, scalar_ops.FLOOR_DIVIDE, scalar_ops.REMAINDER)}
 
 
@@ -68,6 +71,7 @@ class _Fusion:
             if op.definition is UPDATE:
                 self.stored.update((op.results[0], op.operands[0]))
         self.epilogues = _epilogues(ops)
+        self.decodes = _decodes(ops, self.stored) - self.epilogues
         for op in reversed(ops):
             self._place(op)
 
@@ -84,11 +88,17 @@ class _Fusion:
 
     def _fits(self, op: Op, uses: list[_Use]) -> bool:
         """Whether the op is better computed by its users than stored."""
-        (value,), group = op.results, uses[0].group
         if op.definition in (SPLAT, IOTA):
             return True
+        groups = {use.group for use in uses}
+        if len(groups) > 1 and op.results[0] not in self.decodes:
+            return False
+        return all(self._fits_in(op, group, [use for use in uses if use.group is group]) for group in groups)
+
+    def _fits_in(self, op: Op, group: Group, uses: list[_Use]) -> bool:
+        (value,) = op.results
         sources = {source for operand in op.operands if (source := self._source(operand))}
-        if any(use.group is not group for use in uses) or len(group.ops) >= _MAX_OPS:
+        if len(group.ops) >= _MAX_OPS:
             return False
         if len((group.loads.keys() - {value}) | sources) > self.max_inputs:
             return False
@@ -106,7 +116,7 @@ class _Fusion:
         if len(places) > _MAX_INDICES:
             return False
         evaluations = sum({use.place: use.evaluations for use in uses}.values())
-        is_cheap = op.attributes["op"] not in _DEAR and len(sources) <= 1
+        is_cheap = value in self.decodes or (op.attributes["op"] not in _DEAR and len(sources) <= 1)
         return is_cheap or evaluations <= _MAX_INDICES * size + _FREE_REPEATS
 
     def _join(self, op: Op, group: Group, uses: list[_Use]) -> None:
@@ -179,3 +189,38 @@ def _epilogues(ops: list[Op]) -> set[Value]:
         ):
             found.add(value)
     return found
+
+
+def _decodes(ops: list[Op], stored: set[Value]) -> set[Value]:
+    """The values that cheap ops expand from fewer bytes of a narrower type, and the steps on the way.
+
+    Storing one would undo the saving that the narrow type is there for, so every user computes it anew.
+    """
+    reads: dict[Value, dict[Value, int]] = {}  # For a cheap value, how many elements it needs of each stored tensor.
+    for op in ops:
+        (value,) = op.results
+        is_cheap = op.definition in (VIEW, SPLAT, IOTA) or (op.definition is MAP and op.attributes["op"] not in _DEAR)
+        if value in stored or not is_cheap:
+            continue
+        most, parts = _distinct_elements(op), dict[Value, int]()
+        for operand in () if op.definition is SPLAT else op.operands:
+            for part, count in reads.get(operand, {operand: tensor_of(operand).size}).items():
+                parts[part] = max(parts.get(part, 0), min(count, most))
+        if len(parts) <= _MAX_PARTS:
+            reads[value] = parts
+    found: set[Value] = set()
+    for value, parts in reversed(reads.items()):
+        itemsize = value.dtype.itemsize
+        is_smaller = (
+            sum(part.dtype.itemsize * count for part, count in parts.items()) < itemsize * tensor_of(value).size
+        )
+        if value.op and (value in found or (is_smaller and any(part.dtype.itemsize < itemsize for part in parts))):
+            found.update((value, *(operand for operand in value.op.operands if operand in reads)))
+    return found
+
+
+def _distinct_elements(op: Op) -> int:
+    if op.definition is not VIEW:
+        return tensor_of(op.results[0]).size
+    layout = layout_of(op.attributes)
+    return prod(length for length, stride in zip(layout.shape, layout.strides, strict=True) if stride)
