@@ -1,0 +1,100 @@
+"""Complex arithmetic and comparisons."""
+
+from __future__ import annotations
+
+import math
+
+from spvkit import lang as sl
+from spvkit.kernels.complex_math.scaling import for_sums
+from spvkit.kernels.math import parts as exact
+from spvkit.kernels.notation import Scalar
+
+
+@sl.func
+def add(z: Scalar, w: Scalar) -> Scalar:
+    return complex(z.real + w.real, z.imag + w.imag)
+
+
+@sl.func
+def subtract(z: Scalar, w: Scalar) -> Scalar:
+    return complex(z.real - w.real, z.imag - w.imag)
+
+
+@sl.func
+def multiply(z: Scalar, w: Scalar) -> Scalar:
+    return complex(z.real * w.real - z.imag * w.imag, z.real * w.imag + z.imag * w.real)
+
+
+@sl.func
+def divide(z: Scalar, w: Scalar) -> Scalar:
+    """Smith's method, which divides through by the divisor's larger part, on scaled operands."""
+    # Turning both by a right angle makes the real part the larger.
+    steep = sl.abs(w.imag) > sl.abs(w.real)
+    a, b = _scaled(sl.select(steep, z.imag, z.real), sl.select(steep, -z.real, z.imag), z)
+    c, d = _scaled(sl.select(steep, w.imag, w.real), sl.select(steep, -w.real, w.imag), w)
+    slope = d / c
+    size = exact.add(c, d * slope)
+    undo = exact.multiply(for_sums(z.real, z.imag, -1), for_sums(w.real, w.imag))
+    x, y = exact.add(a, b * slope) / size, exact.subtract(b, a * slope) / size
+    by_zero = complex(exact.multiply(z.real, math.inf), exact.multiply(z.imag, math.inf))
+    return sl.select(w == 0, by_zero, complex(exact.multiply(x, undo), exact.multiply(y, undo)))
+
+
+@sl.func
+def _scaled(x: Scalar, y: Scalar, whole: Scalar) -> tuple[Scalar, Scalar]:
+    factor = for_sums(whole.real, whole.imag)
+    return exact.multiply(x, factor), exact.multiply(y, factor)
+
+
+@sl.func
+def negative(z: Scalar) -> Scalar:
+    return complex(-z.real, -z.imag)
+
+
+@sl.func
+def conj(z: Scalar) -> Scalar:
+    return complex(z.real, -z.imag)
+
+
+@sl.func
+def abs(z: Scalar) -> Scalar:
+    return sl.hypot(z.real, z.imag)
+
+
+@sl.func
+def sign(z: Scalar) -> Scalar:
+    """z / |z|. As in NumPy, one infinite part gives the direction of its axis, and two give NaN."""
+    x, y = _scaled(z.real, z.imag, z)
+    size = sl.hypot(x, y)
+    axis = complex(sl.select(sl.isinf(x), sl.sign(x), 0.0), sl.select(sl.isinf(y), sl.sign(y), 0.0))
+    return sl.select((sl.isinf(x) != sl.isinf(y)) | (z == 0), axis, complex(x / size, y / size))
+
+
+@sl.func
+def round(z: Scalar) -> Scalar:
+    return complex(sl.round(z.real), sl.round(z.imag))
+
+
+@sl.func
+def equal(z: Scalar, w: Scalar) -> Scalar:
+    return (z.real == w.real) & (z.imag == w.imag)
+
+
+@sl.func
+def not_equal(z: Scalar, w: Scalar) -> Scalar:
+    return ~equal(z, w)
+
+
+@sl.func
+def isnan(z: Scalar) -> Scalar:
+    return sl.isnan(z.real) | sl.isnan(z.imag)
+
+
+@sl.func
+def isinf(z: Scalar) -> Scalar:
+    return sl.isinf(z.real) | sl.isinf(z.imag)
+
+
+@sl.func
+def isfinite(z: Scalar) -> Scalar:
+    return sl.isfinite(z.real) & sl.isfinite(z.imag)
