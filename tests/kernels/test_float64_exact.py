@@ -133,3 +133,20 @@ def test_each_op_of_an_expression_is_rounded_as_written():
 
     x, y = modest_floats(np.random.default_rng(0), 4000).reshape(2, -1)
     assert_same(on_device(formula, x, y), formula(x, y), x, y)
+
+
+@pytest.mark.parametrize("name", [*ARITHMETIC, "remainder"])
+def test_emulation_can_be_forced(name, monkeypatch):
+    monkeypatch.setenv("SPVKIT_EMULATE", "1")
+    function = getattr(np, name)
+
+    @sk.kernel
+    def emulated(x, y, out):
+        i = sl.global_id(0)
+        out[i] = function(x[i], y[i])
+
+    x, y = pairs()
+    out = np.empty_like(x)
+    emulated(x, y, out, threads=len(x))
+    with np.errstate(all="ignore"):
+        assert_same(out, function(x, y), x, y)

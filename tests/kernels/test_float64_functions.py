@@ -5,10 +5,11 @@ import math
 import numpy as np
 import pytest
 from kernels.float64_reference import MAX_ULP, Truth, joined, samples
-from kernels.math_reference import FUNCTIONS, all_pairs, on_device
+from kernels.math_reference import FUNCTIONS, all_pairs, on_device, true_values
 
 import spvkit as sk
 from spvkit import lang as sl
+from spvkit.ir.opdef import REGISTRY
 
 pytestmark = pytest.mark.device
 
@@ -60,3 +61,24 @@ def test_results_that_are_exactly_one(name, x):
 @pytest.mark.parametrize("name", ["sin", "cos", "tanh", "erf"])
 def test_bounded_functions_stay_within_one(name):
     assert np.nanmax(np.abs(on_device(getattr(sl, name), *samples(name, 1500)))) == 1
+
+
+@pytest.mark.parametrize("name", ["pow", "tan", "asinh"])
+def test_emulation_gives_the_same_bits(name, monkeypatch):
+    function, arrays = getattr(sl, name), samples(name, 1500)
+    usual = on_device(function, *arrays)
+    monkeypatch.setenv("SPVKIT_EMULATE", "1")
+
+    @sl.func
+    def compiled_anew(*arguments):
+        return function(*arguments)
+
+    np.testing.assert_array_equal(on_device(compiled_anew, *arrays), usual)
+
+
+@pytest.mark.parametrize("name", ["sqrt", "rsqrt", "log", "divide", "floor_divide", "maximum"])
+def test_fast_math_is_close(name):
+    x, y = joined([0.25, 0.5, 0.75]), joined([0.11, 0.7, -0.4])
+    arrays = (x, y)[: len(REGISTRY[name].operands)]
+    got = on_device(getattr(sl, name, None) or getattr(np, name), *arrays, fast_math=True)
+    np.testing.assert_allclose(got, true_values(name, *arrays), rtol=1e-6)

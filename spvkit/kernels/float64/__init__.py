@@ -1,31 +1,50 @@
-"""float64, in integer arithmetic. `docs/accuracy.md` says what it promises."""
+"""float64. All but the sums and products of a device that has the type are computed in integers, the same everywhere.
+
+`docs/accuracy.md` says what it promises.
+"""
 
 from __future__ import annotations
 
-from spvkit.ir.opdef import REGISTRY
 from spvkit.kernels.float64 import (
     arithmetic,
     division,
     encoding,
     exponentials,
+    hardware,
     logarithms,
     ordering,
     powers,
     rounding,
     trigonometry,
 )
+from spvkit.kernels.library import _functions
+from spvkit.lang import native
 from spvkit.lang.objects import KernelObject
 
-_EMULATED = {
-    name: function
-    for module in (encoding, ordering, rounding, arithmetic, division, exponentials, logarithms, powers, trigonometry)
-    for name, function in vars(module).items()
-    if name in REGISTRY and getattr(function, "__module__", None) == module.__name__
+_ANYWHERE = _functions(
+    encoding, ordering, rounding, arithmetic, division, exponentials, logarithms, powers, trigonometry
+)
+_WITH_ZERO = {
+    "add": hardware.add_with_zero,
+    "subtract": hardware.subtract_with_zero,
+    "multiply": hardware.multiply_with_zero,
 }
-_EMULATED |= {f"native.exact_{name}": _EMULATED[name] for name in ("add", "subtract", "multiply", "divide")}
-_EMULATED |= {f"native.{name}": function for name, function in _EMULATED.items() if f"native.{name}" in REGISTRY}
+_NATIVE = _ANYWHERE | _functions(hardware)
+_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+_FAST = (
+    _ANYWHERE
+    | dict.fromkeys(("add", "subtract", "multiply", "divide", "fma", *_COMPARISONS))
+    | {name: getattr(native, name) for name in ("sqrt", "rsqrt", "minimum", "maximum")}
+)
 
 
 def implementation(name: str, is_native: bool, fast_math: bool, has_zero: bool) -> KernelObject | None:
-    """None where SPIR-V's own instruction has NumPy's meaning. `has_zero` says that an operand is a constant zero."""
-    return _EMULATED.get(name)
+    """None where SPIR-V's own instruction will do. `has_zero` says that an operand is a constant zero."""
+    plain = name.removeprefix("native.").removeprefix("exact_")
+    if has_zero and plain in _WITH_ZERO:
+        return _WITH_ZERO[plain]
+    if not is_native:
+        return _ANYWHERE[plain]
+    if name != plain or name == "fma":
+        return None
+    return (_FAST if fast_math else _NATIVE)[name]

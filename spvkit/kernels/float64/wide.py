@@ -7,7 +7,8 @@ Each op keeps a sticky last bit, so one op on float64 operands, then `pack`, is 
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections import namedtuple
+from typing import Any
 
 from spvkit import lang as sl
 from spvkit.base.dtypes import int32, uint32, uint64
@@ -28,18 +29,13 @@ SPARE_BITS = 63 - FRACTION_BITS
 _ZERO_EXPONENT = -(1 << 27)
 _INFINITE_EXPONENT = 1 << 20
 
-# The bits in each digit of a quotient or a root: enough to round to float64, or nearly all that a Wide holds.
+# The bits in each digit of a quotient or a root: enough to round to float64, or about all that a Wide holds.
 ROUNDING_DIGITS = (17, 18, 18)
-_ALL_DIGITS = (15, 15, 15, 15)
+_ROOT_DIGITS = (15, 15, 15, 15)
 _QUOTIENT_DIGITS = (15, 16, 16, 16)
 
-
-class Wide(NamedTuple):
-    """±significand * 2**(exponent - 63). The significand is 0, or has its top bit set."""
-
-    negative: Scalar
-    exponent: Scalar
-    significand: Scalar
+Wide: Any = namedtuple("Wide", "negative exponent significand")
+"""±significand * 2**(exponent - 63): a bool, an int32, and a uint64 that is 0 or has its top bit set."""
 
 
 @sl.func
@@ -89,7 +85,7 @@ def pack(x: Wide) -> Scalar:
 
 
 @sl.func
-def choose(condition: Scalar, a: Any, b: Any) -> Wide:
+def choose(condition: Scalar, a: Wide, b: Wide) -> Wide:
     return Wide(*[sl.select(condition, first, second) for first, second in zip(a, b, strict=True)])
 
 
@@ -154,7 +150,7 @@ def divide(a: Wide, b: Wide, digit_bits: tuple[int, ...] = _QUOTIENT_DIGITS) -> 
 
 
 @sl.func
-def sqrt(x: Wide, digit_bits: tuple[int, ...] = _ALL_DIGITS) -> Wide:
+def sqrt(x: Wide, digit_bits: tuple[int, ...] = _ROOT_DIGITS) -> Wide:
     """Of the magnitude, with x's sign."""
     aligned = sl.select(x.exponent & 1 == 0, x.significand >> 1, x.significand)
     return Wide(x.negative, x.exponent >> 1, digits.root(aligned, digit_bits))
