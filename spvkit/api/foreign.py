@@ -15,10 +15,10 @@ from spvkit.base.errors import ArgumentError, BadValueError, CompileError, Devic
 from spvkit.compiler.grid import exceeds
 from spvkit.runtime.device import Device
 from spvkit.runtime.executable import Executable
-from spvkit.spirv.binary import little_endian
 from spvkit.spirv.files import naming
-from spvkit.spirv.reflection import Choices
+from spvkit.spirv.reflection import Choices, reflect
 from spvkit.spirv.requirements import problems
+from spvkit.spirv.rewrite import for_driver
 from spvkit.spirv.text import counted, printable
 from spvkit.tensor.trace import active_trace
 
@@ -31,8 +31,11 @@ class ModuleKernel:
 
     def __init__(self, module: Module, entry_point: str | None = None, constants: Choices | None = None) -> None:
         module.validate()
-        self._module = module
-        whole = module.reflect()
+        self._file = module.file
+        self._code = for_driver(bytes(module))
+        with naming(self._file):
+            whole = reflect(self._code)
+            self._declared = declared_arrays(whole)
         if not isinstance(constants, Mapping | None):
             raise ArgumentError(f"constants must be a dict by name or SpecId, not {type(constants).__name__}")
         self._constants: dict[int, bytes] = {}
@@ -51,7 +54,6 @@ class ModuleKernel:
             raise BadValueError(f"{self.name} cannot be launched with the workgroup size {entry.workgroup_size}")
         self._reflection = whole.narrowed(entry)
         self.slots, self._block, _ = arguments_of(whole, self._reflection)
-        self._declared = declared_arrays(whole)
         self.members = member_keys((self._block and self._block.members) or ())
         """The name, or else the position, of each push constant."""
         self._composites = {str(key).partition("[")[0] for key in self.members if "[" in str(key)}
@@ -128,9 +130,8 @@ class ModuleKernel:
         # What the device lacks goes first: the validator would refuse the same things without naming the device.
         if lacking := problems(self._reflection, device.target):
             raise DeviceError("\n  ".join([f"{self.name} cannot run on {device.name}:", *lacking]))
-        code = little_endian(bytes(self._module))
-        with naming(self._module.file):
-            return Executable(device, code, self._reflection, self._entry, self._constants, robust=True)
+        with naming(self._file):
+            return Executable(device, self._code, self._reflection, self._entry, self._constants, robust=True)
 
     def _usage(self) -> str:
         buffers = [printable(slot.name or str(slot)) for slot in self.slots]

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from spvkit.spirv.binary import Op
 from spvkit.spirv.constants import Constants
-from spvkit.spirv.declarations import Declarations, builtin, enum_name
+from spvkit.spirv.declarations import VARIABLES, Declarations, builtin, enum_name
 from spvkit.spirv.layouts import Types, round_up
 from spvkit.spirv.operands import Words, string
 from spvkit.spirv.records import EntryPoint, Variable
@@ -23,10 +23,11 @@ class EntryPoints:
         self._modes: defaultdict[int, dict[str, Words]] = defaultdict(dict)
         for op in declarations.all("OpExecutionMode", "OpExecutionModeId"):
             self._modes[op.words[0]][enum_name("ExecutionMode", op.words[1])] = op.words[2:]
+        self._frames: dict[int, int] = {}
         self._builtin_size = self._find_builtin_size()
 
-    def describe(self, op: Op, variables: list[Variable]) -> EntryPoint:
-        """`variables` are the ones that it uses."""
+    def describe(self, op: Op, variables: list[Variable], reached: set[int]) -> EntryPoint:
+        """`variables` are the ones that it uses, and `reached` has the ids of the functions that it calls."""
         model, modes = enum_name("ExecutionModel", op.words[0]), self._modes[op.words[1]]
         size: tuple[int | None, ...] | None = None
         spec_ids: tuple[int | None, ...] | None = None
@@ -46,7 +47,15 @@ class EntryPoints:
             variables=tuple(variable.id for variable in variables),
             push_constant_bytes=max(pushed, default=0),
             shared_bytes=self._shared_bytes(variables),
+            local_bytes=sum(variable.size or 0 for variable in variables if variable.storage_class == "Private")
+            + sum(map(self._frame_bytes, reached & self._declarations.functions.keys())),
         )
+
+    def _frame_bytes(self, function: int) -> int:
+        if function not in self._frames:
+            variables = [op for op in self._declarations.functions[function].ops if op.name in VARIABLES]
+            self._frames[function] = sum(contents(op, self._types).size or 0 for op in variables)
+        return self._frames[function]
 
     def _find_builtin_size(self) -> Words:
         for id in self._constants.values:

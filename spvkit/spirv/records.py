@@ -71,6 +71,8 @@ class EntryPoint(NamedTuple):
     """The ids of the module-scope variables that it uses, through any call."""
     push_constant_bytes: int
     shared_bytes: int
+    local_bytes: int
+    """Of one invocation: its Private variables, and the Function variables of all that it calls."""
 
 
 class SpecConstant(NamedTuple):

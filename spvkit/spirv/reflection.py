@@ -155,8 +155,9 @@ class Reflection:
         described = []
         for op in declarations.all("OpEntryPoint"):
             usage.steps = 0
-            used = sorted(self._positions[id] for id in usage.reached_from(op.words[1:2]) if id in self._positions)
-            described.append(entries.describe(op, [self.variables[at] for at in used]))
+            reached = usage.reached_from(op.words[1:2])
+            used = sorted(self._positions[id] for id in reached if id in self._positions)
+            described.append(entries.describe(op, [self.variables[at] for at in used], reached))
             self._spend((usage.steps + len(described[-1].modes)) // 16)
         return tuple(described)
 

@@ -10,6 +10,9 @@ from spvkit.spirv.enablers import capability_enablers, extension_enablers
 from spvkit.spirv.reflection import Choices, EntryPoint, Reflection, Variable
 from spvkit.spirv.text import printable
 
+_SOFTWARE_LOCAL_BYTES = 96 << 10
+"""Vulkan states no limit, but SwiftShader ends the process when four invocations' variables outgrow its stack."""
+
 
 def problems(
     reflection: Reflection, target: Target, entry_point: str | None = None, constants: Choices | None = None
@@ -41,6 +44,10 @@ def feature_needs(reflection: Reflection) -> dict[str, list[str]]:
     """Each thing that the module asks for, with its enablers."""
     needs = {f"capability {name}": capability_enablers(name) for name in reflection.capabilities}
     needs |= {f"extension {name}": extension_enablers(name) for name in reflection.extensions}
+    for name in reflection.instruction_sets:
+        if name != "GLSL.std.450" and not name.startswith("NonSemantic."):
+            # Vulkan's other sets come with an extension of the same name.
+            needs[f"instruction set {name}"] = extension_enablers(name) if name.startswith("SPV_") else []
     if any("LocalSizeId" in entry.modes for entry in reflection.entry_points):
         needs["execution mode LocalSizeId"] = ["maintenance4", "vulkan1.3"]
     return needs
@@ -50,7 +57,7 @@ def _features(reflection: Reflection, target: Target) -> Iterator[str]:
     offered = offered_by(target)
     for need, enablers in feature_needs(reflection).items():
         if not enablers:
-            yield f"{need} is not one that spvkit knows for Vulkan, so {target.name} cannot take it"
+            yield printable(f"{need} is not one that spvkit knows for Vulkan, so {target.name} cannot take it")
         elif offered.isdisjoint(enablers):
             yield printable(
                 f"{need} needs {' or '.join(map(_spelled, enablers))}, which is not enabled on {target.name}"
@@ -76,6 +83,8 @@ def _limits(entry: EntryPoint, variables: tuple[Variable, ...], target: Target) 
             yield f"{math.prod(size)} invocations in a workgroup", str(target.max_workgroup_invocations)
         if entry.shared_bytes > target.max_shared_bytes:
             yield f"{entry.shared_bytes} bytes of shared memory", str(target.max_shared_bytes)
+    if target.kind == "software" and entry.local_bytes > _SOFTWARE_LOCAL_BYTES:
+        yield f"{entry.local_bytes} bytes of local variables", str(_SOFTWARE_LOCAL_BYTES)
     if entry.push_constant_bytes > target.max_push_constant_bytes:
         yield f"{entry.push_constant_bytes} bytes of push constants", str(target.max_push_constant_bytes)
     # Variables on one binding are views of one descriptor.

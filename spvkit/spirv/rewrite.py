@@ -2,13 +2,51 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import product
+
 from spvkit.spirv import binary
 from spvkit.spirv.binary import Op
-from spvkit.spirv.declarations import Declarations, enum_name
+from spvkit.spirv.declarations import DECORATE, MEMBER_DECORATE, Declarations, enum_name
 from spvkit.spirv.grammar import core
+from spvkit.spirv.operands import string
 from spvkit.spirv.reflection import Reflection
 
 _PROMISES = ("NonWritable", "NonReadable", "Restrict")
+_NOTE_EXTENSIONS = ("SPV_GOOGLE_hlsl_functionality1", "SPV_GOOGLE_user_type", "SPV_GOOGLE_decorate_string")
+_NOTES = ("CounterBuffer", "UserSemantic", "UserTypeGOOGLE")
+
+
+def for_driver(data: bytes) -> bytes:
+    """A valid module with the same behaviour, little-endian, and without two things that only get in the way.
+
+    What HLSL compilers add for reflection needs extensions of the device. Decoration groups are deprecated, and
+    Khronos's validation layer can hang on them.
+    """
+    module = binary.read_whole(data)
+    ops = [op for op in _ungrouped(module.ops) if not _is_note(op)]
+    return binary.little_endian(data if ops == module.ops else binary.write(module.header, ops))
+
+
+def _ungrouped(ops: list[Op]) -> Iterator[Op]:
+    groups: dict[int, list[Op]] = {op.words[0]: [] for op in ops if op.name == "OpDecorationGroup"}
+    for op in ops:
+        if op.name in DECORATE and op.words[0] in groups:
+            groups[op.words[0]].append(op)
+    for op in ops:
+        if op.name in ("OpGroupDecorate", "OpGroupMemberDecorate"):
+            width = 1 if op.name == "OpGroupDecorate" else 2
+            for at, shared in product(range(1, len(op.words), width), groups.get(op.words[0], ())):
+                name = shared.name if width == 1 else MEMBER_DECORATE[shared.name == "OpDecorateString"]
+                yield Op(name, core().instructions[name].opcode, (*op.words[at : at + width], *shared.words[1:]), 0)
+        elif op.name not in (*DECORATE, "OpName", "OpDecorationGroup") or op.words[0] not in groups:
+            yield op
+
+
+def _is_note(op: Op) -> bool:
+    if op.name in DECORATE or op.name in MEMBER_DECORATE:
+        return enum_name("Decoration", op.words[1 if op.name in DECORATE else 2]) in _NOTES
+    return op.name == "OpExtension" and string(op.words) in _NOTE_EXTENSIONS
 
 
 def allow_aliasing(data: bytes) -> bytes:

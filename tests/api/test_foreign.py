@@ -171,6 +171,20 @@ def test_an_overrun_touches_nothing_outside_the_array(axpy):
     assert not np.asarray(neighbour).any()
 
 
+def test_hlsl_with_notes_for_reflection(glsl):
+    source = """[[vk::binding(0)]] ByteAddressBuffer given;
+        [[vk::binding(1)]] RWStructuredBuffer<float> kept;
+        [[vk::binding(0, 1)]] cbuffer Settings { float least; };
+        [numthreads(4, 1, 1)] void main(uint i : SV_GroupIndex) {
+            if (asfloat(given.Load(4 * i)) > least) kept[i] = asfloat(given.Load(4 * i));
+        }"""
+    module = sk.Module(compiled(source, "--target-env", "spirv1.3", "-fhlsl_functionality1", "-D", "-e", "main"))
+    assert "SPV_GOOGLE_hlsl_functionality1" in module.reflect().extensions
+    kept = np.zeros(4, np.float32)
+    module.kernel()(floats(4), kept, {"least": 2.5}, groups=1)
+    assert kept.tolist() == [0, 0, 0, 3]
+
+
 def test_entry_points_take_their_own_buffers():
     module, filled, copied = sk.Module(assembled("two_entry_points.spvasm")), sk.zeros(1, "u4"), np.zeros(1, np.int32)
     module.kernel("fill")(filled, groups=1)

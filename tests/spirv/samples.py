@@ -18,8 +18,8 @@ def assembled(name):
 
 @functools.cache
 def compiled(name, *options):
-    """A GLSL file in shaders/, or the text of a compute shader. Any options go to glslang."""
-    text = name if name.startswith("#version") else None
+    """A GLSL file in shaders/, or the lines of a compute shader. Any options go to glslang."""
+    text = name if "\n" in name else None
     with tempfile.TemporaryDirectory() as folder:
         output, source = Path(folder, "module.spv"), ["--stdin", "-S", "comp"] if text else [name]
         command = ["glslangValidator", "-V", "--target-env", "vulkan1.2", *options, "-o", output, *source]

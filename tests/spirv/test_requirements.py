@@ -35,6 +35,28 @@ def test_opencl_never_runs():
     )
 
 
+def test_an_instruction_set_that_vulkan_lacks():
+    imports = [f'%{at + 900} = OpExtInstImport "{name}"' for at, name in enumerate(("GLSL.std.450", "DebugInfo"))]
+    (problem,) = problems(reflect(compute(head="\n".join(imports))), RECENT)
+    assert problem.startswith("instruction set DebugInfo is not one")
+
+
+def test_local_variables_that_would_overflow_a_software_driver_s_stack():
+    reflection = reflect(
+        compute(
+            declarations="""%length = OpConstant %uint 20000
+                %array = OpTypeArray %float %length
+                %private = OpTypePointer Private %array
+                %local = OpTypePointer Function %array
+                %used = OpVariable %private Private
+                %unused = OpVariable %private Private""",
+            body="%copy = OpVariable %local Function\nOpCopyMemory %copy %used",
+        )
+    )
+    assert problems(reflection, RECENT) == []
+    assert "needs 160000 bytes of local variables" in problems(reflection, RECENT._replace(kind="software"))[0]
+
+
 def test_limits_count_only_what_is_used(shader):
     reflection = reflect(shader("layouts.comp"))
     exact = RECENT._replace(max_shared_bytes=144, max_push_constant_bytes=12, max_storage_buffers=2)

@@ -12,6 +12,9 @@ from pathlib import Path
 
 import atheris
 
+from spvkit.api.module import Module
+from spvkit.api.saved.interfaces import interface_of
+from spvkit.api.slots import arguments_of
 from spvkit.base.target import named_target
 from spvkit.spirv import binary
 from spvkit.spirv.grammar import core
@@ -21,7 +24,7 @@ from spvkit.spirv.novelty import first_unknown
 from spvkit.spirv.operands import shape
 from spvkit.spirv.reflection import Reflection
 from spvkit.spirv.requirements import problems
-from spvkit.spirv.rewrite import allow_aliasing
+from spvkit.spirv.rewrite import allow_aliasing, for_driver
 from spvkit.spirv.summary import summary
 from spvkit.spirv.tools import assemble
 
@@ -31,6 +34,7 @@ OPCODES = tuple(core().by_opcode)
 
 
 def seeds() -> Iterator[bytes]:
+    yield from (path.read_bytes() for path in sorted(SHADERS.parent.glob("tests/api/saved_v1/*.spv")))
     for path in sorted(SHADERS.iterdir()):
         if path.suffix == ".spvasm":
             yield assemble(path.read_text(encoding="utf-8"))
@@ -53,6 +57,10 @@ def run(data: bytes) -> None:
     problems(reflection, named_target("vulkan1.1"), None, {constant.id: 3 for constant in reflection.spec_constants})
     first_unknown(module)
     allow_aliasing(data)
+    for_driver(data)
+    for entry in reflection.entry_points[:2]:
+        arguments_of(reflection, reflection.narrowed(entry))
+    interface_of(Module(data))
 
 
 def mutate(data: bytes, max_size: int, seed: int) -> bytes:

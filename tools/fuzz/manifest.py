@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import atexit
 import json
 import random
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -23,10 +21,9 @@ from spvkit.base.errors import Error
 from spvkit.base.target import named_target
 from spvkit.runtime.storage import Operand
 
-SAMPLE = Path(__file__).resolve().parents[2] / "tests" / "api" / "saved_v1"
-SCRATCH = Path(tempfile.mkdtemp(prefix="spvkit-fuzz-"))
-FOLDER = Path(shutil.copytree(SAMPLE, SCRATCH / "program"))
-atexit.register(shutil.rmtree, SCRATCH)
+ROOT = Path(__file__).resolve().parents[2]
+SAMPLE, SCRATCH = ROOT / "tests" / "api" / "saved_v1", ROOT / "build" / "fuzz" / "manifest"
+FOLDER = Path(shutil.copytree(SAMPLE, SCRATCH / "program", dirs_exist_ok=True))
 TARGET = named_target("vulkan1.1")
 EDGES = (0, 1, -1, 2**31, 2**32 - 1, 2**64, 0.5, float("nan"), True, None, "", "\x1b\ud800", "..", [], {})
 WORDS = ("scalar", "tuple", "list", "float", "bytes", "dtype", "numpy.int8", "uint32", "fields", "name", "word")
