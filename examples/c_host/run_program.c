@@ -129,7 +129,9 @@ static uint32_t scalar_word(Json scalar, char **given) {
     if (end == number || *end) fail("%s is not a number", number);
     Json dtype = get(scalar, "dtype");
     if (is(dtype, "float32")) return ((union { float number; uint32_t word; }){value}).word;
-    return is(dtype, "bool") ? value != 0 : (uint32_t)(int64_t)value;
+    if (is(dtype, "bool")) return value != 0;
+    if (!is(dtype, "int32") && !is(dtype, "uint32")) fail("this host passes only numbers of 32 bits");
+    return (uint32_t)(int64_t)value;
 }
 
 static void record(VkCommandBuffer commands, Json dispatch, Json module, Pipeline pipeline, const Buffer *buffers,
@@ -237,7 +239,7 @@ int main(int argc, char **argv) {
     count = 0;
     EACH(result, get(manifest, "results")) {
         if (is(get(result, "kind"), "array")) {
-            long long element = is(get(result, "dtype"), "bool") ? 1 : 4;
+            long long element = integer(get(result, "itemsize"));
             const char *start = buffers[integer(get(result, "buffer"))].data + integer(get(result, "offset")) * element;
             FILE *file = create("result", count);
             write_elements(file, start, element, first(get(result, "shape")), first(get(result, "strides")));

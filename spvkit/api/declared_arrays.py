@@ -1,4 +1,4 @@
-"""The arrays that a kernel of spvkit's was compiled for, which its module lists in strings."""
+"""The arrays and scalars that a kernel of spvkit's was compiled for, which its module lists in strings."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from spvkit.base.dtypes import BY_NAME, DType
 from spvkit.base.errors import DTypeError, InvalidModuleError, ShapeError
 from spvkit.spirv.reflection import Reflection
 
 _PREFIX = "spvkit.array "
+_SCALAR = "spvkit.scalar "
 
 
 class DeclaredArray(NamedTuple):
@@ -35,3 +37,12 @@ def declared_arrays(reflection: Reflection) -> dict[str, DeclaredArray]:
         return {r["name"]: DeclaredArray(tuple(r["shape"]), int(r["itemsize"]), bool(r["struct"])) for r in records}
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         raise InvalidModuleError("the module's list of array parameters is damaged") from None
+
+
+def declared_scalars(reflection: Reflection) -> dict[str, DType]:
+    """The push constants that are the words of another type."""
+    try:
+        records = [text.removeprefix(_SCALAR) for text in reflection.strings if text.startswith(_SCALAR)]
+        return {name: BY_NAME[dtype] for name, dtype in map(json.loads, records)}
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise InvalidModuleError("the module's list of scalar parameters is damaged") from None

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from math import prod
 from typing import TYPE_CHECKING, Any
 
-from spvkit.api.arguments import common_device, launch_grid
-from spvkit.api.declared_arrays import declared_arrays
+from spvkit.api.arguments import common_device, launch_grid, scalar_argument
+from spvkit.api.declared_arrays import declared_arrays, declared_scalars
 from spvkit.api.foreign_buffers import LaunchBuffers
 from spvkit.api.packing import by_key, member_keys, pack_block, pack_number, spread
 from spvkit.api.slots import Slot, arguments_of
@@ -36,6 +36,7 @@ class ModuleKernel:
         with naming(self._file):
             whole = reflect(self._code)
             self._declared = declared_arrays(whole)
+            self._in_words = declared_scalars(whole)
         if not isinstance(constants, Mapping | None):
             raise ArgumentError(f"constants must be a dict by name or SpecId, not {type(constants).__name__}")
         self._constants: dict[int, bytes] = {}
@@ -124,7 +125,14 @@ class ModuleKernel:
         values = {} if push is None else by_key(push, asked, what)
         if twice := (values.keys() & members.keys()) or (values | members).keys() & layouts.keys():
             raise ArgumentError(f"{what}.{printable(min(twice))} is given twice, or comes from an array already")
-        return pack_block((block and block.members) or (), size, values | members | layouts, what)
+        values |= members | layouts
+        for name in values.keys() & self._in_words.keys():
+            dtype = self._in_words[name]
+            words = memoryview(dtype.encode(scalar_argument(values[name], dtype, f"{what}.{printable(name)}"))).cast(
+                "I"
+            )
+            values[name] = words.tolist() if dtype.words > 1 else words[0]
+        return pack_block((block and block.members) or (), size, values, what)
 
     def _build(self, device: Device) -> Executable:
         # What the device lacks goes first: the validator would refuse the same things without naming the device.

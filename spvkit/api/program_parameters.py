@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spvkit.api.arguments import scalar_argument
+from spvkit.api.arguments import is_number, python_number, scalar_argument
 from spvkit.api.signature import Call, Signature, Static
 from spvkit.api.tracing import as_python_number
 from spvkit.api.trees import Structure, leaf_names
@@ -18,7 +18,7 @@ from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeEr
 from spvkit.runtime.storage import Operand, View
 from spvkit.tensor.trace import require_untraced
 
-_PYTHON_NUMBERS = (bool, int, float)
+_PYTHON_NUMBERS = tuple(OF_PYTHON)
 """Each may stand for those after it."""
 
 
@@ -126,8 +126,7 @@ def _checked(leaf: Leaf, value: Any) -> Any:
     elif isinstance(kind, DType):
         return scalar_argument(value, kind, what)
     else:
-        value = as_python_number(value.item() if isinstance(value, np.generic) else value)
-        value = float(value) if isinstance(value, float) else value
+        value = python_number(value) if is_number(value) else value
         if type(value) not in OF_PYTHON or _PYTHON_NUMBERS.index(type(value)) > _PYTHON_NUMBERS.index(kind):
             raise ArgumentError(f"{what} was compiled as {kind.__name__}, so it cannot be {type(value).__name__}")
     return value

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from spvkit.base.dtypes import BY_NAME
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
 from spvkit.compiler.emit.interface import SPILLED
 from spvkit.kernels.report_layout import BUFFER as REPORT
@@ -16,7 +17,7 @@ from spvkit.spirv.reflection import Reflection
 from spvkit.spirv.text import counted, printable
 
 BUFFERS = ("storage_buffer", "uniform_buffer")
-_OWN_BLOCK = re.compile(r"(?:ReadOnly)?Buffer_(\w+?)(?:x\d)?")
+_OWN_BLOCK = re.compile(r"(?:ReadOnly)?Buffer_(\w+?)(?:(?<!_)x\d)?")
 
 
 class Slot(NamedTuple):
@@ -51,7 +52,7 @@ class Slot(NamedTuple):
     def require_dtype(self, dtype: np.dtype[Any], what: str) -> None:
         if dtype.hasobject:
             raise DTypeError(f"{what} cannot hold Python objects")
-        if dtype.kind == "V":
+        if dtype.kind == "V" and dtype.name not in BY_NAME:
             self._require_stride(dtype, what)
         elif dtype.name not in (wanted := self._dtypes()):
             shown = self.own_dtype or " or ".join(sorted(self._scalars()))
@@ -67,7 +68,7 @@ class Slot(NamedTuple):
 
     def _dtypes(self) -> set[str]:
         if self.own_dtype:
-            return {self.own_dtype}
+            return {BY_NAME[self.own_dtype].host if self.own_dtype in BY_NAME else self.own_dtype}
         scalars = self._scalars()
         integers = {name.removeprefix("u") for name in scalars if "int" in name}
         pairs = {f"complex{2 * bits}" for bits in (32, 64) if f"float{bits}" in scalars}

@@ -56,6 +56,8 @@ class DType:
         self.in_numpy = name in _IN_NUMPY.split()
         self.code = _WORD_CODES.get(name, "I" if bits <= 32 else f"{4 * self.words}s")
         """The `struct` format of what `passed` gives."""
+        self.passed_as = name if self.code in ("i", "f") else "uint32" + f"[{self.words}]" * (self.words > 1)
+        """The type of its member in the block of push constants."""
         self.python_type: type[Number] = _PYTHON_TYPES.get(kind, int)
         self.zero = self.python_type(0)
         self.one = self.python_type(1)

@@ -9,6 +9,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from spvkit.base.dtypes import BY_NAME
 from spvkit.base.errors import ArgumentError, BadValueError
 from spvkit.cli.streams import Commands, name_of, read_input, write_text
 from spvkit.spirv.files import cannot, naming, write_file
@@ -150,6 +151,9 @@ def _save(outputs: list[tuple[str, Any]], path: Path) -> None:
         except OSError as error:
             raise cannot("write", path, error) from None
     for file, (_, array) in zip(files, arrays, strict=True):
+        if array.dtype.name in BY_NAME and not BY_NAME[array.dtype.name].in_numpy:
+            # A .npy file cannot name these types, and their accumulator holds every value.
+            array = array.astype(BY_NAME[array.dtype.name].accumulator.dtype)
         np.save(stream := io.BytesIO(), array, allow_pickle=False)
         write_file(file, stream.getvalue())
         write_text(f"{printable(str(file))}\n")

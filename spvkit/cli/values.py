@@ -24,7 +24,7 @@ MakeArray = Callable[[tuple[int, ...], str], Any]
 
 
 def zeros(shape: tuple[int, ...], dtype: str) -> Any:
-    return np.zeros(as_shape(shape), dtype)
+    return np.zeros(as_shape(shape), BY_NAME[dtype].dtype if dtype in BY_NAME else dtype)
 
 
 def split_values(texts: Sequence[str], make_array: MakeArray) -> tuple[list[Any], dict[str, Any]]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any, TypeAlias
 
+from spvkit.base.dtypes import DType
 from spvkit.base.errors import CompileError, Error
 from spvkit.base.guards import Guards
 from spvkit.base.location import Location
@@ -18,7 +19,7 @@ from spvkit.lang.annotations import Annotations, Buffer, Const, SpecConstant, va
 from spvkit.lang.arrays import DeviceArray
 from spvkit.lang.element_types import ElementType, split
 from spvkit.lang.objects import Context
-from spvkit.lang.parameters import Argument, BufferArgument, add_parameter, array_note, parameter
+from spvkit.lang.parameters import Argument, BufferArgument, add_parameter, array_note, parameter, scalar_note
 from spvkit.lang.source import Source
 from spvkit.lang.statements import run_function
 from spvkit.lang.syntax import returned_value
@@ -90,7 +91,9 @@ class KernelSource:
             # The message has the user's own chain of calls; the compiler's would only bury it.
             raise error.with_traceback(None) from None
         attributes: dict[str, Any] = {"workgroup_size": workgroup_size}
-        if notes := [array_note(name, value) for name, value in values.items() if isinstance(value, DeviceArray)]:
+        notes = [array_note(name, value) for name, value in values.items() if isinstance(value, DeviceArray)]
+        notes += [scalar_note(v) for v in context.body.arguments if isinstance(v.type, DType) and not v.type.is_basic]
+        if notes:
             attributes["arrays"] = "\n".join(notes)
         if defaults := self._spec_defaults():
             attributes["spec_parameters"] = tuple(context.body.arguments.index(values[name]) for name in defaults)

@@ -66,6 +66,11 @@ def array_note(name: str, array: DeviceArray) -> str:
     return f"spvkit.array {json.dumps(fields)}"
 
 
+def scalar_note(parameter: Value) -> str:
+    """The type of a scalar that the module takes as words."""
+    return f"spvkit.scalar {json.dumps([parameter.name, parameter.dtype.name])}"
+
+
 def parameter(context: Context, name: str, argument: Argument, element_shape: tuple[int, ...] = ()) -> Any:
     """What the kernel's code sees. `element_shape` is that of an array's vectors or matrices: its last axes."""
     builder = context.builder

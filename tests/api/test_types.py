@@ -196,3 +196,16 @@ def test_a_64_bit_index_does_not_wrap_into_range(emulation):
     out = np.ones(1, np.int32)
     pick(2**32 + 1, np.arange(4, 8, dtype=np.int32), out, groups=1)
     assert out[0] == 0
+
+
+def test_saved_modules_and_programs_keep_their_types(tmp_path):
+    @sk.kernel(workgroup_size=2)
+    def scale(by: sk.float64, shift: sk.int8, x: sl.Buffer[sk.bfloat16], out: sl.Buffer[sk.float64]):
+        out[sl.global_id(0)] = x[sl.global_id(0)] * by + shift
+
+    x, out = np.float32([1, 2]).astype(sk.bfloat16), np.zeros(2)
+    scale.compile(target="vulkan1.1").kernel()(x, out, by=0.1, shift=-3, groups=1)
+    assert out.tolist() == [0.1 - 3, 0.2 - 3]
+    weights = sk.asarray([0.5, 3], sk.float8_e4m3fn)
+    sk.jit(lambda x, y, by: x * weights + y * by).compile(x, out, 1.0, target="vulkan1.1").save(tmp_path / "saved")
+    assert sk.load(tmp_path / "saved")(x, np.ones(2), 0.1).tolist() == [0.6, 6.1]

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from spvkit.api.module import Module
 from spvkit.api.slots import Slot, arguments_of, slots_of
+from spvkit.base.dtypes import BY_NAME
 from spvkit.base.errors import BadValueError, InvalidModuleError
 from spvkit.runtime.reports import read_sites
 from spvkit.spirv.binary import little_endian
 from spvkit.spirv.records import Member
 
-_WORDS = ("int32", "uint32", "float32")
+_WORDS = {dtype.passed_as for dtype in BY_NAME.values()}
 
 
 class Interface(NamedTuple):
@@ -30,7 +32,7 @@ class Interface(NamedTuple):
             "entry_point": self.entry_point,
             "buffers": len(self.slots),
             "loop_guard": self.guards_loops,
-            "scalar_bytes": 4 * len(self.members),
+            "scalar_bytes": sum(member.size or 0 for member in self.members),
             "scalars_in": "buffer" if self.spilled else "push_constants",
         }
 
@@ -51,10 +53,13 @@ def interface_of(module: Module) -> Interface:
     wanted = [("storage_buffer", 0, binding) for binding in range(len(places))]
     _require(bool(slots) and places == wanted, "have only storage buffers, in set 0 and bound from 0 without a gap")
     members = (block and block.members) or ()
+    starts = accumulate((member.size or 0 for member in members), initial=0)
     are_words = all(
-        member.name and member.type in _WORDS and member.offset == 4 * at for at, member in enumerate(members)
+        m.name and m.type in _WORDS and m.offset == start for m, start in zip(members, starts, strict=False)
     )
-    _require(are_words and len({member.name for member in members}) == len(members), "have named 32-bit scalars")
+    _require(
+        are_words and len({member.name for member in members}) == len(members), "have named scalars of whole words"
+    )
     _require(block is None or bool(members), "have scalars in its block of them")
     kinds = {site.kind for site in read_sites(bytes(module), trusted=False)} if reports else set()
     _require(kinds <= {"cut"}, "not print or assert")

@@ -110,7 +110,7 @@ class PlanReader:
             name = item.get("name").text()
             if (name, item.get("offset").value) != (member.name, member.offset):
                 item.refuse(f"must be {member.name!r} at offset {member.offset}, as the module has it")
-            if item.has("word"):
+            if item.has("word") and member.type in BY_NAME:
                 bits = item.get("word").integer(0, 2**32 - 1).to_bytes(4, "little")
                 (constants[name],) = struct.unpack("<" + BY_NAME[member.type].code, bits)
             else:
@@ -139,7 +139,7 @@ class PlanReader:
         leaf, dtype = field.get("argument").position(len(self._leaves), "arguments"), field.get("dtype").choice(BY_NAME)
         if isinstance(self._leaves[leaf].kind, Operand | Fixed):
             field.get("argument").refuse(f"names {self._leaves[leaf].name}, which is not a number")
-        if member.type != ("uint32" if dtype.is_bool else dtype.name):
+        if member.type != dtype.passed_as:
             field.get("dtype").refuse(f"is {dtype}, but the module has {printable(member.type)}")
         return self._scalars.setdefault((leaf, dtype), len(self._scalars))
 

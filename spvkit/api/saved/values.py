@@ -24,6 +24,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "bool": {"False": False, "True": True}.__getitem__,
     "int": int,
     "float": float,
+    "complex": complex,
     "str": str,
     "bytes": bytes.fromhex,
     "dtype": BY_NAME.__getitem__,

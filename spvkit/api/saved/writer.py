@@ -132,4 +132,10 @@ def _result(result: Any, compiled: Compiled) -> dict[str, Any]:
     if not isinstance(result, Result):
         return {"kind": "value", **encode_value(result)}
     slot = result.position if result.of_input else compiled.plan.outputs[result.position]
-    return {"kind": "array", "buffer": slot, "dtype": result.dtype.name, **result.layout._asdict()}
+    return {
+        "kind": "array",
+        "buffer": slot,
+        "dtype": result.dtype.name,
+        "itemsize": result.dtype.itemsize,
+        **result.layout._asdict(),
+    }
