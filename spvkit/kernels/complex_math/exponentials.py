@@ -75,7 +75,8 @@ def sinh(z: Scalar) -> Scalar:
     odd, even, rest = _sinh_and_cosh(z.real)
     cosine = _cosine(z)
     real = _product(odd, sl.select(odd == 0, sl.copysign(1.0, cosine), cosine), rest)
-    return complex(real, _product(abs(even), sl.sin(z.imag), rest))
+    real = sl.select(sl.isfinite(z.imag), real, abs(real))
+    return complex(real, _product(even, sl.sin(z.imag), rest))
 
 
 @sl.func
