@@ -15,6 +15,7 @@ from spvkit.api.jit import fused
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType, as_dtype
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
+from spvkit.kernels.conversions.bits import format_of
 from spvkit.tensor.shapes import as_integer
 
 __all__ = ["dequantize", "matmul", "pack", "quantize", "unpack"]
@@ -99,7 +100,7 @@ def _quantize_floats(lines: Array, dtype: DType, size: int) -> tuple[Array, Arra
     """A block's scale brings the exponent of its greatest element to the greatest that the type has."""
     exponents = _block_maxima(sk.bitcast(lines, sk.int32) & 0x7FFFFFFF, size) >> 23
     is_finite = exponents != 0xFF
-    codes = sk.maximum(exponents - math.floor(math.log2(dtype.format.greatest_finite)), 0)
+    codes = sk.maximum(exponents - math.floor(math.log2(format_of(dtype).greatest_finite)), 0)
     scaled = lines * _spread(_power_of_two(254 - codes), size, lines.shape[-1])
     values = sk.astype(sk.where(_spread(is_finite, size, lines.shape[-1]), scaled, 0.0), dtype, saturate=True)
     return values, sk.bitcast(sk.astype(sk.where(is_finite, codes, _NAN_SCALE), sk.uint8), sk.float8_e8m0fnu)

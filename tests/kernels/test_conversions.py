@@ -133,3 +133,12 @@ def test_tfloat32_keeps_eleven_bits(source):
     unit = 2.0 ** (np.maximum(np.frexp(wide)[1], -125) - 11)
     got = sk.astype(sk.astype(x, sk.tfloat32), sk.float32)
     assert_same(got, (np.round(wide / unit) * unit).astype(np.float32), x)
+
+
+def test_flex32_and_index_cast_as_their_32_bit_twins():
+    x = samples("float64")
+    relaxed = sk.astype(x, sk.flex32)
+    single = x.astype(np.float32)
+    assert_same(sk.astype(relaxed, sk.float64), single.astype(np.float64), x)
+    whole = sk.astype(relaxed, sk.index, saturate=True)
+    assert_same(sk.astype(whole, sk.bfloat16), saturated(single, "int32").astype("bfloat16"), x)

@@ -10,7 +10,7 @@ from __future__ import annotations
 from spvkit import lang as sl
 from spvkit.base.dtypes import DType, float32, float64
 from spvkit.kernels.conversions import integers, narrow, wide
-from spvkit.kernels.conversions.bits import clamp_infinity, magnitude_of
+from spvkit.kernels.conversions.bits import clamp_infinity, is_single, magnitude_of
 from spvkit.kernels.notation import Scalar
 
 
@@ -39,5 +39,5 @@ def _to_float32(a: Scalar, final: DType) -> Scalar:
     if a.dtype.is_integer:
         return integers.to_float32(a, final)
     if a.dtype is float64:
-        return wide.shorten(a, to_odd=final.format.mantissa_bits < float32.format.mantissa_bits)
+        return wide.shorten(a, to_odd=not is_single(final))
     return narrow.decode(a)

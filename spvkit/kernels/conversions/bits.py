@@ -3,11 +3,22 @@
 from __future__ import annotations
 
 from spvkit import lang as sl
-from spvkit.base.dtypes import DType, int32, uint32, uint64
+from spvkit.base.dtypes import DType, float32, int32, uint32, uint64
+from spvkit.base.float_formats import FloatFormat
 from spvkit.kernels.notation import Scalar
 from spvkit.lang import native
 
 SIGN = 1 << 31
+
+
+def format_of(dtype: DType) -> FloatFormat:
+    assert dtype.format, "only real floats come here"
+    return dtype.format
+
+
+def is_single(dtype: DType) -> bool:
+    """Whether it has the precision of float32."""
+    return format_of(dtype).mantissa_bits == format_of(float32).mantissa_bits
 
 
 def unsigned_for(dtype: DType) -> DType:
@@ -16,17 +27,17 @@ def unsigned_for(dtype: DType) -> DType:
 
 def power_code(dtype: DType, exponent: int) -> int:
     """The bits of 2**exponent."""
-    return (exponent + dtype.format.bias) << dtype.format.mantissa_bits
+    return (exponent + format_of(dtype).bias) << format_of(dtype).mantissa_bits
 
 
 def infinity_code(dtype: DType) -> int:
-    return power_code(dtype, dtype.format.bias + 1)
+    return power_code(dtype, format_of(dtype).bias + 1)
 
 
 def code_at_least(dtype: DType, whole: int) -> int:
     """The bits of the least value that is not below a positive integer."""
     exponent = whole.bit_length() - 1
-    steps = -((2**exponent - whole << dtype.format.mantissa_bits) >> exponent)
+    steps = -(((1 << exponent) - whole << format_of(dtype).mantissa_bits) >> exponent)
     return power_code(dtype, exponent) + steps
 
 

@@ -12,9 +12,9 @@ from spvkit.lang import native
 @sl.func
 def to_float32(a: Scalar, final: DType) -> Scalar:
     """Rounded so that a further rounding to `final` is right."""
-    source, is_last = a.dtype, final.format.mantissa_bits == float32.format.mantissa_bits
+    source, is_last = a.dtype, bits.is_single(final)
     # Integers below 2**24 convert exactly, and in a type of small range all others overflow, however they round.
-    if source.bits < 32 or (source.bits == 32 and (is_last or final.format.greatest_finite < 2**23)):
+    if source.bits < 32 or (source.bits == 32 and (is_last or bits.format_of(final).greatest_finite < 2**23)):
         return _word_to_float32(a) if source is uint32 else native.cast(int32(a), float32)
     return _round_to(a, float32, to_odd=not is_last)
 
@@ -36,17 +36,17 @@ def to_float64(a: Scalar, natives: frozenset[DType]) -> Scalar:
 
 @sl.func
 def _round_to(a: Scalar, to: DType, to_odd: bool) -> Scalar:
-    unsigned, result = bits.unsigned_for(a.dtype), bits.unsigned_for(to)
+    unsigned, result, format = bits.unsigned_for(a.dtype), bits.unsigned_for(to), bits.format_of(to)
     is_negative = a < 0
     size = sl.select(is_negative, -unsigned(a), unsigned(a))
     exponent = _highest_bit(size)
     significand, width = size << unsigned.bits - 1 - exponent, unsigned.bits
     if width > to.bits:
         significand, width = native.word(significand, 1) | uint32(native.word(significand, 0) != 0), 32
-    excess = width - 1 - to.format.mantissa_bits
+    excess = width - 1 - format.mantissa_bits
     fraction = bits.round_off(significand, excess, to_odd) if excess > 0 else result(significand) << -excess
     # The significand's leading one adds to the exponent field, as does a carry from rounding.
-    code = (result(exponent + (to.format.bias - 1)) << to.format.mantissa_bits) + fraction
+    code = (result(exponent + (format.bias - 1)) << format.mantissa_bits) + fraction
     return sl.bitcast(sl.select(a == 0, 0, code) | result(is_negative) << to.bits - 1, to)
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from spvkit import lang as sl
 from spvkit.base.dtypes import DType, float32, int32, uint32
 from spvkit.base.float_formats import FloatFormat
-from spvkit.kernels.conversions.bits import SIGN, clamp_infinity, infinity_code, magnitude_of, power_code, round_off
+from spvkit.kernels.conversions import bits
 from spvkit.kernels.notation import Scalar
 from spvkit.lang import native
 
-_SINGLE = float32.format
-_INFINITY = infinity_code(float32)
+_SINGLE = bits.format_of(float32)
+_INFINITY = bits.infinity_code(float32)
 _QUIET = 1 << _SINGLE.mantissa_bits - 1
 """The bit that makes a NaN of an infinity. Alone, it is also 2**-127."""
 
@@ -31,7 +31,7 @@ def decode(a: Scalar) -> Scalar:
     width = format.exponent_bits + format.mantissa_bits
     magnitude = code & (1 << width) - 1
     fields = magnitude << _SINGLE.mantissa_bits - format.mantissa_bits
-    normal = sl.bitcast(fields + power_code(float32, -format.bias), float32)
+    normal = sl.bitcast(fields + bits.power_code(float32, -format.bias), float32)
     # A subnormal, read as if it were normal, is the mean of its value and the least normal number.
     word = sl.bitcast(native.minimum(normal, sl.fma(normal, 2.0, -(2.0 ** (1 - format.bias)))), uint32)
     if format.specials == "ieee":
@@ -39,23 +39,23 @@ def decode(a: Scalar) -> Scalar:
     elif format.specials != "none":
         is_nan = (magnitude if format.specials == "nan_at_top" else code) == _nan_code(format)
         word |= sl.select(is_nan, uint32(_INFINITY | _QUIET), 0)
-    return sl.bitcast(word | code << 31 - width & SIGN, float32)
+    return sl.bitcast(word | code << 31 - width & bits.SIGN, float32)
 
 
 @sl.func
 def encode(a: Scalar, to: DType, saturate: bool) -> Scalar:
-    format = to.format
-    if format.mantissa_bits == _SINGLE.mantissa_bits:
-        return sl.bitcast(clamp_infinity(a) if saturate else a, to)
+    format = bits.format_of(to)
+    if bits.is_single(to):
+        return sl.bitcast(bits.clamp_infinity(a) if saturate else a, to)
     if not format.is_signed:
         return native.from_words(to, _nearest_power(a, to, saturate))
-    magnitude = magnitude_of(a)
+    magnitude = bits.magnitude_of(a)
     dropped = _SINGLE.mantissa_bits - format.mantissa_bits
-    code = round_off(magnitude - power_code(float32, -format.bias), dropped)
+    code = bits.round_off(magnitude - bits.power_code(float32, -format.bias), dropped)
     if format.bias != _SINGLE.bias:
         # Scaling by a power of two is exact, and `round` does not depend on the driver's rounding mode.
         steps = sl.round(sl.bitcast(magnitude, float32) * 2.0 ** (format.bias + format.mantissa_bits - 1))
-        is_subnormal = int32(magnitude) < power_code(float32, 1 - format.bias)
+        is_subnormal = int32(magnitude) < bits.power_code(float32, 1 - format.bias)
         code = sl.select(is_subnormal, uint32(native.cast(steps, int32)), code)
     # The code after the greatest number is the infinity, or in a type that has none the NaN.
     code = min(code, format.greatest_code + int(not saturate and format.specials != "none"))
@@ -72,8 +72,8 @@ def encode(a: Scalar, to: DType, saturate: bool) -> Scalar:
 @sl.func
 def _nearest_power(a: Scalar, to: DType, saturate: bool) -> Scalar:
     """For a type that is only an exponent, and so has no zero or sign. Ties go up."""
-    format, word = to.format, sl.bitcast(a, int32)
+    format, word = bits.format_of(to), sl.bitcast(a, int32)
     code = sl.select(word < _QUIET + _QUIET // 2, 0, (uint32(word) + _QUIET) >> _SINGLE.mantissa_bits)
     if saturate:
-        return sl.select(magnitude_of(a) > _INFINITY, _nan_code(format), min(code, format.greatest_code))
+        return sl.select(bits.magnitude_of(a) > _INFINITY, _nan_code(format), min(code, format.greatest_code))
     return sl.select(word > 0, min(code, _nan_code(format)), _nan_code(format))
