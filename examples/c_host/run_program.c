@@ -134,6 +134,12 @@ static uint32_t scalar_word(Json scalar, char **given) {
     return (uint32_t)(int64_t)value;
 }
 
+/* The first number in a type's name is its bits, and no element takes less than a byte. */
+static long long element_bytes(Json dtype) {
+    if (is(dtype, "bool") || is(dtype, "index")) return is(dtype, "bool") ? 1 : 4;
+    return (atoi(dtype + strcspn(dtype, "123456789")) + 7) / 8;
+}
+
 static void record(VkCommandBuffer commands, Json dispatch, Json module, Pipeline pipeline, const Buffer *buffers,
                    Buffer report, char **given) {
     uint32_t words[MAX_SCALARS], scalars = 0, count = 0, spills = is(get(module, "scalars_in"), "buffer");
@@ -239,7 +245,7 @@ int main(int argc, char **argv) {
     count = 0;
     EACH(result, get(manifest, "results")) {
         if (is(get(result, "kind"), "array")) {
-            long long element = integer(get(result, "itemsize"));
+            long long element = element_bytes(get(result, "dtype"));
             const char *start = buffers[integer(get(result, "buffer"))].data + integer(get(result, "offset")) * element;
             FILE *file = create("result", count);
             write_elements(file, start, element, first(get(result, "shape")), first(get(result, "strides")));
