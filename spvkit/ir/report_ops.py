@@ -39,5 +39,9 @@ def literal(text: str) -> str:
 
 
 def render(template: str, values: Iterable[Any]) -> str:
-    """Fills in NumPy scalars. A float shows the shortest digits that tell it from its own type's neighbours."""
-    return template.format(*(float(str(v)) if isinstance(v, np.floating) else v.item() for v in values))
+    """Fills in numbers. A NumPy float shows the shortest digits that tell it from its own type's neighbours."""
+    return template.format(*[_shown(value) if isinstance(value, np.generic) else value for value in values])
+
+
+def _shown(value: np.generic) -> Any:
+    return float(str(value)) if isinstance(value, np.floating) else value.item()

@@ -11,7 +11,7 @@ from spvkit.ir.core import Region, Value
 from spvkit.lang.composites import parts_of, rebuilt, structure
 from spvkit.lang.objects import Context, KernelObject, describe
 from spvkit.lang.scalars import cast, is_number, is_scalar, scalar_type
-from spvkit.lang.state import IRRELEVANT, SKIPPING, UNASSIGNED, Changes, Slot, Unusable, Variables
+from spvkit.lang.state import IRRELEVANT, SKIPPING, UNASSIGNED, Changes, KernelList, Slot, Unusable, Variables
 
 _Recipe: TypeAlias = Callable[[Sequence[Value]], Any]
 """Makes a merged value from the results of the `if`."""
@@ -56,6 +56,7 @@ def _fixed(value: Any) -> _Recipe:
 class _Merger:
     def __init__(self, context: Context) -> None:
         self.context = context
+        self.started = context.journal.now
         self.regions = Region(), Region()
 
     def merge(self, a: Any, b: Any) -> _Recipe:
@@ -83,9 +84,12 @@ class _Merger:
 
         def build(results: Sequence[Value]) -> Any:
             parts = [recipe(results) for recipe in recipes]
-            return next((part for part in parts if isinstance(part, Unusable)), None) or rebuilt(
-                self.context, model, parts
-            )
+            if unusable := next((part for part in parts if isinstance(part, Unusable)), None):
+                return unusable
+            merged = rebuilt(self.context, model, parts)
+            if all(isinstance(side, KernelList) and side.born <= self.started for side in (a, b)):
+                merged.stands_for_others = True
+            return merged
 
         return build
 

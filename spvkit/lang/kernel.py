@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 from collections.abc import Callable, Sequence
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 from spvkit.base.errors import CompileError, Error
@@ -104,7 +104,9 @@ class KernelSource:
             if isinstance(declared, SpecConstant):
                 default = self.signature.parameters[name].default
                 default = 0 if default is inspect.Parameter.empty else default
-                if not isinstance(default, Real) or declared.dtype.python_type(float(default)) != default:
-                    raise self._error(name, f"the default of {name} must be {declared.dtype}, not {default!r}")
-                defaults[name] = int.from_bytes(constant(float(default), declared.dtype).bits, "little")
+                dtype = declared.dtype
+                fits = isinstance(default, Integral) and dtype.least <= int(default) <= dtype.greatest
+                if not (fits or (dtype.is_float and isinstance(default, Real))):
+                    raise self._error(name, f"the default of {name} must be {dtype}, not {default!r}")
+                defaults[name] = int.from_bytes(constant(float(default), dtype).bits, "little")
         return defaults

@@ -51,6 +51,12 @@ def attribute_place(context: Context, parent: Place, name: str) -> Place:
     return Place(partial(_attribute, context, owner, name), write)
 
 
+def resizable(context: Context, items: list[Any]) -> KernelList:
+    if not isinstance(items, KernelList) or not context.journal.is_local(items) or items.stands_for_others:
+        raise context.error("only a list made in the same device branch or loop can change its length")
+    return items
+
+
 def _in_memory(context: Context, window: DeviceArray) -> Place:
     return Place(partial(window.read, context), partial(window.write, context), window)
 
@@ -97,6 +103,8 @@ def _set(context: Context, container: Any, index: Any, value: Any) -> None:
             raise context.error(
                 "an item of a list can be assigned only at an index known at compile time; use sl.local"
             )
+        if container.stands_for_others:
+            raise context.error("the device chooses which list this is, so it cannot be changed; copy it with list()")
         _item(context, container, index)
         context.journal.write(container, index % len(container), value)
     else:
@@ -113,9 +121,7 @@ def _attribute(context: Context, owner: Any, name: str) -> Any:
     if isinstance(owner, tuple) and name in getattr(owner, "_fields", ()):
         return from_python(getattr(owner, name))
     if isinstance(owner, list) and name not in ("index", "count", "copy"):
-        if not isinstance(owner, KernelList) or not context.journal.is_local(owner):
-            raise context.error("only a list made in the same device branch or loop can change its length")
-        method = getattr(owner, name)
+        method = getattr(resizable(context, owner), name)
         if name in ("sort", "remove") and not is_compile_time(owner):
             raise context.error(f"{name}() runs in Python and cannot compare device values")
         return Intrinsic(lambda context, *arguments: method(*arguments), name)

@@ -33,7 +33,8 @@ class Source:
         self._lines = linecache.getlines(self.file, function.__globals__)
         self._earlier = _first_seen.setdefault(self.file, self._lines)
         # A notebook puts each cell in the cache itself, with no time of change.
-        _, changed, *_ = (*linecache.cache.get(self.file, ()), None, None)
+        entry = linecache.cache.get(self.file, ())
+        changed = entry[1] if len(entry) > 1 else None
         is_recent = changed is not None and _STARTED <= changed <= time.time()
         self._maybe_edited = is_recent or (changed is not None and self._earlier != self._lines)
 

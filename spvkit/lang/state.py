@@ -44,6 +44,8 @@ class KernelList(list[Any]):
     def __init__(self, items: Iterable[Any], born: int) -> None:
         super().__init__(items)
         self.born = born
+        self.stands_for_others = False
+        """Set on the copy of one of two lists, chosen on the device: a write would have to reach the original."""
 
 
 class Slot:

@@ -22,6 +22,7 @@ from spvkit.lang.composites import Composite
 from spvkit.lang.expressions import Evaluator
 from spvkit.lang.loops import Loop
 from spvkit.lang.objects import Context, Intrinsic
+from spvkit.lang.places import resizable
 from spvkit.lang.ranges import DeviceSequence
 from spvkit.lang.scalars import apply, cast, negate
 from spvkit.lang.scopes import Scope
@@ -116,7 +117,12 @@ class Executor(Evaluator):
 
     def on_AugAssign(self, node: ast.AugAssign) -> None:
         place = self.place(node.target)
-        place.set(self.operate(node.op, place.get(), self.visit(node.value)))
+        before = place.get()
+        after = self.operate(node.op, before, self.visit(node.value))
+        if isinstance(before, KernelList):
+            resizable(self.context, before)[:] = after
+        else:
+            place.set(after)
 
     def on_Assert(self, node: ast.Assert) -> None:
         condition = self.condition(node.test)
@@ -140,7 +146,7 @@ class Executor(Evaluator):
     def on_While(self, node: ast.While) -> None:
         endless = isinstance(node.test, ast.Constant) and bool(node.test.value)
         test = partial(self._goes_on, partial(self.condition, node.test))
-        awaited = self._await_breaks(node) if endless or node.orelse else {}
+        awaited = self._await_breaks(node, endless) if endless or node.orelse else {}
         self._loop(node, runs_once=endless).conditional(test, partial(self._turn, node))
         if endless and not syntax.breaks(node.body) and syntax.returns(node.body):
             self._set(True, BROKEN, RETURNED)
@@ -148,8 +154,9 @@ class Executor(Evaluator):
 
     def on_For(self, node: ast.For) -> None:
         iterable = self.visit(node.iter)
-        awaited = self._await_breaks(node) if node.orelse else {}
-        if sequence := on_device(self.context, iterable):
+        sequence = on_device(self.context, iterable)
+        awaited = self._await_breaks(node, not sequence or sequence.is_never_empty) if node.orelse else {}
+        if sequence:
             self._for_on_device(node, sequence)
         else:
             self.loop_depth += 1
@@ -158,10 +165,9 @@ class Executor(Evaluator):
             self.loop_depth -= 1
         self._after_loop(node, awaited)
 
-    def _await_breaks(self, node: ast.For | ast.While) -> dict[str, Unusable]:
+    def _await_breaks(self, node: ast.For | ast.While, runs_once: bool) -> dict[str, Unusable]:
         """Variables that every break assigns need no value before a loop that only a break or its else can end."""
-        at_breaks, variables = list(syntax.assigned_at_breaks(node.body)), self.scope.variables
-        names = sorted(frozenset.intersection(*at_breaks)) if at_breaks else []
+        names, variables = syntax.assigned_for_breaks(node.body, runs_once), self.scope.variables
         awaited = {name: variables[name] for name in names if isinstance(variables[name], Unusable)}
         self._set(IRRELEVANT, *awaited)
         return awaited

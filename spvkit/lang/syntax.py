@@ -103,7 +103,7 @@ def returned_value(statements: Sequence[ast.stmt]) -> ast.Return | None:
     return next((node for node in found if getattr(node.value, "value", ...) is not None), None)
 
 
-def assigned_at_breaks(
+def _assigned_at_breaks(
     statements: Sequence[ast.stmt], before: frozenset[str] = frozenset()
 ) -> Iterator[frozenset[str]]:
     """For each break that leaves the loop with this body, the names that its turn has surely assigned."""
@@ -113,10 +113,17 @@ def assigned_at_breaks(
         elif isinstance(statement, ast.Assign):
             before |= assigned_names(statement.targets)
         elif isinstance(statement, ast.If | ast.For | ast.While):
-            yield from assigned_at_breaks(statement.body if isinstance(statement, ast.If) else [], before)
-            yield from assigned_at_breaks(statement.orelse, before)
+            yield from _assigned_at_breaks(statement.body if isinstance(statement, ast.If) else [], before)
+            yield from _assigned_at_breaks(statement.orelse, before)
+
+
+def assigned_for_breaks(body: Sequence[ast.stmt], runs_once: bool) -> list[str]:
+    """The names that are assigned before every break, but for those that the loop assigns in any case."""
+    at_breaks = list(_assigned_at_breaks(body))
+    always = assigned_names([statement for statement in body if runs_once and isinstance(statement, ast.Assign)])
+    return sorted(frozenset.intersection(*at_breaks) - always) if at_breaks else []
 
 
 def breaks(statements: Sequence[ast.stmt]) -> bool:
     """Whether a break leaves the loop that has these statements as its body."""
-    return next(assigned_at_breaks(statements), None) is not None
+    return next(_assigned_at_breaks(statements), None) is not None

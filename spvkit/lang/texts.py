@@ -38,8 +38,8 @@ def shown(context: Context, value: Any, specification: str = "") -> Text:
         return Text(literal(format(value, specification)))
     if isinstance(value, Value):
         text = Text(f"{{:{specification}}}", (value,))
-        # A specification that does not suit the type fails now, at its line.
-        render(text.template, [value.dtype(0)])
+        # A specification that does not suit every value of the type fails now, at its line.
+        render(text.template, [value.dtype(value.dtype.greatest)])
         return text
     if structure(value) is None:
         raise context.error(f"{describe(value)} cannot be printed; print its elements")
@@ -52,7 +52,7 @@ def shown(context: Context, value: Any, specification: str = "") -> Text:
     return joined([opening, joined(parts, ", "), closing])
 
 
-def print_line(context: Context, *items: Any, sep: Any = " ", end: Any = "\n") -> None:
+def print_line(context: Context, *items: Any, sep: Any = " ", end: Any = "\n", flush: Any = False) -> None:
     if type(sep) is not str or type(end) is not str:
         raise context.error("sep and end must be strings")
     text = _short(context, joined([joined((shown(context, item) for item in items), sep), end]))

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import atexit
 import os
+import struct
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from operator import call
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from spvkit.base.dtypes import DType
 from spvkit.base.errors import DeviceError, InvalidModuleError, KernelError
 from spvkit.base.location import Location
 from spvkit.ir.report_ops import MAX_VALUES, render
@@ -94,7 +98,7 @@ class Reports:
                 report = self._unread.pop(0)
                 try:
                     self._read(report)
-                except (LookupError, AttributeError, ValueError, TypeError):
+                except (LookupError, AttributeError, ValueError, TypeError, struct.error):
                     raise InvalidModuleError(_DAMAGED) from None
                 finally:
                     self._context.free(report.range[0])
@@ -131,10 +135,14 @@ class Reports:
 
 
 def _text(site: Site, words: np.ndarray[Any, Any]) -> str:
-    values = (
-        word != 0 if type.is_bool else word.view(type.dtype) for type, word in zip(site.types, words, strict=False)
-    )
-    return render(site.text, values)
+    return render(site.text, _decoder(site.types)(words.data))
+
+
+@lru_cache(maxsize=256)
+def _decoder(types: tuple[DType, ...]) -> Callable[[Any], list[Any]]:
+    unpack = struct.Struct("<" + "".join(type.code for type in types)).unpack_from
+    makers = [type.dtype.type if type.is_float else type.python_type for type in types]
+    return lambda data: list(map(call, makers, unpack(data)))
 
 
 def _lines(words: np.ndarray[Any, Any], used: int, sites: Sequence[Site]) -> str:

@@ -40,9 +40,6 @@ _FIRST_SOUND_LAVAPIPE = (26, 1, 6)
 class Limits(NamedTuple):
     """Limits that matter to this package but not to the compiler."""
 
-    max_descriptor_sets: int
-    max_uniform_buffers: int
-    max_uniform_bytes: int
     max_allocation_bytes: int
 
 
@@ -169,12 +166,7 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
     )
     largest = _properties(handle, "Maintenance3").maxMemoryAllocationSize
     largest_buffer = _properties(handle, "Maintenance4", "maintenance4" in target.features).maxBufferSize
-    own_limits = Limits(
-        max_descriptor_sets=target.max_descriptor_sets,
-        max_uniform_buffers=target.max_uniform_buffers,
-        max_uniform_bytes=target.max_uniform_bytes,
-        max_allocation_bytes=min(largest, largest_buffer or largest),
-    )
+    own_limits = Limits(max_allocation_bytes=min(largest, largest_buffer or largest))
     return Adapter(index, target.name, target.kind, driver_version, target, own_limits, handle, queue_family)
 
 

@@ -88,7 +88,7 @@ class Descriptors:
             allocation.require_range(offset, nbytes)
             if binding.uniform:
                 # A uniform block has a fixed size within this limit, so the rest of a longer buffer is out of reach.
-                nbytes = min(nbytes, device.adapter.limits.max_uniform_bytes)
+                nbytes = min(nbytes, target.max_uniform_bytes)
             if offset % target.binding_alignment or not 0 < nbytes <= target.max_binding_bytes:
                 raise DeviceError(
                     f"cannot bind {nbytes:,} bytes at offset {offset:,}: {target.name} binds 1 to "

@@ -46,8 +46,8 @@ class Layout:
         adapter = self._device.adapter
         uniforms = sum(binding.uniform for binding in self.bindings)
         for needed, limit, what in (
-            (self.set_count, adapter.limits.max_descriptor_sets, "descriptor sets"),
-            (uniforms, adapter.limits.max_uniform_buffers, "uniform buffers"),
+            (self.set_count, adapter.target.max_descriptor_sets, "descriptor sets"),
+            (uniforms, adapter.target.max_uniform_buffers, "uniform buffers"),
             (len(self.bindings) - uniforms, adapter.target.max_storage_buffers, "storage buffers"),
             (push_bytes, adapter.target.max_push_constant_bytes, "bytes of push constants"),
         ):

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -191,3 +193,18 @@ def test_specialization_constants_need_no_new_module(monkeypatch):
     series(out, step=-2, start=3, groups=1)
     assert out[0] == -5
     assert series.check(out, 2, groups=1)["out"][0] == 2
+
+
+def test_threads_compile_and_launch_one_kernel_together():
+    @sk.kernel(debug=True)
+    def fill(value: sl.Const[int], out):
+        out[sl.global_id(0)] = value
+
+    def work(n):
+        out = sk.zeros(64, dtype=sk.int32)
+        for _ in range(40):
+            fill(n % 3, out, groups=1)
+        return set(np.asarray(out).tolist())
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(work, range(6))) == [{n % 3} for n in range(6)]

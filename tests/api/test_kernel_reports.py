@@ -8,6 +8,7 @@ import spvkit as sk
 from spvkit import lang as sl
 from spvkit.kernels import report_layout
 from spvkit.runtime.reports import MAX_UNREAD
+from spvkit.spirv.tools import assemble
 
 pytestmark = pytest.mark.device
 
@@ -157,3 +158,21 @@ def test_what_no_wait_has_seen_is_shown_at_exit(tmp_path):
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
     assert done.stdout == "n is 3\n"
     assert "script.py:5:5: assertion failed: n < 0" in done.stderr
+
+
+def test_a_saved_module_cannot_quote_any_file_or_drive_the_terminal(tmp_path):
+    secret = tmp_path / "secret.txt"
+    secret.write_text("hidden\n" * 999)
+
+    @sk.kernel(workgroup_size=1, debug=True)
+    def fail(n: int):
+        assert n < 0, "\x1b[2J"
+
+    text = fail.compile(target="vulkan1.1").disassemble()
+    assert __file__ in text
+    with pytest.raises(sk.KernelError) as caught:
+        sk.Module(assemble(text.replace(__file__, str(secret)))).kernel()(n=1, groups=1)
+        sk.synchronize()
+    assert str(caught.value).endswith(r"assertion failed: \x1b[2J, in invocation 0")
+    with pytest.raises(sk.InvalidModuleError, match="sites is damaged"):
+        sk.Module(assemble(text.replace("fault", "other"))).kernel()(n=1, groups=1)

@@ -82,6 +82,23 @@ def case_for_else(n):
 
 
 @sl.func
+def case_else_reads_what_each_turn_assigns(n):
+    for i in range(4):
+        square = i * i
+        if square > n:
+            break
+    else:
+        square += 100
+    for prime in PRIMES:
+        rest = n % prime
+        if rest == 0:
+            break
+    else:
+        rest = -rest
+    return square + rest
+
+
+@sl.func
 def case_while_else(n):
     steps = 0
     while n > 0:
@@ -303,6 +320,7 @@ def case_lists(n):
     grid = [[n * r + c for c in range(2) if c != r] for r in range(3)]
     grid[2][-1] += alias[0]
     grid.append([7])
+    alias += [n]
     return sums[1] + 10 * sums[2] + sum(sum(row) for row in grid) + max(sums) - min(*sums)
 
 

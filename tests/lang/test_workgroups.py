@@ -29,6 +29,21 @@ def test_named_ops(size):
     np.testing.assert_array_equal(checked, expected)
 
 
+@pytest.mark.parametrize("size", [128, 13, (5, 3, 2)])
+def test_the_reduction_that_gpus_get(size):
+    @sk.kernel(workgroup_size=size)
+    def run(x: sl.Buffer[sk.float32], out: sl.Buffer[sl.vec2]):
+        value = x[sl.local_index()]
+        out[sl.local_index()] = sl.workgroup_reduce(value), sl.workgroup_reduce(value, "min")
+
+    module = run.compile(target=sk.default_device().target._replace(kind="discrete"))
+    assert "GroupNonUniformArithmetic" in module.reflect().capabilities
+    x = np.random.default_rng(4).integers(-99, 99, np.prod(size)).astype(np.float32)
+    out = np.zeros((len(x), 2), np.float32)
+    module.kernel()(x, out, groups=1)
+    assert (out == [x.sum(), x.min()]).all()
+
+
 def test_a_function_is_applied_in_order():
     @sl.func
     def compose(f, g):

@@ -111,6 +111,16 @@ def list_item_at_a_device_index(x: Ints):
     items[x[0]] = 1
 
 
+def list_chosen_on_the_device(x: Ints):
+    a, b = [0], [1]
+    chosen = a if x[0] else b
+    chosen[0] = 2
+
+
+def default_out_of_range(n: sl.SpecConstant[int] = 2**31):
+    pass
+
+
 def array_function(x: Floats):
     x[0] = sk.exp(x[1])
 

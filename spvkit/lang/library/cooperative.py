@@ -51,7 +51,7 @@ def _stage(tile: Any, array: Any, corner: Any, shape: Any, form: Any) -> None:
 
 @Func
 def _write(array: Any, corner: Any, shape: Any, element: Any) -> None:
-    for turn in range(-(-prod(shape) // _invocations())):
+    for turn in static_range(-(-prod(shape) // _invocations())):
         row, column = divmod(turn * _invocations() + local_index(), shape[1])
         if (row < shape[0]) & _holds(array, corner[0] + row, corner[1] + column):
             array[corner[0] + row, corner[1] + column] = element(turn, row, column)
@@ -59,21 +59,24 @@ def _write(array: Any, corner: Any, shape: Any, element: Any) -> None:
 
 @Func
 def _clear(sums: Any) -> None:
-    for turn in range(len(sums)):
+    for turn in static_range(len(sums)):
         sums[turn] = 0.0
 
 
 @Func
 def _multiply_plainly(sums: Any, a: Any, b: Any) -> None:
+    totals = list(sums)
+    places = [divmod(turn * _invocations() + local_index(), b.shape[1]) for turn in static_range(len(sums))]
     barrier()
-    for turn in range(len(sums)):
-        row, column = divmod(turn * _invocations() + local_index(), b.shape[1])
-        if row < a.shape[0]:
-            total = sums[turn]
-            for k in range(a.shape[1]):
-                total += a[row, k] * b[k, column]
-            sums[turn] = total
+    for k in range(a.shape[1]):
+        # Where the workgroup spans whole rows, all of an invocation's sums are in one column.
+        first = b[k, places[0][1]]
+        for turn, (row, column) in enumerate(places):
+            factor = b[k, column] if _invocations() % b.shape[1] else first
+            totals[turn] += a[min(row, a.shape[0] - 1), k] * factor
     barrier()
+    for turn, total in enumerate(totals):
+        sums[turn] = total
 
 
 @Func

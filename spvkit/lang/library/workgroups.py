@@ -121,7 +121,8 @@ def _conformed(context: Context, value: Any, model: Any, what: str) -> Any:
 def workgroup_reduce(context: Context, value: Any, op: Any = "add") -> Any:
     """The values of the whole workgroup, combined by a named op or an associative function."""
     prepared, target = _prepared(context, value, op), context.target
-    if not callable(op) and target and "arithmetic" in target.subgroup_operations:
+    # A software driver's subgroup operations are loops over the lanes, and slower than shared memory.
+    if not callable(op) and target and target.kind != "software" and "arithmetic" in target.subgroup_operations:
         return _reduce_by_subgroups.call(context, [*prepared, op], {})
     return _reduce.call(context, list(prepared), {})
 
