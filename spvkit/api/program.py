@@ -14,7 +14,7 @@ from spvkit.api.module import Module
 from spvkit.api.needs import Needs, needs_of, require_device
 from spvkit.api.program_parameters import parameters_of
 from spvkit.api.signature import Call, Signature
-from spvkit.api.staging import DenseCopies, overlap
+from spvkit.api.staging import DenseCopies, is_dense, overlap
 from spvkit.base.errors import BadValueError, CompileError
 from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.storage import View
@@ -58,16 +58,21 @@ class Program:
         """The kernels order their reads and writes as if no two inputs shared memory."""
         inputs, sources = self._compiled.plan.inputs, self._compiled.routing.inputs
         arrays = [leaves[source.leaf] if isinstance(source, Argument) else source for source in sources]
-        for input, array in zip(inputs, arrays, strict=True):
+        # Any two NumPy arrays may overlap, but only views of one storage can.
+        owners = [array.storage if isinstance(array, View) else None for array in arrays]
+        neighbours: dict[Any, list[int]] = {}
+        for slot, owner in enumerate(owners):
+            neighbours.setdefault(owner, []).append(slot)
+        for slot, (input, array) in enumerate(zip(inputs, arrays, strict=True)):
             if not input.written:
                 continue
-            for other, other_array in zip(inputs, arrays, strict=True):
-                if other is not input and overlap(array, other_array):
+            for other in neighbours[owners[slot]]:
+                if other != slot and overlap(array, arrays[other]):
                     raise BadValueError(
-                        f"{self._compiled.name} writes {input.name}, which shares memory with {other.name}; "
+                        f"{self._compiled.name} writes {input.name}, which shares memory with {inputs[other].name}; "
                         "a program is compiled for separate arrays, so pass a copy"
                     )
-            if isinstance(array, View):
+            if isinstance(array, View) and not is_dense(array):
                 copies.will_write(array, f"the argument {input.name}")
 
     def save(self, folder: AnyPath) -> None:

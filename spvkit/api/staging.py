@@ -42,7 +42,7 @@ class DenseCopies:
         self._written: dict[tuple[Any, Layout], View] = {}
 
     def will_write(self, view: View, what: str) -> None:
-        """For every view that the call writes, copied or not."""
+        """Only these are copied back. Two that overlap are refused, unless neither needs a copy."""
         require_writable(view, what)
         key = view.storage, view.layout
         for other_key, other in self._written.items():

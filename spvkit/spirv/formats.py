@@ -27,7 +27,7 @@ _LANGUAGES = (
     (r"@(compute|vertex|fragment|group)\b", "WGSL source; compile it with `naga` or `tint`"),
     (r"\[numthreads|\[shader\(|: ?SV_\w|\bcbuffer |StructuredBuffer<", f"HLSL or Slang source; {_COMPILE_HLSL}"),
     (r"\b(__)?kernel void ", "OpenCL C source; compile it with `clspv` or `clang --target=spirv64`"),
-    (r"^(import|from) \w", "Python source; save a kernel's module with `kernel.compile().save(path)`"),
+    (r"^(import|from) \w", "Python source; `spvkit compile FILE:NAME` makes a module of a kernel"),
 )
 
 

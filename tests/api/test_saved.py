@@ -134,6 +134,24 @@ def test_a_save_that_stops_at_any_file_changes_nothing(saved, monkeypatch, desti
         assert contents(saved.parent) == before
 
 
+def test_an_interrupt_just_after_the_manifest_keeps_the_new_program(saved, monkeypatch):
+    def replace_then_stop(path, data, replace=files.replace_file):
+        replace(path, data)
+        if path.name == "manifest.json":
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(files, "replace_file", replace_then_stop)
+    with pytest.raises(KeyboardInterrupt):
+        sk.jit(lambda x: x + 1).compile(example.WEIGHTS, target=MINIMAL).save(saved)
+    assert (len(read(saved).modules), len(contents(saved))) == (1, 2)
+
+
+def test_a_first_save_that_was_killed_can_be_repeated(saved):
+    (saved / "manifest.json").rename(saved / ".spvkit-0123456789ab")
+    example.compiled().save(saved)
+    assert read(saved).compiled.name == "model"
+
+
 def test_what_cannot_be_saved_is_refused_before_anything_is_written(tmp_path):
     deep = np.zeros(1, np.int32)
     for _ in range(33):

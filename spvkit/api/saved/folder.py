@@ -28,7 +28,9 @@ VERSION = 1
 MAX_MANIFEST_BYTES = 16 << 20
 
 _PLAIN_NAME = re.compile(r"\w[\w.-]{0,199}", re.ASCII)
-_OWN_NAME = re.compile(rb'"(\w{1,64}\.[0-9a-f]{16}\.(?:spv|bin))"')
+_OWN_NAME = r"\w{1,64}\.[0-9a-f]{16}\.(?:spv|bin)"
+_LEFTOVER = re.compile(rf"{_OWN_NAME}|\.spvkit-[0-9a-f]+")
+"""What a first save leaves if its process is killed."""
 # With these, a file that is swapped for a link or a pipe after it was looked at is neither followed nor waited for.
 _WARY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
@@ -103,7 +105,7 @@ def _create(folder: Path, files: Mapping[str, bytes], manifest: bytes) -> None:
 
 
 def _old_files(folder: Path) -> set[str]:
-    if not any(folder.iterdir()):
+    if all(_LEFTOVER.fullmatch(path.name) for path in folder.iterdir()):
         return set()
     try:
         old = read_manifest(folder)
@@ -111,16 +113,16 @@ def _old_files(folder: Path) -> set[str]:
         raise FileError(
             f"cannot save to {printable(str(folder))}: it holds files that are not a saved program; name a new folder"
         ) from None
-    return {name.decode() for name in _OWN_NAME.findall(json.dumps(old.value).encode())}
+    return set(re.findall(f'"({_OWN_NAME})"', json.dumps(old.value)))
 
 
 def _update(folder: Path, files: Mapping[str, bytes], manifest: bytes, old: set[str]) -> None:
-    unwanted = files.keys() - old
     try:
         for name, data in (*files.items(), (MANIFEST, manifest)):
             replace_file(folder / name, data)
-        unwanted = old - files.keys()
     finally:
-        for name in unwanted:
+        # An interrupt may come just after the last step, so only the folder can say which program it holds.
+        is_new = (folder / MANIFEST).exists() and (folder / MANIFEST).read_bytes() == manifest
+        for name in old - files.keys() if is_new else files.keys() - old:
             with contextlib.suppress(OSError):
                 (folder / name).unlink()
