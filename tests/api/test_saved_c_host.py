@@ -9,7 +9,9 @@ import pytest
 from api import saved_example as example
 
 import spvkit as sk
+from spvkit.api.jit import Jit
 from spvkit.base.target import named_target
+from spvkit.compiler.options import Options
 from spvkit.vulkan import discovery, validation
 
 pytestmark = pytest.mark.device
@@ -80,3 +82,12 @@ def test_wrong_input_is_an_error(host, tmp_path):
     ]:
         done = host(*arguments)
         assert (done.returncode, done.stderr) == (1, f"error: {message}\n")
+
+
+def test_a_module_that_guards_its_loops(host, tmp_path):
+    x, target = np.arange(5, dtype=np.float32), named_target("vulkan1.1")._replace(max_loop_turns=1)
+    Jit(lambda x: x % 3.0, (), Options(guards_loops=True)).compile(x, target=target).save(tmp_path / "program")
+    assert '"loop_guard": true' in (tmp_path / "program" / "manifest.json").read_text()
+    assert host("program", x).stdout == "result0.bin\n"
+    assert sk.load(tmp_path / "program")(x).tolist() == np.fromfile(tmp_path / "result0.bin", np.float32).tolist()
+    np.testing.assert_array_equal(np.fromfile(tmp_path / "result0.bin", np.float32), x % 3)
