@@ -40,10 +40,9 @@ def literal(text: str) -> str:
 
 
 def render(template: str, values: Iterable[Any]) -> str:
-    """Fills in NumPy scalars. A float shows the shortest digits that tell it from its own type's neighbours."""
-    return template.format(*(_shown(value) for value in values))
+    """Fills in numbers. A NumPy float shows the shortest digits that tell it from its own type's neighbours."""
+    return template.format(*[_shown(value) if isinstance(value, np.generic) else value for value in values])
 
 
-def _shown(value: Any) -> Any:
-    python_type = dtypes.as_dtype(value.dtype).python_type
-    return python_type(str(value) if isinstance(value, np.inexact) else value)
+def _shown(value: np.generic) -> Any:
+    return dtypes.as_dtype(value.dtype).python_type(str(value) if isinstance(value, np.inexact) else value)

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import atexit
 import os
+import struct
 import sys
 import threading
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from operator import call
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from spvkit.base.dtypes import DType
 from spvkit.base.errors import DeviceError, InvalidModuleError, KernelError
 from spvkit.base.location import Location
 from spvkit.ir.report_ops import MAX_VALUES, render
@@ -95,7 +98,7 @@ class Reports:
                 report = self._unread.pop(0)
                 try:
                     self._read(report)
-                except (LookupError, AttributeError, ValueError, TypeError):
+                except (LookupError, AttributeError, ValueError, TypeError, struct.error):
                     raise InvalidModuleError(_DAMAGED) from None
                 finally:
                     self._context.free(report.range[0])
@@ -132,12 +135,20 @@ class Reports:
 
 
 def _text(site: Site, words: np.ndarray[Any, Any]) -> str:
-    starts = accumulate((type.words for type in site.types), initial=0)
-    values = (
-        np.frombuffer(words[start:][: type.words], type.dtype)[0]
-        for type, start in zip(site.types, starts, strict=False)
-    )
-    return render(site.text, values)
+    return render(site.text, _decoder(site.types)(words.data))
+
+
+@lru_cache(maxsize=256)
+def _decoder(types: tuple[DType, ...]) -> Callable[[Any], list[Any]]:
+    unpack = struct.Struct("<" + "".join(t.code if t.is_basic else f"{_WORD * t.words}s" for t in types)).unpack_from
+    makers = list(map(_maker, types))
+    return lambda data: list(map(call, makers, unpack(data)))
+
+
+def _maker(type: DType) -> Callable[[Any], Any]:
+    if not type.is_basic:
+        return lambda bits: np.frombuffer(bits, type.dtype)[0]
+    return type.dtype.type if type.is_float else type.python_type
 
 
 def _lines(words: np.ndarray[Any, Any], used: int, sites: Sequence[Site]) -> str:
