@@ -11,7 +11,7 @@ from spvkit.lang.atomics import update
 
 @sl.func
 def _update(words: Memory, address: Scalar, value: Scalar, combine: Function, per_word: int) -> Scalar:
-    dtype, shift = value.dtype, uint32(address % per_word * (32 // per_word))
+    dtype, shift = value.dtype, uint32(address % per_word * (32 // per_word) if per_word > 1 else 0)
     mask = uint32(2 ** (32 // per_word) - 1) << shift
 
     def merged(word: Scalar, _: Scalar) -> Scalar:

@@ -60,7 +60,7 @@ def test_calls_in_flight_together():
         ({"shift": 2**31}, OverflowError, "parameter shift is 2147483648, outside int32"),
         ({"shift": 1.5}, TypeError, "parameter shift must be int32, not 1.5"),
         ({"factor": "2"}, TypeError, "parameter factor must be a number, not str"),
-        ({"x": X.astype(float)}, TypeError, r"parameter x: element type float64 .*astype\(np.float32\)"),
+        ({"x": X.astype(str)}, TypeError, r"parameter x: element type str\d+ is not supported"),
         ({"x": X.astype(np.int32)}, TypeError, "parameter x must be an array of float32, not of int32"),
         ({"x": X[0]}, ValueError, r"parameter x must have rank 2, but the array has the shape \(4,\)"),
         ({"x": X.tolist()}, TypeError, "parameter x must be an array of float32 with rank 2, not list"),

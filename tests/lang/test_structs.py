@@ -113,5 +113,5 @@ def test_wrong_structs_are_refused():
         typed(np.zeros(2, LAYOUTS["packed"]), groups=1)
     with pytest.raises(TypeError, match="not of float32"):
         typed(np.zeros(2, np.float32), groups=1)
-    with pytest.raises(TypeError, match="parameter p: in the field wide, element type float64 is not supported"):
-        step(np.zeros(2, [("wide", "f8")]), np.zeros(2), groups=1)
+    with pytest.raises(TypeError, match="parameter p: in the field wide, element type object is not supported"):
+        step(np.zeros(2, [("wide", "O")]), np.zeros(2), groups=1)

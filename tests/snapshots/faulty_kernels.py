@@ -185,7 +185,7 @@ def device_shared_size(x: Floats):
 
 
 def unknown_dtype(x: Floats):
-    tile = sl.shared(4, np.float64)
+    tile = sl.shared(4, np.object_)
 
 
 def device_static_range(x: Floats):
