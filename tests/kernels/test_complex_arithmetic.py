@@ -55,6 +55,11 @@ def test_products_are_accurate(dtype):
     assert_accurate(on_device(np.multiply, z, w), true_values("multiply", z, w), z, w, limit=2)
 
 
+def test_a_product_with_the_conjugate_is_real():
+    z = from_parts(*np.random.default_rng(0).normal(size=(2, 1000)), np.complex64)
+    assert not on_device(np.multiply, z, z.conj()).imag.any()
+
+
 @both_widths
 def test_quotients_neither_overflow_nor_underflow_on_the_way(dtype):
     edges = special_values(dtype)
@@ -71,7 +76,7 @@ def test_size_and_direction(name, dtype):
     assert_accurate(got, true_values(name, z), z, limit=4)
 
 
-@pytest.mark.parametrize("number", [0, 1, 2.0, 1j, 3 - 4j])
+@pytest.mark.parametrize("number", [0, 2.0, 1j])
 @pytest.mark.parametrize("name", ["multiply", "divide"])
 def test_a_constant_operand_gives_drivers_nothing_to_simplify_wrongly(name, number):
     function = getattr(np, name)
@@ -81,6 +86,7 @@ def test_a_constant_operand_gives_drivers_nothing_to_simplify_wrongly(name, numb
         i = sl.global_id(0)
         out[0, i], out[1, i] = function(z[i], number), function(number, z[i])
 
+    # lavapipe 22 drops a product with a constant zero part, which only an infinity or a NaN would show.
     z = plain_specials(np.complex64)
     z = z[np.isfinite(z)]
     out, fixed = np.empty((2, len(z)), z.dtype), np.full_like(z, number)

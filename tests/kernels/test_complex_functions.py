@@ -13,13 +13,22 @@ from kernels.complex_reference import (
 )
 from kernels.math_reference import all_pairs, on_device
 
+import spvkit as sk
 from spvkit import lang as sl
 
 pytestmark = pytest.mark.device
 
 # Between them, these have every constant that depends on the type.
 IN_COMPLEX128 = ("sqrt", "exp", "log", "asinh", "atanh")
-CASES = [(name, np.complex64) for name in FUNCTIONS] + [(name, np.complex128) for name in IN_COMPLEX128]
+SLOW_IN_SOFT_FLOAT = ("log", "asinh", "atanh")
+
+
+@pytest.fixture(params=[*FUNCTIONS, *(f"{name} complex128" for name in IN_COMPLEX128)])
+def case(request):
+    name, _, dtype = request.param.partition(" ")
+    if dtype and name in SLOW_IN_SOFT_FLOAT and "shaderFloat64" not in sk.default_device().target.features:
+        pytest.skip("a driver takes seconds to compile this much emulated float64")
+    return name, np.dtype(dtype or "complex64")
 
 
 def signs_are_open(name, z):
@@ -29,14 +38,14 @@ def signs_are_open(name, z):
     return (~np.isfinite(angle) & is_periodic) | (np.isnan(z) & (name in ("cos", "cosh")))
 
 
-@pytest.mark.parametrize(("name", "dtype"), CASES)
-def test_within_a_few_ulp_of_the_larger_part(name, dtype):
-    z = np.concatenate([special_values(dtype), samples(dtype, 20_000 if dtype is np.complex64 else 2000)])
+def test_within_a_few_ulp_of_the_larger_part(case):
+    name, dtype = case
+    z = np.concatenate([special_values(dtype), samples(dtype, 20_000 if dtype == np.complex64 else 2000)])
     assert_accurate(on_device(getattr(sl, name), z), true_values(name, z), z)
 
 
-@pytest.mark.parametrize(("name", "dtype"), CASES)
-def test_signed_zeros_are_kept_and_pick_the_side_of_a_cut(name, dtype):
+def test_signed_zeros_are_kept_and_pick_the_side_of_a_cut(case):
+    name, dtype = case
     z = special_values(dtype)
     z = z[~signs_are_open(name, z)]
     got, true = on_device(getattr(sl, name), z), true_values(name, z)

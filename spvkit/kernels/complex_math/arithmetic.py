@@ -22,7 +22,9 @@ def subtract(z: Scalar, w: Scalar) -> Scalar:
 
 @sl.func
 def multiply(z: Scalar, w: Scalar) -> Scalar:
-    return complex(z.real * w.real - z.imag * w.imag, z.real * w.imag + z.imag * w.real)
+    """A driver may not fuse these products, so z * conj(z) is real."""
+    a, b, c, d = z.real, z.imag, w.real, w.imag
+    return complex(exact.multiply(a, c) - exact.multiply(b, d), exact.multiply(a, d) + exact.multiply(b, c))
 
 
 @sl.func

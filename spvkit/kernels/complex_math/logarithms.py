@@ -38,16 +38,16 @@ def _logarithm(x: Scalar, y: Scalar, excess: Scalar, real_log: Function, base: f
     limit, doublings = square_limits(x)
     large, small = reaches(x, y, limit), ~reaches(x, y, 1 / limit)
     factor = sl.select(large, 2.0**-doublings, sl.select(small, 2.0**doublings, x.dtype(1)))
-    shift = doublings * math.log(2, base)
+    shift, slope = 2 * doublings * math.log(2, base), 1 / math.log(base)
     a, b = multiply(x, factor), multiply(y, factor)
 
     near = (excess > -0.5) & (excess < 1) & ~large
     square = sl.select(near, add(1.0, excess), a * a + b * b)
-    # The rounding error of 1 + excess comes back as a first-order term.
-    lost = multiply(subtract(excess, subtract(square, 1.0)) / square, 0.5 / math.log(base))
+    # The rounding error of 1 + excess comes back as a first-order term, with the slope at 1.
+    lost = subtract(excess, subtract(square, 1.0)) * slope
     rest = sl.select(near, lost, sl.select(large, shift, sl.select(small, -shift, x.dtype(0))))
-    real = sl.select(sl.isinf(x) | sl.isinf(y), math.inf, add(multiply(0.5, real_log(square)), rest))
-    return complex(real, multiply(sl.atan2(y, x), 1 / math.log(base)))
+    real = sl.select(sl.isinf(x) | sl.isinf(y), math.inf, multiply(0.5, add(real_log(square), rest)))
+    return complex(real, sl.atan2(y, x) * slope)
 
 
 @sl.func
