@@ -18,7 +18,8 @@ from spvkit.ir.types import Type
 def cast_array(a: Any, to: DType) -> Any:
     """NumPy's cast, for every pair of types."""
     source = as_dtype(a.dtype)
-    if not source.in_numpy and source is not to:
+    # ml_dtypes lacks casts between some of its own types. Its cast of a float to an integer has its own overflow.
+    if not source.in_numpy and source is not to and not (source.is_float and to.is_integer and to.in_numpy):
         a = a.astype(source.accumulator.dtype)
     if source.is_complex and not to.is_complex and not to.is_bool:
         a = a.real
