@@ -17,7 +17,8 @@ _NOT_IN_NUMPY = {"rsqrt": lambda x: 1 / np.sqrt(x), "erf": np.vectorize(math.erf
 _NOT_IN_MPMATH = {
     "rsqrt": lambda x: 1 / mp.sqrt(x),
     "log2": lambda x: mp.log(x) / mp.ln2,
-    "pow": mp.power,
+    # mp.power loses digits to a huge exponent that ends in a half.
+    "pow": lambda x, y: mp.exp(y * mp.log(abs(x))) * (-1 if x < 0 and y % 2 else 1),
     "logaddexp": lambda x, y: max(x, y) + mp.log1p(mp.exp(-min(abs(x - y), 2000))),
 }
 

@@ -7,8 +7,7 @@ Each op keeps a sticky last bit, so one op on float64 operands, then `pack`, is 
 
 from __future__ import annotations
 
-from collections import namedtuple
-from typing import Any
+from typing import Any, NamedTuple
 
 from spvkit import lang as sl
 from spvkit.base.dtypes import int32, uint32, uint64
@@ -34,8 +33,17 @@ ROUNDING_DIGITS = (17, 18, 18)
 _ROOT_DIGITS = (15, 15, 15, 15)
 _QUOTIENT_DIGITS = (15, 16, 16, 16)
 
-Wide: Any = namedtuple("Wide", "negative exponent significand")
-"""±significand * 2**(exponent - 63): a bool, an int32, and a uint64 that is 0 or has its top bit set."""
+
+class _Wide(NamedTuple):
+    """±significand * 2**(exponent - 63): a bool, an int32, and a uint64 that is 0 or has its top bit set."""
+
+    negative: Scalar
+    exponent: Scalar
+    significand: Scalar
+
+
+Wide: Any = _Wide
+"""Untyped, like the names in `notation`, because a helper's result is."""
 
 
 @sl.func
