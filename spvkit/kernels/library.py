@@ -2,27 +2,16 @@
 
 from __future__ import annotations
 
-from types import ModuleType
-
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.ir.opdef import REGISTRY
 from spvkit.kernels import complex_parts, floats, integer_bits, integer_pairs, integers
+from spvkit.kernels.by_name import op_functions
 from spvkit.kernels.math import division, exponentials, fast, logarithms, powers, trigonometry
 from spvkit.lang import native
 from spvkit.lang.objects import KernelObject
 
-
-def _functions(*modules: ModuleType) -> dict[str, KernelObject]:
-    return {
-        name: function
-        for module in modules
-        for name, function in vars(module).items()
-        if name in REGISTRY and getattr(function, "__module__", None) == module.__name__
-    }
-
-
-_FUNCTIONS = _functions(floats, division, exponentials, logarithms, powers, trigonometry)
+_FUNCTIONS = op_functions(floats, division, exponentials, logarithms, powers, trigonometry)
 # SwiftShader would turn a plain division by a constant into a product with its rounded reciprocal.
 _ACCURATE = _FUNCTIONS | {"divide": native.exact_divide}
 _WITH_ZERO = _ACCURATE | {"multiply": floats.multiply_with_zero, "divide": floats.divide_with_zero}
@@ -32,18 +21,18 @@ _FAST = (
     | {name: function for name, function in vars(fast).items() if name in _FUNCTIONS}
 )
 
-_WORDS = _functions(integers)
-_NARROW_INTEGERS = _functions(integer_bits)
+_WORDS = op_functions(integers)
+_NARROW_INTEGERS = op_functions(integer_bits)
 _NATIVE_LONGS = _WORDS | _NARROW_INTEGERS
 _PAIR_SHIFTS = {"native.shift_left": integer_pairs.shift_left, "native.shift_right": integer_pairs.shift_right}
 _PAIRS = (
     _NATIVE_LONGS
-    | _functions(integer_pairs)
+    | op_functions(integer_pairs)
     | _PAIR_SHIFTS
     | {f"native.{name}": getattr(integer_pairs, name) for name in ("divide", "modulo", "minimum", "maximum")}
 )
 _KNOWN_SHIFTS = {"bitwise_left_shift": integers.bitwise_left_shift, "bitwise_right_shift": integers.bitwise_right_shift}
-_COMPLEX_PARTS = _functions(complex_parts)
+_COMPLEX_PARTS = op_functions(complex_parts)
 
 
 def implementation(

@@ -76,3 +76,16 @@ def test_random_program(seed):
         actual = sk.jit(lambda *arguments: program(sk, seed, *arguments), schedule=SCHEDULES[seed % 3])(*arrays)
     for array, host in zip([*actual, *arrays], [*program(np, seed, *hosts), *hosts], strict=True):
         assert_matches(array, host)
+
+
+@pytest.mark.parametrize(
+    ("function", "big", "small"),
+    [(pow, np.int32(3), np.int32(2**30 + 1)), (np.remainder, np.float32(3e38), np.float32(7e-30))],
+)
+def test_ops_that_loop_are_right_inside_long_reductions(function, big, small):
+    """Fused, they would pass the number of turns at which some drivers leave a loop."""
+    x, y = np.full((2, 4096), big), np.full((2, 4096), small)
+    x[:, :-1] = 0 if function is np.remainder else 1
+    x[0] = big
+    actual = sk.jit(lambda x, y: sk.max(x**y if function is pow else x % y, axis=1))(x, y)
+    np.testing.assert_array_equal(actual, function(x, y).max(axis=1))

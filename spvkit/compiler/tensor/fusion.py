@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from spvkit.ir import scalar_ops
 from spvkit.ir.affine import Index, variable
-from spvkit.ir.core import Function, Op, Value
+from spvkit.ir.core import Constant, Function, Op, Value
 from spvkit.ir.types import TensorType
 from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, SPLAT, UPDATE, VIEW, layout_of, tensor_of
 
@@ -55,18 +55,22 @@ class _Use(NamedTuple):
     evaluations: int
 
 
-def fuse(function: Function, max_inputs: int) -> list[Group]:
-    """The groups, in an order in which they can run."""
-    return _Fusion(function, max_inputs).groups[::-1]
+def fuse(function: Function, max_inputs: int, limits_loops: bool) -> list[Group]:
+    """The groups, in an order in which they can run.
+
+    `limits_loops` is for a driver that counts an invocation's turns: an op that loops then stays out of other loops.
+    """
+    return _Fusion(function, max_inputs, limits_loops).groups[::-1]
 
 
 class _Fusion:
-    def __init__(self, function: Function, max_inputs: int) -> None:
+    def __init__(self, function: Function, max_inputs: int, limits_loops: bool) -> None:
         self.max_inputs = max_inputs
         self.groups: list[Group] = []
         self.uses: dict[Value, list[_Use]] = defaultdict(list)
         ops = [op for op in function.body.ops if isinstance(op.results[0].type, TensorType)]
-        self.stored = set(function.body.yields)
+        self.looping = {op.results[0] for op in ops if limits_loops and _loops(op)}
+        self.stored = {*function.body.yields, *self.looping}
         for op in ops:
             if op.definition is UPDATE:
                 self.stored.update((op.results[0], op.operands[0]))
@@ -101,6 +105,8 @@ class _Fusion:
         if len(group.ops) >= _MAX_OPS:
             return False
         if len((group.loads.keys() - {value}) | sources) > self.max_inputs:
+            return False
+        if op.definition is not MAP and group.root in self.looping:
             return False
         size, places = tensor_of(value).size, {use.place for use in uses}
         columns = group.size // size
@@ -154,6 +160,16 @@ class _Fusion:
                 return None
             value = value.op.operands[0]
         return value
+
+
+def _loops(op: Op) -> bool:
+    """Whether the library's code for it may have a loop."""
+    name, dtype = op.attributes.get("op"), op.results[0].dtype
+    if name == "pow":
+        source = op.operands[1].op
+        exponent = source.operands[0] if source and source.definition is SPLAT else None
+        return not dtype.is_float and not (isinstance(exponent, Constant) and exponent.number in range(5))
+    return name in ("floor_divide", "remainder") and (dtype.is_float or dtype.bits == 64)
 
 
 def row_length(reduction: Op) -> int:

@@ -43,7 +43,7 @@ def plan_program(
     _separate_results(function)
     verify(function)
     # One binding is for the result, and one for scalars that overflow the push constants.
-    groups = fuse(function, max(target.max_storage_buffers - 2, _LEAST_BINDINGS - 1))
+    groups = fuse(function, max(target.max_storage_buffers - 2, _LEAST_BINDINGS - 1), target.max_loop_turns is not None)
     return _Planner(function, groups, alignments, target, options).finish()
 
 

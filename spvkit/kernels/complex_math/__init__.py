@@ -6,16 +6,11 @@ operands of a costly real function and calls it once.
 
 from __future__ import annotations
 
-from spvkit.ir.opdef import REGISTRY
+from spvkit.kernels.by_name import op_functions
 from spvkit.kernels.complex_math import arithmetic, exponentials, inverses, logarithms, powers
 from spvkit.lang.objects import KernelObject
 
-_FUNCTIONS = {
-    name: function
-    for module in (arithmetic, exponentials, inverses, logarithms, powers)
-    for name, function in vars(module).items()
-    if name in REGISTRY and getattr(function, "__module__", None) == module.__name__
-}
+_FUNCTIONS = op_functions(arithmetic, exponentials, inverses, logarithms, powers)
 
 
 def implementation(name: str) -> KernelObject | None:

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+from spvkit.kernels.by_name import op_functions
 from spvkit.kernels.float64 import (
     arithmetic,
     division,
@@ -17,11 +18,10 @@ from spvkit.kernels.float64 import (
     rounding,
     trigonometry,
 )
-from spvkit.kernels.library import _functions
 from spvkit.lang import native
 from spvkit.lang.objects import KernelObject
 
-_ANYWHERE = _functions(
+_ANYWHERE = op_functions(
     encoding, ordering, rounding, arithmetic, division, exponentials, logarithms, powers, trigonometry
 )
 _WITH_ZERO = {
@@ -29,7 +29,7 @@ _WITH_ZERO = {
     "subtract": hardware.subtract_with_zero,
     "multiply": hardware.multiply_with_zero,
 }
-_NATIVE = _ANYWHERE | _functions(hardware)
+_NATIVE = _ANYWHERE | op_functions(hardware)
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 _FAST = (
     _ANYWHERE
