@@ -65,7 +65,7 @@ def test_quotients_neither_overflow_nor_underflow_on_the_way(dtype):
     edges = special_values(dtype)
     pairs = all_pairs(edges[np.isfinite(edges)][::5]), all_pairs(plain_specials(dtype))
     z, w = map(np.concatenate, zip(*pairs, (samples(dtype, 10_000), samples(dtype, 10_000, 1)[::-1]), strict=True))
-    assert_accurate(on_device(np.divide, z, w), true_values("divide", z, w), z, w, limit=4)
+    assert_accurate(on_device(np.divide, z, w), true_values("divide", z, w), z, w)
 
 
 @both_widths

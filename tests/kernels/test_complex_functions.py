@@ -19,8 +19,8 @@ from spvkit import lang as sl
 pytestmark = pytest.mark.device
 
 # Between them, these have every constant that depends on the type.
-IN_COMPLEX128 = ("sqrt", "exp", "log", "asinh", "atanh")
-SLOW_IN_SOFT_FLOAT = ("log", "asinh", "atanh")
+IN_COMPLEX128 = ("sqrt", "exp", "log", "log2", "log10", "asinh", "atanh")
+SLOW_IN_SOFT_FLOAT = ("log", "log2", "log10", "asinh", "atanh")
 
 
 @pytest.fixture(params=[*FUNCTIONS, *(f"{name} complex128" for name in IN_COMPLEX128)])

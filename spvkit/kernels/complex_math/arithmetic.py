@@ -36,7 +36,7 @@ def divide(z: Scalar, w: Scalar) -> Scalar:
     c, d = _scaled(sl.select(steep, w.imag, w.real), sl.select(steep, -w.real, w.imag), w)
     slope = d / c
     size = exact.add(c, d * slope)
-    undo = exact.multiply(for_sums(z.real, z.imag, -1), for_sums(w.real, w.imag))
+    undo = exact.multiply(for_sums(z.real, z.imag, -1.0), for_sums(w.real, w.imag))
     x, y = exact.add(a, b * slope) / size, exact.subtract(b, a * slope) / size
     by_zero = complex(exact.multiply(z.real, math.inf), exact.multiply(z.imag, math.inf))
     return sl.select(w == 0, by_zero, complex(exact.multiply(x, undo), exact.multiply(y, undo)))

@@ -62,12 +62,12 @@ def log(z: Scalar) -> Scalar:
 
 @sl.func
 def log2(z: Scalar) -> Scalar:
-    return _of_whole(z, sl.log2, 2)
+    return _of_whole(z, sl.log2, 2.0)
 
 
 @sl.func
 def log10(z: Scalar) -> Scalar:
-    return _of_whole(z, sl.log10, 10)
+    return _of_whole(z, sl.log10, 10.0)
 
 
 @sl.func

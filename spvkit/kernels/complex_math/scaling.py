@@ -24,7 +24,7 @@ def is_huge(x: Scalar, y: Scalar) -> Scalar:
 
 
 @sl.func
-def for_sums(x: Scalar, y: Scalar, power: float = 1) -> Scalar:
+def for_sums(x: Scalar, y: Scalar, power: float = 1.0) -> Scalar:
     """A factor, to the given power, that leaves room above the larger part for sums and below it for all its digits."""
     room = 4.0 ** digits(x)
     return sl.select(is_huge(x, y), 0.25**power, sl.select(reaches(x, y, 1 / room), 1.0, x.dtype(room**power)))
