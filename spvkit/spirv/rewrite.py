@@ -9,6 +9,7 @@ from spvkit.spirv import binary
 from spvkit.spirv.binary import Op
 from spvkit.spirv.declarations import DECORATE, MEMBER_DECORATE, Declarations, enum_name
 from spvkit.spirv.grammar import core
+from spvkit.spirv.loop_headers import separate_loop_headers
 from spvkit.spirv.operands import string
 from spvkit.spirv.reflection import Reflection
 
@@ -18,14 +19,14 @@ _NOTES = ("CounterBuffer", "UserSemantic", "UserTypeGOOGLE")
 
 
 def for_driver(data: bytes) -> bytes:
-    """A valid module with the same behaviour, little-endian, and without two things that only get in the way.
+    """A valid module with the same behaviour, little-endian, and without three things that only get in the way.
 
     What HLSL compilers add for reflection needs extensions of the device. Decoration groups are deprecated, and
-    Khronos's validation layer can hang on them.
+    Khronos's validation layer can hang on them. A loop header that is also a merge block crashes SwiftShader.
     """
     module = binary.read_whole(data)
-    ops = [op for op in _ungrouped(module.ops) if not _is_note(op)]
-    return binary.little_endian(data if ops == module.ops else binary.write(module.header, ops))
+    plain = separate_loop_headers(module._replace(ops=[op for op in _ungrouped(module.ops) if not _is_note(op)]))
+    return binary.little_endian(data if plain.ops == module.ops else binary.write(plain.header, plain.ops))
 
 
 def _ungrouped(ops: list[Op]) -> Iterator[Op]:
