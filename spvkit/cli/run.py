@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from spvkit.base.dtypes import BY_NAME
+from spvkit.base.dtypes import BY_NAME, DType
 from spvkit.base.errors import ArgumentError, BadValueError
 from spvkit.cli.streams import Commands, name_of, read_input, write_text
 from spvkit.spirv.files import cannot, naming, write_file
@@ -121,14 +121,33 @@ def _run_program(arguments: argparse.Namespace) -> list[tuple[str, Any]]:
     values = [
         named[name] if name in named else kind if isinstance(kind, Fixed) else next(rest) for name, kind in leaves
     ]
+    values = [_as_compiled(value, leaf.kind, arguments.device) for value, leaf in zip(values, leaves, strict=True)]
     remaining = iter(values)
     returned = program(
         **{name: unflatten(structure, remaining) for name, structure, _ in program.parameters.parameters}
     )
     results: list[Any] = []
     names = [] if returned is None else leaf_names(flatten(returned, results), "result")
-    hosts = [np.asarray(result) if isinstance(result, Array) else result for result in results]
-    return [*zip(names, hosts, strict=True), *((leaves[at].name, values[at]) for at in program.written_leaves)]
+    outputs = [*zip(names, results, strict=True), *((leaves[at].name, values[at]) for at in program.written_leaves)]
+    return [(name, np.asarray(value) if isinstance(value, Array) else value) for name, value in outputs]
+
+
+def _file_type(dtype: DType) -> DType:
+    """A .npy file can name only NumPy's own types, so another is kept in one that holds its every value."""
+    host = BY_NAME[dtype.host]
+    return host if host.in_numpy else host.accumulator
+
+
+def _as_compiled(value: Any, kind: Any, device: str | None) -> Any:
+    import numpy as np
+
+    from spvkit.api.creation import asarray
+    from spvkit.runtime.storage import Operand
+
+    is_array = isinstance(kind, Operand) and isinstance(value, np.ndarray)
+    if is_array and not kind.dtype.in_numpy and value.dtype.name == _file_type(kind.dtype).name:
+        return asarray(value, kind.dtype, device=device)
+    return value
 
 
 def _save(outputs: list[tuple[str, Any]], path: Path) -> None:
@@ -152,8 +171,7 @@ def _save(outputs: list[tuple[str, Any]], path: Path) -> None:
             raise cannot("write", path, error) from None
     for file, (_, array) in zip(files, arrays, strict=True):
         if array.dtype.name in BY_NAME and not BY_NAME[array.dtype.name].in_numpy:
-            # A .npy file cannot name these types, and their accumulator holds every value.
-            array = array.astype(BY_NAME[array.dtype.name].accumulator.dtype)
+            array = array.astype(_file_type(BY_NAME[array.dtype.name]).dtype)
         np.save(stream := io.BytesIO(), array, allow_pickle=False)
         write_file(file, stream.getvalue())
         write_text(f"{printable(str(file))}\n")

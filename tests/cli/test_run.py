@@ -93,3 +93,17 @@ def test_a_bad_array_file(command, files, data, message):
 )
 def test_wrong_usage(command, files, options):
     assert command("run", "m.spv", *options, files=files).status == 2
+
+
+@pytest.mark.parametrize(
+    ("dtype", "stored"), [("tfloat32", "float32"), ("bfloat16", "float32"), ("index", "int32"), ("int4", "int32")]
+)
+def test_a_program_takes_types_that_numpy_lacks_as_they_are_saved(command, tmp_path, dtype, stored):
+    @sk.jit
+    def bump(x):
+        x += 1
+
+    bump.compile(sk.ArraySpec(X.shape, dtype), target="vulkan1.1").save(tmp_path / "p")
+    assert command("run", "p", "x.npy", "-o", "y.npy", files={"x.npy": npy(X.astype(stored))}).status == 0
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), (X + 1).astype(stored), strict=True)
+    assert command("run", "p", f"{dtype}[2,3]").status == 0
