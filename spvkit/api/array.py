@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 import spvkit as sk
-from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
+from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, OutOfRangeError, ShapeError
 from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.storage import Storage, View
 from spvkit.tensor.layout import Layout
 from spvkit.tensor.shapes import indexed
-from spvkit.tensor.trace import Cell, require_untraced
+from spvkit.tensor.trace import Cell, active_trace, require_readable
 
 _OPERANDS = (View, int, float, complex, np.ndarray, np.generic, list, tuple)
 
@@ -22,7 +23,9 @@ def _method(name: str) -> Callable[..., Any]:
     """The function of this name, as a method. It is looked up late, since the functions are built on this class."""
 
     def method(self: Array, /, *arguments: Any, **keywords: Any) -> Any:
-        return getattr(sk, name)(self, *arguments, **keywords)
+        # NumPy's function of the same name calls the method, and spells out these defaults.
+        given = {key: value for key, value in keywords.items() if value is not None or key not in ("out", "dtype")}
+        return getattr(sk, name)(self, *arguments, **given)
 
     method.__name__, method.__doc__ = name, f"See `spvkit.{name}`."
     return method
@@ -94,18 +97,22 @@ class Array(View):
         return Array(self.storage, self.dtype, layout)
 
     def to_device(self, device: Any, /) -> Array:
+        if trace := active_trace():
+            if device is not None:
+                trace.require_device(as_device(device))
+            return self
         device = as_device(device)
         return self if device is self.device else Array.upload(device, self.__array__(), self.dtype)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        require_untraced(self.storage)
+        require_readable(self.storage)
         if copy is False:
             raise BadValueError("a device array cannot become a NumPy array without a copy")
         host = self.download()
         return host if dtype is None else host.astype(dtype, copy=False)
 
     def item(self) -> Any:
-        require_untraced(self.storage)
+        require_readable(self.storage)
         if self.size != 1:
             raise ShapeError(
                 f"only an array of one element is a number or a truth value, and this has the shape {self.shape}"
@@ -119,16 +126,24 @@ class Array(View):
         return bool(self.item())
 
     def __int__(self) -> int:
-        return int(self.item())
+        number = self._real_item()
+        if not math.isfinite(number):
+            raise OutOfRangeError(f"{number} cannot become an integer")
+        return int(number)
 
     def __float__(self) -> float:
-        return float(self.item())
+        return float(self._real_item())
+
+    def _real_item(self) -> Any:
+        if self.dtype.is_complex:
+            raise DTypeError(f"an array of {self.dtype} is not a real number; take its .real")
+        return self.item()
 
     def __complex__(self) -> complex:
         return complex(self.item())
 
     def __index__(self) -> int:
-        require_untraced(self.storage)
+        require_readable(self.storage)
         if self.ndim or not self.dtype.is_integer:
             raise DTypeError(f"an array of {self.dtype} with the shape {self.shape} is not an integer")
         return int(self.item())
@@ -141,6 +156,9 @@ class Array(View):
     def __iter__(self) -> Iterator[Array]:
         return map(self.__getitem__, range(len(self)))
 
+    def __contains__(self, value: Any) -> bool:
+        return isinstance(value, _OPERANDS) and bool(sk.any(self == value))
+
     def __getitem__(self, key: Any) -> Array:
         return self.viewed(indexed(self.layout, key))
 
@@ -152,7 +170,9 @@ class Array(View):
     def __repr__(self) -> str:
         if isinstance(self.storage, Cell):
             return f"Array(<traced>, shape={self.shape}, dtype={self.dtype})"
-        return f"Array({np.array2string(self.download(), separator=', ', prefix='Array(')}, dtype={self.dtype})"
+        elements = np.array2string(self.download(), separator=", ", prefix="Array(")
+        shape = f", shape={self.shape}" if self.ndim > 1 and not self.size else ""
+        return f"Array({elements}{shape}, dtype={self.dtype})"
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else repr(self)
@@ -171,10 +191,10 @@ class Array(View):
     def transpose(self, *axes: Any) -> Array:
         return sk.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
-    astype, clip, copy, ravel, squeeze, swapaxes = map(
-        _method, ("astype", "clip", "copy", "ravel", "squeeze", "swapaxes")
-    )
-    conj = _method("conj")
+    def astype(self, dtype: Any, *, copy: bool = True, saturate: bool = False) -> Array:
+        return sk.astype(self, dtype, copy=copy, saturate=saturate)
+
+    clip, conj, copy, ravel, squeeze, swapaxes = map(_method, ("clip", "conj", "copy", "ravel", "squeeze", "swapaxes"))
     sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
     max, min, argmax, argmin, any, all = map(_method, ("max", "min", "argmax", "argmin", "any", "all"))
     __neg__, __pos__, __abs__, __invert__ = map(_method, ("negative", "positive", "abs", "bitwise_invert"))
@@ -201,8 +221,10 @@ class Array(View):
 class TracedNumber(Array):
     """A Python number in a trace. Like one, it takes the type of the array that it meets."""
 
-    __slots__ = ("argument", "in_64_bits")
+    __slots__ = ("argument", "as_float", "in_64_bits")
     argument: tuple[str, int] | None
     """The name and position of the argument that it is, if it was not computed."""
+    as_float: Callable[[], Array] | None
+    """For an integer made from a power, which in Python may be a fraction: computes it again as a float."""
     in_64_bits: Callable[[], Array] | None
     """Computes it again with Python's own precision, for when it meets a 64-bit array."""

@@ -10,6 +10,7 @@ import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.arguments import require_writable
 from spvkit.api.array import Array
+from spvkit.api.elementwise import check_power
 from spvkit.api.jit import fused
 from spvkit.base.errors import DTypeError, ShapeError
 from spvkit.base.promotion import promote_weak
@@ -18,7 +19,7 @@ from spvkit.base.promotion import promote_weak
 def assign(target: Array, value: Any) -> None:
     """Casts and broadcasts the value, as NumPy's assignment does."""
     require_writable(target, "the array")
-    if isinstance(value, list | tuple | np.ndarray):
+    if isinstance(value, list | tuple | range | np.ndarray):
         value = sk.asarray(value, target.dtype, device=target.device)
     if not (isinstance(value, Array) and value.storage is target.storage and value.layout == target.layout):
         _assign(target, value)
@@ -27,6 +28,8 @@ def assign(target: Array, value: Any) -> None:
 def update(target: Array, other: Any, function: str) -> Array:
     """An operator such as +=."""
     require_writable(target, "the array")
+    if function == "pow":
+        check_power(target, other)
     _update(target, other, function)
     return target
 

@@ -19,6 +19,7 @@ from spvkit.compiler.options import Options
 from spvkit.compiler.tensor.program import plan_program
 from spvkit.ir.core import Function, Value
 from spvkit.ir.types import TensorType, tensor_type
+from spvkit.runtime.device import Device
 from spvkit.runtime.replay import compile_recipe
 from spvkit.runtime.storage import Operand, View
 from spvkit.tensor.layout import contiguous
@@ -30,6 +31,8 @@ class Captured(NamedTuple):
     function: Function
     alignments: dict[int, int]
     routing: Routing
+    device: Device | None
+    """Where it must run, if it captured an array or named a device."""
 
     def compile(self, target: Target, options: Options) -> Compiled:
         plan, kernels = plan_program(self.function, self.alignments, target, options)
@@ -63,9 +66,8 @@ def capture(function: Callable[..., Any], signature: Signature, call: Call, alia
         if isinstance(source, Argument) and not source.whole
         if isinstance(kind := call.kinds[source.leaf], Operand) and kind.alignment
     }
-    return Captured(
-        Function(signature.name, body, {"writes": writes}), alignments, Routing(inputs, scalars, results, structure)
-    )
+    routing = Routing(inputs, scalars, results, structure)
+    return Captured(Function(signature.name, body, {"writes": writes}), alignments, routing, trace.device)
 
 
 def _stand_in(trace: Trace, name: str, kind: LeafKind, leaf: int, aliased: Any) -> Any:
@@ -76,7 +78,8 @@ def _stand_in(trace: Trace, name: str, kind: LeafKind, leaf: int, aliased: Any) 
     if isinstance(kind, Operand):
         layout = kind.layout
         type = tensor_type(kind.dtype, layout.shape if layout.is_contiguous else (layout.span[1],))
-        identity = ("argument", leaf if aliased is None else id(aliased))
+        # A NumPy array that the function also captures is found under its id.
+        identity = ("argument", leaf) if aliased is None else id(aliased)
         return Array(
             trace.once(identity, lambda: trace.tensor_parameter(name, type, Argument(leaf))), kind.dtype, layout
         )

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import sys
+from functools import reduce
 from typing import Any, cast
 
 import numpy as np
@@ -16,7 +18,7 @@ from spvkit.api.struct_arrays import StructArray
 from spvkit.base import dtypes
 from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
-from spvkit.base.promotion import float_of
+from spvkit.base.promotion import float_of, promote_weak
 from spvkit.compiler.options import Options
 from spvkit.ir.conversion_ops import cast_array
 from spvkit.runtime.device import as_device
@@ -24,12 +26,14 @@ from spvkit.tensor.primitives import IOTA
 from spvkit.tensor.shapes import as_integer, as_shape
 from spvkit.tensor.trace import active_trace
 
+_GREATEST = sys.float_info.max
+
 
 def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Array:
     """Copies host data to the device. A device array is given back as it is, unless something must change."""
     dtype = None if dtype is None else as_dtype(dtype)
     if isinstance(obj, Array):
-        moved = obj if device is None or active_trace() else obj.to_device(device)
+        moved = obj if device is None else obj.to_device(device)
         result = sk.astype(moved, dtype or obj.dtype, copy=bool(copy) and moved is obj)
         if copy is False and result is not obj:
             raise BadValueError("copy=False was given, but a change of dtype or device needs a copy")
@@ -39,28 +43,46 @@ def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | 
     if isinstance(obj, StructArray | np.ndarray) and obj.dtype.names and dtype is None:
         # Only kernels take an array of structs, so the annotation stays the one that tensor code needs.
         return cast(Array, obj if isinstance(obj, StructArray) else StructArray(obj, device))
-    host = _host_array(obj, dtype)
+    host = host_array(obj, dtype)
     if active_trace():
-        array = tracing.traced(host)
+        if type(obj) is np.ndarray and dtype and dtype.kind != "packed":
+            # The cast is traced too, since a captured array may have changed by the next call.
+            return sk.astype(obj, dtype).to_device(device)
+        array = tracing.traced(host).to_device(device)
         return array if dtype in (None, array.dtype) else sk.bitcast(array, dtype)
     return Array.upload(as_device(device), host, dtype)
 
 
-def _host_array(obj: Any, dtype: DType | None) -> np.ndarray[Any, Any]:
-    if isinstance(obj, np.ma.MaskedArray):
-        raise ArgumentError("a masked array would lose its mask; pass its .filled(value)")
+def _is_python(obj: Any) -> bool:
+    """Whether it holds no array, which would have a type of its own to keep."""
+    if not isinstance(obj, list | tuple):
+        return isinstance(obj, range) or type(obj) in OF_PYTHON
+    kinds = set(map(type, obj))
+    return all(kind in OF_PYTHON or issubclass(kind, np.generic) for kind in kinds) or all(
+        isinstance(item, np.generic | int | float) or _is_python(item) for item in obj
+    )
+
+
+def host_array(obj: Any, dtype: DType | None = None, keeps_64_bits: bool = False) -> np.ndarray[Any, Any]:
+    """What `asarray` uploads."""
+    tracing.require_unmasked(obj)
     try:
         host = np.asarray(obj)
     except ValueError as problem:
         raise ShapeError(f"this is not a rectangular array: {problem}") from None
-    is_python = isinstance(obj, list | tuple | range) or type(obj) in OF_PYTHON
+    is_python = _is_python(obj)
     if is_python and dtype and dtype.is_integer and host.dtype.kind in "fO":
         # NumPy holds a list with integers past int64 as floats or objects, which would round them.
         exact = np.asarray(obj, object)
         numbers = [scalar if type(scalar) in OF_PYTHON else None for scalar in exact.flat]
         return np.array([dtype.fit(number, "an element") for number in numbers], dtype.dtype).reshape(exact.shape)
+    if is_python and host.dtype.hasobject and all(type(scalar) in OF_PYTHON for scalar in host.flat):
+        # So it does when one is past 64 bits.
+        wanted = dtype or reduce(promote_weak, {OF_PYTHON[type(scalar)] for scalar in host.flat})
+        numbers = [wanted.fit(scalar, "an element") for scalar in host.flat]
+        return host_array(np.array(numbers, wanted.python_type).reshape(host.shape), wanted)
     own = array_dtype(host, "the array")
-    dtype = dtype or (OF_PYTHON[own.python_type] if is_python and own.part.bits == 64 else own)
+    dtype = dtype or (OF_PYTHON[own.python_type] if is_python and own.part.bits == 64 and not keeps_64_bits else own)
     if dtype.kind == "packed" and own is not dtypes.uint8:
         raise DTypeError(f"an array of {dtype} is made from its bytes, as uint8, and not from {own}")
     if own.is_complex and not dtype.is_complex:
@@ -75,17 +97,21 @@ def _host_array(obj: Any, dtype: DType | None) -> np.ndarray[Any, Any]:
 
 def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
     if active_trace():
-        return zeros(shape, dtype)
+        return zeros(shape, dtype, device=device)
     return Array.allocate(as_device(device), as_dtype(float if dtype is None else dtype), as_shape(shape))
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:
-    fill_value = tracing.as_python_number(fill_value)
+    if isinstance(fill_value, list | tuple):
+        fill_value = asarray(fill_value, dtype, device=device)
+    own, fill_value = getattr(fill_value, "dtype", None), tracing.as_python_number(fill_value)
     if dtype is None:
-        dtype = getattr(fill_value, "dtype", type(fill_value))
+        dtype = type(fill_value) if own is None else own
+    if device is None and isinstance(fill_value, Array):
+        device = fill_value.device
     dtype, shape = as_dtype(dtype), as_shape(shape)
     if active_trace():
-        return tracing.wrap(tracing.tensor(fill_value, dtype, shape))
+        return tracing.wrap(tracing.tensor(fill_value, dtype, shape)).to_device(device)
     array = empty(shape, dtype, device=device)
     if type(fill_value) not in OF_PYTHON or (dtype.words > 1 and any(dtype.encode(fill_value))):
         array[...] = fill_value
@@ -152,20 +178,24 @@ _EAGER = {
 
 
 def _generate(body: Any, device: Any, *arguments: Any) -> Array:
-    array: Array = body(*arguments) if active_trace() else _EAGER[body].run(arguments, {}, as_device(device))
-    return array
+    if active_trace():
+        return cast(Array, body(*arguments).to_device(device))
+    return cast(Array, _EAGER[body].run(arguments, {}, as_device(device)))
 
 
 def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Array:
     given = (0, start, step) if stop is None else (start, stop, step)
     bounds = tuple(bound.item() if isinstance(bound, Array | np.generic) else bound for bound in given)
-    if not all(type(bound) in OF_PYTHON and math.isfinite(bound) for bound in bounds) or not bounds[2]:
-        raise BadValueError(f"arange needs finite numbers and a step other than 0, not {bounds}")
+    if not all(type(bound) in (bool, int, float) and abs(bound) <= _GREATEST for bound in bounds) or not bounds[2]:
+        raise BadValueError(f"arange needs finite real numbers and a step other than 0, not {bounds}")
     start, stop, step = bounds
     is_whole = not any(isinstance(bound, float) for bound in bounds)
     dtype = as_dtype((int if is_whole else float) if dtype is None else dtype)
-    (count,) = as_shape(len(range(start, stop, step)) if is_whole else max(math.ceil((stop - start) / step), 0))
-    if dtype.is_integer:
+    steps = max(-((start - stop) // step) if is_whole else (stop - start) / step, 0)
+    (count,) = as_shape(math.ceil(min(steps, _GREATEST)))
+    if dtype.is_integer and not count:
+        start = step = 0
+    elif dtype.is_integer:
         start, step = int(start), int(start + step) - int(start)
         for end in start, start + step * max(count - 1, 0):
             dtype.fit(end, "an end of the range")
@@ -176,4 +206,5 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *,
 
 def eye(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: Any = None) -> Array:
     shape = as_shape((n_rows, n_rows if n_cols is None else n_cols))
-    return _generate(_identity, device, *shape, as_integer(k, "k"), as_dtype(float if dtype is None else dtype))
+    k = min(max(as_integer(k, "k"), -shape[0]), shape[1])
+    return _generate(_identity, device, *shape, k, as_dtype(float if dtype is None else dtype))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 from spvkit.api import tracing
 from spvkit.api.array import Array, TracedNumber
-from spvkit.api.jit import fused
+from spvkit.api.jit import as_operands, fused
 from spvkit.base import dtypes
 from spvkit.base.dtypes import as_dtype
 from spvkit.base.errors import BadValueError, DTypeError
@@ -126,15 +127,17 @@ def logical_not(x: Any, /) -> Array:
 
 def pow(x1: Any, x2: Any, /) -> Array:
     """An integer to a negative power is refused where the power is a Python number, and otherwise cut to an integer."""
-    if (
-        type(x2) is int
-        and x2 < 0
-        and isinstance(x1, Array)
-        and x1.dtype.kind in ops.BITS
-        and not isinstance(x1, TracedNumber)
-    ):
-        raise BadValueError("integers cannot be raised to a negative power; cast them to float32")
+    x1, x2 = as_operands(x1, tracing.as_python_number(x2))
+    if type(x2) is int and x2 < 0 and (isinstance(x1, TracedNumber) or type(x1) in dtypes.OF_PYTHON):
+        x2 = float(x2)
+    check_power(x1, x2)
     return _small_power(x1, x2) if type(x2) in (int, float) and x2 in range(5) else _pow(x1, x2)
+
+
+def check_power(base: Any, exponent: Any) -> None:
+    is_negative = isinstance(exponent, Integral) and int(exponent) < 0
+    if is_negative and hasattr(base, "dtype") and as_dtype(base.dtype).kind in ops.BITS:
+        raise BadValueError("integers cannot be raised to a negative power; cast them to float32")
 
 
 @fused("x")

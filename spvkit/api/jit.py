@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
-import dis
 import inspect
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial, update_wrapper, wraps
-from types import CodeType
-from typing import Any, TypeVar, cast, overload
+from itertools import product
+from types import MethodType
+from typing import Any, NamedTuple, TypeVar, cast, overload
 
-import spvkit as sk
-from spvkit.api.arguments import as_target, common_device
+import numpy as np
+
+from spvkit.api.arguments import array_dtype, as_target, common_device
 from spvkit.api.capture import capture
 from spvkit.api.compiled import Argument, Compiled
 from spvkit.api.program import Program
-from spvkit.api.signature import Call, Signature
-from spvkit.base.errors import ArgumentError
+from spvkit.api.signature import Call, Signature, Static
+from spvkit.api.staging import overlap
+from spvkit.api.watching import watch
+from spvkit.base.errors import ArgumentError, BadValueError
 from spvkit.base.guards import Guards
 from spvkit.base.recent import Recent
 from spvkit.compiler.options import Options
@@ -26,7 +28,14 @@ from spvkit.runtime.storage import View
 from spvkit.tensor.trace import active_trace
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_SEQUENCES = frozenset((list, tuple))
+_SEQUENCES = frozenset((list, tuple, range))
+
+
+class _Entry(NamedTuple):
+    compiled: Compiled
+    guards: Guards | None
+    device: Device | None
+    """Where it must run, if it captured an array or named a device."""
 
 
 class Jit:
@@ -41,9 +50,10 @@ class Jit:
         self._function = function
         name = getattr(function, "__name__", "")
         self._signature = Signature(function, name if name.isidentifier() else "function", static)
+        self._static = static
         self._options = options
         self._watches = watch
-        self._compiled: Recent[Any, tuple[Compiled, Guards | None]] = Recent(256)
+        self._compiled: Recent[Any, _Entry] = Recent(256)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if active_trace():
@@ -51,39 +61,37 @@ class Jit:
         return self.run(arguments, keywords)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else partial(self, instance)
+        return self if instance is None else _Method(self, instance)
 
     def run(self, arguments: tuple[Any, ...], keywords: dict[str, Any], device: Device | None = None) -> Any:
         leaves, call = self._signature.split(arguments, keywords)
         chosen = common_device(leaves, device)
-        compiled, guards = self._compiled.get((call, chosen)) or self._compile(leaves, call, chosen)
+        compiled, guards, own = self._compiled.get((call, chosen)) or self._compile(leaves, call, chosen)
         if guards and not guards.hold():
             self._compiled.clear()
-            compiled, _ = self._compile(leaves, call, chosen)
+            compiled, _, own = self._compile(leaves, call, chosen)
         if compiled.writes and (sharing := _sharing(compiled, leaves)):
-            compiled, _ = self._compiled.get((call, chosen, sharing)) or self._compile(leaves, call, chosen, sharing)
-        return compiled.run(leaves, chosen)
+            compiled, *_ = self._compiled.get((call, chosen, sharing)) or self._compile(leaves, call, chosen, sharing)
+        return compiled.run(leaves, chosen if own is None or own is chosen else common_device(leaves, own))
 
     def compile(self, /, *arguments: Any, target: Any = None, **keywords: Any) -> Program:
         """Takes arrays or ArraySpecs. With a named target it needs no device."""
         leaves, call = self._signature.split(arguments, keywords)
         call = call.with_dense_arrays()
-        target = as_target(common_device(leaves) if target is None else target)
-        compiled = capture(self._function, self._signature, call).compile(target, self._chosen_options())
-        return Program(compiled, self._signature, call)
+        captured = capture(self._function, self._signature, call)
+        target = as_target(common_device(leaves, captured.device) if target is None else target)
+        return Program(captured.compile(target, self._chosen_options()), self._signature, call)
 
     def lower(self, /, *arguments: Any, **keywords: Any) -> Function:
         """The function's tensor IR, before any pass."""
         return capture(self._function, self._signature, self._signature.split(arguments, keywords)[1]).function
 
-    def _compile(
-        self, leaves: Sequence[Any], call: Call, device: Device, *sharing: Any
-    ) -> tuple[Compiled, Guards | None]:
+    def _compile(self, leaves: Sequence[Any], call: Call, device: Device, *sharing: Any) -> _Entry:
         captured = capture(self._function, self._signature, call, leaves if sharing else ())
-        compiled = captured.compile(device.target, self._chosen_options())
-        return self._compiled.keep(
-            (call, device, *sharing), (compiled, _watch(self._function) if self._watches else None)
-        )
+        compiled = captured.compile(common_device(leaves, captured.device or device).target, self._chosen_options())
+        statics = (kind.value for kind in call.kinds if isinstance(kind, Static))
+        guards = watch(self._function, statics) if self._watches else None
+        return self._compiled.keep((call, device, *sharing), _Entry(compiled, guards, captured.device))
 
     def _chosen_options(self) -> Options:
         return self._options.with_environment()
@@ -92,9 +100,33 @@ class Jit:
         return f"<spvkit jitted function {self._signature.name}>"
 
 
+class _Method:
+    """A jitted function, bound to an object. All objects share its compilations, each as a static argument."""
+
+    def __init__(self, function: Jit, instance: Any) -> None:
+        self.function = function
+        self.instance = instance
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return self.function(self.instance, *arguments, **keywords)
+
+    def compile(self, /, *arguments: Any, **keywords: Any) -> Program:
+        unbound = self.function
+        bound = Jit(MethodType(unbound._function, self.instance), unbound._static, unbound._options)
+        return bound.compile(*arguments, **keywords)
+
+
 def _sharing(compiled: Compiled, leaves: Sequence[Any]) -> tuple[Any, ...] | None:
     """How the inputs share memory, if one that is written shares any."""
     arrays = [leaves[source.leaf] if isinstance(source, Argument) else source for source in compiled.routing.inputs]
+    hosts = [pair for pair in zip(compiled.plan.inputs, arrays, strict=True) if isinstance(pair[1], np.ndarray)]
+    for (input, array), (other_input, other) in product((pair for pair in hosts if pair[0].written), hosts):
+        # Each is uploaded by itself, so neither would see a write to the other.
+        if array is not other and overlap(array, other):
+            raise BadValueError(
+                f"the argument {input.name} is written, and overlaps the NumPy array {other_input.name}; "
+                "pass a copy, or views of one spvkit array"
+            )
     owners = [id(array.storage if isinstance(array, View) else array) for array in arrays]
     if not any(
         input.written and owners.count(owner) > 1 for input, owner in zip(compiled.plan.inputs, owners, strict=True)
@@ -102,23 +134,6 @@ def _sharing(compiled: Compiled, leaves: Sequence[Any]) -> tuple[Any, ...] | Non
         return None
     places = [(array.layout, array.storage.nbytes) if isinstance(array, View) else None for array in arrays]
     return tuple(zip(map(owners.index, owners), places, strict=True))
-
-
-def _watch(function: Any) -> Guards:
-    """Watches the globals and closure variables that the function names, so that rebinding one has it traced again."""
-    guards = Guards()
-    function = getattr(function, "__func__", function)
-    if inspect.isfunction(function):
-        codes, namespace = [function.__code__], function.__globals__
-        for code in codes:
-            codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
-            for name in (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"):
-                if name in namespace and not inspect.ismodule(namespace[name]):
-                    guards.read(name, partial(namespace.__getitem__, name))
-        for cell in function.__closure__ or ():
-            with contextlib.suppress(ValueError):
-                guards.read(id(cell), partial(getattr, cell, "cell_contents"))
-    return guards
 
 
 @overload
@@ -137,7 +152,9 @@ def jit(
     Python numbers are run-time arguments unless `static_argnames` names them. `fast_math` takes the driver's own
     functions, with no accuracy promise. `schedule` is "software", "gpu" or "plain"; the default suits the device.
     """
-    static = (static_argnames,) if isinstance(static_argnames, str) else tuple(static_argnames)
+    if not isinstance(static_argnames, Iterable | None):
+        raise ArgumentError(f"static_argnames takes a name or several, not {type(static_argnames).__name__}")
+    static = (static_argnames,) if isinstance(static_argnames, str) else tuple(static_argnames or ())
     make = partial(Jit, static=static, options=Options(fast_math=fast_math, schedule=schedule))
     return make if function is None else make(function)
 
@@ -155,8 +172,11 @@ def fused(*operands: str) -> Callable[[_Function], _Function]:
 
         @wraps(body)
         def function(*arguments: Any, **keywords: Any) -> Any:
-            if not _SEQUENCES.isdisjoint(map(type, arguments)):
-                arguments = (*map(_as_operand, arguments[: len(operands)]), *arguments[len(operands) :])
+            if not _SEQUENCES.isdisjoint(map(type, (*arguments, *keywords.values()) if keywords else arguments)):
+                given, named = arguments[: len(operands)], [name for name in operands if name in keywords]
+                converted = as_operands(*given, *(keywords[name] for name in named))
+                arguments = (*converted[: len(given)], *arguments[len(given) :])
+                keywords.update(zip(named, converted[len(given) :], strict=True))
             if active_trace():
                 return body(*arguments, **keywords)
             if not eager:
@@ -168,5 +188,14 @@ def fused(*operands: str) -> Callable[[_Function], _Function]:
     return decorate
 
 
-def _as_operand(value: Any) -> Any:
-    return sk.asarray(value) if type(value) in _SEQUENCES else value
+def as_operands(*operands: Any) -> list[Any]:
+    """Lists become host arrays, which go to the device of the others. Beside a 64-bit array they keep 64 bits."""
+    if _SEQUENCES.isdisjoint(map(type, operands)):
+        return list(operands)
+    from spvkit.api.creation import host_array
+
+    arrays = [operand for operand in operands if isinstance(operand, View | np.ndarray)]
+    is_wide = any(array_dtype(array, "the array").part.bits == 64 for array in arrays)
+    return [
+        host_array(operand, keeps_64_bits=is_wide) if type(operand) in _SEQUENCES else operand for operand in operands
+    ]

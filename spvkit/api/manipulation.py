@@ -9,7 +9,7 @@ from spvkit.api.creation import asarray
 from spvkit.api.elementwise import copy as copied
 from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.tensor.layout import contiguous
-from spvkit.tensor.shapes import as_axes, as_integers, as_shape, reshape_target
+from spvkit.tensor.shapes import as_axes, as_integer, as_integers, as_shape, reshape_target
 
 
 def _array(x: Any) -> Array:
@@ -46,7 +46,7 @@ def matrix_transpose(x: Any, /) -> Array:
 
 def swapaxes(x: Any, /, axis1: int, axis2: int) -> Array:
     array = _array(x)
-    (a,), (b,) = as_axes(axis1, array.ndim), as_axes(axis2, array.ndim)
+    (a,), (b,) = (as_axes(as_integer(axis, "an axis"), array.ndim) for axis in (axis1, axis2))
     return permute_dims(array, [{a: b, b: a}.get(axis, axis) for axis in range(array.ndim)])
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from spvkit.api.arguments import is_number, python_number, scalar_argument
 from spvkit.api.signature import Call, Signature, Static
-from spvkit.api.tracing import as_python_number
+from spvkit.api.tracing import as_python_number, require_unmasked
 from spvkit.api.trees import Structure, leaf_names
 from spvkit.base.dtypes import OF_PYTHON, DType
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
@@ -137,6 +137,7 @@ def _require_array(value: Any, kind: Operand, what: str) -> None:
         require_untraced(value.storage)
         dtype, shape = value.dtype.name, value.layout.shape
     elif isinstance(value, np.ndarray):
+        require_unmasked(value)
         dtype, shape = value.dtype.name, value.shape
     else:
         raise ArgumentError(f"{what} must be an array, not {type(value).__name__}")

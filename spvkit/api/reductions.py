@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
+from numbers import Real
 from typing import Any
 
 from spvkit.api import tracing
@@ -14,7 +15,7 @@ from spvkit.api.jit import fused
 from spvkit.api.manipulation import permute_dims
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType, as_dtype
-from spvkit.base.errors import DTypeError, ShapeError
+from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
 from spvkit.base.promotion import float_of
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.opdef import OpDef
@@ -122,6 +123,8 @@ def mean(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
 @fused("x")
 def var(x: Any, /, axis: Any = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False) -> Array:
     """`ddof` is NumPy's name for `correction`."""
+    if not (isinstance(correction, Array | Real) and isinstance(ddof, Array | Real)) or (correction and ddof):
+        raise ArgumentError("give one real number, as either correction or ddof")
     dtype = float_of(tracing.traced(x).dtype)
     wide = astype(x, dtype.accumulator, copy=False)
     gaps = wide - mean(wide, axis, keepdims=True)
@@ -132,4 +135,7 @@ def var(x: Any, /, axis: Any = None, *, correction: float = 0, ddof: float = 0, 
 
 @fused("x")
 def std(x: Any, /, axis: Any = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False) -> Array:
-    return sqrt(var(x, axis, correction=correction, ddof=ddof, keepdims=keepdims))
+    dtype = float_of(tracing.traced(x).dtype)
+    # A narrow type may hold the deviation and not its square.
+    variance = var(astype(x, dtype.accumulator, copy=False), axis, correction=correction, ddof=ddof, keepdims=keepdims)
+    return astype(sqrt(variance), dtype.part, copy=False)

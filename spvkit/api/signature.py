@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from spvkit.api.arguments import ArraySpec, array_dtype, is_number, python_number
-from spvkit.api.tracing import as_python_number
+from spvkit.api.tracing import as_python_number, require_unmasked
 from spvkit.api.trees import Structure, flatten, leaf_names, unflatten
 from spvkit.base.dtypes import OF_PYTHON, DType
 from spvkit.base.errors import ArgumentError
@@ -53,7 +53,10 @@ class Call(NamedTuple):
 class Signature:
     def __init__(self, function: Callable[..., Any], name: str, static: Collection[str]) -> None:
         self.name = name
-        self.python = inspect.signature(function)
+        try:
+            self.python = inspect.signature(function)
+        except ValueError:
+            raise ArgumentError(f"jit cannot tell the parameters of {name}; wrap it in a Python function") from None
         parameters = self.python.parameters.values()
         self._positional = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
         takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
@@ -117,6 +120,7 @@ def _kind(name: str, leaf: Any) -> LeafKind:
         require_untraced(leaf.storage)
         return leaf.binding().operand
     if isinstance(leaf, np.ndarray | ArraySpec):
+        require_unmasked(leaf)
         return Operand(array_dtype(leaf, f"the argument {name}"), contiguous(checked_size(leaf.shape)))
     if isinstance(leaf, np.generic) and is_number(leaf):
         return array_dtype(leaf, f"the argument {name}")
@@ -130,4 +134,4 @@ def _static(name: str, value: Any) -> Static:
         raise ArgumentError(
             f"the argument {name} is compiled in, so it must be hashable; a {type(value).__name__} is not"
         ) from None
-    return Static(value, repr(value) if isinstance(value, int | float | tuple | DType) else "")
+    return Static(value, repr(value) if isinstance(value, int | float | complex | np.generic | tuple | DType) else "")

@@ -12,7 +12,8 @@ from spvkit.api.arguments import array_dtype, is_number, python_number
 from spvkit.api.array import Array, TracedNumber
 from spvkit.base import dtypes
 from spvkit.base.dtypes import OF_PYTHON, DType, scalar_dtype
-from spvkit.base.errors import ArgumentError
+from spvkit.base.errors import ArgumentError, DTypeError
+from spvkit.ir import scalar_ops as ops
 from spvkit.ir.core import Value, constant
 from spvkit.ir.opdef import OpDef
 from spvkit.ir.types import tensor_type
@@ -23,6 +24,7 @@ from spvkit.tensor.shapes import broadcast_shapes, checked_size
 from spvkit.tensor.trace import Cell, Trace, active_trace, require_untraced
 
 _WIDE = {dtypes.int32: dtypes.int64, dtypes.float32: dtypes.float64, dtypes.complex64: dtypes.complex128}
+_RING = (ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.NEGATIVE)
 
 
 def current() -> Trace:
@@ -45,6 +47,7 @@ def wrap_number(
 ) -> TracedNumber:
     number = TracedNumber(Cell(current(), value), value.dtype, contiguous(()))
     number.argument, number.in_64_bits = argument, in_64_bits
+    number.as_float = None
     return number
 
 
@@ -52,6 +55,11 @@ def as_python_number(value: Any) -> Any:
     """A subclass of a Python number, or a NumPy scalar of 64 bits, as a plain Python number."""
     is_plain = is_number(value) and not (isinstance(value, np.generic) and scalar_dtype(value))
     return python_number(value) if is_plain else value
+
+
+def require_unmasked(value: Any) -> None:
+    if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
+        raise ArgumentError("a masked array would lose its mask; pass its .filled(value)")
 
 
 def storage_cell(view: View, name: str, source: Any) -> Cell:
@@ -68,6 +76,7 @@ def traced(operand: Any) -> Array:
     name = f"captured{len(trace.cells)}"
     if isinstance(operand, Array):
         if isinstance(operand.storage, Storage):
+            trace.require_device(operand.storage.device)
             whole = View(
                 operand.storage, operand.dtype, contiguous((operand.storage.nbytes // operand.dtype.itemsize,))
             )
@@ -80,6 +89,7 @@ def traced(operand: Any) -> Array:
     if isinstance(operand, np.generic):
         return wrap(tensor(python_number(operand), array_dtype(operand, "a NumPy scalar")))
     if isinstance(operand, np.ndarray):
+        require_unmasked(operand)
         type_ = tensor_type(array_dtype(operand, "a NumPy array"), checked_size(operand.shape))
         return wrap(trace.once(id(operand), lambda: trace.tensor_parameter(name, type_, operand)).value)
     raise ArgumentError(f"expected an array or a number, not {type(operand).__name__}")
@@ -94,10 +104,16 @@ def tensor(operand: Any, dtype: DType | None = None, shape: Shape | None = None)
         # The host converts the number, so that it need not fit its default type on the way.
         return apply(SPLAT, trace.scalar_parameter(operand.argument[0], dtype, operand.argument[1]), shape=shape or ())
     array = traced(operand)
+    if dtype and dtype.part.is_float and isinstance(array, TracedNumber) and array.as_float:
+        array = array.as_float()
     if dtype and dtype.part.bits == 64 and isinstance(array, TracedNumber) and array.in_64_bits:
         array = array.in_64_bits()
     value: Value = array.storage.read(array.layout if shape is None else array.layout.broadcast(shape))
-    return value if dtype is None or dtype is value.dtype else apply(MAP, value, op="cast", dtype=dtype)
+    if dtype is None or dtype is value.dtype:
+        return value
+    if "packed" in (dtype.kind, value.dtype.kind):
+        raise DTypeError(f"{value.dtype} cannot be used as {dtype}: a packed type is only for storage")
+    return apply(MAP, value, op="cast", dtype=dtype)
 
 
 def operand_types(operands: Sequence[Any]) -> tuple[list[DType], list[DType]]:
@@ -120,4 +136,9 @@ def map_elements(definition: OpDef, operands: Sequence[Any], types: Sequence[DTy
     if operand_types(operands)[0]:
         return wrap(value)
     wide = [_WIDE.get(dtype, dtype) for dtype in (*types, result)]
-    return wrap_number(value, in_64_bits=cache(lambda: map_elements(definition, operands, wide[:-1], wide[-1])))
+    number = wrap_number(value, in_64_bits=cache(lambda: map_elements(definition, operands, wide[:-1], wide[-1])))
+    has_power = definition in _RING and any(getattr(operand, "as_float", None) for operand in operands)
+    if result is dtypes.int32 and (definition is ops.POW or has_power):
+        floats = [dtypes.float32] * len(operands)
+        number.as_float = cache(lambda: map_elements(definition, operands, floats, dtypes.float32))
+    return number

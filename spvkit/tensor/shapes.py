@@ -15,6 +15,8 @@ from spvkit.tensor.layout import Layout, Shape, strided
 
 MAX_ELEMENTS = 2**31 - 1
 """Addresses on the device are int32."""
+MAX_RANK = 64
+"""NumPy's limit, so that every array can be read."""
 
 
 def as_integer(value: Any, what: str) -> int:
@@ -40,6 +42,8 @@ def as_shape(value: Any) -> Shape:
 
 
 def checked_size(shape: Shape) -> Shape:
+    if len(shape) > MAX_RANK:
+        raise ShapeError(f"an array has at most {MAX_RANK} axes, not {len(shape)}")
     if max((prod(shape), *shape)) > MAX_ELEMENTS:
         raise ShapeError(f"the shape {shape} is too large: an array has at most {MAX_ELEMENTS:,} elements")
     return shape
@@ -71,7 +75,7 @@ def reshape_target(old: Shape, wanted: Any) -> Shape:
     filled = tuple(prod(old) // known if length == -1 and known else length for length in shape)
     if shape.count(-1) > 1 or min(filled, default=0) < 0 or prod(filled) != prod(old):
         raise ShapeError(f"an array of shape {old} cannot be reshaped to {shape}")
-    return filled
+    return checked_size(filled)
 
 
 def indexed(layout: Layout, key: Any) -> Layout:
@@ -94,7 +98,7 @@ def indexed(layout: Layout, key: Any) -> Layout:
         if isinstance(chosen, range):
             shape.append(len(chosen))
             strides.append(stride * chosen.step)
-    return strided(shape, strides, offset)
+    return strided(checked_size(tuple(shape)), strides, offset)
 
 
 def _select(part: Any, length: int, axis: int) -> int | range:

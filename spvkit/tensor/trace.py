@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from spvkit.base.dtypes import DType
-from spvkit.base.errors import CompileError
+from spvkit.base.errors import CompileError, DeviceError
 from spvkit.base.location import UNKNOWN, call_site
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Value
@@ -48,6 +48,8 @@ class Trace:
         """For each parameter, whatever its maker needs to find its value at a call."""
         self.cells: list[Cell] = []
         """Those of the tensor parameters."""
+        self.device: Any = None
+        """Where the function must run, if it captures an array or names a device."""
         self._memo: dict[Hashable, Any] = {}
 
     @contextmanager
@@ -57,6 +59,11 @@ class Trace:
             yield self
         finally:
             _active.reset(token)
+
+    def require_device(self, device: Any) -> None:
+        if self.device not in (None, device):
+            raise DeviceError(f"a jitted function runs on one device, but this mixes {self.device!r} with {device!r}")
+        self.device = device
 
     def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
         if key not in self._memo:
@@ -81,6 +88,16 @@ class Trace:
     def apply(self, definition: OpDef, *operands: Value, **attributes: Any) -> Value:
         self.builder.location = call_site() or UNKNOWN
         return self.builder(definition, *operands, **attributes)
+
+
+def require_readable(storage: Any) -> None:
+    """For elements that Python is to see. A trace would keep those of a captured array for every later call."""
+    require_untraced(storage)
+    if active_trace():
+        raise CompileError(
+            "a captured array is read each time the jitted function runs, so Python cannot branch on it or convert it "
+            "there; use it as an array, or convert it outside"
+        )
 
 
 def require_untraced(storage: Any) -> None:
