@@ -47,7 +47,7 @@ class HostArguments:
         self._places: dict[str, tuple[int, Layout]] = {}
         for name, kind, value in zip(lowered.names, lowered.kinds, lowered.values, strict=True):
             if isinstance(kind, DType):
-                self.flat.append(value)
+                self.flat.append(kind.decode(kind.encode(value)))  # Rounded as a launch rounds it.
             elif isinstance(kind, BufferArgument):
                 memory, layout = self._memory(value, f"{lowered.function.name}'s parameter {name}")
                 self._places[name] = len(self.flat), layout

@@ -11,7 +11,7 @@ import numpy as np
 from spvkit.api.arguments import ArraySpec, array_dtype, is_number, python_number, scalar_argument
 from spvkit.api.struct_arrays import StructArray, record_of
 from spvkit.base import dtypes
-from spvkit.base.dtypes import OF_PYTHON, DType, scalar_dtype
+from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype
 from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
 from spvkit.base.recent import Recent
 from spvkit.lang.annotations import Buffer, Const, SpecConstant
@@ -63,8 +63,7 @@ class Parameter:
         if declared is None and isinstance(value, np.void) and value.dtype.names:
             return record_of(value.dtype, self.what)
         if declared is None and is_number(value):
-            typed = scalar_dtype(value) if isinstance(value, np.generic) else None
-            return typed or OF_PYTHON[type(python_number(value))]
+            return as_dtype(value.dtype) if isinstance(value, np.generic) else OF_PYTHON[type(python_number(value))]
         raise ArgumentError(f"{self.what} must be {declared or 'an array or a number'}, not {type(value).__name__}")
 
     def _array_kind(self, declared: Buffer | None, value: Any) -> BufferArgument | RecordArgument:

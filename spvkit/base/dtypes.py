@@ -94,6 +94,12 @@ class DType:
             return self
         return {"int": int32, "uint": uint32, "float": float32, "complex": complex64}.get(self.kind, self)
 
+    def identity(self, combine: str) -> Number:
+        """The value from which a reduction by that scalar op starts."""
+        if combine == "bitwise_and":
+            return -1 if self.kind == "int" else self.greatest
+        return {"multiply": self.one, "minimum": self.greatest, "maximum": self.least}.get(combine, self.zero)
+
     def __call__(self, value: Any) -> Any:
         return self.dtype.type(value)
 

@@ -55,7 +55,7 @@ class _Legalize(Rewriter):
         if definition in ops.KINDS:
             results = self._arithmetic(op, operands)
         elif definition in (SUBGROUP_REDUCE, SUBGROUP_SCAN) and not operands[0].dtype.is_basic:
-            results = self._across_lanes(op, operands)
+            results = self._call(combine_lanes, operands, op.attributes["combine"], op.attributes.get("exclusive"))
         elif definition in (CAST, SATURATE, BITCAST):
             results = self._conversion(definition, operands[0], op.attributes["to"])
         elif definition is WORD and (dtype := operands[0].dtype).is_basic:
@@ -82,13 +82,6 @@ class _Legalize(Rewriter):
         if helper := library.implementation(name, dtype, self.setting.fast_math, has_zero, is_native):
             return self._call(helper, operands)
         return self._widened(op, operands)
-
-    def _across_lanes(self, op: Op, operands: list[Value]) -> list[Value] | None:
-        exclusive = op.attributes.get("exclusive")
-        # An exclusive scan shows its starting value, which is another in a wider type.
-        if operands[0].dtype.accumulator.is_basic and not exclusive:
-            return self._widened(op, operands)
-        return self._call(combine_lanes, operands, op.attributes["combine"], exclusive)
 
     def _widened(self, op: Op, operands: list[Value]) -> list[Value] | None:
         """Computes a narrow type's op in its accumulator, and rounds or wraps the result."""

@@ -42,7 +42,7 @@ def multiply(builder: Builder, operands: Sequence[Value], attributes: Attributes
 
 
 def divide(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
-    return operands[0] if _is(operands[1], 1) else None
+    return operands[0] if _is(operands[1], 1) and not operands[1].dtype.is_complex else None
 
 
 def _power_of_two(value: Value) -> int | None:
@@ -69,8 +69,8 @@ def power(builder: Builder, operands: Sequence[Value], attributes: Attributes) -
     if not any(_is(exponent, whole) for whole in range(5 if base.dtype.accumulator is base.dtype else 3)):
         return None
     assert isinstance(exponent, Constant)
-    result: Value = constant(1, base.dtype)
-    for _ in range(int(exponent.number)):
+    result: Value = base if exponent.number else constant(1, base.dtype)
+    for _ in range(int(exponent.number.real) - 1):
         result = builder(REGISTRY["multiply"], result, base)
     return result
 

@@ -71,6 +71,8 @@ def conform(context: Context, value: Any, annotation: Any, what: str) -> Any:
             raise context.error(f"{what} must be {annotation}, not {found}")
     elif (annotation is Const or isinstance(annotation, Const)) and not (is_compile_time(value) or callable(value)):
         raise context.error(f"{what} must be known at compile time, but is {describe(value)}")
+    elif (annotation, type(value)) in ((float, int), (complex, int), (complex, float)):
+        return annotation(value)
     elif annotation is not None and (wanted := value_annotation(annotation)) and type(value) is not annotation:
         return like(context, value, model(wanted), what)
     return value

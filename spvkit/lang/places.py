@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spvkit.ir.core import Value
+from spvkit.ir.core import Value, constant
 from spvkit.ir.opdef import REGISTRY
 from spvkit.lang.arrays import DeviceArray
 from spvkit.lang.composites import Composite, Vector, leaves, vector
@@ -116,8 +116,10 @@ def _attribute(context: Context, owner: Any, name: str) -> Any:
     if isinstance(owner, KernelObject):
         return owner.attribute(context, name)
     if isinstance(owner, Value):
-        if name in ("real", "imag") and owner.dtype.is_complex:
-            return context.builder(REGISTRY[name], owner)
+        if name in ("real", "imag"):
+            if owner.dtype.is_complex:
+                return context.builder(REGISTRY[name], owner)
+            return owner if name == "real" else constant(0, owner.dtype)
         if name != "dtype":
             raise context.error(f"{describe(owner)} has no attribute {name}")
         return owner.dtype

@@ -47,16 +47,22 @@ def _length(context: Context, sized: Any) -> Any:
     return sized.length(context) if isinstance(sized, KernelObject) else len(sized)
 
 
+def _folded(context: Context, definition: OpDef, in_python: Callable[[Any, Any], Any], items: Any) -> Any:
+    """Python numbers are combined in Python until they meet a device value, so that they keep all their digits."""
+    return reduce(
+        lambda a, b: in_python(a, b) if is_compile_time((a, b)) else _elementwise(definition, context, a, b), items
+    )
+
+
 def _extreme(definition: OpDef, context: Context, *values: Any) -> Any:
     items = unrolled(context, values[0]) if len(values) == 1 else values
-    if is_compile_time(items):
-        return (min if definition is ops.MINIMUM else max)(items)
-    return reduce(partial(_elementwise, definition, context), items)
+    in_python = min if definition is ops.MINIMUM else max
+    return in_python(items) if is_compile_time(items) else _folded(context, definition, in_python, items)
 
 
 def _sum(context: Context, values: Any, start: Any = 0) -> Any:
     items = [start, *unrolled(context, values)]
-    return sum(items) if is_compile_time(items) else reduce(partial(_elementwise, ops.ADD, context), items)
+    return sum(items) if is_compile_time(items) else _folded(context, ops.ADD, operator.add, items)
 
 
 def _quantifier(definition: OpDef, context: Context, values: Any) -> Any:
@@ -65,33 +71,53 @@ def _quantifier(definition: OpDef, context: Context, values: Any) -> Any:
     return reduce(partial(apply, context, definition), truths, definition is ops.AND)  # type: ignore[arg-type]
 
 
+def _real_type(context: Context, value: Any, user: str) -> DType:
+    dtype = scalar_type(context, [value], user)
+    if dtype.is_complex:
+        raise context.error(f"{user} does not take {dtype}; use its .real, its .imag or its abs()")
+    return dtype
+
+
 def _to_integer(rounding: str, context: Context, value: Any) -> Any:
-    if not scalar_type(context, [value], rounding).is_float:
+    dtype = _real_type(context, value, rounding)
+    if not dtype.is_float:
         return value
-    return cast(context, apply(context, REGISTRY[rounding], value), dtypes.int32)
+    return cast(context, apply(context, REGISTRY[rounding], value), dtypes.int64 if dtype.bits == 64 else dtypes.int32)
 
 
 def _inexact(context: Context, value: Any) -> Any:
     return cast(context, value, float_of(value.dtype)) if isinstance(value, Value) else float(value)
 
 
-def _int(context: Context, value: Any) -> Value:
-    return cast(context, value, dtypes.int32)
+def _to_real(python_type: type, context: Context, value: Any) -> Value:
+    _real_type(context, value, python_type.__name__)
+    return cast(context, value, as_dtype(python_type))
+
+
+def _complex(context: Context, real: Any, imag: Any = None) -> Any:
+    if imag is None:
+        return cast(context, real, dtypes.complex64)
+    return _elementwise(REGISTRY["complex"], context, real, imag)
 
 
 def _log(context: Context, value: Any, base: Any = None) -> Value:
     log = partial(apply, context, REGISTRY["log"])
-    return log(value) if base is None else apply(context, ops.DIVIDE, log(value), log(base))
+    if base is None:
+        return log(value)
+    dtype = float_of(scalar_type(context, [value, base, 1.0], "log"))
+    logarithms = (log(cast(context, number, dtype.accumulator)) for number in (value, base))
+    return cast(context, apply(context, ops.DIVIDE, *logarithms), dtype)
 
 
 def _fmod(context: Context, a: Any, b: Any) -> Value:
-    a, b = (_inexact(context, value) for value in (a, b))
+    dtype = scalar_type(context, [a, b, 1.0], "fmod")
+    a, b = (cast(context, value, dtype) for value in (a, b))
     remainder = apply(context, ops.REMAINDER, apply(context, ops.ABS, a), apply(context, ops.ABS, b))
     return apply(context, REGISTRY["copysign"], remainder, a)
 
 
 def _hypot(context: Context, *values: Any) -> Any:
-    return reduce(partial(apply, context, REGISTRY["hypot"]), values if len(values) > 1 else (*values, 0.0))
+    return _folded(context, REGISTRY["hypot"], math.hypot, values if len(values) > 1 else (*values, 0.0))
 
 
 def _scaled(factor: float, context: Context, value: Any) -> Value:
@@ -99,7 +125,7 @@ def _scaled(factor: float, context: Context, value: Any) -> Value:
 
 
 def _product(context: Context, values: Any, *, start: Any = 1) -> Any:
-    return reduce(partial(_elementwise, ops.MULTIPLY, context), unrolled(context, values), start)
+    return _folded(context, ops.MULTIPLY, operator.mul, [start, *unrolled(context, values)])
 
 
 _IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {
@@ -109,8 +135,9 @@ _IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {
     sum: _sum,
     all: partial(_quantifier, ops.AND),
     any: partial(_quantifier, ops.OR),
-    int: _int,
-    float: lambda context, value: cast(context, value, dtypes.float32),
+    int: partial(_to_real, int),
+    float: partial(_to_real, float),
+    complex: _complex,
     bool: lambda context, value: cast(context, value, dtypes.bool),
     divmod: lambda context, a, b: (apply(context, ops.FLOOR_DIVIDE, a, b), apply(context, ops.REMAINDER, a, b)),
     round: partial(_to_integer, "round"),

@@ -28,12 +28,17 @@ class Range(DeviceSequence):
         if not 1 <= len(bounds) <= 3:
             raise context.error(f"range takes one to three arguments, not {len(bounds)}")
         for bound in bounds:
-            if not is_scalar(bound) or scalar_type(context, [bound]).is_float:
+            if not is_scalar(bound) or scalar_type(context, [bound]).kind not in ("bool", "int", "uint"):
                 raise context.error(f"range needs integers, not {describe(bound)}")
+        # As Python's integers, the bounds and the loop's variable do not wrap at a narrow type's width.
+        bounds = tuple(cast(context, b, dtypes.int32) if _is_narrow(b) else b for b in bounds)
         self.start, self.stop, self.step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
         if self.step == 0:
             raise context.error("the step of a range cannot be zero")
         self.dtype = scalar_type(context, [self.start, self.stop, 0])
+        if self.dtype.bits < scalar_type(context, [self.step]).bits:
+            self.dtype = dtypes.int64
+        self.unsigned = dtypes.uint64 if self.dtype.bits == 64 else dtypes.uint32
         self.known = range(*bounds) if is_compile_time(bounds) else None
         self.is_never_empty = bool(self.known)
 
@@ -46,27 +51,33 @@ class Range(DeviceSequence):
         """The number of turns. A device step of zero gives none."""
         if self.known is not None:
             return len(self.known)
-        low: Any
-        high: Any
+        start, stop = (cast(context, bound, self.dtype) for bound in (self.start, self.stop))
+        if self.start == 0 and self.step == 1 and self.dtype is dtypes.int32:
+            return apply(context, ops.MAXIMUM, stop, 0)
         stride: Any
         if isinstance(self.step, Value):
             rising = apply(context, ops.GREATER, self.step, 0)
-            low, high = select(context, rising, self.start, self.stop), select(context, rising, self.stop, self.start)
-            stride = cast(context, apply(context, ops.ABS, self.step), dtypes.uint32)
+            low, high = select(context, rising, start, stop), select(context, rising, stop, start)
+            step = cast(context, self.step, self.unsigned)
+            stride = select(context, rising, step, apply(context, ops.NEGATIVE, step))
         else:
-            low, high = (self.start, self.stop) if self.step > 0 else (self.stop, self.start)
-            stride = abs(self.step)
-        if low == 0 and stride == 1 and self.dtype is dtypes.int32:
-            return apply(context, ops.MAXIMUM, high, 0)
-        # The distance can pass int32's range, but never uint32's.
-        last = apply(context, ops.SUBTRACT, apply(context, ops.SUBTRACT, high, low), 1)
-        turns = apply(context, ops.ADD, apply(context, ops.FLOOR_DIVIDE, cast(context, last, dtypes.uint32), stride), 1)
+            low, high = (start, stop) if self.step > 0 else (stop, start)
+            stride = cast(context, abs(self.step), self.unsigned)
+        # The distance can pass the range of a signed type, but never that of the unsigned one.
+        last = cast(context, apply(context, ops.SUBTRACT, apply(context, ops.SUBTRACT, high, low), 1), self.unsigned)
+        turns = apply(context, ops.ADD, apply(context, ops.FLOOR_DIVIDE, last, stride), 1)
         runs = apply(context, ops.AND, apply(context, ops.LESS, low, high), apply(context, ops.NOT_EQUAL, stride, 0))
         return cast(context, select(context, runs, apply(context, ops.MINIMUM, turns, 2**31 - 1), 0), dtypes.int32)
 
     def at(self, context: Context, turn: Value) -> Value:
-        if self.step != 1:
-            step = cast(context, self.step, dtypes.int32)
-            turn = apply(context, ops.MULTIPLY, turn, step)
         turn = cast(context, turn, self.dtype)
-        return turn if self.start == 0 else apply(context, ops.ADD, turn, self.start)
+        if self.step != 1:
+            step = self.step
+            if not isinstance(step, Value):
+                step = (step - self.dtype.least) % (1 << self.dtype.bits) + self.dtype.least
+            turn = apply(context, ops.MULTIPLY, turn, cast(context, step, self.dtype))
+        return turn if self.start == 0 else apply(context, ops.ADD, turn, cast(context, self.start, self.dtype))
+
+
+def _is_narrow(bound: Any) -> bool:
+    return isinstance(bound, Value) and bound.dtype.bits < 32

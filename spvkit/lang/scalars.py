@@ -48,11 +48,17 @@ def _types(context: Context, values: Sequence[Any], user: str) -> tuple[list[DTy
     return typed, weak
 
 
+def _holds(dtype: DType, integers: list[int]) -> bool:
+    return all(dtype.least <= integer <= dtype.greatest for integer in integers)
+
+
 def scalar_type(context: Context, values: Sequence[Any], user: str = "this") -> DType:
-    """The type that holds any of the values. Python integers past int32 ask for uint32."""
+    """The type that holds any of the values. Python integers past int32 ask for the first type that holds them."""
     typed, weak = _types(context, values, user)
-    if not typed and any(type(value) is int and value > dtypes.int32.greatest for value in values):
-        typed = [dtypes.uint32]
+    integers = [value for value in values if type(value) is int]
+    if not typed and not _holds(dtypes.int32, integers):
+        fits_a_word = min(integers) >= -(2**31) and max(integers) < 2**32
+        typed = [dtypes.uint32 if fits_a_word else dtypes.int64 if _holds(dtypes.int64, integers) else dtypes.uint64]
     return common_type(typed, weak)
 
 
@@ -62,6 +68,11 @@ def cast(context: Context, value: Any, dtype: DType) -> Value:
     if not is_number(value):
         raise context.error(f"{describe(value)} cannot be made a {dtype}")
     return constant(value, dtype)
+
+
+def widened(context: Context, value: Any) -> Any:
+    """A device value of a narrow type in the type in which its sums are kept. Anything else stays as it is."""
+    return cast(context, value, value.dtype.accumulator) if isinstance(value, Value) else value
 
 
 def assignable(context: Context, value: Any, dtype: DType, destination: str) -> Value:
@@ -93,9 +104,18 @@ def apply(context: Context, definition: OpDef, *operands: Any) -> Value:
     if definition in (ops.SHIFT_LEFT, ops.SHIFT_RIGHT) and isinstance(operands[0], Value):
         value, distance = operands
         if value.dtype.is_integer and isinstance(distance, Value) and distance.dtype.is_integer:
-            operands = value, cast(context, distance, value.dtype)
+            operands = value, _shift_distance(context, distance, value.dtype)
     dtype = operand_type(definition, *_types(context, operands, definition.name))
     return context.builder(definition, *[cast(context, operand, dtype) for operand in operands])
+
+
+def _shift_distance(context: Context, distance: Value, dtype: DType) -> Value:
+    narrowed = cast(context, distance, dtype)
+    if distance.dtype.bits <= dtype.bits:
+        return narrowed
+    # Wrapping could turn a long shift into a short one. A distance of all ones shifts every bit out.
+    is_short = apply(context, ops.EQUAL, apply(context, ops.AND, distance, dtype.bits - 1), distance)
+    return select(context, is_short, narrowed, -1 if dtype.kind == "int" else dtype.greatest)
 
 
 def truth(context: Context, value: Any) -> bool | Value:

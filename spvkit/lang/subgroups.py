@@ -7,14 +7,13 @@ from functools import partial
 from typing import Any
 
 from spvkit.base import dtypes
-from spvkit.base.dtypes import DType
 from spvkit.ir import parallel_ops
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.core import Value
 from spvkit.ir.opdef import REGISTRY
 from spvkit.lang.composites import Vector, counted, map_leaves, typed
 from spvkit.lang.objects import Context, Intrinsic, describe
-from spvkit.lang.scalars import apply, as_index, cast, compile_time_integer, select
+from spvkit.lang.scalars import apply, as_index, cast, compile_time_integer, select, widened
 
 COMBINERS = {
     "add": "add",
@@ -44,23 +43,22 @@ def operand(context: Context, combine: str, value: Any) -> Value:
     return result
 
 
-def identity(combine: str, dtype: DType) -> Any:
-    if combine == "bitwise_and":
-        return -1 if dtype.kind == "int" else dtype.greatest
-    return {"multiply": 1, "minimum": dtype.greatest, "maximum": dtype.least}.get(combine, dtype.zero)
-
-
-def _combined(context: Context, value: Any, op: Any, build: Callable[..., Value]) -> Any:
+def _combined(context: Context, value: Any, op: Any, build: Callable[..., Value], exclusive: bool = False) -> Any:
     combine = combiner_name(context, op)
 
     def on_scalar(leaf: Any) -> Value:
         leaf = operand(context, combine, leaf)
-        result = build(leaf, combine=combine)
-        if not leaf.dtype.is_float or combine not in ("minimum", "maximum"):
-            return result
-        # The instructions pass over NaN, which NumPy keeps.
-        is_nan = cast(context, apply(context, REGISTRY["isnan"], leaf), dtypes.uint32)
-        return select(context, build(is_nan, combine="bitwise_or"), float("nan"), result)
+        dtype, wide = leaf.dtype, widened(context, leaf)
+        result = build(wide, combine=combine)
+        if combine in ("minimum", "maximum"):
+            if exclusive and wide is not leaf:
+                # The first lane gets the wide type's identity, which the narrow one cannot hold.
+                result = apply(context, REGISTRY[combine], result, dtype.identity(combine))
+            if dtype.is_float:
+                # The instructions pass over NaN, which NumPy keeps.
+                is_nan = cast(context, apply(context, REGISTRY["isnan"], wide), dtypes.uint32)
+                result = select(context, build(is_nan, combine="bitwise_or"), float("nan"), result)
+        return cast(context, result, dtype)
 
     return map_leaves(context, on_scalar, value)
 
@@ -76,7 +74,8 @@ def subgroup_scan(context: Context, value: Any, op: Any = "add", *, exclusive: A
     """The values of the active lanes up to this one, combined. An exclusive scan leaves this one out."""
     if type(exclusive) is not bool:
         raise context.error(f"exclusive must be True or False, not {describe(exclusive)}")
-    return _combined(context, value, op, partial(context.builder, parallel_ops.SUBGROUP_SCAN, exclusive=exclusive))
+    scan = partial(context.builder, parallel_ops.SUBGROUP_SCAN, exclusive=exclusive)
+    return _combined(context, value, op, scan, exclusive)
 
 
 def _reduction(op: str) -> Intrinsic:

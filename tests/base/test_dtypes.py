@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import spvkit as sk
+from spvkit import lang as sl
 from spvkit.base.dtypes import BY_NAME, as_dtype
 from spvkit.base.promotion import common_type, promote
+from spvkit.ir import types
 
 TWINNED = [dtype for dtype in BY_NAME.values() if dtype.host == dtype.name]
 
@@ -70,3 +72,18 @@ def test_ml_dtypes_is_imported_on_first_use():
         print(sk.bfloat16.bits, "ml_dtypes" in sys.modules, sk.bfloat16.dtype, "ml_dtypes" in sys.modules)
     """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "16 False bfloat16 True\n"
+
+
+@pytest.mark.parametrize("dtype", [dtype for dtype in TWINNED if dtype.in_numpy and not dtype.is_complex], ids=str)
+def test_identities_change_nothing(dtype):
+    values = np.array([dtype.least, dtype.one, dtype.greatest], dtype)
+    logical = [] if dtype.is_float else ["bitwise_and", "bitwise_or", "bitwise_xor"]
+    for name in ["add", "multiply", "minimum", "maximum", *logical]:
+        assert getattr(np, name)(values, dtype(dtype.identity(name))).tolist() == values.tolist()
+
+
+def test_every_type_gives_its_element():
+    half = sk.float16
+    memories = [types.memory_type("buffer", half), types.memory_type("shared", half, 4)]
+    others = [half, types.vector_type(half, 4), types.tensor_type(half, (2, 3)), sl.Matrix[half, 2, 2]]
+    assert {type.element for type in memories + others} == {half}

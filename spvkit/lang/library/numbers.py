@@ -16,11 +16,11 @@ def clip(x: Any, low: Any, high: Any) -> Any:
 
 @Func
 def count_trailing_zeros(x: Any) -> Any:
-    """The zero bits below the lowest one; 32 for 0."""
+    """The zero bits below the lowest one; the type's width for 0."""
     return bit_count(~x & (x - 1))
 
 
 @Func
 def count_leading_zeros(x: Any) -> Any:
-    """The zero bits above the highest one; 32 for 0."""
+    """The zero bits above the highest one; the type's width for 0."""
     return count_trailing_zeros(bit_reverse(x))

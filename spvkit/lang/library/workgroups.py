@@ -16,7 +16,7 @@ from spvkit.lang.helpers import Func
 from spvkit.lang.intrinsics import barrier, local_index, num_subgroups, subgroup_id
 from spvkit.lang.objects import Context, Intrinsic, KernelObject, describe
 from spvkit.lang.python_builtins import call
-from spvkit.lang.scalars import apply, assignable, cast
+from spvkit.lang.scalars import apply, assignable, cast, widened
 from spvkit.lang.subgroups import subgroup_elect, subgroup_reduce
 
 
@@ -93,17 +93,27 @@ def _scan(slots: Any, value: Any, combine: Any, first: Any) -> Any:
     return total
 
 
+def _typed(context: Context, value: Any, op: Any) -> Any:
+    """The value in the types of the result."""
+    if callable(op):
+        return map_leaves(context, partial(typed, context), value)
+    return map_leaves(context, partial(subgroups.operand, context, subgroups.combiner_name(context, op)), value)
+
+
+def _narrowed(context: Context, total: Any, model: Any) -> Any:
+    return map_leaves(context, lambda leaf, typical: cast(context, leaf, typical.dtype), total, model)
+
+
 def _prepared(context: Context, value: Any, op: Any) -> tuple[_Slots, Any, Intrinsic]:
     """The slots, the value in the types in which it is combined, and the function that combines two."""
     combine: Callable[..., Any]
     if callable(op):
-        value = map_leaves(context, partial(typed, context), value)
 
         def combine(context: Context, a: Any, b: Any) -> Any:
             return _conformed(context, call(context, op, [a, b], {}), value, "the result of op")
     else:
-        name = subgroups.combiner_name(context, op)
-        value = map_leaves(context, partial(subgroups.operand, context, name), value)
+        name = subgroups.COMBINERS[op]
+        value = map_leaves(context, partial(widened, context), value)
 
         def combine(context: Context, a: Any, b: Any) -> Any:
             return map_leaves(context, partial(apply, context, REGISTRY[name]), a, b)
@@ -120,11 +130,12 @@ def _conformed(context: Context, value: Any, model: Any, what: str) -> Any:
 @Intrinsic
 def workgroup_reduce(context: Context, value: Any, op: Any = "add") -> Any:
     """The values of the whole workgroup, combined by a named op or an associative function."""
+    value = _typed(context, value, op)
     prepared, target = _prepared(context, value, op), context.target
     # A software driver's subgroup operations are loops over the lanes, and slower than shared memory.
     if not callable(op) and target and target.kind != "software" and "arithmetic" in target.subgroup_operations:
-        return _reduce_by_subgroups.call(context, [*prepared, op], {})
-    return _reduce.call(context, list(prepared), {})
+        return _narrowed(context, _reduce_by_subgroups.call(context, [*prepared, op], {}), value)
+    return _narrowed(context, _reduce.call(context, list(prepared), {}), value)
 
 
 @Intrinsic
@@ -136,10 +147,11 @@ def workgroup_scan(
         raise context.error(f"exclusive must be True or False, not {describe(exclusive)}")
     if (identity is not None) != (exclusive and callable(op)):
         raise context.error("identity= goes with an exclusive scan by a function, which needs it, and with no other")
-    slots, value, combine = _prepared(context, value, op)
+    value = _typed(context, value, op)
+    slots, wide, combine = _prepared(context, value, op)
     if identity is not None:
         identity = _conformed(context, identity, value, "identity")
     elif exclusive:
         name = subgroups.COMBINERS[op]
-        identity = map_leaves(context, lambda x: cast(context, subgroups.identity(name, x.dtype), x.dtype), value)
-    return _scan.call(context, [slots, value, combine, identity], {})
+        identity = map_leaves(context, lambda x: cast(context, x.dtype.identity(name), x.dtype.accumulator), value)
+    return _narrowed(context, _scan.call(context, [slots, wide, combine, identity], {}), value)
