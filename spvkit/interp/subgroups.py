@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from spvkit.base.dtypes import DType
 from spvkit.interp.control import Control
 from spvkit.interp.frames import Frame
 from spvkit.interp.invocations import Array, Invocations
@@ -40,7 +39,7 @@ class SubgroupOps(Control):
 
     def on_subgroup_scan(self, op: Op, frame: Frame) -> list[Any]:
         table, values = _Table(self.invocations, frame), frame.lanes(op.operands[0])
-        identity = _identity(op.attributes["combine"], op.operands[0].dtype)
+        identity = op.operands[0].dtype.identity(op.attributes["combine"])
         terms = np.insert(table.filled(values, identity, self.invocations.subgroup_size), 0, identity, axis=1)
         totals = _combiner(op).accumulate(terms, axis=1, dtype=values.dtype)
         return [totals[table.rows, table.columns + (not op.attributes["exclusive"])]]
@@ -75,9 +74,3 @@ class SubgroupOps(Control):
 
 def _combiner(op: Op) -> Any:
     return SUBGROUP_COMBINERS[op.attributes["combine"]].numpy
-
-
-def _identity(combine: str, dtype: DType) -> Any:
-    if combine == "bitwise_and":
-        return ~dtype(0)
-    return {"multiply": dtype.one, "minimum": dtype.greatest, "maximum": dtype.least}.get(combine, dtype.zero)

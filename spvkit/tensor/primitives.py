@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from spvkit.base import dtypes
-from spvkit.base.dtypes import DType, Number
+from spvkit.base.dtypes import DType
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.builder import Builder
 from spvkit.ir.conversion_ops import BITCAST, CAST, SATURATE
@@ -25,12 +25,6 @@ from spvkit.tensor.layout import Layout, Shape, contiguous
 _COMBINERS = {
     definition.name: definition for definition in (ops.ADD, ops.MULTIPLY, ops.MINIMUM, ops.MAXIMUM, ops.AND, ops.OR)
 }
-
-
-def identity(combine: str, dtype: DType) -> Number:
-    """The value that a reduction starts from."""
-    special = {"multiply": dtype.one, "bitwise_and": dtype.one, "minimum": dtype.greatest, "maximum": dtype.least}
-    return special.get(combine, dtype.zero)
 
 
 def scalar_attributes(definition: OpDef, dtype: DType) -> dict[str, DType]:
@@ -126,7 +120,7 @@ def _reduce(source: Any, combine: str, chunk: int) -> Any:
     ufunc: Any = _COMBINERS[combine].numpy
     if chunk:
         return ufunc.reduceat(source, range(0, source.shape[-1], chunk), -1, source.dtype)
-    return ufunc.reduce(source, -1, source.dtype, initial=identity(combine, dtypes.as_dtype(source.dtype)))
+    return ufunc.reduce(source, -1, source.dtype, initial=dtypes.as_dtype(source.dtype).identity(combine))
 
 
 def _fold_view(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:

@@ -12,7 +12,7 @@ from spvkit.ir.builder import Builder
 from spvkit.ir.core import Function, Op, Value, constant
 from spvkit.ir.rewriter import Rewriter
 from spvkit.tensor.layout import contiguous, strided
-from spvkit.tensor.primitives import CONTRACT, MAP, REDUCE, SPLAT, identity, tensor_of, view
+from spvkit.tensor.primitives import CONTRACT, MAP, REDUCE, SPLAT, tensor_of, view
 
 MAX_ROW = 4096
 MAX_DEPTH = 16384
@@ -37,7 +37,7 @@ class _Decompose(Rewriter):
 def _reduce(builder: Builder, source: Value, combine: str) -> Value:
     *rows, length = tensor_of(source).shape
     if length == 0:
-        return builder(SPLAT, constant(identity(combine, source.dtype), source.dtype), shape=tuple(rows))
+        return builder(SPLAT, constant(source.dtype.identity(combine), source.dtype), shape=tuple(rows))
     if length == 1:
         return view(builder, source, contiguous(tuple(rows)))
     if length > MAX_ROW:

@@ -14,7 +14,7 @@ from spvkit.ir.affine import Index
 from spvkit.ir.core import Op
 from spvkit.kernels.schedules import elementwise, matmul_plain, matmul_registers, matmul_tiles, rows
 from spvkit.kernels.schedules.choice import Choice, MatmulShape
-from spvkit.tensor.primitives import identity, tensor_of
+from spvkit.tensor.primitives import tensor_of
 
 _MATMULS = {"software": matmul_registers.choose, "gpu": matmul_tiles.choose, "plain": matmul_plain.choose}
 
@@ -61,7 +61,7 @@ def _rows(code: ScalarCode, target: Target, family: str) -> tuple[Choice, dict[s
         )
         is_along_memory |= _steps_by_one(code.addresses[first:], step)
         operands = (code.node("variable", source.dtype, detail=name) for name in "ab")
-        start = identity(combine, source.dtype)
+        start = source.dtype.identity(combine)
         combiner = Hook(code.node(combine, source.dtype, *operands), ("a", "b"))
         stages.append((Hook(_length(code, reduction, row), ("row",)), load, combiner, source.dtype, start))
         totals[reduction] = f"total{len(totals)}"
