@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spvkit.ir.core import Value, constant
+from spvkit.ir.core import Value
 from spvkit.ir.opdef import REGISTRY
 from spvkit.lang.arrays import DeviceArray
 from spvkit.lang.composites import Composite, Vector, leaves, vector
 from spvkit.lang.objects import Context, Intrinsic, KernelObject, describe, is_compile_time
-from spvkit.lang.scalars import from_python, is_scalar
+from spvkit.lang.scalars import apply, from_python, is_scalar
 from spvkit.lang.scopes import outside_attribute
 from spvkit.lang.state import KernelList
 
@@ -117,9 +117,7 @@ def _attribute(context: Context, owner: Any, name: str) -> Any:
         return owner.attribute(context, name)
     if isinstance(owner, Value):
         if name in ("real", "imag"):
-            if owner.dtype.is_complex:
-                return context.builder(REGISTRY[name], owner)
-            return owner if name == "real" else constant(0, owner.dtype)
+            return apply(context, REGISTRY[name], owner)
         if name != "dtype":
             raise context.error(f"{describe(owner)} has no attribute {name}")
         return owner.dtype

@@ -105,7 +105,12 @@ def apply(context: Context, definition: OpDef, *operands: Any) -> Value:
         value, distance = operands
         if value.dtype.is_integer and isinstance(distance, Value) and distance.dtype.is_integer:
             operands = value, _shift_distance(context, distance, value.dtype)
+    if definition.name in ("real", "imag", "conj") and not (dtype := scalar_type(context, operands)).is_complex:
+        return cast(context, 0 if definition.name == "imag" else operands[0], dtype)
     dtype = operand_type(definition, *_types(context, operands, definition.name))
+    if definition in ops.COMPARISONS and dtype.is_integer and dtype.bits < 32:
+        # So that `byte < 256` has NumPy's answer, though no byte holds 256.
+        dtype = dtypes.int32
     return context.builder(definition, *[cast(context, operand, dtype) for operand in operands])
 
 

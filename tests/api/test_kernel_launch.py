@@ -208,3 +208,17 @@ def test_threads_compile_and_launch_one_kernel_together():
 
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(work, range(6))) == [{n % 3} for n in range(6)]
+
+
+def test_an_array_larger_than_one_binding_is_refused(monkeypatch):
+    @sk.kernel(workgroup_size=1)
+    def total(x, out):
+        for value in x:
+            out[0] += value
+
+    device, out = sk.default_device(), np.zeros(1, np.float32)
+    monkeypatch.setattr(device, "target", device.target._replace(max_binding_bytes=1024))
+    total(np.ones(256, np.float32), out, groups=1)
+    assert out[0] == 256
+    with pytest.raises(sk.DeviceError, match="can bind at most 1,024"):
+        total(np.ones(257, np.float32), out, groups=1)

@@ -60,6 +60,11 @@ def test_a_wide_shift_distance_does_not_wrap(name, bits):
     assert_gives(lambda n: (cast(6) << n, cast(6) >> n), distances, expected, np.int32)
 
 
+@pytest.mark.parametrize("name", ["int8", "uint8"])
+def test_narrow_integers_compare_with_numbers_that_they_cannot_hold(name):
+    assert_like_python(lambda n: (n < 256, n > -200, n == 256, n >= 100), np.array([0, 127], name), bool)
+
+
 @sl.func
 def per_log(x, base: float):
     return x / math.log(base)
@@ -70,7 +75,7 @@ def test_python_numbers_keep_their_digits_beside_float64():
         return max(0.1, 0.05, -x), sum([0.1, 0.2, x]), math.prod([0.1, 0.1, x]), math.fmod(x, 0.1), per_log(x, 2)
 
     def inexact(x):
-        return math.log(x, 10), math.hypot(0.1, 0.2, x), x.real + x.imag
+        return math.log(x, 10), math.hypot(0.1, 0.2, x), x.real + x.imag + np.conj(x)
 
     x, out = np.float64([0.75]), np.zeros((1, 5))
     assert_like_python(exact, x, np.float64)
