@@ -36,6 +36,8 @@ def multiply(builder: Builder, operands: Sequence[Value], attributes: Attributes
     for a, b in (operands, operands[::-1]):
         if _is(b, 1):
             return a
+        if _is(b, -1) and b.dtype.is_float:  # A driver would do this itself, and then cancel -x + x even for NaN.
+            return builder(REGISTRY["negative"], a)
         if _is(b, 0) and b.dtype.is_integer:
             return b
     return None

@@ -31,10 +31,10 @@ def test_a_driver_cannot_cancel_terms_that_are_not_finite():
     def kernel(x, b, out):
         i = sl.global_id(0)
         a = x[i]
-        for k, value in enumerate((a - a, -a + a, (a + b) - a, a * b - a * b, -(a * b) + a * b, a * 0.0)):
+        for k, value in enumerate((a - a, -a + a, (a + b) - a, a * b - a * b, -(a * b) + a * b, a * -1 + a, a * 0.0)):
             out[i, k] = value
 
-    out = np.zeros((3, 6), np.float32)
+    out = np.zeros((3, 7), np.float32)
     kernel(np.array([np.inf, -np.inf, np.nan], np.float32), 2.0, out, groups=1)
     np.testing.assert_array_equal(out, np.nan)
 
