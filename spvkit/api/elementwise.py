@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any
+
+import numpy as np
 
 from spvkit.api import tracing
 from spvkit.api.array import Array, TracedNumber
@@ -26,10 +29,10 @@ def _map(definition: OpDef, *operands: Any) -> Array:
         if typed and definition in (ops.SUBTRACT, ops.NEGATIVE, ops.SIGN):
             raise DTypeError(f"{definition.name} does not take bool; use ^ or ~, or cast first")
         definition = on_bools(definition) if typed else definition
-    if definition in (*ops.ROUNDINGS, ops.ABS) and common_type(typed, weak).kind in {*ops.BITS} - {
-        *ops.KINDS[definition]
-    }:
-        return tracing.wrap(tracing.tensor(*operands))
+    if definition in (*ops.ROUNDINGS, ops.ABS):
+        kind = common_type(typed, weak).kind
+        if kind in ops.BITS and kind not in ops.KINDS[definition]:
+            return tracing.wrap(tracing.tensor(*operands))
     dtype = operand_type(definition, typed, weak, widens_signs=True)
     (result,) = definition.result_types([dtype] * len(operands), {}, ())
     return tracing.map_elements(definition, operands, [dtype] * len(operands), result.element)
@@ -47,6 +50,19 @@ def _unary(name: str) -> Callable[[Any], Array]:
 
 def _binary(name: str) -> Callable[[Any, Any], Array]:
     return fused("x1", "x2")(_named(lambda x1, x2, /: _map(REGISTRY[name], x1, x2), name))
+
+
+def _comparison(name: str) -> Callable[[Any, Any], Array]:
+    compare = _binary(name)
+    return _named(lambda x1, x2, /: compare(_comparable(x1, x2), _comparable(x2, x1)), name)
+
+
+def _comparable(number: Any, other: Any) -> Any:
+    """An integer that the other's type cannot hold is beyond all its elements, as an infinity is."""
+    is_array = isinstance(other, Array | np.ndarray) and not isinstance(other, TracedNumber)
+    if type(number) is not int or not is_array or not (dtype := as_dtype(other.dtype)).is_integer:
+        return number
+    return math.inf if number > dtype.greatest else -math.inf if number < dtype.least else number
 
 
 def _logical(name: str, definition: OpDef) -> Callable[[Any, Any], Array]:
@@ -99,18 +115,18 @@ bitwise_right_shift = _binary("bitwise_right_shift")
 bitwise_xor = _binary("bitwise_xor")
 copysign = _binary("copysign")
 divide = _binary("divide")
-equal = _binary("equal")
+equal = _comparison("equal")
 floor_divide = _binary("floor_divide")
-greater = _binary("greater")
-greater_equal = _binary("greater_equal")
+greater = _comparison("greater")
+greater_equal = _comparison("greater_equal")
 hypot = _binary("hypot")
-less = _binary("less")
-less_equal = _binary("less_equal")
+less = _comparison("less")
+less_equal = _comparison("less_equal")
 logaddexp = _binary("logaddexp")
 maximum = _binary("maximum")
 minimum = _binary("minimum")
 multiply = _binary("multiply")
-not_equal = _binary("not_equal")
+not_equal = _comparison("not_equal")
 remainder = _binary("remainder")
 subtract = _binary("subtract")
 _pow = _binary("pow")

@@ -209,3 +209,15 @@ def test_saved_modules_and_programs_keep_their_types(tmp_path):
     weights = sk.asarray([0.5, 3], sk.float8_e4m3fn)
     sk.jit(lambda x, y, by: x * weights + y * by).compile(x, out, 1.0, target="vulkan1.1").save(tmp_path / "saved")
     assert sk.load(tmp_path / "saved")(x, np.ones(2), 0.1).tolist() == [0.6, 6.1]
+
+
+@pytest.mark.parametrize("name", ["uint8", "int32", "uint64"])
+def test_comparisons_take_integers_that_the_type_cannot_hold(name):
+    host = np.array([0, 1, np.iinfo(name).max], name)
+
+    def compare(x):
+        return [x < 2**70, x >= 2**70, x == -(2**70), sk.greater(-(2**70), x), x != 1]
+
+    expected = [[True] * 3, [False] * 3, [False] * 3, [False] * 3, [True, False, True]]
+    for function in compare, sk.jit(compare):
+        assert [result.tolist() for result in function(sk.asarray(host))] == expected
