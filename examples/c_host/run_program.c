@@ -64,8 +64,19 @@ static void open_device(Json requires) {
     EACH(name, get(requires, "subgroup_operations"))
         for (int bit = 0; bit < 8; bit++)
             if (is(name, classes[bit]) && !(subgroups.supportedOperations >> bit & 1)) fail("no subgroup %s", text(name));
+
+    /* Every feature that the device has is enabled, but for the bounds checks that spvkit's modules do not need. */
+    VkPhysicalDeviceVulkan12Features v12 = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
+    VkPhysicalDeviceVulkan11Features v11 = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES, .pNext = &v12};
+    VkPhysicalDeviceFeatures2 v10 = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
+                                     .pNext = version >= VK_API_VERSION_1_2 ? &v11 : NULL};
+    vkGetPhysicalDeviceFeatures2(adapter, &v10);
+    v10.features.robustBufferAccess = VK_FALSE;
+#define HAS(group, field) (is(name, #field) && group.field)
     EACH(name, get(requires, "features"))
-        if (!is(name, "shaderSignedZeroInfNanPreserveFloat32") || !floats.shaderSignedZeroInfNanPreserveFloat32)
+        if (!(HAS(v10.features, shaderInt16) || HAS(v10.features, shaderInt64) || HAS(v10.features, shaderFloat64) ||
+              HAS(v11, storageBuffer16BitAccess) || HAS(v12, storageBuffer8BitAccess) || HAS(v12, shaderInt8) ||
+              HAS(v12, shaderFloat16) || HAS(floats, shaderSignedZeroInfNanPreserveFloat32)))
             fail("the device lacks %s, or this host does not enable it", text(name));
     EACH(name, get(requires, "extensions")) fail("this host does not enable %s", text(name));
 
@@ -73,7 +84,7 @@ static void open_device(Json requires) {
     count = 32;
     vkGetPhysicalDeviceQueueFamilyProperties(adapter, &count, families);
     while (family + 1 < count && !(families[family].queueFlags & VK_QUEUE_COMPUTE_BIT)) family++;
-    CHECK(vkCreateDevice(adapter, INFO(VkDeviceCreateInfo, DEVICE_CREATE_INFO, .queueCreateInfoCount = 1,
+    CHECK(vkCreateDevice(adapter, INFO(VkDeviceCreateInfo, DEVICE_CREATE_INFO, .pNext = &v10, .queueCreateInfoCount = 1,
         .pQueueCreateInfos = INFO(VkDeviceQueueCreateInfo, DEVICE_QUEUE_CREATE_INFO, .queueFamilyIndex = family,
                                   .queueCount = 1, .pQueuePriorities = &(float){1})), NULL, &device));
 }

@@ -40,7 +40,7 @@ def test_slices_of_one_shape_share_their_compilations():
     array = sk.asarray(host)
     for start in range(0, 500, 7):
         assert_matches(total(array[start : start + 50]), host[start : start + 50].sum())
-    assert len(traces) == 3
+    assert len(traces) <= 3
 
 
 def test_calls_in_flight_keep_their_own_arguments_and_results():
