@@ -36,7 +36,7 @@ def _is_native(op: Op, target: Target, natives: Natives) -> bool:
     memory = op.operands[0].type
     assert isinstance(memory, MemoryType)
     dtype, space = memory.element, memory.space.capitalize()
-    if dtype.is_integer and dtype in natives.registers:
+    if dtype.is_integer and dtype.bits == 64 and natives.has(dtype):
         return f"shader{space}Int64Atomics" in target.features
     if dtype is float32:
         # Only a sum can be: the instructions for the minimum and the maximum pass over NaN, which NumPy keeps.

@@ -27,7 +27,9 @@ from spvkit.kernels.subgroup_loops import combine_lanes
 from spvkit.lang.objects import KernelObject
 
 _RELAXED = (ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.NEGATIVE, ops.FMA)
-"""What flex32 leaves to the device's own relaxed arithmetic."""
+"""What a device does itself in flex32 or its own float16."""
+_WRAPPING = (ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.NEGATIVE, ops.AND, ops.OR, ops.XOR, ops.INVERT, *ops.COMPARISONS)
+"""What a device does itself in its own narrow integers."""
 
 
 class _Setting(NamedTuple):
@@ -74,7 +76,11 @@ class _Legalize(Rewriter):
     def _arithmetic(self, op: Op, operands: list[Value]) -> list[Value] | None:
         name, dtype, last = op.definition.name, operands[0].dtype, operands[-1]
         is_native = self.setting.natives.has(dtype)
-        if dtype is dtypes.flex32 and op.definition in _RELAXED:
+        if (
+            is_native
+            and dtype.accumulator is not dtype
+            and op.definition in (_RELAXED if dtype.is_float else _WRAPPING)
+        ):
             return None
         if isinstance(last, Constant) and (helper := library.with_known_last(name, dtype, is_native)):
             return self._call(helper, operands[:-1], last.number)
@@ -95,6 +101,12 @@ class _Legalize(Rewriter):
         source = value.dtype
         if source is to and definition is not SATURATE:
             return [value]
+        if (
+            definition is CAST
+            and {source, to} == {dtypes.float16, dtypes.float32}
+            and self.setting.natives.has(dtypes.float16)
+        ):
+            return None
         if definition is not BITCAST:
             helper = library.conversion(source, to, definition is SATURATE)
             known = to, definition is SATURATE, self.setting.natives.registers

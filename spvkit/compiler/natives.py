@@ -9,30 +9,32 @@ from spvkit.base.dtypes import DType
 from spvkit.base.target import Target
 from spvkit.compiler.options import Options
 
-_IN_REGISTERS = {dtypes.int64: "shaderInt64", dtypes.uint64: "shaderInt64", dtypes.float64: "shaderFloat64"}
-_IN_MEMORY = {
-    dtypes.uint8: ("storageBuffer8BitAccess", "shaderInt8"),
-    dtypes.uint16: ("storageBuffer16BitAccess", "shaderInt16"),
+_BYTES = ("storageBuffer8BitAccess", "shaderInt8")
+_HALVES = ("storageBuffer16BitAccess", "shaderInt16")
+_FEATURES = {
+    **dict.fromkeys((dtypes.int8, dtypes.uint8), _BYTES),
+    **dict.fromkeys((dtypes.int16, dtypes.uint16), _HALVES),
+    **dict.fromkeys((dtypes.int64, dtypes.uint64), ("shaderInt64",)),
+    dtypes.float16: (*_HALVES, "shaderFloat16"),
+    dtypes.float64: ("shaderFloat64",),
 }
 
 
 class Natives(NamedTuple):
     registers: frozenset[DType] = frozenset()
-    """The 64-bit types that it computes in. Narrow types are computed in 32 bits everywhere, to round as NumPy does."""
-    memory: frozenset[DType] = frozenset()
-    """The narrow units in which it can load and store."""
 
     def has(self, dtype: DType) -> bool:
         return dtype.is_basic or dtype is dtypes.flex32 or dtype in self.registers
 
     def unit(self, dtype: DType) -> DType | None:
         """The type through which one narrow element is accessed, if not as part of a word."""
-        return next((unit for unit in self.memory if unit.itemsize == dtype.itemsize), None)
+        return next(
+            (unit for unit in (dtypes.uint8, dtypes.uint16) if unit.itemsize == dtype.itemsize and self.has(unit)), None
+        )
 
 
 def natives_of(target: Target | None, options: Options) -> Natives:
     features = set(target.features if target and not options.emulate else ())
-    return Natives(
-        frozenset(dtype for dtype, feature in _IN_REGISTERS.items() if feature in features),
-        frozenset(dtype for dtype, needed in _IN_MEMORY.items() if features.issuperset(needed)),
-    )
+    offered = {dtype for dtype, needed in _FEATURES.items() if features.issuperset(needed)}
+    # A device's float16 may flush subnormals and round as it likes, so it is not the type that NumPy has.
+    return Natives(frozenset(offered if options.fast_math else offered - {dtypes.float16}))

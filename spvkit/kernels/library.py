@@ -67,7 +67,7 @@ def with_known_last(name: str, dtype: DType, is_native: bool) -> KernelObject | 
 
 
 def conversion(source: DType, to: DType, saturate: bool) -> KernelObject | None:
-    """A function of the value, the type to give, whether to saturate, and the 64-bit types that the target has."""
+    """A function of the value, the type to give, whether to saturate, and the target's native types."""
     if source.is_complex or to.is_complex:
         return complex_parts.convert
     if source.is_float or to.is_float:

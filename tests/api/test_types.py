@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import os
 
 import numpy as np
 import pytest
@@ -221,3 +222,14 @@ def test_comparisons_take_integers_that_the_type_cannot_hold(name):
     expected = [[True] * 3, [False] * 3, [False] * 3, [False] * 3, [True, False, True]]
     for function in compare, sk.jit(compare):
         assert [result.tolist() for result in function(sk.asarray(host))] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "feature"), [("int8", "Int8"), ("uint16", "Int16"), ("float16", "Float16"), ("int64", "Int64")]
+)
+def test_a_type_is_native_exactly_where_the_device_has_it(name, feature, emulation):
+    x = (np.arange(2051) % 7).astype(name)
+    function = sk.jit(lambda x: sk.where(x > 2, x * x - 3, x // 2), fast_math=True)
+    assert_same_bits(function(x), np.where(x > 2, x * x - 3, x // 2))
+    is_offered = f"shader{feature}" in sk.default_device().target.features and not os.environ.get("SPVKIT_EMULATE")
+    assert (feature in function.compile(x).modules[0].reflect().capabilities) == is_offered

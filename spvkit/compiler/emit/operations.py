@@ -104,13 +104,21 @@ class OperationEmitter:
         if value.dtype.bits == 64:
             pair = self.writer.result("OpBitcast", self.writer.type(_PAIR), self.id(value))
             return self._result(op, "OpCompositeExtract", pair, index)
+        if value.dtype is dtypes.float16:
+            return self._result(
+                op, "OpUConvert", self.writer.result("OpBitcast", self.writer.type(dtypes.uint16), self.id(value))
+            )
         return self._result(op, "OpUConvert" if value.dtype.bits < 32 else "OpBitcast", self.id(value))
 
     def on_from_words(self, op: Op, *words: Value, to: DType) -> int:
         if to.bits == 64:
             pair = self.writer.result("OpCompositeConstruct", self.writer.type(_PAIR), *map(self.id, words))
             return self._result(op, "OpBitcast", pair)
-        return self._result(op, "OpUConvert" if to.bits < 32 else "OpBitcast", self.id(words[0]))
+        if to is dtypes.float16:
+            return self._result(
+                op, "OpBitcast", self.writer.result("OpUConvert", self.writer.type(dtypes.uint16), self.id(words[0]))
+            )
+        return self._result(op, "OpSConvert" if to.bits < 32 else "OpBitcast", self.id(words[0]))
 
     def on_vector(self, op: Op, *parts: Value) -> int:
         return self._result(op, "OpCompositeConstruct", *map(self.id, parts))

@@ -8,7 +8,13 @@ from spvkit.ir.core import Constant, constant
 from spvkit.ir.types import Type, VectorType
 from spvkit.spirv.writer import Writer
 
-_CAPABILITIES = {(False, 8): "Int8", (False, 16): "Int16", (False, 64): "Int64", (True, 64): "Float64"}
+_CAPABILITIES = {
+    (False, 8): "Int8",
+    (False, 16): "Int16",
+    (False, 64): "Int64",
+    (True, 16): "Float16",
+    (True, 64): "Float64",
+}
 
 
 class TypedWriter(Writer):
@@ -40,7 +46,11 @@ class TypedWriter(Writer):
     def constant(self, value: Constant) -> int:
         if value.dtype.is_bool:
             return self.unique("OpConstantTrue" if value.number else "OpConstantFalse", self.type(value.type))
-        return self.unique("OpConstant", self.type(value.type), value.bits)
+        # A narrow signed literal has its sign all through the word.
+        is_extended = value.dtype.kind == "int" and value.dtype.bits < 32
+        return self.unique(
+            "OpConstant", self.type(value.type), dtypes.int32.encode(value.number) if is_extended else value.bits
+        )
 
     def number(self, number: int, dtype: DType = dtypes.uint32) -> int:
         return self.constant(constant(number, dtype))

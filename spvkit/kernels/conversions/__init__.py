@@ -16,7 +16,7 @@ from spvkit.kernels.notation import Scalar
 
 @sl.func
 def convert(a: Scalar, to: DType, saturate: bool, natives: frozenset[DType]) -> Scalar:
-    """`natives` are the 64-bit types that the target has."""
+    """`natives` are the types beyond the basic four that the target has."""
     source = a.dtype
     if not to.is_float:
         number = a if source is float64 else narrow.decode(a)
