@@ -33,6 +33,11 @@ def _is_bool_buffer(value: Value) -> bool:
     return isinstance(value.type, MemoryType) and value.type.space == "buffer" and value.dtype.is_bool
 
 
+def _is_narrow_pack(op: Op) -> bool:
+    """Four narrow elements move faster as whole words than as a vector, even where the device has their type."""
+    return op.definition in (memory.LOAD_WIDE, memory.STORE_WIDE) and op.operands[0].dtype.itemsize < 4
+
+
 class _Split:
     def __init__(self, natives: Natives) -> None:
         self.natives = natives
@@ -110,7 +115,9 @@ class _Split:
     def _rewrite(self, op: Op) -> Sequence[Value]:
         builder, definition, operands = self.builder, op.definition, self._of(op.operands)
         dtype = (op.operands or op.results or [Value(uint32)])[0].dtype
-        if definition in memory.ACCESSES and (self._count(dtype) or _is_bool_buffer(op.operands[0])):
+        if definition in memory.ACCESSES and (
+            self._count(dtype) or _is_bool_buffer(op.operands[0]) or _is_narrow_pack(op)
+        ):
             return self._access(op, *operands)
         if definition is FROM_WORDS:
             return self._from_words(operands, op.attributes["to"])
@@ -145,7 +152,8 @@ class _Split:
         if definition in (memory.ATOMIC, memory.COMPARE_EXCHANGE):
             raise builder.error(f"atomics on {dtype} need a device that has them, and cannot be emulated")
         lanes = memory.WIDE if definition in (memory.LOAD_WIDE, memory.STORE_WIDE) else 1
-        if stored and lanes > 1 and dtype.is_bool:
+        is_vector = lanes > 1 and not self._count(dtype)
+        if stored and is_vector:
             stored = tuple(builder(ops.EXTRACT, *stored, lane=lane) for lane in range(lanes))
         words = self._words(stored, dtype)
         if array.type is not op.operands[0].type:
@@ -167,8 +175,8 @@ class _Split:
                 known=(bits,),
             )
         loaded = call(builder, narrow_buffers.load if lanes == 1 else narrow_buffers.load_four, *place, known=(bits,))
-        parts = self._from_words(loaded, dtype)
-        return [builder(ops.VECTOR, *parts)] if lanes > 1 and dtype.is_bool else parts
+        parts = [part for word in loaded for part in self._from_words([word], dtype)]
+        return [builder(ops.VECTOR, *parts)] if is_vector else parts
 
     def _whole_words(
         self, array: Value, address: Value, each: int, words: Sequence[Value], lanes: int = 1
