@@ -6,11 +6,13 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from spvkit.vulkan import discovery
+
+_Key = TypeVar("_Key")
 
 
 class Contender(NamedTuple):
@@ -25,19 +27,19 @@ def show_drivers_to_peers() -> None:
         os.environ["VK_ADD_DRIVER_FILES"] = os.pathsep.join(str(driver.manifest) for driver in added)
 
 
-def race(contenders: Mapping[str, Contender], expected: np.ndarray[Any, Any], seconds: float) -> dict[str, float]:
-    """Each one's median time. They take turns, so that a busy moment on the machine falls on all of them."""
-    for name, contender in contenders.items():
-        contender.run()
-        error = np.abs(contender.fetch() - expected).max() / np.abs(expected).max()
-        if not error < 1e-4:
-            raise SystemExit(f"{name} gave a wrong result: its largest error is {error:.1e} of the largest value")
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    deadline, rounds = time.perf_counter() + seconds, 0
-    while rounds < 5 or time.perf_counter() < deadline:
-        rounds += 1
-        for name, contender in contenders.items():
+def check(name: str, contender: Contender, expected: np.ndarray[Any, Any]) -> Contender:
+    error = np.abs(contender.fetch() - expected).max() / np.abs(expected).max()
+    if not error < 1e-4:
+        raise SystemExit(f"{name} gave a wrong result: its largest error is {error:.1e} of the largest value")
+    return contender
+
+
+def race(contenders: Mapping[_Key, Contender], rounds: int) -> dict[_Key, float]:
+    """Each one's median time. They take turns, so that a slow spell of the machine falls on all of them."""
+    times: dict[_Key, list[float]] = {key: [] for key in contenders}
+    for _ in range(rounds):
+        for key, contender in contenders.items():
             start = time.perf_counter()
             contender.run()
-            times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(samples) for name, samples in times.items()}
+            times[key].append(time.perf_counter() - start)
+    return {key: statistics.median(samples) for key, samples in times.items()}

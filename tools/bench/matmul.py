@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import argparse
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
-from harness import Contender, race, show_drivers_to_peers
+from harness import Contender, check, race, show_drivers_to_peers
+from peer_process import PeerProcess
 
 import spvkit as sk
 
@@ -27,10 +29,33 @@ def spvkit_matmul(a: np.ndarray[Any, Any], b: np.ndarray[Any, Any]) -> Contender
     return Contender(lambda: (product(x, y), sk.synchronize()), lambda: np.asarray(product(x, y)))
 
 
+def compare(shapes: list[tuple[int, ...]], rounds: int, iree: PeerProcess | None) -> None:
+    on_device, on_host = {}, {}
+    for sizes in shapes:
+        *batch, m, k, n = sizes
+        random = np.random.default_rng(0)
+        a, b = (random.standard_normal((*batch, *size), np.float32) for size in ((m, k), (k, n)))
+        expected = a.astype(np.float64) @ b
+        on_device[sizes, "spvkit"] = check("spvkit", spvkit_matmul(a, b), expected)
+        if iree:
+            on_device[sizes, "IREE"] = check("IREE", iree.contender("matmul", a, b), expected)
+        on_host[sizes, "NumPy"] = Contender(partial(np.matmul, a, b), partial(np.matmul, a, b))
+    # NumPy runs apart: its threads go on spinning for a while, on the cores that a software driver needs.
+    times = race(on_device, rounds) | race(on_host, rounds)
+    rates = {key: 2 * math.prod(key[0]) / seconds / 1e9 for key, seconds in times.items()}
+    print(f"{sk.default_device().name}; median GFLOP/s\n")
+    print("| M x K x N | spvkit | IREE | Ratio | Share of the first row | NumPy on the host |\n" + "|---" * 6 + "|")
+    for sizes in shapes:
+        own = rates[sizes, "spvkit"]
+        peer = f"{rates[sizes, 'IREE']:.1f} | {own / rates[sizes, 'IREE']:.1f}" if iree else "- | -"
+        share = own / rates[shapes[0], "spvkit"]
+        print(f"| {' x '.join(map(str, sizes))} | {own:.1f} | {peer} | {share:.0%} | {rates[sizes, 'NumPy']:.0f} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="*", type=shape, default=list(map(shape, SHAPES)), metavar="[Bx]MxKxN")
-    parser.add_argument("--seconds", type=float, default=5, help="of timing for each shape")
+    parser.add_argument("--rounds", type=int, default=15, help="timed runs of each product")
     parser.add_argument("--no-peer", action="store_true", help="leave IREE out")
     options = parser.parse_args()
     device, iree = sk.default_device(), None
@@ -38,28 +63,12 @@ def main() -> None:
         from peer_iree import Iree
 
         show_drivers_to_peers()
-        iree = Iree(device.name)
-    print(f"{device.name}; median GFLOP/s\n")
-    print(
-        "| M x K x N | spvkit | IREE | Ratio | Share of the first shape's rate | NumPy on the host |\n"
-        + "|---" * 6
-        + "|"
-    )
-    first = None
-    for *batch, m, k, n in options.shapes:
-        random = np.random.default_rng(0)
-        a, b = (random.standard_normal((*batch, *size), np.float32) for size in ((m, k), (k, n)))
-        expected = a.astype(np.float64) @ b
-        times = race(
-            {"spvkit": spvkit_matmul(a, b)} | ({"IREE": iree.matmul(a, b)} if iree else {}), expected, options.seconds
-        )
-        # Apart from the others: BLAS threads go on spinning for a while, on the cores that a software driver needs.
-        times |= race({"NumPy": Contender(lambda a=a, b=b: a @ b, lambda a=a, b=b: a @ b)}, expected, 0.5)
-        rates = {name: 2 * math.prod((*batch, m, k, n)) / seconds / 1e9 for name, seconds in times.items()}
-        own, first = rates["spvkit"], first or rates["spvkit"]
-        peer = f"{rates['IREE']:.1f} | {own / rates['IREE']:.1f}" if iree else "- | -"
-        name = " x ".join(map(str, (*batch, m, k, n)))
-        print(f"| {name} | {own:.1f} | {peer} | {own / first:.0%} | {rates['NumPy']:.0f} |", flush=True)
+        iree = PeerProcess(Iree, device.name)
+    try:
+        compare(options.shapes, options.rounds, iree)
+    finally:
+        if iree:
+            iree.close()
 
 
 if __name__ == "__main__":
