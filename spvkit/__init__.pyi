@@ -72,6 +72,7 @@ from spvkit.api.elementwise import maximum as maximum
 from spvkit.api.elementwise import minimum as minimum
 from spvkit.api.elementwise import multiply as multiply
 from spvkit.api.elementwise import negative as negative
+from spvkit.api.elementwise import nextafter as nextafter
 from spvkit.api.elementwise import not_equal as not_equal
 from spvkit.api.elementwise import positive as positive
 from spvkit.api.elementwise import pow as pow

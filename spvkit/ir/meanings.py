@@ -10,7 +10,7 @@ from spvkit.ir import scalar_ops
 from spvkit.ir.conversion_ops import cast_array
 from spvkit.ir.opdef import OpDef
 
-_ON_BITS = (scalar_ops.BIT_COUNT, scalar_ops.BIT_REVERSE, scalar_ops.MAKE_COMPLEX)
+_ON_BITS = (scalar_ops.BIT_COUNT, scalar_ops.BIT_REVERSE, scalar_ops.MAKE_COMPLEX, scalar_ops.NEXTAFTER)
 
 
 def meaning(definition: OpDef, operand: DType, result: DType) -> Callable[..., Any]:

@@ -115,6 +115,7 @@ SIGN = _uniform("sign", 1, ARITHMETIC, np.sign)
 FMA = _uniform("fma", 3, FLOATS, lambda a, b, c: a * b + c)
 """a * b + c, rounded once or twice as the device likes."""
 
+NEXTAFTER = _uniform("nextafter", 2, FLOATS, np.nextafter)
 REAL = _uniform("real", 1, COMPLEX, np.real, result=_part)
 IMAG = _uniform("imag", 1, COMPLEX, np.imag, result=_part)
 CONJ = _uniform("conj", 1, COMPLEX, np.conj)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.ir.opdef import REGISTRY
-from spvkit.kernels import complex_parts, floats, integer_bits, integer_pairs, integers
+from spvkit.kernels import complex_parts, floats, integer_bits, integer_pairs, integers, neighbours
 from spvkit.kernels.by_name import op_functions
 from spvkit.kernels.math import division, exponentials, fast, logarithms, powers, trigonometry
 from spvkit.lang import native
@@ -32,7 +32,7 @@ _PAIRS = (
     | {f"native.{name}": getattr(integer_pairs, name) for name in ("divide", "modulo", "minimum", "maximum")}
 )
 _KNOWN_SHIFTS = {"bitwise_left_shift": integers.bitwise_left_shift, "bitwise_right_shift": integers.bitwise_right_shift}
-_COMPLEX_PARTS = op_functions(complex_parts)
+_ANY_FORMAT = op_functions(complex_parts, neighbours)
 
 
 def implementation(
@@ -42,8 +42,8 @@ def implementation(
 
     `has_zero` says that an operand is a constant zero.
     """
-    if name in _COMPLEX_PARTS:
-        return _COMPLEX_PARTS[name]
+    if name in _ANY_FORMAT:
+        return _ANY_FORMAT[name]
     if dtype.is_integer:
         if dtype.bits == 64:
             return (_NATIVE_LONGS if is_native else _PAIRS).get(name)

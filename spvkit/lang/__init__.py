@@ -95,6 +95,7 @@ log2 = _scalar_function(_OPS["log2"])
 logaddexp = _scalar_function(_OPS["logaddexp"])
 maximum = _scalar_function(_OPS["maximum"])
 minimum = _scalar_function(_OPS["minimum"])
+nextafter = _scalar_function(_OPS["nextafter"])
 pow = _scalar_function(_OPS["pow"])
 round = _scalar_function(_OPS["round"])
 rsqrt = _scalar_function(_OPS["rsqrt"])
@@ -169,6 +170,7 @@ __all__ = [
     "mat4",
     "maximum",
     "minimum",
+    "nextafter",
     "norm",
     "normalize",
     "num_groups",

@@ -233,3 +233,14 @@ def test_a_type_is_native_exactly_where_the_device_has_it(name, feature, emulati
     assert_same_bits(function(x), np.where(x > 2, x * x - 3, x // 2))
     is_offered = f"shader{feature}" in sk.default_device().target.features and not os.environ.get("SPVKIT_EMULATE")
     assert (feature in function.compile(x).modules[0].reflect().capabilities) == is_offered
+
+
+@pytest.mark.parametrize("dtype", [*NARROW_FLOATS, sk.float32, sk.float64], ids=str)
+def test_nextafter(dtype):
+    least, greatest = dtype.format.least_positive, dtype.format.greatest_finite
+    with np.errstate(all="ignore"):
+        values = np.array([0, least, 2 * least, 1, greatest, np.inf, np.nan]).astype(dtype.dtype)
+        values = np.concatenate([values, -values]) if dtype.format.is_signed else values
+        actual, expected = np.asarray(sk.nextafter(values[:, None], values)), np.nextafter(values[:, None], values)
+    assert actual.dtype == expected.dtype
+    np.testing.assert_array_equal(actual.astype(float), expected.astype(float))
