@@ -135,3 +135,21 @@ def test_other_subgroup_sizes_of_lavapipe(bits):
         command, env=os.environ | {"LP_NATIVE_VECTOR_WIDTH": str(bits)}, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize("subgroup_size", [4, 8, 16, 32, 64, 128])
+def test_sums_at_every_subgroup_size_in_the_checker(subgroup_size):
+    """No software driver has the largest sizes. The workgroup leaves its last subgroup partly filled."""
+
+    @sk.kernel(workgroup_size=150)
+    def sums(x, out):
+        i = sl.local_id(0)
+        out[0, i], out[1, i] = sl.subgroup_add(x[i]), sl.subgroup_scan(x[i])
+        out[2, i], out[3, i] = sl.workgroup_reduce(x[i]), sl.workgroup_scan(x[i])
+
+    x = np.random.default_rng(0).integers(-99, 99, 150, np.int32)
+    out = sums.check(x, np.zeros((4, 150), np.int32), groups=1, subgroup_size=subgroup_size)["out"]
+    parts = np.split(x, range(subgroup_size, 150, subgroup_size))
+    np.testing.assert_array_equal(out[0], np.concatenate([np.full(len(part), part.sum()) for part in parts]))
+    np.testing.assert_array_equal(out[1], np.concatenate([part.cumsum() for part in parts]))
+    np.testing.assert_array_equal(out[2:], [np.full(150, x.sum()), x.cumsum()])
