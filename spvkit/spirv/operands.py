@@ -78,10 +78,6 @@ def string(words: Sequence[int]) -> str:
     return string_bytes(words).decode(errors="replace")
 
 
-def after_string(words: Words) -> Words:
-    return words[len(string_bytes(words)) // 4 + 1 :]
-
-
 def enumerants(kind: OperandKind, word: int) -> list[Enumerant] | None:
     """The enumerant, or those of a mask from its lowest bit up; None when the grammar lacks any."""
     is_mask = kind.category == "BitEnum" and word
