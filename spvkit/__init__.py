@@ -9,6 +9,9 @@ from __future__ import annotations
 from functools import cache as _cache
 from importlib import import_module as _import_module
 
+_OPTIONAL = ("onnx", "mlir")
+"""They need extra packages, so they are not listed for `import *` and for tools that walk `dir`."""
+
 
 @_cache
 def _homes() -> dict[str, str]:
@@ -19,7 +22,7 @@ def _homes() -> dict[str, str]:
 
 def __getattr__(name: str) -> object:
     if name == "__all__":
-        return sorted(public for public in _homes() if not public.startswith("_"))
+        return [public for public in __dir__() if not public.startswith("_")]
     if name not in _homes():
         raise AttributeError(f"module 'spvkit' has no attribute {name!r}")
     home = _homes()[name]
@@ -29,4 +32,4 @@ def __getattr__(name: str) -> object:
 
 
 def __dir__() -> list[str]:
-    return sorted(_homes())
+    return sorted(_homes().keys() - _OPTIONAL)
