@@ -1,16 +1,33 @@
-"""Nested tuples, lists and dicts of arguments or results."""
+"""Nested tuples, lists, dicts and nodes of arguments or results."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple, TypeAlias
+
+from spvkit.base.errors import ArgumentError
+
+
+class Node:
+    """An object that passes through traced code as named parts, and a static description that is compiled in."""
+
+    __slots__ = ()
+
+    def _to_tree(self) -> tuple[Hashable, dict[str, Any]]:
+        raise NotImplementedError
+
+    @classmethod
+    def _from_tree(cls, static: Any, parts: dict[str, Any]) -> Node:
+        raise NotImplementedError
 
 
 class Branch(NamedTuple):
     kind: type
     keys: tuple[Any, ...]
-    """A dict's; otherwise the positions."""
+    """A dict's or a node's; otherwise the positions."""
     children: tuple[Structure, ...]
+    static: Hashable = None
+    """Only a node has one."""
 
 
 Structure: TypeAlias = Branch | None
@@ -23,6 +40,9 @@ def flatten(tree: Any, leaves: list[Any]) -> Structure:
         return Branch(dict, tuple(tree), tuple(flatten(child, leaves) for child in tree.values()))
     if type(tree) in (tuple, list) or (isinstance(tree, tuple) and hasattr(tree, "_fields")):
         return Branch(type(tree), tuple(range(len(tree))), tuple(flatten(child, leaves) for child in tree))
+    if isinstance(tree, Node):
+        static, parts = tree._to_tree()
+        return Branch(type(tree), tuple(parts), tuple(flatten(part, leaves) for part in parts.values()), static)
     leaves.append(tree)
     return None
 
@@ -33,7 +53,17 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     children = [unflatten(child, leaves) for child in structure.children]
     if structure.kind is dict:
         return dict(zip(structure.keys, children, strict=True))
+    if issubclass(structure.kind, Node):
+        return structure.kind._from_tree(structure.static, dict(zip(structure.keys, children, strict=True)))
     return structure.kind(children) if structure.kind in (tuple, list) else structure.kind(*children)
+
+
+def node_parts(structure: Branch, value: Any, what: str) -> dict[str, Any]:
+    """The parts of a value that must be the kind of node that the structure was made from."""
+    static, parts = value._to_tree() if isinstance(value, Node) else (type(value).__name__, {})
+    if type(value) is not structure.kind or static != structure.static:
+        raise ArgumentError(f"{what} was compiled as a {structure.static}, so it cannot be a {static}")
+    return parts
 
 
 def leaf_names(structure: Structure, name: str) -> list[str]:
