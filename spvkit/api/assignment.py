@@ -8,11 +8,11 @@ import numpy as np
 
 import spvkit as sk
 from spvkit.api import tracing
-from spvkit.api.arguments import require_writable
+from spvkit.api.arguments import array_dtype, require_writable
 from spvkit.api.array import Array
 from spvkit.api.elementwise import check_power
 from spvkit.api.jit import fused
-from spvkit.base.errors import DTypeError, ShapeError
+from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
 from spvkit.base.promotion import promote_weak
 
 
@@ -44,11 +44,22 @@ def _assign(target: Array, value: Any) -> None:
 
 @fused("target", "other")
 def _update(target: Array, other: Any, function: str) -> None:
-    result = getattr(sk, function)(target, other)
-    if promote_weak(target.dtype, result.dtype) is not target.dtype:
+    store(target, getattr(sk, function)(target, other), function)
+
+
+def store(target: Any, result: Any, function: str) -> None:
+    """For += and `out=`, which refuse to change the kind of number or the shape."""
+    if not isinstance(target, Array | np.ndarray):
+        raise ArgumentError(f"out must be an array, not {type(target).__name__}")
+    if not isinstance(result, Array):
+        raise ArgumentError(f"{function} does not give one array, so it takes no out")
+    dtype = array_dtype(target, "out")
+    if promote_weak(dtype, result.dtype) is not dtype:
         raise DTypeError(
             f"the result of {function} is {result.dtype}, which cannot be stored in place in {target.dtype}"
         )
     if result.shape != target.shape:
         raise ShapeError(f"the result of {function} has the shape {result.shape}, but its target has {target.shape}")
+    if isinstance(target, Array):
+        require_writable(target, "out")
     _assign(target, result)

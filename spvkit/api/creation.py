@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Callable
 from functools import reduce
+from inspect import signature
 from typing import Any, cast
 
 import numpy as np
 
 import spvkit as sk
 from spvkit.api import tracing
-from spvkit.api.arguments import array_dtype
+from spvkit.api.arguments import array_dtype, common_device
 from spvkit.api.array import Array
-from spvkit.api.jit import Jit
+from spvkit.api.jit import Jit, as_operands
 from spvkit.api.struct_arrays import StructArray
 from spvkit.base import dtypes
 from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype
@@ -51,6 +53,16 @@ def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | 
         array = tracing.traced(host).to_device(device)
         return array if dtype in (None, array.dtype) else sk.bitcast(array, dtype)
     return Array.upload(as_device(device), host, dtype)
+
+
+def as_array(x: Any) -> Array:
+    return x if isinstance(x, Array) else asarray(x)
+
+
+def as_arrays(*operands: Any) -> list[Array]:
+    """Host data goes to the device of the arrays among them."""
+    device = None if active_trace() else common_device(operands)
+    return [x if isinstance(x, Array) else asarray(x, device=device) for x in as_operands(*operands)]
 
 
 def _is_python(obj: Any) -> bool:
@@ -156,31 +168,33 @@ def ones_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
     return ones(**_like(x, dtype, device))
 
 
+def generator(body: Callable[..., Array]) -> Callable[..., Array]:
+    """Like `fused`, for a body with no operand to take a device from: the device comes before its arguments."""
+    eager = Jit(body, list(signature(body).parameters), Options(dynamic_sizes=True), watch=False)
+
+    def function(device: Any, *arguments: Any) -> Array:
+        if active_trace():
+            return body(*arguments).to_device(device)
+        return cast(Array, eager.run(arguments, {}, as_device(device)))
+
+    return function
+
+
+def _positions(count: int) -> Array:
+    return tracing.wrap(tracing.apply(IOTA, length=count))
+
+
+@generator
 def _progression(start: Any, step: Any, count: int, dtype: DType) -> Array:
-    values = sk.astype(
-        tracing.wrap(tracing.apply(IOTA, length=count)),
-        dtype.accumulator if dtype.is_integer else float_of(dtype).accumulator,
-    )
-    return sk.astype(values * step + start, dtype)
+    wide = dtype.accumulator if dtype.is_integer else float_of(dtype).accumulator
+    values = sk.astype(_positions(count), wide, copy=False)
+    # A bare iota is an index that the compiler can reason about.
+    return sk.astype(values if (start, step) == (0, 1) else values * step + start, dtype, copy=False)
 
 
+@generator
 def _identity(rows: int, columns: int, k: int, dtype: DType) -> Array:
-    return sk.astype(arange(rows)[:, None] + k == arange(columns), dtype)
-
-
-_EAGER = {
-    body: Jit(body, static, Options(dynamic_sizes=True), watch=False)
-    for body, static in (
-        (_progression, ("start", "step", "count", "dtype")),
-        (_identity, ("rows", "columns", "k", "dtype")),
-    )
-}
-
-
-def _generate(body: Any, device: Any, *arguments: Any) -> Array:
-    if active_trace():
-        return cast(Array, body(*arguments).to_device(device))
-    return cast(Array, _EAGER[body].run(arguments, {}, as_device(device)))
+    return sk.astype(_positions(rows)[:, None] + k == _positions(columns), dtype)
 
 
 def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Array:
@@ -201,10 +215,14 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *,
             dtype.fit(end, "an end of the range")
         # Integers wrap, so any step can be written as one that fits the type.
         step = (step - dtype.least) % 2**dtype.bits + dtype.least
-    return _generate(_progression, device, start, step if dtype.is_integer else float(step), count, dtype)
+    return _progression(device, start, step if dtype.is_integer else float(step), count, dtype)
 
 
 def eye(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: Any = None) -> Array:
     shape = as_shape((n_rows, n_rows if n_cols is None else n_cols))
     k = min(max(as_integer(k, "k"), -shape[0]), shape[1])
-    return _generate(_identity, device, *shape, k, as_dtype(float if dtype is None else dtype))
+    return _identity(device, *shape, k, as_dtype(float if dtype is None else dtype))
+
+
+def identity(n: int, dtype: Any = None, *, device: Any = None) -> Array:
+    return eye(n, dtype=dtype, device=device)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import partial, update_wrapper, wraps
+from functools import partial, reduce, update_wrapper, wraps
 from itertools import product
 from types import MethodType
 from typing import Any, NamedTuple, TypeVar, cast, overload
@@ -96,6 +97,22 @@ class Jit:
     def _chosen_options(self) -> Options:
         return self._options.with_environment()
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name where another process can import it; otherwise as its function, without what was compiled."""
+        name = getattr(self, "__qualname__", "")
+        found = reduce(
+            lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(self.__module__)
+        )
+        if found is self and self.__module__ != "__main__":
+            return name
+        if found is self:
+            # The decorator took the function's name. This leads pickle to it, while cloudpickle still sends its code.
+            self._function.__qualname__ = f"{name}.__wrapped__"
+        return object.__new__, (Jit,), (self._function, self._static, self._options, self._watches)
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        Jit.__init__(self, *state)
+
     def __repr__(self) -> str:
         return f"<spvkit jitted function {self._signature.name}>"
 
@@ -162,13 +179,14 @@ def jit(
 def fused(*operands: str) -> Callable[[_Function], _Function]:
     """Makes an array function of a body that runs in a trace. The parameters that are not operands are static.
 
-    Outside a trace the function is jitted by itself, with kernels that serve many shapes.
+    Outside a trace the function is jitted by itself, with kernels that serve many shapes. It also takes `out=`.
     """
 
     def decorate(body: _Function) -> _Function:
         names = list(inspect.signature(body).parameters)
         assert names[: len(operands)] == list(operands), "operands come first"
-        eager: list[Jit] = []
+        eager: dict[bool, Jit] = {}
+        writing = takes_out(body)
 
         @wraps(body)
         def function(*arguments: Any, **keywords: Any) -> Any:
@@ -177,15 +195,37 @@ def fused(*operands: str) -> Callable[[_Function], _Function]:
                 converted = as_operands(*given, *(keywords[name] for name in named))
                 arguments = (*converted[: len(given)], *arguments[len(given) :])
                 keywords.update(zip(named, converted[len(given) :], strict=True))
+            has_out = "out" in keywords
             if active_trace():
-                return body(*arguments, **keywords)
-            if not eager:
-                eager.append(Jit(body, names[len(operands) :], Options(dynamic_sizes=True), watch=False))
-            return eager[0].run(arguments, keywords)
+                return (writing if has_out else body)(*arguments, **keywords)
+            if has_out not in eager:
+                chosen = writing if has_out else body
+                eager[has_out] = Jit(chosen, names[len(operands) :], Options(dynamic_sizes=True), watch=False)
+            result = eager[has_out].run(arguments, keywords)
+            return keywords["out"] if has_out and keywords["out"] is not None else result
 
         return cast(_Function, function)
 
     return decorate
+
+
+def takes_out(body: _Function) -> _Function:
+    """Adds NumPy's `out=`: the result is stored in that array, which is returned."""
+
+    @wraps(body)
+    def function(*arguments: Any, out: Any = None, **keywords: Any) -> Any:
+        if out is None:
+            return body(*arguments, **keywords)
+        from spvkit.api.assignment import store
+
+        store(out, body(*arguments, **keywords), body.__name__)
+        return out
+
+    signature = inspect.signature(body)
+    out = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
+    parameters = sorted({**signature.parameters, "out": out}.values(), key=lambda parameter: parameter.kind)
+    function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    return cast(_Function, function)
 
 
 def as_operands(*operands: Any) -> list[Any]:
