@@ -11,12 +11,12 @@ from spvkit.base.errors import ArgumentError
 from spvkit.base.recent import Recent
 from spvkit.runtime.reports import Reports
 from spvkit.vulkan.adapters import Adapter, adapters, choose
-from spvkit.vulkan.context import Context, open_contexts
+from spvkit.vulkan.context import Context
 
 if TYPE_CHECKING:
     from spvkit.runtime.executable import Executable
 
-_lock = threading.Lock()
+_lock = threading.RLock()
 _devices: dict[int, Device] = {}
 
 
@@ -91,7 +91,8 @@ def as_device(device: Any) -> Device:
 
 def synchronize() -> None:
     """Waits until every device has finished the work given to it."""
-    for context in list(open_contexts):
-        context.synchronize()
-    for device in list(_devices.values()):
+    opened = [device for device in list(_devices.values()) if device._opened]
+    for device in opened:
+        device.context.synchronize()
+    for device in opened:
         device.collect_reports()

@@ -30,8 +30,12 @@ class Executable:
         entry: EntryPoint | None = None,
         constants: Mapping[int, bytes] | None = None,
         robust: bool = False,
+        guesses_work: bool = False,
     ) -> None:
-        """`robust` is for code that may overrun its buffers; spvkit's own never does."""
+        """`robust` is for code that may overrun its buffers; spvkit's own never does.
+
+        `guesses_work` is for code whose loops nobody has counted.
+        """
         self._reflection = reflection = reflection or reflect(code)
         self.device = device
         self.code = code
@@ -39,6 +43,7 @@ class Executable:
         self._context = device.context
         self._constants = constants
         self._robust = robust
+        self._guesses_work = guesses_work or robust
         self.invocations = prod(size or 1 for size in self.entry.workgroup_size or ())
         shared_bindings: dict[tuple[int, int], list[Variable]] = {}
         for variable in reflection.variables:
@@ -67,7 +72,9 @@ class Executable:
 
     def specialized(self, constants: Mapping[int, bytes]) -> Executable:
         """The same code with other values for its specialization constants."""
-        return Executable(self.device, self.code, self._reflection, self.entry, constants, self._robust)
+        return Executable(
+            self.device, self.code, self._reflection, self.entry, constants, self._robust, self._guesses_work
+        )
 
     @cached_property
     def member_names(self) -> list[str]:
@@ -121,5 +128,11 @@ class Executable:
     def _build(self, code: bytes) -> Pipeline:
         push_bytes = 0 if self._spilled or not self.scalars else -(-(self.scalars.size or 0) // 4) * 4
         return self._context.pipeline(
-            code, self.entry.name, self._bindings, push_bytes, constants=self._constants, robust=self._robust
+            code,
+            self.entry.name,
+            self._bindings,
+            push_bytes,
+            constants=self._constants,
+            robust=self._robust,
+            guesses_work=self._guesses_work,
         )

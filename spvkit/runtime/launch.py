@@ -43,7 +43,9 @@ class Launcher:
 
     def __init__(self, kernel: Function, guards: Guards, device: Device, options: Options) -> None:
         self.guards = guards
-        self.executable = executable = Executable(device, compile_cached(kernel, device.target, options))
+        self.executable = executable = Executable(
+            device, compile_cached(kernel, device.target, options), guesses_work=True
+        )
         self._splits = options.split_grid
         given = [value.name for value in kernel.body.arguments if not isinstance(value.type, MemoryType)]
         positions = {name: at for at, name in enumerate([*given, *grid.MEMBERS])}

@@ -67,7 +67,7 @@ class Reports:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._unread: list[Report] = []
         self._fault: KernelError | None = None
         # Registered after the context's own, so that it runs while the device is still open.
@@ -127,7 +127,8 @@ class Reports:
 
     def _at_exit(self) -> None:
         try:
-            self.collect()
+            if not self._context.is_given_up:
+                self.collect()
         except KernelError as fault:
             print(f"spvkit.KernelError, which no wait has raised: {fault}", file=sys.stderr)
         except (DeviceError, KeyboardInterrupt):

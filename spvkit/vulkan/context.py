@@ -5,78 +5,120 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import gc
 import os
+import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from spvkit.base.errors import DeviceError
 from spvkit.vulkan import validation
 from spvkit.vulkan.adapters import Adapter
 from spvkit.vulkan.descriptors import Buffers, Descriptors
-from spvkit.vulkan.device import Device
+from spvkit.vulkan.device import Device, OutOfMemoryError
 from spvkit.vulkan.heap import Heap
+from spvkit.vulkan.host_memory import HostMemory
 from spvkit.vulkan.instance import FORKED
 from spvkit.vulkan.memory import PRIVATE, UNIFIED, Allocation, memory_type
 from spvkit.vulkan.pipeline import Binding, Pipeline, Pipelines
 from spvkit.vulkan.queue import Queue
+from spvkit.vulkan.timestamps import Timestamps, listeners
 from spvkit.vulkan.transfers import Transfers
 
 __all__ = ["Allocation", "Context", "open_contexts"]
 
+_Result = TypeVar("_Result")
 open_contexts: set[Context] = set()
 
 
 class Context:
     """Memory, pipelines and one queue. Commands take effect in the order of the calls, from any thread.
 
-    Only `download` and `synchronize` wait for results; other calls wait only when the device is far behind.
+    Only `download` and `synchronize` wait for results, and commands on memory that is shared with the host. Other
+    calls wait only when the device is far behind.
     """
 
     def __init__(self, adapter: Adapter, force_staging: bool = False) -> None:
         self.target = adapter.target
-        self._lock = threading.Lock()
+        # A finalizer or a signal handler can run inside the lock. It finds `_busy`, where it would else deadlock.
+        self._lock = threading.RLock()
+        self._busy = False
         self._device = device = Device(adapter)
         self.stats = device.stats
         self._queue = Queue(device)
-        shares_host_memory = adapter.kind in ("software", "integrated") and not force_staging
-        self._heap = Heap(device, self._queue, memory_type(device, UNIFIED if shares_host_memory else PRIVATE))
+        self.shares_host_memory = adapter.kind in ("software", "integrated") and not force_staging
+        self._heap = Heap(device, self._queue, memory_type(device, UNIFIED if self.shares_host_memory else PRIVATE))
+        self.free = self._heap.free
+        """Takes no lock, so a finalizer may call it. Work in flight on the allocation is not disturbed."""
         self._transfers = Transfers(device, self._queue)
+        self._host = HostMemory(device, self._queue)
+        self._timestamps = Timestamps(device, self._queue)
         self._pipelines = Pipelines(device)
         self._descriptors = Descriptors(device, self._after_recorded_work)
         open_contexts.add(self)
         atexit.register(self.close)
 
-    def allocate(self, nbytes: int) -> Allocation:
-        """At least `nbytes` rounded up to 16, and at least 16, aligned for binding. The contents are undefined."""
-        if allocation := self._heap.reuse(nbytes):
-            return allocation
+    def _locked(self, action: Callable[..., _Result], *arguments: Any, touches: Sequence[Allocation] = ()) -> _Result:
+        """An action that runs out of memory must be safe to repeat."""
         with self._lock:
             self._device.require_working()
-            return self._heap.allocate(nbytes)
+            if self._busy:
+                raise DeviceError(
+                    "a finalizer or a signal handler cannot use a device while it interrupts another use of it"
+                )
+            try:
+                self._busy = True
+                try:
+                    result = action(*arguments)
+                except OutOfMemoryError:
+                    # Arrays in unreachable cycles hold memory too.
+                    gc.collect()
+                    self._heap.release_unused()
+                    result = action(*arguments)
+                if self._host.shared:
+                    self._host.finish(touches)
+                return result
+            finally:
+                self._busy = False
 
-    def free(self, allocation: Allocation) -> None:
-        """Takes no lock, so a finalizer may call it. Work in flight on the allocation is not disturbed."""
-        self._heap.free(allocation)
+    def allocate(self, nbytes: int) -> Allocation:
+        """At least `nbytes` rounded up to 16, and at least 16, aligned for binding. The contents are undefined."""
+        return (not self._device.failure and self._heap.reuse(nbytes)) or self._locked(self._heap.allocate, nbytes)
+
+    def lend(self, allocation: Allocation) -> int | None:
+        """The host address, if it has one, once no work uses it. It is shared until a matching `release`."""
+        return self._locked(self._host.lend, allocation) if self.shares_host_memory else None
+
+    def adopt(self, address: int, nbytes: int, owner: object) -> Allocation | None:
+        """Host memory as a shared allocation, if the device can use it in place. End with `release`, not `free`."""
+        return self._locked(self._host.adopt, address, nbytes, owner) if self.shares_host_memory else None
+
+    def release(self, allocation: Allocation) -> None:
+        """Never blocks, so a finalizer may call it."""
+        self._host.returned.append(allocation)
+        if self._lock.acquire(blocking=False):
+            try:
+                if not self._busy and not self._device.failure:
+                    self._locked(self._host.settle)
+            finally:
+                self._lock.release()
 
     def upload(self, allocation: Allocation, offset: int, data: Any) -> None:
         """`data` is any contiguous buffer; the caller may change it once this returns."""
-        with self._lock:
-            self._device.require_working()
-            self._transfers.upload(allocation, offset, data)
+        self._locked(self._transfers.upload, allocation, offset, data, touches=(allocation,))
 
     def download(self, allocation: Allocation, offset: int, out: Any) -> None:
         """Fills the contiguous buffer `out`, waiting for the work that writes the allocation."""
-        with self._lock:
-            self._device.require_working()
-            self._transfers.download(allocation, offset, out)
-            self._after_wait()
+        self._locked(self._download, allocation, offset, out)
+
+    def _download(self, allocation: Allocation, offset: int, out: Any) -> None:
+        self._transfers.download(allocation, offset, out)
+        self._after_wait()
 
     def fill(self, allocation: Allocation, offset: int, nbytes: int, word: int) -> None:
         """Sets the range as if every 32-bit word of the allocation were set to the unsigned `word`."""
-        with self._lock:
-            self._device.require_working()
-            self._transfers.fill(allocation, offset, nbytes, word)
+        self._locked(self._transfers.fill, allocation, offset, nbytes, word, touches=(allocation,))
 
     def copy(self, source: Allocation, source_offset: int, target: Allocation, target_offset: int, nbytes: int) -> None:
         """The ranges may overlap."""
@@ -88,9 +130,9 @@ class Context:
             self.copy(between, 0, target, target_offset, nbytes)
             self.free(between)
         elif nbytes:
-            with self._lock:
-                self._device.require_working()
-                self._queue.copy(source, source_offset, target, target_offset, nbytes)
+            self._locked(
+                self._queue.copy, source, source_offset, target, target_offset, nbytes, touches=(source, target)
+            )
 
     def pipeline(
         self,
@@ -101,29 +143,58 @@ class Context:
         *,
         constants: Mapping[int, bytes] | None = None,
         robust: bool = False,
+        guesses_work: bool = False,
     ) -> Pipeline:
-        """Compiles valid SPIR-V. Unless `robust`, the code must keep within its buffers by itself."""
-        with self._lock:
-            self._device.require_working()
+        """Compiles valid SPIR-V. Unless `robust`, the code must keep within its buffers by itself.
+
+        With `guesses_work`, its launches may take far longer than their `work` says.
+        """
+
+        def create() -> Pipeline:
             self._destroy_dropped_pipelines()
-            return self._pipelines.create(code, entry_point, bindings, push_bytes, constants or {}, robust)
+            self._queue.wait_if_driver_would()
+            return self._pipelines.create(
+                code, entry_point, bindings, push_bytes, constants or {}, robust, guesses_work
+            )
+
+        return self._locked(create)
 
     def dispatch(
         self, pipeline: Pipeline, buffers: Buffers, push: bytes, groups: tuple[int, int, int], work: int = 0
     ) -> None:
         """Records a launch. `work`, a rough count of element operations, decides when the device is started."""
         with self._lock:
-            if self._device.failure:
-                self._device.require_working()
-            descriptors, layout = self._descriptors, pipeline.layout
-            bound = descriptors.cached.get((layout, buffers)) or descriptors.write(layout, buffers)
-            self._queue.dispatch(pipeline, bound, push, groups, work)
+            # This is `_locked`, cut down to what the common launch needs.
+            bound = self._descriptors.cached.get((pipeline.layout, buffers))
+            if bound and not (self._busy or self._device.failure or self._host.shared or listeners):
+                try:
+                    self._busy = True
+                    return self._queue.dispatch(pipeline, bound, push, groups, work)
+                except OutOfMemoryError:
+                    pass
+                finally:
+                    self._busy = False
+            touches = [buffer[0] for buffer in buffers] if self._host.shared else ()
+            return self._locked(self._dispatch, pipeline, buffers, push, groups, work, touches=touches)
+
+    def _dispatch(
+        self, pipeline: Pipeline, buffers: Buffers, push: bytes, groups: tuple[int, int, int], work: int
+    ) -> None:
+        descriptors, layout = self._descriptors, pipeline.layout
+        bound = descriptors.cached.get((layout, buffers)) or descriptors.write(layout, buffers)
+        record = functools.partial(self._queue.dispatch, pipeline, bound, push, groups, work)
+        if listeners:
+            self._timestamps.dispatch(pipeline.name, groups, record)
+        else:
+            record()
 
     def synchronize(self) -> None:
-        with self._lock:
-            self._device.require_working()
-            self._queue.wait_for_all()
-            self._after_wait()
+        self._locked(self._synchronize)
+
+    def _synchronize(self) -> None:
+        self._timestamps.flush()
+        self._queue.wait_for_all()
+        self._after_wait()
 
     def _after_wait(self) -> None:
         self._destroy_dropped_pipelines()
@@ -137,33 +208,44 @@ class Context:
         while self._pipelines.dropped:
             self._after_recorded_work(functools.partial(self._pipelines.destroy, self._pipelines.dropped.pop()))
 
+    @property
+    def is_given_up(self) -> bool:
+        """Whether Ctrl-C ended the last wait, or the program. The kernel that runs then may never end."""
+        return self._queue.interrupted or isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+
     def close(self) -> None:
         """Releases the device and all on it, even what is still referred to. Runs by itself at exit."""
-        with self._lock:
-            if self not in open_contexts:
-                return
-            open_contexts.remove(self)
-            atexit.unregister(self.close)
-            idle = False
-            # After a failure the driver may still be running work, so its objects are left to the system.
-            with contextlib.suppress(DeviceError, KeyboardInterrupt):
-                idle = not self._device.failure and self._queue.drain()
-            self._device.failure = self._device.failure or f"the device {self.target.name} has been closed"
-            if idle:
-                for part in (
-                    self._queue,
-                    self._descriptors,
-                    self._pipelines,
-                    self._transfers,
-                    self._heap,
-                    self._device,
-                ):
-                    part.close()
+        # Another thread may hold the lock while it waits for that endless kernel.
+        if not self._lock.acquire(timeout=0.5 if self.is_given_up else -1):
+            return
+        try:
+            if self in open_contexts:
+                open_contexts.remove(self)
+                atexit.unregister(self.close)
+                self._close()
+        finally:
+            self._lock.release()
+
+    def _close(self) -> None:
+        idle = False
+        # After a failure the driver may still be running work, so its objects are left to the system.
+        with contextlib.suppress(DeviceError, KeyboardInterrupt):
+            idle = not self._device.failure and self._queue.drain(patiently=not self.is_given_up)
+        self._device.failure = self._device.failure or f"the device {self.target.name} has been closed"
+        if not idle:
+            return
+        self._host.settle()
+        # So is memory that another library's array still points to.
+        if not self._host.is_lending:
+            self._timestamps.flush()
+            parts = self._queue, self._descriptors, self._pipelines, self._transfers, self._host, self._heap
+            for part in (*parts, self._device):
+                part.close()
 
     def _disown(self) -> None:
         self._device.failure = FORKED
         # A thread that did not come along may have held the old lock.
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
 
 def _disown_contexts() -> None:

@@ -8,8 +8,15 @@ from typing import NoReturn
 from spvkit.base.errors import DeviceError
 from spvkit.vulkan import features
 from spvkit.vulkan.adapters import Adapter
-from spvkit.vulkan.binding import Handle, chain, check, result_name, struct, vk
+from spvkit.vulkan.binding import Handle, chain, check, extension_names, result_name, struct, vk
 from spvkit.vulkan.instance import instance
+
+HOST_MEMORY = "VK_EXT_external_memory_host"
+_NO_ROOM = ("VK_ERROR_OUT_OF_DEVICE_MEMORY", "VK_ERROR_OUT_OF_HOST_MEMORY", "VK_ERROR_TOO_MANY_OBJECTS")
+
+
+class OutOfMemoryError(DeviceError, MemoryError):
+    """The driver has no room for something. Nothing else has changed."""
 
 
 @dataclass(slots=True)
@@ -32,6 +39,13 @@ class Device:
         """Once set, every use raises it."""
         self._instance = instance()
         target = adapter.target
+        self._properties = struct("VkPhysicalDeviceProperties")
+        vk.vkGetPhysicalDeviceProperties(adapter.handle, self._properties)
+        self.limits = self._properties.limits
+        self.live_blocks = 0
+        offered = extension_names(vk.vkEnumerateDeviceExtensionProperties, adapter.handle, vk.ffi.NULL)
+        self.extensions = sorted({*target.extensions, *offered & {HOST_MEMORY}})
+        """The target's, and those that mean nothing to a module."""
         requests = features.request(target.vulkan_version, target.extensions, target.features)
         queue = struct(
             "VkDeviceQueueCreateInfo", queueFamilyIndex=adapter.queue_family, queueCount=1, pQueuePriorities=[1.0]
@@ -41,8 +55,8 @@ class Device:
             pNext=chain(requests),
             queueCreateInfoCount=1,
             pQueueCreateInfos=queue,
-            enabledExtensionCount=len(target.extensions),
-            ppEnabledExtensionNames=list(target.extensions),
+            enabledExtensionCount=len(self.extensions),
+            ppEnabledExtensionNames=self.extensions,
         )
         handle = vk.ffi.new("VkDevice*")
         check(vk.vkCreateDevice(adapter.handle, info, vk.ffi.NULL, handle), f"open {adapter.name}")
@@ -57,6 +71,8 @@ class Device:
         if result < 0:
             if result == vk.VK_ERROR_DEVICE_LOST:
                 self.fail(result, action)
+            if (name := result_name(result)) in _NO_ROOM:
+                raise OutOfMemoryError(f"out of memory on {self.adapter.name}: could not {action} ({name})")
             check(result, f"{action} on {self.adapter.name}")
 
     def fail(self, result: int, action: str) -> NoReturn:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from spvkit.vulkan.device import Device
-from spvkit.vulkan.memory import Allocation, Block, MemoryType, OutOfMemoryError
+from spvkit.vulkan.device import Device, OutOfMemoryError
+from spvkit.vulkan.memory import Allocation, Block, MemoryType
 from spvkit.vulkan.queue import Queue
 
 _GRANULE = 256
@@ -62,10 +62,9 @@ class Heap:
         try:
             return self._carve(size) or self._grow(size, self._block_size(size))
         except OutOfMemoryError:
-            self._queue.wait_for_all()
-            self._release_spares(0)
+            pass
         try:
-            return self._carve(size) or self._grow(size, size)
+            return self._grow(size, size)
         except OutOfMemoryError:
             raise OutOfMemoryError(
                 f"out of memory on {self._device.adapter.name}: {nbytes:,} bytes were asked for, with "
@@ -83,7 +82,7 @@ class Heap:
         """Blocks grow with the heap, so that a small program holds little and a large one has few of them."""
         if size > _GREATEST_SHARED:
             return size
-        return min(max(_LEAST_BLOCK, 2 * size, self.reserved_bytes), _GREATEST_BLOCK)
+        return min(max(_LEAST_BLOCK, 2 * size, self.reserved_bytes), _GREATEST_BLOCK, self._largest)
 
     def _grow(self, size: int, block_size: int) -> Allocation:
         block = Block(self._device, self._type, block_size)
@@ -97,6 +96,11 @@ class Heap:
         """Bounds the freed allocations that are kept for reuse."""
         if self.reserved_bytes > self.spare_limit:
             self._release_spares(self.spare_limit)
+
+    def release_unused(self) -> None:
+        """Gives the driver back all that no live allocation needs."""
+        self._queue.wait_for_all()
+        self._release_spares(0)
 
     def _release_spares(self, keep: int) -> None:
         excess = sum(size * len(freed) for size, freed in self._freed.items()) - keep

@@ -148,14 +148,17 @@ class Instance:
 
 
 _instance: Instance | None = None
+_started_in: int | None = None
 _starting = threading.Lock()
 
 
 def instance() -> Instance:
-    global _instance
+    global _instance, _started_in
+    # This comes before the lock, which a thread that a fork left behind may hold.
+    if _started_in not in (None, os.getpid()):
+        raise DeviceError(FORKED)
     with _starting:
         if _instance is None:
+            _started_in = os.getpid()
             _instance = Instance()
-    if _instance.process != os.getpid():
-        raise DeviceError(FORKED)
     return _instance

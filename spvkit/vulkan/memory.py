@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from spvkit.base.errors import DeviceError
-from spvkit.vulkan.binding import Handle, struct, vk
-from spvkit.vulkan.device import Device
+from spvkit.vulkan.binding import Handle, Struct, struct, vk
+from spvkit.vulkan.device import Device, OutOfMemoryError
 
 DEVICE_LOCAL, HOST_VISIBLE, HOST_COHERENT, HOST_CACHED = 1, 2, 4, 8
 _ORDINARY = DEVICE_LOCAL | HOST_VISIBLE | HOST_COHERENT | HOST_CACHED
@@ -19,10 +19,6 @@ PRIVATE = (DEVICE_LOCAL,)
 UNIFIED = (_MAPPED | HOST_CACHED | DEVICE_LOCAL, _MAPPED | HOST_CACHED, _MAPPED | DEVICE_LOCAL, _MAPPED)
 UPLOAD = (_MAPPED,)
 READBACK = (_MAPPED | HOST_CACHED, _MAPPED)
-
-
-class OutOfMemoryError(DeviceError):
-    """The driver has no room for another block."""
 
 
 class MemoryType(NamedTuple):
@@ -40,10 +36,10 @@ def pick_type(flags_of_types: Sequence[int], allowed: int, use: Sequence[int]) -
     raise DeviceError("the driver offers no memory type that suits buffers")
 
 
-def memory_type(device: Device, use: Sequence[int]) -> MemoryType:
+def memory_type(device: Device, use: Sequence[int], among: int = ~0) -> MemoryType:
     # Buffers of one usage all accept the same types, so a small one can answer for them.
     sample = _create_buffer(device, 256)
-    allowed = _requirements(device, sample).memoryTypeBits
+    allowed = _requirements(device, sample).memoryTypeBits & among
     device.destroy("Buffer", sample)
     memory = struct("VkPhysicalDeviceMemoryProperties")
     vk.vkGetPhysicalDeviceMemoryProperties(device.adapter.handle, memory)
@@ -52,14 +48,15 @@ def memory_type(device: Device, use: Sequence[int]) -> MemoryType:
     return MemoryType(number, memory.memoryHeaps[types[number].heapIndex].size, bool(use[-1] & HOST_VISIBLE))
 
 
-def _create_buffer(device: Device, nbytes: int) -> Handle:
+def _create_buffer(device: Device, nbytes: int, imported: Struct = None) -> Handle:
     usage = (
         vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
         | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
         | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
         | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
     )
-    return device.create("Buffer", size=nbytes, usage=usage)
+    external = struct("VkExternalMemoryBufferCreateInfo", handleTypes=imported.handleType) if imported else vk.ffi.NULL
+    return device.create("Buffer", pNext=external, size=nbytes, usage=usage)
 
 
 def _requirements(device: Device, buffer: Handle) -> Any:
@@ -93,7 +90,8 @@ class Allocation:
 class Block:
     """One VkDeviceMemory under one VkBuffer, and the holes left in it."""
 
-    def __init__(self, device: Device, memory_type: MemoryType, nbytes: int) -> None:
+    def __init__(self, device: Device, memory_type: MemoryType, nbytes: int, imported: Struct = None) -> None:
+        """`imported` is the VkImportMemoryHostPointerInfoEXT of host memory to use in place."""
         self.nbytes = nbytes
         self.used = self.written = 0
         """The latest epochs of the allocations given back: whatever is carved next may lie where they lay."""
@@ -102,26 +100,37 @@ class Block:
         self._device = device
         self.pointer: Any = None
         self._memory = vk.ffi.NULL
-        self.buffer = _create_buffer(device, nbytes)
+        self.buffer = _create_buffer(device, nbytes, imported)
         try:
-            self._back(memory_type)
+            self._back(memory_type, imported)
         except BaseException:
             self.destroy()
             raise
 
-    def _back(self, memory_type: MemoryType) -> None:
+    def _back(self, memory_type: MemoryType, imported: Struct) -> None:
         device = self._device
-        size = _requirements(device, self.buffer).size
-        info = struct("VkMemoryAllocateInfo", allocationSize=size, memoryTypeIndex=memory_type.number)
+        needs = _requirements(device, self.buffer)
+        size = needs.size
+        if imported and (size != self.nbytes or not needs.memoryTypeBits >> memory_type.number & 1):
+            raise DeviceError("a buffer cannot lie in this host memory")
+        # A driver need not notice that this limit is passed.
+        if device.live_blocks >= device.limits.maxMemoryAllocationCount:
+            raise OutOfMemoryError(f"{device.adapter.name} allows no more than {device.live_blocks:,} blocks of memory")
+        info = struct(
+            "VkMemoryAllocateInfo",
+            pNext=imported or vk.ffi.NULL,
+            allocationSize=size,
+            memoryTypeIndex=memory_type.number,
+        )
         memory = vk.ffi.new("VkDeviceMemory*")
-        result = vk.vkAllocateMemory(device.handle, info, vk.ffi.NULL, memory)
-        if result in (vk.VK_ERROR_OUT_OF_DEVICE_MEMORY, vk.VK_ERROR_OUT_OF_HOST_MEMORY, vk.VK_ERROR_TOO_MANY_OBJECTS):
-            raise OutOfMemoryError(f"{device.adapter.name} has no room for a block of {size:,} bytes")
-        device.check(result, "allocate memory")
+        device.check(vk.vkAllocateMemory(device.handle, info, vk.ffi.NULL, memory), f"allocate {size:,} bytes")
         self._memory = memory[0]
+        device.live_blocks += 1
         device.stats.device_allocations += 1
         device.check(vk.vkBindBufferMemory(device.handle, self.buffer, self._memory, 0), "bind memory")
-        if memory_type.mapped:
+        if imported:
+            self.pointer = vk.ffi.cast("char*", imported.pHostPointer)
+        elif memory_type.mapped:
             pointer = vk.ffi.new("void**")
             device.check(vk.vkMapMemory(device.handle, self._memory, 0, size, 0, pointer), "map memory")
             self.pointer = vk.ffi.cast("char*", pointer[0])
@@ -153,4 +162,5 @@ class Block:
 
     def destroy(self) -> None:
         self._device.destroy("Buffer", self.buffer)
+        self._device.live_blocks -= bool(self._memory)
         vk.vkFreeMemory(self._device.handle, self._memory, vk.ffi.NULL)

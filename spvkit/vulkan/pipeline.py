@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from spvkit.base.errors import DeviceError
+from spvkit.vulkan.batch import ESTIMATED, Pace
 from spvkit.vulkan.binding import Handle, Struct, struct, vk
 from spvkit.vulkan.device import Device
 
@@ -79,9 +80,11 @@ class Layout:
 
 
 class Pipeline:
-    __slots__ = ("_dropped", "handle", "layout")
+    __slots__ = ("_dropped", "handle", "layout", "name", "pace")
 
-    def __init__(self, handle: Handle, layout: Layout, dropped: list[Handle]) -> None:
+    def __init__(self, handle: Handle, layout: Layout, name: str, pace: Pace, dropped: list[Handle]) -> None:
+        self.name = name
+        self.pace = pace
         self.handle = handle
         self.layout = layout
         self._dropped = dropped
@@ -109,6 +112,7 @@ class Pipelines:
         push_bytes: int,
         constants: Mapping[int, bytes],
         robust: bool,
+        guesses_work: bool,
     ) -> Pipeline:
         device, key = self._device, (tuple(bindings), push_bytes)
         if key not in self._layouts:
@@ -134,7 +138,7 @@ class Pipelines:
             device.destroy("ShaderModule", module)
         device.check(result, f"compile the kernel {entry_point!r}")
         self.live.append(handle[0])
-        return Pipeline(handle[0], layout, self.dropped)
+        return Pipeline(handle[0], layout, entry_point, Pace() if guesses_work else ESTIMATED, self.dropped)
 
     def destroy(self, handle: Handle) -> None:
         self.live.remove(handle)

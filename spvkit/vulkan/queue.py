@@ -12,7 +12,9 @@ is harmless to repeat.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from time import monotonic
 
+from spvkit.vulkan.batch import ESTIMATED, LEAST_SHARE, Batch, barrier_arguments
 from spvkit.vulkan.binding import Handle, struct, vk
 from spvkit.vulkan.descriptors import Bound
 from spvkit.vulkan.device import Device
@@ -21,40 +23,14 @@ from spvkit.vulkan.pipeline import Pipeline
 
 RING = 4
 """At most this many batches are in flight; recording another waits for the oldest."""
-MAX_COMMANDS = 256
 # Element operations that take a device several times as long as a submission takes the host.
 _SOFTWARE_BATCH_WORK = 1 << 20
 _GPU_BATCH_WORK = 1 << 27
 _WAIT_SLICE_NS = 50_000_000
+_ENDLESS_ROOM = 2.0**40
 
 _COMPUTE_BIND_POINT = 1
 _COMPUTE_SHADER = 0x20
-
-
-class _Batch:
-    """A command buffer, and the fence that tells when it has run."""
-
-    def __init__(self, device: Device) -> None:
-        self.pool = device.create(
-            "CommandPool", flags=vk.VK_COMMAND_POOL_CREATE_TRANSIENT_BIT, queueFamilyIndex=device.adapter.queue_family
-        )
-        commands = vk.ffi.new("VkCommandBuffer*")
-        info = struct("VkCommandBufferAllocateInfo", commandPool=self.pool, commandBufferCount=1)
-        device.check(vk.vkAllocateCommandBuffers(device.handle, info, commands), "allocate a command buffer")
-        self.commands = commands[0]
-        self.submit_info = struct("VkSubmitInfo", commandBufferCount=1, pCommandBuffers=commands)
-        self.fence = device.create("Fence")
-        self.fences = vk.ffi.new("VkFence[]", [self.fence])
-        self.last_epoch = 0
-
-
-def _barrier_arguments(more_stages: int, more_access: int) -> tuple[object, ...]:
-    """For vkCmdPipelineBarrier: all earlier shaders and transfers come before all later ones."""
-    stages = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.VK_PIPELINE_STAGE_TRANSFER_BIT
-    writes = vk.VK_ACCESS_SHADER_WRITE_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT
-    reads = vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_UNIFORM_READ_BIT | vk.VK_ACCESS_TRANSFER_READ_BIT
-    memory = struct("VkMemoryBarrier", srcAccessMask=writes, dstAccessMask=reads | writes | more_access)
-    return stages, stages | more_stages, 0, 1, memory, 0, vk.ffi.NULL, 0, vk.ffi.NULL
 
 
 class Queue:
@@ -64,7 +40,7 @@ class Queue:
         handle = vk.ffi.new("VkQueue*")
         vk.vkGetDeviceQueue(device.handle, device.adapter.queue_family, 0, handle)
         self._handle = handle[0]
-        self._batches = [_Batch(device) for _ in range(RING)]
+        self._batches = [Batch(device) for _ in range(RING)]
         self._submitted = self._retired = 0
         """Counts of batches; batch n is at n % RING."""
         self._epoch = 1
@@ -74,17 +50,19 @@ class Queue:
         self.interrupted = False
         """Whether the user gave up the last wait."""
 
+        self._batch = self._batches[0]
         self._commands: Handle = None
         """The command buffer being recorded, if any."""
         self._pipeline: Pipeline | None = None
         self._bound: Bound | None = None
         self._batch_work = _SOFTWARE_BATCH_WORK if device.adapter.kind == "software" else _GPU_BATCH_WORK
-        self._command_work = self._batch_work // MAX_COMMANDS
-        self._work_left = 0
+        self._room = 0.0
+        """The share of the batch that is left."""
+        self._retired_at = 0.0
 
         self._begin_info = struct("VkCommandBufferBeginInfo", flags=vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
-        self._between_commands = _barrier_arguments(0, 0)
-        self._before_the_host = _barrier_arguments(
+        self._between_commands = barrier_arguments(0, 0)
+        self._before_the_host = barrier_arguments(
             vk.VK_PIPELINE_STAGE_HOST_BIT, vk.VK_ACCESS_HOST_READ_BIT | vk.VK_ACCESS_HOST_WRITE_BIT
         )
         self._region = struct("VkBufferCopy")
@@ -108,7 +86,27 @@ class Queue:
             self._push(commands, layout, _COMPUTE_SHADER, 0, len(push), push)
         self._dispatch(commands, *groups)
         self._stats.dispatches += 1
-        self._spend(work)
+        if (pace := pipeline.pace) is not ESTIMATED:
+            self._batch.paces.add(pace)
+            self._batch.guessed_launches += 1
+        self._room -= pace.share + work / self._batch_work
+        if self._room <= 0:
+            self.submit()
+
+    def between_timestamps(self, pool: Handle, first_query: int, record: Callable[[], None]) -> None:
+        """What `record` adds runs by itself, in one submission with two timestamps around it."""
+        commands, last_stage = self._access((), ()), vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
+        vk.vkCmdResetQueryPool(commands, pool, first_query, 2)
+        self._pipeline_barrier(commands, *self._between_commands)
+        vk.vkCmdWriteTimestamp(commands, last_stage, pool, first_query)
+        room = self._room
+        try:
+            self._room = _ENDLESS_ROOM
+            record()
+        finally:
+            self._room += room - _ENDLESS_ROOM
+        vk.vkCmdWriteTimestamp(commands, last_stage, pool, first_query + 1)
+        self._spend(0)
 
     def copy(self, source: Allocation, source_offset: int, target: Allocation, target_offset: int, nbytes: int) -> None:
         commands = self._access((source,), (target,))
@@ -145,8 +143,8 @@ class Queue:
         return self._commands
 
     def _spend(self, work: int) -> None:
-        self._work_left -= self._command_work + work
-        if self._work_left <= 0:
+        self._room -= LEAST_SHARE + work / self._batch_work
+        if self._room <= 0:
             self.submit()
 
     def _begin(self) -> None:
@@ -156,14 +154,16 @@ class Queue:
         device.check(vk.vkResetFences(device.handle, 1, batch.fences), "reset a fence")
         device.check(vk.vkResetCommandPool(device.handle, batch.pool, 0), "reset a command buffer")
         device.check(vk.vkBeginCommandBuffer(batch.commands, self._begin_info), "begin a command buffer")
-        self._commands = batch.commands
-        self._work_left = self._batch_work
+        self._batch, self._commands, self._room = batch, batch.commands, 1.0
+        batch.guessed_launches, batch.was_slow = 0, False
+        batch.paces.clear()
 
     def submit(self) -> None:
         """Starts the device on what has been recorded."""
         if self._commands is None:
             return
-        batch, end, queue_submit = self._batches[self._submitted % RING], vk.vkEndCommandBuffer, vk.vkQueueSubmit
+        batch, end, queue_submit = self._batch, vk.vkEndCommandBuffer, vk.vkQueueSubmit
+        batch.submitted_at = monotonic()
         self._pipeline_barrier(batch.commands, *self._before_the_host)
         self._commands = self._pipeline = self._bound = None
         batch.last_epoch = self._epoch
@@ -207,15 +207,24 @@ class Queue:
     def wait_for_all(self) -> None:
         self.wait(self.latest)
 
+    def wait_if_driver_would(self) -> None:
+        """lavapipe compiles only between submissions, and Ctrl-C could not end that wait inside the driver."""
+        if self._device.adapter.target.driver == "lavapipe":
+            self.wait(self._last_submitted)
+
     def _retire_oldest(self, timeout_ns: int) -> bool:
         batch = self._batches[self._retired % RING]
         result = vk.vkWaitForFences(self._device.handle, 1, batch.fences, 1, timeout_ns)
         if result == vk.VK_TIMEOUT:
+            batch.was_slow |= timeout_ns > 0
             return False
         if result:
             self._device.fail(result, "wait for work")
         self._finished = batch.last_epoch
         self._retired += 1
+        previous_end, self._retired_at = self._retired_at, monotonic()
+        if batch.paces:
+            batch.learn(self._retired_at, previous_end)
         if self._deferred:
             due = [action for epoch, action in self._deferred if epoch <= self._finished]
             self._deferred = [entry for entry in self._deferred if entry[0] > self._finished]
@@ -230,14 +239,12 @@ class Queue:
         else:
             self._deferred.append((epoch, action))
 
-    def drain(self) -> bool:
+    def drain(self, patiently: bool) -> bool:
         """Waits for submitted work only, as nobody will read the rest. False if it is better left running."""
-        if self.interrupted:
-            # The kernel that the user gave up on may never end.
-            while self._retired < self._submitted and self._retire_oldest(10 * _WAIT_SLICE_NS):
-                pass
-        else:
+        if patiently:
             self.wait(self._last_submitted)
+        while self._retired < self._submitted and self._retire_oldest(10 * _WAIT_SLICE_NS):
+            pass
         return self._retired == self._submitted
 
     def close(self) -> None:

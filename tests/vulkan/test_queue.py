@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from spvkit.base.errors import DeviceError
-from spvkit.vulkan import descriptors, queue
+from spvkit.vulkan import batch, descriptors, queue
 from spvkit.vulkan.binding import vk
 
 pytestmark = pytest.mark.device
@@ -67,7 +67,7 @@ def test_launches_are_batched_until_worth_starting(bench, context, arrays):
 
 
 def test_a_long_chain_goes_round_the_ring(bench, context, arrays):
-    count, before = (queue.RING + 2) * queue.MAX_COMMANDS, context.stats.submissions
+    count, before = (queue.RING + 2) * batch.MAX_COMMANDS, context.stats.submissions
     for n in range(count):
         bench.add(arrays[n % 2], arrays[1 - n % 2], 1)
         assert context._queue._submitted - context._queue._retired <= queue.RING
