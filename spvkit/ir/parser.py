@@ -158,14 +158,17 @@ class _Parser:
             return self.dtype()
         kind = self.read("a type", {name: name for name in ("tensor", "vector", *SPACES)}.__getitem__)
         self.expect("<")
-        element, sizes = self.dtype(), []
-        while self.accept(","):
-            sizes.append(self.read("a size", lambda token: range(2**63).index(int(token))))
+        element, sizes, format = self.dtype(), [], ""
+        while not format and self.accept(","):
+            if kind == "tensor" and self.next.startswith('"'):
+                format = self.read("a format", _name)
+            else:
+                sizes.append(self.read("a size", lambda token: range(2**63).index(int(token))))
         if kind != "tensor" and len(sizes) != (kind != "buffer"):
             raise self.error(f"a {kind} type has {'no' if kind == 'buffer' else 'one'} size")
         self.expect(">")
         if kind == "tensor":
-            return tensor_type(element, tuple(sizes))
+            return tensor_type(element, tuple(sizes), format)
         if kind == "vector":
             return vector_type(element, *sizes)
         return memory_type(next(space for space in SPACES if space == kind), element, *sizes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 from math import prod
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -42,13 +43,16 @@ class TensorType:
 
     element: DType
     shape: tuple[int, ...]
+    format: str = ""
+    """The levels of a sparse tensor, as text. Only `sparse.unpack` takes a tensor that has one."""
 
     @property
     def size(self) -> int:
         return prod(self.shape)
 
     def __str__(self) -> str:
-        return f"tensor<{', '.join(map(str, (self.element, *self.shape)))}>"
+        format = [json.dumps(self.format)] if self.format else []
+        return f"tensor<{', '.join(map(str, (self.element, *self.shape, *format)))}>"
 
 
 Type: TypeAlias = DType | VectorType | MemoryType | TensorType
@@ -70,5 +74,5 @@ def memory_type(space: Space, element: DType, length: int | None = None) -> Memo
     return _intern(MemoryType, space, element, length)
 
 
-def tensor_type(element: DType, shape: tuple[int, ...]) -> TensorType:
-    return _intern(TensorType, element, shape)
+def tensor_type(element: DType, shape: tuple[int, ...], format: str = "") -> TensorType:
+    return _intern(TensorType, element, shape, format)

@@ -47,6 +47,8 @@ class KernelSource:
             raise self._error(name, f"a kernel needs a fixed list of parameters, not {parameter}")
         try:
             annotation = annotations[name]
+            if annotation is Any:
+                return None
             if annotation is None or isinstance(annotation, Buffer | Const | SpecConstant):
                 return annotation
             declared = Const() if annotation is Const else value_annotation(annotation)
