@@ -8,6 +8,9 @@ from spvkit.base.errors import BadValueError
 
 DeviceKind: TypeAlias = Literal["discrete", "integrated", "virtual", "software", "other"]
 
+FLOAT_CONTROLS = ("DenormPreserve", "RoundingModeRTE", "SignedZeroInfNanPreserve")
+"""The execution modes that together make a device's sums, products and conversions those of IEEE 754."""
+
 _SPIRV_VERSIONS = {(1, 1): (1, 3), (1, 2): (1, 5), (1, 3): (1, 6)}
 
 
@@ -50,6 +53,13 @@ class Target(NamedTuple):
     """Set on a driver whose subgroup ids are wrong unless the workgroup's first axis is whole subgroups."""
     cooperative_matrix: tuple[int, int, int] | None = None
     """The rows, columns and depth of a product of float16 matrices that a subgroup can add to a float32 one."""
+
+    def has_float_control(self, mode: str, bits: int) -> bool:
+        return f"shader{mode}Float{bits}" in self.features
+
+    @property
+    def has_exact_float16(self) -> bool:
+        return all(self.has_float_control(mode, 16) for mode in FLOAT_CONTROLS)
 
     @property
     def spirv_version(self) -> tuple[int, int]:

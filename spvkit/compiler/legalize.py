@@ -14,6 +14,7 @@ from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.compiler.library_calls import compiled, inline
 from spvkit.compiler.natives import Natives
+from spvkit.compiler.rolling import may_roll, roll
 from spvkit.compiler.simplify import simplify
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.conversion_ops import BITCAST, CAST, FROM_WORDS, SATURATE, WORD
@@ -38,13 +39,16 @@ class _Setting(NamedTuple):
 
 
 def legalize(function: Function, natives: Natives, fast_math: bool) -> Function:
+    if not natives.has(dtypes.float64) and not natives.counts_turns and may_roll(function):
+        # Equal ops must be merged, and unused ones dropped, before a loop hides them.
+        function = roll(simplify(function))
     return _Legalize(_Setting(natives, fast_math)).function(function)
 
 
 @lru_cache(maxsize=2048)
 def _legal_body(helper: KernelObject, types: tuple[Type, ...], known: tuple[Any, ...], setting: _Setting) -> Region:
     """Emulation nests several levels deep, so each level is made legal and simple once, and then only copied."""
-    return simplify(_Legalize(setting).function(Function("", compiled(helper, types, *known)))).body
+    return simplify(legalize(Function("", compiled(helper, types, *known)), *setting)).body
 
 
 class _Legalize(Rewriter):
@@ -76,15 +80,14 @@ class _Legalize(Rewriter):
     def _arithmetic(self, op: Op, operands: list[Value]) -> list[Value] | None:
         name, dtype, last = op.definition.name, operands[0].dtype, operands[-1]
         is_native = self.setting.natives.has(dtype)
-        if (
-            is_native
-            and dtype.accumulator is not dtype
-            and op.definition in (_RELAXED if dtype.is_float else _WRAPPING)
-        ):
-            return None
+        has_zero = any(isinstance(operand, Constant) and operand.number == 0 for operand in operands)
+        if is_native and dtype.accumulator is not dtype:
+            # Drivers drop a product with a constant zero, which float32's code knows to avoid.
+            must_widen = has_zero and dtype is dtypes.float16 and not self.setting.fast_math
+            if op.definition in (_RELAXED if dtype.is_float else _WRAPPING) and not must_widen:
+                return None
         if isinstance(last, Constant) and (helper := library.with_known_last(name, dtype, is_native)):
             return self._call(helper, operands[:-1], last.number)
-        has_zero = any(isinstance(operand, Constant) and operand.number == 0 for operand in operands)
         if helper := library.implementation(name, dtype, self.setting.fast_math, has_zero, is_native):
             return self._call(helper, operands)
         return self._widened(op, operands)

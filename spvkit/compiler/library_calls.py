@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+from spvkit.base.location import Location
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Op, Region, Value
-from spvkit.ir.rewriter import Rewriter
 from spvkit.ir.types import MemoryType, Type
 from spvkit.lang.arrays import DeviceArray
 from spvkit.lang.objects import Context, KernelObject
@@ -34,15 +34,23 @@ def call(builder: Builder, helper: KernelObject, *operands: Value, known: tuple[
 
 
 def inline(builder: Builder, body: Region, operands: Sequence[Value]) -> list[Value]:
-    """Copies it to where the builder stands, as part of the line that the builder is at."""
-    return _AtOneLine(builder).inline(body, operands)
+    """Copies it to where a plain builder stands, as part of the line that the builder is at.
+
+    Most of an emulating kernel's ops come through here. They were checked when the body was built, so they are not
+    checked again, and the library's names for them are left out.
+    """
+    return _copy(body, builder.region, dict(zip(body.arguments, operands, strict=True)), builder.location)
 
 
-class _AtOneLine(Rewriter):
-    def __init__(self, builder: Builder) -> None:
-        super().__init__(builder)
-        self.location = builder.location
-
-    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
-        self.builder.location = self.location
-        return super().rewrite(op, operands)
+def _copy(source: Region, into: Region, copies: dict[Value, Value], location: Location) -> list[Value]:
+    for op in source.ops:
+        regions = []
+        for region in op.regions:
+            regions.append(inner := Region([Value(argument.type) for argument in region.arguments]))
+            copies.update(zip(region.arguments, inner.arguments, strict=True))
+            inner.yields = _copy(region, inner, copies, location)
+        operands = [copies.get(value, value) for value in op.operands]
+        copy = Op(op.definition, operands, op.attributes, regions, [value.type for value in op.results], location)
+        into.ops.append(copy)
+        copies.update(zip(op.results, copy.results, strict=True))
+    return [copies.get(value, value) for value in source.yields]

@@ -22,6 +22,8 @@ _FEATURES = {
 
 class Natives(NamedTuple):
     registers: frozenset[DType] = frozenset()
+    counts_turns: bool = False
+    """Whether the driver limits the turns of loops, so that emulation should add none that it can do without."""
 
     def has(self, dtype: DType) -> bool:
         return dtype.is_basic or dtype is dtypes.flex32 or dtype in self.registers
@@ -36,5 +38,7 @@ class Natives(NamedTuple):
 def natives_of(target: Target | None, options: Options) -> Natives:
     features = set(target.features if target and not options.emulate else ())
     offered = {dtype for dtype, needed in _FEATURES.items() if features.issuperset(needed)}
-    # A device's float16 may flush subnormals and round as it likes, so it is not the type that NumPy has.
-    return Natives(frozenset(offered if options.fast_math else offered - {dtypes.float16}))
+    if not options.fast_math and not (target and target.has_exact_float16):
+        # Without its controls, a device's float16 may flush subnormals and round as it likes.
+        offered.discard(dtypes.float16)
+    return Natives(frozenset(offered), bool(target and target.max_loop_turns))

@@ -32,6 +32,10 @@ def add(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> 
     return b if _is(a, 0) else a if _is(b, 0) else None
 
 
+def subtract(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
+    return operands[0] if operands[0].dtype.is_integer and _is(operands[1], 0) else None
+
+
 def multiply(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
     for a, b in (operands, operands[::-1]):
         if _is(b, 1) and not b.dtype.is_complex:
@@ -78,7 +82,22 @@ def power(builder: Builder, operands: Sequence[Value], attributes: Attributes) -
 
 
 def shift(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
-    return operands[0] if _is(operands[1], 0) else None
+    return operands[0] if _is(operands[1], 0) or _is(operands[0], 0) else None
+
+
+def multiply_high(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
+    for a, b in (operands, operands[::-1]):
+        if _is(b, 0) or _is(b, 1):
+            return constant(0, a.dtype)
+        if shift := _power_of_two(b):
+            return builder(REGISTRY["native.shift_right"], a, constant(32 - shift, a.dtype))
+    return None
+
+
+def less(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
+    a, b = operands
+    never = a is b or (a.dtype.is_integer and (_is(b, b.dtype.least) or _is(a, a.dtype.greatest)))
+    return constant(False, dtypes.bool) if never else None
 
 
 def bitwise_and(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
@@ -121,7 +140,9 @@ def convert(builder: Builder, operands: Sequence[Value], attributes: Attributes)
     (value,) = operands
     if value.type is attributes["to"]:
         return value
-    source = _producer(value, "bitcast")
+    source = _producer(value, "bitcast") or (
+        _producer(value, "cast") if value.dtype.bits >= attributes["to"].bits else ()
+    )
     if source and source[0].type is attributes["to"] and source[0].dtype.is_integer and value.dtype.is_integer:
         return source[0]
     return None

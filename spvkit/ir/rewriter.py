@@ -25,16 +25,18 @@ class Rewriter:
 
     def inline(self, region: Region, arguments: Sequence[Value]) -> list[Value]:
         """Copies the region's ops to where the builder stands, and gives what the region yields."""
-        replaced = self.replaced
-        replaced.update(zip(region.arguments, arguments, strict=True))
+        self.replaced.update(zip(region.arguments, arguments, strict=True))
         for op in region.ops:
-            self.builder.location = op.location
-            results = self.rewrite(op, [self.current(operand) for operand in op.operands])
-            for old, new in zip(op.results, results, strict=True):
-                replaced[old] = new
-                if old.name and new.op and not new.name:
-                    new.name = old.name
+            self.copy(op)
         return [self.current(value) for value in region.yields]
+
+    def copy(self, op: Op) -> None:
+        self.builder.location = op.location
+        results = self.rewrite(op, list(map(self.current, op.operands)))
+        for old, new in zip(op.results, results, strict=True):
+            self.replaced[old] = new
+            if old.name and new.op and not new.name:
+                new.name = old.name
 
     def current(self, value: Value) -> Value:
         return self.replaced.get(value, value)

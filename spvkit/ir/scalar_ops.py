@@ -101,7 +101,7 @@ def _as_unsigned(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 ADD = _uniform("add", 2, ARITHMETIC, np.add, folds.add)
-SUBTRACT = _uniform("subtract", 2, ARITHMETIC, np.subtract)
+SUBTRACT = _uniform("subtract", 2, ARITHMETIC, np.subtract, folds.subtract)
 MULTIPLY = _uniform("multiply", 2, ARITHMETIC, np.multiply, folds.multiply)
 DIVIDE = _uniform("divide", 2, INEXACT, np.divide, folds.divide)
 FLOOR_DIVIDE = _uniform("floor_divide", 2, NUMBERS, np.floor_divide, folds.floor_divide)
@@ -133,7 +133,7 @@ BIT_REVERSE = _uniform("bit_reverse", 1, INTEGERS, _bit_reverse)
 
 EQUAL = _uniform("equal", 2, ANY, np.equal, result=_truth)
 NOT_EQUAL = _uniform("not_equal", 2, ANY, np.not_equal, result=_truth)
-LESS = _uniform("less", 2, NUMBERS, np.less, result=_truth)
+LESS = _uniform("less", 2, NUMBERS, np.less, folds.less, result=_truth)
 LESS_EQUAL = _uniform("less_equal", 2, NUMBERS, np.less_equal, result=_truth)
 GREATER = _uniform("greater", 2, NUMBERS, np.greater, result=_truth)
 GREATER_EQUAL = _uniform("greater_equal", 2, NUMBERS, np.greater_equal, result=_truth)
@@ -165,7 +165,11 @@ NATIVE_SHIFT_LEFT = _uniform("native.shift_left", 2, INTEGERS, np.left_shift, fo
 NATIVE_SHIFT_RIGHT = _uniform("native.shift_right", 2, INTEGERS, np.right_shift, folds.shift)
 """Both give any value unless the distance is at least 0 and less than the type's bits."""
 MULTIPLY_HIGH = _uniform(
-    "native.multiply_high", 2, ("uint",), lambda a, b: (a.astype(np.uint64) * b >> 32).astype(a.dtype)
+    "native.multiply_high",
+    2,
+    ("uint",),
+    lambda a, b: (a.astype(np.uint64) * b >> 32).astype(a.dtype),
+    folds.multiply_high,
 )
 HIGHEST_BIT = _uniform("native.highest_bit", 1, ("uint",), _highest_bit)
 """Both are for uint32 alone. The highest bit of 0 is all ones."""
@@ -179,6 +183,7 @@ _NATIVE_UNARY = "sqrt exp exp2 log log2 sin cos tan asin acos atan sinh cosh tan
 NATIVE_FUNCTIONS = (
     *(_uniform(f"native.{name}", 1, FLOATS, getattr(np, name)) for name in _NATIVE_UNARY.split()),
     *(_uniform(f"native.{name}", 2, FLOATS, getattr(np, name)) for name in ("atan2", "pow")),
+    _uniform("native.fma", 3, FLOATS, lambda a, b, c: a * b + c),
     _uniform("native.rsqrt", 1, FLOATS, lambda a: 1 / np.sqrt(a)),
     _uniform("native.minimum", 2, NUMBERS, np.fmin),
     _uniform("native.maximum", 2, NUMBERS, np.fmax),

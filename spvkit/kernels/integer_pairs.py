@@ -138,7 +138,7 @@ def shift_left(a: Scalar, b: Any) -> Scalar:
 def shift_right(a: Scalar, b: Any) -> Scalar:
     (low, high), (whole, count) = _halves(a), _distance(b)
     moved = uint32(native.shift_right(_high(a), _high(a).dtype(count)))
-    carried = native.shift_left(high << 1, 31 - count)
+    carried = high << 32 - count if native.is_known(count) else native.shift_left(high << 1, 31 - count)
     fill = sl.select(_high(a) < 0, uint32(0xFFFFFFFF), 0) if a.dtype.kind == "int" else uint32(0)
     return native.from_words(
         a.dtype, moved if whole else native.shift_right(low, count) | carried, fill if whole else moved

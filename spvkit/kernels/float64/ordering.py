@@ -3,17 +3,9 @@
 from __future__ import annotations
 
 from spvkit import lang as sl
-from spvkit.base.dtypes import int64
-from spvkit.kernels.float64.encoding import bits, is_zero, isnan, size_bits
+from spvkit.kernels.float64.encoding import bits, is_zero, isnan
 from spvkit.kernels.float64.words import top_bit
 from spvkit.kernels.notation import Scalar
-
-
-@sl.func
-def _rank(x: Scalar) -> Scalar:
-    """An integer that orders as the numbers do. Both zeros have the same."""
-    size = int64(size_bits(x))
-    return sl.select(top_bit(x), -size, size)
 
 
 @sl.func
@@ -28,12 +20,14 @@ def not_equal(a: Scalar, b: Scalar) -> Scalar:
 
 @sl.func
 def less(a: Scalar, b: Scalar) -> Scalar:
-    return (_rank(a) < _rank(b)) & ~(isnan(a) | isnan(b))
+    # If either is negative, the bits are in the opposite order to the numbers.
+    differ = (bits(a) != bits(b)) & ~(is_zero(a) & is_zero(b))
+    return differ & ((bits(a) < bits(b)) != (top_bit(a) | top_bit(b))) & ~(isnan(a) | isnan(b))
 
 
 @sl.func
 def less_equal(a: Scalar, b: Scalar) -> Scalar:
-    return (_rank(a) <= _rank(b)) & ~(isnan(a) | isnan(b))
+    return ~less(b, a) & ~(isnan(a) | isnan(b))
 
 
 @sl.func

@@ -1,0 +1,123 @@
+"""Rolls independent ops on emulated float64 into loops, so that several share one copy of the library's code.
+
+Each such op becomes hundreds of instructions, and a driver's time to compile grows faster than their number. SPIR-V
+functions would not help, because drivers inline them all. A loop does the same work from one copy.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from spvkit.base.dtypes import DType, float64, int32
+from spvkit.ir import scalar_ops as ops
+from spvkit.ir.control_ops import FOR
+from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
+from spvkit.ir.opdef import REGISTRY, Effect, OpDef
+from spvkit.ir.rewriter import Rewriter
+
+_MOST_TURNS = 6
+"""Each turn picks its operands from those of all turns, so a longer loop would run slower."""
+
+_LONG = {
+    *(ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.DIVIDE, ops.FLOOR_DIVIDE, ops.REMAINDER, ops.POW, ops.FMA),
+    *(definition for definition in ops.FLOAT_FUNCTIONS if definition.name != "copysign"),
+}
+# In software every op is exact, and a difference is the sum with the opposite.
+_SHARED = {definition: definition for definition in _LONG}
+_SHARED |= {exact: REGISTRY[exact.name.removeprefix("native.exact_")] for exact in ops.EXACT_OPS}
+_DIFFERENCES = {definition for definition, plain in _SHARED.items() if plain is ops.SUBTRACT}
+_SHARED |= dict.fromkeys(_DIFFERENCES, ops.ADD)
+
+
+def _code(op: Op) -> tuple[OpDef, DType] | None:
+    """What ops that can share a copy have in common. With a constant zero, an op has shorter code of its own."""
+    if op.definition not in _SHARED or op.results[0].dtype.part is not float64:
+        return None
+    has_zero = any(isinstance(operand, Constant) and operand.number == 0 for operand in op.operands)
+    return None if has_zero else (_SHARED[op.definition], op.results[0].dtype)
+
+
+def _repeats(ops: Sequence[Op]) -> bool:
+    return any(code and count > 1 for code, count in Counter(map(_code, ops)).items())
+
+
+def may_roll(function: Function) -> bool:
+    return _repeats(list(function.body.walk()))
+
+
+def roll(function: Function) -> Function:
+    return _Roller().function(function)
+
+
+def _inputs(op: Op) -> list[Value]:
+    found = list(op.operands)
+    for region in op.regions:
+        found += (*region.yields, *(value for inner in region.ops for value in _inputs(inner)))
+    return found
+
+
+def _batches(region: Region) -> list[list[Op]]:
+    """The ops in a new order, by list scheduling. Those in one batch share their code, and none needs another."""
+    position = {op: at for at, op in enumerate(region.ops)}
+    followers: dict[Op, list[Op]] = {op: [] for op in region.ops}
+    waits, last_effect = {}, []
+    for op in region.ops:
+        earlier = {value.op for value in _inputs(op) if value.op and value.op in position}
+        if op.definition.effect is not Effect.NONE:
+            earlier, last_effect = earlier.union(last_effect), [op]
+        waits[op] = len(earlier)
+        for other in earlier:
+            followers[other].append(op)
+    height: dict[Op, int] = {}
+    for op in reversed(region.ops):
+        height[op] = bool(_code(op)) + max(map(height.__getitem__, followers[op]), default=0)
+
+    batches: list[list[Op]] = []
+    ready = [op for op in region.ops if not waits[op]]
+    while ready:
+        # Short ops go first, then the long one that most depends on, with others of its kind.
+        step = [op for op in ready if not _code(op)]
+        if step:
+            batches += ([op] for op in step)
+        else:
+            ready.sort(key=lambda op: (-height[op], position[op]))
+            step = [op for op in ready if _code(op) == _code(ready[0])][:_MOST_TURNS]
+            batches.append(step)
+        taken = set(step)
+        ready = [op for op in ready if op not in taken]
+        for follower in (follower for op in step for follower in followers[op]):
+            waits[follower] -= 1
+            if not waits[follower]:
+                ready.append(follower)
+    return batches
+
+
+class _Roller(Rewriter):
+    def inline(self, region: Region, arguments: Sequence[Value]) -> list[Value]:
+        if not _repeats(region.ops):
+            return super().inline(region, arguments)
+        self.replaced.update(zip(region.arguments, arguments, strict=True))
+        for batch in _batches(region):
+            if len(batch) == 1:
+                self.copy(batch[0])
+            else:
+                self.replaced.update(zip((op.results[0] for op in batch), self._loop(batch), strict=True))
+        return list(map(self.current, region.yields))
+
+    def _loop(self, batch: list[Op]) -> Sequence[Value]:
+        """The loop carries the results, and shifts each new one in from the right."""
+        builder, dtype = self.builder, batch[0].results[0].dtype
+        builder.location = batch[0].location
+        rows = [list(map(self.current, op.operands)) for op in batch]
+        for op, row in zip(batch, rows, strict=True):
+            if op.definition in _DIFFERENCES:
+                row[1] = builder(ops.NEGATIVE, row[1])
+        with builder.inside(Region([Value(int32), *(Value(dtype) for _ in batch)])) as body:
+            turn, _, *later = body.arguments
+            operands = rows[0]
+            for number, row in enumerate(rows[1:], 1):
+                is_now = builder(ops.EQUAL, turn, constant(number, int32))
+                operands = [builder(ops.SELECT, is_now, own, other) for own, other in zip(row, operands, strict=True)]
+            body.yields = [*later, builder(_SHARED[batch[0].definition], *operands)]
+        return builder.create(FOR, [constant(len(batch), int32), *[constant(0, dtype)] * len(batch)], {}, [body])
