@@ -7,14 +7,18 @@ from spvkit.base.dtypes import DType
 from spvkit.ir.opdef import REGISTRY
 from spvkit.kernels import complex_parts, floats, integer_bits, integer_pairs, integers, neighbours
 from spvkit.kernels.by_name import op_functions
-from spvkit.kernels.math import division, exponentials, fast, logarithms, powers, trigonometry
+from spvkit.kernels.math import division, exponentials, fast, log_sums, logarithms, powers, trigonometry
 from spvkit.lang import native
 from spvkit.lang.objects import KernelObject
 
-_FUNCTIONS = op_functions(floats, division, exponentials, logarithms, powers, trigonometry)
+_FUNCTIONS = op_functions(floats, division, exponentials, log_sums, logarithms, powers, trigonometry)
 # SwiftShader would turn a plain division by a constant into a product with its rounded reciprocal.
 _ACCURATE = _FUNCTIONS | {"divide": native.exact_divide}
-_WITH_ZERO = _ACCURATE | {"multiply": floats.multiply_with_zero, "divide": floats.divide_with_zero}
+_WITH_ZERO = _ACCURATE | {
+    "multiply": floats.multiply_with_zero,
+    "divide": floats.divide_with_zero,
+    "logaddexp": log_sums.with_zero,
+}
 _FAST = (
     _FUNCTIONS
     | {name: getattr(native, name) for name in _FUNCTIONS if f"native.{name}" in REGISTRY}

@@ -6,7 +6,7 @@ import math
 from fractions import Fraction
 
 import numpy as np
-from kernels.math_reference import BINARY, all_pairs
+from kernels.math_reference import BINARY, all_pairs, cancelling_pairs, exact_logaddexp
 from mpmath import mp
 
 LEAST, TINY, HUGE = 5e-324, float(np.finfo(np.float64).tiny), float(np.finfo(np.float64).max)
@@ -19,7 +19,7 @@ _NOT_IN_MPMATH = {
     "log2": lambda x: mp.log(x) / mp.ln2,
     # mp.power loses digits to a huge exponent that ends in a half.
     "pow": lambda x, y: mp.exp(y * mp.log(abs(x))) * (-1 if x < 0 and y % 2 else 1),
-    "logaddexp": lambda x, y: max(x, y) + mp.log1p(mp.exp(-min(abs(x - y), 2000))),
+    "logaddexp": exact_logaddexp,
 }
 
 # Where some function changes its method, overflows, or has a root or a pole.
@@ -93,6 +93,8 @@ def _binary_samples(name, random, count):
     else:
         pairs.append(random.uniform(-3, 3, (2, share)))
         pairs.append((modest_floats(random, share, -1070, 0), random.uniform(-750, 0, share)))
+    if name == "logaddexp":
+        pairs.append(cancelling_pairs(random, 2 * share, np.float64))
     return tuple(itertools.starmap(joined, zip(*pairs, strict=True)))
 
 
@@ -106,6 +108,10 @@ def samples(name, count, seed=0):
     return (joined(_unary_samples(random, count), hard),)
 
 
+def _ulp(x):
+    return np.ldexp(1.0, np.frexp(np.clip(np.abs(x), TINY, HUGE))[1] - 53)
+
+
 class Truth:
     """A function's true values: the nearest float64, and what that lacks in ULP. NumPy settles the special cases."""
 
@@ -115,18 +121,17 @@ class Truth:
         arrays = [np.where(np.isnan(array), np.nan, array) for array in arrays]
         self.nearest = (_NOT_IN_NUMPY.get(name) or getattr(np, name))(*arrays)
         self.is_special = ~np.isfinite(self.nearest) | ((self.nearest == 0) & np.any(np.equal(arrays, 0), axis=0))
-        size = np.abs(self.nearest)
-        if name == "logaddexp":
-            size = np.maximum(size, -np.maximum(*arrays))
-        self.ulp = np.ldexp(1.0, np.frexp(np.clip(size, TINY, HUGE))[1] - 53)
-        self.lacking = np.zeros_like(size)
+        self.lacking = np.zeros_like(self.nearest)
         function = _NOT_IN_MPMATH.get(name) or getattr(mp, name)
-        ordinary = np.all(np.isfinite(arrays) & np.not_equal(arrays, 0), axis=0) & ~self.is_special & (size != 0)
+        ordinary = np.all(np.isfinite(arrays) & np.not_equal(arrays, 0), axis=0) & ~self.is_special
+        # NumPy's logaddexp may cancel to a zero that is not the true result.
+        ordinary &= (self.nearest != 0) | (name == "logaddexp")
         with mp.workprec(80):
             for i in np.flatnonzero(ordinary):
                 true = function(*(mp.mpf(array[i]) for array in arrays))
                 self.nearest[i] = float(true)
-                self.lacking[i] = (true - self.nearest[i]) / self.ulp[i]
+                self.lacking[i] = (true - self.nearest[i]) / _ulp(self.nearest[i])
+        self.ulp = _ulp(self.nearest)
 
     @np.errstate(all="ignore")
     def errors(self, got):

@@ -5,6 +5,7 @@ import itertools
 import math
 from fractions import Fraction
 
+import mpmath as mp
 import numpy as np
 
 import spvkit as sk
@@ -18,7 +19,25 @@ UNARY = "sqrt rsqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan si
 BINARY = "pow atan2 hypot logaddexp"
 FUNCTIONS = (*UNARY.split(), *BINARY.split())
 
-_NOT_IN_NUMPY = {"rsqrt": lambda x: 1 / np.sqrt(x), "erf": np.vectorize(math.erf, otypes=[float])}
+
+def exact_logaddexp(x, y):
+    with mp.workprec(300):
+        return max(x, y) + mp.log1p(mp.exp(-min(abs(mp.mpf(x) - y), 2000)))
+
+
+def _logaddexp(x, y):
+    """float64 has too few bits to spare where the terms cancel."""
+    result = np.logaddexp(x, y)
+    for i in np.flatnonzero(np.abs(result) < -np.maximum(x, y) * 2.0**-16):
+        result[i] = exact_logaddexp(x[i], y[i])
+    return result
+
+
+_NOT_IN_NUMPY = {
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "erf": np.vectorize(math.erf, otypes=[float]),
+    "logaddexp": _logaddexp,
+}
 
 # Where some function changes its method, overflows, or has a root or a pole.
 _LANDMARKS = (
@@ -58,9 +77,6 @@ def ulp_errors(name, arrays, got):
     """Infinite for a wrong NaN, infinity or sign. A subnormal result may be zero."""
     true = true_values(name, *arrays)
     size = np.abs(true)
-    if name == "logaddexp":
-        larger = np.maximum(*arrays)
-        size = np.where((larger != 0) & (larger < 2.0**-100), np.maximum(size, 0.5), size)
     ulp = np.ldexp(1.0, np.frexp(np.clip(size, TINY, HUGE))[1] - 24)
     errors = np.abs(np.clip(got.astype(np.float64), -(2.0**128), 2.0**128) - np.clip(true, -(2.0**128), 2.0**128)) / ulp
     errors[(size < TINY) & (got == 0)] = 0
@@ -121,6 +137,14 @@ def _unary_samples(random, count):
     return float32s(*sweeps, random.uniform(-90, 90, share), neighbours(_LANDMARKS, 40), special_values())
 
 
+def cancelling_pairs(random, count, dtype):
+    """Logarithms of two numbers whose sum is 1, or off by any share from a half down to their own rounding."""
+    info = np.finfo(dtype)
+    y = -np.exp(random.uniform(math.log(math.log(2)), math.log(-math.log(info.tiny)), count)).astype(dtype)
+    off = random.choice([-1, 1], count) * np.exp2(random.uniform(-info.nmant - 6, -1, count))
+    return (np.log1p(-np.exp(y.astype(np.float64))) * (1 + off)).astype(dtype), y
+
+
 def _binary_samples(name, random, count):
     share = count // 5
     pairs = [all_pairs(special_values()), all_pairs(neighbours(_LANDMARKS, 0))]
@@ -136,6 +160,9 @@ def _binary_samples(name, random, count):
     else:
         pairs.append(random.uniform(-3, 3, (2, share)))
         pairs.append((modest_floats(random, share, -110, 0), random.uniform(-90, 0, share)))
+    if name == "logaddexp":
+        pairs.append((modest_floats(random, share // 8, -126, -100), random.uniform(-110, -70, share // 8)))
+        pairs.append(cancelling_pairs(random, share // 4, np.float32))
     return tuple(float32s(*column) for column in zip(*pairs, strict=True))
 
 

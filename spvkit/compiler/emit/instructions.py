@@ -51,6 +51,7 @@ _TABLE: dict[str, tuple[str | None, ...]] = {
     "native.exact_multiply": ("OpFMul",),
     "native.exact_divide": ("OpFDiv",),
     "native.highest_bit": (None, None, "FindUMsb"),
+    "native.fma": ("Fma",),
     "native.rsqrt": ("InverseSqrt",),
     **{f"native.{name}": (name.capitalize(),) for name in _SAME_NAME_IN_GLSL.split()},
     "atomic.add": ("OpAtomicFAddEXT", "OpAtomicIAdd", "OpAtomicIAdd"),

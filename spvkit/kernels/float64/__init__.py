@@ -8,6 +8,7 @@ from __future__ import annotations
 from spvkit.kernels.by_name import op_functions
 from spvkit.kernels.float64 import (
     arithmetic,
+    cancelling,
     division,
     encoding,
     exponentials,
@@ -22,12 +23,13 @@ from spvkit.lang import native
 from spvkit.lang.objects import KernelObject
 
 _ANYWHERE = op_functions(
-    encoding, ordering, rounding, arithmetic, division, exponentials, logarithms, powers, trigonometry
+    encoding, ordering, rounding, arithmetic, cancelling, division, exponentials, logarithms, powers, trigonometry
 )
 _WITH_ZERO = {
     "add": hardware.add_with_zero,
     "subtract": hardware.subtract_with_zero,
     "multiply": hardware.multiply_with_zero,
+    "logaddexp": cancelling.logaddexp_with_zero,
 }
 _NATIVE = _ANYWHERE | op_functions(hardware)
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
@@ -45,6 +47,6 @@ def implementation(name: str, is_native: bool, fast_math: bool, has_zero: bool) 
         return _WITH_ZERO[plain]
     if not is_native:
         return _ANYWHERE[plain]
-    if name != plain or name == "fma":
+    if name != plain:
         return None
     return (_FAST if fast_math else _NATIVE)[name]

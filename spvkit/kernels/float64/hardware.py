@@ -54,6 +54,21 @@ def multiply(a: Scalar, b: Scalar) -> Scalar:
     return product
 
 
+@sl.func
+def _is_subnormal(x: Scalar) -> Scalar:
+    return (exponent_field(x) == 0) & ~is_zero(x)
+
+
+@sl.func
+def fma(a: Scalar, b: Scalar, c: Scalar) -> Scalar:
+    has_zero, total = is_zero(a) | is_zero(b), native.fma(a, b, c)
+    total = sl.select(has_zero, add_with_zero(multiply_with_zero(a, b), c), total)
+    is_small = exponent_field(total) < _LARGE_FIELD
+    if ~has_zero & (is_small | _is_subnormal(a) | _is_subnormal(b)):
+        total = arithmetic.add(arithmetic.multiply(a, b), c)
+    return total
+
+
 # Where an operand is known to be zero, these are enough, on any device.
 
 

@@ -8,7 +8,6 @@ from spvkit import lang as sl
 from spvkit.base.dtypes import int32
 from spvkit.kernels.float64 import coefficients
 from spvkit.kernels.float64.encoding import INFINITY, ONE, bits, is_below_zero, is_zero, isnan, nan_if, size_bits
-from spvkit.kernels.float64.exponentials import wide_exp
 from spvkit.kernels.float64.series import fraction, series
 from spvkit.kernels.float64.wide import (
     Wide,
@@ -53,7 +52,7 @@ def _wide_log2(x: Wide, excess: Wide | None = None) -> Wide:
 
 
 @sl.func
-def _wide_log1p(x: Wide) -> Wide:
+def wide_log1p(x: Wide) -> Wide:
     return multiply(_wide_log2(add(x, constant(0)), x), constant(*coefficients.LN_2))
 
 
@@ -80,7 +79,7 @@ def log10(x: Scalar) -> Scalar:
 
 @sl.func
 def log1p(x: Scalar) -> Scalar:
-    result = sl.select(bits(x) == INFINITY, x, pack(with_sign(_wide_log1p(unpack(x)), top_bit(x))))
+    result = sl.select(bits(x) == INFINITY, x, pack(with_sign(wide_log1p(unpack(x)), top_bit(x))))
     result = sl.select(top_bit(x) & (size_bits(x) == ONE), -math.inf, result)
     return nan_if(isnan(x) | (top_bit(x) & (size_bits(x) > ONE)), result)
 
@@ -90,7 +89,7 @@ def asinh(x: Scalar) -> Scalar:
     size = magnitude(unpack(x))
     squared = square(size)
     excess = add(size, divide(squared, add(constant(0), sqrt(add(constant(0), squared)))))
-    return sl.select(sl.isfinite(x), pack(with_sign(_wide_log1p(excess), top_bit(x))), x)
+    return sl.select(sl.isfinite(x), pack(with_sign(wide_log1p(excess), top_bit(x))), x)
 
 
 @sl.func
@@ -98,20 +97,12 @@ def acosh(x: Scalar) -> Scalar:
     size = magnitude(unpack(x))
     above = subtract(size, constant(0))
     excess = add(above, sqrt(multiply(above, add(size, constant(0)))))
-    return nan_if(top_bit(x) | (bits(x) < ONE), sl.select(sl.isfinite(x), pack(_wide_log1p(excess)), x))
+    return nan_if(top_bit(x) | (bits(x) < ONE), sl.select(sl.isfinite(x), pack(wide_log1p(excess)), x))
 
 
 @sl.func
 def atanh(x: Scalar) -> Scalar:
     size = magnitude(unpack(x))
-    twice = _wide_log1p(divide(scaled(size, 1), subtract(constant(0), size)))
+    twice = wide_log1p(divide(scaled(size, 1), subtract(constant(0), size)))
     result = sl.select(size_bits(x) == ONE, math.inf, pack(scaled(twice, -1)))
     return nan_if(size_bits(x) > ONE, sl.copysign(result, x))
-
-
-@sl.func
-def logaddexp(x: Scalar, y: Scalar) -> Scalar:
-    a, b = unpack(x), unpack(y)
-    gap = subtract(a, b)
-    larger = choose(gap.negative, b, a)
-    return nan_if(isnan(x) | isnan(y), pack(add(larger, _wide_log1p(wide_exp(with_sign(gap, True))))))

@@ -7,7 +7,7 @@ import math
 from spvkit import lang as sl
 from spvkit.base.dtypes import float32
 from spvkit.kernels.math import coefficients
-from spvkit.kernels.math.exponentials import EXP_LEAST, LN2, reduce, reduced_expm1, scaled
+from spvkit.kernels.math.exponentials import LN2
 from spvkit.kernels.math.parts import (
     FRACTION_BITS,
     FRACTION_MASK,
@@ -20,7 +20,6 @@ from spvkit.kernels.math.parts import (
     polynomial,
     split_constant,
     subtract,
-    sum_error,
 )
 from spvkit.kernels.notation import Scalar
 
@@ -73,7 +72,7 @@ def log10(x: Scalar) -> Scalar:
 
 
 @sl.func
-def _log1p(x: Scalar, doublings: Scalar = None) -> Scalar:
+def shifted_log(x: Scalar, doublings: Scalar = None) -> Scalar:
     """log((1 + x) 2**doublings). The sum's rounding error comes back as a first-order term."""
     total = add(1.0, x)
     e, m = decompose(total)
@@ -83,7 +82,7 @@ def _log1p(x: Scalar, doublings: Scalar = None) -> Scalar:
 
 @sl.func
 def log1p(x: Scalar) -> Scalar:
-    return sl.select(x == 0, x, _log1p(x))
+    return sl.select(x == 0, x, shifted_log(x))
 
 
 @sl.func
@@ -91,14 +90,14 @@ def asinh(x: Scalar) -> Scalar:
     size, square = abs(x), x * x
     large = size > _LARGE
     excess = size + square / (1.0 + sl.sqrt(1.0 + square))
-    return flip_sign(_log1p(sl.select(large, size - 1.0, excess), float32(large)), bits(x))
+    return flip_sign(shifted_log(sl.select(large, size - 1.0, excess), float32(large)), bits(x))
 
 
 @sl.func
 def acosh(x: Scalar) -> Scalar:
     above, large = subtract(x, 1.0), x > _LARGE
     excess = above + sl.sqrt(add(multiply(above, above), add(above, above)))
-    return sl.select(x < 1, math.nan, _log1p(sl.select(large, above, excess), float32(large)))
+    return sl.select(x < 1, math.nan, shifted_log(sl.select(large, above, excess), float32(large)))
 
 
 @sl.func
@@ -107,14 +106,4 @@ def atanh(x: Scalar) -> Scalar:
     # Near zero, this keeps the division's error out of the leading term.
     near_zero = add(size, multiply(size, size) / subtract(1.0, size))
     ratio = sl.select(size < 0.5, near_zero, size / subtract(1.0, size))
-    return flip_sign(multiply(0.5, _log1p(add(ratio, ratio))), bits(x))
-
-
-@sl.func
-def logaddexp(x: Scalar, y: Scalar) -> Scalar:
-    larger, smaller = sl.select(x > y, x, y), sl.select(x > y, y, x)
-    gap = subtract(smaller, larger)
-    n, r = reduce(gap)
-    ratio = scaled(add(1.0, reduced_expm1(add(r, sum_error(smaller, -larger, gap)))), n)
-    # The gap is NaN for like infinities too, and there the sum of the two is the result.
-    return sl.select(sl.isnan(gap), add(x, y), add(larger, _log1p(sl.select(gap < EXP_LEAST, 0.0, ratio))))
+    return flip_sign(multiply(0.5, shifted_log(add(ratio, ratio))), bits(x))
