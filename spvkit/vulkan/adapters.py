@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from spvkit.base.errors import DeviceError
-from spvkit.base.target import DeviceKind, Target
+from spvkit.base.target import FLOAT_CONTROLS, DeviceKind, Target
 from spvkit.vulkan import features
 from spvkit.vulkan.binding import Handle, Struct, chain, extension_names, listing, struct, text, unpack_version, vk
 from spvkit.vulkan.instance import instance, no_device
@@ -31,7 +31,8 @@ _FAMILIES = {
 _SUBGROUP_OPERATIONS = ("basic", "vote", "arithmetic", "ballot", "shuffle", "shuffle_relative", "clustered", "quad")
 """In the order of VkSubgroupFeatureFlagBits."""
 _ONE_SUBGROUP_SIZE = ("swiftshader", "lavapipe", "nvidia")
-_KEEPS_NAN = "shaderSignedZeroInfNanPreserveFloat32"
+_ONLY_32_APART, _ALL_APART = 0, 1
+"""Of VkShaderFloatControlsIndependence."""
 _LAVAPIPE_LOOP_TURNS = 65535
 _FIRST_SOUND_LAVAPIPE = (26, 1, 6)
 """The oldest that was seen to run a long loop. Somewhat older ones may do so too, but a wrong guess is silent."""
@@ -135,8 +136,7 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
     limits = properties.limits
     enabled = features.wanted_features(handle, version, extensions)
     has_float_controls = version >= (1, 2) or "VK_KHR_shader_float_controls" in extensions
-    if getattr(_properties(handle, "FloatControls", has_float_controls), _KEEPS_NAN):
-        enabled = tuple(sorted((*enabled, _KEEPS_NAN)))
+    enabled = tuple(sorted((*enabled, *float_controls(_properties(handle, "FloatControls", has_float_controls)))))
     target = Target(
         name=text(properties.deviceName),
         vulkan_version=version,
@@ -168,6 +168,21 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
     largest_buffer = _properties(handle, "Maintenance4", "maintenance4" in target.features).maxBufferSize
     own_limits = Limits(max_allocation_bytes=min(largest, largest_buffer or largest))
     return Adapter(index, target.name, target.kind, driver_version, target, own_limits, handle, queue_family)
+
+
+def float_controls(properties: Struct) -> list[str]:
+    """Those that a module can set without setting float32's subnormals or rounding too."""
+    independence = {
+        "DenormPreserve": properties.denormBehaviorIndependence,
+        "RoundingModeRTE": properties.roundingModeIndependence,
+    }
+    usable = [name for name in ("shaderSignedZeroInfNanPreserveFloat32",) if getattr(properties, name)]
+    for mode in FLOAT_CONTROLS:
+        offered = [name for bits in (16, 64) if getattr(properties, name := f"shader{mode}Float{bits}")]
+        apart = independence.get(mode, _ALL_APART)
+        if apart == _ALL_APART or (apart == _ONLY_32_APART and len(offered) == 2):
+            usable += offered
+    return usable
 
 
 def _has_one_subgroup_size(handle: Handle, family: str, version: tuple[int, int], offered: Collection[str]) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from spvkit.base import dtypes
-from spvkit.base.target import Target
+from spvkit.base.target import FLOAT_CONTROLS, Target
 from spvkit.compiler.emit.interface import Interface
 from spvkit.compiler.emit.lines import LineMarker
 from spvkit.compiler.emit.parallel import ParallelEmitter
@@ -31,13 +31,21 @@ def emit(kernel: Function, target: Target, fast_math: bool = False) -> bytes:
     writer.write("modes", "OpMemoryModel", "Logical", "Vulkan" if interface.has_matrices else "GLSL450")
     writer.write("modes", "OpEntryPoint", "GLCompute", function, kernel.name, *interface.variables)
     writer.write("modes", "OpExecutionMode", function, "LocalSize", *kernel.attributes["workgroup_size"])
-    if not fast_math and "shaderSignedZeroInfNanPreserveFloat32" in target.features:
-        # Without this, a driver may assume that no value is infinite or NaN.
-        writer.write("modes", "OpExecutionMode", function, "SignedZeroInfNanPreserve", 32)
+    for mode, bits in () if fast_math else _float_modes(target, "Float16" in writer.capabilities):
+        writer.write("modes", "OpExecutionMode", function, mode, bits)
     for table in ("arrays", "sites"):
         for line in kernel.attributes.get(table, "").splitlines():
             writer.declare("OpString", line, section="sources")
     return bytes(writer)
+
+
+def _float_modes(target: Target, uses_float16: bool) -> list[tuple[str, int]]:
+    # Without this, a driver may assume that no value is infinite or NaN.
+    wanted = [("SignedZeroInfNanPreserve", 32)]
+    if uses_float16 and target.has_exact_float16:
+        # Some devices need one setting for both widths.
+        wanted += [(mode, bits) for mode in FLOAT_CONTROLS for bits in (16, 64)]
+    return [mode for mode in wanted if target.has_float_control(*mode)]
 
 
 class _BlockEmitter(ParallelEmitter):

@@ -27,6 +27,11 @@ def _is_plain_sum(op: Op) -> bool:
     return may_cancel or ops.MULTIPLY not in terms
 
 
+def _must_stay(op: Op) -> bool:
+    """NumPy rounds every float16 op, and with so few bits a fused one would differ often."""
+    return _is_plain_sum(op) or (op.results[0].type is dtypes.float16 and op.definition is not ops.FMA)
+
+
 class OperationEmitter:
     """The method for an op is named after the op, and gives the id of its result."""
 
@@ -54,7 +59,7 @@ class OperationEmitter:
             id = self._arithmetic(op)
             if op.results[0].type is dtypes.flex32:
                 self.writer.decorate(id, "RelaxedPrecision")
-            elif definition in ops.EXACT_OPS or (not self.fast_math and _is_plain_sum(op)):
+            elif definition in ops.EXACT_OPS or (not self.fast_math and _must_stay(op)):
                 self.writer.decorate(id, "NoContraction")
         else:
             id = getattr(self, "on_" + definition.name.removeprefix("native."))(op, *op.operands, **op.attributes)
