@@ -98,10 +98,15 @@ def unpack(x: Any, /, *, axis: int = -1) -> Array:
 
 def _quantize_floats(lines: Array, dtype: DType, size: int) -> tuple[Array, Array]:
     """A block's scale brings the exponent of its greatest element to the greatest that the type has."""
-    exponents = _block_maxima(sk.bitcast(lines, sk.int32) & 0x7FFFFFFF, size) >> 23
+    magnitudes = sk.bitcast(lines, sk.int32) & 0x7FFFFFFF
+    exponents = _block_maxima(magnitudes, size) >> 23
     is_finite = exponents != 0xFF
     codes = sk.maximum(exponents - math.floor(math.log2(format_of(dtype).greatest_finite)), 0)
-    scaled = lines * _spread(_power_of_two(254 - codes), size, lines.shape[-1])
+    # A driver may take a subnormal number for 0, so that is rebuilt from its bits, at 2**126 times its size.
+    fractions = sk.copysign(sk.astype(magnitudes, sk.float32), lines) * 2.0**-23
+    is_subnormal, spread = magnitudes < 1 << 23, _spread(codes, size, lines.shape[-1])
+    powers = sk.where(is_subnormal, sk.maximum(128 - spread, 1), 254 - spread)
+    scaled = sk.where(is_subnormal, fractions, lines) * _power_of_two(powers)
     values = sk.astype(sk.where(_spread(is_finite, size, lines.shape[-1]), scaled, 0.0), dtype, saturate=True)
     return values, sk.bitcast(sk.astype(sk.where(is_finite, codes, _NAN_SCALE), sk.uint8), sk.float8_e8m0fnu)
 
