@@ -57,6 +57,9 @@ class Device:
         if self._reports:
             self._reports.collect()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _same_or_default, (self.index, self.name)
+
     def __repr__(self) -> str:
         return f"<spvkit.Device {self.index}: {self.name}>"
 
@@ -78,6 +81,11 @@ def _chosen(wanted: str | None) -> Device:
 def default_device() -> Device:
     """The one that SPVKIT_DEVICE names; else a discrete GPU, another GPU, SwiftShader or another software driver."""
     return _chosen(os.environ.get("SPVKIT_DEVICE") or None)
+
+
+def _same_or_default(index: int, name: str) -> Device:
+    """For a pickled device, which another machine may not have."""
+    return next((each for each in devices() if (each.index, each.name) == (index, name)), None) or default_device()
 
 
 def as_device(device: Any) -> Device:

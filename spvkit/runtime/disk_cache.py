@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from spvkit.base.folders import cache_folder
-from spvkit.spirv.files import write_file
+from spvkit.spirv.files import replace_file
 
 MAX_BYTES = 256 << 20
 
@@ -21,29 +21,53 @@ _COMPILER_PACKAGES = ("base", "ir", "lang", "tensor", "kernels", "compiler", "sp
 def cached(description: str, compile: Callable[[], bytes]) -> bytes:
     """`description` must name everything that the result depends on, apart from spvkit's own code."""
     key = hashlib.sha256(_compiler_identity() + description.encode(errors="backslashreplace")).hexdigest()
-    path = cache_folder() / "modules" / key
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        if stored[:_DIGEST_BYTES] == _checksum(key, stored[_DIGEST_BYTES:]):
-            return stored[_DIGEST_BYTES:]
+    # A RuntimeError says that this user has no home folder.
+    with contextlib.suppress(OSError, RuntimeError):
+        if (stored := _read(key)) is not None:
+            return stored
     code = compile()
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_file(path, _checksum(key, code) + code)
-        # One write in sixteen looks at the whole folder.
-        if key.startswith("0"):
-            trim(path.parent)
+    with contextlib.suppress(OSError, RuntimeError):
+        _write(key, code)
     return code
 
 
+def _path(key: str) -> Path:
+    return cache_folder() / "modules" / key
+
+
+def _read(key: str) -> bytes | None:
+    path = _path(key)
+    stored = path.read_bytes()
+    code = stored[_DIGEST_BYTES:]
+    if stored[:_DIGEST_BYTES] != _checksum(key, code):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    return code
+
+
+def _write(key: str, code: bytes) -> None:
+    path = _path(key)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    replace_file(path, _checksum(key, code) + code)
+    # One write in sixteen looks at the whole folder.
+    if key.startswith("0"):
+        trim(path.parent)
+
+
 def trim(folder: Path) -> None:
-    """Deletes the oldest entries until the rest fit MAX_BYTES."""
-    entries = sorted(((entry.stat(), entry.path) for entry in os.scandir(folder)), key=lambda e: -e[0].st_mtime_ns)
+    """Deletes the files that were used longest ago, until the rest fit MAX_BYTES. Other processes may do so too."""
+    files = []
+    for path in folder.iterdir():
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            files.append((status.st_mtime_ns, status.st_size, path))
     total = 0
-    for status, path in entries:
-        total += status.st_size
+    for _, nbytes, path in sorted(files, reverse=True):
+        total += nbytes
         if total > MAX_BYTES:
-            Path(path).unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                path.unlink()
 
 
 def _checksum(key: str, code: bytes) -> bytes:

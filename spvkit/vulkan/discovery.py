@@ -112,6 +112,8 @@ def loaders() -> Iterator[str]:
     names = _LOADER_NAMES.get(sys.platform, ("libvulkan.so.1",))
     yield from names
     folders = [Path(folder) for folder in _HOMEBREW_LIBRARIES] if sys.platform == "darwin" else []
+    # macOS keeps the SDK's DYLD_LIBRARY_PATH from any program that a system shell starts.
+    folders += [Path(sdk, "lib")] if (sdk := os.environ.get("VULKAN_SDK")) else []
     folders += [driver.manifest.parent for driver in unpacked_drivers() + browser_drivers()]
     yield from (str(folder / name) for folder in folders for name in names if (folder / name).is_file())
 

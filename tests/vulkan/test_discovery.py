@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from spvkit.base import folders
 from spvkit.vulkan import discovery
 from spvkit.vulkan.instance import Loader, _driver_variables
 
@@ -15,7 +16,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="plays the other
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     for name in list(os.environ):
-        if name.startswith(("VK_", "XDG_")):
+        if name.startswith(("VK_", "XDG_", "VULKAN_", "SPVKIT_CACHE")):
             monkeypatch.delenv(name)
     home = tmp_path / "Zoë's [own] home"
     monkeypatch.setenv("HOME", str(home))
@@ -45,6 +46,26 @@ def test_a_browser_lends_its_swiftshader_and_loader(home, monkeypatch, platform,
     monkeypatch.setattr(sys, "platform", platform)
     assert discovery.added_drivers() == [discovery.Driver(manifest)]
     assert list(discovery.loaders())[-1] == str(library)
+
+
+def test_the_loader_of_the_sdk_is_found_on_macos(home, monkeypatch):
+    loader = touch(home / "VulkanSDK/macOS/lib/libvulkan.1.dylib")
+    monkeypatch.setenv("VULKAN_SDK", str(loader.parents[1]))
+    monkeypatch.setattr(sys, "platform", "darwin")
+    assert str(loader) in discovery.loaders()
+
+
+@pytest.mark.parametrize(
+    ("platform", "cache", "data"),
+    [
+        ("win32", "spvkit/cache", "spvkit/share"),
+        ("darwin", "Library/Caches/spvkit", "Library/Application Support/spvkit"),
+        ("linux", ".cache/spvkit", ".local/share/spvkit"),
+    ],
+)
+def test_files_go_where_each_system_keeps_them(home, monkeypatch, platform, cache, data):
+    monkeypatch.setattr(sys, "platform", platform)
+    assert (folders.cache_folder(), folders.data_folder()) == (home / cache, home / data)
 
 
 def test_only_one_swiftshader_is_added(home, monkeypatch):

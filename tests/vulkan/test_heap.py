@@ -104,6 +104,53 @@ def test_out_of_memory_frees_spares_then_reports_sizes(bench, context, monkeypat
 
 
 @pytest.mark.device
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("vkCreateBuffer", "vkAllocateMemory", "vkBindBufferMemory", "vkMapMemory"),
+        *("vkCreateShaderModule", "vkCreateComputePipelines", "vkCreateDescriptorPool", "vkAllocateDescriptorSets"),
+        *("vkResetCommandPool", "vkBeginCommandBuffer"),
+    ],
+)
+@pytest.mark.parametrize("cured", [True, False], ids=["until spares are freed", "for good"])
+def test_any_call_may_run_out_of_memory(bench, context, monkeypatch, name, cured):
+    kept = context.allocate(16)
+    context.free(context.allocate(20 * MIB))
+    real, refusals = getattr(vk, name), []
+
+    def short_of_memory(*arguments):
+        if cured and not context._heap._freed[20 * MIB]:
+            return real(*arguments)
+        refusals.append(name)
+        return vk.VK_ERROR_OUT_OF_DEVICE_MEMORY
+
+    def job():
+        context.upload(kept, 0, bytes(16))
+        large = context.allocate(17 * MIB)
+        bench.add(kept, large, 5, pipeline=bench.pipeline())
+        return bench.read(large)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(vk, name, short_of_memory)
+        if cured:
+            assert job() == [5] * 4 and refusals
+        else:
+            with pytest.raises(MemoryError, match="out of memory on"):
+                job()
+    assert job() == [5] * 4
+
+
+@pytest.mark.device
+def test_the_count_of_blocks_is_kept_to_though_the_driver_would_allow_more(context):
+    context._device.limits.maxMemoryAllocationCount = 2
+    first, _ = context.allocate(17 * MIB), context.allocate(17 * MIB)
+    with pytest.raises(DeviceError, match="out of memory"):
+        context.allocate(20 * MIB)
+    context.free(first)
+    assert context.allocate(20 * MIB).nbytes == 20 * MIB
+
+
+@pytest.mark.device
 def test_an_impossible_size_is_refused(context):
     with pytest.raises(DeviceError, match=r"cannot allocate 1,125,899,906,842,624 bytes: .* at most"):
         context.allocate(1 << 50)

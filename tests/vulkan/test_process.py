@@ -40,23 +40,30 @@ def test_exit_with_work_in_flight_is_silent(run_script):
 
 @pytest.mark.device
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-def test_ctrl_c_ends_a_wait_and_the_process(run_script):
+def test_ctrl_c_ends_every_wait_and_the_process(run_script):
     if choose(adapters(), os.environ.get("SPVKIT_DEVICE")).kind != "software":
         pytest.skip("an endless kernel would hang a real GPU")
     done = run_script("""
         import signal
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         bench = open_bench()
+        spare = bench.array([0] * 4)
         # Where the driver cuts each loop short, there are enough of them to outlast the test.
         for _ in range(100 if bench.context.target.max_loop_turns else 1):
-            bench.count_turns(1, mask=1, count=60_000)
-        signal.setitimer(signal.ITIMER_REAL, 0.3)
-        try:
-            bench.context.synchronize()
-        except KeyboardInterrupt:
-            print("interrupted")
+            target = bench.count_turns(1, mask=1, count=60_000)
+
+        def launch_until_held_back():
+            while True:
+                bench.add(bench.array([0] * 4), spare, 1, pipeline=bench.pipeline(), work=1 << 40)
+
+        for wait in (bench.context.synchronize, lambda: bench.read(target), launch_until_held_back):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.2)
+                wait()
+            except KeyboardInterrupt:
+                print("interrupted")
     """)
-    assert outcome(done) == (0, "interrupted\n", "")
+    assert outcome(done) == (0, "interrupted\n" * 3, "")
 
 
 @pytest.mark.device

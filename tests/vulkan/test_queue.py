@@ -75,6 +75,33 @@ def test_a_long_chain_goes_round_the_ring(bench, context, arrays):
     assert bench.read(arrays[0]) == [count] * 4
 
 
+@pytest.mark.parametrize("seconds_each", [0.0001, 0.01, 0.3])
+def test_submissions_stay_short_whatever_a_kernel_takes(bench, context, arrays, monkeypatch, seconds_each):
+    """The clock is that of a device on which each launch takes this long, and a host that takes no time."""
+    clock, ends, sizes, counted = [queue.monotonic()], {}, [], [context.stats.dispatches]
+    real_submit, real_wait = vk.vkQueueSubmit, vk.vkWaitForFences
+
+    def submit(handle, count, info, fence):
+        sizes.append(context.stats.dispatches - counted[0])
+        counted[0] = context.stats.dispatches
+        ends[fence] = max([clock[0], *ends.values()]) + sizes[-1] * seconds_each
+        return real_submit(handle, count, info, fence)
+
+    def wait(device, count, fences, all, timeout_ns):
+        clock[0] = max(clock[0], min(clock[0] + timeout_ns / 1e9, ends[fences[0]]))
+        return vk.VK_TIMEOUT if clock[0] < ends[fences[0]] else real_wait(device, count, fences, all, 2**63)
+
+    monkeypatch.setattr(queue, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(vk, "vkQueueSubmit", submit)
+    monkeypatch.setattr(vk, "vkWaitForFences", wait)
+    pipeline = bench.pipeline(guesses_work=True)
+    for _ in range(1500):
+        bench.add(arrays[0], arrays[0], 1, pipeline=pipeline)
+    assert bench.read(arrays[0]) == [1500] * 4
+    fitting = min(max(batch.AIM_SECONDS / seconds_each, 1), batch.MAX_COMMANDS)
+    assert fitting / 2 <= max(sizes) <= fitting + 1
+
+
 def test_the_descriptor_cache_is_bounded(bench, context, monkeypatch):
     monkeypatch.setattr(descriptors, "POOL_SETS", 4)
     monkeypatch.setattr(descriptors, "MAX_POOLS", 2)
@@ -115,6 +142,30 @@ def test_finalizers_may_fire_inside_the_lock(bench, context):
     assert len(context._pipelines.dropped) == 1
 
 
+@pytest.mark.parametrize("is_bound_already", [False, True])
+def test_a_finalizer_that_uses_the_device_inside_the_lock_is_refused(bench, context, arrays, is_bound_already):
+    real, problems = context._queue._dispatch, []
+
+    class Reader:
+        def __del__(self):
+            for use in (lambda: bench.read(arrays[0]), lambda: bench.add(arrays[0], arrays[1], 1)):
+                try:
+                    use()
+                except DeviceError as error:
+                    problems.append(error.message)
+
+    def dispatch_with_a_finalizer(*arguments):
+        Reader()
+        real(*arguments)
+
+    if is_bound_already:
+        bench.add(arrays[0], arrays[1], 1)
+    context._queue._dispatch = dispatch_with_a_finalizer
+    bench.add(arrays[0], arrays[1], 7)
+    assert len(problems) == 2 and all("a finalizer or a signal handler" in problem for problem in problems)
+    assert bench.read(arrays[1]) == [7] * 4
+
+
 @pytest.mark.parametrize(
     "name",
     ["vkResetCommandPool", "vkBeginCommandBuffer", "vkEndCommandBuffer", "vkQueueSubmit", "vkWaitForFences"],
@@ -144,6 +195,7 @@ def test_a_lost_device_fails_every_later_use(bench, context, arrays, monkeypatch
         return vk.VK_ERROR_DEVICE_LOST
 
     bench.add(arrays[0], arrays[1], 1)
+    context.free(arrays[2])
     with monkeypatch.context() as patch, pytest.raises(DeviceError, match=r"is lost.*VK_ERROR_DEVICE_LOST"):
         patch.setattr(vk, name, lost)
         context.synchronize()
@@ -151,6 +203,7 @@ def test_a_lost_device_fails_every_later_use(bench, context, arrays, monkeypatch
         context.synchronize,
         bench.pipeline,
         lambda: context.allocate(1000),
+        lambda: context.allocate(16),
         lambda: context.upload(arrays[0], 0, b"1234"),
         lambda: context.fill(arrays[0], 0, 4, 0),
         lambda: context.copy(arrays[0], 0, arrays[1], 0, 4),
