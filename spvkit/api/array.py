@@ -4,57 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 import spvkit as sk
+from spvkit.api.array_methods import OPERANDS, ArrayMethods
+from spvkit.api.printing import described, printed
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, OutOfRangeError, ShapeError
 from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.storage import Storage, View
 from spvkit.tensor.layout import Layout
 from spvkit.tensor.shapes import indexed
-from spvkit.tensor.trace import Cell, active_trace, require_readable
-
-_OPERANDS = (View, int, float, complex, np.ndarray, np.generic, list, tuple)
+from spvkit.tensor.trace import active_trace, require_readable
 
 
-def _method(name: str) -> Callable[..., Any]:
-    """The function of this name, as a method. It is looked up late, since the functions are built on this class."""
-
-    def method(self: Array, /, *arguments: Any, **keywords: Any) -> Any:
-        # NumPy's function of the same name calls the method, and spells out these defaults.
-        given = {key: value for key, value in keywords.items() if value is not None or key not in ("out", "dtype")}
-        return getattr(sk, name)(self, *arguments, **given)
-
-    method.__name__, method.__doc__ = name, f"See `spvkit.{name}`."
-    return method
-
-
-def _operators(name: str) -> tuple[Callable[[Array, Any], Array], ...]:
-    """The operator, its reflected form and its in-place form."""
-
-    def forward(self: Array, other: Any) -> Any:
-        return getattr(sk, name)(self, other) if isinstance(other, _OPERANDS) else NotImplemented
-
-    def reflected(self: Array, other: Any) -> Any:
-        return getattr(sk, name)(other, self) if isinstance(other, _OPERANDS) else NotImplemented
-
-    def in_place(self: Array, other: Any) -> Any:
-        from spvkit.api.assignment import update
-
-        is_mutable = not isinstance(self, TracedNumber)
-        return update(self, other, name) if is_mutable and isinstance(other, _OPERANDS) else NotImplemented
-
-    return forward, reflected, in_place
-
-
-class Array(View):
+class Array(ArrayMethods, View):
     """An array on a device. Inside a jitted function it stands for one, and has no elements yet."""
 
     __slots__ = ()
     __array_priority__ = 100
-    """Makes NumPy leave `host + device` to this class."""
+    """Makes libraries that predate NumPy's protocols leave `host + device` to this class."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -71,6 +42,10 @@ class Array(View):
     @property
     def nbytes(self) -> int:
         return self.layout.size * self.dtype.itemsize
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
 
     @property
     def device(self) -> Device | None:
@@ -96,7 +71,9 @@ class Array(View):
     def viewed(self, layout: Layout) -> Array:
         return Array(self.storage, self.dtype, layout)
 
-    def to_device(self, device: Any, /) -> Array:
+    def to_device(self, device: Any, /, *, stream: None = None) -> Array:
+        if stream is not None:
+            raise BadValueError("a device has one queue, so there is no stream to choose")
         if trace := active_trace():
             if device is not None:
                 trace.require_device(as_device(device))
@@ -110,6 +87,36 @@ class Array(View):
             raise BadValueError("a device array cannot become a NumPy array without a copy")
         host = self.download()
         return host if dtype is None else host.astype(dtype, copy=False)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        from spvkit.api.inspection import namespace
+
+        return namespace(api_version)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **keywords: Any) -> Any:
+        from spvkit.api.numpy_protocols import array_ufunc
+
+        return array_ufunc(ufunc, method, inputs, keywords)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
+        from spvkit.api.numpy_protocols import array_function
+
+        return array_function(function, types, arguments, keywords)
+
+    def __dlpack__(
+        self, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        from spvkit.api.dlpack import export
+
+        return export(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        from spvkit.api.dlpack import HOST
+
+        return HOST
+
+    def tobytes(self) -> bytes:
+        return self.__array__().tobytes()
 
     def item(self) -> Any:
         require_readable(self.storage)
@@ -157,7 +164,7 @@ class Array(View):
         return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, value: Any) -> bool:
-        return isinstance(value, _OPERANDS) and bool(sk.any(self == value))
+        return isinstance(value, OPERANDS) and bool(sk.any(self == value))
 
     def __getitem__(self, key: Any) -> Array:
         return self.viewed(indexed(self.layout, key))
@@ -168,14 +175,16 @@ class Array(View):
         assign(self[key], value)
 
     def __repr__(self) -> str:
-        if isinstance(self.storage, Cell):
-            return f"Array(<traced>, shape={self.shape}, dtype={self.dtype})"
-        elements = np.array2string(self.download(), separator=", ", prefix="Array(")
-        shape = f", shape={self.shape}" if self.ndim > 1 and not self.size else ""
-        return f"Array({elements}{shape}, dtype={self.dtype})"
+        return described(self)
+
+    def __str__(self) -> str:
+        return printed(self)
 
     def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else repr(self)
+        return format(self.item(), spec) if spec else str(self)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self._real_item(), digits)
 
     def __copy__(self, memo: Any = None) -> Array:
         return sk.copy(self)
@@ -184,38 +193,6 @@ class Array(View):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return sk.asarray, (self.__array__(), self.dtype)
-
-    def reshape(self, *shape: Any) -> Array:
-        return sk.reshape(self, shape[0] if len(shape) == 1 else shape)
-
-    def transpose(self, *axes: Any) -> Array:
-        return sk.transpose(self, axes[0] if len(axes) == 1 else axes or None)
-
-    def astype(self, dtype: Any, *, copy: bool = True, saturate: bool = False) -> Array:
-        return sk.astype(self, dtype, copy=copy, saturate=saturate)
-
-    clip, conj, copy, ravel, squeeze, swapaxes = map(_method, ("clip", "conj", "copy", "ravel", "squeeze", "swapaxes"))
-    sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
-    max, min, argmax, argmin, any, all = map(_method, ("max", "min", "argmax", "argmin", "any", "all"))
-    __neg__, __pos__, __abs__, __invert__ = map(_method, ("negative", "positive", "abs", "bitwise_invert"))
-
-    __add__, __radd__, __iadd__ = _operators("add")
-    __sub__, __rsub__, __isub__ = _operators("subtract")
-    __mul__, __rmul__, __imul__ = _operators("multiply")
-    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
-    __mod__, __rmod__, __imod__ = _operators("remainder")
-    __pow__, __rpow__, __ipow__ = _operators("pow")
-    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
-    __and__, __rand__, __iand__ = _operators("bitwise_and")
-    __or__, __ror__, __ior__ = _operators("bitwise_or")
-    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
-    __lshift__, __rlshift__, __ilshift__ = _operators("bitwise_left_shift")
-    __rshift__, __rrshift__, __irshift__ = _operators("bitwise_right_shift")
-    __lt__, __le__ = _operators("less")[0], _operators("less_equal")[0]
-    __gt__, __ge__ = _operators("greater")[0], _operators("greater_equal")[0]
-    __eq__, __ne__ = _operators("equal")[0], _operators("not_equal")[0]  # type: ignore[assignment]
-    __hash__ = None  # type: ignore[assignment]
 
 
 class TracedNumber(Array):

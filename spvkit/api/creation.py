@@ -2,33 +2,26 @@
 
 from __future__ import annotations
 
-import math
-import sys
-from collections.abc import Callable
 from functools import reduce
-from inspect import signature
 from typing import Any, cast
 
 import numpy as np
 
 import spvkit as sk
 from spvkit.api import tracing
-from spvkit.api.arguments import array_dtype, common_device
+from spvkit.api.arguments import array_dtype, common_device, is_number
 from spvkit.api.array import Array
-from spvkit.api.jit import Jit, as_operands
+from spvkit.api.jit import as_operands
 from spvkit.api.struct_arrays import StructArray
+from spvkit.api.trees import flatten
 from spvkit.base import dtypes
 from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
-from spvkit.base.promotion import float_of, promote_weak
-from spvkit.compiler.options import Options
+from spvkit.base.promotion import promote_weak
 from spvkit.ir.conversion_ops import cast_array
 from spvkit.runtime.device import as_device
-from spvkit.tensor.primitives import IOTA
-from spvkit.tensor.shapes import as_integer, as_shape
+from spvkit.tensor.shapes import MAX_RANK, as_shape
 from spvkit.tensor.trace import active_trace
-
-_GREATEST = sys.float_info.max
 
 
 def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Array:
@@ -45,14 +38,41 @@ def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | 
     if isinstance(obj, StructArray | np.ndarray) and obj.dtype.names and dtype is None:
         # Only kernels take an array of structs, so the annotation stays the one that tensor code needs.
         return cast(Array, obj if isinstance(obj, StructArray) else StructArray(obj, device))
+    if isinstance(obj, list | tuple) and _holds_arrays(obj):
+        device = device if device is not None or active_trace() else common_device(_leaves(obj))
+        return _stacked(obj, dtype or sk.result_type(*map(tracing.as_python_number, _leaves(obj))), device)
     host = host_array(obj, dtype)
     if active_trace():
         if type(obj) is np.ndarray and dtype and dtype.kind != "packed":
             # The cast is traced too, since a captured array may have changed by the next call.
             return sk.astype(obj, dtype).to_device(device)
-        array = tracing.traced(host).to_device(device)
+        # The copy costs nothing, and keeps a write from reaching the host's array.
+        array = sk.copy(tracing.traced(host)).to_device(device)
         return array if dtype in (None, array.dtype) else sk.bitcast(array, dtype)
     return Array.upload(as_device(device), host, dtype)
+
+
+def _holds_arrays(items: list[Any] | tuple[Any, ...], depth: int = MAX_RANK) -> bool:
+    if depth < 0:
+        raise ShapeError(f"an array has at most {MAX_RANK} axes, but these lists are nested deeper")
+    kinds = set(map(type, items))
+    is_nested = not kinds.isdisjoint((list, tuple))
+    return any(issubclass(kind, Array) for kind in kinds) or (
+        is_nested and any(type(item) in (list, tuple) and _holds_arrays(item, depth - 1) for item in items)
+    )
+
+
+def _leaves(items: Any) -> list[Any]:
+    leaves: list[Any] = []
+    flatten(items, leaves)
+    return leaves
+
+
+def _stacked(items: Any, dtype: DType, device: Any) -> Array:
+    """Lists with device arrays in them are put together on the device."""
+    if isinstance(items, list | tuple) and _holds_arrays(items):
+        return sk.stack([_stacked(item, dtype, device) for item in items])
+    return asarray(items, dtype, device=device)
 
 
 def as_array(x: Any) -> Array:
@@ -141,88 +161,30 @@ def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
     return full(shape, 1.0, dtype, device=device)
 
 
-def _like(x: Any, dtype: Any, device: Any) -> dict[str, Any]:
+def _like(x: Any, dtype: Any, shape: Any, device: Any) -> dict[str, Any]:
+    if isinstance(x, list | tuple) or is_number(x):
+        x = asarray(x, device=device)
     if not isinstance(x, Array | np.ndarray):
         raise ArgumentError(f"expected an array, not {type(x).__name__}")
     own_device = x.device if isinstance(x, Array) else None
     return {
-        "shape": x.shape,
+        "shape": x.shape if shape is None else shape,
         "dtype": x.dtype if dtype is None else dtype,
         "device": own_device if device is None else device,
     }
 
 
-def empty_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
-    return empty(**_like(x, dtype, device))
+def empty_like(x: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
+    return empty(**_like(x, dtype, shape, device))
 
 
-def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:
-    return full(fill_value=fill_value, **_like(x, dtype, device))
+def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
+    return full(fill_value=fill_value, **_like(x, dtype, shape, device))
 
 
-def zeros_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
-    return zeros(**_like(x, dtype, device))
+def zeros_like(x: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
+    return zeros(**_like(x, dtype, shape, device))
 
 
-def ones_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Array:
-    return ones(**_like(x, dtype, device))
-
-
-def generator(body: Callable[..., Array]) -> Callable[..., Array]:
-    """Like `fused`, for a body with no operand to take a device from: the device comes before its arguments."""
-    eager = Jit(body, list(signature(body).parameters), Options(dynamic_sizes=True), watch=False)
-
-    def function(device: Any, *arguments: Any) -> Array:
-        if active_trace():
-            return body(*arguments).to_device(device)
-        return cast(Array, eager.run(arguments, {}, as_device(device)))
-
-    return function
-
-
-def _positions(count: int) -> Array:
-    return tracing.wrap(tracing.apply(IOTA, length=count))
-
-
-@generator
-def _progression(start: Any, step: Any, count: int, dtype: DType) -> Array:
-    wide = dtype.accumulator if dtype.is_integer else float_of(dtype).accumulator
-    values = sk.astype(_positions(count), wide, copy=False)
-    # A bare iota is an index that the compiler can reason about.
-    return sk.astype(values if (start, step) == (0, 1) else values * step + start, dtype, copy=False)
-
-
-@generator
-def _identity(rows: int, columns: int, k: int, dtype: DType) -> Array:
-    return sk.astype(_positions(rows)[:, None] + k == _positions(columns), dtype)
-
-
-def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Array:
-    given = (0, start, step) if stop is None else (start, stop, step)
-    bounds = tuple(bound.item() if isinstance(bound, Array | np.generic) else bound for bound in given)
-    if not all(type(bound) in (bool, int, float) and abs(bound) <= _GREATEST for bound in bounds) or not bounds[2]:
-        raise BadValueError(f"arange needs finite real numbers and a step other than 0, not {bounds}")
-    start, stop, step = bounds
-    is_whole = not any(isinstance(bound, float) for bound in bounds)
-    dtype = as_dtype((int if is_whole else float) if dtype is None else dtype)
-    steps = max(-((start - stop) // step) if is_whole else (stop - start) / step, 0)
-    (count,) = as_shape(math.ceil(min(steps, _GREATEST)))
-    if dtype.is_integer and not count:
-        start = step = 0
-    elif dtype.is_integer:
-        start, step = int(start), int(start + step) - int(start)
-        for end in start, start + step * max(count - 1, 0):
-            dtype.fit(end, "an end of the range")
-        # Integers wrap, so any step can be written as one that fits the type.
-        step = (step - dtype.least) % 2**dtype.bits + dtype.least
-    return _progression(device, start, step if dtype.is_integer else float(step), count, dtype)
-
-
-def eye(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: Any = None) -> Array:
-    shape = as_shape((n_rows, n_rows if n_cols is None else n_cols))
-    k = min(max(as_integer(k, "k"), -shape[0]), shape[1])
-    return _identity(device, *shape, k, as_dtype(float if dtype is None else dtype))
-
-
-def identity(n: int, dtype: Any = None, *, device: Any = None) -> Array:
-    return eye(n, dtype=dtype, device=device)
+def ones_like(x: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
+    return ones(**_like(x, dtype, shape, device))

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from numbers import Integral
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
+import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array, TracedNumber
-from spvkit.api.jit import as_operands, fused
+from spvkit.api.casts import astype as astype
+from spvkit.api.jit import as_operands, fused, takes_out
 from spvkit.base import dtypes
 from spvkit.base.dtypes import as_dtype
 from spvkit.base.errors import BadValueError, DTypeError
 from spvkit.base.promotion import common_type
 from spvkit.ir import scalar_ops as ops
-from spvkit.ir.conversion_ops import BITCAST, CAST, SATURATE
-from spvkit.ir.opdef import REGISTRY, IllFormed, OpDef
+from spvkit.ir.opdef import REGISTRY, OpDef
 from spvkit.ir.signatures import on_bools, operand_type
-from spvkit.tensor.primitives import MAP
+from spvkit.tensor.shapes import as_integer
 
 
 def _map(definition: OpDef, *operands: Any) -> Array:
@@ -54,7 +56,7 @@ def _binary(name: str) -> Callable[[Any, Any], Array]:
 
 def _comparison(name: str) -> Callable[[Any, Any], Array]:
     compare = _binary(name)
-    return _named(lambda x1, x2, /: compare(_comparable(x1, x2), _comparable(x2, x1)), name)
+    return takes_out(_named(lambda x1, x2, /: compare(_comparable(x1, x2), _comparable(x2, x1)), name))
 
 
 def _comparable(number: Any, other: Any) -> Any:
@@ -95,7 +97,6 @@ log10 = _unary("log10")
 log1p = _unary("log1p")
 log2 = _unary("log2")
 negative = _unary("negative")
-round = _unary("round")
 rsqrt = _unary("rsqrt")
 sign = _unary("sign")
 signbit = _unary("signbit")
@@ -131,6 +132,7 @@ not_equal = _comparison("not_equal")
 remainder = _binary("remainder")
 subtract = _binary("subtract")
 _pow = _binary("pow")
+from_parts = _binary("complex")
 
 logical_and = _logical("logical_and", ops.AND)
 logical_or = _logical("logical_or", ops.OR)
@@ -142,6 +144,21 @@ def logical_not(x: Any, /) -> Array:
     return tracing.map_elements(ops.INVERT, [x], [dtypes.bool], dtypes.bool)
 
 
+@fused("x")
+def round(x: Any, /, decimals: int = 0) -> Array:
+    """To the nearest, and ties to even; with `decimals`, after scaling by that power of ten, as NumPy does."""
+    dtype, decimals = tracing.traced(x).dtype, as_integer(decimals, "decimals")
+    if not decimals or (decimals > 0 and not dtype.part.is_float):
+        return _map(REGISTRY["round"], x)
+    if dtype.is_complex:
+        return from_parts(round(real(x), decimals), round(imag(x), decimals))
+    wide = astype(x, dtype.accumulator if dtype.is_float else dtypes.float64)
+    scale = 10.0 ** min(math.fabs(decimals), sys.float_info.max_10_exp)
+    rounded = round(wide * scale) / scale if decimals > 0 else round(wide / scale) * scale
+    return astype(rounded, dtype)
+
+
+@takes_out
 def pow(x1: Any, x2: Any, /) -> Array:
     """An integer to a negative power is refused where the power is a Python number, and otherwise cut to an integer."""
     x1, x2 = as_operands(x1, tracing.as_python_number(x2))
@@ -179,12 +196,22 @@ def copy(x: Any, /) -> Array:
     return tracing.wrap(tracing.tensor(x))
 
 
+@takes_out
 def positive(x: Any, /) -> Array:
     return x if isinstance(x, TracedNumber) else copy(x)
 
 
+@overload
+def where(condition: Any, /) -> tuple[Array, ...]: ...
+@overload
+def where(condition: Any, x1: Any, x2: Any, /) -> Array: ...
+def where(condition: Any, x1: Any = None, x2: Any = None, /) -> Any:
+    """With only a condition it is `nonzero`, as in NumPy."""
+    return sk.nonzero(condition) if x1 is None and x2 is None else _select(condition, x1, x2)
+
+
 @fused("condition", "x1", "x2")
-def where(condition: Any, x1: Any, x2: Any, /) -> Array:
+def _select(condition: Any, x1: Any, x2: Any, /) -> Array:
     dtype = common_type(*tracing.operand_types([x1, x2]), widens_signs=True)
     return tracing.map_elements(ops.SELECT, [condition, x1, x2], [dtypes.bool, dtype, dtype], dtype)
 
@@ -193,33 +220,6 @@ def where(condition: Any, x1: Any, x2: Any, /) -> Array:
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
     raised = copy(x) if min is None else maximum(x, min)
     return raised if max is None else minimum(raised, max)
-
-
-def astype(x: Any, dtype: Any, /, *, copy: bool = True, saturate: bool = False) -> Array:
-    """With `saturate`, a value past the type's range gives the nearest finite one, and NaN gives 0 in an integer."""
-    dtype = as_dtype(dtype)
-    if saturate:
-        return _convert(x, SATURATE, dtype)
-    return x if not copy and type(x) is Array and x.dtype is dtype else _convert(x, CAST, dtype)
-
-
-def bitcast(x: Any, dtype: Any, /) -> Array:
-    """A new array with the same bits, read as another type of the same size."""
-    return _convert(x, BITCAST, as_dtype(dtype))
-
-
-@fused("x")
-def _convert(x: Any, definition: OpDef, dtype: dtypes.DType) -> Array:
-    if definition is CAST and not tracing.operand_types([x])[0]:
-        return tracing.wrap(tracing.tensor(x, dtype))
-    value = tracing.tensor(x)
-    if value.dtype is dtype and definition is not SATURATE:
-        return tracing.wrap(value)
-    try:
-        definition.result_types([value.dtype], {"to": dtype}, ())
-    except IllFormed as problem:
-        raise DTypeError(f"{definition.name} {problem}") from None
-    return tracing.wrap(tracing.apply(MAP, value, op=definition.name, dtype=dtype))
 
 
 @fused("x")

@@ -183,12 +183,12 @@ def fused(*operands: str) -> Callable[[_Function], _Function]:
     """
 
     def decorate(body: _Function) -> _Function:
-        names = list(inspect.signature(body).parameters)
+        names = [name for name in inspect.signature(body).parameters if name != "out"]
         assert names[: len(operands)] == list(operands), "operands come first"
         eager: dict[bool, Jit] = {}
         writing = takes_out(body)
 
-        @wraps(body)
+        @wraps(writing)
         def function(*arguments: Any, **keywords: Any) -> Any:
             if not _SEQUENCES.isdisjoint(map(type, (*arguments, *keywords.values()) if keywords else arguments)):
                 given, named = arguments[: len(operands)], [name for name in operands if name in keywords]

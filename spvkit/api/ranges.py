@@ -1,4 +1,4 @@
-"""Evenly spaced values."""
+"""Arrays that are computed from their positions."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import numpy as np
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
-from spvkit.api.creation import arange, generator
+from spvkit.api.jit import Jit
 from spvkit.base import dtypes
 from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype
 from spvkit.base.errors import ArgumentError, BadValueError
@@ -24,9 +24,70 @@ from spvkit.tensor.primitives import IOTA
 from spvkit.tensor.shapes import as_integer, as_shape
 from spvkit.tensor.trace import Cell, active_trace
 
+_GREATEST = sys.float_info.max
 
 
-@generator
+def _generator(body: Callable[..., Array]) -> Callable[..., Array]:
+    """Like `fused`, for a body with no operand to take a device from: the device comes before its arguments."""
+    eager = Jit(body, list(signature(body).parameters), Options(dynamic_sizes=True), watch=False)
+
+    def function(device: Any, *arguments: Any) -> Array:
+        if active_trace():
+            return body(*arguments).to_device(device)
+        return cast(Array, eager.run(arguments, {}, as_device(device)))
+
+    return function
+
+
+def _positions(count: int) -> Array:
+    return tracing.wrap(tracing.apply(IOTA, length=count))
+
+
+@_generator
+def _progression(start: Any, step: Any, count: int, dtype: DType) -> Array:
+    wide = dtype.accumulator if dtype.is_integer else float_of(dtype).accumulator
+    values = sk.astype(_positions(count), wide, copy=False)
+    # A bare iota is an index that the compiler can reason about.
+    return sk.astype(values if (start, step) == (0, 1) else values * step + start, dtype, copy=False)
+
+
+@_generator
+def _identity(rows: int, columns: int, k: int, dtype: DType) -> Array:
+    return sk.astype(_positions(rows)[:, None] + k == _positions(columns), dtype)
+
+
+def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Array:
+    given = (0, start, step) if stop is None else (start, stop, step)
+    bounds = tuple(bound.item() if isinstance(bound, Array | np.generic) else bound for bound in given)
+    if not all(type(bound) in (bool, int, float) and abs(bound) <= _GREATEST for bound in bounds) or not bounds[2]:
+        raise BadValueError(f"arange needs finite real numbers and a step other than 0, not {bounds}")
+    start, stop, step = bounds
+    is_whole = not any(isinstance(bound, float) for bound in bounds)
+    dtype = as_dtype((int if is_whole else float) if dtype is None else dtype)
+    steps = max(-((start - stop) // step) if is_whole else (stop - start) / step, 0)
+    (count,) = as_shape(math.ceil(min(steps, _GREATEST)))
+    if dtype.is_integer and not count:
+        start = step = 0
+    elif dtype.is_integer:
+        start, step = int(start), int(start + step) - int(start)
+        for end in start, start + step * max(count - 1, 0):
+            dtype.fit(end, "an end of the range")
+        # Integers wrap, so any step can be written as one that fits the type.
+        step = (step - dtype.least) % 2**dtype.bits + dtype.least
+    return _progression(device, start, step if dtype.is_integer else float(step), count, dtype)
+
+
+def eye(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: Any = None) -> Array:
+    shape = as_shape((n_rows, n_rows if n_cols is None else n_cols))
+    k = min(max(as_integer(k, "k"), -shape[0]), shape[1])
+    return _identity(device, *shape, k, as_dtype(float if dtype is None else dtype))
+
+
+def identity(n: int, dtype: Any = None, *, device: Any = None) -> Array:
+    return eye(n, dtype=dtype, device=device)
+
+
+@_generator
 def _spaced(start: Any, stop: Any, step: Any, count: int, steps: int, dtype: DType) -> Array:
     """Each half is counted from its own end, so both ends are exact and no product overflows."""
     positions = arange(count)
@@ -43,7 +104,9 @@ def _spaced(start: Any, stop: Any, step: Any, count: int, steps: int, dtype: DTy
 def _end(given: Any) -> Any:
     """A Python number, or a traced one."""
     is_traced = isinstance(given, Array) and isinstance(given.storage, Cell)
-    if getattr(given, "ndim", 0) or not (isinstance(given, Array | np.ndarray | np.generic) or type(given) in OF_PYTHON):
+    if getattr(given, "ndim", 0) or not (
+        isinstance(given, Array | np.ndarray | np.generic) or type(given) in OF_PYTHON
+    ):
         raise ArgumentError(f"each end of a range must be one number, not {type(given).__name__}")
     return given if is_traced or type(given) in OF_PYTHON else given.item()
 

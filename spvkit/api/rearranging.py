@@ -9,10 +9,11 @@ import numpy as np
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
-from spvkit.api.creation import arange, as_array, as_arrays, full, zeros_like
+from spvkit.api.creation import as_array, as_arrays, full, zeros_like
 from spvkit.api.elementwise import astype, copy, minimum, where
 from spvkit.api.jit import fused
 from spvkit.api.manipulation import as_axis, broadcast_to, diagonal, expand_dims
+from spvkit.api.ranges import arange
 from spvkit.base import dtypes
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
 from spvkit.tensor.shapes import as_integer, as_integers, as_shape

@@ -9,14 +9,15 @@ from typing import Any
 
 from spvkit.api import tracing
 from spvkit.api.array import Array
-from spvkit.api.creation import arange
-from spvkit.api.elementwise import astype, isnan, sqrt, square, where
+from spvkit.api.casts import astype
+from spvkit.api.elementwise import isnan, sqrt, square, where
 from spvkit.api.jit import fused
 from spvkit.api.manipulation import permute_dims
+from spvkit.api.ranges import arange
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType, as_dtype
 from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
-from spvkit.base.promotion import float_of
+from spvkit.base.promotion import complex_of, float_of
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.opdef import OpDef
 from spvkit.ir.signatures import on_bools
@@ -54,6 +55,13 @@ def _total_type(x: Any, dtype: Any) -> DType:
         if own.is_integer
         else own
     )
+
+
+def _spread_type(x: Any, dtype: Any) -> DType:
+    """A real type that is asked for does not drop the imaginary parts."""
+    own = tracing.traced(x).dtype
+    wanted = float_of(own if dtype is None else as_dtype(dtype))
+    return complex_of(wanted.part) if own.is_complex else wanted
 
 
 def _extreme(combine: OpDef, x: Any, axis: Any, keepdims: bool) -> Array:
@@ -114,18 +122,20 @@ def all(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
 
 
 @fused("x")
-def mean(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
+def mean(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
     x = tracing.traced(x)
-    dtype = float_of(x.dtype)
+    dtype = float_of(x.dtype) if dtype is None else as_dtype(dtype)
     return astype(_reduce(ops.ADD, x, axis, keepdims, dtype.accumulator) / _count(x, axis), dtype, copy=False)
 
 
 @fused("x")
-def var(x: Any, /, axis: Any = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False) -> Array:
+def var(
+    x: Any, /, axis: Any = None, dtype: Any = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False
+) -> Array:
     """`ddof` is NumPy's name for `correction`."""
     if not (isinstance(correction, Array | Real) and isinstance(ddof, Array | Real)) or (correction and ddof):
         raise ArgumentError("give one real number, as either correction or ddof")
-    dtype = float_of(tracing.traced(x).dtype)
+    dtype = _spread_type(x, dtype)
     wide = astype(x, dtype.accumulator, copy=False)
     gaps = wide - mean(wide, axis, keepdims=True)
     squares = square(gaps.real) + square(gaps.imag) if dtype.is_complex else square(gaps)
@@ -134,8 +144,10 @@ def var(x: Any, /, axis: Any = None, *, correction: float = 0, ddof: float = 0, 
 
 
 @fused("x")
-def std(x: Any, /, axis: Any = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False) -> Array:
-    dtype = float_of(tracing.traced(x).dtype)
+def std(
+    x: Any, /, axis: Any = None, dtype: Any = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False
+) -> Array:
+    dtype = _spread_type(x, dtype)
     # A narrow type may hold the deviation and not its square.
     variance = var(astype(x, dtype.accumulator, copy=False), axis, correction=correction, ddof=ddof, keepdims=keepdims)
     return astype(sqrt(variance), dtype.part, copy=False)

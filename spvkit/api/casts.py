@@ -1,0 +1,45 @@
+"""Changes of element type."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import spvkit as sk
+from spvkit.api import tracing
+from spvkit.api.array import Array
+from spvkit.api.jit import fused
+from spvkit.base import dtypes
+from spvkit.base.dtypes import as_dtype
+from spvkit.base.errors import DTypeError
+from spvkit.ir.conversion_ops import BITCAST, CAST, SATURATE
+from spvkit.ir.opdef import IllFormed, OpDef
+from spvkit.tensor.primitives import MAP
+
+
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None, saturate: bool = False) -> Array:
+    """With `saturate`, a value past the type's range gives the nearest finite one, and NaN gives 0 in an integer."""
+    dtype = as_dtype(dtype)
+    if device is not None:
+        x = x.to_device(device) if isinstance(x, Array) else sk.asarray(x, device=device)
+    if saturate:
+        return _convert(x, SATURATE, dtype)
+    return x if not copy and type(x) is Array and x.dtype is dtype else _convert(x, CAST, dtype)
+
+
+def bitcast(x: Any, dtype: Any, /) -> Array:
+    """A new array with the same bits, read as another type of the same size."""
+    return _convert(x, BITCAST, as_dtype(dtype))
+
+
+@fused("x")
+def _convert(x: Any, definition: OpDef, dtype: dtypes.DType) -> Array:
+    if definition is CAST and not tracing.operand_types([x])[0]:
+        return tracing.wrap(tracing.tensor(x, dtype))
+    value = tracing.tensor(x)
+    if value.dtype is dtype and definition is not SATURATE:
+        return tracing.wrap(value)
+    try:
+        definition.result_types([value.dtype], {"to": dtype}, ())
+    except IllFormed as problem:
+        raise DTypeError(f"{definition.name} {problem}") from None
+    return tracing.wrap(tracing.apply(MAP, value, op=definition.name, dtype=dtype))

@@ -1,0 +1,133 @@
+"""Counting elements into bins, and other look-ups among sorted edges."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+import spvkit as sk
+from spvkit.api import tracing
+from spvkit.api.array import Array
+from spvkit.api.creation import as_arrays
+from spvkit.api.indexing import gather
+from spvkit.api.jit import fused
+from spvkit.api.scattering import scatter
+from spvkit.base import dtypes
+from spvkit.base.errors import BadValueError, CompileError, DTypeError, ShapeError
+from spvkit.base.promotion import float_of
+from spvkit.tensor.shapes import as_integer, as_shape
+from spvkit.tensor.trace import active_trace
+
+
+def _with_weights(x: Any, weights: Any) -> tuple[Array, Array | None]:
+    if weights is None:
+        return as_arrays(x)[0], None
+    x, weights = as_arrays(x, weights)
+    if weights.shape != x.shape:
+        raise ShapeError(f"the weights have the shape {weights.shape}, but the elements have {x.shape}")
+    return x, weights
+
+
+@fused("bins", "weights")
+def _tally(bins: Array, weights: Array | None, length: int) -> Array:
+    """A bin outside the range is dropped."""
+    values = sk.ones(bins.shape, dtypes.int32) if weights is None else weights
+    dtype = dtypes.int32 if values.dtype.is_bool else values.dtype.accumulator
+    return scatter(sk.zeros(length, dtype), (bins,), sk.astype(values, dtype), "add")
+
+
+def bincount(x: Any, /, weights: Any = None, minlength: int = 0, *, length: int | None = None) -> Array:
+    """How often each integer occurs. `length`, which jit needs, fixes the shape; integers outside it are dropped."""
+    x, weights = _with_weights(x, weights)
+    if x.size and not (x.dtype.is_integer or x.dtype.is_bool):
+        raise DTypeError(f"bincount takes integers, not {x.dtype}")
+    if x.ndim != 1:
+        raise ShapeError(f"bincount takes a vector, not the shape {x.shape}")
+    (least,) = as_shape(minlength)
+    if length is None:
+        if active_trace():
+            raise CompileError("the shape of bincount depends on its data, so under jit it needs length=")
+        if x.size and int(x.min()) < 0:
+            raise BadValueError("bincount takes no negative integers")
+        length = int(x.max()) + 1 if x.size else 0
+    bins = x if x.dtype.is_integer else sk.astype(x, dtypes.int32)
+    return _tally(bins, weights, max(*as_shape(length), least))
+
+
+def histogram(
+    x: Any, /, bins: Any = 10, range: Any = None, density: bool = False, weights: Any = None
+) -> tuple[Array, Array]:
+    """The counts and the edges. `bins` is a number of equal bins, or their edges; the last bin has both its ends."""
+    x, weights = _with_weights(x, weights)
+    if x.dtype.is_complex:
+        raise DTypeError(f"histogram does not take {x.dtype}")
+    if isinstance(bins, list | tuple) or getattr(bins, "ndim", 0):
+        edges = as_arrays(x, bins)[1]
+        if edges.ndim != 1 or not edges.size or (not active_trace() and sk.any(edges[1:] < edges[:-1])):
+            raise BadValueError("the edges of bins must be a vector that does not decrease")
+    else:
+        edges = _equal_edges(x, as_integer(bins, "the number of bins"), range)
+    return _counted(x, edges, weights, bool(density)), edges
+
+
+def _equal_edges(x: Array, count: int, ends: Any) -> Array:
+    if count < 1:
+        raise BadValueError(f"a histogram needs at least one bin, not {count}")
+    if ends is None:
+        ends = (x.min(), x.max()) if x.size else (0, 1)
+    if not isinstance(ends, list | tuple | np.ndarray | Array) or len(ends) != 2:
+        raise BadValueError(f"the range of a histogram is a pair of numbers, not {ends!r}")
+    low, high = ends
+    if not (active_trace() and any(isinstance(end, Array) for end in ends)):
+        low, high = float(low), float(high)
+        if not (math.isfinite(low) and math.isfinite(high) and low <= high):
+            raise BadValueError(f"the range of a histogram must be finite and in order, not {low} to {high}")
+    return _edges(x, low, high, count)
+
+
+@fused("x", "low", "high")
+def _edges(x: Array, low: Any, high: Any, count: int) -> Array:
+    """In 64 bits, so that an edge that should be a round number is one, and data on it falls in the right bin."""
+    low, high = sk.astype(low, dtypes.float64), sk.astype(high, dtypes.float64)
+    margin = sk.where(low == high, 0.5, 0)
+    return sk.astype(sk.linspace(low - margin, high + margin, count + 1), float_of(x.dtype).accumulator)
+
+
+@fused("x", "edges", "weights")
+def _counted(x: Array, edges: Array, weights: Array | None, density: bool) -> Array:
+    dtype = sk.result_type(x, edges)
+    x, edges, count = sk.astype(x, dtype).ravel(), sk.astype(edges, dtype), edges.size - 1
+    bins = sk.where(x == edges[-1], count, sk.searchsorted(edges, x, side="right")) - 1
+    counts = _tally(bins, None if weights is None else weights.ravel(), count)
+    return counts / sk.diff(edges) / sk.sum(counts) if density else counts
+
+
+@fused("x", "bins")
+def digitize(x: Any, /, bins: Any, right: bool = False) -> Array:
+    """The bin of each element, among edges that increase or decrease."""
+    dtype = sk.result_type(x, bins)
+    x, edges = sk.astype(x, dtype), sk.astype(bins, dtype)
+    if edges.ndim != 1:
+        raise ShapeError(f"the edges of bins must be a vector, not the shape {edges.shape}")
+    if not edges.size:
+        return sk.zeros(x.shape, dtypes.int32)
+    rises = edges[0] <= edges[-1]
+    found = sk.searchsorted(sk.where(rises, edges, edges[::-1]), x, side="left" if right else "right")
+    return sk.where(rises, found, edges.size - found)
+
+
+@fused("x", "xp", "fp", "left", "right")
+def interp(x: Any, /, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Array:
+    """The broken line through the points (xp, fp), where xp increases."""
+    xp, fp = tracing.traced(xp), tracing.traced(fp)
+    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
+        raise ShapeError(f"interp needs two vectors of one length above 0, not the shapes {xp.shape} and {fp.shape}")
+    dtype = float_of(sk.result_type(x, xp))
+    x, xp, fp = sk.astype(x, dtype), sk.astype(xp, dtype), sk.astype(fp, sk.result_type(fp, dtype))
+    after = sk.searchsorted(xp, x, side="right")
+    (x0, x1), (y0, y1) = ((gather(table, after - 1), gather(table, after)) for table in (xp, fp))
+    line = sk.where(x == x0, y0, (y1 - y0) / (x1 - x0) * (x - x0) + y0)
+    line = sk.where(x < xp[0], fp[0] if left is None else left, line)
+    return sk.where(x > xp[-1], fp[-1] if right is None else right, line)

@@ -1,0 +1,76 @@
+"""Statistics that are read from sorted elements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import spvkit as sk
+from spvkit.api import tracing
+from spvkit.api.array import Array
+from spvkit.api.jit import fused, takes_out
+from spvkit.base.errors import BadValueError, DTypeError
+from spvkit.base.promotion import float_of
+from spvkit.tensor.shapes import as_axes
+
+_METHODS: dict[str, Callable[[float], float]] = {
+    "linear": float,
+    "lower": math.floor,
+    "higher": math.ceil,
+    "nearest": round,
+    "midpoint": lambda place: (math.floor(place) + math.ceil(place)) / 2,
+}
+"""Each moves a place among the sorted elements, before the two beside it are blended."""
+
+
+@takes_out
+def quantile(x: Any, /, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
+    """The axes of `q` come first. It is read on the host, so under jit it is static."""
+    fractions = np.asarray(q)
+    if fractions.dtype.kind not in "biuf" or not ((fractions >= 0) & (fractions <= 1)).all():
+        raise BadValueError("a quantile must be a number from 0 to 1, and a percentile one from 0 to 100")
+    if method not in _METHODS:
+        raise BadValueError(f"quantile has no method {method!r}; choose from {', '.join(_METHODS)}")
+    return _quantiles(x, tuple(fractions.ravel().tolist()), fractions.shape, axis, method, keepdims)
+
+
+@takes_out
+def percentile(x: Any, /, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
+    return quantile(x, np.asarray(q) / 100, axis, method=method, keepdims=keepdims)
+
+
+@takes_out
+def median(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return quantile(x, 0.5, axis, keepdims=keepdims)
+
+
+@fused("x")
+def _quantiles(
+    x: Any, fractions: tuple[float, ...], leading: tuple[int, ...], axis: Any, method: str, keepdims: bool
+) -> Array:
+    x = tracing.traced(x)
+    if x.dtype.is_complex:
+        raise DTypeError(f"{x.dtype} has no order, and so no quantiles")
+    axes = as_axes(axis, x.ndim)
+    kept = [length for at, length in enumerate(x.shape) if at not in axes]
+    shape = (*leading, *([1 if at in axes else length for at, length in enumerate(x.shape)] if keepdims else kept))
+    count = math.prod(x.shape[at] for at in axes)
+    dtype = float_of(x.dtype) if method in ("linear", "midpoint") or not count else x.dtype
+    if not count or not fractions:
+        return sk.full(shape, 0 if count else math.nan, dtype)
+    rows = sk.sort(sk.moveaxis(x, axes, tuple(range(-len(axes), 0))).reshape(*kept, count), axis=-1)
+    results = [_at(rows, _METHODS[method](fraction * (count - 1)), dtype.accumulator) for fraction in fractions]
+    result = sk.stack(results) if leading else results[0]
+    if x.dtype.is_float:
+        # NaN sorts last, and makes every quantile NaN.
+        result = sk.where(sk.isnan(rows[..., -1]), math.nan, result)
+    return sk.astype(result, dtype).reshape(shape)
+
+
+def _at(rows: Array, place: float, dtype: Any) -> Array:
+    below, above = (sk.astype(rows[..., side(place)], dtype) for side in (math.floor, math.ceil))
+    weight = place % 1
+    return sk.where(below == above, below, below * (1 - weight) + above * weight) if weight else below

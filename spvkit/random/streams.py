@@ -1,0 +1,58 @@
+"""The state of a generator, and the random words that are drawn from it.
+
+The state is four words on the device: the key, then the number of draws so far. Words 4n to 4n + 3 of a draw are
+Philox of the counter (n, 0, draws), so they depend neither on the device nor on how the work is divided.
+"""
+
+from __future__ import annotations
+
+import secrets
+from typing import Any
+
+import spvkit as sk
+from spvkit import lang as sl
+from spvkit.api.array import Array
+from spvkit.api.kernel import kernel
+from spvkit.base.dtypes import uint32, uint64
+from spvkit.base.errors import BadValueError, CompileError, DTypeError
+from spvkit.random.philox import philox
+from spvkit.tensor.shapes import as_integer
+from spvkit.tensor.trace import active_trace
+
+
+def seeded_state(seed: Any, device: Any) -> Array:
+    if isinstance(seed, Array):
+        if seed.ndim or not seed.dtype.is_integer:
+            raise DTypeError(f"a seed is one integer, not an array of {seed.dtype} with the shape {seed.shape}")
+        wide = sk.astype(seed, uint64) if device is None else sk.astype(seed, uint64).to_device(device)
+        return sk.pad(sk.stack([wide, wide >> 32], dtype=uint32), (0, 2))
+    if seed is None and active_trace():
+        raise CompileError("a generator that is made under jit needs a seed; make it outside to have a fresh one")
+    number = secrets.randbits(64) if seed is None else as_integer(seed, "a seed")
+    if not 0 <= number < 2**64:
+        raise BadValueError(f"a seed is an integer from 0 to 2**64 - 1, not {number}")
+    return sk.asarray([number % 2**32, number >> 32, 0, 0], uint32, device=device)
+
+
+@kernel
+def _fill(state: sl.Buffer[uint32], words: sl.Buffer[uint32]) -> None:
+    block = sl.global_id(0)
+    made = philox((uint32(block), uint32(0), state[2], state[3]), (state[0], state[1]))
+    for lane in sl.static_range(4):
+        words[4 * block + lane] = made[lane]
+
+
+@kernel(workgroup_size=1)
+def _advance(state: sl.Buffer[uint32]) -> None:
+    low = state[2] + 1
+    state[2] = low
+    state[3] += uint32(low == 0)
+
+
+def draw(state: Array, shape: tuple[int, ...], each: int) -> Array:
+    """`each` words for every element, along a last axis."""
+    words = sk.empty((*shape, each), uint32, device=state.device)
+    if words.size:
+        _fill(state, words.ravel(), threads=-(-words.size // 4))
+    _advance(state, threads=1)
+    return words
