@@ -14,6 +14,7 @@ from spvkit.api.signature import Call, LeafKind, Signature, Static
 from spvkit.api.trees import flatten
 from spvkit.base.dtypes import OF_PYTHON, DType
 from spvkit.base.errors import CompileError
+from spvkit.base.guards import Guards
 from spvkit.base.target import Target
 from spvkit.compiler.options import Options
 from spvkit.compiler.tensor.program import plan_program
@@ -33,17 +34,31 @@ class Captured(NamedTuple):
     routing: Routing
     device: Device | None
     """Where it must run, if it captured an array or named a device."""
+    guards: Guards
+    """Of the kernels that it launches."""
 
-    def compile(self, target: Target, options: Options) -> Compiled:
+    def compile(self, target: Target, options: Options, progress: Callable[[int, int], None] | None = None) -> Compiled:
+        """`progress` is told how many kernels are compiled, and of how many, before the first and after each."""
         plan, kernels = plan_program(self.function, self.alignments, target, options)
-        codes = [compile_recipe(recipe, own_options, target) for recipe, own_options in kernels]
+        codes: list[bytes] = []
+        for kernel in (*kernels, None):
+            if progress:
+                progress(len(codes), len(kernels))
+            if kernel:
+                codes.append(compile_recipe(*kernel, target))
         return Compiled(self.function.name, plan, codes, target, self.routing)
 
 
-def capture(function: Callable[..., Any], signature: Signature, call: Call, aliased: Sequence[Any] = ()) -> Captured:
+def capture(
+    function: Callable[..., Any],
+    signature: Signature,
+    call: Call,
+    aliased: Sequence[Any] = (),
+    target: Target | None = None,
+) -> Captured:
     """`aliased` has the call's leaves if some share memory; the trace then holds for just that way of sharing."""
     signature.check(call)
-    with Trace().active() as trace:
+    with Trace(target).active() as trace:
         named = enumerate(zip(signature.leaf_names(call), call.kinds, strict=True))
         leaves = [
             _stand_in(trace, name, kind, leaf, aliased[leaf] if aliased else None) for leaf, (name, kind) in named
@@ -67,7 +82,7 @@ def capture(function: Callable[..., Any], signature: Signature, call: Call, alia
         if isinstance(kind := call.kinds[source.leaf], Operand) and kind.alignment
     }
     routing = Routing(inputs, scalars, results, structure)
-    return Captured(Function(signature.name, body, {"writes": writes}), alignments, routing, trace.device)
+    return Captured(Function(signature.name, body, {"writes": writes}), alignments, routing, trace.device, trace.guards)
 
 
 def _stand_in(trace: Trace, name: str, kind: LeafKind, leaf: int, aliased: Any) -> Any:

@@ -16,7 +16,7 @@ from spvkit.api.struct_arrays import StructArray
 from spvkit.base.dtypes import BY_NAME
 from spvkit.base.errors import ArgumentError, BadValueError
 from spvkit.runtime.device import Device
-from spvkit.runtime.storage import Range, View
+from spvkit.runtime.storage import Range, View, require_bindable
 from spvkit.tensor.layout import Layout, contiguous
 from spvkit.tensor.trace import require_untraced
 
@@ -52,6 +52,7 @@ class LaunchBuffers:
                 view = array.words if isinstance(array, StructArray) else self._upload(array, slot, what)
             self._alive.append(view)
             allocation, start, reach = view.binding().range
+            require_bindable(reach, view.storage.device)
             # An exact range is what the shader's own length and the driver's bounds checks go by. None can be empty.
             is_exact = not slot.own_dtype and slot.variables[0].descriptor == "storage_buffer"
             self.ranges.append((allocation, start, max(nbytes, 1) if is_exact else reach))

@@ -14,7 +14,7 @@ from spvkit.api.module import Module
 from spvkit.api.parameters import Parameter
 from spvkit.api.struct_arrays import HostArraysWithStructs, StructArray, structs_in, words_of
 from spvkit.base.dtypes import DType
-from spvkit.base.errors import ArgumentError, CompileError
+from spvkit.base.errors import ArgumentError
 from spvkit.base.guards import Guards
 from spvkit.base.recent import Recent
 from spvkit.base.target import Target
@@ -24,10 +24,11 @@ from spvkit.ir.core import Function
 from spvkit.lang.annotations import Const
 from spvkit.lang.kernel import KernelSource
 from spvkit.lang.parameters import Argument, BufferArgument, RecordArgument
-from spvkit.runtime.device import Device
+from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.launch import Launcher, compile_cached
-from spvkit.runtime.storage import Range, View
-from spvkit.tensor.trace import active_trace
+from spvkit.runtime.storage import Range, View, require_bindable
+from spvkit.tensor.opaque_ops import KernelCode
+from spvkit.tensor.trace import Trace, active_trace
 
 DEFAULT_WORKGROUP_SIZE = 64
 
@@ -64,6 +65,7 @@ class Kernel:
         self._checks_bounds = check_bounds
         self._parameters = [Parameter(self.name, *item) for item in self._source.declared.items()]
         self._launchers: Recent[Any, Launcher] = Recent(256)
+        self._codes: Recent[Any, tuple[KernelCode, Guards]] = Recent(256)
 
     @property
     def options(self) -> Options:
@@ -74,12 +76,30 @@ class Kernel:
         self, /, *arguments: Any, groups: Any = None, threads: Any = None, device: Any = None, **keywords: Any
     ) -> None:
         """Launches the kernel, without waiting unless it writes a NumPy array."""
-        if active_trace():
-            raise CompileError(f"the kernel {self.name} cannot be launched inside a jitted function; launch it outside")
         values = self._bind(arguments, keywords)
         grid = launch_grid(groups, threads, self.workgroup_size)
-        if not self._launch_again(values, grid, device):
+        if trace := active_trace():
+            self._trace(trace, values, grid, device)
+        elif not self._launch_again(values, grid, device):
             self._launch(values, grid, device)
+
+    def _trace(self, trace: Trace, values: Sequence[Any], grid: Grid, device: Any) -> None:
+        from spvkit.api import traced_launch
+
+        kinds = list(map(traced_launch.kind_of, self._parameters, values))
+        options = self.options
+        known = self._codes.get(key := (options.debug, *kinds))
+        if known is None or not known[1].hold():
+            function, guards = self._build(kinds, None, options.debug)
+            code = KernelCode(
+                function, lambda target: self._build(kinds, target, options.debug)[0], options.fast_math, options.debug
+            )
+            known = self._codes.keep(key, (code, guards))
+        trace.guards.include(known[1])
+        if device is not None:
+            trace.require_device(as_device(device))
+        given = zip(self._parameters, kinds, values, strict=True)
+        traced_launch.launch(known[0], [part for each in given for part in traced_launch.arguments_for(*each)], grid)
 
     def _launch_again(self, values: Sequence[Any], grid: Grid, device: Any) -> bool:
         """The short way, for Python numbers and for views that have been passed before. It refuses nothing."""
@@ -132,6 +152,7 @@ class Kernel:
                 elif isinstance(kind, BufferArgument):
                     view = _on_device(value, launcher.executable.written[len(ranges)], hosts, parameter.what)
                     bound, lead, (_, (shape, strides, offset), _) = view.binding()
+                    require_bindable(bound[2], device)
                     layout = (lead + offset, *shape, *strides) if kind.strided else (lead, *shape)
                     if not view.layout.repeats_elements:
                         view.as_argument = kind, bound, layout, device

@@ -12,7 +12,7 @@ import numpy as np
 from spvkit.api.arguments import is_number, python_number, scalar_argument
 from spvkit.api.signature import Call, Signature, Static
 from spvkit.api.tracing import as_python_number, require_unmasked
-from spvkit.api.trees import Structure, leaf_names
+from spvkit.api.trees import Structure, leaf_names, node_parts
 from spvkit.base.dtypes import OF_PYTHON, DType
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
 from spvkit.runtime.storage import Operand, View
@@ -106,7 +106,9 @@ def _flatten_as(structure: Structure, value: Any, what: str) -> list[Any]:
     """Lists and tuples stand for each other, and a dict's keys may come in any order."""
     if structure is None:
         return [value]
-    if structure.kind is dict:
+    if structure.static is not None:
+        value = node_parts(structure, value, what)
+    elif structure.kind is dict:
         if not isinstance(value, Mapping) or value.keys() != set(structure.keys):
             found = list(value) if isinstance(value, Mapping) else f"a {type(value).__name__}"
             raise ArgumentError(f"{what} must be a dict with the keys {list(structure.keys)}, not {found}")

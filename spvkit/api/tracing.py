@@ -70,6 +70,14 @@ def storage_cell(view: View, name: str, source: Any) -> Cell:
     return cell
 
 
+def host_cell(host: np.ndarray[Any, Any]) -> Cell:
+    """The parameter for a captured NumPy array."""
+    require_unmasked(host)
+    trace, type = current(), tensor_type(array_dtype(host, "a NumPy array"), checked_size(host.shape))
+    cell: Cell = trace.once(id(host), lambda: trace.tensor_parameter(f"captured{len(trace.cells)}", type, host))
+    return cell
+
+
 def traced(operand: Any) -> Array:
     """Any operand as an array of this trace. An array from outside becomes a parameter that each call reads."""
     trace, operand = current(), as_python_number(operand)
@@ -89,9 +97,7 @@ def traced(operand: Any) -> Array:
     if isinstance(operand, np.generic):
         return wrap(tensor(python_number(operand), array_dtype(operand, "a NumPy scalar")))
     if isinstance(operand, np.ndarray):
-        require_unmasked(operand)
-        type_ = tensor_type(array_dtype(operand, "a NumPy array"), checked_size(operand.shape))
-        return wrap(trace.once(id(operand), lambda: trace.tensor_parameter(name, type_, operand)).value)
+        return wrap(host_cell(operand).value)
     raise ArgumentError(f"expected an array or a number, not {type(operand).__name__}")
 
 
@@ -128,6 +134,12 @@ def operand_types(operands: Sequence[Any]) -> tuple[list[DType], list[DType]]:
     return typed, weak
 
 
+def _on_demand(make: Callable[[], Array]) -> Callable[[], Array]:
+    """Made once for each region, since what one branch makes does not exist in another."""
+    made = cache(lambda region: make())
+    return lambda: made(current().regions[-1])
+
+
 def map_elements(definition: OpDef, operands: Sequence[Any], types: Sequence[DType], result: DType) -> Array:
     """Broadcasts the operands, casts each to its type, and applies a scalar op."""
     shape = broadcast_shapes(getattr(operand, "shape", ()) for operand in operands)
@@ -136,9 +148,9 @@ def map_elements(definition: OpDef, operands: Sequence[Any], types: Sequence[DTy
     if operand_types(operands)[0]:
         return wrap(value)
     wide = [_WIDE.get(dtype, dtype) for dtype in (*types, result)]
-    number = wrap_number(value, in_64_bits=cache(lambda: map_elements(definition, operands, wide[:-1], wide[-1])))
+    number = wrap_number(value, in_64_bits=_on_demand(lambda: map_elements(definition, operands, wide[:-1], wide[-1])))
     has_power = definition in _RING and any(getattr(operand, "as_float", None) for operand in operands)
     if result is dtypes.int32 and (definition is ops.POW or has_power):
         floats = [dtypes.float32] * len(operands)
-        number.as_float = cache(lambda: map_elements(definition, operands, floats, dtypes.float32))
+        number.as_float = _on_demand(lambda: map_elements(definition, operands, floats, dtypes.float32))
     return number

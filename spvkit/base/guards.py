@@ -18,6 +18,9 @@ class Guards:
         self._watched[key] = getter, value
         return value
 
+    def include(self, other: Guards) -> None:
+        self._watched.update(((id(other), key), watched) for key, watched in other._watched.items())
+
     def hold(self) -> bool:
         try:
             for getter, value in self._watched.values():

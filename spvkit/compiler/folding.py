@@ -17,6 +17,7 @@ from spvkit.ir.conversion_ops import BITCAST, FROM_WORDS
 from spvkit.ir.core import Attributes, Constant, Region, Value, constant
 from spvkit.ir.opdef import Effect, OpDef
 from spvkit.ir.parallel_ops import ID
+from spvkit.ir.types import TensorType
 
 
 @dataclass
@@ -87,7 +88,9 @@ class FoldingBuilder(Builder):
         key = (definition, *operands, *attributes.items())
         if key not in self._known:
             op = self.make(definition, operands, attributes)
-            depth = self._placement(definition, operands)
+            # A tensor that left its loop would have to be stored, however large it is.
+            stays = isinstance(op.results[0].type, TensorType)
+            depth = len(self._scopes) - 1 if stays else self._placement(definition, operands)
             self._scopes[depth].region.ops.append(op)
             self._depths[op.results[0]] = depth
             self._remember(key, op.results[0], depth)

@@ -21,6 +21,8 @@ class Options(NamedTuple):
     """The family of schedules for tensor code: "software", "gpu" or "plain". None chooses by the Target."""
     dynamic_sizes: bool = False
     """Pass the sizes and strides of tensor code as push constants, so that one module serves many shapes."""
+    pages: tuple[int, ...] = ()
+    """For each buffer, the bindings that it is spread over, if any needs several; see `paging`."""
 
     def with_environment(self) -> Options:
         """Adds what the user's environment variables ask for."""

@@ -15,6 +15,7 @@ from spvkit.compiler.limits import check_limits
 from spvkit.compiler.loop_guard import guard_loops
 from spvkit.compiler.natives import natives_of
 from spvkit.compiler.options import Options
+from spvkit.compiler.paging import page_buffers
 from spvkit.compiler.reports import lower_reports
 from spvkit.compiler.simplify import simplify
 from spvkit.compiler.split import split_values
@@ -43,6 +44,8 @@ def stages(kernel: Function, options: Options, target: Target | None = None) -> 
     if target:
         yield "atomics", (kernel := lower_atomics(kernel, target, natives))
     yield "widened", (kernel := widen_accesses(kernel))
+    if target and options.pages:
+        yield "paged", (kernel := page_buffers(kernel, options.pages, target))
     yield "legalized", (kernel := legalize(kernel, natives, options.fast_math))
     yield "in words", (kernel := split_values(kernel, natives))
     yield "final", (kernel := simplify(kernel))

@@ -14,6 +14,7 @@ from spvkit.ir.control_ops import FOR, IF, WHILE
 from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
 from spvkit.ir.memory_ops import ALLOCATE
 from spvkit.ir.rewriter import Rewriter
+from spvkit.ir.types import TensorType
 
 _MAX_UNROLLED_OPS = 96
 _MAX_SPECULATED_OPS = 8
@@ -64,6 +65,8 @@ class _Simplifier(Rewriter):
             with self._copy(region) as arm:
                 builder.assume(condition, truth)
                 arms.append(arm)
+        if any(isinstance(value.type, TensorType) for value in then.yields):
+            return builder.create(IF, [condition], {}, arms)
         inner = arms[0].ops + arms[1].ops
         if len(inner) <= _MAX_SPECULATED_OPS and all(map(_is_cheap, inner)):
             yields = [Rewriter(builder).inline(arm, []) for arm in arms]

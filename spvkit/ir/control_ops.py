@@ -8,7 +8,7 @@ from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.ir.core import Attributes, Region, Value
 from spvkit.ir.opdef import Effect, IllFormed, OpDef, require
-from spvkit.ir.types import Type
+from spvkit.ir.types import TensorType, Type
 
 
 def _match(values: Sequence[Value], types: Sequence[Type], what: str) -> None:
@@ -17,8 +17,8 @@ def _match(values: Sequence[Value], types: Sequence[Type], what: str) -> None:
         raise IllFormed(f"needs {what} ({', '.join(map(str, types))}), not ({found})")
 
 
-def _scalars(types: Sequence[Type]) -> Sequence[Type]:
-    require(all(isinstance(type, DType) for type in types), "can only give scalars")
+def _values(types: Sequence[Type]) -> Sequence[Type]:
+    require(all(isinstance(type, DType | TensorType) for type in types), "can only give scalars and tensors")
     return types
 
 
@@ -28,14 +28,14 @@ def _if_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Re
     require(not then.arguments and not otherwise.arguments, "has branches without arguments")
     results = [value.type for value in then.yields]
     _match(otherwise.yields, results, "both branches to yield")
-    return _scalars(results)
+    return _values(results)
 
 
 def _for_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
     require(types[0] is dtypes.int32, "needs an int32 count")
     _match(regions[0].arguments, types, "a body that takes")
     _match(regions[0].yields, types[1:], "a body that yields")
-    return _scalars(types[1:])
+    return _values(types[1:])
 
 
 def _while_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
@@ -44,7 +44,7 @@ def _while_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence
     _match(test.yields, [dtypes.bool], "a test that yields")
     _match(body.arguments, types, "a body that takes")
     _match(body.yields, types, "a body that yields")
-    return _scalars(types)
+    return _values(types)
 
 
 IF = OpDef("if", ("condition",), _if_rule, regions=("then", "else"), effect=Effect.NESTED)

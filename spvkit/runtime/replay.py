@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -10,24 +11,32 @@ from spvkit.base.recent import Recent
 from spvkit.base.target import Target
 from spvkit.compiler.grid import Grid
 from spvkit.compiler.options import Options
-from spvkit.compiler.tensor.plan import Plan, Step
+from spvkit.compiler.paging import page_bytes
+from spvkit.compiler.tensor.launched import Launched
+from spvkit.compiler.tensor.plan import Branch, Flow, Plan, Step
 from spvkit.compiler.tensor.recipe import Recipe
 from spvkit.runtime.device import Device
 from spvkit.runtime.disk_cache import cached
 from spvkit.runtime.executable import Executable
-from spvkit.runtime.storage import Range, Storage, padded, require_bindable
+from spvkit.runtime.storage import Range, Storage, padded
 
-_modules: Recent[tuple[Recipe, Options, Target], bytes] = Recent(1024)
+_modules: Recent[tuple[Recipe | Launched, Options, Target], bytes] = Recent(1024)
 
 
-def compile_recipe(recipe: Recipe, options: Options, target: Target) -> bytes:
+def compile_recipe(recipe: Recipe | Launched, options: Options, target: Target) -> bytes:
     def compile() -> bytes:
         from spvkit.compiler.pipeline import compile_kernel
 
-        return compile_kernel(recipe.build(), target, options)
+        return compile_kernel(recipe.build(target), target, options)
 
     key = recipe, options, target
-    return _modules.get(key) or _modules.keep(key, cached(repr(key), compile))
+    if known := _modules.get(key):
+        return known
+    if isinstance(recipe, Recipe):
+        return _modules.keep(key, cached(repr(key), compile))
+    from spvkit.runtime.launch import compile_cached
+
+    return _modules.keep(key, compile_cached(recipe.build(target), target, options))
 
 
 class _Dispatch(NamedTuple):
@@ -43,15 +52,15 @@ class Replay:
         """Modules that are not `trusted` to stay inside their buffers run with the driver's own bounds checks."""
         self.device = device
         self._sizes = [(size, padded(size)) for size in plan.buffers]
-        for _, size in self._sizes:
-            require_bindable(size, device)
+        self._flow = plan.flow
         self._outputs = [slot - len(plan.inputs) for slot in plan.outputs]
         known = device.executables
         executables = [
             known.get((code, trusted)) or known.keep((code, trusted), Executable(device, code, robust=not trusted))
             for code in modules
         ]
-        self._dispatches = [_prepare(step, executables[step.kernel]) for step in plan.steps]
+        sizes = [*(input.elements * input.dtype.itemsize for input in plan.inputs), *plan.buffers]
+        self._dispatches = [_prepare(step, executables[step.kernel], sizes) for step in plan.steps]
 
     def __call__(self, ranges: list[Range], scalars: Sequence[Any]) -> list[tuple[Storage, Range]]:
         """Takes a range for each input, and extends that list. Gives the outputs, which are new at every call."""
@@ -60,12 +69,35 @@ class Replay:
             storage = Storage(device, size)
             ranges.append(whole := (storage.allocation, 0, bound))
             owned.append((storage, whole))
-        for run, pick, push, groups, work in self._dispatches:
-            run(pick(ranges), push if isinstance(push, bytes) else push(scalars), groups, work)
+        if self._flow is None:
+            for run, pick, push, groups, work in self._dispatches:
+                run(pick(ranges), push if isinstance(push, bytes) else push(scalars), groups, work)
+        else:
+            self._follow(self._flow, ranges, scalars)
         return list(map(owned.__getitem__, self._outputs))
 
+    def _follow(self, flow: Flow, ranges: list[Range], scalars: Sequence[Any]) -> None:
+        for item in flow:
+            if isinstance(item, int):
+                run, pick, push, groups, work = self._dispatches[item]
+                run(pick(ranges), push if isinstance(push, bytes) else push(scalars), groups, work)
+            elif isinstance(item, Branch):
+                self._follow(item.then if self._holds(ranges[item.truth]) else item.otherwise, ranges, scalars)
+            else:
+                self._follow(item.test, ranges, scalars)
+                while self._holds(ranges[item.truth]):
+                    self._follow(item.body, ranges, scalars)
+                    for a, b in item.swaps:
+                        ranges[a], ranges[b] = ranges[b], ranges[a]
+                    self._follow(item.test, ranges, scalars)
 
-def _prepare(step: Step, executable: Executable) -> _Dispatch:
+    def _holds(self, truth: Range) -> bool:
+        self.device.context.download(truth[0], truth[1], byte := bytearray(1))
+        self.device.collect_reports()
+        return bool(byte[0])
+
+
+def _prepare(step: Step, executable: Executable, sizes: Sequence[int]) -> _Dispatch:
     names, pack = executable.member_names, executable.packer.pack
     fixed = [step.constants.get(name, 0) for name in names]
     passed = [(at, step.scalars[name]) for at, name in enumerate(names) if name in step.scalars]
@@ -78,6 +110,19 @@ def _prepare(step: Step, executable: Executable) -> _Dispatch:
 
     slots = step.slots
     pick: Any = itemgetter(*slots) if len(slots) > 1 else lambda ranges: (ranges[slots[0]],)
-    return _Dispatch(
-        executable.run, pick, push if passed else pack(*fixed), step.groups, step.operations + step.traffic
+    page = page_bytes(executable.device.target)
+    # A small tensor may lie in a slot that a large one had.
+    if step.pages or max(sizes[slot] for slot in slots) > page:
+        pick = partial(_paged, list(zip(slots, step.pages or [1] * len(slots), strict=True)), page)
+    run = partial(executable.run, aliased=True) if len(set(slots)) < len(slots) else executable.run
+    return _Dispatch(run, pick, push if passed else pack(*fixed), step.groups, step.operations + step.traffic)
+
+
+def _paged(slots: Sequence[tuple[int, int]], page: int, ranges: list[Range]) -> tuple[Range, ...]:
+    """A page that lies past the end is never accessed, and is bound to the start."""
+    return tuple(
+        (allocation, offset + start, min(page, size - start)) if start < size else (allocation, offset, 16)
+        for slot, count in slots
+        for allocation, offset, size in [ranges[slot]]
+        for start in range(0, count * page, page)
     )

@@ -62,7 +62,10 @@ def padded(nbytes: int) -> int:
 def require_bindable(nbytes: int, device: Device) -> None:
     if nbytes > device.target.max_binding_bytes:
         limit = device.target.max_binding_bytes
-        raise DeviceError(f"an array spans {nbytes:,} bytes, but {device.name} can bind at most {limit:,} at once")
+        raise DeviceError(
+            f"an array spans {nbytes:,} bytes, but {device.name} can bind at most {limit:,} at once; pass parts of it, "
+            "or launch a kernel from a jitted function, which spreads an array over several bindings"
+        )
 
 
 class View:
@@ -118,6 +121,5 @@ class View:
         first, end = self.layout.span
         start = first * itemsize - first * itemsize % max(device.target.binding_alignment, _GRANULE)
         nbytes, lead = padded(end * itemsize - start), first - start // itemsize
-        require_bindable(nbytes, device)
         operand = Operand(self.dtype, self.layout.shifted(-first), lead and (1 if lead % WIDE else WIDE))
         return Binding((self.storage.allocation, start, nbytes), lead, operand)

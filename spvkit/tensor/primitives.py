@@ -22,7 +22,7 @@ from spvkit.ir.opdef import REGISTRY, IllFormed, OpDef, require
 from spvkit.ir.types import TensorType, Type, tensor_type
 from spvkit.tensor.layout import Layout, Shape, contiguous
 
-_COMBINERS = {
+COMBINERS = {
     definition.name: definition for definition in (ops.ADD, ops.MULTIPLY, ops.MINIMUM, ops.MAXIMUM, ops.AND, ops.OR)
 }
 
@@ -33,16 +33,16 @@ def scalar_attributes(definition: OpDef, dtype: DType) -> dict[str, DType]:
 
 
 def tensor_of(value: Value) -> TensorType:
-    return _tensor(value.type)
+    return as_tensor(value.type)
 
 
 def layout_of(attributes: Attributes) -> Layout:
     return Layout(attributes["shape"], attributes["strides"], attributes["offset"])
 
 
-def _tensor(type: Type) -> TensorType:
-    if not isinstance(type, TensorType):
-        raise IllFormed(f"needs a tensor, not {type}")
+def as_tensor(type: Type) -> TensorType:
+    if not isinstance(type, TensorType) or type.format:
+        raise IllFormed(f"needs a {'dense ' * isinstance(type, TensorType)}tensor, not {type}")
     return type
 
 
@@ -58,6 +58,10 @@ def _splat_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence
     return (tensor_type(types[0].element, attributes["shape"]),)
 
 
+def _empty_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    return (tensor_type(attributes["dtype"], attributes["shape"]),)
+
+
 def _iota_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
     return (tensor_type(dtypes.int32, (attributes["length"],)),)
 
@@ -68,31 +72,31 @@ def _map_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[R
         raise IllFormed(f"needs a scalar op, not {attributes['op']}")
     (result,) = definition.result_types([type.element for type in types], scalar_attributes(definition, dtype), ())
     require(result is dtype, f"must have the dtype {result}")
-    require(len({_tensor(type).shape for type in types}) == 1, "needs operands of one shape")
-    return (tensor_type(dtype, _tensor(types[0]).shape),)
+    require(len({as_tensor(type).shape for type in types}) == 1, "needs operands of one shape")
+    return (tensor_type(dtype, as_tensor(types[0]).shape),)
 
 
 def _view_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
-    _check_layout(attributes, _tensor(types[0]))
+    _check_layout(attributes, as_tensor(types[0]))
     return (tensor_type(types[0].element, attributes["shape"]),)
 
 
 def _update_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
-    _check_layout(attributes, _tensor(types[0]))
+    _check_layout(attributes, as_tensor(types[0]))
     require(types[1] is tensor_type(types[0].element, attributes["shape"]), "needs a value that fits its layout")
     return (types[0],)
 
 
 def _reduce_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
-    source, chunk = _tensor(types[0]), attributes["chunk"]
-    combine = _COMBINERS.get(attributes["combine"])
+    source, chunk = as_tensor(types[0]), attributes["chunk"]
+    combine = COMBINERS.get(attributes["combine"])
     require(combine and source.element.kind in ops.KINDS[combine], f"cannot combine by {attributes['combine']}")
     require(source.shape and chunk >= 0, "needs an axis to reduce, and a chunk that is not negative")
     return (tensor_type(source.element, source.shape[:-1] + ((-(-source.shape[-1] // chunk),) if chunk else ())),)
 
 
 def _contract_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
-    a, b = map(_tensor, types)
+    a, b = map(as_tensor, types)
     require(a.element is b.element and not a.element.is_bool, "needs numbers of one type")
     require(len(a.shape) == len(b.shape) == 3, "needs two stacks of matrices")
     require(a.shape[0] == b.shape[0] and a.shape[2] == b.shape[1], "needs shapes that fit together")
@@ -117,7 +121,7 @@ def _update(base: Any, value: Any, **layout: Any) -> Any:
 
 
 def _reduce(source: Any, combine: str, chunk: int) -> Any:
-    ufunc: Any = _COMBINERS[combine].numpy
+    ufunc: Any = COMBINERS[combine].numpy
     if chunk:
         return ufunc.reduceat(source, range(0, source.shape[-1], chunk), -1, source.dtype)
     return ufunc.reduce(source, -1, source.dtype, initial=dtypes.as_dtype(source.dtype).identity(combine))
@@ -137,6 +141,10 @@ def _fold_view(builder: Builder, operands: Sequence[Value], attributes: Attribut
 _LAYOUT = {"shape": tuple, "strides": tuple, "offset": int}
 
 SPLAT = OpDef("tensor.splat", ("scalar",), _splat_rule, {"shape": tuple}, numpy=lambda a, shape: np.full(shape, a))
+EMPTY = OpDef(
+    "tensor.empty", (), _empty_rule, {"dtype": DType, "shape": tuple}, numpy=lambda dtype, shape: np.zeros(shape, dtype)
+)
+"""Its elements may be anything, so writing into it costs no copy."""
 IOTA = OpDef("tensor.iota", (), _iota_rule, {"length": int}, numpy=lambda length: np.arange(length, dtype=np.int32))
 MAP = OpDef("tensor.map", ("*operands",), _map_rule, {"op": str, "dtype": DType}, numpy=_map)
 VIEW = OpDef(
@@ -152,6 +160,9 @@ UPDATE = OpDef("tensor.update", ("base", "value"), _update_rule, _LAYOUT, numpy=
 REDUCE = OpDef("tensor.reduce", ("source",), _reduce_rule, {"combine": str, "chunk": int}, numpy=_reduce)
 """Along the last axis. A chunk other than 0 leaves one partial result for each run of that many elements."""
 CONTRACT = OpDef("tensor.contract", ("a", "b"), _contract_rule, numpy=np.matmul)
+
+GENERATED = (SPLAT, EMPTY, IOTA)
+"""Those that read no tensor."""
 
 
 def view(builder: Builder, source: Value, layout: Layout) -> Value:

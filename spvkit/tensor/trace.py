@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import CompileError, DeviceError
-from spvkit.base.location import UNKNOWN, call_site
+from spvkit.base.guards import Guards
+from spvkit.base.location import UNKNOWN, Location, call_site
+from spvkit.base.target import Target
 from spvkit.ir.builder import Builder
-from spvkit.ir.core import Value
+from spvkit.ir.core import Attributes, Region, Value
 from spvkit.ir.opdef import OpDef
 from spvkit.ir.types import Type
 from spvkit.tensor.layout import Layout, contiguous
@@ -24,12 +26,29 @@ active_trace = _active.get
 class Cell:
     """What stands for storage in a trace. A write replaces its value, so every view of it sees the write."""
 
-    __slots__ = ("parameter", "trace", "value")
+    __slots__ = ("_value", "parameter", "region", "trace")
 
     def __init__(self, trace: Trace, value: Value, is_parameter: bool = False) -> None:
         self.trace = trace
-        self.value = value
+        self._value = value
         self.parameter = value if is_parameter else None
+        self.region = trace.regions[0 if is_parameter else -1]
+        """Where it was made. It can be read there and further in, and written only there."""
+
+    @property
+    def value(self) -> Value:
+        if self.region not in self.trace.regions:
+            raise CompileError("this array was made inside sk.cond or sk.while_loop, and has no value here; return it")
+        return self._value
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        if self.region is not self.trace.regions[-1]:
+            raise CompileError(
+                "a function given to sk.cond or sk.while_loop cannot write to an array from outside it; "
+                "write to a copy and return that, or carry the array through the loop"
+            )
+        self._value = value
 
     def read(self, layout: Layout) -> Value:
         return view(self.trace.builder, self.value, layout)
@@ -42,14 +61,22 @@ class Cell:
 
 
 class Trace:
-    def __init__(self) -> None:
+    def __init__(self, target: Target | None = None) -> None:
+        self.target = target
+        """What it will most likely be compiled for, if that is known. The IR must be right for any."""
+        self.guards = Guards()
+        """Of the kernels that it launches."""
         self.builder = Builder()
+        self.regions = [self.builder.region]
+        """The function's body, and the branches and loops that are being traced inside it."""
         self.sources: list[Any] = []
         """For each parameter, whatever its maker needs to find its value at a call."""
         self.cells: list[Cell] = []
         """Those of the tensor parameters."""
         self.device: Any = None
         """Where the function must run, if it captures an array or names a device."""
+        self.location: Location | None = None
+        """Set by a front end whose ops come from a file, and not from the Python line that is running."""
         self._memo: dict[Hashable, Any] = {}
 
     @contextmanager
@@ -59,6 +86,15 @@ class Trace:
             yield self
         finally:
             _active.reset(token)
+
+    @contextmanager
+    def inside(self, region: Region) -> Iterator[Region]:
+        self.regions.append(region)
+        try:
+            with self.builder.inside(region):
+                yield region
+        finally:
+            self.regions.pop()
 
     def require_device(self, device: Any) -> None:
         if self.device not in (None, device):
@@ -72,7 +108,7 @@ class Trace:
 
     def parameter(self, name: str, type: Type, source: Any) -> Value:
         value = Value(type, name=name)
-        self.builder.region.arguments.append(value)
+        self.regions[0].arguments.append(value)
         self.sources.append(source)
         return value
 
@@ -86,8 +122,13 @@ class Trace:
         return value
 
     def apply(self, definition: OpDef, *operands: Value, **attributes: Any) -> Value:
-        self.builder.location = call_site() or UNKNOWN
-        return self.builder(definition, *operands, **attributes)
+        return self.create(definition, operands, attributes)[0]
+
+    def create(
+        self, definition: OpDef, operands: Sequence[Value], attributes: Attributes, regions: Sequence[Region] = ()
+    ) -> Sequence[Value]:
+        self.builder.location = self.location or call_site() or UNKNOWN
+        return self.builder.create(definition, operands, attributes, regions)
 
 
 def require_readable(storage: Any) -> None:
@@ -97,6 +138,15 @@ def require_readable(storage: Any) -> None:
         raise CompileError(
             "a captured array is read each time the jitted function runs, so Python cannot branch on it or convert it "
             "there; use it as an array, or convert it outside"
+        )
+
+
+def require_eager(what: str, instead: str = "") -> None:
+    """For a function whose result has a shape that depends on data."""
+    if active_trace():
+        advice = f", or {instead}" if instead else ""
+        raise CompileError(
+            f"the shape of {what} depends on data, but a jitted function's shapes are fixed; do it outside{advice}"
         )
 
 
@@ -110,5 +160,6 @@ def require_untraced(storage: Any) -> None:
         )
     raise CompileError(
         "a traced value is not known until the jitted function runs, so Python cannot branch on it, convert it or "
-        "use it as a size; use sk.where, or name the argument in static_argnames"
+        "use it as a size; use sk.where, or name the argument in static_argnames; to branch or loop on it, use "
+        "sk.cond or sk.while_loop"
     )

@@ -128,7 +128,8 @@ def weight_specs(dtype, k, n):
 
 def stored_sizes(function, *specs):
     """The elements that each kernel stores."""
-    return [group.size for group in fuse(decompose(sk.jit(function).lower(*specs)), max_inputs=8, limits_loops=False)]
+    body = decompose(sk.jit(function).lower(*specs)).body
+    return [group.size for group in fuse(body, body.yields, bindings=9, pages=lambda tensor: 1, limits_loops=False)]
 
 
 @pytest.mark.parametrize("dtype", [*MX_TYPES, PAIR, sk.int8, sk.int4], ids=str)

@@ -59,6 +59,11 @@ def decode_value(field: Field) -> Any:
 def encode_structure(structure: Structure, depth: int = 0) -> Any:
     if structure is None:
         return None
+    if structure.static is not None:
+        raise ArgumentError(
+            f"a saved program cannot take or return a {structure.kind.__name__}; pass its arrays, and pack or unpack "
+            "them inside the function"
+        )
     if depth == MAX_DEPTH:
         raise ArgumentError(f"a saved program's arguments and results can be nested at most {MAX_DEPTH} deep")
     kind: Any = structure.kind

@@ -1,13 +1,27 @@
-"""Gives each stored tensor a buffer slot: updates happen in place where that is safe, and temporaries share."""
+"""Gives each stored tensor of a region a slot: writes happen in place where that is safe, and temporaries share."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from spvkit.compiler.tensor.fusion import Group
 from spvkit.ir.affine import variable
-from spvkit.ir.core import Value
+from spvkit.ir.core import Op, Value
+from spvkit.tensor.indexed_ops import SCATTER
+from spvkit.tensor.opaque_ops import LAUNCHES, base_of, history, inputs_of
 from spvkit.tensor.primitives import UPDATE, layout_of, tensor_of
+
+
+class Copy(NamedTuple):
+    source: Value
+    target: Value
+
+
+class Opaque(NamedTuple):
+    op: Op
+    stand_ins: dict[Value, Value]
+    """Copies of the inputs that it cannot use where they lie."""
 
 
 def nbytes(tensor: Value) -> int:
@@ -15,83 +29,115 @@ def nbytes(tensor: Value) -> int:
 
 
 class BufferPlan:
-    """`written` has the last value of each input that the function writes, which must end up in the input's slot."""
+    """`written` has the last value of each input that the region writes, which must end up in the input's slot.
+
+    The `displaced` inputs do not start their binding, which only generated kernels allow for.
+    """
 
     def __init__(
-        self, groups: Sequence[Group], inputs: Sequence[Value], outputs: Sequence[Value], written: Mapping[Value, Value]
+        self,
+        runs: Sequence[Group | Op],
+        inputs: Sequence[Value],
+        outputs: Sequence[Value],
+        written: Mapping[Value, Value],
+        displaced: Collection[Value] = (),
     ) -> None:
         self.slots = {tensor: slot for slot, tensor in enumerate(inputs)}
         self.sizes: list[int] = []
         """Of the slots after the inputs."""
-        self.runs: list[Group | tuple[Value, Value]] = []
-        """The kernels in order, with the copies that are needed, each as its source and its target."""
+        self.runs: list[Group | Opaque | Copy] = []
+        """In order, with the copies that are needed."""
         self._inputs = len(inputs)
         self._outputs = set(outputs)
+        self._displaced = {self.slots[tensor] for tensor in displaced}
         self._free: list[int] = []
-        self._last_reader = {tensor: group for group in groups for tensor in _reads(group)}
-        self._leads_to_input = {tensor for last in written.values() for tensor in _history(last)}
+        reads = {run: _reads(run) for run in runs}
+        self._last_reader = {tensor: run for run in runs for tensor in reads[run]}
+        self._leads_to_input = {tensor for last in written.values() for tensor in history(last)}
+        self._next = {base: made for run in runs for made in _made(run) if (base := base_of(made))}
         kept = {*outputs, *written.values()}
-        for group in groups:
-            self._run(group)
-            done = {self.slots[t] for t in _reads(group) if self._last_reader[t] is group and t not in kept}
-            self._free += sorted(slot for slot in done if slot >= self._inputs and slot != self.slots[group.root])
-        self.runs += [(last, first) for first, last in written.items() if self.slots[last] != self.slots[first]]
+        for run in runs:
+            spare = self._group(run) if isinstance(run, Group) else self._opaque(run, reads[run])
+            tensors = [*reads[run], *_made(run), *spare]
+            alive = {self.slots[t] for t in tensors if t in kept or self._last_reader.get(t, run) is not run}
+            self._free += sorted({self.slots[t] for t in tensors if self.slots[t] >= self._inputs} - alive)
+        self.runs += [Copy(last, first) for first, last in written.items() if self.slots[last] != self.slots[first]]
 
-    def _run(self, group: Group) -> None:
-        root, base = group.root, _base(group.root)
-        if base and self._can_overwrite(group, base):
+    def _group(self, group: Group) -> list[Value]:
+        root, base = group.root, base_of(group.root)
+        if base and self._may_replace(group, base, root) and _reads_only_its_own(group, base):
             self.slots[root] = self.slots[base]
         else:
-            self.slots[root] = self._take(nbytes(root), shared=not self._outputs.intersection(self._future(root)))
-            if base and group.size < tensor_of(base).size:
-                self.runs.append((base, root))
+            self._take(root)
+            if base and (group.size < tensor_of(base).size or group.rooted_in(SCATTER)):
+                self._copy(base, root)
         if group.size:
             self.runs.append(group)
+        return []
 
-    def _future(self, tensor: Value) -> list[Value]:
-        """The tensor, and the updates that may take over its slot."""
-        chain = [tensor]
-        while (reader := self._last_reader.get(chain[-1])) and _base(reader.root) is chain[-1]:
-            chain.append(reader.root)
-        return chain
+    def _opaque(self, op: Op, inputs: list[Value]) -> list[Value]:
+        """Gives the tensors that it made up."""
+        stand_ins: dict[Value, Value] = {}
+        for tensor in inputs:
+            if self.slots[tensor] in self._displaced and self._is_only_read(op, tensor):
+                self._take(stand_ins.setdefault(tensor, Value(tensor.type)))
+                self._copy(tensor, stand_ins[tensor])
+        for result in op.results:
+            base = base_of(result)
+            is_free = base and op.operands.count(base) == 1 and self.slots[base] not in self._displaced
+            if base and is_free and self._may_replace(op, base, result):
+                self.slots[result] = self.slots[base]
+            else:
+                self._take(result)
+                if base:
+                    self._copy(base, result)
+        self.runs.append(Opaque(op, stand_ins))
+        return list(stand_ins.values())
 
-    def _can_overwrite(self, update: Group, base: Value) -> bool:
-        assert update.root.op
-        if self._last_reader[base] is not update or base in self._outputs:
-            return False
-        if base in self._leads_to_input and update.root not in self._leads_to_input:
-            return False
-        if self.slots[base] < self._inputs and (
-            update.root not in self._leads_to_input or update.root in self._outputs
-        ):
-            return False
-        # An invocation may read the old value only where it alone writes the new one.
-        own = layout_of(update.root.op.attributes).address(variable(0, 0, update.size - 1))
-        is_elementwise = not update.contraction and not update.reductions
-        return base not in update.loads or (is_elementwise and update.loads[base] == {own})
+    @staticmethod
+    def _is_only_read(op: Op, tensor: Value) -> bool:
+        writes = op.attributes["writes"] if op.definition in LAUNCHES else ()
+        return not writes or any(operand is tensor and at not in writes for at, operand in enumerate(op.operands))
 
-    def _take(self, size: int, shared: bool) -> int:
-        """A result outlives the call, so it gets a slot of exactly its size."""
-        if shared and self._free:
+    def _may_replace(self, run: Group | Op, base: Value, result: Value) -> bool:
+        if self._last_reader[base] is not run or base in self._outputs:
+            return False
+        if base in self._leads_to_input and result not in self._leads_to_input:
+            return False
+        return self.slots[base] >= self._inputs or (result in self._leads_to_input and result not in self._outputs)
+
+    def _copy(self, source: Value, target: Value) -> None:
+        if nbytes(source):
+            self.runs.append(Copy(source, target))
+
+    def _take(self, tensor: Value) -> None:
+        """A result outlives the call, so it, and what it may take over, gets a slot of exactly its size."""
+        size, chain = nbytes(tensor), [tensor]
+        while chain[-1] in self._next:
+            chain.append(self._next[chain[-1]])
+        if self._free and self._outputs.isdisjoint(chain):
             slot = min(self._free, key=lambda free: abs(self.sizes[free - self._inputs] - size))
             self._free.remove(slot)
             self.sizes[slot - self._inputs] = max(size, self.sizes[slot - self._inputs])
-            return slot
-        self.sizes.append(size)
-        return self._inputs + len(self.sizes) - 1
+        else:
+            slot = self._inputs + len(self.sizes)
+            self.sizes.append(size)
+        self.slots[tensor] = slot
 
 
-def _base(tensor: Value) -> Value | None:
-    return tensor.op.operands[0] if tensor.op and tensor.op.definition is UPDATE else None
+def _made(run: Group | Op) -> Sequence[Value]:
+    return [run.root] if isinstance(run, Group) else run.results
 
 
-def _reads(group: Group) -> list[Value]:
-    base = _base(group.root)
-    return [*group.loads, *([base] if base else [])]
+def _reads(run: Group | Op) -> list[Value]:
+    return [*run.loads, *filter(None, [base_of(run.root)])] if isinstance(run, Group) else inputs_of(run)
 
 
-def _history(last: Value) -> list[Value]:
-    chain = [last]
-    while base := _base(chain[-1]):
-        chain.append(base)
-    return chain
+def _reads_only_its_own(group: Group, base: Value) -> bool:
+    """An invocation may read the old value only where it alone writes the new one."""
+    if base not in group.loads:
+        return True
+    update = group.rooted_in(UPDATE)
+    if not update or group.contraction or group.reductions:
+        return False
+    return group.loads[base] == {layout_of(update.attributes).address(variable(0, 0, group.size - 1))}

@@ -1,4 +1,4 @@
-"""Rewrites reductions and contractions into the sizes that the schedules are made for.
+"""Rewrites reductions, contractions, scans and sorts into the sizes that the schedules are made for.
 
 Keeping every loop short gives work to all cores, bounds rounding error, and stays far below the number of turns at
 which some drivers cut a loop off.
@@ -8,17 +8,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from spvkit.base import dtypes
+from spvkit.compiler.tensor.sorting import lower_sort
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Function, Op, Value, constant
 from spvkit.ir.rewriter import Rewriter
+from spvkit.tensor.indexed_ops import GATHER, SCAN, SORT
 from spvkit.tensor.layout import contiguous, strided
-from spvkit.tensor.primitives import CONTRACT, MAP, REDUCE, SPLAT, tensor_of, view
+from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, SPLAT, tensor_of, view
 
 MAX_ROW = 4096
 MAX_DEPTH = 16384
 """The longest axis that one kernel reduces, and that one kernel contracts."""
 _MIN_CHUNK = 512
 _LEAST_TILE = 16
+_SCAN_CHUNK = 256
+_MANY_ROWS = 1024
+"""Enough to keep a device busy with one row for each invocation."""
 
 
 def decompose(function: Function) -> Function:
@@ -31,6 +37,10 @@ class _Decompose(Rewriter):
             return [_reduce(self.builder, operands[0], op.attributes["combine"])]
         if op.definition is CONTRACT:
             return [_contract(self.builder, *operands)]
+        if op.definition is SCAN and not op.attributes["chunk"]:
+            return [_scan(self.builder, operands[0], op.attributes["combine"])]
+        if op.definition is SORT:
+            return [lower_sort(self.builder, *operands)]
         return super().rewrite(op, operands)
 
 
@@ -44,6 +54,28 @@ def _reduce(builder: Builder, source: Value, combine: str) -> Value:
         chunk = min(max(1 << (length // MAX_ROW).bit_length(), _MIN_CHUNK), MAX_ROW)
         return _reduce(builder, builder(REDUCE, source, combine=combine, chunk=chunk), combine)
     return builder(REDUCE, source, combine=combine, chunk=0)
+
+
+def _scan(builder: Builder, source: Value, combine: str) -> Value:
+    """Each chunk starts from the scanned totals of those before it, so no workgroup waits for another."""
+    shape, size, dtype = tensor_of(source).shape, tensor_of(source).size, source.dtype
+    if not size or shape[-1] == 1:
+        return source
+    rows, length = size // shape[-1], shape[-1]
+    chunk = length if length <= (MAX_ROW if rows >= _MANY_ROWS else _SCAN_CHUNK) else _SCAN_CHUNK
+    chunks = *shape[:-1], -(-length // chunk)
+    starts = builder(SPLAT, constant(dtype.identity(combine), dtype), shape=chunks)
+    if chunk < length:
+        totals = _scan(builder, builder(REDUCE, source, combine=combine, chunk=chunk), combine)
+        count = tensor_of(totals).size
+        own = view(builder, builder(IOTA, length=count), contiguous(chunks))
+        zero, one = (builder(SPLAT, constant(number, dtypes.int32), shape=chunks) for number in (0, 1))
+        before = builder(MAP, own, one, op="subtract", dtype=dtypes.int32)
+        earlier = builder(GATHER, view(builder, totals, contiguous((count,))), before)
+        column = view(builder, builder(IOTA, length=chunks[-1]), contiguous(chunks[-1:]).broadcast(chunks))
+        is_first = builder(MAP, column, zero, op="equal", dtype=dtypes.bool)
+        starts = builder(MAP, is_first, starts, earlier, op="select", dtype=dtype)
+    return builder(SCAN, source, starts, combine=combine, chunk=chunk)
 
 
 def _contract(builder: Builder, a: Value, b: Value) -> Value:

@@ -7,15 +7,17 @@ users want it. It is then either computed there, inside the user's kernel, or st
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from math import prod
 from typing import NamedTuple
 
-from spvkit.ir import scalar_ops
+from spvkit.compiler.tensor import traits
 from spvkit.ir.affine import Index, variable
-from spvkit.ir.core import Constant, Function, Op, Value
-from spvkit.ir.types import TensorType
-from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, SPLAT, UPDATE, VIEW, layout_of, tensor_of
+from spvkit.ir.core import Op, Region, Value
+from spvkit.ir.opdef import OpDef
+from spvkit.tensor.indexed_ops import GATHER, SCAN, SCATTER
+from spvkit.tensor.opaque_ops import ITEM, OPAQUE, base_of, inputs_of
+from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, UPDATE, VIEW, layout_of, tensor_of
 
 _MAX_OPS = 120
 _MAX_STAGES = 8
@@ -25,9 +27,10 @@ _FREE_REPEATS = 1 << 20
 """Evaluating an op this many times too often costs about what a kernel of its own does."""
 _TILE = 32
 """Roughly how many outputs of a matmul share one load."""
-_MAX_PARTS = 4
-"""The most stored tensors that a decode reads: values, scales, zero points, and a scale of the scales."""
-_DEAR = {op.name for op in (*scalar_ops.FLOAT_FUNCTIONS, scalar_ops.POW, scalar_ops.FLOOR_DIVIDE, scalar_ops.REMAINDER)}
+_ROOTS = (UPDATE, SCATTER, SCAN)
+"""These decide how their kernel stores."""
+_FIRST_UNKNOWN = 3
+"""The ranks below it are those of an invocation's own variables."""
 
 
 @dataclass(eq=False)
@@ -48,6 +51,9 @@ class Group:
     loads: dict[Value, set[Index]] = field(default_factory=dict)
     """The stored tensors that it reads, and where. While fusing, also those that are not yet decided."""
 
+    def rooted_in(self, *definitions: OpDef) -> Op | None:
+        return self.root.op if self.root.op and self.root.op.definition in definitions else None
+
 
 class _Use(NamedTuple):
     group: Group
@@ -55,36 +61,49 @@ class _Use(NamedTuple):
     evaluations: int
 
 
-def fuse(function: Function, max_inputs: int, limits_loops: bool) -> list[Group]:
-    """The groups, in an order in which they can run.
+def fuse(
+    region: Region, results: Iterable[Value], bindings: int, pages: Callable[[Value], int], limits_loops: bool
+) -> list[Group | Op]:
+    """The groups and the opaque ops, in an order in which they can run.
 
-    `limits_loops` is for a driver that counts an invocation's turns: an op that loops then stays out of other loops.
+    A kernel has `bindings`, of which a tensor takes as many as it has `pages`. `limits_loops` is for a driver that
+    counts an invocation's turns: an op that loops then stays out of other loops.
     """
-    return _Fusion(function, max_inputs, limits_loops).groups[::-1]
+    return _Fusion(region, results, bindings, pages, limits_loops).runs[::-1]
 
 
 class _Fusion:
-    def __init__(self, function: Function, max_inputs: int, limits_loops: bool) -> None:
-        self.max_inputs = max_inputs
-        self.groups: list[Group] = []
+    def __init__(
+        self, region: Region, results: Iterable[Value], bindings: int, pages: Callable[[Value], int], limits_loops: bool
+    ) -> None:
+        self.bindings, self.pages = bindings, pages
+        self.runs: list[Group | Op] = []
         self.uses: dict[Value, list[_Use]] = defaultdict(list)
-        ops = [op for op in function.body.ops if isinstance(op.results[0].type, TensorType)]
-        self.looping = {op.results[0] for op in ops if limits_loops and _loops(op)}
-        self.stored = {*function.body.yields, *self.looping}
-        for op in ops:
-            if op.definition is UPDATE:
-                self.stored.update((op.results[0], op.operands[0]))
-        self.epilogues = _epilogues(ops)
-        self.decodes = _decodes(ops, self.stored) - self.epilogues
-        for op in reversed(ops):
-            self._place(op)
+        self.unknowns: dict[tuple[Value, Index], int] = {}
+        """The rank of the variable that stands for each element that is used as an index."""
+        ops = [op for op in region.ops if op.definition not in (*OPAQUE, ITEM)]
+        self.looping = {op.results[0] for op in ops if limits_loops and traits.may_loop(op)}
+        self.stored = {*results, *self.looping}
+        for op in region.ops:
+            if op.definition in OPAQUE:
+                self.stored.update(inputs_of(op))
+            elif op.definition in _ROOTS:
+                self.stored.update(filter(None, (op.results[0], base_of(op.results[0]))))
+        self.formulas = traits.formulas(ops, self.stored)
+        self.epilogues = traits.epilogues(ops)
+        self.decodes = traits.decodes(ops, self.stored) - self.epilogues
+        for op in reversed(region.ops):
+            if op.definition in OPAQUE:
+                self.runs.append(op)
+            elif op.definition is not ITEM:
+                self._place(op)
 
     def _place(self, op: Op) -> None:
         (value,) = op.results
         uses = self.uses.pop(value, [])
         if value in self.stored or (uses and not self._fits(op, uses)):
-            size = tensor_of(op.operands[1] if op.definition is UPDATE else value).size
-            self.groups.append(group := Group(value, size, variable(0, 0, size - 1)))
+            size = tensor_of(op.operands[1] if op.definition in (UPDATE, SCATTER) else value).size
+            self.runs.append(group := Group(value, size, variable(0, 0, size - 1)))
             uses = [_Use(group, group.position, size)] if size else []
         for group in dict.fromkeys(use.group for use in uses):
             group.loads.pop(value, None)
@@ -92,7 +111,7 @@ class _Fusion:
 
     def _fits(self, op: Op, uses: list[_Use]) -> bool:
         """Whether the op is better computed by its users than stored."""
-        if op.definition in (SPLAT, IOTA):
+        if op.results[0] in self.formulas:
             return True
         groups = {use.group for use in uses}
         if len(groups) > 1 and op.results[0] not in self.decodes:
@@ -104,9 +123,11 @@ class _Fusion:
         sources = {source for operand in op.operands if (source := self._source(operand))}
         if len(group.ops) >= _MAX_OPS:
             return False
-        if len((group.loads.keys() - {value}) | sources) > self.max_inputs:
+        if sum(map(self.pages, (group.loads.keys() - {value}) | sources | {group.root})) > self.bindings:
             return False
         if op.definition is not MAP and group.root in self.looping:
+            return False
+        if op.definition in (CONTRACT, REDUCE) and group.rooted_in(SCATTER, SCAN):
             return False
         size, places = tensor_of(value).size, {use.place for use in uses}
         columns = group.size // size
@@ -122,7 +143,7 @@ class _Fusion:
         if len(places) > _MAX_INDICES:
             return False
         evaluations = sum({use.place: use.evaluations for use in uses}.values())
-        is_cheap = value in self.decodes or (op.attributes["op"] not in _DEAR and len(sources) <= 1)
+        is_cheap = value in self.decodes or (op.attributes.get("op") not in traits.DEAR and len(sources) <= 1)
         return is_cheap or evaluations <= _MAX_INDICES * size + _FREE_REPEATS
 
     def _join(self, op: Op, group: Group, uses: list[_Use]) -> None:
@@ -139,12 +160,29 @@ class _Fusion:
             group.columns = group.size // tensor_of(op.results[0]).size
             place = reduced_place(op, group.position.divmod(group.columns)[0], variable(1, 0, row_length(op) - 1))
             self._want(op.operands[0], _Use(group, place, tensor_of(op.operands[0]).size))
-        elif op.definition in (VIEW, MAP, UPDATE):
+        elif op.definition is GATHER:
+            for use in dict.fromkeys(uses):
+                self._join_gather(op, use)
+        elif op.definition is SCAN:
+            source, *starts = op.operands
+            self._want(source, uses[0])
+            for start in starts:
+                size = tensor_of(start).size
+                self._want(start, _Use(group, variable(1, 0, size - 1), size))
+        elif op.definition in (VIEW, MAP, UPDATE, SCATTER):
             for use in dict.fromkeys(uses):
                 if op.definition is VIEW:
                     use = use._replace(place=layout_of(op.attributes).address(use.place))
-                for operand in op.operands[op.definition is UPDATE :]:
+                for operand in op.operands[op.definition in (UPDATE, SCATTER) :]:
                     self._want(operand, use)
+
+    def _join_gather(self, op: Op, use: _Use) -> None:
+        def unknown(index: Value, length: int) -> Index:
+            self._want(index, use)
+            rank = self.unknowns.setdefault((index, use.place), _FIRST_UNKNOWN + len(self.unknowns))
+            return variable(rank, 0, length - 1)
+
+        self._want(op.operands[0], use._replace(place=gathered_place(op, use.place, unknown)))
 
     def _want(self, value: Value, use: _Use) -> None:
         while (op := value.op) and op.definition is VIEW and value not in self.stored:
@@ -155,21 +193,22 @@ class _Fusion:
 
     def _source(self, value: Value) -> Value | None:
         """What a kernel would load to get this value, if it computed nothing but views."""
-        while value.op and value not in self.stored and value.op.definition in (VIEW, SPLAT, IOTA):
-            if value.op.definition is not VIEW:
-                return None
+        while value.op and value.op.definition is VIEW and value not in self.stored:
             value = value.op.operands[0]
-        return value
+        return None if value in self.formulas else value
 
 
-def _loops(op: Op) -> bool:
-    """Whether the library's code for it may have a loop."""
-    name, dtype = op.attributes.get("op"), op.results[0].dtype
-    if name == "pow":
-        source = op.operands[1].op
-        exponent = source.operands[0] if source and source.definition is SPLAT else None
-        return not dtype.is_float and not (isinstance(exponent, Constant) and exponent.number in range(5))
-    return name in ("floor_divide", "remainder") and (dtype.is_float or dtype.bits == 64)
+def gathered_place(gather: Op, place: Index, unknown: Callable[[Value, int], Index]) -> Index:
+    """The element of the source that a gather reads. `unknown` stands for an index that must be computed."""
+    source, *indices = gather.operands
+    total = Index()
+    for index, length in zip(indices, tensor_of(source).shape, strict=True):
+        value, position = index, place
+        while (op := value.op) and op.definition is VIEW:
+            value, position = op.operands[0], layout_of(op.attributes).address(position)
+        is_known = value.op and value.op.definition is IOTA and position.low >= 0 and position.high < length
+        total = total.times(length).plus(Index() if length == 1 else position if is_known else unknown(index, length))
+    return total
 
 
 def row_length(reduction: Op) -> int:
@@ -183,60 +222,3 @@ def reduced_place(reduction: Op, row: Index, step: Index) -> Index:
         return row.times(length).plus(step)
     line, part = row.divmod(-(-length // chunk))
     return line.times(length).plus(part.times(chunk)).plus(step)
-
-
-def _epilogues(ops: list[Op]) -> set[Value]:
-    """The values that follow element for element from the last reduction or contraction that they depend on.
-
-    That op's kernel computes them best.
-    """
-    found: set[Value] = set()
-    last: dict[Value, int] = {}
-    for position, op in enumerate(ops):
-        (value,) = op.results
-        is_anchor = op.definition in (REDUCE, CONTRACT)
-        last[value] = position if is_anchor else max((last.get(operand, -1) for operand in op.operands), default=-1)
-        keeps_order = op.definition is MAP
-        if op.definition is VIEW:
-            layout = layout_of(op.attributes)
-            keeps_order = layout.is_contiguous and layout.size == tensor_of(op.operands[0]).size
-        if is_anchor or (
-            keeps_order and any(source in found and last[source] == last[value] for source in op.operands)
-        ):
-            found.add(value)
-    return found
-
-
-def _decodes(ops: list[Op], stored: set[Value]) -> set[Value]:
-    """The values that cheap ops expand from fewer bytes of a narrower type, and the steps on the way.
-
-    Storing one would undo the saving that the narrow type is there for, so every user computes it anew.
-    """
-    reads: dict[Value, dict[Value, int]] = {}  # For a cheap value, how many elements it needs of each stored tensor.
-    for op in ops:
-        (value,) = op.results
-        is_cheap = op.definition in (VIEW, SPLAT, IOTA) or (op.definition is MAP and op.attributes["op"] not in _DEAR)
-        if value in stored or not is_cheap:
-            continue
-        most, parts = _distinct_elements(op), dict[Value, int]()
-        for operand in () if op.definition is SPLAT else op.operands:
-            for part, count in reads.get(operand, {operand: tensor_of(operand).size}).items():
-                parts[part] = max(parts.get(part, 0), min(count, most))
-        if len(parts) <= _MAX_PARTS:
-            reads[value] = parts
-    found: set[Value] = set()
-    for value, parts in reversed(reads.items()):
-        itemsize = value.dtype.itemsize
-        is_smaller = (
-            sum(part.dtype.itemsize * count for part, count in parts.items()) < itemsize * tensor_of(value).size
-        )
-        if value.op and (value in found or (is_smaller and any(part.dtype.itemsize < itemsize for part in parts))):
-            found.update((value, *(operand for operand in value.op.operands if operand in reads)))
-    return found
-
-
-def _distinct_elements(op: Op) -> int:
-    if op.definition is not VIEW:
-        return tensor_of(op.results[0]).size
-    layout = layout_of(op.attributes)
-    return prod(length for length, stride in zip(layout.shape, layout.strides, strict=True) if stride)

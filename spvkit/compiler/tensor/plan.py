@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from spvkit.base.dtypes import DType, Number
 from spvkit.base.location import Location
@@ -42,6 +42,27 @@ class Step(NamedTuple):
     traffic: int = 0
     """The bytes of the tensors that it reads and writes."""
     lines: tuple[Location, ...] = ()
+    pages: tuple[int, ...] = ()
+    """If a slot is larger than one binding: for each slot, how many consecutive pages of it are bound."""
+
+
+class Branch(NamedTuple):
+    truth: int
+    """The slot whose first byte decides."""
+    then: Flow
+    otherwise: Flow
+
+
+class Loop(NamedTuple):
+    test: Flow
+    truth: int
+    body: Flow
+    swaps: tuple[tuple[int, int], ...]
+    """Pairs of temporaries of one size that change places after each turn, which saves copying what it carries."""
+
+
+Flow: TypeAlias = tuple[int | Branch | Loop, ...]
+"""A number stands for that step."""
 
 
 class Plan(NamedTuple):
@@ -52,3 +73,5 @@ class Plan(NamedTuple):
     steps: tuple[Step, ...]
     outputs: tuple[int, ...]
     """Their slots, each holding one contiguous tensor and nothing else during the call."""
+    flow: Flow | None = None
+    """None where the steps just run in order."""

@@ -1,159 +1,172 @@
-"""The steps from a traced tensor function to a plan and the recipes of its kernels, in order."""
+"""The steps from a traced tensor function to a plan and its kernels, in order."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from spvkit.base.dtypes import int32
-from spvkit.base.location import UNKNOWN
+from spvkit.base.errors import DeviceError
 from spvkit.base.target import Target
-from spvkit.compiler import grid
-from spvkit.compiler.natives import natives_of
 from spvkit.compiler.options import Options
+from spvkit.compiler.paging import page_bytes
 from spvkit.compiler.simplify import simplify
-from spvkit.compiler.tensor.buffers import BufferPlan, nbytes
+from spvkit.compiler.tensor.buffers import BufferPlan, Copy, nbytes
 from spvkit.compiler.tensor.decompose import decompose
 from spvkit.compiler.tensor.fusion import Group, fuse
-from spvkit.compiler.tensor.plan import Input, Plan, Scalar, Step
-from spvkit.compiler.tensor.recipe import Recipe
-from spvkit.compiler.tensor.scalar_code import Place, ScalarCode
-from spvkit.compiler.tensor.scheduling import family_for, schedule
-from spvkit.ir.affine import variable
-from spvkit.ir.builder import Builder
-from spvkit.ir.core import Function, Value
-from spvkit.ir.opdef import REGISTRY
-from spvkit.ir.scalar_ops import FLOAT_FUNCTIONS, POW
+from spvkit.compiler.tensor.plan import Branch, Flow, Input, Loop, Plan, Scalar
+from spvkit.compiler.tensor.regions import localize, separated
+from spvkit.compiler.tensor.scalar_code import Place
+from spvkit.compiler.tensor.steps import Kernel, Steps
+from spvkit.ir.control_ops import IF, WHILE
+from spvkit.ir.core import Function, Op, Region, Value
 from spvkit.ir.types import TensorType
 from spvkit.ir.verifier import verify
-from spvkit.tensor.layout import contiguous
-from spvkit.tensor.primitives import CONTRACT, MAP, REDUCE, VIEW, tensor_of
+from spvkit.tensor.opaque_ops import history, outer_tensors, truth_of
+from spvkit.tensor.primitives import tensor_of
 
 _LEAST_BINDINGS = 4
 
 
 def plan_program(
     function: Function, alignments: Mapping[int, int], target: Target, options: Options
-) -> tuple[Plan, list[tuple[Recipe, Options]]]:
+) -> tuple[Plan, list[Kernel]]:
     """The plan, and its kernels.
 
     The function yields its results, then the last value of each parameter listed in its attribute `writes`.
     `alignments` is for the parameters that do not start their binding: a number that divides the distance.
     """
     function = simplify(decompose(function))
-    _separate_results(function)
+    localize(function.body)
     verify(function)
-    # One binding is for the result, and one for scalars that overflow the push constants.
-    groups = fuse(function, max(target.max_storage_buffers - 2, _LEAST_BINDINGS - 1), target.max_loop_turns is not None)
-    return _Planner(function, groups, alignments, target, options).finish()
-
-
-def _results(function: Function) -> list[Value]:
-    return function.body.yields[: len(function.body.yields) - len(function.attributes["writes"])]
-
-
-def _separate_results(function: Function) -> None:
-    """The caller may write to any result, so none can be a parameter or another result."""
-    body = function.body
-    taken = {*body.arguments, *body.yields[len(_results(function)) :]}
-    for position, result in enumerate(_results(function)):
-        if result in taken:
-            builder = Builder(body, result.op.location if result.op else UNKNOWN)
-            body.yields[position] = builder(VIEW, result, **contiguous(tensor_of(result).shape)._asdict())
-        taken.add(result)
+    return _Planner(function, alignments, target, options).finish()
 
 
 class _Planner:
-    def __init__(
-        self, function: Function, groups: list[Group], alignments: Mapping[int, int], target: Target, options: Options
-    ) -> None:
-        self.name, self.target, self.options = function.name, target, options
-        self.family = family_for(target, options.schedule)
+    def __init__(self, function: Function, alignments: Mapping[int, int], target: Target, options: Options) -> None:
+        self.function, self.target = function, target
         parameters = function.body.arguments
-        self.results = _results(function)
-        finals = function.body.yields[len(self.results) :]
-        self.written = {parameters[at]: last for at, last in zip(function.attributes["writes"], finals, strict=True)}
         self.inputs = [parameter for parameter in parameters if isinstance(parameter.type, TensorType)]
         self.leads = {
             parameters[at]: (Value(int32, name=f"{parameters[at].name}.lead"), n) for at, n in alignments.items()
         }
-        self.scalars = [p for p in parameters if not isinstance(p.type, TensorType)] + [
-            v for v, _ in self.leads.values()
-        ]
-        self.buffers = BufferPlan(groups, self.inputs, self.results, self.written)
-        self.places = {tensor: self._place(slot) for tensor, slot in self.buffers.slots.items()}
-        self.kernels: dict[tuple[Recipe, Options], int] = {}
+        self.scalars = [parameter for parameter in parameters if not isinstance(parameter.type, TensorType)]
+        self.scalars += [lead for lead, _ in self.leads.values()]
+        self.steps = Steps(function.name, self.scalars, target, options)
+        self.sizes: list[int] = []
+        """Of the slots after the inputs."""
 
-    def finish(self) -> tuple[Plan, list[tuple[Recipe, Options]]]:
-        steps = [step for run in self.buffers.runs for step in self._steps(run)]
-        inputs = []
-        for tensor in self.inputs:
-            lead, alignment = self.leads.get(tensor, (None, 1))
-            position = self.scalars.index(lead) if lead else None
-            inputs.append(
-                Input(tensor.name, tensor.dtype, tensor_of(tensor).size, tensor in self.written, position, alignment)
+    def finish(self) -> tuple[Plan, list[Kernel]]:
+        body, writes = self.function.body, self.function.attributes["writes"]
+        count = len(body.yields) - len(writes)
+        written = {body.arguments[at]: last for at, last in zip(writes, body.yields[count:], strict=True)}
+        given = {
+            tensor: Place(slot, tensor.name, *self.leads.get(tensor, (None, 1)), self._pages(tensor))
+            for slot, tensor in enumerate(self.inputs)
+        }
+        flow, outputs = self._region(body, given, body.yields[:count], written)
+        inputs = [
+            Input(
+                tensor.name,
+                tensor.dtype,
+                tensor_of(tensor).size,
+                tensor in written,
+                self.steps.scalars[place.lead] if place.lead else None,
+                place.alignment,
             )
-        scalars = tuple(Scalar(scalar.name, scalar.dtype) for scalar in self.scalars)
-        outputs = tuple(self.buffers.slots[result] for result in self.results)
-        return Plan(tuple(inputs), scalars, tuple(self.buffers.sizes), tuple(steps), outputs), list(self.kernels)
-
-    def _place(self, slot: int) -> Place:
-        if slot < len(self.inputs):
-            return Place(slot, self.inputs[slot].name, *self.leads.get(self.inputs[slot], ()))
-        return Place(slot, "")
-
-    def _steps(self, run: Group | tuple[Value, Value]) -> list[Step]:
-        group, places = (run, self.places) if isinstance(run, Group) else self._copy(*run)
-        code = ScalarCode(group, places, self.options.dynamic_sizes)
-        choice, hooks = schedule(code, self.target, "plain" if self._is_bulky(group) else self.family)
-        splits = grid.exceeds(choice.groups, self.target)
-        output = places[group.root].slot
-        names = [
-            name or ("out" if slot == output else f"in{at}")
-            for at, (slot, (name, _)) in enumerate(code.buffers.items())
+            for tensor, place in given.items()
         ]
-        recipe = Recipe(
-            f"{self.name}_{choice.schedule.description}",
-            choice.schedule,
-            tuple((hooks | choice.parameters).items()),
-            choice.workgroup_size,
-            None if self.options.dynamic_sizes else choice.groups,
-            tuple(zip(names, (dtype for _, dtype in code.buffers.values()), strict=True)),
-            tuple((name, dtype) for name, dtype, _ in code.scalars),
-            tuple(code.nodes),
+        plan = Plan(
+            tuple(inputs),
+            tuple(Scalar(scalar.name, scalar.dtype) for scalar in self.scalars),
+            tuple(self.sizes),
+            tuple(self.steps.steps),
+            tuple(place.slot for place in outputs),
+            None if all(isinstance(item, int) for item in flow) else flow,
         )
-        kernel = self.kernels.setdefault((recipe, self.options._replace(split_grid=splits)), len(self.kernels))
-        constants = {name: source for name, _, source in code.scalars if not isinstance(source, Value)}
-        scalars = {name: self.scalars.index(source) for name, _, source in code.scalars if isinstance(source, Value)}
-        traffic = group.size * group.root.dtype.itemsize + sum(map(nbytes, group.loads))
-        lines = tuple(sorted({op.location for op in group.ops} - {UNKNOWN}))
-        return [
-            Step(kernel, tuple(code.buffers), piece, constants | members, scalars, _operations(group), traffic, lines)
-            for piece, members in (grid.pieces(choice.groups, self.target) if splits else [(choice.groups, {})])
-        ]
+        return plan, list(self.steps.kernels)
 
-    def _is_bulky(self, group: Group) -> bool:
-        """Whether its ops become so much code that a schedule's unrolled copies would take too long to compile."""
-        natives = natives_of(self.target, self.options)
-        for op in group.ops:
-            for dtype in {value.dtype.part for value in (*op.operands, *op.results)}:
-                is_function = op.definition is MAP and REGISTRY[op.attributes["op"]] in (*FLOAT_FUNCTIONS, POW)
-                if dtype.bits == 64 and op.definition is not VIEW and (is_function or not natives.has(dtype)):
-                    return True
-        return any(op.results[0].dtype.is_complex and op.definition is not VIEW for op in group.ops)
+    def _region(
+        self,
+        region: Region,
+        given: Mapping[Value, Place],
+        results: Sequence[Value],
+        written: Mapping[Value, Value],
+        destinations: Sequence[Place] = (),
+    ) -> tuple[Flow, list[Place]]:
+        """Plans its ops, and says where its results are: in the `destinations`, if there are any."""
+        results = separated(region, results, {*given, *written.values()})
+        # One binding is for scalars that overflow the push constants.
+        bindings = max(self.target.max_storage_buffers - 1, _LEAST_BINDINGS)
+        runs = fuse(
+            region, [*results, *written.values()], bindings, self._pages, self.target.max_loop_turns is not None
+        )
+        buffers = BufferPlan(runs, list(given), results, written, [t for t, place in given.items() if place.lead])
+        homes = dict(enumerate(given.values()))
+        homes.update((buffers.slots[result], place) for result, place in zip(results, destinations, strict=False))
+        for slot, size in enumerate(buffers.sizes, len(given)):
+            homes[slot] = homes.get(slot) or self._temporary(size)
+        places = {
+            tensor: homes[slot] if slot < len(given) else homes[slot]._replace(pages=self._pages(tensor))
+            for tensor, slot in buffers.slots.items()
+        }
+        flow: list[int | Branch | Loop] = []
+        for run in buffers.runs:
+            if isinstance(run, Group):
+                self._require_bindable(run, places)
+                flow += self.steps.group(run, places)
+            elif isinstance(run, Copy):
+                flow += self.steps.copy(run.source, places[run.source], places[run.target])
+            else:
+                flow += self._opaque(run.op, places | {old: places[new] for old, new in run.stand_ins.items()})
+        return tuple(flow), [places[result] for result in results]
 
-    def _copy(self, source: Value, target: Value) -> tuple[Group, Mapping[Value, Place]]:
-        size = tensor_of(source).size
-        root = Builder()(VIEW, source, **contiguous((size,))._asdict())
-        group = Group(root, size, variable(0, 0, size - 1), loads={source: set()})
-        return group, {source: self.places[source], root: self.places[target]}
+    def _opaque(self, op: Op, places: Mapping[Value, Place]) -> Flow:
+        if op.definition is IF:
+            targets = [places[result] for result in op.results]
+            arms = (self._region(arm, _outer(arm, places), arm.yields, {}, targets)[0] for arm in op.regions)
+            return (Branch(places[truth_of(op.operands[0])].slot, *arms),)
+        if op.definition is WHILE:
+            return self._loop(op, places)
+        written = dict(zip(op.attributes["writes"], op.results, strict=True))
+        return tuple(self.steps.launch(op, [written.get(at, v) for at, v in enumerate(op.operands)], places))
+
+    def _loop(self, op: Op, places: Mapping[Value, Place]) -> Flow:
+        """The loop owns what it carries. A turn changes that in place, or makes it anew in a slot to swap with."""
+        test, body = op.regions
+        carried = [self._temporary(nbytes(first))._replace(pages=self._pages(first)) for first in op.operands]
+        flow: list[int | Loop] = []
+        for first, place in zip(op.operands, carried, strict=True):
+            flow += self.steps.copy(first, places[first], place)
+        given = [dict(zip(region.arguments, carried, strict=True)) | _outer(region, places) for region in op.regions]
+        testing, (truth,) = self._region(test, given[0], [truth_of(test.yields[0])], {})
+        turns = dict(zip(body.arguments, body.yields, strict=True))
+        in_place = {old: new for old, new in turns.items() if history(new)[-1] is old}
+        replaced = {old: new for old, new in turns.items() if old not in in_place}
+        turn, made = self._region(body, given[1], list(replaced.values()), in_place)
+        swaps = tuple((given[1][old].slot, new.slot) for old, new in zip(replaced, made, strict=True))
+        flow.append(Loop(testing, truth.slot, turn, swaps))
+        for result, place in zip(op.results, carried, strict=True):
+            flow += self.steps.copy(result, place, places[result])
+        return tuple(flow)
+
+    def _temporary(self, size: int) -> Place:
+        self.sizes.append(size)
+        return Place(len(self.inputs) + len(self.sizes) - 1, "")
+
+    def _pages(self, tensor: Value) -> int:
+        """An input that does not start its binding reaches a little further."""
+        slack = max(self.target.binding_alignment, 16) * (tensor in self.leads)
+        return max(-(-(nbytes(tensor) + slack) // page_bytes(self.target)), 1)
+
+    def _require_bindable(self, group: Group, places: Mapping[Value, Place]) -> None:
+        pages = {places[tensor].slot: places[tensor].pages for tensor in (*group.loads, group.root)}
+        if (needed := sum(pages.values())) > max(self.target.max_storage_buffers, len(pages)):
+            raise DeviceError(
+                f"the arrays of this operation need {needed} bindings of {page_bytes(self.target):,} bytes, but "
+                f"{self.target.name} has {self.target.max_storage_buffers}; work on smaller parts",
+                group.ops[0].location,
+            )
 
 
-def _operations(group: Group) -> int:
-    """Arithmetic on elements, counting a multiply-add as two."""
-    total = 0
-    for op in group.ops:
-        if op.definition is CONTRACT:
-            total += 2 * tensor_of(op.results[0]).size * tensor_of(op.operands[0]).shape[2]
-        elif op.definition in (MAP, REDUCE):
-            total += tensor_of(op.operands[0]).size
-    return total
+def _outer(region: Region, places: Mapping[Value, Place]) -> dict[Value, Place]:
+    return {tensor: places[tensor] for tensor in outer_tensors(region)}

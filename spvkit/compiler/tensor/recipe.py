@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from spvkit.base.dtypes import DType, int32
 from spvkit.base.location import Location
+from spvkit.base.target import Target
 from spvkit.compiler.grid import Grid
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Constant, Function, Value
-from spvkit.ir.memory_ops import LOAD, STORE
+from spvkit.ir.memory_ops import ATOMIC, LOAD, STORE
 from spvkit.ir.opdef import REGISTRY
 from spvkit.ir.types import memory_type
 from spvkit.lang.helpers import Func
@@ -26,7 +27,7 @@ class Node(NamedTuple):
     """A step of scalar code. Its operands are the numbers of earlier nodes."""
 
     kind: str
-    """A scalar op, or one of variable, constant, scalar, load and store."""
+    """A scalar op, or one of variable, constant, scalar, load, store and atomic.KIND."""
     dtype: DType
     operands: tuple[int, ...] = ()
     detail: Any = None
@@ -52,12 +53,12 @@ class Recipe(NamedTuple):
     scalars: tuple[tuple[str, DType], ...]
     nodes: tuple[Node, ...]
 
-    def build(self) -> Function:
+    def build(self, target: Target | None = None) -> Function:
         builder = Builder()
         size = self.workgroup_size, 1, 1
         buffers = [add_parameter(builder, name, memory_type("buffer", dtype)) for name, dtype in self.buffers]
         scalars = [add_parameter(builder, name, dtype) for name, dtype in self.scalars]
-        context = Context(builder, size, checks_bounds=False)
+        context = Context(builder, size, checks_bounds=False, target=target)
         code = _Code(context, self.nodes, buffers, scalars)
         self.schedule.call(context, [], {name: code.argument(value) for name, value in self.arguments})
         attributes = {"workgroup_size": size} | ({"groups": self.groups} if self.groups else {})
@@ -100,5 +101,7 @@ class _Code(NamedTuple):
             case "store":
                 builder.do(STORE, self.buffers[node.detail], *operands)
                 return None
+        if node.kind.startswith("atomic."):
+            return builder(ATOMIC, self.buffers[node.detail], *operands, kind=node.kind.removeprefix("atomic."))
         definition = REGISTRY[node.kind]
         return builder(definition, *operands, **scalar_attributes(definition, node.dtype))

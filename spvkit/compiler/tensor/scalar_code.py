@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from spvkit.base.dtypes import DType, Number, int32
-from spvkit.compiler.tensor.fusion import Group
+from spvkit.compiler.tensor.fusion import Group, gathered_place
 from spvkit.compiler.tensor.recipe import Hook, Node
 from spvkit.ir.affine import Atom, Index, Variable, variable
 from spvkit.ir.core import Constant, Op, Value, constant
 from spvkit.ir.memory_ops import WIDE
-from spvkit.tensor.primitives import IOTA, MAP, SPLAT, UPDATE, VIEW, layout_of
+from spvkit.tensor.indexed_ops import GATHER, SCATTER
+from spvkit.tensor.primitives import EMPTY, IOTA, MAP, SPLAT, UPDATE, VIEW, layout_of, tensor_of
 
 _KEPT_CONSTANTS = (0, 1, 2, 3, 4, -1)
 """Even a kernel for many shapes has these built in, since folding depends on them."""
@@ -25,6 +26,8 @@ class Place(NamedTuple):
     lead: Value | None = None
     """The scalar parameter that gives its distance from the start of the binding, in units of `alignment`."""
     alignment: int = 1
+    pages: int = 1
+    """The bindings that it takes."""
 
 
 class ScalarCode:
@@ -39,16 +42,17 @@ class ScalarCode:
         """Each with the function's parameter that it passes on, or with its value."""
         self.addresses: list[Index] = []
         """Of every load so far."""
-        self._names: list[str] = []
+        self._variables: list[str | int] = []
+        """By rank: the name of one that the schedule gives, or the node that computes it."""
         self._memo: dict[object, int] = {}
 
     def node(self, kind: str, dtype: DType, *operands: int, detail: object = None) -> int:
         return self.nodes.setdefault(Node(kind, dtype, operands, detail), len(self.nodes))
 
-    def variable(self, name: str, extent: int) -> Index:
+    def variable(self, source: str | int, extent: int) -> Index:
         """A new index, to be listed after those that change more slowly."""
-        self._names.append(name)
-        return variable(len(self._names) - 1, 0, extent - 1)
+        self._variables.append(source)
+        return variable(len(self._variables) - 1, 0, extent - 1)
 
     def number(self, number: Number, dtype: DType = int32) -> int:
         if not self.dynamic:
@@ -83,30 +87,45 @@ class ScalarCode:
 
     def result(self, place: Index, anchor: Callable[[Op], int] | None = None) -> int:
         """One of the elements that the group stores."""
-        root = self.group.root
-        return self.element(root.op.operands[1] if root.op and root.op.definition is UPDATE else root, place, anchor)
+        write = self.group.rooted_in(UPDATE, SCATTER)
+        return self.element(write.operands[1] if write else self.group.root, place, anchor)
 
     def store(self, place: Index, *parameters: str) -> Hook:
         root = self.group.root
-        if root.op and root.op.definition is UPDATE:
-            place = layout_of(root.op.attributes).address(place)
+        if update := self.group.rooted_in(UPDATE):
+            place = layout_of(update.attributes).address(place)
         value = self.node("variable", root.dtype, detail="value")
-        return Hook(self._access("store", root, place, value), (*parameters, "value"))
+        if scatter := self.group.rooted_in(SCATTER):
+            address, combine = self.element(scatter.operands[2], place), scatter.attributes["combine"]
+            kind = f"atomic.{combine}" if combine else "store"
+            access = self._access(kind, root, address, value, address, self.number(tensor_of(root).size))
+        else:
+            access = self._access("store", root, self.index(place), value)
+        return Hook(access, (*parameters, "value"))
 
     def _compute(self, value: Value, place: Index, anchor: Callable[[Op], int] | None) -> int:
         op = value.op
         if op is None or value in self.group.loads:
             self.addresses.append(place)
-            return self._access("load", value, place)
+            return self._access("load", value, self.index(place))
         if op.definition is MAP:
             operands = [self.element(operand, place, anchor) for operand in op.operands]
             return self.node(op.attributes["op"], value.dtype, *operands)
+        if op.definition is GATHER:
+            source = gathered_place(op, place, lambda index, length: self._clamped(index, place, length, anchor))
+            return self.element(op.operands[0], source, anchor)
+        if op.definition is EMPTY:
+            return self.node("constant", value.dtype, detail=bytes(4 * value.dtype.words))
         if op.definition is IOTA:
             return self.index(place)
         if op.definition is SPLAT:
             return self._splat(*op.operands)
         assert anchor, "fusion puts no contraction or reduction where its value is not at hand"
         return anchor(op)
+
+    def _clamped(self, index: Value, place: Index, length: int, anchor: Callable[[Op], int] | None) -> Index:
+        raised = self.node("maximum", int32, self.element(index, place, anchor), self._constant(0, int32))
+        return self.variable(self.node("minimum", int32, raised, self.number(length - 1)), length)
 
     def _splat(self, scalar: Value) -> int:
         if scalar not in self._memo:
@@ -117,17 +136,19 @@ class ScalarCode:
                 self._memo[scalar] = make(scalar.number, scalar.dtype)
         return self._memo[scalar]
 
-    def _access(self, kind: str, tensor: Value, index: Index, *stored: int) -> int:
-        place, address = self.places[tensor], self.index(index)
+    def _access(self, kind: str, tensor: Value, address: int, *rest: int) -> int:
+        """`rest` are the operands that follow the address."""
+        place = self.places[tensor]
         self.buffers.setdefault(place.slot, (place.name, tensor.dtype))
         if place.lead:
             lead = self.node("multiply", int32, self._splat(place.lead), self._constant(place.alignment, int32))
             address = self.node("add", int32, lead, address)
-        return self.node(kind, tensor.dtype, address, *stored, detail=list(self.buffers).index(place.slot))
+        return self.node(kind, tensor.dtype, address, *rest, detail=list(self.buffers).index(place.slot))
 
     def _atom(self, atom: Atom) -> int:
         if isinstance(atom, Variable):
-            return self.node("variable", int32, detail=self._names[atom.rank])
+            source = self._variables[atom.rank]
+            return source if isinstance(source, int) else self.node("variable", int32, detail=source)
         if atom not in self._memo:
             kind = "native.modulo" if atom.is_remainder else "native.divide"
             self._memo[atom] = self.node(kind, int32, self.index(atom.dividend), self.number(atom.divisor))

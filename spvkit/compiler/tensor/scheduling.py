@@ -12,8 +12,9 @@ from spvkit.compiler.tensor.recipe import Hook
 from spvkit.compiler.tensor.scalar_code import ScalarCode
 from spvkit.ir.affine import Index
 from spvkit.ir.core import Op
-from spvkit.kernels.schedules import elementwise, matmul_plain, matmul_registers, matmul_tiles, rows
+from spvkit.kernels.schedules import elementwise, matmul_plain, matmul_registers, matmul_tiles, rows, scans
 from spvkit.kernels.schedules.choice import Choice, MatmulShape
+from spvkit.tensor.indexed_ops import SCAN
 from spvkit.tensor.primitives import tensor_of
 
 _MATMULS = {"software": matmul_registers.choose, "gpu": matmul_tiles.choose, "plain": matmul_plain.choose}
@@ -29,6 +30,8 @@ def schedule(code: ScalarCode, target: Target, family: str) -> tuple[Choice, dic
     """The schedule, and the hooks to call it with."""
     if code.group.contraction:
         return _matmul(code, code.group.contraction, target, family)
+    if scan := code.group.rooted_in(SCAN):
+        return _scan(code, scan, target)
     return (_rows if code.group.reductions else _elementwise)(code, target, family)
 
 
@@ -60,10 +63,8 @@ def _rows(code: ScalarCode, target: Target, family: str) -> tuple[Choice, dict[s
             code.element(source, reduced_place(reduction, row, step), total), ("row", "column", *totals.values())
         )
         is_along_memory |= _steps_by_one(code.addresses[first:], step)
-        operands = (code.node("variable", source.dtype, detail=name) for name in "ab")
-        start = source.dtype.identity(combine)
-        combiner = Hook(code.node(combine, source.dtype, *operands), ("a", "b"))
-        stages.append((Hook(_length(code, reduction, row), ("row",)), load, combiner, source.dtype, start))
+        length, start = Hook(_length(code, reduction, row), ("row",)), source.dtype.identity(combine)
+        stages.append((length, load, _combiner(code, reduction), source.dtype, start))
         totals[reduction] = f"total{len(totals)}"
     place = row.times(group.columns).plus(code.variable("column", group.columns))
     hooks = {
@@ -74,6 +75,28 @@ def _rows(code: ScalarCode, target: Target, family: str) -> tuple[Choice, dict[s
         "store": code.store(place, "row", "column"),
     }
     return rows.choose(count, max(map(row_length, group.reductions)), is_along_memory, target, family), hooks
+
+
+def _scan(code: ScalarCode, scan: Op, target: Target) -> tuple[Choice, dict[str, Any]]:
+    source, starts = scan.operands
+    count = tensor_of(starts).size
+    row = code.variable("row", count)
+    place = reduced_place(scan, row, code.variable("column", row_length(scan)))
+    hooks = {
+        "count": Hook(code.number(count)),
+        "length": Hook(_length(code, scan, row), ("row",)),
+        "start": Hook(code.element(starts, row), ("row",)),
+        "load": Hook(code.element(source, place), ("row", "column")),
+        "combine": _combiner(code, scan),
+        "store": code.store(place, "row", "column"),
+    }
+    return scans.choose(count, target), hooks
+
+
+def _combiner(code: ScalarCode, op: Op) -> Hook:
+    dtype = op.results[0].dtype
+    operands = (code.node("variable", dtype, detail=name) for name in "ab")
+    return Hook(code.node(op.attributes["combine"], dtype, *operands), ("a", "b"))
 
 
 def _length(code: ScalarCode, reduction: Op, row: Index) -> int:

@@ -1,0 +1,162 @@
+"""Turns fusion groups, copies and launches into the steps of a plan, and collects their kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import Any, TypeAlias
+
+from spvkit.base.dtypes import Number
+from spvkit.base.location import UNKNOWN, Location
+from spvkit.base.target import Target
+from spvkit.compiler import grid
+from spvkit.compiler.natives import natives_of
+from spvkit.compiler.options import Options
+from spvkit.compiler.tensor.buffers import nbytes
+from spvkit.compiler.tensor.fusion import Group
+from spvkit.compiler.tensor.launched import Launched
+from spvkit.compiler.tensor.plan import Step
+from spvkit.compiler.tensor.recipe import Recipe
+from spvkit.compiler.tensor.scalar_code import Place, ScalarCode
+from spvkit.compiler.tensor.scheduling import family_for, schedule
+from spvkit.ir.affine import variable
+from spvkit.ir.builder import Builder
+from spvkit.ir.core import Constant, Op, Value
+from spvkit.ir.opdef import REGISTRY
+from spvkit.ir.scalar_ops import FLOAT_FUNCTIONS, POW
+from spvkit.ir.types import MemoryType, TensorType
+from spvkit.tensor.indexed_ops import SCAN, SCATTER
+from spvkit.tensor.layout import contiguous
+from spvkit.tensor.primitives import CONTRACT, MAP, REDUCE, VIEW, tensor_of
+
+Kernel: TypeAlias = tuple[Recipe | Launched, Options]
+
+
+class Steps:
+    """Each method adds dispatches, and gives their numbers."""
+
+    def __init__(self, name: str, scalars: Sequence[Value], target: Target, options: Options) -> None:
+        self.name, self.target, self.options = name, target, options
+        self.family = family_for(target, options.schedule)
+        self.scalars = {scalar: position for position, scalar in enumerate(scalars)}
+        self.kernels: dict[Kernel, int] = {}
+        self.steps: list[Step] = []
+        self._named: dict[Recipe, Recipe] = {}
+
+    def group(self, group: Group, places: Mapping[Value, Place]) -> range:
+        code = ScalarCode(group, places, self.options.dynamic_sizes)
+        choice, hooks = schedule(code, self.target, "plain" if self._is_bulky(group) else self.family)
+        output = places[group.root].slot
+        names = [
+            name or ("out" if slot == output else f"in{at}")
+            for at, (slot, (name, _)) in enumerate(code.buffers.items())
+        ]
+        recipe = Recipe(
+            f"{self.name}_{choice.schedule.description}",
+            choice.schedule,
+            tuple((hooks | choice.parameters).items()),
+            choice.workgroup_size,
+            None if self.options.dynamic_sizes else choice.groups,
+            tuple(zip(names, (dtype for _, dtype in code.buffers.values()), strict=True)),
+            tuple((name, dtype) for name, dtype, _ in code.scalars),
+            tuple(code.nodes),
+        )
+        # Equal layers of a network differ only in the names of their weights, and share the first one's kernel.
+        recipe = self._named.setdefault(recipe._replace(buffers=tuple(("", t) for _, t in recipe.buffers)), recipe)
+        by_slot = {places[tensor].slot: places[tensor] for tensor in (*group.loads, group.root)}
+        return self._add(
+            (recipe, self.options),
+            [by_slot[slot] for slot in code.buffers],
+            {name: source for name, _, source in code.scalars},
+            choice.groups,
+            [op.location for op in group.ops],
+            operations=_operations(group),
+            traffic=group.size * group.root.dtype.itemsize + sum(map(nbytes, group.loads)),
+        )
+
+    def copy(self, tensor: Value, source: Place, target: Place) -> range:
+        size = tensor_of(tensor).size
+        if not size:
+            return range(0)
+        root = Builder()(VIEW, tensor, **contiguous((size,))._asdict())
+        group = Group(root, size, variable(0, 0, size - 1), loads={tensor: set()})
+        return self.group(group, {tensor: source, root: target})
+
+    def launch(self, op: Op, operands: Sequence[Value], places: Mapping[Value, Place]) -> range:
+        """`operands` has the results in place of the tensors that it writes."""
+        code, groups = op.attributes["kernel"], op.attributes["groups"]
+        buffers, fixed, loaded = [], [], []
+        scalars: dict[str, Value | Number] = {}
+        pairs = zip(code.function.body.arguments, op.attributes["arguments"], strict=True)
+        for position, (parameter, given) in enumerate((parameter, operands[at]) for parameter, at in pairs):
+            if isinstance(given.type, TensorType):
+                buffers.append(given)
+                loaded += [position] * (not isinstance(parameter.type, MemoryType))
+            elif not isinstance(given, Constant):
+                scalars[parameter.name] = given
+            elif self._is_compiled_in(parameter, given):
+                fixed.append((position, given.bits))
+            else:
+                scalars[parameter.name] = given.dtype.passed(given.number)
+        options = self.options._replace(fast_math=code.fast_math, debug=code.debug, schedule=None, dynamic_sizes=False)
+        return self._add(
+            (Launched(code, tuple(fixed), tuple(loaded)), options),
+            [places[buffer] for buffer in buffers],
+            scalars,
+            groups,
+            [op.location],
+            operations=prod(groups) * prod(code.function.attributes["workgroup_size"]),
+            traffic=sum(map(nbytes, set(buffers))),
+        )
+
+    def _is_compiled_in(self, parameter: Value, given: Constant) -> bool:
+        """An array that is known to start its binding can have wide accesses. A saved constant is one word."""
+        is_start = parameter.name.endswith(".offset") and not given.number
+        return is_start or not (given.dtype.is_basic or self.options.dynamic_sizes)
+
+    def _add(
+        self,
+        kernel: Kernel,
+        places: Sequence[Place],
+        members: Mapping[str, Value | Number],
+        groups: grid.Grid,
+        locations: Sequence[Location],
+        **costs: Any,
+    ) -> range:
+        splits, pages = grid.exceeds(groups, self.target), tuple(place.pages for place in places)
+        pages *= max(pages, default=0) > 1
+        number = self.kernels.setdefault(
+            (kernel[0], kernel[1]._replace(split_grid=splits, pages=pages)), len(self.kernels)
+        )
+        constants = {name: source for name, source in members.items() if not isinstance(source, Value)}
+        scalars = {name: self.scalars[source] for name, source in members.items() if isinstance(source, Value)}
+        slots, first = tuple(place.slot for place in places), len(self.steps)
+        lines = tuple(sorted(set(locations) - {UNKNOWN}, key=lambda location: location[:3]))
+        self.steps += [
+            Step(number, slots, piece, constants | more, scalars, lines=lines, pages=pages, **costs)
+            for piece, more in (grid.pieces(groups, self.target) if splits else [(groups, {})])
+        ]
+        return range(first, len(self.steps))
+
+    def _is_bulky(self, group: Group) -> bool:
+        """Whether its ops become so much code that a schedule's unrolled copies would take too long to compile."""
+        natives = natives_of(self.target, self.options)
+        for op in group.ops:
+            for dtype in {value.dtype.part for value in (*op.operands, *op.results)}:
+                is_function = op.definition is MAP and REGISTRY[op.attributes["op"]] in (*FLOAT_FUNCTIONS, POW)
+                if dtype.bits == 64 and op.definition is not VIEW and (is_function or not natives.has(dtype)):
+                    return True
+        return any(op.results[0].dtype.is_complex and op.definition is not VIEW for op in group.ops)
+
+
+def _operations(group: Group) -> int:
+    """Arithmetic on elements, counting a multiply-add as two."""
+    total = 0
+    for op in group.ops:
+        if op.definition is CONTRACT:
+            total += 2 * tensor_of(op.results[0]).size * tensor_of(op.operands[0]).shape[2]
+        elif op.definition in (MAP, REDUCE, SCAN):
+            total += tensor_of(op.operands[0]).size
+        elif op.definition is SCATTER and op.attributes["combine"]:
+            total += group.size
+    return total

@@ -1,0 +1,97 @@
+"""What fusion needs to know of ops before it places them."""
+
+from __future__ import annotations
+
+from math import prod
+
+from spvkit.ir import scalar_ops
+from spvkit.ir.core import Constant, Op, Value
+from spvkit.tensor.primitives import CONTRACT, GENERATED, MAP, REDUCE, SPLAT, VIEW, layout_of, tensor_of
+
+_MAX_FORMULA = 32
+_MAX_PARTS = 4
+"""The most stored tensors that a decode reads: values, scales, zero points, and a scale of the scales."""
+DEAR = {op.name for op in (*scalar_ops.FLOAT_FUNCTIONS, scalar_ops.POW, scalar_ops.FLOOR_DIVIDE, scalar_ops.REMAINDER)}
+
+
+def may_loop(op: Op) -> bool:
+    """Whether the library's code for it may have a loop."""
+    name, dtype = op.attributes.get("op"), op.results[0].dtype
+    if name == "pow":
+        source = op.operands[1].op
+        exponent = source.operands[0] if source and source.definition is SPLAT else None
+        return not dtype.is_float and not (isinstance(exponent, Constant) and exponent.number in range(5))
+    return name in ("floor_divide", "remainder") and (dtype.is_float or dtype.bits == 64)
+
+
+def formulas(ops: list[Op], stored: set[Value]) -> set[Value]:
+    """The values that a few cheap ops make from positions and numbers alone, such as a mask for padding."""
+    costs: dict[Value, int] = {}
+    for op in ops:
+        (value,) = op.results
+        if value not in stored and _is_cheap(op):
+            operands = () if op.definition is SPLAT else op.operands
+            cost = (op.definition is MAP) + sum(costs.get(operand, _MAX_FORMULA + 1) for operand in operands)
+            if cost <= _MAX_FORMULA:
+                costs[value] = cost
+    return set(costs)
+
+
+def _is_cheap(op: Op) -> bool:
+    return op.definition in (VIEW, *GENERATED) or (op.definition is MAP and op.attributes["op"] not in DEAR)
+
+
+def epilogues(ops: list[Op]) -> set[Value]:
+    """The values that follow element for element from the last reduction or contraction that they depend on.
+
+    That op's kernel computes them best.
+    """
+    found: set[Value] = set()
+    last: dict[Value, int] = {}
+    for position, op in enumerate(ops):
+        (value,) = op.results
+        is_anchor = op.definition in (REDUCE, CONTRACT)
+        last[value] = position if is_anchor else max((last.get(operand, -1) for operand in op.operands), default=-1)
+        keeps_order = op.definition is MAP
+        if op.definition is VIEW:
+            layout = layout_of(op.attributes)
+            keeps_order = layout.is_contiguous and layout.size == tensor_of(op.operands[0]).size
+        if is_anchor or (
+            keeps_order and any(source in found and last[source] == last[value] for source in op.operands)
+        ):
+            found.add(value)
+    return found
+
+
+def decodes(ops: list[Op], stored: set[Value]) -> set[Value]:
+    """The values that cheap ops expand from fewer bytes of a narrower type, and the steps on the way.
+
+    Storing one would undo the saving that the narrow type is there for, so every user computes it anew.
+    """
+    reads: dict[Value, dict[Value, int]] = {}  # For a cheap value, how many elements it needs of each stored tensor.
+    for op in ops:
+        (value,) = op.results
+        if value in stored or not _is_cheap(op):
+            continue
+        most, parts = _distinct_elements(op), dict[Value, int]()
+        for operand in () if op.definition is SPLAT else op.operands:
+            for part, count in reads.get(operand, {operand: tensor_of(operand).size}).items():
+                parts[part] = max(parts.get(part, 0), min(count, most))
+        if len(parts) <= _MAX_PARTS:
+            reads[value] = parts
+    found: set[Value] = set()
+    for value, parts in reversed(reads.items()):
+        itemsize = value.dtype.itemsize
+        is_smaller = (
+            sum(part.dtype.itemsize * count for part, count in parts.items()) < itemsize * tensor_of(value).size
+        )
+        if value.op and (value in found or (is_smaller and any(part.dtype.itemsize < itemsize for part in parts))):
+            found.update((value, *(operand for operand in value.op.operands if operand in reads)))
+    return found
+
+
+def _distinct_elements(op: Op) -> int:
+    if op.definition is not VIEW:
+        return tensor_of(op.results[0]).size
+    layout = layout_of(op.attributes)
+    return prod(length for length, stride in zip(layout.shape, layout.strides, strict=True) if stride)

@@ -1,0 +1,109 @@
+"""What a tensor function can hold that fusion does not look into: launches of kernels, and control flow.
+
+Control flow is the `if` and `while` of kernels, carrying tensors.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from spvkit.base import dtypes
+from spvkit.base.target import Target
+from spvkit.ir.control_ops import IF, WHILE
+from spvkit.ir.core import Attributes, Function, Op, Region, Value
+from spvkit.ir.opdef import Effect, OpDef, require
+from spvkit.ir.types import MemoryType, TensorType, Type, tensor_type
+from spvkit.tensor.indexed_ops import SCATTER
+from spvkit.tensor.primitives import EMPTY, UPDATE, as_tensor
+
+
+@dataclass(frozen=True, eq=False)
+class KernelCode:
+    """A kernel for one list of argument types. Whoever keeps this object keeps its compiled modules findable."""
+
+    function: Function
+    """Its IR for any device, which also tells its parameters and what it writes."""
+    for_target: Callable[[Target], Function] | None = None
+    """Builds it anew with the same parameters, if it can make use of what a target has."""
+    fast_math: bool = False
+    debug: bool = False
+
+    def __str__(self) -> str:
+        return f"@{self.function.name}"
+
+
+def _launch_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    parameters, arguments = attributes["kernel"].function.body.arguments, attributes["arguments"]
+    require(len(arguments) == len(parameters), "needs an operand for each of the kernel's parameters")
+    for parameter, position in zip(parameters, arguments, strict=True):
+        given = types[position]
+        is_scalar = not isinstance(given, TensorType) or given.size == 1
+        fits = isinstance(given, TensorType) if isinstance(parameter.type, MemoryType) else is_scalar
+        require(fits and given.element is parameter.dtype, f"cannot pass a {given} for {parameter.name}")
+    return [as_tensor(types[position]) for position in attributes["writes"]]
+
+
+def _item_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    require(types[0] is tensor_type(dtypes.bool, ()), "needs a bool of rank 0")
+    return (dtypes.bool,)
+
+
+_LAUNCH = {"kernel": KernelCode, "groups": tuple, "arguments": tuple, "writes": tuple}
+
+LAUNCH = OpDef("tensor.launch", ("*operands",), _launch_rule, _LAUNCH, effect=Effect.READ)
+"""Runs a kernel. `arguments` has the position of the operand for each parameter; a tensor of one element may stand
+for a scalar. The results are the operands at the positions `writes`, as the kernel leaves them."""
+LAUNCH_REPORTING = OpDef("tensor.launch_reporting", ("*operands",), _launch_rule, _LAUNCH, effect=Effect.WRITE)
+"""The same for a kernel that may print or assert, and so runs even if its results are unused."""
+ITEM = OpDef("tensor.item", ("truth",), _item_rule, effect=Effect.READ)
+"""The condition of an `if` or a `while`. It is all that the host reads while a function runs."""
+
+LAUNCHES = (LAUNCH, LAUNCH_REPORTING)
+OPAQUE = (*LAUNCHES, IF, WHILE)
+
+
+def is_empty(value: Value) -> bool:
+    return value.op is not None and value.op.definition is EMPTY
+
+
+def base_of(value: Value) -> Value | None:
+    """The tensor of which this is a changed copy, and whose memory it may take over."""
+    op, base = value.op, None
+    if op and op.definition in (UPDATE, SCATTER):
+        base = op.operands[0]
+    elif op and op.definition in LAUNCHES:
+        base = op.operands[op.attributes["writes"][op.results.index(value)]]
+    return None if base is None or is_empty(base) else base
+
+
+def history(last: Value) -> list[Value]:
+    """The tensor, its base, and so on."""
+    chain = [last]
+    while base := base_of(chain[-1]):
+        chain.append(base)
+    return chain
+
+
+def inputs_of(op: Op) -> list[Value]:
+    """The tensors that must be in memory for an opaque op: its operands, its condition, and what its regions use."""
+    if op.definition in LAUNCHES:
+        fresh = {position for position in op.attributes["writes"] if is_empty(op.operands[position])}
+        used = [operand for position, operand in enumerate(op.operands) if position not in fresh]
+    else:
+        used = [truth_of(op.operands[0])] if op.definition is IF else list(op.operands)
+        used += [value for region in op.regions for value in outer_tensors(region)]
+    return [value for value in dict.fromkeys(used) if isinstance(value.type, TensorType)]
+
+
+def truth_of(condition: Value) -> Value:
+    assert condition.op and condition.op.definition is ITEM
+    return condition.op.operands[0]
+
+
+def outer_tensors(region: Region) -> list[Value]:
+    """Those that it uses and does not define."""
+    regions = [region, *(inner for op in region.walk() for inner in op.regions)]
+    own = {value for each in regions for value in (*each.arguments, *(r for op in each.ops for r in op.results))}
+    used = (value for each in regions for value in (*(v for op in each.ops for v in op.operands), *each.yields))
+    return [value for value in dict.fromkeys(used) if isinstance(value.type, TensorType) and value not in own]
