@@ -1,0 +1,131 @@
+"""Reading and writing by index. A basic index gives a view; integer arrays and masks give a copy."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+import spvkit as sk
+from spvkit.api.array import Array
+from spvkit.api.assignment import assign
+from spvkit.api.creation import as_array, as_arrays
+from spvkit.api.gathering import are_inside, from_start, gather, positions_in
+from spvkit.api.index_keys import checked, is_advanced, is_mask, parts_of, result_shape, select, spread
+from spvkit.api.jit import fused
+from spvkit.api.scattering import assign_where, scatter, write_at
+from spvkit.base.errors import BadValueError, ShapeError
+from spvkit.tensor.shapes import as_axes, as_integer, indexed
+from spvkit.tensor.trace import require_eager
+
+__all__ = ["gather", "get_item", "nonzero", "put_along_axis", "set_item", "take", "take_along_axis"]
+
+_BASIC = frozenset((int, slice, type(None), type(...)))
+
+
+def _advanced_parts(key: Any) -> list[Any] | None:
+    if _BASIC.issuperset(map(type, key if isinstance(key, tuple) else (key,))):
+        return None
+    parts = parts_of(key)
+    return parts if any(map(is_advanced, parts)) else None
+
+
+def get_item(x: Array, key: Any) -> Array:
+    if (parts := _advanced_parts(key)) is None:
+        return x.viewed(indexed(x.layout, key))
+    view, indices, position = select(x, parts)
+    return _selected(view, position, *indices)
+
+
+def set_item(x: Array, key: Any, value: Any) -> None:
+    if (parts := _advanced_parts(key)) is None:
+        assign(x.viewed(indexed(x.layout, key)), value)
+    elif not (is_mask(parts[0]) and len(parts) == 1 and assign_where(x, parts[0], value)):
+        write_at(x, parts, value)
+
+
+@fused("view")
+def _selected(view: Any, position: int, /, *indices: Any) -> Array:
+    every = spread(view, tuple(map(from_start, indices, view.shape)), position)
+    inside = are_inside(every[: len(indices)], view.shape[: len(indices)])
+    return _or_zero(view, every, inside, result_shape(view, indices, position))
+
+
+def _or_zero(x: Array, indices: list[Array], inside: Array, shape: tuple[int, ...]) -> Array:
+    """Under jit an index may be out of range, and then reads zero, as in a kernel."""
+    if not x.size:
+        return sk.zeros(shape, x.dtype)
+    taken = gather(x, *indices)
+    return taken if x.dtype.kind == "packed" else sk.where(inside, taken, x.dtype.zero)
+
+
+def take(x: Any, indices: Any, /, axis: int | None = None, *, mode: str = "raise") -> Array:
+    """The slices at these positions of an axis, or of the flattened array. `mode` may also be "clip" or "wrap"."""
+    array, (index,) = as_array(x), parts_of((indices,))
+    array = array.reshape(-1) if axis is None else array
+    (axis,) = as_axes(as_integer(axis or 0, "the axis"), array.ndim)
+    if mode not in ("raise", "clip", "wrap"):
+        raise BadValueError(f'mode must be "raise", "clip" or "wrap", not {mode!r}')
+    if mode != "raise" and (length := array.shape[axis]):
+        index = as_arrays(array, index)[1]
+        index = sk.clip(index, 0, length - 1) if mode == "clip" else index % length
+    index = checked(index.astype(np.int32) if is_mask(index) else index, array.shape[axis], axis)
+    return _selected(sk.moveaxis(array, axis, 0), axis, index)
+
+
+def _along_axis(x: Array, indices: Any, axis: int) -> tuple[Any, int]:
+    (axis,), (index,) = as_axes(as_integer(axis, "the axis"), x.ndim), parts_of((indices,))
+    index = checked(index, x.shape[axis], axis)
+    if index.ndim != x.ndim:
+        raise ShapeError(f"the indices have the shape {index.shape}, but must have the array's {x.ndim} axes")
+    return index, axis
+
+
+def _lines(x: Array, index: Any, axis: int) -> list[Any]:
+    """The index of every axis, for one that runs along this axis."""
+    return [index if at == axis else every for at, every in enumerate(positions_in(x))]
+
+
+def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Array:
+    """For each line along the axis, its elements at the positions in the same line of `indices`."""
+    array = as_array(x).reshape(-1) if axis is None else as_array(x)
+    return _take_along_axis(array, *_along_axis(array, indices, axis or 0))
+
+
+@fused("x", "index")
+def _take_along_axis(x: Any, index: Any, axis: int) -> Array:
+    index = from_start(index, x.shape[axis])
+    every = _lines(x, index, axis)
+    return _or_zero(x, every, are_inside([index], [x.shape[axis]]), result_shape(x, tuple(every), 0))
+
+
+def put_along_axis(x: Array, indices: Any, values: Any, /, axis: int) -> None:
+    """Assigns to what `take_along_axis` would read."""
+    index, axis = _along_axis(x, indices, axis)
+    write_at(x, _lines(x, index, axis), values)
+
+
+def nonzero(x: Any, /) -> tuple[Array, ...]:
+    """For each axis, the positions of the elements that are not zero. It waits for their number."""
+    require_eager("nonzero's result", "use sk.where")
+    array = as_array(x)
+    if not array.ndim:
+        raise ShapeError("nonzero needs an array with at least one axis")
+    counts = _running_counts(array)
+    return _nonzero(counts, array.shape, int(counts[-1]))
+
+
+@fused("x")
+def _running_counts(x: Any) -> Array:
+    """How many of the elements before each one count, and then how many in all."""
+    return sk.cumulative_sum(sk.astype(x, sk.bool).reshape(-1), include_initial=True)
+
+
+@fused("counts")
+def _nonzero(counts: Any, shape: tuple[int, ...], total: int) -> tuple[Array, ...]:
+    ranks = sk.where(counts[1:] > counts[:-1], counts[:-1], -1)
+    flat = scatter(sk.empty(total, sk.int32), (ranks,), sk.arange(ranks.size), unique=True)
+    if len(shape) == 1:
+        return (flat,)
+    return tuple(flat // max(prod(shape[axis + 1 :]), 1) % max(length, 1) for axis, length in enumerate(shape))

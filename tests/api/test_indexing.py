@@ -1,0 +1,178 @@
+"""Integer arrays and masks as indices, for reading, assigning and accumulating."""
+
+import random
+
+import numpy as np
+import pytest
+from tensor_checks import assert_matches, check, sample
+
+import spvkit as sk
+from spvkit.api.gathering import gather
+from spvkit.api.scattering import scatter
+
+pytestmark = pytest.mark.device
+
+
+def random_key(dice, shape, masks):
+    """With at least one array, whose entries may repeat and be negative."""
+    common, parts, axis = dice.choice([(3,), (2, 3), (1,), (0,)]), [], 0
+    forced, has_mask = dice.randrange(len(shape)), False
+    while axis < len(shape):
+        n, kind = shape[axis], "array" if axis == forced else dice.choice(["array", "int", "slice", "slice", "new"])
+        if kind == "array" and masks and not has_mask and not any(isinstance(part, np.ndarray) for part in parts):
+            lengths = shape[axis : axis + dice.randint(1, 2)]
+            parts.append(np.array([dice.random() < 0.5 for _ in np.ndindex(lengths)]).reshape(lengths))
+            axis, has_mask = axis + len(lengths), True
+            continue
+        if kind == "array" and not has_mask:
+            own = dice.choice([common, common[-1:]])
+            parts.append(np.array([dice.randrange(-n, n) for _ in np.ndindex(own)], np.int32).reshape(own))
+        elif kind == "new":
+            parts.append(None)
+        else:
+            parts.append(
+                dice.randrange(-n, n) if kind == "int" else slice(dice.choice([None, 1]), None, dice.choice([1, -2]))
+            )
+        axis += kind != "new"
+    if dice.random() < 0.3 and isinstance(parts[0], slice):
+        parts[0] = ...
+    return tuple(parts)
+
+
+def on_device(key):
+    return tuple(sk.asarray(part) if isinstance(part, np.ndarray) else part for part in key)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_indices_read_write_and_add_as_numpy(seed):
+    dice, is_jitted = random.Random(seed), seed % 3 == 0
+    host = sample([dice.randint(2, 5) for _ in range(dice.randint(1, 4))], "int32", seed)
+    key = random_key(dice, host.shape, masks=seed % 3 == 1)
+    values = sample(host[key].shape[seed % 2 :], "int32", seed + 1)
+    arrays = [part for part in on_device(key) if isinstance(part, sk.Array)]
+
+    def work(x, values, *arrays):
+        given = iter(arrays)
+        own = tuple(next(given) if isinstance(part, np.ndarray) else part for part in key)
+        read, added = x[own], sk.scatter_add(x, own, values)
+        x[own] = values
+        return read, added
+
+    x = sk.asarray(host)
+    read, added = (sk.jit(work) if is_jitted else work)(x, sk.asarray(values), *arrays)
+    assert_matches(read, host[key])
+    np.add.at(summed := host.copy(), key, values)
+    assert_matches(added, summed)
+    host[key] = values
+    assert_matches(x, host)
+
+
+@pytest.mark.parametrize("key", [[2, 0], ([0, 1], [3, 3]), (slice(None), [True, False, True, False]), True, False, []])
+def test_lists_and_truth_values_are_indices(key):
+    host = sample((3, 4))
+    assert_matches(sk.asarray(host)[key], host[key])
+
+
+def test_the_last_duplicate_wins_and_the_value_may_overlap_its_target():
+    def shuffle(xp, x, index):
+        x[index] = x
+        x[::-1][index[:50]] += 1
+        return x
+
+    check(shuffle, sample(3000, "int32") * 7, np.random.default_rng(0).integers(0, 99, 3000, np.int32))
+
+
+def test_assigning_one_value_through_a_mask_needs_no_count():
+    def floor(xp, x):
+        x[x < 0] = 0
+        x[x[:, 0] > 0.5] = x[0]
+        return x
+
+    check(floor, sample((9, 4)))
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, sk.asarray])
+@pytest.mark.parametrize("bad", [5, -6, 2**40])
+def test_an_index_out_of_range_is_refused_and_nothing_is_written(wrap, bad):
+    x, index = sk.zeros((2, 5)), wrap(np.array([0, bad]))
+    with pytest.raises(IndexError, match=f"index {bad} is out of bounds for axis 1"):
+        x[:, index]
+    with pytest.raises(IndexError, match="out of bounds"):
+        x[:, index] = 1
+    assert not np.asarray(x).any()
+
+
+def test_under_jit_an_index_out_of_range_reads_zero_and_writes_nothing():
+    @sk.jit
+    def both(x, index, i):
+        read = x[index], x[i]
+        x[index] = -1
+        return read
+
+    x = sk.arange(1, 5)
+    read, one = both(x, np.array([3, 4, -5, -4, 2**40]), -2)
+    assert (read.tolist(), one.item(), x.tolist()) == ([4, 0, 0, 1, 0], 3, [-1, 2, 3, -1])
+
+
+@pytest.mark.parametrize(
+    ("key", "message"),
+    [
+        (np.array([0.5]), "integers or truth values"),
+        (np.array([True, False]), "does not fit"),
+        (([0, 1], [0, 1, 2]), "cannot be broadcast"),
+        (([0], [0], [0]), "too many indices"),
+        (([0], "a"), "cannot be a str"),
+    ],
+)
+def test_bad_indices_are_index_errors(key, message):
+    with pytest.raises(IndexError, match=message):
+        sk.zeros((3, 4))[key]
+
+
+def test_a_shape_that_depends_on_data_is_refused_under_jit():
+    for function in (lambda x: x[x > 0], sk.nonzero, sk.unique_values):
+        with pytest.raises(sk.CompileError, match="depends on data"):
+            sk.jit(function)(sk.ones(3))
+
+
+def test_take_and_its_kin():
+    x, index = sample((3, 5, 2)), np.array([[4, -1], [0, 2]], np.int32)
+    along = np.random.default_rng(0).integers(-5, 5, (3, 7, 1), np.int32)
+    check(lambda xp, x, i: xp.take(x, i, axis=1) + 1, x, index)
+    check(lambda xp, x, i: xp.take(x, i * 20, mode="wrap") + xp.take(x, i * 20, mode="clip"), x, index)
+    check(lambda xp, x, i: xp.take_along_axis(x, i, axis=1), x, along)
+    check(lambda xp, x, i: (xp.put_along_axis(x, i, 3.0, axis=1), x)[1], x, along)
+
+
+@pytest.mark.parametrize("shape", [(0,), (7,), (3, 0), (30, 7, 5)])
+def test_nonzero(shape):
+    host = sample(shape, "bool") * np.float32(1e-40)
+    for actual, expected in zip(sk.nonzero(host), np.nonzero(host), strict=True):
+        assert_matches(actual, expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "combine"),
+    [
+        ("float32", "add"),
+        ("float32", "maximum"),
+        ("int32", "multiply"),
+        ("int64", "add"),
+        ("bool", "add"),
+        ("int8", "minimum"),
+    ],
+)
+def test_scatter_combines_every_duplicate(dtype, combine):
+    rng = np.random.default_rng(0)
+    host, values = rng.integers(0, 2, 40).astype(dtype), rng.choice([-1, 1, 3], 2500).astype(dtype)
+    index = np.minimum(rng.integers(-1, 99, 2500), 38).astype(np.int32)
+    actual = scatter(host, (index,), values, combine)
+    getattr(np, combine).at(host, index[index >= 0], values[index >= 0])
+    np.testing.assert_array_equal(actual, host, strict=True)
+
+
+def test_a_gather_fuses_with_its_source_its_indices_and_its_users():
+    function = sk.jit(lambda x, i: sk.sum(gather(x * 2, i[:, None] // 2, sk.arange(8)) + 1, axis=1))
+    x, i = sample((5, 8)), np.array([0, 9, 30, -4], np.int32)
+    assert len(function.compile(x, i).modules) == 1
+    assert_matches(function(x, i), (x[[0, 4, 4, 0]] * 2 + 1).sum(1))
