@@ -112,6 +112,7 @@ from spvkit.api.histograms import digitize as digitize
 from spvkit.api.histograms import histogram as histogram
 from spvkit.api.histograms import interp as interp
 from spvkit.api.indexing import nonzero as nonzero
+from spvkit.api.indexing import put_along_axis as put_along_axis
 from spvkit.api.indexing import take as take
 from spvkit.api.indexing import take_along_axis as take_along_axis
 from spvkit.api.inspection import __array_api_version__ as __array_api_version__

@@ -16,7 +16,6 @@ from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, OutOfRa
 from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.storage import Storage, View
 from spvkit.tensor.layout import Layout
-from spvkit.tensor.shapes import indexed
 from spvkit.tensor.trace import active_trace, require_readable
 
 
@@ -167,12 +166,14 @@ class Array(ArrayMethods, View):
         return isinstance(value, OPERANDS) and bool(sk.any(self == value))
 
     def __getitem__(self, key: Any) -> Array:
-        return self.viewed(indexed(self.layout, key))
+        from spvkit.api.indexing import get_item
+
+        return get_item(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        from spvkit.api.assignment import assign
+        from spvkit.api.indexing import set_item
 
-        assign(self[key], value)
+        set_item(self, key, value)
 
     def __repr__(self) -> str:
         return described(self)

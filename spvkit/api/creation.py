@@ -20,6 +20,7 @@ from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeEr
 from spvkit.base.promotion import promote_weak
 from spvkit.ir.conversion_ops import cast_array
 from spvkit.runtime.device import as_device
+from spvkit.tensor.primitives import EMPTY
 from spvkit.tensor.shapes import MAX_RANK, as_shape
 from spvkit.tensor.trace import active_trace
 
@@ -128,9 +129,10 @@ def host_array(obj: Any, dtype: DType | None = None, keeps_64_bits: bool = False
 
 
 def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    dtype, shape = as_dtype(float if dtype is None else dtype), as_shape(shape)
     if active_trace():
-        return zeros(shape, dtype, device=device)
-    return Array.allocate(as_device(device), as_dtype(float if dtype is None else dtype), as_shape(shape))
+        return tracing.wrap(tracing.apply(EMPTY, dtype=dtype, shape=shape)).to_device(device)
+    return Array.allocate(as_device(device), dtype, shape)
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:

@@ -11,14 +11,14 @@ import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.creation import as_arrays
-from spvkit.api.indexing import gather
+from spvkit.api.gathering import gather
 from spvkit.api.jit import fused
 from spvkit.api.scattering import scatter
 from spvkit.base import dtypes
-from spvkit.base.errors import BadValueError, CompileError, DTypeError, ShapeError
+from spvkit.base.errors import BadValueError, DTypeError, ShapeError
 from spvkit.base.promotion import float_of
 from spvkit.tensor.shapes import as_integer, as_shape
-from spvkit.tensor.trace import active_trace
+from spvkit.tensor.trace import active_trace, require_eager
 
 
 def _with_weights(x: Any, weights: Any) -> tuple[Array, Array | None]:
@@ -47,8 +47,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0, *, length: int 
         raise ShapeError(f"bincount takes a vector, not the shape {x.shape}")
     (least,) = as_shape(minlength)
     if length is None:
-        if active_trace():
-            raise CompileError("the shape of bincount depends on its data, so under jit it needs length=")
+        require_eager("bincount", "give length=")
         if x.size and int(x.min()) < 0:
             raise BadValueError("bincount takes no negative integers")
         length = int(x.max()) + 1 if x.size else 0

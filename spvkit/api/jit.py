@@ -79,8 +79,9 @@ class Jit:
         """Takes arrays or ArraySpecs. With a named target it needs no device."""
         leaves, call = self._signature.split(arguments, keywords)
         call = call.with_dense_arrays()
-        captured = capture(self._function, self._signature, call)
-        target = as_target(common_device(leaves, captured.device) if target is None else target)
+        target = None if target is None else as_target(target)
+        captured = capture(self._function, self._signature, call, target=target)
+        target = target or common_device(leaves, captured.device).target
         return Program(captured.compile(target, self._chosen_options()), self._signature, call)
 
     def lower(self, /, *arguments: Any, **keywords: Any) -> Function:
@@ -88,10 +89,12 @@ class Jit:
         return capture(self._function, self._signature, self._signature.split(arguments, keywords)[1]).function
 
     def _compile(self, leaves: Sequence[Any], call: Call, device: Device, *sharing: Any) -> _Entry:
-        captured = capture(self._function, self._signature, call, leaves if sharing else ())
+        captured = capture(self._function, self._signature, call, leaves if sharing else (), device.target)
         compiled = captured.compile(common_device(leaves, captured.device or device).target, self._chosen_options())
         statics = (kind.value for kind in call.kinds if isinstance(kind, Static))
         guards = watch(self._function, statics) if self._watches else None
+        if guards:
+            guards.include(captured.guards)
         return self._compiled.keep((call, device, *sharing), _Entry(compiled, guards, captured.device))
 
     def _chosen_options(self) -> Options:

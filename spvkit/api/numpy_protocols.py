@@ -12,6 +12,8 @@ import numpy as np
 
 import spvkit as sk
 from spvkit.api.array import Array
+from spvkit.api.index_keys import parts_of
+from spvkit.api.scattering import write_at
 from spvkit.api.trees import flatten, unflatten
 from spvkit.base.errors import ArgumentError
 from spvkit.base.location import user_frame
@@ -22,6 +24,7 @@ _TO_THE_HOST = (np.save, np.savez, np.savez_compressed, np.savetxt, np.array2str
 _ABOUT_TYPES = (np.result_type, np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj)
 """They read no element, and their callers expect NumPy's own answer."""
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+_COMBINES = (np.add, np.multiply, np.minimum, np.maximum)
 _UFUNC_METHODS = {
     "reduce": {
         "add": "sum",
@@ -56,6 +59,8 @@ def _is_from_operator() -> bool:
 
 
 def array_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    if method == "at" and ufunc in _COMBINES and isinstance(inputs[0], Array):
+        return write_at(inputs[0], parts_of(inputs[1]), inputs[2], ufunc.__name__)
     name = ufunc.__name__ if method in ("__call__", "outer") else _UFUNC_METHODS.get(method, {}).get(ufunc.__name__)
     what = f"the ufunc {ufunc.__name__}" + f".{method}" * (method != "__call__")
     if getattr(np, ufunc.__name__, None) is not ufunc or name not in sk.__dir__():

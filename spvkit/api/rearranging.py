@@ -11,20 +11,16 @@ from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.creation import as_array, as_arrays, full, zeros_like
 from spvkit.api.elementwise import astype, copy, minimum, where
+from spvkit.api.gathering import gather
 from spvkit.api.jit import fused
 from spvkit.api.manipulation import as_axis, broadcast_to, diagonal, expand_dims
 from spvkit.api.ranges import arange
 from spvkit.base import dtypes
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
 from spvkit.tensor.shapes import as_integer, as_integers, as_shape
+from spvkit.tensor.trace import require_eager
 
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
-
-
-def gather(x: Array, *indices: Array) -> Array:
-    from spvkit.api.indexing import gather
-
-    return gather(x, *indices)
 
 
 def _coordinates(shape: tuple[int, ...]) -> list[Array]:
@@ -103,6 +99,8 @@ def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Array:
     array = as_array(x).ravel() if axis is None else as_array(x)
     axis = as_axis(0 if axis is None else axis, array.ndim)
     counts = repeats if isinstance(repeats, Array) else np.asarray(repeats)
+    if isinstance(counts, Array):
+        require_eager("repeat", "give the counts as a list or a static number")
     if counts.size and not dtypes.as_dtype(counts.dtype).is_integer:
         raise DTypeError(f"the counts of repeat must be integers, not {counts.dtype}")
     if counts.shape not in ((), (1,), (array.shape[axis],)):

@@ -44,7 +44,7 @@ def _reduce(combine: OpDef, x: Any, axis: Any, keepdims: bool, dtype: DType | No
     return result.reshape([1 if at in reduced else length for at, length in enumerate(x.shape)]) if keepdims else result
 
 
-def _total_type(x: Any, dtype: Any) -> DType:
+def total_type(x: Any, dtype: Any) -> DType:
     own = tracing.traced(x).dtype
     return (
         as_dtype(dtype)
@@ -83,12 +83,12 @@ def _position(combine: OpDef, x: Any, axis: int | None, keepdims: bool) -> Array
 
 @fused("x")
 def sum(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    return _reduce(ops.ADD, x, axis, keepdims, _total_type(x, dtype))
+    return _reduce(ops.ADD, x, axis, keepdims, total_type(x, dtype))
 
 
 @fused("x")
 def prod(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    return _reduce(ops.MULTIPLY, x, axis, keepdims, _total_type(x, dtype))
+    return _reduce(ops.MULTIPLY, x, axis, keepdims, total_type(x, dtype))
 
 
 @fused("x")

@@ -9,7 +9,7 @@ from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.gathering import along_last_axis
 from spvkit.api.jit import fused
-from spvkit.api.reductions import _total_type
+from spvkit.api.reductions import total_type
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import BadValueError, DTypeError
 from spvkit.ir import scalar_ops as ops
@@ -39,7 +39,7 @@ def _standard(combine: OpDef, x: Any, axis: int | None, dtype: Any, include_init
     array = tracing.traced(x)
     if axis is None and array.ndim > 1:
         raise BadValueError(f"an array of shape {array.shape} needs an axis to run along")
-    return scan(combine, array, axis or 0, _total_type(array, dtype), include_initial)
+    return scan(combine, array, axis or 0, total_type(array, dtype), include_initial)
 
 
 @fused("x")

@@ -178,7 +178,7 @@ def test_python_protocols():
         (lambda x: x[2], IndexError, "index 2 is out of bounds for axis 0"),
         (lambda x: x[0, 0, 0], IndexError, "too many indices"),
         (lambda x: x[0.5], IndexError, "must be an integer"),
-        (lambda x: x[x > 0], IndexError, "must be an integer"),
+        (lambda x: x[5, 0], IndexError, "out of bounds"),
         (lambda x: x.sum(axis=2), IndexError, "axis 2 is out of bounds"),
         (lambda x: x.sum(axes=0), TypeError, "axes"),
         (lambda x: x[:0].max(), ValueError, "maximum of no elements"),
