@@ -1,28 +1,31 @@
-"""`spvkit compile`: a kernel to a .spv file, or a jitted function to a saved program."""
+"""`spvkit compile`: a kernel to a .spv file, or a jitted function or a front end's file to a saved program."""
 
 from __future__ import annotations
 
 import argparse
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from spvkit.base.errors import BadValueError
 from spvkit.base.target import NAMED, Target
+from spvkit.cli.front_ends import front_end_for
 from spvkit.cli.streams import Commands, write_output, write_text
 from spvkit.spirv.text import counted, printable, printable_lines
 
 if TYPE_CHECKING:
     from spvkit.api.jit import Jit
     from spvkit.api.kernel import Kernel
+    from spvkit.api.program import Program
 
 
 def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "compile",
-        help="compile a Python kernel or jitted function",
-        description="Run a Python file, and compile one of its kernels to a module or a jitted function to a program.",
+        help="compile a Python kernel or jitted function, or an ONNX or MLIR file",
+        description="Compile a kernel to a module, or a jitted function, an ONNX model or MLIR to a program.",
     )
-    parser.add_argument("source", metavar="FILE.py:NAME", help="the name may be left out if the file has only one")
+    parser.add_argument("source", metavar="FILE[:NAME]", help="the name may be left out if the file has only one")
     parser.add_argument(
         "-a",
         "--arg",
@@ -45,41 +48,57 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from spvkit.api.arguments import ArraySpec, as_target
+    from spvkit.api.arguments import as_target
     from spvkit.api.module import Module
-    from spvkit.cli.user_code import find, running
-    from spvkit.cli.values import split_values
 
     emits = arguments.emit or arguments.stage is not None
     if emits and arguments.output == "-":
         arguments.usage_error("standard output cannot take both the IR and the module")
     path, _, name = arguments.source.rpartition(":")
-    if not path or not name.isidentifier():
+    if not path or not (name.isidentifier() or front_end_for(path)):
         path, name = arguments.source, None
-    positional, named = split_values(arguments.given, ArraySpec)
-    if "target" in named:
-        raise BadValueError("an argument named target must be given by position")
     target = as_target(None if arguments.target == "device" else arguments.target)
-    with running(path):
-        function = find(path, name)
-    if emits:
-        _emit(_guarded(_stages(function, positional, named, target), path), arguments.stage)
-    with running(path):
-        compiled = function.compile(*positional, target=target, **named)
+    if not (front_end := front_end_for(path)):
+        compiled, name = _compile_python(arguments, path, name, target)
+    else:
+        compiled, name = front_end(path, name).compile(arguments.given, target), PurePath(path).stem
+        if emits:
+            _emit(_program_stages(compiled), arguments.stage)
     if emits and arguments.output is None:
         return 0
-    output = arguments.output or (name or function.__dict__["__name__"]) + ".spv" * isinstance(compiled, Module)
+    output = arguments.output or name + ".spv" * isinstance(compiled, Module)
     if isinstance(compiled, Module):
         write_output(output, bytes(compiled))
         summary = counted(len(bytes(compiled)), "byte")
     elif output == "-":
-        raise BadValueError("a jitted function becomes a folder, which standard output cannot take; name one with -o")
+        raise BadValueError("a program is a folder, which standard output cannot take; name one with -o")
     else:
         compiled.save(output)
         summary = counted(len(compiled.modules), "module")
     if output != "-" and not emits:
         write_text(f"{printable(output)}: {summary}, for {printable(target.name)}\n")
     return 0
+
+
+def _compile_python(arguments: argparse.Namespace, path: str, name: str | None, target: Target) -> tuple[Any, str]:
+    from spvkit.api.arguments import ArraySpec
+    from spvkit.cli.user_code import find, running
+    from spvkit.cli.values import split_values
+
+    positional, named = split_values(arguments.given, ArraySpec)
+    if "target" in named:
+        raise BadValueError("an argument named target must be given by position")
+    with running(path):
+        function = find(path, name)
+    if arguments.emit or arguments.stage is not None:
+        _emit(_guarded(_stages(function, positional, named, target), path), arguments.stage)
+    with running(path):
+        return function.compile(*positional, target=target, **named), name or function.__dict__["__name__"]
+
+
+def _program_stages(program: Program) -> Iterator[tuple[str, str]]:
+    yield "plan", str(program)
+    yield from (("spirv", module.disassemble()) for module in program.modules)
 
 
 def _guarded(stages: Iterator[tuple[str, str]], path: str) -> Iterator[tuple[str, str]]:

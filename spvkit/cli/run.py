@@ -1,4 +1,4 @@
-"""`spvkit run`: a compute module or a saved program, on .npy files."""
+"""`spvkit run`: a compute module, a saved program or a front end's file, on .npy files."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from spvkit.base.dtypes import BY_NAME, DType
+from spvkit.base.dtypes import BY_NAME
 from spvkit.base.errors import ArgumentError, BadValueError
+from spvkit.cli.front_ends import front_end_for
 from spvkit.cli.streams import Commands, name_of, read_input, write_text
 from spvkit.spirv.files import cannot, naming, write_file
 from spvkit.spirv.text import counted, printable, printable_lines
@@ -21,10 +22,12 @@ _MODULE_OPTIONS = ("groups", "threads", "entry", "constant", "push")
 def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "run",
-        help="run a module or a saved program",
-        description="Run a compute module or a saved program, and print or save its results and the arrays it writes.",
+        help="run a module, a saved program, or an ONNX or MLIR file",
+        description="Run the file, and print or save its results and the arrays that it writes.",
     )
-    parser.add_argument("file", help="a SPIR-V binary, - for standard input, or a saved program's folder")
+    parser.add_argument(
+        "file", help="a SPIR-V binary, - for standard input, a saved program's folder, or a .onnx or .mlir file"
+    )
     parser.add_argument(
         "values",
         nargs="*",
@@ -37,7 +40,7 @@ def register(commands: Commands) -> None:
     size = module.add_mutually_exclusive_group()
     size.add_argument("--groups", type=_grid, metavar="X[,Y[,Z]]", help="the number of workgroups")
     size.add_argument("--threads", type=_grid, metavar="X[,Y[,Z]]", help="the number of invocations, rounded up")
-    module.add_argument("--entry", metavar="NAME", help="the entry point, where the module has several")
+    module.add_argument("--entry", metavar="NAME", help="the entry point or MLIR function, where there are several")
     module.add_argument("--constant", action="append", metavar="NAME=VALUE", help="by name or SpecId")
     module.add_argument("--push", metavar="VALUES", help="all the push constants, as a Python list or dict")
     parser.set_defaults(run=run, usage_error=parser.error)
@@ -52,14 +55,22 @@ def _grid(text: str) -> tuple[int, ...]:
 def run(arguments: argparse.Namespace) -> int:
     import numpy as np
 
+    from spvkit.api.array import Array
     from spvkit.api.saved.folder import MANIFEST
     from spvkit.runtime.device import synchronize
 
     path = Path(arguments.file)
     is_program = arguments.file != "-" and (path.name == MANIFEST or os.path.isdir(path))  # noqa: PTH112 (Path.is_dir can raise)
-    if is_program and (misplaced := [name for name in _MODULE_OPTIONS if getattr(arguments, name) is not None]):
-        arguments.usage_error(f"--{misplaced[0]} is for a module, and {name_of(arguments.file)} is a saved program")
-    outputs = _run_program(arguments) if is_program else _run_module(arguments)
+    front_end = None if is_program else front_end_for(arguments.file)
+    given = [name for name in _MODULE_OPTIONS if getattr(arguments, name) is not None]
+    if misplaced := [name for name in given if is_program or (front_end and name != "entry")]:
+        kind = "a saved program" if is_program else "not one"
+        arguments.usage_error(f"--{misplaced[0]} is for a module, and {name_of(arguments.file)} is {kind}")
+    if front_end:
+        outputs = front_end(arguments.file, arguments.entry).run(arguments.values, arguments.device)
+    else:
+        outputs = _run_program(arguments) if is_program else _run_module(arguments)
+    outputs = [(name, np.asarray(value) if isinstance(value, Array) else value) for name, value in outputs]
     synchronize()
     if arguments.output is not None:
         _save(outputs, Path(arguments.output))
@@ -100,9 +111,6 @@ def _run_module(arguments: argparse.Namespace) -> list[tuple[str, Any]]:
 
 
 def _run_program(arguments: argparse.Namespace) -> list[tuple[str, Any]]:
-    import numpy as np
-
-    from spvkit.api.array import Array
     from spvkit.api.program import load
     from spvkit.api.program_parameters import Fixed
     from spvkit.api.trees import flatten, leaf_names, unflatten
@@ -110,7 +118,7 @@ def _run_program(arguments: argparse.Namespace) -> list[tuple[str, Any]]:
 
     program = load(arguments.file, device=arguments.device)
     leaves = program.parameters.leaves
-    positional, named = split_values(arguments.values, zeros)
+    positional, named = split_values(arguments.values, zeros, [leaf.name for leaf in leaves])
     wanted = [leaf.name for leaf in leaves if not isinstance(leaf.kind, Fixed)]
     usage = f"{program.parameters.name} takes {', '.join(wanted) or 'no arguments'}"
     if unknown := [name for name in named if name not in [leaf.name for leaf in leaves]]:
@@ -128,30 +136,23 @@ def _run_program(arguments: argparse.Namespace) -> list[tuple[str, Any]]:
     )
     results: list[Any] = []
     names = [] if returned is None else leaf_names(flatten(returned, results), "result")
-    outputs = [*zip(names, results, strict=True), *((leaves[at].name, values[at]) for at in program.written_leaves)]
-    return [(name, np.asarray(value) if isinstance(value, Array) else value) for name, value in outputs]
-
-
-def _file_type(dtype: DType) -> DType:
-    """A .npy file can name only NumPy's own types, so another is kept in one that holds its every value."""
-    host = BY_NAME[dtype.host]
-    return host if host.in_numpy else host.accumulator
+    return [*zip(names, results, strict=True), *((leaves[at].name, values[at]) for at in program.written_leaves)]
 
 
 def _as_compiled(value: Any, kind: Any, device: str | None) -> Any:
-    import numpy as np
-
     from spvkit.api.creation import asarray
+    from spvkit.cli.values import is_in_file_type
     from spvkit.runtime.storage import Operand
 
-    is_array = isinstance(kind, Operand) and isinstance(value, np.ndarray)
-    if is_array and not kind.dtype.in_numpy and value.dtype.name == _file_type(kind.dtype).name:
+    if isinstance(kind, Operand) and is_in_file_type(value, kind.dtype):
         return asarray(value, kind.dtype, device=device)
     return value
 
 
 def _save(outputs: list[tuple[str, Any]], path: Path) -> None:
     import numpy as np
+
+    from spvkit.cli.values import file_type
 
     arrays = [(name, array) for name, value in outputs if not (array := np.asarray(value)).dtype.hasobject]
     if path.suffix.lower() == ".npy":
@@ -171,7 +172,7 @@ def _save(outputs: list[tuple[str, Any]], path: Path) -> None:
             raise cannot("write", path, error) from None
     for file, (_, array) in zip(files, arrays, strict=True):
         if array.dtype.name in BY_NAME and not BY_NAME[array.dtype.name].in_numpy:
-            array = array.astype(_file_type(BY_NAME[array.dtype.name]).dtype)
+            array = array.astype(file_type(BY_NAME[array.dtype.name]).dtype)
         np.save(stream := io.BytesIO(), array, allow_pickle=False)
         write_file(file, stream.getvalue())
         write_text(f"{printable(str(file))}\n")

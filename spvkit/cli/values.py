@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
-from spvkit.base.dtypes import BY_NAME
+from spvkit.base.dtypes import BY_NAME, DType
 from spvkit.base.errors import ArgumentError, BadValueError, Error, FileError
 from spvkit.spirv.files import cannot
 from spvkit.spirv.text import printable
 from spvkit.tensor.shapes import as_shape
 
-_NAMED = re.compile(r"([\w.\[\]]+)=(.*)", re.DOTALL)
+_NAME = r"[\w.\[\]]+"
 _TRUTHS = {"true": True, "false": False}
 _FORMS = "a .npy file, an array's type such as float32[8,4], or a Python literal such as 0.5 or \"'text'\""
 
@@ -27,11 +27,28 @@ def zeros(shape: tuple[int, ...], dtype: str) -> Any:
     return np.zeros(as_shape(shape), BY_NAME[dtype].dtype if dtype in BY_NAME else dtype)
 
 
-def split_values(texts: Sequence[str], make_array: MakeArray) -> tuple[list[Any], dict[str, Any]]:
-    """Those without a name, in order, and those with one."""
+def file_type(dtype: DType) -> DType:
+    """A .npy file can name only NumPy's own types, so another is kept in one that holds its every value."""
+    host = BY_NAME[dtype.host]
+    return host if host.in_numpy else host.accumulator
+
+
+def is_in_file_type(value: Any, dtype: DType) -> bool:
+    return isinstance(value, np.ndarray) and not dtype.in_numpy and value.dtype.name == file_type(dtype).name
+
+
+def from_file_type(value: Any, dtype: DType | None) -> Any:
+    return value.astype(dtype.dtype) if dtype and is_in_file_type(value, dtype) else value
+
+
+def split_values(
+    texts: Sequence[str], make_array: MakeArray, names: Collection[str] = ()
+) -> tuple[list[Any], dict[str, Any]]:
+    """Those without a name, in order, and those with one. The `names` may have any characters."""
     positional, named = [], {}
+    pattern = re.compile("({})=(.*)".format("|".join([*map(re.escape, names), _NAME])), re.DOTALL)
     for text in texts:
-        if not (found := _NAMED.fullmatch(text)):
+        if not (found := pattern.fullmatch(text)):
             positional.append(parse_value(text, make_array))
         elif found[1] in named:
             raise ArgumentError(f"{printable(found[1])} is given twice")

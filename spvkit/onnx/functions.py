@@ -1,0 +1,78 @@
+"""Expands calls of functions: the model's own, and the standard's for ops that have no importer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
+
+from spvkit.base.errors import InvalidModuleError
+from spvkit.base.recent import Recent
+from spvkit.onnx.graph import Graph, Node, Reader, domain_of, opsets_of
+
+
+def schema_for(node: NodeProto, opset: int) -> Any:
+    try:
+        return defs.get_schema(node.op_type, opset, domain_of(node.domain))
+    except (defs.SchemaError, TypeError):
+        return None
+
+
+class Functions:
+    def __init__(self, own: Mapping[str, FunctionProto], reader: Reader) -> None:
+        self._own = {name: function.SerializeToString() for name, function in own.items()}
+        self._reader = reader
+        self._bodies: Recent[Any, Graph] = Recent(4096)
+
+    def body(self, node: Node, inputs: Sequence[Any]) -> Graph:
+        """The standard's functions may differ with the types and shapes of their inputs."""
+        is_own = node.op in self._own
+        key = node, is_own or tuple(None if x is None else (np.dtype(x.dtype), x.shape) for x in inputs)
+        return self._bodies.get(key) or self._bodies.keep(key, self._expand(node, inputs))
+
+    def _expand(self, node: Node, inputs: Sequence[Any]) -> Graph:
+        call = NodeProto.FromString(node.call or b"")
+        if node.op in self._own:
+            function = FunctionProto.FromString(self._own[node.op])
+            defaults = list(function.attribute_proto)
+        else:
+            schema = schema_for(call, node.opset)
+            function = _standard_function(schema, node, inputs)
+            defaults = [entry.default_value for entry in schema.attributes.values() if entry.default_value.name]
+        _bind(function.node, {attribute.name: attribute for attribute in (*defaults, *call.attribute)})
+        reader = self._reader._replace(opsets={**self._reader.opsets, **opsets_of(function.opset_import)})
+        outputs = [formal if actual else "" for formal, actual in zip(function.output, node.outputs, strict=False)]
+        return reader.body(function.input, function.node, outputs, {})
+
+
+def _standard_function(schema: Any, node: Node, inputs: Sequence[Any]) -> FunctionProto:
+    versions = schema.context_dependent_function_opset_versions or schema.function_opset_versions
+    version = max((version for version in versions if version <= node.opset), default=min(versions))
+    if not schema.has_context_dependent_function:
+        return FunctionProto.FromString(schema.get_function_with_opset_version(version))
+    types = [
+        TypeProto()
+        if x is None
+        else helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(x.dtype)), x.shape)
+        for x in inputs
+    ]
+    serialized = [type.SerializeToString() for type in types]
+    if not (body := schema.get_context_dependent_function_with_opset_version(version, node.call, serialized)):
+        raise InvalidModuleError("ONNX does not define it for these attributes and inputs")
+    return FunctionProto.FromString(body)
+
+
+def _bind(nodes: Iterable[NodeProto], given: Mapping[str, AttributeProto]) -> None:
+    """Puts the call's attributes in place of the references to them."""
+    for node in nodes:
+        for attribute in list(node.attribute):
+            name, reference = attribute.name, attribute.ref_attr_name
+            if reference in given:
+                attribute.CopyFrom(given[reference])
+                attribute.name = name
+            elif reference:
+                node.attribute.remove(attribute)
+            elif attribute.HasField("g"):
+                _bind(attribute.g.node, given)

@@ -1,0 +1,140 @@
+"""A graph as plain data, in an order in which it can run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from onnx import AttributeProto, GraphProto, NodeProto, OperatorSetIdProto, helper
+
+from spvkit.base.errors import InvalidModuleError
+from spvkit.onnx.inputs import Declared, declared
+from spvkit.onnx.registry import importer_for
+from spvkit.onnx.tensors import Weight, decode, decode_sparse
+from spvkit.onnx.values import MAX_KNOWN, Host
+
+
+@dataclass(eq=False)
+class Node:
+    op: str
+    opset: int
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    label: str
+    attributes: dict[str, Any] = field(default_factory=dict)
+    call: bytes | None = None
+    """The NodeProto, if it calls a function."""
+
+    @property
+    def reads(self) -> list[str]:
+        graphs = (value for value in self.attributes.values() if isinstance(value, Graph))
+        return [*filter(None, self.inputs), *(name for graph in graphs for name in graph.captures)]
+
+
+class Graph:
+    def __init__(
+        self, inputs: Sequence[str], constants: dict[str, Host | Weight], nodes: Sequence[Node], outputs: Sequence[str]
+    ) -> None:
+        self.inputs, self.outputs = tuple(inputs), tuple(outputs)
+        self.nodes = _needed(_ordered(nodes), outputs)
+        self.last_use = {name: position for position, node in enumerate(self.nodes) for name in node.reads}
+        self.last_use |= dict.fromkeys(filter(None, outputs), len(self.nodes))
+        self.constants = {name: value for name, value in constants.items() if name in self.last_use}
+        own = {*inputs, *constants, *(name for node in self.nodes for name in node.outputs)}
+        self.captures = tuple(name for name in self.last_use if name not in own)
+        """The values that it reads from the graphs around it."""
+        self.declared_outputs: list[Declared] = []
+
+
+def _ordered(nodes: Sequence[Node]) -> Sequence[Node]:
+    """The file's own order if that is valid, as it should be."""
+    makers = {name: position for position, node in enumerate(nodes) for name in node.outputs}
+    sources = {at: [makers[name] for name in node.reads if name in makers] for at, node in enumerate(nodes)}
+    if all(source < at for at in sources for source in sources[at]):
+        return nodes
+    try:
+        return [nodes[at] for at in TopologicalSorter(sources).static_order()]
+    except CycleError as cycle:
+        raise InvalidModuleError(f"the graph has a cycle, through {nodes[cycle.args[1][0]].label}") from None
+
+
+def _needed(nodes: Sequence[Node], outputs: Sequence[str]) -> list[Node]:
+    wanted, kept = set(filter(None, outputs)), []
+    for node in reversed(nodes):
+        if not wanted.isdisjoint(node.outputs):
+            wanted.update(node.reads)
+            kept.append(node)
+    return kept[::-1]
+
+
+def domain_of(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {domain_of(entry.domain): entry.version for entry in imports}
+
+
+def qualified(domain: str, name: str, overload: str = "") -> str:
+    return ".".join(filter(None, (domain_of(domain), name))) + (f":{overload}" if overload else "")
+
+
+def name_of(node: NodeProto) -> str:
+    """Many exporters leave nodes unnamed."""
+    return f"node {node.name!r}" if node.name else f"the node that makes {next(iter(node.output), '')!r}"
+
+
+def _trimmed(names: Sequence[str]) -> tuple[str, ...]:
+    return tuple(names[: max((at + 1 for at, name in enumerate(names) if name), default=0)])
+
+
+class Reader(NamedTuple):
+    opsets: Mapping[str, int]
+    functions: frozenset[str]
+    """The names of the model's own."""
+    path: Path | None
+
+    def graph(self, proto: GraphProto, raw_data: Sequence[bytes | None] = ()) -> Graph:
+        raw_data = raw_data or [None] * len(proto.initializer)
+        arrays = {t.name: decode(t, self.path, raw) for t, raw in zip(proto.initializer, raw_data, strict=True)}
+        arrays |= {tensor.values.name: decode_sparse(tensor, self.path) for tensor in proto.sparse_initializer}
+        graph = self.body([v.name for v in proto.input], proto.node, [v.name for v in proto.output], arrays)
+        graph.declared_outputs = list(map(declared, proto.output))
+        return graph
+
+    def body(
+        self, inputs: Sequence[str], protos: Iterable[NodeProto], outputs: Sequence[str], arrays: dict[str, Host]
+    ) -> Graph:
+        nodes = []
+        for node in map(self._node, protos):
+            if node.op == "Constant" and (importer := importer_for(node.op, node.opset)):
+                arrays[node.outputs[0]] = importer.function(**node.attributes)
+            else:
+                nodes.append(node)
+        constants = {name: array if array.size <= MAX_KNOWN else Weight(array) for name, array in arrays.items()}
+        return Graph(inputs, constants, nodes, outputs)
+
+    def _node(self, proto: NodeProto) -> Node:
+        op, opset = qualified(proto.domain, proto.op_type, proto.overload), self.opsets.get(domain_of(proto.domain), 1)
+        node = Node(op, opset, _trimmed(proto.input), _trimmed(proto.output), f"{name_of(proto)} ({op})")
+        if op in self.functions or not importer_for(op, opset):
+            node.call = proto.SerializeToString()
+        node.attributes = {attribute.name: self._attribute(attribute) for attribute in proto.attribute}
+        return node
+
+    def _attribute(self, proto: AttributeProto) -> Any:
+        match proto.type:
+            case AttributeProto.GRAPH:
+                return self.graph(proto.g)
+            case AttributeProto.TENSOR:
+                return decode(proto.t, self.path)
+            case AttributeProto.SPARSE_TENSOR:
+                return decode_sparse(proto.sparse_tensor, self.path)
+            case AttributeProto.STRING:
+                return proto.s.decode(errors="replace")
+            case AttributeProto.STRINGS:
+                return [text.decode(errors="replace") for text in proto.strings]
+        return helper.get_attribute_value(proto)

@@ -1,0 +1,121 @@
+"""`spvkit.onnx.load`, and the model that it gives."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto
+
+import spvkit.onnx.ops  # noqa: F401 (registers the importers)
+from spvkit.api.arguments import ArraySpec, common_device
+from spvkit.api.array import Array
+from spvkit.api.program import Program
+from spvkit.api.trees import flatten, unflatten
+from spvkit.base.errors import ArgumentError, BadValueError, InvalidModuleError, ShapeError
+from spvkit.onnx.files import parse_model, read_model
+from spvkit.onnx.functions import Functions
+from spvkit.onnx.graph import Graph, Node, Reader, opsets_of
+from spvkit.onnx.inputs import bind, declared, disagreement
+from spvkit.onnx.programs import compile_graph, trace_whole
+from spvkit.onnx.segments import Progress, Runner
+from spvkit.onnx.support import own_functions, require_supported
+from spvkit.onnx.values import Setting, setting
+from spvkit.runtime.device import Device, as_device
+from spvkit.spirv.files import AnyPath, as_path, naming
+from spvkit.tensor.trace import active_trace
+
+
+class Model:
+    """An ONNX model. Calling it with its inputs gives a dict of arrays by output name."""
+
+    def __init__(self, proto: ModelProto, raw_data: Sequence[bytes | None], path: Path | None, device: Any) -> None:
+        require_supported(proto)
+        functions = own_functions(proto)
+        reader = Reader(opsets_of(proto.opset_import), frozenset(functions), path)
+        defaults = {tensor.name for tensor in proto.graph.initializer}
+        self.inputs = {value.name: declared(value, value.name in defaults) for value in proto.graph.input}
+        self.outputs = {value.name: declared(value) for value in proto.graph.output}
+        self.progress: Progress | None = None
+        self._graph = _with_own_results(reader.graph(proto.graph, raw_data))
+        if self._graph.captures:
+            raise InvalidModuleError(f"the value {self._graph.captures[0]!r} is used, but nothing makes it")
+        self._functions = Functions(functions, reader)
+        self.device = None if device is None else as_device(device)
+        self._runners: dict[Device, Runner] = {}
+
+    def __call__(self, /, *positional: Any, **named: Any) -> dict[str, Any]:
+        with self._bound(positional, named) as given:
+            if trace := active_trace():
+                results = trace_whole(self._graph, self._functions, given, as_device(self.device or trace.device))
+            else:
+                results = self._run(given)
+        return {name: list(x) if isinstance(x, tuple) else x for name, x in zip(self.outputs, results, strict=True)}
+
+    def compile(self, /, *positional: Any, target: Any = None, **named: Any) -> Program:
+        """Takes arrays or ArraySpecs, and none for an input whose shape is fixed. A named target needs no device."""
+        required = [name for name, input in self.inputs.items() if not input.is_optional]
+        for name in required[len(positional) :]:
+            input = self.inputs[name]
+            if name not in named and set(named) <= set(self.inputs):
+                if input.shape is None or not all(isinstance(length, int) for length in input.shape):
+                    raise ArgumentError(f"the input {name!r} is {input}, and a program needs its whole shape; give it")
+                named[name] = ArraySpec(input.shape, input.dtype)
+        with self._bound(positional, named) as given:
+            target = self.device if target is None else target
+            return compile_graph(self._graph, self._functions, given, list(self.outputs), target, self.progress)
+
+    @contextmanager
+    def _bound(self, positional: Sequence[Any], named: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        given = bind(self.inputs, positional, named)
+        absent = {name: None for name in self.inputs if given.get(name) is None and name not in self._graph.constants}
+        try:
+            yield {name: value for name, value in given.items() if value is not None} | absent
+        except BadValueError as error:
+            if hint := disagreement(self.inputs, given):
+                raise ShapeError(f"{hint}; {error.message}") from None
+            raise
+
+    def _run(self, given: dict[str, Any]) -> list[Any]:
+        leaves: list[Any] = []
+        structure = flatten(given, leaves)
+        if any(isinstance(leaf, ArraySpec) for leaf in leaves):
+            raise ArgumentError("a model runs on arrays; an ArraySpec is for its compile method")
+        device = common_device(leaves, self.device)
+        runner = self._runners.get(device) or self._runners.setdefault(device, Runner(self._functions, device))
+        runner.progress = self.progress
+        values = unflatten(structure, (Array.upload(device, x) if isinstance(x, np.ndarray) else x for x in leaves))
+        token = setting.set(Setting(device))
+        try:
+            return runner.run(self._graph, values, {name: x for name, x in given.items() if isinstance(x, np.ndarray)})
+        finally:
+            setting.reset(token)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Like an unpickled array, an unpickled model belongs to the default device."""
+        return vars(self) | {"device": None, "_runners": {}, "progress": None}
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{name}: {input}" for name, input in self.inputs.items() if not input.is_optional)
+        return f"<spvkit.onnx.Model ({inputs}) -> {', '.join(self.outputs)}>"
+
+
+def _with_own_results(graph: Graph) -> Graph:
+    """The caller may write to a result, so none can be a view of a weight, an input or another result."""
+    outputs = {name: f"\0{name}" for name in graph.outputs}
+    copies = [Node("spvkit.Result", 1, (name,), (own,), f"the output {name!r}") for name, own in outputs.items()]
+    return Graph(graph.inputs, graph.constants, [*graph.nodes, *copies], list(outputs.values()))
+
+
+def load(model: AnyPath | ModelProto | bytes, *, device: Any = None) -> Model:
+    """From a file, with any external data beside it, or from a ModelProto or its bytes."""
+    if isinstance(model, ModelProto):
+        return Model(model, (), None, device)
+    if isinstance(model, bytes):
+        return Model(*parse_model(io.BytesIO(model)), None, device)
+    with naming(str(path := as_path(model))):
+        return Model(*read_model(path), path.absolute(), device)

@@ -1,0 +1,146 @@
+"""If, Loop and Scan. A loop stays in the trace if its length is known and its shapes do not change."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+import spvkit as sk
+from spvkit.api.array import Array
+from spvkit.api.scattering import scatter
+from spvkit.base.errors import ShapeError
+from spvkit.onnx.inputs import Declared
+from spvkit.onnx.ops.indexing import take
+from spvkit.onnx.registry import op
+from spvkit.onnx.values import Host, Value, known, leave_trace, on_device, positions
+from spvkit.onnx.walk import Body
+from spvkit.tensor.trace import active_trace
+
+Step = Callable[[Array, list[Any]], list[Any]]
+"""From the number of the turn and the state, to the next state followed by the values to collect."""
+
+_MOST_TRACED_TURNS = 1 << 20
+"""Exporters write a huge count for a loop that only its condition ends."""
+
+
+@op("If")
+def if_(condition: bool, *, then_branch: Body, else_branch: Body) -> list[Any]:
+    return (then_branch if condition else else_branch)()
+
+
+def repeat(turns: int, step: Step, state: Sequence[Any]) -> list[Any]:
+    """The last state, then each collected value with a first axis for the turn."""
+    if not active_trace():
+        rows = []
+        for turn in range(turns):
+            results = step(on_device(np.array(turn, np.int32)), list(state))
+            state = results[: len(state)]
+            rows.append(results[len(state) :])
+        return [*state, *map(_stacked, zip(*rows, strict=True))]
+    state = list(map(on_device, state))
+    # This trial gives the shapes. Nothing uses its values, so it costs no kernel.
+    trial = step(sk.zeros((), sk.int32), state)
+    for before, after in zip(state, trial, strict=False):
+        if not isinstance(before, Array) or (before.shape, before.dtype) != (after.shape, after.dtype):
+            leave_trace()
+    tables = [sk.zeros((turns, *row.shape), row.dtype) for row in trial[len(state) :]]
+
+    def advance(carried: Any) -> Any:
+        turn, state, tables = carried
+        results = list(map(on_device, step(turn, state)))
+        rows = zip(tables, results[len(state) :], strict=True)
+        return turn + 1, results[: len(state)], [_with_row(table, turn, row) for table, row in rows]
+
+    if turns:
+        _, state, tables = sk.while_loop(
+            lambda carried: carried[0] < turns, advance, (sk.zeros((), sk.int32), state, tables)
+        )
+    return [*state, *tables]
+
+
+def _with_row(table: Array, turn: Array, row: Array) -> Array:
+    places = (positions(length, axis, row.ndim) for axis, length in enumerate(row.shape))
+    return scatter(table, (turn, *places), row, unique=True)
+
+
+def _stacked(rows: Sequence[Value]) -> Array:
+    """By assignment, which takes the same kernel for any number of rows."""
+    first = on_device(rows[0])
+    table = sk.empty((len(rows), *first.shape), first.dtype, device=first.device)
+    for turn, row in enumerate(rows):
+        if row.shape != first.shape:
+            raise ShapeError(f"a scan output changes its shape from {first.shape} to {row.shape}")
+        table[turn] = row
+    return table
+
+
+def _no_rows(row: Declared) -> Host:
+    """A body that never ran leaves only what the model declares. An open length is 0, as in onnxruntime."""
+    return np.empty((0, *(n if isinstance(n, int) else 0 for n in row.shape or ())), row.dtype or sk.float32)
+
+
+@op("Loop")
+def loop(turns: int | None = None, goes_on: bool | None = None, *initial: Any, body: Body) -> list[Any]:
+    true, state, has_condition = np.array(True), list(initial), goes_on is not None
+    if goes_on is False or (turns is not None and turns <= 0):
+        return [*state, *map(_no_rows, body.graph.declared_outputs[1 + len(state) :])]
+    if active_trace():
+        if turns is None or turns > _MOST_TRACED_TURNS:
+            leave_trace()
+
+        def step(turn: Array, state: list[Any]) -> list[Any]:
+            condition, *results = body(turn.astype(sk.int64), true, *state)
+            if has_condition and (isinstance(condition, Array) or not condition.item()):
+                leave_trace()
+            return results
+
+        return repeat(turns or 0, step, state)
+    rows = []
+    for turn in count() if turns is None else range(turns):
+        condition, *results = body(on_device(np.array(turn, np.int64)), true, *map(on_device, state))
+        state = results[: len(state)]
+        rows.append(results[len(state) :])
+        if not known(condition).item() and (has_condition or turns is None):
+            break
+    return [*state, *map(_stacked, zip(*rows, strict=True))]
+
+
+@op("Scan", since=9)
+def scan(
+    *operands: Array,
+    body: Body,
+    num_scan_inputs: int,
+    scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+    scan_output_directions: Sequence[int] = (),
+) -> list[Any]:
+    state, zeros = operands[:-num_scan_inputs], [0] * (len(operands) + len(body.graph.outputs))
+    given = zip(operands[len(state) :], scan_input_axes or zeros, scan_input_directions or zeros, strict=False)
+    series = [sk.moveaxis(x, axis, 0)[:: -1 if backwards else 1] for x, axis, backwards in given]
+    if len(set(map(len, series))) > 1:
+        raise ShapeError("its scan inputs differ in length")
+    row: Any = (lambda x, turn: take(x, turn, 0)) if active_trace() else (lambda x, turn: x[int(turn)])
+    results = repeat(len(series[0]), lambda turn, state: body(*state, *(row(x, turn) for x in series)), state)
+    made = zip(results[len(state) :], scan_output_axes or zeros, scan_output_directions or zeros, strict=False)
+    return [
+        *results[: len(state)],
+        *(sk.moveaxis(x[:: -1 if backwards else 1], 0, axis) for x, axis, backwards in made),
+    ]
+
+
+@op("Scan", since=8)
+def scan_batches(
+    lengths: list[int] | None, *operands: Array, body: Body, num_scan_inputs: int, directions: Sequence[int] = ()
+) -> list[Any]:
+    """Every operand has a first axis for the batch, and a short sequence's outputs are padded with zeros."""
+    states, longest, items = len(operands) - num_scan_inputs, operands[-1].shape[1], []
+    for item, length in enumerate(lengths or [longest] * len(operands[0])):
+        own = [x[item] if at < states else x[item, :length] for at, x in enumerate(operands)]
+        results = scan(*own, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions)
+        padded = [sk.pad(x, [(0, longest - length)] + [(0, 0)] * (x.ndim - 1)) for x in results[states:]]
+        items.append([*map(on_device, results[:states]), *padded])
+    return [sk.stack(parts) for parts in zip(*items, strict=True)]

@@ -1,0 +1,168 @@
+"""Ops of onnxruntime's own domain, which its quantizers write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import spvkit as sk
+from spvkit.api.array import Array
+from spvkit.onnx.ops import pooling
+from spvkit.onnx.ops.convolution import Ints
+from spvkit.onnx.ops.indexing import gather_
+from spvkit.onnx.ops.packed import fields
+from spvkit.onnx.ops.quantized import centred, dequantize, dynamic_quantize, matmul_integer, quantize, quantized
+from spvkit.onnx.registry import chosen, importer_for, op
+from spvkit.onnx.values import Value, converted, widened
+
+
+def _unpacked(packed: Array, bits: int, rows: tuple[int, ...], length: int) -> Array:
+    """Each row is padded to whole bytes."""
+    return fields(packed, chosen({2: 2, 4: 4, 8: 8}, bits, "bits")).reshape(*rows, -1)[..., :length]
+
+
+@op("com.microsoft.MatMulNBits")
+def matmul_n_bits(
+    a: Array,
+    b: Array,
+    scales: Array,
+    zeros: Array | None = None,
+    groups: Array | None = None,
+    bias: Array | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+) -> Value:
+    blocks = -(-K // block_size)
+    if zeros is None:
+        zeros = sk.full((N, blocks), 1 << bits - 1)
+    parameters = [scales, _unpacked(zeros, bits, (N,), blocks) if zeros.dtype is sk.uint8 else zeros]
+    parameters = [part.reshape(N, blocks) for part in parameters]
+    if groups is None:
+        scale, zero = (sk.repeat(part, block_size, axis=1)[:, :K] for part in parameters)
+    else:
+        scale, zero = (gather_(part, groups[:K], axis=1) for part in parameters)
+    product = widened(a) @ ((_unpacked(b, bits, (N,), K) - widened(zero)) * widened(scale)).T
+    return converted(product if bias is None else product + bias, a.dtype)
+
+
+@op("com.microsoft.GatherBlockQuantized")
+def gather_block_quantized(
+    x: Array,
+    indices: Any,
+    scales: Array,
+    zeros: Array | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Value:
+    if x.dtype is sk.uint8:
+        x = _unpacked(x, bits, x.shape[:-1], x.shape[-1] * 8 // bits)
+        rows, blocks = scales.shape[:-1], scales.shape[-1]
+        zeros = sk.full((), 1 << bits - 1) if zeros is None else _unpacked(zeros, bits, rows, blocks)
+    return gather_(dequantize(x, scales, zeros, axis=quantize_axis, block_size=block_size), indices, axis=gather_axis)
+
+
+@op("com.microsoft.MatMulIntegerToFloat")
+def matmul_integer_to_float(
+    a: Array,
+    b: Array,
+    a_scale: Array,
+    b_scale: Array,
+    a_zero: Array | None = None,
+    b_zero: Array | None = None,
+    bias: Array | None = None,
+) -> Value:
+    product = matmul_integer(a, b, a_zero, b_zero) * (widened(a_scale) * b_scale)
+    return converted(product if bias is None else product + bias, b_scale.dtype)
+
+
+@op("com.microsoft.DynamicQuantizeMatMul")
+def dynamic_quantize_matmul(
+    a: Array, b: Array, b_scale: Array, b_zero: Array | None = None, bias: Array | None = None
+) -> Value:
+    steps, scale, zero = dynamic_quantize(a)
+    return matmul_integer_to_float(steps, b, scale, b_scale, zero, b_zero, bias)
+
+
+@op("com.microsoft.QGemm")
+def quantized_gemm(
+    a: Array,
+    a_scale: Array,
+    a_zero: Array,
+    b: Array,
+    b_scale: Array,
+    b_zero: Array,
+    bias: Array | None = None,
+    scale: Array | None = None,
+    zero: Array | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Array:
+    sums = centred(a.T if transA else a, a_zero) @ centred(b.T if transB else b, b_zero)
+    sums, factor = sums if bias is None else sums + bias, alpha * a_scale * b_scale
+    if scale is None:
+        return sums * factor
+    return quantized(sums * (factor / scale), zero, a.dtype if zero is None else zero.dtype)
+
+
+def _through_floats(function: Callable[..., Value], *operands: Any) -> Array:
+    """The operands are triples of a tensor, a scale and a zero point, and then the last two for the result."""
+    count = (len(operands) - 1) // 3
+    result = function(*(dequantize(*operands[3 * at : 3 * at + 3]) for at in range(count)))
+    scale, zero = (*operands[3 * count :], None)[:2]
+    return quantize(result, scale, sk.zeros((), operands[0].dtype) if zero is None else zero)
+
+
+def _channels_first(function: Callable[[Array], Value], channels_last: int) -> Callable[[Array], Value]:
+    return (lambda x: sk.moveaxis(function(sk.moveaxis(x, -1, 1)), 1, -1)) if channels_last else function
+
+
+op("com.microsoft.QLinearAdd")(lambda *operands: _through_floats(sk.add, *operands))
+op("com.microsoft.QLinearMul")(lambda *operands: _through_floats(sk.multiply, *operands))
+op("com.microsoft.QLinearSigmoid")(lambda *operands: _through_floats(sk.nn.sigmoid, *operands))
+
+
+@op("com.microsoft.QLinearLeakyRelu")
+def quantized_leaky_relu(*operands: Array, alpha: float = 0.01) -> Array:
+    return _through_floats(lambda x: sk.where(x < 0, x * alpha, x), *operands)
+
+
+@op("com.microsoft.QLinearSoftmax")
+def quantized_softmax(*operands: Array, opset: int, axis: int = -1) -> Array:
+    softmax = importer_for("Softmax", opset)
+    assert softmax
+    return _through_floats(lambda x: softmax.function(x, axis=axis), *operands)
+
+
+@op("com.microsoft.QLinearConcat")
+def quantized_concat(scale: Array, zero: Array, *operands: Array, axis: int) -> Array:
+    return _through_floats(lambda *parts: sk.concat(parts, axis=axis), *operands, scale, zero)
+
+
+@op("com.microsoft.QLinearGlobalAveragePool")
+def quantized_global_average_pool(*operands: Array, channels_last: int = 0) -> Array:
+    return _through_floats(_channels_first(pooling.global_average_pool, channels_last), *operands)
+
+
+@op("com.microsoft.QLinearAveragePool")
+def quantized_average_pool(
+    *operands: Array,
+    kernel_shape: list[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    channels_last: int = 0,
+    count_include_pad: int = 0,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    window: Any = {"kernel_shape": kernel_shape, "auto_pad": auto_pad, "pads": pads, "strides": strides}
+    window |= {"ceil_mode": ceil_mode, "count_include_pad": count_include_pad}
+    return _through_floats(_channels_first(lambda x: pooling.average_pool(x, **window)[0], channels_last), *operands)

@@ -1,0 +1,34 @@
+"""Matrix products and determinants."""
+
+from __future__ import annotations
+
+import spvkit as sk
+from spvkit.api.array import Array
+from spvkit.onnx.registry import op
+from spvkit.onnx.values import Value, converted, rounds_once, widened
+
+
+@op("MatMul")
+def matmul(a: Array, b: Array) -> Array:
+    return a @ b
+
+
+@op("Gemm")
+@rounds_once
+def gemm(
+    a: Array, b: Array, c: Array | None = None, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
+) -> Array:
+    product = (a.T if transA else a) @ widened(b.T if transB else b)
+    product = product if alpha == 1 else product * alpha
+    return product if c is None or not beta else product + (c if beta == 1 else widened(c) * beta)
+
+
+@op("Einsum")
+def einsum(*operands: Array, equation: str) -> Value:
+    return converted(sk.einsum(equation, *operands), operands[0].dtype)
+
+
+@op("Det")
+@rounds_once
+def determinant(x: Array) -> Value:
+    return sk.linalg.det(x)

@@ -1,0 +1,180 @@
+"""Ops that read an image between its pixels, at places that are data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import spvkit as sk
+from spvkit.api.array import Array
+from spvkit.api.indexing import gather
+from spvkit.api.jit import fused
+from spvkit.onnx.ops.convolution import Ints, geometry, window_positions
+from spvkit.onnx.ops.resize import cubic, tent
+from spvkit.onnx.registry import chosen, op
+from spvkit.onnx.values import Value, along, converted, known, positions, rounds_once, widened
+
+_FILTERS: dict[str, tuple[int, Callable[[Array], Array]] | None] = {
+    "nearest": None,
+    **dict.fromkeys(("linear", "bilinear"), (1, tent)),
+    **dict.fromkeys(("cubic", "bicubic"), (2, cubic)),
+}
+_FAR = 2.0**24
+"""Beyond any image, and still an int32."""
+
+
+def _terms(x: Array, planes: Sequence[Array], centres: Sequence[Array], mode: str, edge: Any) -> Array:
+    """The weighted pixels around each point, along one further axis for each of the image's.
+
+    `planes` index the batch and the channel. `edge(index, length)` brings an index inside; with None, outside is 0.
+    """
+    kernel, added = chosen(_FILTERS, mode, "the mode"), (..., *[None] * len(centres))
+    places, weight, is_inside = [], None, sk.ones((), sk.bool)
+    for at, (centre, length) in enumerate(zip(centres, x.shape[2:], strict=True)):
+        centre = sk.clip(centre, -_FAR, _FAR)[added]
+        if kernel:
+            tap = sk.floor(centre) + (positions(2 * kernel[0], at, len(centres)) + 1 - kernel[0])
+            weight = kernel[1](tap - centre) * (1 if weight is None else weight)
+        place = (tap if kernel else sk.round(centre)).astype(sk.int32)
+        is_inside = is_inside if edge else is_inside & (place >= 0) & (place < length)
+        places.append(edge(place, length) if edge else place)
+    pixels = gather(x, *(plane[added] for plane in planes), *places)
+    return sk.where(is_inside, pixels if weight is None else pixels * weight, sk.zeros((), x.dtype))
+
+
+def _sampled(x: Array, planes: Sequence[Array], centres: Sequence[Array], mode: str, edge: Any = None) -> Array:
+    return sk.sum(_terms(x, planes, centres, mode, edge), tuple(range(-len(centres), 0)))
+
+
+def _clamped(place: Array, length: int) -> Array:
+    return sk.clip(place, 0, length - 1)
+
+
+@op("GridSample")
+@rounds_once
+def grid_sample(
+    x: Array, grid: Array, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
+) -> Array:
+    def reflected(place: Array, length: int) -> Array:
+        # With aligned corners the mirror is at the outermost pixel's centre, and otherwise at its edge.
+        period = max(2 * (length - align_corners), 1)
+        return sk.minimum(place % period, period - (not align_corners) - place % period)
+
+    centres = []
+    for at, length in enumerate(x.shape[2:]):
+        unit = widened(grid[:, None, ..., -1 - at]) + 1
+        centres.append(unit / 2 * (length - 1) if align_corners else (unit * length - 1) / 2)
+    edge = chosen({"zeros": None, "border": _clamped, "reflection": reflected}, padding_mode, "the padding_mode")
+    return _sampled(x, [positions(x.shape[at], at, x.ndim) for at in (0, 1)], centres, mode, edge)
+
+
+@op("DeformConv")
+@rounds_once
+def deform_conv(
+    x: Array,
+    w: Array,
+    offsets: Array,
+    bias: Array | None = None,
+    mask: Array | None = None,
+    *,
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    offset_group: int = 1,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    (batch, channels, *lengths), counts = x.shape, offsets.shape[2:]
+    window = geometry(lengths, w.shape[2:], strides, pads, dilations)
+    # The axes are the batch, the group of offsets, the channel in it, the window's and the output's.
+    rank, spread = 3 + 2 * len(lengths), (batch, offset_group, 1, *window.size)
+    moves = sk.moveaxis(offsets.reshape(*spread, len(lengths), *counts), len(spread), 0)
+    places = window_positions(window, counts, rank, len(spread), 3)
+    each = channels // offset_group
+    planes = positions(batch, 0, rank), positions(offset_group, 1, rank) * each + positions(each, 2, rank)
+    columns = _sampled(x, planes, [place + widened(move) for place, move in zip(places, moves, strict=True)], "linear")
+    columns = columns if mask is None else columns * mask.reshape(*spread, *counts)
+    product = widened(w).reshape(group, len(w) // group, -1) @ columns.reshape(batch, group, -1, math.prod(counts))
+    y: Array = product.reshape(batch, len(w), *counts)
+    return y if bias is None else y + along(bias, 1, y.ndim)
+
+
+@fused("rois")
+def _bins(rois: Array, counts: tuple[int, int], scale: float, is_half_pixel: bool) -> tuple[Array, Array, Array]:
+    """For each region, as (y, x): its start and the size of a bin. Then the most pixels across any bin."""
+    corners = widened(rois) * scale - 0.5 * is_half_pixel
+    start, end = corners[:, 1::-1], corners[:, :1:-1]
+    size = (end - start if is_half_pixel else sk.maximum(end - start, 1)) / sk.where(sk.arange(2) == 0, *counts)
+    return start, size, sk.max(sk.ceil(size), 0) if len(rois) else sk.ones(2)
+
+
+@fused("x", "start", "size", "images")
+def _pooled_regions(
+    x: Array,
+    start: Array,
+    size: Array,
+    images: Array,
+    counts: tuple[int, int],
+    most: tuple[int, int],
+    ratio: int,
+    mode: str,
+) -> Value:
+    # The axes are the region, the channel, the bin's row and column, and the sample's row and column in the bin.
+    centres, is_sample, is_inside, samples = [], sk.ones((), sk.bool), sk.ones((), sk.bool), 1
+    for at, length in enumerate(x.shape[2:]):
+        step, sample = along(size[:, at], 0, 6), positions(most[at], 4 + at, 6)
+        across: Value = ratio or sk.ceil(step)
+        centre = along(start[:, at], 0, 6) + positions(counts[at], 2 + at, 6) * step + (sample + 0.5) * step / across
+        is_sample, is_inside = is_sample & (sample < across), is_inside & (centre >= -1) & (centre <= length)
+        centres.append(sk.clip(centre, 0, length - 1))
+        samples = samples * across
+    planes = along(converted(images, sk.int32), 0, 6), positions(x.shape[1], 1, 6)
+    terms = _terms(widened(x), planes, centres, "linear", _clamped)
+    if chosen({"avg": True, "max": False}, mode, "the mode"):
+        shares = sk.where(is_sample & is_inside, sk.sum(terms, (-2, -1)) / samples, 0)
+        return converted(sk.sum(shares, (-2, -1)), x.dtype)
+    greatest = sk.max(sk.where(is_sample, sk.where(is_inside, sk.max(terms, (-2, -1)), 0), -math.inf), (-2, -1))
+    return converted(sk.where(greatest == -math.inf, 0, greatest), x.dtype)
+
+
+def _roi_align(default_transformation: str, since: int) -> None:
+    @op("RoiAlign", since=since)
+    def roi_align(
+        x: Array,
+        rois: Array,
+        images: Array,
+        *,
+        coordinate_transformation_mode: str = default_transformation,
+        mode: str = "avg",
+        output_height: int = 1,
+        output_width: int = 1,
+        sampling_ratio: int = 0,
+        spatial_scale: float = 1.0,
+    ) -> Value:
+        counts = output_height, output_width
+        start, size, widest = _bins(rois, counts, spatial_scale, coordinate_transformation_mode == "half_pixel")
+        rows, columns = [sampling_ratio] * 2 if sampling_ratio else [max(int(n), 1) for n in known(widest)]
+        return _pooled_regions(x, start, size, images, counts, (rows, columns), sampling_ratio, mode)
+
+
+_roi_align("output_half_pixel", since=10)
+_roi_align("half_pixel", since=16)
+
+
+@op("MaxRoiPool")
+def max_roi_pool(x: Array, rois: Array, *, pooled_shape: list[int], spatial_scale: float = 1.0) -> Array:
+    scaled = widened(rois[:, 1:]) * spatial_scale
+    corners = sk.trunc(scaled + sk.copysign(0.5, scaled))
+    images = converted(rois[:, 0], sk.int32)
+    pooled = gather(x, along(images, 0, 4), *(positions(length, at + 1, 4) for at, length in enumerate(x.shape[1:])))
+    for axis, count in zip((2, 3), pooled_shape, strict=True):
+        start, end = (along(corners[:, first + 3 - axis], 0, 5) for first in (0, 2))
+        step, bins, pixels = (
+            sk.maximum(end - start + 1, 1) / count,
+            positions(count, axis, 5),
+            positions(x.shape[axis], axis + 1, 5),
+        )
+        is_in_bin = (pixels >= sk.floor(bins * step) + start) & (pixels < sk.ceil((bins + 1) * step) + start)
+        pooled = sk.max(sk.where(is_in_bin, sk.expand_dims(pooled, axis), -math.inf), axis + 1)
+    return sk.where(pooled == -math.inf, 0, pooled)

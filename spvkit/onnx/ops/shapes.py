@@ -1,0 +1,204 @@
+"""Ops that make, measure and rearrange tensors."""
+
+from __future__ import annotations
+
+import math
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+import spvkit as sk
+from spvkit.api.array import Array
+from spvkit.api.manipulation import as_axis
+from spvkit.base.errors import BadValueError, ShapeError
+from spvkit.onnx.registry import chosen, op
+from spvkit.onnx.tensors import element_type
+from spvkit.onnx.values import MAX_KNOWN, Host, Value, converted, dtype_of, namespace, on_device, positions
+from spvkit.tensor.shapes import as_axes, as_shape, broadcast_shapes, reshape_target
+
+_MOST_AXES_IN_A_RANGE = 8
+"""A longer range is not a list of axes, but data."""
+
+
+def sliced(x: Value, axis: int, part: slice | int) -> Value:
+    return x[(*[slice(None)] * as_axis(axis, x.ndim), part, ...)]
+
+
+@op("Constant")
+def constant(
+    *,
+    value: Host | None = None,
+    sparse_value: Host | None = None,
+    value_int: int | None = None,
+    value_ints: list[int] | None = None,
+    value_float: float | None = None,
+    value_floats: list[float] | None = None,
+) -> Host:
+    forms = (value, None), (sparse_value, None), (value_int, np.int64), (value_ints, np.int64)
+    for given, dtype in (*forms, (value_float, np.float32), (value_floats, np.float32)):
+        if given is not None:
+            return np.asarray(given, dtype)
+    raise BadValueError("a Constant node has no value")
+
+
+@op("Identity")
+def identity(x: Any) -> list[Any]:
+    return [x]
+
+
+@op("spvkit.Result")
+def result(x: Any) -> list[Any]:
+    if isinstance(x, tuple):
+        return [tuple(result(item)[0] for item in x)]
+    return [None if x is None else sk.copy(on_device(x))]
+
+
+@op("Shape")
+def shape_of(x: Any, *, start: int = 0, end: int | None = None) -> Host:
+    return np.array(x.shape[start:end], np.int64)
+
+
+@op("Size")
+def size_of(x: Any) -> Host:
+    return np.array(x.size, np.int64)
+
+
+@op("ConstantOfShape")
+def constant_of_shape(shape: list[int], *, value: Host | None = None) -> Value:
+    return _broadcast(np.zeros((), np.float32) if value is None else value.reshape(()), as_shape(shape))
+
+
+def _broadcast(x: Value, shape: tuple[int, ...]) -> Value:
+    if math.prod(shape) > MAX_KNOWN:
+        x = on_device(x)
+    return namespace(x).broadcast_to(x, shape)
+
+
+@op("Expand")
+def expand(x: Value, shape: list[int]) -> Value:
+    return _broadcast(x, broadcast_shapes([x.shape, as_shape(shape)]))
+
+
+@op("Range")
+def range_(start: Host, limit: Host, delta: Host, *, stash_type: int = 1) -> Value:
+    dtype = dtype_of(start)
+    first, stop, step = (dtype.python_type(bound.item()) for bound in (start, limit, delta))
+    if not step:
+        raise BadValueError("its step is zero")
+    count = max(-((first - stop) // step) if dtype.is_integer else math.ceil((stop - first) / step), 0)
+    if count <= _MOST_AXES_IN_A_RANGE:
+        return (first + step * np.arange(count)).astype(dtype)
+    return converted(sk.arange(count).astype(dtype.accumulator) * step + first, dtype)
+
+
+@op("EyeLike")
+def eye_like(x: Any, *, dtype: int = 0, k: int = 0) -> Array:
+    return sk.eye(*x.shape, k=k, dtype=element_type(dtype) if dtype else dtype_of(x))
+
+
+@op("Reshape")
+def reshape(x: Value, shape: list[int], *, allowzero: int = 0) -> Value:
+    lengths = shape if allowzero else [length or x.shape[axis] for axis, length in enumerate(shape)]
+    return x.reshape(reshape_target(x.shape, lengths))
+
+
+@op("Flatten")
+def flatten(x: Value, *, axis: int = 1) -> Value:
+    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+
+
+@op("Squeeze")
+def squeeze(x: Value, axes: list[int] | None = None) -> Value:
+    return namespace(x).squeeze(x, tuple(axes) if axes else None)
+
+
+@op("Unsqueeze")
+def unsqueeze(x: Value, axes: list[int]) -> Value:
+    return namespace(x).expand_dims(x, tuple(axes))
+
+
+@op("Transpose")
+def transpose(x: Value, *, perm: list[int] | None = None) -> Value:
+    return namespace(x).transpose(x, perm or None)
+
+
+@op("Concat")
+def concat(*parts: Value, axis: int) -> Value:
+    """As in onnxruntime, an empty part need not fit the others."""
+    filled = [part for part in parts if part.size] or parts
+    return namespace(parts[0]).concat(filled, axis=axis)
+
+
+@op("Split")
+def split_(
+    x: Value, split: list[int] | None = None, *, axis: int = 0, num_outputs: int = 0, outputs: int
+) -> list[Value]:
+    length, count = x.shape[as_axis(axis, x.ndim)], num_outputs or outputs
+    if split and (sum(split) != length or min(split) < 0):
+        raise ShapeError(f"the parts {split} do not make up the length {length}")
+    ends = accumulate(split or [-(-length // count)] * count, initial=0)
+    return [sliced(x, axis, slice(start, end)) for start, end in pairwise(ends)]
+
+
+@op("Slice")
+def slice_(
+    x: Value, starts: list[int], ends: list[int], axes: list[int] | None = None, steps: list[int] | None = None
+) -> Value:
+    for start, end, axis, step in zip(
+        starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True
+    ):
+        # Going backwards, Python takes a start before the first element for nothing, and ONNX for that element.
+        x = sliced(x, axis, slice(max(start, -x.shape[as_axis(axis, x.ndim)]), end, step))
+    return x
+
+
+@op("Tile")
+def tile(x: Array, repeats: list[int]) -> Array:
+    return sk.tile(x, tuple(repeats))
+
+
+@op("Pad")
+def pad(
+    x: Array,
+    pads: list[int],
+    value: Host | None = None,
+    axes: list[int] | None = None,
+    *,
+    mode: str = "constant",
+) -> Value:
+    padded = as_axes(axes, x.ndim)
+    widths = dict(zip(padded, zip(pads[: len(padded)], pads[len(padded) :], strict=True), strict=True))
+    for axis, (before, after) in widths.items():
+        x = sliced(x, axis, slice(max(-before, 0), after if after < 0 else None))
+    added = [tuple(max(width, 0) for width in widths.get(axis, (0, 0))) for axis in range(x.ndim)]
+    if mode != "constant":
+        return sk.pad(x, added, mode=chosen({name: name for name in ("reflect", "edge", "wrap")}, mode, "the mode"))
+    fill = np.asarray(value).item() if value is not None and np.size(value) else 0
+    return sk.pad(x, added, constant_values=x.dtype.python_type(fill))
+
+
+@op("Trilu")
+def trilu(x: Array, k: Array | None = None, *, upper: int = 1) -> Array:
+    diagonals = positions(x.shape[-1], 1, 2) - positions(x.shape[-2], 0, 2)
+    limit = 0 if k is None else k.reshape(())
+    return sk.where(diagonals >= limit if upper else diagonals <= limit, x, sk.zeros((), x.dtype))
+
+
+@op("DepthToSpace")
+def depth_to_space(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
+    batch, depth, height, width = x.shape
+    channels = depth // blocksize**2
+    if chosen({"DCR": True, "CRD": False}, mode, "the mode"):
+        blocks = x.reshape(batch, blocksize, blocksize, channels, height, width).transpose(0, 3, 4, 1, 5, 2)
+    else:
+        blocks = x.reshape(batch, channels, blocksize, blocksize, height, width).transpose(0, 1, 4, 2, 5, 3)
+    return blocks.reshape(batch, channels, height * blocksize, width * blocksize)
+
+
+@op("SpaceToDepth")
+def space_to_depth(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
+    batch, channels, height, width = x.shape
+    blocks = x.reshape(batch, channels, height // blocksize, blocksize, width // blocksize, blocksize)
+    order = chosen({"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}, mode, "the mode")
+    return blocks.transpose(order).reshape(batch, channels * blocksize**2, height // blocksize, width // blocksize)

@@ -1,0 +1,58 @@
+"""Fourier transforms. ONNX keeps a complex number as a last axis of two reals."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+import spvkit as sk
+from spvkit.api.array import Array
+from spvkit.api.manipulation import as_axis
+from spvkit.onnx.ops.indexing import take
+from spvkit.onnx.registry import op
+from spvkit.onnx.tensors import element_type
+from spvkit.onnx.values import Value, converted, on_device, positions, rounds_once
+
+
+def _transformed(x: Array, length: int | None, axis: int, inverse: int, onesided: int) -> Array:
+    axis = as_axis(axis, x.ndim)
+    signal = x[..., 0] if x.shape[-1] == 1 else x[..., 0] + 1j * x[..., 1]
+    if inverse and onesided:
+        return sk.expand_dims(sk.fft.irfft(signal, n=length, axis=axis), -1)
+    spectrum = (sk.fft.ifft if inverse else sk.fft.rfft if onesided else sk.fft.fft)(signal, n=length, axis=axis)
+    return sk.stack([spectrum.real, spectrum.imag], axis=-1)
+
+
+def _dft(default_axis: int, since: int) -> None:
+    @op("DFT", since=since)
+    @rounds_once
+    def dft(
+        x: Array, length: int | None = None, axis: int = default_axis, *, inverse: int = 0, onesided: int = 0
+    ) -> Array:
+        return _transformed(x, length, axis, inverse, onesided)
+
+
+_dft(1, since=17)
+_dft(-2, since=20)
+
+
+@op("STFT")
+@rounds_once
+def stft(x: Array, step: int, window: Array | None = None, length: int | None = None, *, onesided: int = 1) -> Array:
+    x = x if x.ndim == 3 else x[..., None]
+    length = length or (x.shape[1] if window is None else len(window))
+    frames = take(x, positions((x.shape[1] - length) // step + 1, 0, 2) * step + positions(length, 1, 2), 1)
+    return _transformed(frames if window is None else frames * window[:, None], length, 2, 0, onesided)
+
+
+@op("MelWeightMatrix")
+def mel_weight_matrix(
+    bands: int, length: int, rate: int, low: float, high: float, *, output_datatype: int = 1
+) -> Value:
+    # The mel scale is linear in log(1 + hertz / 700). Each band is a triangle over three neighbouring edges.
+    mels = np.linspace(math.log1p(low / 700), math.log1p(high / 700), bands + 2, endpoint=False)
+    edges = on_device(((length + 1) * 700 * np.expm1(mels) // rate).astype(np.int32))
+    left, peak, right, bins = edges[:-2], edges[1:-1], edges[2:], positions(length // 2 + 1, 0, 2)
+    slopes = sk.where(bins < peak, (bins - left) / (peak - left), (right - bins) / (right - peak))
+    return converted(sk.where(bins == peak, 1, sk.maximum(slopes, 0)), element_type(output_datatype))

@@ -1,0 +1,74 @@
+"""A whole model in one trace: for a Program, or as part of the user's jitted function."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from spvkit.api.arguments import as_target
+from spvkit.api.array import Array
+from spvkit.api.capture import capture
+from spvkit.api.program import Program
+from spvkit.api.signature import Signature
+from spvkit.base.errors import CompileError
+from spvkit.compiler.options import Options
+from spvkit.onnx.functions import Functions
+from spvkit.onnx.graph import Graph
+from spvkit.onnx.segments import Progress
+from spvkit.onnx.values import NeedsData, Setting, setting
+from spvkit.onnx.walk import Values, Walker, fetch
+from spvkit.runtime.device import Device
+
+
+class _NeedsInput(CompileError):
+    def __init__(self, name: str, reader: str) -> None:
+        super().__init__(f"{reader} needs the elements of the input {name!r} while compiling; give it as a NumPy array")
+        self.name = name
+
+
+def trace_whole(graph: Graph, functions: Functions, given: Values, device: Device | None = None) -> list[Any]:
+    """A NumPy array among the values is a constant."""
+    values, walker = dict(given), Walker(functions)
+    token = setting.set(Setting(device))
+    try:
+        for node in graph.nodes:
+            walker.apply(node, graph, values)
+        return [fetch(name, graph, values) for name in graph.outputs]
+    except NeedsData as need:
+        for name, value in given.items():
+            if isinstance(value, Array) and value is need.array:
+                raise _NeedsInput(name, node.label) from None
+        raise CompileError(
+            f"at {node.label}, shapes or control flow depend on data, so the model cannot become one program; "
+            "run it as it is"
+        ) from None
+    finally:
+        setting.reset(token)
+
+
+def compile_graph(
+    graph: Graph, functions: Functions, given: Values, outputs: Sequence[str], target: Any, progress: Progress | None
+) -> Program:
+    """An input whose elements decide a shape is compiled in, and is not one of the program's arguments."""
+    constants = {name: value for name, value in given.items() if value is None}
+
+    def model(**inputs: Any) -> dict[str, Any]:
+        return dict(zip(outputs, trace_whole(graph, functions, inputs | constants), strict=True))
+
+    signature = Signature(model, "model", ())
+    while True:
+        call = signature.split((), {name: given[name] for name in given if name not in constants})[1]
+        try:
+            captured = capture(model, signature, call := call.with_dense_arrays())
+            break
+        except _NeedsInput as need:
+            if not isinstance(given[need.name], np.ndarray | Array):
+                raise
+            constants[need.name] = np.array(given[need.name])
+    compiled = captured.compile(as_target(target), Options().with_environment(), progress)
+    program = Program(compiled, signature, call)
+    by_position = [parameter._replace(keyword_only=False) for parameter in program.parameters.parameters]
+    program.parameters = type(program.parameters)("model", by_position, program.parameters.leaves)
+    return program

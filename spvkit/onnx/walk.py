@@ -1,0 +1,85 @@
+"""Applies nodes to values. Inside a trace that records them; outside one it runs them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from spvkit.base.errors import BadValueError, Error, InvalidModuleError
+from spvkit.onnx.functions import Functions
+from spvkit.onnx.graph import Graph, Node
+from spvkit.onnx.registry import importer_for
+from spvkit.onnx.tensors import Weight
+from spvkit.onnx.values import setting
+from spvkit.spirv.text import printable
+from spvkit.tensor.trace import active_trace
+
+Values: TypeAlias = dict[str, Any]
+
+
+@dataclass
+class Body:
+    """A subgraph as a function of its inputs."""
+
+    graph: Graph
+    captured: Values
+    run: Callable[[Graph, Values], list[Any]]
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        return self.run(self.graph, self.captured | dict(zip(self.graph.inputs, inputs, strict=True)))
+
+
+class Walker:
+    def __init__(self, functions: Functions) -> None:
+        self.functions = functions
+
+    def run(self, graph: Graph, values: Values) -> list[Any]:
+        assert active_trace()
+        for node in graph.nodes:
+            self.apply(node, graph, values)
+        return [fetch(name, graph, values) for name in graph.outputs]
+
+    def apply(self, node: Node, graph: Graph, values: Values) -> None:
+        inputs = [fetch(name, graph, values) for name in node.inputs]
+        try:
+            results = self._results(node, inputs, graph, values)
+            if len(results) < len(node.outputs):
+                raise InvalidModuleError(f"it has {len(node.outputs)} outputs, but gives {len(results)}")
+        except Error as error:
+            error.message = f"{_place(node, inputs)}: {error.message}"
+            error.args = (error.message,)
+            raise
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as problem:
+            # Importers trust a node to follow its op's rules, so these mean that it does not.
+            raise BadValueError(f"{_place(node, inputs)}: its inputs or attributes are invalid: {problem}") from problem
+        values.update(pair for pair in zip(node.outputs, results, strict=False) if pair[0])
+
+    def _results(self, node: Node, inputs: list[Any], graph: Graph, values: Values) -> list[Any]:
+        if node.call is None and (importer := importer_for(node.op, node.opset)):
+            attributes = {
+                name: Body(value, _captured(value, graph, values), self.run) if isinstance(value, Graph) else value
+                for name, value in node.attributes.items()
+            }
+            return importer(inputs, attributes, len(node.outputs))
+        body = self.functions.body(node, inputs)
+        given = dict.fromkeys(body.inputs) | dict(zip(body.inputs, inputs, strict=False))
+        return self.run(body, _captured(body, graph, values) | given)
+
+
+def fetch(name: str, graph: Graph, values: Mapping[str, Any]) -> Any:
+    if not name or name in values:
+        return values.get(name)
+    if name not in graph.constants:
+        raise InvalidModuleError(f"the value {name!r} is used, but nothing makes it")
+    constant = graph.constants[name]
+    return constant.on(setting.get().device) if isinstance(constant, Weight) else constant
+
+
+def _captured(inner: Graph, outer: Graph, values: Values) -> Values:
+    return {name: fetch(name, outer, values) for name in inner.captures}
+
+
+def _place(node: Node, inputs: Sequence[Any]) -> str:
+    tensors = [f"{x.dtype}[{','.join(map(str, x.shape))}]" for x in inputs if hasattr(x, "shape")]
+    return printable(f"{node.label} on {', '.join(tensors)}" if tensors else node.label)
