@@ -93,7 +93,7 @@ def _limits(compiled: Compiled, modules: Sequence[Module]) -> dict[str, tuple[in
         [(0,), *((entry.shared_bytes,) for entry in entries)],
         [(0,), *((entry.push_constant_bytes,) for entry in entries)],
         [(0,), *((len(each),) for each in bindings)],
-        [(0,), *((padded(nbytes),) for nbytes in ranges)],
+        [(0,), *((min(padded(nbytes), plan.page_bytes),) for nbytes in ranges)],
     ]
     return {name: tuple(map(max, zip(*rows, strict=True))) for name, rows in zip(LIMITS, demands, strict=True)}
 

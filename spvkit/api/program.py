@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cached_property
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from spvkit.api.arguments import common_device
 from spvkit.api.compiled import Argument, Compiled
 from spvkit.api.module import Module
 from spvkit.api.needs import Needs, needs_of, require_device
+from spvkit.api.plan_text import plan_text
 from spvkit.api.program_parameters import parameters_of
 from spvkit.api.signature import Call, Signature
 from spvkit.api.staging import DenseCopies, is_dense, overlap
@@ -96,28 +96,8 @@ class Program:
         return list(map(Module, self._compiled.codes))
 
     def __str__(self) -> str:
-        compiled, plan = self._compiled, self._compiled.plan
-        names = [input.name for input in plan.inputs] + [f"temporary{at}" for at in range(len(plan.buffers))]
-        for position, slot in enumerate(plan.outputs):
-            names[slot] = f"result{position}"
-        temporary = sum(plan.buffers) - sum(plan.buffers[slot - len(plan.inputs)] for slot in plan.outputs)
-        count = len(plan.steps)
-        lines = [
-            f"{compiled.name} for {compiled.target.name}: "
-            f"{count} dispatch{'es' * (count != 1)}, {temporary:,} bytes of temporaries"
-        ]
-        for position, step in enumerate(plan.steps):
-            entry = self.modules[step.kernel].reflect().entry_points[0]
-            groups = " x ".join(map(str, step.groups))
-            lines += [
-                f"  {position}: {entry.name}({', '.join(names[slot] for slot in step.slots)})",
-                f"     {groups} groups, {step.operations:,} operations, {step.traffic:,} bytes",
-            ]
-            if step.lines:
-                lines.append(
-                    f"     from {', '.join(f'{PurePath(place.file).name}:{place.line}' for place in step.lines)}"
-                )
-        return "\n".join(lines)
+        compiled, kernels = self._compiled, [module.reflect().entry_points[0].name for module in self.modules]
+        return plan_text(f"{compiled.name} for {compiled.target.name}", compiled.plan, kernels)
 
     def __repr__(self) -> str:
         return f"<spvkit.Program {self._compiled.name}, {len(self._compiled.codes)} modules>"

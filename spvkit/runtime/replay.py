@@ -11,7 +11,6 @@ from spvkit.base.recent import Recent
 from spvkit.base.target import Target
 from spvkit.compiler.grid import Grid
 from spvkit.compiler.options import Options
-from spvkit.compiler.paging import page_bytes
 from spvkit.compiler.tensor.launched import Launched
 from spvkit.compiler.tensor.plan import Branch, Flow, Plan, Step
 from spvkit.compiler.tensor.recipe import Recipe
@@ -55,12 +54,14 @@ class Replay:
         self._flow = plan.flow
         self._outputs = [slot - len(plan.inputs) for slot in plan.outputs]
         known = device.executables
+        guessed = {step.kernel for step in plan.steps if step.is_hand_written}
         executables = [
-            known.get((code, trusted)) or known.keep((code, trusted), Executable(device, code, robust=not trusted))
-            for code in modules
+            known.get((code, trusted))
+            or known.keep((code, trusted), Executable(device, code, robust=not trusted, guesses_work=at in guessed))
+            for at, code in enumerate(modules)
         ]
         sizes = [*(input.elements * input.dtype.itemsize for input in plan.inputs), *plan.buffers]
-        self._dispatches = [_prepare(step, executables[step.kernel], sizes) for step in plan.steps]
+        self._dispatches = [_prepare(step, executables[step.kernel], sizes, plan.page_bytes) for step in plan.steps]
 
     def __call__(self, ranges: list[Range], scalars: Sequence[Any]) -> list[tuple[Storage, Range]]:
         """Takes a range for each input, and extends that list. Gives the outputs, which are new at every call."""
@@ -97,7 +98,7 @@ class Replay:
         return bool(byte[0])
 
 
-def _prepare(step: Step, executable: Executable, sizes: Sequence[int]) -> _Dispatch:
+def _prepare(step: Step, executable: Executable, sizes: Sequence[int], page: int) -> _Dispatch:
     names, pack = executable.member_names, executable.packer.pack
     fixed = [step.constants.get(name, 0) for name in names]
     passed = [(at, step.scalars[name]) for at, name in enumerate(names) if name in step.scalars]
@@ -110,7 +111,6 @@ def _prepare(step: Step, executable: Executable, sizes: Sequence[int]) -> _Dispa
 
     slots = step.slots
     pick: Any = itemgetter(*slots) if len(slots) > 1 else lambda ranges: (ranges[slots[0]],)
-    page = page_bytes(executable.device.target)
     # A small tensor may lie in a slot that a large one had.
     if step.pages or max(sizes[slot] for slot in slots) > page:
         pick = partial(_paged, list(zip(slots, step.pages or [1] * len(slots), strict=True)), page)

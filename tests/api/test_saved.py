@@ -182,7 +182,7 @@ def test_the_manifest_s_layout_does_not_matter(saved):
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        ("version", 2, "format is version 2, but spvkit .* reads up to 1; upgrade"),
+        ("version", 3, "format is version 3, but spvkit .* reads up to 2; upgrade"),
         ("version", True, "version must be an integer"),
         ("format", "other", "not the manifest of a saved program"),
         ("modules.0.file", "../outside.spv", "must be the plain name of a file"),

@@ -24,7 +24,7 @@ from spvkit.spirv.text import printable
 
 MANIFEST = "manifest.json"
 FORMAT = "spvkit.program"
-VERSION = 1
+VERSION = 2
 MAX_MANIFEST_BYTES = 16 << 20
 
 _PLAIN_NAME = re.compile(r"\w[\w.-]{0,199}", re.ASCII)

@@ -9,6 +9,7 @@ from spvkit.api.module import Module
 from spvkit.api.slots import Slot, arguments_of, slots_of
 from spvkit.base.dtypes import BY_NAME
 from spvkit.base.errors import BadValueError, InvalidModuleError
+from spvkit.kernels.report_layout import WORDS_BY_KIND
 from spvkit.runtime.reports import read_sites
 from spvkit.spirv.binary import little_endian
 from spvkit.spirv.records import Member
@@ -23,15 +24,17 @@ class Interface(NamedTuple):
     members: tuple[Member, ...]
     """Of its block of scalars."""
     spilled: bool
-    guards_loops: bool
-    """Whether it takes a buffer in which to say that the driver cut a loop short."""
+    reports: frozenset[str]
+    """The kinds of site for which it takes a buffer: that the driver cut a loop short, a fault, or a print."""
 
     def summary(self) -> dict[str, Any]:
         """As the manifest has it, for a host that does not read SPIR-V."""
+        words = max(map(WORDS_BY_KIND.__getitem__, self.reports), default=0)
         return {
+            **({"report_bytes": 4 * words} if self.reports - {"cut"} else {}),
             "entry_point": self.entry_point,
             "buffers": len(self.slots),
-            "loop_guard": self.guards_loops,
+            "loop_guard": "cut" in self.reports,
             "scalar_bytes": sum(member.size or 0 for member in self.members),
             "scalars_in": "buffer" if self.spilled else "push_constants",
         }
@@ -62,8 +65,9 @@ def interface_of(module: Module) -> Interface:
     )
     _require(block is None or bool(members), "have scalars in its block of them")
     kinds = {site.kind for site in read_sites(bytes(module), trusted=False)} if reports else set()
-    _require(kinds <= {"cut"}, "not print or assert")
-    return Interface(entry.name, size, slots, members, block is not None and block.descriptor is not None, reports)
+    return Interface(
+        entry.name, size, slots, members, block is not None and block.descriptor is not None, frozenset(kinds)
+    )
 
 
 def _require(holds: bool, what: str) -> None:

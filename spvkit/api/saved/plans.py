@@ -13,6 +13,7 @@ import numpy as np
 from spvkit.api.compiled import Argument, Result, Routing
 from spvkit.api.program_parameters import Fixed, Leaf, count_leaves
 from spvkit.api.saved.fields import Field
+from spvkit.api.saved.flows import FlowReader
 from spvkit.api.saved.folder import read_named_file
 from spvkit.api.saved.interfaces import Interface
 from spvkit.api.saved.values import decode_structure, decode_value
@@ -31,6 +32,8 @@ _MAX_BUFFER_BYTES = 2**32 - 1
 """Vulkan's limit on a range is a 32-bit number."""
 _ROLES = {role: role for role in ("argument", "constant", "temporary", "result")}
 _SPARE_GROUPS = 1024
+_LEAST_PAGE = 256
+"""A multiple of every device's alignment for bindings."""
 
 
 def read_shape(field: Field) -> Shape:
@@ -69,6 +72,14 @@ class PlanReader:
             steps=steps,
             outputs=tuple(self._outputs),
         )
+        if manifest.has("flow"):
+            own = enumerate(plan.buffers, len(self._inputs))
+            temporaries = {slot: size for slot, size in own if slot not in self._outputs}
+            plan = plan._replace(flow=FlowReader(len(steps), self._sizes, temporaries).read(manifest.get("flow")))
+        if manifest.has("page_bytes"):
+            if (page := manifest.get("page_bytes").integer(_LEAST_PAGE, 1 << 31)).bit_count() != 1:
+                manifest.get("page_bytes").refuse("must be a power of two")
+            plan = plan._replace(page_bytes=page)
         return plan, Routing(tuple(self._sources), tuple(leaf for leaf, _ in self._scalars), results, structure)
 
     def _add_buffer(self, field: Field) -> None:
@@ -103,7 +114,15 @@ class PlanReader:
     def _step(self, field: Field) -> Step:
         kernel = field.get("module").position(len(self._interfaces), "modules")
         interface = self._interfaces[kernel]
-        slots = tuple(map(self._bind, field.get("buffers").items(len(interface.slots)), interface.slots))
+        count = len(interface.slots)
+        pages = tuple(n.integer(1, count) for n in field.get("pages").items(most=count)) if field.has("pages") else ()
+        if pages and (sum(pages) != count or not self._manifest.has("page_bytes")):
+            field.get("pages").refuse(f"must add up to the module's {count} buffers, and needs page_bytes")
+        listed = field.get("buffers").items(len(pages) or count)
+        bound = [item for item, n in zip(listed, pages or [1] * count, strict=True) for _ in range(n)]
+        for item, wanted in zip(bound, interface.slots, strict=True):
+            self._bind(item, wanted)
+        slots = tuple(item.value for item in listed)
         constants: dict[str, Number] = {}
         scalars: dict[str, int] = {}
         for item, member in zip(field.get("scalars").items(len(interface.members)), interface.members, strict=True):
@@ -115,11 +134,11 @@ class PlanReader:
                 (constants[name],) = struct.unpack("<" + BY_NAME[member.type].code, bits)
             else:
                 scalars[name] = self._scalar(item, member)
-        groups = self._groups(field.get("groups"), interface, slots)
         operations, traffic = field.get("operations").integer(), field.get("traffic").integer()
-        return Step(kernel, slots, groups, constants, scalars, operations, traffic)
+        groups = self._groups(field.get("groups"), interface, slots, operations)
+        return Step(kernel, slots, groups, constants, scalars, operations, traffic, pages=pages)
 
-    def _bind(self, field: Field, wanted: Slot) -> int:
+    def _bind(self, field: Field, wanted: Slot) -> None:
         slot = field.position(len(self._sizes), "buffers")
         if slot < len(self._inputs):
             input = self._inputs[slot]
@@ -133,7 +152,6 @@ class PlanReader:
             self._defined.add(slot)
         elif slot not in self._defined:
             field.refuse("is read before any dispatch writes it")
-        return slot
 
     def _scalar(self, field: Field, member: Member) -> int:
         leaf, dtype = field.get("argument").position(len(self._leaves), "arguments"), field.get("dtype").choice(BY_NAME)
@@ -143,13 +161,13 @@ class PlanReader:
             field.get("dtype").refuse(f"is {dtype}, but the module has {printable(member.type)}")
         return self._scalars.setdefault((leaf, dtype), len(self._scalars))
 
-    def _groups(self, field: Field, interface: Interface, slots: tuple[int, ...]) -> Grid:
+    def _groups(self, field: Field, interface: Interface, slots: tuple[int, ...], operations: int) -> Grid:
         x, y, z = (
             count.integer(1, 2**31 // size)
             for count, size in zip(field.items(3), interface.workgroup_size, strict=True)
         )
-        # A workgroup exists to read or write something, so a far larger grid could only keep the device busy.
-        if x * y * z > sum(self._sizes[slot] for slot in slots) + _SPARE_GROUPS:
+        # A workgroup exists to move or compute something, so a far larger grid could only keep the device busy.
+        if x * y * z > max(sum(self._sizes[slot] for slot in slots), operations) + _SPARE_GROUPS:
             field.refuse(f"makes {x * y * z:,} workgroups, which is more than its buffers have bytes")
         return x, y, z
 

@@ -14,7 +14,8 @@ from spvkit.api.module import Module
 from spvkit.api.needs import Needs
 from spvkit.api.program_parameters import Fixed, Leaf, Parameters
 from spvkit.api.saved.fields import MAX_ITEMS
-from spvkit.api.saved.folder import FORMAT, MAX_MANIFEST_BYTES, VERSION, describe_file, digest_of, write_folder
+from spvkit.api.saved.flows import encode_flow
+from spvkit.api.saved.folder import FORMAT, MAX_MANIFEST_BYTES, describe_file, digest_of, write_folder
 from spvkit.api.saved.interfaces import Interface, interface_of
 from spvkit.api.saved.values import encode_structure, encode_value
 from spvkit.base.dtypes import BY_NAME, DType
@@ -30,7 +31,7 @@ def save(folder: AnyPath, compiled: Compiled, modules: Sequence[Module], paramet
     interfaces = list(map(interface_of, modules))
     manifest: dict[str, Any] = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": 1,
         "producer": f"spvkit {__version__}",
         "name": compiled.name,
         "target": compiled.target.name,
@@ -46,6 +47,16 @@ def save(folder: AnyPath, compiled: Compiled, modules: Sequence[Module], paramet
         ],
         "returns": encode_structure(compiled.routing.structure),
     }
+    plan = compiled.plan
+    is_paged = (
+        max(*plan.buffers, *(input.elements * input.dtype.itemsize for input in plan.inputs), 0, 0) > plan.page_bytes
+    )
+    later = ({"flow": encode_flow(plan.flow)} if plan.flow else {}) | (
+        {"page_bytes": plan.page_bytes} if is_paged else {}
+    )
+    # A program that needs nothing of version 2 stays open to older hosts.
+    if later or any("report_bytes" in entry for entry in manifest["modules"]):
+        manifest |= {"version": 2, **later}
     text = _laid_out(manifest | {"digest": digest_of(manifest)})
     if len(text) > MAX_MANIFEST_BYTES or any(len(part) > MAX_ITEMS for part in manifest.values() if type(part) is list):
         raise BadValueError(f"{compiled.name} is too large to save: it has {len(compiled.plan.steps):,} dispatches")
@@ -121,6 +132,7 @@ def _dispatch(step: Step, interface: Interface, compiled: Compiled) -> dict[str,
     return {
         "module": step.kernel,
         "buffers": step.slots,
+        **({"pages": step.pages} if step.pages else {}),
         "groups": step.groups,
         "scalars": scalars,
         "operations": step.operations,

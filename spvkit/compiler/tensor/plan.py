@@ -44,6 +44,8 @@ class Step(NamedTuple):
     lines: tuple[Location, ...] = ()
     pages: tuple[int, ...] = ()
     """If a slot is larger than one binding: for each slot, how many consecutive pages of it are bound."""
+    is_hand_written: bool = False
+    """Then `operations` counts only its invocations."""
 
 
 class Branch(NamedTuple):
@@ -75,3 +77,5 @@ class Plan(NamedTuple):
     """Their slots, each holding one contiguous tensor and nothing else during the call."""
     flow: Flow | None = None
     """None where the steps just run in order."""
+    page_bytes: int = 1 << 32
+    """No binding is longer."""

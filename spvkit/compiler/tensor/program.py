@@ -82,6 +82,7 @@ class _Planner:
             tuple(self.steps.steps),
             tuple(place.slot for place in outputs),
             None if all(isinstance(item, int) for item in flow) else flow,
+            page_bytes(self.target),
         )
         return plan, list(self.steps.kernels)
 

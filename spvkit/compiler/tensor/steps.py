@@ -107,6 +107,7 @@ class Steps:
             [op.location],
             operations=prod(groups) * prod(code.function.attributes["workgroup_size"]),
             traffic=sum(map(nbytes, set(buffers))),
+            is_hand_written=True,
         )
 
     def _is_compiled_in(self, parameter: Value, given: Constant) -> bool:
