@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.elementwise import astype
-from spvkit.api.jit import Jit, as_operands
+from spvkit.api.jit import Jit, as_operands, takes_out
 from spvkit.api.linear_algebra import stacked_product
 from spvkit.api.manipulation import permute_dims
 from spvkit.api.reductions import sum as total
@@ -41,6 +41,7 @@ class _Term(NamedTuple):
         return _Term(total(self.array, axes, self.array.dtype), kept) if axes else self
 
 
+@takes_out
 def einsum(subscripts: Any, /, *operands: Any, dtype: Any = None, optimize: Any = True) -> Array:
     """NumPy's einsum. The result is always a new array, and the order is always chosen, whatever `optimize` says."""
     given: Sequence[Any] = operands
