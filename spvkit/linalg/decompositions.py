@@ -1,0 +1,140 @@
+"""QR, eigenvalues and singular values."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import spvkit as sk
+from spvkit.api.array import Array
+from spvkit.api.inexact import as_inexact
+from spvkit.api.jit import fused
+from spvkit.base.dtypes import DType
+from spvkit.base.errors import BadValueError
+from spvkit.base.promotion import complex_of
+from spvkit.linalg.bands import diagonalize
+from spvkit.linalg.eigenvectors import eigensystems
+from spvkit.linalg.householder import bidiagonalize, is_tall, make_hessenberg, triangular
+from spvkit.linalg.stacks import identities, normalized, raise_where, require_matrices, stacked, unstacked
+
+
+class QRResult(NamedTuple):
+    Q: Array
+    R: Array
+
+
+class EigResult(NamedTuple):
+    eigenvalues: Array
+    eigenvectors: Array
+
+
+class SVDResult(NamedTuple):
+    U: Array
+    S: Array
+    Vh: Array
+
+
+def qr(x: Any, /, mode: str = "reduced") -> Any:
+    """`mode` is "reduced" or "complete", or "r" for R alone."""
+    (a,) = as_inexact(x)
+    require_matrices(a, "qr")
+    if mode not in ("reduced", "complete", "r"):
+        raise BadValueError(f'mode must be "reduced", "complete" or "r", not {mode!r}')
+    if not a.size:
+        kept = a.shape[-2] if mode == "complete" else min(a.shape[-2:])
+        r = sk.copy(a[..., :kept, :])
+        return r if mode == "r" else QRResult(identities(a, a.shape[-2], kept), r)
+    q, r = triangular(stacked(a), mode != "r", mode == "complete")
+    r = unstacked(r, a.shape[:-2])
+    return r if q is None else QRResult(unstacked(q, a.shape[:-2]), r)
+
+
+def eigh(x: Any, /, UPLO: str = "L") -> EigResult:
+    """Of a Hermitian matrix, of which only the lower triangle is read, or the upper. The eigenvalues rise."""
+    return EigResult(*_hermitian(x, UPLO, "eigh", wants_vectors=True))
+
+
+def eigvalsh(x: Any, /, UPLO: str = "L") -> Array:
+    return _hermitian(x, UPLO, "eigvalsh", wants_vectors=False)[0]
+
+
+def _hermitian(x: Any, triangle: str, name: str, wants_vectors: bool) -> list[Array]:
+    (a,) = as_inexact(x)
+    require_matrices(a, name, square=True)
+    if triangle not in ("L", "U", "l", "u"):
+        raise BadValueError(f'UPLO must be "L" or "U", not {triangle!r}')
+    if not a.size:
+        return [_no_values(a, a.dtype.part), sk.copy(a)]
+    h, scales = normalized(_mirrored(stacked(a), triangle in "Ll"))
+    reflections = make_hessenberg(h, is_hermitian=True)
+    bases = [reflections.product(a.shape[-1])] if wants_vectors else []
+    return _finished(a, "Eigenvalues", *diagonalize(h, scales, False, *bases))
+
+
+@fused("a")
+def _mirrored(a: Array, is_lower: bool) -> Array:
+    columns = sk.arange(a.shape[-1])
+    rows = columns[:, None]
+    return sk.where(rows == columns, a.real, sk.where((rows > columns) == is_lower, a, sk.conj(a.mT)))
+
+
+def eig(x: Any, /) -> EigResult:
+    """Of any square matrix. The results are always complex, and in no particular order."""
+    return EigResult(*_general(x, "eig", wants_vectors=True))
+
+
+def eigvals(x: Any, /) -> Array:
+    return _general(x, "eigvals", wants_vectors=False)[0]
+
+
+def _general(x: Any, name: str, wants_vectors: bool) -> list[Array]:
+    (a,) = as_inexact(x)
+    require_matrices(a, name, square=True)
+    if not a.size:
+        dtype = complex_of(a.dtype.part)
+        return [_no_values(a, dtype), sk.empty_like(a, dtype=dtype)]
+    values, vectors = eigensystems(sk.copy(stacked(a)), wants_vectors)
+    return _finished(a, "Eigenvalues", values, [] if vectors is None else [vectors])
+
+
+def svd(x: Any, /, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
+    """x = U diag(S) Vh, with S falling. `hermitian` is NumPy's hint, and changes nothing."""
+    (a,) = as_inexact(x)
+    require_matrices(a, "svd")
+    if not compute_uv:
+        return svdvals(a)
+    rows, columns = a.shape[-2:]
+    if not a.size:
+        left, right = (rows, columns) if full_matrices else (min(rows, columns),) * 2
+        return SVDResult(identities(a, rows, left), _no_values(a, a.dtype.part), identities(a, right, columns))
+    s, conjugate_v, u = _finished(a, "SVD", *_singular(stacked(a), True, bool(full_matrices)))
+    return SVDResult(u, s, conjugate_v.mT)
+
+
+def svdvals(x: Any, /) -> Array:
+    (a,) = as_inexact(x)
+    require_matrices(a, "svdvals")
+    return _finished(a, "SVD", *_singular(stacked(a), False, False))[0] if a.size else _no_values(a, a.dtype.part)
+
+
+def _singular(a: Array, wants_vectors: bool, is_full: bool) -> tuple[Array, list[Array]]:
+    """S, and then P and U such that A = U S Pᵀ."""
+    if a.shape[1] < a.shape[2]:
+        values, bases = _singular(a.mT, wants_vectors, is_full)
+        return values, bases[::-1]
+    (b, scales), q = normalized(a), None
+    if is_tall(b) and not is_full:
+        q, b = triangular(b, wants_vectors)
+    left, right = bidiagonalize(b)
+    bases = [right.product(b.shape[2]), left.product(b.shape[1 if is_full else 2])] if wants_vectors else []
+    values, bases = diagonalize(b, scales, True, *bases)
+    return values, bases if q is None else [bases[0], q @ bases[1]]
+
+
+def _no_values(a: Array, dtype: DType) -> Array:
+    return sk.empty((*a.shape[:-2], min(a.shape[-2:])), dtype, device=a.device)
+
+
+def _finished(a: Array, what: str, values: Array, bases: list[Array]) -> list[Array]:
+    problem = f"{what} did not converge; the usual cause is a matrix that holds NaN or infinity"
+    raise_where(lambda: sk.isnan(values[:, 0]), a.shape[:-2], problem)
+    return [unstacked(part, a.shape[:-2]) for part in (values, *bases)]

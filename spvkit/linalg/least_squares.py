@@ -1,0 +1,82 @@
+"""What follows from the singular values that are not negligible."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import spvkit as sk
+from spvkit.api.array import Array
+from spvkit.api.inexact import as_inexact
+from spvkit.api.jit import fused
+from spvkit.base.errors import ArgumentError, ShapeError
+from spvkit.linalg.decompositions import svd, svdvals
+from spvkit.linalg.numbers import epsilon
+from spvkit.linalg.stacks import require_matrices
+from spvkit.tensor.trace import active_trace
+
+
+class LstsqResult(NamedTuple):
+    x: Array
+    residuals: Array
+    rank: Array
+    s: Array
+
+
+def matrix_rank(x: Any, /, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Array:
+    """How many singular values exceed `tol`, or `rtol` times the largest."""
+    (a,) = as_inexact(x)
+    if tol is not None and rtol is not None:
+        raise ArgumentError("give either tol or rtol, not both")
+    if a.ndim < 2:
+        return sk.astype(sk.any(a != 0), sk.int32)
+    return sk.sum(_are_kept(svdvals(a), _relative(a, rtol) if tol is None else tol, tol is None), axis=-1)
+
+
+def pinv(x: Any, /, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Array:
+    """Singular values up to `rtol` times the largest count as zero. `rcond` is NumPy's older name for it."""
+    (a,) = as_inexact(x)
+    require_matrices(a, "pinv")
+    if rcond is not None and rtol is not None:
+        raise ArgumentError("give either rcond or rtol, not both")
+    u, s, vh = svd(a, full_matrices=False)
+    return _combined(vh, s, _are_kept(s, _relative(a, rtol if rcond is None else rcond), True), sk.conj(u.mT))
+
+
+def lstsq(a: Any, b: Any, rcond: Any = None) -> LstsqResult:
+    """The shortest x that minimizes |a @ x - b|. As in NumPy, `residuals` is empty unless `a` is tall and of full rank.
+
+    A traced function cannot choose a shape by the rank, so there it is given for every tall matrix.
+    """
+    a, b = as_inexact(a, b)
+    require_matrices(a, "lstsq")
+    rows, columns = a.shape[-2:]
+    if not b.ndim or b.shape[-min(b.ndim, 2)] != rows:
+        raise ShapeError(f"matrices of shape {a.shape} cannot be fitted to right-hand sides of shape {b.shape}")
+    sides = b[:, None] if b.ndim == 1 else b
+    u, s, vh = svd(a, full_matrices=False)
+    kept = _are_kept(s, epsilon(a.dtype) if isinstance(rcond, int | float) and rcond < 0 else _relative(a, rcond), True)
+    x, rank = _combined(vh, s, kept, sk.conj(u.mT) @ sides), sk.sum(kept, axis=-1)
+    if rows > columns and (active_trace() or (np.asarray(rank) == columns).all()):
+        residuals = sk.sum(sk.square(abs(a @ x - sides)), axis=-2)
+    else:
+        residuals = sk.empty((*x.shape[:-2], 0), s.dtype, device=a.device)
+    return LstsqResult(x[..., 0] if b.ndim == 1 else x, residuals, rank, s)
+
+
+def _relative(a: Array, given: Any) -> Any:
+    return max(a.shape[-2:]) * epsilon(a.dtype) if given is None else given
+
+
+@fused("s", "tolerance")
+def _are_kept(s: Array, tolerance: Any, is_relative: bool) -> Array:
+    """A NaN is kept, so that it reaches the result."""
+    bound = sk.astype(tolerance, s.dtype)[..., None]
+    return ~(s <= (bound * s[..., :1] if is_relative else bound))
+
+
+@fused("vh", "s", "kept", "coordinates")
+def _combined(vh: Array, s: Array, kept: Array, coordinates: Array) -> Array:
+    """V S⁺ coordinates."""
+    return sk.conj(vh.mT) @ (sk.where(kept, 1 / s, 0)[..., None] * coordinates)

@@ -1,0 +1,72 @@
+"""What all the algorithms share: they work on a contiguous (matrices, rows, columns) array, and fail alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import numpy as np
+
+import spvkit as sk
+from spvkit.api.array import Array
+from spvkit.api.jit import fused
+from spvkit.base.errors import Error
+from spvkit.linalg.numbers import bits_type, format_of
+from spvkit.tensor.trace import active_trace
+
+
+class LinAlgError(Error, np.linalg.LinAlgError):
+    """A matrix that the function is not defined for."""
+
+
+def require_matrices(x: Array, name: str, square: bool = False) -> None:
+    if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
+        raise LinAlgError(f"{name} takes {'square ' * square}matrices, not an array of shape {x.shape}")
+
+
+def raise_where(failed: Callable[[], Array], batch: tuple[int, ...], problem: str) -> None:
+    """Waits for a flag of each matrix. A traced function cannot raise, and has NaN or infinity in its result."""
+    if not active_trace() and (places := np.argwhere(np.asarray(failed()).reshape(batch))).shape[0]:
+        raise LinAlgError(problem + (f" (at {places[0].tolist()} of the stack)" if batch else ""))
+
+
+def stacked(x: Array) -> Array:
+    return x.reshape(prod(x.shape[:-2]), *x.shape[-2:])
+
+
+def unstacked(x: Array, batch: tuple[int, ...]) -> Array:
+    return x.reshape((*batch, *x.shape[1:]))
+
+
+def blank(like: Array, *shape: int, dtype: Any = None) -> Array:
+    """An array of this shape for each matrix, which a kernel will fill."""
+    return sk.empty((len(like), *shape), dtype or like.dtype, device=like.device)
+
+
+def zeros(like: Array, *shape: int, dtype: Any = None) -> Array:
+    return sk.zeros((len(like), *shape), dtype or like.dtype, device=like.device)
+
+
+def identities(like: Array, rows: int, columns: int) -> Array:
+    one = sk.eye(rows, columns, dtype=like.dtype, device=like.device)
+    return sk.copy(sk.broadcast_to(one, (*like.shape[:-2], rows, columns)))
+
+
+def binary_scale(x: Array, axis: Any) -> tuple[Array, Array]:
+    """The largest part along the axes, and a power of two near it whose reciprocal is normal too."""
+    parts = sk.maximum(abs(x.real), abs(x.imag)) if x.dtype.is_complex else abs(x)
+    largest, form = sk.max(parts, axis, keepdims=True), format_of(x.dtype)
+    field = sk.clip(sk.bitcast(largest, bits_type(x.dtype)) >> form.mantissa_bits, 1, 2 * form.bias - 1)
+    return largest, sk.bitcast(field << form.mantissa_bits, largest.dtype)
+
+
+@fused("a")
+def normalized(a: Array) -> tuple[Array, Array]:
+    """Each matrix with its largest entry near 1, and the factor that undoes that.
+
+    A matrix that is not finite becomes zeros with a factor of NaN, so no iteration ever meets such a number.
+    """
+    largest, scale = binary_scale(a, (1, 2))
+    is_finite = sk.isfinite(largest)
+    return sk.where(is_finite, a * (1 / scale), 0), sk.where(is_finite, scale, sk.nan).reshape(-1)
