@@ -51,8 +51,12 @@ class Target(NamedTuple):
     """Set on a driver that silently leaves an invocation's loops after this many turns in all."""
     miscounts_partial_subgroups: bool = False
     """Set on a driver whose subgroup ids are wrong unless the workgroup's first axis is whole subgroups."""
-    cooperative_matrix: tuple[int, int, int] | None = None
-    """The rows, columns and depth of a product of float16 matrices that a subgroup can add to a float32 one."""
+    cooperative_matrices: tuple[tuple[str, tuple[int, int, int]], ...] = ()
+    """By the factors' type: the rows, columns and depth of a product that a subgroup can add to 32-bit sums."""
+
+    def matrix_block(self, factors: str) -> tuple[int, int, int] | None:
+        """Code for it is laid out by subgroups, so their size must be known."""
+        return dict(self.cooperative_matrices).get(factors) if self.subgroup_size else None
 
     def has_float_control(self, mode: str, bits: int) -> bool:
         return f"shader{mode}Float{bits}" in self.features

@@ -16,6 +16,7 @@ from spvkit.ir import scalar_ops as ops
 from spvkit.ir.builder import Builder
 from spvkit.ir.conversion_ops import CAST, FROM_WORDS, WORD
 from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
+from spvkit.ir.matrix_ops import MATRIX_OPS
 from spvkit.ir.types import MemoryType, Type, VectorType, vector_type
 from spvkit.kernels import narrow_buffers
 
@@ -62,7 +63,7 @@ class _Split:
 
     def _count(self, type: Type) -> int:
         """0 for a type that is left as it is."""
-        if isinstance(type, MemoryType) or self.natives.has(type.element):
+        if not isinstance(type, DType | VectorType) or self.natives.has(type.element):
             return 0
         return type.element.words * (type.width if isinstance(type, VectorType) else 1)
 
@@ -115,6 +116,8 @@ class _Split:
     def _rewrite(self, op: Op) -> Sequence[Value]:
         builder, definition, operands = self.builder, op.definition, self._of(op.operands)
         dtype = (op.operands or op.results or [Value(uint32)])[0].dtype
+        if definition in MATRIX_OPS:
+            return builder.create(definition, operands, op.attributes)
         if definition in memory.ACCESSES and (
             self._count(dtype) or _is_bool_buffer(op.operands[0]) or _is_narrow_pack(op)
         ):

@@ -13,7 +13,7 @@ import numpy as np
 from spvkit.base.dtypes import as_dtype
 from spvkit.interp.invocations import Array
 from spvkit.ir.core import Constant, Op, Value
-from spvkit.ir.types import MemoryType, Type, VectorType
+from spvkit.ir.types import MatrixType, MemoryType, PointerType, Type, VectorType
 
 
 class Frame(dict[Value, Any]):
@@ -51,7 +51,7 @@ class Frame(dict[Value, Any]):
 
 def pick(held: Any, type: Type, chosen: Array) -> Any:
     """What some of the lanes hold."""
-    return held if isinstance(type, MemoryType) or held.ndim == len(_shape(type)) else held[chosen]
+    return held if isinstance(type, MemoryType | PointerType) or held.ndim == len(_shape(type)) else held[chosen]
 
 
 def bits(held: Array) -> Array:
@@ -64,4 +64,6 @@ def junk(shape: int | tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 
 
 def _shape(type: Type) -> tuple[int, ...]:
+    if isinstance(type, MatrixType):
+        return type.rows, type.columns
     return (type.width,) if isinstance(type, VectorType) else ()

@@ -1,4 +1,4 @@
-"""Cooperative matrices. Every lane keeps the whole accumulator, and does the whole op."""
+"""Cooperative matrices. Every lane keeps the whole of each, and does the whole op."""
 
 from __future__ import annotations
 
@@ -15,24 +15,28 @@ from spvkit.ir.core import Op
 
 class MatrixOps(Control):
     def on_matrix_zeros(self, op: Op, frame: Frame) -> list[Any]:
-        return [np.zeros((len(self.batch), op.attributes["rows"], op.attributes["columns"]), np.float32)]
+        return [np.zeros((len(self.batch), op.attributes["rows"], op.attributes["columns"]), op.results[0].dtype.dtype)]
+
+    def on_matrix_load(self, op: Op, frame: Frame) -> list[Any]:
+        dtype, by_columns = op.results[0].dtype, op.attributes["by_columns"]
+        lines, length = (op.attributes["rows"], op.attributes["columns"])[:: -1 if by_columns else 1]
+        pointer, places = self._tile(op, frame, 0, (lines, length * dtype.itemsize // 4))
+        matrices = pointer.elements[places].view(dtype.dtype)
+        return [matrices.swapaxes(1, 2) if by_columns else matrices]
 
     def on_matrix_multiply_add(self, op: Op, frame: Frame) -> list[Any]:
-        total, depth = frame[op.operands[0]], op.attributes["depth"]
-        factors = []
-        for operand, name, shape in ((1, "a", (total.shape[1], depth // 2)), (3, "b", (depth, total.shape[2] // 2))):
-            pointer, places = self._tile(op, frame, operand, shape, op.attributes[f"{name}_stride"])
-            factors.append(pointer.elements[places].view(np.float16).astype(np.float32))
-        total[frame.numbers - self.batch.start] += np.matmul(*factors)
+        sums, a, b = (frame[operand] for operand in op.operands)
+        sums[frame.numbers - self.batch.start] += a.astype(sums.dtype) @ b.astype(sums.dtype)
         return []
 
     def on_matrix_store(self, op: Op, frame: Frame) -> list[Any]:
-        total = frame[op.operands[0]]
-        pointer, places = self._tile(op, frame, 1, total.shape[1:], op.attributes["stride"])
-        pointer.elements[places] = total[frame.numbers - self.batch.start]
+        sums = frame[op.operands[0]]
+        pointer, places = self._tile(op, frame, 1, sums.shape[1:])
+        pointer.elements[places] = sums[frame.numbers - self.batch.start]
         return []
 
-    def _tile(self, op: Op, frame: Frame, operand: int, shape: tuple[int, int], stride: int) -> tuple[Pointer, Array]:
+    def _tile(self, op: Op, frame: Frame, operand: int, shape: tuple[int, int]) -> tuple[Pointer, Array]:
         pointer, corners = frame[op.operands[operand]], frame.lanes(op.operands[operand + 1])
         corners = corners + (frame.numbers - self.batch.start) // pointer.memory.owners * pointer.length
-        return pointer, corners[:, None, None] + np.arange(shape[0])[:, None] * stride + np.arange(shape[1])
+        offsets = np.arange(shape[0])[:, None] * op.attributes["stride"] + np.arange(shape[1])
+        return pointer, corners[:, None, None] + offsets

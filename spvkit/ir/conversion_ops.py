@@ -90,7 +90,7 @@ SATURATE = OpDef("saturating_cast", ("a",), _saturate_rule, _TO, numpy=_saturate
 """A value past the range gives the nearest finite one. NaN gives 0 in an integer."""
 NATIVE_CAST = OpDef("native.cast", ("a",), _cast_rule, _TO, numpy=cast_array, fold=folds.convert)
 """Between types that the target has. It may flush subnormals, and is undefined past an integer's range."""
-BITCAST = OpDef("bitcast", ("a",), _bitcast_rule, _TO, numpy=lambda a, to: a.view(to.dtype), fold=folds.convert)
+BITCAST = OpDef("bitcast", ("a",), _bitcast_rule, _TO, numpy=lambda a, to: a.view(to.dtype), fold=folds.bitcast)
 WORD = OpDef("native.word", ("a",), _word_rule, {"index": int}, numpy=_word, fold=folds.word)
 """32 of a value's bits, counted from the low end, with zeros above a narrow value."""
 FROM_WORDS = OpDef("native.from_words", ("*words",), _from_words_rule, _TO, numpy=_from_words, fold=folds.from_words)

@@ -140,11 +140,17 @@ def convert(builder: Builder, operands: Sequence[Value], attributes: Attributes)
     (value,) = operands
     if value.type is attributes["to"]:
         return value
-    source = _producer(value, "bitcast") or (
-        _producer(value, "cast") if value.dtype.bits >= attributes["to"].bits else ()
-    )
-    if source and source[0].type is attributes["to"] and source[0].dtype.is_integer and value.dtype.is_integer:
-        return source[0]
+    to, middle = attributes["to"], value.dtype
+    keeps_bits = to.is_integer and middle.is_integer and middle.bits >= to.bits
+    source = _producer(value, "cast") or (_producer(value, "bitcast") if keeps_bits else ())
+    is_round_trip = source and source[0].type is to and (keeps_bits or middle is to.accumulator)
+    return source[0] if is_round_trip else None
+
+
+def bitcast(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
+    (value,), to = operands, attributes["to"]
+    if value.type is to or (to.is_integer and value.dtype.is_integer):
+        return convert(builder, operands, attributes)
     return None
 
 

@@ -1,4 +1,4 @@
-"""Cooperative matrices: a float32 accumulator that the lanes of a subgroup hold between them.
+"""Cooperative matrices, which the lanes of a subgroup hold between them.
 
 The front end builds these only for a target that has their shape, and plain loops for any other and for the checker.
 Every lane of the subgroup runs each op, with the same operands. Addresses and strides count elements of the memory.
@@ -9,41 +9,65 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from spvkit.base import dtypes
+from spvkit.base.dtypes import DType
 from spvkit.ir.core import Attributes, Region
-from spvkit.ir.opdef import Effect, OpDef, require
-from spvkit.ir.types import MemoryType, Type, memory_type
+from spvkit.ir.opdef import Effect, IllFormed, OpDef, require
+from spvkit.ir.types import MatrixType, MemoryType, PointerType, Type, matrix_type, pointer_type
 
 
-def _holds(type: Type, space: str, element: dtypes.DType) -> bool:
-    return isinstance(type, MemoryType) and type.space == space and type.element is element
+def _matrix(use: str, attributes: Attributes) -> MatrixType:
+    require(min(attributes["rows"], attributes["columns"]) > 0, "needs a positive shape")
+    return matrix_type(attributes["dtype"], attributes["rows"], attributes["columns"], use)
+
+
+def _sums(type: Type) -> MatrixType:
+    if not (isinstance(type, PointerType) and isinstance(type.pointee, MatrixType) and type.pointee.use == "sums"):
+        raise IllFormed("needs a pointer to a matrix of sums")
+    return type.pointee
+
+
+def _place(memory: Type, address: Type, element: DType) -> None:
+    is_shared = isinstance(memory, MemoryType) and memory.space == "shared"
+    require(is_shared and memory.element is element, f"needs shared {element} memory")
+    require(address is dtypes.int32, "needs an int32 address")
 
 
 def _zeros_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
-    require(min(attributes.values()) > 0, "needs a positive shape")
-    return (memory_type("local", dtypes.float32, attributes["rows"] * attributes["columns"]),)
+    return (pointer_type("local", _matrix("sums", attributes)),)
 
 
-def _rule(types: Sequence[Type], element: dtypes.DType) -> Sequence[Type]:
-    require(_holds(types[0], "local", dtypes.float32), "needs an accumulator")
-    require(all(_holds(type, "shared", element) for type in types[1::2]), f"needs shared {element} memory")
-    require(all(type is dtypes.int32 for type in types[2::2]), "needs int32 addresses")
+def _load_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    _place(types[0], types[1], dtypes.uint32)
+    require(attributes["use"] in ("a", "b"), "loads the factor a or b")
+    return (_matrix(attributes["use"], attributes),)
+
+
+def _multiply_add_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    sums, a, b = _sums(types[0]), types[1], types[2]
+    depth = a.columns if isinstance(a, MatrixType) else 0
+    factors = matrix_type(a.element, sums.rows, depth, "a"), matrix_type(a.element, depth, sums.columns, "b")
+    require((a, b) == factors and a.element.accumulator is sums.element, f"cannot add {a} times {b} to {sums}")
     return ()
 
 
-MATRIX_ZEROS = OpDef("matrix_zeros", (), _zeros_rule, {"rows": int, "columns": int}, effect=Effect.READ)
-"""A new accumulator. Only the ops below can use it."""
-MATRIX_MULTIPLY_ADD = OpDef(
-    "matrix_multiply_add",
-    ("accumulator", "a", "a_address", "b", "b_address"),
-    lambda types, attributes, regions: _rule(types, dtypes.uint32),
-    {"depth": int, "a_stride": int, "b_stride": int},
-    effect=Effect.WRITE,
+def _store_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    _place(types[1], types[2], _sums(types[0]).element)
+    return ()
+
+
+_SHAPE = {"dtype": DType, "rows": int, "columns": int}
+
+MATRIX_ZEROS = OpDef("matrix_zeros", (), _zeros_rule, _SHAPE, effect=Effect.READ)
+"""A new variable for sums."""
+MATRIX_LOAD = OpDef(
+    "matrix_load",
+    ("memory", "address"),
+    _load_rule,
+    {**_SHAPE, "use": str, "stride": int, "by_columns": bool},
+    effect=Effect.READ,
 )
-"""Adds the product of two row-major float16 matrices, which are packed two elements to a word."""
-MATRIX_STORE = OpDef(
-    "matrix_store",
-    ("accumulator", "memory", "address"),
-    lambda types, attributes, regions: _rule(types, dtypes.float32),
-    {"stride": int},
-    effect=Effect.WRITE,
-)
+"""A factor whose rows, or columns, are packed into words, from the low bits up."""
+MATRIX_MULTIPLY_ADD = OpDef("matrix_multiply_add", ("sums", "a", "b"), _multiply_add_rule, effect=Effect.WRITE)
+MATRIX_STORE = OpDef("matrix_store", ("sums", "memory", "address"), _store_rule, {"stride": int}, effect=Effect.WRITE)
+
+MATRIX_OPS = (MATRIX_ZEROS, MATRIX_LOAD, MATRIX_MULTIPLY_ADD, MATRIX_STORE)

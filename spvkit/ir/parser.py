@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from spvkit.base import dtypes
@@ -16,12 +16,23 @@ from spvkit.ir.builder import Builder
 from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
 from spvkit.ir.opdef import REGISTRY
 from spvkit.ir.printer import PLAIN_NAME
-from spvkit.ir.types import SPACES, Type, memory_type, tensor_type, vector_type
+from spvkit.ir.types import (
+    MATRIX_USES,
+    SPACES,
+    Type,
+    atomic_type,
+    matrix_type,
+    memory_type,
+    pointer_type,
+    tensor_type,
+    vector_type,
+)
 
 MAX_NESTING = 100
 
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _TOKEN = re.compile(rf"//[^\n]*|%(?:{_STRING}|[\w.]+)(?:#\d+)?|{_STRING}|-?[\w.]+(?:[+-]\d+)?|\S", re.ASCII)
+_POINTEES = ("vector", "matrix", "atomic", *SPACES)
 _Item = TypeVar("_Item")
 
 
@@ -153,22 +164,45 @@ class _Parser:
     def dtype(self) -> DType:
         return self.read("an element type", dtypes.BY_NAME.__getitem__)
 
-    def type(self) -> Type:
+    def word(self, what: str, choices: Sequence[_Item]) -> _Item:
+        return self.read(what, {str(choice): choice for choice in choices}.__getitem__)
+
+    def size(self) -> int:
+        return self.read("a size", lambda token: range(2**63).index(int(token)))
+
+    def after_comma(self, item: Callable[[], _Item]) -> _Item:
+        self.expect(",")
+        return item()
+
+    def type(self, kinds: Sequence[str] = (*_POINTEES, "pointer", "tensor")) -> Type:
         if self.next in dtypes.BY_NAME:
             return self.dtype()
-        kind = self.read("a type", {name: name for name in ("tensor", "vector", *SPACES)}.__getitem__)
+        kind = self.word("a type", kinds)
         self.expect("<")
+        type: Type
+        if kind == "pointer":
+            type = pointer_type(self.word("a space", SPACES), self.after_comma(lambda: self.type(_POINTEES)))
+        elif kind == "atomic":
+            type = atomic_type(self.dtype())
+        elif kind == "matrix":
+            element, rows, columns = self.dtype(), self.after_comma(self.size), self.after_comma(self.size)
+            type = matrix_type(element, rows, columns, self.after_comma(lambda: self.word("a use", MATRIX_USES)))
+        else:
+            type = self.sized_type(kind)
+        self.expect(">")
+        return type
+
+    def sized_type(self, kind: str) -> Type:
         element, sizes, format = self.dtype(), [], ""
         while not format and self.accept(","):
             if kind == "tensor" and self.next.startswith('"'):
                 format = self.read("a format", _name)
             else:
-                sizes.append(self.read("a size", lambda token: range(2**63).index(int(token))))
-        if kind != "tensor" and len(sizes) != (kind != "buffer"):
-            raise self.error(f"a {kind} type has {'no' if kind == 'buffer' else 'one'} size")
-        self.expect(">")
+                sizes.append(self.size())
         if kind == "tensor":
             return tensor_type(element, tuple(sizes), format)
+        if len(sizes) != (kind != "buffer"):
+            raise self.error(f"a {kind} type has {'no' if kind == 'buffer' else 'one'} size")
         if kind == "vector":
             return vector_type(element, *sizes)
         return memory_type(next(space for space in SPACES if space == kind), element, *sizes)

@@ -1,4 +1,7 @@
-"""IR types. They are interned, so two types are equal exactly when they are one object."""
+"""IR types. They are interned, so two types are equal exactly when they are one object.
+
+Each has an `element`: the scalar type that it is made of, through any number of levels.
+"""
 
 from __future__ import annotations
 
@@ -25,9 +28,48 @@ class VectorType:
         return f"vector<{self.element}, {self.width}>"
 
 
+MATRIX_USES = ("a", "b", "sums")
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixType:
+    """A cooperative matrix. Its use in a product decides how its elements are spread over a subgroup's lanes."""
+
+    element: DType
+    rows: int
+    columns: int
+    use: str
+
+    def __str__(self) -> str:
+        return f"matrix<{self.element}, {self.rows}, {self.columns}, {self.use}>"
+
+
+@dataclass(frozen=True, eq=False)
+class AtomicType:
+    """An element that is accessed atomically, which for some types needs more of a device than the type does."""
+
+    element: DType
+
+    def __str__(self) -> str:
+        return f"atomic<{self.element}>"
+
+
+@dataclass(frozen=True, eq=False)
+class PointerType:
+    space: Space
+    pointee: Type
+
+    @property
+    def element(self) -> DType:
+        return self.pointee.element
+
+    def __str__(self) -> str:
+        return f"pointer<{self.space}, {self.pointee}>"
+
+
 @dataclass(frozen=True, eq=False)
 class MemoryType:
-    """A flat array in one address space. A buffer's length is known only when it is bound."""
+    """A flat array in one address space. A buffer is a runtime array: its length is known only when it is bound."""
 
     space: Space
     element: DType
@@ -55,9 +97,9 @@ class TensorType:
         return f"tensor<{', '.join(map(str, (self.element, *self.shape, *format)))}>"
 
 
-Type: TypeAlias = DType | VectorType | MemoryType | TensorType
+Type: TypeAlias = DType | VectorType | MatrixType | AtomicType | PointerType | MemoryType | TensorType
 
-_Compound = TypeVar("_Compound", VectorType, MemoryType, TensorType)
+_Compound = TypeVar("_Compound", VectorType, MatrixType, AtomicType, PointerType, MemoryType, TensorType)
 _interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 
 
@@ -68,6 +110,18 @@ def _intern(kind: type[_Compound], *fields: Any) -> _Compound:
 
 def vector_type(element: DType, width: int) -> VectorType:
     return _intern(VectorType, element, width)
+
+
+def matrix_type(element: DType, rows: int, columns: int, use: str) -> MatrixType:
+    return _intern(MatrixType, element, rows, columns, use)
+
+
+def atomic_type(element: DType) -> AtomicType:
+    return _intern(AtomicType, element)
+
+
+def pointer_type(space: Space, pointee: Type) -> PointerType:
+    return _intern(PointerType, space, pointee)
 
 
 def memory_type(space: Space, element: DType, length: int | None = None) -> MemoryType:

@@ -162,7 +162,7 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
         binding_alignment=max(limits.minStorageBufferOffsetAlignment, limits.minUniformBufferOffsetAlignment, 16),
         max_loop_turns=max_loop_turns(family, driver_version),
         miscounts_partial_subgroups=_is_old_lavapipe(family, driver_version),
-        cooperative_matrix=None if has_unsound_matrices else features.cooperative_matrix(handle, version, enabled),
+        cooperative_matrices=() if has_unsound_matrices else features.cooperative_matrices(handle, version, enabled),
     )
     largest = _properties(handle, "Maintenance3").maxMemoryAllocationSize
     largest_buffer = _properties(handle, "Maintenance4", "maintenance4" in target.features).maxBufferSize

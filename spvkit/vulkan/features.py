@@ -66,6 +66,8 @@ _GROUPS = (
     _Group("ShaderSubgroupUniformControlFlowFeaturesKHR", "VK_KHR_shader_subgroup_uniform_control_flow", None,
            "shaderSubgroupUniformControlFlow"),
     _Group("CooperativeMatrixFeaturesKHR", "VK_KHR_cooperative_matrix", None, "cooperativeMatrix"),
+    _Group("ShaderBfloat16FeaturesKHR", "VK_KHR_shader_bfloat16", None,
+           "shaderBFloat16Type shaderBFloat16CooperativeMatrix"),
     _Group("PipelineRobustnessFeaturesEXT", "VK_EXT_pipeline_robustness", None, "pipelineRobustness"),
     _Group("Robustness2FeaturesEXT", "VK_EXT_robustness2", None, "robustBufferAccess2"),
 )
@@ -86,6 +88,32 @@ _COMPANIONS = {
     # Exact bounds checks are worth having only if spvkit's own pipelines can opt out of their cost.
     "robustBufferAccess2": "pipelineRobustness",
 }
+
+
+# The binding's headers are older than bfloat16. Its struct has three flags, so another such struct stands in for it.
+_BFLOAT16 = 1000141000
+"""Both its VkStructureType and its VkComponentTypeKHR."""
+_BFLOAT16_STRUCT = "VkPhysicalDeviceShaderBfloat16FeaturesKHR"
+_BFLOAT16_FIELDS = {
+    "shaderBFloat16Type": "vulkanMemoryModel",
+    "shaderBFloat16CooperativeMatrix": "vulkanMemoryModelAvailabilityVisibilityChains",
+}
+
+_MATRIX_TYPES = {
+    "float16": (0, 1, "shaderFloat16"),
+    "bfloat16": (_BFLOAT16, 1, " ".join(_BFLOAT16_FIELDS)),
+    "int8": (3, 5, "shaderInt8"),
+    "uint8": (7, 9, "shaderInt8"),
+}
+"""The VkComponentTypeKHR of the factors and of the sums, and the features that a module with them needs."""
+
+
+def _flags(name: str, enabled: Collection[str] = ()) -> Struct:
+    """A struct of features, with those of `enabled` that it has set."""
+    if name != _BFLOAT16_STRUCT:
+        return struct(name, **{field: 1 for field in field_types(name) if field in enabled})
+    fields = {field: 1 for feature, field in _BFLOAT16_FIELDS.items() if feature in enabled}
+    return struct("VkPhysicalDeviceVulkanMemoryModelFeatures", sType=_BFLOAT16, **fields)
 
 
 def wanted_extensions(offered: Collection[str]) -> tuple[str, ...]:
@@ -110,18 +138,20 @@ def _structs(version: Version, extensions: Collection[str]) -> dict[str, list[st
 def wanted_features(physical_device: Handle, version: Version, extensions: Collection[str]) -> tuple[str, ...]:
     wanted = _structs(version, extensions)
     core = struct("VkPhysicalDeviceFeatures2")
-    answers = [struct(name) for name in wanted]
+    answers = [_flags(name) for name in wanted]
     vk.vkGetPhysicalDeviceFeatures2(physical_device, chain([core, *answers]))
     offered = {name for name in _CORE_FEATURES if getattr(core.features, name)}
     for answer, names in zip(answers, wanted.values(), strict=True):
-        offered.update(name for name in names if getattr(answer, name))
+        offered.update(name for name in names if getattr(answer, _BFLOAT16_FIELDS.get(name, name)))
     return tuple(sorted(name for name in offered if _COMPANIONS.get(name, name) in offered))
 
 
-def cooperative_matrix(handle: Handle, version: Version, features: Collection[str]) -> tuple[int, int, int] | None:
-    """See `Target.cooperative_matrix`. Before SPIR-V 1.6, a pipeline would have to ask for full subgroups."""
-    if version < (1, 3) or not {"cooperativeMatrix", "shaderFloat16", "vulkanMemoryModel"} <= set(features):
-        return None
+def cooperative_matrices(
+    handle: Handle, version: Version, features: Collection[str]
+) -> tuple[tuple[str, tuple[int, int, int]], ...]:
+    """See `Target.cooperative_matrices`. Before SPIR-V 1.6, a pipeline would have to ask for full subgroups."""
+    if version < (1, 3) or not {"cooperativeMatrix", "vulkanMemoryModel"} <= set(features):
+        return ()
     name = "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
     query = vk.ffi.cast(f"PFN_{name}", vk.vkGetInstanceProcAddr(instance().handle, name.encode()))
     count = vk.ffi.new("uint32_t*")
@@ -129,20 +159,22 @@ def cooperative_matrix(handle: Handle, version: Version, features: Collection[st
     blank = struct("VkCooperativeMatrixPropertiesKHR")
     offered = vk.ffi.new("VkCooperativeMatrixPropertiesKHR[]", [blank[0]] * count[0])
     check(query(handle, count, offered), "list the cooperative matrices")
-    half, single = vk.VK_COMPONENT_TYPE_FLOAT16_KHR, vk.VK_COMPONENT_TYPE_FLOAT32_KHR
-    wanted = half, half, single, single, vk.VK_SCOPE_SUBGROUP_KHR
-    shapes = [
-        (m.MSize, m.NSize, m.KSize) for m in offered if (m.AType, m.BType, m.CType, m.ResultType, m.scope) == wanted
-    ]
-    # Rows of eight float16 keep every block at the 16 bytes' alignment that a load needs.
-    return max((shape for shape in shapes if shape[1] % 8 == shape[2] % 8 == 0), default=None)
+    found = []
+    for dtype, (factors, sums, needed) in _MATRIX_TYPES.items():
+        wanted = factors, factors, sums, sums, vk.VK_SCOPE_SUBGROUP_KHR, False
+        shapes = [
+            (m.MSize, m.NSize, m.KSize)
+            for m in offered
+            if (m.AType, m.BType, m.CType, m.ResultType, m.scope, m.saturatingAccumulation) == wanted
+        ]
+        # With these sizes, every block of a packed array has the alignment that a load needs.
+        shapes = [shape for shape in shapes if set(shape) <= {8, 16, 32}]
+        if shapes and set(needed.split()) <= set(features):
+            found.append((dtype, max(shapes)))
+    return tuple(found)
 
 
 def request(version: Version, extensions: Collection[str], features: Collection[str]) -> list[Struct]:
     """The structs that enable `features`, to be chained to VkDeviceCreateInfo."""
-
-    def enabling(name: str) -> Struct:
-        return struct(name, **{field: 1 for field in field_types(name) if field in features})
-
-    core = struct("VkPhysicalDeviceFeatures2", features=enabling("VkPhysicalDeviceFeatures"))
-    return [core, *map(enabling, _structs(version, extensions))]
+    core = struct("VkPhysicalDeviceFeatures2", features=_flags("VkPhysicalDeviceFeatures", features))
+    return [core, *(_flags(name, features) for name in _structs(version, extensions))]

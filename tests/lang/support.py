@@ -4,6 +4,23 @@ import numpy as np
 
 import spvkit as sk
 from spvkit import lang as sl
+from spvkit.base.target import Target
+
+TENSOR_CORES = Target(
+    "a GPU with tensor cores",
+    (1, 3),
+    "discrete",
+    subgroup_size=32,
+    subgroup_operations=("basic", "arithmetic", "shuffle"),
+    max_workgroup_size=(1024, 1024, 64),
+    max_workgroup_invocations=1024,
+    max_shared_bytes=48 << 10,
+    max_storage_buffers=32,
+    cooperative_matrices=(
+        *((name, (16, 16, 16)) for name in ("float16", "bfloat16")),
+        *((name, (16, 16, 32)) for name in ("int8", "uint8")),
+    ),
+)
 
 
 @sk.kernel

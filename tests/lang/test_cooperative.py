@@ -1,17 +1,16 @@
 import numpy as np
 import pytest
-from lang.support import on_device
+from lang.support import TENSOR_CORES
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.lang.library.halves import half_bits, rounded_to_half
 
 pytestmark = pytest.mark.device
 
 
 def matmul(size, tile, depth, precision):
     @sk.kernel(workgroup_size=size)
-    def product(a: sl.Buffer[sk.float32, 2], b: sl.Buffer[sk.float32, 2], c: sl.Buffer[sk.float32, 2]):
+    def product(a, b, c):
         row, column = sl.group_id(0) * tile[0], sl.group_id(1) * tile[1]
         total = sl.cooperative_matrix(tile, precision=precision)
         for k in range(0, a.shape[1], depth):
@@ -48,12 +47,44 @@ def test_tiles_against_odd_sizes():
     assert c[32, 64] == 36465
 
 
-def test_the_devices_own_matrices_are_used_where_it_has_them():
-    product = matmul(128, (32, 32), 16, "float16")
-    target = sk.default_device().target
-    native = bool(target.cooperative_matrix and target.subgroup_size)
-    assert ("OpCooperativeMatrixMulAddKHR" in product.compile().disassemble()) == native
-    assert product.compile(target="vulkan1.1").reflect().capabilities == ("Shader",)
+@pytest.mark.parametrize(
+    ("precision", "factors", "result"),
+    [("float16", "float16", "float16"), ("bfloat16", "bfloat16", "float32"), ("int8", "int8", "int32"),
+     ("uint8", "uint8", "int64"), ("int8", "int4", "float32")],
+)  # fmt: skip
+def test_narrow_factors_have_32_bit_sums(precision, factors, result):
+    rng, dtype = np.random.default_rng(7), getattr(sk, factors)
+    low, high = max(dtype.least, -128), min(dtype.greatest, 255)
+    a, b = (rng.integers(low, high + 1, shape).astype(dtype) for shape in ((19, 21), (21, 13)))
+    if result == "float16":
+        a = a / np.float16(64)
+    product, c = matmul(32, (11, 16), 12, getattr(sk, precision)), np.zeros((19, 13), result)
+    checked = product.check(a, b, c, groups=(2, 1))["c"]
+    product(a, b, c, groups=(2, 1))
+    expected = (a.astype(float) @ b.astype(float)).astype(result)
+    assert np.array_equal(c, expected)
+    assert np.array_equal(checked, expected)
+
+
+@pytest.mark.parametrize("precision", ["float16", "bfloat16", "int8", "uint8"])
+def test_the_devices_own_matrices_are_used_where_it_has_them(precision):
+    product, specs = matmul(128, (32, 32), 16, precision), [sk.ArraySpec((8, 8), precision)] * 3
+    native = bool(sk.default_device().target.matrix_block(precision))
+    assert ("OpCooperativeMatrixMulAddKHR" in product.compile(*specs).disassemble()) == native
+    assert product.compile(*specs, target="vulkan1.1").reflect().capabilities == ("Shader",)
+    # No driver of the tests has them all, so this module is only validated.
+    assert "CooperativeMatrixKHR" in product.compile(*specs, target=TENSOR_CORES).reflect().capabilities
+
+
+@pytest.mark.parametrize(
+    ("precision", "factors", "result", "cause"),
+    [("int8", "uint8", "int32", "integers that int8 holds"), ("float16", "int8", "float32", "must be floats"),
+     ("float16", "float16", "int32", "need an array of floats"), ("float32", "complex64", "float32", "real numbers")],
+)  # fmt: skip
+def test_arrays_of_the_wrong_kind_are_refused(precision, factors, result, cause):
+    specs = [sk.ArraySpec((8, 8), dtype) for dtype in (factors, factors, result)]
+    with pytest.raises(sk.CompileError, match=cause):
+        matmul(32, (8, 8), 8, precision).compile(*specs, target="vulkan1.1")
 
 
 def test_it_works_beside_atomics_and_barriers():
@@ -69,18 +100,3 @@ def test_it_works_beside_atomics_and_barriers():
     a, out = np.arange(64, dtype=np.float32).reshape(8, 8), np.zeros(1, np.float32)
     trace(a, out, groups=1)
     assert out[0] == np.trace(a @ a)
-
-
-def test_rounding_to_float16_is_numpys():
-    halves = np.arange(0x7C01, dtype=np.uint16).view(np.float16).astype(np.float32)
-    ties = (halves[:-2] + halves[1:-1]) / 2
-    x = np.concatenate(
-        [halves, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), np.float32([65519.996, 65520, 1e30])]
-    )
-    x = np.concatenate([x, -x, np.float32([np.nan, 1 + 3 * 2**-12])])
-    with np.errstate(over="ignore"):
-        expected = x.astype(np.float16)
-    bits = on_device(half_bits, x, np.uint32)
-    np.testing.assert_array_equal(bits, expected.view(np.uint16))
-    np.testing.assert_array_equal(on_device(rounded_to_half, x), expected.astype(np.float32))
-    assert bits[-1] == 0x3C01

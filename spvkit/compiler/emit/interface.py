@@ -6,20 +6,30 @@ block; when that is too large for the target, the same block is a storage buffer
 
 from __future__ import annotations
 
+import itertools
+
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.base.target import Target
-from spvkit.compiler.emit.types import TypedWriter
+from spvkit.compiler.emit.types import STORAGE_CLASSES, TypedWriter
 from spvkit.ir import memory_ops
 from spvkit.ir.core import Function, Op, Value
 from spvkit.ir.matrix_ops import MATRIX_ZEROS
 from spvkit.ir.parallel_ops import BARRIER, SUBGROUP_IDS
-from spvkit.ir.types import MemoryType, Type, VectorType, vector_type
+from spvkit.ir.types import (
+    AtomicType,
+    MemoryType,
+    PointerType,
+    Type,
+    VectorType,
+    atomic_type,
+    pointer_type,
+    vector_type,
+)
 
 SPILLED = "spilled.scalars"
 """The name of the storage buffer that stands in for the push constants."""
 
-_STORAGE_CLASSES = {"buffer": "StorageBuffer", "shared": "Workgroup", "local": "Function"}
 _BUILTINS = {
     "global_id": "GlobalInvocationId",
     "local_id": "LocalInvocationId",
@@ -64,17 +74,24 @@ def spills(kernel: Function, target: Target) -> bool:
 
 
 def storage_class(memory: Value) -> str:
-    assert isinstance(memory.type, MemoryType)
-    return _STORAGE_CLASSES[memory.type.space]
+    assert isinstance(memory.type, MemoryType | PointerType)
+    return STORAGE_CLASSES[memory.type.space]
+
+
+def accessed_pointer(op: Op) -> PointerType:
+    """What an access goes through."""
+    memory = op.operands[0].type
+    assert isinstance(memory, MemoryType)
+    if op.definition in (memory_ops.LOAD_WIDE, memory_ops.STORE_WIDE):
+        return pointer_type(memory.space, vector_type(memory.element, memory_ops.WIDE))
+    is_atomic = op.definition in (memory_ops.ATOMIC, memory_ops.COMPARE_EXCHANGE)
+    return pointer_type(memory.space, atomic_type(memory.element) if is_atomic else memory.element)
 
 
 def accessed_type(op: Op) -> Type:
-    element = op.operands[0].dtype
-    return (
-        vector_type(element, memory_ops.WIDE)
-        if op.definition in (memory_ops.LOAD_WIDE, memory_ops.STORE_WIDE)
-        else element
-    )
+    """Atomic and plain accesses share a variable."""
+    pointee = accessed_pointer(op).pointee
+    return pointee.element if isinstance(pointee, AtomicType) else pointee
 
 
 def _stored(dtype: DType) -> DType:
@@ -114,25 +131,27 @@ class Interface:
                     # Without this, a barrier need not show one invocation's writes to the others.
                     self.writer.decorate(variable, "Coherent")
         for op in ops:
-            if op.definition is memory_ops.ALLOCATE:
+            if op.definition in (memory_ops.ALLOCATE, MATRIX_ZEROS):
                 (memory,) = op.results
-                length = self.writer.number(op.attributes["length"])
-                array = self.writer.unique("OpTypeArray", self.writer.type(memory.dtype), length)
-                self.arrays[memory, memory.dtype] = self._variable(storage_class(memory), array, memory.name)
-            elif op.definition is MATRIX_ZEROS:
-                matrix = self.writer.matrix_type("Accumulator", op.attributes["rows"], op.attributes["columns"])
-                self.arrays[op.results[0], dtypes.float32] = self._variable("Function", matrix, "accumulator")
+                held = self.writer.type(memory.type.pointee if isinstance(memory.type, PointerType) else memory.type)
+                self.arrays[memory, memory.dtype] = self._variable(storage_class(memory), held, memory.name)
 
     def declare_spec_constants(self) -> dict[Value, int]:
-        writer, ids = self.writer, {}
-        for number, parameter in enumerate(spec_parameters(self.kernel)):
-            type, bits = writer.type(parameter.type), self.kernel.attributes["spec_defaults"][number]
-            if parameter.dtype.is_bool:
-                ids[parameter] = writer.declare("OpSpecConstantTrue" if bits else "OpSpecConstantFalse", type)
-            else:
-                ids[parameter] = writer.declare("OpSpecConstant", type, bits)
-            writer.name(ids[parameter], parameter.name)
-            writer.decorate(ids[parameter], "SpecId", number)
+        """A wide one is a constant for each of its words, so that it needs no more of a device than other values do."""
+        writer, ids, numbers = self.writer, {}, itertools.count()
+        defaults = self.kernel.attributes.get("spec_defaults", ())
+        for parameter, bits in zip(spec_parameters(self.kernel), defaults, strict=True):
+            type, is_wide, words = writer.type(parameter.dtype), _words(parameter) > 1, []
+            for k in range(_words(parameter)):
+                if parameter.dtype.is_bool:
+                    words.append(writer.declare("OpSpecConstantTrue" if bits else "OpSpecConstantFalse", type))
+                else:
+                    words.append(writer.declare("OpSpecConstant", type, bits >> 32 * k & 0xFFFFFFFF))
+                writer.name(words[k], f"{parameter.name}[{k}]" if is_wide else parameter.name)
+                writer.decorate(words[k], "SpecId", next(numbers))
+            ids[parameter] = (
+                writer.declare("OpSpecConstantComposite", writer.type(parameter.type), *words) if is_wide else words[0]
+            )
         return ids
 
     def load_scalars(self) -> dict[Value, int]:

@@ -8,7 +8,7 @@ from spvkit.base import dtypes
 from spvkit.base.target import FLOAT_CONTROLS, Target
 from spvkit.compiler.emit.interface import Interface
 from spvkit.compiler.emit.lines import LineMarker
-from spvkit.compiler.emit.parallel import ParallelEmitter
+from spvkit.compiler.emit.matrices import MatrixEmitter
 from spvkit.compiler.emit.types import TypedWriter
 from spvkit.ir.control_ops import FOR, IF, WHILE
 from spvkit.ir.core import Constant, Function, Op, Region, Value
@@ -48,7 +48,7 @@ def _float_modes(target: Target, uses_float16: bool) -> list[tuple[str, int]]:
     return [mode for mode in wanted if target.has_float_control(*mode)]
 
 
-class _BlockEmitter(ParallelEmitter):
+class _BlockEmitter(MatrixEmitter):
     block = 0
 
     def __init__(self, writer: TypedWriter, interface: Interface, lines: LineMarker, fast_math: bool) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.compiler.emit.instructions import CONVERSIONS, instruction_for
-from spvkit.compiler.emit.interface import Interface, accessed_type, storage_class
+from spvkit.compiler.emit.interface import Interface, accessed_pointer, accessed_type, storage_class
 from spvkit.compiler.emit.types import TypedWriter
 from spvkit.ir import memory_ops
 from spvkit.ir import scalar_ops as ops
@@ -138,7 +138,7 @@ class OperationEmitter:
             shift = writer.number(type.width.bit_length() - 1)
             index = writer.result("OpShiftRightLogical", writer.type(dtypes.int32), index, shift)
         member = [writer.number(0)] if space == "StorageBuffer" else []
-        pointer = writer.pointer(space, writer.type(type))
+        pointer = writer.type(accessed_pointer(op))
         return writer.result("OpAccessChain", pointer, self.interface.arrays[memory, type], *member, index)
 
     def _access(self, memory: Value) -> list[str]:

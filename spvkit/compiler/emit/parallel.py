@@ -25,14 +25,10 @@ class ParallelEmitter(OperationEmitter):
         is_shared = storage_class(op.operands[0]) == "Workgroup"
         if self.interface.has_matrices and not is_shared:
             self.writer.require("VulkanMemoryModelDeviceScope")
-        if op.results[0].dtype.bits == 64:
-            self.writer.require("Int64Atomics")
         scope = self.writer.flags("Scope", "Workgroup" if is_shared else "Device")
         return self._result(op, instruction, self._pointer(op), scope, self.writer.flags("MemorySemantics"), *operands)
 
     def on_atomic(self, op: Op, memory: Value, address: Value, value: Value, kind: str) -> int:
-        if value.dtype.is_float:
-            self.writer.require("AtomicFloat32AddEXT")
         return self._atomic(op, instruction_for(f"atomic.{kind}", value.dtype), self.id(value))
 
     def on_compare_exchange(self, op: Op, memory: Value, address: Value, expected: Value, value: Value) -> int:
@@ -61,43 +57,3 @@ class ParallelEmitter(OperationEmitter):
     def on_subgroup_scan(self, op: Op, value: Value, combine: str, exclusive: bool) -> int:
         scan = "ExclusiveScan" if exclusive else "InclusiveScan"
         return self._subgroup(op, instruction_for(f"subgroup.{combine}", value.dtype), scan, self.id(value))
-
-    def _accumulator(self, accumulator: Value) -> tuple[int, int, int]:
-        """Its variable, rows and columns."""
-        assert accumulator.op
-        shape = accumulator.op.attributes
-        return self.interface.arrays[accumulator, dtypes.float32], shape["rows"], shape["columns"]
-
-    def _rows_at(self, memory: Value, address: Value, stride: int) -> tuple[int, list[int | str]]:
-        """A pointer into shared memory, and the operands that say how a matrix lies there."""
-        writer = self.writer
-        type = writer.pointer("Workgroup", writer.type(memory.dtype))
-        pointer = writer.result("OpAccessChain", type, self.interface.arrays[memory, memory.dtype], self.id(address))
-        layout = writer.flags("CooperativeMatrixLayout", "RowMajorKHR")
-        return pointer, [layout, writer.number(stride), *self._access(memory)]
-
-    def on_matrix_zeros(self, op: Op, rows: int, columns: int) -> int:
-        writer, variable = self.writer, self._accumulator(op.results[0])[0]
-        type = writer.matrix_type("Accumulator", rows, columns)
-        writer.write(
-            "code", "OpStore", variable, writer.unique("OpConstantComposite", type, writer.number(0, dtypes.float32))
-        )
-        return variable
-
-    def on_matrix_multiply_add(self, op: Op, total: Value, *places: Value, depth: int, **strides: int) -> None:
-        writer, (variable, rows, columns) = self.writer, self._accumulator(total)
-        factors = []
-        for use, shape, (memory, address) in (("A", (rows, depth), places[:2]), ("B", (depth, columns), places[2:])):
-            pointer, layout = self._rows_at(memory, address, strides[f"{use.lower()}_stride"])
-            factors.append(
-                writer.result("OpCooperativeMatrixLoadKHR", writer.matrix_type(use, *shape), pointer, *layout)
-            )
-        type = writer.matrix_type("Accumulator", rows, columns)
-        result = writer.result("OpCooperativeMatrixMulAddKHR", type, *factors, writer.result("OpLoad", type, variable))
-        writer.write("code", "OpStore", variable, result)
-
-    def on_matrix_store(self, op: Op, total: Value, memory: Value, address: Value, stride: int) -> None:
-        writer, (variable, rows, columns) = self.writer, self._accumulator(total)
-        matrix = writer.result("OpLoad", writer.matrix_type("Accumulator", rows, columns), variable)
-        pointer, layout = self._rows_at(memory, address, stride)
-        writer.write("code", "OpCooperativeMatrixStoreKHR", pointer, matrix, *layout)

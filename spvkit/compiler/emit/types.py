@@ -5,7 +5,7 @@ from __future__ import annotations
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.ir.core import Constant, constant
-from spvkit.ir.types import Type, VectorType
+from spvkit.ir.types import AtomicType, MatrixType, MemoryType, PointerType, Type, VectorType
 from spvkit.spirv.writer import Writer
 
 _CAPABILITIES = {
@@ -17,28 +17,54 @@ _CAPABILITIES = {
 }
 
 
+_ATOMIC_CAPABILITIES = {
+    dtypes.int64: "Int64Atomics",
+    dtypes.uint64: "Int64Atomics",
+    dtypes.float32: "AtomicFloat32AddEXT",
+}
+_MATRIX_USES = {"a": "MatrixAKHR", "b": "MatrixBKHR", "sums": "MatrixAccumulatorKHR"}
+STORAGE_CLASSES = {"buffer": "StorageBuffer", "shared": "Workgroup", "local": "Function"}
+
+
 class TypedWriter(Writer):
+    def __init__(self, version: tuple[int, int]) -> None:
+        super().__init__(version)
+        self._types: dict[Type, int] = {}
+
     def type(self, type: Type) -> int:
+        """Declares it on first use, with the capabilities that it needs."""
+        return self._types.get(type) or self._types.setdefault(type, self._declare_type(type))
+
+    def _declare_type(self, type: Type) -> int:
         if isinstance(type, VectorType):
             return self.unique("OpTypeVector", self.type(type.element), type.width)
+        if isinstance(type, MatrixType):
+            return self._matrix(type)
+        if isinstance(type, PointerType):
+            return self.pointer(STORAGE_CLASSES[type.space], self.type(type.pointee))
+        if isinstance(type, MemoryType) and type.length:
+            return self.unique("OpTypeArray", self.type(type.element), self.number(type.length))
+        if isinstance(type, AtomicType):
+            if capability := _ATOMIC_CAPABILITIES.get(type.element):
+                self.require(capability)
+            return self.type(type.element)
         assert isinstance(type, DType), f"{type} has no value in SPIR-V"
         if type.is_bool:
             return self.unique("OpTypeBool")
+        if type is dtypes.bfloat16:
+            return self.unique("OpTypeFloat", 16, "BFloat16KHR")
         if capability := _CAPABILITIES.get((type.is_float, type.bits)):
             self.require(capability)
         if type.is_float:
             return self.unique("OpTypeFloat", type.bits)
         return self.unique("OpTypeInt", type.bits, int(type.kind == "int"))
 
-    def matrix_type(self, use: str, rows: int, columns: int) -> int:
-        """A subgroup's cooperative matrix: the factor A or B in float16, or the Accumulator in float32."""
-        if use == "Accumulator":
-            element = self.type(dtypes.float32)
-        else:
-            self.require("Float16")
-            element = self.unique("OpTypeFloat", 16)
-        scope, role = self.flags("Scope", "Subgroup"), self.flags("CooperativeMatrixUse", f"Matrix{use}KHR")
-        return self.unique("OpTypeCooperativeMatrixKHR", element, scope, self.number(rows), self.number(columns), role)
+    def _matrix(self, type: MatrixType) -> int:
+        if type.element is dtypes.bfloat16:
+            self.require("BFloat16CooperativeMatrixKHR")
+        scope, use = self.flags("Scope", "Subgroup"), self.flags("CooperativeMatrixUse", _MATRIX_USES[type.use])
+        shape = self.number(type.rows), self.number(type.columns)
+        return self.unique("OpTypeCooperativeMatrixKHR", self.type(type.element), scope, *shape, use)
 
     def pointer(self, storage_class: str, pointee: int) -> int:
         return self.unique("OpTypePointer", storage_class, pointee)

@@ -9,18 +9,17 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
-from spvkit.base.dtypes import float32, uint32
-from spvkit.ir import matrix_ops
+from spvkit.base.dtypes import DType, bfloat16, float16, float32, int8, int32, uint8, uint32
 from spvkit.ir.core import Value
 from spvkit.lang.allocation import allocate, scratch
 from spvkit.lang.arrays import DeviceArray
 from spvkit.lang.helpers import Func
 from spvkit.lang.intrinsics import barrier, local_index, static_range, subgroup_id
-from spvkit.lang.library.halves import half_bits, rounded_to_half
+from spvkit.lang.library import matrices
 from spvkit.lang.objects import Context, Intrinsic, KernelObject, describe
 from spvkit.lang.scalars import as_index, compile_time_integer
 
-PRECISIONS = ("float16", "float32")
+PRECISIONS = {dtype.name: dtype for dtype in (float16, bfloat16, float32, int8, uint8)}
 
 
 @Intrinsic
@@ -34,19 +33,17 @@ def _holds(array: Any, row: Any, column: Any) -> Any:
 
 
 @Func
-def _stage(tile: Any, array: Any, corner: Any, shape: Any, form: Any) -> None:
+def _stage(tile: Any, array: Any, corner: Any, shape: Any, precision: DType, per_word: int) -> None:
     """Copies the part of the array with this corner and shape. What lies outside either is zero."""
 
     def element(row: Any, column: Any) -> Any:
         i, j = corner[0] + row, corner[1] + column
-        return array[i, j] if (row < shape[0]) & (column < shape[1]) & _holds(array, i, j) else 0.0
+        return precision(array[i, j]) if (row < shape[0]) & (column < shape[1]) & _holds(array, i, j) else precision(0)
 
     for position in range(local_index(), tile.size, _invocations()):
         row, column = divmod(position, tile.shape[1])
-        if form == "packed":
-            tile[row, column] = half_bits(element(row, 2 * column)) | half_bits(element(row, 2 * column + 1)) << 16
-        else:
-            tile[row, column] = rounded_to_half(element(row, column)) if form == "float16" else element(row, column)
+        values = [element(row, column * per_word + part) for part in range(per_word)]
+        tile[row, column] = matrices.packed(values, precision)[0] if per_word > 1 else tile.dtype(values[0])
 
 
 @Func
@@ -54,13 +51,14 @@ def _write(array: Any, corner: Any, shape: Any, element: Any) -> None:
     for turn in static_range(-(-prod(shape) // _invocations())):
         row, column = divmod(turn * _invocations() + local_index(), shape[1])
         if (row < shape[0]) & _holds(array, corner[0] + row, corner[1] + column):
-            array[corner[0] + row, corner[1] + column] = element(turn, row, column)
+            total = element(turn, row, column)
+            array[corner[0] + row, corner[1] + column] = array.dtype(total if total.dtype.is_float else int32(total))
 
 
 @Func
 def _clear(sums: Any) -> None:
     for turn in static_range(len(sums)):
-        sums[turn] = 0.0
+        sums[turn] = 0
 
 
 @Func
@@ -93,22 +91,15 @@ def _for_own_blocks(sums: Any, padded: Any, block: Any, subgroups: int, action: 
             action(sums[turn], down * block[0], across * block[1])
 
 
-@Intrinsic
-def _multiply_add(context: Context, total: Value, a: DeviceArray, b: DeviceArray, depth: int, *addresses: Any) -> None:
-    operands = total, a.memory, as_index(context, addresses[0]), b.memory, as_index(context, addresses[1])
-    context.builder.do(matrix_ops.MATRIX_MULTIPLY_ADD, *operands, depth=depth, a_stride=a.shape[1], b_stride=b.shape[1])
-
-
-@Intrinsic
-def _store_block(context: Context, total: Value, tile: DeviceArray, address: Value) -> None:
-    context.builder.do(matrix_ops.MATRIX_STORE, total, tile.memory, address, stride=tile.shape[1])
-
-
 @Func
-def _multiply_natively(sums: Any, padded: Any, block: Any, subgroups: int, a: Any, b: Any) -> None:
+def _multiply_natively(sums: Any, padded: Any, block: Any, subgroups: int, a: Any, b: Any, precision: DType) -> None:
     def multiply(total: Any, row: Any, column: Any) -> None:
         for k in range(0, b.shape[0], block[2]):
-            _multiply_add(total, a, b, block[2], row * a.shape[1] + k // 2, k * b.shape[1] + column // 2)
+            matrices.multiply_add(
+                total,
+                matrices.load_factor("a", a, (row, k), precision, block),
+                matrices.load_factor("b", b, (k, column), precision, block),
+            )
 
     barrier()
     _for_own_blocks(sums, padded, block, subgroups, multiply)
@@ -119,7 +110,7 @@ def _multiply_natively(sums: Any, padded: Any, block: Any, subgroups: int, a: An
 def _store_natively(
     sums: Any, padded: Any, block: Any, subgroups: int, tile: Any, array: Any, corner: Any, shape: Any
 ) -> None:
-    _for_own_blocks(sums, padded, block, subgroups, lambda total, i, j: _store_block(total, tile, i * padded[1] + j))
+    _for_own_blocks(sums, padded, block, subgroups, lambda total, i, j: matrices.store_sums(total, tile, (i, j)))
     barrier()
     _write(array, corner, shape, lambda turn, row, column: tile[row, column])
     barrier()
@@ -132,19 +123,19 @@ def _round_up(number: int, multiple: int) -> int:
 class CooperativeMatrix(KernelObject):
     description = "a cooperative matrix"
 
-    def __init__(self, context: Context, shape: tuple[int, int], precision: str) -> None:
+    def __init__(self, context: Context, shape: tuple[int, int], precision: DType) -> None:
         self._shape, self._precision = shape, precision
-        self._block = block = _native_block(context) if precision == "float16" else None
+        self._block = block = _native_block(context, precision)
         invocations = prod(context.workgroup_size)
         self._state: list[Any]
         if block and context.target and context.target.subgroup_size:
             subgroups = invocations // context.target.subgroup_size
             padded = _round_up(shape[0], block[0]), _round_up(shape[1], block[1])
             each = -(-prod(padded) // (block[0] * block[1] * subgroups))
-            sums = tuple(context.builder(matrix_ops.MATRIX_ZEROS, rows=block[0], columns=block[1]) for _ in range(each))
+            sums = tuple(matrices.zero_sums.call(context, [precision, block], {}) for _ in range(each))
             self._state = [sums, padded, block, subgroups]
         else:
-            self._state = [allocate(context, "local", -(-prod(shape) // invocations), float32)]
+            self._state = [allocate(context, "local", -(-prod(shape) // invocations), precision.accumulator)]
             _clear.call(context, self._state, {})
 
     def attribute(self, context: Context, name: str) -> Any:
@@ -155,36 +146,59 @@ class CooperativeMatrix(KernelObject):
     def add_product(self, context: Context, a: Any, a_corner: Any, b: Any, b_corner: Any, depth: Any) -> None:
         if compile_time_integer(context, depth, "the depth") < 1:
             raise context.error(f"the depth must be at least 1, not {depth}")
-        (rows, columns), block = self._shape, self._block
+        (rows, columns), block, precision = self._shape, self._block, self._precision
+        per_word = 32 // precision.bits if block else 1
         if block:
             (height, width), inner = self._state[1], _round_up(depth, block[2])
-            tiles = [scratch(context, (height, inner // 2), uint32), scratch(context, (inner, width // 2), uint32, 1)]
+            shapes, held = [(height, inner // per_word), (inner, width // per_word)], uint32
         else:
-            tiles = [scratch(context, (rows, depth), float32), scratch(context, (depth, columns), float32, 1)]
-        form = "packed" if block else self._precision
-        _stage.call(context, [tiles[0], *_part(context, a, a_corner), (rows, depth), form], {})
-        _stage.call(context, [tiles[1], *_part(context, b, b_corner), (depth, columns), form], {})
-        (_multiply_natively if block else _multiply_plainly).call(context, self._state + tiles, {})
+            shapes, held = [(rows, depth), (depth, columns)], precision.accumulator
+        tiles = [scratch(context, shape, held, number) for number, shape in enumerate(shapes)]
+        for tile, place, shape in zip(
+            tiles, ((a, a_corner), (b, b_corner)), ((rows, depth), (depth, columns)), strict=True
+        ):
+            array, corner = _part(context, *place)
+            if not _is_factor(array.memory.dtype, precision):
+                wanted = "floats" if precision.is_float else f"integers that {precision} holds"
+                raise context.error(f"factors of precision {precision} must be {wanted}, not {array.memory.dtype}")
+            _stage.call(context, [tile, array, corner, shape, precision, per_word], {})
+        if block:
+            _multiply_natively.call(context, [*self._state, *tiles, precision], {})
+        else:
+            _multiply_plainly.call(context, self._state + tiles, {})
 
     def store(self, context: Context, array: Any, corner: Any) -> None:
-        destination = [*_part(context, array, corner), self._shape]
+        array, corner = _part(context, array, corner)
+        if self._precision.is_float and not array.memory.dtype.is_float:
+            raise context.error(f"float32 sums need an array of floats, not of {array.memory.dtype}")
         if self._block:
-            _store_natively.call(context, [*self._state, scratch(context, self._state[1], float32), *destination], {})
+            tile = scratch(context, self._state[1], self._precision.accumulator)
+            _store_natively.call(context, [*self._state, tile, array, corner, self._shape], {})
         else:
-            _store_plainly.call(context, self._state + destination, {})
+            _store_plainly.call(context, [*self._state, array, corner, self._shape], {})
 
 
-def _native_block(context: Context) -> tuple[int, int, int] | None:
+def _is_factor(dtype: DType, precision: DType) -> bool:
+    """Floats are rounded to the precision, but integers are never wrapped."""
+    if precision.is_float:
+        return dtype.is_float
+    return dtype.is_integer and precision.least <= dtype.least and dtype.greatest <= precision.greatest
+
+
+def _native_block(context: Context, precision: DType) -> matrices.Block | None:
     """Vulkan needs whole subgroups along the workgroup's first axis."""
     target = context.target
     if target and target.subgroup_size and context.workgroup_size[0] % target.subgroup_size == 0:
-        return target.cooperative_matrix
+        return target.matrix_block(precision.name)
     return None
 
 
 def _part(context: Context, array: Any, corner: Any) -> tuple[DeviceArray, tuple[Value, ...]]:
-    if not isinstance(array, DeviceArray) or array.rank != 2 or array.element_type is not float32:
-        raise context.error(f"a cooperative matrix needs a float32 array of rank 2, which {describe(array)} is not")
+    element = array.element_type if isinstance(array, DeviceArray) and array.rank == 2 else None
+    if not isinstance(element, DType) or not (element.is_float or element.is_integer):
+        raise context.error(
+            f"a cooperative matrix needs an array of real numbers of rank 2, which {describe(array)} is not"
+        )
     if not isinstance(corner, tuple) or len(corner) != 2:
         raise context.error(f"a corner is a tuple of a row and a column, not {describe(corner)}")
     return array, tuple(as_index(context, index) for index in corner)
@@ -192,9 +206,9 @@ def _part(context: Context, array: Any, corner: Any) -> tuple[DeviceArray, tuple
 
 @Intrinsic
 def cooperative_matrix(context: Context, shape: Any, *, precision: Any) -> CooperativeMatrix:
-    """A float32 tile of zeros that the workgroup holds together. `precision` is that of the factors added to it."""
+    """A tile of 32-bit zeros that the workgroup holds together. `precision` is the type of the factors added to it."""
     if not isinstance(shape, tuple) or len(shape) != 2 or not all(type(n) is int and n > 0 for n in shape):
         raise context.error("the shape must be a tuple of two positive integers known at compile time")
     if str(precision) not in PRECISIONS:
         raise context.error(f"precision must be one of {', '.join(map(repr, PRECISIONS))}, not {precision!r}")
-    return CooperativeMatrix(context, shape, str(precision))
+    return CooperativeMatrix(context, shape, PRECISIONS[str(precision)])
