@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Mapping, Sequence
 from math import prod
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from spvkit.api.declared_arrays import declared_arrays, declared_scalars
 from spvkit.api.foreign_buffers import LaunchBuffers
 from spvkit.api.packing import by_key, member_keys, pack_block, pack_number, spread
 from spvkit.api.slots import Slot, arguments_of
+from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, BadValueError, CompileError, DeviceError
 from spvkit.compiler.grid import exceeds
 from spvkit.runtime.device import Device
@@ -24,6 +26,19 @@ from spvkit.tensor.trace import active_trace
 
 if TYPE_CHECKING:
     from spvkit.api.module import Module
+
+
+def _as_words(constants: Choices, types: Mapping[str, DType]) -> dict[Any, Any]:
+    """spvkit's own modules take a constant that is not of a basic type as the words of its bits."""
+    given: dict[Any, Any] = {}
+    for key, value in constants.items():
+        if not isinstance(key, str) or key not in types:
+            given[key] = value
+            continue
+        bits = types[key].encode(scalar_argument(value, types[key], f"the constant {key!r}"))
+        words = struct.unpack(f"<{types[key].words}I", bits)
+        given |= {f"{key}[{k}]": word for k, word in enumerate(words)} if len(words) > 1 else {key: words[0]}
+    return given
 
 
 class ModuleKernel:
@@ -40,7 +55,8 @@ class ModuleKernel:
         if not isinstance(constants, Mapping | None):
             raise ArgumentError(f"constants must be a dict by name or SpecId, not {type(constants).__name__}")
         self._constants: dict[int, bytes] = {}
-        for key, value in (constants or {}).items():
+        constants = _as_words(constants or {}, self._in_words)
+        for key, value in constants.items():
             constant = whole.spec_constant(key)
             if constant.id in self._constants:
                 raise ArgumentError(f"the specialization constant {key!r} is given twice")

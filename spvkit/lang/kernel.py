@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 from collections.abc import Callable, Sequence
-from numbers import Integral, Real
+from numbers import Complex, Integral, Real
 from typing import Any, TypeAlias
 
 from spvkit.base.dtypes import DType
@@ -107,15 +107,13 @@ class KernelSource:
         defaults = {}
         for name, declared in self.declared.items():
             if isinstance(declared, SpecConstant):
-                if not declared.dtype.is_basic:
-                    raise self._error(
-                        name, f"a specialization constant is bool, int32, uint32 or float32, not {declared.dtype}"
-                    )
-                default = self.signature.parameters[name].default
+                default, dtype = self.signature.parameters[name].default, declared.dtype
                 default = 0 if default is inspect.Parameter.empty else default
-                dtype = declared.dtype
-                fits = isinstance(default, Integral) and dtype.least <= int(default) <= dtype.greatest
-                if not (fits or (dtype.is_float and isinstance(default, Real))):
+                if dtype.is_float or dtype.is_complex:
+                    fits = isinstance(default, Complex if dtype.is_complex else Real)
+                else:
+                    fits = isinstance(default, Integral) and dtype.least <= int(default) <= dtype.greatest
+                if not fits:
                     raise self._error(name, f"the default of {name} must be {dtype}, not {default!r}")
-                defaults[name] = int.from_bytes(constant(float(default), dtype).bits, "little")
+                defaults[name] = int.from_bytes(constant(default, dtype).bits, "little")
         return defaults

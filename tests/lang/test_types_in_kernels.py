@@ -89,3 +89,22 @@ def test_print(capsys):
         run(-3, 2**64 - 1, 0.1, 1.5, 1 - 2j, groups=1)
         sk.synchronize()
         assert capsys.readouterr().out == f"-3 {2**64 - 1} 0.1 1.5 (1-2j)\n"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "default", "other"),
+    [("int8", -3, 100), ("bfloat16", 0.5, -3.0), ("int64", -(2**40) - 1, 2**62 + 3), ("complex128", 0.1j, 1e300 - 2j)],
+)
+def test_a_specialization_constant_of_any_type(dtype, default, other):
+    element = getattr(sk, dtype)
+
+    @sk.kernel
+    def fill(out: sl.Buffer[element], value: sl.SpecConstant[element] = default, at: sl.SpecConstant[int] = 0):
+        out[at] = value
+
+    out, module = np.zeros(4, element), fill.compile(target="vulkan1.1")
+    module.kernel()(out, groups=1)
+    module.kernel(constants={"value": other, "at": 1})(out, groups=1)
+    fill(out, at=2, groups=1)
+    fill(out, other, 3, groups=1)
+    assert out.tolist() == [default, other] * 2
