@@ -1,8 +1,8 @@
 """What enables each SPIR-V capability and extension on Vulkan, per the specification's SPIR-V environment appendix.
 
 An entry lists alternatives, any one of which is enough: a feature, a device extension, a core version ("vulkan1.2"),
-or a class of subgroup operations ("subgroup:vote"). Of the float-control properties a Target has only
-shaderSignedZeroInfNanPreserveFloat32, so the other capabilities ask only for the version or extension that brings them.
+or a class of subgroup operations ("subgroup:vote"). A Target has only some of the float-control properties, so
+most of their capabilities ask only for the version or extension that brings them.
 """
 
 from __future__ import annotations

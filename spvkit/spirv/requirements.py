@@ -50,6 +50,8 @@ def feature_needs(reflection: Reflection) -> dict[str, list[str]]:
             needs[f"instruction set {name}"] = extension_enablers(name) if name.startswith("SPV_") else []
     if any("LocalSizeId" in entry.modes for entry in reflection.entry_points):
         needs["execution mode LocalSizeId"] = ["maintenance4", "vulkan1.3"]
+    if {"Float16", "DenormPreserve"} <= set(reflection.capabilities):
+        needs["float16 with DenormPreserve"] = ["shaderDenormPreserveFloat16"]
     return needs
 
 

@@ -64,6 +64,14 @@ def test_axes_and_short_blocks(shape, axis, size):
 
 
 @device
+@pytest.mark.parametrize("dtype", [sk.float8_e5m2, sk.float4_e2m1fn], ids=str)
+def test_subnormal_inputs_are_quantized(dtype):
+    x = (normal(40, 32) * 2.0 ** np.arange(-150, -110)[:, None]).astype(np.float32)
+    for got, wanted in zip(quantize(x, dtype), mx_reference(x, dtype), strict=False):
+        assert_same_bytes(got, wanted)
+
+
+@device
 def test_empty_arrays():
     for shape, blocks in (((0, 64), (0, 2)), ((3, 0), (3, 0))):
         values, scales = quantize(sk.zeros(shape), PAIR)

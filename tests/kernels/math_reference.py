@@ -163,6 +163,8 @@ def _binary_samples(name, random, count):
     if name == "logaddexp":
         pairs.append((modest_floats(random, share // 8, -126, -100), random.uniform(-110, -70, share // 8)))
         pairs.append(cancelling_pairs(random, share // 4, np.float32))
+        # Of all pairs, these cancel the most: 56 and 51 bits.
+        pairs.append(([-0.63457745, -0.0039613717, -1.442817e-20], [-0.7553619, -5.533145, -45.685104]))
     return tuple(float32s(*column) for column in zip(*pairs, strict=True))
 
 

@@ -1,7 +1,7 @@
 """Complex arithmetic and functions, written once on the real ops of either part type.
 
-`docs/accuracy.md` says what they promise. Everything is inlined and float64 may be emulated, so a function selects the
-operands of a costly real function and calls it once.
+`docs/accuracy.md` says what they promise. float64 may be emulated, so a function selects the operands of a costly
+real function and calls it once.
 """
 
 from __future__ import annotations

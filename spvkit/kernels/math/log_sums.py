@@ -24,7 +24,7 @@ from spvkit.kernels.math.parts import (
 from spvkit.kernels.notation import Scalar
 from spvkit.lang import native
 
-# The closest pair of float32 arguments cancels about 52 bits.
+# The closest pair of float32 arguments cancels 56 bits.
 _PRECISION = near_one.Precision(words=3, terms=22)
 _TAYLOR = (1 / 6, 1 / 24, 1 / 120, 1 / 720, 1 / 5040, 1 / 40320)
 
