@@ -1,0 +1,147 @@
+"""Activations, and softmax."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import spvkit as sk
+from spvkit.api import tracing
+from spvkit.api.array import Array
+from spvkit.api.jit import fused
+from spvkit.base.errors import BadValueError, ShapeError
+from spvkit.nn.operands import on_floats, per_channel
+from spvkit.tensor.shapes import as_axes, as_integer
+
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def _shifted(x: Array, axis: int) -> Array:
+    """With its greatest element at 0, so that no exponential overflows."""
+    return x - sk.max(x, axis, keepdims=True) if x.size else x
+
+
+@on_floats
+def softmax(x: Any, /, axis: int = -1) -> Array:
+    powers = sk.exp(_shifted(x, axis))
+    return powers / sk.sum(powers, axis, keepdims=True)
+
+
+@on_floats
+def log_softmax(x: Any, /, axis: int = -1) -> Array:
+    shifted = _shifted(x, axis)
+    return shifted - sk.log(sk.sum(sk.exp(shifted), axis, keepdims=True))
+
+
+@fused("x")
+def relu(x: Any, /) -> Array:
+    return sk.maximum(x, 0)
+
+
+@fused("x")
+def relu6(x: Any, /) -> Array:
+    return sk.clip(x, 0, 6)
+
+
+@fused("x", "min_val", "max_val")
+def hardtanh(x: Any, /, min_val: Any = -1.0, max_val: Any = 1.0) -> Array:
+    return sk.clip(x, min_val, max_val)
+
+
+@on_floats
+def leaky_relu(x: Any, /, negative_slope: float = 0.01) -> Array:
+    return sk.where(x > 0, x, x * negative_slope)
+
+
+@fused("x", "weight")
+def prelu(x: Any, /, weight: Any) -> Array:
+    """`weight` has one slope, or one for each channel."""
+    x, weight = tracing.traced(x), tracing.traced(weight)
+    if weight.size != 1 and x.ndim < 2:
+        raise ShapeError(f"an input of shape {x.shape} has no channels, so weight must have one element")
+    return sk.where(x > 0, x, x * (weight.reshape(()) if weight.size == 1 else per_channel(weight, x, "weight")))
+
+
+@on_floats
+def elu(x: Any, /, alpha: float = 1.0) -> Array:
+    return sk.where(x > 0, x, alpha * sk.expm1(x))
+
+
+@on_floats
+def celu(x: Any, /, alpha: float = 1.0) -> Array:
+    if isinstance(alpha, int | float) and alpha == 0:
+        raise BadValueError("the alpha of celu cannot be 0")
+    return sk.where(x > 0, x, alpha * sk.expm1(x / alpha))
+
+
+@on_floats
+def selu(x: Any, /) -> Array:
+    return _SELU_SCALE * elu(x, _SELU_ALPHA)
+
+
+@on_floats
+def sigmoid(x: Any, /) -> Array:
+    return 1 / (1 + sk.exp(-sk.asarray(x)))
+
+
+@on_floats
+def logsigmoid(x: Any, /) -> Array:
+    return -sk.logaddexp(-x, 0)
+
+
+@on_floats
+def hardsigmoid(x: Any, /) -> Array:
+    return relu6(x + 3) / 6
+
+
+@on_floats
+def hardswish(x: Any, /) -> Array:
+    return sk.multiply(x, hardsigmoid(x))
+
+
+@on_floats
+def silu(x: Any, /) -> Array:
+    return sk.divide(x, 1 + sk.exp(-x))
+
+
+@on_floats
+def softplus(x: Any, /, beta: float = 1.0, threshold: float = 20.0) -> Array:
+    return sk.where(x * beta > threshold, x, sk.logaddexp(x * beta, 0) / beta)
+
+
+@on_floats
+def softsign(x: Any, /) -> Array:
+    return sk.divide(x, 1 + sk.abs(x))
+
+
+@on_floats
+def mish(x: Any, /) -> Array:
+    return sk.multiply(x, sk.tanh(sk.logaddexp(x, 0)))
+
+
+@on_floats
+def tanh(x: Any, /) -> Array:
+    return sk.tanh(x)
+
+
+@on_floats
+def gelu(x: Any, /, approximate: str = "none") -> Array:
+    t = sk.asarray(x)
+    if approximate == "tanh":
+        # (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel for negative x.
+        scale = 2 * math.sqrt(2 / math.pi)
+        return t / (1 + sk.exp(t * (-scale - scale * 0.044715 * (t * t))))
+    if approximate != "none":
+        raise BadValueError(f'approximate must be "none" or "tanh", not {approximate!r}')
+    return 0.5 * t * (1 + sk.erf(t * math.sqrt(0.5)))
+
+
+@on_floats
+def glu(x: Any, /, axis: int = -1) -> Array:
+    """The first half along the axis, times the sigmoid of the second."""
+    (at,) = as_axes(as_integer(axis, "the axis"), x.ndim)
+    half, is_odd = divmod(x.shape[at], 2)
+    if is_odd:
+        raise ShapeError(f"glu halves axis {axis} of the shape {x.shape}, so its length must be even")
+    before = (slice(None),) * at
+    return sk.multiply(x[(*before, slice(half))], sigmoid(x[(*before, slice(half, None))]))

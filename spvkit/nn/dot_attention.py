@@ -1,0 +1,99 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+import spvkit as sk
+from spvkit.api import tracing
+from spvkit.api.array import Array
+from spvkit.api.jit import fused
+from spvkit.base.errors import BadValueError, DTypeError, ShapeError
+from spvkit.nn.online_softmax import attend
+from spvkit.nn.operands import real_result_type
+from spvkit.tensor.layout import Shape
+from spvkit.tensor.shapes import broadcast_shapes
+
+_MAX_TURNS = 60_000
+"""Of an invocation's loops in one launch: some drivers cut them short at 65,535."""
+
+
+@fused("query", "key", "value", "attn_mask")
+def attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Array:
+    """softmax(query @ key.mT * scale + mask) @ value, without storing the scores.
+
+    A mask of bool is true where a query may see a key; one of floats is added. A query that sees no key gives zeros.
+    """
+    q, k, v = map(tracing.traced, (query, key, value))
+    dtype, leading = real_result_type(q, k, v), _leading_axes(q, k, v, enable_gqa)
+    (length, features), (count, outputs) = q.shape[-2:], v.shape[-2:]
+    if dropout_p != 0:
+        raise BadValueError("attention has no dropout: dropout_p must be 0")
+    mask = 0 if attn_mask is None else _by_heads(_mask(attn_mask, (*leading, length, count), dtype), leading)
+    if not prod((*leading, length, count, outputs)):
+        return sk.zeros((*leading, length, outputs), dtype=dtype)
+    factor = max(features, 1) ** -0.5 if scale is None else scale
+    if dtype.bits == 64:
+        factor = factor if isinstance(factor, Array) else np.float64(factor)
+    # A function of 64 bits is much code, so its tile is small.
+    height, width = (1, 2) if dtype.bits == 64 else (4 if length >= 16 else 1, 16 if count >= 64 else 4)
+    step = max(_MAX_TURNS // (features + outputs + 3), 1) * width
+    rows = prod(leading[:-1]), prod(leading[-1:]), length
+    out = sk.empty((*rows, outputs), dtype=dtype.accumulator)
+    state = sk.empty((*rows, 2), dtype=dtype.accumulator) if count > step else 0
+    arrays = *(_by_heads(x, leading) for x in (q, k, v)), out, mask, state
+    options = attn_mask is not None, count > step, bool(is_causal)
+    threads = -(-length // height), rows[1], rows[0]
+    for first in range(0, min(count, length) if is_causal else count, step):
+        attend(*arrays, factor, first, min(first + step, count), (height, width), options, threads=threads)
+    return sk.astype(out.reshape(*leading, length, outputs), dtype, copy=False)
+
+
+scaled_dot_product_attention = attention
+
+
+def _leading_axes(q: Array, k: Array, v: Array, shares_heads: bool) -> Shape:
+    shapes = f"the query {q.shape}, the key {k.shape} and the value {v.shape}"
+    if min(q.ndim, k.ndim, v.ndim) < 2 or q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
+        raise ShapeError(f"attention takes (..., L, E), (..., S, E) and (..., S, F), not {shapes}")
+    others = [k.shape[:-2], v.shape[:-2]]
+    if shares_heads:
+        if min(q.ndim, k.ndim, v.ndim) < 3 or any(not other[-1] or q.shape[-3] % other[-1] for other in others):
+            raise ShapeError(f"with enable_gqa, the heads of the key and value must divide the query's: {shapes}")
+        others = [(*other[:-1], 1) for other in others]
+    try:
+        return broadcast_shapes([q.shape[:-2], *others])
+    except ShapeError:
+        hint = "" if shares_heads else "; for grouped heads, pass enable_gqa=True"
+        raise ShapeError(f"the leading axes of {shapes} cannot be broadcast together{hint}") from None
+
+
+def _mask(given: Any, scores: Shape, dtype: Any) -> Array:
+    mask = tracing.traced(given)
+    if not (mask.dtype.is_bool or mask.dtype.is_float):
+        raise DTypeError(f"attn_mask must be of bool or of floats, not {mask.dtype}")
+    if mask.ndim > len(scores) or any(n not in (1, m) for n, m in zip(mask.shape[::-1], scores[::-1], strict=False)):
+        raise ShapeError(f"an attn_mask of shape {mask.shape} cannot be broadcast to the scores, which are {scores}")
+    # A broadcast view is cut back to what it repeats, so that it is never stored in full.
+    mask = mask[tuple(slice(None if stride else 1) for stride in mask.layout.strides)]
+    return mask if mask.dtype.is_bool or mask.dtype.bits <= 32 else sk.astype(mask, dtype.accumulator, copy=False)
+
+
+def _by_heads(x: Array, leading: Shape) -> Array:
+    """With four axes, of which the first is the whole batch or has length 1."""
+    x = x[(None,) * (max(len(leading), 2) + 2 - x.ndim)]
+    if prod(x.shape[:-3]) != 1:
+        x = sk.broadcast_to(x, (*leading[:-1], *x.shape[-3:]))
+    return x.reshape(prod(x.shape[:-3]), *x.shape[-3:])

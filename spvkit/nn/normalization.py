@@ -1,0 +1,113 @@
+"""Normalization layers. Variances are sums of squared deviations, so a large mean costs no accuracy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import spvkit as sk
+from spvkit.api import tracing
+from spvkit.api.array import Array
+from spvkit.api.jit import fused
+from spvkit.base import dtypes
+from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
+from spvkit.nn.operands import per_channel, real_result_type, shaped, widened
+from spvkit.tensor.shapes import as_integer, as_integers
+
+
+def _unit_rows(rows: Array, eps: Any, centers: bool = True) -> Array:
+    gaps = rows - sk.mean(rows, -1, keepdims=True) if centers else rows
+    return gaps * sk.rsqrt(sk.mean(gaps * gaps, -1, keepdims=True) + eps)
+
+
+def _affine(y: Array, weight: Any, bias: Any, fit: Callable[[Any, str], Array]) -> Array:
+    y = y if weight is None else y * fit(weight, "weight")
+    return y if bias is None else y + fit(bias, "bias")
+
+
+def _over_last_axes(x: Any, normalized_shape: Any, weight: Any, bias: Any, eps: Any, centers: bool) -> Array:
+    x, dtype = tracing.traced(x), real_result_type(x, weight, bias)
+    shape = x.shape[-1:] if normalized_shape is None else as_integers(normalized_shape, "normalized_shape")
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise ShapeError(f"normalized_shape must be one or more of the last axes of {x.shape}, not {shape}")
+    rows = widened(x, dtype).reshape(*x.shape[: -len(shape)], prod(shape))
+    y = _unit_rows(rows, eps, centers).reshape(x.shape)
+    return sk.astype(_affine(y, weight, bias, lambda operand, what: shaped(operand, shape, what)), dtype, copy=False)
+
+
+def layer_norm(
+    x: Any, /, normalized_shape: Any = None, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Array:
+    """Over the last axes, whose lengths `normalized_shape` gives; by default over the last one."""
+    return _layer_norm(x, weight, bias, normalized_shape, eps)
+
+
+@fused("x", "weight", "bias")
+def _layer_norm(x: Any, weight: Any, bias: Any, normalized_shape: Any, eps: float) -> Array:
+    return _over_last_axes(x, normalized_shape, weight, bias, eps, centers=True)
+
+
+def rms_norm(x: Any, /, normalized_shape: Any = None, weight: Any = None, eps: float | None = None) -> Array:
+    """The default `eps` is that of the type in which the squares are summed."""
+    return _rms_norm(x, weight, normalized_shape, eps)
+
+
+@fused("x", "weight")
+def _rms_norm(x: Any, weight: Any, normalized_shape: Any, eps: float | None) -> Array:
+    if eps is None:
+        eps = 2.0 ** (-52 if real_result_type(x, weight) is dtypes.float64 else -23)
+    return _over_last_axes(x, normalized_shape, weight, None, eps, centers=False)
+
+
+def _with_channels(x: Any) -> Array:
+    array = tracing.traced(x)
+    if array.ndim < 2:
+        raise ShapeError(f"the input must be (N, C, ...), but has the shape {array.shape}")
+    return array
+
+
+def group_norm(x: Any, /, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Array:
+    """Over each of `num_groups` runs of channels, for each sample."""
+    return _group_norm(x, weight, bias, num_groups, eps)
+
+
+@fused("x", "weight", "bias")
+def _group_norm(x: Any, weight: Any, bias: Any, groups: int, eps: float) -> Array:
+    x, dtype = _with_channels(x), real_result_type(x, weight, bias)
+    if as_integer(groups, "num_groups") < 1 or x.shape[1] % groups:
+        raise BadValueError(f"num_groups must be a positive divisor of the {x.shape[1]} channels, not {groups}")
+    y = _unit_rows(widened(x, dtype).reshape(len(x), groups, prod(x.shape[1:]) // groups), eps).reshape(x.shape)
+    return sk.astype(_affine(y, weight, bias, lambda operand, what: per_channel(operand, x, what)), dtype, copy=False)
+
+
+@fused("x", "running_mean", "running_var", "weight", "bias")
+def batch_norm(
+    x: Any,
+    /,
+    running_mean: Any,
+    running_var: Any,
+    weight: Any = None,
+    bias: Any = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Array:
+    """With `training`, it uses the batch's own statistics, and moves the running ones towards them in place."""
+    x, dtype = _with_channels(x), real_result_type(x, weight, bias)
+    if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
+        raise ArgumentError("give both running_mean and running_var; with training=True, both may be None")
+    given = {} if running_mean is None else {"running_mean": running_mean, "running_var": running_var}
+    wide, running = widened(x, dtype), [per_channel(operand, x, what) for what, operand in given.items()]
+    if training:
+        axes, count = (0, *range(2, x.ndim)), len(x) * prod(x.shape[2:])
+        if count < 2:
+            raise ShapeError(f"training needs more than one value for each channel, but the input is {x.shape}")
+        mean = sk.mean(wide, axes, keepdims=True)[0]
+        variance = sk.mean(sk.square(wide - mean), axes, keepdims=True)[0]
+        for old, new in zip(running, (mean, variance * (count / (count - 1))), strict=False):
+            old[...] = old * (1 - momentum) + new * momentum
+    else:
+        mean, variance = (widened(statistic, dtype) for statistic in running)
+    y = (wide - mean) * sk.rsqrt(variance + eps)
+    return sk.astype(_affine(y, weight, bias, lambda operand, what: per_channel(operand, x, what)), dtype, copy=False)

@@ -1,0 +1,83 @@
+"""The kernel of attention: it meets the keys a block at a time, and rescales what it has summed so far."""
+
+from __future__ import annotations
+
+from math import inf
+from typing import Any
+
+from spvkit import lang as sl
+from spvkit.api.kernel import kernel
+from spvkit.kernels.notation import Scalar
+
+INVOCATIONS = 32
+
+
+@sl.func
+def _masked(score: Scalar, mask: Any, place: Any) -> Scalar:
+    """An axis of length 1 serves every position."""
+    entry = mask[tuple([min(at, length - 1) for at, length in zip(place, mask.shape, strict=True)])]
+    return sl.select(entry, score, -inf) if mask.dtype.is_bool else score + entry
+
+
+@sl.func
+def _weights(scores: Any, peak: Scalar, total: Scalar) -> tuple[Any, Scalar, Scalar, Scalar]:
+    """A block's weights, the factor for the earlier result, and the row's new greatest score and sum of powers."""
+    new_peak = max(peak, *scores)
+    # Until a row meets a key that it may see, its weights and its result are 0.
+    shift = sl.select(new_peak == -inf, 0, new_peak)
+    powers, earlier = [sl.exp(score - shift) for score in scores], total * sl.exp(peak - shift)
+    new_total = earlier + sum(powers)
+    inverse = sl.select(new_total == 0, 0, 1 / new_total)
+    return [power * inverse for power in powers], earlier * inverse, new_peak, new_total
+
+
+@kernel(workgroup_size=INVOCATIONS, check_bounds=False)
+def attend(  # type: ignore[no-untyped-def]
+    queries, keys, values, out, mask, state, scale, first: int, stop: int, tile: sl.Const, options: sl.Const
+) -> None:
+    """Takes the keys `first` to `stop` into `out`. The arrays are (batch, heads, positions, features).
+
+    An invocation has a tile of queries by keys, and a workgroup reads the same keys. `state` carries each row's peak
+    and total from one launch to the next. It and `mask` are numbers where `options` says that they are not used.
+    """
+    (height, width), (has_mask, has_state, is_causal) = tile, options
+    dtype, heads, length = out.dtype, out.shape[1], out.shape[2]
+    top, head, batch = sl.global_id(0) * height, sl.group_id(1), sl.group_id(2)
+    if top >= length:
+        return
+    query, key, value = [
+        array[min(batch, len(array) - 1), head // (heads // array.shape[1])] for array in (queries, keys, values)
+    ]
+    # Rows past the end repeat the last, which is this invocation's own.
+    rows = [min(top + i, length - 1) for i in range(height)]
+    peaks, totals = [dtype(-inf)] * height, [dtype(0)] * height
+    if has_state and first > 0:
+        peaks, totals = [[state[batch, head, row, part] for row in rows] for part in range(2)]
+    if is_causal:
+        stop = min(stop, (sl.group_id(0) + 1) * INVOCATIONS * height)
+    for start in range(first, stop, width):
+        columns = [min(start + j, stop - 1) for j in range(width)]
+        scores = [[dtype(0)] * width for _ in rows]
+        for feature in range(queries.shape[3]):
+            q, k = [dtype(query[row, feature]) for row in rows], [dtype(key[column, feature]) for column in columns]
+            scores = [[sl.fma(q[i], k[j], scores[i][j]) for j in range(width)] for i in range(height)]
+        blocks = []
+        for i, row in enumerate(rows):
+            line = [score * scale for score in scores[i]]
+            if has_mask:
+                line = [_masked(line[j], mask, (batch, head, row, columns[j])) for j in range(width)]
+            seen = min(stop, row + 1) if is_causal else stop
+            line = [sl.select(start + j < seen, line[j], -inf) for j in range(width)]
+            blocks.append(_weights(line, peaks[i], totals[i]))
+        peaks, totals = [block[2] for block in blocks], [block[3] for block in blocks]
+        for feature in range(values.shape[3]):
+            v = [dtype(value[column, feature]) for column in columns]
+            earlier = [sl.select(start > 0, out[batch, head, row, feature], 0) for row in rows]
+            for i, (weights, factor, _, _) in enumerate(blocks):
+                result = earlier[i] * factor
+                for j in sl.static_range(width):
+                    result = sl.fma(weights[j], v[j], result)
+                out[batch, head, rows[i], feature] = result
+    if has_state:
+        for i, row in enumerate(rows):
+            state[batch, head, row, 0], state[batch, head, row, 1] = peaks[i], totals[i]

@@ -1,0 +1,90 @@
+"""What the layers ask of their arguments, and the type that they compute in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import spvkit as sk
+from spvkit.api import tracing
+from spvkit.api.array import Array
+from spvkit.api.jit import fused
+from spvkit.base.dtypes import DType
+from spvkit.base.errors import BadValueError, DTypeError, ShapeError
+from spvkit.base.promotion import common_type, float_of
+from spvkit.tensor.layout import Shape
+from spvkit.tensor.shapes import as_integers
+
+_Function = TypeVar("_Function", bound=Callable[..., Array])
+
+
+def on_floats(body: _Function) -> _Function:
+    """The body works on at least float32, so that a narrow type is rounded only once, at the end."""
+
+    @wraps(body)
+    def function(x: Any, /, *arguments: Any, **keywords: Any) -> Array:
+        dtype = float_of(tracing.traced(x).dtype)
+        return sk.astype(body(widened(x, dtype), *arguments, **keywords), dtype)
+
+    return fused("x")(cast(_Function, function))
+
+
+def result_type(*operands: Any) -> DType:
+    """Of the operands that are given."""
+    given = [operand for operand in operands if operand is not None]
+    dtype = common_type(*tracing.operand_types(given), widens_signs=True)
+    if dtype.is_bool or dtype.kind == "packed":
+        raise DTypeError(f"a layer does not take {dtype}; cast it to a type of numbers")
+    return dtype
+
+
+def real_result_type(*operands: Any) -> DType:
+    dtype = float_of(result_type(*operands))
+    if dtype.is_complex:
+        raise DTypeError(f"this layer takes real numbers, not {dtype}")
+    return dtype
+
+
+def widened(x: Any, dtype: DType) -> Array:
+    """In the type in which values of `dtype` are summed."""
+    return sk.astype(tracing.traced(x), dtype.accumulator, copy=False)
+
+
+def shaped(operand: Any, shape: Shape, what: str) -> Array:
+    array = tracing.traced(operand)
+    if array.shape != shape:
+        raise ShapeError(f"{what} must have the shape {shape}, not {array.shape}")
+    return array
+
+
+def per_channel(operand: Any, x: Array, what: str) -> Array:
+    """A vector with an entry for each channel, shaped to broadcast against x, which is (N, C, ...)."""
+    return shaped(operand, x.shape[1:2], what).reshape(x.shape[1], *[1] * (x.ndim - 2))
+
+
+def per_axis(value: Any, rank: int, what: str, least: int = 1) -> tuple[int, ...]:
+    """From one integer for all spatial axes, or one for each."""
+    numbers = as_integers(value, what)
+    if len(numbers) not in (1, rank) or min(numbers) < least:
+        raise BadValueError(f"{what} must be an integer of at least {least}, or {rank} of them, not {value!r}")
+    return numbers * (rank // len(numbers))
+
+
+def batched(x: Any, rank: int) -> tuple[Array, Callable[[Array], Array]]:
+    """x as (N, C, ...) with `rank` spatial axes, and what takes N off a result again if x came without it."""
+    array = tracing.traced(x)
+    if array.ndim not in (rank + 1, rank + 2):
+        axes = ", ".join("DHW"[-rank:] if rank > 1 else "L")
+        raise ShapeError(f"the input must be (N, C, {axes}) or (C, {axes}), but has the shape {array.shape}")
+    return (array, lambda y: y) if array.ndim == rank + 2 else (array[None], lambda y: y[0])
+
+
+def for_each_rank(name: str, make: Callable[[int], Callable[..., Any]], *operands: str) -> list[Callable[..., Any]]:
+    """The array functions `name`1d to `name`3d."""
+    functions = []
+    for rank in 1, 2, 3:
+        body = make(rank)
+        body.__name__ = body.__qualname__ = f"{name}{rank}d"
+        functions.append(fused(*operands)(body))
+    return functions

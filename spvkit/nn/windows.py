@@ -1,0 +1,78 @@
+"""Sliding windows over the spatial axes of (N, C, ...), as a view whose padding is computed where it is read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import spvkit as sk
+from spvkit.api import tracing
+from spvkit.api.array import Array
+from spvkit.api.gathering import gather
+from spvkit.base.errors import ShapeError
+from spvkit.tensor.layout import Shape, contiguous, strided
+from spvkit.tensor.shapes import checked_size
+
+Padding: TypeAlias = Sequence[tuple[int, int]]
+"""For each spatial axis, the elements added before and after it. A negative number crops."""
+
+
+def along(axis: int, rank: int, length: int) -> Array:
+    """The positions of one axis, shaped to broadcast against an array of that rank."""
+    return sk.arange(length).reshape([length if at == axis else 1 for at in range(rank)])
+
+
+def regrouped(x: Array, shape: Shape) -> Array:
+    """A reshape with no limit on size, for windows, which are never stored."""
+    return tracing.wrap(tracing.tensor(x)).viewed(contiguous(shape))
+
+
+def reach(size: int, dilation: int) -> int:
+    """The elements from a window's first to its last."""
+    return (size - 1) * dilation + 1
+
+
+def padded(x: Array, padding: Padding, fill: Any = 0, spread: Sequence[int] | None = None) -> Array:
+    """With `spread`, the elements first move that far apart, and the gaps are filled too."""
+    spread = spread or [1] * len(padding)
+    if not any(map(any, padding)) and set(spread) <= {1}:
+        return x
+    spans = [reach(length, step) if length else 0 for length, step in zip(x.shape[2:], spread, strict=True)]
+    shape = checked_size((*x.shape[:2], *(max(span + sum(ends), 0) for span, ends in zip(spans, padding, strict=True))))
+    if not x.size:
+        return sk.full(shape, fill, dtype=x.dtype)
+    indices = [along(axis, x.ndim, length) for axis, length in enumerate(shape)]
+    inside: Any = None
+    for axis, ((before, after), span, step) in enumerate(zip(padding, spans, spread, strict=True), 2):
+        position = indices[axis] - before if before else indices[axis]
+        tests = [position >= 0] * (before > 0) + [position < span] * (after > 0)
+        if step > 1:
+            position = sk.maximum(position, 0)
+            tests.append(position % step == 0)
+        indices[axis] = position // step if step > 1 else position
+        for test in tests:
+            inside = test if inside is None else inside & test
+    values = gather(x, *indices)
+    return values if inside is None else sk.where(inside, values, fill)
+
+
+def windows(
+    x: Any, size: Sequence[int], stride: Sequence[int], padding: Padding, dilation: Sequence[int], fill: Any = 0
+) -> Array:
+    """(N, C, *out, *size): every window that fits the padded input. It works only inside a trace."""
+    x = tracing.traced(x)
+    counts, needed = [], []
+    for length, taps, step, (before, after), gap in zip(x.shape[2:], size, stride, padding, dilation, strict=True):
+        room = before + length + after - reach(taps, gap)
+        if room < 0:
+            raise ShapeError(
+                f"a window of {tuple(size)} with the dilation {tuple(dilation)} does not fit an input of "
+                f"{x.shape[2:]} with the padding {tuple(padding)}"
+            )
+        counts.append(room // step + 1)
+        # Padding that no window reaches needs no test.
+        needed.append((before, max(after - room % step, min(after, 0))))
+    source = padded(x, needed, fill)
+    strides = source.layout.strides
+    steps = [apart * step for steps in (stride, dilation) for apart, step in zip(strides[2:], steps, strict=True)]
+    return source.viewed(strided((*x.shape[:2], *counts, *size), (*strides[:2], *steps), source.layout.offset))
