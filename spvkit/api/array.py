@@ -47,6 +47,11 @@ class Array(ArrayMethods, View):
         return self.dtype.itemsize
 
     @property
+    def strides(self) -> tuple[int, ...]:
+        """In bytes."""
+        return tuple(stride * self.dtype.itemsize for stride in self.layout.strides)
+
+    @property
     def device(self) -> Device | None:
         """None in a trace, which belongs to no device."""
         return self.storage.device if isinstance(self.storage, Storage) else None
@@ -117,7 +122,9 @@ class Array(ArrayMethods, View):
     def tobytes(self) -> bytes:
         return self.__array__().tobytes()
 
-    def item(self) -> Any:
+    def item(self, *index: int) -> Any:
+        if index:
+            return (self.ravel()[index] if len(index) == 1 else self[index]).item()
         require_readable(self.storage)
         if self.size != 1:
             raise ShapeError(

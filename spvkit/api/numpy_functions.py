@@ -1,4 +1,4 @@
-"""NumPy's everyday functions that the Array API lacks, and NumPy's names for those that it has."""
+"""NumPy's functions that the Array API lacks, for each element."""
 
 from __future__ import annotations
 
@@ -6,45 +6,11 @@ import math
 from typing import Any
 
 import spvkit as sk
-from spvkit.api import elementwise, joining, reductions, tracing
+from spvkit.api import elementwise, tracing
 from spvkit.api.array import Array
-from spvkit.api.creation import as_array, as_arrays
+from spvkit.api.creation import as_arrays
 from spvkit.api.jit import fused
-from spvkit.base import dtypes
 from spvkit.base.promotion import float_of
-
-ndarray = Array
-bool_ = dtypes.bool
-concatenate = joining.concat
-amax, amin = reductions.max, reductions.min
-absolute, conjugate, around = elementwise.abs, elementwise.conj, elementwise.round
-arcsin, arccos, arctan, arctan2 = elementwise.asin, elementwise.acos, elementwise.atan, elementwise.atan2
-arcsinh, arccosh, arctanh = elementwise.asinh, elementwise.acosh, elementwise.atanh
-power, mod, true_divide = elementwise.pow, elementwise.remainder, elementwise.divide
-invert = bitwise_not = elementwise.bitwise_invert
-left_shift, right_shift = elementwise.bitwise_left_shift, elementwise.bitwise_right_shift
-
-
-def array(obj: Any, /, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0, device: Any = None) -> Array:
-    result = sk.asarray(obj, dtype, device=device, copy=copy)
-    return result[(None,) * (ndmin - result.ndim)] if ndmin else result
-
-
-def ascontiguousarray(obj: Any, /, dtype: Any = None) -> Array:
-    result = sk.atleast_1d(sk.asarray(obj, dtype))
-    return result if result.layout.is_contiguous else sk.copy(result)
-
-
-def shape(x: Any, /) -> tuple[int, ...]:
-    return as_array(x).shape
-
-
-def ndim(x: Any, /) -> int:
-    return len(shape(x))
-
-
-def size(x: Any, /, axis: int | None = None) -> int:
-    return math.prod(shape(x)) if axis is None else len(sk.moveaxis(x, axis, 0))
 
 
 def _as_float(x: Any) -> Array:
@@ -64,6 +30,22 @@ def rint(x: Any, /) -> Array:
 @fused("x")
 def exp2(x: Any, /) -> Array:
     return sk.pow(2, _as_float(x))
+
+
+@fused("x")
+def cbrt(x: Any, /) -> Array:
+    """A third is not a float, so a step of Newton's method corrects the power."""
+    dtype = float_of(tracing.traced(x).dtype)
+    wide = sk.astype(x, dtype.accumulator)
+    root = sk.copysign(sk.pow(sk.abs(wide), 1 / 3), wide)
+    corrected = root + (wide / (root * root) - root) / 3
+    return sk.astype(sk.where(sk.isfinite(root) & (root != 0), corrected, root), dtype)
+
+
+@fused("x1", "x2")
+def heaviside(x1: Any, x2: Any, /) -> Array:
+    x1 = _as_float(x1)
+    return sk.where(x1 == 0, x2, sk.maximum(sk.sign(x1), 0))
 
 
 @fused("x")
@@ -160,11 +142,3 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 def array_equal(a: Any, b: Any, equal_nan: bool = False) -> Any:
     a, b = as_arrays(a, b)
     return a.shape == b.shape and _answer((a == b) | ((a != a) & (b != b)) if equal_nan else a == b)
-
-
-def flatnonzero(x: Any, /) -> Array:
-    return sk.nonzero(sk.ravel(x))[0]
-
-
-def argwhere(x: Any, /) -> Array:
-    return sk.stack(sk.nonzero(sk.atleast_1d(x)), axis=1)[:, : ndim(x)]

@@ -56,7 +56,7 @@ def _identity(rows: int, columns: int, k: int, dtype: DType) -> Array:
     return sk.astype(_positions(rows)[:, None] + k == _positions(columns), dtype)
 
 
-def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Array:
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Array:
     given = (0, start, step) if stop is None else (start, stop, step)
     bounds = tuple(bound.item() if isinstance(bound, Array | np.generic) else bound for bound in given)
     if not all(type(bound) in (bool, int, float) and abs(bound) <= _GREATEST for bound in bounds) or not bounds[2]:
@@ -114,7 +114,6 @@ def _end(given: Any) -> Any:
 def linspace(
     start: Any,
     stop: Any,
-    /,
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
@@ -140,7 +139,6 @@ def linspace(
 def logspace(
     start: Any,
     stop: Any,
-    /,
     num: int = 50,
     endpoint: bool = True,
     base: float = 10.0,

@@ -108,6 +108,17 @@ def nanmin(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
 
 
 @fused("x")
+def nanargmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    """Where all are NaN it gives 0."""
+    return sk.argmax(sk.equal(x, nanmax(x, axis, keepdims=True)), axis, keepdims=keepdims)
+
+
+@fused("x")
+def nanargmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    return sk.argmax(sk.equal(x, nanmin(x, axis, keepdims=True)), axis, keepdims=keepdims)
+
+
+@fused("x")
 def nanmean(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
     dtype = float_of(tracing.traced(x).dtype)
     return sk.astype(nansum(x, axis, dtype.accumulator, keepdims=keepdims) / _known(x, axis, keepdims), dtype)

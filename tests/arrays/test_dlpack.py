@@ -50,7 +50,7 @@ def test_an_aligned_import_shares_memory_where_the_device_can():
     host[0, 1] = 5
     x[2] += 1
     assert (x[1, 0].item(), host[0, 2]) == (5 * is_shared, is_shared)
-    assert not np.from_dlpack(sk.from_dlpack(host, copy=True)).ctypes.data == host.ctypes.data
+    assert np.from_dlpack(sk.from_dlpack(host, copy=True)).ctypes.data != host.ctypes.data
 
 
 @pytest.mark.parametrize("host", [aligned(4, skip=1), aligned(4)[::-1], np.broadcast_to(aligned(4), (2, 4))])

@@ -19,10 +19,17 @@ def test_limits_are_the_hosts(dtype):
 
 
 @pytest.mark.parametrize("kind", ["bool", "integral", "signed integer", "numeric", ("bool", "complex floating")])
+@pytest.mark.device
 def test_kinds_are_numpys(kind):
     info = sk.__array_namespace_info__
     assert all(sk.isdtype(t, kind) == np.isdtype(t.dtype, kind) for t in HOSTED if t.in_numpy)
     assert info().dtypes(kind=kind).keys() == np.__array_namespace_info__().dtypes(kind=kind).keys()
+
+
+def test_abstract_types_are_numpys_and_include_the_narrow_ones():
+    for kind in sk.floating, sk.integer, sk.number, np.signedinteger, np.inexact, np.generic, np.float32:
+        assert all(sk.issubdtype(t, kind) == np.issubdtype(t.dtype, kind) for t in HOSTED if t.in_numpy)
+    assert sk.issubdtype(sk.bfloat16, sk.floating)
 
 
 def test_promotion_takes_arrays_types_and_numbers():

@@ -34,6 +34,19 @@ ON_FINITE = {
     "density": lambda xp, x: xp.histogram(x, [-1, 0, 0.5, 1], density=True, weights=x * x)[0],
     "digitize": lambda xp, x: xp.digitize(x, [-1.0, 0.0, 1.0]) * 4 + xp.digitize(x, [1.0, 0.5, 0.0], right=True),
     "interp": lambda xp, x: xp.interp(x, [-1.0, 0.0, 0.5], [3.0, 1.0, 2.0], left=9),
+    "cbrt": lambda xp, x: xp.cbrt(xp.rint(x) * 1e30),
+    "heaviside": lambda xp, x: xp.heaviside(xp.rint(x), 0.5),
+    "inner": lambda xp, x: xp.inner(x, x[:2]) + xp.vdot(x, x.T),
+    "kron": lambda xp, x: xp.kron(x[0], x) * xp.cross(x[0, :3], x[1, :3])[:, None],
+    "convolve": lambda xp, x: xp.concat([xp.convolve(x[0], x.ravel(), mode) for mode in ("full", "same", "valid")]),
+    "polyval": lambda xp, x: xp.polyval([2, 0, -1], x),
+    "trapezoid": lambda xp, x: xp.trapezoid(x, dx=0.5, axis=0) + xp.trapezoid(x[:, :, None] * x[0], x[1], axis=1)[0],
+    "select": lambda xp, x: xp.select([x > 0.5, x > 0], [x, 2], -1),
+    "indices": lambda xp, x: xp.indices((3, 4)) + xp.stack(xp.unravel_index(x.argmax(), (3, 4)))[:, None, None],
+    "ix_": lambda xp, x: x[xp.ix_([2, 0], [1, 3, 1])],
+    "fill_diagonal": lambda xp, x: xp.fill_diagonal(x, 7) or x,
+    "lexsort": lambda xp, x: xp.lexsort((x.ravel(), x.ravel() > 0.3)),
+    "partition": lambda xp, x: xp.partition(x, 2)[:, 2] + xp.argpartition(x, -1)[:, -1],
 }
 ON_ODD = {
     "nan_to_num": lambda xp, x: xp.nan_to_num(x, nan=5, posinf=6, neginf=7),
@@ -42,6 +55,7 @@ ON_ODD = {
     "isclose": lambda xp, x: xp.isclose(x, x[0] * 1.000001) + 2 * xp.isclose(x, -x, equal_nan=True),
     "nan_totals": lambda xp, x: xp.stack([xp.nansum(x, 0), xp.nanprod(x, 0), xp.nanmean(x, 0)]),
     "nan_extremes": lambda xp, x: xp.stack([xp.nanmax(x, 0), xp.nanmin(x, 0)]),
+    "nan_positions": lambda xp, x: xp.nanargmax(x, 1) * 4 + xp.nanargmin(x),
     "nan_spread": lambda xp, x: xp.nanstd(x, 0, ddof=1),
     "median_of_nan": lambda xp, x: xp.median(x, 0),
     "histogram_of_nan": lambda xp, x: xp.histogram(x, 2, (0, 3))[0],
@@ -72,6 +86,7 @@ def test_shapes_that_depend_on_data_work_at_once_and_are_refused_under_jit():
         lambda xp, x: xp.bincount(x, minlength=2),
         lambda xp, x: xp.bincount(x, X[0], 6),
         lambda xp, x: xp.argwhere(x.reshape(2, 2)),
+        lambda xp, x: xp.delete(x, [0, -1]) + xp.triu_indices(2, 0, 1)[0] + xp.tril_indices(2)[1][1:],
         lambda xp, x: xp.flatnonzero(x) + xp.where(x)[0],
     ):
         assert_matches(function(sk, sk.asarray(labels)), function(np, labels))
@@ -126,3 +141,18 @@ def test_an_array_made_from_a_list_under_jit_is_new_at_each_call():
         return total
 
     assert [function(5).tolist() for _ in range(2)] == [[6, 2]] * 2
+
+
+def test_new_shapes_outside_jit_compile_nothing():
+    rng = sk.random.default_rng(0)
+
+    def work(rows, columns):
+        x = rng.normal(size=(rows, columns))
+        sk.stack([sk.roll(x, rows, 1), sk.tril(x), x * sk.linspace(0, rows, columns)] * (rows // 7))
+        sk.diff(sk.pad(x, 5, "reflect"))
+
+    executables = sk.default_device().executables
+    work(7, 9)
+    before = set(executables)
+    work(15, 19)
+    assert set(executables) == before

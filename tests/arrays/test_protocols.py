@@ -31,7 +31,7 @@ def downloads(monkeypatch):
         lambda x: X.T @ x,
         lambda x: np.sqrt(2) * x * (np.float64(0.5) < x),
         lambda x: np.add.reduce(x) + np.maximum.reduce(x, axis=None),
-        lambda x: np.add.accumulate(x),
+        lambda x: np.add.accumulate(x) + np.maximum.accumulate(x, axis=1),
         lambda x: np.add.at(y := x * 1, [0, 0, 2], 1) or y,
         lambda x: np.multiply.outer(x[0], x[1]),
         lambda x: np.divmod(x, 2)[1],
@@ -47,6 +47,7 @@ def downloads(monkeypatch):
         lambda x: np.arange(3, like=x),
     ],
 )
+@pytest.mark.filterwarnings("error")
 def test_numpys_functions_run_on_the_device(function, downloads):
     result = function(sk.asarray(X))
     assert not downloads
@@ -59,18 +60,33 @@ def test_numpys_functions_run_on_the_device(function, downloads):
         np.unwrap,
         np.spacing,
         lambda x: np.subtract.reduce(x),
-        lambda x: np.divide.at(x, [0], 1),
+        lambda x: np.histogram(x, "auto")[0],
+        lambda x: np.pad(x, 1, "mean"),
+        lambda x: np.polyfit(x[0], x[1], 1),
+        lambda x: np.block([[x], [x]]),
         lambda x: np.sum(x, initial=1),
-        lambda x: np.add(x, x, where=x > 0),
+        lambda x: np.add(x, x, where=x > 0, out=np.zeros((3, 4))),
         lambda x: np.ravel(x, order="F"),
         lambda x: np.ravel(x, "F"),
         np.frompyfunc(abs, 1, 1),
     ],
 )
-def test_what_the_device_lacks_is_refused_and_not_computed_on_the_host(function, downloads):
-    with pytest.raises(sk.Error, match=r"test_protocols\.py:\d+: .*on a device"):
-        function(sk.asarray(X))
-    assert not downloads
+def test_what_the_device_lacks_runs_on_the_host_with_a_warning_but_not_under_jit(function):
+    with pytest.warns(sk.HostWarning, match="ran on the host") as caught:
+        result = function(sk.asarray(X))
+    assert [warning.filename for warning in caught] == [__file__]
+    np.testing.assert_array_equal(result, function(X), strict=True)
+    with pytest.raises((sk.Error, TypeError)):
+        sk.jit(lambda x: function(x))(X)
+
+
+def test_a_write_that_would_be_lost_and_a_real_mistake_are_errors():
+    x = sk.asarray(X)
+    for write in lambda: np.putmask(x, X > 0, 0), lambda: np.spacing(x, out=x), lambda: np.divide.at(x, [0], 2):
+        with pytest.raises((TypeError, ValueError), match=r"read-only|cannot write"):
+            write()
+    with pytest.raises(sk.Error, match=r"test_protocols\.py:\d+: .*cannot be joined"):
+        np.concatenate([x, x.T])
 
 
 def test_numpy_still_answers_questions_and_saves(tmp_path):

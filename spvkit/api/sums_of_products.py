@@ -1,0 +1,64 @@
+"""NumPy's products and sums along a line that the Array API lacks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import spvkit as sk
+from spvkit.api import tracing
+from spvkit.api.array import Array
+from spvkit.api.jit import fused
+from spvkit.base.errors import BadValueError, ShapeError
+from spvkit.base.promotion import float_of
+from spvkit.tensor.layout import strided
+from spvkit.tensor.shapes import checked_size
+
+
+@fused("a", "b")
+def inner(a: Any, b: Any, /) -> Array:
+    return sk.tensordot(a, b, axes=((-1,), (-1,))) if sk.ndim(a) and sk.ndim(b) else sk.multiply(a, b)
+
+
+@fused("a", "b")
+def vdot(a: Any, b: Any, /) -> Array:
+    return sk.vecdot(sk.ravel(a), sk.ravel(b))
+
+
+@fused("a", "b")
+def kron(a: Any, b: Any) -> Array:
+    rank = max(sk.ndim(a), sk.ndim(b))
+    a, b = (sk.expand_dims(x, tuple(range(rank - sk.ndim(x)))) for x in (a, b))
+    product = sk.expand_dims(a, tuple(range(1, 2 * rank, 2))) * sk.expand_dims(b, tuple(range(0, 2 * rank, 2)))
+    return product.reshape([m * n for m, n in zip(a.shape, b.shape, strict=True)])
+
+
+@fused("a", "v")
+def convolve(a: Any, v: Any, mode: str = "full") -> Array:
+    """Directly, not by FFT."""
+    long, short = sorted((sk.atleast_1d(tracing.traced(x)) for x in (a, v)), key=lambda x: -x.size)
+    if (long.ndim, short.ndim) != (1, 1) or not short.size:
+        raise ShapeError(f"convolve takes two vectors that are not empty, not {sk.shape(a)} and {sk.shape(v)}")
+    reach = short.size - 1
+    margins = {"full": (reach, reach), "same": (reach - reach // 2, reach // 2), "valid": (0, 0)}
+    if mode not in margins:
+        raise BadValueError(f"convolve has no mode {mode!r}; choose from {', '.join(margins)}")
+    padded = sk.pad(long, margins[mode])
+    windows = padded.viewed(strided(checked_size((padded.size - reach, short.size)), (1, 1)))
+    return windows @ short[::-1]
+
+
+@fused("p", "x")
+def polyval(p: Any, x: Any) -> Array:
+    """`p` has the coefficients, that of the highest power first."""
+    coefficients = tracing.traced(p)
+    total = sk.zeros(sk.shape(x), sk.result_type(coefficients, x))
+    for power, coefficient in enumerate(coefficients):
+        total = (total * x if power else total) + coefficient
+    return total
+
+
+@fused("y", "x", "dx")
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
+    heights = sk.moveaxis(sk.astype(y, float_of(tracing.traced(y).dtype)), axis, -1)
+    widths = dx if x is None else sk.diff(x if sk.ndim(x) == 1 else sk.moveaxis(x, axis, -1))
+    return sk.sum((heights[..., 1:] + heights[..., :-1]) * widths, -1) / 2
