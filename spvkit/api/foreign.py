@@ -54,6 +54,7 @@ class ModuleKernel:
             self._in_words = declared_scalars(whole)
         if not isinstance(constants, Mapping | None):
             raise ArgumentError(f"constants must be a dict by name or SpecId, not {type(constants).__name__}")
+        self._made_from = module, entry_point, dict(constants or {})
         self._constants: dict[int, bytes] = {}
         constants = _as_words(constants or {}, self._in_words)
         for key, value in constants.items():
@@ -108,6 +109,9 @@ class ModuleKernel:
             aliased = len({allocation for allocation, _, _ in launch.ranges}) < len(launch.ranges)
             executable.run(tuple(launch.ranges), scalars, grid, count * executable.invocations, aliased)
             launch.copy_back()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ModuleKernel, self._made_from
 
     def is_member(self, name: str) -> bool:
         return name in self.members or name in self._composites

@@ -58,7 +58,7 @@ class DType:
         """The `struct` format of what `passed` gives."""
         self.passed_as = name if self.code in ("i", "f") else "uint32" + f"[{self.words}]" * (self.words > 1)
         """The type of its member in the block of push constants."""
-        self.python_type: type[Number] = _PYTHON_TYPES.get(kind, int)
+        self.python_type: builtins.type[Number] = _PYTHON_TYPES.get(kind, int)
         self.zero = self.python_type(0)
         self.one = self.python_type(1)
         self.least, self.greatest = self._range()
@@ -82,6 +82,11 @@ class DType:
 
         narrow: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.host))
         return narrow
+
+    @property
+    def type(self) -> Any:
+        """NumPy's scalar type, which libraries such as Dask ask a dtype for."""
+        return self.dtype.type
 
     @property
     def element(self) -> DType:

@@ -104,7 +104,9 @@ class _BlockEmitter(MatrixEmitter):
         for argument, value in zip(arguments, initial, strict=True):
             self.define(argument, writer.result("OpPhi", writer.type(argument.type), value, entry, 0, latch))
             holes.append(len(writer.sections["code"]) - 2)
-        writer.write("code", "OpLoopMerge", merge, latch, "None")
+        # A schedule has unrolled what it wants unrolled. lavapipe would do more, and take seconds to make slower code.
+        is_final = self.interface.target.driver == "lavapipe" and self.interface.kernel.attributes.get("is_scheduled")
+        writer.write("code", "OpLoopMerge", merge, latch, "DontUnroll" if is_final else "None")
         self.jump(first)
         self.start(first)
         return header, latch, merge, holes
