@@ -60,21 +60,34 @@ class Compiled:
         self._replays: dict[Device, Replay] = {}
         used = {position for step in plan.steps for position in step.scalars.values()}
         self._numbers = [
-            (position, leaf, scalar.dtype.passed, f"the argument {scalar.name}")
+            (
+                position,
+                leaf,
+                scalar.dtype.fit if scalar.dtype.is_basic else scalar.dtype.passed,
+                f"the argument {scalar.name}",
+            )
             for position, (leaf, scalar) in enumerate(zip(routing.scalars, plan.scalars, strict=False))
             if position in used
         ]
+        self._zeros: list[Any] = [0] * len(plan.scalars)
         self._sources = [
             (source.leaf if isinstance(source, Argument) and not source.whole else None, input.lead, input.alignment)
             for source, input in zip(routing.inputs, plan.inputs, strict=True)
         ]
-        self._makers = list(map(_maker, routing.results))
+        self._makers = [_maker(result, plan) for result in routing.results]
+        self._only_maker = self._makers[0] if routing.structure is None else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Captured arrays go as they are now. Each is the whole of its storage, so a copy has the same layout."""
+        inputs = [Array(s.storage, s.dtype, s.layout) if isinstance(s, View) else s for s in self.routing.inputs]
+        routing = self.routing._replace(inputs=tuple(inputs))
+        return Compiled, (self.name, self.plan, self.codes, self.target, routing), {"trusted": self.trusted}
 
     def run(self, leaves: Sequence[Any], device: Device) -> Any:
         """The leaves must be of the kinds that this was compiled for, and on this device or the host."""
         if (replay := self._replays.get(device)) is None:
             replay = self._replays[device] = Replay(self.plan, self.codes, device, self.trusted)
-        scalars: list[Any] = [0] * len(self.plan.scalars)
+        scalars = self._zeros.copy()
         for position, leaf, fit, what in self._numbers:
             scalars[position] = fit(leaves[leaf], what)
         hosts: HostArrays | None = None
@@ -92,8 +105,11 @@ class Compiled:
         outputs = replay(ranges, scalars)
         if hosts:
             hosts.copy_back()
-        if self.routing.structure is None:
-            return self._makers[0](inputs, outputs)
+        if self._only_maker:
+            return self._only_maker(inputs, outputs)
+        return self._results(inputs, outputs)
+
+    def _results(self, inputs: Sequence[View], outputs: Sequence[tuple[Storage, Range]]) -> Any:
         return unflatten(self.routing.structure, (make(inputs, outputs) for make in self._makers))
 
     def _indirect_input(self, slot: int, leaves: Sequence[Any], device: Device, hosts: HostArrays) -> View:
@@ -112,19 +128,21 @@ class Compiled:
         )
 
 
-def _maker(result: Any) -> Callable[[Sequence[View], Sequence[tuple[Storage, Range]]], Any]:
-    """Gives one leaf of the results from a call's inputs and outputs."""
+def _maker(result: Any, plan: Plan) -> Callable[[Sequence[View], Sequence[tuple[Storage, Range]]], Any]:
+    """Gives one leaf of the results from a call's inputs and the buffers that it made."""
     if not isinstance(result, Result):
         return lambda inputs, outputs: result
     position, dtype, layout, of_input = result
     operand, starts_storage = Operand(dtype, layout), layout.span[0] == 0
+
+    slot = position if of_input else plan.outputs[position] - len(plan.inputs)
 
     def input_view(inputs: Sequence[View], outputs: Sequence[tuple[Storage, Range]]) -> Array:
         return Array(inputs[position].storage, dtype, layout.shifted(inputs[position].layout.span[0]))
 
     def output_view(inputs: Sequence[View], outputs: Sequence[tuple[Storage, Range]]) -> Array:
         # A result is often the next call's argument, and here its binding is known without working it out.
-        storage, bound = outputs[position]
-        return Array(storage, dtype, layout, Binding(bound, 0, operand) if starts_storage else None)
+        storage, bound = outputs[slot]
+        return Array(storage, dtype, layout, tuple.__new__(Binding, (bound, 0, operand)) if starts_storage else None)
 
     return input_view if of_input else output_view

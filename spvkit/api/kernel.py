@@ -12,6 +12,7 @@ import numpy as np
 from spvkit.api.arguments import as_target, as_triple, common_device, launch_grid, require_writable
 from spvkit.api.module import Module
 from spvkit.api.parameters import Parameter
+from spvkit.api.relaunch import Launchers
 from spvkit.api.struct_arrays import HostArraysWithStructs, StructArray, structs_in, words_of
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError
@@ -21,10 +22,10 @@ from spvkit.base.target import Target
 from spvkit.compiler.grid import Grid, exceeds
 from spvkit.compiler.options import Options
 from spvkit.ir.core import Function
-from spvkit.lang.annotations import Const
 from spvkit.lang.kernel import KernelSource
 from spvkit.lang.parameters import Argument, BufferArgument, RecordArgument
-from spvkit.runtime.device import Device, as_device
+from spvkit.lang.pickling import Portable, importable_name, portable
+from spvkit.runtime.device import as_device
 from spvkit.runtime.launch import Launcher, compile_cached
 from spvkit.runtime.storage import Range, View, require_bindable
 from spvkit.tensor.opaque_ops import KernelCode
@@ -64,7 +65,7 @@ class Kernel:
         self._options = Options(fast_math=bool(fast_math), debug=bool(debug))
         self._checks_bounds = check_bounds
         self._parameters = [Parameter(self.name, *item) for item in self._source.declared.items()]
-        self._launchers: Recent[Any, Launcher] = Recent(256)
+        self._launchers = Launchers(self._parameters)
         self._codes: Recent[Any, tuple[KernelCode, Guards]] = Recent(256)
 
     @property
@@ -72,15 +73,26 @@ class Kernel:
         asked = os.environ.get("SPVKIT_DEBUG", "") not in ("", "0")
         return self._options._replace(debug=True) if asked else self._options
 
+    @property
+    def parameter_names(self) -> tuple[str, ...]:
+        return tuple(self._source.declared)
+
+    def resized(self, workgroup_size: Any) -> Kernel:
+        """The same kernel with other workgroups."""
+        twin = object.__new__(Kernel)
+        vars(twin).update(vars(self), _launchers=Launchers(self._parameters), _codes=Recent(256))
+        twin.workgroup_size = as_triple(workgroup_size, "workgroup_size", 1)
+        return twin
+
     def __call__(
         self, /, *arguments: Any, groups: Any = None, threads: Any = None, device: Any = None, **keywords: Any
     ) -> None:
         """Launches the kernel, without waiting unless it writes a NumPy array."""
-        values = self._bind(arguments, keywords)
+        values = self._bind(arguments, keywords) if keywords or len(arguments) != len(self._parameters) else arguments
         grid = launch_grid(groups, threads, self.workgroup_size)
         if trace := active_trace():
             self._trace(trace, values, grid, device)
-        elif not self._launch_again(values, grid, device):
+        elif not self._launchers.launch_again(values, grid, device):
             self._launch(values, grid, device)
 
     def _trace(self, trace: Trace, values: Sequence[Any], grid: Grid, device: Any) -> None:
@@ -101,43 +113,11 @@ class Kernel:
         given = zip(self._parameters, kinds, values, strict=True)
         traced_launch.launch(known[0], [part for each in given for part in traced_launch.arguments_for(*each)], grid)
 
-    def _launch_again(self, values: Sequence[Any], grid: Grid, device: Any) -> bool:
-        """The short way, for Python numbers and for views that have been passed before. It refuses nothing."""
-        kind: Any
-        kinds: list[Any] = []
-        ranges: list[Range] = []
-        scalars: list[Any] = []
-        for parameter, value in zip(self._parameters, values, strict=False):
-            if number := parameter.numbers.get(type(value)):
-                kind, least, greatest = number
-                if not least <= value <= greatest:
-                    return False
-                scalars.append(value)
-            elif parameter.takes_any_view and isinstance(value, View) and value.as_argument:
-                kind, bound, layout, owner = value.as_argument
-                if owner is not device and device is not None:
-                    return False
-                device = owner
-                ranges.append(bound)
-                scalars += layout
-            elif isinstance(parameter.declared, Const):
-                kind = parameter.kind(value)
-            else:
-                return False
-            kinds.append(kind)
-        if not isinstance(device, Device):
-            return False
-        launcher = self._launchers.get((device, self.options.debug, exceeds(grid, device.target), *kinds))
-        if launcher is None or not launcher.guards.hold():
-            return False
-        launcher.launch(tuple(ranges), scalars, grid)
-        return True
-
     def _launch(self, values: Sequence[Any], grid: Grid, wanted: Any) -> None:
         kinds = self._kinds(values)
         device = common_device([v.words if isinstance(v, StructArray) else v for v in values], wanted)
         options = self.options._replace(split_grid=exceeds(grid, device.target))
-        key = device, options.debug, options.split_grid, *kinds
+        key = Launchers.key(kinds, device, options.split_grid)
         launcher = self._launchers.get(key)
         if launcher is None or not launcher.guards.hold():
             built = self._build(kinds, device.target, options.debug)
@@ -206,8 +186,6 @@ class Kernel:
         return [p.kind(given[p.name]) if p.name in given else p.fixed_kind() for p in self._parameters]
 
     def _bind(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Sequence[Any]:
-        if not keywords and len(arguments) == len(self._parameters):
-            return arguments
         return list(self._bound(self._source.signature.bind, arguments, keywords).values())
 
     def _bound(self, bind: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
@@ -217,6 +195,17 @@ class Kernel:
             raise ArgumentError(f"{self.name}({', '.join(self._source.declared)}): {mismatch}") from None
         bound.apply_defaults()
         return dict(bound.arguments)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name where another process can import it; otherwise as its function, without what was compiled."""
+        source = self._source
+        settings = self.workgroup_size, self._options.fast_math, self._options.debug, self._checks_bounds
+        name = importable_name(self, source.source.function)
+        return name or (object.__new__, (Kernel,), (portable(source.source, source.declared), *settings))
+
+    def __setstate__(self, state: tuple[Portable, Grid, bool, bool, bool]) -> None:
+        Kernel.__init__(self, state[0].unpacked(), *state[1:])
+        self._source.source.tree = state[0].tree
 
     def __repr__(self) -> str:
         return f"<spvkit kernel {self.name}>"

@@ -79,6 +79,11 @@ class Module:
     def __reduce__(self) -> tuple[type[Module], tuple[bytes]]:
         return type(self), (self._data,)
 
+    def _repr_html_(self) -> str:
+        from spvkit.api.display import module_html
+
+        return module_html(self)
+
     def __repr__(self) -> str:
         origin = f" from {self.file!r}" if self.file else ""
         return "<spvkit.Module: SPIR-V {}.{}, {:,} bytes{}>".format(*self._version, len(self._data), origin)

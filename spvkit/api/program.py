@@ -99,6 +99,15 @@ class Program:
         compiled, kernels = self._compiled, [module.reflect().entry_points[0].name for module in self.modules]
         return plan_text(f"{compiled.name} for {compiled.target.name}", compiled.plan, kernels)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Like an array, it arrives on the default device, which its first call checks."""
+        return {"_compiled": self._compiled, "_checked": set(), "parameters": self.parameters, "_needs": self._needs}
+
+    def _repr_html_(self) -> str:
+        from spvkit.api.display import program_html
+
+        return program_html(str(self), self.modules)
+
     def __repr__(self) -> str:
         return f"<spvkit.Program {self._compiled.name}, {len(self._compiled.codes)} modules>"
 

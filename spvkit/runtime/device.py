@@ -30,6 +30,7 @@ class Device:
         self.index = adapter.index
         self.name = adapter.name
         self.kind = adapter.kind
+        self.driver_version = adapter.driver_version
         self.target = adapter.target
         self.executables: Recent[Any, Executable] = Recent(1024)
 

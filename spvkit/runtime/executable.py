@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, partial
 from math import prod
 
 from spvkit.base import dtypes
@@ -94,6 +94,12 @@ class Executable:
             )
         else:
             self.run_pieces(ranges, [(scalars, groups)], work, aliased)
+
+    def runner(self, aliased: bool = False) -> Callable[[tuple[Range, ...], bytes, Grid, int], None]:
+        """`run`, with the choices made that are the same each time."""
+        if not self._is_plain:
+            return partial(self.run, aliased=aliased)
+        return partial(self._context.dispatch, self._aliasing_pipeline if aliased else self._pipeline)
 
     def run_pieces(
         self, ranges: tuple[Range, ...], pieces: Iterable[tuple[bytes, Grid]], work: int, aliased: bool = False

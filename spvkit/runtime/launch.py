@@ -51,7 +51,7 @@ class Launcher:
         positions = {name: at for at, name in enumerate([*given, *grid.MEMBERS])}
         self._members = _picker([positions[name] for name in executable.member_names])
         self._constants = [(positions[value.name], "<" + value.dtype.code) for value in spec_parameters(kernel)]
-        self._specialized: Recent[tuple[bytes, ...], Executable] = Recent(64)
+        self._specialized: Recent[bytes, Executable] = Recent(64)
         self._pack = executable.packer.pack
         self._work = executable.invocations * _WORK_PER_INVOCATION
 
@@ -72,9 +72,12 @@ class Launcher:
         executable.run_pieces(ranges, pieces, count * self._work // len(pieces), aliased)
 
     def _with_constants(self, scalars: Sequence[Any]) -> Executable:
-        values = tuple(struct.pack(code, scalars[position]) for position, code in self._constants)
-        known = self._specialized
-        return known.get(values) or known.keep(values, self.executable.specialized(dict(enumerate(values))))
+        """A constant wider than 32 bits has an id for each word."""
+        data = b"".join(struct.pack(code, scalars[position]) for position, code in self._constants)
+        if known := self._specialized.get(data):
+            return known
+        words = {at // 4: data[at : at + 4] for at in range(0, len(data), 4)}
+        return self._specialized.keep(data, self.executable.specialized(words))
 
 
 _allocation = itemgetter(0)

@@ -52,7 +52,6 @@ class Replay:
         self.device = device
         self._sizes = [(size, padded(size)) for size in plan.buffers]
         self._flow = plan.flow
-        self._outputs = [slot - len(plan.inputs) for slot in plan.outputs]
         known = device.executables
         guessed = {step.kernel for step in plan.steps if step.is_hand_written}
         executables = [
@@ -64,7 +63,7 @@ class Replay:
         self._dispatches = [_prepare(step, executables[step.kernel], sizes, plan.page_bytes) for step in plan.steps]
 
     def __call__(self, ranges: list[Range], scalars: Sequence[Any]) -> list[tuple[Storage, Range]]:
-        """Takes a range for each input, and extends that list. Gives the outputs, which are new at every call."""
+        """Takes a range for each input, and extends that list. Gives the new storage of each later slot."""
         device, owned = self.device, []
         for size, bound in self._sizes:
             storage = Storage(device, size)
@@ -75,7 +74,7 @@ class Replay:
                 run(pick(ranges), push if isinstance(push, bytes) else push(scalars), groups, work)
         else:
             self._follow(self._flow, ranges, scalars)
-        return list(map(owned.__getitem__, self._outputs))
+        return owned
 
     def _follow(self, flow: Flow, ranges: list[Range], scalars: Sequence[Any]) -> None:
         for item in flow:
@@ -114,7 +113,7 @@ def _prepare(step: Step, executable: Executable, sizes: Sequence[int], page: int
     # A small tensor may lie in a slot that a large one had.
     if step.pages or max(sizes[slot] for slot in slots) > page:
         pick = partial(_paged, list(zip(slots, step.pages or [1] * len(slots), strict=True)), page)
-    run = partial(executable.run, aliased=True) if len(set(slots)) < len(slots) else executable.run
+    run = executable.runner(aliased=len(set(slots)) < len(slots))
     return _Dispatch(run, pick, push if passed else pack(*fixed), step.groups, step.operations + step.traffic)
 
 

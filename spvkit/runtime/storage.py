@@ -34,8 +34,10 @@ class Storage:
         self.device = device
 
     def __del__(self) -> None:
-        if hasattr(self, "device"):
+        try:  # noqa: SIM105 (suppress would slow every call)
             self.device.context.free(self.allocation)
+        except AttributeError:
+            pass  # The allocation failed.
 
 
 class Operand(NamedTuple):

@@ -40,6 +40,9 @@ class Batch:
         self.submit_info = struct("VkSubmitInfo", commandBufferCount=1, pCommandBuffers=commands)
         self.fence = device.create("Fence")
         self.fences = vk.ffi.new("VkFence[]", [self.fence])
+        self.between_commands = self.commands, *_barrier_arguments(0, 0)
+        host_access = vk.VK_ACCESS_HOST_READ_BIT | vk.VK_ACCESS_HOST_WRITE_BIT
+        self.before_the_host = self.commands, *_barrier_arguments(vk.VK_PIPELINE_STAGE_HOST_BIT, host_access)
         self.last_epoch = 0
         self.paces: set[Pace] = set()
         """Those that learn from this batch."""
@@ -57,7 +60,7 @@ class Batch:
             pace.share = min(max(seen, pace.share / _GREATEST_GROWTH, LEAST_SHARE), greatest)
 
 
-def barrier_arguments(more_stages: int, more_access: int) -> tuple[object, ...]:
+def _barrier_arguments(more_stages: int, more_access: int) -> tuple[object, ...]:
     """For vkCmdPipelineBarrier: all earlier shaders and transfers come before all later ones."""
     stages = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.VK_PIPELINE_STAGE_TRANSFER_BIT
     writes = vk.VK_ACCESS_SHADER_WRITE_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT

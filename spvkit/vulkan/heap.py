@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from spvkit.vulkan.device import Device, OutOfMemoryError
 from spvkit.vulkan.memory import Allocation, Block, MemoryType
 from spvkit.vulkan.queue import Queue
@@ -20,6 +22,7 @@ def _step(nbytes: int) -> int:
     return _GRANULE if nbytes < 16 * _GRANULE else 1 << (nbytes.bit_length() - 4)
 
 
+@lru_cache(maxsize=1024)
 def size_class(nbytes: int) -> int:
     mask = _step(nbytes) - 1
     return (nbytes + mask) & ~mask or _GRANULE

@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from time import monotonic
 
-from spvkit.vulkan.batch import ESTIMATED, LEAST_SHARE, Batch, barrier_arguments
+from spvkit.vulkan.batch import ESTIMATED, LEAST_SHARE, Batch
 from spvkit.vulkan.binding import Handle, struct, vk
 from spvkit.vulkan.descriptors import Bound
 from spvkit.vulkan.device import Device
@@ -55,16 +55,13 @@ class Queue:
         """The command buffer being recorded, if any."""
         self._pipeline: Pipeline | None = None
         self._bound: Bound | None = None
+        self._pushed = b""
         self._batch_work = _SOFTWARE_BATCH_WORK if device.adapter.kind == "software" else _GPU_BATCH_WORK
         self._room = 0.0
         """The share of the batch that is left."""
         self._retired_at = 0.0
 
         self._begin_info = struct("VkCommandBufferBeginInfo", flags=vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
-        self._between_commands = barrier_arguments(0, 0)
-        self._before_the_host = barrier_arguments(
-            vk.VK_PIPELINE_STAGE_HOST_BIT, vk.VK_ACCESS_HOST_READ_BIT | vk.VK_ACCESS_HOST_WRITE_BIT
-        )
         self._region = struct("VkBufferCopy")
         self._null = vk.ffi.NULL
         self._bind_pipeline = vk.vkCmdBindPipeline
@@ -76,15 +73,17 @@ class Queue:
     def dispatch(self, pipeline: Pipeline, bound: Bound, push: bytes, groups: tuple[int, int, int], work: int) -> None:
         commands = self._access(bound.reads, bound.writes)
         if pipeline is not self._pipeline:
-            self._pipeline = pipeline
+            self._pipeline, self._pushed = pipeline, b""
             self._bind_pipeline(commands, _COMPUTE_BIND_POINT, pipeline.handle)
-        layout = pipeline.layout.handle
         if bound is not self._bound and bound.set_count:
             self._bound = bound
+            layout = pipeline.layout.handle
             self._bind_sets(commands, _COMPUTE_BIND_POINT, layout, 0, bound.set_count, bound.sets, 0, self._null)
-        if push:
-            self._push(commands, layout, _COMPUTE_SHADER, 0, len(push), push)
-        self._dispatch(commands, *groups)
+        if push and push != self._pushed:
+            self._pushed = push
+            self._push(commands, pipeline.layout.handle, _COMPUTE_SHADER, 0, len(push), push)
+        x, y, z = groups
+        self._dispatch(commands, x, y, z)
         self._stats.dispatches += 1
         if (pace := pipeline.pace) is not ESTIMATED:
             self._batch.paces.add(pace)
@@ -97,7 +96,7 @@ class Queue:
         """What `record` adds runs by itself, in one submission with two timestamps around it."""
         commands, last_stage = self._access((), ()), vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
         vk.vkCmdResetQueryPool(commands, pool, first_query, 2)
-        self._pipeline_barrier(commands, *self._between_commands)
+        self._pipeline_barrier(*self._batch.between_commands)
         vk.vkCmdWriteTimestamp(commands, last_stage, pool, first_query)
         room = self._room
         try:
@@ -133,7 +132,7 @@ class Queue:
             if allocation.used == epoch:
                 conflict = True
         if conflict:
-            self._pipeline_barrier(self._commands, *self._between_commands)
+            self._pipeline_barrier(*self._batch.between_commands)
             self._stats.barriers += 1
             self._epoch = epoch = epoch + 1
         for allocation in reads:
@@ -164,7 +163,7 @@ class Queue:
             return
         batch, end, queue_submit = self._batch, vk.vkEndCommandBuffer, vk.vkQueueSubmit
         batch.submitted_at = monotonic()
-        self._pipeline_barrier(batch.commands, *self._before_the_host)
+        self._pipeline_barrier(*batch.before_the_host)
         self._commands = self._pipeline = self._bound = None
         batch.last_epoch = self._epoch
         self._epoch += 1
