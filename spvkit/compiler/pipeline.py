@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from spvkit.base.collector import collector_paused
 from spvkit.base.errors import CompileError, InvalidModuleError
 from spvkit.base.target import Target
 from spvkit.compiler.atomics import lower_atomics
@@ -53,6 +54,7 @@ def stages(kernel: Function, options: Options, target: Target | None = None) -> 
         yield "loops guarded", guard_loops(kernel, target)
 
 
+@collector_paused()
 def compile_kernel(kernel: Function, target: Target, options: Options) -> bytes:
     try:
         *_, (_, final) = stages(kernel, options, target)
