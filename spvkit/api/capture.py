@@ -39,7 +39,12 @@ class Captured(NamedTuple):
 
     def compile(self, target: Target, options: Options, progress: Callable[[int, int], None] | None = None) -> Compiled:
         """`progress` is told how many kernels are compiled, and of how many, before the first and after each."""
-        plan, kernels = plan_program(self.function, self.alignments, target, options)
+        tuner = None
+        if options.tunes:
+            from spvkit.runtime.tuning import tuner_for
+
+            tuner = tuner_for(target)
+        plan, kernels = plan_program(self.function, self.alignments, target, options._replace(tunes=False), tuner)
         codes: list[bytes] = []
         for kernel in (*kernels, None):
             if progress:

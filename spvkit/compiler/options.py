@@ -21,6 +21,8 @@ class Options(NamedTuple):
     """The family of schedules for tensor code: "software", "gpu" or "plain". None chooses by the Target."""
     dynamic_sizes: bool = False
     """Pass the sizes and strides of tensor code as push constants, so that one module serves many shapes."""
+    tunes: bool = False
+    """Choose the schedules of tensor code by timing them."""
     pages: tuple[int, ...] = ()
     """For each buffer, the bindings that it is spread over, if any needs several; see `paging`."""
 
@@ -28,5 +30,6 @@ class Options(NamedTuple):
         """Adds what the user's environment variables ask for."""
         return self._replace(
             emulate=self.emulate or os.environ.get("SPVKIT_EMULATE", "") not in ("", "0"),
+            tunes=self.tunes or os.environ.get("SPVKIT_TUNE", "") not in ("", "0"),
             schedule=self.schedule or os.environ.get("SPVKIT_SCHEDULE") or None,
         )

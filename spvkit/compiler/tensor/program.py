@@ -16,7 +16,7 @@ from spvkit.compiler.tensor.fusion import Group, fuse
 from spvkit.compiler.tensor.plan import Branch, Flow, Input, Loop, Plan, Scalar
 from spvkit.compiler.tensor.regions import localize, separated
 from spvkit.compiler.tensor.scalar_code import Place
-from spvkit.compiler.tensor.steps import Kernel, Steps
+from spvkit.compiler.tensor.steps import Kernel, Steps, Tuner
 from spvkit.ir.control_ops import IF, WHILE
 from spvkit.ir.core import Function, Op, Region, Value
 from spvkit.ir.types import TensorType
@@ -28,7 +28,7 @@ _LEAST_BINDINGS = 4
 
 
 def plan_program(
-    function: Function, alignments: Mapping[int, int], target: Target, options: Options
+    function: Function, alignments: Mapping[int, int], target: Target, options: Options, tuner: Tuner | None = None
 ) -> tuple[Plan, list[Kernel]]:
     """The plan, and its kernels.
 
@@ -38,11 +38,13 @@ def plan_program(
     function = simplify(decompose(function))
     localize(function.body)
     verify(function)
-    return _Planner(function, alignments, target, options).finish()
+    return _Planner(function, alignments, target, options, tuner).finish()
 
 
 class _Planner:
-    def __init__(self, function: Function, alignments: Mapping[int, int], target: Target, options: Options) -> None:
+    def __init__(
+        self, function: Function, alignments: Mapping[int, int], target: Target, options: Options, tuner: Tuner | None
+    ) -> None:
         self.function, self.target = function, target
         parameters = function.body.arguments
         self.inputs = [parameter for parameter in parameters if isinstance(parameter.type, TensorType)]
@@ -51,7 +53,7 @@ class _Planner:
         }
         self.scalars = [parameter for parameter in parameters if not isinstance(parameter.type, TensorType)]
         self.scalars += [lead for lead, _ in self.leads.values()]
-        self.steps = Steps(function.name, self.scalars, target, options)
+        self.steps = Steps(function.name, self.scalars, target, options, tuner)
         self.sizes: list[int] = []
         """Of the slots after the inputs."""
 

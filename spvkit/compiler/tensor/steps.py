@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from spvkit.base.dtypes import Number
 from spvkit.base.location import UNKNOWN, Location
@@ -12,10 +13,11 @@ from spvkit.base.target import Target
 from spvkit.compiler import grid
 from spvkit.compiler.natives import natives_of
 from spvkit.compiler.options import Options
+from spvkit.compiler.paging import page_bytes
 from spvkit.compiler.tensor.buffers import nbytes
 from spvkit.compiler.tensor.fusion import Group
 from spvkit.compiler.tensor.launched import Launched
-from spvkit.compiler.tensor.plan import Step
+from spvkit.compiler.tensor.plan import Input, Plan, Scalar, Step
 from spvkit.compiler.tensor.recipe import Recipe
 from spvkit.compiler.tensor.scalar_code import Place, ScalarCode
 from spvkit.compiler.tensor.scheduling import family_for, schedule
@@ -25,6 +27,7 @@ from spvkit.ir.core import Constant, Op, Value
 from spvkit.ir.opdef import REGISTRY
 from spvkit.ir.scalar_ops import FLOAT_FUNCTIONS, POW
 from spvkit.ir.types import MemoryType, TensorType
+from spvkit.kernels.schedules.choice import Choice
 from spvkit.tensor.indexed_ops import SCAN, SCATTER
 from spvkit.tensor.layout import contiguous
 from spvkit.tensor.primitives import CONTRACT, MAP, REDUCE, VIEW, tensor_of
@@ -32,11 +35,27 @@ from spvkit.tensor.primitives import CONTRACT, MAP, REDUCE, VIEW, tensor_of
 Kernel: TypeAlias = tuple[Recipe | Launched, Options]
 
 
+class Trial(NamedTuple):
+    """One way to run a group by itself. The last of the plan's inputs is what it writes."""
+
+    plan: Plan
+    kernels: list[Kernel]
+
+
+Tuner: TypeAlias = Callable[[str, Callable[[], Trial], Mapping[str, Trial]], str]
+"""Takes a name, the plain variant, and the variants by label with the usual one first. Gives the best one's label."""
+
+_LEAST_TO_TUNE = 1 << 20
+"""In operations and bytes. Below it, a kernel's time is mostly that of its launch."""
+
+
 class Steps:
     """Each method adds dispatches, and gives their numbers."""
 
-    def __init__(self, name: str, scalars: Sequence[Value], target: Target, options: Options) -> None:
-        self.name, self.target, self.options = name, target, options
+    def __init__(
+        self, name: str, scalars: Sequence[Value], target: Target, options: Options, tuner: Tuner | None = None
+    ) -> None:
+        self.name, self.target, self.options, self.tuner = name, target, options, tuner
         self.family = family_for(target, options.schedule)
         self.scalars = {scalar: position for position, scalar in enumerate(scalars)}
         self.kernels: dict[Kernel, int] = {}
@@ -44,8 +63,34 @@ class Steps:
         self._named: dict[Recipe, Recipe] = {}
 
     def group(self, group: Group, places: Mapping[Value, Place]) -> range:
+        family = "plain" if self._is_bulky(group) else self.family
+        # The order of a scatter's writes differs from run to run, so its variants cannot be compared.
+        if self.tuner and _operations(group) + _traffic(group) >= _LEAST_TO_TUNE and not group.rooted_in(SCATTER):
+            return self._scheduled(group, places, family, self._tuned(self.tuner, group, places, family))
+        return self._scheduled(group, places, family)
+
+    def _tuned(self, tuner: Tuner, group: Group, places: Mapping[Value, Place], family: str) -> str | None:
+        tensors = [*group.loads, group.root]
+        apart = {tensor: Place(slot, "", pages=places[tensor].pages) for slot, tensor in enumerate(tensors)}
+        inputs = tuple(Input("", tensor.dtype, tensor_of(tensor).size, tensor is group.root) for tensor in tensors)
+        scalars = tuple(Scalar(scalar.name, scalar.dtype) for scalar in self.scalars)
+
+        def trial(family: str, variant: str | None = None) -> Trial:
+            alone = Steps("trial", list(self.scalars), self.target, self.options)
+            alone._scheduled(group, apart, family, variant)
+            plan = Plan(inputs, scalars, (), tuple(alone.steps), (), page_bytes=page_bytes(self.target))
+            return Trial(plan, list(alone.kernels))
+
+        usual, _ = schedule(ScalarCode(group, apart, self.options.dynamic_sizes), self.target, family)
+        if len(variants := _variants(usual)) == 1:
+            return None
+        name = f"{self.name}_{usual.schedule.description}"
+        return tuner(name, partial(trial, "plain"), {variant: trial(family, variant) for variant in variants})
+
+    def _scheduled(self, group: Group, places: Mapping[Value, Place], family: str, variant: str | None = None) -> range:
         code = ScalarCode(group, places, self.options.dynamic_sizes)
-        choice, hooks = schedule(code, self.target, "plain" if self._is_bulky(group) else self.family)
+        choice, hooks = schedule(code, self.target, family)
+        choice = _variants(choice).get(variant, choice) if variant else choice
         output = places[group.root].slot
         names = [
             name or ("out" if slot == output else f"in{at}")
@@ -71,7 +116,7 @@ class Steps:
             choice.groups,
             [op.location for op in group.ops],
             operations=_operations(group),
-            traffic=group.size * group.root.dtype.itemsize + sum(map(nbytes, group.loads)),
+            traffic=_traffic(group),
         )
 
     def copy(self, tensor: Value, source: Place, target: Place) -> range:
@@ -148,6 +193,18 @@ class Steps:
                 if dtype.bits == 64 and op.definition is not VIEW and (is_function or not natives.has(dtype)):
                     return True
         return any(op.results[0].dtype.is_complex and op.definition is not VIEW for op in group.ops)
+
+
+def _variants(usual: Choice) -> dict[str, Choice]:
+    """By a label that says what they are."""
+    return {
+        f"{choice.schedule.description}, {choice.workgroup_size} invocations, {choice.parameters}": choice
+        for choice in (usual, *usual.others())
+    }
+
+
+def _traffic(group: Group) -> int:
+    return group.size * group.root.dtype.itemsize + sum(map(nbytes, group.loads))
 
 
 def _operations(group: Group) -> int:
