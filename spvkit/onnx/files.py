@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto
 
 from spvkit.base.errors import FileError, InvalidModuleError
+from spvkit.onnx.protos import ModelProto, TensorProto
 from spvkit.onnx.wire import Malformed, Truncated, split_weights
 from spvkit.spirv.binary import is_spirv
 from spvkit.spirv.files import cannot

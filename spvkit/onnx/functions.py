@@ -6,14 +6,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
 
 from spvkit.base.errors import InvalidModuleError
 from spvkit.base.recent import Recent
 from spvkit.onnx.graph import Graph, Node, Reader, domain_of, opsets_of
+from spvkit.onnx.protos import AttributeProto, FunctionProto, NodeProto, TypeProto
 
 
 def schema_for(node: NodeProto, opset: int) -> Any:
+    from onnx import defs
+
     try:
         return defs.get_schema(node.op_type, opset, domain_of(node.domain))
     except (defs.SchemaError, TypeError):
@@ -48,6 +50,8 @@ class Functions:
 
 
 def _standard_function(schema: Any, node: Node, inputs: Sequence[Any]) -> FunctionProto:
+    from onnx import helper
+
     versions = schema.context_dependent_function_opset_versions or schema.function_opset_versions
     version = max((version for version in versions if version <= node.opset), default=min(versions))
     if not schema.has_context_dependent_function:

@@ -8,10 +8,9 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from onnx import AttributeProto, GraphProto, NodeProto, OperatorSetIdProto, helper
-
 from spvkit.base.errors import InvalidModuleError
 from spvkit.onnx.inputs import Declared, declared
+from spvkit.onnx.protos import AttributeProto, GraphProto, NodeProto, OperatorSetIdProto
 from spvkit.onnx.registry import importer_for
 from spvkit.onnx.tensors import Weight, decode, decode_sparse
 from spvkit.onnx.values import MAX_KNOWN, Host
@@ -137,4 +136,6 @@ class Reader(NamedTuple):
                 return proto.s.decode(errors="replace")
             case AttributeProto.STRINGS:
                 return [text.decode(errors="replace") for text in proto.strings]
-        return helper.get_attribute_value(proto)
+            case AttributeProto.INT | AttributeProto.FLOAT:
+                return proto.i if proto.type == AttributeProto.INT else proto.f
+        return [*proto.ints, *proto.floats]

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import TypeProto, ValueInfoProto
 
 from spvkit.api.arguments import ArraySpec, array_dtype
 from spvkit.api.array import Array
@@ -15,6 +14,7 @@ from spvkit.api.tracing import require_unmasked
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
 from spvkit.base.promotion import promote_weak
+from spvkit.onnx.protos import TypeProto, ValueInfoProto
 from spvkit.onnx.tensors import element_type
 
 

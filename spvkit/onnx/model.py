@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto
 
 import spvkit.onnx.ops  # noqa: F401 (registers the importers)
 from spvkit.api.arguments import ArraySpec, common_device
@@ -22,6 +21,7 @@ from spvkit.onnx.functions import Functions
 from spvkit.onnx.graph import Graph, Node, Reader, opsets_of
 from spvkit.onnx.inputs import bind, declared, disagreement
 from spvkit.onnx.programs import compile_graph, trace_whole
+from spvkit.onnx.protos import ModelProto
 from spvkit.onnx.segments import Progress, Runner
 from spvkit.onnx.support import own_functions, require_supported
 from spvkit.onnx.values import Setting, setting

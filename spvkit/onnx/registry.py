@@ -14,7 +14,7 @@ A parameter named `outputs` gets the number of the node's outputs. Several resul
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -41,8 +41,9 @@ _FORMS: dict[str, Callable[[Any], Any]] = {
 
 
 class Importer:
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], choices: Mapping[str, Collection[str]]) -> None:
         self.function = function
+        self.choices = choices
 
     @cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -78,12 +79,15 @@ class Importer:
 _IMPORTERS: dict[str, dict[int, Importer]] = {}
 
 
-def op(*names: str, since: int = 1) -> Callable[[_Function], _Function]:
-    """A name outside ONNX's own domain has that domain and a dot before it."""
+def op(*names: str, since: int = 1, **choices: Collection[str]) -> Callable[[_Function], _Function]:
+    """A name outside ONNX's own domain has that domain and a dot before it.
+
+    `choices` has the supported values of an attribute, where the standard has more.
+    """
 
     def register(function: _Function) -> _Function:
         for name in names:
-            _IMPORTERS.setdefault(name, {})[since] = Importer(function)
+            _IMPORTERS.setdefault(name, {})[since] = Importer(function, choices)
         return function
 
     return register

@@ -6,6 +6,7 @@ are then read and become part of the next segment's key, or to run outside a tra
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +23,7 @@ from spvkit.base.recent import Recent
 from spvkit.compiler.options import Options
 from spvkit.onnx.functions import Functions
 from spvkit.onnx.graph import Graph
+from spvkit.onnx.stages import Stage, form, stages_of
 from spvkit.onnx.values import Host, NeedsData, Setting, setting
 from spvkit.onnx.walk import Values, Walker, fetch
 from spvkit.runtime.device import Device
@@ -44,8 +46,7 @@ class Packed:
         self._known = [Array if isinstance(leaf, Array) else leaf for leaf in leaves]
 
     def key(self) -> Hashable:
-        known = ((x.dtype, x.shape, x.tobytes()) if isinstance(x, np.ndarray) else x for x in self._known)
-        return self.structure, *known
+        return self.structure, *(x if x is Array else form(x) for x in self._known)
 
     def with_arrays(self, arrays: Sequence[Array]) -> Values:
         remaining = iter(arrays)
@@ -72,6 +73,9 @@ class Runner(Walker):
         self.progress: Progress | None = None
         self._segments: Recent[Hashable, Segment] = Recent(MAX_PLANS)
         self._compiled_from: Recent[tuple[Graph, int], bool] = Recent(4096)
+        self._forms: Recent[Graph, list[Hashable]] = Recent(MAX_PLANS)
+        """Of what each node of a graph read and made when it was last traced."""
+        self._stages: Recent[Graph, list[Stage]] = Recent(MAX_PLANS)
 
     def run(self, graph: Graph, values: Values, hosts: Mapping[str, Host] | None = None) -> list[Any]:
         """`hosts` has the NumPy arrays that some of the values were uploaded from."""
@@ -83,7 +87,10 @@ class Runner(Walker):
             entering = Packed(values)
             call = _SIGNATURE.split(tuple(entering.arrays), {})[1]
             key = graph, position, entering.key(), call
-            segment = self._segments.get(key) or self._segments.keep(key, self._trace(graph, position, entering, call))
+            if not (segment := self._segments.get(key)):
+                if not position and (stages := self._stages.get(graph)):
+                    return self._run_stages(stages, graph, values, hosts)
+                segment = self._segments.keep(key, self._trace(graph, position, entering, call))
             for name, length in segment.index_ranges:
                 if name in hosts:
                     _require_in_range(name, hosts[name], length)
@@ -97,6 +104,22 @@ class Runner(Walker):
                 position += 1
         return [fetch(name, graph, values) for name in graph.outputs]
 
+    def _run_stages(self, stages: list[Stage], graph: Graph, values: Values, hosts: Mapping[str, Host]) -> list[Any]:
+        for stage, reads, makes in stages:
+            names = list(zip(stage.captures, reads, strict=True))
+            given = {own: fetch(name, graph, values) for own, name in names}
+            results = self.run(stage, given, {own: hosts[name] for own, name in names if name in hosts})
+            values.update(zip(makes, results, strict=True))
+        return [fetch(name, graph, values) for name in graph.outputs]
+
+    def _note_forms(self, graph: Graph, values: Values) -> None:
+        forms = [form([values.get(name) for name in (*node.reads, *node.outputs)]) for node in graph.nodes]
+        if earlier := self._forms.get(graph):
+            stages = self._stages.keep(graph, stages_of(graph, list(map(operator.ne, forms, earlier))))
+            for stage in stages:
+                self._compiled_from.keep((stage.graph, 0), True)
+        self._forms.keep(graph, forms)
+
     def _trace(self, graph: Graph, start: int, entering: Packed, call: Call) -> Segment:
         segment = Segment(start)
 
@@ -107,6 +130,8 @@ class Runner(Walker):
                 for node in graph.nodes[start:]:
                     self.apply(node, graph, values)
                     segment.end += 1
+                if not start:
+                    self._note_forms(graph, values)
             except NeedsData as need:
                 live = _live(values, graph, segment.end)
                 names = (name for name, value in (*given.items(), *live.items()) if value is need.array)
@@ -122,7 +147,7 @@ class Runner(Walker):
             made, segment.made.arrays = segment.made.arrays, []
             return made
 
-        token = setting.set(Setting(self.device))
+        token = setting.set(Setting(self.device, can_cut=True))
         try:
             captured = capture(record, _SIGNATURE, call)
         finally:
@@ -138,7 +163,7 @@ class Runner(Walker):
         inputs = tuple(View.upload(self.device, x) if isinstance(x, np.ndarray) else x for x in captured.routing.inputs)
         captured = captured._replace(routing=captured.routing._replace(inputs=inputs))
         for parameter in captured.function.body.arguments:
-            # A kernel's buffers are named after these, and layers that differ in nothing else should share it.
+            # A kernel's buffers are named after these, which would keep plans from sharing it.
             parameter.name = ""
         return captured.compile(self.device.target, options, self.progress)
 

@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from onnx import FunctionProto, ModelProto, NodeProto, TensorProto, defs
-
 from spvkit.base.errors import CompileError, InvalidModuleError
 from spvkit.onnx.functions import schema_for
 from spvkit.onnx.graph import domain_of, name_of, opsets_of, qualified
+from spvkit.onnx.protos import FunctionProto, ModelProto, NodeProto, TensorProto
 from spvkit.onnx.registry import importer_for
 from spvkit.spirv.text import printable
 
-FIRST_OPSET = 7
+FIRST_OPSET, LAST_OPSET = 7, 29
 MAX_NESTING = 32
 """Of subgraphs and calls of functions."""
-_UNEXPANDABLE = {"Bernoulli", "SequenceMap"}
-"""Their functions are made of ops that have no importer."""
+_UNEXPANDABLE = {"SequenceMap"}
+"""Its function depends on the type of a sequence, which an empty tuple does not have."""
 
 
 def own_functions(model: ModelProto) -> dict[str, FunctionProto]:
@@ -26,10 +25,11 @@ def own_functions(model: ModelProto) -> dict[str, FunctionProto]:
 
 def require_supported(model: ModelProto) -> None:
     opsets = opsets_of(model.opset_import)
-    if opsets.get("", 0) > defs.onnx_opset_version():
-        raise CompileError(
-            f"the model has opset {opsets['']}, but the installed onnx package ends at {defs.onnx_opset_version()}"
-        )
+    if (opset := opsets.get("", 0)) > LAST_OPSET:
+        from onnx.defs import onnx_opset_version
+
+        if opset > (last := onnx_opset_version()):
+            raise CompileError(f"the model has opset {opset}, but the installed onnx package ends at {last}")
     survey = _Survey(own_functions(model))
     survey.visit(model.graph.node, opsets, 0)
     for value in (*model.graph.input, *model.graph.output):
@@ -72,15 +72,18 @@ class _Survey:
 def _lacks(node: NodeProto, name: str, opset: int) -> Iterator[str]:
     if not node.output:
         raise InvalidModuleError(f"{name_of(node)} ({printable(name)}) has no outputs")
-    if not domain_of(node.domain) and opset < FIRST_OPSET:
-        old, new = schema_for(node, opset), schema_for(node, FIRST_OPSET)
-        if old and new and old.since_version != new.since_version:
-            yield f"{name} of opset {opset} (onnx.version_converter can bring it to {FIRST_OPSET} or later)"
+    if not domain_of(node.domain) and (nearest := min(max(opset, FIRST_OPSET), LAST_OPSET)) != opset:
+        # Outside the range, an op is supported if it has not changed since.
+        own, supported = schema_for(node, opset), schema_for(node, nearest)
+        if own and supported and own.since_version != supported.since_version:
+            yield f"{name} of opset {opset} (onnx.version_converter can bring it to opset {nearest})"
             return
     if importer := importer_for(name, opset):
         for attribute in node.attribute:
             if attribute.name not in importer.parameters:
                 yield f"{name} with the attribute {attribute.name}"
+            elif (text := attribute.s.decode(errors="replace")) not in importer.choices.get(attribute.name, [text]):
+                yield f"{name} with the {attribute.name} {text}"
             elif attribute.t.data_type == TensorProto.STRING or (name, attribute.i) == ("Cast", TensorProto.STRING):
                 yield "tensors of strings"
         return

@@ -9,24 +9,33 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from spvkit.api.array import Array
 from spvkit.api.creation import asarray
-from spvkit.base.dtypes import DType, as_dtype
+from spvkit.base.dtypes import BY_NAME, DType
 from spvkit.base.errors import DTypeError, InvalidModuleError
 from spvkit.onnx.files import external_data
+from spvkit.onnx.protos import SparseTensorProto, TensorProto
 from spvkit.onnx.values import Host
 from spvkit.runtime.device import Device
 from spvkit.tensor.shapes import as_shape
 
+_RENAMED = {
+    "float": "float32",
+    "double": "float64",
+    "float8e8m0": "float8_e8m0fnu",
+    "float6e2m3": "float6_e2m3fn",
+    "float6e3m2": "float6_e3m2fn",
+    "float4e2m1": "float4_e2m1fn",
+}
+
 
 @cache
 def element_type(code: int) -> DType:
-    if code in (TensorProto.UNDEFINED, TensorProto.STRING) or code not in TensorProto.DataType.values():
-        name = TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else code
+    name = TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else str(code)
+    if not (dtype := BY_NAME.get(_RENAMED.get(name, name.replace("float8e", "float8_e")))):
         raise DTypeError(f"the element type {name} is not supported")
-    return as_dtype(helper.tensor_dtype_to_np_dtype(code))
+    return dtype
 
 
 def decode(tensor: TensorProto, model: Path | None, raw: bytes | None = None) -> Host:
@@ -34,19 +43,27 @@ def decode(tensor: TensorProto, model: Path | None, raw: bytes | None = None) ->
     dtype = element_type(tensor.data_type)
     if tensor.data_location == TensorProto.EXTERNAL:
         raw = external_data(tensor, model)
+    elif tensor.HasField("raw_data"):
+        raw = tensor.raw_data
     try:
         shape = as_shape(list(tensor.dims))
         if raw is None:
-            return numpy_helper.to_array(tensor)
+            return _converted_by_onnx(tensor)
         if len(raw) < -(-math.prod(shape) * dtype.bits // 8):
             raise ValueError(f"its data is truncated, to {len(raw):,} bytes")
         if dtype.bits < 8:
-            return numpy_helper.to_array(TensorProto(dims=shape, data_type=tensor.data_type, raw_data=raw))
+            return _converted_by_onnx(TensorProto(dims=shape, data_type=tensor.data_type, raw_data=raw))
         return np.frombuffer(raw, dtype.dtype).reshape(shape)
     except ValueError as problem:
         raise InvalidModuleError(
             f"the tensor {tensor.name!r} does not fit its shape {tuple(tensor.dims)}: {problem}"
         ) from None
+
+
+def _converted_by_onnx(tensor: TensorProto) -> Host:
+    from onnx.numpy_helper import to_array
+
+    return to_array(tensor)
 
 
 def decode_sparse(tensor: SparseTensorProto, model: Path | None) -> Host:

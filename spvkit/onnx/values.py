@@ -36,6 +36,8 @@ class Setting:
 
     device: Device | None
     """None while compiling for a target."""
+    can_cut: bool = False
+    """Whether the current trace may end early, with the model's run going on outside it."""
     indices: list[tuple[Array, int]] = field(default_factory=list)
     """The arrays that the current trace has used as indices, each with the length of the axis."""
 

@@ -4,6 +4,7 @@ from spvkit.onnx.ops import (  # noqa: F401
     casts,
     control,
     convolution,
+    draws,
     elementwise,
     indexing,
     microsoft,

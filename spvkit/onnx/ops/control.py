@@ -15,7 +15,8 @@ from spvkit.base.errors import ShapeError
 from spvkit.onnx.inputs import Declared
 from spvkit.onnx.ops.indexing import take
 from spvkit.onnx.registry import op
-from spvkit.onnx.values import Host, Value, known, leave_trace, on_device, positions
+from spvkit.onnx.stages import MANY_NODES
+from spvkit.onnx.values import Host, Value, known, leave_trace, on_device, positions, setting
 from spvkit.onnx.walk import Body
 from spvkit.tensor.trace import active_trace
 
@@ -28,7 +29,11 @@ _MOST_TRACED_TURNS = 1 << 20
 
 @op("If")
 def if_(condition: bool, *, then_branch: Body, else_branch: Body) -> list[Any]:
-    return (then_branch if condition else else_branch)()
+    branch = then_branch if condition else else_branch
+    if len(branch.graph.nodes) >= MANY_NODES and setting.get().can_cut:
+        # A branch may be a whole decoder, which needs stages of its own.
+        leave_trace()
+    return branch()
 
 
 def repeat(turns: int, step: Step, state: Sequence[Any]) -> list[Any]:

@@ -9,7 +9,7 @@ import numpy as np
 
 import spvkit as sk
 from spvkit.api.array import Array
-from spvkit.api.indexing import gather
+from spvkit.api.gathering import from_start, gather
 from spvkit.api.manipulation import as_axis
 from spvkit.api.scattering import scatter
 from spvkit.base.errors import IndexingError
@@ -22,8 +22,7 @@ _COMBINERS = {"none": None, "add": "add", "mul": "multiply", "max": "maximum", "
 
 def _wrapped(indices: Array, length: int) -> Array:
     setting.get().indices.append((indices, length))
-    narrow = converted(indices, sk.int32)
-    return sk.where(narrow < 0, narrow + length, narrow)
+    return from_start(indices, length)
 
 
 def take(x: Array, indices: Array, axis: int) -> Array:

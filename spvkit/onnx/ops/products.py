@@ -18,7 +18,7 @@ def matmul(a: Array, b: Array) -> Array:
 def gemm(
     a: Array, b: Array, c: Array | None = None, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
 ) -> Array:
-    product = (a.T if transA else a) @ widened(b.T if transB else b)
+    product = (a.mT if transA else a) @ widened(b.mT if transB else b)
     product = product if alpha == 1 else product * alpha
     return product if c is None or not beta else product + (c if beta == 1 else widened(c) * beta)
 

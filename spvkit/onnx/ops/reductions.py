@@ -98,6 +98,13 @@ def _along_an_axis(name: str, function: Callable[[Array, int], Array]) -> None:
         return function(x, axis)
 
 
+def _log_softmax(x: Array, axis: int) -> Value:
+    """The greatest element's 1 stays out of the sum, so that a probability near 1 keeps the digits of its logarithm."""
+    shifted = widened(x) - _extreme(widened(x), (axis % x.ndim,), "maximum")
+    ties, rest = _sum(shifted == 0, (axis,)), _sum(sk.where(shifted == 0, 0, sk.exp(shifted)), (axis,))
+    return converted(shifted - sk.log1p(ties - 1 + rest), x.dtype)
+
+
 def _hardmax(x: Array, axis: int) -> Array:
     return (sk.argmax(x, axis, keepdims=True) == positions(x.shape[axis], axis, x.ndim)).astype(x.dtype)
 
@@ -107,5 +114,5 @@ _search("ArgMin")
 _scan("CumSum", "cumulative_sum")
 _scan("CumProd", "cumulative_prod")
 _along_an_axis("Softmax", lambda x, axis: sk.nn.softmax(x, axis))
-_along_an_axis("LogSoftmax", lambda x, axis: sk.nn.log_softmax(x, axis))
+_along_an_axis("LogSoftmax", _log_softmax)
 _along_an_axis("Hardmax", _hardmax)

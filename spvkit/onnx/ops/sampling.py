@@ -8,7 +8,7 @@ from typing import Any
 
 import spvkit as sk
 from spvkit.api.array import Array
-from spvkit.api.indexing import gather
+from spvkit.api.gathering import gather
 from spvkit.api.jit import fused
 from spvkit.onnx.ops.convolution import Ints, geometry, window_positions
 from spvkit.onnx.ops.resize import cubic, tent

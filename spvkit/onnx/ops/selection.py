@@ -8,7 +8,7 @@ import numpy as np
 
 import spvkit as sk
 from spvkit.api.array import Array
-from spvkit.api.indexing import gather
+from spvkit.api.gathering import gather
 from spvkit.api.jit import fused
 from spvkit.api.manipulation import as_axis
 from spvkit.api.scattering import scatter

@@ -169,13 +169,15 @@ def pad(
 ) -> Value:
     padded = as_axes(axes, x.ndim)
     widths = dict(zip(padded, zip(pads[: len(padded)], pads[len(padded) :], strict=True), strict=True))
-    for axis, (before, after) in widths.items():
-        x = sliced(x, axis, slice(max(-before, 0), after if after < 0 else None))
-    added = [tuple(max(width, 0) for width in widths.get(axis, (0, 0))) for axis in range(x.ndim)]
+    pairs = [widths.get(axis, (0, 0)) for axis in range(x.ndim)]
+    added = [(max(before, 0), max(after, 0)) for before, after in pairs]
+    kept = tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in pairs)
     if mode != "constant":
-        return sk.pad(x, added, mode=chosen({name: name for name in ("reflect", "edge", "wrap")}, mode, "the mode"))
+        return sk.pad(
+            x[kept], added, mode=chosen({name: name for name in ("reflect", "edge", "wrap")}, mode, "the mode")
+        )
     fill = np.asarray(value).item() if value is not None and np.size(value) else 0
-    return sk.pad(x, added, constant_values=x.dtype.python_type(fill))
+    return sk.pad(x, added, constant_values=x.dtype.python_type(fill))[kept]
 
 
 @op("Trilu")
