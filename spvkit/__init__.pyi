@@ -9,6 +9,7 @@ from spvkit import random as random
 from spvkit import sparse as sparse
 from spvkit.api.arguments import ArraySpec as ArraySpec
 from spvkit.api.array import Array as Array
+from spvkit.api.autotune import autotune as autotune
 from spvkit.api.casts import astype as astype
 from spvkit.api.casts import bitcast as bitcast
 from spvkit.api.constants import e as e

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import inspect
-import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import partial, reduce, update_wrapper, wraps
+from functools import partial, update_wrapper, wraps
 from itertools import product
 from types import MethodType
 from typing import Any, NamedTuple, TypeVar, cast, overload
@@ -102,15 +101,10 @@ class Jit:
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name where another process can import it; otherwise as its function, without what was compiled."""
-        name = getattr(self, "__qualname__", "")
-        found = reduce(
-            lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(self.__module__)
-        )
-        if found is self and self.__module__ != "__main__":
+        from spvkit.lang.pickling import importable_name
+
+        if name := importable_name(self, self._function):
             return name
-        if found is self:
-            # The decorator took the function's name. This leads pickle to it, while cloudpickle still sends its code.
-            self._function.__qualname__ = f"{name}.__wrapped__"
         return object.__new__, (Jit,), (self._function, self._static, self._options, self._watches)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
@@ -158,24 +152,37 @@ def _sharing(compiled: Compiled, leaves: Sequence[Any]) -> tuple[Any, ...] | Non
 
 @overload
 def jit(
-    function: Callable[..., Any], /, *, static_argnames: Any = ..., fast_math: bool = ..., schedule: str | None = ...
+    function: Callable[..., Any],
+    /,
+    *,
+    static_argnames: Any = ...,
+    fast_math: bool = ...,
+    schedule: str | None = ...,
+    tune: bool = ...,
 ) -> Jit: ...
 @overload
 def jit(
-    *, static_argnames: Any = ..., fast_math: bool = ..., schedule: str | None = ...
+    *, static_argnames: Any = ..., fast_math: bool = ..., schedule: str | None = ..., tune: bool = ...
 ) -> Callable[[Callable[..., Any]], Jit]: ...
 def jit(
-    function: Any = None, /, *, static_argnames: Any = (), fast_math: bool = False, schedule: str | None = None
+    function: Any = None,
+    /,
+    *,
+    static_argnames: Any = (),
+    fast_math: bool = False,
+    schedule: str | None = None,
+    tune: bool = False,
 ) -> Any:
     """Traces a function of arrays, fuses its ops into few kernels, and replays them.
 
     Python numbers are run-time arguments unless `static_argnames` names them. `fast_math` takes the driver's own
     functions, with no accuracy promise. `schedule` is "software", "gpu" or "plain"; the default suits the device.
+    `tune` times each kernel's variants on the first call, and keeps the fastest.
     """
     if not isinstance(static_argnames, Iterable | None):
         raise ArgumentError(f"static_argnames takes a name or several, not {type(static_argnames).__name__}")
     static = (static_argnames,) if isinstance(static_argnames, str) else tuple(static_argnames or ())
-    make = partial(Jit, static=static, options=Options(fast_math=fast_math, schedule=schedule))
+    make = partial(Jit, static=static, options=Options(fast_math=fast_math, schedule=schedule, tunes=bool(tune)))
     return make if function is None else make(function)
 
 

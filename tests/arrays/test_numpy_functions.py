@@ -148,11 +148,11 @@ def test_new_shapes_outside_jit_compile_nothing():
 
     def work(rows, columns):
         x = rng.normal(size=(rows, columns))
-        sk.stack([sk.roll(x, rows, 1), sk.tril(x), x * sk.linspace(0, rows, columns)] * (rows // 7))
-        sk.diff(sk.pad(x, 5, "reflect"))
+        sk.stack([sk.roll(x, rows, 1), sk.tril(x), x * sk.linspace(0, rows, columns)] * (rows // 3))
+        sk.diff(sk.pad(x, 5, "edge"), axis=0)
 
     executables = sk.default_device().executables
-    work(7, 9)
+    work(7, 11)
     before = set(executables)
     work(15, 19)
     assert set(executables) == before

@@ -2,8 +2,10 @@
 
 import os
 import pickle
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from spvkit.runtime.storage import View
 
 pytestmark = pytest.mark.device
 X = sample((3, 4))
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.fixture
@@ -174,6 +177,14 @@ np.testing.assert_allclose(r2_score(x, x * 0.9), r2_score(host, host * 0.9), rto
 """
 
 
-def test_scikit_learn_and_scipy_compute_on_device_arrays():
+def test_scikit_learn_and_scipy_compute_on_device_arrays_and_the_manuals_examples_run():
+    pages = [(DOCS / f"{name}.md").read_text(encoding="utf-8") for name in ("tensors", "random", "interoperation")]
+    examples = "".join(re.findall(r"```python\n(.*?)```", "".join(pages), re.DOTALL))
     # SciPy reads its switch when it is imported, so this needs a process of its own.
-    assert run(_ARRAY_API_MODES + "print('agreed')", SCIPY_ARRAY_API="1").strip() == b"agreed"
+    assert run(examples + _ARRAY_API_MODES + "print('agreed')", SCIPY_ARRAY_API="1").strip() == b"agreed"
+
+
+def test_the_manual_lists_only_functions_that_exist():
+    rows = re.findall(r"^\|.*", (DOCS / "functions.md").read_text(encoding="utf-8"), re.MULTILINE)
+    names = re.findall(r"`(\w+)`", "".join(rows))
+    assert len(names) > 200 and [name for name in names if not hasattr(sk, name)] == []
