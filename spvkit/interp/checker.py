@@ -13,11 +13,12 @@ from spvkit.base.location import Location
 from spvkit.interp.control import MAX_TURNS
 from spvkit.interp.frames import Frame
 from spvkit.interp.invocations import Array
-from spvkit.interp.machine import Access, Machine, index_pairs
-from spvkit.interp.memory import Memory, Pointer
+from spvkit.interp.machine import Machine, index_pairs
+from spvkit.interp.memory import Access, Memory, Pointer
 from spvkit.interp.races import History, Kind, Race, Stamps
 from spvkit.ir.control_ops import IF
 from spvkit.ir.core import Function, Op
+from spvkit.ir.matrix_ops import MATRIX_OPS
 from spvkit.ir.memory_ops import ACCESSES, bad_index_text, written_memory
 from spvkit.ir.report_ops import render
 from spvkit.ir.scalar_ops import INVERT
@@ -41,7 +42,7 @@ class Checker(Machine):
         self, kernel: Function, groups: tuple[int, ...], subgroup_size: int = 32, max_turns: int = MAX_TURNS
     ) -> None:
         super().__init__(kernel, groups, subgroup_size, max_turns)
-        self._accesses = [op for op in kernel.body.walk() if op.definition in ACCESSES]
+        self._accesses = [op for op in kernel.body.walk() if op.definition in (*ACCESSES, *MATRIX_OPS)]
         self._sites = {op: site for site, op in enumerate(self._accesses, 1)}
         self._stamps = Stamps(self.invocations, len(self._sites))
         self._histories: WeakKeyDictionary[Memory, History] = WeakKeyDictionary()
@@ -128,11 +129,10 @@ class Checker(Machine):
             Error("they part ways here", _deciding_op(frame.cause).location),
         )
 
-    def access(self, op: Op, frame: Frame, kind: Kind, width: int = 1) -> Access:
-        access = super().access(op, frame, kind, width)
+    def note_access(self, op: Op, access: Access, kind: Kind) -> None:
         memory, numbers = access.pointer.memory, access.frame.numbers
         if not len(numbers):
-            return access
+            return
         places = _memory_places(access.pointer, access.places)
         spread = len(places) // len(numbers)
         if history := self._histories.get(memory):
@@ -145,7 +145,6 @@ class Checker(Machine):
                 what = f"{_VERBS[kind]} {_element(op, access.frame, lane)}, which has not been written"
                 raise self.fault(op, numbers[lane], what)
             written[places] = True
-        return access
 
     def _race(self, op: Op, frame: Frame, kind: Kind, race: Race) -> KernelError:
         name, size = self.invocations.full_name, self.invocations.per_group

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from spvkit.interp.control import MAX_TURNS, Control
 from spvkit.interp.frames import Frame, junk
 from spvkit.interp.invocations import Array, Invocations
 from spvkit.interp.matrices import MatrixOps
-from spvkit.interp.memory import Memory, Pointer, buffer_memory
+from spvkit.interp.memory import Access, Memory, Pointer, buffer_memory
 from spvkit.interp.races import Kind
 from spvkit.interp.subgroups import SubgroupOps
 from spvkit.ir.core import Function, Op, Value
@@ -33,15 +33,6 @@ _WORKGROUP_BYTES = 2 << 30
 _BYTES_A_VALUE = 4
 _BYTES_AN_ELEMENT = 56
 """Of a shared or local array, with the checker's records of it."""
-
-
-class Access(NamedTuple):
-    """The lanes of a memory op whose indices are good."""
-
-    pointer: Pointer
-    frame: Frame
-    places: Array
-    """In the pointer's elements; with a second axis for a wide access."""
 
 
 class Machine(SubgroupOps, MatrixOps):
@@ -181,7 +172,9 @@ class Machine(SubgroupOps, MatrixOps):
             raise self.fault(op, frame.numbers[lane], f"accesses {where}" + " (the access is wide)" * (width > 1))
         if owners := pointer.memory.owners:
             places += (frame.numbers - self.batch.start) // owners * pointer.length
-        return Access(pointer, frame, places if width == 1 else places[:, None] + np.arange(width))
+        access = Access(pointer, frame, places if width == 1 else places[:, None] + np.arange(width))
+        self.note_access(op, access, kind)
+        return access
 
     def bad_indices(self, op: Op, frame: Frame) -> None:
         """Told of the lanes whose access is dropped."""

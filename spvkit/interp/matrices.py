@@ -9,18 +9,23 @@ import numpy as np
 from spvkit.interp.control import Control
 from spvkit.interp.frames import Frame
 from spvkit.interp.invocations import Array
-from spvkit.interp.memory import Pointer
+from spvkit.interp.memory import Access, Pointer
+from spvkit.interp.races import Kind
 from spvkit.ir.core import Op
 
 
 class MatrixOps(Control):
+    def note_access(self, op: Op, access: Access, kind: Kind) -> None:
+        """Told of every access, whatever op makes it."""
+
     def on_matrix_zeros(self, op: Op, frame: Frame) -> list[Any]:
         return [np.zeros((len(self.batch), op.attributes["rows"], op.attributes["columns"]), op.results[0].dtype.dtype)]
 
     def on_matrix_load(self, op: Op, frame: Frame) -> list[Any]:
         dtype, by_columns = op.results[0].dtype, op.attributes["by_columns"]
         lines, length = (op.attributes["rows"], op.attributes["columns"])[:: -1 if by_columns else 1]
-        pointer, places = self._tile(op, frame, 0, (lines, length * dtype.itemsize // 4))
+        pointer, places = self._tile(op, frame, (lines, length * dtype.itemsize // 4))
+        self.note_access(op, Access(pointer, frame, places), "read")
         matrices = pointer.elements[places].view(dtype.dtype)
         return [matrices.swapaxes(1, 2) if by_columns else matrices]
 
@@ -30,13 +35,16 @@ class MatrixOps(Control):
         return []
 
     def on_matrix_store(self, op: Op, frame: Frame) -> list[Any]:
-        sums = frame[op.operands[0]]
-        pointer, places = self._tile(op, frame, 1, sums.shape[1:])
+        sums = frame[op.operands[2]]
+        pointer, places = self._tile(op, frame, sums.shape[1:])
+        # The subgroup writes once, as its first lane.
+        first = np.flatnonzero(self.invocations.id(frame.numbers, "subgroup_lane", 0) == 0)
+        self.note_access(op, Access(pointer, frame.part(first, op), places[first]), "write")
         pointer.elements[places] = sums[frame.numbers - self.batch.start]
         return []
 
-    def _tile(self, op: Op, frame: Frame, operand: int, shape: tuple[int, int]) -> tuple[Pointer, Array]:
-        pointer, corners = frame[op.operands[operand]], frame.lanes(op.operands[operand + 1])
+    def _tile(self, op: Op, frame: Frame, shape: tuple[int, int]) -> tuple[Pointer, Array]:
+        pointer, corners = frame[op.operands[0]], frame.lanes(op.operands[1])
         corners = corners + (frame.numbers - self.batch.start) // pointer.memory.owners * pointer.length
         offsets = np.arange(shape[0])[:, None] * op.attributes["stride"] + np.arange(shape[1])
         return pointer, corners[:, None, None] + offsets

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spvkit.interp.frames import Frame
 from spvkit.interp.invocations import Array
 
 _WORD = 4
@@ -34,6 +35,15 @@ class Pointer(NamedTuple):
     def as_type(self, dtype: Array) -> Pointer:
         length = -(-self.length * self.elements.itemsize // dtype.itemsize)
         return self._replace(elements=self.elements.view(dtype), length=length)
+
+
+class Access(NamedTuple):
+    """The lanes of a memory op whose indices are good."""
+
+    pointer: Pointer
+    frame: Frame
+    places: Array
+    """In the pointer's elements; with more axes for a wide access or a matrix."""
 
 
 def buffer_memory(contents: Array) -> Memory:

@@ -51,7 +51,7 @@ def _multiply_add_rule(types: Sequence[Type], attributes: Attributes, regions: S
 
 
 def _store_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
-    _place(types[1], types[2], _sums(types[0]).element)
+    _place(types[0], types[1], _sums(types[2]).element)
     return ()
 
 
@@ -68,6 +68,6 @@ MATRIX_LOAD = OpDef(
 )
 """A factor whose rows, or columns, are packed into words, from the low bits up."""
 MATRIX_MULTIPLY_ADD = OpDef("matrix_multiply_add", ("sums", "a", "b"), _multiply_add_rule, effect=Effect.WRITE)
-MATRIX_STORE = OpDef("matrix_store", ("sums", "memory", "address"), _store_rule, {"stride": int}, effect=Effect.WRITE)
+MATRIX_STORE = OpDef("matrix_store", ("memory", "address", "sums"), _store_rule, {"stride": int}, effect=Effect.WRITE)
 
 MATRIX_OPS = (MATRIX_ZEROS, MATRIX_LOAD, MATRIX_MULTIPLY_ADD, MATRIX_STORE)

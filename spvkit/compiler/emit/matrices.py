@@ -43,7 +43,7 @@ class MatrixEmitter(ParallelEmitter):
         after = writer.result("OpCooperativeMatrixMulAddKHR", type, self.id(a), self.id(b), before, *signs)
         writer.write("code", "OpStore", self.id(sums), after)
 
-    def on_matrix_store(self, op: Op, sums: Value, memory: Value, address: Value, stride: int) -> None:
+    def on_matrix_store(self, op: Op, memory: Value, address: Value, sums: Value, stride: int) -> None:
         matrix = self.writer.result("OpLoad", self._held(sums), self.id(sums))
         pointer, layout = self._lines_at(memory, address, stride, by_columns=False)
         self.writer.write("code", "OpCooperativeMatrixStoreKHR", pointer, matrix, *layout)

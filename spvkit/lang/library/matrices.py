@@ -62,4 +62,4 @@ def multiply_add(context: Context, sums: Value, a: Value, b: Value) -> None:
 @Intrinsic
 def store_sums(context: Context, sums: Value, tile: DeviceArray, corner: Any) -> None:
     address = _address(context, tile, corner[0], as_index(context, corner[1]))
-    context.builder.do(matrix_ops.MATRIX_STORE, sums, tile.memory, address, stride=tile.shape[1])
+    context.builder.do(matrix_ops.MATRIX_STORE, tile.memory, address, sums, stride=tile.shape[1])
