@@ -5,32 +5,41 @@ from __future__ import annotations
 from typing import Any
 
 from spvkit import lang as sl
-from spvkit.base.dtypes import DType
+from spvkit.base.dtypes import DType, float32
 from spvkit.base.target import Target
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Function, Memory, Scalar
+from spvkit.kernels.schedules import matmul_cooperative
 from spvkit.kernels.schedules.choice import Choice, MatmulShape, ceil_divide, largest_workgroup
 from spvkit.kernels.schedules.matmul_edges import store_totals
 from spvkit.kernels.schedules.matmul_plain import multiply_add_for
+from spvkit.kernels.schedules.slabs import BUSY_GROUPS, Reading, over_slabs, readings
 
-_DEPTH = 8
 _ACROSS = 16
 """The invocations along a row of the workgroup's tile."""
-_LARGE_GRID = 256
-"""With fewer large tiles than this, a GPU has idle units, and smaller tiles are faster."""
+_SMALL_TILE = 64
+_LEAST_SLICE = 256
+"""A shorter slice of the depth would spend more on storing and summing its products than on computing them."""
 
 
 @sl.func
-def _stage(slab: Memory, length: int, load: Function, limits: Any, along_k: bool) -> None:
-    """Fills slab[depth, position] from load(depth, position), with zeros past the limits.
+def _slabs(reading: Reading, dtype: DType) -> tuple[Memory, Function]:
+    """Both halves, by depth and position, and the function that puts a pack there."""
+    # The padding puts the rows of a slab in different banks.
+    slabs = sl.shared((2, reading.depth, reading.positions + WIDE), dtype)
 
-    Neighbouring invocations take neighbours in the operand's memory.
-    """
-    lanes = sl.workgroup_size(0)
-    for turn in sl.static_range(length * _DEPTH // lanes):
-        item = turn * lanes + sl.local_id(0)
-        depth, position = (item % _DEPTH, item // _DEPTH) if along_k else (item // length, item % length)
-        slab[depth, position] = load(depth, position) if depth < limits[0] and position < limits[1] else 0
+    def put(half: Scalar, position: Scalar, depth: Scalar, pack: Any) -> None:
+        for part, value in enumerate(pack):
+            slabs[half, depth + part * reading.along_k, position + part * (not reading.along_k)] = value
+
+    return slabs, put
+
+
+@sl.func
+def _own(index: Scalar, among: int, length: int) -> Any:
+    """An invocation's rows or columns: runs of up to WIDE, which neighbours take in turn so as to use every bank."""
+    run = min(length // among, WIDE)
+    return [(block * among + index) * run + part for block in range(length // among // run) for part in range(run)]
 
 
 @sl.func
@@ -43,48 +52,65 @@ def matmul_tiles(
     load_b: Function,
     finish: Function,
     store: Function,
-    packs: int,
-    along_k: Any,
+    operands: Any,
     is_whole: bool,
 ) -> None:
-    """An invocation's tile is `packs` by `packs` blocks of WIDE by WIDE, spread over the shared memory's banks."""
-    down = sl.workgroup_size(0) // _ACROSS
-    height, width = down * packs * WIDE, _ACROSS * packs * WIDE
-    batch, top, left = sl.group_id(2), sl.group_id(1) * height, sl.group_id(0) * width
-    # The padding puts the rows of a slab in different banks.
-    a_slab = sl.shared((_DEPTH, height + WIDE), dtype)
-    b_slab = sl.shared((_DEPTH, width + WIDE), dtype)
+    a, b = Reading(*operands[0]), Reading(*operands[1])
+    batch, top, left = sl.group_id(2), sl.group_id(1) * a.positions, sl.group_id(0) * b.positions
     y, x = divmod(sl.local_id(0), _ACROSS)
-    rows = [(block * down + y) * WIDE + part for block in range(packs) for part in range(WIDE)]
-    columns = [(block * _ACROSS + x) * WIDE + part for block in range(packs) for part in range(WIDE)]
+    rows, columns = _own(y, sl.workgroup_size(0) // _ACROSS, a.positions), _own(x, _ACROSS, b.positions)
+    (a_slabs, put_a), (b_slabs, put_b) = _slabs(a, dtype), _slabs(b, dtype)
     multiply_add = multiply_add_for(dtype)
-    totals = [[dtype(0)] * len(columns) for _ in rows]
-    for slab in range((k + _DEPTH - 1) // _DEPTH):
-        start = slab * _DEPTH
-        _stage(a_slab, height, lambda d, at: load_a(batch, top + at, start + d), (k - start, m - top), along_k[0])  # noqa: B023
-        _stage(b_slab, width, lambda d, at: load_b(batch, start + d, left + at), (k - start, n - left), along_k[1])  # noqa: B023
-        sl.barrier()
-        for depth in sl.static_range(_DEPTH):
-            b = [b_slab[depth, column] for column in columns]
-            for i, row in enumerate(rows):
-                a = a_slab[depth, row]
-                totals[i] = [multiply_add(a, value, total) for value, total in zip(b, totals[i], strict=True)]
-        sl.barrier()
-    for i, row in enumerate(rows):
+
+    def multiply(half: Scalar, totals: Any) -> Any:
+        # An op on a wide type is long, so its loop is not unrolled.
+        for depth in sl.static_range(a.depth) if dtype.is_basic else range(a.depth):
+            lefts, rights = [a_slabs[half, depth, at] for at in rows], [b_slabs[half, depth, at] for at in columns]
+            totals = [
+                [multiply_add(factor, other, total) for other, total in zip(rights, line, strict=True)]
+                for factor, line in zip(lefts, totals, strict=True)
+            ]
+        return totals
+
+    sides = (
+        (a, lambda row, depth: load_a(batch, row, depth), top, m, put_a),
+        (b, lambda column, depth: load_b(batch, depth, column), left, n, put_b),
+    )
+    totals = over_slabs(sides, k, dtype, multiply, [[dtype(0)] * len(columns) for _ in rows])
+    for row, line in zip(rows, totals, strict=True):
         if top + row < m:
-            for block in sl.static_range(packs):
-                place = batch, top + row, left // WIDE + block * _ACROSS + x
-                store_totals(place, totals[i][block * WIDE : (block + 1) * WIDE], n, is_whole, finish, store)
+            for first in sl.static_range(0, len(columns), WIDE):
+                place = batch, top + row, (left + columns[first]) // WIDE
+                store_totals(place, line[first : first + WIDE], n, is_whole, finish, store)
 
 
-def choose(shape: MatmulShape, target: Target) -> Choice:
+def choose(shape: MatmulShape, target: Target, dtype: DType = float32, factors: DType | None = None) -> Choice:
+    """`dtype` is that of the sums. `factors` is a narrower type that holds every element of A and B, if there is one."""
+    if factors and (cooperative := matmul_cooperative.choose(shape, target, factors)):
+        return cooperative
     size = 256 if largest_workgroup(target, 256) == 256 else 128
 
-    def groups(packs: int) -> tuple[int, int, int]:
-        across = ceil_divide(shape.n, _ACROSS * packs * WIDE)
-        return across, ceil_divide(shape.m, size // _ACROSS * packs * WIDE), shape.batches
+    def groups(height: int, width: int) -> tuple[int, int, int]:
+        return ceil_divide(shape.n, width), ceil_divide(shape.m, height), shape.batches
 
-    across, down, batches = groups(2)
-    packs = 2 if across * down * batches >= _LARGE_GRID and min(shape.m, shape.n) > _ACROSS * WIDE else 1
-    parameters = {"packs": packs, "along_k": (shape.a_along_k, shape.b_along_k), "is_whole": shape.n % WIDE == 0}
-    return Choice(matmul_tiles, size, groups(packs), parameters)
+    # The rows and columns of an invocation's sums. Large tiles reuse more, but too few of them leave units idle.
+    across, down, batches = groups(2 * _SMALL_TILE, 2 * _SMALL_TILE)
+    is_large = across * down * batches >= BUSY_GROUPS and min(shape.m, shape.n) > _SMALL_TILE
+    rows, columns = (1, WIDE) if not dtype.is_basic else (2 * WIDE, 2 * WIDE) if is_large else (WIDE, WIDE)
+    height, width = size // _ACROSS * rows, _ACROSS * columns
+    bytes_a_step = 2 * (height + width + 2 * WIDE) * dtype.itemsize
+    depth = next(d for d in (16, 8, 4) if d * bytes_a_step <= target.max_shared_bytes and d * columns <= 64)
+    parameters = {"operands": readings(shape, height, width, depth), "is_whole": shape.n % WIDE == 0}
+    return Choice(matmul_tiles, size, groups(height, width), parameters)
+
+
+def depth_slices(batches: int, m: int, n: int, k: int) -> int:
+    """Split-K: into how many equal slices to cut the depth, so that a small result still gives every unit work.
+
+    Each slice is one more batch, and a second kernel sums them, so the order of the sums is the same in every run.
+    """
+    tiles = batches * ceil_divide(m, _SMALL_TILE) * ceil_divide(n, _SMALL_TILE)
+    most = min(BUSY_GROUPS // max(tiles, 1), k // _LEAST_SLICE)
+    # Slices of whole packs keep their wide loads, and an even division leaves no rest for a third kernel.
+    even = (count for count in range(most, most // 2, -1) if k % (count * WIDE) == 0)
+    return next(even, max(most, 1))
