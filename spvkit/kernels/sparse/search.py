@@ -1,0 +1,46 @@
+"""Binary searches."""
+
+from __future__ import annotations
+
+from spvkit import lang as sl
+from spvkit.kernels.notation import Function, Memory, Scalar
+
+KEYS_AN_INVOCATION = 16
+
+
+@sl.func
+def first_not(is_before: Function, high: Scalar, low: Scalar = 0) -> Scalar:
+    """The first number from `low` at which a falling condition is false, or `high`."""
+    while low < high:
+        middle = low + ((high - low) >> 1)
+        goes_up = is_before(middle)
+        low, high = sl.select(goes_up, middle + 1, low), sl.select(goes_up, high, middle)
+    return low
+
+
+def rank_keys(known: Memory, wanted: Memory, ranks: Memory, words: sl.Const[int], counts_ties: sl.Const[bool]) -> None:
+    """For each wanted key, how many known ones come before it. A key is a row of `words` integers.
+
+    Both lists are sorted, so the rank of an invocation's last key, and each one found, narrow its other searches.
+    With None for `wanted`, its keys are 0, 1, 2 and so on.
+    """
+
+    def rank(position: Scalar, high: Scalar, low: Scalar) -> Scalar:
+        key = [position] if wanted is None else [wanted[position, word] for word in range(words)]
+
+        def is_before(at: Scalar) -> Scalar:
+            before = counts_ties
+            for word in sl.static_range(words - 1, -1, -1):
+                other = known[at, word]
+                before = (other < key[word]) | ((other == key[word]) & before)
+            return before
+
+        return first_not(is_before, high, low)
+
+    first = sl.global_id(0) * KEYS_AN_INVOCATION
+    end = first + min(KEYS_AN_INVOCATION, len(ranks) - first)
+    if first < end:
+        low, high = 0, rank(end - 1, len(known), 0)
+        for position in range(first, end):
+            low = rank(position, high, low)
+            ranks[position] = low

@@ -1,0 +1,109 @@
+"""The one sum behind products, sums along axes, MTTKRP and `to_dense`:
+
+result[kept indices, column] = the sum of value * factors[axis][index along axis, column] * ..., over the entries
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from math import prod
+
+import spvkit as sk
+from spvkit.api.array import Array
+from spvkit.api.gathering import gather
+from spvkit.api.scattering import scatter
+from spvkit.base.dtypes import DType
+from spvkit.kernels.sparse.segments import Digit
+from spvkit.sparse.levels import Tree
+from spvkit.sparse.segments import Factor, fits_one_kernel, segment_sums, summed_in
+from spvkit.sparse.steps import BEYOND, below, ranks, take
+from spvkit.tensor.formats import Level
+from spvkit.tensor.indexed_ops import ATOMIC_TYPES
+from spvkit.tensor.shapes import MAX_ELEMENTS, checked_size
+
+
+def contract(tree: Tree, factors: Mapping[int, Array], kept: Sequence[int], dtype: DType) -> Array:
+    """The factors are equally wide matrices, for axes that are not kept. With none there is one column."""
+    columns = next((factor.shape[1] for factor in factors.values()), 1)
+    shape = checked_size((*(tree.description.shape[axis] for axis in kept), columns))
+    if not prod(shape) or not tree.capacities[-1] or 0 in tree.description.shape:
+        return sk.zeros(shape, dtype)
+    wide, fits = summed_in(dtype), fits_one_kernel(len(factors))
+    if _has_segments(tree, kept) and (fits or columns == 1):
+        sums = _by_segments(tree, factors, wide)
+    elif len(kept) == 1 and fits and wide not in ATOMIC_TYPES:
+        sums = _by_sorting(tree, factors, kept[0], wide)
+    else:
+        sums = _by_scattering(tree, factors, kept, sk.zeros(shape, wide))
+    return sk.astype(sums, dtype)
+
+
+def column_spans(entries: int, columns: int) -> Iterator[Array]:
+    """The columns, in as few parts as let a value for each entry and column be numbered."""
+    most = max(MAX_ELEMENTS // entries, 1)
+    return (sk.arange(first, min(first + most, columns)) for first in range(0, columns, most))
+
+
+def _tile_depth(tree: Tree) -> int:
+    """Where the tile starts: the dense levels at the bottom, but never level 0."""
+    return max(tree.coordinates, default=0) + 1
+
+
+def _has_segments(tree: Tree, kept: Sequence[int]) -> bool:
+    """Whether the entries of each sum lie together, under one coordinate of level 0."""
+    top, *middle = tree.levels[: _tile_depth(tree)]
+    is_sorted = 0 not in tree.coordinates or tree.description.is_canonical
+    return is_sorted and list(kept) == [top.axis] and all(level.axis != top.axis for level in middle)
+
+
+def _products(
+    tree: Tree, factors: Mapping[int, Array], indices: Mapping[int, Array], span: Array, dtype: DType
+) -> Array:
+    products = sk.astype(tree.values[: tree.capacities[-1], None], dtype, copy=False)
+    for axis, factor in factors.items():
+        products = products * sk.astype(gather(factor, indices[axis][:, None], span), dtype, copy=False)
+    return products
+
+
+def _by_segments(tree: Tree, factors: Mapping[int, Array], dtype: DType) -> Array:
+    depth, values = _tile_depth(tree), tree.values[: tree.capacities[-1]]
+    if not fits_one_kernel(len(factors)):
+        products = _products(tree, factors, tree.indices(factors, len(tree.levels)), sk.arange(1), dtype)
+        values, factors = products[:, 0], {}
+    tile, axis = tree.levels[depth:], tree.levels[0].axis
+    summed = [level for level in tile if level.axis != axis]
+    tiling = {"tile": _size(summed)}
+    for at, level in enumerate(tile):
+        if level.axis == axis:
+            tiling |= {"layers": level.size, "layer_stride": _size(tile[at + 1 :])}
+
+    def digits(axis: int) -> tuple[Digit, ...]:
+        along = [(at, level) for at, level in enumerate(summed) if level.axis == axis]
+        return tuple(Digit(_size(summed[at + 1 :]), level.size, level.step) for at, level in along)
+
+    indices, starts = tree.indices(factors, depth), tree.first_descendants(depth)
+    read = [Factor(matrix, indices.get(axis), digits(axis)) for axis, matrix in factors.items()]
+    return segment_sums(values, starts * _size(summed) if summed else starts, dtype, read, **tiling)
+
+
+def _size(levels: Sequence[Level]) -> int:
+    return prod(level.size for level in levels)
+
+
+def _by_sorting(tree: Tree, factors: Mapping[int, Array], kept: int, dtype: DType) -> Array:
+    """Scattering without atomics would sort a product for each entry and column. This sorts only the entries."""
+    entries = tree.entries()
+    places = sk.where(entries.used, entries.indices[kept], BEYOND)
+    order = sk.argsort(places, stable=True)
+    starts = ranks([take(places, order)], tree.description.shape[kept] + 1)
+    read = [Factor(matrix, take(entries.indices[axis], order), ()) for axis, matrix in factors.items()]
+    return segment_sums(take(entries.values, order), starts, dtype, read)
+
+
+def _by_scattering(tree: Tree, factors: Mapping[int, Array], kept: Sequence[int], sums: Array) -> Array:
+    capacity, indices = tree.capacities[-1], tree.indices([*kept, *factors], len(tree.levels))
+    used = below(tree.counts[-1], capacity)
+    places = [sk.where(used, indices[axis], BEYOND)[:, None] for axis in kept]
+    for span in column_spans(capacity, sums.shape[-1]):
+        sums = scatter(sums, (*places, span), _products(tree, factors, indices, span, sums.dtype), "add")
+    return sums

@@ -1,0 +1,126 @@
+"""Operations that give a sparse tensor new places: conversions, unions and intersections."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import spvkit as sk
+from spvkit.api import tracing
+from spvkit.api.array import Array
+from spvkit.base.errors import BadValueError, ShapeError
+from spvkit.sparse.assembly import assemble, sort_keys, sorted_entries
+from spvkit.sparse.levels import Description, Entries
+from spvkit.sparse.products import result_type
+from spvkit.sparse.steps import compacted, placed, ranks, report, staged, take
+from spvkit.sparse.stored import Stored
+from spvkit.tensor.formats import Format
+from spvkit.tensor.trace import active_trace
+
+
+@staged()
+def _entries(tensor: Stored) -> Entries:
+    return tensor.read().entries()
+
+
+def _is_ordered_as(tensor: Stored, wanted: Description) -> bool:
+    own = tensor.description
+    return own.is_canonical and (own.format.order, own.format.blocks) == (wanted.format.order, wanted.format.blocks)
+
+
+def converted(tensor: Stored, format: Format) -> Stored:
+    """Canonical: sorted, with duplicates summed."""
+    wanted = Description(format, tensor.description.shape, True)
+    if tensor.description == wanted:
+        return tensor
+    entries = _entries(tensor) if _is_ordered_as(tensor, wanted) else sorted_entries(_entries(tensor), wanted)
+    return assemble(entries, wanted, has_duplicates=not tensor.description.is_canonical)
+
+
+def canonical(tensor: Stored) -> Stored:
+    return converted(tensor, tensor.description.format)
+
+
+def from_dense(x: Array, format: Format, capacity: int | None) -> Stored:
+    description = Description(format, x.shape, True)
+    if active_trace():
+        room = x.size if capacity is None else min(capacity, x.size)
+    else:
+        room = int(_count_nonzero(x))
+        if capacity is not None and room > capacity:
+            raise BadValueError(f"the array has {room}{_overflow(capacity)}")
+    entries = _nonzero_entries(x, description, max(room, 1))
+    if active_trace() and room < x.size:
+        report(sk.where(entries.count > room, entries.count, -1), "the array has ", _overflow(room))
+    return assemble(entries, description)
+
+
+def _overflow(capacity: int) -> str:
+    return f" elements that are not zero, more than the capacity of {capacity}"
+
+
+@staged()
+def _count_nonzero(x: Array) -> Array:
+    return sk.sum(sk.astype(x, sk.bool))
+
+
+@staged("description", "capacity")
+def _nonzero_entries(x: Array, description: Description, capacity: int) -> Entries:
+    """Seen as a tensor whose levels are all dense, the array has its entries in order."""
+    format, levels = description.format, description.levels
+    by_axis = sorted(range(len(levels)), key=lambda at: levels[at].axis)
+    split = x.reshape([levels[at].size for at in by_axis])
+    values = sk.permute_dims(split, [by_axis.index(at) for at in range(len(levels))]).reshape(-1)
+    everywhere = Description(Format(["dense"] * len(levels), format.order, format.blocks), x.shape, True)
+    entries = Stored(everywhere, values, ()).read().entries()
+    return entries.at(*compacted(sk.astype(entries.values, sk.bool) & entries.used, capacity))
+
+
+def _aligned(name: str, a: Stored, b: Stored) -> tuple[Stored, Stored]:
+    """Both canonical, and in the order of the first."""
+    if a.description.shape != b.description.shape:
+        raise ShapeError(
+            f"{name} needs sparse tensors of one shape, not {a.description.shape} and {b.description.shape}"
+        )
+    result_type(name, a.values, b.values)
+    a = canonical(a)
+    return a, b if _is_ordered_as(b, a.description) else converted(b, a.description.format)
+
+
+def add(a: Stored, b: Stored, subtracts: bool = False) -> Stored:
+    a, b = _aligned("subtract" if subtracts else "add", a, b)
+    return assemble(_merged(a, b, subtracts), a.description, has_duplicates=True)
+
+
+def multiply(a: Stored, b: Stored) -> Stored:
+    a, b = _aligned("multiply", a, b)
+    return assemble(_shared(a, b), a.description)
+
+
+def _keyed(tensor: Stored, like: Stored) -> tuple[Entries, list[Array]]:
+    entries = tensor.read().entries()
+    return entries, sort_keys(entries, like.description.levels)
+
+
+@staged("subtracts")
+def _merged(a: Stored, b: Stored, subtracts: bool) -> Entries:
+    """An entry's place in the merged list is its own, and the number of the other's entries that come before it."""
+    (left, left_keys), (right, right_keys) = _keyed(a, a), _keyed(b, a)
+    dtype = result_type("add", a.values, b.values)
+    first, second = (tracing.wrap(tracing.tensor(entries.values, dtype)) for entries in (left, right))
+    own, other = sk.arange(len(first)), sk.arange(len(second))
+    sources = placed(sk.zeros(len(own) + len(other), sk.int32), own + ranks(right_keys, left_keys), own)
+    sources = placed(sources, other + ranks(left_keys, right_keys, counts_ties=True), other + len(own))
+    indices = tuple(sk.concat(pair) for pair in zip(left.indices, right.indices, strict=True))
+    count = left.count + right.count
+    return Entries(indices, sk.concat([first, -second if subtracts else second]), count).at(sources, count)
+
+
+@staged()
+def _shared(a: Stored, b: Stored) -> Entries:
+    (left, left_keys), (right, right_keys) = _keyed(a, a), _keyed(b, a)
+    partners = ranks(right_keys, left_keys)
+    matches: Any = left.used
+    for own, other in zip(left_keys, right_keys, strict=True):
+        matches = matches & (own == take(other, partners))
+    products = left._replace(values=left.values * take(right.values, partners))
+    return products.at(*compacted(matches, min(len(left.values), len(right.values))))

@@ -1,0 +1,69 @@
+"""The functions of `sk.sparse`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import spvkit as sk
+from spvkit.api.array import Array
+from spvkit.api.jit import as_operands
+from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
+from spvkit.sparse import conversion, packing, products, scipy_formats
+from spvkit.sparse.stored import Stored
+from spvkit.sparse.tensor import SparseTensor
+from spvkit.tensor.formats import as_format
+from spvkit.tensor.shapes import as_axes, as_integer
+
+
+def _stored(tensor: Any, function: str) -> Stored:
+    if not isinstance(tensor, SparseTensor):
+        raise ArgumentError(f"{function} takes a SparseTensor, not {type(tensor).__name__}")
+    return tensor._stored
+
+
+def pack(values: Any, levels: Sequence[Any], shape: Any, format: Any, *, device: Any = None) -> SparseTensor:
+    """A tensor that shares these arrays: the values, and each level's positions and coordinates in level order."""
+    return SparseTensor(packing.pack(values, levels, shape, format, device))
+
+
+def unpack(
+    t: SparseTensor, *, out_values: Any = None, out_levels: Sequence[Any] | None = None
+) -> tuple[Any, tuple[Any, ...], Any, tuple[Any, ...]]:
+    """The values, the level arrays, and the used length of each. They are the tensor's own, or the buffers given."""
+    return packing.unpack(_stored(t, "unpack"), out_values, out_levels)
+
+
+def from_scipy(m: Any, format: Any = None, *, blocks: Any = None, device: Any = None) -> SparseTensor:
+    """A copy of a SciPy sparse array or matrix, sorted and with duplicates summed."""
+    return SparseTensor(scipy_formats.from_scipy(m, format, blocks, device))
+
+
+def from_dense(x: Any, format: Any = None, *, blocks: Any = None, capacity: int | None = None) -> SparseTensor:
+    """The elements that are not zero. Under jit there is room for `capacity` of them, by default for all."""
+    x = sk.asarray(x)
+    if capacity is not None and (capacity := as_integer(capacity, "the capacity")) < 0:
+        raise BadValueError(f"the capacity cannot be negative: {capacity}")
+    format = ("csr" if x.ndim == 2 else "csf") if format is None else format
+    return SparseTensor(conversion.from_dense(x, as_format(format, x.shape, blocks), capacity))
+
+
+def sddmm(s: SparseTensor, a: Any, b: Any) -> SparseTensor:
+    """`s * (a @ b)`, computed only at the places of `s`."""
+    stored = _stored(s, "sddmm")
+    return s._with_values(products.sampled_product(stored, *as_operands(stored.values, a, b)[1:]))
+
+
+def mttkrp(t: SparseTensor, factors: Sequence[Any], mode: int = 0) -> Array:
+    """The tensor times the Khatri-Rao product of a matrix for each axis but `mode`: `ijk,jr,kr->ir` for mode 0.
+
+    The list may also have an item for `mode`, which is ignored.
+    """
+    stored = _stored(t, "mttkrp")
+    (mode,) = as_axes(as_integer(mode, "the mode"), t.ndim)
+    if not isinstance(factors, tuple | list):
+        raise ArgumentError(f"mttkrp takes the factors as a list, not as {type(factors).__name__}")
+    others = [*factors[:mode], *factors[mode + 1 :]] if len(factors) == t.ndim else factors
+    if t.ndim < 2 or len(others) != t.ndim - 1:
+        raise ShapeError(f"mttkrp needs a factor for each other axis of the shape {t.shape}, but has {len(factors)}")
+    return products.mttkrp(stored, as_operands(stored.values, *others)[1:], mode)

@@ -1,0 +1,95 @@
+"""The steps on dense arrays that the sparse operations share. All but `staged` are for use in a trace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+import spvkit as sk
+from spvkit.api.array import Array
+from spvkit.api.gathering import gather
+from spvkit.api.jit import Jit
+from spvkit.api.kernel import Kernel
+from spvkit.api.scattering import scatter
+from spvkit.compiler.options import Options
+from spvkit.kernels.sparse import faults, search
+from spvkit.tensor.shapes import MAX_ELEMENTS
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+BEYOND = MAX_ELEMENTS
+"""Greater than any index. It stands in the unused part of a list of them, which so stays sorted and out of range."""
+
+_rank_keys = Kernel(search.rank_keys)
+_require_negative = Kernel(faults.require_negative, workgroup_size=1, debug=True)
+
+
+def staged(*static: str) -> Callable[[_Function], _Function]:
+    """Makes the body part of the present trace, or else jits it with kernels that serve many shapes."""
+    return lambda body: cast(_Function, Jit(body, static, Options(dynamic_sizes=True), watch=False))
+
+
+def below(count: Array | int, length: int) -> Array:
+    return sk.arange(length) < count
+
+
+def detached(count: Array | int) -> Array | int:
+    """For a caller, who may write to it."""
+    return count if isinstance(count, int) else sk.copy(count)
+
+
+def take(x: Array, indices: Array) -> Array:
+    """Indices are clamped, and an empty array gives zeros."""
+    return gather(x, indices) if x.size and indices.size else sk.zeros(indices.shape, x.dtype)
+
+
+def previous(x: Array) -> Array:
+    """The element before each. The first has itself."""
+    return take(x, sk.arange(len(x)) - 1)
+
+
+def placed(base: Array, indices: Array, values: Array) -> Array:
+    """No two indices that are in range may be equal."""
+    return scatter(base, (indices,), values, unique=True) if base.size and indices.size else base
+
+
+def ranks(known: Sequence[Array], wanted: Sequence[Array] | int, counts_ties: bool = False) -> Array:
+    """How many known keys come before each wanted one. Both are sorted, and given as one array for each word of a key.
+
+    An integer stands for the keys below it.
+    """
+
+    def rows(words: Sequence[Array]) -> Array:
+        return words[0][:, None] if len(words) == 1 else sk.stack(list(words), axis=1)
+
+    count, keys = (wanted, None) if isinstance(wanted, int) else (len(wanted[0]), rows(wanted))
+    if not count or not len(known[0]):
+        return sk.zeros(count, sk.int32)
+    found = sk.empty(count, sk.int32)
+    _rank_keys(rows(known), keys, found, len(known), counts_ties, threads=-(-count // search.KEYS_AN_INVOCATION))
+    return found
+
+
+def numbered(mask: Array) -> tuple[Array, Array]:
+    """For each element, the number of the last true one so far; and how many are true. There must be an element."""
+    counts = sk.cumulative_sum(sk.astype(mask, sk.int32))
+    return counts - 1, counts[-1]
+
+
+def compacted(mask: Array, capacity: int) -> tuple[Array, Array]:
+    """Where the first true elements are, and how many there are in all."""
+    numbers, count = numbered(mask)
+    return placed(sk.zeros(capacity, sk.int32), sk.where(mask, numbers, BEYOND), sk.arange(len(mask))), count
+
+
+def first_true(mask: Array) -> Array:
+    """Its offset, or -1."""
+    if not mask.size:
+        return sk.full((), -1, sk.int32)
+    offset = sk.min(sk.where(mask, sk.arange(len(mask)), BEYOND))
+    return sk.where(offset == BEYOND, -1, offset)
+
+
+def report(finding: Array, before: str, after: str = "") -> None:
+    """Unless the number is negative, the next wait raises KernelError with it between the two texts."""
+    _require_negative(finding.reshape(1), before, after, threads=1)
