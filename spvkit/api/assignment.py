@@ -35,7 +35,7 @@ def update(target: Array, other: Any, function: str) -> Array:
 
 
 @fused("target", "value")
-def _assign(target: Array, value: Any) -> None:
+def _assign(target: Any, value: Any) -> None:
     while isinstance(value, Array) and value.ndim > target.ndim and value.shape[0] == 1:
         value = value[0]
     target = tracing.traced(target)

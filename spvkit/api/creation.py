@@ -76,6 +76,11 @@ def _stacked(items: Any, dtype: DType, device: Any) -> Array:
     return asarray(items, dtype, device=device)
 
 
+def is_sequence(given: Any) -> bool:
+    """Whether it has an axis, as a list or a vector does and a number does not."""
+    return isinstance(given, list | tuple | range) or bool(getattr(given, "shape", ()))
+
+
 def as_array(x: Any) -> Array:
     return x if isinstance(x, Array) else asarray(x)
 

@@ -7,7 +7,7 @@ from typing import Any
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
-from spvkit.api.creation import as_arrays
+from spvkit.api.creation import as_arrays, is_sequence
 from spvkit.api.jit import fused
 from spvkit.api.manipulation import as_axis, sliced
 from spvkit.base.errors import BadValueError, ShapeError
@@ -29,7 +29,7 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
 
 
 def _slab(part: Any, array: Array, axis: int) -> Any:
-    if isinstance(part, list | tuple) or getattr(part, "ndim", 0):
+    if is_sequence(part):
         return part
     shape = (*array.shape[:axis], 1, *array.shape[axis + 1 :])
     return sk.full(shape, part, sk.result_type(array, tracing.as_python_number(part)), device=array.device)
@@ -39,7 +39,7 @@ def gradient(x: Any, /, *spacings: Any, axis: Any = None) -> Any:
     """Central differences, one-sided at the ends; a tuple for several axes. A spacing is one number."""
     (array,) = as_arrays(x)
     axes = as_axes(axis, array.ndim)
-    if len(spacings) not in (0, 1, len(axes)) or any(isinstance(s, list) or getattr(s, "ndim", 0) for s in spacings):
+    if len(spacings) not in (0, 1, len(axes)) or any(is_sequence(s) for s in spacings):
         raise BadValueError("gradient takes one number as the spacing, or one for each axis")
     if any(array.shape[at] < 2 for at in axes):
         raise ShapeError(f"a gradient needs at least two elements along each axis, and the shape is {array.shape}")
@@ -52,4 +52,5 @@ def _slope(x: Array, spacing: Any, axis: int) -> Array:
     padded = sk.pad(sk.astype(x, float_of(x.dtype)), [(int(at == axis),) * 2 for at in range(x.ndim)], "edge")
     place = sk.arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - axis - 1))
     steps = sk.where((place == 0) | (place == place.size - 1), 1, 2)
-    return (sliced(padded, axis, 2, None) - sliced(padded, axis, None, -2)) / steps / spacing
+    slope: Array = (sliced(padded, axis, 2, None) - sliced(padded, axis, None, -2)) / steps / spacing
+    return slope

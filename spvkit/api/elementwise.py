@@ -132,7 +132,7 @@ not_equal = _comparison("not_equal")
 remainder = _binary("remainder")
 subtract = _binary("subtract")
 _pow = _binary("pow")
-from_parts = _binary("complex")
+from_parts: Callable[[Any, Any], Array] = _binary("complex")
 
 logical_and = _logical("logical_and", ops.AND)
 logical_or = _logical("logical_or", ops.OR)

@@ -10,7 +10,7 @@ import numpy as np
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
-from spvkit.api.creation import as_arrays
+from spvkit.api.creation import as_arrays, is_sequence
 from spvkit.api.gathering import gather
 from spvkit.api.jit import fused
 from spvkit.api.scattering import scatter
@@ -62,7 +62,7 @@ def histogram(
     x, weights = _with_weights(x, weights)
     if x.dtype.is_complex:
         raise DTypeError(f"histogram does not take {x.dtype}")
-    if isinstance(bins, list | tuple) or getattr(bins, "ndim", 0):
+    if is_sequence(bins):
         edges = as_arrays(x, bins)[1]
         if edges.ndim != 1 or not edges.size or (not active_trace() and sk.any(edges[1:] < edges[:-1])):
             raise BadValueError("the edges of bins must be a vector that does not decrease")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from spvkit.api.array import Array
-from spvkit.api.creation import as_arrays, empty
+from spvkit.api.creation import as_arrays, empty, is_sequence
 from spvkit.api.dtype_functions import result_type
 from spvkit.api.jit import takes_out
 from spvkit.api.manipulation import as_axis, atleast_1d, atleast_2d, atleast_3d, expand_dims, moveaxis, sliced
@@ -79,7 +79,7 @@ def _split(x: Any, where: Any, axis: int, evenly: bool) -> list[Array]:
     (array,) = as_arrays(x)
     axis = as_axis(axis, array.ndim)
     length = array.shape[axis]
-    if isinstance(where, list | tuple | range) or getattr(where, "ndim", 0):
+    if is_sequence(where):
         bounds = [0, *as_integers(where.tolist() if isinstance(where, Array) else where, "a place to split at"), length]
     else:
         count = as_integer(where, "the number of sections")

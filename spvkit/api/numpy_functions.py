@@ -125,7 +125,7 @@ def nan_to_num(x: Any, /, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = N
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:
     dtype = float_of(sk.result_type(a, b))
     a, b = (sk.astype(sk.astype(side, dtype), dtype.accumulator) for side in (a, b))
-    close = (a == b) | ((sk.abs(a - b) <= atol + rtol * sk.abs(b)) & sk.isfinite(b))
+    close: Array = (a == b) | ((sk.abs(a - b) <= atol + rtol * sk.abs(b)) & sk.isfinite(b))
     return close | (sk.isnan(a) & sk.isnan(b)) if equal_nan else close
 
 

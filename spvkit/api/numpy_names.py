@@ -1,5 +1,7 @@
 """NumPy's names for what the Array API calls otherwise, and its questions about an array."""
 
+# The package imports itself in a cycle, in which mypy cannot order these assignments.
+# mypy: disable-error-code="has-type"
 from __future__ import annotations
 
 import math

@@ -11,11 +11,14 @@ from spvkit.tensor.trace import Cell
 if TYPE_CHECKING:
     from spvkit.api.array import Array
 
+_DENSE_ENOUGH = 16
+"""A download takes a view's gaps too. Up to this many elements for each one shown, that beats many small ones."""
+
 
 def _shown(x: Array, edge: int) -> np.ndarray[Any, Any]:
     """An axis longer than two edges keeps its edges, and between them one element that NumPy prints as dots."""
     first, end = x.layout.span
-    if end - first <= x.size and max(x.shape, default=0) <= 2 * edge:
+    if end - first <= _DENSE_ENOUGH * x.size and max(x.shape, default=0) <= 2 * edge:
         return x.download()
     rows = range(len(x)) if len(x) <= 2 * edge else (*range(edge), 0, *range(-max(edge, 1), 0))
     return np.stack([_shown(x[row], edge) for row in rows])

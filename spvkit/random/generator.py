@@ -9,7 +9,7 @@ import numpy as np
 
 import spvkit as sk
 from spvkit.api.array import Array
-from spvkit.api.creation import as_arrays
+from spvkit.api.creation import as_arrays, is_sequence
 from spvkit.api.jit import as_operands
 from spvkit.api.trees import Node
 from spvkit.base import dtypes
@@ -90,7 +90,7 @@ class Generator(Node):
         return distributions.integers(self._words(size, dtype.words + 1, low, last), low, last, dtype)
 
     def _population(self, x: Any) -> Array:
-        if isinstance(x, list | tuple | range) or getattr(x, "ndim", 0):
+        if is_sequence(x):
             return as_arrays(self.state, x)[1]
         return sk.arange(*as_shape(x), device=self.state.device)
 

@@ -35,7 +35,7 @@ def seeded_state(seed: Any, device: Any) -> Array:
 
 
 @kernel
-def _fill(state: sl.Buffer[uint32], words: sl.Buffer[uint32]) -> None:
+def _fill(state: Any, words: Any) -> None:
     block = sl.global_id(0)
     made = philox((uint32(block), uint32(0), state[2], state[3]), (state[0], state[1]))
     for lane in sl.static_range(4):
@@ -43,7 +43,7 @@ def _fill(state: sl.Buffer[uint32], words: sl.Buffer[uint32]) -> None:
 
 
 @kernel(workgroup_size=1)
-def _advance(state: sl.Buffer[uint32]) -> None:
+def _advance(state: Any) -> None:
     low = state[2] + 1
     state[2] = low
     state[3] += uint32(low == 0)
