@@ -17,6 +17,7 @@ from spvkit.compiler.loop_guard import guard_loops
 from spvkit.compiler.natives import natives_of
 from spvkit.compiler.options import Options
 from spvkit.compiler.paging import page_buffers
+from spvkit.compiler.pairs import pair_words
 from spvkit.compiler.reports import lower_reports
 from spvkit.compiler.simplify import simplify
 from spvkit.compiler.split import split_values
@@ -49,6 +50,8 @@ def stages(kernel: Function, options: Options, target: Target | None = None) -> 
         yield "paged", (kernel := page_buffers(kernel, options.pages, target))
     yield "legalized", (kernel := legalize(kernel, natives, options.fast_math))
     yield "in words", (kernel := split_values(kernel, natives))
+    if target:
+        yield "paired", (kernel := pair_words(kernel, target, natives))
     yield "final", (kernel := simplify(kernel))
     if target and options.guards_loops:
         yield "loops guarded", guard_loops(kernel, target)

@@ -17,6 +17,7 @@ from spvkit.nn.operands import real_result_type
 from spvkit.tensor.layout import Shape
 from spvkit.tensor.shapes import broadcast_shapes
 
+_LEAST_FOR_TILES = 1 << 22
 _MAX_TURNS = 60_000
 """Of an invocation's loops in one launch: some drivers cut them short at 65,535."""
 
@@ -47,8 +48,9 @@ def attention(
     factor = max(features, 1) ** -0.5 if scale is None else scale
     if dtype.bits == 64:
         factor = factor if isinstance(factor, Array) else np.float64(factor)
-    # A function of 64 bits is much code, so its tile is small.
-    height, width = (1, 2) if dtype.bits == 64 else (4 if length >= 16 else 1, 16 if count >= 64 else 4)
+    # A large tile reuses its loads, but is much code: too much for little work, or with functions of 64 bits.
+    is_large = dtype.bits < 64 and prod((*leading, length, count, features + outputs)) >= _LEAST_FOR_TILES
+    height, width = (4 if length >= 16 else 1, 16) if is_large else (1, 4)
     step = max(_MAX_TURNS // (features + outputs + 3), 1) * width
     rows = prod(leading[:-1]), prod(leading[-1:]), length
     out = sk.empty((*rows, outputs), dtype=dtype.accumulator)

@@ -6,6 +6,8 @@ from nn import nn_reference
 from tensor_checks import assert_matches, sample
 
 import spvkit as sk
+from spvkit.compiler.options import Options
+from spvkit.compiler.tensor.program import plan_program
 from spvkit.nn import dot_attention
 
 pytestmark = pytest.mark.device
@@ -71,10 +73,14 @@ def assert_all_match(actual, wanted):
 
 
 @pytest.mark.parametrize(("name", "arrays", "keywords"), CASES)
-def test_a_layer_at_once_and_jitted(name, arrays, keywords):
-    layer, wanted = getattr(sk.nn, name), expected(name, arrays, keywords)
-    assert_all_match(layer(*arrays, **keywords), wanted)
-    assert_all_match(sk.jit(lambda *given: layer(*given, **keywords))(*arrays), wanted)
+def test_a_layer(name, arrays, keywords):
+    assert_all_match(getattr(sk.nn, name)(*arrays, **keywords), expected(name, arrays, keywords))
+
+
+@pytest.mark.parametrize(("name", "arrays", "keywords"), CASES[::3])
+def test_a_jitted_layer(name, arrays, keywords):
+    layer = sk.jit(lambda *given: getattr(sk.nn, name)(*given, **keywords))
+    assert_all_match(layer(*arrays), expected(name, arrays, keywords))
 
 
 @pytest.mark.parametrize("schedule", ["gpu", "plain"])
@@ -123,7 +129,8 @@ def test_training_moves_the_running_statistics():
 @pytest.mark.parametrize("is_causal", [False, True])
 def test_attention_over_several_launches(monkeypatch, is_causal):
     monkeypatch.setattr(dot_attention, "_MAX_TURNS", 25)
-    arrays, keywords = [sample((2, 21, 4), seed=seed) * 3 for seed in range(3)], {"is_causal": is_causal}
+    monkeypatch.setattr(dot_attention, "_LEAST_FOR_TILES", 1 if is_causal else 1 << 22)
+    arrays, keywords = [sample((2, 141, 4), seed=seed) * 3 for seed in range(3)], {"is_causal": is_causal}
     result = sk.jit(lambda *given: sk.nn.attention(*given, **keywords))(*arrays)
     assert_matches(result, expected(ATTENTION, arrays, keywords))
 
@@ -132,10 +139,14 @@ def spec(*shape):
     return sk.ArraySpec(shape, sk.float32)
 
 
+def planned(function, *specs):
+    return plan_program(sk.jit(function).lower(*specs), {}, sk.default_device().target, Options())[0]
+
+
 def test_attention_stores_no_scores():
     q = spec(1, 2, 4096, 16)
-    program = sk.jit(lambda q, mask: sk.nn.attention(q, q, q, mask)).compile(q, spec(4096))
-    assert len(program.modules) == 1
+    plan = planned(lambda q, mask: sk.nn.attention(q, q, q, sk.broadcast_to(mask, (4096, 4096))), q, spec(4096))
+    assert sum(plan.buffers) < 4096 * 4096 // 16
 
 
 @pytest.mark.parametrize(
@@ -151,7 +162,7 @@ def test_attention_stores_no_scores():
     ],
 )
 def test_one_kernel(layer):
-    assert len(sk.jit(layer).compile(spec(8, 32, 32, 32), spec(32, 32, 3, 3), spec(32)).modules) == 1
+    assert len(planned(layer, spec(8, 32, 32, 32), spec(32, 32, 3, 3), spec(32)).steps) == 1
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,14 @@ which some drivers cut a loop off.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 
 from spvkit.base import dtypes
 from spvkit.compiler.tensor.sorting import lower_sort
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Function, Op, Value, constant
 from spvkit.ir.rewriter import Rewriter
+from spvkit.kernels.schedules.matmul_tiles import depth_slices
 from spvkit.tensor.indexed_ops import GATHER, SCAN, SORT
 from spvkit.tensor.layout import contiguous, strided
 from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, SPLAT, tensor_of, view
@@ -20,6 +22,9 @@ from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, SPLAT, tensor_
 MAX_ROW = 4096
 MAX_DEPTH = 16384
 """The longest axis that one kernel reduces, and that one kernel contracts."""
+_MAX_ROW_AMONG_MANY = 16384
+_ENOUGH_ROWS = 64
+"""So many rows give all cores work without being cut, and a softmax over them stays one kernel."""
 _MIN_CHUNK = 512
 _LEAST_TILE = 16
 _SCAN_CHUNK = 256
@@ -27,16 +32,21 @@ _MANY_ROWS = 1024
 """Enough to keep a device busy with one row for each invocation."""
 
 
-def decompose(function: Function) -> Function:
-    return _Decompose().function(function)
+def decompose(function: Function, family: str) -> Function:
+    return _Decompose(splits_depth=family == "gpu").function(function)
 
 
 class _Decompose(Rewriter):
+    def __init__(self, splits_depth: bool) -> None:
+        """`splits_depth` is for GPUs, which a contraction with a small result would leave mostly idle."""
+        super().__init__()
+        self.splits_depth = splits_depth
+
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         if op.definition is REDUCE and not op.attributes["chunk"]:
             return [_reduce(self.builder, operands[0], op.attributes["combine"])]
         if op.definition is CONTRACT:
-            return [_contract(self.builder, *operands)]
+            return [_contract(self.builder, *operands, splits_depth=self.splits_depth)]
         if op.definition is SCAN and not op.attributes["chunk"]:
             return [_scan(self.builder, operands[0], op.attributes["combine"])]
         if op.definition is SORT:
@@ -50,7 +60,7 @@ def _reduce(builder: Builder, source: Value, combine: str) -> Value:
         return builder(SPLAT, constant(source.dtype.identity(combine), source.dtype), shape=tuple(rows))
     if length == 1:
         return view(builder, source, contiguous(tuple(rows)))
-    if length > MAX_ROW:
+    if length > (_MAX_ROW_AMONG_MANY if prod(rows) >= _ENOUGH_ROWS else MAX_ROW):
         chunk = min(max(1 << (length // MAX_ROW).bit_length(), _MIN_CHUNK), MAX_ROW)
         return _reduce(builder, builder(REDUCE, source, combine=combine, chunk=chunk), combine)
     return builder(REDUCE, source, combine=combine, chunk=0)
@@ -78,17 +88,17 @@ def _scan(builder: Builder, source: Value, combine: str) -> Value:
     return builder(SCAN, source, starts, combine=combine, chunk=chunk)
 
 
-def _contract(builder: Builder, a: Value, b: Value) -> Value:
+def _contract(builder: Builder, a: Value, b: Value, *, splits_depth: bool = False) -> Value:
     (batch, m, k), n = tensor_of(a).shape, tensor_of(b).shape[2]
     if m == 1 or n == 1 or k <= 1 or m * n <= _LEAST_TILE or not batch:
         # Tiles would be mostly empty, or would use no loaded value twice.
         rows = view(builder, a, strided((batch, m, n, k), (m * k, k, 0, 1)))
         columns = view(builder, b, strided((batch, m, n, k), (k * n, 0, 1, n)))
         return _reduce(builder, builder(MAP, rows, columns, op="multiply", dtype=a.dtype), "add")
-    if k <= MAX_DEPTH:
+    slices = max(-(-k // MAX_DEPTH), depth_slices(batch, m, n, k) if splits_depth else 1)
+    if slices == 1:
         return builder(CONTRACT, a, b)
     # Equal slices of the depth become a batch, whose products are then summed.
-    slices = -(-k // MAX_DEPTH)
     depth = k // slices
 
     def products(count: int, start: int, length: int) -> Value:

@@ -21,6 +21,8 @@ from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, UPDATE, VIEW, 
 
 _MAX_OPS = 120
 _MAX_STAGES = 8
+_MAX_TURNS = 60_000
+"""Of all the loops over one row. Some drivers cut an invocation off at 65,535."""
 _MAX_INDICES = 2
 """An op wanted at more places than this in one kernel is stored, or a chain of stencils would grow without bound."""
 _FREE_REPEATS = 1 << 20
@@ -136,6 +138,8 @@ class _Fusion:
             return by_row and columns == 1 and not group.contraction and not group.reductions
         if op.definition is REDUCE:
             if not by_row or group.contraction or len(group.reductions) >= _MAX_STAGES:
+                return False
+            if sum(map(row_length, (op, *group.reductions))) + columns > _MAX_TURNS:
                 return False
             return columns == group.columns if group.reductions else columns in (1, row_length(op))
         if value in self.epilogues:

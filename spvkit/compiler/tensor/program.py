@@ -16,6 +16,7 @@ from spvkit.compiler.tensor.fusion import Group, fuse
 from spvkit.compiler.tensor.plan import Branch, Flow, Input, Loop, Plan, Scalar
 from spvkit.compiler.tensor.regions import localize, separated
 from spvkit.compiler.tensor.scalar_code import Place
+from spvkit.compiler.tensor.scheduling import family_for
 from spvkit.compiler.tensor.steps import Kernel, Steps, Tuner
 from spvkit.ir.control_ops import IF, WHILE
 from spvkit.ir.core import Function, Op, Region, Value
@@ -35,7 +36,7 @@ def plan_program(
     The function yields its results, then the last value of each parameter listed in its attribute `writes`.
     `alignments` is for the parameters that do not start their binding: a number that divides the distance.
     """
-    function = simplify(decompose(function))
+    function = simplify(decompose(function, family_for(target, options.schedule)))
     localize(function.body)
     verify(function)
     return _Planner(function, alignments, target, options, tuner).finish()

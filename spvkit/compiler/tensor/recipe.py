@@ -61,7 +61,7 @@ class Recipe(NamedTuple):
         context = Context(builder, size, checks_bounds=False, target=target)
         code = _Code(context, self.nodes, buffers, scalars)
         self.schedule.call(context, [], {name: code.argument(value) for name, value in self.arguments})
-        attributes = {"workgroup_size": size} | ({"groups": self.groups} if self.groups else {})
+        attributes = {"workgroup_size": size, "is_scheduled": True} | ({"groups": self.groups} if self.groups else {})
         return Function(self.name, builder.region, attributes, Location(__file__, 1))
 
 

@@ -6,16 +6,20 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from spvkit.base.dtypes import DType, Number, int32
-from spvkit.compiler.tensor.fusion import Group, gathered_place
+from spvkit.compiler.tensor.fusion import Group, gathered_place, row_length
 from spvkit.compiler.tensor.recipe import Hook, Node
-from spvkit.ir.affine import Atom, Index, Variable, variable
+from spvkit.ir.affine import Atom, Division, Index, Variable, variable
 from spvkit.ir.core import Constant, Op, Value, constant
 from spvkit.ir.memory_ops import WIDE
 from spvkit.tensor.indexed_ops import GATHER, SCATTER
 from spvkit.tensor.primitives import EMPTY, IOTA, MAP, SPLAT, UPDATE, VIEW, layout_of, tensor_of
 
-_KEPT_CONSTANTS = (0, 1, 2, 3, 4, -1)
+_KEPT_CONSTANTS = (0, 1, -1)
+_KEPT_EXPONENTS = (2, 3, 4)
 """Even a kernel for many shapes has these built in, since folding depends on them."""
+_SMALL_WORK = 1 << 18
+_SMALL_PRODUCT = 1 << 24
+"""Fewer elements, or multiply-adds, than these run in less time than another kernel takes to compile."""
 
 
 class Place(NamedTuple):
@@ -35,6 +39,8 @@ class ScalarCode:
         self.group = group
         self.places = places
         self.dynamic = dynamic
+        self.is_general = dynamic and _is_small(group)
+        """Whether the code and its schedule must owe nothing to the sizes."""
         self.nodes: dict[Node, int] = {}
         self.buffers: dict[int, tuple[str, DType]] = {}
         """By slot, in binding order."""
@@ -42,6 +48,8 @@ class ScalarCode:
         """Each with the function's parameter that it passes on, or with its value."""
         self.addresses: list[Index] = []
         """Of every load so far."""
+        self.divisions: list[Division] = []
+        """Those in all indices so far."""
         self._variables: list[str | int] = []
         """By rank: the name of one that the schedule gives, or the node that computes it."""
         self._memo: dict[object, int] = {}
@@ -60,8 +68,8 @@ class ScalarCode:
         return self._scalar(f"constant.{len(self.scalars)}", dtype, dtype.passed(number))
 
     def size(self, number: int) -> int:
-        """Where loads are reused, a kernel for many shapes still knows which sizes suit wide accesses."""
-        if self.dynamic and number % WIDE == 0 and (self.group.contraction or self.group.reductions):
+        """For large work, a kernel for many shapes still knows which sizes suit wide accesses."""
+        if self.dynamic and not self.is_general and number % WIDE == 0:
             return self.node("multiply", int32, self.number(number // WIDE), self._constant(WIDE, int32))
         return self.number(number)
 
@@ -69,7 +77,7 @@ class ScalarCode:
         if index not in self._memo:
             parts = [
                 self._atom(atom) if factor == 1 else self.node("multiply", int32, self._atom(atom), self.size(factor))
-                for atom, factor in index.terms
+                for atom, factor in sorted(index.terms, key=_by_structure)
             ]
             total = self.size(index.offset) if index.offset else parts.pop(0) if parts else self._constant(0, int32)
             for part in parts:
@@ -109,6 +117,9 @@ class ScalarCode:
             self.addresses.append(place)
             return self._access("load", value, self.index(place))
         if op.definition is MAP:
+            if exponent := _kept_exponent(op):
+                base = self.element(op.operands[0], place, anchor)
+                return self.node("pow", value.dtype, base, self._constant(exponent.number, exponent.dtype))
             operands = [self.element(operand, place, anchor) for operand in op.operands]
             return self.node(op.attributes["op"], value.dtype, *operands)
         if op.definition is GATHER:
@@ -150,6 +161,7 @@ class ScalarCode:
             source = self._variables[atom.rank]
             return source if isinstance(source, int) else self.node("variable", int32, detail=source)
         if atom not in self._memo:
+            self.divisions.append(atom)
             kind = "native.modulo" if atom.is_remainder else "native.divide"
             self._memo[atom] = self.node(kind, int32, self.index(atom.dividend), self.number(atom.divisor))
         return self._memo[atom]
@@ -161,3 +173,23 @@ class ScalarCode:
         taken = any(name == other for other, _, _ in self.scalars)
         self.scalars.append((f"{name}.{len(self.scalars)}" if taken else name, dtype, source))
         return self.node("scalar", dtype, detail=len(self.scalars) - 1)
+
+
+def _by_structure(term: tuple[Atom, int]) -> tuple[int, ...]:
+    """An order that other sizes of the same axes do not change."""
+    atom = term[0]
+    if isinstance(atom, Variable):
+        return (atom.rank,)
+    return atom.rank, atom.dividend.atom_count(), atom.is_remainder, atom.divisor
+
+
+def _is_small(group: Group) -> bool:
+    if group.contraction:
+        return group.size * tensor_of(group.contraction.operands[0]).shape[2] < _SMALL_PRODUCT
+    return group.size // group.columns * max(map(row_length, group.reductions), default=1) < _SMALL_WORK
+
+
+def _kept_exponent(op: Op) -> Constant | None:
+    source = op.operands[1].op if op.attributes["op"] == "pow" else None
+    exponent = source.operands[0] if source and source.definition is SPLAT else None
+    return exponent if isinstance(exponent, Constant) and exponent.number in _KEPT_EXPONENTS else None

@@ -2,121 +2,113 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeAlias
 
-from spvkit.base.dtypes import int32
 from spvkit.base.errors import BadValueError
 from spvkit.base.target import Target
+from spvkit.compiler.tensor import gpu_patterns
+from spvkit.compiler.tensor.blocking import block_hooks, block_shape
 from spvkit.compiler.tensor.fusion import reduced_place, row_length
+from spvkit.compiler.tensor.patterns import periods, steps_by_one
 from spvkit.compiler.tensor.recipe import Hook
 from spvkit.compiler.tensor.scalar_code import ScalarCode
-from spvkit.ir.affine import Index
+from spvkit.compiler.tensor.stages import Stages, combiner, length_of
 from spvkit.ir.core import Op
-from spvkit.kernels.schedules import elementwise, matmul_plain, matmul_registers, matmul_tiles, rows, scans
+from spvkit.kernels.schedules import (
+    blocks,
+    elementwise,
+    held_rows,
+    matmul_costs,
+    matmul_plain,
+    matmul_tiles,
+    rows,
+    scans,
+    subgroup_rows,
+    transposes,
+)
 from spvkit.kernels.schedules.choice import Choice, MatmulShape
 from spvkit.tensor.indexed_ops import SCAN
 from spvkit.tensor.primitives import tensor_of
 
-_MATMULS = {"software": matmul_registers.choose, "gpu": matmul_tiles.choose, "plain": matmul_plain.choose}
+_FAMILIES = "software", "gpu", "plain"
+_Scheduled: TypeAlias = tuple[Choice, dict[str, Any]]
 
 
 def family_for(target: Target, wanted: str | None) -> str:
-    if wanted is not None and wanted not in _MATMULS:
-        raise BadValueError(f"unknown schedule {wanted!r}; choose from {', '.join(_MATMULS)}")
+    if wanted is not None and wanted not in _FAMILIES:
+        raise BadValueError(f"unknown schedule {wanted!r}; choose from {', '.join(_FAMILIES)}")
     return wanted or ("software" if target.kind == "software" else "gpu")
 
 
-def schedule(code: ScalarCode, target: Target, family: str) -> tuple[Choice, dict[str, Any]]:
+def schedule(code: ScalarCode, target: Target, family: str) -> _Scheduled:
     """The schedule, and the hooks to call it with."""
     if code.group.contraction:
         return _matmul(code, code.group.contraction, target, family)
     if scan := code.group.rooted_in(SCAN):
         return _scan(code, scan, target)
+    if family == "software" and (shape := block_shape(code)):
+        return blocks.choose(shape, target), block_hooks(code, shape)
     return (_rows if code.group.reductions else _elementwise)(code, target, family)
 
 
-def _elementwise(code: ScalarCode, target: Target, family: str) -> tuple[Choice, dict[str, Any]]:
+def _elementwise(code: ScalarCode, target: Target, family: str) -> _Scheduled:
     count = code.group.size
     place = code.variable("i", count)
-    hooks = {
-        "count": Hook(code.size(count)),
-        "compute": Hook(code.result(place), ("i",)),
-        "store": code.store(place, "i"),
-    }
-    return elementwise.choose(count, target, family), hooks
+    hooks = {"compute": Hook(code.result(place), ("i",)), "store": code.store(place, "i")}
+    if family == "gpu" and not code.is_general and (axis := gpu_patterns.transposed_axis(code.addresses, place, count)):
+        hooks |= {"lines": Hook(code.number(axis[0])), "columns": Hook(code.number(axis[1]))}
+        return transposes.choose(count, *axis, code.group.root.dtype, target), hooks
+    return elementwise.choose(count, target, family, code.is_general), hooks | {"count": Hook(code.size(count))}
 
 
-def _rows(code: ScalarCode, target: Target, family: str) -> tuple[Choice, dict[str, Any]]:
+def _rows(code: ScalarCode, target: Target, family: str) -> _Scheduled:
     group = code.group
-    count = group.size // group.columns
+    count, lengths = group.size // group.columns, set(map(row_length, group.reductions))
     row = code.variable("row", count)
-    totals: dict[Op, str] = {}
-    stages, is_along_memory = [], False
-
-    def total(reduction: Op) -> int:
-        return code.node("variable", reduction.results[0].dtype, detail=totals[reduction])
-
-    for reduction in reversed(group.reductions):
-        (source,), combine = reduction.operands, reduction.attributes["combine"]
-        step, first = code.variable("column", row_length(reduction)), len(code.addresses)
-        load = Hook(
-            code.element(source, reduced_place(reduction, row, step), total), ("row", "column", *totals.values())
-        )
-        is_along_memory |= _steps_by_one(code.addresses[first:], step)
-        length, start = Hook(_length(code, reduction, row), ("row",)), source.dtype.identity(combine)
-        stages.append((length, load, _combiner(code, reduction), source.dtype, start))
-        totals[reduction] = f"total{len(totals)}"
+    stages = Stages(code, row, ("row",))
+    is_along_memory = any(steps_by_one(code.addresses, step) for step in stages.steps)
     place = row.times(group.columns).plus(code.variable("column", group.columns))
     hooks = {
         "count": Hook(code.number(count)),
         "columns": None if group.columns == 1 else Hook(code.size(group.columns)),
-        "stages": tuple(stages),
-        "compute": Hook(code.result(place, total), ("row", "column", *totals.values())),
+        "stages": stages.hooks,
+        "compute": stages.result(place, "row", "column"),
         "store": code.store(place, "row", "column"),
     }
-    return rows.choose(count, max(map(row_length, group.reductions)), is_along_memory, target, family), hooks
+    choice = rows.choose(count, max(lengths), is_along_memory, target, family, code.is_general)
+    if choice.schedule is rows.shared_rows:
+        reductions = [(op.attributes["combine"], op.results[0].dtype) for op in reversed(group.reductions)]
+        return subgroup_rows.choose(count, max(lengths), reductions, target) or choice, hooks
+    is_whole = not any(op.attributes["chunk"] for op in group.reductions)
+    if family == "software" and not code.dynamic and is_along_memory and is_whole and lengths == {group.columns}:
+        return held_rows.choose(count, group.columns, target, choice), hooks
+    return choice, hooks
 
 
-def _scan(code: ScalarCode, scan: Op, target: Target) -> tuple[Choice, dict[str, Any]]:
+def _scan(code: ScalarCode, scan: Op, target: Target) -> _Scheduled:
     source, starts = scan.operands
     count = tensor_of(starts).size
     row = code.variable("row", count)
     place = reduced_place(scan, row, code.variable("column", row_length(scan)))
     hooks = {
         "count": Hook(code.number(count)),
-        "length": Hook(_length(code, scan, row), ("row",)),
+        "length": Hook(length_of(code, scan, row), ("row",)),
         "start": Hook(code.element(starts, row), ("row",)),
         "load": Hook(code.element(source, place), ("row", "column")),
-        "combine": _combiner(code, scan),
+        "combine": combiner(code, scan),
         "store": code.store(place, "row", "column"),
     }
     return scans.choose(count, target), hooks
 
 
-def _combiner(code: ScalarCode, op: Op) -> Hook:
-    dtype = op.results[0].dtype
-    operands = (code.node("variable", dtype, detail=name) for name in "ab")
-    return Hook(code.node(op.attributes["combine"], dtype, *operands), ("a", "b"))
-
-
-def _length(code: ScalarCode, reduction: Op, row: Index) -> int:
-    """The node for the length of a row. The last chunk of a line may be short."""
-    line, chunk = tensor_of(reduction.operands[0]).shape[-1], reduction.attributes["chunk"]
-    length = code.size(row_length(reduction))
-    if not chunk or line % chunk == 0:
-        return length
-    rest = row.divmod(-(-line // chunk))[1].times(-chunk).shifted(line)
-    return code.node("minimum", int32, length, code.index(rest))
-
-
-def _matmul(code: ScalarCode, contraction: Op, target: Target, family: str) -> tuple[Choice, dict[str, Any]]:
+def _matmul(code: ScalarCode, contraction: Op, target: Target, family: str) -> _Scheduled:
     a, b = contraction.operands
     (batches, m, k), n = tensor_of(a).shape, tensor_of(b).shape[2]
     batch, row, column, depth = map(code.variable, ("batch", "row", "column", "depth"), (batches, m, n, k))
-    load_a = code.element(a, batch.times(m).plus(row).times(k).plus(depth))
-    loads_of_a = len(code.addresses)
     load_b = code.element(b, batch.times(k).plus(depth).times(n).plus(column))
-    along = _steps_by_one(code.addresses[:loads_of_a], depth), _steps_by_one(code.addresses[loads_of_a:], depth)
+    loads_of_b, lines, taps = len(code.addresses), periods(code.divisions, column), periods(code.divisions, depth)
+    load_a = code.element(a, batch.times(m).plus(row).times(k).plus(depth))
+    along = steps_by_one(code.addresses[loads_of_b:], depth), steps_by_one(code.addresses[:loads_of_b], depth)
     place = batch.times(m).plus(row).times(n).plus(column)
     finished = code.result(place, lambda op: code.node("variable", a.dtype, detail="total"))
     hooks = {
@@ -127,9 +119,14 @@ def _matmul(code: ScalarCode, contraction: Op, target: Target, family: str) -> t
         "finish": Hook(finished, ("batch", "row", "column", "total")),
         "store": code.store(place, "batch", "row", "column"),
     }
-    return _MATMULS[family](MatmulShape(batches, m, n, k, *along), target), hooks
-
-
-def _steps_by_one(addresses: list[Index], step: Index) -> bool:
-    """Whether some load moves to the next element in memory when this variable grows by one."""
-    return any(term in address.terms for address in addresses for term in step.terms)
+    shape = MatmulShape(batches, m, n, k, *along, is_static=not code.dynamic)
+    if family == "gpu":
+        factors = gpu_patterns.matrix_factors(list(code.nodes), (load_a, load_b), target)
+        return matmul_tiles.choose(shape, target, a.dtype, factors), hooks
+    if family == "plain":
+        return matmul_plain.choose(shape, target), hooks
+    if code.is_general:
+        return matmul_costs.general(shape, target), hooks
+    if not code.dynamic:
+        shape = shape._replace(line=lines[0] if lines else None, taps=taps[0] if taps else 1)
+    return matmul_costs.choose(shape, target), hooks

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from spvkit.base.target import Target
@@ -13,6 +14,8 @@ class Choice(NamedTuple):
     workgroup_size: int
     groups: tuple[int, int, int]
     parameters: dict[str, Any]
+    others: Callable[[], Iterable[Choice]] = tuple
+    """The variants worth timing. Each suits the same shape and target, and takes the same hooks."""
 
 
 class MatmulShape(NamedTuple):
@@ -23,6 +26,12 @@ class MatmulShape(NamedTuple):
     a_along_k: bool
     """Whether a step in depth is a step in A's memory, and likewise for B."""
     b_along_k: bool
+    is_static: bool = True
+    """Whether the kernel serves this shape alone. If not, the fewer different choices, the fewer compiles."""
+    line: int | None = None
+    """If B's columns are the pixels of an image, the length of its lines."""
+    taps: int = 1
+    """If B's depth runs through windows, the length of their lines."""
 
 
 def ceil_divide(a: int, b: int) -> int:

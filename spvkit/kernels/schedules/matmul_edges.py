@@ -1,4 +1,4 @@
-"""How the tiled matmul schedules read and write at the edges of the matrices."""
+"""How the tiled matmul schedules write at the edges of the matrices."""
 
 from __future__ import annotations
 
@@ -7,14 +7,6 @@ from typing import Any
 from spvkit import lang as sl
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Function, Scalar
-
-
-@sl.func
-def clamped_pack(pack: Scalar, length: Scalar, is_whole: bool) -> list[Scalar]:
-    """The indices of a pack of WIDE neighbours, moved back into range. `is_whole`: the length is whole packs."""
-    if is_whole:
-        return [min(pack, length // WIDE - 1) * WIDE + part for part in range(WIDE)]
-    return [min(pack * WIDE + part, length - 1) for part in range(WIDE)]
 
 
 @sl.func

@@ -1,52 +1,123 @@
-"""Matmul for software drivers: a workgroup is one subgroup, with no barriers and a large tile of sums in registers.
+"""Matmul for software drivers: each subgroup keeps a large tile of sums in registers.
 
-These drivers run a subgroup as one SIMD thread, and a load whose address differs by lane costs as much as a dozen
-multiply-adds. So each lane owns a few columns, all lanes own the same rows, and the rows of A are got cheaply:
+These drivers run a subgroup as one SIMD thread, and a load whose address differs by lane costs as much as twenty
+multiply-adds. So each lane owns a strip of columns, all lanes own the same rows, and the rows of A are got cheaply:
 
-- "uniform": every lane loads the same address, which recent lavapipe turns into one scalar load.
-- "broadcast": each lane loads other rows, and they go round by subgroup broadcast.
-- "quad": likewise, but by quad swaps, which are one instruction on SwiftShader. Each lane then meets the rows in an
-  order of its own.
+- "uniform": every lane loads the same address, which recent lavapipe turns into one scalar load and a bounds test.
+- "slab": likewise, but from shared memory, which has no such test. Several subgroups fill the slab and use it.
+- "broadcast" and "quad": each lane loads other rows, and they go round the team.
+
+In a convolution, a strip lies in one line of the image and a turn of the loop takes a line of the window. The loads of
+B then overlap, and simplification shares them.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from spvkit import lang as sl
-from spvkit.base.dtypes import DType
-from spvkit.base.target import Target
-from spvkit.ir.memory_ops import WIDE
-from spvkit.kernels.notation import Function, Scalar
-from spvkit.kernels.schedules.choice import Choice, MatmulShape, ceil_divide, largest_workgroup
-from spvkit.kernels.schedules.matmul_edges import clamped_pack, store_totals
+from spvkit.base.dtypes import DType, uint32
+from spvkit.kernels.notation import Function, Memory, Scalar
 from spvkit.kernels.schedules.matmul_plain import multiply_add_for
-
-
-class _Tile(NamedTuple):
-    least_work: int
-    """The multiply-adds from which its speed repays its longer compile."""
-    height: int
-    packs: int
-    """A lane's columns, in packs of WIDE."""
-    unroll: int
-
-
-_UNIFORM_LOADS = (26,)
-"""The oldest Mesa on which they were measured to be fast. Broadcasts are a little slower there, and never much."""
-_SMALL = _Tile(0, 4, 1, 1)
-_TILES = {
-    "quad": (_Tile(1 << 29, 32, 2, 8), _Tile(1 << 26, 32, 2, 4), _Tile(1 << 20, 16, 1, 4), _SMALL),
-    "broadcast": (_Tile(1 << 24, 32, 1, 4), _Tile(1 << 20, 16, 1, 4), _SMALL),
-    "uniform": (_Tile(1 << 20, 16, 1, 4), _SMALL),
-}
+from spvkit.kernels.schedules.strips import place_strip, store_strip, strips_in
+from spvkit.kernels.schedules.teams import from_teammate
 
 
 @sl.func
-def _from_teammate(value: Scalar, teammate: int, sharing: str) -> Scalar:
-    if sharing == "quad":
-        return sl.quad_swap(value, teammate)
-    return sl.subgroup_broadcast(value, teammate) if sharing == "broadcast" else value
+def _accumulate(totals: Any, a: Any, b: Any, dtype: DType) -> Any:
+    """`a` has a list for each row and `b` one for each depth."""
+    multiply_add, updated = multiply_add_for(dtype), []
+    for line, row in zip(totals, a, strict=True):
+        sums = []
+        for total, column in zip(line, zip(*b, strict=True), strict=True):
+            for x, y in zip(row, column, strict=True):
+                total = multiply_add(x, y, total)
+            sums.append(total)
+        updated.append(sums)
+    return updated
+
+
+@sl.func
+def _fill(slab: Memory, length: Scalar, width: int, load: Function) -> None:
+    """Sets slab[row, depth] to load(row, depth) up to a depth of `length`, which is a multiple of `width`."""
+    height, lanes = len(slab), sl.workgroup_size(0)
+    for turn in range((length // width * height + (lanes - 1)) // lanes):
+        pack, row = divmod(turn * lanes + sl.local_id(0), height)
+        if pack < length // width:
+            values = [load(row, pack * width + part) for part in range(width)]
+            for part, value in enumerate(values):
+                slab[row, pack * width + part] = value
+
+
+@sl.func
+def _from_slab(slab: Memory, row: int, start: Scalar, depth: int) -> list[Scalar]:
+    # The mask changes nothing, but shows the driver that no address wraps, so that all can share one base register.
+    start = int(uint32(start) & 0xFFFF)
+    return [slab[row, start + d] for d in range(depth)]
+
+
+@sl.func
+def _tile(sizes: Any, dtype: DType, hooks: Any, tile: Any, line: Scalar, sharing: Any) -> None:
+    """Rows and strips past the edge repeat the last, and are not stored."""
+    (m, n, k), (load_a, load_b, finish, store), (height, strip, unroll), (way, team, slab) = sizes, hooks, tile, sharing
+    batch, top, span = sl.group_id(2), sl.group_id(1) * height, strip[0]
+    across = strips_in(n if line is None else line, strip)
+    count = across if line is None else n // line * across
+    number = min(sl.global_id(0), count - 1)
+    if line is None:
+        columns, owned = place_strip(number, n, strip)
+    else:
+        columns, owned = place_strip(number % across, line, strip)
+        columns = [number // across * line + column for column in columns]
+    seat = sl.subgroup_lane() % team
+
+    def rows_of_team(i: int, start: Scalar, depth: int) -> Any:
+        own = [load_a(batch, min(top + i + seat, m - 1), start + d) for d in range(depth)]
+        return [[from_teammate(value, teammate, way) for value in own] for teammate in range(team)]
+
+    def walk(totals: Any, first: Scalar, length: Scalar, rows: Function) -> Any:
+        """Through `length` of the depth from `first`. `rows` counts from there."""
+
+        def step(totals: Any, start: Scalar, depth: int) -> Any:
+            b = [[load_b(batch, first + start + d, column) for column in columns] for d in range(depth)]
+            updated = []
+            # Drivers keep this order, so a value of A that is loaded just before its use stays in a register.
+            for i in sl.static_range(0, height, team):
+                updated += _accumulate(totals[i : i + team], rows(i, start, depth), b, dtype)
+            return updated
+
+        for turn in range(length // unroll):
+            totals = step(totals, turn * unroll, unroll)
+        if unroll > 1 and k % unroll != 0:
+            for leftover in range(length % unroll):
+                totals = step(totals, length // unroll * unroll + leftover, 1)
+        return totals
+
+    totals = [[dtype(0)] * span for _ in range(height)]
+    if way == "slab":
+        deep, width = slab
+        memory = sl.shared((height, deep), dtype)
+        for part in range((k + (deep - 1)) // deep):
+            first = part * deep
+            length = min(k - first, deep)
+            _fill(memory, length, width, lambda row, d: load_a(batch, min(top + row, m - 1), first + d))  # noqa: B023
+            sl.barrier()
+            totals = walk(totals, first, length, lambda i, start, depth: [_from_slab(memory, i, start, depth)])
+            sl.barrier()
+    else:
+        totals = walk(totals, 0, k, rows_of_team)
+
+    # Going through memory lets the epilogue be a loop, and so be compiled once and not for each row.
+    sums = sl.local((height, span), dtype)
+    for i, values in enumerate(totals):
+        for j, total in enumerate(values):
+            sums[i, j] = total
+    if sl.global_id(0) < count:
+        for at in range(height):
+            row = top + (at ^ seat if way == "quad" else at)
+            if row < m:
+                results = [finish(batch, row, column, sums[at, j]) for j, column in enumerate(columns)]
+                store_strip(columns, owned, results, lambda column, value: store(batch, row, column, value))  # noqa: B023
 
 
 @sl.func
@@ -60,71 +131,22 @@ def matmul_registers(
     finish: Function,
     store: Function,
     tile: Any,
-    sharing: str,
-    team: int,
-    is_whole: bool,
+    line: Scalar,
+    sharing: Any,
+    is_flipped: bool,
 ) -> None:
-    """`team` lanes share each load of A. Rows and columns past the edge repeat the last, and are not stored."""
-    height, packs, unroll = tile
-    batch, top = sl.group_id(2), sl.group_id(1) * height
-    own_packs = [(sl.group_id(0) * packs + block) * sl.workgroup_size(0) + sl.local_id(0) for block in range(packs)]
-    columns = [column for pack in own_packs for column in clamped_pack(pack, n, is_whole)]
-    seat = sl.subgroup_lane() % team
-    own_rows = [min(top + first + seat, m - 1) for first in range(0, height, team)]
-    multiply_add = multiply_add_for(dtype)
+    """`tile` is a height, a strip and the depth of a turn. No strip crosses a multiple of `line`, if that is given.
 
-    def accumulate(totals: Any, start: Scalar, depth: int) -> Any:
-        b = list(zip(*[[load_b(batch, start + d, column) for column in columns] for d in range(depth)], strict=True))
-        updated = []
-        for block, row in enumerate(own_rows):
-            own = [load_a(batch, row, start + d) for d in range(depth)]
-            for teammate in sl.static_range(team):
-                a, line = [_from_teammate(value, teammate, sharing) for value in own], []
-                for total, column in zip(totals[block * team + teammate], b, strict=True):
-                    for x, y in zip(a, column, strict=True):
-                        total = multiply_add(x, y, total)
-                    line.append(total)
-                updated.append(line)
-        return updated
-
-    totals = [[dtype(0)] * len(columns) for _ in range(height)]
-    for turn in range(k // unroll):
-        totals = accumulate(totals, turn * unroll, unroll)
-    if k % unroll != 0:
-        for leftover in range(k % unroll):
-            totals = accumulate(totals, k // unroll * unroll + leftover, 1)
-
-    # Going through memory lets the epilogue be a loop, and so be compiled once and not for each row.
-    sums = sl.local((height, len(columns)), dtype)
-    for i, line in enumerate(totals):
-        for j, total in enumerate(line):
-            sums[i, j] = total
-    for at in range(height):
-        row = top + (at ^ seat if sharing == "quad" else at)
-        if row < m:
-            for block, pack in enumerate(own_packs):
-                values = [sums[at, block * WIDE + part] for part in range(WIDE)]
-                store_totals((batch, row, pack), values, n, is_whole, finish, store)
-
-
-def choose(shape: MatmulShape, target: Target) -> Choice:
-    lanes = largest_workgroup(target, target.subgroup_size or 8)
-    sharing, team = "uniform", 1
-    if target.driver == "swiftshader" and "quad" in target.subgroup_operations:
-        sharing, team = "quad", 4
-    elif target.driver == "lavapipe" and target.driver_version < _UNIFORM_LOADS and target.subgroup_size:
-        sharing, team = "broadcast", lanes
-    work = shape.batches * shape.m * shape.n * shape.k
-    tile = next(tile for tile in _TILES[sharing] if work >= tile.least_work)
-    height = _even_share(shape.m, tile.height, max(team, 4))
-    packs = _even_share(ceil_divide(shape.n, lanes * WIDE), tile.packs, 1)
-    groups = ceil_divide(shape.n, lanes * packs * WIDE), ceil_divide(shape.m, height), shape.batches
-    parameters = {"tile": (height, packs, tile.unroll), "sharing": sharing, "team": team}
-    return Choice(matmul_registers, lanes, groups, parameters | {"is_whole": shape.n % WIDE == 0})
-
-
-def _even_share(length: int, most: int, least: int) -> int:
-    """`most`, halved while that saves computing more than a quarter again past the edge."""
-    while most > least and ceil_divide(length, most) * most > 1.25 * ceil_divide(length, least) * least:
-        most //= 2
-    return max(most, least)
+    `sharing` is a way to get A, the lanes of a team, and for a slab its depth and the width of the loads that fill it.
+    `is_flipped` computes the transposed product, whose long side then spreads over the lanes.
+    """
+    if is_flipped:
+        hooks = (
+            lambda batch, row, depth: load_b(batch, depth, row),
+            lambda batch, depth, column: load_a(batch, column, depth),
+            lambda batch, row, column, total: finish(batch, column, row, total),
+            lambda batch, row, column, value: store(batch, column, row, value),
+        )
+        _tile((n, m, k), dtype, hooks, tile, line, sharing)
+    else:
+        _tile((m, n, k), dtype, (load_a, load_b, finish, store), tile, line, sharing)

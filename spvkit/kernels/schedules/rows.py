@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from spvkit import lang as sl
 from spvkit.base.target import Target
@@ -10,12 +10,12 @@ from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Function, Scalar
 from spvkit.kernels.schedules.choice import Choice, ceil_divide, largest_workgroup
 from spvkit.kernels.schedules.elementwise import store_pack
-
-Stage: TypeAlias = Any
-"""length(row), load(row, column, *totals), combine(a, b), the element type, and the value to start from."""
+from spvkit.kernels.schedules.totals import Stage, begin, end, take_in
 
 _MANY_ROWS = 8192
 _SHORT_ROW = 64
+_LEAST_FOR_LONG_TURNS = 1 << 20
+"""The elements that repay the longer compile."""
 
 
 @sl.func
@@ -25,23 +25,20 @@ def _share(total: Scalar, lane: Scalar, lanes: int) -> Scalar:
 
 
 @sl.func
-def _partial_total(stage: Stage, row: Scalar, totals: Any, lane: Scalar, lanes: int, width: int) -> Scalar:
-    """Reduces this lane's share of a row: packs of `width`, each into an accumulator of its own, then leftovers."""
-    length_of, load, combine, dtype, start = stage
-    length, partials = length_of(row), [dtype(start)] * width
+def partial_total(stage: Stage, row: Scalar, totals: Any, lane: Scalar, lanes: int, width: int) -> Scalar:
+    """Reduces this lane's share of a row: packs of `width`, then leftovers."""
+    length, load, running = stage[0](row), stage[1], begin(stage)
     for turn in range(_share(length // width, lane, lanes)):
-        values = [load(row, (turn * lanes + lane) * width + part, *totals) for part in range(width)]
-        partials = [combine(partial, value) for partial, value in zip(partials, values, strict=True)]
-    total = partials[0]
-    for other in partials[1:]:
-        total = combine(total, other)
-    for leftover in range(_share(length % width, lane, lanes)):
-        total = combine(total, load(row, length // width * width + leftover * lanes + lane, *totals))
-    return total
+        first = (turn * lanes + lane) * width
+        running = take_in(stage, running, [load(row, first + part, *totals) for part in range(width)])
+    if width > 1:
+        for leftover in range(_share(length % width, lane, lanes)):
+            running = take_in(stage, running, [load(row, length // width * width + leftover * lanes + lane, *totals)])
+    return end(running)
 
 
 @sl.func
-def _finish(row: Scalar, totals: Any, columns: Scalar, compute: Function, store: Function, share: Any) -> None:
+def finish_row(row: Scalar, totals: Any, columns: Scalar, compute: Function, store: Function, share: Any) -> None:
     lane, lanes, width = share
 
     def pack(first: Scalar, width: int) -> None:
@@ -53,8 +50,9 @@ def _finish(row: Scalar, totals: Any, columns: Scalar, compute: Function, store:
         return
     for turn in range(_share(columns // width, lane, lanes)):
         pack((turn * lanes + lane) * width, width)
-    for leftover in range(_share(columns % width, lane, lanes)):
-        pack(columns // width * width + leftover * lanes + lane, 1)
+    if width > 1:
+        for leftover in range(_share(columns % width, lane, lanes)):
+            pack(columns // width * width + leftover * lanes + lane, 1)
 
 
 @sl.func
@@ -64,8 +62,8 @@ def rows(count: Scalar, columns: Scalar, stages: Any, compute: Function, store: 
     if row < count:
         totals: Any = ()
         for stage in stages:
-            totals = (*totals, _partial_total(stage, row, totals, 0, 1, width))
-        _finish(row, totals, columns, compute, store, (0, 1, width))
+            totals = (*totals, partial_total(stage, row, totals, 0, 1, width))
+        finish_row(row, totals, columns, compute, store, (0, 1, width))
 
 
 @sl.func
@@ -74,23 +72,33 @@ def shared_rows(count: Scalar, columns: Scalar, stages: Any, compute: Function, 
     row, lane, lanes = sl.group_id(0), sl.local_id(0), sl.workgroup_size(0)
     totals: Any = ()
     for stage in stages:
-        _, _, combine, dtype, _ = stage
+        combine, dtype = stage[2:4]
         tree = sl.shared(lanes, dtype)
-        tree[lane] = _partial_total(stage, row, totals, lane, lanes, width)
+        tree[lane] = partial_total(stage, row, totals, lane, lanes, width)
         sl.barrier()
         for level in sl.static_range(1, lanes.bit_length()):
             if lane < lanes >> level:
                 tree[lane] = combine(tree[lane], tree[lane + (lanes >> level)])
             sl.barrier()
         totals = (*totals, tree[0])
-    _finish(row, totals, columns, compute, store, (lane, lanes, width))
+    finish_row(row, totals, columns, compute, store, (lane, lanes, width))
 
 
-def choose(count: int, length: int, is_along_memory: bool, target: Target, family: str) -> Choice:
-    parameters = {"width": 1 if family == "plain" else WIDE}
+def choose(count: int, length: int, is_along_memory: bool, target: Target, family: str, is_general: bool) -> Choice:
+    """With `is_general`, the choice is one of as few as can be."""
+
+    def variant(size: int, width: int) -> Choice:
+        size = largest_workgroup(target, size)
+        return Choice(rows, size, (ceil_divide(count, size), 1, 1), {"width": width})
+
     if family == "gpu" and length >= _SHORT_ROW and (is_along_memory or count < _MANY_ROWS):
-        wanted = largest_workgroup(target, 256 if length >= 1024 else 32)
-        return Choice(shared_rows, 1 << (wanted.bit_length() - 1), (count, 1, 1), parameters)
+        wanted = largest_workgroup(target, 256 if length >= 1024 and not is_general else 32)
+        return Choice(shared_rows, 1 << (wanted.bit_length() - 1), (count, 1, 1), {"width": WIDE})
+    if family != "software":
+        return variant(128, 1 if family == "plain" else WIDE)
+    if is_general:
+        return variant(16, 1)
     # A software driver gives each core whole workgroups, so a few long rows need small ones.
-    size = largest_workgroup(target, 16 if family == "software" and length >= _SHORT_ROW else 128)
-    return Choice(rows, size, (ceil_divide(count, size), 1, 1), parameters)
+    is_long = length >= 4 * _SHORT_ROW and count * length >= _LEAST_FOR_LONG_TURNS
+    choice = variant(16 if length >= _SHORT_ROW else 128, 4 * WIDE if is_long else WIDE)
+    return choice._replace(others=lambda: [variant(size, width) for size in (16, 128) for width in (4, 8, 16)])

@@ -1,0 +1,63 @@
+"""The hooks through which a schedule runs a group's reductions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from spvkit.base.dtypes import float32, int32
+from spvkit.compiler.tensor.fusion import reduced_place, row_length
+from spvkit.compiler.tensor.recipe import Hook
+from spvkit.compiler.tensor.scalar_code import ScalarCode
+from spvkit.ir.affine import Index
+from spvkit.ir.core import Op
+from spvkit.tensor.primitives import tensor_of
+
+_LONGEST_PLAIN_SUM = 32
+
+
+class Stages:
+    """`names` are those of the variables that `row` is made of."""
+
+    def __init__(self, code: ScalarCode, row: Index, names: tuple[str, ...]) -> None:
+        self.code = code
+        self.totals: dict[Op, str] = {}
+        self.steps: list[Index] = []
+        """For each stage, the variable that runs along the row."""
+        self.hooks: tuple[Any, ...] = ()
+        for reduction in reversed(code.group.reductions):
+            (source,), combine = reduction.operands, reduction.attributes["combine"]
+            self.steps.append(code.variable("column", row_length(reduction)))
+            element = code.element(source, reduced_place(reduction, row, self.steps[-1]), self.total)
+            load = Hook(element, (*names, "column", *self.totals.values()))
+            is_long = code.dynamic or row_length(reduction) > _LONGEST_PLAIN_SUM
+            is_compensated = combine == "add" and source.dtype is float32 and is_long
+            length, start = Hook(length_of(code, reduction, row), names), source.dtype.identity(combine)
+            self.hooks += ((length, load, combiner(code, reduction), source.dtype, start, is_compensated),)
+            self.totals[reduction] = f"total{len(self.totals)}"
+
+    def total(self, reduction: Op) -> int:
+        return self.code.node("variable", reduction.results[0].dtype, detail=self.totals[reduction])
+
+    def result(self, place: Index, *names: str) -> Hook:
+        return Hook(self.code.result(place, self.total), (*names, *self.totals.values()))
+
+
+def combiner(code: ScalarCode, op: Op) -> Hook:
+    dtype = op.results[0].dtype
+    operands = (code.node("variable", dtype, detail=name) for name in "ab")
+    return Hook(code.node(op.attributes["combine"], dtype, *operands), ("a", "b"))
+
+
+def chunks_of(reduction: Op) -> int:
+    """The rows into which it cuts each line of its source."""
+    return -(-tensor_of(reduction.operands[0]).shape[-1] // row_length(reduction))
+
+
+def length_of(code: ScalarCode, reduction: Op, row: Index) -> int:
+    """The node for the length of a row. The last chunk of a line may be short."""
+    line, chunk = tensor_of(reduction.operands[0]).shape[-1], reduction.attributes["chunk"]
+    length = code.size(row_length(reduction))
+    if not chunk or (line % chunk == 0 and not code.is_general):
+        return length
+    rest = row.divmod(chunks_of(reduction))[1].times(-chunk).shifted(line)
+    return code.node("minimum", int32, length, code.index(rest))

@@ -1,0 +1,114 @@
+"""A small block of results for each invocation, with any reductions that they need, on software drivers.
+
+The results are seen as planes of lines. A block is a strip of lines by a strip of each, and its loads all come before
+its stores. So it reads overlapping windows and shared operands once, and transposes with wide accesses on both sides.
+"""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any, NamedTuple
+
+from spvkit import lang as sl
+from spvkit.base.target import Target
+from spvkit.ir.memory_ops import WIDE
+from spvkit.kernels.notation import Function, Scalar
+from spvkit.kernels.schedules.choice import Choice, ceil_divide, largest_workgroup
+from spvkit.kernels.schedules.strips import place_strip, store_strip, strip_for, strips_in
+from spvkit.kernels.schedules.totals import Stage, begin, end, take_in
+
+MAX_UNROLL = 32
+"""The longest reduction that has no loop."""
+LEAST_WORK = 1 << 16
+"""The elements, or steps of reductions, that repay a block's longer compile."""
+_WORK_PER_STEP = 1 << 14
+"""Likewise, for each further element or step in the code."""
+_MOST_STEPS = 320
+_LEAST_BLOCKS = 64
+
+
+class BlockShape(NamedTuple):
+    planes: int
+    lines: int
+    line: int
+    length: int = 1
+    """Of the longest reduction."""
+    taps: int = 1
+    """If that runs through windows, the length of their lines."""
+    reuse: str | None = None
+    """What a block of several lines is good for: "overlap" or "transpose"."""
+    is_static: bool = True
+
+
+@sl.func
+def _totals(stage: Stage, places: Any, earlier: Any, unroll: int) -> Any:
+    """The rows of a plane all have one length."""
+    length, load = stage[0](*places[0]), stage[1]
+
+    def values(first: Scalar, depth: int) -> Any:
+        pairs = zip(places, earlier, strict=True)
+        return [[load(*place, first + d, *known) for d in range(depth)] for place, known in pairs]
+
+    runs = [begin(stage)] * len(places)
+    for turn in range(length // unroll):
+        runs = [take_in(stage, run, own) for run, own in zip(runs, values(turn * unroll, unroll), strict=True)]
+    for leftover in range(length % unroll):
+        at = length // unroll * unroll + leftover
+        runs = [take_in(stage, run, own) for run, own in zip(runs, values(at, 1), strict=True)]
+    return [end(run) for run in runs]
+
+
+@sl.func
+def blocks(shape: Any, stages: Any, compute: Function, store: Function, strips: Any, stack: int, unroll: int) -> None:
+    """`shape` is (planes, lines, line). `stack` neighbouring invocations take blocks that lie above each other."""
+    (planes, lines, line), (down, along) = shape, strips
+    rest, level = divmod(sl.global_id(0), stack)
+    rest, column = divmod(rest, strips_in(line, along))
+    plane, band = divmod(rest, (strips_in(lines, down) + (stack - 1)) // stack)
+    band = band * stack + level
+    if plane < planes and band < strips_in(lines, down):
+        (ys, own_lines), (xs, own_columns) = place_strip(band, lines, down), place_strip(column, line, along)
+        places = [(plane, y, x) for y in ys for x in xs]
+        known: Any = [()] * len(places)
+        for stage in stages:
+            known = [(*old, new) for old, new in zip(known, _totals(stage, places, known, unroll), strict=True)]
+        values = [compute(*place, *totals) for place, totals in zip(places, known, strict=True)]
+
+        def store_line(y: Scalar, own: Any) -> None:
+            store_strip(xs, own_columns, own, lambda x, value: store(plane, y, x, value))
+
+        store_strip(ys, own_lines, [values[at : at + len(xs)] for at in range(0, len(values), len(xs))], store_line)
+
+
+def _span(length: int, most: int, is_static: bool) -> int:
+    """The one that repeats least at the end of the axis, with a little against short ones and against odd ones."""
+    spans = [span for span in range(1, min(most, length) + 1) if is_static or span in (1, WIDE, 2 * WIDE)]
+    return min(spans, key=lambda span: ceil_divide(length, span) * (span + (1 if span % WIDE == 0 else 2)))
+
+
+def _variant(shape: BlockShape, height: int, width: int, unroll: int, target: Target) -> Choice:
+    down, along = (
+        strip_for(length, _span(length, most, shape.is_static))
+        for length, most in ((shape.lines, height), (shape.line, width))
+    )
+    bands = ceil_divide(shape.lines, down[0])
+    # A stack reads all of each cache line that it touches.
+    stack = 4 if shape.reuse == "transpose" and bands >= 8 else 1
+    count = prod((shape.planes, ceil_divide(bands, stack), stack, ceil_divide(shape.line, along[0])))
+    size = largest_workgroup(target, 64 if count >= 1024 else 16)
+    parameters = {"strips": (down, along), "stack": stack, "unroll": unroll}
+    return Choice(blocks, size, (ceil_divide(count, size), 1, 1), parameters)
+
+
+def choose(shape: BlockShape, target: Target) -> Choice:
+    count, unroll = shape.planes * shape.lines * shape.line, WIDE
+    if shape.is_static and shape.length <= MAX_UNROLL:
+        unroll = shape.length
+    elif shape.is_static and 1 < shape.taps <= 2 * WIDE:
+        unroll = shape.taps
+    sizes = {"overlap": [(4, 8), (2, 8), (2, 4)], "transpose": [(4, 4)], None: []}[shape.reuse] + [(1, 8), (1, 4)]
+    most = min(min(count * shape.length // _WORK_PER_STEP, _MOST_STEPS) // unroll, count // _LEAST_BLOCKS)
+    height, width = next((size for size in sizes if prod(size) <= most), sizes[-1])
+    return _variant(shape, height, width, unroll, target)._replace(
+        others=lambda: [_variant(shape, *size, unroll, target) for size in [*sizes, (1, 16), (1, 1)]]
+    )

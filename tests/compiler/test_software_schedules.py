@@ -1,0 +1,145 @@
+"""Every variant of the schedules for software drivers, at sizes small enough for the checker and with ragged edges."""
+
+import numpy as np
+import pytest
+from interp.test_schedules import SETUPS, run_plan
+from nn import nn_reference
+from tensor_checks import SCHEDULES, assert_matches, sample
+
+import spvkit as sk
+from spvkit.compiler.options import Options
+from spvkit.compiler.tensor import blocking, scalar_code, steps
+from spvkit.compiler.tensor.program import plan_program
+from spvkit.interp.checker import Checker
+from spvkit.kernels.schedules import blocks, elementwise, held_rows, matmul_costs, rows
+
+NEW_LAVAPIPE = SETUPS["lavapipe"][0]._replace(driver_version=(26, 2), max_shared_bytes=32768)
+
+
+@pytest.fixture
+def chosen(monkeypatch):
+    """Treats all work as large. Gives the list to which each choice is added."""
+    for module, name in (
+        (blocking, "LEAST_WORK"),
+        (blocks, "_WORK_PER_STEP"),
+        (blocks, "_LEAST_BLOCKS"),
+        (held_rows, "_WORK_PER_HELD"),
+        (elementwise, "_LEAST_FOR_TURNS"),
+        (rows, "_LEAST_FOR_LONG_TURNS"),
+        (scalar_code, "_SMALL_WORK"),
+        (scalar_code, "_SMALL_PRODUCT"),
+    ):
+        monkeypatch.setattr(module, name, 1)
+    monkeypatch.setattr(blocks, "_MOST_STEPS", 80)
+    monkeypatch.setattr(matmul_costs, "_SLAB_DEPTH", 24)
+    for name in "_SWIFTSHADER", "_LAVAPIPE":
+        monkeypatch.setattr(matmul_costs, name, getattr(matmul_costs, name)._replace(compile=0, most_sums=24))
+    choices, schedule = [], steps.schedule
+
+    def spy(*arguments):
+        choices.append(scheduled := schedule(*arguments))
+        return scheduled
+
+    monkeypatch.setattr(steps, "schedule", spy)
+    matmul_costs.choose.cache_clear()
+    yield choices
+    matmul_costs.choose.cache_clear()
+
+
+def layer(name, **keywords):
+    return lambda xp, *a: (getattr(sk.nn, f"{name}2d") if xp is sk else getattr(nn_reference, name))(*a, **keywords)
+
+
+def centred(xp, a):
+    return (a - xp.max(a, axis=1, keepdims=True)) * xp.sum(a, axis=1, keepdims=True)
+
+
+# By name: the function, its arguments' shapes, and the schedule of its first kernel.
+PROGRAMS = {
+    "odd matmul": (lambda xp, a, b, c: a @ b + c, [(21, 53), (53, 131), (21, 131)], "matmul_registers"),
+    "whole packs": (lambda xp, a, b: a @ b.T, [(20, 56), (140, 56)], "matmul_registers"),
+    "few columns": (lambda xp, a, b: a @ b, [(2, 133, 28), (2, 28, 3)], "matmul_registers"),
+    "convolution": (layer("conv", padding=1), [(2, 3, 9, 11), (6, 3, 3, 3)], "matmul_registers"),
+    "strided convolution": (layer("conv", stride=2), [(1, 2, 21, 17), (5, 2, 2, 5)], "matmul_registers"),
+    "depthwise": (layer("conv", padding=1, groups=3), [(2, 3, 7, 11), (3, 1, 3, 3)], "blocks"),
+    "pooling": (layer("max_pool", kernel_size=(7, 5), stride=2, padding=2), [(1, 2, 12, 17)], "blocks"),
+    "transpose": (lambda xp, a: xp.permute_dims(a, (0, 2, 1)) + 1, [(2, 18, 37)], "blocks"),
+    "stencil": (lambda xp, a: a[2:, 1:] + a[:-2, 1:] - a[1:-1, :-1], [(13, 22)], "blocks"),
+    "odd broadcast": (lambda xp, a, b: a * b, [(5, 13), (13,)], "blocks"),
+    "column sums": (lambda xp, a: xp.sum(a, axis=1), [(2, 37, 13)], "blocks"),
+    "chunked column sums": (lambda xp, a: xp.sum(a, axis=1), [(2, 4201, 5)], "blocks"),
+    "matrix by vector": (lambda xp, a, b: a @ b, [(19, 43), (43,)], "blocks"),
+    "held rows": (centred, [(9, 44)], "held_rows"),
+    "odd held rows": (centred, [(9, 35)], "held_rows"),
+    "long turns": (lambda xp, a: xp.sum(a, axis=1), [(3, 283)], "rows"),
+    "turns": (lambda xp, a: a + 1, [(5003,)], "elementwise"),
+}
+
+
+def prepared(name):
+    function, shapes, schedule = PROGRAMS[name]
+    # Small whole numbers, so that sums are exact in any order.
+    inputs = [sample(shape, "int32", seed).astype(np.float32) for seed, shape in enumerate(shapes)]
+    return sk.jit(lambda *arrays: function(sk, *arrays)), inputs, function(np, *inputs), schedule
+
+
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if "chunked" not in name])
+def test_under_the_checker(chosen, name):
+    function, inputs, expected, schedule = prepared(name)
+    target = SETUPS["swiftshader"][0] if name == "turns" else NEW_LAVAPIPE
+    plan, kernels = plan_program(function.lower(*inputs), {}, target, Options())
+    assert chosen[0][0].schedule.description == schedule
+    found = run_plan(plan, kernels, inputs, lambda recipe, _, grid: Checker(recipe.build(), grid, target.subgroup_size))
+    np.testing.assert_array_equal(found[: expected.nbytes].view(np.float32).reshape(expected.shape), expected)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_on_the_device(chosen, name):
+    function, inputs, expected, _ = prepared(name)
+    np.testing.assert_array_equal(function(*inputs), expected)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("name", ["whole packs", "depthwise", "transpose", "chunked column sums"])
+def test_with_dynamic_sizes(chosen, name):
+    _, inputs, expected, _ = prepared(name)
+    np.testing.assert_array_equal(PROGRAMS[name][0](sk, *map(sk.asarray, inputs)), expected)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_long_sums_keep_their_digits(schedule):
+    count = 3_000_001
+    total = sk.jit(
+        lambda x: sk.broadcast_to(x, (count, 2)).sum(axis=0) + sk.broadcast_to(x[0], count).sum(), schedule=schedule
+    )
+    x = np.float32([0.1, 0.7])
+    np.testing.assert_allclose(total(x), (x.astype(float) + float(x[0])) * count, 2e-7)
+
+
+@pytest.mark.device
+def test_sums_keep_infinities_and_nan():
+    x = np.ones((4, 100), np.float32)
+    x[0, 3], x[1, 50], x[2, 7], x[2, 70], x[3, :2] = np.inf, np.nan, np.inf, -np.inf, -3e38
+    assert_matches(sk.sum(x, axis=1), np.float32([np.inf, np.nan, np.nan, -np.inf]))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + x[0],
+        lambda x: x.T + 1.5,
+        lambda x: x.mean(axis=0),
+        lambda x: sk.nn.softmax(x),
+        lambda x: x @ x.T,
+        lambda x: sk.nn.conv1d(x, sk.broadcast_to(x[:, :3], (5, len(x), 3)), padding=1),
+        lambda x: sk.nn.max_pool1d(x, 3, 1, 1),
+    ],
+)
+def test_small_work_outside_jit_shares_its_kernels(function):
+    recipes = set()
+    for shape in (5, 4), (8, 64), (33, 7), (200, 131), (16, 128):
+        traced = sk.jit(function).lower(sk.ArraySpec(shape, sk.float32))
+        recipes.add(tuple(plan_program(traced, {}, NEW_LAVAPIPE, Options(dynamic_sizes=True))[1]))
+    assert len(recipes) == 1
