@@ -49,6 +49,8 @@ class Target(NamedTuple):
     binding_alignment: int = 256
     max_loop_turns: int | None = None
     """Set on a driver that silently leaves an invocation's loops after this many turns in all."""
+    keeps_subnormals: bool = False
+    """Set on a driver that is known to keep them in float64 without being asked."""
     miscounts_partial_subgroups: bool = False
     """Set on a driver whose subgroup ids are wrong unless the workgroup's first axis is whole subgroups."""
     cooperative_matrices: tuple[tuple[str, tuple[int, int, int]], ...] = ()

@@ -14,7 +14,7 @@ from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.compiler.library_calls import compiled, inline
 from spvkit.compiler.natives import Natives
-from spvkit.compiler.rolling import may_roll, roll
+from spvkit.compiler.rolling import roll
 from spvkit.compiler.simplify import simplify
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.conversion_ops import BITCAST, CAST, FROM_WORDS, SATURATE, WORD
@@ -39,9 +39,9 @@ class _Setting(NamedTuple):
 
 
 def legalize(function: Function, natives: Natives, fast_math: bool) -> Function:
-    if not natives.has(dtypes.float64) and not natives.counts_turns and may_roll(function):
-        # Equal ops must be merged, and unused ones dropped, before a loop hides them.
-        function = roll(simplify(function))
+    is_native = natives.has(dtypes.float64)
+    if not natives.counts_turns and not (is_native and (fast_math or natives.keeps_subnormals)):
+        function = roll(function, is_native)
     return _Legalize(_Setting(natives, fast_math)).function(function)
 
 
@@ -86,6 +86,8 @@ class _Legalize(Rewriter):
             must_widen = has_zero and dtype is dtypes.float16 and not self.setting.fast_math
             if op.definition in (_RELAXED if dtype.is_float else _WRAPPING) and not must_widen:
                 return None
+        if op.definition is ops.FMA and is_native and self.setting.natives.keeps_subnormals:
+            return None
         if isinstance(last, Constant) and (helper := library.with_known_last(name, dtype, is_native)):
             return self._call(helper, operands[:-1], last.number)
         if helper := library.implementation(name, dtype, self.setting.fast_math, has_zero, is_native):

@@ -24,6 +24,7 @@ class Natives(NamedTuple):
     registers: frozenset[DType] = frozenset()
     counts_turns: bool = False
     """Whether the driver limits the turns of loops, so that emulation should add none that it can do without."""
+    keeps_subnormals: bool = False
 
     def has(self, dtype: DType) -> bool:
         return dtype.is_basic or dtype is dtypes.flex32 or dtype in self.registers
@@ -41,4 +42,4 @@ def natives_of(target: Target | None, options: Options) -> Natives:
     if not options.fast_math and not (target and target.has_exact_float16):
         # Without its controls, a device's float16 may flush subnormals and round as it likes.
         offered.discard(dtypes.float16)
-    return Natives(frozenset(offered), bool(target and target.max_loop_turns))
+    return Natives(frozenset(offered), bool(target and target.max_loop_turns), bool(target and target.keeps_subnormals))

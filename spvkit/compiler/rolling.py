@@ -1,23 +1,24 @@
-"""Rolls independent ops on emulated float64 into loops, so that several share one copy of the library's code.
+"""Rolls independent ops on float64 into loops, so that several share one copy of the library's code.
 
-Each such op becomes hundreds of instructions, and a driver's time to compile grows faster than their number. SPIR-V
+In software, each such op becomes hundreds of instructions, and a driver's time to compile grows faster than their number. SPIR-V
 functions would not help, because drivers inline them all. A loop does the same work from one copy.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
+from typing import TypeAlias
 
 from spvkit.base.dtypes import DType, float64, int32
+from spvkit.compiler.library_calls import call
+from spvkit.compiler.simplify import simplify
 from spvkit.ir import scalar_ops as ops
-from spvkit.ir.control_ops import FOR
+from spvkit.ir.control_ops import FOR, IF
 from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
 from spvkit.ir.opdef import REGISTRY, Effect, OpDef
 from spvkit.ir.rewriter import Rewriter
-
-_MOST_TURNS = 6
-"""Each turn picks its operands from those of all turns, so a longer loop would run slower."""
 
 _LONG = {
     *(ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.DIVIDE, ops.FLOOR_DIVIDE, ops.REMAINDER, ops.POW, ops.FMA),
@@ -30,24 +31,31 @@ _DIFFERENCES = {definition for definition, plain in _SHARED.items() if plain is 
 _SHARED |= dict.fromkeys(_DIFFERENCES, ops.ADD)
 
 
-def _code(op: Op) -> tuple[OpDef, DType] | None:
-    """What ops that can share a copy have in common. With a constant zero, an op has shorter code of its own."""
+_Code: TypeAlias = Callable[[Op], tuple[OpDef, DType] | None]
+"""Gives what the ops that can share a copy have in common."""
+
+
+def _software_code(op: Op) -> tuple[OpDef, DType] | None:
+    """With a constant zero, an op has shorter code of its own."""
     if op.definition not in _SHARED or op.results[0].dtype.part is not float64:
         return None
     has_zero = any(isinstance(operand, Constant) and operand.number == 0 for operand in op.operands)
     return None if has_zero else (_SHARED[op.definition], op.results[0].dtype)
 
 
-def _repeats(ops: Sequence[Op]) -> bool:
-    return any(code and count > 1 for code, count in Counter(map(_code, ops)).items())
+def _fallback_code(op: Op) -> tuple[OpDef, DType] | None:
+    return (ops.FMA, float64) if op.definition is ops.FMA and op.results[0].type is float64 else None
 
 
-def may_roll(function: Function) -> bool:
-    return _repeats(list(function.body.walk()))
+def _repeats(ops: Iterable[Op], code: _Code) -> bool:
+    return any(shared and count > 1 for shared, count in Counter(map(code, ops)).items())
 
 
-def roll(function: Function) -> Function:
-    return _Roller().function(function)
+def roll(function: Function, is_native: bool) -> Function:
+    """`is_native` says that the device has float64."""
+    roller = _FallbackRoller() if is_native else _Roller()
+    # Equal ops must be merged, and unused ones dropped, before a loop hides them.
+    return roller.function(simplify(function)) if _repeats(function.body.walk(), roller.code) else function
 
 
 def _inputs(op: Op) -> list[Value]:
@@ -57,7 +65,7 @@ def _inputs(op: Op) -> list[Value]:
     return found
 
 
-def _batches(region: Region) -> list[list[Op]]:
+def _batches(region: Region, code: _Code, most: int) -> list[list[Op]]:
     """The ops in a new order, by list scheduling. Those in one batch share their code, and none needs another."""
     position = {op: at for at, op in enumerate(region.ops)}
     followers: dict[Op, list[Op]] = {op: [] for op in region.ops}
@@ -71,18 +79,18 @@ def _batches(region: Region) -> list[list[Op]]:
             followers[other].append(op)
     height: dict[Op, int] = {}
     for op in reversed(region.ops):
-        height[op] = bool(_code(op)) + max(map(height.__getitem__, followers[op]), default=0)
+        height[op] = bool(code(op)) + max(map(height.__getitem__, followers[op]), default=0)
 
     batches: list[list[Op]] = []
     ready = [op for op in region.ops if not waits[op]]
     while ready:
         # Short ops go first, then the long one that most depends on, with others of its kind.
-        step = [op for op in ready if not _code(op)]
+        step = [op for op in ready if not code(op)]
         if step:
             batches += ([op] for op in step)
         else:
             ready.sort(key=lambda op: (-height[op], position[op]))
-            step = [op for op in ready if _code(op) == _code(ready[0])][:_MOST_TURNS]
+            step = [op for op in ready if code(op) == code(ready[0])][:most]
             batches.append(step)
         taken = set(step)
         ready = [op for op in ready if op not in taken]
@@ -94,18 +102,22 @@ def _batches(region: Region) -> list[list[Op]]:
 
 
 class _Roller(Rewriter):
+    code = staticmethod(_software_code)
+    most_turns = 6
+    """Each turn picks its operands from those of all turns, so a longer loop would run slower."""
+
     def inline(self, region: Region, arguments: Sequence[Value]) -> list[Value]:
-        if not _repeats(region.ops):
+        if not _repeats(region.ops, self.code):
             return super().inline(region, arguments)
         self.replaced.update(zip(region.arguments, arguments, strict=True))
-        for batch in _batches(region):
+        for batch in _batches(region, self.code, self.most_turns):
             if len(batch) == 1:
                 self.copy(batch[0])
             else:
-                self.replaced.update(zip((op.results[0] for op in batch), self._loop(batch), strict=True))
+                self.replaced.update(zip((op.results[0] for op in batch), self.together(batch), strict=True))
         return list(map(self.current, region.yields))
 
-    def _loop(self, batch: list[Op]) -> Sequence[Value]:
+    def together(self, batch: list[Op]) -> Sequence[Value]:
         """The loop carries the results, and shifts each new one in from the right."""
         builder, dtype = self.builder, batch[0].results[0].dtype
         builder.location = batch[0].location
@@ -121,3 +133,22 @@ class _Roller(Rewriter):
                 operands = [builder(ops.SELECT, is_now, own, other) for own, other in zip(row, operands, strict=True)]
             body.yields = [*later, builder(_SHARED[batch[0].definition], *operands)]
         return builder.create(FOR, [constant(len(batch), int32), *[constant(0, dtype)] * len(batch)], {}, [body])
+
+
+class _FallbackRoller(_Roller):
+    """A matmul's tile has many multiply-adds. They run as the device's own, unless a subnormal number is near any."""
+
+    code = staticmethod(_fallback_code)
+    most_turns = 64
+
+    def together(self, batch: list[Op]) -> Sequence[Value]:
+        from spvkit.kernels.float64.hardware import may_flush
+
+        builder, rows = self.builder, [list(map(self.current, op.operands)) for op in batch]
+        builder.location = batch[0].location
+        risks = [call(builder, may_flush, *row)[0] for row in rows]
+        with builder.inside(Region()) as rare:
+            rare.yields = list(super().together(batch))
+        with builder.inside(Region()) as common:
+            common.yields = [builder(ops.NATIVE_FMA, *row) for row in rows]
+        return builder.create(IF, [reduce(partial(builder, ops.OR), risks)], {}, [rare, common])

@@ -179,11 +179,13 @@ EXACT_OPS = tuple(
 )
 """Each is rounded on its own: a driver may not fuse it with another op, or reassociate it."""
 
+NATIVE_FMA = _uniform("native.fma", 3, FLOATS, lambda a, b, c: a * b + c)
+"""It may flush subnormal numbers of any type."""
+
 _NATIVE_UNARY = "sqrt exp exp2 log log2 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 NATIVE_FUNCTIONS = (
     *(_uniform(f"native.{name}", 1, FLOATS, getattr(np, name)) for name in _NATIVE_UNARY.split()),
     *(_uniform(f"native.{name}", 2, FLOATS, getattr(np, name)) for name in ("atan2", "pow")),
-    _uniform("native.fma", 3, FLOATS, lambda a, b, c: a * b + c),
     _uniform("native.rsqrt", 1, FLOATS, lambda a: 1 / np.sqrt(a)),
     _uniform("native.minimum", 2, NUMBERS, np.fmin),
     _uniform("native.maximum", 2, NUMBERS, np.fmax),

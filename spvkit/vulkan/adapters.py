@@ -161,6 +161,7 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
         max_binding_bytes=limits.maxStorageBufferRange,
         binding_alignment=max(limits.minStorageBufferOffsetAlignment, limits.minUniformBufferOffsetAlignment, 16),
         max_loop_turns=max_loop_turns(family, driver_version),
+        keeps_subnormals=family == "lavapipe" and _mesa_version(driver_version)[:1] == (22,),
         miscounts_partial_subgroups=_is_old_lavapipe(family, driver_version),
         cooperative_matrices=() if has_unsound_matrices else features.cooperative_matrices(handle, version, enabled),
     )

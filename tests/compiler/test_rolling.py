@@ -3,6 +3,7 @@ import pytest
 
 import spvkit as sk
 from spvkit import lang as sl
+from spvkit.base.target import Target
 
 
 def test_independent_ops_share_their_code():
@@ -15,6 +16,20 @@ def test_independent_ops_share_their_code():
         return len(bytes(products.compile(target="vulkan1.1")))
 
     assert size(4) < 2 * size(1)
+
+
+def test_a_devices_own_multiply_adds_share_their_fallback(monkeypatch):
+    monkeypatch.delenv("SPVKIT_EMULATE", raising=False)
+
+    def size(count):
+        @sk.kernel
+        def tile(x: sl.Buffer[sk.float64]):
+            for k, value in enumerate([sl.fma(x[0], x[1], x[k]) for k in range(count)]):
+                x[k] = value
+
+        return len(bytes(tile.compile(target=Target("doubles", features=("shaderFloat64",)))))
+
+    assert size(32) < 6 * size(1)
 
 
 @pytest.mark.device

@@ -29,6 +29,7 @@ _WITH_ZERO = {
     "add": hardware.add_with_zero,
     "subtract": hardware.subtract_with_zero,
     "multiply": hardware.multiply_with_zero,
+    "fma": arithmetic.fma,
     "logaddexp": cancelling.logaddexp_with_zero,
 }
 _NATIVE = _ANYWHERE | op_functions(hardware)

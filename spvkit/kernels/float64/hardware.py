@@ -27,6 +27,8 @@ from spvkit.lang import native
 
 # From this exponent field up, a number is too large to notice a subnormal one, or to cancel down to one.
 _LARGE_FIELD = 64
+# The last bits of two numbers from this field up have a normal product.
+_FACTOR_FIELD = 564
 
 
 @sl.func
@@ -55,18 +57,15 @@ def multiply(a: Scalar, b: Scalar) -> Scalar:
 
 
 @sl.func
-def _is_subnormal(x: Scalar) -> Scalar:
-    return (exponent_field(x) == 0) & ~is_zero(x)
+def may_flush(a: Scalar, b: Scalar, c: Scalar) -> Scalar:
+    """Unless one is tiny but not 0, a * b and c are whole multiples of the least normal number, and so is their sum."""
+    factor, term = _FACTOR_FIELD << FRACTION_BITS, _LARGE_FIELD << FRACTION_BITS
+    return (size_bits(a) - 1 < factor) | (size_bits(b) - 1 < factor) | (size_bits(c) - 1 < term)
 
 
 @sl.func
 def fma(a: Scalar, b: Scalar, c: Scalar) -> Scalar:
-    has_zero, total = is_zero(a) | is_zero(b), native.fma(a, b, c)
-    total = sl.select(has_zero, add_with_zero(multiply_with_zero(a, b), c), total)
-    is_small = exponent_field(total) < _LARGE_FIELD
-    if ~has_zero & (is_small | _is_subnormal(a) | _is_subnormal(b)):
-        total = arithmetic.add(arithmetic.multiply(a, b), c)
-    return total
+    return arithmetic.add(arithmetic.multiply(a, b), c) if may_flush(a, b, c) else native.fma(a, b, c)
 
 
 # Where an operand is known to be zero, these are enough, on any device.

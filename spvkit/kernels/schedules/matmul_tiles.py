@@ -85,7 +85,7 @@ def matmul_tiles(
 
 
 def choose(shape: MatmulShape, target: Target, dtype: DType = float32, factors: DType | None = None) -> Choice:
-    """`dtype` is that of the sums. `factors` is a narrower type that holds every element of A and B, if there is one."""
+    """`dtype` is that of the sums. `factors` is a narrower type that holds every element of A and B, if any does."""
     if factors and (cooperative := matmul_cooperative.choose(shape, target, factors)):
         return cooperative
     size = 256 if largest_workgroup(target, 256) == 256 else 128
