@@ -13,7 +13,7 @@ import pkgutil
 import sys
 from collections.abc import Mapping
 from functools import reduce
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from spvkit import lang
@@ -44,14 +44,14 @@ class _Imported(NamedTuple):
 
 
 class Portable(NamedTuple):
-    function: FunctionType
+    function: Any
     file: str
     tree: ast.FunctionDef | ast.Lambda
     annotations: Mapping[str, Any]
     """Evaluated, since their text may name the variables of a call that is over."""
     outside: Mapping[str, Any]
 
-    def unpacked(self) -> FunctionType:
+    def unpacked(self) -> Any:
         self.function.__code__ = self.function.__code__.replace(co_filename=self.file)
         self.function.__annotations__ = dict(self.annotations)
         for name, value in self.outside.items():

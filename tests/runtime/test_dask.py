@@ -1,6 +1,8 @@
 """Arrays as the chunks of a dask.array. examples/dask_cluster.py has the cluster."""
 
-import dask.array as da
+import importlib
+import sys
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,13 @@ import spvkit as sk
 
 pytestmark = [pytest.mark.device, pytest.mark.filterwarnings("error")]
 HOST = np.arange(48, dtype=np.float32).reshape(6, 8) / 7
+
+
+@pytest.fixture
+def da(monkeypatch):
+    # Dask would take the folder tests/sparse for the package of that name.
+    monkeypatch.setitem(sys.modules, "sparse", None)
+    return importlib.import_module("dask.array")
 
 
 @pytest.mark.parametrize(
@@ -23,7 +32,7 @@ HOST = np.arange(48, dtype=np.float32).reshape(6, 8) / 7
         "x.astype('int32').cumsum(axis=0)",
     ],
 )
-def test_results_match_numpy_and_stay_on_the_device(expression):
+def test_results_match_numpy_and_stay_on_the_device(da, expression):
     chunked = da.from_array(HOST, chunks=(3, 4)).map_blocks(sk.asarray)
     result = eval(expression, {"np": np, "x": chunked}).compute(scheduler="threads", num_workers=4)
     assert isinstance(result, sk.Array)
