@@ -1,0 +1,1 @@
+"""The translation of each op, written once for both levels."""

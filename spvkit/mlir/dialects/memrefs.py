@@ -1,0 +1,98 @@
+"""The memref dialect. Alignment and non-temporal hints cannot change a result, and Vulkan buffers need neither."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from spvkit.mlir.attributes import AtomicKind
+from spvkit.mlir.dialects.registry import translates
+from spvkit.mlir.dialects.scalars import combined
+from spvkit.mlir.dialects.shapes import SLICE, slice_of
+from spvkit.mlir.dialects.tensors import shape_of
+from spvkit.mlir.ir import Op, Refusal
+from spvkit.mlir.levels.indices import Index, minimum
+from spvkit.mlir.levels.level import Level
+from spvkit.mlir.levels.views import View
+
+HINTS = "alignment nontemporal"
+COMBINERS = {
+    kind: "arith." + kind.name + "i" * (kind.name[:3] in ("max", "min") and kind.name[-1] != "f") for kind in AtomicKind
+}
+"""The op that each kind of reduction means."""
+_ATOMICS = {"addf": "add", "addi": "add", "assign": "exchange", "maxs": "maximum", "mins": "minimum"}
+_ATOMICS |= {f"{name}i": f"bitwise_{name}" for name in ("and", "or", "xor")}
+
+
+@translates("memref.alloc memref.alloca", "alignment")
+def _allocate(level: Level, op: Op, *operands: Index) -> View:
+    """Any further operands are symbols of the layout."""
+    sizes = operands[: (op.type.shape or ()).count(None)]
+    memref = level.allocate(shape_of(op, sizes), op.type.dtype, op.type.space)
+    memref.store.has_layout = op.type.has_layout or len(operands) > len(sizes)
+    return memref
+
+
+@translates("memref.realloc", "alignment")
+def _reallocate(level: Level, op: Op, old: View, *sizes: Index) -> View:
+    new = _allocate(level, op, *sizes)
+    level.each((minimum(old.shape[0], new.shape[0]),), lambda at, i: at.write(new, i, at.load(old, i)))
+    return new
+
+
+@translates("memref.prefetch", "isWrite localityHint isDataCache")
+@translates("affine.prefetch", "isWrite localityHint isDataCache map")
+@translates("memref.dealloc bufferization.dealloc_tensor")
+def _nothing(level: Level, op: Op, *operands: Any) -> None:
+    """A prefetch is a hint, and memory is given back when its last use is over."""
+
+
+@translates("memref.load", HINTS)
+def _load(level: Level, op: Op, memref: View, *indices: Index) -> Any:
+    return level.load(memref, indices)
+
+
+@translates("memref.store", HINTS)
+def store(level: Level, op: Op, value: Any, memref: View, *indices: Index) -> None:
+    level.require_order()
+    level.write(memref, indices, value)
+
+
+@translates("memref.copy")
+def _copy(level: Level, op: Op, source: View, target: View) -> None:
+    level.assign(target, source)
+
+
+@translates("memref.atomic_rmw", "kind")
+def _atomic(level: Level, op: Op, value: Any, memref: View, *indices: Index) -> Any:
+    kind = op["kind"].name
+    if kind in _ATOMICS and (memref.dtype.kind == "int" or kind[:3] not in ("max", "min")):
+        return level.atomic(memref, indices, _ATOMICS[kind], value)
+    return level.atomic(memref, indices, lambda at, old: combined(at, COMBINERS[op["kind"]], old, value), value)
+
+
+@translates("memref.generic_atomic_rmw")
+def _atomic_body(level: Level, op: Op, memref: View, *indices: Index) -> Any:
+    return level.atomic(memref, indices, lambda at, old: at.run(op.region, [old])[0], None)
+
+
+@translates("memref.transpose", "permutation")
+def _transpose(level: Level, op: Op, memref: View) -> View:
+    return memref.picked(op["permutation"].positions)
+
+
+def _with_known_layout(memref: View) -> View:
+    if memref.store.has_layout:
+        raise Refusal("needs the layout that its memref declares, but arguments and allocations are dense here")
+    return memref
+
+
+@translates("memref.extract_strided_metadata")
+def _metadata(level: Level, op: Op, memref: View) -> list[Any]:
+    return [_with_known_layout(memref).strided(0, (), ()), memref.start, *memref.shape, *memref.strides]
+
+
+@translates("memref.reinterpret_cast", SLICE, is_grouped=True)
+def _reinterpret(level: Level, op: Op, source: list[View], *operands: Sequence[Index]) -> View:
+    (start,), sizes, strides = slice_of(op, *operands)
+    return _with_known_layout(source[0]).strided(start, sizes, strides)

@@ -1,0 +1,164 @@
+"""A function of an MLIR file, which is translated inside a jit trace once for each list of argument shapes."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from spvkit.api import tracing
+from spvkit.api.arguments import common_device
+from spvkit.api.array import Array
+from spvkit.api.jit import Jit
+from spvkit.api.program import Program
+from spvkit.base.errors import ArgumentError, BadValueError, CompileError, FileError, InvalidModuleError
+from spvkit.base.location import Location
+from spvkit.compiler.options import Options
+from spvkit.ir import core
+from spvkit.mlir.ir import Op, Refusal
+from spvkit.mlir.levels.arrays import ArrayLevel
+from spvkit.mlir.levels.level import Session
+from spvkit.mlir.levels.views import NotStatic, Store
+from spvkit.mlir.parameters import in_trace, parameters_of
+from spvkit.runtime.device import Device
+from spvkit.spirv.files import AnyPath, read_file
+from spvkit.spirv.text import printable
+from spvkit.tensor.trace import Cell, active_trace
+
+if TYPE_CHECKING:
+    from spvkit.mlir.reading.symbols import Symbols
+
+_BYTECODE = b"ML\xefR"
+
+
+def load(path: AnyPath, function: str | None = None) -> Function:
+    """The function of this name; by default `main`, or the one public function that no other calls."""
+    if not isinstance(function, str | None):
+        raise ArgumentError(f"function takes a name, not {type(function).__name__}")
+    try:
+        data = read_file(path)
+        if data.startswith(_BYTECODE):
+            raise FileError(f"{printable(str(path))} is MLIR bytecode; `mlir-opt` writes it as text")
+        return Function(data.decode("utf-8-sig"), str(path), function)
+    except UnicodeDecodeError as problem:
+        raise FileError(f"{printable(str(path))} is not UTF-8 text: see byte {problem.start}") from None
+    except InvalidModuleError as problem:
+        raise FileError(problem.message) from None
+
+
+class Function:
+    """Takes arrays and numbers by position. It writes memrefs in place, and keeps its globals from call to call."""
+
+    def __init__(self, text: str, path: str, name: str | None) -> None:
+        if not find_spec("xdsl"):
+            raise CompileError("reading MLIR needs xDSL: pip install 'spvkit[mlir]'")
+        from spvkit.mlir.reading.symbols import Symbols
+
+        symbols = Symbols(text, path)
+        self.name = _chosen(symbols, name and name.removeprefix("@"), path)
+        self._source = text, path, self.name
+        try:
+            self._op = symbols[self.name]
+        except RecursionError:
+            raise CompileError(f"@{self.name} is nested too deeply", Location(path, 1)) from None
+        self.parameters = parameters_of(self._op.region.arguments)
+        self._held: dict[tuple[Op, Device | None], Any] = {}
+        self._jits: dict[tuple[Device | None, bool], Jit] = {}
+        self._needs_integers = False
+        """Whether a size has been found to follow from an integer argument, so that those are compiled in."""
+
+    def __call__(self, /, *arguments: Any) -> Any:
+        arguments = self._prepared(arguments)
+        if trace := active_trace():
+            return self._translate(trace.device, arguments)
+        device = common_device(arguments)
+        return self._with_jit(device, lambda jit: jit.run(arguments, {}, device))
+
+    def compile(self, /, *arguments: Any, target: Any = None) -> Program:
+        """Takes arrays or ArraySpecs, or nothing if every shape is static. With a named target it needs no device."""
+        given = self._prepared(arguments or [parameter.example() for parameter in self.parameters])
+        return self._with_jit(None, lambda jit: jit.compile(*given, target=target), bool(arguments))  # type: ignore[no-any-return]
+
+    def lower(self, /, *arguments: Any) -> core.Function:
+        """The tensor IR, before any pass."""
+        given = self._prepared(arguments or [parameter.example() for parameter in self.parameters])
+        return self._with_jit(None, lambda jit: jit.lower(*given), bool(arguments))  # type: ignore[no-any-return]
+
+    def _prepared(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
+        if len(arguments) != len(self.parameters):
+            names = ", ".join(parameter.name for parameter in self.parameters)
+            raise ArgumentError(f"@{self.name}({names}) takes {len(self.parameters)} arguments, not {len(arguments)}")
+        return tuple(parameter.prepared(given) for parameter, given in zip(self.parameters, arguments, strict=True))
+
+    def _with_jit(self, device: Device | None, use: Callable[[Jit], Any], has_integers: bool = True) -> Any:
+        try:
+            return use(self._jit(device, self._needs_integers and has_integers))
+        except NotStatic:
+            if self._needs_integers or not has_integers or not any(p.is_integer for p in self.parameters):
+                raise
+        result = use(self._jit(device, True))
+        self._needs_integers = True
+        return result
+
+    def _jit(self, device: Device | None, compiles_integers: bool) -> Jit:
+        if (key := (device, compiles_integers)) not in self._jits:
+            traced: Any = lambda *arguments: self._translate(device, arguments)  # noqa: E731
+            kind = inspect.Parameter.POSITIONAL_ONLY
+            traced.__signature__ = inspect.Signature([inspect.Parameter(p.name, kind) for p in self.parameters])
+            traced.__name__ = self.name
+            static = [parameter.name for parameter in self.parameters if compiles_integers and parameter.is_integer]
+            self._jits[key] = Jit(traced, static, Options(), watch=False)
+        return self._jits[key]
+
+    def _translate(self, device: Device | None, arguments: Sequence[Any]) -> Any:
+        def captured(op: Op, values: np.ndarray[Any, Any]) -> Array:
+            if (op, device) not in self._held:
+                self._held[op, device] = Array.upload(device, values) if device else np.array(values)
+            return in_trace(self._held[op, device])
+
+        op, stores = self._op, dict[Cell, Store]()
+        level, trace = ArrayLevel(Session(captured), op), tracing.current()
+        triples = zip(self.parameters, arguments, op.region.arguments, strict=True)
+        values = [parameter.value(given, argument.type, stores) for parameter, given, argument in triples]
+        outer, trace.location = trace.location, op.location
+        try:
+            returned = level.run(op.region, values)
+            types = [value.type for value in op.region.yields]
+            if [(t.kind, t.element) for t in types] != [(t.kind, t.element) for t in op["function_type"][1]]:
+                raise Refusal("does not return what its type says")
+            if any(value is None for value in returned):
+                raise Refusal("returns poison that has no shape")
+            results = tuple(map(level.array_of, returned))
+        except Refusal as refusal:
+            raise refusal.error(f"@{self.name} {refusal}", op.location) from None
+        except RecursionError:
+            raise CompileError(f"@{self.name} is nested too deeply", op.location) from None
+        finally:
+            trace.location = outer
+        return results[0] if len(results) == 1 else results or None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As its text, so a copy has globals of its own, at their first values."""
+        return Function, self._source
+
+    def __repr__(self) -> str:
+        return f"<spvkit MLIR function @{self.name}>"
+
+
+def _chosen(symbols: Symbols, name: str | None, path: str) -> str:
+    functions, file = symbols.functions, printable(path)
+    listed = printable(", ".join(functions))
+    if not functions:
+        raise CompileError(f"{file} defines no function")
+    if name is not None:
+        if name not in functions:
+            raise BadValueError(f"{file} has no function {printable(name)}; it has {listed}")
+        return name
+    public = [own for own, is_public in functions.items() if is_public] or list(functions)
+    roots = ["main"] if "main" in functions else [own for own in public if own not in symbols.callees()] or public
+    if len(roots) > 1:
+        raise BadValueError(f"{file} has several functions, so name one of them: {listed}")
+    return roots[0]

@@ -1,0 +1,176 @@
+"""Values of the type index, kept as formulas. That is what turns accesses into views, and proves loops parallel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from itertools import count
+from math import inf
+from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
+
+Index: TypeAlias = "int | Linear"
+_serials = count()
+
+
+class Symbol:
+    """A value on the device, or a scalar op of indices that is not linear. Equal ops are one object."""
+
+    def __init__(self, value: Any, low: float = -inf, high: float = inf, operands: tuple[Index, ...] = ()) -> None:
+        self.value = value
+        """With operands, the op's name."""
+        self.low, self.high = low, high
+        self.operands = operands
+        self.serial = next(_serials)
+        inner = [symbol for operand in operands for symbol in terms(operand)]
+        self.depth: int = 1 + max((symbol.depth for symbol in inner), default=0)
+        self._leaves: frozenset[Symbol] = frozenset().union(*(symbol.leaves for symbol in inner))
+
+    @property
+    def leaves(self) -> frozenset[Symbol]:
+        return self._leaves or frozenset([self])
+
+    @property
+    def index(self) -> Linear:
+        return Linear({self: 1}, 0)
+
+
+class Linear:
+    """A sum of multiples of symbols. Its operators are Python's, so `//` floors."""
+
+    def __init__(self, terms: Mapping[Symbol, int], constant: int) -> None:
+        self.terms = dict(sorted(terms.items(), key=lambda term: term[0].serial))
+        self.constant = constant
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Linear) and (self.terms, self.constant) == (other.terms, other.constant)
+
+    def __hash__(self) -> int:
+        return hash((*self.terms.items(), self.constant))
+
+    def __repr__(self) -> str:
+        return "?"
+
+    def __add__(self, other: Index) -> Index:
+        sums = {symbol: self.terms.get(symbol, 0) + factor for symbol, factor in terms(other).items()}
+        return linear({**self.terms, **sums}, self.constant + offset(other))
+
+    def __neg__(self) -> Index:
+        return self * -1
+
+    def __sub__(self, other: Index) -> Index:
+        return self + -other
+
+    def __rsub__(self, other: Index) -> Index:
+        return -self + other
+
+    def __mul__(self, other: Index) -> Index:
+        if isinstance(other, int):
+            return linear({symbol: factor * other for symbol, factor in self.terms.items()}, self.constant * other)
+        (a, b), (c, d) = span(self), span(other)
+        ends = [x * y if x and y else 0 for x in (a, b) for y in (c, d)]
+        return _derived("multiply", min(ends), max(ends), self, other)
+
+    def __floordiv__(self, other: Index) -> Index:
+        return _divided(self, other)[0]
+
+    def __rfloordiv__(self, other: Index) -> Index:
+        return _divided(other, self)[0]
+
+    def __mod__(self, other: Index) -> Index:
+        return _divided(self, other)[1]
+
+    def __rmod__(self, other: Index) -> Index:
+        return _divided(other, self)[1]
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+_known: WeakValueDictionary[tuple[Any, ...], Symbol] = WeakValueDictionary()
+
+
+def _derived(name: str, low: float, high: float, *operands: Index) -> Index:
+    return int(low) if low == high else _known.setdefault((name, *operands), Symbol(name, low, high, operands)).index
+
+
+def linear(factors: Mapping[Symbol, int], constant: int) -> Index:
+    kept = {symbol: factor for symbol, factor in factors.items() if factor}
+    return Linear(kept, constant) if kept else constant
+
+
+def terms(index: Index) -> Mapping[Symbol, int]:
+    return {} if isinstance(index, int) else index.terms
+
+
+def offset(index: Index) -> int:
+    return index if isinstance(index, int) else index.constant
+
+
+def leaves(indices: Iterable[Index]) -> set[Symbol]:
+    return {leaf for index in indices for symbol in terms(index) for leaf in symbol.leaves}
+
+
+def highest(index: Index, tries: int = 4) -> float:
+    """A minimum is also at most each of its operands, which bounds the size of a last tile: min(i + 4, n) - i."""
+    factors = terms(index)
+    best = offset(index) + sum(f * (symbol.high if f > 0 else symbol.low) for symbol, f in factors.items())
+    for symbol, factor in factors.items():
+        if tries and symbol.operands and symbol.value == ("minimum" if factor > 0 else "maximum"):
+            others = (highest(index + (bound - symbol.index) * factor, tries - 1) for bound in symbol.operands)
+            return min(best, *others)
+    return best
+
+
+def span(index: Index) -> tuple[float, float]:
+    return -highest(-index), highest(index)
+
+
+def _divided(a: Index, b: Index) -> tuple[Index, Index]:
+    if not isinstance(b, int) or b <= 0:
+        low = 0 if span(a)[0] >= 0 <= span(b)[0] else -inf
+        return _derived("floor_divide", low, inf, a, b), _derived("remainder", low, inf, a, b)
+    whole = linear({symbol: f // b for symbol, f in terms(a).items() if not f % b}, offset(a) // b)
+    rest = a - whole * b
+    low, high = (end if abs(end) == inf else end // b for end in span(rest))
+    quotient = _derived("floor_divide", low, high, rest, b)
+    return whole + quotient, rest - quotient * b if low == high else _derived("remainder", 0, b - 1, rest, b)
+
+
+def ceiling_divide(a: Index, b: Index) -> Index:
+    return (a + b - 1) // b if isinstance(b, int) and b > 0 else -(-a // b)
+
+
+def minimum(a: Index, b: Index) -> Index:
+    if highest(a - b) <= 0 or highest(b - a) <= 0:
+        return a if highest(a - b) <= 0 else b
+    return _derived("minimum", min(span(a)[0], span(b)[0]), min(highest(a), highest(b)), a, b)
+
+
+def maximum(a: Index, b: Index) -> Index:
+    if highest(a - b) <= 0 or highest(b - a) <= 0:
+        return b if highest(a - b) <= 0 else a
+    return _derived("maximum", max(span(a)[0], span(b)[0]), max(highest(a), highest(b)), a, b)
+
+
+def product(indices: Iterable[Index]) -> Index:
+    result: Index = 1
+    for index in indices:
+        result = result * index
+    return result
+
+
+def flattened(indices: Iterable[Index], shape: Iterable[Index]) -> Index:
+    """The row-major number of an element."""
+    position: Index = 0
+    for index, size in zip(indices, shape, strict=True):
+        position = position * size + index
+    return position
+
+
+def unflattened(position: Index, shape: Iterable[Index]) -> list[Index]:
+    """The first size is not used."""
+    indices: list[Index] = []
+    sizes = list(shape)
+    for size in sizes[:0:-1]:
+        indices.append(position % size)
+        position = position // size
+    return [position, *indices[::-1]] if sizes else []

@@ -1,0 +1,191 @@
+"""The kernel level's scalars and memory. Tensors are updated in place, unless that proves to spoil a later read."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from math import prod
+from typing import Any, NamedTuple
+
+from spvkit.api.array import Array
+from spvkit.base import dtypes
+from spvkit.base.dtypes import DType
+from spvkit.ir import core
+from spvkit.ir.builder import Builder
+from spvkit.ir.conversion_ops import WORD
+from spvkit.ir.memory_ops import ALLOCATE, ATOMIC, COMPARE_EXCHANGE, LOAD, STORE
+from spvkit.ir.opdef import OpDef
+from spvkit.ir.parallel_ops import ID
+from spvkit.ir.report_ops import ASSERT, literal
+from spvkit.ir.types import memory_type
+from spvkit.mlir.attributes import Space
+from spvkit.mlir.ir import Op, Refusal
+from spvkit.mlir.levels.grid import Access, Loop
+from spvkit.mlir.levels.indices import Index, Symbol, flattened, leaves
+from spvkit.mlir.levels.level import TRUE, Level, Update, Values
+from spvkit.mlir.levels.views import Formula, Shaped, Sizes, Store, View, room_for, whole
+
+_LOCAL_WORDS = 2048
+"""How much an invocation keeps in its own arrays, before the rest goes to a buffer."""
+_SMALL = 64
+
+
+class Overwritten(Exception):
+    """A tensor was read after this op had overwritten it, so the op must work on a copy."""
+
+    def __init__(self, op: Op) -> None:
+        self.op = op
+
+
+class Private(NamedTuple):
+    """A store of which each invocation has its own."""
+
+    memory: core.Value
+    start: Index
+    made_in: tuple[Loop, ...]
+
+
+class KernelMemory(Level):
+    def __init__(self, outer: Level, copying: set[Op]) -> None:
+        super().__init__(outer.session, outer.op)
+        self.outer = outer
+        self.entry = Builder(location=outer.op.location)
+        """For what the whole kernel sees."""
+        self.builder = Builder()
+        self.invocation = self.entry(ID, kind="global_id", axis=0)
+        self.buffers: dict[Store, core.Value] = {}
+        self.scalars: dict[int, tuple[Array, core.Value]] = {}
+        """Those that come from outside, by the id of the array."""
+        self.scratch: dict[DType, tuple[core.Value, core.Value, int]] = {}
+        """For each type, a buffer, the stand-in for where this invocation's part starts, and the size of a part."""
+        self.private: dict[Store, Private] = {}
+        self.words = {"local": 0, "shared": 0}
+        self.accesses: dict[Store, list[Access]] = defaultdict(list)
+        self.written: dict[Store, None] = {}
+        self.made: set[Store] = set()
+        """The arrays that were allocated for it."""
+        self.has_checks = False
+        self.loops: tuple[Loop, ...] = ()
+        self.updates: list[tuple[int, View, Op]] = []
+        self.clock = self.turn_began = 0
+        self._copying = copying
+
+    def build(self) -> Builder:
+        self.builder.location = self.op.location
+        return self.builder
+
+    def own(self, value: Any) -> core.Value:
+        value = self.scalar(value)
+        if not isinstance(value, Array):
+            return value  # type: ignore[no-any-return]
+        return self.scalars.setdefault(id(value), (value, core.Value(value.dtype)))[1]
+
+    def emit(self, definition: OpDef, operands: Values, attributes: dict[str, DType], result: DType) -> Any:
+        return self.build()(definition, *map(self.own, operands), **attributes)
+
+    def check(self, condition: Any, message: str) -> None:
+        self.has_checks = True
+        self.build().do(ASSERT, self.own(condition), text=literal(message))
+
+    def allocate(self, shape: Sizes, dtype: DType, space: Space | None = None) -> View:
+        length = max(prod(room_for(shape)), 1)
+        if not self.loops and space not in (Space.WORKGROUP, Space.PRIVATE) and (space or length > _SMALL):
+            self.made.add(store := self.outer.allocate(room_for(shape), dtype, space).store)
+        else:
+            store = Store(dtype, is_memref=space is not None)
+            self.private[store] = Private(*self._private_memory(length, dtype, space), self.loops)
+        return whole(store, shape) if space else self.reborn(whole(store, shape))
+
+    def _private_memory(self, length: int, dtype: DType, space: Space | None) -> tuple[core.Value, Index]:
+        fits = space is not Space.GLOBAL and self.words["local"] + length * dtype.words <= _LOCAL_WORDS
+        if fits or space in (Space.WORKGROUP, Space.PRIVATE):
+            name = "shared" if space is Space.WORKGROUP else "local"
+            self.words[name] += length * dtype.words
+            self.entry.location = self.op.location
+            part = Symbol(self.entry(ID, kind="local_id", axis=0)).index if name == "shared" else 0
+            return self.entry(ALLOCATE, space=name, dtype=dtype, length=length), part * length
+        new = core.Value(memory_type("buffer", dtype), name="scratch"), core.Value(dtypes.int32), 0
+        memory, start, used = self.scratch.get(dtype, new)
+        self.scratch[dtype] = memory, start, used + length
+        return memory, Symbol(start).index + used
+
+    def _access(self, definition: OpDef, view: View, indices: Sequence[Index], *values: Any, **attributes: Any) -> Any:
+        store, coordinates = view.store, view.place(indices)
+        if definition is not LOAD:
+            if store.is_constant:
+                raise Refusal(f"writes to the constant @{store.name}")
+            self.written[store] = None
+        self.accesses[store].append(Access(view.frame, coordinates, self.loops))
+        if store in self.private:
+            memory, start, _ = self.private[store]
+        else:
+            new = core.Value(memory_type("buffer", store.dtype), name=store.name)
+            memory, start = self.buffers.setdefault(store, new), 0
+        bounds = [end for pair in zip(coordinates, view.frame, strict=True) for end in pair]
+        operands = [self.own(v) for v in (start + flattened(coordinates, view.frame), *values, *bounds)]
+        return list(self.build().create(definition, [memory, *operands], attributes))
+
+    def read(self, source: View, indices: Sequence[Index], mask: Any) -> Any:
+        self.require_intact(source)
+        zero = self.load(self.undefined((), source.dtype), ())
+        return self.branch(mask, lambda _: self._access(LOAD, source, indices), lambda _: [zero])[0]
+
+    def write(self, target: View, indices: Sequence[Index], value: Any, mask: Any = TRUE) -> None:
+        self.branch(mask, lambda _: self._access(STORE, target, indices, value), lambda _: [])
+
+    def atomic(self, target: View, indices: Sequence[Index], kind: str | Update, value: Any) -> Any:
+        if isinstance(kind, str):
+            return self._access(ATOMIC, target, indices, value, kind=kind)[0]
+
+        def attempt(level: Level, carried: Values) -> Values:
+            (found,) = self._access(COMPARE_EXCHANGE, target, indices, carried[0], kind(level, carried[0]))
+            words = range(found.dtype.words)
+            same = [self("equal", *(self.build()(WORD, v, index=k) for v in (found, carried[0]))) for k in words]
+            return [self("bitwise_invert", self.all(same)), found]
+
+        return self.repeat(TRUE, [self.load(target, indices)], attempt)[0]
+
+    def reborn(self, view: View) -> View:
+        self.clock += 1
+        return replace(view, born=self.clock)
+
+    def require_intact(self, tensor: View, but_for: View | None = None) -> None:
+        if tensor.born is not None:
+            for time, view, op in self.updates:
+                if view.store is tensor.store and time > tensor.born and but_for not in (view, *view.within):
+                    raise Overwritten(op)
+
+    def is_outside(self, value: Shaped) -> bool:
+        """Whether the level around the kernel has all that it is made of."""
+        if isinstance(value, Formula):
+            return value.level is not self
+        is_known = all(isinstance(leaf.value, Array) for leaf in leaves(value.indices))
+        return is_known and value.store not in self.private
+
+    def destination(self, tensor: Shaped, keeps: bool = True, but_for: View | None = None) -> View:
+        """A tensor from before this turn of the loop is needed again by the next."""
+        is_own = isinstance(tensor, View) and tensor.born is not None and tensor.born > self.turn_began
+        if isinstance(tensor, View) and is_own and self.op not in self._copying:
+            if keeps:
+                self.require_intact(tensor, but_for)
+            self.clock += 1
+            self.updates.append((self.clock, tensor, self.op))
+            tensor.store.known = None
+            return self.reborn(tensor)
+        if not self.loops and self.is_outside(tensor) and getattr(tensor, "born", None) is None:
+            self.made.add((copy := self.outer.copy(tensor, keeps)).store)
+            return self.reborn(copy)
+        return self.copy(tensor, keeps)
+
+    def inserted(self, source: Shaped, tensor: Shaped, part: Callable[[View], View]) -> View:
+        """Tiled code extracts a slice, updates it, and inserts it where it already is."""
+        target = part(tensor) if isinstance(tensor, View) else None
+        if isinstance(source, View) and isinstance(tensor, View) and source.store is tensor.store:
+            if source == target:
+                self.require_intact(source)
+                self.require_intact(tensor, but_for=target)
+                return tensor if tensor.born is None or tensor.born <= self.turn_began else self.reborn(tensor)
+            source = self.copy(source)
+        self.assign(part(result := self.destination(tensor, but_for=target)), source)
+        return result

@@ -1,0 +1,1 @@
+"""From text to `mlir.ir`. Only this package imports xDSL."""

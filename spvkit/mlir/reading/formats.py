@@ -1,0 +1,171 @@
+"""Custom syntax of the ops without loops. `draft` explains the formats."""
+
+from __future__ import annotations
+
+from xdsl.dialects import builtin
+
+from spvkit.mlir.attributes import Rounding
+from spvkit.mlir.named_ops import NAMED
+from spvkit.mlir.reading.draft import Draft, formats, syntax
+from spvkit.mlir.reading.literals import plain, type_of
+
+_FAST = "(? fastmath fastmath=keywords ?)"
+_SLICE = "static_offsets=mixed static_sizes=mixed static_strides=mixed {}"
+_PREFETCH = ", isWrite=keyword , locality < localityHint=integer > , isDataCache=keyword {} : t0"
+_KIND = "kind=keywords ,"
+
+formats(
+    {
+        "arith.divsi arith.divui arith.shrsi arith.shrui": "% , % (? exact!isExact ?) {} : t0 >t0",
+        "arith.remf": f"% , % {_FAST} {{}} : t0 >t0",
+        "arith.extf": f"% {_FAST} {{}} : t0 to r",
+        "arith.trunci": "% (? overflow overflowFlags=keywords ?) {} : t0 to r",
+        "arith.index_castui tensor.bitcast memref.cast memref.memory_space_cast": "% {} : t0 to r",
+        "math.erfc": f"% {_FAST} {{}} : t0 >t0",
+        "math.sincos": f"% {_FAST} {{}} : t0 >t0 >t0",
+        "math.clampf": f"% to [ % , % ] {_FAST} {{}} : t0 >t0",
+        "tensor.rank memref.rank": "% {} : t0 >index",
+        "tensor.generate": "%* region {} : r",
+        "tensor.extract_slice memref.subview": f"% {_SLICE} : t0 to r",
+        "tensor.insert_slice": f"% into % {_SLICE} : t0 into t1 >t1",
+        "tensor.parallel_insert_slice": f"% into % {_SLICE} : t0 into t1",
+        "tensor.gather": "% [ % ] gather_dims ( gather_dims=attribute ) (? unique!unique ?) {} : f",
+        "tensor.scatter": "% into % [ % ] scatter_dims ( scatter_dims=attribute ) (? unique!unique ?) {} : f",
+        "memref.atomic_yield": "% {} : t0",
+        "memref.copy": "% , % {} : t0 to t1",
+        "memref.realloc": "% (? ( % ) ?) {} : t0 to r",
+        "memref.reshape": "% ( % ) {} : f",
+        "memref.transpose": "% permutation=bare_map {} : t0 to r",
+        "memref.atomic_rmw": "kind=keyword % , % [ %* ] {} : ( t0 , t1 ) -> r",
+        "memref.prefetch": f"% [ %* ] {_PREFETCH}",
+        "memref.alloca_scope": "(? -> r ?) region {}",
+        "affine.prefetch": f"% map=subscripts {_PREFETCH}",
+        "affine.apply affine.min affine.max": "map=applied {} >index",
+        "affine.store": "% , % map=subscripts {} : t1",
+        "affine.vector_load": "% map=subscripts {} : t0 , r",
+        "affine.vector_store": "% , % map=subscripts {} : t1 , t0",
+        "affine.if": "condition=applied (? -> r ?) region (? else region ?) {}",
+        "affine.delinearize_index": "% into static_basis=basis {} : r",
+        "affine.linearize_index": "(? disjoint!disjoint ?) [ %* ] by static_basis=basis {} : r",
+        "scf.if": "% (? -> r ?) region (? else region ?) {}",
+        "scf.execute_region": "(? -> r ?) (? no_inline!no_inline ?) region {}",
+        "scf.forall.in_parallel": "region {}",
+        "linalg.softmax": "dimension ( dimension=integer ) {} ins ( % : t0 ) outs ( % : t1 ) (? -> r ?)",
+        "vector.contract": "traits % , % , % {} : t0 , t1 into t2 >t2",
+        "vector.multi_reduction": f"{_KIND} % , % {{}} reduction_dims=attribute : t0 to t1 >t1",
+        "vector.reduction": f"{_KIND} % (? , % ?) {_FAST} {{}} : t0 into r",
+        "vector.scan": f"{_KIND} % , % {{}} : t0 , t1 >t0 >t1",
+        "vector.transpose": "% , permutation=attribute {} : t0 to r",
+        "vector.shape_cast vector.extract_strided_slice": "% {} : t0 to r",
+        "vector.insert_strided_slice": "% , % {} : t0 into t1 >t1",
+        "vector.constant_mask": "mask_dim_sizes=attribute {} : r",
+        "vector.mask": "% (? , % ?) region {} : t0 (? -> r ?)",
+        "vector.step": "{} : r",
+        "vector.from_elements": "%* {} : r",
+        "vector.gather": "% [ %* ] [ % ] , % , % {} : t0 , t2 , t3 , t4 into r",
+        "vector.scatter": "% [ %* ] [ % ] , % , % {} : t0 , t2 , t3 , t4 (? -> r ?)",
+        "bufferization.to_buffer": "% (? read_only!read_only ?) {} : t0 to r",
+        "bufferization.to_tensor": "% (? restrict!restrict ?) (? writable!writable ?) {} : t0 to r",
+    }
+)
+
+
+@syntax("arith.constant")
+def _constant(draft: Draft) -> None:
+    draft.read("{}")
+    attribute = draft.parser.parse_attribute()
+    if not (type := getattr(attribute, "type", None)):
+        draft.parser.raise_error("expected a number or a dense constant, with its type")
+    draft.properties["value"], draft.results = plain(attribute), [type]
+
+
+@syntax("arith.truncf")
+def _truncf(draft: Draft) -> None:
+    draft.read("%")
+    if mode := draft.parser.parse_optional_keyword_in(Rounding.__members__):
+        draft.properties["roundingmode"] = mode
+    draft.read(f"{_FAST} {{}} : t0 to r")
+
+
+@syntax("math.isnan", "math.isinf", "math.isfinite", "math.isnormal")
+def _float_test(draft: Draft) -> None:
+    draft.read(f"% {_FAST} {{}} : t0")
+    type = draft.groups[0][0].type
+    is_shaped = isinstance(type, builtin.ShapedType)
+    draft.results = [type.__class__(builtin.i1, type.get_shape()) if is_shaped else builtin.i1]
+
+
+@syntax("affine.load")
+def _affine_load(draft: Draft) -> None:
+    draft.read("% map=subscripts {} : t0")
+    draft.results = [draft.groups[0][0].type.element_type]
+
+
+@syntax("memref.generic_atomic_rmw")
+def _atomic_body(draft: Draft) -> None:
+    draft.read("% [ %* ] : t0 region {}")
+    draft.results = [draft.groups[0][0].type.element_type]
+
+
+@syntax("memref.global")
+def _global(draft: Draft) -> None:
+    draft.parser.parse_optional_str_literal()
+    draft.read("(? constant!constant ?) sym_name=symbol :")
+    draft.properties["type"] = type_of(type := draft.parser.parse_type())
+    if draft.has("="):
+        draft.properties["initial_value"] = draft.has("uninitialized") or draft.parser.elements(type).data
+    draft.read("{}")
+
+
+@syntax("vector.outerproduct")
+def _outer_product(draft: Draft) -> None:
+    draft.read("% , % (? , % ?) {} : t0 , t1")
+    left, right = (group[0].type for group in draft.groups[:2])
+    columns = right.get_shape() if isinstance(right, builtin.VectorType) else ()
+    draft.results = [builtin.VectorType(left.element_type, [*left.get_shape(), *columns])]
+
+
+@syntax("linalg.pack", "linalg.unpack")
+def _pack(draft: Draft) -> None:
+    draft.read("% (? padding_value ( % : t1 ) ?) (? outer_dims_perm = outer_dims_perm=attribute ?)")
+    draft.read("inner_dims_pos = inner_dims_pos=attribute inner_tiles = static_inner_tiles=mixed")
+    draft.read("into % {} : t0 -> t3 >t3")
+    source, padding, tiles, destination = draft.groups
+    draft.groups = [source, destination, padding, tiles]
+
+
+def _operands(draft: Draft) -> None:
+    draft.read("(? ins ( %* : t0 ) ?) (? outs ( %* : t1 ) ?)")
+
+
+def _tensors_are_results(draft: Draft) -> None:
+    draft.results = [output.type for output in draft.groups[1] if isinstance(output.type, builtin.TensorType)]
+
+
+@syntax("linalg.generic")
+def _generic(draft: Draft) -> None:
+    draft.read("traits")
+    _operands(draft)
+    draft.read("(? attrs = {} ?) region (? -> r ?)")
+
+
+@syntax(*NAMED, "linalg.elementwise", "linalg.contract")
+def _named(draft: Draft) -> None:
+    draft.read("(? kind = kind=attribute ?) (? indexing_maps = indexing_maps=attribute ?) {}")
+    _operands(draft)
+    draft.read("{} (? -> r ?)")
+
+
+@syntax("linalg.transpose", "linalg.broadcast", "linalg.reduce", "linalg.map")
+def _with_axes(draft: Draft) -> None:
+    if draft.name in ("linalg.reduce", "linalg.map") and draft.has("{"):
+        draft.properties["payload"] = draft.keyword()
+        draft.properties["payload_attributes"] = {
+            n: plain(a) for n, a in draft.parser.parse_optional_attr_dict().items()
+        }
+        draft.read("}")
+    _operands(draft)
+    draft.read("(? permutation = permutation=attribute ?) (? dimensions = dimensions=attribute ?) {}")
+    if draft.sees("("):
+        draft.regions.append(draft.parser.parse_region(draft.listed("()", draft.parser.parse_argument)))
+    _tensors_are_results(draft)

@@ -1,0 +1,217 @@
+"""xDSL's parser, with what it needs to read all that MLIR 22 writes in the supported dialects."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects import builtin, get_all_dialects
+from xdsl.ir import Operation
+from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineExpr, AffineMap, AffineSet
+from xdsl.parser import AffineParser, Parser
+from xdsl.utils.exceptions import ParseError
+from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
+
+from spvkit.base.errors import CompileError, Error
+from spvkit.base.location import Location
+from spvkit.mlir.dialects.every import TRANSLATIONS
+from spvkit.mlir.dialects.registry import unsupported
+from spvkit.mlir.ir import Refusal
+from spvkit.mlir.reading.draft import SYNTAX, Draft
+from spvkit.mlir.reading.literals import Plain, element_of, from_bytes, from_numbers
+
+MAX_NESTING = 48
+GENERIC_FORM = "`mlir-opt --mlir-print-op-generic` writes the generic form, which spvkit reads"
+_OPERATORS = {kind.get_token(): kind for kind in AffineBinaryOpKind}
+
+
+class SemiAffineParser(AffineParser):
+    """Also takes products and quotients of symbols, which upstream's passes write for dynamic sizes."""
+
+    def _create_binop_expr(self, lhs: AffineExpr, rhs: AffineExpr, binop: Any) -> AffineExpr:
+        if binop.text == "-":
+            return lhs - rhs
+        return AffineBinaryOpExpr(_OPERATORS[binop.text], lhs, rhs)
+
+
+@cache
+def _unregistered(name: str) -> type[Operation]:
+    return builtin.UnregisteredOp.with_name(name)
+
+
+def _context() -> Context:
+    context = Context(allow_unregistered=True)
+    for name, make in get_all_dialects().items():
+        context.register_dialect(name, make)
+    return context
+
+
+class Reader(Parser):
+    def __init__(self, text: str, path: str) -> None:
+        self._text, self._path = text, path
+        self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
+        self._depth = 0
+        self.places: dict[Operation, tuple[str, Location]] = {}
+        """Each op's name, and where that stands."""
+        self.blobs: dict[str, bytes] = {}
+        super().__init__(_context(), text, path)
+
+    def location(self, position: int) -> Location:
+        line = bisect_right(self._line_starts, position)
+        return Location(self._path, line, len(self._text[self._line_starts[line - 1] : position].encode()) + 1)
+
+    def parse_operation(self) -> Operation:
+        names = self._parse_op_result_list()
+        token = self._current_token
+        location = self.location(token.span.start)
+        if (name := self.parse_optional_str_literal()) is not None:
+            op = self._parse_generic_operation(_unregistered(name))
+        else:
+            name = self._full_name(self._parse_token(Token.BARE_IDENT, "expected the name of an op").text)
+            op = self._custom(name, location)
+            self.parse_optional_location()
+        self.places[op] = name, location
+        if names and (count := sum(size for _, size in names)) != len(op.results):
+            raise CompileError(f"{name} has {len(op.results)} results, but {count} are named", location)
+        results = list(op.results)
+        for span, size in names:
+            self._register_ssa_definition(span.text[1:], results[:size], span)
+            del results[:size]
+        return op
+
+    def _full_name(self, name: str) -> str:
+        if "." in name:
+            return name
+        return "builtin.module" if name == "module" else f"func.{name}" if f"func.{name}" in TRANSLATIONS else name
+
+    def _custom(self, name: str, location: Location) -> Operation:
+        try:
+            if name in SYNTAX:
+                SYNTAX[name](draft := Draft(self, name))
+                return draft.finished(_unregistered(name))
+            definition = self.ctx.get_op(name)
+            if not issubclass(definition, builtin.UnregisteredOp) and _has_syntax(definition):
+                return definition.parse(self)
+        except (Error, RecursionError):
+            raise
+        except Exception as problem:
+            if name not in TRANSLATIONS:
+                raise CompileError(unsupported(name), location) from None
+            # xDSL knows only part of some ops' syntax, and does not always fail with a ParseError.
+            cause = problem.msg if isinstance(problem, ParseError) else "it is malformed"
+            place = self.location(problem.span.start) if isinstance(problem, ParseError) else location
+            raise CompileError(f"cannot parse {name}: {cause}. If it is valid, {GENERIC_FORM}", place) from None
+        if name in TRANSLATIONS:
+            raise CompileError(f"xDSL cannot parse the custom syntax of {name}; {GENERIC_FORM}", location)
+        raise CompileError(unsupported(name), location)
+
+    def parse_optional_region(self, arguments: Any = None) -> Any:
+        self._depth += 1
+        if self._depth > MAX_NESTING:
+            raise CompileError(f"regions are nested more than {MAX_NESTING} deep", self.location(self.pos))
+        region = super().parse_optional_region(arguments)
+        self._depth -= 1
+        return region
+
+    def parse_optional_argument(self, expect_type: bool = True) -> Any:
+        argument = super().parse_optional_argument(expect_type)
+        if argument is not None:
+            self.parse_optional_location()
+        return argument
+
+    def parse_optional_location(self) -> Any:
+        """Errors name the place in this file, so a location is only skipped. It may use aliases that come later."""
+        if not self.parse_optional_keyword("loc"):
+            return None
+        self.parse_punctuation("(")
+        depth = 1
+        while depth:
+            kind = self._consume_token().kind
+            if kind is Token.EOF:
+                self.raise_error("the file ends inside a location")
+            depth += (kind is Token.L_PAREN) - (kind is Token.R_PAREN)
+        return builtin.UnknownLoc()
+
+    def parse_affine_map(self) -> AffineMap:
+        return SemiAffineParser(self._parser_state).parse_affine_map()
+
+    def parse_affine_set(self) -> AffineSet:
+        return SemiAffineParser(self._parser_state).parse_affine_set()
+
+    def affine_expression(self, operand: Callable[[], AffineExpr | None]) -> AffineExpr:
+        return SemiAffineParser(self._parser_state)._parse_affine_expr(operand)
+
+    def _parse_builtin_dense_attr(self) -> Any:
+        return self._dense(None)
+
+    def _parse_builtin_dense_resource_attr(self) -> Any:
+        return self._resource(None)
+
+    def elements(self, type: Any) -> Plain:
+        """A constant whose type is known, and so is not in the text."""
+        is_dense = self.parse_keyword_in(("dense", "dense_resource")) == "dense"
+        return self._dense(type) if is_dense else self._resource(type)
+
+    def _type_of_elements(self) -> Any:
+        self.parse_punctuation(":")
+        return self._parse_dense_literal_type()
+
+    def _dense(self, type: Any) -> Plain:
+        """A NumPy array, of rank 0 for a splat. xDSL would expand the splat, and misread a float's hexadecimal bits."""
+        start = self.pos
+        with self.in_angle_brackets():
+            raw = self.parse_optional_str_literal()
+            is_listed = raw is None and self._current_token.kind is not Token.GREATER
+            items, nesting = self._parse_tensor_literal() if is_listed else ([], [])
+        type = type or self._type_of_elements()
+        try:
+            element, shape = element_of(type.element_type), tuple(type.get_shape())
+            if raw is not None:
+                return Plain(from_bytes(bytes.fromhex(raw.removeprefix("0x")), element, shape), type)
+            if nesting and tuple(nesting) != shape:
+                raise ValueError(nesting)
+            values = from_numbers([_number(item, element) for item in items], element)
+            return Plain(values.reshape(shape if nesting or not items else ()), type)
+        except Refusal as refusal:
+            self.raise_error(str(refusal), start)
+        except (ValueError, TypeError, OverflowError):
+            self.raise_error(f"these elements do not make a {type}", start)
+
+    def _resource(self, type: Any) -> Plain:
+        """Its name, for its bytes come at the end of the file."""
+        with self.in_angle_brackets():
+            name = self.parse_identifier_or_str_literal()
+        return Plain(name, type or self._type_of_elements())
+
+    def _parse_single_dialect_resources(self) -> None:
+        def resource() -> None:
+            name = self.parse_identifier_or_str_literal()
+            self.parse_punctuation(":")
+            text = self.parse_str_literal()
+            if not re.fullmatch("0x[0-9A-Fa-f]*", text) or len(text) % 2:
+                self.raise_error(f"the resource {name} is not hexadecimal bytes")
+            # The first four bytes are its alignment.
+            self.blobs[name] = bytes.fromhex(text[2:])[4:]
+
+        self.parse_identifier()
+        self.parse_punctuation(":")
+        self.parse_comma_separated_list(self.Delimiter.BRACES, resource)
+
+
+def _has_syntax(definition: type[Operation]) -> bool:
+    return any("parse" in vars(base) for base in definition.__mro__ if base is not Operation)
+
+
+def _number(item: Any, element: Any) -> Any:
+    if element.is_complex:
+        return complex(*item.value)
+    if element.is_float and type(item.value) is int and item.span.text.startswith("0x"):
+        return np.frombuffer(item.value.to_bytes(element.itemsize, "little"), element.dtype)[0]
+    if isinstance(item.value, float) != element.is_float:
+        raise TypeError(item.value)
+    return item.value

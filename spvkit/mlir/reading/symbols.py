@@ -1,0 +1,139 @@
+"""Reads a file, and converts the functions and globals that are asked for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from xdsl import ir as xdsl
+from xdsl.utils.exceptions import ParseError
+
+from spvkit.base.errors import CompileError, Error
+from spvkit.base.location import Location
+from spvkit.mlir.attributes import is_named, typed
+from spvkit.mlir.branches import structured
+from spvkit.mlir.dialects.every import TRANSLATIONS
+from spvkit.mlir.dialects.registry import unsupported
+from spvkit.mlir.ir import Block, Op, Refusal, Value
+from spvkit.mlir.named_ops import generalize
+from spvkit.mlir.reading import formats, loop_formats  # noqa: F401 (they declare syntax)
+from spvkit.mlir.reading.literals import from_bytes, plain, type_of
+from spvkit.mlir.reading.parser import Reader
+
+
+class Symbols:
+    """The functions and globals of a file. One that nothing uses may hold anything that parses."""
+
+    def __init__(self, text: str, path: str) -> None:
+        self._reader = _parsed(text, path)
+        self._found: dict[str, xdsl.Operation] = {}
+        self._converted: dict[str, Op] = {}
+        self._values: dict[xdsl.SSAValue, Value] = {}
+        self._blocks: dict[xdsl.Block, Block] = {}
+        self._open: list[str] = []
+        self.functions: dict[str, bool] = {}
+        """For each function with a body, whether it is public."""
+        for op, (name, location) in self._reader.places.items():
+            if name in ("func.func", "memref.global"):
+                given = {**op.attributes, **op.properties}
+                symbol = str(plain(given.get("sym_name")))
+                if self._found.setdefault(symbol, op) is not op:
+                    raise CompileError(f"@{symbol} is defined twice", location)
+                if name == "func.func" and op.regions and op.regions[0].blocks:
+                    self.functions[symbol] = plain(given.get("sym_visibility")) not in ("private", "nested")
+
+    def callees(self) -> set[str]:
+        calls = [op for op, (name, _) in self._reader.places.items() if name == "func.call"]
+        return {plain({**op.attributes, **op.properties}.get("callee")) for op in calls}
+
+    def __getitem__(self, name: str) -> Op:
+        if name in self._open:
+            raise Refusal(f"makes @{name} recursive, which SPIR-V does not allow")
+        if name not in self._found:
+            raise Refusal(f"names @{name}, which this file does not define")
+        if name not in self._converted:
+            self._open.append(name)
+            self._converted[name] = self._op(self._found[name])
+            self._open.pop()
+        return self._converted[name]
+
+    def _value(self, value: xdsl.SSAValue, location: Location) -> Value:
+        if value not in self._values:
+            self._values[value] = Value(type := type_of(value.type), value.name_hint or "")
+            if type.problem:
+                raise CompileError(type.problem, location)
+        return self._values[value]
+
+    def _block(self, block: xdsl.Block, location: Location) -> Block:
+        if block not in self._blocks:
+            self._blocks[block] = Block([self._value(argument, location) for argument in block.args])
+        return self._blocks[block]
+
+    def _region(self, region: xdsl.Region, location: Location) -> Block | None:
+        blocks = [self._block(block, location) for block in region.blocks]
+        for block, given in zip(blocks, region.blocks, strict=True):
+            # xDSL adds the terminators that the text leaves out.
+            block.ops = [self._op(op) for op in given.ops if op in self._reader.places]
+        return structured(blocks, location) if blocks else None
+
+    def _op(self, given: xdsl.Operation) -> Op:
+        name, location = self._reader.places[given]
+        if name not in TRANSLATIONS:
+            raise CompileError(unsupported(name), location)
+        op = Op(name, [self._value(operand, location) for operand in given.operands], {}, location)
+        op.results = [self._value(result, location) for result in given.results]
+        for result in op.results:
+            result.op = op
+        op.successors = [self._block(successor, location) for successor in given.successors]
+        try:
+            self._attributes(op, given)
+            op.regions = [self._region(region, location) for region in given.regions]
+            generalize(op)
+            for own in op.region.ops if "payload" in op.attributes else [op]:
+                if own.name not in TRANSLATIONS:
+                    raise CompileError(unsupported(own.name), location)
+                if own.name in ("func.call", "memref.get_global"):
+                    own.attributes["symbol"] = self[own["callee" if own.name == "func.call" else "name"]]
+        except Refusal as refusal:
+            raise CompileError(f"{name} {refusal}", location) from None
+        return op
+
+    def _attributes(self, op: Op, given: xdsl.Operation) -> None:
+        takes = TRANSLATIONS[op.name].attributes
+        for name, attribute in (*given.properties.items(), *given.attributes.items()):
+            if name == "operandSegmentSizes":
+                op.segments = plain(attribute)
+            elif name in takes or name in ("payload", "payload_attributes"):
+                try:
+                    op.attributes[name] = self._resolved(op, name, typed(op.name, name, plain(attribute)))
+                except (KeyError, TypeError, ValueError, AttributeError):
+                    raise Refusal(f"cannot have {name} = {plain(attribute)}") from None
+            elif name in given.properties or is_named(name):
+                # By MLIR's rules any other attribute may be discarded, without changing what the op means.
+                raise Refusal(f"has the attribute {name}, which is not supported")
+
+    def _resolved(self, op: Op, name: str, value: Any) -> Any:
+        if op.name == "ub.poison" or name not in ("value", "initial_value") or not isinstance(value, str):
+            return value
+        if value not in self._reader.blobs:
+            raise Refusal(f"needs the resource {value}, whose data is not in this file")
+        given = self._found[self._open[-1]]
+        type = op.type if op.results else plain({**given.attributes, **given.properties}["type"])
+        return from_bytes(self._reader.blobs[value], type.element, type.static_shape)
+
+
+def _parsed(text: str, path: str) -> Reader:
+    reader = Reader.__new__(Reader)
+    try:
+        # Making the parser already reads a token.
+        Reader.__init__(reader, text, path)
+        reader.parse_module()
+    except ParseError as problem:
+        raise CompileError(f"syntax error: {problem.msg}", reader.location(problem.span.start)) from None
+    except RecursionError:
+        raise CompileError("this is nested too deeply", reader.location(reader.pos)) from None
+    except Error:
+        raise
+    except Exception as problem:
+        # xDSL meets some malformed text with an assertion or a failed conversion.
+        raise CompileError(f"cannot parse what ends here: {problem}", reader.location(reader.pos)) from problem
+    return reader
