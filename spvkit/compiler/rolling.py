@@ -1,7 +1,7 @@
 """Rolls independent ops on float64 into loops, so that several share one copy of the library's code.
 
-In software, each such op becomes hundreds of instructions, and a driver's time to compile grows faster than their number. SPIR-V
-functions would not help, because drivers inline them all. A loop does the same work from one copy.
+In software, each such op becomes hundreds of instructions, and a driver's time to compile grows faster than their
+number. SPIR-V functions would not help, because drivers inline them all. A loop does the same work from one copy.
 """
 
 from __future__ import annotations

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from spvkit import lang as sl
-from spvkit.base.dtypes import DType, float32
+from spvkit.base.dtypes import DType
 from spvkit.base.target import Target
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Function, Memory, Scalar
@@ -84,7 +84,7 @@ def matmul_tiles(
                 store_totals(place, line[first : first + WIDE], n, is_whole, finish, store)
 
 
-def choose(shape: MatmulShape, target: Target, dtype: DType = float32, factors: DType | None = None) -> Choice:
+def choose(shape: MatmulShape, target: Target, dtype: DType, factors: DType | None) -> Choice:
     """`dtype` is that of the sums. `factors` is a narrower type that holds every element of A and B, if any does."""
     if factors and (cooperative := matmul_cooperative.choose(shape, target, factors)):
         return cooperative
