@@ -1,53 +1,59 @@
-"""IREE's Vulkan back end, with its default options."""
+"""IREE's Vulkan back end, with its default options but where a model needs others to compile."""
 
 from __future__ import annotations
 
+import subprocess
+import sys
+from pathlib import Path
 from typing import Any
 
-import iree.compiler
 import iree.runtime as rt
 import numpy as np
 from harness import Contender
+from onnx_forms import with_int32_inputs
+from workloads import Workload, repeats
 
-_MATMUL = """
-func.func @matmul(%a: {a}, %b: {b}) -> {c} {{
-  %zero = arith.constant 0.0 : f32
-  %empty = tensor.empty() : {c}
-  %zeros = linalg.fill ins(%zero : f32) outs(%empty : {c}) -> {c}
-  %product = linalg.{op} ins(%a, %b : {a}, {b}) outs(%zeros : {c}) -> {c}
-  return %product : {c}
-}}
-"""
+_FOR_MINILM = (
+    "--iree-input-demote-i64-to-i32",
+    "--iree-preprocessing-pass-pipeline=builtin.module(util.func(iree-preprocessing-convert-conv2d-to-img2col))",
+)
 
 
-def _type(shape: tuple[int, ...]) -> str:
-    return f"tensor<{'x'.join(map(str, shape))}xf32>"
+def prepare(workload: Workload) -> Contender:
+    config = rt.Config("vulkan")
+    module = rt.VmModule.mmap(config.vm_instance, str(_compiled(workload)))
+    entry = next(name for name in module.function_names if "$" not in name and not name.startswith("__"))
+    function = rt.load_vm_module(module, config)[entry]
+    narrow = (array.astype(np.int32) if array.dtype == np.int64 else array for array in workload.inputs)
+    operands = [rt.asdevicearray(config.device, array) for array in narrow]
+    # Its entry point waits for the device.
+    return Contender(
+        lambda: [function(*operands) for _ in repeats(workload)], lambda: _download(config.device, function(*operands))
+    )
 
 
-class Iree:
-    def __init__(self, device_name: str) -> None:
-        driver = rt.get_driver("vulkan")
-        found = [info for info in driver.query_available_devices() if info["name"].startswith(device_name)]
-        if not found:
-            raise SystemExit(f"IREE does not see {device_name}; name its driver in VK_DRIVER_FILES")
-        self._config = rt.Config(device=driver.create_device(found[0]))
+def _compiled(workload: Workload) -> Path:
+    binary, text, tools = workload.path(".vmfb"), workload.path(".mlir"), Path(sys.executable).parent
+    if not binary.exists():
+        flags = "--iree-hal-target-device=vulkan", *_FOR_MINILM * (workload.kind == "minilm")
+        for command in (
+            [tools / "iree-import-onnx", with_int32_inputs(workload), "-o", text],
+            [tools / "iree-compile", text, *flags, "-o", binary],
+        ):
+            if subprocess.run(command, capture_output=True).returncode:
+                binary.unlink(missing_ok=True)
+                raise RuntimeError(f"{Path(command[0]).name} failed")
+    return binary
 
-    def matmul(self, a: np.ndarray[Any, Any], b: np.ndarray[Any, Any]) -> Contender:
-        config, op = self._config, "matmul" if a.ndim == 2 else "batch_matmul"
-        source = _MATMUL.format(op=op, a=_type(a.shape), b=_type(b.shape), c=_type((*a.shape[:-1], b.shape[-1])))
-        binary = iree.compiler.compile_str(source, extra_args=["--iree-hal-target-device=vulkan"])
-        function = rt.load_vm_module(rt.VmModule.copy_buffer(config.vm_instance, binary), config).matmul
-        operands = [rt.asdevicearray(config.device, operand) for operand in (a, b)]
-        return Contender(lambda: function(*operands), lambda: self._download(function(*operands)))
 
-    def _download(self, array: Any) -> np.ndarray[Any, Any]:
-        """By way of a host-visible buffer, since IREE's own `to_host` fails on the software drivers."""
-        device, view = self._config.device, array._buffer_view
-        usage = rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED
-        kind = rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE
-        visible = device.allocator.allocate_buffer(int(kind), int(usage), view.get_buffer().byte_length())
-        timeline = device.create_semaphore(0)
-        before, after = (rt.HalFence.create_at(timeline, point) for point in (0, 1))
-        device.queue_copy(view.get_buffer(), visible, wait_semaphores=before, signal_semaphores=after)
-        after.wait()
-        return np.array(visible.map().asarray(view.shape, array.dtype))
+def _download(device: Any, array: Any) -> np.ndarray[Any, Any]:
+    """By way of a host-visible buffer, since IREE's own `to_host` fails on the software drivers."""
+    view = array._buffer_view
+    usage = rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED
+    kind = rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE
+    visible = device.allocator.allocate_buffer(int(kind), int(usage), view.get_buffer().byte_length())
+    timeline = device.create_semaphore(0)
+    before, after = (rt.HalFence.create_at(timeline, point) for point in (0, 1))
+    device.queue_copy(view.get_buffer(), visible, wait_semaphores=before, signal_semaphores=after)
+    after.wait()
+    return np.array(visible.map().asarray(view.shape, array.dtype))

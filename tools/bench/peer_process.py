@@ -1,57 +1,90 @@
-"""Runs a peer in a process of its own, which is stopped between its turns.
+"""Runs a contender in a process of its own, which sees one driver and is stopped between its turns.
 
 A peer's idle threads may spin, as IREE's do on lavapipe, and would take the cores from whoever runs next.
 """
 
 from __future__ import annotations
 
+import importlib
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+import subprocess
+import sys
 from functools import partial
+from multiprocessing.connection import Connection
 from typing import Any
 
-from harness import Contender
+from harness import Contender, seconds
 
-_held: list[Any] = []
-"""In the peer's process: the peer, then its contenders."""
-
-
-def _hold(make: Callable[..., Any], *arguments: Any) -> int:
-    _held.append(make(*arguments))
-    return len(_held) - 1
+_PATIENCE = 300
+"""Seconds, for one answer."""
 
 
-def _prepare(workload: str, *arguments: Any) -> int:
-    return _hold(getattr(_held[0], workload), *arguments)
+class PeerError(Exception):
+    """The peer cannot do this work, crashed, or took too long."""
 
 
-def _run(position: int) -> None:
-    _held[position].run()
+def use_only_the_default_driver() -> None:
+    """Peers choose devices in their own ways, so they are shown no other driver."""
+    import spvkit as sk
+    from spvkit.vulkan import discovery
+
+    name = sk.default_device().name
+    listed = os.environ.get(discovery.driver_list_variable() or "", "")
+    manifests = listed.split(os.pathsep) if listed else discovery.system_manifests()
+    for manifest in (*manifests, *(driver.manifest for driver in discovery.added_drivers())):
+        alone = dict.fromkeys(("VK_DRIVER_FILES", "VK_ICD_FILENAMES"), str(manifest)) | {"SPVKIT_DEVICE": ""}
+        command = [sys.executable, "-m", "spvkit", "devices"]
+        if name in subprocess.run(command, env=os.environ | alone, capture_output=True, text=True).stdout:
+            os.environ.update(alone)
+            return
+    raise SystemExit(f"the driver of {name} was not found; name it in VK_DRIVER_FILES")
 
 
-def _fetch(position: int) -> Any:
-    return _held[position].fetch()
+def _serve(connection: Connection, module: str, arguments: tuple[Any, ...]) -> None:
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Peers print banners, and the tables go there.
+    try:
+        contender = importlib.import_module(module).prepare(*arguments)
+        connection.send(None)
+        while True:
+            connection.send(seconds(contender) if connection.recv() == "run" else contender.fetch())
+    except Exception as problem:
+        connection.send(PeerError(f"{type(problem).__name__}: {problem}".strip().splitlines()[0][:200]))
 
 
 class PeerProcess:
-    def __init__(self, peer: Callable[..., Any], *arguments: Any) -> None:
-        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        self._pid = self._pool.submit(os.getpid).result()
-        self._pool.submit(_hold, peer, *arguments).result()
+    """Holds what the module's `prepare` makes of the arguments."""
 
-    def contender(self, workload: str, *arguments: Any) -> Contender:
-        position = self._turn(_prepare, workload, *arguments)
-        return Contender(partial(self._turn, _run, position), partial(self._turn, _fetch, position))
+    def __init__(self, module: str, *arguments: Any) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._connection, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, module, arguments))
+        self._process.start()
+        theirs.close()
+        self.contender = Contender(partial(self._ask, "run"), partial(self._ask, "fetch"), times_itself=True)
+        self._answer()
 
     def close(self) -> None:
-        os.kill(self._pid, signal.SIGCONT)
-        self._pool.shutdown()
+        self._process.kill()
+        self._process.join()
 
-    def _turn(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        os.kill(self._pid, signal.SIGCONT)
-        result = self._pool.submit(function, *arguments).result()
-        os.kill(self._pid, signal.SIGSTOP)
-        return result
+    def _ask(self, request: str) -> Any:
+        self._signal(signal.SIGCONT)
+        self._connection.send(request)
+        return self._answer()
+
+    def _answer(self) -> Any:
+        try:
+            answer = self._connection.recv() if self._connection.poll(_PATIENCE) else PeerError("took too long")
+        except EOFError:
+            answer = PeerError("crashed")
+        if isinstance(answer, PeerError):
+            self.close()
+            raise answer
+        self._signal(signal.SIGSTOP)
+        return answer
+
+    def _signal(self, number: int) -> None:
+        assert self._process.pid
+        os.kill(self._process.pid, number)
