@@ -60,10 +60,11 @@ def capture(
     call: Call,
     aliased: Sequence[Any] = (),
     target: Target | None = None,
+    schedule: str | None = None,
 ) -> Captured:
     """`aliased` has the call's leaves if some share memory; the trace then holds for just that way of sharing."""
     signature.check(call)
-    with Trace(target).active() as trace:
+    with Trace(target, schedule).active() as trace:
         named = enumerate(zip(signature.leaf_names(call), call.kinds, strict=True))
         leaves = [
             _stand_in(trace, name, kind, leaf, aliased[leaf] if aliased else None) for leaf, (name, kind) in named

@@ -13,8 +13,13 @@ from spvkit.api.array import Array
 from spvkit.api.jit import fused
 from spvkit.base.dtypes import int32
 from spvkit.base.errors import DTypeError, IndexingError
+from spvkit.ir.core import Value
 from spvkit.tensor.indexed_ops import GATHER
+from spvkit.tensor.primitives import GENERATED, MAP, VIEW
 from spvkit.tensor.shapes import broadcast_shapes
+
+_MOST_LOADED = 2
+"""With the source and the result, these take the four bindings that every device has. More are first made into one."""
 
 
 @fused("x")
@@ -28,8 +33,20 @@ def gather(x: Any, /, *indices: Any) -> Array:
     shape = broadcast_shapes(index.shape for index in positions)
     if not source.size and 0 not in shape:
         raise IndexingError(f"an array of shape {source.shape} has no element to take")
+    if sum(not _is_positional(tracing.tensor(index)) for index in positions) > _MOST_LOADED:
+        flat = sk.zeros((), int32)
+        for index, length in zip(positions, source.shape, strict=True):
+            flat = flat * length + sk.clip(index, 0, length - 1)
+        source, positions = source.reshape(-1), [flat]
     operands = (tracing.tensor(index, shape=shape) for index in positions)
     return tracing.wrap(tracing.apply(GATHER, tracing.tensor(source), *operands))
+
+
+def _is_positional(index: Value, depth: int = 8) -> bool:
+    """Whether a few ops make it from positions and numbers, so that it needs no buffer."""
+    if not (op := index.op) or op.definition in GENERATED:
+        return bool(op)
+    return bool(depth) and op.definition in (MAP, VIEW) and all(_is_positional(each, depth - 1) for each in op.operands)
 
 
 def as_int32(index: Any) -> Array:

@@ -15,7 +15,7 @@ from spvkit.api.gathering import are_inside, from_start, gather, positions_in
 from spvkit.api.index_keys import checked, is_advanced, is_mask, parts_of, result_shape, select, spread
 from spvkit.api.jit import fused
 from spvkit.api.scattering import assign_where, scatter, write_at
-from spvkit.base.errors import BadValueError, ShapeError
+from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
 from spvkit.tensor.shapes import as_axes, as_integer, indexed
 from spvkit.tensor.trace import require_eager
 
@@ -102,6 +102,8 @@ def _take_along_axis(x: Any, index: Any, axis: int) -> Array:
 
 def put_along_axis(x: Array, indices: Any, values: Any, /, axis: int) -> None:
     """Assigns to what `take_along_axis` would read."""
+    if not isinstance(x, Array):
+        raise ArgumentError(f"put_along_axis writes to a spvkit array, not to a {type(x).__name__}")
     index, axis = _along_axis(x, indices, axis)
     write_at(x, _lines(x, index, axis), values)
 

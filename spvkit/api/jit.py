@@ -79,7 +79,11 @@ class Jit:
         leaves, call = self._signature.split(arguments, keywords)
         call = call.with_dense_arrays()
         target = None if target is None else as_target(target)
-        captured = capture(self._function, self._signature, call, target=target)
+        # A function that has no device array yet may name its device while it is traced.
+        likely = target or (common_device(leaves).target if any(isinstance(leaf, View) for leaf in leaves) else None)
+        captured = capture(
+            self._function, self._signature, call, target=likely, schedule=self._chosen_options().schedule
+        )
         target = target or common_device(leaves, captured.device).target
         return Program(captured.compile(target, self._chosen_options()), self._signature, call)
 
@@ -88,7 +92,14 @@ class Jit:
         return capture(self._function, self._signature, self._signature.split(arguments, keywords)[1]).function
 
     def _compile(self, leaves: Sequence[Any], call: Call, device: Device, *sharing: Any) -> _Entry:
-        captured = capture(self._function, self._signature, call, leaves if sharing else (), device.target)
+        captured = capture(
+            self._function,
+            self._signature,
+            call,
+            leaves if sharing else (),
+            device.target,
+            self._chosen_options().schedule,
+        )
         compiled = captured.compile(common_device(leaves, captured.device or device).target, self._chosen_options())
         statics = (kind.value for kind in call.kinds if isinstance(kind, Static))
         guards = watch(self._function, statics) if self._watches else None

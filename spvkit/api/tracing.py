@@ -67,6 +67,8 @@ def storage_cell(view: View, name: str, source: Any) -> Cell:
     trace, storage = current(), view.storage
     type = tensor_type(view.dtype, (storage.nbytes // view.dtype.itemsize,))
     cell: Cell = trace.once(storage, lambda: trace.tensor_parameter(name, type, source))
+    if cell.value.dtype is not view.dtype:
+        raise DTypeError(f"one array's memory is used as both {cell.value.dtype} and {view.dtype}; copy one of them")
     return cell
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from spvkit.base import dtypes
@@ -38,7 +38,11 @@ _Item = TypeVar("_Item")
 
 def parse_function(text: str, file: str = "<ir>") -> Function:
     """The function in `text`, verified. A fault is a CompileError at its line and column in `file`."""
-    return _Parser(text, file).function()
+    parser = _Parser(text, file)
+    function = parser.function()
+    if parser.next:
+        raise parser.error("expected the end of the text")
+    return function
 
 
 class _Parser:
@@ -86,12 +90,12 @@ class _Parser:
         return found
 
     def function(self) -> Function:
+        """One that is an attribute sees none of the values around it."""
         self.expect("func")
-        name = self.read("a name", _name)
-        attributes = self.attributes()
+        name, outer = self.read("a name", _name), self.scopes
+        attributes, self.scopes = self.attributes(), [{} for _ in outer]
         function = Function(name, self.region(), attributes, self.location() or UNKNOWN)
-        if self.next:
-            raise self.error("expected the end of the text")
+        self.scopes = outer
         return function
 
     def region(self) -> Region:
@@ -121,7 +125,7 @@ class _Parser:
         start = self.position
         definition = self.read("an op", REGISTRY.__getitem__)
         operands = self.items(self.operand, "(", ")")
-        attributes = self.attributes()
+        attributes = self.attributes(definition.attributes)
         regions = []
         for name in definition.regions:
             self.expect(name)
@@ -207,15 +211,17 @@ class _Parser:
             return vector_type(element, *sizes)
         return memory_type(next(space for space in SPACES if space == kind), element, *sizes)
 
-    def attributes(self) -> dict[str, Any]:
-        pairs = self.items(self.attribute, "[", "]") if self.next == "[" else []
+    def attributes(self, kinds: Mapping[str, type] | None = None) -> dict[str, Any]:
+        pairs = self.items(lambda: self.attribute(kinds or {}), "[", "]") if self.next == "[" else []
         if len(attributes := dict(pairs)) < len(pairs):
             raise self.error("an attribute is given twice", self.position - 1)
         return attributes
 
-    def attribute(self) -> tuple[str, Any]:
+    def attribute(self, kinds: Mapping[str, type]) -> tuple[str, Any]:
         name = self.read("an attribute's name", _name)
         self.expect("=")
+        if from_function := getattr(kinds.get(name), "from_function", None):
+            return name, from_function(self.function())
         if self.next == "(":
             return name, tuple(self.items(lambda: self.read("an integer", int), "(", ")"))
         return name, self.dtype() if self.next in dtypes.BY_NAME else self.read("an attribute's value", _literal)

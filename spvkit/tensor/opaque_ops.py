@@ -30,12 +30,20 @@ class KernelCode:
     debug: bool = False
 
     def __str__(self) -> str:
-        return f"@{self.function.name}"
+        function, flags = self.function, {"fast_math": self.fast_math, "debug": self.debug}
+        attributes = {**function.attributes, **{name: True for name, flag in flags.items() if flag}}
+        return str(Function(function.name, function.body, attributes)).rstrip().replace("\n", "\n    ")
+
+    @classmethod
+    def from_function(cls, function: Function) -> KernelCode:
+        """From the text form."""
+        return cls(function, None, "fast_math" in function.attributes, "debug" in function.attributes)
 
 
 def _launch_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
     parameters, arguments = attributes["kernel"].function.body.arguments, attributes["arguments"]
     require(len(arguments) == len(parameters), "needs an operand for each of the kernel's parameters")
+    require(all(0 <= at < len(types) for at in (*arguments, *attributes["writes"])), "names an operand that it lacks")
     for parameter, position in zip(parameters, arguments, strict=True):
         given = types[position]
         is_scalar = not isinstance(given, TensorType) or given.size == 1

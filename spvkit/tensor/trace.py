@@ -61,7 +61,9 @@ class Cell:
 
 
 class Trace:
-    def __init__(self, target: Target | None = None) -> None:
+    def __init__(self, target: Target | None = None, schedule: str | None = None) -> None:
+        self.schedule = schedule
+        """The family of schedules that the user asked for, if any."""
         self.target = target
         """What it will most likely be compiled for, if that is known. The IR must be right for any."""
         self.guards = Guards()

@@ -176,3 +176,13 @@ def test_a_gather_fuses_with_its_source_its_indices_and_its_users():
     x, i = sample((5, 8)), np.array([0, 9, 30, -4], np.int32)
     assert len(function.compile(x, i).modules) == 1
     assert_matches(function(x, i), (x[[0, 4, 4, 0]] * 2 + 1).sum(1))
+
+
+def test_any_number_of_index_arrays_fits_four_bindings():
+    def work(xp, x, *indices):
+        x[indices] += x[indices[::-1]]
+        return x
+
+    x, indices = sample((3,) * 5, "int32"), np.random.default_rng(0).integers(-3, 3, (5, 9), np.int32)
+    program = sk.jit(lambda *arrays: work(sk, *arrays)).compile(x, *indices, target="vulkan1.1")
+    assert_matches(program(x.copy(), *indices.copy()), work(np, x, *indices))

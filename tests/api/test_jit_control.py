@@ -6,6 +6,7 @@ from tensor_checks import assert_matches, sample
 
 import spvkit as sk
 from spvkit import lang as sl
+from spvkit.ir.parser import parse_function
 
 pytestmark = pytest.mark.device
 
@@ -148,3 +149,13 @@ def test_changing_what_a_kernel_reads_traces_its_caller_again():
     assert run().tolist() == [1, 1]
     settings[0] = 2.0
     assert run().tolist() == [2, 2]
+
+
+def test_the_text_of_a_trace_with_a_kernel_and_a_loop_parses_back():
+    def turn(y):
+        axpy(2.0, y[::-1] + 1, y, threads=4)
+        return y
+
+    text = str(sk.jit(lambda x: sk.while_loop(lambda y: y[0] < 9, turn, x)).lower(sk.ones(4)))
+    assert "kernel = func axpy" in text
+    assert str(parse_function(text)) == text

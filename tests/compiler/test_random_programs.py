@@ -2,6 +2,7 @@
 
 import os
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -25,11 +26,25 @@ def fitted(xp, x, shape):
     return xp.reshape(xp.reshape(xp.broadcast_to(flat, (-(-size // x.size), x.size)), (-1,))[:size], shape).copy()
 
 
+def branch_and_loop(xp, x, number):
+    def turn(state):
+        state[1][::2] += state[0]
+        return state[0] + 1, state[1][::-1] * 3 + x
+
+    if xp is sk:
+        last = sk.while_loop(lambda state: state[0] < number % 3, turn, (0, x))[1]
+        return sk.cond(number > 0, lambda: last, lambda: last - x).copy()
+    state = np.int32(0), x.copy()
+    while state[0] < number % 3:
+        state = turn(state)
+    return state[1] if number > 0 else state[1] - x
+
+
 def step(xp, dice, pool):
     """Integers wrap alike everywhere, so results must match exactly."""
     x, y = dice.choice(pool[-4:]), dice.choice(pool)
     axis = dice.randrange(x.ndim)
-    match dice.randrange(10):
+    match dice.randrange(17):
         case 0:
             return x[some_slices(dice, x.shape)]
         case 1:
@@ -49,6 +64,22 @@ def step(xp, dice, pool):
             return x @ fitted(xp, y, (x.shape[-1], dice.randint(1, 9)))
         case 8:
             return x.copy()
+        case 9:
+            return xp.take(x, xp.reshape(y, (-1,))[:7] % x.shape[axis], axis=axis) if x.size else x
+        case 10:
+            return xp.cumsum(x, axis=axis, dtype=xp.int32)
+        case 11:
+            return xp.sort(x, axis=axis).copy() + xp.argsort(x, axis=axis, stable=True).astype(xp.int32)
+        case 12:
+            return xp.concat([x, fitted(xp, y, x.shape)[::-1], x], axis=axis)
+        case 13:
+            return xp.pad(x, dice.randint(0, 2), mode=dice.choice(["constant", "edge"]) if x.size else "constant")
+        case 14 if x.size:
+            rows = fitted(xp, y, (5,)) % len(x)
+            x[rows] = fitted(xp, x, (5, *x.shape[1:])) + 1
+            return x
+        case 15:
+            return branch_and_loop(xp, x, xp.sum(y, dtype=xp.int32))
     part = x[some_slices(dice, x.shape)]
     if dice.random() < 0.5:
         part[...] = fitted(xp, y, part.shape)
@@ -64,18 +95,18 @@ def program(xp, seed, *arrays):
     return [pool[-1], *dice.sample(pool, 2)]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SPVKIT_TEST_PROGRAMS", 45))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SPVKIT_TEST_PROGRAMS", 36))))
 def test_random_program(seed):
     dice = random.Random(-seed)
     shapes = [[dice.choice([1, 2, 3, 4, 8, 13, 20]) for _ in range(dice.randint(1, 3))] for _ in range(3)]
     hosts = [sample(shape, "int32", seed) for shape in shapes]
-    arrays = list(map(sk.asarray, hosts))
-    if seed % 5 == 0:
-        actual = program(sk, seed, *arrays)
-    else:
-        actual = sk.jit(lambda *arguments: program(sk, seed, *arguments), schedule=SCHEDULES[seed % 3])(*arrays)
-    for array, host in zip([*actual, *arrays], [*program(np, seed, *hosts), *hosts], strict=True):
-        assert_matches(array, host)
+    copies = [host.copy() for host in hosts]
+    expected = [*program(np, seed, *copies), *copies]
+    eager = partial(program, sk, seed)
+    for run in [sk.jit(eager, schedule=SCHEDULES[seed % 3]), eager][: 1 + (seed % 2 == 0)]:
+        arrays = list(map(sk.asarray, hosts))
+        for array, host in zip([*run(*arrays), *arrays], expected, strict=True):
+            assert_matches(array, host)
 
 
 @pytest.mark.parametrize(
