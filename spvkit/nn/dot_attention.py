@@ -12,6 +12,7 @@ from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.jit import fused
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
+from spvkit.nn.matrix_attention import attend_by_matrices, tiling_for
 from spvkit.nn.online_softmax import attend
 from spvkit.nn.operands import real_result_type
 from spvkit.tensor.layout import Shape
@@ -54,6 +55,10 @@ def attention(
     step = max(_MAX_TURNS // (features + outputs + 3), 1) * width
     rows = prod(leading[:-1]), prod(leading[-1:]), length
     out = sk.empty((*rows, outputs), dtype=dtype.accumulator)
+    if tiling := tiling_for((q.dtype, k.dtype, v.dtype), features, outputs):
+        inputs = *(_by_heads(x, leading) for x in (q, k, v)), out, mask
+        attend_by_matrices(inputs, factor, tiling, attn_mask is not None, bool(is_causal))
+        return sk.astype(out.reshape(*leading, length, outputs), dtype)
     state = sk.empty((*rows, 2), dtype=dtype.accumulator) if count > step else 0
     arrays = *(_by_heads(x, leading) for x in (q, k, v)), out, mask, state
     options = attn_mask is not None, count > step, bool(is_causal)

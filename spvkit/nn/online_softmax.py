@@ -13,7 +13,7 @@ INVOCATIONS = 32
 
 
 @sl.func
-def _masked(score: Scalar, mask: Any, place: Any) -> Scalar:
+def masked(score: Scalar, mask: Any, place: Any) -> Scalar:
     """An axis of length 1 serves every position."""
     entry = mask[tuple([min(at, length - 1) for at, length in zip(place, mask.shape, strict=True)])]
     return sl.select(entry, score, -inf) if mask.dtype.is_bool else score + entry
@@ -65,7 +65,7 @@ def attend(  # type: ignore[no-untyped-def]
         for i, row in enumerate(rows):
             line = [score * scale for score in scores[i]]
             if has_mask:
-                line = [_masked(line[j], mask, (batch, head, row, columns[j])) for j in range(width)]
+                line = [masked(line[j], mask, (batch, head, row, columns[j])) for j in range(width)]
             seen = min(stop, row + 1) if is_causal else stop
             line = [sl.select(start + j < seen, line[j], -inf) for j in range(width)]
             blocks.append(_weights(line, peaks[i], totals[i]))
