@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Protocol
 
 from spvkit.base.errors import ArgumentError
-from spvkit.cli.progress import progress_bar
+from spvkit.base.progress import progress_bar
 from spvkit.spirv.text import printable
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class _Onnx:
 
         self._model.device = as_device(device)
         positional, named = self._values(texts, zeros)
-        with progress_bar() as self._model.progress:
+        with progress_bar("compiling", "kernels") as self._model.progress:
             results = self._model(*positional, **named)
         return [
             (f"{name}_{at}" if isinstance(result, list) else name, item)
@@ -51,7 +51,7 @@ class _Onnx:
         positional, named = self._values(texts, ArraySpec)
         if "target" in named:
             raise ArgumentError("an input named target must be given by position")
-        with progress_bar() as self._model.progress:
+        with progress_bar("compiling", "kernels") as self._model.progress:
             return self._model.compile(*positional, target=target, **named)
 
     def _values(self, texts: Sequence[str], make_array: Any) -> tuple[list[Any], dict[str, Any]]:
