@@ -25,6 +25,8 @@ def hard_matrices(rows, columns, dtype):
         dense[:, :2] @ dense[:2],
         dense - dense.T,
         np.triu(dense),
+        np.tril(dense),
+        dense * (abs(dense.T) > 1.5),
         q,
         q * (np.arange(n) // 3) @ q.conj().T,
         np.eye(n) + 3 * limits.eps * dense,

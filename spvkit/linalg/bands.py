@@ -71,9 +71,7 @@ def take_band(a: Memory, band: Memory, is_upper: bool) -> None:
 
 
 @kernel(check_bounds=False)
-def iterate(
-    band: Memory, state: Memory, places: Memory, turns: Memory, sweeps: int, is_bidiagonal: sl.Const[bool]
-) -> None:
+def iterate(band: Memory, state: Memory, places: Memory, turns: Memory, sweeps: int, is_bidiagonal: sl.Const) -> None:
     """Sweeps over the last block that is not yet diagonal, at most this often."""
     m, order = sl.global_id(0), band.shape[1] >> 1
     if m < len(band):
@@ -176,10 +174,10 @@ def rank_values(band: Memory, state: Memory, ranks: Memory, by_size: bool) -> No
     """Twice the place that each value sorts to, plus 1 if it is negative. Counting is little beside the iteration."""
     m, i = divmod(sl.global_id(0), ranks.shape[1])
     if m < len(band):
-        key = lambda at: sl.select(by_size, -abs(band[m, 2 * at]), band[m, 2 * at])  # noqa: E731
-        rank = 0
+        own, rank = sl.select(by_size, -abs(band[m, 2 * i]), band[m, 2 * i]), 0
         for j in range(ranks.shape[1]):
-            rank += int((key(j) < key(i)) | ((key(j) == key(i)) & (j < i)))
+            other = sl.select(by_size, -abs(band[m, 2 * j]), band[m, 2 * j])
+            rank += int((other < own) | ((other == own) & (j < i)))
         ranks[m, i] = _FAILED if has_failed(state, m, ranks.shape[1]) else 2 * rank + int(band[m, 2 * i] < 0)
 
 

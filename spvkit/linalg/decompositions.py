@@ -92,7 +92,7 @@ def _general(x: Any, name: str, wants_vectors: bool) -> list[Array]:
     if not a.size:
         dtype = complex_of(a.dtype.part)
         return [_no_values(a, dtype), sk.empty_like(a, dtype=dtype)]
-    values, vectors = eigensystems(sk.copy(stacked(a)), wants_vectors)
+    values, vectors = eigensystems(stacked(a), wants_vectors)
     return _finished(a, "Eigenvalues", values, [] if vectors is None else [vectors])
 
 

@@ -7,6 +7,8 @@ import math
 import spvkit as sk
 from spvkit import lang as sl
 from spvkit.api.array import Array
+from spvkit.api.gathering import gather
+from spvkit.api.jit import fused
 from spvkit.api.kernel import kernel
 from spvkit.base.dtypes import int32
 from spvkit.base.promotion import complex_of
@@ -34,10 +36,11 @@ _NO_EXPONENT = -(1 << 20)
 
 
 def eigensystems(a: Array, wants_vectors: bool) -> tuple[Array, Array | None]:
-    """Of contiguous matrices that are not empty. One that is not finite, or does not converge, gives NaN."""
+    """Of matrices that are not empty. One that is not finite, or does not converge, gives NaN."""
     count, order, _ = a.shape
     dtype = complex_of(a.dtype.part)
-    balanced, powers = _balanced(a)
+    permuted, chosen = _permuted(a)
+    balanced, powers = _balanced(permuted)
     h, scales = normalized(balanced)
     if wants_vectors:
         h = sk.concat([h, identities(h, order, order)], axis=1)
@@ -54,7 +57,22 @@ def eigensystems(a: Array, wants_vectors: bool) -> tuple[Array, Array | None]:
         solve_shifted_row(triangle, unscaled, solutions, k, threads=count * (order - k - 1))
     vectors = blank(h, order, order)
     finish_vectors(h[:, order:] @ solutions, values, powers, vectors, not a.dtype.is_complex, threads=count * order)
-    return values, vectors
+    return values, sk.take_along_axis(vectors, sk.argsort(chosen)[..., None], axis=1)
+
+
+@fused("a")
+def _permuted(a: Array) -> tuple[Array, Array]:
+    """Pᵀ A P in block upper triangular form, and the rows that it takes. A triangular matrix then comes out exact.
+
+    In the graph of the entries that are not zero, a row reaches more rows than any that it leads to in a later block.
+    """
+    rows = sk.arange(order := a.shape[1])
+    reaches = (a != 0) | (rows[:, None] == rows)
+    for _ in range((order - 1).bit_length()):
+        reaches = reaches @ reaches
+    blocks = sk.min(sk.where(reaches & reaches.mT, rows, order), axis=2)
+    chosen = sk.argsort(blocks - order * sk.sum(reaches, axis=2), stable=True)
+    return gather(a, sk.arange(len(a))[:, None, None], chosen[:, :, None], chosen[:, None, :]), chosen
 
 
 def _balanced(a: Array) -> tuple[Array, Array]:

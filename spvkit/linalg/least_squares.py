@@ -73,7 +73,7 @@ def _relative(a: Array, given: Any) -> Any:
 def _are_kept(s: Array, tolerance: Any, is_relative: bool) -> Array:
     """A NaN is kept, so that it reaches the result."""
     bound = sk.astype(tolerance, s.dtype)[..., None]
-    return ~(s <= (bound * s[..., :1] if is_relative else bound))
+    return sk.logical_not(s <= (bound * s[..., :1] if is_relative else bound))
 
 
 @fused("vh", "s", "kept", "coordinates")

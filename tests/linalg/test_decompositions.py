@@ -70,6 +70,11 @@ def test_a_real_matrix_has_real_and_conjugate_eigenpairs():
     np.testing.assert_array_equal(vectors[:, firsts + 1], vectors[:, firsts].conj())
 
 
+def test_a_triangular_matrix_in_any_order_has_its_diagonal_as_eigenvalues():
+    lower, mixed = np.tri(7, dtype=np.float32), [3, 0, 6, 1, 5, 2, 4]
+    assert sk.linalg.eigvals(np.stack([lower, lower[mixed][:, mixed]])).tolist() == [[1] * 7] * 2
+
+
 def test_a_badly_scaled_matrix_is_balanced():
     a, scales = gaussian((7, 7)), 2.0 ** np.arange(-30, 40, 10, dtype=np.float32)
     expected = np.linalg.eigvals(wide(a))
