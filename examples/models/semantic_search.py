@@ -1,6 +1,6 @@
 """Semantic search with all-MiniLM-L6-v2, as it is published.
 
-    pip install 'spvkit[onnx]' huggingface_hub tokenizers
+    pip install 'spvkit[onnx]' huggingface_hub 'tokenizers>=1'
     python examples/models/semantic_search.py "How do I keep bread fresh?" [sentences.txt]
 
 The model turns each token into a vector. Their mean stands for the sentence, and sentences that mean alike things
@@ -34,11 +34,11 @@ def unit_means(vectors, mask):
 
 def published():
     from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
+    from tokenizers import Padding, Tokenizer
 
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.enable_padding(length=None)
-    return spvkit.onnx.load(hf_hub_download(REPOSITORY, "onnx/model.onnx")), tokenizer
+    tokenizer.padding = Padding()  # To the longest in each batch.
+    return spvkit.onnx.load(hf_hub_download(REPOSITORY, "onnx/model.onnx")), tokenizer.compile()
 
 
 def embed(model, tokenizer, sentences):

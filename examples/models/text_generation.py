@@ -1,6 +1,6 @@
 """Continues a text with DistilGPT2, taking the likeliest token each time.
 
-    pip install 'spvkit[onnx]' huggingface_hub safetensors tokenizers
+    pip install 'spvkit[onnx]' huggingface_hub safetensors 'tokenizers>=1'
     python tools/export_models.py models distilgpt2
     python examples/models/text_generation.py models/distilgpt2.onnx "The best way to learn a language is"
 
@@ -31,18 +31,18 @@ def generate(model, prompt: list[int], count: int) -> Iterator[int]:
 def main():
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
-    from tokenizers.decoders import DecodeStream
 
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("model")
     parser.add_argument("prompt", nargs="?", default="The best way to learn a language is")
     parser.add_argument("--tokens", type=int, default=24)
     arguments = parser.parse_args()
-    tokenizer, stream = Tokenizer.from_file(hf_hub_download("distilbert/distilgpt2", "tokenizer.json")), DecodeStream()
-    prompt = tokenizer.encode(arguments.prompt).ids or [tokenizer.token_to_id("<|endoftext|>")]
+    tokenizer = Tokenizer.from_file(hf_hub_download("distilbert/distilgpt2", "tokenizer.json")).compile()
+    stream = tokenizer.decode_stream()
+    prompt = list(tokenizer.encode(arguments.prompt).ids) or [tokenizer.token_to_id("<|endoftext|>")]
     print(arguments.prompt, end="", flush=True)
     for token in generate(spvkit.onnx.load(arguments.model), prompt, arguments.tokens):
-        print(stream.step(tokenizer, token) or "", end="", flush=True)
+        print(stream.step(token) or "", end="", flush=True)
     print()
 
 

@@ -3,31 +3,35 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 import spvkit.onnx.ops  # noqa: F401 (registers the importers)
+from spvkit.api import tracing
 from spvkit.api.arguments import ArraySpec, common_device
 from spvkit.api.array import Array
 from spvkit.api.program import Program
 from spvkit.api.trees import flatten, unflatten
-from spvkit.base.errors import ArgumentError, BadValueError, InvalidModuleError, ShapeError
+from spvkit.base.errors import ArgumentError, BadValueError, Error, InvalidModuleError, ShapeError
 from spvkit.onnx.files import parse_model, read_model
 from spvkit.onnx.functions import Functions
 from spvkit.onnx.graph import Graph, Node, Reader, opsets_of
 from spvkit.onnx.inputs import bind, declared, disagreement
-from spvkit.onnx.programs import compile_graph, trace_whole
+from spvkit.onnx.programs import compile_graph, trace_in_jit
 from spvkit.onnx.protos import ModelProto
 from spvkit.onnx.segments import Progress, Runner
 from spvkit.onnx.support import own_functions, require_supported
 from spvkit.onnx.values import Setting, setting
+from spvkit.onnx.walk import MALFORMED
 from spvkit.runtime.device import Device, as_device
 from spvkit.spirv.files import AnyPath, as_path, naming
 from spvkit.tensor.trace import active_trace
+
+_Result = TypeVar("_Result")
 
 
 class Model:
@@ -42,6 +46,8 @@ class Model:
         self.outputs = {value.name: declared(value) for value in proto.graph.output}
         self.progress: Progress | None = None
         self._graph = _with_own_results(reader.graph(proto.graph, raw_data))
+        if not all(isinstance(name, str) for name in (*self.inputs, *self.outputs)):
+            raise InvalidModuleError("the model is damaged: the name of an input or output is not UTF-8")
         if self._graph.captures:
             raise InvalidModuleError(f"the value {self._graph.captures[0]!r} is used, but nothing makes it")
         self._functions = Functions(functions, reader)
@@ -49,11 +55,7 @@ class Model:
         self._runners: dict[Device, Runner] = {}
 
     def __call__(self, /, *positional: Any, **named: Any) -> dict[str, Any]:
-        with self._bound(positional, named) as given:
-            if trace := active_trace():
-                results = trace_whole(self._graph, self._functions, given, as_device(self.device or trace.device))
-            else:
-                results = self._run(given)
+        results = self._with_inputs(self._trace if active_trace() else self._run, positional, named)
         return {name: list(x) if isinstance(x, tuple) else x for name, x in zip(self.outputs, results, strict=True)}
 
     def compile(self, /, *positional: Any, target: Any = None, **named: Any) -> Program:
@@ -65,20 +67,24 @@ class Model:
                 if input.shape is None or not all(isinstance(length, int) for length in input.shape):
                     raise ArgumentError(f"the input {name!r} is {input}, and a program needs its whole shape; give it")
                 named[name] = ArraySpec(input.shape, input.dtype)
-        with self._bound(positional, named) as given:
-            target = self.device if target is None else target
-            return compile_graph(self._graph, self._functions, given, list(self.outputs), target, self.progress)
+        target = self.device if target is None else target
+        compile = partial(compile_graph, self._graph, self._functions, list(self.outputs), target, self.progress)
+        return self._with_inputs(compile, positional, named)
 
-    @contextmanager
-    def _bound(self, positional: Sequence[Any], named: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    def _with_inputs(
+        self, work: Callable[[dict[str, Any]], _Result], positional: Sequence[Any], named: dict[str, Any]
+    ) -> _Result:
         given = bind(self.inputs, positional, named)
         absent = {name: None for name in self.inputs if given.get(name) is None and name not in self._graph.constants}
         try:
-            yield {name: value for name, value in given.items() if value is not None} | absent
+            return work({name: value for name, value in given.items() if value is not None} | absent)
         except BadValueError as error:
             if hint := disagreement(self.inputs, given):
                 raise ShapeError(f"{hint}; {error.message}") from None
             raise
+
+    def _trace(self, given: dict[str, Any]) -> list[Any]:
+        return trace_in_jit(self._graph, self._functions, given, as_device(self.device or tracing.current().device))
 
     def _run(self, given: dict[str, Any]) -> list[Any]:
         leaves: list[Any] = []
@@ -113,9 +119,15 @@ def _with_own_results(graph: Graph) -> Graph:
 
 def load(model: AnyPath | ModelProto | bytes, *, device: Any = None) -> Model:
     """From a file, with any external data beside it, or from a ModelProto or its bytes."""
-    if isinstance(model, ModelProto):
-        return Model(model, (), None, device)
-    if isinstance(model, bytes):
-        return Model(*parse_model(io.BytesIO(model)), None, device)
-    with naming(str(path := as_path(model))):
-        return Model(*read_model(path), path.absolute(), device)
+    path = None if isinstance(model, ModelProto | bytes) else as_path(model)
+    with naming(path and str(path)):
+        if isinstance(model, ModelProto):
+            proto, raw_data = model, list[bytes | None]()
+        else:
+            proto, raw_data = parse_model(io.BytesIO(model)) if isinstance(model, bytes) else read_model(as_path(model))
+        try:
+            return Model(proto, raw_data, path and path.absolute(), device)
+        except Error:
+            raise
+        except MALFORMED as problem:
+            raise InvalidModuleError(f"the model is damaged: {problem}") from problem

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from spvkit.api import tracing
 from spvkit.api.arguments import as_target
 from spvkit.api.array import Array
 from spvkit.api.capture import capture
 from spvkit.api.program import Program
+from spvkit.api.program_parameters import Parameters
 from spvkit.api.signature import Signature
 from spvkit.base.errors import CompileError
 from spvkit.compiler.options import Options
@@ -28,7 +30,7 @@ class _NeedsInput(CompileError):
         self.name = name
 
 
-def trace_whole(graph: Graph, functions: Functions, given: Values, device: Device | None = None) -> list[Any]:
+def _trace_whole(graph: Graph, functions: Functions, given: Values, device: Device | None = None) -> list[Any]:
     """A NumPy array among the values is a constant."""
     values, walker = dict(given), Walker(functions)
     token = setting.set(Setting(device))
@@ -48,14 +50,26 @@ def trace_whole(graph: Graph, functions: Functions, given: Values, device: Devic
         setting.reset(token)
 
 
+def trace_in_jit(graph: Graph, functions: Functions, given: Values, device: Device) -> list[Any]:
+    """A NumPy array is captured like any other, unless its elements decide a shape."""
+    values = {name: tracing.traced(x) if isinstance(x, np.ndarray) else x for name, x in given.items()}
+    while True:
+        try:
+            return _trace_whole(graph, functions, values, device)
+        except _NeedsInput as need:
+            if not isinstance(given[need.name], np.ndarray):
+                raise
+            values[need.name] = given[need.name]
+
+
 def compile_graph(
-    graph: Graph, functions: Functions, given: Values, outputs: Sequence[str], target: Any, progress: Progress | None
+    graph: Graph, functions: Functions, outputs: Sequence[str], target: Any, progress: Progress | None, given: Values
 ) -> Program:
     """An input whose elements decide a shape is compiled in, and is not one of the program's arguments."""
     constants = {name: value for name, value in given.items() if value is None}
 
     def model(**inputs: Any) -> dict[str, Any]:
-        return dict(zip(outputs, trace_whole(graph, functions, inputs | constants), strict=True))
+        return dict(zip(outputs, _trace_whole(graph, functions, inputs | constants), strict=True))
 
     signature = Signature(model, "model", ())
     while True:
@@ -70,5 +84,5 @@ def compile_graph(
     compiled = captured.compile(as_target(target), Options().with_environment(), progress)
     program = Program(compiled, signature, call)
     by_position = [parameter._replace(keyword_only=False) for parameter in program.parameters.parameters]
-    program.parameters = type(program.parameters)("model", by_position, program.parameters.leaves)
+    program.parameters = Parameters("model", by_position, program.parameters.leaves)
     return program

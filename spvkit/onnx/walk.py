@@ -17,6 +17,9 @@ from spvkit.tensor.trace import active_trace
 
 Values: TypeAlias = dict[str, Any]
 
+MALFORMED = ArithmeticError, AttributeError, LookupError, TypeError, ValueError
+"""The importers trust a model to follow the standard's rules, so these mean that it does not."""
+
 
 @dataclass
 class Body:
@@ -50,8 +53,7 @@ class Walker:
             error.message = f"{_place(node, inputs)}: {error.message}"
             error.args = (error.message,)
             raise
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as problem:
-            # Importers trust a node to follow its op's rules, so these mean that it does not.
+        except MALFORMED as problem:
             raise BadValueError(f"{_place(node, inputs)}: its inputs or attributes are invalid: {problem}") from problem
         values.update(pair for pair in zip(node.outputs, results, strict=False) if pair[0])
 

@@ -1,13 +1,13 @@
 """The importers, by family. Importing this package registers them; see `registry`."""
 
 from spvkit.onnx.ops import (  # noqa: F401
+    activations,
     casts,
     control,
     convolution,
     draws,
     elementwise,
     indexing,
-    microsoft,
     normalization,
     packed,
     pooling,
@@ -16,6 +16,8 @@ from spvkit.onnx.ops import (  # noqa: F401
     recurrent,
     reductions,
     resize,
+    runtime_fused,
+    runtime_quantized,
     sampling,
     selection,
     sequences,

@@ -89,7 +89,8 @@ def _no_rows(row: Declared) -> Host:
 
 @op("Loop")
 def loop(turns: int | None = None, goes_on: bool | None = None, *initial: Any, body: Body) -> list[Any]:
-    true, state, has_condition = np.array(True), list(initial), goes_on is not None
+    """As in onnxruntime, the body's condition counts even where the node has none."""
+    true, state = np.array(True), list(initial)
     if goes_on is False or (turns is not None and turns <= 0):
         return [*state, *map(_no_rows, body.graph.declared_outputs[1 + len(state) :])]
     if active_trace():
@@ -98,7 +99,7 @@ def loop(turns: int | None = None, goes_on: bool | None = None, *initial: Any, b
 
         def step(turn: Array, state: list[Any]) -> list[Any]:
             condition, *results = body(turn.astype(sk.int64), true, *state)
-            if has_condition and (isinstance(condition, Array) or not condition.item()):
+            if isinstance(condition, Array) or not condition.item():
                 leave_trace()
             return results
 
@@ -108,7 +109,7 @@ def loop(turns: int | None = None, goes_on: bool | None = None, *initial: Any, b
         condition, *results = body(on_device(np.array(turn, np.int64)), true, *map(on_device, state))
         state = results[: len(state)]
         rows.append(results[len(state) :])
-        if not known(condition).item() and (has_condition or turns is None):
+        if not known(condition).item():
             break
     return [*state, *map(_stacked, zip(*rows, strict=True))]
 

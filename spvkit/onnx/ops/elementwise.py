@@ -1,4 +1,4 @@
-"""Functions of each element. The activations that are not here are expanded from their definitions."""
+"""Functions of each element."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from spvkit.api.array import Array
 from spvkit.base.errors import BadValueError
 from spvkit.base.promotion import promote
 from spvkit.onnx.registry import chosen, op
-from spvkit.onnx.values import Value, converted, dtype_of, known, namespace, rounds_once, widened
+from spvkit.onnx.values import Value, converted, dtype_of, known, namespace, widened
 
 _SAME_NAMES = "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Expm1 IsNaN Log Log1p Sin Sinh Tan Tanh"
 _FOLDING = {
@@ -115,27 +115,6 @@ def is_inf(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> A
 def clip(x: Value, min: Value | None = None, max: Value | None = None) -> Value:
     raised = x if min is None else namespace(x).maximum(x, min)
     return raised if max is None else namespace(x).minimum(raised, max)
-
-
-@op("Relu")
-def relu(x: Value) -> Value:
-    return namespace(x).maximum(x, 0)
-
-
-@op("Sigmoid")
-def sigmoid(x: Array) -> Array:
-    return sk.nn.sigmoid(x)
-
-
-@op("Gelu", "com.microsoft.Gelu")
-def gelu(x: Array, *, approximate: str = "none") -> Array:
-    return sk.nn.gelu(x, approximate=approximate)
-
-
-@op("Softplus")
-@rounds_once
-def softplus(x: Array) -> Array:
-    return sk.logaddexp(x, 0.0)
 
 
 @op("Dropout")

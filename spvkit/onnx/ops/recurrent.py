@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import spvkit as sk
 from spvkit.api.array import Array
+from spvkit.onnx.ops.activations import elu, hard_sigmoid, leaky_relu, relu, sigmoid, softplus
 from spvkit.onnx.ops.control import repeat
 from spvkit.onnx.ops.indexing import reverse_sequence, take
 from spvkit.onnx.registry import chosen, op
@@ -18,13 +19,13 @@ Activation = Callable[[Array], Array]
 
 _ACTIVATIONS: dict[str, Callable[..., Array]] = {
     "affine": lambda x, alpha=1.0, beta=0.0: alpha * x + beta,
-    "elu": lambda x, alpha=1.0: sk.where(x < 0, alpha * sk.expm1(x), x),
-    "hardsigmoid": lambda x, alpha=0.2, beta=0.5: sk.clip(alpha * x + beta, 0, 1),
-    "leakyrelu": lambda x, alpha=0.01: sk.where(x < 0, alpha * x, x),
-    "relu": lambda x: sk.nn.relu(x),
+    "elu": elu,
+    "hardsigmoid": hard_sigmoid,
+    "leakyrelu": leaky_relu,
+    "relu": relu,
     "scaledtanh": lambda x, alpha=1.0, beta=1.0: alpha * sk.tanh(beta * x),
-    "sigmoid": lambda x: sk.nn.sigmoid(x),
-    "softplus": lambda x: sk.logaddexp(x, 0.0),
+    "sigmoid": sigmoid,
+    "softplus": softplus,
     "softsign": lambda x: x / (1 + sk.abs(x)),
     "tanh": lambda x: sk.tanh(x),
     "thresholdedrelu": lambda x, alpha=1.0: sk.where(x > alpha, x, 0),

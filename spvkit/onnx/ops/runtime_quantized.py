@@ -8,6 +8,7 @@ from typing import Any
 import spvkit as sk
 from spvkit.api.array import Array
 from spvkit.onnx.ops import pooling
+from spvkit.onnx.ops.activations import leaky_relu, sigmoid
 from spvkit.onnx.ops.convolution import Ints
 from spvkit.onnx.ops.indexing import gather_
 from spvkit.onnx.ops.packed import fields
@@ -127,12 +128,12 @@ def _channels_first(function: Callable[[Array], Value], channels_last: int) -> C
 
 op("com.microsoft.QLinearAdd")(lambda *operands: _through_floats(sk.add, *operands))
 op("com.microsoft.QLinearMul")(lambda *operands: _through_floats(sk.multiply, *operands))
-op("com.microsoft.QLinearSigmoid")(lambda *operands: _through_floats(sk.nn.sigmoid, *operands))
+op("com.microsoft.QLinearSigmoid")(lambda *operands: _through_floats(sigmoid, *operands))
 
 
 @op("com.microsoft.QLinearLeakyRelu")
 def quantized_leaky_relu(*operands: Array, alpha: float = 0.01) -> Array:
-    return _through_floats(lambda x: sk.where(x < 0, x * alpha, x), *operands)
+    return _through_floats(lambda x: leaky_relu(x, alpha=alpha), *operands)
 
 
 @op("com.microsoft.QLinearSoftmax")

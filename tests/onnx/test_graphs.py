@@ -1,0 +1,172 @@
+"""Whole graphs: symbolic shapes, cuts, control flow, functions, and what is kept between calls."""
+
+import pickle
+
+import numpy as np
+import pytest
+from onnx_checks import assert_alike, check, expected_of, floats, parsed
+
+import spvkit as sk
+import spvkit.onnx
+from spvkit.onnx import backend, segments
+from spvkit.runtime.storage import View
+
+pytestmark = pytest.mark.device
+
+LAYER = """(float[batch, length, 8] x) => (float[batch, rest] y) <int64[1] first = {0}, int64[1] open = {-1}> {
+    product = MatMul(x, w)
+    shape = Shape(x)
+    batch = Gather(shape, first)
+    target = Concat <axis = 0> (batch, open)
+    y = Reshape(product, target)
+}"""
+
+
+def layer():
+    return parsed(LAYER, weights={"w": floats(8, 6)})
+
+
+def count_plans(model):
+    plans = []
+    model.progress = lambda done, total: done or plans.append(total)
+    return plans
+
+
+def test_shape_arithmetic_costs_no_kernel():
+    program = spvkit.onnx.load(layer()).compile(sk.ArraySpec((2, 3, 8), "float32"), target="vulkan1.1")
+    assert len(program.modules) == 1
+
+
+def test_plans_are_kept_by_shape_up_to_a_bound_and_share_the_weights(monkeypatch):
+    monkeypatch.setattr(segments, "MAX_PLANS", 4)
+    uploads, upload = [], View.upload.__func__
+    monkeypatch.setattr(
+        View,
+        "upload",
+        classmethod(lambda cls, device, host, *rest: uploads.append(host.shape) or upload(cls, device, host, *rest)),
+    )
+    model = spvkit.onnx.load(layer())
+    plans = count_plans(model)
+    for length, total in (0, 1), (0, 1), (5, 2), (0, 2), (6, 3), (7, 4), (9, 5), (0, 6):
+        x = floats(2, length, 8)
+        assert_alike(model(x=x).values(), [(x @ floats(8, 6)).reshape(2, length * 6)])
+        assert len(plans) == total
+    assert uploads.count((8, 6)) == 1
+
+
+def test_an_input_that_is_a_shape_is_part_of_the_key():
+    proto = parsed(
+        "(float[12] x, int64[2] shape) => (float[a, b] y) { t = Neg(x) r = Reshape(t, shape) y = Transpose(r) }"
+    )
+    calls = [{"x": floats(12), "shape": np.array(shape)} for shape in ([3, 4], [4, 3], [3, 4])]
+    model = check(proto, *calls)
+    assert model(x=floats(12), shape=sk.asarray(np.array([2, 6])))["y"].shape == (6, 2)
+    with pytest.raises(sk.CompileError, match="needs the elements of the input 'shape'"):
+        model.compile()
+    assert_alike(model.compile(**calls[0])(floats(12)).values(), expected_of(proto, calls[0]))
+
+
+def test_a_shape_may_depend_on_data():
+    proto = parsed("""(float[n] x) => (float[m] y, float[k] z) <float zero = {0}, int64[1] axis = {0}> {
+        positive = Greater(x, zero)
+        places = NonZero(positive)
+        flat = Squeeze(places, axis)
+        y = Gather(x, flat)
+        last = ArgMax(x)
+        z = Slice(x, axis, last)
+    }""")
+    model = check(proto, *({"x": x} for x in (floats(9), floats(9, seed=1), -abs(floats(9)))))
+    with pytest.raises(sk.CompileError, match=r"\(NonZero\), shapes or control flow depend on data"):
+        model.compile(floats(9))
+
+
+def test_the_branches_of_an_if_may_differ_in_shape_and_read_outer_values():
+    proto = parsed("""(float[3] x) => (float[n] y) <float zero = {0}> {
+        total = ReduceSum <keepdims = 0> (x)
+        positive = Greater(total, zero)
+        y = If(positive) <
+            then_branch = a () => (float[n] twice) { twice = Concat <axis = 0> (x, x) },
+            else_branch = b () => (float[n] scaled) { scaled = Mul(x, total) }>
+    }""")
+    check(proto, *({"x": sign * abs(floats(3))} for sign in (1, -1, 1)))
+
+
+LOOP = """(float[2] x, int64 turns, bool start) => (float[n] last, float[t] sums) <float limit = {20}> {
+    last, sums = Loop(turns, start, x) <body = turn (int64 i, bool on, float[n] v) => (bool more, float[n] w, float s) {
+        w = %s
+        s = ReduceSum <keepdims = 0> (w)
+        more = %s
+    }>
+}"""
+
+
+@pytest.mark.parametrize(
+    ("step", "condition"),
+    [("Add(v, x)", "Identity(on)"), ("Add(v, v)", "Less(s, limit)"), ("Concat <axis = 0> (v, x)", "Identity(on)")],
+)
+def test_a_loop_ends_by_its_count_or_its_condition(step, condition):
+    starts = (6, True), (0, True), (3, False)
+    calls = ({"x": np.float32([1, 2]), "turns": np.array(turns), "start": np.array(on)} for turns, on in starts)
+    check(parsed(LOOP % (step, condition)), *calls)
+
+
+def test_a_scan_runs_along_any_axis_in_either_direction():
+    proto = parsed("""(float[3] h, float[3, n] x) => (float[3] last, float[3, n] all) {
+        last, all = Scan(h, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
+                                scan_output_axes = [-1], scan_output_directions = [1],
+            body = step (float[3] a, float[3] b) => (float[3] c, float[3] d) { c = Add(a, b) d = Mul(c, h) }>
+    }""")
+    check(proto, {"h": floats(3), "x": floats(3, 5)})
+
+
+def test_the_models_own_functions_take_attributes_and_call_each_other():
+    proto = parsed("""(float[5] x) => (float[5] y) { a = local.Twice <slope = 0.5> (x) y = local.Twice(a) }
+        <domain: "local", opset_import: ["": 21, "local": 1]>
+        Twice <slope: float = 3.0> (x) => (y) { a = local.Once <k: float = @slope> (x) y = Add(a, x) }
+        <domain: "local", opset_import: ["": 21]>
+        Once <k> (x) => (y) { y = LeakyRelu <alpha: float = @k> (x) }""")
+    check(proto, {"x": -abs(floats(5))})
+
+
+def test_sequences_pass_through_a_graph():
+    proto = parsed("""(float[5, 2] x, seq(float[n, 2]) more) => (seq(float[n, 2]) parts, float[m, 2] y) {
+        two = Constant <value_int = 2> ()
+        split = SplitToSequence(x, two)
+        y = ConcatFromSequence <axis = 0> (more)
+        parts = SequenceInsert(split, y, two)
+    }""")
+    check(proto, {"x": floats(5, 2), "more": [floats(1, 2), floats(2, 2)]})
+
+
+def test_nodes_may_be_out_of_order_and_an_initializer_is_a_default():
+    proto = parsed(
+        "(float[40] x, float[40] w) => (float[40] y) { y = Neg(t) t = Mul(x, w) }", weights={"w": floats(40)}
+    )
+    check(proto, {"x": floats(40)}, {"x": floats(40), "w": floats(40, seed=1)}, {"x": floats(40)})
+
+
+def test_writing_to_a_result_changes_nothing_else():
+    text = (
+        "(float[40] x) => (float[40] a, float[40] b, float[40] c) { a = Identity(w) b = Identity(x) c = Identity(w) }"
+    )
+    model, x = spvkit.onnx.load(parsed(text, weights={"w": floats(40)})), sk.asarray(floats(40))
+    a, b, c = model(x).values()
+    a[...], b[...] = 0, 0
+    assert_alike([c, x, model(x)["a"]], [floats(40)] * 3)
+
+
+def test_a_model_pickles_before_and_after_it_ran_and_runs_inside_jit():
+    model, inputs = spvkit.onnx.load(layer()), {"x": floats(2, 3, 8)}
+    expected = expected_of(layer(), inputs)
+    for _ in range(2):
+        assert_alike(pickle.loads(pickle.dumps(model))(**inputs).values(), expected)
+        assert_alike(model(**inputs).values(), expected)
+    assert_alike([sk.jit(lambda x: -model(-x)["y"])(inputs["x"])], expected)
+
+
+def test_the_backend_takes_lists_and_dicts_and_single_nodes():
+    x = floats(2, 3, 8)
+    assert backend.supports_device("CPU") and backend.supports_device("Vulkan") and not backend.supports_device("CUDA")
+    assert_alike(backend.run_model(layer(), [x]), expected := expected_of(layer(), {"x": x}))
+    assert_alike([backend.prepare(layer(), "Vulkan").run({"x": x})["y"]], expected)
+    assert_alike(backend.run_node(layer().graph.node[0], [x, floats(8, 6)]), [x @ floats(8, 6)])
