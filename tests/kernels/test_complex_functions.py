@@ -13,21 +13,17 @@ from kernels.complex_reference import (
 )
 from kernels.math_reference import all_pairs, on_device
 
-import spvkit as sk
 from spvkit import lang as sl
 
 pytestmark = pytest.mark.device
 
 # Between them, these have every constant that depends on the type.
 IN_COMPLEX128 = ("sqrt", "exp", "log", "log2", "log10", "asinh", "atanh")
-SLOW_IN_SOFT_FLOAT = ("log", "log2", "log10", "asinh", "atanh")
 
 
 @pytest.fixture(params=[*FUNCTIONS, *(f"{name} complex128" for name in IN_COMPLEX128)])
 def case(request):
     name, _, dtype = request.param.partition(" ")
-    if dtype and name in SLOW_IN_SOFT_FLOAT and "shaderFloat64" not in sk.default_device().target.features:
-        pytest.skip("a driver takes seconds to compile this much emulated float64")
     return name, np.dtype(dtype or "complex64")
 
 

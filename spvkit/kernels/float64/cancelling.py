@@ -39,10 +39,10 @@ _LEAST_EXPONENT = -1080
 
 @sl.func
 def _exact_square(x: Wide) -> tuple[Wide, Wide]:
-    """Its first 62 or 63 bits, which leave `add` room to be exact, and the rest."""
+    """Its first 60 or 61 bits, which leave `add` room to be exact, and the rest."""
     upper, lower = full_product(x.significand, x.significand)
-    rest = upper << 63 | lower >> 1
-    return normalized(False, 2 * x.exponent + 1, upper & ~uint64(1)), normalized(False, 2 * x.exponent - 62, rest)
+    rest = upper << 61 | lower >> 3
+    return normalized(False, 2 * x.exponent + 1, upper & ~uint64(7)), normalized(False, 2 * x.exponent - 60, rest)
 
 
 @sl.func
