@@ -1,0 +1,167 @@
+"""Attention on a GPU's matrix units, for 16-bit floats. Each subgroup has one block of queries.
+
+Sums in a cooperative matrix cannot be rescaled row by row. So a first pass over the keys finds each row's greatest
+score, and a second sums the weighted values. The scores never leave shared memory.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from math import inf
+from typing import Any, NamedTuple
+
+from spvkit import lang as sl
+from spvkit.api.kernel import kernel
+from spvkit.base.dtypes import DType, float32, uint32
+from spvkit.compiler.tensor.scheduling import family_for
+from spvkit.kernels.notation import Function, Memory, Scalar
+from spvkit.kernels.schedules.choice import ceil_divide, largest_workgroup
+from spvkit.kernels.schedules.matmul_cooperative import PADDING
+from spvkit.lang.library import matrices
+from spvkit.nn.online_softmax import masked
+from spvkit.tensor.trace import active_trace
+
+_SUBGROUPS = 4
+
+
+class Tiling(NamedTuple):
+    block: matrices.Block
+    invocations: int
+    queries: int
+    keys: int
+    """Those that the workgroup meets at a time."""
+    features: int
+    outputs: int
+    """Both are rounded up to whole blocks."""
+
+    @property
+    def shapes(self) -> tuple[tuple[int, int], ...]:
+        """Of shared memory, in words: the queries and later the keys above the values; the scores; the weights."""
+        inputs = max(self.queries, 2 * self.keys), max(self.features, self.outputs) // 2 + PADDING
+        return inputs, (self.queries, self.keys + PADDING), (self.queries, self.keys // 2 + PADDING)
+
+
+def tiling_for(dtypes: tuple[DType, ...], features: int, outputs: int) -> Tiling | None:
+    """None unless the trace is for a GPU's schedules, on a target with matrices of that one type and room for them."""
+    trace = active_trace()
+    if not trace or not (target := trace.target) or family_for(target, trace.schedule) != "gpu" or len(set(dtypes)) > 1:
+        return None
+    block, size = target.matrix_block(dtypes[0].name), target.subgroup_size
+    if not block or not size or size % block[0] or not features or not dtypes[0].is_float:
+        return None
+    rounded = ceil_divide(features, block[2]) * block[2], ceil_divide(outputs, block[1]) * block[1]
+    tiling = Tiling(block, _SUBGROUPS * size, _SUBGROUPS * block[0], 2 * max(block[1:]), *rounded)
+    fits = 4 * sum(lines * words for lines, words in tiling.shapes) <= target.max_shared_bytes
+    return tiling if fits and largest_workgroup(target, tiling.invocations) == tiling.invocations else None
+
+
+@sl.func
+def _stage(tile: Memory, line: int, array: Any, first: Scalar, shape: tuple[int, int]) -> None:
+    """Packs this many rows and columns of the array, from its row `first`, with zeros past its edges."""
+    words = shape[1] // 2
+    for item in range(sl.local_id(0), shape[0] * words, sl.workgroup_size(0)):
+        row, word = divmod(item, words)
+        columns, is_there = (2 * word, 2 * word + 1), first + row < len(array)
+        pair = [array[first + row, at] if is_there & (at < array.shape[1]) else array.dtype(0) for at in columns]
+        tile[line + row, word] = matrices.packed(pair, array.dtype)[0]
+
+
+@sl.func
+def _over_row(scratch: Memory, row: Scalar, part: Scalar, parts: int, value: Scalar, combine: Function) -> Scalar:
+    """Combines what the invocations that share a row have."""
+    sl.barrier()
+    scratch[row, part] = value
+    sl.barrier()
+    total = scratch[row, 0]
+    for other in sl.static_range(1, parts):
+        total = combine(total, scratch[row, other])
+    return total
+
+
+def _attend(
+    queries: Any, keys: Any, values: Any, out: Any, mask: Any, scale: Any, tile: sl.Const, options: sl.Const
+) -> None:
+    """The arrays are (batch, heads, positions, features). `mask` is a number unless `options` says that it is used."""
+    known: Any = tile, options
+    tiling, (has_mask, is_causal), dtype = Tiling(*known[0]), known[1], queries.dtype
+    block, (heads, length) = tiling.block, out.shape[1:3]
+    top, head, batch = sl.group_id(0) * tiling.queries, sl.group_id(1), sl.group_id(2)
+    query, key, value = [x[min(batch, len(x) - 1), head // (heads // x.shape[1])] for x in (queries, keys, values)]
+    inputs, scores = sl.shared(tiling.shapes[0], uint32), sl.shared(tiling.shapes[1], float32)
+    weights = sl.shared(tiling.shapes[2], uint32)
+    own, parts = sl.subgroup_id() * block[0], tiling.invocations // tiling.queries
+    row, part = divmod(sl.local_id(0), parts)
+    columns = [part * (tiling.keys // parts) + at for at in range(tiling.keys // parts)]
+    stop = min(len(key), top + tiling.queries) if is_causal else len(key)
+    seen = min(stop, top + row + 1) if is_causal else stop
+    depths = range(0, tiling.features, block[2])
+
+    _stage(inputs, 0, query, top, (tiling.queries, tiling.features))
+    sl.barrier()
+    lefts = [matrices.load_factor("a", inputs, (own, depth), dtype, block) for depth in depths]
+    sl.barrier()
+
+    def score_block(column: int) -> None:
+        sums = matrices.zero_sums(dtype, block)
+        for left, depth in zip(lefts, depths, strict=True):
+            matrices.multiply_add(sums, left, matrices.load_factor("b", inputs, (depth, column), dtype, block, True))
+        matrices.store_sums(sums, scores, (own, column))
+
+    def own_scores(start: Scalar) -> Any:
+        _stage(inputs, 0, key, start, (tiling.keys, tiling.features))
+        sl.barrier()
+        for column in sl.static_range(0, tiling.keys, block[1]):
+            score_block(column)
+        sl.barrier()
+        line = [scores[row, column] * scale for column in columns]
+        if has_mask:
+            line = [masked(x, mask, (batch, head, top + row, start + at)) for x, at in zip(line, columns, strict=True)]
+        return [sl.select(start + at < seen, x, -inf) for x, at in zip(line, columns, strict=True)]
+
+    peak = float32(-inf)
+    for start in range(0, stop, tiling.keys):
+        peak = max(peak, *own_scores(start))
+    peak = _over_row(scores, row, part, parts, peak, sl.maximum)
+    # A row that sees no key has weights of 0, and the result 0.
+    shift, total = sl.select(peak == -inf, 0, peak), float32(0)
+    results = [matrices.zero_sums(dtype, block) for _ in range(tiling.outputs // block[1])]
+
+    def add_values(depth: int) -> None:
+        left = matrices.load_factor("a", weights, (own, depth), dtype, block)
+        for at, sums in enumerate(results):
+            corner = tiling.keys + depth, at * block[1]
+            matrices.multiply_add(sums, left, matrices.load_factor("b", inputs, corner, dtype, block))
+
+    for start in range(0, stop, tiling.keys):
+        _stage(inputs, tiling.keys, value, start, (tiling.keys, tiling.outputs))
+        # The total is of the rounded weights, so that they still sum to 1.
+        powers = [dtype(sl.exp(score - shift)) for score in own_scores(start)]
+        total += sum([float32(power) for power in powers])
+        for at, word in enumerate(matrices.packed(powers, dtype)):
+            weights[row, columns[0] // 2 + at] = word
+        sl.barrier()
+        for depth in sl.static_range(0, tiling.keys, block[2]):
+            add_values(depth)
+        sl.barrier()
+
+    total = _over_row(scores, row, part, parts, total, lambda a, b: a + b)
+    inverse = sl.select(total == 0, 0, 1 / total)
+    for number, sums in enumerate(results):
+        sl.barrier()
+        matrices.store_sums(sums, scores, (own, 0))
+        sl.barrier()
+        for at in range(part, block[1], parts):
+            if (top + row < length) & (number * block[1] + at < out.shape[3]):
+                out[batch, head, top + row, number * block[1] + at] = scores[row, at] * inverse
+
+
+@cache
+def attention_kernel(invocations: int) -> Any:
+    return kernel(workgroup_size=invocations, check_bounds=False)(_attend)
+
+
+def attend_by_matrices(arrays: tuple[Any, ...], scale: Any, tiling: Tiling, has_mask: bool, is_causal: bool) -> None:
+    """`arrays` are the queries, keys, values, the float32 result and the mask."""
+    batch, heads, length, _ = arrays[3].shape
+    groups = ceil_divide(length, tiling.queries), heads, batch
+    attention_kernel(tiling.invocations)(*arrays, scale, tuple(tiling), (has_mask, is_causal), groups=groups)

@@ -1,0 +1,163 @@
+"""The schedules for GPUs: forced on the software drivers, and under the checker for a GPU's own sizes."""
+
+import numpy as np
+import pytest
+from interp.test_schedules import run_plan
+from lang.support import TENSOR_CORES
+
+import spvkit as sk
+from spvkit.compiler.options import Options
+from spvkit.compiler.pipeline import compile_kernel
+from spvkit.compiler.tensor.program import plan_program
+from spvkit.interp.checker import Checker
+from spvkit.nn.matrix_attention import attention_kernel, tiling_for
+from spvkit.tensor.trace import Trace
+
+
+def whole_numbers(shapes, dtype):
+    """Small enough that sums are exact in any order."""
+    random, low = np.random.default_rng(0), 0 if dtype == "uint8" else -100 if dtype == "int8" else -4
+    return [
+        random.integers(low, 256 if dtype == "uint8" else -low, shape).astype(getattr(sk, dtype)) for shape in shapes
+    ]
+
+
+def wide(xp, x):
+    return x.astype(xp.float32 if "float" in str(x.dtype) else xp.int32)
+
+
+def product(xp, a, b):
+    return wide(xp, a) @ wide(xp, b)
+
+
+def transposed_product(xp, a, b):
+    return xp.maximum(product(xp, a.T, b.T), 3)
+
+
+def convolution(xp, x, w):
+    if xp is sk:
+        return sk.nn.conv2d(wide(xp, x), wide(xp, w), padding=1)
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(wide(xp, x), [(0, 0)] * 2 + [(1, 1)] * 2), (3, 3), (2, 3))
+    return np.einsum("nchwij,ocij->nohw", windows, wide(xp, w))
+
+
+def centred(xp, a):
+    return a - xp.max(a, axis=1, keepdims=True) + xp.sum(a, axis=1, keepdims=True)
+
+
+# By name: the function, its arguments' shapes and type, and the first kernel's schedule on a GPU with matrix units.
+PROGRAMS = {
+    "odd tiles": (product, [(33, 37), (37, 65)], "float32", "matmul_tiles"),
+    "transposed tiles": (transposed_product, [(36, 68), (24, 36)], "int32", "matmul_tiles"),
+    "split depth": (product, [(9, 1031), (1031, 6)], "float32", "matmul_tiles"),
+    "float16": (product, [(33, 70), (70, 65)], "float16", "matmul_cooperative"),
+    "transposed float16": (transposed_product, [(72, 36), (20, 72)], "float16", "matmul_cooperative"),
+    "bfloat16": (product, [(2, 8, 12), (2, 12, 8)], "bfloat16", "matmul_cooperative"),
+    "int8, split depth": (product, [(20, 520), (520, 36)], "int8", "matmul_cooperative"),
+    "transposed uint8": (transposed_product, [(67, 9), (35, 67)], "uint8", "matmul_cooperative"),
+    "float16 convolution": (convolution, [(2, 5, 6, 7), (9, 5, 3, 3)], "float16", "matmul_cooperative"),
+    "short rows": (centred, [(11, 70)], "float32", "subgroup_rows"),
+    "long rows": (centred, [(3, 1301)], "int32", "subgroup_rows"),
+    "transpose": (lambda xp, a: a.T + 1, [(45, 70)], "float32", "transposed"),
+    "permutation": (
+        lambda xp, a, b: xp.permute_dims(a, (0, 2, 3, 1)) * b,
+        [(2, 17, 5, 7), (17,)],
+        "int8",
+        "transposed",
+    ),
+}
+
+
+def planned(function, inputs, target=TENSOR_CORES):
+    return plan_program(sk.jit(lambda *arrays: function(sk, *arrays)).lower(*inputs), {}, target, Options())
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_on_the_device(program):
+    function, shapes, dtype, _ = PROGRAMS[program]
+    inputs = whole_numbers(shapes, dtype)
+    found = sk.jit(lambda *arrays: function(sk, *arrays), schedule="gpu")(*inputs)
+    np.testing.assert_array_equal(np.asarray(found), function(np, *inputs), strict=False)
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_for_a_gpu_it_is_valid_has_no_race_and_gives_numpys_answer(program):
+    function, shapes, dtype, schedule = PROGRAMS[program]
+    inputs = whole_numbers(shapes, dtype)
+    plan, kernels = planned(function, inputs)
+    assert kernels[0][0].schedule.description == schedule
+    assert compile_kernel(kernels[0][0].build(), TENSOR_CORES, kernels[0][1])
+    found = run_plan(plan, kernels, inputs, lambda recipe, options, groups: Checker(recipe.build(), groups, 32))
+    expected = function(np, *inputs)
+    result = found.view("int32" if expected.dtype == "int64" else expected.dtype)[: expected.size]
+    np.testing.assert_array_equal(result.reshape(expected.shape), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
+def test_large_products_take_large_tiles_within_the_limits(dtype):
+    plan, ((recipe, options),) = planned(product, [sk.ArraySpec((4096, 4096), dtype)] * 2)
+    assert plan.steps[0].groups == (32, 32, 1)
+    assert compile_kernel(recipe.build(), TENSOR_CORES, options)
+
+
+def test_a_small_result_of_a_deep_product_is_spread_over_many_workgroups():
+    plan, _ = planned(product, [sk.ArraySpec(shape, "float32") for shape in ((64, 8192), (8192, 64))])
+    assert [step.groups for step in plan.steps][:-1] == [(1, 1, 32)]
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype"),
+    [
+        (lambda xp, a, b: (wide(xp, a) * 1.1) @ wide(xp, b), "float16"),
+        (lambda xp, a, b: product(xp, a, b.astype(xp.uint8)), "int8"),
+        (lambda xp, a, b: product(xp, a.astype(xp.uint16), b), "int8"),
+        (lambda xp, a, b: product(xp, a.astype(xp.bfloat16), b), "float16"),
+    ],
+)
+def test_matrix_units_are_not_used_where_they_would_round_or_wrap(function, dtype):
+    _, kernels = planned(function, [sk.ArraySpec((32, 32), dtype)] * 2)
+    assert kernels[-1][0].schedule.description == "matmul_tiles"
+
+
+@pytest.mark.device
+def test_the_largest_cooperative_tiles_and_sizes_as_push_constants(monkeypatch):
+    monkeypatch.setenv("SPVKIT_SCHEDULE", "gpu")
+    a, b = whole_numbers([(64, 100, 20), (64, 20, 100)], "float16")
+    assert np.array_equal(np.asarray(sk.asarray(a) @ sk.asarray(b)), product(np, a, b))
+    assert np.array_equal(np.asarray(sk.copy(sk.asarray(a).mT)), a.mT)
+
+
+def attention_case(is_causal):
+    """Grouped heads, lengths that fill no block, and without `is_causal` a mask that hides every key from one query."""
+    random = np.random.default_rng(1)
+    q, k, v = (
+        random.normal(size=shape).astype(np.float16) for shape in ((1, 2, 70, 20), (1, 1, 45, 20), (1, 1, 45, 19))
+    )
+    mask = np.tri(70, 45, dtype=bool) if is_causal else (random.random((70, 45)) < 0.7) & (np.arange(70) != 3)[:, None]
+    powers = np.exp(q.astype(float) @ k.astype(float).mT * 0.25) * mask
+    return q, k, v, mask, powers / np.maximum(powers.sum(axis=-1, keepdims=True), 1e-300) @ v.astype(float)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_float16_attention_uses_matrix_units_where_there_are_any(is_causal):
+    *inputs, expected = attention_case(is_causal)
+
+    @sk.jit(schedule="gpu")
+    def attention(q, k, v, mask):
+        return sk.nn.attention(q, k, v, None if is_causal else mask, is_causal=is_causal, scale=0.25, enable_gqa=True)
+
+    np.testing.assert_allclose(np.asarray(attention(*inputs)), expected, atol=2e-3)
+    for target in (sk.default_device().target, TENSOR_CORES):
+        module = attention.compile(*inputs, target=target).modules[0]
+        assert ("CooperativeMatrixKHR" in module.reflect().capabilities) == bool(target.matrix_block("float16"))
+
+
+def test_attention_for_a_gpu_has_no_race_and_gives_numpys_answer():
+    q, k, v, mask, expected = attention_case(is_causal=False)
+    with Trace(TENSOR_CORES).active():
+        tiling = tiling_for((sk.float16,), q.shape[-1], v.shape[-1])
+    arguments = q, k, v, np.zeros(expected.shape, np.float32), mask[None, None], 0.25, tuple(tiling), (True, False)
+    found = attention_kernel(tiling.invocations).check(*arguments, groups=(2, 2), subgroup_size=32)
+    np.testing.assert_allclose(found["out"], expected, atol=1e-3)
