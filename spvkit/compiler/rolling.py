@@ -69,7 +69,8 @@ def _batches(region: Region, code: _Code, most: int) -> list[list[Op]]:
     """The ops in a new order, by list scheduling. Those in one batch share their code, and none needs another."""
     position = {op: at for at, op in enumerate(region.ops)}
     followers: dict[Op, list[Op]] = {op: [] for op in region.ops}
-    waits, last_effect = {}, []
+    waits: dict[Op, int] = {}
+    last_effect: list[Op] = []
     for op in region.ops:
         earlier = {value.op for value in _inputs(op) if value.op and value.op in position}
         if op.definition.effect is not Effect.NONE:

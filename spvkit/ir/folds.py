@@ -143,7 +143,7 @@ def convert(builder: Builder, operands: Sequence[Value], attributes: Attributes)
     to, middle = attributes["to"], value.dtype
     keeps_bits = to.is_integer and middle.is_integer and middle.bits >= to.bits
     source = _producer(value, "cast") or (_producer(value, "bitcast") if keeps_bits else ())
-    is_round_trip = source and source[0].type is to and (keeps_bits or middle is to.accumulator)
+    is_round_trip = source and source[0].type is to and (keeps_bits or middle is source[0].dtype.accumulator)
     return source[0] if is_round_trip else None
 
 

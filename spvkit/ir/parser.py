@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -211,13 +212,13 @@ class _Parser:
             return vector_type(element, *sizes)
         return memory_type(next(space for space in SPACES if space == kind), element, *sizes)
 
-    def attributes(self, kinds: Mapping[str, type] | None = None) -> dict[str, Any]:
+    def attributes(self, kinds: Mapping[str, builtins.type] | None = None) -> dict[str, Any]:
         pairs = self.items(lambda: self.attribute(kinds or {}), "[", "]") if self.next == "[" else []
         if len(attributes := dict(pairs)) < len(pairs):
             raise self.error("an attribute is given twice", self.position - 1)
         return attributes
 
-    def attribute(self, kinds: Mapping[str, type]) -> tuple[str, Any]:
+    def attribute(self, kinds: Mapping[str, builtins.type]) -> tuple[str, Any]:
         name = self.read("an attribute's name", _name)
         self.expect("=")
         if from_function := getattr(kinds.get(name), "from_function", None):

@@ -45,7 +45,8 @@ class Precision(NamedTuple):
 
 @sl.func
 def _subtract(a: Long, b: Long) -> Long:
-    words, borrow = [], uint32(0)
+    words: list[Scalar] = []
+    borrow = uint32(0)
     for x, y in zip(a[::-1], b[::-1], strict=True):
         words = [x - y - borrow, *words]
         borrow = uint32((x < y) | (x - y < borrow))
@@ -55,7 +56,8 @@ def _subtract(a: Long, b: Long) -> Long:
 @sl.func
 def _times_word(a: Long, factor: Scalar, addend: Long = None) -> Long:
     """a * factor + addend, which is one word longer than they are."""
-    words, carry = [], uint32(0)
+    words: list[Scalar] = []
+    carry = uint32(0)
     for place in sl.static_range(len(a) - 1, -1, -1):
         low, high = uint32(a[place]) * factor, native.multiply_high(uint32(a[place]), factor)
         for term in (carry,) if addend is None else (carry, addend[place]):
@@ -68,7 +70,7 @@ def _times_word(a: Long, factor: Scalar, addend: Long = None) -> Long:
 @sl.func
 def _times_fraction(a: Long, fraction: Long) -> Long:
     """It may be a few units too small: each word of the fraction meets only those of `a` that reach the result."""
-    total = None
+    total: Long = None
     for place in sl.static_range(len(fraction) - 1, -1, -1):
         total = _times_word(a[: len(a) - place], fraction[place], total)
     return total[:-1]

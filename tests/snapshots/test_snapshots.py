@@ -43,7 +43,7 @@ from lang import test_cooperative, test_python_meaning, test_structs, support
 from snapshots import sample_kernels
 x, p = np.zeros(1, np.int32), np.zeros(1, test_structs.LAYOUTS["packed"])
 launches = [(sample_kernels.block_sums,), (sample_kernels.find,), (test_structs.step, p, p)]
-launches += [(test_cooperative.matmul(32, (8, 8), 8, "float16"),)]
+launches += [(test_cooperative.matmul(32, (8, 8), 8, "float16"), *[np.zeros((1, 1), np.float32)] * 3)]
 launches += [(support.each, case, x, x) for case in test_python_meaning.CASES.values()]
 order = list(enumerate(launches))[:: int(sys.argv[2])]
 for n, (kernel, *arguments) in order:

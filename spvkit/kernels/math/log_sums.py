@@ -60,7 +60,7 @@ def _lifted_exp(x: Scalar, x_tail: Scalar, offset: float) -> tuple[Scalar, Scala
 @sl.func
 def _words(x: Scalar, count: int) -> near_one.Long:
     """Of the fraction of a positive x."""
-    words = []
+    words: list[Scalar] = []
     for _ in sl.static_range(count):
         x = multiply(subtract(x, sl.floor(x)), 2.0**32)
         words = [*words, native.cast(x, uint32)]
