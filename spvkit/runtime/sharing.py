@@ -6,6 +6,7 @@ The other library knows nothing of the queue. So while memory is shared, each co
 from __future__ import annotations
 
 import threading
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
@@ -39,9 +40,7 @@ class _Adopted(Storage):
         self.address = address
         self.nbytes = nbytes
         self.device = device
-
-    def __del__(self) -> None:
-        self.device.context.release(self.allocation)
+        self.__del__ = partial(device.context.release, allocation)
 
 
 _shared: WeakSet[_Loan | _Adopted] = WeakSet()

@@ -26,18 +26,14 @@ _GRANULE = 16
 class Storage:
     """Owns an allocation. Work in flight may outlive it: the queue runs whatever reuses the memory afterwards."""
 
-    __slots__ = ("allocation", "device", "nbytes")
+    # The finalizer is a slot that holds a C callable, since Python drops a Ctrl-C that lands in a `def __del__`.
+    __slots__ = ("__del__", "allocation", "device", "nbytes")
 
     def __init__(self, device: Device, nbytes: int) -> None:
-        self.allocation = device.context.allocate(nbytes)
+        self.allocation = allocation = device.context.allocate(nbytes)
+        self.__del__ = allocation.free
         self.nbytes = nbytes
         self.device = device
-
-    def __del__(self) -> None:
-        try:  # noqa: SIM105 (suppress would slow every call)
-            self.device.context.free(self.allocation)
-        except AttributeError:
-            pass  # The allocation failed.
 
 
 class Operand(NamedTuple):

@@ -72,7 +72,8 @@ def struct(name: str, /, **fields: Any) -> Struct:
     owned: list[Any] = []
     for field, value in fields.items():
         setattr(pointer, field, _to_c(value, types[field], owned))
-    return vk.ffi.gc(pointer, lambda _: owned)
+    # Any method of the list keeps it alive. One written in Python could swallow a Ctrl-C.
+    return vk.ffi.gc(pointer, owned.append)
 
 
 def _to_c(value: Any, ctype: Any, owned: list[Any]) -> Any:

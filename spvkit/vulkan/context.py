@@ -49,8 +49,6 @@ class Context:
         self._queue = Queue(device)
         self.shares_host_memory = adapter.kind in ("software", "integrated") and not force_staging
         self._heap = Heap(device, self._queue, memory_type(device, UNIFIED if self.shares_host_memory else PRIVATE))
-        self.free = self._heap.free
-        """Takes no lock, so a finalizer may call it. Work in flight on the allocation is not disturbed."""
         self._transfers = Transfers(device, self._queue)
         self._host = HostMemory(device, self._queue)
         self._timestamps = Timestamps(device, self._queue)
@@ -85,6 +83,9 @@ class Context:
     def allocate(self, nbytes: int) -> Allocation:
         """At least `nbytes` rounded up to 16, and at least 16, aligned for binding. The contents are undefined."""
         return (not self._device.failure and self._heap.reuse(nbytes)) or self._locked(self._heap.allocate, nbytes)
+
+    def free(self, allocation: Allocation) -> None:
+        allocation.free()
 
     def lend(self, allocation: Allocation) -> int | None:
         """The host address, if it has one, once no work uses it. It is shared until a matching `release`."""

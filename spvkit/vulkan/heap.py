@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from spvkit.vulkan.device import Device, OutOfMemoryError
 from spvkit.vulkan.memory import Allocation, Block, MemoryType
@@ -29,7 +29,7 @@ def size_class(nbytes: int) -> int:
 
 
 class Heap:
-    """Only `reuse` and `free` may be called without the context's lock: each is one atomic list operation."""
+    """Only `reuse` and an allocation's `free` work without the context's lock: each is one atomic list operation."""
 
     def __init__(self, device: Device, queue: Queue, memory_type: MemoryType) -> None:
         self._device = device
@@ -50,15 +50,16 @@ class Heap:
         except (KeyError, IndexError):
             return None
 
-    def free(self, allocation: Allocation) -> None:
-        self._freed[allocation.nbytes].append(allocation)
-
     def allocate(self, nbytes: int) -> Allocation:
+        allocation = self._find_room(nbytes)
+        allocation.free = partial(self._freed.setdefault(allocation.nbytes, []).append, allocation)
+        return allocation
+
+    def _find_room(self, nbytes: int) -> Allocation:
         if nbytes > self._largest:
             name = self._device.adapter.name
             raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes: {name} allows at most {self._largest:,} at once")
         size = size_class(nbytes)
-        self._freed.setdefault(size, [])
         if allocation := self._carve(size):
             return allocation
         self.trim()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from spvkit.base.errors import DeviceError
@@ -68,7 +68,9 @@ def _requirements(device: Device, buffer: Handle) -> Any:
 class Allocation:
     """A fixed range of a block. `used` and `written` are the queue's epochs of its last access and last write."""
 
-    __slots__ = ("block", "nbytes", "offset", "used", "written")
+    __slots__ = ("block", "free", "nbytes", "offset", "used", "written")
+    free: Callable[[], None]
+    """Set by the heap. It takes no lock and runs no Python, so it can be a finalizer."""
 
     def __init__(self, block: Block, offset: int, nbytes: int) -> None:
         self.block = block

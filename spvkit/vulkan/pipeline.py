@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -80,18 +81,15 @@ class Layout:
 
 
 class Pipeline:
-    __slots__ = ("_dropped", "handle", "layout", "name", "pace")
+    __slots__ = ("__del__", "handle", "layout", "name", "pace")
 
     def __init__(self, handle: Handle, layout: Layout, name: str, pace: Pace, dropped: list[Handle]) -> None:
         self.name = name
         self.pace = pace
         self.handle = handle
         self.layout = layout
-        self._dropped = dropped
-
-    def __del__(self) -> None:
         # This may run on any thread, even inside the context's lock, so it only leaves a note.
-        self._dropped.append(self.handle)
+        self.__del__ = functools.partial(dropped.append, handle)
 
 
 class Pipelines:

@@ -91,6 +91,29 @@ def test_one_ctrl_c_ends_a_program_whose_kernel_never_does(run_script, meanwhile
     assert (status, output, errors.splitlines()[-1]) == (-2, "", "KeyboardInterrupt")
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_ctrl_c_at_any_moment_of_a_busy_loop_is_raised_and_does_no_harm(run_script):
+    code = """
+        import signal, sys
+        dropped = []
+        sys.unraisablehook = dropped.append
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        x, step = sk.zeros(4, sk.int32), sk.jit(lambda x: x + 1)
+        x = step(step(x))
+        for moment in np.random.default_rng(0).uniform(1e-5, 5e-4, 300):
+            if dropped:
+                break
+            try:
+                signal.setitimer(signal.ITIMER_REAL, moment)
+                while not dropped:
+                    x = step(x)
+            except KeyboardInterrupt:
+                pass
+        print((step(x) - x).tolist(), dropped)
+    """
+    assert run_script(code) == (0, "[1, 1, 1, 1] []\n", "")
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_each_use_after_a_fork_is_refused_and_both_exit_with_work_in_flight(run_script):
     code = """
