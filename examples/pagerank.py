@@ -40,7 +40,7 @@ def main():
     random = np.random.default_rng(0)
     sources = random.integers(0, PAGES * 9 // 10, LINKS, np.int32)
     targets = (PAGES ** random.random(LINKS)).astype(np.int32) - 1
-    links = sk.sparse.pack(sk.ones(LINKS), [[0, LINKS], sources, targets], (PAGES, PAGES), "coo")
+    links = sk.sparse.pack(sk.ones(LINKS), [sources, targets], (PAGES, PAGES), "coo")
     incoming = links.T.asformat("csr")
     ranks = np.asarray(pagerank(incoming, 1e-5))
     np.testing.assert_allclose(ranks, solved_on_host(sources, targets), rtol=1e-3)

@@ -29,9 +29,11 @@ def pack(values: Any, levels: Any, shape: Any, format: Any, device: Any) -> Stor
     device = device if active_trace() else common_device([values, *levels], device)
     values = sk.asarray(values, device=device)
     chosen = as_format(format, shape)
+    if chosen == "coo" and len(levels) == len(shape):
+        levels = [[0, values.size], *levels]
     _require_count(chosen, levels, "pack")
     arrays = [_level_array(array, *name, device) for array, name in zip(levels, chosen.arrays, strict=True)]
-    if format == "bsr":
+    if isinstance(format, str) and format == "bsr":
         chosen = as_format(format, shape, _blocks_of(values, arrays[0], arrays[1], shape) or chosen.blocks)
     description = Description(chosen, shape, False)
     tensor = Stored(description, _flat(values, description), tuple(arrays))

@@ -65,8 +65,12 @@ def total(tensor: Stored, axis: Any, dtype: Any, keepdims: bool) -> Array:
     tree, shape = tensor.read(), tensor.description.shape
     summed = as_axes(axis, len(shape))
     kept = [at for at in range(len(shape)) if at not in summed]
-    whole = sk.sum(sk.where(below(tree.counts[-1], len(tree.values)), tree.values, False), dtype=dtype)
-    sums = contract(tree, {}, kept, whole.dtype) if kept else whole
+    result = sk.sum(tree.values[:0], dtype=dtype).dtype
+    if kept:
+        sums = contract(tree, {}, kept, result)
+    else:
+        wide = sk.astype(tree.values, summed_in(result))
+        sums = sk.astype(sk.sum(sk.where(below(tree.counts[-1], len(wide)), wide, 0)), result)
     return sums.reshape([length if at in kept else 1 for at, length in enumerate(shape) if keepdims or at in kept])
 
 

@@ -30,14 +30,8 @@ def from_scipy(matrix: Any, format: Any, blocks: Any, device: Any) -> Stored:
         raise ArgumentError(f"from_scipy takes a SciPy sparse array or matrix, not {type(matrix).__name__}")
     is_matrix = matrix.ndim == 2
     if format is None:
-        format = (
-            "coo"
-            if matrix.format == "coo" or not is_matrix
-            else matrix.format
-            if matrix.format in _COMPRESSED
-            else "csr"
-        )
-    if blocks is None and format == matrix.format == "bsr":
+        format = "coo" if not is_matrix else matrix.format if matrix.format in (*_COMPRESSED, "coo") else "csr"
+    if blocks is None and isinstance(format, str) and format == matrix.format == "bsr":
         blocks = matrix.blocksize
     wanted = as_format(format, matrix.shape, blocks)
     if is_matrix and matrix.format in _COMPRESSED:

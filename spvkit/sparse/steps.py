@@ -26,7 +26,11 @@ _require_negative = Kernel(faults.require_negative, workgroup_size=1, debug=True
 
 def staged(*static: str) -> Callable[[_Function], _Function]:
     """Makes the body part of the present trace, or else jits it with kernels that serve many shapes."""
-    return lambda body: cast(_Function, Jit(body, static, Options(dynamic_sizes=True), watch=False))
+
+    def decorate(body: _Function) -> _Function:
+        return cast(_Function, Jit(body, static, Options(dynamic_sizes=True), watch=False))
+
+    return decorate
 
 
 def below(count: Array | int, length: int) -> Array:

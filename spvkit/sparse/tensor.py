@@ -89,7 +89,7 @@ class SparseTensor(Node):
 
     def asformat(self, format: Any, *, blocks: Any = None) -> SparseTensor:
         """In that format, sorted and with duplicates summed. It shares this one's arrays if they are so already."""
-        if blocks is None and format == self.format.name:
+        if blocks is None and self.format == format:
             format = self.format
         return SparseTensor(conversion.converted(self._stored, as_format(format, self.shape, blocks)))
 
@@ -182,6 +182,11 @@ class SparseTensor(Node):
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         raise ArgumentError("a sparse tensor does not become dense by itself; call to_dense or to_scipy")
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise ArgumentError("sparse tensors are not compared; use map on the stored values, or to_dense")
+
+    __hash__ = None  # type: ignore[assignment]
 
     def __bool__(self) -> NoReturn:
         raise BadValueError("a sparse tensor has no truth value")

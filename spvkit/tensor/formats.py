@@ -33,7 +33,7 @@ class Level(NamedTuple):
     size: int
 
 
-@dataclass(frozen=True, init=False, repr=False)
+@dataclass(frozen=True, init=False, repr=False, eq=False)
 class Format:
     """`order` has each level's axis. An axis named twice is cut into `blocks[axis]`: first the block, then within."""
 
@@ -101,6 +101,15 @@ class Format:
             return f"d{axis} {'%' if axis in self.order[:at] else '//'} {self.blocks[axis]}"
 
         return ", ".join(f"{index(at, self.order[at])}: {kind}" for at, kind in enumerate(self.levels))
+
+    def __eq__(self, other: object) -> bool:
+        """A format also equals its name."""
+        if isinstance(other, Format):
+            return (self.levels, self.order, self.blocks) == (other.levels, other.order, other.blocks)
+        return isinstance(other, str) and other == self.name
+
+    def __hash__(self) -> int:
+        return hash((self.levels, self.order, self.blocks))
 
     def __str__(self) -> str:
         name = self.name

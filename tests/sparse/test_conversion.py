@@ -46,7 +46,7 @@ def test_other_ranks_and_narrow_types_reach_scipy():
 
 
 def test_duplicates_are_summed():
-    a = pack(np.float32([5, 2]), [[0, 2], [1, 1], [0, 0]], (2, 2), "coo")
+    a = pack(np.float32([5, 2]), [[1, 1], [0, 0]], (2, 2), "coo")
     assert_same(a.to_dense(), np.float32([[0, 0], [7, 0]]))
 
 

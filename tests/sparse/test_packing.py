@@ -1,5 +1,7 @@
 """`pack` and `unpack`, at once and under jit."""
 
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 from sparse.matrices import assert_holds, assert_same, numbers, skewed
@@ -102,7 +104,7 @@ FAULTS = [
         ("coo", [[0, 3], [0, 3, 2], [0, 2, 1]], "level 0 has a bad coordinate at offset 1, 3"),
         ("coo", [[0, 3], [0, 0, 2], [0, 2]], "level 0 has a bad position at offset 1.*level 1's coordinates"),
         ("dcsr", [[0, 2], [0, 2], [0, 2], [0, 2, 1]], "level 0 has a bad position at offset 1.*level 1's positions"),
-        ("coo", [[0, 0, 2], [0, 2, 1]], "needs 3 level arrays .* level 0's positions, level 0's coordinates"),
+        ("coo", [[0, 0, 2]], "needs 3 level arrays .* level 0's positions, level 0's coordinates"),
         ("csr", [[0, 2, 2, 3], [0.0, 2.0, 1.0]], "level 1's coordinates must be integers"),
         ("csr", [[[0, 2, 2, 3]], [0, 2, 1]], "level 1's positions must have one axis"),
     ],
@@ -130,6 +132,7 @@ def test_bsr_takes_its_blocks_from_the_arrays(flat):
     a = pack(m.data.ravel() if flat else m.data, [m.indptr, m.indices], m.shape, "bsr")
     assert a.format.blocks == (3, 5) and a.nnz == m.nnz
     assert_same(a @ numbers(50), m @ numbers(50))
+    assert a.asformat("bsr").format == a.format != a.asformat(sk.sparse.Format(*astuple(a.format)[:2], (1, 5))).format
 
 
 def test_under_jit_results_have_a_capacity_and_a_count():
@@ -164,7 +167,19 @@ def test_programs(tmp_path):
         program(a.T, x)
     with pytest.raises(TypeError, match="cannot take or return a SparseTensor; pass its arrays"):
         program.save(tmp_path / "whole")
-    sk.jit(lambda x: a @ x).compile(x, target="vulkan1.1").save(tmp_path / "captured")
+    sk.jit(lambda x: a @ x).compile(x).save(tmp_path / "captured")
     assert_same(sk.load(tmp_path / "captured")(x), DENSE @ x)
-    sk.jit(lambda x, *arrays: csr(*arrays) @ x).compile(x, *parts(), target="vulkan1.1").save(tmp_path / "parts")
+    sk.jit(lambda x, *arrays: csr(*arrays) @ x).compile(x, *parts()).save(tmp_path / "parts")
     assert_same(sk.load(tmp_path / "parts")(x, *parts()), DENSE @ x)
+
+
+@pytest.mark.parametrize("shape", [(50,), (50, 2)])
+def test_products_fit_a_target_that_binds_four_buffers(shape):
+    m, x = skewed(), numbers(shape)
+    a, target = from_scipy(m, "bsr"), sk.default_device().target
+    program = sk.jit(lambda a, x: a @ x).compile(a, x, target="vulkan1.1")
+    if target.max_loop_turns:
+        with pytest.raises(sk.DeviceError, match="its loops may take"):
+            program(a, x)
+    else:
+        assert_same(program(a, x), m @ x)

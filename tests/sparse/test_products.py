@@ -136,6 +136,7 @@ def test_memory_follows_the_entries():
         (lambda a: sddmm(a, np.ones((36, 2)), np.ones((50, 2))), ValueError, "whose product has the shape"),
         (lambda a: mttkrp(a, [np.ones((49, 2))]), ValueError, r"shape \(50, 2\) for axis 1"),
         (lambda a: mttkrp(a.to_scipy(), []), TypeError, "takes a SparseTensor"),
+        (lambda a: a != 0, TypeError, "not compared"),
         (np.asarray, TypeError, "to_dense"),
     ],
 )

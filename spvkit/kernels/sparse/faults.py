@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from spvkit import lang as sl
 from spvkit.kernels.notation import Memory
+from spvkit.kernels.sparse import Constant
 
 
-def require_negative(finding: Memory, before: sl.Const[str], after: sl.Const[str]) -> None:
+def require_negative(finding: Memory, before: Constant, after: Constant) -> None:
     assert finding[0] < 0, f"{before}{finding[0]}{after}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from spvkit import lang as sl
 from spvkit.kernels.notation import Function, Memory, Scalar
+from spvkit.kernels.sparse import Constant
 
 KEYS_AN_INVOCATION = 16
 
@@ -18,7 +19,7 @@ def first_not(is_before: Function, high: Scalar, low: Scalar = 0) -> Scalar:
     return low
 
 
-def rank_keys(known: Memory, wanted: Memory, ranks: Memory, words: sl.Const[int], counts_ties: sl.Const[bool]) -> None:
+def rank_keys(known: Memory, wanted: Memory, ranks: Memory, words: Constant, counts_ties: Constant) -> None:
     """For each wanted key, how many known ones come before it. A key is a row of `words` integers.
 
     Both lists are sorted, so the rank of an invocation's last key, and each one found, narrow its other searches.

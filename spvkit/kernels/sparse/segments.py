@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from spvkit import lang as sl
 from spvkit.base.dtypes import DType, uint32
 from spvkit.kernels.notation import Memory, Scalar
+from spvkit.kernels.sparse import Constant
 from spvkit.kernels.sparse.search import first_not
 
 
@@ -103,8 +104,8 @@ def sum_runs(
     columns: int,
     first_rows: int,
     second_rows: int,
-    walk: sl.Const[Walk],
-    is_vector: sl.Const[bool],
+    walk: Constant,
+    is_vector: Constant,
 ) -> None:
     """Segment `s` is the entries from `starts[s]` to `starts[s + 1]`. `columns` counts in units of `walk.width`.
 
