@@ -233,6 +233,7 @@ from spvkit.api.numpy_protocols import HostWarning as HostWarning
 from spvkit.api.program import Program as Program
 from spvkit.api.program import load as load
 from spvkit.api.quantiles import median as median
+from spvkit.api.quantiles import nanmedian as nanmedian
 from spvkit.api.quantiles import percentile as percentile
 from spvkit.api.quantiles import quantile as quantile
 from spvkit.api.ranges import arange as arange

@@ -216,8 +216,10 @@ def _select(condition: Any, x1: Any, x2: Any, /) -> Array:
     return tracing.map_elements(ops.SELECT, [condition, x1, x2], [dtypes.bool, dtype, dtype], dtype)
 
 
-@fused("x", "min", "max")
-def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
+@fused("x", "min", "max", "a_min", "a_max")
+def clip(x: Any, /, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None) -> Array:
+    """`a_min` and `a_max` are NumPy's older names."""
+    min, max = a_min if min is None else min, a_max if max is None else max
     raised = copy(x) if min is None else maximum(x, min)
     return raised if max is None else minimum(raised, max)
 

@@ -40,7 +40,7 @@ _ALWAYS_SO = {
     "kind": ("stable", "mergesort", "quicksort", "heapsort"),
 }
 """Options of NumPy's that change nothing here, with these values."""
-_RENAMED = {"a_min": "min", "a_max": "max", "newshape": "shape", "optimize": None, "overwrite_input": None}
+_RENAMED = {"newshape": "shape", "optimize": None, "overwrite_input": None}
 
 
 def ufunc_twin(ufunc: np.ufunc, method: str) -> Callable[..., Any] | None:

@@ -11,6 +11,7 @@ import numpy as np
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
+from spvkit.api.gathering import along_last_axis
 from spvkit.api.jit import fused, takes_out
 from spvkit.base.errors import BadValueError, DTypeError
 from spvkit.base.promotion import float_of
@@ -48,20 +49,36 @@ def median(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
 
 
 @fused("x")
+def nanmedian(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
+    rows, shape = _sorted_rows(tracing.traced(x), axis, keepdims)
+    dtype = float_of(rows.dtype)
+    if not rows.size:
+        return sk.full(shape, math.nan, dtype)
+    known = sk.count_nonzero(rows == rows, -1, keepdims=True)
+    below, above = (sk.astype(along_last_axis(rows, place // 2), dtype.accumulator) for place in (known - 1, known))
+    return sk.astype(sk.where(below == above, below, below / 2 + above / 2), dtype).reshape(shape)
+
+
+def _sorted_rows(x: Array, axis: Any, keepdims: bool) -> tuple[Array, tuple[int, ...]]:
+    """The elements for each result, along a last axis; and the shape of the results."""
+    if x.dtype.is_complex:
+        raise DTypeError(f"{x.dtype} has no order, and so no quantiles")
+    axes = as_axes(axis, x.ndim)
+    kept = tuple(length for at, length in enumerate(x.shape) if at not in axes)
+    rows = sk.moveaxis(x, axes, tuple(range(-len(axes), 0))).reshape(*kept, math.prod(x.shape[at] for at in axes))
+    return sk.sort(rows), tuple(1 if at in axes else n for at, n in enumerate(x.shape)) if keepdims else kept
+
+
+@fused("x")
 def _quantiles(
     x: Any, fractions: tuple[float, ...], leading: tuple[int, ...], axis: Any, method: str, keepdims: bool
 ) -> Array:
     x = tracing.traced(x)
-    if x.dtype.is_complex:
-        raise DTypeError(f"{x.dtype} has no order, and so no quantiles")
-    axes = as_axes(axis, x.ndim)
-    kept = [length for at, length in enumerate(x.shape) if at not in axes]
-    shape = (*leading, *([1 if at in axes else length for at, length in enumerate(x.shape)] if keepdims else kept))
-    count = math.prod(x.shape[at] for at in axes)
+    rows, shape = _sorted_rows(x, axis, keepdims)
+    shape, count = (*leading, *shape), rows.shape[-1]
     dtype = float_of(x.dtype) if method in ("linear", "midpoint") or not count else x.dtype
     if not count or not fractions:
         return sk.full(shape, 0 if count else math.nan, dtype)
-    rows = sk.sort(sk.moveaxis(x, axes, tuple(range(-len(axes), 0))).reshape(*kept, count), axis=-1)
     results = [_at(rows, _METHODS[method](fraction * (count - 1)), dtype.accumulator) for fraction in fractions]
     result = sk.stack(results) if leading else results[0]
     if x.dtype.is_float:

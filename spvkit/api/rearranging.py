@@ -86,8 +86,8 @@ def _source(place: Array, length: int, mode: str) -> Array:
 
 
 @fused("x")
-def tile(x: Any, repetitions: Any, /) -> Array:
-    array, counts = tracing.traced(x), as_shape(repetitions)
+def tile(x: Any, /, reps: Any) -> Array:
+    array, counts = tracing.traced(x), as_shape(reps)
     rank = max(array.ndim, len(counts))
     pairs = list(zip((1,) * (rank - len(counts)) + counts, (1,) * (rank - array.ndim) + array.shape, strict=True))
     spaced = array.reshape([n for _, length in pairs for n in (1, length)])

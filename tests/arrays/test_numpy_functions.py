@@ -34,6 +34,7 @@ ON_FINITE = {
     "density": lambda xp, x: xp.histogram(x, [-1, 0, 0.5, 1], density=True, weights=x * x)[0],
     "digitize": lambda xp, x: xp.digitize(x, [-1.0, 0.0, 1.0]) * 4 + xp.digitize(x, [1.0, 0.5, 0.0], right=True),
     "interp": lambda xp, x: xp.interp(x, [-1.0, 0.0, 0.5], [3.0, 1.0, 2.0], left=9),
+    "older_names": lambda xp, x: xp.tile(xp.clip(x, a_min=0, a_max=x[0] + 3), reps=2),
     "cbrt": lambda xp, x: xp.cbrt(xp.rint(x) * 1e30),
     "heaviside": lambda xp, x: xp.heaviside(xp.rint(x), 0.5),
     "inner": lambda xp, x: xp.inner(x, x[:2]) + xp.vdot(x, x.T),
@@ -57,6 +58,7 @@ ON_ODD = {
     "nan_extremes": lambda xp, x: xp.stack([xp.nanmax(x, 0), xp.nanmin(x, 0)]),
     "nan_positions": lambda xp, x: xp.nanargmax(x, 1) * 4 + xp.nanargmin(x),
     "nan_spread": lambda xp, x: xp.nanstd(x, 0, ddof=1),
+    "nanmedian": lambda xp, x: xp.nanmedian(x, 0) + xp.nanmedian(x[:, 1::2], keepdims=True),
     "median_of_nan": lambda xp, x: xp.median(x, 0),
     "histogram_of_nan": lambda xp, x: xp.histogram(x, 2, (0, 3))[0],
 }
