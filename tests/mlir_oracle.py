@@ -1,5 +1,6 @@
 """The independent answer for MLIR programs: upstream lowers them to LLVM, and its runner executes them on the CPU."""
 
+import functools
 import re
 import shutil
 import subprocess
@@ -30,7 +31,7 @@ transform.foreach %unpacks : !transform.op<"linalg.unpack"> {
     !transform.op<"linalg.transpose">, !transform.op<"tensor.collapse_shape">, !transform.op<"tensor.extract_slice">)
 }
 %functions = transform.structured.match ops{["func.func"]} in %root : (!op) -> !op
-transform.apply_patterns to %functions { 
+transform.apply_patterns to %functions {
   transform.apply_patterns.vector.lower_masked_transfers
   transform.apply_patterns.vector.lower_contraction
 } : !op
@@ -62,6 +63,7 @@ def opt(text, *flags, script=None):
         return _run([OPT, "--mlir-disable-threading", *flags], text)
 
 
+@functools.cache
 def signatures(text):
     """For each public function, the text of its argument types and of its result types."""
     found = {}

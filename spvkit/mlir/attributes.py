@@ -123,39 +123,37 @@ def _alignment(raw: Any) -> int:
 _integer, _map, _text = partial(_of, int), partial(_of, AffineMap), partial(_of, str)
 _integers = partial(_each, _integer)
 
-_READERS: dict[str, Callable[[Any], Any]] = {
-    name: read
-    for names, read in {
-        "fastmath": partial(_flags, FastMath),
-        "overflowFlags": partial(_flags, Overflow),
-        "arith.cmpi predicate,pred": partial(_member, IntegerPredicate),
-        "arith.cmpf predicate": partial(_member, FloatPredicate),
-        "roundingmode": partial(_member, Rounding),
-        "cast": partial(_member, Cast),
-        "memref.atomic_rmw kind": partial(_member, AtomicKind),
-        "kind": partial(_member, CombiningKind),
-        "reductions": partial(_each, partial(_member, AtomicKind)),
-        "iterator_types": partial(_each, partial(_member, IteratorType)),
-        "indexing_maps": partial(_each, _map),
-        "map,permutation_map,lowerBoundMap,upperBoundMap,lowerBoundsMap,upperBoundsMap": _map,
-        "memref.transpose permutation": _map,
-        "condition": partial(_of, AffineSet),
-        "reassociation": partial(_each, _integers),
-        "static_offsets,static_sizes,static_strides,static_low,static_high,static_inner_tiles,static_output_shape,"
-        "static_position,static_basis,staticLowerBound,staticUpperBound,staticStep": partial(
-            _each, lambda raw: None if raw == DYNAMIC else _integer(raw)
-        ),
-        "permutation,dimensions,inner_dims_pos,outer_dims_perm,strides,dilations,offsets,sizes,steps,gather_dims,"
-        "scatter_dims,reduction_dims,mask,mask_dim_sizes,cases,case_values,case_operand_segments,lowerBoundsGroups,"
-        "upperBoundsGroups": _integers,
-        "in_bounds": partial(_each, lambda raw: bool(_integer(raw))),
-        "alignment": _alignment,
-        "nontemporal,isExact,unique,nofold,disjoint,unsignedCmp,inclusive": lambda raw: bool(_integer(raw)),
-        "dim,dimension,step,reduction_dim": _integer,
-        "msg,callee,sym_name,linalg.elementwise kind": _text,
-    }.items()
-    for name in names.split(",")
+_BY_NAMES: dict[str, Callable[[Any], Any]] = {
+    "fastmath": partial(_flags, FastMath),
+    "overflowFlags": partial(_flags, Overflow),
+    "arith.cmpi predicate,pred": partial(_member, IntegerPredicate),
+    "arith.cmpf predicate": partial(_member, FloatPredicate),
+    "roundingmode": partial(_member, Rounding),
+    "cast": partial(_member, Cast),
+    "memref.atomic_rmw kind": partial(_member, AtomicKind),
+    "kind": partial(_member, CombiningKind),
+    "reductions": partial(_each, partial(_member, AtomicKind)),
+    "iterator_types": partial(_each, partial(_member, IteratorType)),
+    "indexing_maps": partial(_each, _map),
+    "map,permutation_map,lowerBoundMap,upperBoundMap,lowerBoundsMap,upperBoundsMap": _map,
+    "memref.transpose permutation": _map,
+    "condition": partial(_of, AffineSet),
+    "reassociation": partial(_each, _integers),
+    "static_offsets,static_sizes,static_strides,static_low,static_high,static_inner_tiles,static_output_shape,"
+    "static_position,static_basis,staticLowerBound,staticUpperBound,staticStep": partial(
+        _each, lambda raw: None if raw == DYNAMIC else _integer(raw)
+    ),
+    "permutation,dimensions,inner_dims_pos,outer_dims_perm,strides,dilations,offsets,sizes,steps,gather_dims,"
+    "scatter_dims,reduction_dims,mask,mask_dim_sizes,cases,case_values,case_operand_segments,lowerBoundsGroups,"
+    "upperBoundsGroups": _integers,
+    "in_bounds": partial(_each, lambda raw: bool(_integer(raw))),
+    "alignment": _alignment,
+    "nontemporal,isExact,unique,nofold,disjoint,unsignedCmp,inclusive": lambda raw: bool(_integer(raw)),
+    "dim,dimension,step,reduction_dim": _integer,
+    "msg,callee,sym_name,linalg.elementwise kind": _text,
 }
+"""By attribute names between commas. A name after an op's holds only for that op."""
+_READERS = {name: read for names, read in _BY_NAMES.items() for name in names.split(",")}
 
 
 def is_named(attribute: str) -> bool:

@@ -84,15 +84,13 @@ class _Graph:
 
     def structured(self) -> Block:
         self.places = {block: self._place(block) for block in self.order[1:]}
-        out, state = Block(self.order[0].arguments), self._initial_state()
+        out, state = Block(self.order[0].arguments), _State()
+        state.update({("argument", value): value for value in out.arguments})
         self._block(self.order[0], out, state)
         returns = [block.ops[-1] for block in self.order if not _successors(block)]
         if end := next((op for op in returns if op.name != "ub.unreachable"), None):
             self._add(out, end.name, [state["result", position] for position in range(len(end.operands))], [])
         return out
-
-    def _initial_state(self) -> _State:
-        return {("argument", value): value for value in self.order[0].arguments}
 
     def _add(self, out: Block, name: str, operands: Sequence[Value], types: Sequence[Type], **more: Any) -> list[Value]:
         return out.add(name, operands, types, self.location, **more)
@@ -154,7 +152,7 @@ class _Graph:
         cases = zip(
             end.get("case_values", ()), end.successors[1:], split(rest, end["case_operand_segments"]), strict=True
         )
-        return [(None, end.successors[0], first), *((self._equals(out, flag, n), *edge) for n, *edge in cases)]  # type: ignore[misc]
+        return [(None, end.successors[0], first), *((self._equals(out, flag, n), to, own) for n, to, own in cases)]
 
     def _followers(self, block: Block, after_loop: bool, out: Block, state: _State) -> None:
         for follower in (other for other, place in self.places.items() if place == (block, after_loop)):
@@ -195,11 +193,11 @@ class _Graph:
 
     def _loop(self, header: Block, out: Block, state: _State) -> None:
         # A variable that the loop sets holds nothing of use before the loop, unless it is an argument of the header.
-        inside = {("argument", value): Value(value.type) for value in header.arguments}
-        body, changed = self._nested(inside, lambda inner, after: self._code(header, inner, after))  # type: ignore[arg-type]
-        carried = {_NEXT: changed[_NEXT], **inside, **changed}
+        inside: _State = {("argument", value): Value(value.type) for value in header.arguments}
+        body, changed = self._nested(inside, lambda inner, after: self._code(header, inner, after))
+        carried: _State = {_NEXT: changed[_NEXT], **inside, **changed}
         types = [value.type for value in carried.values()]
-        body.arguments = [inside.get(key) or Value(value.type) for key, value in carried.items()]  # type: ignore[call-overload]
+        body.arguments = [inside.get(key) or Value(value.type) for key, value in carried.items()]
         self._add(body, "scf.yield", list(carried.values()), [])
         test = Block([Value(type) for type in types])
         self._add(

@@ -15,10 +15,9 @@ from spvkit.api.array import Array
 from spvkit.api.jit import Jit
 from spvkit.api.program import Program
 from spvkit.base.errors import ArgumentError, BadValueError, CompileError, FileError, InvalidModuleError
-from spvkit.base.location import Location
 from spvkit.compiler.options import Options
 from spvkit.ir import core
-from spvkit.mlir.ir import Op, Refusal
+from spvkit.mlir.ir import Op, Refusal, blaming
 from spvkit.mlir.levels.arrays import ArrayLevel
 from spvkit.mlir.levels.level import Session
 from spvkit.mlir.levels.views import NotStatic, Store
@@ -60,10 +59,7 @@ class Function:
         symbols = Symbols(text, path)
         self.name = _chosen(symbols, name and name.removeprefix("@"), path)
         self._source = text, path, self.name
-        try:
-            self._op = symbols[self.name]
-        except RecursionError:
-            raise CompileError(f"@{self.name} is nested too deeply", Location(path, 1)) from None
+        self._op = symbols[self.name]
         self.parameters = parameters_of(self._op.region.arguments)
         self._held: dict[tuple[Op, Device | None], Any] = {}
         self._jits: dict[tuple[Device | None, bool], Jit] = {}
@@ -125,17 +121,14 @@ class Function:
         values = [parameter.value(given, argument.type, stores) for parameter, given, argument in triples]
         outer, trace.location = trace.location, op.location
         try:
-            returned = level.run(op.region, values)
-            types = [value.type for value in op.region.yields]
-            if [(t.kind, t.element) for t in types] != [(t.kind, t.element) for t in op["function_type"][1]]:
-                raise Refusal("does not return what its type says")
-            if any(value is None for value in returned):
-                raise Refusal("returns poison that has no shape")
-            results = tuple(map(level.array_of, returned))
-        except Refusal as refusal:
-            raise refusal.error(f"@{self.name} {refusal}", op.location) from None
-        except RecursionError:
-            raise CompileError(f"@{self.name} is nested too deeply", op.location) from None
+            with blaming(f"@{self.name}", op.location):
+                returned = level.run(op.region, values)
+                types = [value.type for value in op.region.yields]
+                if [(t.kind, t.element) for t in types] != [(t.kind, t.element) for t in op["function_type"][1]]:
+                    raise Refusal("does not return what its type says")
+                if any(value is None for value in returned):
+                    raise Refusal("returns poison that has no shape")
+                results = tuple(map(level.array_of, returned))
         finally:
             trace.location = outer
         return results[0] if len(results) == 1 else results or None

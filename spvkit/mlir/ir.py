@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -11,6 +12,7 @@ from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import CompileError, Error
 from spvkit.base.location import Location
+from spvkit.ir.opdef import IllFormed
 from spvkit.mlir.attributes import Space
 
 _Item = TypeVar("_Item")
@@ -22,6 +24,26 @@ class Refusal(Exception):
     def __init__(self, message: str, error: type[Error] = CompileError) -> None:
         super().__init__(message)
         self.error = error
+
+
+@contextmanager
+def blaming(name: str, location: Location) -> Iterator[None]:
+    """Gives whatever goes wrong inside the name and the place of an op, unless it has those of an inner one."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise refusal.error(f"{name} {refusal}", location) from None
+    except Error as problem:
+        if not problem.location or problem.location.file != location.file:
+            problem.message, problem.location = f"{name}: {problem.message}", location
+        raise
+    except ZeroDivisionError:
+        raise CompileError(f"{name} divides an index by zero", location) from None
+    except RecursionError:
+        raise CompileError(f"{name} is nested too deeply", location) from None
+    except (IllFormed, AttributeError, IndexError, KeyError, TypeError, ValueError) as problem:
+        # No verifier has seen the op, so its parts may not fit together.
+        raise CompileError(f"{name} is malformed; mlir-opt can say how", location) from problem
 
 
 class Type(NamedTuple):

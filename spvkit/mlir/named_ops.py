@@ -38,11 +38,9 @@ pooling_nchw_max pooling_nchw_sum pooling_ncw_max pooling_ncw_sum pooling_ndhwc_
 pooling_nhwc_max pooling_nhwc_max_unsigned pooling_nhwc_min pooling_nhwc_min_unsigned pooling_nhwc_sum pooling_nwc_max
 pooling_nwc_max_unsigned pooling_nwc_min pooling_nwc_min_unsigned pooling_nwc_sum"""
 
+_MATH = "exp log ceil floor round sqrt rsqrt tanh erf powf"
 _FUNCTIONS: dict[str, tuple[str, ...]] = {
-    **{
-        name: (f"math.{name}",)
-        for name in ["exp", "log", "ceil", "floor", "round", "sqrt", "rsqrt", "tanh", "erf", "powf"]
-    },
+    **{name: (f"math.{name}",) for name in _MATH.split()},
     "abs": ("math.absf",),
     "negf": ("arith.negf",),
     "add": ("arith.addf", "arith.addi", "arith.ori", "complex.add"),
@@ -59,7 +57,8 @@ _FUNCTIONS: dict[str, tuple[str, ...]] = {
 """The op that each of linalg's functions is on floats, integers, i1 and complex numbers."""
 
 _ELEMENTWISE = [*(name for name in _FUNCTIONS if not name.startswith(("max_", "min_"))), "square", "reciprocal"]
-NAMED = tuple(f"linalg.{name}" for name in (*_PRODUCTS, *_WINDOWED.split(), *_ELEMENTWISE, "fill", "copy"))
+_FILLS = ("fill", "fill_rng_2d", "copy")
+NAMED = tuple(f"linalg.{name}" for name in (*_PRODUCTS, *_WINDOWED.split(), *_ELEMENTWISE, *_FILLS))
 WITH_AXES = tuple(f"linalg.{name}" for name in ("elementwise", "contract", "map", "reduce", "transpose", "broadcast"))
 
 
@@ -109,6 +108,21 @@ def _sum_of_products(is_unsigned: bool, body: Body, *arguments: Value) -> Value:
     return body.function("add", total, body.function("mul", *inputs))
 
 
+def _random(body: Body, low: Value, high: Value, state: Value, old: Value) -> Value:
+    """The linear congruential generator that defines fill_rng_2d."""
+
+    def number(value: float, like: Value) -> Value:
+        return body.op("arith.constant", type=like.type, value=value)
+
+    for axis in range(2):
+        index = body.cast(body.op("linalg.index", type=scalar_type(dtypes.index), dim=axis), state)
+        scaled = body.function("mul", body.function("add", index, state), number(1103515245, state))
+        state = body.function("add", scaled, number(12345, state))
+    scale = body.function("mul", body.function("sub", high, low), number(2.3283064e-10, low))
+    shifted = body.function("add", number(2**31 - 1, low), body.cast(state, low))
+    return body.cast(body.function("add", body.function("mul", shifted, scale), low), old)
+
+
 def _builder(name: str, op: Op) -> Callable[..., Value]:
     is_unsigned = op.get("cast") is Cast.cast_unsigned or name.endswith("unsigned")
     if "payload" in op.attributes:
@@ -118,6 +132,8 @@ def _builder(name: str, op: Op) -> Callable[..., Value]:
         return lambda body, *values: body.op(payload, *order(*values), type=type, **named)
     if name in ("fill", "copy", "transpose", "broadcast"):
         return lambda body, value, old: body.cast(value, old, is_unsigned)
+    if name == "fill_rng_2d":
+        return _random
     if name.startswith("pooling"):
         function = name.split("_", 2)[2].replace("sum", "add")
         return lambda body, value, _, old: body.function(function, old, body.cast(value, old, is_unsigned))

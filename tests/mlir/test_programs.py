@@ -33,11 +33,11 @@ def code_of(function, arguments):
     return re.sub(r"%[\w#]+", "%", "\n".join(map(str, (lowered, *kernels))))
 
 
-@pytest.mark.parametrize("flags", [["--mlir-print-op-generic"], ["--mlir-print-debuginfo"]], ids=["generic", "printed"])
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
-def test_every_syntax_gives_the_same_code(path, flags, tmp_path, monkeypatch):
+def test_every_syntax_gives_the_same_code(path, tmp_path, monkeypatch):
     monkeypatch.setattr("spvkit.mlir.reading.symbols._parsed", functools.cache(symbols._parsed))
-    (printed := tmp_path / "printed.mlir").write_text(opt(path.read_text(), *flags))
+    (printed := tmp_path / "printed.mlir").write_text(opt(path.read_text(), "--mlir-print-debuginfo"))
+    (generic := tmp_path / "generic.mlir").write_text(opt(path.read_text(), "--mlir-print-op-generic"))
     for name, (inputs, _) in signatures(path.read_text()).items():
-        arguments = arguments_for(inputs)
-        assert code_of(mlir.load(printed, name), arguments) == code_of(mlir.load(path, name), arguments), name
+        codes = [code_of(mlir.load(own, name), arguments_for(inputs)) for own in (path, printed, generic)]
+        assert codes[1:] == [codes[0]] * 2, name

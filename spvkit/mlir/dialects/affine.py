@@ -15,7 +15,8 @@ from spvkit.mlir.dialects.shapes import mixed
 from spvkit.mlir.dialects.transfers import load_vector, store_vector
 from spvkit.mlir.ir import Op, split
 from spvkit.mlir.levels.indices import Index, flattened, maximum, minimum, unflattened
-from spvkit.mlir.levels.level import Level, Values
+from spvkit.mlir.levels.level import Level
+from spvkit.mlir.levels.scalar_level import Values
 from spvkit.mlir.levels.views import View
 
 

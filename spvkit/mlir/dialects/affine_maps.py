@@ -24,7 +24,7 @@ def applied(map: AffineMap, inputs: Sequence[Index]) -> list[Index]:
         if isinstance(expression, int):
             return expression
         name, *parts = expression
-        return inputs[parts[0]] if name == "input" else _OPERATORS[name](value(parts[0]), value(parts[1]))  # type: ignore[no-any-return]
+        return inputs[parts[0]] if name == "input" else _OPERATORS[name](value(parts[0]), value(parts[1]))
 
     if len(inputs) != map.inputs:
         raise Refusal(f"has {len(inputs)} indices for a map that takes {map.inputs}")

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from spvkit.base import dtypes
-from spvkit.mlir.dialects.reductions import COMMUTATIVE, reduced
+from spvkit.mlir.dialects.reductions import reduced
 from spvkit.mlir.dialects.registry import translates
 from spvkit.mlir.dialects.scalars import signed, unsigned, wrapped
 from spvkit.mlir.dialects.shapes import mixed
@@ -16,7 +16,8 @@ from spvkit.mlir.ir import Block, Op, Refusal, split
 from spvkit.mlir.levels.array_memory import ArrayMemory, NeedsKernel, as_array
 from spvkit.mlir.levels.indices import Index, ceiling_divide, flattened, highest, product
 from spvkit.mlir.levels.kernel import is_scalar
-from spvkit.mlir.levels.level import Level, Values
+from spvkit.mlir.levels.level import Level
+from spvkit.mlir.levels.scalar_level import Values
 from spvkit.mlir.levels.views import Sizes, is_static
 
 Combiner = tuple[str, Callable[[Level, Any, Any], Any]]
@@ -138,14 +139,14 @@ def _total(level: Level, combiner: Combiner, first: Any, terms: Any) -> Any:
         with level.spread(()):
             total = reduced(level, name, lambda a, b: level.scalar(combine(level, a, b)), terms.store.array, [0])
     except NeedsKernel:
-        return level.loop(terms.shape[0], [first], lambda at, i, old: [combine(at, *old, at.load(terms, [i]))])[0]
+        return level.loop(terms.shape[0], [first], lambda at, i, old: [combine(at, old[0], at.load(terms, [i]))])[0]
     return combine(level, first, as_array(total.reshape(())))
 
 
 def _combiner(region: Block) -> Combiner:
-    op, *others = region.body or [None]
-    is_one_op = op and not others and set(op.operands) == set(region.arguments) and region.yields == op.results
-    return op.name if op and is_one_op and op.name in COMMUTATIVE else "", lambda at, a, b: at.run(region, [a, b])[0]
+    ops = region.body
+    is_one_op = len(ops) == 1 and set(ops[0].operands) == set(region.arguments) and region.yields == ops[0].results
+    return ops[0].name if is_one_op else "", lambda at, a, b: at.run(region, [a, b])[0]
 
 
 @translates("scf.parallel", is_grouped=True)

@@ -11,6 +11,7 @@ from spvkit.mlir.dialects import (  # noqa: F401
     shapes,
     tensors,
     transfers,
+    vector_reductions,
     vectors,
 )
 from spvkit.mlir.dialects.registry import TRANSLATIONS

@@ -10,7 +10,8 @@ from spvkit.ir.core import constant
 from spvkit.mlir.attributes import FastMath, Rounding
 from spvkit.mlir.dialects.scalars import allows, cut_to, elementwise, floats, signed
 from spvkit.mlir.ir import Op
-from spvkit.mlir.levels.level import FALSE, TRUE, Level
+from spvkit.mlir.levels.level import Level
+from spvkit.mlir.levels.scalar_level import FALSE, TRUE
 
 _SAME = "acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf exp expm1 floor isfinite isinf isnan log"
 _SAME += " log10 log1p log2 rsqrt sin sinh sqrt tan tanh trunc"
@@ -97,7 +98,7 @@ def _compare(level: Level, op: Op, a: Any, b: Any) -> Any:
 @elementwise("arith.extf", "fastmath")
 def _convert(level: Level, op: Op, a: Any) -> Any:
     to, mode = op.type.dtype, op.get("roundingmode", Rounding.to_nearest_even)
-    nearest = level.cast(*floats(a), to)
+    nearest = level.cast(floats(a)[0], to)
     if mode is Rounding.to_nearest_even:
         return nearest
     # The two values between which it lies, by magnitude. Past the greatest finite one there may be nothing.
@@ -123,7 +124,7 @@ def _from_integer(level: Level, op: Op, a: Any) -> Any:
 @elementwise("arith.fptosi arith.fptoui")
 def _to_integer(level: Level, op: Op, a: Any) -> Any:
     between = signed(level, constant(0, op.type.dtype), op.name == "arith.fptosi").dtype
-    return cut_to(level, level.cast(*floats(a), between), op.type.dtype)
+    return cut_to(level, level.cast(floats(a)[0], between), op.type.dtype)
 
 
 @elementwise("arith.bitcast tensor.bitcast")

@@ -11,7 +11,8 @@ from spvkit.mlir.dialects.structured import Structured
 from spvkit.mlir.ir import Op, Refusal, scalar_type
 from spvkit.mlir.levels.indices import Index
 from spvkit.mlir.levels.kernel import is_memref
-from spvkit.mlir.levels.level import Level, Values
+from spvkit.mlir.levels.level import Level
+from spvkit.mlir.levels.scalar_level import Values
 from spvkit.mlir.levels.views import Shaped
 from spvkit.mlir.named_ops import NAMED, Body
 
@@ -37,7 +38,7 @@ def _structured(level: Level, op: Op, inputs: Values, outputs: Values) -> list[A
 
 @translates("linalg.index", "dim")
 def _index(level: Level, op: Op) -> Index:
-    return level.session.iteration[op["dim"]]
+    return level.session.iteration[int(op["dim"])]
 
 
 @translates("linalg.softmax", "dimension")

@@ -13,7 +13,7 @@ from spvkit.mlir.dialects.tensors import shape_of
 from spvkit.mlir.ir import Op, Refusal
 from spvkit.mlir.levels.indices import Index, minimum
 from spvkit.mlir.levels.level import Level
-from spvkit.mlir.levels.views import View
+from spvkit.mlir.levels.views import View, writable
 
 HINTS = "alignment nontemporal"
 COMBINERS = {
@@ -67,13 +67,15 @@ def _copy(level: Level, op: Op, source: View, target: View) -> None:
 def _atomic(level: Level, op: Op, value: Any, memref: View, *indices: Index) -> Any:
     kind = op["kind"].name
     if kind in _ATOMICS and (memref.dtype.kind == "int" or kind[:3] not in ("max", "min")):
-        return level.atomic(memref, indices, _ATOMICS[kind], value)
-    return level.atomic(memref, indices, lambda at, old: combined(at, COMBINERS[op["kind"]], old, value), value)
+        return level.atomic(writable(memref), indices, _ATOMICS[kind], value)
+    return level.atomic(
+        writable(memref), indices, lambda at, old: combined(at, COMBINERS[op["kind"]], old, value), value
+    )
 
 
 @translates("memref.generic_atomic_rmw")
 def _atomic_body(level: Level, op: Op, memref: View, *indices: Index) -> Any:
-    return level.atomic(memref, indices, lambda at, old: at.run(op.region, [old])[0], None)
+    return level.atomic(writable(memref), indices, lambda at, old: at.run(op.region, [old])[0], None)
 
 
 @translates("memref.transpose", "permutation")
@@ -83,7 +85,9 @@ def _transpose(level: Level, op: Op, memref: View) -> View:
 
 def _with_known_layout(memref: View) -> View:
     if memref.store.has_layout:
-        raise Refusal("needs the layout that its memref declares, but arguments and allocations are dense here")
+        raise Refusal(
+            "needs the layout of its memref, which is known only for one that is dense or has only dynamic strides"
+        )
     return memref
 
 

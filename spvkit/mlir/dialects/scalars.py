@@ -12,9 +12,9 @@ from spvkit.mlir.attributes import FastMath
 from spvkit.mlir.dialects.registry import translates
 from spvkit.mlir.ir import Op, Refusal, Type
 from spvkit.mlir.levels.indices import Index
-from spvkit.mlir.levels.kernel import chosen_memref, is_memref
+from spvkit.mlir.levels.kernel import is_memref
 from spvkit.mlir.levels.level import Level
-from spvkit.mlir.levels.views import Formula, View, require_same
+from spvkit.mlir.levels.views import Formula, View, chosen, require_same
 
 _Meaning = TypeVar("_Meaning", bound=Callable[..., Any])
 MEANINGS: dict[str, Callable[..., Any]] = {}
@@ -44,7 +44,9 @@ def _translate(level: Level, op: Op, *operands: Any) -> Any:
     if op.name == "arith.select" and (isinstance(operands[0], Constant) or operands[1] is operands[2]):
         return operands[1 if isinstance(operands[0], Constant) and operands[0].number else 2]
     if any(map(is_memref, operands)):
-        raise chosen_memref() if op.name == "arith.select" else Refusal("does not take a memref")
+        if op.name != "arith.select":
+            raise Refusal("does not take a memref")
+        return chosen(*operands)
     shaped = [operand for operand in operands if isinstance(operand, View | Formula)]
     if not shaped:
         return _on_scalars(level, op, operands)

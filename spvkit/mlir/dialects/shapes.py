@@ -75,7 +75,10 @@ def _rank(level: Level, op: Op, source: Shaped) -> int:
 @translates("memref.assume_alignment", "alignment")
 @translates("tensor.cast memref.cast memref.memory_space_cast")
 def _same(level: Level, op: Op, source: Shaped) -> Shaped:
-    return source
+    """The type may tell a size that only the device knew."""
+    require_same(source.shape, declared := op.type.shape or source.shape)
+    pairs = zip(source.shape, declared, strict=True)
+    return replace(source, shape=tuple(own if known is None else known for own, known in pairs))
 
 
 def require_count(source: Shaped, shape: Sizes) -> None:

@@ -16,7 +16,8 @@ from spvkit.mlir.ir import Block, Op, Refusal
 from spvkit.mlir.levels.array_memory import ArrayMemory, NeedsKernel, as_array
 from spvkit.mlir.levels.indices import Index, Symbol, span
 from spvkit.mlir.levels.kernel import is_memref, is_scalar
-from spvkit.mlir.levels.level import Level, Values
+from spvkit.mlir.levels.level import Level
+from spvkit.mlir.levels.scalar_level import Values
 from spvkit.mlir.levels.views import Sizes, is_static, static
 
 

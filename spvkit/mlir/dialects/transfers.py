@@ -11,7 +11,8 @@ from spvkit.mlir.dialects.tensors import as_index
 from spvkit.mlir.ir import Op, Refusal
 from spvkit.mlir.levels.indices import Index, flattened, unflattened
 from spvkit.mlir.levels.kernel import is_memref, is_scalar
-from spvkit.mlir.levels.level import TRUE, Level, Values
+from spvkit.mlir.levels.level import Level
+from spvkit.mlir.levels.scalar_level import TRUE, Values
 from spvkit.mlir.levels.views import Shaped, Sizes
 
 Lane = Callable[[Level, Sequence[Index]], tuple[Sequence[Index], Any]]

@@ -16,9 +16,10 @@ from spvkit.base.dtypes import DType
 from spvkit.ir.core import Constant
 from spvkit.ir.opdef import OpDef
 from spvkit.mlir.attributes import Space
-from spvkit.mlir.ir import Op, Refusal
+from spvkit.mlir.ir import Op
 from spvkit.mlir.levels.indices import Index, Symbol, flattened, offset, span, terms
-from spvkit.mlir.levels.level import FALSE, TRUE, Element, Level, Session, Values
+from spvkit.mlir.levels.level import Element, Level, Session
+from spvkit.mlir.levels.scalar_level import FALSE, TRUE, Values
 from spvkit.mlir.levels.views import Formula, Shaped, Sizes, Store, View, is_static, room_for, static, whole
 from spvkit.tensor.layout import Layout, contiguous, strided
 from spvkit.tensor.primitives import MAP, SPLAT, tensor_of
@@ -121,9 +122,7 @@ class ArrayMemory(Level):
         array, positions = self._positions(source, coordinates)
         return gather(array, *positions)
 
-    def write(self, target: View, indices: Sequence[Index], value: Any, mask: Any = TRUE) -> None:
-        if target.store.is_constant:
-            raise Refusal(f"writes to the constant @{target.store.name}")
+    def put(self, target: View, indices: Sequence[Index], value: Any, mask: Any) -> None:
         if mask is FALSE or 0 in target.frame:
             return
         cell, values = target.store.array.storage, as_array(self.scalar(value))
@@ -133,7 +132,7 @@ class ArrayMemory(Level):
             first = as_array(self("select", mask, first, -1))
             layout, values = contiguous(array.shape), scatter(array, [first, *rest], values, unique=True)
         # In the order of memory, a write of every element is a new value, and no update of the old.
-        order = sorted(range(len(layout.shape)), key=lambda axis: -layout.strides[axis])
+        order = sorted(range(len(layout.shape)), key=layout.strides.__getitem__, reverse=True)
         values, layout = sk.permute_dims(as_array(values, layout.shape), order), layout.permuted(order)
         if layout.is_contiguous and layout.size == (type := tensor_of(cell.value)).size:
             values, layout = values.reshape(type.shape), contiguous(type.shape)

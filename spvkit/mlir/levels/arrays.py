@@ -17,9 +17,10 @@ from spvkit.ir.core import Constant
 from spvkit.mlir.ir import Block, Op, Refusal
 from spvkit.mlir.levels.array_memory import ArrayMemory, as_array, as_tensor
 from spvkit.mlir.levels.indices import Index, Symbol, ceiling_divide, highest, minimum
-from spvkit.mlir.levels.kernel import chosen_memref, is_memref, is_scalar
+from spvkit.mlir.levels.kernel import changing, is_memref, is_scalar
 from spvkit.mlir.levels.launching import Kernel
-from spvkit.mlir.levels.level import TRUE, Arm, Level, Step, Turn, Update, Values
+from spvkit.mlir.levels.level import Arm, Level, Step, Turn, Update
+from spvkit.mlir.levels.scalar_level import TRUE, Values
 from spvkit.mlir.levels.segments import kernel_segments
 from spvkit.mlir.levels.views import NotStatic, Store, View
 
@@ -123,14 +124,15 @@ class ArrayLevel(ArrayMemory):
         if isinstance(condition, Constant):
             return (then if condition.number else otherwise)(self)
         kernel = self._kernel(lambda level: level.branch(condition, then, otherwise))
-        if not _has_much_parallel_work(kernel) and kernel.turns <= MAX_TURNS:
+        gives_memrefs = any(map(is_memref, kernel.results_like))
+        if gives_memrefs or (not _has_much_parallel_work(kernel) and kernel.turns <= MAX_TURNS):
             return kernel.launch()
         stores, like = kernel.written, kernel.results_like
 
         def traced(arm: Arm) -> Callable[[], list[Array | None]]:
             def run() -> Values:
                 pairs = zip(arm(self), like, strict=True)
-                return [_stand_in(self, own) if value is None else value for value, own in pairs]
+                return [self.undefined(own.shape, own.dtype) if value is None else value for value, own in pairs]
 
             return lambda: self._with_stores(stores, [store.array for store in stores], run)
 
@@ -147,7 +149,7 @@ class ArrayLevel(ArrayMemory):
 
     def _carried(self, value: Any) -> Array | None:
         if value is None:
-            raise chosen_memref()
+            raise changing()
         return None if is_memref(value) else self.array_of(value)
 
     def _values(self, arrays: Sequence[Any], like: Values) -> list[Any]:
@@ -169,10 +171,6 @@ class ArrayLevel(ArrayMemory):
         for store, array in zip(stores, arrays[len(like) :], strict=True):
             store.array[...] = array
         return self._values(arrays, like)
-
-
-def _stand_in(level: Level, like: Any) -> Any:
-    return like if is_memref(like) else level.undefined(like.shape, like.dtype)
 
 
 def _cuts_loops() -> bool:

@@ -93,7 +93,7 @@ def _is_partitioned(accesses: Sequence[Access], turn: Symbol, uniform: set[Symbo
 
 def _are_apart(indices: set[Index], turn: Symbol, uniform: set[Symbol]) -> bool:
     """Whether all are one multiple of the turn, plus one uniform part, plus a rest that is narrower than a step."""
-    starts, ends = set(), []
+    starts, ends = set[Index](), list[float]()
     for index in indices:
         start = linear({s: factor for s, factor in terms(index).items() if s is turn or s.leaves <= uniform}, 0)
         starts.add(start)

@@ -7,15 +7,17 @@ from contextlib import contextmanager
 from math import inf
 from typing import Any
 
+from spvkit.api.array import Array
 from spvkit.ir import core
 from spvkit.ir.control_ops import FOR, IF, WHILE
 from spvkit.ir.core import Constant, Region
 from spvkit.mlir.ir import Op, Refusal
 from spvkit.mlir.levels.grid import Loop
-from spvkit.mlir.levels.indices import Index, Linear, Symbol, highest, span
+from spvkit.mlir.levels.indices import Index, Linear, Symbol, highest, leaves, span
 from spvkit.mlir.levels.kernel_memory import KernelMemory
-from spvkit.mlir.levels.level import Arm, Level, Step, Turn, Values
-from spvkit.mlir.levels.views import Formula, NotStatic, View
+from spvkit.mlir.levels.level import Arm, Level, Step, Turn
+from spvkit.mlir.levels.scalar_level import Values
+from spvkit.mlir.levels.views import Formula, NotStatic, View, chosen
 
 
 def is_scalar(value: Any) -> bool:
@@ -26,8 +28,16 @@ def is_memref(value: Any) -> bool:
     return isinstance(value, View) and value.store.is_memref
 
 
-def chosen_memref() -> Refusal:
-    return Refusal("chooses a memref or a shape at run time, which is not supported", NotStatic)
+def changing() -> Refusal:
+    return Refusal("changes a shape, or where a memref lies, in a way that only the device would know", NotStatic)
+
+
+def _is_older(memref: View, serial: int) -> bool:
+    choice = memref.store.choice
+    is_visible = not choice or (
+        isinstance(choice.condition, Array) and all(_is_older(m, serial) for m in choice.memrefs)
+    )
+    return is_visible and all(leaf.serial < serial for leaf in leaves(memref.indices))
 
 
 class KernelLevel(KernelMemory):
@@ -47,7 +57,7 @@ class KernelLevel(KernelMemory):
     def _homes(self, carried: Values) -> list[Any]:
         """A carried tensor stays in one place, from which each turn reads it and to which each turn writes it."""
         if any(value is None for value in carried):
-            raise chosen_memref()
+            raise changing()
         return [self.own(v) if is_scalar(v) else v if is_memref(v) else self.destination(v) for v in carried]
 
     def _with_scalars(self, homes: Values, scalars: Sequence[core.Value]) -> list[Any]:
@@ -60,7 +70,7 @@ class KernelLevel(KernelMemory):
         moves = []
         for home, value in (pair for pair in pairs if not is_scalar(pair[0]) and pair[1] is not None):
             if value.shape != home.shape or (is_memref(home) and value != home):
-                raise chosen_memref()
+                raise changing()
             if value == home:
                 self.require_intact(value)
             else:
@@ -99,6 +109,7 @@ class KernelLevel(KernelMemory):
     def branch(self, condition: Any, then: Arm, otherwise: Arm) -> Values:
         if isinstance(condition, Constant):
             return (then if condition.number else otherwise)(self)
+        newest = Symbol(None).serial
         regions, given, before, updates = [Region(), Region()], [], self.updates, list(self.updates)
         for region, arm in zip(regions, (then, otherwise), strict=True):
             # What one arm overwrites, the other may still read.
@@ -110,13 +121,18 @@ class KernelLevel(KernelMemory):
                     self.require_intact(value)
             updates += self.updates[len(before) :]
         self.updates = []
-        finishes = [self._merged(regions, pair) for pair in zip(*given, strict=True)]
+        finishes = [self._merged(condition, regions, pair, newest) for pair in zip(*given, strict=True)]
         self.updates = updates
         results = iter(self.build().create(IF, [self.own(condition)], {}, regions))
         return [finish(results) for finish in finishes]
 
-    def _merged(self, regions: Sequence[Region], pair: Values) -> Callable[[Iterator[core.Value]], Any]:
-        """Ends both arms so that they give one value. The function makes that from the results of the branch."""
+    def _merged(
+        self, condition: Any, regions: Sequence[Region], pair: Values, newest: int
+    ) -> Callable[[Iterator[core.Value]], Any]:
+        """Ends both arms so that they give one value. The function makes that from the results of the branch.
+
+        A symbol that is newer than `newest` exists only inside an arm.
+        """
         first, second = pair
         if first is second or (isinstance(first, int | Linear) and first == second):
             return lambda results: first
@@ -133,10 +149,10 @@ class KernelLevel(KernelMemory):
         if first == second:
             is_own = like.born is not None and min(first.born, second.born) > self.turn_began
             return lambda results: self.reborn(like) if is_own else like
-        if is_memref(like) and len(defined) == 1 and self.is_outside(like):
-            return lambda results: like
+        if is_memref(like) and all(_is_older(value, newest) for _, value in defined):
+            return lambda results: chosen(condition, first, second) if len(defined) > 1 else like
         if is_memref(like) or like.shape != defined[-1][1].shape:
-            raise chosen_memref()
+            raise changing()
         home = self.allocate(like.shape, like.dtype)
         for region, value in defined:
             with self.builder.inside(region):

@@ -20,10 +20,11 @@ from spvkit.ir.parallel_ops import ID
 from spvkit.ir.report_ops import ASSERT, literal
 from spvkit.ir.types import memory_type
 from spvkit.mlir.attributes import Space
-from spvkit.mlir.ir import Op, Refusal
+from spvkit.mlir.ir import Op
 from spvkit.mlir.levels.grid import Access, Loop
 from spvkit.mlir.levels.indices import Index, Symbol, flattened, leaves
-from spvkit.mlir.levels.level import TRUE, Level, Update, Values
+from spvkit.mlir.levels.level import Level, Update
+from spvkit.mlir.levels.scalar_level import TRUE, Values
 from spvkit.mlir.levels.views import Formula, Shaped, Sizes, Store, View, room_for, whole
 
 _LOCAL_WORDS = 2048
@@ -85,8 +86,9 @@ class KernelMemory(Level):
         return self.build()(definition, *map(self.own, operands), **attributes)
 
     def check(self, condition: Any, message: str) -> None:
-        self.has_checks = True
-        self.build().do(ASSERT, self.own(condition), text=literal(message))
+        if condition is not TRUE:
+            self.has_checks = True
+            self.build().do(ASSERT, self.own(condition), text=literal(message))
 
     def allocate(self, shape: Sizes, dtype: DType, space: Space | None = None) -> View:
         length = max(prod(room_for(shape)), 1)
@@ -113,8 +115,6 @@ class KernelMemory(Level):
     def _access(self, definition: OpDef, view: View, indices: Sequence[Index], *values: Any, **attributes: Any) -> Any:
         store, coordinates = view.store, view.place(indices)
         if definition is not LOAD:
-            if store.is_constant:
-                raise Refusal(f"writes to the constant @{store.name}")
             self.written[store] = None
         self.accesses[store].append(Access(view.frame, coordinates, self.loops))
         if store in self.private:
@@ -131,7 +131,7 @@ class KernelMemory(Level):
         zero = self.load(self.undefined((), source.dtype), ())
         return self.branch(mask, lambda _: self._access(LOAD, source, indices), lambda _: [zero])[0]
 
-    def write(self, target: View, indices: Sequence[Index], value: Any, mask: Any = TRUE) -> None:
+    def put(self, target: View, indices: Sequence[Index], value: Any, mask: Any) -> None:
         self.branch(mask, lambda _: self._access(STORE, target, indices, value), lambda _: [])
 
     def atomic(self, target: View, indices: Sequence[Index], kind: str | Update, value: Any) -> Any:
@@ -160,6 +160,9 @@ class KernelMemory(Level):
         """Whether the level around the kernel has all that it is made of."""
         if isinstance(value, Formula):
             return value.level is not self
+        choice = value.store.choice
+        if choice and not (isinstance(choice.condition, Array) and all(map(self.is_outside, choice.memrefs))):
+            return False
         is_known = all(isinstance(leaf.value, Array) for leaf in leaves(value.indices))
         return is_known and value.store not in self.private
 

@@ -20,7 +20,8 @@ from spvkit.mlir.levels.grid import MAX_INVOCATIONS, OntoGrid, Written, choose_g
 from spvkit.mlir.levels.indices import Linear, leaves
 from spvkit.mlir.levels.kernel import KernelLevel, is_memref, is_scalar
 from spvkit.mlir.levels.kernel_memory import Overwritten
-from spvkit.mlir.levels.level import Arm, Level, Values
+from spvkit.mlir.levels.level import Arm, Level
+from spvkit.mlir.levels.scalar_level import Values
 from spvkit.mlir.levels.views import NotStatic, Store, View
 from spvkit.tensor.opaque_ops import KernelCode
 from spvkit.tensor.primitives import SPLAT

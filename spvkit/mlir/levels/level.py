@@ -1,32 +1,26 @@
 """What a translation of an op may ask of the level at which it runs, and the walk that calls the translations.
 
-A scalar is a Constant, a traced array, or a value of a kernel; an index is also an int or a Linear. A function that is
-passed to a level takes a level itself, since it may be run at another one, and more than once.
+A function that is passed to a level takes a level itself, since it may be run at another one, and more than once.
 """
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
-from spvkit.base.errors import CompileError, Error
-from spvkit.ir import scalar_ops as ops
-from spvkit.ir.core import Constant, constant
-from spvkit.ir.meanings import meaning
-from spvkit.ir.opdef import REGISTRY, IllFormed, OpDef
+from spvkit.ir.core import Constant
 from spvkit.mlir.attributes import Space
 from spvkit.mlir.dialects.registry import TRANSLATIONS
-from spvkit.mlir.ir import Block, Op, Refusal, Type, Value, split
-from spvkit.mlir.levels.indices import Index, Linear, Symbol, span, terms
-from spvkit.mlir.levels.views import Formula, Shaped, Sizes, Store, View, require_same
+from spvkit.mlir.ir import Block, Op, Refusal, Type, Value, blaming, split
+from spvkit.mlir.levels.indices import Index, Symbol, flattened, unflattened
+from spvkit.mlir.levels.scalar_level import TRUE, ScalarLevel, Values
+from spvkit.mlir.levels.views import Formula, Shaped, Sizes, Store, View, require_same, room_for, writable
 
-Values: TypeAlias = Sequence[Any]
 Element: TypeAlias = Callable[["Level", Sequence[Index]], Any]
 Turn: TypeAlias = Callable[["Level", Index, Values], Values]
 Update: TypeAlias = Callable[["Level", Any], Any]
@@ -34,10 +28,8 @@ Arm: TypeAlias = Callable[["Level"], Values]
 Step: TypeAlias = Callable[["Level", Values], Values]
 """From the carried values to whether to go on, followed by their next values."""
 
-TRUE, FALSE = constant(True, dtypes.bool), constant(False, dtypes.bool)
-MAX_OPS = 1_000_000
-_MAX_INDEX_DEPTH = 8
-_MALFORMED = (IllFormed, AttributeError, IndexError, KeyError, TypeError, ValueError)
+_MAX_STEPS = 1_000_000
+"""Ops translated, with every unrolled turn and every attempt at a kernel."""
 
 
 @dataclass
@@ -55,8 +47,9 @@ class Session:
     ops: int = 0
 
 
-class Level(ABC):
+class Level(ScalarLevel):
     def __init__(self, session: Session, op: Op) -> None:
+        super().__init__(session.symbols)
         self.session = session
         self.op = op
 
@@ -97,20 +90,10 @@ class Level(ABC):
         outer, self.op = self.op, op
         self.session.ops += 1
         try:
-            if self.session.ops > MAX_OPS:
-                raise Refusal(f"is past the limit of {MAX_OPS:,} ops, counted after calls are inlined")
-            self.define(op.results, self.results(op, self.values(op.operands)))
-        except Refusal as refusal:
-            raise refusal.error(f"{op.name} {refusal}", op.location) from None
-        except ZeroDivisionError:
-            raise CompileError(f"{op.name} divides an index by zero", op.location) from None
-        except Error as problem:
-            if not problem.location or problem.location.file != op.location.file:
-                problem.message, problem.location = f"{op.name}: {problem.message}", op.location
-            raise
-        except _MALFORMED as problem:
-            # Nothing has verified an op in generic form.
-            raise CompileError(f"{op.name} is malformed; mlir-opt can say how", op.location) from problem
+            with blaming(op.name, op.location):
+                if self.session.ops > _MAX_STEPS:
+                    raise Refusal(f"is past the limit of {_MAX_STEPS:,} ops for a function with its loops unrolled")
+                self.define(op.results, self.results(op, self.values(op.operands)))
         finally:
             self.op = outer
 
@@ -118,60 +101,6 @@ class Level(ABC):
         translation = TRANSLATIONS[op.name]
         results = translation.run(self, op, *(split(operands, op.segments) if translation.is_grouped else operands))
         return results if isinstance(results, list) else [results] * bool(op.results)
-
-    def __call__(self, name: str, *operands: Any, **attributes: DType) -> Any:
-        """A scalar op. A Python number takes the type of the last operand that has one."""
-        definition = REGISTRY[name]
-        dtype = next(operand.dtype for operand in reversed(operands) if hasattr(operand, "dtype"))
-        operands = tuple(operand if hasattr(operand, "dtype") else constant(operand, dtype) for operand in operands)
-        (result,) = definition.result_types([operand.dtype for operand in operands], attributes, ())
-        known = _known(definition, operands, attributes, result.element)
-        return self.emit(definition, operands, attributes, result.element) if known is None else known
-
-    def cast(self, value: Any, to: DType) -> Any:
-        return value if value.dtype is to else self("cast", value, to=to)
-
-    def scalar(self, value: Any, made: dict[Symbol, Any] | None = None) -> Any:
-        """Computes an index. Any other scalar is given back."""
-        if isinstance(value, int):
-            return constant(_fitting(value), dtypes.int32)
-        if not isinstance(value, Linear):
-            return value
-        made = {} if made is None else made
-        total = self.scalar(value.constant) if value.constant else None
-        for symbol, factor in value.terms.items():
-            if symbol not in made:
-                operands = [self.scalar(operand, made) for operand in symbol.operands]
-                made[symbol] = self(symbol.value, *operands) if operands else symbol.value
-            term = made[symbol] if factor == 1 else self("multiply", made[symbol], _fitting(factor))
-            total = term if total is None else self("add", total, term)
-        return total
-
-    def index(self, value: Any) -> Index:
-        if isinstance(value, int):
-            return _fitting(value)
-        if isinstance(value, Linear):
-            is_deep = any(symbol.depth > _MAX_INDEX_DEPTH for symbol in terms(value))
-            return Symbol(self.scalar(value), *span(value)).index if is_deep else value
-        if value.dtype is not dtypes.int32:
-            raise Refusal(f"has a value of {value.dtype} where it needs an index")
-        if isinstance(value, Constant):
-            return int(value.number)
-        return self.session.symbols.setdefault(id(value), Symbol(value)).index
-
-    def less(self, a: Index, b: Index) -> Any:
-        low, high = span(a - b)
-        return TRUE if high < 0 else FALSE if low >= 0 else self("less", self.scalar(a), self.scalar(b))
-
-    def equal(self, a: Index, b: Index) -> Any:
-        low, high = span(a - b)
-        return TRUE if a == b else FALSE if low > 0 or high < 0 else self("equal", self.scalar(a), self.scalar(b))
-
-    def all(self, conditions: Sequence[Any]) -> Any:
-        result = TRUE
-        for condition in conditions:
-            result = self("bitwise_and", result, condition)
-        return result
 
     def splat(self, shape: Sizes, value: Any) -> Formula:
         scalar = self.scalar(value)
@@ -183,7 +112,28 @@ class Level(ABC):
 
     def load(self, source: Shaped, indices: Sequence[Index], mask: Any = TRUE) -> Any:
         """Where the mask is false, the indices may be anything, and so may the result."""
-        return source.element(self, indices) if isinstance(source, Formula) else self.read(source, indices, mask)
+        if isinstance(source, Formula):
+            return source.element(self, indices)
+        if not source.store.choice:
+            return self.read(source, indices, mask)
+        loaded = [self.load(*way) for way in self._ways(source, indices, mask)]
+        return self("select", source.store.choice.condition, *loaded)
+
+    def write(self, target: View, indices: Sequence[Index], value: Any, mask: Any = TRUE) -> None:
+        if not target.store.choice:
+            self.put(writable(target), indices, value, mask)
+            return
+        for memref, place, is_chosen in self._ways(target, indices, mask):
+            self.write(memref, place, value, is_chosen)
+
+    def _ways(self, view: View, indices: Sequence[Index], mask: Any) -> list[tuple[View, Sequence[Index], Any]]:
+        """For each memref of a choice: where the element is in it, and whether it is the one."""
+        assert view.store.choice
+        (condition, memrefs), place = view.store.choice, view.place(indices)
+        if view.frame != (frame := room_for(memrefs[0].shape)):
+            place = unflattened(flattened(place, view.frame), frame)
+        conditions = condition, self("bitwise_invert", condition)
+        return [(memref, place, self.all([mask, own])) for memref, own in zip(memrefs, conditions, strict=True)]
 
     def fill(self, target: View, element: Element) -> View:
         self.each(target.shape, lambda level, indices: level.write(target, indices, element(level, indices)))
@@ -237,9 +187,6 @@ class Level(ABC):
         return
 
     @abstractmethod
-    def emit(self, definition: OpDef, operands: Values, attributes: dict[str, DType], result: DType) -> Any: ...
-
-    @abstractmethod
     def allocate(self, shape: Sizes, dtype: DType, space: Space | None = None) -> View:
         """A memref in that space; without one, a tensor or a vector."""
 
@@ -247,7 +194,7 @@ class Level(ABC):
     def read(self, source: View, indices: Sequence[Index], mask: Any) -> Any: ...
 
     @abstractmethod
-    def write(self, target: View, indices: Sequence[Index], value: Any, mask: Any = TRUE) -> None: ...
+    def put(self, target: View, indices: Sequence[Index], value: Any, mask: Any) -> None: ...
 
     @abstractmethod
     def atomic(self, target: View, indices: Sequence[Index], kind: str | Update, value: Any) -> Any:
@@ -264,25 +211,3 @@ class Level(ABC):
 
     @abstractmethod
     def repeat(self, condition: Any, carried: Values, step: Step) -> Values: ...
-
-
-def _fitting(number: int) -> int:
-    if not dtypes.int32.least <= number <= dtypes.int32.greatest:
-        raise Refusal(f"needs the index {number}, but an index has 32 bits")
-    return number
-
-
-def _known(definition: OpDef, operands: Values, attributes: dict[str, DType], result: DType) -> Any:
-    """Folds what sizes and conditions are made of. Floats are left to the compiler."""
-    if definition is ops.SELECT and isinstance(operands[0], Constant):
-        return operands[1 if operands[0].number else 2]
-    if definition in (ops.AND, ops.OR) and result.is_bool:
-        for known, other in operands, operands[::-1]:
-            if isinstance(known, Constant):
-                return other if known.number == (definition is ops.AND) else known
-    types = [result, *(operand.dtype for operand in operands)]
-    if not all(isinstance(v, Constant) for v in operands) or not all(type.kind in ops.BITS for type in types):
-        return None
-    with np.errstate(all="ignore"):
-        arrays = [np.array([operand.number], operand.dtype.dtype) for operand in operands]
-        return constant(meaning(definition, operands[0].dtype, result)(*arrays, **attributes).item(), result)

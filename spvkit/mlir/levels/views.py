@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from math import inf, prod
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import CompileError, ShapeError
@@ -24,6 +24,12 @@ class NotStatic(CompileError):
     """Something must be known when compiling. It may be, if a loop is unrolled or an argument compiled in."""
 
 
+class Choice(NamedTuple):
+    condition: Any
+    memrefs: tuple[View, View]
+    """The one if it holds, and the one if it does not."""
+
+
 @dataclass(eq=False)
 class Store:
     dtype: DType
@@ -35,6 +41,8 @@ class Store:
     is_constant: bool = False
     has_layout: bool = False
     """Whether the program believes its elements to be somewhere else; see `Type.has_layout`."""
+    choice: Choice | None = None
+    """Set if it has no elements of its own, but stands for one of two memrefs."""
     known: Any = None
     """Its elements, if they are a constant or a list of scalars. A reshape may take its sizes from these."""
 
@@ -138,6 +146,21 @@ Shaped: TypeAlias = View | Formula
 def whole(store: Store, shape: Sequence[Index]) -> View:
     """The frame has room for the most that the sizes can be."""
     return View(store, room_for(shape), tuple(shape), (0,) * len(shape), tuple((a, 1) for a in range(len(shape))))
+
+
+def chosen(condition: Any, first: View, second: View) -> View:
+    if first.shape != second.shape:
+        raise Refusal("chooses at run time between memrefs of different shapes", NotStatic)
+    store = Store(first.dtype, is_memref=True, has_layout=True, choice=Choice(condition, (first, second)))
+    return whole(store, first.shape)
+
+
+def writable(view: View) -> View:
+    if view.store.is_constant:
+        raise Refusal(f"writes to the constant @{view.store.name}")
+    if view.store.choice:
+        raise Refusal("needs a memref that is not chosen at run time")
+    return view
 
 
 def room_for(shape: Sequence[Index]) -> tuple[int, ...]:

@@ -170,7 +170,7 @@ class Draft:
 
     def mixed(self, brackets: str = "[]") -> tuple[int, ...]:
         """A list of integers and operands. The operands become a group."""
-        self.groups.append(operands := [])
+        self.groups.append(operands := list[Any]())
 
         def entry() -> int:
             if not self.sees("%"):
@@ -202,7 +202,7 @@ class Draft:
         return self.parser.affine_expression(operand)
 
     def subscripts(self) -> AffineMap:
-        self.groups.append(operands := [])
+        self.groups.append(operands := list[Any]())
         return affine_map(self.listed("[]", lambda: self.expression(operands)), len(operands), 0)
 
     def applied(self) -> Any:

@@ -132,7 +132,7 @@ def plain(attribute: Any) -> Any:
         case builtin.DenseArrayBase() | builtin.DenseIntOrFPElementsAttr():
             return tuple(attribute.get_values())
         case builtin.SymbolRefAttr():
-            return attribute.string_value()
+            return (attribute.root_reference, *attribute.nested_references)[-1].data
         case builtin.AffineMapAttr():
             return affine_map(attribute.data.results, attribute.data.num_dims, attribute.data.num_symbols)
         case builtin.AffineSetAttr():

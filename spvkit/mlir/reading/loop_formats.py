@@ -1,4 +1,4 @@
-"""Custom syntax of loops."""
+"""Custom syntax of loops, and of scripts."""
 
 from __future__ import annotations
 
@@ -56,6 +56,17 @@ def _forall(draft: Draft) -> None:
     draft.read("{}")
 
 
+@syntax("transform.named_sequence")
+def _script(draft: Draft) -> None:
+    """mlir-opt leaves a transform script beside the code that it made. It is no part of any function."""
+    draft.symbol()
+    draft.parser.skip_brackets("(", ")")
+    draft.read("(? -> r ?) (? attributes {} ?)")
+    draft.results = []
+    if draft.sees("{"):
+        draft.parser.skip_brackets("{", "}")
+
+
 def _bound(draft: Draft, extreme: str) -> Any:
     if draft.has(extreme) or draft.sees("#") or draft.sees("affine_map"):
         return draft.applied()
@@ -80,7 +91,7 @@ def _affine_for(draft: Draft) -> None:
 
 
 def _bounds(draft: Draft, side: str, extreme: str) -> None:
-    draft.groups.append(operands := [])
+    draft.groups.append(operands := list[Any]())
 
     def group() -> list[Any]:
         is_several = draft.has(extreme)

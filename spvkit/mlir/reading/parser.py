@@ -94,8 +94,7 @@ class Reader(Parser):
             if name in SYNTAX:
                 SYNTAX[name](draft := Draft(self, name))
                 return draft.finished(_unregistered(name))
-            definition = self.ctx.get_op(name)
-            if not issubclass(definition, builtin.UnregisteredOp) and _has_syntax(definition):
+            if definition := xdsl_syntax(name, self.ctx):
                 return definition.parse(self)
         except (Error, RecursionError):
             raise
@@ -128,14 +127,17 @@ class Reader(Parser):
         """Errors name the place in this file, so a location is only skipped. It may use aliases that come later."""
         if not self.parse_optional_keyword("loc"):
             return None
-        self.parse_punctuation("(")
+        self.skip_brackets("(", ")")
+        return builtin.UnknownLoc()
+
+    def skip_brackets(self, opening: str, closing: str) -> None:
+        self.parse_characters(opening)
         depth = 1
         while depth:
-            kind = self._consume_token().kind
-            if kind is Token.EOF:
-                self.raise_error("the file ends inside a location")
-            depth += (kind is Token.L_PAREN) - (kind is Token.R_PAREN)
-        return builtin.UnknownLoc()
+            token = self._consume_token()
+            if token.kind is Token.EOF:
+                self.raise_error(f"expected '{closing}'")
+            depth += (token.text == opening) - (token.text == closing)
 
     def parse_affine_map(self) -> AffineMap:
         return SemiAffineParser(self._parser_state).parse_affine_map()
@@ -203,8 +205,11 @@ class Reader(Parser):
         self.parse_comma_separated_list(self.Delimiter.BRACES, resource)
 
 
-def _has_syntax(definition: type[Operation]) -> bool:
-    return any("parse" in vars(base) for base in definition.__mro__ if base is not Operation)
+def xdsl_syntax(name: str, context: Context | None = None) -> type[Operation] | None:
+    """xDSL's class for the op, if that can parse its custom syntax."""
+    definition = (context or _context()).get_op(name)
+    can_parse = any("parse" in vars(base) for base in definition.__mro__ if base is not Operation)
+    return definition if can_parse and not issubclass(definition, builtin.UnregisteredOp) else None
 
 
 def _number(item: Any, element: Any) -> Any:

@@ -13,11 +13,14 @@ from spvkit.mlir.attributes import is_named, typed
 from spvkit.mlir.branches import structured
 from spvkit.mlir.dialects.every import TRANSLATIONS
 from spvkit.mlir.dialects.registry import unsupported
-from spvkit.mlir.ir import Block, Op, Refusal, Value
+from spvkit.mlir.ir import Block, Op, Refusal, Value, blaming
 from spvkit.mlir.named_ops import generalize
 from spvkit.mlir.reading import formats, loop_formats  # noqa: F401 (they declare syntax)
+from spvkit.mlir.reading.draft import SYNTAX
 from spvkit.mlir.reading.literals import from_bytes, plain, type_of
-from spvkit.mlir.reading.parser import Reader
+from spvkit.mlir.reading.parser import Reader, xdsl_syntax
+
+MAX_OPS = 200_000
 
 
 class Symbols:
@@ -29,6 +32,7 @@ class Symbols:
         self._converted: dict[str, Op] = {}
         self._values: dict[xdsl.SSAValue, Value] = {}
         self._blocks: dict[xdsl.Block, Block] = {}
+        self._sizes: dict[Op, int] = {}
         self._open: list[str] = []
         self.functions: dict[str, bool] = {}
         """For each function with a body, whether it is public."""
@@ -52,8 +56,12 @@ class Symbols:
             raise Refusal(f"names @{name}, which this file does not define")
         if name not in self._converted:
             self._open.append(name)
-            self._converted[name] = self._op(self._found[name])
+            self._converted[name] = op = self._op(self._found[name])
             self._open.pop()
+            inner = [own for region in op.regions if region for own in region.walk()]
+            self._sizes[op] = sum(1 + self._sizes.get(own.get("symbol"), 0) for own in inner)
+            if self._sizes[op] > MAX_OPS:
+                raise CompileError(f"@{name} has more than {MAX_OPS:,} ops, with its calls inlined", op.location)
         return self._converted[name]
 
     def _value(self, value: xdsl.SSAValue, location: Location) -> Value:
@@ -84,7 +92,7 @@ class Symbols:
         for result in op.results:
             result.op = op
         op.successors = [self._block(successor, location) for successor in given.successors]
-        try:
+        with blaming(name, location):
             self._attributes(op, given)
             op.regions = [self._region(region, location) for region in given.regions]
             generalize(op)
@@ -93,8 +101,6 @@ class Symbols:
                     raise CompileError(unsupported(own.name), location)
                 if own.name in ("func.call", "memref.get_global"):
                     own.attributes["symbol"] = self[own["callee" if own.name == "func.call" else "name"]]
-        except Refusal as refusal:
-            raise CompileError(f"{name} {refusal}", location) from None
         return op
 
     def _attributes(self, op: Op, given: xdsl.Operation) -> None:
@@ -119,6 +125,10 @@ class Symbols:
         given = self._found[self._open[-1]]
         type = op.type if op.results else plain({**given.attributes, **given.properties}["type"])
         return from_bytes(self._reader.blobs[value], type.element, type.static_shape)
+
+
+def has_custom_syntax(name: str) -> bool:
+    return name in SYNTAX or xdsl_syntax(name) is not None
 
 
 def _parsed(text: str, path: str) -> Reader:

@@ -82,3 +82,53 @@ func.func @swapped_buffers(%a: memref<5xi32>, %b: memref<5xi32>) {
   }
   return
 }
+
+// As bufferization writes an scf.if on tensors.
+func.func @chosen_buffers(%a: memref<2x3xi32>, %b: memref<2x3xi32>, %k: i32) -> (memref<6xi32>, memref<2x3xi32>) {
+  %zero = arith.constant 0 : i32
+  %is_positive = arith.cmpi sgt, %k, %zero : i32
+  %is_negative = arith.cmpi slt, %k, %zero : i32
+  %either = scf.if %is_positive -> memref<2x3xi32> {
+    %new = memref.alloc() : memref<2x3xi32>
+    linalg.mul ins(%a, %b : memref<2x3xi32>, memref<2x3xi32>) outs(%new : memref<2x3xi32>)
+    scf.yield %new : memref<2x3xi32>
+  } else {
+    scf.yield %a : memref<2x3xi32>
+  }
+  %other = arith.select %is_negative, %b, %either : memref<2x3xi32>
+  linalg.add ins(%either, %b : memref<2x3xi32>, memref<2x3xi32>) outs(%other : memref<2x3xi32>)
+  %flat = memref.collapse_shape %either [[0, 1]] : memref<2x3xi32> into memref<6xi32>
+  affine.store %k, %flat[4] : memref<6xi32>
+  return %flat, %other : memref<6xi32>, memref<2x3xi32>
+}
+
+memref.global "private" constant @shape : memref<2xindex> = dense<[2, 4]>
+
+func.func @other_views(%x: memref<8xi32>, %k: i32) -> (memref<?x?xi32>, memref<4xi32>, index) {
+  %aligned = memref.assume_alignment %x, 4 : memref<8xi32>
+  %moved = memref.memory_space_cast %aligned : memref<8xi32> to memref<8xi32, 1>
+  %v = affine.vector_load %x[1] : memref<8xi32>, vector<2xi32>
+  affine.vector_store %v, %x[5] : memref<8xi32>, vector<2xi32>
+  %c2 = arith.constant 2 : index
+  %old = memref.generic_atomic_rmw %moved[%c2] : memref<8xi32, 1> {
+  ^bb0(%current: i32):
+    %new = arith.muli %current, %k : i32
+    memref.atomic_yield %new : i32
+  }
+  %inner = memref.alloca_scope -> i32 {
+    %t = memref.alloca() : memref<i32>
+    memref.store %old, %t[] : memref<i32>
+    %r = memref.load %t[] : memref<i32>
+    memref.alloca_scope.return %r : i32
+  }
+  %small = memref.alloc() : memref<2xi32>
+  %pair = vector.from_elements %inner, %k : vector<2xi32>
+  affine.vector_store %pair, %small[0] : memref<2xi32>, vector<2xi32>
+  %grown = memref.realloc %small : memref<2xi32> to memref<4xi32>
+  affine.vector_store %v, %grown[2] : memref<4xi32>, vector<2xi32>
+  %shape = memref.get_global @shape : memref<2xindex>
+  %matrix = memref.reshape %x(%shape) : (memref<8xi32>, memref<2xindex>) -> memref<?x?xi32>
+  %unranked = memref.cast %matrix : memref<?x?xi32> to memref<*xi32>
+  %rank = memref.rank %unranked : memref<*xi32>
+  return %matrix, %grown, %rank : memref<?x?xi32>, memref<4xi32>, index
+}
