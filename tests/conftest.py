@@ -40,6 +40,13 @@ def _device_problem():
     return None
 
 
+@pytest.fixture
+def on_a_device():
+    """For a test that needs some driver, and need not run on each."""
+    if problem := _device_problem():
+        _unavailable(problem)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     if item.get_closest_marker("device") and (problem := _device_problem()):

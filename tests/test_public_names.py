@@ -1,0 +1,43 @@
+"""The public names and signatures are those of public_names.txt. SPVKIT_UPDATE_SNAPSHOTS=1 rewrites it.
+
+A line that goes from that file, or changes but for a new optional parameter, breaks somebody's program.
+"""
+
+import inspect
+import os
+from pathlib import Path
+from types import ModuleType
+
+import spvkit as sk
+
+PINNED = Path(__file__).with_name("public_names.txt")
+
+
+def signature(function):
+    try:
+        found = inspect.signature(function)
+    except (TypeError, ValueError):
+        return ""
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in found.parameters.values()]
+    return str(found.replace(parameters=bare, return_annotation=found.empty))
+
+
+def lines(name, value):
+    if isinstance(value, ModuleType):
+        for member in sorted(value.__all__):
+            yield from lines(f"{name}.{member}", getattr(value, member))
+    elif inspect.isclass(value) and not issubclass(value, BaseException):
+        yield f"class {name}"
+        for member, part in sorted(vars(value).items()):
+            if not member.startswith("_") or member == "__call__":
+                yield f"{name}.{member}{signature(getattr(value, member)) if not isinstance(part, property) else ''}"
+    else:
+        yield name + (signature(value) if inspect.isfunction(value) else "")
+
+
+def test_the_public_names_are_pinned():
+    roots = {"sk": sk, "sk.onnx": sk.onnx, "sk.mlir": sk.mlir}
+    actual = [line for name, module in roots.items() for line in lines(name, module)]
+    if os.environ.get("SPVKIT_UPDATE_SNAPSHOTS"):
+        PINNED.write_text("\n".join(actual) + "\n", encoding="utf-8")
+    assert actual == PINNED.read_text(encoding="utf-8").splitlines()
