@@ -12,6 +12,7 @@ from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.jit import fused
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
+from spvkit.kernels.schedules.teams import has_uniform_loads, team_for
 from spvkit.nn.matrix_attention import attend_by_matrices, tiling_for
 from spvkit.nn.online_softmax import attend
 from spvkit.nn.operands import real_result_type
@@ -52,6 +53,8 @@ def attention(
     # A large tile reuses its loads, but is much code: too much for little work, or with functions of 64 bits.
     is_large = dtype.bits < 64 and prod((*leading, length, count, features + outputs)) >= _LEAST_FOR_TILES
     height, width = (4 if length >= 16 else 1, 16) if is_large else (1, 4)
+    target = tracing.current().target
+    sharing = team_for(target) if is_large and target and not has_uniform_loads(target) else ("uniform", 1)
     step = max(_MAX_TURNS // (features + outputs + 3), 1) * width
     rows = prod(leading[:-1]), prod(leading[-1:]), length
     out = sk.empty((*rows, outputs), dtype=dtype.accumulator)
@@ -64,7 +67,7 @@ def attention(
     options = attn_mask is not None, count > step, bool(is_causal)
     threads = -(-length // height), rows[1], rows[0]
     for first in range(0, min(count, length) if is_causal else count, step):
-        attend(*arrays, factor, first, min(first + step, count), (height, width), options, threads=threads)
+        attend(*arrays, factor, first, min(first + step, count), (height, width, *sharing), options, threads=threads)
     return sk.astype(out.reshape(*leading, length, outputs), dtype, copy=False)
 
 

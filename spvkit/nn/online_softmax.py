@@ -8,6 +8,7 @@ from typing import Any
 from spvkit import lang as sl
 from spvkit.api.kernel import kernel
 from spvkit.kernels.notation import Scalar
+from spvkit.kernels.schedules.teams import from_teammate
 
 INVOCATIONS = 32
 
@@ -31,24 +32,33 @@ def _weights(scores: Any, peak: Scalar, total: Scalar) -> tuple[Any, Scalar, Sca
     return [power * inverse for power in powers], earlier * inverse, new_peak, new_total
 
 
+@sl.func
+def _shared(array: Any, own: Any, feature: Scalar, dtype: Any, sharing: Any) -> list[Scalar]:
+    """One feature of each key of a block. Each lane of a team loads only its `own` keys."""
+    (way, team), loaded = sharing, [dtype(array[column, feature]) for column in own]
+    return [from_teammate(value, teammate, way) for value in loaded for teammate in range(team)]
+
+
 @kernel(workgroup_size=INVOCATIONS, check_bounds=False)
 def attend(  # type: ignore[no-untyped-def]
     queries, keys, values, out, mask, state, scale, first: int, stop: int, tile: sl.Const, options: sl.Const
 ) -> None:
     """Takes the keys `first` to `stop` into `out`. The arrays are (batch, heads, positions, features).
 
-    An invocation has a tile of queries by keys, and a workgroup reads the same keys. `state` carries each row's peak
-    and total from one launch to the next. It and `mask` are numbers where `options` says that they are not used.
+    An invocation has a tile of queries by keys, and a workgroup reads the same keys, which its teams share. `state`
+    carries each row's peak and total from one launch to the next.
+    It and `mask` are numbers where `options` says that they are not used.
     """
-    (height, width), (has_mask, has_state, is_causal) = tile, options
+    (height, width, way, team), (has_mask, has_state, is_causal) = tile, options
     dtype, heads, length = out.dtype, out.shape[1], out.shape[2]
     top, head, batch = sl.global_id(0) * height, sl.group_id(1), sl.group_id(2)
-    if top >= length:
+    seat = sl.local_id(0) % team
+    if top - seat * height >= length:
         return
     query, key, value = [
         array[min(batch, len(array) - 1), head // (heads // array.shape[1])] for array in (queries, keys, values)
     ]
-    # Rows past the end repeat the last, which is this invocation's own.
+    # Rows past the end repeat the last. An invocation that has no others only serves its team.
     rows = [min(top + i, length - 1) for i in range(height)]
     peaks, totals = [dtype(-inf)] * height, [dtype(0)] * height
     if has_state and first > 0:
@@ -56,10 +66,12 @@ def attend(  # type: ignore[no-untyped-def]
     if is_causal:
         stop = min(stop, (sl.group_id(0) + 1) * INVOCATIONS * height)
     for start in range(first, stop, width):
-        columns = [min(start + j, stop - 1) for j in range(width)]
+        places = [start + (j ^ seat if way == "quad" else j) for j in range(width)]
+        columns = [min(place, stop - 1) for place in places]
+        own = [min(start + j + seat, stop - 1) for j in range(0, width, team)]
         scores = [[dtype(0)] * width for _ in rows]
         for feature in range(queries.shape[3]):
-            q, k = [dtype(query[row, feature]) for row in rows], [dtype(key[column, feature]) for column in columns]
+            q, k = [dtype(query[row, feature]) for row in rows], _shared(key, own, feature, dtype, (way, team))
             scores = [[sl.fma(q[i], k[j], scores[i][j]) for j in range(width)] for i in range(height)]
         blocks = []
         for i, row in enumerate(rows):
@@ -67,17 +79,21 @@ def attend(  # type: ignore[no-untyped-def]
             if has_mask:
                 line = [masked(line[j], mask, (batch, head, row, columns[j])) for j in range(width)]
             seen = min(stop, row + 1) if is_causal else stop
-            line = [sl.select(start + j < seen, line[j], -inf) for j in range(width)]
+            line = [sl.select(places[j] < seen, line[j], -inf) for j in range(width)]
             blocks.append(_weights(line, peaks[i], totals[i]))
         peaks, totals = [block[2] for block in blocks], [block[3] for block in blocks]
         for feature in range(values.shape[3]):
-            v = [dtype(value[column, feature]) for column in columns]
+            v = _shared(value, own, feature, dtype, (way, team))
             earlier = [sl.select(start > 0, out[batch, head, row, feature], 0) for row in rows]
-            for i, (weights, factor, _, _) in enumerate(blocks):
-                result = earlier[i] * factor
+            results = []
+            for old, (weights, factor, _, _) in zip(earlier, blocks, strict=True):
+                result = old * factor
                 for j in sl.static_range(width):
                     result = sl.fma(weights[j], v[j], result)
-                out[batch, head, rows[i], feature] = result
-    if has_state:
+                results.append(result)
+            if team == 1 or top < length:
+                for row, result in zip(rows, results, strict=True):
+                    out[batch, head, row, feature] = result
+    if has_state and top < length:
         for i, row in enumerate(rows):
             state[batch, head, row, 0], state[batch, head, row, 1] = peaks[i], totals[i]

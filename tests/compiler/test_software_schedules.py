@@ -8,9 +8,11 @@ from tensor_checks import SCHEDULES, assert_matches, sample
 
 import spvkit as sk
 from spvkit.compiler.options import Options
+from spvkit.compiler.simplify import simplify
 from spvkit.compiler.tensor import blocking, scalar_code, steps
 from spvkit.compiler.tensor.program import plan_program
 from spvkit.interp.checker import Checker
+from spvkit.ir.memory_ops import LOAD
 from spvkit.kernels.schedules import blocks, elementwise, held_rows, matmul_costs, rows
 
 NEW_LAVAPIPE = SETUPS["lavapipe"][0]._replace(driver_version=(26, 2), max_shared_bytes=32768)
@@ -31,9 +33,9 @@ def chosen(monkeypatch):
     ):
         monkeypatch.setattr(module, name, 1)
     monkeypatch.setattr(blocks, "_MOST_STEPS", 80)
-    monkeypatch.setattr(matmul_costs, "_SLAB_DEPTH", 24)
+    monkeypatch.setattr(matmul_costs, "_SLAB", 24 * 32)
     for name in "_SWIFTSHADER", "_LAVAPIPE":
-        monkeypatch.setattr(matmul_costs, name, getattr(matmul_costs, name)._replace(compile=0, most_sums=24))
+        monkeypatch.setattr(matmul_costs, name, getattr(matmul_costs, name)._replace(compile=0, longest_turn=96))
     choices, schedule = [], steps.schedule
 
     def spy(*arguments):
@@ -91,6 +93,16 @@ def test_under_the_checker(chosen, name):
     assert chosen[0][0].schedule.description == schedule
     found = run_plan(plan, kernels, inputs, lambda recipe, _, grid: Checker(recipe.build(), grid, target.subgroup_size))
     np.testing.assert_array_equal(found[: expected.nbytes].view(np.float32).reshape(expected.shape), expected)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "loads"),
+    [(sk.nn.softmax, (64, 128), 128 // 8), (lambda x: sk.nn.max_pool1d(x, 3, 1), (1, 1002), 8 + 2)],
+)
+def test_an_invocation_reads_each_element_once(chosen, function, shape, loads):
+    traced = sk.jit(function).lower(sk.ArraySpec(shape, sk.float32))
+    ((recipe, _),) = plan_program(traced, {}, NEW_LAVAPIPE, Options())[1]
+    assert sum(op.definition is LOAD for op in simplify(recipe.build()).body.walk()) == loads
 
 
 @pytest.mark.device

@@ -139,7 +139,7 @@ def scaled_dot_product_attention(q, k, v, attn_mask=None, is_causal=False, scale
         scores = np.where(attn_mask, scores, -np.inf) if attn_mask.dtype == bool else scores + attn_mask
     if is_causal:
         scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
-    powers = np.exp(scores - np.maximum(scores.max(-1, keepdims=True), -1e300))
+    powers = np.exp(scores - np.maximum(scores.max(-1, keepdims=True), -1e30))
     return powers / np.maximum(powers.sum(-1, keepdims=True), 1) @ v
 
 

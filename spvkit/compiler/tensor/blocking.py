@@ -43,9 +43,9 @@ def block_shape(code: ScalarCode) -> BlockShape | None:
     if group.reductions:
         return _for_reductions(shape, trial, position, stages.steps[0])
     if axis := transposed_axis(trial.addresses, position, count):
-        return shape._replace(planes=count // prod(axis), lines=axis[0], line=axis[1], reuse="transpose")
+        return shape._replace(planes=count // prod(axis), lines=axis[0], line=axis[1], walk="transposing")
     if sizes and len(trial.addresses) > len(group.loads) + 1:
-        return shape._replace(reuse="overlap")
+        return shape._replace(walk="overlapping")
     # Without blocks, each element of a pack would need divisions of its own.
     return shape if sizes and (line % WIDE or code.dynamic) else None
 
@@ -53,10 +53,11 @@ def block_shape(code: ScalarCode) -> BlockShape | None:
 def _for_reductions(shape: BlockShape, trial: ScalarCode, position: Index, step: Index) -> BlockShape | None:
     taps = patterns.periods(trial.divisions, step)
     walked = [address for address in trial.addresses if step.variables() & address.variables()]
-    streams = not taps and all(patterns.steps_by_one([address], step) for address in walked)
-    if streams and shape.length > MAX_UNROLL and all(patterns.follows(address, position) for address in walked):
-        return None
-    return shape._replace(taps=taps[0], reuse="overlap") if taps else shape
+    if taps:
+        return shape._replace(taps=taps[0], walk="overlapping")
+    if shape.length <= MAX_UNROLL or not all(patterns.steps_by_one([address], step) for address in walked):
+        return shape
+    return None if all(patterns.follows(address, position) for address in walked) else shape._replace(walk="along")
 
 
 def block_hooks(code: ScalarCode, shape: BlockShape) -> dict[str, Any]:
@@ -64,7 +65,7 @@ def block_hooks(code: ScalarCode, shape: BlockShape) -> dict[str, Any]:
     plane, y, x = map(code.variable, _NAMES, shape[:3])
     part, outer = plane.divmod(shape.planes // chunks) if chunks > 1 else (Index(), plane)
     place = outer.times(shape.lines).plus(y).times(shape.line).plus(x).times(chunks).plus(part)
-    stages = Stages(code, place, _NAMES)
+    stages = Stages(code, place, _NAMES, is_fixed=shape.is_window)
     return {
         "shape": tuple(Hook(code.size(length)) for length in shape[:3]),
         "stages": stages.hooks,

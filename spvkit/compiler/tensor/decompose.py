@@ -17,7 +17,7 @@ from spvkit.ir.rewriter import Rewriter
 from spvkit.kernels.schedules.matmul_tiles import depth_slices
 from spvkit.tensor.indexed_ops import GATHER, SCAN, SORT
 from spvkit.tensor.layout import contiguous, strided
-from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, SPLAT, tensor_of, view
+from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, SPLAT, VIEW, layout_of, tensor_of, view
 
 MAX_ROW = 4096
 MAX_DEPTH = 16384
@@ -26,6 +26,7 @@ _MAX_ROW_AMONG_MANY = 16384
 _ENOUGH_ROWS = 64
 """So many rows give all cores work without being cut, and a softmax over them stays one kernel."""
 _MIN_CHUNK = 512
+_LEAST_RUN = 64
 _LEAST_TILE = 16
 _SCAN_CHUNK = 256
 _MANY_ROWS = 1024
@@ -62,8 +63,20 @@ def _reduce(builder: Builder, source: Value, combine: str) -> Value:
         return view(builder, source, contiguous(tuple(rows)))
     if length > (_MAX_ROW_AMONG_MANY if prod(rows) >= _ENOUGH_ROWS else MAX_ROW):
         chunk = min(max(1 << (length // MAX_ROW).bit_length(), _MIN_CHUNK), MAX_ROW)
+        if _LEAST_RUN <= (run := _last_axis(source)) <= MAX_ROW and length % run == 0:
+            # Chunks that keep to one axis need no division for each element.
+            chunk = run
         return _reduce(builder, builder(REDUCE, source, combine=combine, chunk=chunk), combine)
     return builder(REDUCE, source, combine=combine, chunk=0)
+
+
+def _last_axis(value: Value) -> int:
+    """Its length in the strided view of which the value is a reshape, or 0."""
+    while (op := value.op) and op.definition in (VIEW, MAP) and len(op.operands) == 1:
+        if op.definition is VIEW and not (layout := layout_of(op.attributes)).is_contiguous:
+            return layout.shape[-1]
+        value = op.operands[0]
+    return 0
 
 
 def _scan(builder: Builder, source: Value, combine: str) -> Value:

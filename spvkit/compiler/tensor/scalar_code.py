@@ -50,6 +50,7 @@ class ScalarCode:
         """Of every load so far."""
         self.divisions: list[Division] = []
         """Those in all indices so far."""
+        self._fixed: set[Variable] = set()
         self._variables: list[str | int] = []
         """By rank: the name of one that the schedule gives, or the node that computes it."""
         self._memo: dict[object, int] = {}
@@ -61,6 +62,11 @@ class ScalarCode:
         """A new index, to be listed after those that change more slowly."""
         self._variables.append(source)
         return variable(len(self._variables) - 1, 0, extent - 1)
+
+    def fix(self, index: Index) -> int:
+        """Compiles in a variable's extent, and whatever divides it, even for many shapes. Gives the extent's node."""
+        self._fixed |= index.variables()
+        return self._constant(index.high + 1, int32)
 
     def number(self, number: Number, dtype: DType = int32) -> int:
         if not self.dynamic:
@@ -163,7 +169,8 @@ class ScalarCode:
         if atom not in self._memo:
             self.divisions.append(atom)
             kind = "native.modulo" if atom.is_remainder else "native.divide"
-            self._memo[atom] = self.node(kind, int32, self.index(atom.dividend), self.number(atom.divisor))
+            make = self._constant if atom.dividend.variables() <= self._fixed else self.number
+            self._memo[atom] = self.node(kind, int32, self.index(atom.dividend), make(atom.divisor, int32))
         return self._memo[atom]
 
     def _constant(self, number: Number, dtype: DType) -> int:

@@ -31,6 +31,8 @@ from spvkit.tensor.indexed_ops import SCAN
 from spvkit.tensor.primitives import tensor_of
 
 _FAMILIES = "software", "gpu", "plain"
+_DIVISION_CODE = 10
+"""A division by a push constant compiles as slowly as this many other ops."""
 _Scheduled: TypeAlias = tuple[Choice, dict[str, Any]]
 
 
@@ -107,9 +109,13 @@ def _matmul(code: ScalarCode, contraction: Op, target: Target, family: str) -> _
     batch, row, column, depth = map(code.variable, ("batch", "row", "column", "depth"), (batches, m, n, k))
     load_b = code.element(b, batch.times(k).plus(depth).times(n).plus(column))
     loads_of_b, lines, taps = len(code.addresses), periods(code.divisions, column), periods(code.divisions, depth)
+    prologue = sum(node.dtype.is_float for node in code.nodes)
+    if code.dynamic:
+        prologue = len(code.nodes) + _DIVISION_CODE * len(code.divisions)
     load_a = code.element(a, batch.times(m).plus(row).times(k).plus(depth))
     along = steps_by_one(code.addresses[loads_of_b:], depth), steps_by_one(code.addresses[:loads_of_b], depth)
     place = batch.times(m).plus(row).times(n).plus(column)
+    before = len(code.nodes)
     finished = code.result(place, lambda op: code.node("variable", a.dtype, detail="total"))
     hooks = {
         **{name: Hook(code.size(size)) for name, size in (("m", m), ("n", n), ("k", k))},
@@ -119,7 +125,9 @@ def _matmul(code: ScalarCode, contraction: Op, target: Target, family: str) -> _
         "finish": Hook(finished, ("batch", "row", "column", "total")),
         "store": code.store(place, "batch", "row", "column"),
     }
-    shape = MatmulShape(batches, m, n, k, *along, is_static=not code.dynamic)
+    shape = MatmulShape(
+        batches, m, n, k, *along, is_static=not code.dynamic, prologue=prologue, epilogue=len(code.nodes) - before
+    )
     if family == "gpu":
         factors = gpu_patterns.matrix_factors(list(code.nodes), (load_a, load_b), target)
         return matmul_tiles.choose(shape, target, a.dtype, factors), hooks

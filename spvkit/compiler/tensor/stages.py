@@ -16,9 +16,9 @@ _LONGEST_PLAIN_SUM = 32
 
 
 class Stages:
-    """`names` are those of the variables that `row` is made of."""
+    """`names` are those of the variables that `row` is made of. `is_fixed` compiles in the lengths of whole rows."""
 
-    def __init__(self, code: ScalarCode, row: Index, names: tuple[str, ...]) -> None:
+    def __init__(self, code: ScalarCode, row: Index, names: tuple[str, ...], is_fixed: bool = False) -> None:
         self.code = code
         self.totals: dict[Op, str] = {}
         self.steps: list[Index] = []
@@ -27,12 +27,13 @@ class Stages:
         for reduction in reversed(code.group.reductions):
             (source,), combine = reduction.operands, reduction.attributes["combine"]
             self.steps.append(code.variable("column", row_length(reduction)))
+            length = code.fix(self.steps[-1]) if is_fixed else length_of(code, reduction, row)
             element = code.element(source, reduced_place(reduction, row, self.steps[-1]), self.total)
             load = Hook(element, (*names, "column", *self.totals.values()))
-            is_long = code.dynamic or row_length(reduction) > _LONGEST_PLAIN_SUM
+            is_long = (code.dynamic and not is_fixed) or row_length(reduction) > _LONGEST_PLAIN_SUM
             is_compensated = combine == "add" and source.dtype is float32 and is_long
-            length, start = Hook(length_of(code, reduction, row), names), source.dtype.identity(combine)
-            self.hooks += ((length, load, combiner(code, reduction), source.dtype, start, is_compensated),)
+            combining = combiner(code, reduction), source.dtype, source.dtype.identity(combine), is_compensated
+            self.hooks += ((Hook(length, names), load, *combining),)
             self.totals[reduction] = f"total{len(self.totals)}"
 
     def total(self, reduction: Op) -> int:

@@ -25,6 +25,13 @@ _WORK_PER_STEP = 1 << 14
 """Likewise, for each further element or step in the code."""
 _MOST_STEPS = 320
 _LEAST_BLOCKS = 64
+_SIZES = {
+    "overlapping": [(4, 8), (2, 8), (2, 4), (1, 8), (1, 4)],
+    "transposing": [(4, 4)],
+    "across": [(1, 8), (1, 4)],
+    "along": [(1, 4), (1, 2)],
+}
+"""The heights and widths of blocks, the fastest first. "along" is for long rows that share an operand."""
 
 
 class BlockShape(NamedTuple):
@@ -35,9 +42,14 @@ class BlockShape(NamedTuple):
     """Of the longest reduction."""
     taps: int = 1
     """If that runs through windows, the length of their lines."""
-    reuse: str | None = None
-    """What a block of several lines is good for: "overlap" or "transpose"."""
+    walk: str = "across"
+    """How neighbouring results read memory: a key of `_SIZES`."""
     is_static: bool = True
+
+    @property
+    def is_window(self) -> bool:
+        """Windows come in few sizes, so even a kernel for many shapes is made for one of them."""
+        return self.taps > 1 and self.length <= MAX_UNROLL
 
 
 @sl.func
@@ -93,7 +105,7 @@ def _variant(shape: BlockShape, height: int, width: int, unroll: int, target: Ta
     )
     bands = ceil_divide(shape.lines, down[0])
     # A stack reads all of each cache line that it touches.
-    stack = 4 if shape.reuse == "transpose" and bands >= 8 else 1
+    stack = 4 if shape.walk == "transposing" and bands >= 8 else 1
     count = prod((shape.planes, ceil_divide(bands, stack), stack, ceil_divide(shape.line, along[0])))
     size = largest_workgroup(target, 64 if count >= 1024 else 16)
     parameters = {"strips": (down, along), "stack": stack, "unroll": unroll}
@@ -102,13 +114,20 @@ def _variant(shape: BlockShape, height: int, width: int, unroll: int, target: Ta
 
 def choose(shape: BlockShape, target: Target) -> Choice:
     count, unroll = shape.planes * shape.lines * shape.line, WIDE
-    if shape.is_static and shape.length <= MAX_UNROLL:
+    if shape.is_window or (shape.is_static and shape.length <= MAX_UNROLL):
         unroll = shape.length
     elif shape.is_static and 1 < shape.taps <= 2 * WIDE:
         unroll = shape.taps
-    sizes = {"overlap": [(4, 8), (2, 8), (2, 4)], "transpose": [(4, 4)], None: []}[shape.reuse] + [(1, 8), (1, 4)]
+    elif shape.walk == "along":
+        # Rows that lie a power of two apart evict each other from the cache, so a turn uses up a line of it.
+        unroll = 4 * WIDE
+    # Where sizes are push constants, simplification cannot see which loads are the same.
+    is_hidden = shape.walk == "overlapping" and not (shape.is_static or shape.is_window)
+    sizes = _SIZES["across" if is_hidden else shape.walk]
     most = min(min(count * shape.length // _WORK_PER_STEP, _MOST_STEPS) // unroll, count // _LEAST_BLOCKS)
     height, width = next((size for size in sizes if prod(size) <= most), sizes[-1])
     return _variant(shape, height, width, unroll, target)._replace(
-        others=lambda: [_variant(shape, *size, unroll, target) for size in [*sizes, (1, 16), (1, 1)]]
+        others=lambda: [
+            _variant(shape, *size, unroll, target) for size in dict.fromkeys([*sizes, (8, 8), (8, 4), (1, 16), (1, 1)])
+        ]
     )

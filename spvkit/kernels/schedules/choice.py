@@ -32,6 +32,10 @@ class MatmulShape(NamedTuple):
     """If B's columns are the pixels of an image, the length of its lines."""
     taps: int = 1
     """If B's depth runs through windows, the length of their lines."""
+    prologue: int = 0
+    """The scalar ops that get an element of B, without the index arithmetic that known sizes fold away."""
+    epilogue: int = 0
+    """The scalar ops that finish and store a sum."""
 
 
 def ceil_divide(a: int, b: int) -> int:

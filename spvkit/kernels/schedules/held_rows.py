@@ -16,7 +16,8 @@ from spvkit.kernels.schedules.choice import Choice, ceil_divide, largest_workgro
 from spvkit.kernels.schedules.teams import from_teammate, team_for
 from spvkit.kernels.schedules.totals import in_a_tree
 
-_MAX_HELD = 256
+_MAX_HELD = 128
+"""Longer code takes seconds to compile, and outgrows the instruction caches."""
 _WORK_PER_HELD = 8192
 """The elements that repay compiling the code for one more in each lane."""
 

@@ -57,9 +57,25 @@ def _from_slab(slab: Memory, row: int, start: Scalar, depth: int) -> list[Scalar
 
 
 @sl.func
+def _each_row(totals: Any, dtype: DType, finish_row: Function, loops: bool) -> None:
+    if not loops:
+        for i, values in enumerate(totals):
+            finish_row(i, values)
+        return
+    # Going through memory costs a load for each sum, but the epilogue is compiled once and not for each row.
+    sums = sl.local((len(totals), len(totals[0])), dtype)
+    for i, values in enumerate(totals):
+        for j, total in enumerate(values):
+            sums[i, j] = total
+    for at in range(len(totals)):
+        finish_row(at, [sums[at, j] for j in range(len(totals[0]))])
+
+
+@sl.func
 def _tile(sizes: Any, dtype: DType, hooks: Any, tile: Any, line: Scalar, sharing: Any) -> None:
     """Rows and strips past the edge repeat the last, and are not stored."""
-    (m, n, k), (load_a, load_b, finish, store), (height, strip, unroll), (way, team, slab) = sizes, hooks, tile, sharing
+    (m, n, k), (load_a, load_b, finish, store) = sizes, hooks
+    (height, strip, unroll, loops_at_end), (way, team, slab) = tile, sharing
     batch, top, span = sl.group_id(2), sl.group_id(1) * height, strip[0]
     across = strips_in(n if line is None else line, strip)
     count = across if line is None else n // line * across
@@ -107,17 +123,14 @@ def _tile(sizes: Any, dtype: DType, hooks: Any, tile: Any, line: Scalar, sharing
     else:
         totals = walk(totals, 0, k, rows_of_team)
 
-    # Going through memory lets the epilogue be a loop, and so be compiled once and not for each row.
-    sums = sl.local((height, span), dtype)
-    for i, values in enumerate(totals):
-        for j, total in enumerate(values):
-            sums[i, j] = total
+    def finish_row(at: Scalar, values: Any) -> None:
+        row = top + (at ^ seat if way == "quad" else at)
+        if row < m:
+            results = [finish(batch, row, column, value) for column, value in zip(columns, values, strict=True)]
+            store_strip(columns, owned, results, lambda column, value: store(batch, row, column, value))
+
     if sl.global_id(0) < count:
-        for at in range(height):
-            row = top + (at ^ seat if way == "quad" else at)
-            if row < m:
-                results = [finish(batch, row, column, sums[at, j]) for j, column in enumerate(columns)]
-                store_strip(columns, owned, results, lambda column, value: store(batch, row, column, value))  # noqa: B023
+        _each_row(totals, dtype, finish_row, loops_at_end)
 
 
 @sl.func
@@ -135,8 +148,9 @@ def matmul_registers(
     sharing: Any,
     is_flipped: bool,
 ) -> None:
-    """`tile` is a height, a strip and the depth of a turn. No strip crosses a multiple of `line`, if that is given.
+    """`tile` is a height, a strip, the depth of a turn, and whether the epilogue is a loop.
 
+    No strip crosses a multiple of `line`, if that is given.
     `sharing` is a way to get A, the lanes of a team, and for a slab its depth and the width of the loads that fill it.
     `is_flipped` computes the transposed product, whose long side then spreads over the lanes.
     """

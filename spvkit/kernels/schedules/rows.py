@@ -95,10 +95,11 @@ def choose(count: int, length: int, is_along_memory: bool, target: Target, famil
         wanted = largest_workgroup(target, 256 if length >= 1024 and not is_general else 32)
         return Choice(shared_rows, 1 << (wanted.bit_length() - 1), (count, 1, 1), {"width": WIDE})
     if family != "software":
-        return variant(128, 1 if family == "plain" else WIDE)
+        return variant(16 if target.kind == "software" else 128, 1 if family == "plain" else WIDE)
     if is_general:
         return variant(16, 1)
     # A software driver gives each core whole workgroups, so a few long rows need small ones.
     is_long = length >= 4 * _SHORT_ROW and count * length >= _LEAST_FOR_LONG_TURNS
-    choice = variant(16 if length >= _SHORT_ROW else 128, 4 * WIDE if is_long else WIDE)
+    packs = 1 if not is_long else 2 if target.driver == "swiftshader" else 4
+    choice = variant(16 if length >= _SHORT_ROW else 128, packs * WIDE)
     return choice._replace(others=lambda: [variant(size, width) for size in (16, 128) for width in (4, 8, 16)])

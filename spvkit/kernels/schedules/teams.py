@@ -6,6 +6,14 @@ from spvkit import lang as sl
 from spvkit.base.target import Target
 from spvkit.kernels.notation import Scalar
 
+_UNIFORM_LOADS = (26,)
+"""The oldest Mesa on which they were measured to be fast."""
+
+
+def has_uniform_loads(target: Target) -> bool:
+    """Whether a load from one address in all lanes is a scalar load."""
+    return target.driver == "lavapipe" and target.driver_version >= _UNIFORM_LOADS
+
 
 def team_for(target: Target) -> tuple[str, int]:
     """How values go round, and among how many lanes. A quad swap is one instruction on SwiftShader."""
