@@ -1,6 +1,6 @@
 """Names what a photograph shows, with ResNet-18.
 
-    pip install 'spvkit[onnx]' huggingface_hub safetensors pillow
+    pip install '.[onnx]' huggingface_hub safetensors pillow
     python tools/export_models.py models resnet18
     python examples/models/image_classification.py models/resnet18.onnx photo.jpg
 

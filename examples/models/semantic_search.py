@@ -1,6 +1,6 @@
 """Semantic search with all-MiniLM-L6-v2, as it is published.
 
-    pip install 'spvkit[onnx]' huggingface_hub 'tokenizers>=1'
+    pip install '.[onnx]' huggingface_hub 'tokenizers>=1'
     python examples/models/semantic_search.py "How do I keep bread fresh?" [sentences.txt]
 
 The model turns each token into a vector. Their mean stands for the sentence, and sentences that mean alike things

@@ -1,6 +1,6 @@
 """Continues a text with DistilGPT2, taking the likeliest token each time.
 
-    pip install 'spvkit[onnx]' huggingface_hub safetensors 'tokenizers>=1'
+    pip install '.[onnx]' huggingface_hub safetensors 'tokenizers>=1'
     python tools/export_models.py models distilgpt2
     python examples/models/text_generation.py models/distilgpt2.onnx "The best way to learn a language is"
 

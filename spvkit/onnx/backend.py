@@ -64,9 +64,11 @@ class Backend(base.Backend):
     ) -> tuple[Any, ...]:
         names = list(filter(None, node.input))
         given = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=False))
-        ends = ([ValueInfoProto(name=name) for name in dict.fromkeys(end) if name] for end in (names, node.output))
+        read, made = (
+            [ValueInfoProto(name=name) for name in dict.fromkeys(end) if name] for end in (names, node.output)
+        )
         opset = kwargs.get("opset_version", 1 if node.domain else defs.onnx_opset_version())
-        graph = helper.make_graph([node], "node", *ends)
+        graph = helper.make_graph([node], "node", read, made)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid(node.domain, opset)])
         return cls.prepare(model, device).run(given)
 

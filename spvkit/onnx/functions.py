@@ -41,7 +41,7 @@ class Functions:
             defaults = list(function.attribute_proto)
         else:
             schema = schema_for(call, node.opset)
-            function = _standard_function(schema, node, inputs)
+            function = FunctionProto.FromString(_standard_function(schema, node, inputs))
             defaults = [entry.default_value for entry in schema.attributes.values() if entry.default_value.name]
         _bind(function.node, {attribute.name: attribute for attribute in (*defaults, *call.attribute)})
         reader = self._reader._replace(opsets={**self._reader.opsets, **opsets_of(function.opset_import)})
@@ -49,13 +49,13 @@ class Functions:
         return reader.body(function.input, function.node, outputs, {})
 
 
-def _standard_function(schema: Any, node: Node, inputs: Sequence[Any]) -> FunctionProto:
+def _standard_function(schema: Any, node: Node, inputs: Sequence[Any]) -> bytes:
     from onnx import helper
 
     versions = schema.context_dependent_function_opset_versions or schema.function_opset_versions
     version = max((version for version in versions if version <= node.opset), default=min(versions))
     if not schema.has_context_dependent_function:
-        return FunctionProto.FromString(schema.get_function_with_opset_version(version))
+        return bytes(schema.get_function_with_opset_version(version))
     types = [
         TypeProto()
         if x is None
@@ -65,7 +65,7 @@ def _standard_function(schema: Any, node: Node, inputs: Sequence[Any]) -> Functi
     serialized = [type.SerializeToString() for type in types]
     if not (body := schema.get_context_dependent_function_with_opset_version(version, node.call, serialized)):
         raise InvalidModuleError("ONNX does not define it for these attributes and inputs")
-    return FunctionProto.FromString(body)
+    return bytes(body)
 
 
 def _bind(nodes: Iterable[NodeProto], given: Mapping[str, AttributeProto]) -> None:

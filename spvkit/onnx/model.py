@@ -120,7 +120,7 @@ def _with_own_results(graph: Graph) -> Graph:
 def load(model: AnyPath | ModelProto | bytes, *, device: Any = None) -> Model:
     """From a file, with any external data beside it, or from a ModelProto or its bytes."""
     path = None if isinstance(model, ModelProto | bytes) else as_path(model)
-    with naming(path and str(path)):
+    with naming(str(path) if path else None):
         if isinstance(model, ModelProto):
             proto, raw_data = model, list[bytes | None]()
         else:

@@ -66,7 +66,7 @@ def compile_graph(
     graph: Graph, functions: Functions, outputs: Sequence[str], target: Any, progress: Progress | None, given: Values
 ) -> Program:
     """An input whose elements decide a shape is compiled in, and is not one of the program's arguments."""
-    constants = {name: value for name, value in given.items() if value is None}
+    constants: Values = {name: value for name, value in given.items() if value is None}
 
     def model(**inputs: Any) -> dict[str, Any]:
         return dict(zip(outputs, _trace_whole(graph, functions, inputs | constants), strict=True))

@@ -21,7 +21,7 @@ class MissingExtra(Error, ImportError):
 def _messages() -> dict[str, type]:
     package = find_spec("onnx")
     if not (package and package.origin):
-        raise MissingExtra("ONNX models need the onnx package: pip install 'spvkit[onnx]'")
+        raise MissingExtra("ONNX models need spvkit's extra onnx: pip install 'onnx>=1.24'")
     return run_path(str(Path(package.origin).with_name("onnx_ml_pb2.py")))
 
 

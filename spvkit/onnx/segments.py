@@ -18,6 +18,7 @@ from spvkit.api.capture import Captured, capture
 from spvkit.api.compiled import Compiled
 from spvkit.api.signature import Call, Signature
 from spvkit.api.trees import Structure, flatten, unflatten
+from spvkit.base.collector import collector_paused
 from spvkit.base.errors import IndexingError
 from spvkit.base.recent import Recent
 from spvkit.compiler.options import Options
@@ -90,7 +91,8 @@ class Runner(Walker):
             if not (segment := self._segments.get(key)):
                 if not position and (stages := self._stages.get(graph)):
                     return self._run_stages(stages, graph, values, hosts)
-                segment = self._segments.keep(key, self._trace(graph, position, entering, call))
+                with collector_paused():
+                    segment = self._segments.keep(key, self._trace(graph, position, entering, call))
             for name, length in segment.index_ranges:
                 if name in hosts:
                     _require_in_range(name, hosts[name], length)

@@ -117,4 +117,4 @@ def along(x: Value, axis: int, rank: int) -> Value:
 
 
 def positions(length: int, axis: int, rank: int) -> Array:
-    return cast(Array, sk.arange(length).reshape([length if at == axis % rank else 1 for at in range(rank)]))
+    return sk.arange(length).reshape([length if at == axis % rank else 1 for at in range(rank)])

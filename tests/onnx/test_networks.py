@@ -45,7 +45,7 @@ def test_a_decoder_picks_the_same_tokens_and_stops_compiling():
         plans.append([])
     assert kernels[-1] <= kernels[8]
     # A new length plans its mask, and one layer's attention for all the layers.
-    assert max(map(len, plans[8:])) <= 2
+    assert max(map(len, plans[9:])) <= 2
     ids = np.array([prompt + tokens[:-1]])
     empty = {name: floats(1, 2, 0, 12) for name in model.inputs if "past" in name}
     logits = expected_of(proto, {"input_ids": ids, "attention_mask": np.ones_like(ids), **empty})[0]

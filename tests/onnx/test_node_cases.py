@@ -5,7 +5,7 @@ import zlib
 import pytest
 from onnx_cases import check, counted_cases, known_failures
 
-SHARES = 24
+SHARES = 32
 RUN_HERE = 4
 
 

@@ -84,7 +84,7 @@ def lp_normalization(x: Array, *, axis: int = -1, p: int = 2) -> Array:
 
 @op("LRN")
 @rounds_once
-def local_response(x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Array:
+def local_response(x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Value:
     squares = sk.square(x).reshape(x.shape[0], 1, x.shape[1], math.prod(x.shape[2:]))
     near = windows(squares, (size, 1), (1, 1), (((size - 1) // 2, size // 2), (0, 0)), (1, 1), 0.0)
     return x / (bias + alpha / size * near.sum((-2, -1)).reshape(x.shape)) ** beta

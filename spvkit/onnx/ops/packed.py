@@ -18,7 +18,7 @@ _NON_LINEAR_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 5
 
 def fields(packed: Array, bits: int) -> Array:
     """Along a new last axis, the fields of each byte, lowest first."""
-    return converted(packed, sk.int32)[..., None] >> sk.arange(8 // bits) * bits & (1 << bits) - 1
+    return packed.astype(sk.int32)[..., None] >> sk.arange(8 // bits) * bits & (1 << bits) - 1
 
 
 def _half(blocks: Array, at: int = 0) -> Array:

@@ -77,7 +77,7 @@ def average_pool(
     dilations: Ints = None,
     pads: Ints = None,
     strides: Ints = None,
-) -> Array:
+) -> Value:
     lengths = x.shape[2:]
     declared = geometry(lengths, kernel_shape, strides, pads, dilations, auto_pad)
     window = _rounded_up(declared, lengths, ceil_mode)

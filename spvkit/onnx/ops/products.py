@@ -17,7 +17,7 @@ def matmul(a: Array, b: Array) -> Array:
 @rounds_once
 def gemm(
     a: Array, b: Array, c: Array | None = None, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
-) -> Array:
+) -> Value:
     product = (a.mT if transA else a) @ widened(b.mT if transB else b)
     product = product if alpha == 1 else product * alpha
     return product if c is None or not beta else product + (c if beta == 1 else widened(c) * beta)

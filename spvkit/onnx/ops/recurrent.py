@@ -17,18 +17,31 @@ from spvkit.onnx.values import converted, widened
 
 Activation = Callable[[Array], Array]
 
+
+def _affine(x: Array, alpha: float = 1.0, beta: float = 0.0) -> Array:
+    return alpha * x + beta
+
+
+def _scaled_tanh(x: Array, alpha: float = 1.0, beta: float = 1.0) -> Array:
+    return alpha * sk.tanh(beta * x)
+
+
+def _thresholded(x: Array, alpha: float = 1.0) -> Array:
+    return sk.where(x > alpha, x, 0)
+
+
 _ACTIVATIONS: dict[str, Callable[..., Array]] = {
-    "affine": lambda x, alpha=1.0, beta=0.0: alpha * x + beta,
+    "affine": _affine,
     "elu": elu,
     "hardsigmoid": hard_sigmoid,
     "leakyrelu": leaky_relu,
     "relu": relu,
-    "scaledtanh": lambda x, alpha=1.0, beta=1.0: alpha * sk.tanh(beta * x),
+    "scaledtanh": _scaled_tanh,
     "sigmoid": sigmoid,
     "softplus": softplus,
     "softsign": lambda x: x / (1 + sk.abs(x)),
     "tanh": lambda x: sk.tanh(x),
-    "thresholdedrelu": lambda x, alpha=1.0: sk.where(x > alpha, x, 0),
+    "thresholdedrelu": _thresholded,
 }
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 

@@ -118,7 +118,7 @@ def _through_floats(function: Callable[..., Value], *operands: Any) -> Array:
     """The operands are triples of a tensor, a scale and a zero point, and then the last two for the result."""
     count = (len(operands) - 1) // 3
     result = function(*(dequantize(*operands[3 * at : 3 * at + 3]) for at in range(count)))
-    scale, zero = (*operands[3 * count :], None)[:2]
+    scale, zero = operands[3 * count], operands[-1] if len(operands) > 3 * count + 1 else None
     return quantize(result, scale, sk.zeros((), operands[0].dtype) if zero is None else zero)
 
 

@@ -67,7 +67,7 @@ def _corners(boxes: Array, has_centres: int) -> tuple[Array, Array]:
 
 
 @fused("low", "high", "scores", "is_left", "threshold")
-def _pick_best(low: Array, high: Array, scores: Array, is_left: Array, threshold: Array) -> tuple[Array, Array, Array]:
+def _pick_best(low: Array, high: Array, scores: Array, is_left: Array, threshold: Value) -> tuple[Array, Array, Array]:
     """For each image and class, the best box that is left, or -1. Then those left after it, and whether any is."""
     boxes = positions(scores.shape[2], 2, 3)
     top = sk.max(sk.where(is_left, scores, -math.inf), 2, keepdims=True)
@@ -108,8 +108,8 @@ def non_max_suppression(
     table = sk.zeros((*scores.shape[:2], len(picks)), sk.int32, device=scores.device)
     for turn, best in enumerate(picks):
         table[..., turn] = best
-    image, category, turn = sk.nonzero(table >= 0)
-    return sk.stack([image, category, gather(table, image, category, turn)], axis=1).astype(sk.int64)
+    picked = sk.nonzero(table >= 0)
+    return sk.stack([*picked[:2], gather(table, *picked)], axis=1).astype(sk.int64)
 
 
 @op("TfIdfVectorizer")

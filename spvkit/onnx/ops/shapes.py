@@ -94,7 +94,8 @@ def range_(start: Host, limit: Host, delta: Host, *, stash_type: int = 1) -> Val
 
 @op("EyeLike")
 def eye_like(x: Any, *, dtype: int = 0, k: int = 0) -> Array:
-    return sk.eye(*x.shape, k=k, dtype=element_type(dtype) if dtype else dtype_of(x))
+    rows, columns = x.shape
+    return sk.eye(rows, columns, k=k, dtype=element_type(dtype) if dtype else dtype_of(x))
 
 
 @op("Reshape")
