@@ -33,7 +33,7 @@ class _Costs(NamedTuple):
     """The multiply-adds past which a loop gains nothing, as it outgrows the processor's instruction caches."""
 
 
-_SWIFTSHADER = _Costs(3, 4, 1, 40, 50, 12_000, 1024)
+_SWIFTSHADER = _Costs(3, 3, 1, 40, 55, 18_000, 1024)
 _LAVAPIPE = _Costs(0.8, 1.5, 2.5, 14, 36, 4_000, 512)
 _SLAB = 4096
 """Its elements. Those of 64 bits then just fit lavapipe's shared memory."""
