@@ -86,7 +86,7 @@ def sigmoid(x: Any, /) -> Array:
 
 @on_floats
 def logsigmoid(x: Any, /) -> Array:
-    return -sk.logaddexp(-x, 0)
+    return sk.negative(sk.logaddexp(-x, 0))
 
 
 @on_floats

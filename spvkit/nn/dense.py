@@ -31,4 +31,5 @@ def embedding(x: Any, /, weight: Any) -> Array:
         raise DTypeError(f"embedding takes integer indices, not {x.dtype}")
     if weight.ndim != 2:
         raise ShapeError(f"the weight of an embedding must be a matrix, but has the shape {weight.shape}")
-    return weight[x]
+    rows: Array = weight[x]
+    return rows

@@ -46,10 +46,11 @@ def attend(  # type: ignore[no-untyped-def]
     """Takes the keys `first` to `stop` into `out`. The arrays are (batch, heads, positions, features).
 
     An invocation has a tile of queries by keys, and a workgroup reads the same keys, which its teams share. `state`
-    carries each row's peak and total from one launch to the next.
-    It and `mask` are numbers where `options` says that they are not used.
+    carries each row's peak and total from one launch to the next. It and `mask` are numbers where `options` says that
+    they are not used.
     """
-    (height, width, way, team), (has_mask, has_state, is_causal) = tile, options
+    known: Any = tile, options
+    (height, width, way, team), (has_mask, has_state, is_causal) = known
     dtype, heads, length = out.dtype, out.shape[1], out.shape[2]
     top, head, batch = sl.global_id(0) * height, sl.group_id(1), sl.group_id(2)
     seat = sl.local_id(0) % team

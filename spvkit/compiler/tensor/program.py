@@ -63,7 +63,7 @@ class _Planner:
         count = len(body.yields) - len(writes)
         written = {body.arguments[at]: last for at, last in zip(writes, body.yields[count:], strict=True)}
         given = {
-            tensor: Place(slot, tensor.name, *self.leads.get(tensor, (None, 1)), self._pages(tensor))
+            tensor: Place(slot, tensor.name, *self.leads.get(tensor, ()))._replace(pages=self._pages(tensor))
             for slot, tensor in enumerate(self.inputs)
         }
         flow, outputs = self._region(body, given, body.yields[:count], written)

@@ -33,13 +33,15 @@ class _Costs(NamedTuple):
     """The multiply-adds past which a loop gains nothing, as it outgrows the processor's instruction caches."""
 
 
-_SWIFTSHADER = _Costs(3, 3, 1, 40, 55, 18_000, 1024)
-_LAVAPIPE = _Costs(0.8, 1.5, 2.5, 14, 36, 4_000, 512)
+_SWIFTSHADER = _Costs(3, 3, 1, 40, 55, 12_000, 1024)
+_LAVAPIPE = _Costs(0.8, 1.5, 2.5, 14, 36, 2_800, 512)
 _SLAB = 4096
 """Its elements. Those of 64 bits then just fit lavapipe's shared memory."""
 _MOST_SUMS = 256
 _MAX_UNROLL = 8
 _WORTH_TIMING = 12
+_LONG_CODE = 2000
+"""Drivers compile in more than linear time: at this length, each op takes twice as long."""
 _LOAD_CODE = 6
 """A load compiles as slowly as this many multiply-adds."""
 
@@ -130,7 +132,7 @@ def _cycles(shape: MatmulShape, tile: _Tile, target: Target, is_flipped: bool) -
     loads = b_loads + height * unroll / max(team, 4)
     code = (height * span * (unroll + 2) + loads * _LOAD_CODE) * (1.25 if shape.k % unroll else 1)
     code += b_loads * shape.prologue + (1 if loops else height) * span * (_LOAD_CODE + shape.epilogue)
-    return running + code * costs.compile
+    return running + code * (1 + code / _LONG_CODE) * costs.compile
 
 
 def _choice(shape: MatmulShape, tile: _Tile, target: Target, is_flipped: bool) -> Choice:
