@@ -53,7 +53,7 @@ class Function:
 
     def __init__(self, text: str, path: str, name: str | None) -> None:
         if not find_spec("xdsl"):
-            raise CompileError("reading MLIR needs xDSL: pip install 'spvkit[mlir]'")
+            raise CompileError("MLIR needs spvkit's extra mlir: pip install 'xdsl>=0.75,<0.76'")
         from spvkit.mlir.reading.symbols import Symbols
 
         symbols = Symbols(text, path)

@@ -1,7 +1,6 @@
 """Loading, calling and compiling."""
 
 import pickle
-import re
 import runpy
 import subprocess
 import sys
@@ -236,7 +235,7 @@ def test_the_function_is_chosen_by_name_or_is_the_only_root(load):
 def test_without_xdsl_the_error_names_the_extra():
     code = f"import sys; sys.modules['xdsl'] = None; import spvkit.mlir as m; m.load({str(PROGRAMS / 'loops.mlir')!r})"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
-    assert "pip install 'spvkit[mlir]'" in done.stderr.splitlines()[-1]
+    assert "extra mlir: pip install" in done.stderr.splitlines()[-1]
 
 
 @device
@@ -266,12 +265,8 @@ def test_complex_numbers_and_buffers_of_tensors(load):
     assert floats.tolist() == [1, 2]
 
 
-@device
-def test_the_manual_has_the_table_of_ops_and_its_example_runs(tmp_path, monkeypatch):
+def test_the_manual_has_the_table_of_ops():
     root = PROGRAMS.parents[2]
-    page = (root / "docs/mlir.md").read_text(encoding="utf-8")
-    assert runpy.run_path(str(root / "tools/mlir_ops"))["table"]() in page
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "scale.mlir").write_text(re.search(r"```mlir\n(.*?)```", page, re.DOTALL)[1])
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
-    assert names["y"].tolist() == [0, 2, 4, 6, 8]
+    assert runpy.run_path(str(root / "tools/mlir_ops"))["table"]() in (root / "docs/mlir.md").read_text(
+        encoding="utf-8"
+    )

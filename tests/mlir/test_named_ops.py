@@ -4,7 +4,6 @@ import functools
 import re
 
 import numpy as np
-import pytest
 from mlir_oracle import arguments_for, opt, signatures
 
 from spvkit import mlir

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import Contender, check, race
-from matmul import shape
+from harness import Contender, check, figure, race, table
 
 import spvkit as sk
 from spvkit import mlir
@@ -28,6 +27,13 @@ PRODUCT = """func.func @product(%a: {a}, %b: {b}) -> {c} {{
   %c = linalg.matmul ins(%a, %b : {a}, {b}) outs(%zeros : {c}) -> {c}
   return %c : {c}
 }}"""
+
+
+def shape(text: str) -> tuple[int, int, int]:
+    m, k, n = map(int, text.split("x"))
+    if min(m, k, n) < 1:
+        raise ValueError(text)
+    return m, k, n
 
 
 def loaded(m: int | str, k: int | str, n: int | str) -> Callable[..., Any]:
@@ -47,11 +53,7 @@ def main() -> None:
     parser.add_argument("shapes", nargs="*", type=shape, default=list(map(shape, SHAPES)), metavar="MxKxN")
     parser.add_argument("--rounds", type=int, default=11, help="timed runs of each product")
     options = parser.parse_args()
-    if any(len(sizes) != 3 for sizes in options.shapes):
-        parser.error("linalg.matmul has no batch")
-    print(f"{sk.default_device().name}; median GFLOP/s\n")
-    print("| M x K x N | `sk.matmul` | Under `sk.jit` | `linalg.matmul` | Dynamic shapes | Worst ratio |")
-    print("|---" * 6 + "|")
+    rows = []
     for m, k, n in options.shapes:
         a, b = (np.random.default_rng(0).standard_normal(size, np.float32) for size in ((m, k), (k, n)))
         arrays, expected = (sk.asarray(a), sk.asarray(b)), a.astype(np.float64) @ b
@@ -64,7 +66,11 @@ def main() -> None:
         contenders = {name: check(name, contender(own, *arrays), expected) for name, own in functions.items()}
         rates = [2 * math.prod((m, k, n)) / seconds / 1e9 for seconds in race(contenders, options.rounds).values()]
         share = min(rates[2:]) / max(rates[:2])
-        print(f"| {m} x {k} x {n} | {' | '.join(f'{rate:.1f}' for rate in rates)} | {share:.0%} |")
+        rows.append([f"{m} x {k} x {n}", *map(figure, rates), f"{share:.0%}"])
+    print(f"{sk.default_device().name}; median GFLOP/s\n")
+    print(
+        table(["M x K x N", "`sk.matmul`", "Under `sk.jit`", "`linalg.matmul`", "Dynamic shapes", "Worst ratio"], rows)
+    )
 
 
 if __name__ == "__main__":

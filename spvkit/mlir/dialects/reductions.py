@@ -7,10 +7,13 @@ from math import inf, prod
 from typing import Any
 
 import spvkit as sk
+from spvkit.api import tracing
 from spvkit.api.array import Array
+from spvkit.ir.core import constant
 from spvkit.mlir.dialects.scalars import signed
 from spvkit.mlir.levels.array_memory import as_array
 from spvkit.mlir.levels.level import Level
+from spvkit.tensor.primitives import SPLAT
 
 SUMS = ("arith.addf", "arith.addi", "complex.add")
 PRODUCTS = ("arith.mulf", "arith.muli", "complex.mul")
@@ -45,6 +48,11 @@ def _by_halves(combine: Callable[[Any, Any], Any], x: Array, axes: Sequence[int]
             tail = rows[:, -1:] if tail is None else combine(rows[:, -1:], tail)
         rows = as_array(combine(rows[:, : length - 1 : 2], rows[:, 1::2]), (prod(shape), length // 2))
     return as_array(rows if tail is None else combine(rows, tail), rows.shape).reshape(shape)
+
+
+def is_zeros(x: Any) -> bool:
+    op = tracing.tensor(as_array(x)).op
+    return bool(op and op.definition is SPLAT and op.operands[0] is constant(0, x.dtype))
 
 
 def contracted(a: Array, b: Array, shape: Sequence[int], axes: Sequence[int]) -> Array | None:

@@ -10,7 +10,7 @@ from typing import Any
 from spvkit.base.errors import ShapeError
 from spvkit.mlir.attributes import AffineMap
 from spvkit.mlir.dialects.affine_maps import applied
-from spvkit.mlir.dialects.reductions import COMMUTATIVE, PRODUCTS, SUMS, contracted, reduced
+from spvkit.mlir.dialects.reductions import COMMUTATIVE, PRODUCTS, SUMS, contracted, is_zeros, reduced
 from spvkit.mlir.dialects.scalars import MEANINGS
 from spvkit.mlir.ir import Block, Op, Refusal
 from spvkit.mlir.levels.array_memory import ArrayMemory, NeedsKernel, as_array
@@ -131,6 +131,9 @@ class Structured:
         if op.name in SUMS and term.op in self.body.ops and term.op.name in PRODUCTS and not old.dtype.is_bool:
             a, b = (as_array(level.scalar(factor)) for factor in level.values(term.op.operands))
             total = contracted(a, b, shape, self.reduced)
+            if total is not None and is_zeros(old):
+                # A matmul starts from zero by itself.
+                return total
         if total is None:
             total = reduced(level, op.name, combine, as_array(level.scalar(*level.values([term])), shape), self.reduced)
         return combine(old, total)
