@@ -10,9 +10,10 @@ from spvkit.api.compiled import Compiled
 from spvkit.api.module import Module
 from spvkit.base.errors import DeviceError
 from spvkit.base.target import Target
+from spvkit.compiler.tensor.plan import Step
 from spvkit.kernels.report_layout import BUFFER as REPORT
 from spvkit.runtime.storage import padded
-from spvkit.spirv.loops import most_loop_turns
+from spvkit.spirv.loops import UNBOUNDED, most_loop_turns
 from spvkit.spirv.requirements import feature_needs, offered_by, problems
 from spvkit.spirv.text import printable
 
@@ -52,8 +53,8 @@ def needs_of(compiled: Compiled, modules: Sequence[Module]) -> Needs:
                 chosen.update((available or enablers)[:1])
         # A module that was compiled for such a driver reports a cut by itself.
         if not any(variable.name == REPORT for variable in module.reflect().variables):
-            groups = max(max(step.groups) for step in compiled.plan.steps if step.kernel == kernel)
-            turns = max(turns, most_loop_turns(bytes(module), prod(_workgroup_size(module)), groups))
+            turns = max(turns, _loop_turns(module, [step for step in compiled.plan.steps if step.kernel == kernel]))
+            turns = UNBOUNDED if kernel in compiled.plan.open_ended else turns
     operations = tuple(sorted(name.removeprefix("subgroup:") for name in chosen if name.startswith("subgroup:")))
     return Needs(
         vulkan=target.vulkan_version,
@@ -75,6 +76,19 @@ def require_device(compiled: Compiled, modules: Sequence[Module], needs: Needs, 
     if lacking:
         heading = f"{compiled.name} was compiled for {compiled.target.name}, and cannot run on {target.name}:"
         raise DeviceError("\n  ".join([heading, *dict.fromkeys(map(printable, lacking))]))
+
+
+def _loop_turns(module: Module, steps: Sequence[Step]) -> int:
+    """A launched kernel has its sizes in push constants, and the plan knows most of those."""
+    pushed: dict[int, dict[int, tuple[int, int]]] = {}
+    for block in module.reflect().variables:
+        for position, member in enumerate(block.members or () if block.storage_class == "PushConstant" else ()):
+            given = [step.constants.get(member.name or "") for step in steps]
+            numbers = [number for number in given if isinstance(number, int)]
+            if member.scalar == "int32" and len(numbers) == len(steps):
+                pushed.setdefault(block.id, {})[position] = min(numbers), max(numbers)
+    groups = max(max(step.groups) for step in steps)
+    return most_loop_turns(bytes(module), prod(_workgroup_size(module)), groups, pushed)
 
 
 def _workgroup_size(module: Module) -> tuple[int, ...]:

@@ -318,6 +318,48 @@ def test_a_driver_that_cuts_loops_refuses_only_long_ones(tmp_path, schedule):
         read(tmp_path, cutting._replace(max_loop_turns=20))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: sk.searchsorted(sk.sort(x[0]), x),
+        lambda x: sk.fft.rfft(x),
+        lambda x: sk.nn.attention(x[:, :4], x[:, :4], x[:, :4], is_causal=True),
+        lambda x: sk.linalg.inv(x[:3, :3]),
+    ],
+)
+def test_a_portable_program_with_the_librarys_kernels_loads_where_loops_are_cut(tmp_path, function):
+    sk.jit(function).compile(sk.ArraySpec((30, 30), "float32"), target=MINIMAL).save(tmp_path)
+    assert 0 < read(tmp_path, MINIMAL._replace(max_loop_turns=65535)).needs.loop_turns < 65535
+
+
+@sk.kernel
+def counts_by_three(out, first: int, stop: int):
+    for i in range(first, stop, 3):
+        out[0] += i
+
+
+@sk.kernel
+def counts_down(out, first: int, stop: int):
+    while stop > first:
+        out[0], stop = out[0] + stop, stop - 3
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stop", "is_refused"),
+    [
+        (counts_by_three, 190_000, False),
+        (counts_by_three, -5, False),
+        (counts_by_three, 200_000, True),
+        (counts_by_three, None, True),
+        (counts_down, 200_000, True),
+    ],
+)
+def test_a_launched_kernel_whose_loop_may_be_cut_is_refused(tmp_path, kernel, stop, is_refused):
+    launch = sk.jit(lambda out, given: kernel(out, 10, stop or given, threads=1))
+    launch.compile(sk.ArraySpec(1, "int32"), 0, target=MINIMAL).save(tmp_path)
+    assert (read(tmp_path).needs.loop_turns > 65535) is is_refused
+
+
 @pytest.mark.device
 def test_a_loaded_module_cannot_reach_past_its_buffers(tmp_path):
     sk.jit(lambda x: x.__iadd__(1)).compile(sk.ArraySpec(4096, "float32")).save(tmp_path)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from spvkit.base.dtypes import int32
 from spvkit.base.target import Target
 from spvkit.ir.builder import Builder
+from spvkit.ir.control_ops import WHILE
 from spvkit.ir.core import Constant, Function, Value, constant
 from spvkit.ir.memory_ops import LOAD
 from spvkit.ir.rewriter import Rewriter
@@ -21,6 +22,10 @@ class Launched(NamedTuple):
     """The positions of the scalar parameters that are compiled in, each with its bits."""
     loaded: tuple[int, ...]
     """Those of the scalar parameters that the device computed. Each becomes a buffer of one element."""
+
+    @property
+    def is_open_ended(self) -> bool:
+        return any(op.definition is WHILE and not op.location.is_internal for op in self.code.function.body.walk())
 
     def build(self, target: Target | None = None) -> Function:
         """Specialization constants become push constants, like any other scalar of a plan."""

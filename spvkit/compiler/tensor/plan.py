@@ -79,3 +79,5 @@ class Plan(NamedTuple):
     """None where the steps just run in order."""
     page_bytes: int = 1 << 32
     """No binding is longer."""
+    open_ended: tuple[int, ...] = ()
+    """The kernels with a `while` of the user's own, whose turns nothing bounds."""

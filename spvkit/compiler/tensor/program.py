@@ -13,6 +13,7 @@ from spvkit.compiler.simplify import simplify
 from spvkit.compiler.tensor.buffers import BufferPlan, Copy, nbytes
 from spvkit.compiler.tensor.decompose import decompose
 from spvkit.compiler.tensor.fusion import Group, fuse
+from spvkit.compiler.tensor.launched import Launched
 from spvkit.compiler.tensor.plan import Branch, Flow, Input, Loop, Plan, Scalar
 from spvkit.compiler.tensor.regions import localize, separated
 from spvkit.compiler.tensor.scalar_code import Place
@@ -78,6 +79,7 @@ class _Planner:
             )
             for tensor, place in given.items()
         ]
+        kernels = list(self.steps.kernels)
         plan = Plan(
             tuple(inputs),
             tuple(Scalar(scalar.name, scalar.dtype) for scalar in self.scalars),
@@ -86,8 +88,11 @@ class _Planner:
             tuple(place.slot for place in outputs),
             None if all(isinstance(item, int) for item in flow) else flow,
             page_bytes(self.target),
+            tuple(
+                at for at, (kernel, _) in enumerate(kernels) if isinstance(kernel, Launched) and kernel.is_open_ended
+            ),
         )
-        return plan, list(self.steps.kernels)
+        return plan, kernels
 
     def _region(
         self,
