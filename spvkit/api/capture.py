@@ -74,6 +74,7 @@ def capture(
         structure = flatten(function(*arguments, **keywords), returned)
         outputs: dict[Cell, Value] = {}
         results = tuple(_result(trace, leaf, outputs) for leaf in returned)
+    trace.freeze_changed_hosts()
     body = trace.builder.region
     written = [cell for cell in trace.cells if cell.value is not cell.parameter]
     body.yields = [*outputs.values(), *(cell.value for cell in written)]
@@ -106,7 +107,9 @@ def _stand_in(trace: Trace, name: str, kind: LeafKind, leaf: int, aliased: Any) 
         )
     dtype = kind if isinstance(kind, DType) else OF_PYTHON[kind]
     value = trace.apply(SPLAT, trace.scalar_parameter(name, dtype, leaf), shape=())
-    return tracing.wrap(value) if isinstance(kind, DType) else tracing.wrap_number(value, (name, leaf))
+    if isinstance(kind, DType):
+        return tracing.TracedScalar(Cell(trace, value), dtype, contiguous(()))
+    return tracing.wrap_number(value, (name, leaf))
 
 
 def _result(trace: Trace, leaf: Any, outputs: dict[Cell, Value]) -> Any:

@@ -11,10 +11,10 @@ import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.arguments import array_dtype, common_device, is_number
 from spvkit.api.array import Array, TracedNumber
-from spvkit.api.trees import Structure, flatten, leaf_names, unflatten
+from spvkit.api.trees import Structure, flatten, leaf_names, ordered_like, unflatten
 from spvkit.base import dtypes
 from spvkit.base.dtypes import OF_PYTHON, DType
-from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
+from spvkit.base.errors import ArgumentError, CompileError, DTypeError, ShapeError
 from spvkit.base.promotion import promote_weak
 from spvkit.ir.control_ops import IF, WHILE
 from spvkit.ir.core import Region, Value
@@ -28,13 +28,17 @@ def cond(predicate: Any, true_fn: Callable[..., Any], false_fn: Callable[..., An
     _require_predicate(predicate, "the predicate of cond")
     trace = active_trace()
     if not trace or is_number(predicate):
-        return (true_fn if predicate else false_fn)(*operands)
+        taken: list[Any] = []
+        structure = flatten((true_fn if predicate else false_fn)(*operands), taken)
+        # As from a branch on the device, the results are new arrays.
+        return unflatten(structure, (sk.copy(leaf) if type(leaf) is Array else leaf for leaf in taken))
     condition, arms = _condition(predicate), (Region(), Region())
     leaves: tuple[list[Any], list[Any]] = [], []
-    structures = []
+    structures: list[Structure] = []
     for arm, function, own in zip(arms, (true_fn, false_fn), leaves, strict=True):
         with trace.inside(arm):
-            structures.append(flatten(function(*operands), own))
+            result = function(*operands)
+            structures.append(flatten(ordered_like(structures[0], result) if structures else result, own))
     _require_structure(structures[0], structures[1], "the functions of cond")
     for name, *pair in zip(leaf_names(structures[0], "result"), *leaves, strict=True):
         if pair[0] is not None or pair[1] is not None:
@@ -57,7 +61,7 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
     device = None if trace else common_device(leaves)
 
     def owned(leaf: Any, dtype: DType | None = None) -> Array:
-        if trace:
+        if trace and not isinstance(leaf, np.generic):
             return tracing.wrap(tracing.tensor(leaf, dtype))
         return sk.asarray(leaf, dtype, device=device)
 
@@ -67,10 +71,14 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
 
     def turn(state: Sequence[Any]) -> list[Any]:
         after: list[Any] = []
-        _require_structure(structure, flatten(body_fn(unflatten(structure, iter(state))), after), "init and body_fn")
+        result = ordered_like(structure, body_fn(unflatten(structure, iter(state))))
+        _require_structure(structure, flatten(result, after), "init and body_fn")
         for at, (name, old, new) in enumerate(zip(names, state, after, strict=True)):
             if old is not None or new is not None:
                 after[at] = owned(new, _alike(old, new, f"while_loop's {name}", ("before a turn", "after it")))
+                if not trace and new is not old:
+                    # The next turn may write to it, which no other array must see.
+                    after[at] = sk.copy(after[at])
         return after
 
     state = [leaf if leaf is None else sk.copy(owned(leaf)) for leaf in leaves]
@@ -81,7 +89,10 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
     firsts = [tracing.tensor(leaf) for leaf in state if leaf is not None]
     test, body = (Region([Value(first.type) for first in firsts]) for _ in range(2))
     with trace.inside(test):
-        test.yields = [_condition(holds(_in_place_of(state, test.arguments)))]
+        tested = _in_place_of(state, test.arguments)
+        test.yields = [_condition(holds(tested))]
+        if [leaf.storage.value for leaf in tested if leaf is not None] != test.arguments:
+            raise CompileError("under jit, cond_fn cannot write to the loop's state; do that in body_fn")
     with trace.inside(body):
         body.yields = [tracing.tensor(leaf) for leaf in turn(_in_place_of(state, body.arguments)) if leaf is not None]
     return _with_results(structure, state, trace.create(WHILE, firsts, {}, [test, body]))

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from spvkit.api import tracing
 from spvkit.api.arguments import require_writable
 from spvkit.api.array import Array, TracedNumber
@@ -61,7 +59,7 @@ def kind_of(parameter: Parameter, value: Any) -> Argument:
         return parameter.kind(value)
     if isinstance(parameter.declared, Const):
         require_untraced(value.storage)
-    if parameter.declared is None and isinstance(value, TracedNumber):
+    if parameter.declared is None and isinstance(value, TracedNumber | tracing.TracedScalar):
         return value.dtype
     return parameter.kind(View(None, value.dtype, value.layout))
 
@@ -75,22 +73,16 @@ def arguments_for(parameter: Parameter, kind: Argument, value: Any) -> list[Arra
         if isinstance(part_kind, DType):
             arguments.append(constant(part, part_kind))
         elif isinstance(part_kind, BufferArgument):
-            array = _writable(part)
+            array = tracing.writable(part)
             shape, strides, offset = array.layout
             arguments += [array, *(constant(n, int32) for n in (offset, *shape, *strides * part_kind.strided))]
     return arguments
 
 
 def _scalar(number: Array, dtype: DType, what: str) -> Value:
-    if promote_weak(dtype, number.dtype) is not dtype:
-        raise DTypeError(f"{what} must be {dtype}, not {number.dtype}")
+    # Only the host can refuse a number that is out of range.
+    may_wrap = dtype.is_integer and number.dtype.bits > dtype.bits and not isinstance(number, TracedNumber)
+    if may_wrap or promote_weak(dtype, number.dtype) is not dtype:
+        raise DTypeError(f"{what} must be {dtype}, not {number.dtype}; cast it")
     value = tracing.tensor(number, dtype)
     return value.op.operands[0] if value.op and value.op.definition is SPLAT else value
-
-
-def _writable(array: Any) -> Array:
-    """A write to a captured NumPy array must reach the parameter that stands for it."""
-    if isinstance(array, np.ndarray):
-        cell = tracing.host_cell(array)
-        return Array(cell, cell.value.dtype, tracing.traced(array).layout)
-    return tracing.traced(Array(array.storage, array.dtype, array.layout))

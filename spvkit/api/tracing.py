@@ -27,6 +27,12 @@ _WIDE = {dtypes.int32: dtypes.int64, dtypes.float32: dtypes.float64, dtypes.comp
 _RING = (ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.NEGATIVE)
 
 
+class TracedScalar(Array):
+    """A NumPy scalar that is an argument: an array of rank 0 to array functions, and a number to a kernel."""
+
+    __slots__ = ()
+
+
 def current() -> Trace:
     trace = active_trace()
     assert trace, "array functions are traced, even when they run at once"
@@ -75,9 +81,7 @@ def storage_cell(view: View, name: str, source: Any) -> Cell:
 def host_cell(host: np.ndarray[Any, Any]) -> Cell:
     """The parameter for a captured NumPy array."""
     require_unmasked(host)
-    trace, type = current(), tensor_type(array_dtype(host, "a NumPy array"), checked_size(host.shape))
-    cell: Cell = trace.once(id(host), lambda: trace.tensor_parameter(f"captured{len(trace.cells)}", type, host))
-    return cell
+    return current().host_parameter(tensor_type(array_dtype(host, "a NumPy array"), checked_size(host.shape)), host)
 
 
 def traced(operand: Any) -> Array:
@@ -101,6 +105,14 @@ def traced(operand: Any) -> Array:
     if isinstance(operand, np.ndarray):
         return wrap(host_cell(operand).value)
     raise ArgumentError(f"expected an array or a number, not {type(operand).__name__}")
+
+
+def writable(array: Any) -> Array:
+    """`traced` for what is to be written. A write to a captured NumPy array must reach the parameter for it."""
+    if isinstance(array, np.ndarray):
+        cell = host_cell(array)
+        return Array(cell, cell.value.dtype, contiguous(array.shape))
+    return traced(Array(array.storage, array.dtype, array.layout))
 
 
 def tensor(operand: Any, dtype: DType | None = None, shape: Shape | None = None) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -36,7 +37,7 @@ Structure: TypeAlias = Branch | None
 
 def flatten(tree: Any, leaves: list[Any]) -> Structure:
     """Appends the leaves to the list, and gives the structure around them."""
-    if type(tree) is dict:
+    if type(tree) in (dict, OrderedDict):
         return Branch(dict, tuple(tree), tuple(flatten(child, leaves) for child in tree.values()))
     if type(tree) in (tuple, list) or (isinstance(tree, tuple) and hasattr(tree, "_fields")):
         return Branch(type(tree), tuple(range(len(tree))), tuple(flatten(child, leaves) for child in tree))
@@ -45,6 +46,19 @@ def flatten(tree: Any, leaves: list[Any]) -> Structure:
         return Branch(type(tree), tuple(parts), tuple(flatten(part, leaves) for part in parts.values()), static)
     leaves.append(tree)
     return None
+
+
+def ordered_like(structure: Structure, tree: Any) -> Any:
+    """The tree with the keys of its dicts in the structure's order, as far as the two are alike."""
+    if structure is None or structure.static is not None:
+        return tree
+    pairs = zip(structure.keys, structure.children, strict=True)
+    if structure.kind is dict and isinstance(tree, dict) and tree.keys() == set(structure.keys):
+        return {key: ordered_like(child, tree[key]) for key, child in pairs}
+    if type(tree) is structure.kind and isinstance(tree, tuple | list) and len(tree) == len(structure.keys):
+        items = [ordered_like(child, tree[key]) for key, child in pairs]
+        return structure.kind(items) if structure.kind in (tuple, list) else structure.kind(*items)
+    return tree
 
 
 def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:

@@ -16,6 +16,7 @@ from spvkit.ir.builder import Builder
 from spvkit.ir.core import Attributes, Region, Value
 from spvkit.ir.opdef import OpDef
 from spvkit.ir.types import Type
+from spvkit.tensor.host_arrays import Used
 from spvkit.tensor.layout import Layout, contiguous
 from spvkit.tensor.primitives import UPDATE, tensor_of, view
 
@@ -80,6 +81,7 @@ class Trace:
         self.location: Location | None = None
         """Set by a front end whose ops come from a file, and not from the Python line that is running."""
         self._memo: dict[Hashable, Any] = {}
+        self._hosts: dict[int, Used] = {}
 
     @contextmanager
     def active(self) -> Iterator[Trace]:
@@ -117,6 +119,32 @@ class Trace:
     def tensor_parameter(self, name: str, type: Type, source: Any) -> Cell:
         self.cells.append(Cell(self, self.parameter(name, type, source), is_parameter=True))
         return self.cells[-1]
+
+    def host_parameter(self, type: Type, host: Any) -> Cell:
+        """One for each NumPy array, and a new one after each change that Python makes to it."""
+
+        def make() -> Cell:
+            self._hosts[id(host)] = Used(len(self.sources), host, host.shape, host.tobytes())
+            return self.tensor_parameter(f"captured{len(self.cells)}", type, host)
+
+        self._freeze_if_changed(id(host))
+        cell: Cell = self.once(id(host), make)
+        return cell
+
+    def freeze_changed_hosts(self) -> None:
+        for identity in list(self._hosts):
+            self._freeze_if_changed(identity)
+
+    def _freeze_if_changed(self, identity: int) -> None:
+        """The ops so far keep the elements that they were given."""
+        if (used := self._hosts.get(identity)) and used.has_changed():
+            cell = self._memo.pop(identity)
+            if cell.value is not cell.parameter:
+                raise CompileError(
+                    "a NumPy array is written both on the device and by Python while a jitted function is traced; "
+                    "make it a spvkit array"
+                )
+            self.sources[used.position] = self._hosts.pop(identity).as_it_was()
 
     def scalar_parameter(self, name: str, dtype: DType, source: Hashable) -> Value:
         """A Python number becomes one parameter for each type that it is used as."""

@@ -1,5 +1,7 @@
 """Branches, loops and hand-written kernels inside jitted functions."""
 
+from collections import OrderedDict
+
 import numpy as np
 import pytest
 from tensor_checks import assert_matches, sample
@@ -18,6 +20,11 @@ def axpy(a: float, x, y):
     i = sl.global_id(0)
     if i < len(y):
         y[i] += a * x[i]
+
+
+@sk.kernel
+def count(n: int, out):
+    out[0] = n
 
 
 @MODES
@@ -50,6 +57,60 @@ def test_a_loop_swaps_updates_and_keeps_what_it_carries(mode, turns):
         expected[turn], x, y = x.sum(), y, x + y * np.int32([1, 2])
     assert (i.item(), a.tolist(), b.tolist(), log.tolist()) == (turns, x.tolist(), y.tolist(), expected.tolist())
     assert (same.tolist(), first.tolist()) == ([9, 9], [1, 1])
+
+
+@MODES
+def test_a_write_to_a_state_or_a_result_reaches_no_other_array(mode):
+    def body(state):
+        state[1][0] += 10
+        state[2][1] += 10
+        return state[0] + 1, outside, state[3], state[3]
+
+    @mode
+    def work(x):
+        for predicate in (x[0] > 0, True):
+            sk.cond(predicate, lambda: x, lambda: -x).fill(9)
+        return sk.while_loop(lambda s: s[0] < 3, body, (0, x, x, x))[1:]
+
+    outside, x = sk.zeros(2), sk.ones(2)
+    assert [part.tolist() for part in (*work(x), outside, x)] == [[0, 0], [1, 1], [1, 1], [0, 0], [1, 1]]
+
+
+@MODES
+def test_the_keys_of_a_dict_may_come_in_any_order(mode):
+    @mode
+    def work(given):
+        def body(state):
+            return [{"b": state[0]["b"] * 2, "a": state[0]["a"] + 1}]
+
+        (last,) = sk.while_loop(lambda state: state[0]["a"] < 3, body, [given])
+        return sk.cond(last["a"] > 5, lambda: last, lambda: {"b": last["b"] + 1, "a": -last["a"]})
+
+    result = work(OrderedDict(a=sk.asarray(0), b=sk.asarray(1)))
+    assert (result["a"].item(), result["b"].item()) == (-3, 9)
+
+
+@MODES
+def test_a_loop_carries_a_numpy_scalar_in_its_own_type_and_a_generator(mode):
+    def body(state):
+        return state[0] + 0.1, state[1], state[1].random(2)
+
+    total, _, last = mode(
+        lambda generator: sk.while_loop(lambda s: s[0] < 0.25, body, (np.float64(0.1), generator, sk.zeros(2)))
+    )(sk.random.default_rng(1))
+    twin = sk.random.default_rng(1)
+    assert (total.item(), last.tolist()) == (0.1 + 0.1 + 0.1, [twin.random(2).tolist() for _ in range(2)][-1])
+
+
+@MODES
+@pytest.mark.parametrize("number", [3, 2.5, np.float32(2.5), np.int8(-3), np.float64(2.5)])
+def test_any_number_reaches_a_kernels_plain_parameter(mode, number):
+    @sk.kernel
+    def fill(value, out):
+        out[sl.global_id(0)] = value
+
+    mode(lambda value, out: fill(value, out, threads=2))(number, out := sk.zeros(2))
+    assert out.tolist() == [number] * 2
 
 
 def test_control_flow_nests():
@@ -86,6 +147,8 @@ def test_a_loop_reads_unaligned_views_and_stores_no_broadcast():
         (lambda x: sk.cond(x[0] > 0, lambda: x, lambda: (x,)), TypeError, "same nesting"),
         (lambda x: sk.cond(x[0] > 0, lambda: x.__setitem__(0, 1), lambda: None), sk.CompileError, "from outside"),
         (lambda x: sk.while_loop(lambda s: s < 3, lambda s: s + x[0], 0), TypeError, "int32 before a turn"),
+        (lambda x: sk.while_loop(lambda s: s.__iadd__(1)[0] < 3, lambda s: s, x), sk.CompileError, "cond_fn cannot"),
+        (lambda x: count(x[0].astype(sk.int64), x, threads=1), TypeError, "must be int32, not int64"),
         (lambda x: (k := [], sk.cond(x[0] > 0, lambda: k.append(x + 1), lambda: None), k), sk.CompileError, "inside"),
     ],
 )

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import spvkit as sk
+from spvkit import lang as sl
 
 pytestmark = pytest.mark.device
 
@@ -112,3 +113,35 @@ def test_a_function_runs_where_its_captured_arrays_and_device_arguments_say(othe
 def test_lists_and_fill_values_follow_the_arrays_device(other):
     there = sk.ones(2, device=other)
     assert {y.device for y in (there + [1, 2], sk.clip(there, min=[0, 2]), sk.full(2, there[0]))} == {other}  # noqa: RUF005
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda xp, x, host: x + host,
+        lambda xp, x, host: x[host],
+        lambda xp, x, host: xp.array(host[::-1]),
+        lambda xp, x, host: xp.where(x > 11, host, 0),
+    ],
+)
+def test_an_op_keeps_what_a_numpy_array_held_before_python_changed_it(use):
+    def work(xp, x):
+        host, results = np.zeros(3, np.int32), []
+        for at in range(3):
+            host[at] = 2
+            results.append(use(xp, x, host))
+            host[at] = 0
+        return xp.stack(results)
+
+    x, jitted = np.int32([10, 20, 30]), sk.jit(lambda x: work(sk, x))
+    assert jitted(x).tolist() == jitted(x).tolist() == work(np, x).tolist()
+
+
+def test_a_numpy_array_that_both_sides_write_is_refused():
+    @sk.kernel
+    def clear(out):
+        out[sl.global_id(0)] = 0
+
+    host = np.zeros(3, np.float32)
+    with pytest.raises(sk.CompileError, match="both on the device and by Python"):
+        sk.jit(lambda: (clear(host, threads=3), host.fill(7))[1])()
