@@ -48,7 +48,7 @@ def is_advanced(part: Any) -> bool:
     """An integer array of rank 0 counts as its integer, where that is known."""
     if not isinstance(part, Array | np.ndarray):
         return False
-    return bool(part.ndim or is_mask(part) or (isinstance(part, Array) and active_trace()))
+    return bool(part.ndim or not _holds_integers(part) or (isinstance(part, Array) and active_trace()))
 
 
 def select(x: Array, parts: list[Any]) -> Selection:
@@ -77,6 +77,15 @@ def select(x: Array, parts: list[Any]) -> Selection:
     return selection
 
 
+def around_mask(x: Array, parts: list[Any]) -> tuple[Array, int, int]:
+    """For an index whose only array is a mask: what the rest selects, and the mask's first axis there and in `x`."""
+    at = next(at for at, part in enumerate(parts) if is_mask(part))
+    view = x.viewed(indexed(x.layout, (*parts[:at], *[slice(None)] * parts[at].ndim, *parts[at + 1 :])))
+    skipped = (x.ndim - sum(map(_axes_taken, parts))) * any(part is ... for part in parts[:at])
+    shown = sum(part is None or isinstance(part, slice) for part in parts[:at])
+    return view, skipped + shown, skipped + sum(map(_axes_taken, parts[:at]))
+
+
 def result_shape(view: Array, indices: tuple[Any, ...], position: int) -> Shape:
     rest, shapes = view.shape[len(indices) :], [index.shape for index in indices]
     try:
@@ -102,7 +111,7 @@ def checked(index: Any, length: int, axis: int) -> Any:
             raise IndexingError(f"an index cannot be a {type(index).__name__}")
         _require_inside(number := as_integer(index, "an index"), length, axis)
         return np.array(number, np.int32)
-    if not (BY_NAME.get(index.dtype.name) or float32).is_integer:
+    if not _holds_integers(index):
         raise IndexingError(f"an array that is an index must hold integers or truth values, not {index.dtype}")
     is_host, is_traced = isinstance(index, np.ndarray), active_trace()
     if index.size and (is_host or not is_traced):
@@ -116,6 +125,10 @@ def checked(index: Any, length: int, axis: int) -> Any:
 def require_fitting_mask(mask: Any, x: Array, axis: int) -> None:
     if mask.shape != (lengths := x.shape[axis : axis + mask.ndim]):
         raise IndexingError(f"a mask of shape {mask.shape} does not fit the lengths {lengths} from axis {axis}")
+
+
+def _holds_integers(array: Any) -> bool:
+    return (BY_NAME.get(array.dtype.name) or float32).is_integer
 
 
 def _axes_taken(part: Any) -> int:

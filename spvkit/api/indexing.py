@@ -13,7 +13,7 @@ from spvkit.api.assignment import assign
 from spvkit.api.creation import as_array, as_arrays
 from spvkit.api.gathering import are_inside, from_start, gather, positions_in
 from spvkit.api.index_keys import checked, is_advanced, is_mask, parts_of, result_shape, select, spread
-from spvkit.api.jit import fused
+from spvkit.api.jit import fused, takes_out
 from spvkit.api.scattering import assign_where, scatter, write_at
 from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
 from spvkit.tensor.shapes import as_axes, as_integer, indexed
@@ -41,7 +41,10 @@ def get_item(x: Array, key: Any) -> Array:
 def set_item(x: Array, key: Any, value: Any) -> None:
     if (parts := _advanced_parts(key)) is None:
         assign(x.viewed(indexed(x.layout, key)), value)
-    elif not (is_mask(parts[0]) and len(parts) == 1 and assign_where(x, parts[0], value)):
+        return
+    if isinstance(value, list | tuple | range):
+        value = sk.asarray(value, x.dtype, device=x.device)
+    if not assign_where(x, parts, value):
         write_at(x, parts, value)
 
 
@@ -60,6 +63,7 @@ def _or_zero(x: Array, indices: list[Array], inside: Array, shape: tuple[int, ..
     return taken if x.dtype.kind == "packed" else sk.where(inside, taken, x.dtype.zero)
 
 
+@takes_out
 def take(x: Any, indices: Any, /, axis: int | None = None, *, mode: str = "raise") -> Array:
     """The slices at these positions of an axis, or of the flattened array. `mode` may also be "clip" or "wrap"."""
     array, (index,) = as_array(x), parts_of((indices,))
@@ -69,6 +73,7 @@ def take(x: Any, indices: Any, /, axis: int | None = None, *, mode: str = "raise
         raise BadValueError(f'mode must be "raise", "clip" or "wrap", not {mode!r}')
     if mode != "raise" and (length := array.shape[axis]):
         index = as_arrays(array, index)[1]
+        index = index.astype(sk.int32) if index.dtype.bits < 32 and not index.dtype.is_float else index
         index = sk.clip(index, 0, length - 1) if mode == "clip" else index % length
     index = checked(index.astype(np.int32) if is_mask(index) else index, array.shape[axis], axis)
     return _selected(sk.moveaxis(array, axis, 0), axis, index)
@@ -100,10 +105,15 @@ def _take_along_axis(x: Any, index: Any, axis: int) -> Array:
     return _or_zero(x, every, are_inside([index], [x.shape[axis]]), result_shape(x, tuple(every), 0))
 
 
-def put_along_axis(x: Array, indices: Any, values: Any, /, axis: int) -> None:
+def put_along_axis(x: Array, indices: Any, values: Any, /, axis: int | None) -> None:
     """Assigns to what `take_along_axis` would read."""
     if not isinstance(x, Array):
         raise ArgumentError(f"put_along_axis writes to a spvkit array, not to a {type(x).__name__}")
+    if axis is None:
+        flat = sk.copy(x).reshape(-1)
+        put_along_axis(flat, indices, values, 0)
+        assign(x, flat.reshape(x.shape))
+        return
     index, axis = _along_axis(x, indices, axis)
     write_at(x, _lines(x, index, axis), values)
 

@@ -6,8 +6,6 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 import spvkit as sk
 from spvkit import lang as sl
 from spvkit.api import tracing
@@ -16,7 +14,16 @@ from spvkit.api.array import Array
 from spvkit.api.assignment import assign
 from spvkit.api.creation import as_array
 from spvkit.api.gathering import are_inside, as_int32, from_start, gather
-from spvkit.api.index_keys import is_advanced, parts_of, require_fitting_mask, result_shape, select, spread
+from spvkit.api.index_keys import (
+    around_mask,
+    is_advanced,
+    is_mask,
+    parts_of,
+    require_fitting_mask,
+    result_shape,
+    select,
+    spread,
+)
 from spvkit.api.jit import fused
 from spvkit.api.kernel import Kernel
 from spvkit.api.sorting import order_of
@@ -80,15 +87,22 @@ def _write_selected(view: Any, values: Any, position: int, combine: str | None, 
     _write(view, every, tracing.wrap(tracing.tensor(values, view.dtype, shape)), combine)
 
 
-def assign_where(x: Array, mask: Any, value: Any) -> bool:
-    """`x[mask] = value` without counting the mask, if the value is the same wherever it goes. Says whether it is."""
-    shape = value.shape if isinstance(value, Array) else np.shape(value)
-    surplus = max(len(shape) - (x.ndim - mask.ndim), 0)
-    if shape[:surplus] not in ((), (1,)) or not mask.size:
+def assign_where(x: Array, parts: list[Any], value: Any) -> bool:
+    """`x[parts] = value` with no count, if one mask is the only array and the value is the same wherever it goes.
+
+    Says whether that is so.
+    """
+    mask, *others = filter(is_advanced, parts)
+    if others or not is_mask(mask):
+        return False
+    view, axis, own_axis = around_mask(x, parts)
+    shape = getattr(value, "shape", ())
+    surplus = max(len(shape) - (view.ndim - mask.ndim), 0)
+    if (shape not in ((), (1,)) if axis else shape[:surplus] not in ((), (1,))) or (x.size and not mask.size):
         return False
     require_writable(x, "the array")
-    require_fitting_mask(mask, x, 0)
-    _assign_where(x, mask, sk.asarray(value, x.dtype, device=x.device) if isinstance(value, list | tuple) else value)
+    require_fitting_mask(mask, x, own_axis)
+    _assign_where(sk.moveaxis(view, range(axis, axis + mask.ndim), range(mask.ndim)), mask, value)
     return True
 
 

@@ -8,14 +8,12 @@ from math import prod
 from typing import Any, NamedTuple
 
 import spvkit as sk
-from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.creation import as_array
 from spvkit.api.gathering import gather, positions_in
 from spvkit.api.jit import fused
 from spvkit.api.scattering import scatter
-from spvkit.api.sorting import keys_of, order_of
-from spvkit.base.promotion import common_type
+from spvkit.api.sorting import comparable, keys_of, order_of
 from spvkit.tensor.shapes import as_axes, as_integer
 from spvkit.tensor.trace import require_eager
 
@@ -113,10 +111,9 @@ def unique(
 
 
 @fused("x1", "x2")
-def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Array:
-    """Whether each element of `x1` equals some element of `x2`."""
-    dtype = common_type(*tracing.operand_types([x1, x2]), widens_signs=True)
-    elements, known = (tracing.wrap(tracing.tensor(x, dtype)) for x in (x1, x2))
+def isin(x1: Any, x2: Any, /, assume_unique: bool = False, *, invert: bool = False) -> Array:
+    """Whether each element of `x1` equals some element of `x2`. NumPy's hint `assume_unique` changes nothing."""
+    elements, known = comparable(x1, x2)
     order, ranks = _ranks(sk.concat([elements.reshape(-1), known.reshape(-1)])[:, None], False)
     ranks = _unsorted(ranks, order)
     found = scatter(sk.full(ranks.shape, bool(invert)), (ranks[elements.size :],), not invert)

@@ -75,7 +75,7 @@ def _order(lines: Array, descending: bool, kind: str | None) -> Array:
 def argsort(
     x: Any, /, axis: int | None = -1, kind: str | None = None, *, descending: bool = False, stable: bool = True
 ) -> Array:
-    lines, position = _lines(x, axis)
+    lines, position = _lines(sk.atleast_1d(x), axis)
     return sk.moveaxis(_order(lines, descending, kind), -1, position)
 
 
@@ -114,6 +114,14 @@ def _first_in_order(keys: Array, count: int) -> Array:
     return along_last_axis(kept, _first_in_order(along_last_axis(padded, kept), count))
 
 
+def comparable(*operands: Any) -> list[Array]:
+    """In one type. A Python integer need not fit a narrow array's, since it is only compared."""
+    typed, weak = tracing.operand_types(operands)
+    is_narrow = all(dtype.is_integer and dtype.bits < 32 for dtype in typed)
+    dtype = common_type(typed + [sk.int32] * (is_narrow and sk.int32 in weak), weak, widens_signs=True)
+    return [tracing.wrap(tracing.tensor(operand, dtype)) for operand in operands]
+
+
 def searchsorted(x1: Any, x2: Any, /, side: str = "left", sorter: Any = None) -> Array:
     """For each element of `x2`, where in the sorted `x1` it would be inserted. `sorter` is what sorts `x1`."""
     if side not in ("left", "right"):
@@ -123,10 +131,9 @@ def searchsorted(x1: Any, x2: Any, /, side: str = "left", sorter: Any = None) ->
 
 @fused("x1", "x2", "sorter")
 def _searchsorted(x1: Any, x2: Any, sorter: Any, counts_equals: bool) -> Array:
-    dtype = common_type(*tracing.operand_types([x1, x2]), widens_signs=True)
-    table, values = (tracing.wrap(tracing.tensor(x, dtype)) for x in (x1, x2))
-    if dtype.is_complex:
-        raise DTypeError(f"searchsorted does not take {dtype}")
+    table, values = comparable(x1, x2)
+    if table.dtype.is_complex:
+        raise DTypeError(f"searchsorted does not take {table.dtype}")
     if table.ndim != 1 or (sorter is not None and sorter.shape != table.shape):
         raise ShapeError(f"searchsorted needs one axis to search, and a sorter as long; the array is {table.shape}")
     out = sk.empty(values.size, sk.int32)

@@ -91,6 +91,32 @@ def test_assigning_one_value_through_a_mask_needs_no_count():
     check(floor, sample((9, 4)))
 
 
+@pytest.mark.parametrize(
+    "key",
+    [
+        lambda x: (x[:, 0, 0] > 0, slice(None)),
+        lambda x: (slice(None, None, -2), x[0] > 0),
+        lambda x: (..., x[0, 0] > 0),
+        lambda x: (1, None, x[0, :, 0] > 0, -1),
+        lambda x: (x[:, 0, 0] > 0, ..., 2),
+        lambda x: (slice(1, None), x[0, 0, 0] > 0),
+    ],
+)
+def test_a_mask_among_slices_and_integers_needs_no_count_either(key):
+    check(lambda xp, x: (x.__setitem__(key(x), 7), x)[1], sample((5, 4, 4)))
+
+
+def test_a_mask_of_an_empty_array_is_assigned_through_under_jit():
+    check(lambda xp, x: (x.__setitem__(x > 0, 1), x)[1], sample((0, 3)))
+
+
+def test_a_ragged_value_is_a_shape_error():
+    x = sk.ones((2, 2))
+    for key in (x > 0, [0, 1], ...):
+        with pytest.raises(sk.Error, match="rectangular"):
+            x[key] = [[1, 2], [3]]
+
+
 @pytest.mark.parametrize("wrap", [np.asarray, sk.asarray])
 @pytest.mark.parametrize("bad", [5, -6, 2**40])
 def test_an_index_out_of_range_is_refused_and_nothing_is_written(wrap, bad):
@@ -118,6 +144,8 @@ def test_under_jit_an_index_out_of_range_reads_zero_and_writes_nothing():
     ("key", "message"),
     [
         (np.array([0.5]), "integers or truth values"),
+        (np.array(0.5), "integers or truth values"),
+        ((slice(None), np.array([True, False])), "does not fit the lengths .4,. from axis 1"),
         (np.array([True, False]), "does not fit"),
         (([0, 1], [0, 1, 2]), "cannot be broadcast"),
         (([0], [0], [0]), "too many indices"),
@@ -142,6 +170,14 @@ def test_take_and_its_kin():
     check(lambda xp, x, i: xp.take(x, i * 20, mode="wrap") + xp.take(x, i * 20, mode="clip"), x, index)
     check(lambda xp, x, i: xp.take_along_axis(x, i, axis=1), x, along)
     check(lambda xp, x, i: (xp.put_along_axis(x, i, 3.0, axis=1), x)[1], x, along)
+    check(lambda xp, x, i: (xp.put_along_axis(x, i[0], 3.0, axis=None), x)[1], x, index)
+    check(lambda xp, x, i: (xp.take(x, i.reshape(-1)[1:], axis=0, out=x), x)[1], x, index)
+
+
+@pytest.mark.parametrize("mode", ["clip", "wrap"])
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_an_axis_may_be_longer_than_its_indices_can_count(mode, dtype):
+    check(lambda xp, x, i: xp.take(x, i, mode=mode), sample(300), np.array([3, -1, 100]).astype(dtype))
 
 
 @pytest.mark.parametrize("shape", [(0,), (7,), (3, 0), (30, 7, 5)])

@@ -97,3 +97,14 @@ def test_scans_along_other_axes_and_with_their_initial_value():
 
 def test_a_narrow_scan_keeps_its_total_in_32_bits():
     assert sk.cumsum(np.ones(3000, np.float16))[-1].item() == 3000
+
+
+@pytest.mark.parametrize("number", [-1, 3, 300])
+def test_a_number_that_is_looked_for_need_not_fit_the_arrays_type(number):
+    table = np.uint8([0, 3, 44, 255])
+    check(lambda xp, x: xp.searchsorted(x, number), table)
+    check(lambda xp, x: xp.isin(x, number, assume_unique=True), table)
+
+
+def test_argsort_of_rank_0_has_one_position():
+    check(lambda xp, x: xp.argsort(x), np.array(2, np.float32))
