@@ -58,7 +58,7 @@ def segment_sums(values: Array, starts: Array, dtype: DType, factors: Sequence[F
     pack = WIDE if dtype.is_basic else 1
     walk = Walk(dtype, pack, 1 if columns % pack else pack, digits=tuple(f.digits for f in factors), **tiling)
     count, shares = len(starts) - 1, walk.layers * columns // walk.width
-    (items,) = checked_size((count + len(values) // walk.layers,))
+    (items,) = checked_size((segments.END_WEIGHT * count + len(values) // walk.layers,))
     run = _run_length(items, shares)
     runs = -(-items // run)
     sums, unfinished = sk.empty((count + runs, walk.layers * columns), dtype), sk.empty(runs, sk.int32)

@@ -1,8 +1,9 @@
 """Sums of products over the segments of a sparse tensor, with the same work for every invocation.
 
 This is the merge path of Merrill and Garland. The entries and the ends of the segments form one sequence, in which
-entry `e` of segment `s` is item `e + s`, and each invocation takes a run of it. So neither one long segment nor many
-empty ones make an invocation's loops longer. What a run has of its last, unfinished segment is its carry.
+entry `e` of segment `s` is item `e + END_WEIGHT * s`, and each invocation takes a run of it. So neither one long
+segment nor many empty ones make an invocation's loops longer. What a run has of its last, unfinished segment is its
+carry.
 
 `sum_runs` is launched without bounds checks, and clamps every index that comes from data.
 """
@@ -16,6 +17,9 @@ from spvkit.base.dtypes import DType, uint32
 from spvkit.kernels.notation import Memory, Scalar
 from spvkit.kernels.sparse import Constant
 from spvkit.kernels.sparse.search import first_not
+
+END_WEIGHT = 2
+"""The entries that the end of a segment counts as, so that runs of short and of long segments take about as long."""
 
 
 class Digit(NamedTuple):
@@ -44,6 +48,16 @@ class Walk(NamedTuple):
     """For each factor, the tile's levels along its axis."""
 
 
+class _State(NamedTuple):
+    """Where a run stands."""
+
+    entry: Scalar
+    segment: Scalar
+    end: Scalar
+    """That of the segment."""
+    totals: Any
+
+
 @sl.func
 def _products(walk: Walk, values: Memory, factors: Any, entry: Scalar, layer: Scalar, column: Scalar) -> Any:
     """An entry's value times its rows of the factors, in `walk.width` columns."""
@@ -66,29 +80,40 @@ def _tree_sum(terms: Any) -> Scalar:
 
 
 @sl.func
-def _advance(state: Any, last: Scalar, limit: Scalar, pack: int, hooks: Any, zero: Scalar) -> Any:
+def _take(state: _State, last: Scalar, base: Scalar, products: Any, zero: Scalar) -> _State:
+    """Adds what the segment has, in this run, of the pack at `base`."""
+    entry, segment, end, totals = state
+    stop = max(entry, min(end, base + len(products), last - END_WEIGHT * segment))
+    low, high = entry - base, stop - base
+    # The others are left out, not multiplied by zero, since they may be NaN.
+    parts = [
+        _tree_sum([sl.select((low < at + 1) & (at < high), row[column], zero) for at, row in enumerate(products)])
+        for column in range(len(totals))
+    ]
+    return _State(stop, segment, end, [total + part for total, part in zip(totals, parts, strict=False)])
+
+
+@sl.func
+def _advance(state: _State, last: Scalar, limit: Scalar, pack: int, hooks: Any, zero: Scalar) -> _State:
     """Takes the items before `last`, as long as their packs end by `limit`.
 
-    A turn takes what one segment has of one aligned pack. It has no branch, since lanes that part ways cost a software
-    driver more than the loads and the store that a branch would save.
+    A turn reads one aligned pack, ends at most one segment, and gives the rest of the pack to the next, so a pack is
+    read again only if several segments end in it. An inner loop over the ends would leave most lanes idle.
     """
-    entry, segment, totals = state
-    load, end_of, store, own_row = hooks
+    load, end_of, store = hooks
     whole = limit // pack * pack
-    while (entry + segment < last) & (entry < whole):
-        base, end, room = entry // pack * pack, max(end_of(segment), entry), last - segment
-        stop = min(end, base + pack, room)
+    while (state.entry + END_WEIGHT * state.segment < last) & (state.entry < whole):
+        base = state.entry // pack * pack
         products = [load(base + at) for at in range(pack)]
-        # The others are left out, not multiplied by zero, since they may be NaN.
-        chosen = [(at == pack - 1 or entry - base < at + 1) & (at < stop - base) for at in range(pack)]
-        totals = [
-            total + _tree_sum([sl.select(chosen[at], products[at][column], zero) for at in range(pack)])
-            for column, total in enumerate(totals)
-        ]
-        is_done = end < min(base + pack + 1, room)
-        store(sl.select(is_done, min(segment, own_row), own_row), totals)
-        entry, segment, totals = stop, segment + int(is_done), [sl.select(is_done, zero, total) for total in totals]
-    return entry, segment, totals
+        entry, segment, end, totals = _take(state, last, base, products, zero)
+        is_done = end < min(base + pack + 1, last - END_WEIGHT * segment)
+        if is_done:
+            store(segment, totals)
+            end = end_of(segment + 1)
+        state = _State(entry, segment + int(is_done), end, [sl.select(is_done, zero, total) for total in totals])
+        if pack > 1:
+            state = _take(state, last, base, products, zero)
+    return state
 
 
 def sum_runs(
@@ -131,17 +156,19 @@ def sum_runs(
         for at, total in enumerate(totals):
             sums[(row * walk.layers * columns + share) * walk.width + at] = total
 
+    # Whatever `starts` holds, no run ends a segment past the last: that would be an item at or after `last`.
     first = number * run
-    last = first + min(run, segments + count - first)
-    segment = first_not(lambda at: starts[at + 1] + at < first, min(segments, first))
-    state, hooks = (first - segment, segment, [zero] * walk.width), (end_of, store, segments + number)
+    last = first + min(run, END_WEIGHT * segments + count - first)
+    segment = first_not(lambda at: starts[at + 1] + END_WEIGHT * at < first, min(segments, first))
+    entry = sl.clip(max(first - END_WEIGHT * segment, starts[segment]), 0, capacity)
+    state, hooks = _State(entry, segment, end_of(segment), [zero] * walk.width), (end_of, store)
     if walk.pack > 1:
         state = _advance(state, last, capacity, walk.pack, (load, *hooks), zero)
     # What is left is part of a pack, and the ends of the segments after the last entry.
-    _, segment, totals = _advance(state, last, capacity + 1, 1, (lambda at: load(min(at, capacity - 1)), *hooks), zero)
-    store(segments + number, totals)
+    state = _advance(state, last, capacity + 1, 1, (lambda at: load(min(at, capacity - 1)), *hooks), zero)
+    store(segments + number, state.totals)
     if share == 0:
-        unfinished[number] = segment
+        unfinished[number] = state.segment
 
 
 def add_carries(sums: Memory, unfinished: Memory) -> None:
