@@ -69,9 +69,12 @@ def _findings(description: Description, values: Array, arrays: Sequence[Array]) 
     return [_first_fault(tree, rule) for rule in _rules(tree)], disorders
 
 
-def check_now(description: Description, values: Array, arrays: Sequence[Array]) -> bool:
-    """Waits, raises the first fault, and tells whether the entries are canonical."""
-    tree = Tree(description, values, arrays)
+def check_now(description: Description, values: Array, arrays: Sequence[Array], given: Sequence[Array]) -> bool:
+    """Waits, raises the first fault, and tells whether the entries are canonical.
+
+    An error quotes `given`, which are the arrays before they became `int32`.
+    """
+    tree = Tree(description, values, given)
     faults, disorders = _findings(description, values, arrays)
     for rule, offset in zip(_rules(tree), map(int, faults), strict=True):
         if offset >= 0:

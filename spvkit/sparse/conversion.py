@@ -112,7 +112,8 @@ def _merged(a: Stored, b: Stored, subtracts: bool) -> Entries:
     sources = placed(sources, other + ranks(left_keys, right_keys, counts_ties=True), other + len(own))
     indices = tuple(sk.concat(pair) for pair in zip(left.indices, right.indices, strict=True))
     count = left.count + right.count
-    return Entries(indices, sk.concat([first, -second if subtracts else second]), count).at(sources, count)
+    second = sk.zeros_like(second) - second if subtracts else second
+    return Entries(indices, sk.concat([first, second]), count).at(sources, count)
 
 
 @staged()

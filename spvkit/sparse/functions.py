@@ -41,6 +41,7 @@ def from_scipy(m: Any, format: Any = None, *, blocks: Any = None, device: Any = 
 
 def from_dense(x: Any, format: Any = None, *, blocks: Any = None, capacity: int | None = None) -> SparseTensor:
     """The elements that are not zero. Under jit there is room for `capacity` of them, by default for all."""
+    scipy_formats.refuse_scipy(x)
     x = sk.asarray(x)
     if capacity is not None and (capacity := as_integer(capacity, "the capacity")) < 0:
         raise BadValueError(f"the capacity cannot be negative: {capacity}")

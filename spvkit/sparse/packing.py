@@ -11,7 +11,7 @@ import numpy as np
 import spvkit as sk
 from spvkit.api.arguments import common_device, require_writable
 from spvkit.api.array import Array
-from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
+from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, OutOfRangeError, ShapeError
 from spvkit.sparse.checks import check_now
 from spvkit.sparse.levels import Description, Tree
 from spvkit.sparse.steps import below, detached, report
@@ -29,10 +29,14 @@ def pack(values: Any, levels: Any, shape: Any, format: Any, device: Any) -> Stor
     device = device if active_trace() else common_device([values, *levels], device)
     values = sk.asarray(values, device=device)
     chosen = as_format(format, shape)
-    if chosen == "coo" and len(levels) == len(shape):
-        levels = [[0, values.size], *levels]
+    omits_positions = chosen == "coo" and len(levels) == len(shape)
+    levels = [[0, values.size], *levels] if omits_positions else levels
     _require_count(chosen, levels, "pack")
-    arrays = [_level_array(array, *name, device) for array, name in zip(levels, chosen.arrays, strict=True)]
+    given = [_level_array(array, *name, device) for array, name in zip(levels, chosen.arrays, strict=True)]
+    if omits_positions:
+        _require_one_each(given[1:], values.size)
+    # A number that int32 lacks must stay out of range.
+    arrays = [array if array.dtype is sk.int32 else sk.astype(array, sk.int32, saturate=True) for array in given]
     if isinstance(format, str) and format == "bsr":
         chosen = as_format(format, shape, _blocks_of(values, arrays[0], arrays[1], shape) or chosen.blocks)
     description = Description(chosen, shape, False)
@@ -41,7 +45,7 @@ def pack(values: Any, levels: Any, shape: Any, format: Any, device: Any) -> Stor
     if trace := active_trace():
         tensor.packed()
         return replace(tensor, packed_in=trace.regions[-1]).recognized()
-    is_canonical = check_now(description, tensor.values, arrays)
+    is_canonical = check_now(description, tensor.values, arrays, given)
     return replace(tensor, description=replace(description, is_canonical=is_canonical))
 
 
@@ -57,14 +61,28 @@ def _require_count(format: Format, arrays: Sequence[Any], what: str) -> None:
         )
 
 
+def _require_one_each(coordinates: Sequence[Array], count: int) -> None:
+    """With no positions to mark spare room, a longer array is a mistake."""
+    for level, array in enumerate(coordinates):
+        if len(array) != count:
+            raise BadValueError(
+                f"level {level} needs a coordinate for each of {count} values, but they end at offset {len(array)}"
+            )
+
+
 def _level_array(given: Any, level: int, role: str, device: Any) -> Array:
-    array = sk.asarray(given, device=device)
+    """In its own integer type."""
+    try:
+        array = sk.asarray(given, device=device)
+    except OutOfRangeError:
+        array = sk.asarray(given, sk.int64, device=device)
+    except DTypeError as problem:
+        raise DTypeError(f"level {level}'s {role} must be integers; {problem.message}") from None
     if array.ndim != 1:
         raise ShapeError(f"level {level}'s {role} must have one axis, not the shape {array.shape}")
     if array.size and not array.dtype.is_integer:
         raise DTypeError(f"level {level}'s {role} must be integers, not {array.dtype}")
-    # A number that int32 lacks must stay out of range.
-    return array if array.dtype is sk.int32 else sk.astype(array, sk.int32, saturate=True)
+    return array
 
 
 def _blocks_of(values: Array, positions: Array, coordinates: Array, shape: Shape) -> Shape | None:

@@ -30,19 +30,21 @@ def result_type(name: str, *arrays: Array) -> DType:
 
 @staged("is_left")
 def matmul(tensor: Stored, dense: Any, is_left: bool) -> Array:
-    """`is_left` tells where the sparse matrix stands. The dense array may be a vector or a stack of matrices."""
+    """`is_left` tells where the sparse vector or matrix stands. The dense array may also be a stack of matrices."""
     dense, shape = tracing.traced(dense), tensor.description.shape
     shapes = (shape, dense.shape) if is_left else (dense.shape, shape)
     problem = "matmul cannot multiply the shapes {} and {}".format(*shapes)
-    if len(shape) != 2 or not dense.ndim:
-        raise ShapeError(f"{problem}: it takes a sparse matrix, and a dense array with at least one axis")
-    inner, own = (max(dense.ndim - 2, 0), 1) if is_left else (dense.ndim - 1, 0)
+    if len(shape) > 2 or not dense.ndim:
+        raise ShapeError(f"{problem}: it takes a sparse vector or matrix, and a dense array with at least one axis")
+    inner, own = (max(dense.ndim - 2, 0), len(shape) - 1) if is_left else (dense.ndim - 1, 0)
     if dense.shape[inner] != shape[own]:
         raise ShapeError(f"{problem}: the inner lengths {shape[own]} and {dense.shape[inner]} differ")
     rows = sk.moveaxis(dense, inner, 0)
     factor = rows.reshape(shape[own], prod(rows.shape[1:]))
-    product = contract(tensor.read(), {own: factor}, [1 - own], result_type("matmul", tensor.values, dense))
-    return sk.copy(sk.moveaxis(product.reshape(shape[1 - own], *rows.shape[1:]), 0, inner))
+    kept = [axis for axis in range(len(shape)) if axis != own]
+    product = contract(tensor.read(), {own: factor}, kept, result_type("matmul", tensor.values, dense))
+    product = product.reshape((*(shape[axis] for axis in kept), *rows.shape[1:]))
+    return sk.copy(sk.moveaxis(product, 0, inner) if kept else product)
 
 
 @staged("mode")
@@ -66,6 +68,9 @@ def total(tensor: Stored, axis: Any, dtype: Any, keepdims: bool) -> Array:
     summed = as_axes(axis, len(shape))
     kept = [at for at in range(len(shape)) if at not in summed]
     result = sk.sum(tree.values[:0], dtype=dtype).dtype
+    if dtype is not None:
+        # As in NumPy, each value is cast before it is added: 0.5 is true, and 1 and -1 do not cancel.
+        tree.values = sk.astype(tree.values, result, copy=False)
     if kept:
         sums = contract(tree, {}, kept, result)
     else:

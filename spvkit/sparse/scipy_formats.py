@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from spvkit.base.errors import ArgumentError, Error, ShapeError
 from spvkit.sparse import packing
 from spvkit.sparse.conversion import converted
 from spvkit.sparse.stored import Stored
-from spvkit.tensor.formats import as_format
+from spvkit.tensor.formats import DENSE, Format, as_format
 
 _COMPRESSED = ("csr", "csc", "bsr")
 
@@ -22,6 +23,12 @@ def _scipy() -> Any:
     except ImportError:
         raise Error("this needs SciPy; install it with `pip install scipy`") from None
     return scipy.sparse
+
+
+def refuse_scipy(operand: Any) -> None:
+    """It would be uploaded again by every operation. Nobody holds one unless SciPy has been imported."""
+    if (scipy := sys.modules.get("scipy.sparse")) and scipy.issparse(operand):
+        raise ArgumentError(f"this operand is SciPy's {type(operand).__name__}; upload it with sk.sparse.from_scipy")
 
 
 def from_scipy(matrix: Any, format: Any, blocks: Any, device: Any) -> Stored:
@@ -42,13 +49,19 @@ def from_scipy(matrix: Any, format: Any, blocks: Any, device: Any) -> Stored:
     return converted(packing.pack(matrix.data, levels, matrix.shape, own, device), wanted)
 
 
+def _nearest(format: Format) -> str:
+    """Of SciPy's formats. Only a tensor that has a position for each row or column is given one."""
+    if format.rank != 2 or format.levels[0] != DENSE:
+        return "coo"
+    return "bsr" if "bsr" in (format, format.permuted((1, 0))) else "csc" if format.order[0] else "csr"
+
+
 def to_scipy(tensor: Stored, as_matrix: bool) -> Any:
-    scipy, shape, name = _scipy(), tensor.description.shape, tensor.description.format.name
+    scipy, shape, name = _scipy(), tensor.description.shape, _nearest(tensor.description.format)
     if as_matrix and len(shape) != 2:
         raise ShapeError(f"a SciPy matrix has two axes, but the tensor has the shape {shape}")
-    if name not in (*_COMPRESSED, "coo"):
-        name = "coo" if len(shape) != 2 else "csc" if tensor.description.format.order[0] else "csr"
-        tensor = converted(tensor, as_format(name, shape))
+    if (format := tensor.description.format) != name:
+        tensor = converted(tensor, as_format(name, shape, format.blocks if name == "bsr" else None))
     values, arrays, count, counts = packing.unpack(tensor, None, None)
     dtype = values.dtype
     # SciPy lacks the narrow floats and integers of less than a byte; a wider type holds them exactly.

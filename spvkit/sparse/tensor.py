@@ -23,7 +23,10 @@ from spvkit.tensor.formats import Format, as_format
 from spvkit.tensor.layout import Shape
 from spvkit.tensor.shapes import as_axes
 
-_DENSE = (Array, np.ndarray, np.generic, int, float, complex, list, tuple)
+
+def _is_dense(operand: Any) -> bool:
+    scipy_formats.refuse_scipy(operand)
+    return isinstance(operand, Array | np.ndarray | np.generic | int | float | complex | list | tuple)
 
 
 class SparseTensor(Node):
@@ -132,16 +135,16 @@ class SparseTensor(Node):
     def __matmul__(self, other: Any) -> Any:
         if isinstance(other, SparseTensor):
             raise ArgumentError("one side of @ must be dense; the product of two sparse tensors is not supported")
-        return products.matmul(self._stored, self._dense(other), True) if isinstance(other, _DENSE) else NotImplemented
+        return products.matmul(self._stored, self._dense(other), True) if _is_dense(other) else NotImplemented
 
     def __rmatmul__(self, other: Any) -> Any:
-        return products.matmul(self._stored, self._dense(other), False) if isinstance(other, _DENSE) else NotImplemented
+        return products.matmul(self._stored, self._dense(other), False) if _is_dense(other) else NotImplemented
 
     def _dense(self, other: Any) -> Any:
         return as_operands(self._stored.values, other)[1]
 
     def _scaled(self, function: Callable[[Any, Any], Array], other: Any) -> Any:
-        if not isinstance(other, _DENSE):
+        if not _is_dense(other):
             return NotImplemented
         other = self._dense(other)
         factors = products.sampled(self._stored, other) if getattr(other, "ndim", 0) else other
@@ -160,17 +163,20 @@ class SparseTensor(Node):
     def __add__(self, other: Any) -> Any:
         if isinstance(other, SparseTensor):
             return SparseTensor(conversion.add(self._stored, other._stored))
-        return self._beside(other) + other if isinstance(other, _DENSE) else NotImplemented
+        if type(other) is int and not other:
+            # Python's `sum` starts with it.
+            return self
+        return self._beside(other) + other if _is_dense(other) else NotImplemented
 
     __radd__ = __add__
 
     def __sub__(self, other: Any) -> Any:
         if isinstance(other, SparseTensor):
             return SparseTensor(conversion.add(self._stored, other._stored, subtracts=True))
-        return self._beside(other) - other if isinstance(other, _DENSE) else NotImplemented
+        return self._beside(other) - other if _is_dense(other) else NotImplemented
 
     def __rsub__(self, other: Any) -> Any:
-        return other - self._beside(other) if isinstance(other, _DENSE) else NotImplemented
+        return other - self._beside(other) if _is_dense(other) else NotImplemented
 
     def _beside(self, other: Any) -> Array:
         """Dense, which costs no more memory than the other operand has."""

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
@@ -68,7 +69,7 @@ class Format:
         """The level and the role of each array that it stores."""
         return [(level, role) for level, kind in enumerate(self.levels) for role in ARRAYS[kind]]
 
-    @property
+    @cached_property
     def name(self) -> str | None:
         named = (name for name in NAMES if name != "bsr" or self.rank == 2)
         return next((name for name in named if _named(name, self.rank, self.blocks) == self), None)
@@ -109,7 +110,7 @@ class Format:
         return isinstance(other, str) and other == self.name
 
     def __hash__(self) -> int:
-        return hash((self.levels, self.order, self.blocks))
+        return hash(self.name or (self.levels, self.order, self.blocks))
 
     def __str__(self) -> str:
         name = self.name

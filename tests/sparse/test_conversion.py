@@ -38,6 +38,14 @@ def test_scipy_both_ways(name, kind):
     assert_same(back.toarray(), m.toarray())
 
 
+@pytest.mark.parametrize("name", ["csr", "coo", "bsr"])
+def test_a_transpose_reaches_scipy_in_scipys_format(name):
+    m = skewed().tobsr((3, 5)) if name == "bsr" else skewed().asformat(name)
+    back = from_scipy(m).T.to_scipy()
+    assert (back.format, back.nnz) == (m.T.format, m.nnz) and (name != "bsr" or back.blocksize == (5, 3))
+    assert_same(back.toarray(), m.T.toarray())
+
+
 def test_other_ranks_and_narrow_types_reach_scipy():
     dense = numbers((3, 4, 5))
     assert_same(from_dense(dense).to_scipy().toarray(), dense)
@@ -83,6 +91,7 @@ def test_maps_and_dense_operands():
     m, row = skewed(), numbers(50)
     a, dense = from_scipy(m), m.toarray()
     assert_holds(-a * 3 / 2 - a, dense * -2.5)
+    assert_holds(sum([a, a]), 2 * dense)
     assert_holds(row * a, dense * row)
     assert_same(dense - a + a, dense)
     assert [value for _, value in stored_entries(a.map(lambda values: values + 1))] == (m.data + 1).tolist()

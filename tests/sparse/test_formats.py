@@ -24,6 +24,7 @@ from spvkit.tensor.formats import as_format
 def test_a_name_stands_for_a_list_of_levels(name, shape, text):
     format = as_format(name, shape)
     assert (format.text, format.name) == (text, name) and format == name != format.permuted([1, 0, 2][: len(shape)])
+    assert format in {name} and format not in {"ell", format.permuted([1, 0, 2][: len(shape)])}
 
 
 @pytest.mark.parametrize(

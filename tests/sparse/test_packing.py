@@ -100,7 +100,11 @@ FAULTS = [
         ("csr", [[0, 2, 2, 4], [0, 2, 1, 3]], "offset 3, 4: .* the values have room"),
         ("csr", [[0, 1, 2, 2, 3], [0, 2, 1]], "level 1 has a bad position at offset 4.*only 4"),
         ("csr", [[0, 2, 3], [0, 2, 1]], "level 1 needs 4 positions .* offset 3"),
-        ("csr", [[0, 2, 2, 3], np.int64([0, 2**32, 1])], "level 1 has a bad coordinate at offset 1"),
+        ("csr", [[0, 2, 2, 3], np.int64([0, 2**32, 1])], "level 1 has a bad coordinate at offset 1, 4294967296"),
+        ("csr", [[0, 2, 2, -(2**40)], [0, 2, 1]], "level 1 has a bad position at offset 3, -1099511627776"),
+        ("csr", [[0, 2, 2, 3], None], "level 1's coordinates must be integers"),
+        ("coo", [[0, 0, 2, 2], [0, 2, 1, 3]], "level 0 needs a coordinate for each of 3 values.* offset 4"),
+        ("coo", [[0, 0, 2], [0, 2]], "level 1 needs a coordinate for each of 3 values.* offset 2"),
         ("coo", [[0, 3], [0, 3, 2], [0, 2, 1]], "level 0 has a bad coordinate at offset 1, 3"),
         ("coo", [[0, 3], [0, 0, 2], [0, 2]], "level 0 has a bad position at offset 1.*level 1's coordinates"),
         ("dcsr", [[0, 2], [0, 2], [0, 2], [0, 2, 1]], "level 0 has a bad position at offset 1.*level 1's positions"),
@@ -124,6 +128,16 @@ def test_under_jit_bad_levels_are_raised_by_the_next_wait():
                 call(arrays)
                 sk.synchronize()
     assert_same(product(numbers(4), *parts()), DENSE @ numbers(4))
+
+
+def test_positions_that_are_spoiled_after_packing_keep_a_product_within_its_arrays(monkeypatch):
+    """The product has no bounds checks of its own, but in debug mode a bad index is reported."""
+    monkeypatch.setenv("SPVKIT_DEBUG", "1")
+    a, x, random = from_scipy(skewed()), numbers(50), np.random.default_rng(0)
+    product, positions = sk.jit(lambda a, x: a @ x), unpack(a)[1][0]
+    for low, high in [(-(2**31), 2**31), (-5, 5), (-400, 0), (0, 400), (2**31 - 9, 2**31)] * 3:
+        positions[:] = random.integers(low, high, len(positions)).astype(np.int32)
+        assert np.asarray(product(a, x)).shape == (36,)
 
 
 @pytest.mark.parametrize("flat", [False, True])

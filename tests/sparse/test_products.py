@@ -47,6 +47,33 @@ def test_rows_of_any_length_are_shared_among_invocations(lengths):
     assert_same(from_scipy(m) @ x, m @ x)
 
 
+def test_short_rows_end_anywhere_in_packs_and_runs():
+    """Each has a magnitude of its own, and some are NaN, so that any trace of a neighbour shows."""
+    random = np.random.default_rng(0)
+    lengths = random.choice([0, 0, 1, 1, 2, 3, 4, 5, 9, 40], 3000)
+    positions, x = np.cumsum([0, *lengths], dtype=np.int32), numbers((40, 4))
+    scales = np.repeat(random.choice(np.float32([2**-40, 1, 2**40, np.nan]), len(lengths)), lengths)
+    columns = (np.arange(positions[-1]) - np.repeat(positions[:-1], lengths)).astype(np.int32)
+    m = scipy.sparse.csr_array((numbers(positions[-1]) * scales, columns, positions))
+    for dense in x, x[:, 0].copy():
+        assert_same(from_scipy(m) @ dense, m @ dense)
+
+
+@pytest.mark.parametrize("shape", [(6,), (6, 3), (2, 6, 3)])
+def test_a_sparse_vector_multiplies(shape):
+    vector, x = np.float32([0, 2, 0, 0, -1, 3]), numbers(shape)
+    y = x.mT if x.ndim > 1 else x
+    assert_same(from_dense(vector) @ x, vector @ x)
+    assert_same(y @ from_dense(vector), y @ vector)
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+@pytest.mark.parametrize("dtype", [np.bool_, np.int32])
+def test_a_sum_casts_each_value_first(dtype, axis):
+    dense = np.float32([[0.5, 0.5, 0], [1, 0, -1], [-1, 0, 0]])
+    assert_same(from_dense(dense).sum(axis, dtype), dense.sum(axis, dtype))
+
+
 def test_what_is_not_finite_stays_in_its_row():
     m, x = skewed(), numbers(50)
     m.data[[0, 40]], x[49] = [np.inf, np.nan], np.nan
@@ -113,7 +140,8 @@ def test_memory_follows_the_entries():
     a = from_scipy(m)
     total = (a + a.T).asformat("dcsr")
     assert total.nbytes < 200 and float(total.sum()) == 12
-    found = total.asformat("coo").to_scipy()
+    found = total.to_scipy()
+    assert a.T.to_scipy().nnz == 3
     assert sorted(zip(*found.coords, found.data, strict=True)) == [
         (0, n - 1, 1), (5, 7, 3), (5, n - 1, 2), (7, 5, 3), (n - 1, 0, 1), (n - 1, 5, 2)
     ]  # fmt: skip
@@ -136,6 +164,11 @@ def test_memory_follows_the_entries():
         (lambda a: sddmm(a, np.ones((36, 2)), np.ones((50, 2))), ValueError, "whose product has the shape"),
         (lambda a: mttkrp(a, [np.ones((49, 2))]), ValueError, r"shape \(50, 2\) for axis 1"),
         (lambda a: mttkrp(a.to_scipy(), []), TypeError, "takes a SparseTensor"),
+        (lambda a: a @ skewed().T, TypeError, "upload it with sk.sparse.from_scipy"),
+        (lambda a: a * skewed(), TypeError, "upload it with"),
+        (lambda a: skewed() + a, TypeError, "upload it with"),
+        (lambda a: from_dense(skewed()), TypeError, "upload it with"),
+        (lambda a: a.astype(sk.bool) - a.astype(sk.bool), TypeError, "subtract does not take bool"),
         (lambda a: a != 0, TypeError, "not compared"),
         (np.asarray, TypeError, "to_dense"),
     ],

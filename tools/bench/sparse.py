@@ -29,6 +29,15 @@ def matrix(rows: int, mean: int, is_skewed: bool) -> Any:
     return scipy.sparse.csr_array((random.standard_normal(lengths.sum(), np.float32), places), (rows, rows))
 
 
+def stencil(entries: int) -> Any:
+    """Each point of a cubic grid with its 26 neighbours, whose elements of x are near each other in memory."""
+    side = round((entries / 27) ** (1 / 3))
+    line = scipy.sparse.diags_array([1.0, 1.0, 1.0], offsets=[-1, 0, 1], shape=(side, side))
+    m = scipy.sparse.kron(scipy.sparse.kron(line, line, "csr"), line, "csr")
+    values = np.random.default_rng(0).standard_normal(m.nnz, np.float32)
+    return scipy.sparse.csr_array((values, m.indices, m.indptr), m.shape)
+
+
 def on_device(function: Callable[[], Any]) -> Contender:
     return Contender(lambda: (function(), sk.synchronize()), lambda: np.asarray(function()))
 
@@ -87,6 +96,7 @@ def main() -> None:
         for mean in options.means
         for kind, is_skewed in (("Uniform", False), ("Power law", True))
     ]
+    lines.append(table_row("Stencil, 27 a row", stencil(options.entries), baseline, options.rounds))
     print(f"{sk.default_device().name}; median times\n")
     print(
         "| Matrix | Entries | Longest row | spvkit, ms | Copy, GB/s | Share of the copy | With each read of x "
