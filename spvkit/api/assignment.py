@@ -38,7 +38,7 @@ def update(target: Array, other: Any, function: str) -> Array:
 def _assign(target: Any, value: Any) -> None:
     while isinstance(value, Array) and value.ndim > target.ndim and value.shape[0] == 1:
         value = value[0]
-    target = tracing.traced(target)
+    target = tracing.writable(target)
     target.storage.write(target.layout, tracing.tensor(value, target.dtype, target.shape))
 
 

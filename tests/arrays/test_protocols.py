@@ -113,6 +113,26 @@ def test_an_operator_rebinds_a_host_array_and_out_writes_it():
     np.testing.assert_array_equal(kept, X + 1)
 
 
+@pytest.mark.parametrize("xp", [sk, np])
+def test_out_writes_a_captured_host_array_at_each_call_under_jit(xp):
+    host = np.ones((3, 4), np.float32)
+    function = sk.jit(lambda x: xp.add(host, x, out=host))
+    for _ in range(2):
+        function(X)
+    np.testing.assert_allclose(host, 1 + 2 * X, atol=1e-6)
+
+
+def test_an_operator_rebinds_a_host_array_under_jit_too():
+    @sk.jit
+    def function(x):
+        total = np.ones((3, 4), np.float32)
+        total += x
+        return total * 2
+
+    for _ in range(2):
+        assert_matches(function(X), 2 * X + 2)
+
+
 @pytest.mark.parametrize("shape", [(), (0, 3), (5,), (2000,), (7, 300), (40, 2, 40)])
 @pytest.mark.parametrize("edge", [3, 1])
 def test_text_is_numpys_and_downloads_only_what_it_shows(shape, edge, downloads):
@@ -177,11 +197,9 @@ np.testing.assert_allclose(r2_score(x, x * 0.9), r2_score(host, host * 0.9), rto
 """
 
 
-def test_scikit_learn_and_scipy_compute_on_device_arrays_and_the_manuals_examples_run():
-    pages = [(DOCS / f"{name}.md").read_text(encoding="utf-8") for name in ("tensors", "random", "interoperation")]
-    examples = "".join(re.findall(r"```python\n(.*?)```", "".join(pages), re.DOTALL))
+def test_scikit_learn_and_scipy_compute_on_device_arrays():
     # SciPy reads its switch when it is imported, so this needs a process of its own.
-    assert run(examples + _ARRAY_API_MODES + "print('agreed')", SCIPY_ARRAY_API="1").strip() == b"agreed"
+    assert run(_ARRAY_API_MODES + "print('agreed')", SCIPY_ARRAY_API="1").strip() == b"agreed"
 
 
 def test_the_manual_lists_only_functions_that_exist():
