@@ -92,13 +92,12 @@ class _Widen(Rewriter):
         members = self.spans[span]
         if not span.is_store:
             if op is members[0][1]:
-                self.loaded[span] = builder(LOAD_WIDE, operands[0], self._address(span))
+                self.loaded[span] = builder(LOAD_WIDE, operands[0], self._address(span), **op.attributes)
             return [builder(ops.EXTRACT, self.loaded[span], lane=lane)]
         if op is members[-1][1]:
             last = {lane: self.current(store.operands[2]) for lane, store in members}
-            builder.do(
-                STORE_WIDE, operands[0], self._address(span), builder(ops.VECTOR, *map(last.__getitem__, range(WIDE)))
-            )
+            address, vector = self._address(span), builder(ops.VECTOR, *map(last.__getitem__, range(WIDE)))
+            builder.do(STORE_WIDE, operands[0], address, vector, **op.attributes)
         return []
 
     def _address(self, span: _Span) -> Value:

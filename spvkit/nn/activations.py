@@ -23,12 +23,16 @@ def _shifted(x: Array, axis: int) -> Array:
 
 @on_floats
 def softmax(x: Any, /, axis: int = -1) -> Array:
+    if not x.ndim:
+        return softmax(x[None], axis).reshape(())
     powers = sk.exp(_shifted(x, axis))
     return powers / sk.sum(powers, axis, keepdims=True)
 
 
 @on_floats
 def log_softmax(x: Any, /, axis: int = -1) -> Array:
+    if not x.ndim:
+        return log_softmax(x[None], axis).reshape(())
     shifted = _shifted(x, axis)
     return shifted - sk.log(sk.sum(sk.exp(shifted), axis, keepdims=True))
 

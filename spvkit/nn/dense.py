@@ -24,8 +24,8 @@ def linear(x: Any, /, weight: Any, bias: Any = None) -> Array:
 
 
 @fused("x", "weight")
-def embedding(x: Any, /, weight: Any) -> Array:
-    """The rows of `weight` that the integers of x name."""
+def embedding(x: Any, /, weight: Any, padding_idx: int | None = None) -> Array:
+    """The rows of `weight` that the integers of x name. As in PyTorch, `padding_idx` does not change them."""
     x, weight = tracing.traced(x), tracing.traced(weight)
     if not x.dtype.is_integer:
         raise DTypeError(f"embedding takes integer indices, not {x.dtype}")

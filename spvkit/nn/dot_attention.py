@@ -5,8 +5,6 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
-import numpy as np
-
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
@@ -47,12 +45,12 @@ def attention(
     mask = 0 if attn_mask is None else _by_heads(_mask(attn_mask, (*leading, length, count), dtype), leading)
     if not prod((*leading, length, count, outputs)):
         return sk.zeros((*leading, length, outputs), dtype=dtype)
-    factor = max(features, 1) ** -0.5 if scale is None else scale
+    factor: Any = max(features, 1) ** -0.5 if scale is None else scale
     if dtype.bits == 64:
-        factor = factor if isinstance(factor, Array) else np.float64(factor)
+        factor = tracing.wrap(tracing.tensor(factor, dtype))
     # A large tile reuses its loads, but is much code: too much for little work, or with functions of 64 bits.
     is_large = dtype.bits < 64 and prod((*leading, length, count, features + outputs)) >= _LEAST_FOR_TILES
-    height, width = (4 if length >= 16 else 1, 16) if is_large else (1, 4)
+    height, width = (4 if length >= 16 else 1, 16) if is_large else (1, 4 if dtype.bits < 64 else 1)
     target = tracing.current().target
     sharing = team_for(target) if is_large and target and not has_uniform_loads(target) else ("uniform", 1)
     step = max(_MAX_TURNS // (features + outputs + 3), 1) * width

@@ -98,6 +98,8 @@ def batch_norm(
     if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
         raise ArgumentError("give both running_mean and running_var; with training=True, both may be None")
     given = {} if running_mean is None else {"running_mean": running_mean, "running_var": running_var}
+    if training:
+        given = {what: tracing.writable(operand) for what, operand in given.items()}
     wide, running = widened(x, dtype), [per_channel(operand, x, what) for what, operand in given.items()]
     if training:
         axes, count = (0, *range(2, x.ndim)), len(x) * prod(x.shape[2:])

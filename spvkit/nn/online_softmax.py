@@ -53,6 +53,8 @@ def attend(  # type: ignore[no-untyped-def]
     (height, width, way, team), (has_mask, has_state, is_causal) = known
     dtype, heads, length = out.dtype, out.shape[1], out.shape[2]
     top, head, batch = sl.global_id(0) * height, sl.group_id(1), sl.group_id(2)
+    # A number would have only 32 bits.
+    scale = scale[()] if dtype.bits == 64 else scale
     seat = sl.local_id(0) % team
     if top - seat * height >= length:
         return

@@ -30,7 +30,11 @@ class _Sliding(NamedTuple):
 def _sliding(x: Array, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool) -> _Sliding:
     rank = _spatial_rank(x)
     size, dilation = per_axis(kernel_size, rank, "kernel_size"), per_axis(dilation, rank, "dilation")
-    stride = size if stride is None else per_axis(stride, rank, "stride")
+    stride = (
+        size
+        if stride is None or (isinstance(stride, tuple | list) and not stride)
+        else per_axis(stride, rank, "stride")
+    )
     padding, pairs = per_axis(padding, rank, "padding", 0), []
     for length, taps, step, margin, gap in zip(x.shape[2:], size, stride, padding, dilation, strict=True):
         if margin > reach(taps, gap) // 2:

@@ -119,11 +119,27 @@ def test_a_narrow_type_is_summed_in_float32_and_rounded_once():
         np.testing.assert_allclose(result, expected(name, [a.astype(np.float32) for a in arrays], {}), 1e-3, 1e-5)
 
 
+@pytest.mark.parametrize("static", [(), "scale"])
+def test_a_scale_keeps_its_digits_in_float64(static):
+    q = sample((3, 4)).astype(np.float64)
+    attend = sk.jit(lambda q, scale: sk.nn.attention(q, q, q, scale=scale), static_argnames=static)
+    np.testing.assert_allclose(attend(q, 0.3), expected(ATTENTION, [q, q, q], {"scale": 0.3}), 1e-13)
+
+
 def test_training_moves_the_running_statistics():
     x, mean, variance = sample((4, 3, 5)), sk.zeros(3), sk.ones(3)
     sk.nn.batch_norm(x, mean, variance, training=True, momentum=0.25)
     assert_matches(mean, x.mean((0, 2)) / 4)
     assert_matches(variance, 0.75 + x.var((0, 2), ddof=1) / 4)
+    captured = np.zeros(3, np.float32)
+    sk.jit(lambda x: sk.nn.batch_norm(x, captured, variance, training=True, momentum=0.25))(x)
+    np.testing.assert_allclose(captured, x.mean((0, 2)) / 4, 1e-5)
+
+
+def test_the_short_forms_that_pytorch_takes():
+    x = sample((1, 4, 4))
+    assert_matches(sk.nn.max_pool2d(x, [2], []), nn_reference.max_pool(x[None], 2)[0])
+    assert [float(layer(sk.asarray(3.0))) for layer in (sk.nn.softmax, sk.nn.log_softmax)] == [1, 0]
 
 
 @pytest.mark.parametrize("is_causal", [False, True])
