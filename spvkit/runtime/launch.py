@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -21,6 +21,7 @@ from spvkit.ir.types import MemoryType
 from spvkit.runtime.device import Device
 from spvkit.runtime.disk_cache import cached
 from spvkit.runtime.executable import Executable
+from spvkit.runtime.picking import picker
 from spvkit.runtime.storage import Range
 
 _WORK_PER_INVOCATION = 16
@@ -34,10 +35,6 @@ def compile_cached(kernel: Function, target: Target, options: Options) -> bytes:
     return cached(description, lambda: compile_kernel(kernel, target, options))
 
 
-def _picker(positions: list[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    return itemgetter(*positions) if len(positions) > 1 else lambda items: [items[at] for at in positions]
-
-
 class Launcher:
     """One kernel, built for one list of argument types, on one device."""
 
@@ -49,7 +46,7 @@ class Launcher:
         self._splits = options.split_grid
         given = [value.name for value in kernel.body.arguments if not isinstance(value.type, MemoryType)]
         positions = {name: at for at, name in enumerate([*given, *grid.MEMBERS])}
-        self._members = _picker([positions[name] for name in executable.member_names])
+        self._members = picker([positions[name] for name in executable.member_names])
         self._constants = [(positions[value.name], "<" + value.dtype.code) for value in spec_parameters(kernel)]
         self._specialized: Recent[bytes, Executable] = Recent(64)
         self._pack = executable.packer.pack

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 from spvkit.base.recent import Recent
@@ -17,6 +16,7 @@ from spvkit.compiler.tensor.recipe import Recipe
 from spvkit.runtime.device import Device
 from spvkit.runtime.disk_cache import cached
 from spvkit.runtime.executable import Executable
+from spvkit.runtime.picking import picker
 from spvkit.runtime.storage import Range, Storage, padded
 
 _modules: Recent[tuple[Recipe | Launched, Options, Target], bytes] = Recent(1024)
@@ -109,9 +109,9 @@ def _prepare(step: Step, executable: Executable, sizes: Sequence[int], page: int
         return pack(*values)
 
     slots = step.slots
-    pick: Any = itemgetter(*slots) if len(slots) > 1 else lambda ranges: (ranges[slots[0]],)
+    pick: Callable[[list[Range]], tuple[Range, ...]] = picker(slots)
     # A small tensor may lie in a slot that a large one had.
-    if step.pages or max(sizes[slot] for slot in slots) > page:
+    if step.pages or any(sizes[slot] > page for slot in slots):
         pick = partial(_paged, list(zip(slots, step.pages or [1] * len(slots), strict=True)), page)
     run = executable.runner(aliased=len(set(slots)) < len(slots))
     return _Dispatch(run, pick, push if passed else pack(*fixed), step.groups, step.operations + step.traffic)

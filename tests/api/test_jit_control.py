@@ -191,6 +191,33 @@ def test_a_kernel_in_a_loop_writes_what_is_carried_and_a_captured_host_array():
     assert (host.tolist(), ones.tolist()) == ([11] * 4, [1] * 4)
 
 
+@pytest.mark.parametrize("form", ["jit", "compiled", "saved"])
+def test_a_kernel_with_no_buffer_runs(form, tmp_path, capsys):
+    @sk.kernel(workgroup_size=1)
+    def show(n: int):
+        print(n)
+
+    @sk.kernel(workgroup_size=1)
+    def greet():
+        print("hello")
+
+    @sk.kernel
+    def idle(n: int):
+        pass
+
+    @sk.jit
+    def function(n):
+        show(n, groups=1), greet(groups=1), idle(n, groups=1), show(3, groups=1)
+
+    if form != "jit":
+        function = function.compile(1)
+    if form == "saved":
+        function.save(tmp_path)
+        function = sk.load(tmp_path)
+    function(7), sk.synchronize()
+    assert capsys.readouterr().out.split() == ["7", "hello", "3"]
+
+
 def test_a_kernel_that_only_asserts_still_runs():
     @sk.kernel(debug=True)
     def positive(x):

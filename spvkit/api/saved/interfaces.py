@@ -54,7 +54,7 @@ def interface_of(module: Module) -> Interface:
         raise InvalidModuleError(problem.message) from None
     places = [(variable.descriptor, variable.set, variable.binding) for variable in every]
     wanted = [("storage_buffer", 0, binding) for binding in range(len(places))]
-    _require(bool(slots) and places == wanted, "have only storage buffers, in set 0 and bound from 0 without a gap")
+    _require(bool(every) and places == wanted, "have only storage buffers, in set 0 and bound from 0 without a gap")
     members = (block and block.members) or ()
     starts = accumulate((member.size or 0 for member in members), initial=0)
     are_words = all(
