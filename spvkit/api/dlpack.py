@@ -9,6 +9,7 @@ import numpy as np
 
 import spvkit as sk
 from spvkit.api.array import Array
+from spvkit.api.tracing import require_unmasked
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType, as_dtype
 from spvkit.base.errors import ArgumentError, Error
@@ -130,8 +131,14 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
         return sk.asarray(x, device=device, copy=copy)
     if not hasattr(x, "__dlpack__"):
         raise ArgumentError(f"a {type(x).__name__} does not offer DLPack; use asarray")
+    require_unmasked(x)
     source = _Relabelled(x)
-    host = np.from_dlpack(source)
+    try:
+        host = np.from_dlpack(source)
+    except Error:
+        raise
+    except (BufferError, RuntimeError, ValueError) as problem:
+        raise ExchangeError(f"this {type(x).__name__} cannot be taken through DLPack: {problem}") from problem
     dtype = source.dtype or as_dtype(host.dtype)
     host = host.view(dtype.dtype)
     may_share = host.size and not copy and not active_trace()

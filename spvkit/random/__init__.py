@@ -35,11 +35,15 @@ def _shared() -> Generator:
     return Context().run(Generator)
 
 
-def _of_shared(name: str) -> Callable[..., Any]:
-    def function(*arguments: Any, **keywords: Any) -> Any:
-        return getattr(_shared(), name)(*arguments, **keywords)
+def _of_shared(name: str, method: str | None = None) -> Callable[..., Any]:
+    method = method or name
 
-    function.__name__, function.__doc__ = name, f"See `Generator.{name}`."
+    def function(*arguments: Any, **keywords: Any) -> Any:
+        return getattr(_shared(), method)(*arguments, **keywords)
+
+    # Pickle finds a function by its qualified name.
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"See `Generator.{method}`."
     return function
 
 
@@ -58,5 +62,5 @@ def randn(*shape: int) -> Array:
 
 
 random, uniform, normal, standard_normal = map(_of_shared, ("random", "uniform", "normal", "standard_normal"))
-exponential, randint = map(_of_shared, ("exponential", "integers"))
+exponential, randint = _of_shared("exponential"), _of_shared("randint", "integers")
 permutation, shuffle, choice = map(_of_shared, ("permutation", "shuffle", "choice"))

@@ -62,6 +62,20 @@ def test_memory_that_cannot_be_shared_is_copied_unless_that_is_forbidden(host):
         sk.from_dlpack(host, copy=False)
 
 
+@pytest.mark.parametrize(
+    ("host", "cause"),
+    [
+        (X.astype(X.dtype.newbyteorder()), "byte order"),
+        (np.array(["text"]), "dtypes"),
+        (np.ma.array([1, 2], mask=[False, True]), "mask"),
+        ([1, 2], "asarray"),
+    ],
+)
+def test_what_cannot_be_imported_is_refused(host, cause):
+    with pytest.raises(sk.Error, match=cause):
+        sk.from_dlpack(host)
+
+
 def test_what_cannot_be_exported_is_refused():
     with pytest.raises(BufferError, match="int4"):
         np.from_dlpack(sk.zeros(2, sk.int4))

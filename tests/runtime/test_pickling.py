@@ -1,5 +1,6 @@
 """Kernels, modules and programs reach processes that have neither their source nor their device."""
 
+import importlib
 import pickle
 
 import cloudpickle
@@ -119,3 +120,12 @@ def test_a_resized_kernel_is_not_taken_for_the_one_of_its_name():
     cloudpickle.loads(cloudpickle.dumps(double.resized(2)))(x, groups=1)
     double.resized(1)(x, groups=1)
     assert x.tolist() == [8, 4] + [2] * 6
+
+
+@pytest.mark.parametrize(
+    "name", ["spvkit", *(f"spvkit.{name}" for name in ("nn", "linalg", "fft", "random", "sparse"))]
+)
+def test_every_public_function_pickles_by_its_name(name):
+    namespace = importlib.import_module(name)
+    for function in filter(callable, (getattr(namespace, name) for name in namespace.__all__)):
+        assert pickle.loads(pickle.dumps(function)) is function
