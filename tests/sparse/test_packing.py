@@ -190,10 +190,5 @@ def test_programs(tmp_path):
 @pytest.mark.parametrize("shape", [(50,), (50, 2)])
 def test_products_fit_a_target_that_binds_four_buffers(shape):
     m, x = skewed(), numbers(shape)
-    a, target = from_scipy(m, "bsr"), sk.default_device().target
-    program = sk.jit(lambda a, x: a @ x).compile(a, x, target="vulkan1.1")
-    if target.max_loop_turns:
-        with pytest.raises(sk.DeviceError, match="its loops may take"):
-            program(a, x)
-    else:
-        assert_same(program(a, x), m @ x)
+    a = from_scipy(m, "bsr")
+    assert_same(sk.jit(lambda a, x: a @ x).compile(a, x, target="vulkan1.1")(a, x), m @ x)

@@ -39,9 +39,9 @@ def rank_keys(known: Memory, wanted: Memory, ranks: Memory, words: Constant, cou
         return first_not(is_before, high, low)
 
     first = sl.global_id(0) * KEYS_AN_INVOCATION
-    end = first + min(KEYS_AN_INVOCATION, len(ranks) - first)
-    if first < end:
-        low, high = 0, rank(end - 1, len(known), 0)
-        for position in range(first, end):
-            low = rank(position, high, low)
-            ranks[position] = low
+    count = min(KEYS_AN_INVOCATION, len(ranks) - first)
+    if count > 0:
+        low, high = 0, rank(first + count - 1, len(known), 0)
+        for at in range(count):
+            low = rank(first + at, high, low)
+            ranks[first + at] = low
