@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import io
 import os
 from pathlib import Path
@@ -56,7 +57,8 @@ def _diagnosis(head: bytes, size: int, problem: Exception) -> str:
         return f"the file is truncated after {size:,} bytes; download or copy it again"
     if is_spirv(head):
         return "it is a SPIR-V module"
-    known = (cause for start, cause in _OTHER_FILES.items() if head.startswith(start))
+    text = head.removeprefix(codecs.BOM_UTF8).lstrip()
+    known = (cause for start, cause in _OTHER_FILES.items() if text.startswith(start))
     return next(known, "it is damaged, or another kind of file")
 
 

@@ -108,7 +108,15 @@ def test_a_damaged_file_loads_or_gets_an_error_of_ours():
 
 @pytest.mark.parametrize(
     ("data", "cause"),
-    [(LFS, "Git LFS pointer"), (b"", "empty"), (b"<!DOCTYPE html>", "HTML"), (b"PK\x03\x04", "zip"), (None, "No such")],
+    [
+        (LFS, "Git LFS pointer"),
+        (b"\xef\xbb\xbf" + LFS, "Git LFS pointer"),
+        (b"\r\n<html>", "HTML"),
+        (b"", "empty"),
+        (b"<!DOCTYPE html>", "HTML"),
+        (b"PK\x03\x04", "zip"),
+        (None, "No such"),
+    ],
 )
 def test_another_kind_of_file_is_named(tmp_path, data, cause):
     if data is not None:

@@ -31,7 +31,10 @@ def small_decoder(width=24, layers=3):
     for layer in range(layers):
         for part, shape in parts.items():
             shapes |= {f"h.{layer}.{part}.weight": shape, f"h.{layer}.{part}.bias": shape[-1:]}
-    return script("tools/export_models.py")["gpt2"](random_weights(shapes), heads=2)
+    weights = random_weights(shapes)
+    # Weak positions would leave it repeating one token.
+    weights["wpe.weight"] *= 8
+    return script("tools/export_models.py")["gpt2"](weights, heads=2)
 
 
 def test_a_decoder_picks_the_same_tokens_and_stops_compiling():

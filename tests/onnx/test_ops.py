@@ -42,6 +42,7 @@ CASES = {
     "clip by attributes": ("Clip", 7, [IMAGE], {"min": -0.5}),
     "slice by attributes": ("Slice", 9, [IMAGE], {"starts": [1, -3], "ends": [99, -1], "axes": [1, 3]}),
     "slice back from before the start": ("Slice", 13, [IMAGE, [-99], [-999], [3], [-2]], {}),
+    "slice back to an open end": ("Slice", 13, [IMAGE, [5], [2**63 - 1], [3], [-1]], {}),
     "pad by attributes": ("Pad", 10, [IMAGE], {"pads": [0, 1, -1, 0, 0, 0, 2, -3], "value": 2.5}),
     "split by an attribute": ("Split", 11, [IMAGE], {"axis": -1, "split": [2, 0, 5]}, 3),
     "topk by an attribute": ("TopK", 9, [IMAGE], {"k": 2, "axis": 2}, 2),

@@ -19,6 +19,8 @@ from spvkit.tensor.shapes import as_axes, as_shape, broadcast_shapes, reshape_ta
 
 _MOST_AXES_IN_A_RANGE = 8
 """A longer range is not a list of axes, but data."""
+_OPEN_ENDS = 2**31 - 1, 2**63 - 1
+"""To onnxruntime these mean as far as the axis goes, in either direction."""
 
 
 def sliced(x: Value, axis: int, part: slice | int) -> Value:
@@ -150,7 +152,9 @@ def slice_(
         starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True
     ):
         # Going backwards, Python takes a start before the first element for nothing, and ONNX for that element.
-        x = sliced(x, axis, slice(max(start, -x.shape[as_axis(axis, x.ndim)]), end, step))
+        x = sliced(
+            x, axis, slice(max(start, -x.shape[as_axis(axis, x.ndim)]), None if end in _OPEN_ENDS else end, step)
+        )
     return x
 
 
