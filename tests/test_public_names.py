@@ -5,12 +5,16 @@ A line that goes from that file, or changes but for a new optional parameter, br
 
 import inspect
 import os
+import re
 from pathlib import Path
 from types import ModuleType
 
 import spvkit as sk
 
 PINNED = Path(__file__).with_name("public_names.txt")
+MANUAL = "".join(page.read_text(encoding="utf-8") for page in sorted(PINNED.parents[1].glob("docs/*.md")))
+DOCUMENTED = {"__call__", *re.findall(r"[`.](\w+)", MANUAL)}
+"""A class's other members are for spvkit's own use."""
 
 
 def signature(function):
@@ -28,8 +32,9 @@ def lines(name, value):
             yield from lines(f"{name}.{member}", getattr(value, member))
     elif inspect.isclass(value) and not issubclass(value, BaseException):
         yield f"class {name}"
-        for member, part in sorted(vars(value).items()):
-            if not member.startswith("_") or member == "__call__":
+        own = [base for base in reversed(value.__mro__) if base.__module__.startswith("spvkit")]
+        for member, part in sorted({key: part for base in own for key, part in vars(base).items()}.items()):
+            if member in DOCUMENTED and (not member.startswith("_") or member == "__call__"):
                 yield f"{name}.{member}{signature(getattr(value, member)) if not isinstance(part, property) else ''}"
     else:
         yield name + (signature(value) if inspect.isfunction(value) else "")
