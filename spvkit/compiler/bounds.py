@@ -48,7 +48,7 @@ class _Guard(Rewriter):
         nothing: list[Value] = [constant(0, result.dtype) for result in op.results]
         if op.definition is LOAD:
             # Every binding has an element 0, even for an empty array, so a read needs no branch.
-            loaded = builder(LOAD, own[0], builder(ops.SELECT, valid, own[1], zero))
+            loaded = builder(LOAD, own[0], builder(ops.SELECT, valid, own[1], zero), **op.attributes)
             return [builder(ops.SELECT, valid, loaded, *nothing)]
         then, otherwise = Region(), Region()
         with builder.inside(then):

@@ -160,14 +160,17 @@ class _Split:
             stored = tuple(builder(ops.EXTRACT, *stored, lane=lane) for lane in range(lanes))
         words = self._words(stored, dtype)
         if array.type is not op.operands[0].type:
-            return self._whole_words(array, address, dtype.words, words)
+            return self._whole_words(op, array, address, words)
         if dtype.itemsize >= 4:
-            return self._whole_words(builder(memory.WORDS, array), address, dtype.words, words, lanes)
+            return self._whole_words(op, builder(memory.WORDS, array), address, words, lanes)
         if lanes == 1 and (unit := self.natives.unit(dtype)):
             units = builder(memory.UNITS, array, dtype=unit)
             if words:
-                return builder.create(memory.STORE, [units, address, builder(FROM_WORDS, *words, to=unit)], {})
-            return self._from_words([builder(WORD, builder(memory.LOAD, units, address), index=0)], dtype)
+                return builder.create(
+                    memory.STORE, [units, address, builder(FROM_WORDS, *words, to=unit)], op.attributes
+                )
+            found = builder(memory.LOAD, units, address, **op.attributes)
+            return self._from_words([builder(WORD, found, index=0)], dtype)
         place, bits = [builder(memory.WORDS, array), address], 8 * dtype.itemsize
         if words:
             return call(
@@ -181,14 +184,12 @@ class _Split:
         parts = [part for word in loaded for part in self._from_words([word], dtype)]
         return [builder(ops.VECTOR, *parts)] if is_vector else parts
 
-    def _whole_words(
-        self, array: Value, address: Value, each: int, words: Sequence[Value], lanes: int = 1
-    ) -> list[Value]:
-        builder = self.builder
+    def _whole_words(self, op: Op, array: Value, address: Value, words: Sequence[Value], lanes: int = 1) -> list[Value]:
+        builder, each = self.builder, op.operands[0].dtype.words
         first = builder(ops.MULTIPLY, address, constant(each, int32))
         addresses = [builder(ops.ADD, first, constant(k, int32)) for k in range(each * lanes)]
         if not words:
-            return [builder(memory.LOAD, array, at) for at in addresses]
+            return [builder(memory.LOAD, array, at, **op.attributes) for at in addresses]
         for at, word in zip(addresses, words, strict=True):
-            builder.do(memory.STORE, array, at, word)
+            builder.do(memory.STORE, array, at, word, **op.attributes)
         return []

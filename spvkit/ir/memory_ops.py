@@ -19,6 +19,8 @@ ATOMIC_KINDS = ("add", "minimum", "maximum", "bitwise_and", "bitwise_or", "bitwi
 FLOAT_ATOMIC_KINDS = ("add", "minimum", "maximum", "exchange")
 WIDE = 4
 """The elements in a wide access, whose address is a multiple of it."""
+HINTS = {"alignment": int, "nontemporal": bool}
+"""Of a load or store: the bytes to which its source aligned it, and whether it is unlikely to be repeated soon."""
 
 
 def _element(types: Sequence[Type], values: int) -> DType:
@@ -77,10 +79,10 @@ def _words_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence
 
 ALLOCATE = OpDef("allocate", (), _allocate_rule, {"space": str, "dtype": DType, "length": int}, effect=Effect.READ)
 """Its contents start undefined."""
-LOAD = OpDef("load", ("memory", "address", "*bounds"), _load_rule, effect=Effect.READ)
-STORE = OpDef("store", ("memory", "address", "value", "*bounds"), _store_rule, effect=Effect.WRITE)
-LOAD_WIDE = OpDef("load_wide", ("memory", "address"), _load_wide_rule, effect=Effect.READ)
-STORE_WIDE = OpDef("store_wide", ("memory", "address", "value"), _store_wide_rule, effect=Effect.WRITE)
+LOAD = OpDef("load", ("memory", "address", "*bounds"), _load_rule, effect=Effect.READ, hints=HINTS)
+STORE = OpDef("store", ("memory", "address", "value", "*bounds"), _store_rule, effect=Effect.WRITE, hints=HINTS)
+LOAD_WIDE = OpDef("load_wide", ("memory", "address"), _load_wide_rule, effect=Effect.READ, hints=HINTS)
+STORE_WIDE = OpDef("store_wide", ("memory", "address", "value"), _store_wide_rule, effect=Effect.WRITE, hints=HINTS)
 ATOMIC = OpDef("atomic", ("memory", "address", "value", "*bounds"), _atomic_rule, {"kind": str}, effect=Effect.WRITE)
 """Combines the value into memory by the scalar op that `kind` names, and gives the old value."""
 COMPARE_EXCHANGE = OpDef(

@@ -50,6 +50,8 @@ class OpDef:
     """The op's meaning, given arrays for its operands and its attributes by keyword."""
     fold: FoldRule | None = None
     """Gives a simpler equal value, or None. Constant operands are folded through `numpy` before this is asked."""
+    hints: Mapping[str, type] = field(default_factory=dict)
+    """Attributes that may be left out, and never change the result."""
 
     def __post_init__(self) -> None:
         assert self.name not in REGISTRY, f"{self.name} is declared twice"
@@ -71,10 +73,11 @@ class OpDef:
         return self.rule(types, attributes, regions)
 
     def _check_attributes(self, attributes: Attributes) -> None:
-        for name, kind in self.attributes.items():
+        for name in self.attributes:
             if name not in attributes:
                 raise IllFormed(f"lacks the attribute {name}")
-            if type(attributes[name]) is not kind:
-                raise IllFormed(f"needs an attribute {name} of type {kind.__name__}, not {attributes[name]!r}")
-        if len(attributes) != len(self.attributes):
-            raise IllFormed(f"has no attribute {min(attributes.keys() - self.attributes.keys())}")
+        for name, value in attributes.items():
+            if not (kind := self.attributes.get(name) or self.hints.get(name)):
+                raise IllFormed(f"has no attribute {name}")
+            if type(value) is not kind:
+                raise IllFormed(f"needs an attribute {name} of type {kind.__name__}, not {value!r}")

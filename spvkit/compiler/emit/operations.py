@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.compiler.emit.instructions import CONVERSIONS, instruction_for
@@ -141,14 +143,22 @@ class OperationEmitter:
         pointer = writer.type(accessed_pointer(op))
         return writer.result("OpAccessChain", pointer, self.interface.arrays[memory, type], *member, index)
 
-    def _access(self, memory: Value) -> list[str]:
-        return ["NonPrivatePointer"] if self.interface.has_matrices and storage_class(memory) != "Function" else []
+    def _access(self, memory: Value, moved: Value, alignment: int = 0, nontemporal: bool = False) -> list[int]:
+        """The memory operands. A binding may start anywhere in a buffer, so only an access's own size is promised."""
+        flags = {
+            "Aligned": alignment > 0,
+            "Nontemporal": nontemporal and self.writer.version >= (1, 4),
+            "NonPrivatePointer": self.interface.has_matrices and storage_class(memory) != "Function",
+        }
+        mask = self.writer.enumerant("MemoryAccess", *(name for name, is_set in flags.items() if is_set))
+        size = moved.dtype.itemsize * (moved.type.width if isinstance(moved.type, VectorType) else 1)
+        return [mask, min(alignment, size)] if flags["Aligned"] else [mask] if mask else []
 
-    def on_load(self, op: Op, memory: Value, address: Value) -> int:
-        return self._result(op, "OpLoad", self._pointer(op), *self._access(memory))
+    def on_load(self, op: Op, memory: Value, address: Value, **hints: Any) -> int:
+        return self._result(op, "OpLoad", self._pointer(op), *self._access(memory, op.results[0], **hints))
 
-    def on_store(self, op: Op, memory: Value, address: Value, value: Value) -> None:
-        self.writer.write("code", "OpStore", self._pointer(op), self.id(value), *self._access(memory))
+    def on_store(self, op: Op, memory: Value, address: Value, value: Value, **hints: Any) -> None:
+        self.writer.write("code", "OpStore", self._pointer(op), self.id(value), *self._access(memory, value, **hints))
 
     on_load_wide = on_load
     on_store_wide = on_store
