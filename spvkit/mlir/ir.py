@@ -41,7 +41,7 @@ def blaming(name: str, location: Location) -> Iterator[None]:
         raise CompileError(f"{name} divides an index by zero", location) from None
     except RecursionError:
         raise CompileError(f"{name} is nested too deeply", location) from None
-    except (IllFormed, AttributeError, IndexError, KeyError, TypeError, ValueError) as problem:
+    except (IllFormed, AttributeError, IndexError, KeyError, StopIteration, TypeError, ValueError) as problem:
         # No verifier has seen the op, so its parts may not fit together.
         raise CompileError(f"{name} is malformed; mlir-opt can say how", location) from problem
 

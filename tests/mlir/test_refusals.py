@@ -28,6 +28,8 @@ VALID = {
     "%0 = vector.broadcast %x : f32 to vector<[4]xf32>": "2:6: the scalable type vector<[4]xf32> is not supported",
     '%0 = tensor.empty() : tensor<4xf32, "sparse">': '2:6: a tensor with the encoding "sparse" is not supported',
     "%0 = arith.constant 4294967296 : index": "2:6: arith.constant needs the index 4294967296, but an index has",
+    "%0 = arith.constant dense<4294967296> : tensor<2xindex>": "2:26: a constant does not fit an index",
+    "%0 = arith.constant sparse<[[1]], [2.0]> : tensor<4xf32>": "2:6: arith.constant needs a dense constant",
     "call @f(%m, %t, %x, %k, %i, %c) "
     ": (memref<4xf32>, tensor<?xf32>, f32, i32, index, i1) -> ()": "2:1: func.call makes @f recursive",
     "cf.cond_br %c, ^a, ^b\n^a:\ncf.br ^b\n^b:\ncf.cond_br %c, ^a, ^end\n^end:": "6:1: cf.cond_br closes a loop",
@@ -51,6 +53,7 @@ INVALID = {
     "%0 = arith.addf %x, %y : f32": "values used but not defined: [%y]",
     "%0 = memref.load %m[%i] {alignment = 3} : memref<4xf32>": "2:6: memref.load cannot have alignment = 3",
     "%0 = arith.constant dense<[1.0]> : tensor<2xf32>": "these elements do not make a tensor<2xf32>",
+    '%0 = "tensor.from_elements"() : () -> tensor<2xf32>': "2:6: tensor.from_elements is malformed",
     "call @absent() : () -> ()": "2:1: func.call names @absent, which this file does not define",
     "scf.if %c {" * 60 + "}" * 60: "regions are nested more than 48 deep",
     "%0 = affine.apply affine_map<(d) -> (" + "(" * 2000: "nested too deeply",

@@ -9,7 +9,7 @@ from typing import Any
 from spvkit.base import dtypes
 from spvkit.mlir.dialects.reductions import reduced
 from spvkit.mlir.dialects.registry import translates
-from spvkit.mlir.dialects.scalars import signed, unsigned, wrapped
+from spvkit.mlir.dialects.scalars import signed, unsigned
 from spvkit.mlir.dialects.shapes import mixed
 from spvkit.mlir.dialects.tensors import insert_slice
 from spvkit.mlir.ir import Block, Op, Refusal, split
@@ -17,7 +17,7 @@ from spvkit.mlir.levels.array_memory import ArrayMemory, NeedsKernel, as_array
 from spvkit.mlir.levels.indices import Index, ceiling_divide, flattened, highest, product
 from spvkit.mlir.levels.kernel import is_scalar
 from spvkit.mlir.levels.level import Level
-from spvkit.mlir.levels.scalar_level import Values
+from spvkit.mlir.levels.scalar_level import FALSE, Values
 from spvkit.mlir.levels.views import Sizes, is_static
 
 Combiner = tuple[str, Callable[[Level, Any, Any], Any]]
@@ -33,7 +33,7 @@ def _call(level: Level, op: Op, *arguments: Any) -> list[Any]:
 
 @translates("scf.execute_region memref.alloca_scope", "no_inline")
 def _inline(level: Level, op: Op) -> list[Any]:
-    return level.run(op.region)
+    return level.run(op.regions[0])
 
 
 @translates("cf.assert", "msg")
@@ -43,7 +43,7 @@ def _assert(level: Level, op: Op, condition: Any) -> None:
 
 @translates("ub.unreachable")
 def _unreachable(level: Level, op: Op) -> None:
-    level.check(wrapped(0, dtypes.bool), "ub.unreachable was reached")
+    level.check(FALSE, "ub.unreachable was reached")
 
 
 def either(level: Level, condition: Any, regions: Sequence[Block | None]) -> list[Any]:
@@ -58,14 +58,16 @@ def _if(level: Level, op: Op, condition: Any) -> list[Any]:
 
 @translates("scf.index_switch", "cases")
 def _switch(level: Level, op: Op, index: Index) -> list[Any]:
+    default, *regions = op.regions
+
     def choose(cases: Sequence[tuple[int, Block | None]], at: Level) -> Values:
         """By halves, so that many cases nest only a little."""
         if len(cases) > 1:
             low, high = cases[: len(cases) // 2], cases[len(cases) // 2 :]
             return at.branch(at.less(index, high[0][0]), partial(choose, low), partial(choose, high))
-        return either(at, at.equal(index, cases[0][0]), [cases[0][1], op.region]) if cases else at.run(op.region)
+        return either(at, at.equal(index, cases[0][0]), [cases[0][1], default]) if cases else at.run(default)
 
-    return list(choose(sorted(zip(op["cases"], op.regions[1:], strict=True), key=lambda case: case[0]), level))
+    return list(choose(sorted(zip(op["cases"], regions, strict=True), key=lambda case: case[0]), level))
 
 
 @translates("scf.while")

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 from spvkit.base import dtypes
-from spvkit.ir.core import Constant
 from spvkit.mlir.attributes import IntegerPredicate
 from spvkit.mlir.dialects.registry import translates
 from spvkit.mlir.dialects.scalars import ON_INDICES, cut_to, elementwise, signed, unsigned
@@ -140,9 +139,8 @@ ON_INDICES["arith.cmpi"] = ON_INDICES["index.cmp"] = _compare_indices
 @elementwise("arith.extsi arith.extui arith.index_cast arith.index_castui index.casts index.castu")
 def _resize(level: Level, op: Op, a: Any) -> Any:
     value = signed(level, a, not op.name.endswith(("ui", "castu")))
-    # Where an index has 64 bits, as on a CPU, this would not wrap.
-    if op.type.element is dtypes.index and isinstance(value, Constant):
-        level.index(int(value.number))
+    if op.type.element is dtypes.index and value.dtype.greatest > dtypes.int32.greatest:
+        return level.cast(value, dtypes.int64)
     return cut_to(level, value, op.type.dtype)
 
 

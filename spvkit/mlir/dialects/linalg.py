@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from spvkit.ir.core import constant
-from spvkit.mlir.attributes import AffineMap
+from spvkit.mlir.attributes import AffineMap, IteratorType
 from spvkit.mlir.dialects.registry import translates
 from spvkit.mlir.dialects.structured import Structured
 from spvkit.mlir.ir import Op, Refusal, scalar_type
@@ -33,7 +33,8 @@ def _structured(level: Level, op: Op, inputs: Values, outputs: Values) -> list[A
     maps, iterators = op["indexing_maps"], op.get("iterator_types")
     if iterators is not None and any(own.inputs != len(iterators) for own in maps):
         raise Refusal("needs an iterator type for each dimension of its maps")
-    return [view for view in Structured(op.region, maps, inputs, outputs).run(level) if not is_memref(view)]
+    ordered = [axis for axis, kind in enumerate(iterators or ()) if kind is IteratorType.reduction]
+    return [view for view in Structured(op.region, maps, inputs, outputs, ordered).run(level) if not is_memref(view)]
 
 
 @translates("linalg.index", "dim")

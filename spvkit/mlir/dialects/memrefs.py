@@ -1,4 +1,4 @@
-"""The memref dialect. Alignment and non-temporal hints cannot change a result, and Vulkan buffers need neither."""
+"""The memref dialect."""
 
 from __future__ import annotations
 

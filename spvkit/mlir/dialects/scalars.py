@@ -14,6 +14,7 @@ from spvkit.mlir.ir import Op, Refusal, Type
 from spvkit.mlir.levels.indices import Index
 from spvkit.mlir.levels.kernel import is_memref
 from spvkit.mlir.levels.level import Level
+from spvkit.mlir.levels.scalar_level import index_type, wrapped
 from spvkit.mlir.levels.views import Formula, View, chosen, require_same
 
 _Meaning = TypeVar("_Meaning", bound=Callable[..., Any])
@@ -33,11 +34,17 @@ def elementwise(names: str, attributes: str = "") -> Callable[[_Meaning], _Meani
 
 
 def _on_scalars(level: Level, op: Op, operands: Sequence[Any]) -> Any:
-    if op.name in ON_INDICES and op.operands[0].type.element is dtypes.index:
-        known = ON_INDICES[op.name](level, op, *map(level.index, operands))
+    pairs = enumerate(zip(op.operands, operands, strict=True))
+    indices = {at: level.index(value) for at, (name, value) in pairs if name.type.element is dtypes.index}
+    if op.name in ON_INDICES and indices:
+        known = ON_INDICES[op.name](level, op, *indices.values())
         if known is not None:
             return known
-    return MEANINGS[op.name](level, op, *map(level.scalar, operands))
+    is_growing = op.name in ("arith.shli", "index.shl") or op.type.dtype.bits == 64
+    dtype = dtypes.int64 if is_growing else index_type(*indices.values())
+    scalars = [level.computed(indices[at], dtype) if at in indices else value for at, value in enumerate(operands)]
+    result = MEANINGS[op.name](level, op, *scalars)
+    return level.index(result) if op.type.element is dtypes.index and len(op.results) == 1 else result
 
 
 def _translate(level: Level, op: Op, *operands: Any) -> Any:
@@ -83,10 +90,6 @@ def identity(name: str, type: Type) -> Constant:
 
 def allows(op: Op, flag: FastMath) -> bool:
     return flag in op.get("fastmath", FastMath.none)
-
-
-def wrapped(number: int, dtype: DType) -> Constant:
-    return constant(number & 1 if dtype.is_bool else (number - dtype.least) % 2**dtype.bits + dtype.least, dtype)
 
 
 def signed(level: Level, value: Any, is_signed: bool = True) -> Any:

@@ -81,6 +81,11 @@ def _same(level: Level, op: Op, source: Shaped) -> Shaped:
     return replace(source, shape=tuple(own if known is None else known for own, known in pairs))
 
 
+@translates("memref.distinct_objects")
+def _distinct(level: Level, op: Op, *memrefs: View) -> list[Any]:
+    return list(memrefs)
+
+
 def require_count(source: Shaped, shape: Sizes) -> None:
     counts = product(source.shape), product(shape)
     if is_static(counts) and counts[0] != counts[1]:

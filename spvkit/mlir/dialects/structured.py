@@ -28,6 +28,8 @@ class Structured:
     maps: Sequence[AffineMap]
     inputs: Values
     outputs: Values
+    ordered: Sequence[int] = ()
+    """Loops that are declared not to be parallel. Through memrefs that overlap, a turn may read an earlier one's."""
 
     def run(self, level: Level) -> list[Any]:
         """Gives the outputs, each as a view."""
@@ -51,7 +53,8 @@ class Structured:
         ]
         if 0 in shape:
             return self.targets
-        if not is_plain or not positions:
+        is_recurrence = any(map(is_memref, self.outputs)) and not set(self.ordered).isdisjoint(self.kept)
+        if not is_plain or not positions or is_recurrence:
             level.nest(shape, [], lambda at, point, nothing: self._point(at, point) or nothing)
         elif not self.reduced:
             level.each(shape, self._point)

@@ -9,11 +9,11 @@ from spvkit.mlir.dialects.memrefs import HINTS
 from spvkit.mlir.dialects.registry import translates
 from spvkit.mlir.dialects.tensors import as_index
 from spvkit.mlir.ir import Op, Refusal
-from spvkit.mlir.levels.indices import Index, flattened, unflattened
+from spvkit.mlir.levels.indices import Index, flattened, highest, unflattened
 from spvkit.mlir.levels.kernel import is_memref, is_scalar
 from spvkit.mlir.levels.level import Level
 from spvkit.mlir.levels.scalar_level import TRUE, Values
-from spvkit.mlir.levels.views import Shaped, Sizes
+from spvkit.mlir.levels.views import Shaped, Sizes, View
 
 Lane = Callable[[Level, Sequence[Index]], tuple[Sequence[Index], Any]]
 """From the indices of a vector's element to its indices in memory, and whether it takes part."""
@@ -81,14 +81,21 @@ def transfer_write(level: Level, op: Op, vector: Values, target: Values, start: 
     return _write(level, vector[0], target[0], _transfer(op, target[0].shape, start, masks))
 
 
+def _running_on(memref: View, start: Sequence[Index], shape: Sizes) -> View:
+    """A vector that passes the end of a row goes on in memory, as it does in upstream's lowering."""
+    if not (shape and start) or highest(start[-1] + shape[-1] - memref.shape[-1]) <= 0:
+        return memref
+    return memref.strided(memref.start, memref.shape, memref.strides)
+
+
 @translates("vector.load", HINTS)
-def load_vector(level: Level, op: Op, memref: Shaped, *start: Index) -> Shaped:
-    return _read(level, op, memref, _contiguous(start))
+def load_vector(level: Level, op: Op, memref: View, *start: Index) -> Shaped:
+    return _read(level, op, _running_on(memref, start, op.type.static_shape), _contiguous(start))
 
 
 @translates("vector.store", HINTS)
-def store_vector(level: Level, op: Op, vector: Shaped, memref: Shaped, *start: Index) -> None:
-    _write(level, vector, memref, _contiguous(start))
+def store_vector(level: Level, op: Op, vector: Shaped, memref: View, *start: Index) -> None:
+    _write(level, vector, _running_on(memref, start, vector.shape), _contiguous(start))
 
 
 @translates("vector.maskedload", "alignment")

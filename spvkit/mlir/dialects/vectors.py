@@ -41,6 +41,8 @@ def _broadcast(level: Level, op: Op, source: Any) -> Shaped:
 
 @translates("vector.transpose", "permutation")
 def _transpose(level: Level, op: Op, source: Shaped) -> Shaped:
+    if sorted(op["permutation"]) != list(range(len(source.shape))):
+        raise Refusal("needs a permutation of its axes")
     return level.stored(source).picked(op["permutation"])
 
 

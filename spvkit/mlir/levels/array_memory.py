@@ -111,7 +111,7 @@ class ArrayMemory(Level):
         return strided(lengths, [steps.get(axis, 0) for axis in range(len(shape))], offset(address))
 
     def _positions(self, view: View, coordinates: Sequence[Index]) -> tuple[Array, list[Array]]:
-        positions = [as_array(self.scalar(coordinate)) for coordinate in coordinates or [0]]
+        positions = [as_array(self.computed(coordinate)) for coordinate in coordinates or [0]]
         return view.store.array.reshape(view.frame or (1,)), positions
 
     def read(self, source: View, indices: Sequence[Index], mask: Any) -> Any:

@@ -18,6 +18,7 @@ from spvkit.mlir.ir import Block, Op, Refusal
 from spvkit.mlir.levels.array_memory import ArrayMemory, as_array, as_tensor
 from spvkit.mlir.levels.indices import Index, Symbol, ceiling_divide, highest, minimum
 from spvkit.mlir.levels.kernel import changing, is_memref, is_scalar
+from spvkit.mlir.levels.kernel_memory import hints_of
 from spvkit.mlir.levels.launching import Kernel
 from spvkit.mlir.levels.level import Arm, Level, Step, Turn, Update
 from spvkit.mlir.levels.scalar_level import TRUE, Values
@@ -40,6 +41,12 @@ class ArrayLevel(ArrayMemory):
             super().translate(op)
         finally:
             trace.location = outer
+
+    def results(self, op: Op, operands: Values) -> Values:
+        """Only the kernel IR has accesses, so an op with hints for them is not fused."""
+        if hints_of(op):
+            return self._kernel(lambda level: level.results(op, operands)).launch()
+        return super().results(op, operands)
 
     def run_ops(self, block: Block) -> None:
         for ops, results, is_kernel in kernel_segments(block):

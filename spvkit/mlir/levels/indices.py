@@ -8,7 +8,11 @@ from math import inf
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
+from spvkit.base.dtypes import int32, int64
+
 Index: TypeAlias = "int | Linear"
+_COUNTER_STEP = 256
+"""A counter that takes steps up to this is trusted to stay within 32 bits."""
 _serials = count()
 
 
@@ -24,6 +28,10 @@ class Symbol:
         inner = [symbol for operand in operands for symbol in terms(operand)]
         self.depth: int = 1 + max((symbol.depth for symbol in inner), default=0)
         self._leaves: frozenset[Symbol] = frozenset().union(*(symbol.leaves for symbol in inner))
+        self.is_wide = getattr(value, "dtype", None) is int64 or any(map(is_wide, operands))
+        """Whether it takes 64 bits to compute."""
+        if operands and value == "multiply":
+            self.is_wide = not _fits(low, high)
 
     @property
     def leaves(self) -> frozenset[Symbol]:
@@ -122,6 +130,19 @@ def highest(index: Index, tries: int = 4) -> float:
 
 def span(index: Index) -> tuple[float, float]:
     return -highest(-index), highest(index)
+
+
+def _fits(low: float, high: float) -> bool:
+    return bool(int32.least <= low and high <= int32.greatest)
+
+
+def is_wide(index: Index) -> bool:
+    """Whether its value may need more than 32 bits."""
+    if list(terms(index).values()) == [1]:
+        (symbol,) = terms(index)
+        if not symbol.is_wide and abs(offset(index)) <= _COUNTER_STEP:
+            return False
+    return not _fits(*span(index))
 
 
 def _divided(a: Index, b: Index) -> tuple[Index, Index]:

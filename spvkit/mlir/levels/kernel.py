@@ -8,6 +8,7 @@ from math import inf
 from typing import Any
 
 from spvkit.api.array import Array
+from spvkit.base.dtypes import int32
 from spvkit.ir import core
 from spvkit.ir.control_ops import FOR, IF, WHILE
 from spvkit.ir.core import Constant, Region
@@ -16,7 +17,7 @@ from spvkit.mlir.levels.grid import Loop
 from spvkit.mlir.levels.indices import Index, Linear, Symbol, highest, leaves, span
 from spvkit.mlir.levels.kernel_memory import KernelMemory
 from spvkit.mlir.levels.level import Arm, Level, Step, Turn
-from spvkit.mlir.levels.scalar_level import Values
+from spvkit.mlir.levels.scalar_level import Values, index_type
 from spvkit.mlir.levels.views import Formula, NotStatic, View, chosen
 
 
@@ -92,7 +93,9 @@ class KernelLevel(KernelMemory):
         with self._turn(loop, region):
             values = body(self, turn.index, self._with_scalars(homes, region.arguments[1:]))
             region.yields, has_moved = self._bring_home(homes, values)
-        results = self.build().create(FOR, [self.own(count), *firsts], {}, [region])
+        turns = self.computed(count, index_type(count))
+        turns = turns if turns.dtype is int32 else self("saturating_cast", turns, to=int32)
+        results = self.build().create(FOR, [self.own(turns), *firsts], {}, [region])
         loop.op, loop.is_parallel = self.builder.region.ops[-1], is_parallel and not has_moved
         return self._with_scalars(homes, results)
 

@@ -14,7 +14,7 @@ from spvkit.base.dtypes import DType
 from spvkit.ir import core
 from spvkit.ir.builder import Builder
 from spvkit.ir.conversion_ops import WORD
-from spvkit.ir.memory_ops import ALLOCATE, ATOMIC, COMPARE_EXCHANGE, LOAD, STORE
+from spvkit.ir.memory_ops import ALLOCATE, ATOMIC, COMPARE_EXCHANGE, HINTS, LOAD, STORE
 from spvkit.ir.opdef import OpDef
 from spvkit.ir.parallel_ops import ID
 from spvkit.ir.report_ops import ASSERT, literal
@@ -45,6 +45,12 @@ class Private(NamedTuple):
     memory: core.Value
     start: Index
     made_in: tuple[Loop, ...]
+
+
+def hints_of(op: Op) -> dict[str, Any]:
+    """Those of an op that reads or writes a memref."""
+    is_access = op.name.endswith(("load", "store", "gather", "scatter"))
+    return {name: op[name] for name in HINTS if is_access and op.get(name)}
 
 
 class KernelMemory(Level):
@@ -122,9 +128,11 @@ class KernelMemory(Level):
         else:
             new = core.Value(memory_type("buffer", store.dtype), name=store.name)
             memory, start = self.buffers.setdefault(store, new), 0
-        bounds = [end for pair in zip(coordinates, view.frame, strict=True) for end in pair]
-        operands = [self.own(v) for v in (start + flattened(coordinates, view.frame), *values, *bounds)]
-        return list(self.build().create(definition, [memory, *operands], attributes))
+        address = self.computed(start + flattened(coordinates, view.frame))
+        bounds = [self.computed(end) for pair in zip(coordinates, view.frame, strict=True) for end in pair]
+        operands = [self.own(v) for v in (address, *values, *bounds)]
+        hints = hints_of(self.op) if store.is_memref else {}
+        return list(self.build().create(definition, [memory, *operands], attributes | hints))
 
     def read(self, source: View, indices: Sequence[Index], mask: Any) -> Any:
         self.require_intact(source)

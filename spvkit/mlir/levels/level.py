@@ -201,9 +201,6 @@ class Level(ScalarLevel):
         """Combines the value in by a kind of the kernel IR, or applies a function. Gives the old value."""
 
     @abstractmethod
-    def check(self, condition: Any, message: str) -> None: ...
-
-    @abstractmethod
     def loop(self, count: Index, carried: Values, body: Turn, is_parallel: bool = False) -> Values: ...
 
     @abstractmethod

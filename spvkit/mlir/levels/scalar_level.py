@@ -15,21 +15,35 @@ from spvkit.ir.core import Constant, constant
 from spvkit.ir.meanings import meaning
 from spvkit.ir.opdef import REGISTRY, OpDef
 from spvkit.mlir.ir import Refusal
-from spvkit.mlir.levels.indices import Index, Linear, Symbol, span, terms
+from spvkit.mlir.levels.indices import Index, Linear, Symbol, is_wide, offset, span, terms
 
 Values: TypeAlias = Sequence[Any]
 TRUE, FALSE = constant(True, dtypes.bool), constant(False, dtypes.bool)
 _MAX_INDEX_DEPTH = 8
 
 
+def wrapped(number: int, dtype: DType) -> Constant:
+    return constant(number & 1 if dtype.is_bool else (number - dtype.least) % 2**dtype.bits + dtype.least, dtype)
+
+
+def index_type(*indices: Index) -> DType:
+    return dtypes.int64 if any(map(is_wide, indices)) else dtypes.int32
+
+
 class ScalarLevel(ABC):
-    """A scalar is a Constant, a traced array, or a value of a kernel. An index is also an int or a Linear."""
+    """A scalar is a Constant, a traced array, or a value of a kernel. An index is also an int or a Linear.
+
+    An index is computed in 64 bits where it may need them, and is checked where it must be held in 32.
+    """
 
     def __init__(self, symbols: dict[int, Symbol]) -> None:
         self._symbols = symbols
 
     @abstractmethod
     def emit(self, definition: OpDef, operands: Values, attributes: dict[str, DType], result: DType) -> Any: ...
+
+    @abstractmethod
+    def check(self, condition: Any, message: str) -> None: ...
 
     def __call__(self, name: str, *operands: Any, **attributes: DType) -> Any:
         """A scalar op. A Python number takes the type of the last operand that has one."""
@@ -43,41 +57,56 @@ class ScalarLevel(ABC):
     def cast(self, value: Any, to: DType) -> Any:
         return value if value.dtype is to else self("cast", value, to=to)
 
-    def scalar(self, value: Any, made: dict[Symbol, Any] | None = None) -> Any:
-        """Computes an index. Any other scalar is given back."""
+    def scalar(self, value: Any) -> Any:
+        """Computes an index in 32 bits. Any other scalar is given back."""
         if isinstance(value, int):
             return constant(_fitting(value), dtypes.int32)
         if not isinstance(value, Linear):
             return value
+        narrow = self.cast(exact := self.computed(value, index_type(value)), dtypes.int32)
+        if narrow is not exact:
+            self.check(self("equal", self.cast(narrow, exact.dtype), exact), "an index does not fit in 32 bits")
+        return narrow
+
+    def computed(self, index: Index, dtype: DType = dtypes.int32, made: dict[Any, Any] | None = None) -> Any:
+        """The low bits of an index. 32 are enough for an address, which is in bounds only if it fits."""
         made = {} if made is None else made
-        total = self.scalar(value.constant) if value.constant else None
-        for symbol, factor in value.terms.items():
-            if symbol not in made:
-                operands = [self.scalar(operand, made) for operand in symbol.operands]
-                made[symbol] = self(symbol.value, *operands) if operands else symbol.value
-            term = made[symbol] if factor == 1 else self("multiply", made[symbol], _fitting(factor))
+        total = wrapped(offset(index), dtype) if offset(index) or not terms(index) else None
+        for symbol, factor in terms(index).items():
+            if (symbol, dtype) not in made:
+                made[symbol, dtype] = self.cast(self._symbol(symbol, dtype, made), dtype)
+            term = made[symbol, dtype] if factor == 1 else self("multiply", made[symbol, dtype], wrapped(factor, dtype))
             total = term if total is None else self("add", total, term)
         return total
+
+    def _symbol(self, symbol: Symbol, dtype: DType, made: dict[Any, Any]) -> Any:
+        if not symbol.operands:
+            return symbol.value
+        own = dtypes.int32 if not symbol.is_wide else dtype if symbol.value == "multiply" else dtypes.int64
+        return self(symbol.value, *(self.computed(operand, own, made) for operand in symbol.operands))
 
     def index(self, value: Any) -> Index:
         if isinstance(value, int):
             return _fitting(value)
         if isinstance(value, Linear):
             is_deep = any(symbol.depth > _MAX_INDEX_DEPTH for symbol in terms(value))
-            return Symbol(self.scalar(value), *span(value)).index if is_deep else value
-        if value.dtype is not dtypes.int32:
+            return Symbol(self.computed(value, index_type(value)), *span(value)).index if is_deep else value
+        if value.dtype not in (dtypes.int32, dtypes.int64):
             raise Refusal(f"has a value of {value.dtype} where it needs an index")
         if isinstance(value, Constant):
-            return int(value.number)
+            return _fitting(int(value.number))
         return self._symbols.setdefault(id(value), Symbol(value)).index
 
     def less(self, a: Index, b: Index) -> Any:
         low, high = span(a - b)
-        return TRUE if high < 0 else FALSE if low >= 0 else self("less", self.scalar(a), self.scalar(b))
+        return TRUE if high < 0 else FALSE if low >= 0 else self._compared("less", a, b)
 
     def equal(self, a: Index, b: Index) -> Any:
         low, high = span(a - b)
-        return TRUE if a == b else FALSE if low > 0 or high < 0 else self("equal", self.scalar(a), self.scalar(b))
+        return TRUE if a == b else FALSE if low > 0 or high < 0 else self._compared("equal", a, b)
+
+    def _compared(self, name: str, *indices: Index) -> Any:
+        return self(name, *(self.computed(index, index_type(*indices)) for index in indices))
 
     def all(self, conditions: Sequence[Any]) -> Any:
         result = TRUE

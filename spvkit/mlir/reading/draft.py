@@ -4,6 +4,7 @@ A format is a list of words. Any word that is not in this table is a keyword or 
 
 | `%`, `%*` | A group of one operand, or of any number |
 | `t0`, `r`, `f` | The types of the group 0; the result types; a function type with both |
+| `t*` | One type for all the operands |
 | `>t0`, `>index` | No text: a result has the type of the group 0, or this one |
 | `{}`, `traits`, `region` | Attributes, if any; attributes, or an alias of them; a region |
 | `name=how` | An attribute, read by the method of Draft called `how` |
@@ -54,6 +55,7 @@ class Draft:
         self.attributes: dict[str, Any] = {}
         self.results: list[Any] = []
         self.regions: list[Any] = []
+        self.successors: list[Any] = []
 
     def finished(self, definition: type[Operation]) -> Operation:
         properties = {"operandSegmentSizes": tuple(map(len, self.groups)), **self.properties}
@@ -63,6 +65,7 @@ class Draft:
             properties={name: Plain(value) for name, value in properties.items()},
             attributes=self.attributes,
             regions=self.regions,
+            successors=self.successors,
         )
 
     def read(self, format: str) -> None:
@@ -95,11 +98,14 @@ class Draft:
             for position, operand in enumerate(group):
                 self.read("," * bool(position))
                 group[position] = parser.resolve_operand(operand, parser.parse_type())
+        elif word == "t*":
+            shared = parser.parse_type()
+            self.groups = [[parser.resolve_operand(operand, shared) for operand in group] for group in self.groups]
         elif word == "f":
             type = parser.parse_function_type()
-            parser.resolve_operands(
-                [operand for group in self.groups for operand in group], type.inputs.data, parser.pos
-            )
+            operands = [operand for group in self.groups for operand in group]
+            resolved = iter(parser.resolve_operands(operands, type.inputs.data, parser.pos))
+            self.groups = [[next(resolved) for _ in group] for group in self.groups]
             self.results = list(type.outputs)
         elif word == "r":
             self.results = self.listed("()" if self.sees("(") else "", parser.parse_type)

@@ -5,26 +5,30 @@ from __future__ import annotations
 from xdsl.dialects import builtin
 
 from spvkit.mlir.attributes import Rounding
+from spvkit.mlir.ir import Refusal
 from spvkit.mlir.named_ops import NAMED
 from spvkit.mlir.reading.draft import Draft, formats, syntax
 from spvkit.mlir.reading.literals import plain, type_of
 
 _FAST = "(? fastmath fastmath=keywords ?)"
 _SLICE = "static_offsets=mixed static_sizes=mixed static_strides=mixed {}"
+_RECAST = "offset : static_offsets=mixed , sizes : static_sizes=mixed , strides : static_strides=mixed"
 _PREFETCH = ", isWrite=keyword , locality < localityHint=integer > , isDataCache=keyword {} : t0"
 _KIND = "kind=keywords ,"
 
 formats(
     {
-        "arith.divsi arith.divui arith.shrsi arith.shrui": "% , % (? exact!isExact ?) {} : t0 >t0",
-        "arith.remf": f"% , % {_FAST} {{}} : t0 >t0",
+        "arith.divsi arith.divui arith.shrsi arith.shrui": "%* (? exact!isExact ?) {} : t* >t0",
+        "arith.addf arith.subf arith.mulf arith.divf arith.remf arith.negf math.erfc": f"%* {_FAST} {{}} : t* >t0",
         "arith.extf": f"% {_FAST} {{}} : t0 to r",
         "arith.trunci": "% (? overflow overflowFlags=keywords ?) {} : t0 to r",
-        "arith.index_castui tensor.bitcast memref.cast memref.memory_space_cast": "% {} : t0 to r",
-        "math.erfc": f"% {_FAST} {{}} : t0 >t0",
+        "arith.sitofp arith.uitofp arith.fptosi arith.fptoui arith.extsi arith.extui": "% {} : t0 to r",
+        "arith.bitcast arith.index_cast arith.index_castui": "% {} : t0 to r",
+        "tensor.bitcast memref.cast memref.memory_space_cast": "% {} : t0 to r",
         "math.sincos": f"% {_FAST} {{}} : t0 >t0 >t0",
-        "math.clampf": f"% to [ % , % ] {_FAST} {{}} : t0 >t0",
+        "math.clampf": f"% to [ % , % ] {_FAST} {{}} : t* >t0",
         "tensor.rank memref.rank": "% {} : t0 >index",
+        "tensor.empty": "( %* ) {} : r",
         "tensor.generate": "%* region {} : r",
         "tensor.extract_slice memref.subview": f"% {_SLICE} : t0 to r",
         "tensor.insert_slice": f"% into % {_SLICE} : t0 into t1 >t1",
@@ -34,7 +38,8 @@ formats(
         "memref.atomic_yield bufferization.dealloc_tensor": "% {} : t0",
         "memref.copy": "% , % {} : t0 to t1",
         "memref.realloc": "% (? ( % ) ?) {} : t0 to r",
-        "memref.reshape": "% ( % ) {} : f",
+        "tensor.reshape memref.reshape": "% ( % ) {} : f",
+        "memref.reinterpret_cast": f"% to {_RECAST} {{}} : t0 to r",
         "memref.transpose": "% permutation=bare_map {} : t0 to r",
         "memref.atomic_rmw": "kind=keyword % , % [ %* ] {} : ( t0 , t1 ) -> r",
         "memref.prefetch": f"% [ %* ] {_PREFETCH}",
@@ -63,6 +68,8 @@ formats(
         "vector.yield": "%* (? : t0 ?) {}",
         "vector.step": "{} : r",
         "vector.from_elements": "%* {} : r",
+        "vector.maskedload": "% [ %* ] , % , % {} : t0 , t2 , t3 into r",
+        "vector.maskedstore": "% [ %* ] , % , % {} : t0 , t2 , t3",
         "vector.gather": "% [ %* ] [ % ] , % , % {} : t0 , t2 , t3 , t4 into r",
         "vector.scatter": "% [ %* ] [ % ] , % , % {} : t0 , t2 , t3 , t4 (? -> r ?)",
         "bufferization.to_buffer": "% (? read_only!read_only ?) {} : t0 to r",
@@ -74,6 +81,8 @@ formats(
 @syntax("arith.constant")
 def _constant(draft: Draft) -> None:
     draft.read("{}")
+    if draft.sees("sparse"):
+        raise Refusal("needs a dense constant, not a sparse one")
     attribute = draft.parser.parse_attribute()
     if not (type := getattr(attribute, "type", None)):
         draft.parser.raise_error("expected a number or a dense constant, with its type")
@@ -88,12 +97,23 @@ def _truncf(draft: Draft) -> None:
     draft.read(f"{_FAST} {{}} : t0 to r")
 
 
-@syntax("math.isnan", "math.isinf", "math.isfinite", "math.isnormal")
-def _float_test(draft: Draft) -> None:
-    draft.read(f"% {_FAST} {{}} : t0")
+@syntax("arith.select")
+def _select(draft: Draft) -> None:
+    """The condition's type is given only if it is not i1."""
+    draft.read("% , % , % {} :")
+    *conditions, type = draft.listed("", draft.parser.parse_type)
+    operands = [group[0] for group in draft.groups]
+    types = [*(conditions or [builtin.i1]), type, type]
+    draft.groups, draft.results = [list(draft.parser.resolve_operands(operands, types, draft.parser.pos))], [type]
+
+
+@syntax("arith.cmpi", "arith.cmpf", "math.isnan", "math.isinf", "math.isfinite", "math.isnormal")
+def _test(draft: Draft) -> None:
+    draft.read("predicate=keyword , % , %" if draft.name.startswith("arith") else "%")
+    draft.read(f"{_FAST} {{}} : t*")
     type = draft.groups[0][0].type
-    is_shaped = isinstance(type, builtin.ShapedType)
-    draft.results = [type.__class__(builtin.i1, type.get_shape()) if is_shaped else builtin.i1]
+    shape = [type.get_shape()] if isinstance(type, builtin.ShapedType) else []
+    draft.results = [type.__class__(builtin.i1, *shape) if hasattr(type, "element_type") else builtin.i1]
 
 
 @syntax("affine.load")
@@ -106,6 +126,12 @@ def _affine_load(draft: Draft) -> None:
 def _atomic_body(draft: Draft) -> None:
     draft.read("% [ %* ] : t0 region {}")
     draft.results = [draft.groups[0][0].type.element_type]
+
+
+@syntax("memref.distinct_objects")
+def _distinct(draft: Draft) -> None:
+    draft.read("%* {} : t0")
+    draft.results = [memref.type for memref in draft.groups[0]]
 
 
 @syntax("memref.global")

@@ -1,8 +1,10 @@
-"""Custom syntax of loops, and of scripts."""
+"""Custom syntax of loops, branches and scripts."""
 
 from __future__ import annotations
 
 from typing import Any
+
+from xdsl.dialects.builtin import i1
 
 from spvkit.mlir.attributes import AffineMap
 from spvkit.mlir.reading.draft import INDEX, Draft, syntax
@@ -24,6 +26,26 @@ def _for(draft: Draft) -> None:
     carried = _carried(draft, "iter_args")
     type = draft.parser.parse_type() if draft.has(":") else INDEX
     draft.body([counter, *carried], [type, *draft.results])
+    draft.read("{}")
+
+
+@syntax("scf.while")
+def _while(draft: Draft) -> None:
+    arguments, operands = draft.assignments() if draft.sees("(") else ([], [])
+    draft.groups.append(operands)
+    draft.read(": f")
+    draft.body(arguments, [operand.type for operand in draft.groups[0]])
+    draft.read("do region (? attributes {} ?)")
+
+
+@syntax("cf.cond_br")
+def _branch(draft: Draft) -> None:
+    draft.read("% (? weights ( branch_weights=attribute ) ?)")
+    draft.groups[0] = [draft.parser.resolve_operand(draft.groups[0][0], i1)]
+    for group in (1, 2):
+        draft.read(",")
+        draft.successors.append(draft.parser.parse_successor())
+        draft.read(f"(? ( %* : t{group} ) ?)")
     draft.read("{}")
 
 

@@ -16,6 +16,7 @@ from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineExpr, A
 from xdsl.parser import AffineParser, Parser
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.mlir_lexer import MLIRTokenKind as Token
+from xdsl.utils.mlir_lexer import StringLiteral
 
 from spvkit.base.errors import CompileError, Error
 from spvkit.base.location import Location
@@ -98,6 +99,8 @@ class Reader(Parser):
                 return definition.parse(self)
         except (Error, RecursionError):
             raise
+        except Refusal as refusal:
+            raise CompileError(f"{name} {refusal}", location) from None
         except Exception as problem:
             if name not in TRANSLATIONS:
                 raise CompileError(unsupported(name), location) from None
@@ -122,6 +125,12 @@ class Reader(Parser):
         if argument is not None:
             self.parse_optional_location()
         return argument
+
+    def parse_optional_str_literal(self) -> str | None:
+        """mlir-opt escapes each byte of a letter that is not ASCII, and xDSL takes such a string for no text."""
+        if token := self._parse_optional_token(Token.BYTES_LIT):
+            return StringLiteral.from_span(token.span).bytes_contents.decode(errors="replace")
+        return super().parse_optional_str_literal()
 
     def parse_optional_location(self) -> Any:
         """Errors name the place in this file, so a location is only skipped. It may use aliases that come later."""
@@ -180,7 +189,7 @@ class Reader(Parser):
             values = from_numbers([_number(item, element) for item in items], element)
             return Plain(values.reshape(shape if nesting or not items else ()), type)
         except Refusal as refusal:
-            self.raise_error(str(refusal), start)
+            raise CompileError(str(refusal), self.location(start)) from None
         except (ValueError, TypeError, OverflowError):
             self.raise_error(f"these elements do not make a {type}", start)
 

@@ -80,3 +80,17 @@ func.func @nothing_to_add(%a: tensor<2x0xf32>, %b: tensor<0x2xf32>, %c: tensor<2
   %0 = linalg.matmul ins(%a, %b : tensor<2x0xf32>, tensor<0x2xf32>) outs(%c : tensor<2x2xf32>) -> tensor<2x2xf32>
   return %0 : tensor<2x2xf32>
 }
+
+// A reduction iterator keeps the order of turns that depend on each other through memory.
+!later = memref<7xf32, strided<[1], offset: 1>>
+func.func @recurrence(%m: memref<8xf32>) {
+  %from = memref.subview %m[0][7][1] : memref<8xf32> to memref<7xf32, strided<[1]>>
+  %to = memref.subview %m[1][7][1] : memref<8xf32> to !later
+  linalg.generic {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>], iterator_types = ["reduction"]}
+      ins(%from : memref<7xf32, strided<[1]>>) outs(%to : !later) {
+  ^bb0(%x: f32, %old: f32):
+    %sum = arith.addf %x, %old : f32
+    linalg.yield %sum : f32
+  }
+  return
+}

@@ -61,3 +61,11 @@ func.func @moves(%a: vector<2x3xi32>, %b: vector<3xi32>, %m: memref<12xi32>, %i:
   %8 = vector.bitcast %6 : vector<3xi32> to vector<12xi8>
   return %7, %8 : vector<6xi32>, vector<12xi8>
 }
+
+func.func @past_a_row(%m: memref<4x4xf32>, %i: index) {
+  %c0 = arith.constant 0 : index
+  %c2 = arith.constant 2 : index
+  %v = vector.load %m[%c0, %i] {nontemporal = true} : memref<4x4xf32>, vector<6xf32>
+  vector.store %v, %m[%c2, %c2] : memref<4x4xf32>, vector<6xf32>
+  return
+}
