@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from math import prod
 
@@ -18,7 +18,7 @@ from spvkit.spirv.records import EntryPoint, Variable
 from spvkit.spirv.reflection import Reflection, reflect
 from spvkit.spirv.rewrite import allow_aliasing
 from spvkit.spirv.tools import validate
-from spvkit.vulkan.pipeline import Binding, Pipeline
+from spvkit.vulkan.pipeline import Binding, Pipeline, Source
 
 
 class Executable:
@@ -31,10 +31,11 @@ class Executable:
         constants: Mapping[int, bytes] | None = None,
         robust: bool = False,
         guesses_work: bool = False,
+        is_deferred: bool = False,
     ) -> None:
         """`robust` is for code that may overrun its buffers; spvkit's own never does.
 
-        `guesses_work` is for code whose loops nobody has counted.
+        `guesses_work` is for code whose loops nobody has counted. `is_deferred` is for `build_together`.
         """
         self._reflection = reflection = reflection or reflect(code)
         self.device = device
@@ -67,7 +68,7 @@ class Executable:
         self.written = [binding.written for binding in self._bindings[: len(self.buffers)]]
         validate(code, device.target.environment, device.target.features)
         # The defaults of specialization constants may never be used, so their pipeline waits for a launch.
-        if constants is not None or not reflection.spec_constants:
+        if not is_deferred and (constants is not None or not reflection.spec_constants):
             self._pipeline = self._build(code)
 
     def specialized(self, constants: Mapping[int, bytes]) -> Executable:
@@ -132,13 +133,17 @@ class Executable:
         return self._build(code)
 
     def _build(self, code: bytes) -> Pipeline:
+        return self._context.pipeline(*self._source(code))
+
+    def _source(self, code: bytes) -> Source:
         push_bytes = 0 if self._spilled or not self.scalars else -(-(self.scalars.size or 0) // 4) * 4
-        return self._context.pipeline(
-            code,
-            self.entry.name,
-            self._bindings,
-            push_bytes,
-            constants=self._constants,
-            robust=self._robust,
-            guesses_work=self._guesses_work,
+        return Source(
+            code, self.entry.name, self._bindings, push_bytes, self._constants, self._robust, self._guesses_work
         )
+
+
+def build_together(device: Device, executables: Sequence[Executable]) -> None:
+    """Has the driver compile deferred executables at once."""
+    pipelines = device.context.pipelines(*(executable._source(executable.code) for executable in executables))
+    for executable, pipeline in zip(executables, pipelines, strict=True):
+        executable._pipeline = pipeline

@@ -15,7 +15,7 @@ from spvkit.compiler.tensor.plan import Branch, Flow, Plan, Step
 from spvkit.compiler.tensor.recipe import Recipe
 from spvkit.runtime.device import Device
 from spvkit.runtime.disk_cache import cached
-from spvkit.runtime.executable import Executable
+from spvkit.runtime.executable import Executable, build_together
 from spvkit.runtime.picking import picker
 from spvkit.runtime.storage import Range, Storage, padded
 
@@ -54,11 +54,15 @@ class Replay:
         self._flow = plan.flow
         known = device.executables
         guessed = {step.kernel for step in plan.steps if step.is_hand_written}
+        found = [known.get((code, trusted)) for code in modules]
         executables = [
-            known.get((code, trusted))
-            or known.keep((code, trusted), Executable(device, code, robust=not trusted, guesses_work=at in guessed))
-            for at, code in enumerate(modules)
+            old or Executable(device, code, robust=not trusted, guesses_work=at in guessed, is_deferred=True)
+            for at, (old, code) in enumerate(zip(found, modules, strict=True))
         ]
+        if new := [executable for executable, old in zip(executables, found, strict=True) if not old]:
+            build_together(device, new)
+        for executable in new:
+            known.keep((executable.code, trusted), executable)
         sizes = [*(input.elements * input.dtype.itemsize for input in plan.inputs), *plan.buffers]
         self._dispatches = [_prepare(step, executables[step.kernel], sizes, plan.page_bytes) for step in plan.steps]
 

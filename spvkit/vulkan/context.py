@@ -9,7 +9,7 @@ import gc
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from spvkit.base.errors import DeviceError
@@ -21,7 +21,7 @@ from spvkit.vulkan.heap import Heap
 from spvkit.vulkan.host_memory import HostMemory
 from spvkit.vulkan.instance import FORKED
 from spvkit.vulkan.memory import PRIVATE, UNIFIED, Allocation, memory_type
-from spvkit.vulkan.pipeline import Binding, Pipeline, Pipelines
+from spvkit.vulkan.pipeline import Pipeline, Pipelines, Source
 from spvkit.vulkan.queue import Queue
 from spvkit.vulkan.timestamps import Timestamps, listeners
 from spvkit.vulkan.transfers import Transfers
@@ -135,28 +135,15 @@ class Context:
                 self._queue.copy, source, source_offset, target, target_offset, nbytes, touches=(source, target)
             )
 
-    def pipeline(
-        self,
-        code: bytes,
-        entry_point: str,
-        bindings: Sequence[Binding],
-        push_bytes: int,
-        *,
-        constants: Mapping[int, bytes] | None = None,
-        robust: bool = False,
-        guesses_work: bool = False,
-    ) -> Pipeline:
-        """Compiles valid SPIR-V. Unless `robust`, the code must keep within its buffers by itself.
+    def pipeline(self, *fields: Any, **named: Any) -> Pipeline:
+        """From the fields of a Source."""
+        return self.pipelines(Source(*fields, **named))[0]
 
-        With `guesses_work`, its launches may take far longer than their `work` says.
-        """
-
-        def create() -> Pipeline:
+    def pipelines(self, *sources: Source) -> list[Pipeline]:
+        def create() -> list[Pipeline]:
             self._destroy_dropped_pipelines()
             self._queue.wait_if_driver_would()
-            return self._pipelines.create(
-                code, entry_point, bindings, push_bytes, constants or {}, robust, guesses_work
-            )
+            return self._pipelines.create(sources)
 
         return self._locked(create)
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from spvkit.base.collector import collector_paused
 from spvkit.base.errors import DeviceError
 from spvkit.vulkan.batch import ESTIMATED, Pace
 from spvkit.vulkan.binding import Handle, Struct, struct, vk
@@ -92,6 +94,27 @@ class Pipeline:
         self.__del__ = functools.partial(dropped.append, handle)
 
 
+class Source(NamedTuple):
+    """What a pipeline is made from."""
+
+    code: bytes
+    """Valid SPIR-V. Unless `robust`, it must keep within its buffers by itself."""
+    entry_point: str
+    bindings: Sequence[Binding]
+    push_bytes: int
+    constants: Mapping[int, bytes] | None = None
+    robust: bool = False
+    guesses_work: bool = False
+    """Its launches may take far longer than their `work` says."""
+
+    @property
+    def interface(self) -> tuple[tuple[Binding, ...], int]:
+        return tuple(self.bindings), self.push_bytes
+
+
+_BYTES_WORTH_THREADS = 32 << 10
+
+
 class Pipelines:
     """Makes a device's pipelines, and owns them and their layouts."""
 
@@ -102,20 +125,28 @@ class Pipelines:
         self.dropped: list[Handle] = []
         """Live pipelines that Python no longer refers to, though work in flight may."""
 
-    def create(
-        self,
-        code: bytes,
-        entry_point: str,
-        bindings: Sequence[Binding],
-        push_bytes: int,
-        constants: Mapping[int, bytes],
-        robust: bool,
-        guesses_work: bool,
-    ) -> Pipeline:
-        device, key = self._device, (tuple(bindings), push_bytes)
-        if key not in self._layouts:
-            self._layouts[key] = Layout(device, *key)
-        layout = self._layouts[key]
+    def create(self, sources: Sequence[Source]) -> list[Pipeline]:
+        """Vulkan lets threads compile at once, and the driver's part runs without the interpreter's lock."""
+        for source in sources:
+            if source.interface not in self._layouts:
+                self._layouts[source.interface] = Layout(self._device, *source.interface)
+        if len(sources) < 2 or sum(len(source.code) for source in sources) < _BYTES_WORTH_THREADS:
+            return list(map(self._compile, sources))
+        from concurrent.futures import ThreadPoolExecutor
+
+        pool = ThreadPoolExecutor(os.cpu_count())
+        try:
+            longest_first = sorted(enumerate(sources), key=lambda pair: -len(pair[1].code))
+            # A finalizer that ran in one of these threads could wait for the device's lock, which this one holds.
+            with collector_paused():
+                started = {at: pool.submit(self._compile, source) for at, source in longest_first}
+                return [started[at].result() for at in range(len(sources))]
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _compile(self, source: Source) -> Pipeline:
+        device, layout = self._device, self._layouts[source.interface]
+        code, entry_point, _, _, constants, robust, guesses_work = source
         words = vk.ffi.new("uint32_t[]", len(code) // 4)
         vk.ffi.memmove(words, code, vk.ffi.sizeof(words))
         module = device.create("ShaderModule", codeSize=vk.ffi.sizeof(words), pCode=words)

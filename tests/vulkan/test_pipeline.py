@@ -3,6 +3,7 @@ import struct
 import pytest
 
 from spvkit.base.errors import DeviceError
+from spvkit.vulkan import pipeline
 from spvkit.vulkan.pipeline import Binding
 
 pytestmark = pytest.mark.device
@@ -87,3 +88,12 @@ def test_a_bad_range_is_not_bound(bench, context, offset, nbytes, message):
     array = context.allocate(256)
     with pytest.raises(DeviceError, match=message):
         context.dispatch(bench.adder, ((array, 0, 4), (array, offset, nbytes)), bytes(4), (1, 1, 1))
+
+
+def test_pipelines_that_are_compiled_at_once_keep_their_order(bench, monkeypatch):
+    monkeypatch.setattr(pipeline, "_BYTES_WORTH_THREADS", 0)
+    made = bench.context.pipelines(*(pipeline.Source(bench.shader(), "main", [], 4 * size) for size in range(5)))
+    assert len({each.handle for each in made}) == 5
+    assert [each.layout for each in made] == [
+        bench.context.pipeline(bench.shader(), "main", [], 4 * size).layout for size in range(5)
+    ]
