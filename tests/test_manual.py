@@ -41,7 +41,9 @@ def files_for_the_command_line(folder):
     np.save(folder / "v.npy", np.ones(1000, np.float32))
     np.save(folder / "x.npy", np.ones((8, 64), np.float32))
     np.save(folder / "image.npy", np.ones((1, 3, 224, 224), np.float32))
-    graph = "main (float[n, 3, h, w] pixel_values) => (float[n, 3, 1, 1] logits) { logits = GlobalMaxPool(pixel_values) }"
+    graph = (
+        "main (float[n, 3, h, w] pixel_values) => (float[n, 3, 1, 1] logits) { logits = GlobalMaxPool(pixel_values) }"
+    )
     onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 20]> {graph}'), folder / "resnet18.onnx")
 
 
@@ -57,7 +59,9 @@ SCENES = {"cli.md": files_for_the_command_line, "modules.md": compiled_shader, "
 """What a page takes its reader to have."""
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(language not in NOT_RUN for language, _ in blocks(page))])
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if any(language not in NOT_RUN for language, _ in blocks(page))]
+)
 def test_a_pages_snippets_run(page, tmp_path, on_a_device):
     SCENES.get(page, lambda folder: None)(tmp_path)
     (tmp_path / "page.py").write_text(python_of(page), encoding="utf-8")

@@ -5,6 +5,7 @@ A line that goes from that file, or changes but for a new optional parameter, br
 
 import inspect
 import os
+import pkgutil
 import re
 from pathlib import Path
 from types import ModuleType
@@ -46,3 +47,9 @@ def test_the_public_names_are_pinned():
     if os.environ.get("SPVKIT_UPDATE_SNAPSHOTS"):
         PINNED.write_text("\n".join(actual) + "\n", encoding="utf-8")
     assert actual == PINNED.read_text(encoding="utf-8").splitlines()
+
+
+def test_no_subpackage_takes_the_name_of_a_public_function():
+    """Importing it would replace the function."""
+    inner = {module.name for module in pkgutil.iter_modules(sk.__path__)}
+    assert {name for name in inner & set(sk.__all__) if sk._homes()[name] != "spvkit"} == set()

@@ -11,8 +11,8 @@ from spvkit.api.arguments import array_dtype
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, BadValueError, KernelError
 from spvkit.compiler.grid import Grid
-from spvkit.interp.checker import Checker
-from spvkit.interp.control import MAX_TURNS
+from spvkit.interpreter.checker import Checker
+from spvkit.interpreter.control import MAX_TURNS
 from spvkit.lang.kernel import BufferArgument
 from spvkit.runtime.storage import View
 from spvkit.tensor.layout import Layout, contiguous

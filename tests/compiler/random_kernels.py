@@ -14,8 +14,8 @@ from spvkit.api.checking import HostArguments
 from spvkit.compiler import grid
 from spvkit.compiler.options import Options
 from spvkit.compiler.pipeline import stages
-from spvkit.interp.checker import Checker
-from spvkit.interp.machine import Machine
+from spvkit.interpreter.checker import Checker
+from spvkit.interpreter.machine import Machine
 from spvkit.ir.verifier import verify
 
 GROUPS = 2

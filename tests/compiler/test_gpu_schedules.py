@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from interp.test_schedules import run_plan
+from interpreter.test_schedules import run_plan
 from lang.support import TENSOR_CORES
 
 import spvkit as sk
 from spvkit.compiler.options import Options
 from spvkit.compiler.pipeline import compile_kernel
 from spvkit.compiler.tensor.program import plan_program
-from spvkit.interp.checker import Checker
+from spvkit.interpreter.checker import Checker
 from spvkit.nn.matrix_attention import attention_kernel, tiling_for
 from spvkit.tensor.trace import Trace
 

@@ -11,7 +11,7 @@ from spvkit.api.checking import HostArguments
 from spvkit.base.target import FLOAT_CONTROLS, Target
 from spvkit.compiler.options import Options
 from spvkit.compiler.pipeline import stages
-from spvkit.interp.machine import Machine
+from spvkit.interpreter.machine import Machine
 from spvkit.spirv.requirements import problems
 from spvkit.vulkan.adapters import float_controls
 

@@ -12,7 +12,7 @@ from spvkit import lang as sl
 from spvkit.base.dtypes import int32
 from spvkit.compiler.bounds import guard_accesses
 from spvkit.compiler.simplify import simplify
-from spvkit.interp.machine import Machine, evaluate
+from spvkit.interpreter.machine import Machine, evaluate
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Function, Region, Value, constant

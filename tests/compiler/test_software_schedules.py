@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from interp.test_schedules import SETUPS, run_plan
+from interpreter.test_schedules import SETUPS, run_plan
 from nn import nn_reference
 from tensor_checks import SCHEDULES, assert_matches, sample
 
@@ -11,7 +11,7 @@ from spvkit.compiler.options import Options
 from spvkit.compiler.simplify import simplify
 from spvkit.compiler.tensor import blocking, scalar_code, steps
 from spvkit.compiler.tensor.program import plan_program
-from spvkit.interp.checker import Checker
+from spvkit.interpreter.checker import Checker
 from spvkit.ir.memory_ops import LOAD
 from spvkit.kernels.schedules import blocks, elementwise, held_rows, matmul_costs, rows
 

@@ -8,7 +8,7 @@ import pytest
 
 from spvkit.compiler.simplify import simplify
 from spvkit.compiler.widen import widen_accesses
-from spvkit.interp.machine import Machine
+from spvkit.interpreter.machine import Machine
 from spvkit.ir.parser import parse_function
 from spvkit.ir.verifier import verify
 

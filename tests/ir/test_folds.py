@@ -8,7 +8,7 @@ from compiler.kernel_generator import BOOL, EDGES, GRID, INT, UINT
 
 from spvkit.base import dtypes
 from spvkit.compiler.simplify import simplify
-from spvkit.interp.machine import evaluate
+from spvkit.interpreter.machine import evaluate
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.builder import Builder
 from spvkit.ir.conversion_ops import BITCAST, CAST

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from spvkit.base.errors import KernelError
-from spvkit.interp.endless import deciding_values
-from spvkit.interp.frames import Frame, bits, pick
-from spvkit.interp.invocations import Array, Invocations
+from spvkit.interpreter.endless import deciding_values
+from spvkit.interpreter.frames import Frame, bits, pick
+from spvkit.interpreter.invocations import Array, Invocations
 from spvkit.ir.core import Op, Region, Value
 from spvkit.ir.meanings import meaning
 from spvkit.ir.opdef import Effect, OpDef

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from spvkit.base.errors import CompileError
-from spvkit.interp import atomics
-from spvkit.interp.control import MAX_TURNS, Control
-from spvkit.interp.frames import Frame, junk
-from spvkit.interp.invocations import Array, Invocations
-from spvkit.interp.matrices import MatrixOps
-from spvkit.interp.memory import Access, Memory, Pointer, buffer_memory
-from spvkit.interp.races import Kind
-from spvkit.interp.subgroups import SubgroupOps
+from spvkit.interpreter import atomics
+from spvkit.interpreter.control import MAX_TURNS, Control
+from spvkit.interpreter.frames import Frame, junk
+from spvkit.interpreter.invocations import Array, Invocations
+from spvkit.interpreter.matrices import MatrixOps
+from spvkit.interpreter.memory import Access, Memory, Pointer, buffer_memory
+from spvkit.interpreter.races import Kind
+from spvkit.interpreter.subgroups import SubgroupOps
 from spvkit.ir.core import Function, Op, Value
 from spvkit.ir.meanings import meaning
 from spvkit.ir.memory_ops import ALLOCATE, COMPARE_EXCHANGE, WIDE, split_bounds

@@ -9,7 +9,7 @@ from spvkit.api.checking import HostArguments
 from spvkit.base.target import named_target
 from spvkit.compiler.options import Options
 from spvkit.compiler.pipeline import stages
-from spvkit.interp.checker import Checker
+from spvkit.interpreter.checker import Checker
 from spvkit.ir.memory_ops import COMPARE_EXCHANGE
 
 

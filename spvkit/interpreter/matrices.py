@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from spvkit.interp.control import Control
-from spvkit.interp.frames import Frame
-from spvkit.interp.invocations import Array
-from spvkit.interp.memory import Access, Pointer
-from spvkit.interp.races import Kind
+from spvkit.interpreter.control import Control
+from spvkit.interpreter.frames import Frame
+from spvkit.interpreter.invocations import Array
+from spvkit.interpreter.memory import Access, Pointer
+from spvkit.interpreter.races import Kind
 from spvkit.ir.core import Op
 
 

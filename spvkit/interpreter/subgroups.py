@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from spvkit.interp.control import Control
-from spvkit.interp.frames import Frame
-from spvkit.interp.invocations import Array, Invocations
+from spvkit.interpreter.control import Control
+from spvkit.interpreter.frames import Frame
+from spvkit.interpreter.invocations import Array, Invocations
 from spvkit.ir.core import Op
 from spvkit.ir.parallel_ops import SUBGROUP_COMBINERS
 

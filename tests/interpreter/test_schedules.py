@@ -9,8 +9,8 @@ from spvkit.compiler import grid
 from spvkit.compiler.options import Options
 from spvkit.compiler.pipeline import stages
 from spvkit.compiler.tensor.program import plan_program
-from spvkit.interp.checker import Checker
-from spvkit.interp.machine import Machine, evaluate
+from spvkit.interpreter.checker import Checker
+from spvkit.interpreter.machine import Machine, evaluate
 from spvkit.ir.types import MemoryType
 
 _OPERATIONS = ("basic", "vote", "arithmetic", "ballot", "shuffle", "quad")

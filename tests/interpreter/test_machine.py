@@ -13,9 +13,9 @@ import spvkit as sk
 import spvkit.ir
 import spvkit.tensor
 from spvkit import lang as sl
-from spvkit.interp import atomics
-from spvkit.interp.invocations import SUBGROUP_SIZES
-from spvkit.interp.machine import Machine, evaluate
+from spvkit.interpreter import atomics
+from spvkit.interpreter.invocations import SUBGROUP_SIZES
+from spvkit.interpreter.machine import Machine, evaluate
 from spvkit.ir.opdef import REGISTRY
 from spvkit.ir.parallel_ops import GRID_IDS, SUBGROUP_IDS
 from spvkit.ir.parser import parse_function
@@ -36,7 +36,9 @@ def run(body, *arrays, size=1, subgroup_size=32):
 
 
 def test_every_op_has_a_meaning():
-    assert [name for name, definition in REGISTRY.items() if not Machine.can_run(definition)] == []
+    """But those that stand for something else: a launch for its kernel, a pack for its arrays, an item for a wait."""
+    lacking = {name for name, definition in REGISTRY.items() if not Machine.can_run(definition)}
+    assert lacking == {"tensor.launch", "tensor.launch_reporting", "tensor.item", "sparse.pack", "sparse.unpack"}
 
 
 @pytest.mark.parametrize("kind", GRID_IDS + SUBGROUP_IDS)
@@ -173,10 +175,13 @@ def test_cooperative_matrices_multiply():
     body = """%in: shared<uint32, 8> = allocate() [dtype = uint32, length = 8, space = "shared"]
         %out: shared<float32, 8> = allocate() [dtype = float32, length = 8, space = "shared"]
         %word: uint32 = load(%a, %i) store(%in, %i, %word) store(%out, %i, -1.0:float32) barrier()
-        %sum: local<float32, 4> = matrix_zeros() [columns = 2, rows = 2]
-        for(2:int32) body (%turn: int32) {
-          matrix_multiply_add(%sum, %in, 0:int32, %in, 4:int32) [a_stride = 2, b_stride = 1, depth = 4] }
-        matrix_store(%sum, %out, 1:int32) [stride = 4] barrier()
+        %sum: pointer<local, matrix<float32, 2, 2, sums>> = matrix_zeros() [columns = 2, dtype = float32, rows = 2]
+        %left: matrix<float16, 2, 4, a> = matrix_load(%in, 0:int32)
+          [by_columns = false, columns = 4, dtype = float16, rows = 2, stride = 2, use = "a"]
+        %right: matrix<float16, 4, 2, b> = matrix_load(%in, 4:int32)
+          [by_columns = false, columns = 2, dtype = float16, rows = 4, stride = 1, use = "b"]
+        for(2:int32) body (%turn: int32) { matrix_multiply_add(%sum, %left, %right) }
+        matrix_store(%out, 1:int32, %sum) [stride = 4] barrier()
         %x: float32 = load(%out, %i) store(%b, %i, %x)"""
     _, found = run(body, np.append(a, b).view(np.uint32), np.zeros(8, np.float32), size=8, subgroup_size=8)
     assert np.array_equal(found.reshape(2, 4), np.pad(2 * a @ b, ((0, 0), (1, 1)), constant_values=-1))

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from spvkit.interp.frames import bits
-from spvkit.interp.invocations import Array
+from spvkit.interpreter.frames import bits
+from spvkit.interpreter.invocations import Array
 
 _FEW = 16
 

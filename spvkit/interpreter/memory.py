@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spvkit.interp.frames import Frame
-from spvkit.interp.invocations import Array
+from spvkit.interpreter.frames import Frame
+from spvkit.interpreter.invocations import Array
 
 _WORD = 4
 

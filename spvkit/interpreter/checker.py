@@ -10,12 +10,12 @@ import numpy as np
 
 from spvkit.base.errors import Error, KernelError
 from spvkit.base.location import Location
-from spvkit.interp.control import MAX_TURNS
-from spvkit.interp.frames import Frame
-from spvkit.interp.invocations import Array
-from spvkit.interp.machine import Machine, index_pairs
-from spvkit.interp.memory import Access, Memory, Pointer
-from spvkit.interp.races import History, Kind, Race, Stamps
+from spvkit.interpreter.control import MAX_TURNS
+from spvkit.interpreter.frames import Frame
+from spvkit.interpreter.invocations import Array
+from spvkit.interpreter.machine import Machine, index_pairs
+from spvkit.interpreter.memory import Access, Memory, Pointer
+from spvkit.interpreter.races import History, Kind, Race, Stamps
 from spvkit.ir.control_ops import IF
 from spvkit.ir.core import Function, Op
 from spvkit.ir.matrix_ops import MATRIX_OPS

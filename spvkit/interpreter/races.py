@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from spvkit.interp.invocations import Array, Invocations
+from spvkit.interpreter.invocations import Array, Invocations
 
 Kind: TypeAlias = Literal["read", "write", "atomic"]
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from spvkit.base.dtypes import as_dtype
-from spvkit.interp.invocations import Array
+from spvkit.interpreter.invocations import Array
 from spvkit.ir.core import Constant, Op, Value
 from spvkit.ir.types import MatrixType, MemoryType, PointerType, Type, VectorType
 

@@ -8,7 +8,7 @@ import pytest
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.interp import machine
+from spvkit.interpreter import machine
 
 
 def zeros(*shape):
