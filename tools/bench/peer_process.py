@@ -17,8 +17,8 @@ from typing import Any
 
 from harness import Contender, seconds
 
-_PATIENCE = 300
-"""Seconds, for one answer."""
+_SECONDS_TO_PREPARE = 300
+_SECONDS_TO_RUN = 15
 
 
 class PeerError(Exception):
@@ -63,7 +63,7 @@ class PeerProcess:
         self._process.start()
         theirs.close()
         self.contender = Contender(partial(self._ask, "run"), partial(self._ask, "fetch"), times_itself=True)
-        self._answer()
+        self._answer(_SECONDS_TO_PREPARE)
 
     def close(self) -> None:
         self._process.kill()
@@ -72,11 +72,11 @@ class PeerProcess:
     def _ask(self, request: str) -> Any:
         self._signal(signal.SIGCONT)
         self._connection.send(request)
-        return self._answer()
+        return self._answer(_SECONDS_TO_RUN)
 
-    def _answer(self) -> Any:
+    def _answer(self, patience: int) -> Any:
         try:
-            answer = self._connection.recv() if self._connection.poll(_PATIENCE) else PeerError("took too long")
+            answer = self._connection.recv() if self._connection.poll(patience) else PeerError(f"took over {patience} s")
         except EOFError:
             answer = PeerError("crashed")
         if isinstance(answer, PeerError):

@@ -39,6 +39,7 @@ class Outcome(NamedTuple):
 
 def compare(workload: Workload, peers: list[str], roofers: Roofers, rounds: int) -> Outcome:
     contenders: dict[Any, Contender] = {}
+    times: dict[str, float] = {}
     expected = workload.expected
     with ExitStack() as stack:
         for name in ("spvkit", *peers, "numpy"):
@@ -46,12 +47,11 @@ def compare(workload: Workload, peers: list[str], roofers: Roofers, rounds: int)
                 stack.callback((process := PeerProcess(f"peer_{name}", workload)).close)
                 if not (error := error_of(process.contender, expected)) < (1e-4 if name == "spvkit" else 1e-3):
                     raise PeerError(f"its largest error is {error:.1e} of the largest value")
-                contenders[name] = process.contender
+                contenders[name], times[name] = process.contender, seconds(process.contender)
             except PeerError as problem:
                 print(f"{workload.name}: {name} is left out: {problem}", file=sys.stderr)
                 if name == "spvkit":
                     raise SystemExit(1) from None
-        times = {name: seconds(contender) for name, contender in contenders.items()}
         best = min((times[name] for name in times if name in PEERS), default=0)
         close = {name: c for name, c in contenders.items() if name not in PEERS or times[name] < _FAR_BEHIND * best}
         raced = race(close | roofers.contenders, rounds)
@@ -98,7 +98,10 @@ def main() -> None:
     use_only_the_default_driver()
     chosen = [each for group in options.workloads for each in group] or [*workloads.HEADLINE, *workloads.TINY]
     roofers = Roofers()
-    outcomes = [compare(workload, options.peers, roofers, options.rounds) for workload in chosen]
+    outcomes = []
+    for workload in chosen:
+        outcomes.append(compare(workload, options.peers, roofers, options.rounds))
+        print(f"{workload.name}: {outcomes[-1].times}", file=sys.stderr)
     print(report(outcomes, options.peers))
     if options.json:
         rows = [
