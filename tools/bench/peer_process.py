@@ -16,6 +16,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from harness import Contender, seconds
+from workloads import Workload, waits
 
 _SECONDS_TO_PREPARE = 300
 _SECONDS_TO_RUN = 15
@@ -42,24 +43,25 @@ def use_only_the_default_driver() -> None:
     raise SystemExit(f"the driver of {name} was not found; name it in VK_DRIVER_FILES")
 
 
-def _serve(connection: Connection, module: str, arguments: tuple[Any, ...]) -> None:
+def _serve(connection: Connection, module: str, workload: Workload) -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Peers print banners, and the tables go there.
     try:
-        contender = importlib.import_module(module).prepare(*arguments)
+        contender = importlib.import_module(module).prepare(workload)
         connection.send(None)
         while True:
-            connection.send(seconds(contender) if connection.recv() == "run" else contender.fetch())
+            is_run = connection.recv() == "run"
+            connection.send(sum(seconds(contender) for _ in waits(workload)) if is_run else contender.fetch())
     except Exception as problem:
         connection.send(PeerError(f"{type(problem).__name__}: {problem}".strip().splitlines()[0][:200]))
 
 
 class PeerProcess:
-    """Holds what the module's `prepare` makes of the arguments."""
+    """Holds what the module's `prepare` makes of the workload."""
 
-    def __init__(self, module: str, *arguments: Any) -> None:
+    def __init__(self, module: str, workload: Workload) -> None:
         context = multiprocessing.get_context("spawn")
         self._connection, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, module, arguments))
+        self._process = context.Process(target=_serve, args=(theirs, module, workload))
         self._process.start()
         theirs.close()
         self.contender = Contender(partial(self._ask, "run"), partial(self._ask, "fetch"), times_itself=True)
@@ -76,7 +78,9 @@ class PeerProcess:
 
     def _answer(self, patience: int) -> Any:
         try:
-            answer = self._connection.recv() if self._connection.poll(patience) else PeerError(f"took over {patience} s")
+            answer = (
+                self._connection.recv() if self._connection.poll(patience) else PeerError(f"took over {patience} s")
+            )
         except EOFError:
             answer = PeerError("crashed")
         if isinstance(answer, PeerError):

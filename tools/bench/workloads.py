@@ -99,10 +99,15 @@ HEADLINE = [
 ]
 LAUNCHES = 200
 TINY = [
-    Workload("a launch and its wait", "tiny", [(64,)]),
+    Workload(f"{LAUNCHES} launches, each with a wait", "tiny", [(64,)]),
     Workload(f"{LAUNCHES} launches, one wait", "burst", [(64,)]),
 ]
 """`x + 1` on 64 elements."""
+
+
+def waits(workload: Workload) -> range:
+    """The runs that are timed as one."""
+    return range(LAUNCHES if workload.kind == "tiny" else 1)
 
 
 def repeats(workload: Workload) -> range:
