@@ -23,7 +23,7 @@ class MatrixEmitter(ParallelEmitter):
         type = writer.type(pointer_type("shared", memory.dtype))
         pointer = writer.result("OpAccessChain", type, self.interface.arrays[memory, memory.dtype], self.id(address))
         layout = writer.flags("CooperativeMatrixLayout", "ColumnMajorKHR" if by_columns else "RowMajorKHR")
-        return pointer, [layout, writer.number(stride), *self._access(memory)]
+        return pointer, [layout, writer.number(stride), *self._access(memory, moved=memory)]
 
     def on_matrix_zeros(self, op: Op, **shape: Any) -> int:
         writer, (sums,) = self.writer, op.results
