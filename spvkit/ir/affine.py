@@ -6,7 +6,7 @@ negative, so that a device can use unsigned division.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from math import gcd
 from typing import NamedTuple, TypeAlias
 
@@ -76,16 +76,6 @@ class Index(NamedTuple):
         carry = rest.low // divisor
         whole = Index(tuple((atom, factor // divisor) for atom, factor in self.terms if not factor % divisor), carry)
         return whole, rest.shifted(-carry * divisor)
-
-    def substitute(self, replace: Callable[[Variable], Index]) -> Index:
-        result = Index((), self.offset)
-        for atom, factor in self.terms:
-            if isinstance(atom, Variable):
-                value = replace(atom)
-            else:
-                value = atom.dividend.substitute(replace).divmod(atom.divisor)[atom.is_remainder]
-            result = result.plus(value.times(factor))
-        return result
 
     def atom_count(self) -> int:
         """With those inside its divisions."""

@@ -66,18 +66,6 @@ def test_a_form_has_the_value_of_its_expression_and_stays_in_its_range(seed):
             assert value_of(index, point) == function(point)
 
 
-def test_substitution_is_composition():
-    chance = random.Random(0)
-    for _ in range(500):
-        ranges = random_ranges(chance)
-        inner, functions = zip(*(random_index(chance, ranges, 2) for _ in range(3)), strict=True)
-        outer, function = random_index(chance, [range(index.low, index.high + 1) for index in inner], 3)
-        composed = outer.substitute(lambda v, inner=inner: inner[v.rank])
-        assert composed.variables() <= set().union(*(index.variables() for index in inner))
-        for point in points(chance, ranges):
-            assert value_of(composed, point) == function([f(point) for f in functions])
-
-
 def test_equal_expressions_have_one_form():
     row, column, flat = variable(0, 0, 99), variable(1, 0, 7), variable(2, 0, 999)
     address = row.times(8).plus(column)
