@@ -101,7 +101,9 @@ def _costs(target: Target) -> _Costs:
 
 def _tiles(shape: MatmulShape, target: Target) -> Iterator[_Tile]:
     line, taps, (way, team) = shape.line or shape.n, _taps(shape), team_for(target)
-    unrolls = [unroll for unroll in range(3, _MAX_UNROLL + 1) if unroll % taps == 0] if taps > 1 else [2, 4, 8]
+    # A turn of two is slower and only saves code, which an odd depth would spend again on its leftover.
+    plain = [4, 8] if shape.k % 2 else [2, 4, 8]
+    unrolls = [unroll for unroll in range(3, _MAX_UNROLL + 1) if unroll % taps == 0] if taps > 1 else plain
     spans = range(1, 9) if shape.line or taps > 1 else (1, 2, 4, 8) if shape.is_static else (1, 4, 8)
     heights, endings = ((4, 8, 16, 32, 48, 64), (True, False)) if shape.is_static else ((4, 8, 16, 32), (True,))
     for span, unroll, height, loops in product(spans, unrolls, heights, endings):
