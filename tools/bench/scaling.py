@@ -5,10 +5,11 @@ from __future__ import annotations
 import argparse
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from harness import check, figure, jitted, race, table
+from harness import Contender, check, figure, jitted, race, table
 
 import spvkit as sk
 
@@ -64,7 +65,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     rounds, rows = parser.parse_args().rounds, []
     for name, (function, work, size) in CASES.items():
-        contenders, memory = {}, []
+        contenders, on_host, memory = {}, {}, []
 
         def on_device(x: Any, function: Any = function) -> Any:
             return function(sk, x)
@@ -72,12 +73,28 @@ def main() -> None:
         for length in (size, 10 * size):
             host = np.random.default_rng(0).random(length, np.float32)
             contenders[length] = check(name, jitted(on_device, host), function(np, host))
+            on_host[length] = Contender(partial(function, np, host), partial(function, np, host))
             memory.append(host.nbytes + sum(sk.jit(on_device).compile(host)._compiled.plan.buffers))
         usual, large = race(contenders, rounds).values()
-        growth = work(10 * size) / work(size), large / usual, memory[1] / memory[0]
+        host_usual, host_large = race(on_host, rounds).values()
+        growth = work(10 * size) / work(size), large / usual, memory[1] / memory[0], host_large / host_usual
         rows.append([name, f"{size:,}", figure(usual * 1e3), figure(large * 1e3), *map(figure, growth)])
     print(f"{sk.default_device().name}\n")
-    print(table(["Work", "Elements", "Milliseconds", "At ten times", "Work grew", "Time grew", "Memory grew"], rows))
+    print(
+        table(
+            [
+                "Work",
+                "Elements",
+                "Milliseconds",
+                "At ten times",
+                "Work grew",
+                "Time grew",
+                "Memory grew",
+                "NumPy's time grew",
+            ],
+            rows,
+        )
+    )
 
 
 if __name__ == "__main__":
