@@ -46,11 +46,11 @@ class Captured(NamedTuple):
             tuner = tuner_for(target)
         plan, kernels = plan_program(self.function, self.alignments, target, options._replace(tunes=False), tuner)
         codes: list[bytes] = []
-        for kernel in (*kernels, None):
-            if progress:
-                progress(len(codes), len(kernels))
-            if kernel:
-                codes.append(compile_recipe(*kernel, target))
+        progress = progress or (lambda done, total: None)
+        progress(0, len(kernels))
+        for recipe, own_options in kernels:
+            codes.append(compile_recipe(recipe, own_options, target))
+            progress(len(codes), len(kernels))
         return Compiled(self.function.name, plan, codes, target, self.routing)
 
 

@@ -99,7 +99,6 @@ def _limits(compiled: Compiled, modules: Sequence[Module]) -> dict[str, tuple[in
     plan, reflections = compiled.plan, [module.reflect() for module in modules]
     entries, sizes = [reflection.entry_points[0] for reflection in reflections], list(map(_workgroup_size, modules))
     bindings = [{variable.binding for variable in each.variables if variable.descriptor} for each in reflections]
-    ranges = [*plan.buffers, *(input.elements * input.dtype.itemsize for input in plan.inputs)]
     demands: list[list[tuple[int, ...]]] = [
         [(0,), *((prod(size),) for size in sizes)],
         [(0, 0, 0), *sizes],
@@ -107,7 +106,7 @@ def _limits(compiled: Compiled, modules: Sequence[Module]) -> dict[str, tuple[in
         [(0,), *((entry.shared_bytes,) for entry in entries)],
         [(0,), *((entry.push_constant_bytes,) for entry in entries)],
         [(0,), *((len(each),) for each in bindings)],
-        [(0,), *((min(padded(nbytes), plan.page_bytes),) for nbytes in ranges)],
+        [(0,), *((min(padded(nbytes), plan.page_bytes),) for nbytes in plan.sizes)],
     ]
     return {name: tuple(map(max, zip(*rows, strict=True))) for name, rows in zip(LIMITS, demands, strict=True)}
 

@@ -63,7 +63,7 @@ class Replay:
             build_together(device, new)
         for executable in new:
             known.keep((executable.code, trusted), executable)
-        sizes = [*(input.elements * input.dtype.itemsize for input in plan.inputs), *plan.buffers]
+        sizes = plan.sizes
         self._dispatches = [_prepare(step, executables[step.kernel], sizes, plan.page_bytes) for step in plan.steps]
 
     def __call__(self, ranges: list[Range], scalars: Sequence[Any]) -> list[tuple[Storage, Range]]:

@@ -48,9 +48,7 @@ def save(folder: AnyPath, compiled: Compiled, modules: Sequence[Module], paramet
         "returns": encode_structure(compiled.routing.structure),
     }
     plan = compiled.plan
-    is_paged = (
-        max(*plan.buffers, *(input.elements * input.dtype.itemsize for input in plan.inputs), 0, 0) > plan.page_bytes
-    )
+    is_paged = max(plan.sizes, default=0) > plan.page_bytes
     later = ({"flow": encode_flow(plan.flow)} if plan.flow else {}) | (
         {"page_bytes": plan.page_bytes} if is_paged else {}
     )

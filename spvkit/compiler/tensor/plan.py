@@ -81,3 +81,8 @@ class Plan(NamedTuple):
     """No binding is longer."""
     open_ended: tuple[int, ...] = ()
     """The kernels with a `while` of the user's own, whose turns nothing bounds."""
+
+    @property
+    def sizes(self) -> list[int]:
+        """The bytes of every slot."""
+        return [*(input.elements * input.dtype.itemsize for input in self.inputs), *self.buffers]
