@@ -1,6 +1,5 @@
 """Small versions of what tools/soak runs."""
 
-import gc
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -49,17 +48,28 @@ def test_twenty_thousand_live_arrays(open_device):
     assert device.context.stats.device_allocations <= 5
 
 
-def test_launches_with_no_wait_hold_no_more_memory_as_they_go(open_device):
-    device = open_device()
-    x, held = sk.zeros(4, sk.int32, device=device), []
-    for _ in range(3):
-        for _ in range(1000):
-            x = x + 1
-            add_to(x, 1, groups=1)
-        gc.collect()
-        held.append((sys.getallocatedblocks(), device.context._heap.reserved_bytes))
-    assert held[2][0] - held[1][0] < 200 and held[2][1] == held[1][1]
-    assert x.tolist() == [6000] * 4
+def test_launches_with_no_wait_hold_no_more_memory_as_they_go(run_script):
+    """In a process of its own, since the count of blocks takes in whatever earlier tests left running."""
+    outcome = run_script("""
+        import gc, sys
+        import spvkit as sk
+        from spvkit import lang as sl
+
+        @sk.kernel
+        def add_to(x: sl.Buffer[sk.int32], amount: int):
+            x[sl.global_id(0)] += amount
+
+        x, held = sk.zeros(4, sk.int32), []
+        for _ in range(3):
+            for _ in range(1000):
+                x = x + 1
+                add_to(x, 1, groups=1)
+            gc.collect()
+            held.append((sys.getallocatedblocks(), x.device.context._heap.reserved_bytes))
+        assert held[2][0] - held[1][0] < 200 and held[2][1] == held[1][1], held
+        print(x.tolist())
+    """)
+    assert outcome == (0, f"{[6000] * 4}\n", "")
 
 
 def test_arrays_freed_in_flight_are_reused_without_harm(open_device):
