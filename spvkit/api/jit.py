@@ -85,7 +85,7 @@ class Jit:
             self._function, self._signature, call, target=likely, schedule=self._chosen_options().schedule
         )
         target = target or common_device(leaves, captured.device).target
-        return Program(captured.compile(target, self._chosen_options()), self._signature, call)
+        return Program(captured.compile(target.portable(), self._chosen_options()), self._signature, call)
 
     def lower(self, /, *arguments: Any, **keywords: Any) -> Function:
         """The function's tensor IR, before any pass."""

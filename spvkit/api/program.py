@@ -43,7 +43,7 @@ class Program:
         leaves = self.parameters.bind(arguments, keywords)
         device = common_device([*leaves, *compiled.routing.inputs], self._device)
         if device not in self._checked:
-            if device.target != compiled.target:
+            if device.target.portable() != compiled.target:
                 require_device(compiled, self.modules, self._needs, device.target)
             self._checked.add(device)
         copies = DenseCopies()

@@ -55,6 +55,12 @@ class Target(NamedTuple):
     """Set on a driver whose subgroup ids are wrong unless the workgroup's first axis is whole subgroups."""
     cooperative_matrices: tuple[tuple[str, tuple[int, int, int]], ...] = ()
     """By the factors' type: the rows, columns and depth of a product that a subgroup can add to 32-bit sums."""
+    loads_by_address: bool = False
+    """Set on a driver that reads far faster through device addresses, which only spvkit's own runtime passes."""
+
+    def portable(self) -> Target:
+        """For modules that may be saved, which any host must be able to bind and any driver to keep in bounds."""
+        return self._replace(loads_by_address=False)
 
     def matrix_block(self, factors: str) -> tuple[int, int, int] | None:
         """Code for it is laid out by subgroups, so their size must be known."""

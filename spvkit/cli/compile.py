@@ -141,7 +141,7 @@ def _stages(
     else:
         yield "tensor", print_function(lowered := function.lower(*positional, **named))
         yield "plan", str(function.compile(*positional, target=target, **named))
-        recipes = plan_program(lowered, {}, target, function._chosen_options())[1]
+        recipes = plan_program(lowered, {}, target.portable(), function._chosen_options())[1]
         kernels = [(recipe.build(), options) for recipe, options in recipes]
     for kernel, options in kernels:
         yield from ((name, print_function(stage)) for name, stage in stages(kernel, options, target))

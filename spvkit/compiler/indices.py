@@ -144,14 +144,15 @@ class IndexBuilder(LoadSharingBuilder):
         size = self._kernel["workgroup_size"][axis]
         groups = self._kernel["groups"][axis] if "groups" in self._kernel else 2**31 // size
         invocations = prod(self._kernel["workgroup_size"])
+        lanes = self._kernel.get("subgroup_size")
         return {
             "local_id": (0, size - 1),
             "group_id": (0, groups - 1),
             "global_id": (0, groups * size - 1),
             "num_groups": (1, min(groups, _GREATEST)),
             "subgroup_size": (1, _SUBGROUP_LIMIT),
-            "subgroup_lane": (0, _SUBGROUP_LIMIT - 1),
-            "subgroup_id": (0, invocations - 1),
+            "subgroup_lane": (0, (lanes or _SUBGROUP_LIMIT) - 1),
+            "subgroup_id": (0, invocations // (lanes or 1) - 1),
             "num_subgroups": (1, invocations),
         }[kind]
 

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from spvkit.base.collector import collector_paused
 from spvkit.base.errors import CompileError, InvalidModuleError
 from spvkit.base.target import Target
+from spvkit.compiler.addresses import load_by_address
 from spvkit.compiler.atomics import lower_atomics
 from spvkit.compiler.bounds import guard_accesses
 from spvkit.compiler.emit.module import emit
 from spvkit.compiler.grid import offset_ids
+from spvkit.compiler.indices import IndexBuilder
 from spvkit.compiler.legalize import legalize
 from spvkit.compiler.limits import check_limits
 from spvkit.compiler.loop_guard import guard_loops
@@ -18,10 +20,11 @@ from spvkit.compiler.natives import natives_of
 from spvkit.compiler.options import Options
 from spvkit.compiler.paging import page_buffers
 from spvkit.compiler.pairs import pair_words
+from spvkit.compiler.reciprocals import ReciprocalBuilder
 from spvkit.compiler.reports import lower_reports
 from spvkit.compiler.simplify import simplify
 from spvkit.compiler.split import split_values
-from spvkit.compiler.subgroup_ids import number_subgroups
+from spvkit.compiler.subgroup_ids import count_by_lanes, number_subgroups
 from spvkit.compiler.widen import widen_accesses
 from spvkit.ir.core import Function
 from spvkit.ir.verifier import verify
@@ -36,7 +39,7 @@ def stages(kernel: Function, options: Options, target: Target | None = None) -> 
     natives = natives_of(target, options)
     yield "source", kernel
     if target:
-        yield "numbered", (kernel := number_subgroups(kernel, target))
+        yield "numbered", (kernel := count_by_lanes(number_subgroups(kernel, target), target))
     yield "guarded", (kernel := guard_accesses(kernel, options.debug))
     if target:
         yield "reported", (kernel := lower_reports(kernel))
@@ -51,8 +54,10 @@ def stages(kernel: Function, options: Options, target: Target | None = None) -> 
     yield "legalized", (kernel := legalize(kernel, natives, options.fast_math))
     yield "in words", (kernel := split_values(kernel, natives))
     if target:
+        yield "addressed", (kernel := load_by_address(kernel, target))
         yield "paired", (kernel := pair_words(kernel, target, natives))
-    yield "final", (kernel := simplify(kernel))
+    builder = ReciprocalBuilder if target and target.driver == "swiftshader" else IndexBuilder
+    yield "final", (kernel := simplify(kernel, builder))
     if target and options.guards_loops:
         yield "loops guarded", guard_loops(kernel, target)
 

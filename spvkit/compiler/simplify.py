@@ -22,8 +22,8 @@ _COSTLY = {*ops.FLOAT_FUNCTIONS, ops.POW}
 """Each becomes dozens of ops later, so a branch around one is worth keeping."""
 
 
-def simplify(function: Function) -> Function:
-    simplified = _Simplifier(IndexBuilder(function.attributes)).function(function)
+def simplify(function: Function, builder: type[IndexBuilder] = IndexBuilder) -> Function:
+    simplified = _Simplifier(builder(function.attributes)).function(function)
     remove_dead_code(simplified)
     return simplified
 

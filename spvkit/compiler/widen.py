@@ -7,7 +7,7 @@ It follows simplification, which leaves every address as a base plus a constant.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from spvkit.base.dtypes import int32
@@ -19,8 +19,8 @@ from spvkit.ir.rewriter import Rewriter
 from spvkit.ir.types import MemoryType
 
 
-class _Span(NamedTuple):
-    """The WIDE elements of `memory` from `base + start`."""
+class Span(NamedTuple):
+    """Neighbouring elements of `memory` from `base + start`."""
 
     memory: Value
     base: Value
@@ -31,37 +31,38 @@ class _Span(NamedTuple):
 
 
 def widen_accesses(function: Function) -> Function:
-    spans: dict[_Span, list[tuple[int, Op]]] = defaultdict(list)
-    _find_spans(function.body, spans, 0)
-    full = {span: members for span, members in spans.items() if len({lane for lane, _ in members}) == WIDE}
-    return _Widen(full).function(function) if full else function
+    spans = full_spans(function, WIDE, lambda op: op.operands[0].dtype.itemsize <= 4)
+    return Merger(spans).function(function) if spans else function
 
 
-def _find_spans(region: Region, spans: dict[_Span, list[tuple[int, Op]]], run: int) -> int:
-    previous: object = None
-    for op in region.ops:
-        if op.definition.effect in (Effect.NONE, Effect.PARTIAL):
-            continue
-        memory = op.operands[0].type if op.definition in (LOAD, STORE) else None
-        base, offset = _split(op.operands[1]) if memory else (None, 0)
-        # Reads can pass each other. Stores can pass only stores whose addresses differ from theirs by a constant.
-        kind = (op.operands[0], base) if op.definition is STORE else op.definition.effect is Effect.READ or op
-        run, previous = run + (kind != previous), kind
-        if (
-            isinstance(memory, MemoryType)
-            and memory.space == "buffer"
-            and memory.element.itemsize <= 4
-            and base
-            and _is_aligned(base)
-        ):
-            span = _Span(op.operands[0], base, offset - offset % WIDE, op.definition is STORE, run)
-            spans[span].append((offset % WIDE, op))
-        for inner in op.regions:
-            run = _find_spans(inner, spans, run + 1)
-    return run + 1
+def full_spans(function: Function, width: int, takes: Callable[[Op], bool]) -> dict[Span, list[tuple[int, Op]]]:
+    """The aligned spans of this width whose every element is accessed, each with its accesses by element."""
+    spans: dict[Span, list[tuple[int, Op]]] = defaultdict(list)
+
+    def search(region: Region, run: int) -> int:
+        previous: object = None
+        for op in region.ops:
+            if op.definition.effect in (Effect.NONE, Effect.PARTIAL):
+                continue
+            memory = op.operands[0].type if op.definition in (LOAD, STORE) else None
+            base, offset = split_address(op.operands[1]) if memory else (None, 0)
+            # Reads can pass each other. Stores can pass only stores whose addresses differ from theirs by a constant.
+            kind = (op.operands[0], base) if op.definition is STORE else op.definition.effect is Effect.READ or op
+            run, previous = run + (kind != previous), kind
+            is_buffer = isinstance(memory, MemoryType) and memory.space == "buffer"
+            if is_buffer and base and takes(op) and is_aligned(base, width):
+                span = Span(op.operands[0], base, offset - offset % width, op.definition is STORE, run)
+                spans[span].append((offset % width, op))
+            for inner in op.regions:
+                run = search(inner, run + 1)
+        return run + 1
+
+    search(function.body, 0)
+    return {span: members for span, members in spans.items() if len({lane for lane, _ in members}) == width}
 
 
-def _split(address: Value) -> tuple[Value, int]:
+def split_address(address: Value) -> tuple[Value, int]:
+    """A base and a constant."""
     if isinstance(address, Constant):
         return constant(0, int32), address.number
     if address.op and address.op.definition is ops.ADD and isinstance(offset := address.op.operands[1], Constant):
@@ -69,21 +70,23 @@ def _split(address: Value) -> tuple[Value, int]:
     return address, 0
 
 
-def _is_aligned(value: Value, depth: int = 12) -> bool:
+def is_aligned(value: Value, width: int, depth: int = 12) -> bool:
     if isinstance(value, Constant):
-        return bool(value.number % WIDE == 0)
+        return bool(value.number % width == 0)
     if not depth or not value.op or value.op.definition not in (ops.ADD, ops.SUBTRACT, ops.MULTIPLY):
         return False
     quantifier = any if value.op.definition is ops.MULTIPLY else all
-    return quantifier(_is_aligned(operand, depth - 1) for operand in reversed(value.op.operands))
+    return quantifier(is_aligned(operand, width, depth - 1) for operand in reversed(value.op.operands))
 
 
-class _Widen(Rewriter):
-    def __init__(self, spans: dict[_Span, list[tuple[int, Op]]]) -> None:
+class Merger(Rewriter):
+    """A span is loaded where its first load stood, and stored where its last store did."""
+
+    def __init__(self, spans: dict[Span, list[tuple[int, Op]]]) -> None:
         super().__init__()
         self.spans = spans
         self.places = {op: (span, lane) for span, members in spans.items() for lane, op in members}
-        self.loaded: dict[_Span, Value] = {}
+        self.loaded: dict[Span, Value] = {}
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         if op not in self.places:
@@ -96,9 +99,12 @@ class _Widen(Rewriter):
             return [builder(ops.EXTRACT, self.loaded[span], lane=lane)]
         if op is members[-1][1]:
             last = {lane: self.current(store.operands[2]) for lane, store in members}
-            address, vector = self._address(span), builder(ops.VECTOR, *map(last.__getitem__, range(WIDE)))
-            builder.do(STORE_WIDE, operands[0], address, vector, **op.attributes)
+            self.store(op, self._address(span), [last[lane] for lane in range(len(last))])
         return []
 
-    def _address(self, span: _Span) -> Value:
+    def store(self, op: Op, address: Value, values: list[Value]) -> None:
+        vector = self.builder(ops.VECTOR, *values)
+        self.builder.do(STORE_WIDE, self.current(op.operands[0]), address, vector, **op.attributes)
+
+    def _address(self, span: Span) -> Value:
         return self.builder(ops.ADD, self.current(span.base), constant(span.start, int32))

@@ -77,6 +77,17 @@ def _words_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence
     return (memory_type("buffer", attributes.get("dtype", dtypes.uint32)),)
 
 
+def _advance_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    require(types[0] is dtypes.uint64 and types[1] is dtypes.int32, "needs a uint64 pointer and an int32 count")
+    return (dtypes.uint64,)
+
+
+def _lanes_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    require(all(type is dtypes.uint64 for type in types), "needs uint64 pointers")
+    require(len(types) in (1, len(attributes["offsets"])), "needs one pointer, or one for each offset")
+    return (attributes["dtype"],)
+
+
 ALLOCATE = OpDef("allocate", (), _allocate_rule, {"space": str, "dtype": DType, "length": int}, effect=Effect.READ)
 """Its contents start undefined."""
 LOAD = OpDef("load", ("memory", "address", "*bounds"), _load_rule, effect=Effect.READ, hints=HINTS)
@@ -96,6 +107,10 @@ WORDS = OpDef("words", ("buffer",), _words_rule)
 """The same buffer, seen as 32-bit words."""
 UNITS = OpDef("units", ("buffer",), _words_rule, {"dtype": DType})
 """The same buffer, seen as unsigned integers of its elements' size."""
+ADVANCE = OpDef("advance", ("pointer", "count"), _advance_rule, {"stride": int})
+"""The device address that is `count` times `stride` bytes further."""
+LOAD_LANES = OpDef("load_lanes", ("*pointers",), _lanes_rule, {"dtype": DType, "offsets": tuple}, effect=Effect.READ)
+"""Each lane's element at its offset from its pointer, or from the only one. All lanes hold the same pointers."""
 
 ACCESSES = (LOAD, STORE, LOAD_WIDE, STORE_WIDE, ATOMIC, COMPARE_EXCHANGE)
 

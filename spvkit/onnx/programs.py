@@ -81,7 +81,7 @@ def compile_graph(
             if not isinstance(given[need.name], np.ndarray | Array):
                 raise
             constants[need.name] = np.array(given[need.name])
-    compiled = captured.compile(as_target(target), Options().with_environment(), progress)
+    compiled = captured.compile(as_target(target).portable(), Options().with_environment(), progress)
     program = Program(compiled, signature, call)
     by_position = [parameter._replace(keyword_only=False) for parameter in program.parameters.parameters]
     program.parameters = Parameters("model", by_position, program.parameters.leaves)

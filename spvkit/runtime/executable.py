@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from math import prod
 
 from spvkit.base import dtypes
-from spvkit.compiler.emit.interface import SPILLED
+from spvkit.compiler.emit.interface import ADDRESS, SPILLED
 from spvkit.compiler.grid import Grid
 from spvkit.kernels import report_layout
 from spvkit.runtime.device import Device
@@ -50,16 +50,24 @@ class Executable:
         for variable in reflection.variables:
             if variable.descriptor in ("storage_buffer", "uniform_buffer"):
                 shared_bindings.setdefault((variable.set or 0, variable.binding or 0), []).append(variable)
-        self._bindings = [
-            Binding(*place, any(v.writable for v in variables), variables[0].descriptor == "uniform_buffer")
-            for place, variables in sorted(shared_bindings.items())
-        ]
         self.buffers = [variables[0] for _, variables in sorted(shared_bindings.items())]
         """One variable for each buffer to pass, in the order of set and binding."""
         self._spilled = bool(self.buffers) and self.buffers[-1].name == SPILLED
         pushed = (v for v in reflection.variables if v.storage_class == "PushConstant" and v.id in self.entry.variables)
         self.scalars = self.buffers.pop() if self._spilled else next(pushed, None)
         """The block that takes the launch's scalars, if there is one."""
+        members = (self.scalars and self.scalars.members) or ()
+        located = [m.name for m in members if m.name and m.name.startswith(ADDRESS) and not robust]
+        self._members = members[: len(members) - len(located)]
+        self._bindings = [
+            Binding(
+                *place,
+                written=any(v.writable for v in variables),
+                uniform=variables[0].descriptor == "uniform_buffer",
+                addressed=f"{ADDRESS}{place[1]}.low" in located,
+            )
+            for place, variables in sorted(shared_bindings.items())
+        ]
         self._sites = []
         if self.buffers and self.buffers[-1].name == report_layout.BUFFER:
             self.buffers.pop()
@@ -79,13 +87,13 @@ class Executable:
 
     @cached_property
     def member_names(self) -> list[str]:
-        return [member.name or "" for member in (self.scalars and self.scalars.members) or ()]
+        return [member.name or "" for member in self._members]
 
     @cached_property
     def packer(self) -> struct.Struct:
         """Packs a value for each of `member_names`, in a module of spvkit's own."""
-        members = (self.scalars and self.scalars.members) or ()
-        return struct.Struct("<" + "".join(f"{m.size}s" if m.shape else dtypes.BY_NAME[m.type].code for m in members))
+        codes = (f"{m.size}s" if m.shape else dtypes.BY_NAME[m.type].code for m in self._members)
+        return struct.Struct("<" + "".join(codes))
 
     def run(self, ranges: tuple[Range, ...], scalars: bytes, groups: Grid, work: int, aliased: bool = False) -> None:
         """`aliased` says that one array may stand behind several of the buffers."""

@@ -18,13 +18,15 @@ from spvkit.runtime.storage import View
 
 def tuner_for(target: Target) -> Tuner:
     # Compiling for a named target must not load a driver.
-    device = target.driver and next((device for device in devices() if device.target == target), None)
+    device = target.driver and next(
+        (device for device in devices() if device.target.portable() == target.portable()), None
+    )
     if not device:
         raise BadValueError(f"tuning runs on a device, and {target.name} is only a target")
-    return partial(_choose, device)
+    return partial(_choose, device, target)
 
 
-def _choose(device: Device, name: str, plain: Callable[[], Trial], trials: Mapping[str, Trial]) -> str:
+def _choose(device: Device, target: Target, name: str, plain: Callable[[], Trial], trials: Mapping[str, Trial]) -> str:
     usual = next(iter(trials.values()))
 
     @cache
@@ -38,7 +40,7 @@ def _choose(device: Device, name: str, plain: Callable[[], Trial], trials: Mappi
 
     def runner(trial: Trial) -> Runner:
         plan, output = trial.plan, trial.plan.inputs[-1]
-        replay = Replay(plan, [compile_recipe(*kernel, device.target) for kernel in trial.kernels], device)
+        replay = Replay(plan, [compile_recipe(*kernel, target) for kernel in trial.kernels], device)
         views = [*operands(), View.upload(device, np.zeros(output.elements, output.dtype), output.dtype)]
         scalars = [scalar.dtype.passed(1) for scalar in plan.scalars]
 

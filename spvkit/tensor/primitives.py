@@ -159,10 +159,24 @@ UPDATE = OpDef("tensor.update", ("base", "value"), _update_rule, _LAYOUT, numpy=
 """A copy of the base with the value in place of one view of it."""
 REDUCE = OpDef("tensor.reduce", ("source",), _reduce_rule, {"combine": str, "chunk": int}, numpy=_reduce)
 """Along the last axis. A chunk other than 0 leaves one partial result for each run of that many elements."""
-CONTRACT = OpDef("tensor.contract", ("a", "b"), _contract_rule, numpy=np.matmul)
+CONTRACT = OpDef(
+    "tensor.contract",
+    ("a", "b"),
+    _contract_rule,
+    numpy=lambda a, b, **hints: np.matmul(a, b),
+    hints={"packed": int, "panel": int},
+)
+"""The hints say that an operand is a view of panels of this width, and that what both are views of is best stored."""
 
 GENERATED = (SPLAT, EMPTY, IOTA)
 """Those that read no tensor."""
+
+
+def viewed_tensor(value: Value) -> Value:
+    """What is under all its views."""
+    while value.op and value.op.definition is VIEW:
+        value = value.op.operands[0]
+    return value
 
 
 def view(builder: Builder, source: Value, layout: Layout) -> Value:

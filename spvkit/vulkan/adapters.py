@@ -163,6 +163,7 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
         max_loop_turns=max_loop_turns(family, driver_version),
         keeps_subnormals=family == "lavapipe" and _mesa_version(driver_version)[:1] == (22,),
         miscounts_partial_subgroups=_is_old_lavapipe(family, driver_version),
+        loads_by_address=family == "lavapipe" and _mesa_version(driver_version) >= _FIRST_SOUND_LAVAPIPE,
         cooperative_matrices=() if has_unsound_matrices else features.cooperative_matrices(handle, version, enabled),
     )
     largest = _properties(handle, "Maintenance3").maxMemoryAllocationSize

@@ -23,15 +23,18 @@ _POOL_DESCRIPTORS = 8 * POOL_SETS
 class Bound:
     """Descriptor sets, and what a dispatch with them touches."""
 
-    __slots__ = ("reads", "set_count", "sets", "writes")
+    __slots__ = ("locations", "reads", "set_count", "sets", "writes")
 
     def __init__(self, layout: Layout, buffers: Buffers) -> None:
         self.set_count = layout.set_count
         self.sets = vk.ffi.new("VkDescriptorSet[]", layout.set_count)
         self.reads: list[Allocation] = []
         self.writes: list[Allocation] = []
-        for binding, (allocation, _, _) in zip(layout.bindings, buffers, strict=True):
+        self.locations = b""
+        for binding, (allocation, offset, _) in zip(layout.bindings, buffers, strict=True):
             (self.writes if binding.written else self.reads).append(allocation)
+            if binding.addressed:
+                self.locations += allocation.location(offset)
 
 
 class _Writer:

@@ -46,7 +46,9 @@ class Device:
         offered = extension_names(vk.vkEnumerateDeviceExtensionProperties, adapter.handle, vk.ffi.NULL)
         self.extensions = sorted({*target.extensions, *offered & {HOST_MEMORY}})
         """The target's, and those that mean nothing to a module."""
-        requests = features.request(target.vulkan_version, target.extensions, target.features)
+        # Addresses are not among the target's features, so that a foreign module which needs them is still refused.
+        enabled = [*target.features, *["bufferDeviceAddress"] * target.loads_by_address]
+        requests = features.request(target.vulkan_version, target.extensions, enabled)
         queue = struct(
             "VkDeviceQueueCreateInfo", queueFamilyIndex=adapter.queue_family, queueCount=1, pQueuePriorities=[1.0]
         )

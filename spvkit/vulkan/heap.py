@@ -10,6 +10,8 @@ from spvkit.vulkan.queue import Queue
 
 _GRANULE = 256
 """Every size is a multiple of this, the largest offset alignment that Vulkan allows a device to ask for."""
+_PAGE = 4096
+"""No block is shorter, which kernels that load by address rely on."""
 _LEAST_BLOCK = 4 << 20
 _GREATEST_BLOCK = 64 << 20
 _GREATEST_SHARED = 16 << 20
@@ -68,7 +70,7 @@ class Heap:
         except OutOfMemoryError:
             pass
         try:
-            return self._grow(size, size)
+            return self._grow(size, max(size, _PAGE))
         except OutOfMemoryError:
             raise OutOfMemoryError(
                 f"out of memory on {self._device.adapter.name}: {nbytes:,} bytes were asked for, with "

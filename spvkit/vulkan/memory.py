@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from struct import Struct as Packer
 from typing import Any, NamedTuple
 
 from spvkit.base.errors import DeviceError
@@ -19,6 +20,8 @@ PRIVATE = (DEVICE_LOCAL,)
 UNIFIED = (_MAPPED | HOST_CACHED | DEVICE_LOCAL, _MAPPED | HOST_CACHED, _MAPPED | DEVICE_LOCAL, _MAPPED)
 UPLOAD = (_MAPPED,)
 READBACK = (_MAPPED | HOST_CACHED, _MAPPED)
+
+_LOCATION = Packer("<QI")
 
 
 class MemoryType(NamedTuple):
@@ -54,6 +57,7 @@ def _create_buffer(device: Device, nbytes: int, imported: Struct = None) -> Hand
         | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
         | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
         | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
+        | vk.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT * device.adapter.target.loads_by_address
     )
     external = struct("VkExternalMemoryBufferCreateInfo", handleTypes=imported.handleType) if imported else vk.ffi.NULL
     return device.create("Buffer", pNext=external, size=nbytes, usage=usage)
@@ -84,6 +88,11 @@ class Allocation:
         if offset < 0 or nbytes < 0 or offset + nbytes > self.nbytes:
             raise DeviceError(f"bytes {offset} to {offset + nbytes} are outside an allocation of {self.nbytes}")
 
+    def location(self, offset: int) -> bytes:
+        """For push constants: a device address, and the bytes from there to the end of the block."""
+        start = self.offset + offset
+        return _LOCATION.pack(self.block.device_address + start, min(self.block.nbytes - start, 2**31 - 1))
+
     def address(self, offset: int) -> Any:
         """A host pointer, for mapped memory only."""
         return self.block.pointer + (self.offset + offset)
@@ -101,6 +110,7 @@ class Block:
         self._hole_starts = {nbytes: 0}
         self._device = device
         self.pointer: Any = None
+        self.device_address = 0
         self._memory = vk.ffi.NULL
         self.buffer = _create_buffer(device, nbytes, imported)
         try:
@@ -118,18 +128,20 @@ class Block:
         # A driver need not notice that this limit is passed.
         if device.live_blocks >= device.limits.maxMemoryAllocationCount:
             raise OutOfMemoryError(f"{device.adapter.name} allows no more than {device.live_blocks:,} blocks of memory")
-        info = struct(
-            "VkMemoryAllocateInfo",
-            pNext=imported or vk.ffi.NULL,
-            allocationSize=size,
-            memoryTypeIndex=memory_type.number,
-        )
+        more, has_address = imported or vk.ffi.NULL, device.adapter.target.loads_by_address
+        if has_address:
+            more = struct("VkMemoryAllocateFlagsInfo", pNext=more, flags=vk.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
+        info = struct("VkMemoryAllocateInfo", pNext=more, allocationSize=size, memoryTypeIndex=memory_type.number)
         memory = vk.ffi.new("VkDeviceMemory*")
         device.check(vk.vkAllocateMemory(device.handle, info, vk.ffi.NULL, memory), f"allocate {size:,} bytes")
         self._memory = memory[0]
         device.live_blocks += 1
         device.stats.device_allocations += 1
         device.check(vk.vkBindBufferMemory(device.handle, self.buffer, self._memory, 0), "bind memory")
+        if has_address:
+            self.device_address = vk.vkGetBufferDeviceAddress(
+                device.handle, struct("VkBufferDeviceAddressInfo", buffer=self.buffer)
+            )
         if imported:
             self.pointer = vk.ffi.cast("char*", imported.pHostPointer)
         elif memory_type.mapped:

@@ -20,6 +20,8 @@ class Binding(NamedTuple):
     binding: int
     written: bool
     uniform: bool = False
+    addressed: bool = False
+    """Whether its `location` follows the other push constants."""
 
     @property
     def descriptor_type(self) -> int:

@@ -79,7 +79,7 @@ class Queue:
             self._bound = bound
             layout = pipeline.layout.handle
             self._bind_sets(commands, _COMPUTE_BIND_POINT, layout, 0, bound.set_count, bound.sets, 0, self._null)
-        if push and push != self._pushed:
+        if (push := push + bound.locations) and push != self._pushed:
             self._pushed = push
             self._push(commands, pipeline.layout.handle, _COMPUTE_SHADER, 0, len(push), push)
         x, y, z = groups

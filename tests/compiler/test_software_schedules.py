@@ -13,7 +13,15 @@ from spvkit.compiler.tensor import blocking, scalar_code, steps
 from spvkit.compiler.tensor.program import plan_program
 from spvkit.interpreter.checker import Checker
 from spvkit.ir.memory_ops import LOAD
-from spvkit.kernels.schedules import blocks, elementwise, held_rows, matmul_costs, rows
+from spvkit.kernels.schedules import (
+    blocks,
+    elementwise,
+    held_rows,
+    matmul_costs,
+    matmul_panels,
+    matmul_register_tiles,
+    rows,
+)
 
 NEW_LAVAPIPE = SETUPS["lavapipe"][0]._replace(driver_version=(26, 2), max_shared_bytes=32768)
 
@@ -29,13 +37,14 @@ def chosen(monkeypatch):
         (elementwise, "_LEAST_FOR_TURNS"),
         (rows, "_LEAST_FOR_LONG_TURNS"),
         (scalar_code, "_SMALL_WORK"),
-        (scalar_code, "_SMALL_PRODUCT"),
+        (scalar_code, "SMALL_PRODUCT"),
     ):
         monkeypatch.setattr(module, name, 1)
     monkeypatch.setattr(blocks, "_MOST_STEPS", 80)
-    monkeypatch.setattr(matmul_costs, "_SLAB", 24 * 32)
-    for name in "_SWIFTSHADER", "_LAVAPIPE":
-        monkeypatch.setattr(matmul_costs, name, getattr(matmul_costs, name)._replace(compile=0, longest_turn=96))
+    monkeypatch.setattr(matmul_register_tiles, "_SLAB", 24 * 32)
+    monkeypatch.setattr(matmul_register_tiles, "_LONGEST_TURN", 96)
+    monkeypatch.setattr(matmul_panels, "_MOST_HELD", 96)
+    monkeypatch.setattr(matmul_costs, "_COMPILE", dict.fromkeys(matmul_costs._COMPILE, 0))
     choices, schedule = [], steps.schedule
 
     def spy(*arguments):

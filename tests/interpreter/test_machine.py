@@ -36,9 +36,13 @@ def run(body, *arrays, size=1, subgroup_size=32):
 
 
 def test_every_op_has_a_meaning():
-    """But those that stand for something else: a launch for its kernel, a pack for its arrays, an item for a wait."""
+    """But those that stand for something else: a launch for its kernel, a pack for its arrays, an item for a wait,
+    and a device address for its buffer."""
     lacking = {name for name, definition in REGISTRY.items() if not Machine.can_run(definition)}
-    assert lacking == {"tensor.launch", "tensor.launch_reporting", "tensor.item", "sparse.pack", "sparse.unpack"}
+    assert lacking == {
+        *("tensor.launch", "tensor.launch_reporting", "tensor.item", "sparse.pack", "sparse.unpack"),
+        *("advance", "load_lanes"),
+    }
 
 
 @pytest.mark.parametrize("kind", GRID_IDS + SUBGROUP_IDS)

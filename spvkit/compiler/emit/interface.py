@@ -29,6 +29,8 @@ from spvkit.ir.types import (
 
 SPILLED = "spilled.scalars"
 """The name of the storage buffer that stands in for the push constants."""
+ADDRESS = "@"
+"""Starts the names of the last push constants, which say where buffers lie. The binding's number follows."""
 
 _BUILTINS = {
     "global_id": "GlobalInvocationId",
@@ -69,8 +71,12 @@ def _words(scalar: Value) -> int:
     return scalar.type.width if isinstance(scalar.type, VectorType) else 1
 
 
+def scalar_bytes(kernel: Function) -> int:
+    return 4 * sum(map(_words, scalar_parameters(kernel)))
+
+
 def spills(kernel: Function, target: Target) -> bool:
-    return 4 * sum(map(_words, scalar_parameters(kernel))) > target.max_push_constant_bytes
+    return scalar_bytes(kernel) > target.max_push_constant_bytes
 
 
 def storage_class(memory: Value) -> str:
@@ -123,7 +129,7 @@ class Interface:
         for binding, buffer in enumerate(buffer_parameters(self.kernel)):
             types = [type for memory, type in accesses if memory is buffer] or [_stored(buffer.dtype)]
             for type in types:
-                variable = self._bound(self._block(type, buffer.dtype, buffer in written), buffer.name, binding)
+                variable = self._bound(self.block(type, buffer.dtype, buffer in written), buffer.name, binding)
                 self.arrays[buffer, type] = variable
                 if buffer in written and len(types) > 1:
                     self.writer.decorate(variable, "Aliased")
@@ -206,7 +212,7 @@ class Interface:
             value = writer.result("OpCompositeExtract", word, value, axis)
         return writer.result("OpBitcast", writer.type(dtypes.int32), value)
 
-    def _block(self, element: Type, held: DType, writable: bool) -> int:
+    def block(self, element: Type, held: DType, writable: bool) -> int:
         """It is named for what the buffer holds, which may be accessed as words or several at a time."""
         writer, key = self.writer, (element, held, writable)
         if key not in self._blocks:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from spvkit.base import dtypes
 from spvkit.base.target import FLOAT_CONTROLS, Target
+from spvkit.compiler.emit.addresses import AddressEmitter
 from spvkit.compiler.emit.interface import Interface
 from spvkit.compiler.emit.lines import LineMarker
 from spvkit.compiler.emit.matrices import MatrixEmitter
@@ -28,7 +29,8 @@ def emit(kernel: Function, target: Target, fast_math: bool = False) -> bytes:
     emitter.region(kernel.body)
     writer.write("code", "OpReturn")
     writer.write("code", "OpFunctionEnd")
-    writer.write("modes", "OpMemoryModel", "Logical", "Vulkan" if interface.has_matrices else "GLSL450")
+    addressing = "PhysicalStorageBuffer64" if "PhysicalStorageBufferAddresses" in writer.capabilities else "Logical"
+    writer.write("modes", "OpMemoryModel", addressing, "Vulkan" if interface.has_matrices else "GLSL450")
     writer.write("modes", "OpEntryPoint", "GLCompute", function, kernel.name, *interface.variables)
     writer.write("modes", "OpExecutionMode", function, "LocalSize", *kernel.attributes["workgroup_size"])
     for mode, bits in () if fast_math else _float_modes(target, "Float16" in writer.capabilities):
@@ -48,7 +50,7 @@ def _float_modes(target: Target, uses_float16: bool) -> list[tuple[str, int]]:
     return [mode for mode in wanted if target.has_float_control(*mode)]
 
 
-class _BlockEmitter(MatrixEmitter):
+class _BlockEmitter(MatrixEmitter, AddressEmitter):
     block = 0
 
     def __init__(self, writer: TypedWriter, interface: Interface, lines: LineMarker, fast_math: bool) -> None:
@@ -59,6 +61,7 @@ class _BlockEmitter(MatrixEmitter):
         self.writer.write("code", "OpLabel", label)
         self.block = label
         self.lines.start_block()
+        self.in_block.clear()
 
     def jump(self, label: int) -> None:
         self.writer.write("code", "OpBranch", label)

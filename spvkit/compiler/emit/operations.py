@@ -9,6 +9,7 @@ from spvkit.base.dtypes import DType
 from spvkit.compiler.emit.instructions import CONVERSIONS, instruction_for
 from spvkit.compiler.emit.interface import Interface, accessed_pointer, accessed_type, storage_class
 from spvkit.compiler.emit.types import TypedWriter
+from spvkit.compiler.widen import is_aligned
 from spvkit.ir import memory_ops
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.core import Constant, Op, Value
@@ -42,6 +43,8 @@ class OperationEmitter:
         self.writer = writer
         self.interface = interface
         self.ids: dict[Value, int] = {}
+        self.in_block: dict[object, int] = {}
+        """Ids that stand for no value of the IR, and may be used again until the block ends."""
 
     def id(self, value: Value) -> int:
         if value not in self.ids:
@@ -137,11 +140,30 @@ class OperationEmitter:
         writer, memory, type = self.writer, memory_ops.accessed_memory(op), accessed_type(op)
         space, index = storage_class(memory), self.id(op.operands[1])
         if isinstance(type, VectorType):
-            shift = writer.number(type.width.bit_length() - 1)
-            index = writer.result("OpShiftRightLogical", writer.type(dtypes.int32), index, shift)
+            index = self._in_packs(op.operands[1], type.width)
         member = [writer.number(0)] if space == "StorageBuffer" else []
         pointer = writer.type(accessed_pointer(op))
         return writer.result("OpAccessChain", pointer, self.interface.arrays[memory, type], *member, index)
+
+    def _in_packs(self, address: Value, width: int) -> int:
+        writer, type, bits = self.writer, self.writer.type(dtypes.int32), width.bit_length() - 1
+        if self.interface.target.driver != "swiftshader" or not is_aligned(address, width):
+            return writer.result("OpShiftRightLogical", type, self.id(address), writer.number(bits))
+        # That driver shifts lane by lane. The mask drops what the address lost if it wrapped.
+        return writer.result("OpBitwiseAnd", type, self._divided(address, width), writer.number((1 << 32 - bits) - 1))
+
+    def _divided(self, aligned: Value, width: int) -> int:
+        """Builds it anew, with one factor of each term divided."""
+        writer, op = self.writer, aligned.op
+        if isinstance(aligned, Constant):
+            return writer.number(aligned.number // width, dtypes.int32)
+        assert op
+        if (aligned, width) not in self.in_block:
+            a, b = op.operands if is_aligned(op.operands[1], width) else op.operands[::-1]
+            first = self.id(a) if op.definition is ops.MULTIPLY else self._divided(a, width)
+            instruction, type = instruction_for(op.definition.name, dtypes.int32), writer.type(dtypes.int32)
+            self.in_block[aligned, width] = writer.result(instruction, type, first, self._divided(b, width))
+        return self.in_block[aligned, width]
 
     def _access(self, memory: Value, moved: Value, alignment: int = 0, nontemporal: bool = False) -> list[int]:
         """The memory operands. A binding may start anywhere in a buffer, so only an access's own size is promised."""

@@ -17,7 +17,7 @@ from spvkit.ir.core import Op, Region, Value
 from spvkit.ir.opdef import OpDef
 from spvkit.tensor.indexed_ops import GATHER, SCAN, SCATTER
 from spvkit.tensor.opaque_ops import ITEM, OPAQUE, base_of, inputs_of
-from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, UPDATE, VIEW, layout_of, tensor_of
+from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, UPDATE, VIEW, layout_of, tensor_of, viewed_tensor
 
 _MAX_OPS = 120
 _MAX_STAGES = 8
@@ -91,6 +91,8 @@ class _Fusion:
                 self.stored.update(inputs_of(op))
             elif op.definition in _ROOTS:
                 self.stored.update(filter(None, (op.results[0], base_of(op.results[0]))))
+            elif "packed" in op.attributes:
+                self.stored.update(map(viewed_tensor, op.operands))
         self.formulas = traits.formulas(ops, self.stored)
         self.epilogues = traits.epilogues(ops)
         self.decodes = traits.decodes(ops, self.stored) - self.epilogues

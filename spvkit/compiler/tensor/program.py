@@ -14,6 +14,7 @@ from spvkit.compiler.tensor.buffers import BufferPlan, Copy, nbytes
 from spvkit.compiler.tensor.decompose import decompose
 from spvkit.compiler.tensor.fusion import Group, fuse
 from spvkit.compiler.tensor.launched import Launched
+from spvkit.compiler.tensor.packing import pack_operands
 from spvkit.compiler.tensor.plan import Branch, Flow, Input, Loop, Plan, Scalar
 from spvkit.compiler.tensor.regions import localize, separated
 from spvkit.compiler.tensor.scalar_code import Place
@@ -37,7 +38,9 @@ def plan_program(
     The function yields its results, then the last value of each parameter listed in its attribute `writes`.
     `alignments` is for the parameters that do not start their binding: a number that divides the distance.
     """
-    function = simplify(decompose(function, family_for(target, options.schedule)))
+    function = simplify(decompose(function, family := family_for(target, options.schedule)))
+    if family == "software" and target.loads_by_address:
+        function = pack_operands(function, target, options.dynamic_sizes)
     localize(function.body)
     verify(function)
     return _Planner(function, alignments, target, options, tuner).finish()

@@ -52,6 +52,7 @@ class Recipe(NamedTuple):
     buffers: tuple[tuple[str, DType], ...]
     scalars: tuple[tuple[str, DType], ...]
     nodes: tuple[Node, ...]
+    by_address: bool = False
 
     def build(self, target: Target | None = None) -> Function:
         builder = Builder()
@@ -62,6 +63,7 @@ class Recipe(NamedTuple):
         code = _Code(context, self.nodes, buffers, scalars)
         self.schedule.call(context, [], {name: code.argument(value) for name, value in self.arguments})
         attributes = {"workgroup_size": size, "is_scheduled": True} | ({"groups": self.groups} if self.groups else {})
+        attributes |= {"by_address": True} if self.by_address else {}
         return Function(self.name, builder.region, attributes, Location(__file__, 1))
 
 

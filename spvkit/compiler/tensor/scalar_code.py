@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from spvkit.base.dtypes import DType, Number, int32
+from spvkit.base.target import Target
 from spvkit.compiler.tensor.fusion import Group, gathered_place, row_length
 from spvkit.compiler.tensor.recipe import Hook, Node
 from spvkit.ir.affine import Atom, Division, Index, Variable, variable
@@ -18,8 +19,9 @@ _KEPT_CONSTANTS = (0, 1, -1)
 _KEPT_EXPONENTS = (2, 3, 4)
 """Even a kernel for many shapes has these built in, since folding depends on them."""
 _SMALL_WORK = 1 << 18
-_SMALL_PRODUCT = 1 << 24
+SMALL_PRODUCT = 1 << 24
 """Fewer elements, or multiply-adds, than these run in less time than another kernel takes to compile."""
+_LEAST_FOR_ADDRESSES = 1 << 15
 
 
 class Place(NamedTuple):
@@ -54,6 +56,10 @@ class ScalarCode:
         self._variables: list[str | int] = []
         """By rank: the name of one that the schedule gives, or the node that computes it."""
         self._memo: dict[object, int] = {}
+
+    def by_address(self, target: Target) -> bool:
+        """Whether loads through device addresses are there to be had, and repay their longer compile."""
+        return target.loads_by_address and not self.is_general and _steps(self.group) >= _LEAST_FOR_ADDRESSES
 
     def node(self, kind: str, dtype: DType, *operands: int, detail: object = None) -> int:
         return self.nodes.setdefault(Node(kind, dtype, operands, detail), len(self.nodes))
@@ -98,6 +104,14 @@ class ScalarCode:
         if (value, place) not in self._memo:
             self._memo[value, place] = self._compute(value, place, anchor)
         return self._memo[value, place]
+
+    def in_panels(self, stored: Value, line: Index, part: Index, lane: Index) -> int:
+        """An element of a packed operand. Even a kernel for many shapes knows the width of its lines."""
+        address = self.index(line)
+        for index, length in zip((part, lane), tensor_of(stored).shape[-2:], strict=True):
+            address = self.node("multiply", int32, address, self._constant(length, int32))
+            address = self.node("add", int32, address, self.index(index))
+        return self._access("load", stored, address)
 
     def result(self, place: Index, anchor: Callable[[Op], int] | None = None) -> int:
         """One of the elements that the group stores."""
@@ -191,9 +205,14 @@ def _by_structure(term: tuple[Atom, int]) -> tuple[int, ...]:
 
 
 def _is_small(group: Group) -> bool:
+    return _steps(group) < (SMALL_PRODUCT if group.contraction else _SMALL_WORK)
+
+
+def _steps(group: Group) -> int:
+    """Its elements, or multiply-adds."""
     if group.contraction:
-        return group.size * tensor_of(group.contraction.operands[0]).shape[2] < _SMALL_PRODUCT
-    return group.size // group.columns * max(map(row_length, group.reductions), default=1) < _SMALL_WORK
+        return group.size * tensor_of(group.contraction.operands[0]).shape[2]
+    return group.size // group.columns * max(map(row_length, group.reductions), default=1)
 
 
 def _kept_exponent(op: Op) -> Constant | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any, TypeAlias
 
 from spvkit.base.errors import BadValueError
@@ -13,13 +14,14 @@ from spvkit.compiler.tensor.patterns import periods, steps_by_one
 from spvkit.compiler.tensor.recipe import Hook
 from spvkit.compiler.tensor.scalar_code import ScalarCode
 from spvkit.compiler.tensor.stages import Stages, combiner, length_of
-from spvkit.ir.core import Op
+from spvkit.ir.core import Op, Value
 from spvkit.kernels.schedules import (
     blocks,
     elementwise,
     held_rows,
     matmul_costs,
     matmul_plain,
+    matmul_register_tiles,
     matmul_tiles,
     rows,
     scans,
@@ -28,7 +30,7 @@ from spvkit.kernels.schedules import (
 )
 from spvkit.kernels.schedules.choice import Choice, MatmulShape
 from spvkit.tensor.indexed_ops import SCAN
-from spvkit.tensor.primitives import tensor_of
+from spvkit.tensor.primitives import tensor_of, viewed_tensor
 
 _FAMILIES = "software", "gpu", "plain"
 _DIVISION_CODE = 10
@@ -107,12 +109,23 @@ def _matmul(code: ScalarCode, contraction: Op, target: Target, family: str) -> _
     a, b = contraction.operands
     (batches, m, k), n = tensor_of(a).shape, tensor_of(b).shape[2]
     batch, row, column, depth = map(code.variable, ("batch", "row", "column", "depth"), (batches, m, n, k))
-    load_b = code.element(b, batch.times(k).plus(depth).times(n).plus(column))
+    packed, panel = contraction.attributes.get("packed"), contraction.attributes.get("panel", 0)
+
+    def from_panels(operand: Value, name: str) -> int:
+        """Positions run on to the end of the last panel."""
+        _, panels, _, span, _ = tensor_of(stored := viewed_tensor(operand)).shape
+        code.fix(position := code.variable(name, panels * panel))
+        number, within = position.divmod(panel)
+        lane, part = within.divmod(span)
+        return code.in_panels(stored, batch.times(panels).plus(number).times(k).plus(depth), part, lane)
+
+    of_a, of_b = batch.times(m).plus(row).times(k).plus(depth), batch.times(k).plus(depth).times(n).plus(column)
+    load_b = from_panels(b, "column") if packed == 1 else code.element(b, of_b)
     loads_of_b, lines, taps = len(code.addresses), periods(code.divisions, column), periods(code.divisions, depth)
     prologue = sum(node.dtype.is_float for node in code.nodes)
     if code.dynamic:
         prologue = len(code.nodes) + _DIVISION_CODE * len(code.divisions)
-    load_a = code.element(a, batch.times(m).plus(row).times(k).plus(depth))
+    load_a = from_panels(a, "row") if packed == 0 else code.element(a, of_a)
     along = steps_by_one(code.addresses[loads_of_b:], depth), steps_by_one(code.addresses[:loads_of_b], depth)
     place = batch.times(m).plus(row).times(n).plus(column)
     before = len(code.nodes)
@@ -134,7 +147,8 @@ def _matmul(code: ScalarCode, contraction: Op, target: Target, family: str) -> _
     if family == "plain":
         return matmul_plain.choose(shape, target), hooks
     if code.is_general:
-        return matmul_costs.general(shape, target), hooks
+        return matmul_register_tiles.general(shape, target), hooks
     if not code.dynamic:
-        shape = shape._replace(line=lines[0] if lines else None, taps=taps[0] if taps else 1)
+        shape = shape._replace(line=lines[0] if lines else None, taps=prod(taps[:1]), window=prod(taps[:2]))
+    shape = shape._replace(panel=panel, packs_a=packed == 0)
     return matmul_costs.choose(shape, target), hooks

@@ -105,6 +105,7 @@ class Steps:
             tuple(zip(names, (dtype for _, dtype in code.buffers.values()), strict=True)),
             tuple((name, dtype) for name, dtype, _ in code.scalars),
             tuple(code.nodes),
+            code.by_address(self.target) and family == "software",
         )
         # Equal layers of a network differ only in the names of their weights, and share the first one's kernel.
         recipe = self._named.setdefault(recipe._replace(buffers=tuple(("", t) for _, t in recipe.buffers)), recipe)

@@ -14,7 +14,7 @@ from spvkit.base.target import Target
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Function, Scalar
 from spvkit.kernels.schedules.choice import Choice, ceil_divide, largest_workgroup
-from spvkit.kernels.schedules.strips import place_strip, store_strip, strip_for, strips_in
+from spvkit.kernels.schedules.strips import place_braid, place_strip, store_strip, strip_for, strips_in
 from spvkit.kernels.schedules.totals import Stage, begin, end, take_in
 
 MAX_UNROLL = 32
@@ -57,29 +57,40 @@ def _totals(stage: Stage, places: Any, earlier: Any, unroll: int) -> Any:
     """The rows of a plane all have one length."""
     length, load = stage[0](*places[0]), stage[1]
 
-    def values(first: Scalar, depth: int) -> Any:
-        pairs = zip(places, earlier, strict=True)
-        return [[load(*place, first + d, *known) for d in range(depth)] for place, known in pairs]
+    def taken(first: Scalar, depth: int) -> Any:
+        """One result after the other, since drivers keep this order and have few registers."""
+        return [
+            take_in(stage, run, [load(*place, first + d, *known) for d in range(depth)])
+            for run, place, known in zip(runs, places, earlier, strict=True)
+        ]
 
     runs = [begin(stage)] * len(places)
     for turn in range(length // unroll):
-        runs = [take_in(stage, run, own) for run, own in zip(runs, values(turn * unroll, unroll), strict=True)]
+        runs = taken(turn * unroll, unroll)
     for leftover in range(length % unroll):
-        at = length // unroll * unroll + leftover
-        runs = [take_in(stage, run, own) for run, own in zip(runs, values(at, 1), strict=True)]
+        runs = taken(length // unroll * unroll + leftover, 1)
     return [end(run) for run in runs]
 
 
 @sl.func
-def blocks(shape: Any, stages: Any, compute: Function, store: Function, strips: Any, stack: int, unroll: int) -> None:
-    """`shape` is (planes, lines, line). `stack` neighbouring invocations take blocks that lie above each other."""
-    (planes, lines, line), (down, along) = shape, strips
+def blocks(shape: Any, stages: Any, compute: Function, store: Function, strips: Any, order: Any, unroll: int) -> None:
+    """`shape` is (planes, lines, line).
+
+    `order` is how many neighbouring invocations take blocks that lie above each other, and a number to a multiple of
+    which those of a line are made up with idle ones.
+    """
+    (planes, lines, line), (down, along), (stack, lanes, is_braided) = shape, strips, order
     rest, level = divmod(sl.global_id(0), stack)
-    rest, column = divmod(rest, strips_in(line, along))
+    rest, column = divmod(rest, (strips_in(line, along) + (lanes - 1)) // lanes * lanes)
     plane, band = divmod(rest, (strips_in(lines, down) + (stack - 1)) // stack)
     band = band * stack + level
     if plane < planes and band < strips_in(lines, down):
-        (ys, own_lines), (xs, own_columns) = place_strip(band, lines, down), place_strip(column, line, along)
+        last = strips_in(line, along) - 1
+        ys, own_lines = place_strip(band, lines, down)
+        if is_braided:
+            xs, own_columns = place_braid(*divmod(column, lanes), line, along[0], lanes)
+        else:
+            xs, own_columns = place_strip(min(column, last) if lanes > 1 else column, line, along)
         places = [(plane, y, x) for y in ys for x in xs]
         known: Any = [()] * len(places)
         for stage in stages:
@@ -89,7 +100,8 @@ def blocks(shape: Any, stages: Any, compute: Function, store: Function, strips: 
         def store_line(y: Scalar, own: Any) -> None:
             store_strip(xs, own_columns, own, lambda x, value: store(plane, y, x, value))
 
-        store_strip(ys, own_lines, [values[at : at + len(xs)] for at in range(0, len(values), len(xs))], store_line)
+        if lanes == 1 or is_braided or column <= last:
+            store_strip(ys, own_lines, [values[at : at + len(xs)] for at in range(0, len(values), len(xs))], store_line)
 
 
 def _span(length: int, most: int, is_static: bool) -> int:
@@ -98,17 +110,26 @@ def _span(length: int, most: int, is_static: bool) -> int:
     return min(spans, key=lambda span: ceil_divide(length, span) * (span + (1 if span % WIDE == 0 else 2)))
 
 
-def _variant(shape: BlockShape, height: int, width: int, unroll: int, target: Target) -> Choice:
+def _variant(
+    shape: BlockShape,
+    height: int,
+    width: int,
+    unroll: int,
+    target: Target,
+    lanes: int = 1,
+    stack: int = 0,
+    is_braided: bool = False,
+) -> Choice:
     down, along = (
         strip_for(length, _span(length, most, shape.is_static))
         for length, most in ((shape.lines, height), (shape.line, width))
     )
     bands = ceil_divide(shape.lines, down[0])
     # A stack reads all of each cache line that it touches.
-    stack = 4 if shape.walk == "transposing" and bands >= 8 else 1
-    count = prod((shape.planes, ceil_divide(bands, stack), stack, ceil_divide(shape.line, along[0])))
+    stack = stack or (4 if shape.walk == "transposing" and bands >= 8 else 1)
+    count = prod((shape.planes, ceil_divide(bands, stack), stack, ceil_divide(shape.line, along[0] * lanes) * lanes))
     size = largest_workgroup(target, 64 if count >= 1024 else 16)
-    parameters = {"strips": (down, along), "stack": stack, "unroll": unroll}
+    parameters = {"strips": (down, along), "order": (stack, lanes, is_braided), "unroll": unroll}
     return Choice(blocks, size, (ceil_divide(count, size), 1, 1), parameters)
 
 

@@ -32,10 +32,19 @@ class MatmulShape(NamedTuple):
     """If B's columns are the pixels of an image, the length of its lines."""
     taps: int = 1
     """If B's depth runs through windows, the length of their lines."""
+    window: int = 1
+    """Likewise, the elements of a whole one."""
+    panel: int = 0
+    """If an operand is packed, the width of its panels."""
+    packs_a: bool = False
     prologue: int = 0
     """The scalar ops that get an element of B, without the index arithmetic that known sizes fold away."""
     epilogue: int = 0
     """The scalar ops that finish and store a sum."""
+
+    def flipped(self) -> MatmulShape:
+        """That of the transposed product. `line`, the windows and `prologue` are then of A."""
+        return self._replace(m=self.n, n=self.m, a_along_k=self.b_along_k, b_along_k=self.a_along_k)
 
 
 def ceil_divide(a: int, b: int) -> int:

@@ -1,4 +1,4 @@
-"""How the tiled matmul schedules write at the edges of the matrices."""
+"""What the tiled matmul schedules share: transposing the product, and writing at its edges."""
 
 from __future__ import annotations
 
@@ -7,6 +7,17 @@ from typing import Any
 from spvkit import lang as sl
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Function, Scalar
+
+
+@sl.func
+def flipped(load_a: Function, load_b: Function, finish: Function, store: Function) -> Any:
+    """The hooks of the transposed product."""
+    return (
+        lambda batch, row, depth: load_b(batch, depth, row),
+        lambda batch, depth, column: load_a(batch, column, depth),
+        lambda batch, row, column, total: finish(batch, column, row, total),
+        lambda batch, row, column, value: store(batch, column, row, value),
+    )
 
 
 @sl.func

@@ -18,6 +18,7 @@ from typing import Any
 from spvkit import lang as sl
 from spvkit.base.dtypes import DType, uint32
 from spvkit.kernels.notation import Function, Memory, Scalar
+from spvkit.kernels.schedules.matmul_edges import flipped
 from spvkit.kernels.schedules.matmul_plain import multiply_add_for
 from spvkit.kernels.schedules.strips import place_strip, store_strip, strips_in
 from spvkit.kernels.schedules.teams import from_teammate
@@ -154,13 +155,5 @@ def matmul_registers(
     `sharing` is a way to get A, the lanes of a team, and for a slab its depth and the width of the loads that fill it.
     `is_flipped` computes the transposed product, whose long side then spreads over the lanes.
     """
-    if is_flipped:
-        hooks = (
-            lambda batch, row, depth: load_b(batch, depth, row),
-            lambda batch, depth, column: load_a(batch, column, depth),
-            lambda batch, row, column, total: finish(batch, column, row, total),
-            lambda batch, row, column, value: store(batch, column, row, value),
-        )
-        _tile((n, m, k), dtype, hooks, tile, line, sharing)
-    else:
-        _tile((m, n, k), dtype, (load_a, load_b, finish, store), tile, line, sharing)
+    hooks = load_a, load_b, finish, store
+    _tile((n, m, k) if is_flipped else (m, n, k), dtype, flipped(*hooks) if is_flipped else hooks, tile, line, sharing)

@@ -20,8 +20,10 @@ With the grain `ANY_LENGTH` nothing is known of the axis: the strip stays, and p
 ANY_LENGTH = 0
 
 
-def strip_for(length: int, span: int) -> Strip:
-    return span, next(grain for grain in (span, WIDE, 1) if length % grain == span % grain == 0)
+def strip_for(length: int, span: int, is_static: bool = True) -> Strip:
+    """A kernel for many shapes knows of a length only whether it is whole packs."""
+    grains = (span, WIDE, 2, 1) if is_static else (WIDE, 2, 1) if length % WIDE == 0 else (1,)
+    return span, next(grain for grain in grains if length % grain == span % grain == 0)
 
 
 @sl.func
@@ -40,6 +42,14 @@ def place_strip(number: Scalar, length: Scalar, strip: Strip) -> tuple[list[Scal
         first = min(number * (span // grain), (length - span) // grain) * grain
     owned = [at + grain == span or first + at >= number * span for at in range(0, span, grain)]
     return [first + at for at in range(span)], owned
+
+
+@sl.func
+def place_braid(number: Scalar, lane: Scalar, length: Scalar, span: int, lanes: int) -> tuple[Any, Any]:
+    """Like `place_strip`, where lanes share one strip and take its positions in turn, so that each load is a vector."""
+    first = min(number * (span * lanes), length - span * lanes)
+    positions = [first + at * lanes + lane for at in range(span)]
+    return positions, [position >= number * (span * lanes) for position in positions]
 
 
 @sl.func

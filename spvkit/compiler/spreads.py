@@ -1,0 +1,102 @@
+"""Finds how each value differs between the lanes of a subgroup, and the regions that all lanes run or none."""
+
+from __future__ import annotations
+
+from math import gcd
+from typing import NamedTuple
+
+import numpy as np
+
+from spvkit.base.dtypes import int32
+from spvkit.ir import scalar_ops as ops
+from spvkit.ir.control_ops import FOR, IF
+from spvkit.ir.core import Constant, Function, Op, Region, Value
+from spvkit.ir.memory_ops import LOAD
+from spvkit.ir.opdef import Effect
+from spvkit.ir.parallel_ops import ID, SUBGROUP_BROADCAST
+from spvkit.ir.types import MemoryType
+
+_UNIFORM_IDS = ("group_id", "num_groups", "subgroup_id", "num_subgroups", "subgroup_size")
+
+
+class Spread(NamedTuple):
+    """Each lane holds its offset plus a part that all share, which is a multiple of `grain`. 0 says there is none."""
+
+    offsets: tuple[int, ...]
+    grain: int
+
+    @property
+    def is_uniform(self) -> bool:
+        return len(set(self.offsets)) == 1
+
+    def plus(self, other: Spread) -> Spread:
+        return Spread(tuple(map(int.__add__, self.offsets, other.offsets)), gcd(self.grain, other.grain))
+
+    def times(self, factor: int) -> Spread:
+        return Spread(tuple(offset * factor for offset in self.offsets), self.grain * abs(factor))
+
+
+class Spreads:
+    """For a kernel with the attribute `subgroup_size`, whose subgroups are all full."""
+
+    def __init__(self, kernel: Function) -> None:
+        self._lanes = kernel.attributes["subgroup_size"]
+        self._uniform = Spread((0,) * self._lanes, 1)
+        self._known = dict.fromkeys(kernel.body.arguments, self._uniform)
+        self.converged: set[Region] = set()
+        self._visit(kernel.body, is_converged=True)
+
+    def of(self, value: Value) -> Spread | None:
+        """None if nothing is known."""
+        if isinstance(value, Constant):
+            return Spread((value.number,) * self._lanes, 0) if value.type is int32 else self._uniform
+        return self._known.get(value)
+
+    def is_uniform(self, value: Value) -> bool:
+        return (spread := self.of(value)) is not None and spread.is_uniform
+
+    def _visit(self, region: Region, is_converged: bool) -> None:
+        if is_converged:
+            self.converged.add(region)
+        for op in region.ops:
+            if op.definition is FOR:
+                self._known[op.regions[0].arguments[0]] = self._uniform
+            for inner in op.regions:
+                self._visit(inner, is_converged and op.definition in (IF, FOR) and self.is_uniform(op.operands[0]))
+            if spread := self._result(op):
+                self._known[op.results[0]] = spread
+
+    def _result(self, op: Op) -> Spread | None:
+        definition = op.definition
+        if definition is ID:
+            kind = op.attributes["kind"]
+            if kind == "subgroup_lane":
+                return Spread(tuple(range(self._lanes)), 0)
+            return self._uniform if kind in _UNIFORM_IDS else None
+        if definition is SUBGROUP_BROADCAST:
+            return self._uniform
+        if definition is LOAD:
+            is_shared = isinstance(memory := op.operands[0].type, MemoryType) and memory.space != "local"
+            return self._uniform if is_shared and self.is_uniform(op.operands[1]) else None
+        spreads = list(filter(None, map(self.of, op.operands)))
+        if definition.effect not in (Effect.NONE, Effect.PARTIAL) or len(spreads) < len(op.operands):
+            return None
+        if all(value.type is int32 for value in op.operands) and (spread := self._arithmetic(op, *spreads)):
+            return spread
+        return self._uniform if all(spread.is_uniform for spread in spreads) else None
+
+    def _arithmetic(self, op: Op, *spreads: Spread) -> Spread | None:
+        definition, a, b = op.definition, spreads[0], spreads[-1]
+        if definition is ops.ADD:
+            return a.plus(b)
+        if definition is ops.SUBTRACT:
+            return a.plus(b.times(-1))
+        if definition is ops.MULTIPLY and isinstance(factor := op.operands[1], Constant):
+            return a.times(factor.number)
+        if definition is ops.LESS and (gap := a.plus(b.times(-1))).grain:
+            return self._uniform if len({offset // gap.grain for offset in gap.offsets}) == 1 else None
+        if definition.numpy and op.results[0].type is int32 and not any(spread.grain for spread in spreads):
+            with np.errstate(all="ignore"):
+                lanes = definition.numpy(*(np.array(s.offsets).astype(np.int32) for s in spreads), **op.attributes)
+            return Spread(tuple(map(int, lanes)), 0)
+        return None

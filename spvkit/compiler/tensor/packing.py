@@ -1,0 +1,82 @@
+"""Chooses the layouts of large contractions, for a driver that loads by address.
+
+One operand is copied into panels: for a few neighbouring rows or columns, all the depth in one stream. That costs about
+what forty more rows of the product would, and the kernel then runs at twice the rate. The other is read as it lies.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from spvkit.base.target import Target
+from spvkit.compiler.paging import page_bytes
+from spvkit.compiler.tensor import traits
+from spvkit.compiler.tensor.scalar_code import SMALL_PRODUCT
+from spvkit.ir.builder import Builder
+from spvkit.ir.core import Function, Op, Value
+from spvkit.ir.rewriter import Rewriter
+from spvkit.kernels.schedules.choice import ceil_divide
+from spvkit.tensor.indexed_ops import GATHER
+from spvkit.tensor.layout import contiguous, strided
+from spvkit.tensor.primitives import CONTRACT, GENERATED, IOTA, MAP, VIEW, tensor_of, view, viewed_tensor
+
+_SPAN = 2
+"""The vectors across a panel."""
+_LEAST_REUSE = 64
+_LEAST_WORK = 1 << 22
+"""The uses of each packed element, and the multiply-adds, that repay the copy and its kernel."""
+
+
+def pack_operands(function: Function, target: Target, is_dynamic: bool) -> Function:
+    ops = [op for op in function.body.walk() if op.definition in (CONTRACT, MAP, VIEW, *GENERATED)]
+    if not any(op.definition is CONTRACT for op in ops):
+        return function
+    return _Packing(target, is_dynamic, traits.decodes(ops, set()) - traits.epilogues(ops)).function(function)
+
+
+class _Packing(Rewriter):
+    def __init__(self, target: Target, is_dynamic: bool, decodes: set[Value]) -> None:
+        super().__init__()
+        assert target.subgroup_size
+        self.lanes, self.page_bytes = target.subgroup_size, page_bytes(target)
+        self.is_dynamic, self.decodes = is_dynamic, decodes
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        if op.definition is not CONTRACT or (side := self._side(*op.operands)) is None:
+            return super().rewrite(op, operands)
+        span = min(ceil_divide(tensor_of(op.results[0]).shape[1 + side], self.lanes), _SPAN)
+        operands[side] = _in_panels(self.builder, operands[side], side, span, self.lanes)
+        return [self.builder(CONTRACT, *operands, packed=side, panel=span * self.lanes)]
+
+    def _side(self, a: Value, b: Value) -> int | None:
+        """The operand to pack, if any: the smaller."""
+        (batches, m, k), n = tensor_of(a).shape, tensor_of(b).shape[2]
+        sources = viewed_tensor(a), viewed_tensor(b)
+        # But windows need divisions for each element, which are dear where the sizes are push constants.
+        side = int(n <= m or (self.is_dynamic and tensor_of(b).size > tensor_of(sources[1]).size))
+        count, reuse = (n, m) if side else (m, n)
+        if reuse < _LEAST_REUSE or batches * m * n * k < (SMALL_PRODUCT if self.is_dynamic else _LEAST_WORK):
+            return None
+        largest = max(batches * (count + _SPAN * self.lanes) * k, *(tensor_of(source).size for source in sources))
+        is_plain = a.dtype.itemsize == 4 and self.decodes.isdisjoint(sources)
+        return side if is_plain and 4 * largest <= self.page_bytes else None
+
+
+def _in_panels(builder: Builder, operand: Value, side: int, span: int, lanes: int) -> Value:
+    """The same matrices, as views of a gather in the order of the panels. The last panel repeats its last line.
+
+    Each lane gets `span` neighbours, so at each depth a panel has the first of every lane's, then the second.
+    """
+    batches, *sizes = tensor_of(operand).shape
+    count, depth = sizes if side == 0 else sizes[::-1]
+    panels = -(-count // (span * lanes))
+    order, padded = contiguous((batches, panels, depth, span, lanes)), panels * span * lanes
+
+    def counting(length: int, *strides: int) -> Value:
+        return view(builder, builder(IOTA, length=length), strided(order.shape, strides))
+
+    place = counting(padded, 0, span * lanes, 0, 1, span), counting(depth, 0, 0, 1, 0, 0)
+    stored = builder(GATHER, operand, counting(batches, 1, 0, 0, 0, 0), *(place if side == 0 else place[::-1]))
+    lines = view(builder, stored, order.permuted((0, 1, 4, 3, 2)))
+    strides = (depth, 1) if side == 0 else (1, depth)
+    return view(builder, lines, strided((batches, *sizes), (padded * depth, *strides)))

@@ -1,0 +1,91 @@
+"""Reductions along memory on software drivers, with the lanes of a team side by side in each row.
+
+A team then reads few streams, which the processor can fetch ahead, and by address each load is one vector. It may take
+several rows, to share an operand such as a matrix's vector.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from spvkit import lang as sl
+from spvkit.base.target import Target
+from spvkit.ir.memory_ops import WIDE
+from spvkit.kernels.notation import Function, Scalar
+from spvkit.kernels.schedules.choice import Choice, ceil_divide, largest_workgroup
+from spvkit.kernels.schedules.elementwise import store_pack
+from spvkit.kernels.schedules.teams import from_teammate, team_for
+from spvkit.kernels.schedules.totals import Stage, begin, end, in_a_tree, take_in
+
+
+@sl.func
+def _totals(stage: Stage, rows: Any, earlier: Any, seat: Scalar, sharing: Any, turn: Any) -> list[Scalar]:
+    """The rows have one length. Whole turns come first, then one element for each lane, then what is left."""
+    (way, team), (run, packs), length = sharing, turn, stage[0](rows[0])
+    load, combine, dtype, start = stage[1:5]
+    runs, width = [begin(stage)] * len(rows), run * packs * team
+
+    def taken(columns: Any, counts: Scalar) -> Any:
+        return [
+            take_in(stage, running, [sl.select(counts, load(row, at, *known), dtype(start)) for at in columns])
+            for running, row, known in zip(runs, rows, earlier, strict=True)
+        ]
+
+    for number in range(length // width):
+        first = number * width + seat * run
+        runs = taken([first + pack * team * run + at for pack in range(packs) for at in range(run)], True)
+    for number in range(length % width // team):
+        runs = taken([length // width * width + number * team + seat], True)
+    if length % team != 0:
+        runs = taken([min(length // team * team + seat, length - 1)], seat < length % team)
+    return [in_a_tree([from_teammate(end(own), other, way) for other in range(team)], combine) for own in runs]
+
+
+@sl.func
+def team_rows(
+    count: Scalar,
+    columns: Scalar,
+    stages: Any,
+    compute: Function,
+    store: Function,
+    sharing: Any,
+    turn: Any,
+    height: int,
+) -> None:
+    """`turn` is how many neighbours a lane reads, and how many times."""
+    team = sharing[1]
+    number, seat = divmod(sl.global_id(0), team)
+    if number * height >= count:
+        return
+    rows = [min(number * height + at, count - 1) if at else number * height for at in range(height)]
+    known: Any = [()] * height
+    for stage in stages:
+        totals = _totals(stage, rows, known, seat, sharing, turn)
+        known = [(*old, new) for old, new in zip(known, totals, strict=True)]
+    if columns is None:
+        row, own = number * height + seat, known[0]
+        for at in sl.static_range(1, height):
+            own = [sl.select(seat == at, new, old) for new, old in zip(known[at], own, strict=True)]
+        if (seat < height) & (row < count):
+            store(row, 0, compute(row, 0, *own))
+        return
+
+    def pack(first: Scalar, width: int) -> None:
+        store_pack(
+            first, width, lambda at: compute(rows[0], at, *known[0]), lambda at, value: store(rows[0], at, value)
+        )
+
+    whole = columns // (team * WIDE)
+    for at in range(whole):
+        pack((at * team + seat) * WIDE, WIDE)
+    for at in range((columns % (team * WIDE) + (team - 1)) // team):
+        column = (whole * WIDE + at) * team + seat
+        if column < columns:
+            pack(column, 1)
+
+
+def variant(count: int, target: Target, run: int, packs: int, height: int = 1) -> Choice:
+    """Only rows with one result each, and all of one length, can be taken several at a time."""
+    sharing, size = team_for(target), largest_workgroup(target, 32)
+    parameters = {"sharing": sharing, "turn": (run, packs), "height": height}
+    return Choice(team_rows, size, (ceil_divide(ceil_divide(count, height) * sharing[1], size), 1, 1), parameters)
