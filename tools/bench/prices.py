@@ -1,0 +1,158 @@
+"""Fits the prices from which matmul's default schedule is chosen on a software driver.
+
+For each of many shapes it times the variants that the tuner would try first, and some drawn at random. The prices are
+the non-negative ones with the least relative error over all of them. Paste them into `matmul_costs.PRICES`.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import random
+import statistics
+from collections.abc import Iterator
+from math import exp, log
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+import scipy.optimize
+from cliffs import Case, convolution, product
+from harness import Contender, check, race
+
+import spvkit as sk
+from spvkit.base.target import Target
+from spvkit.kernels.schedules import matmul_costs
+from spvkit.kernels.schedules.choice import Choice, MatmulShape
+from spvkit.kernels.schedules.matmul_counts import Candidate, Counts
+
+_BEST = 3
+"""Of each schedule."""
+_WITHIN = 2.5
+"""No variant is drawn that the present prices take for this many times as slow as its schedule's best."""
+
+
+class Sample(NamedTuple):
+    case: str
+    schedule: str
+    counts: list[float]
+    groups: int
+    nanoseconds: float
+    parameters: str
+
+
+def cases(seed: int, count: int) -> Iterator[tuple[str, Case]]:
+    """Drawn at random, so that the prices owe nothing to the shapes on which they are judged."""
+    draw = random.Random(seed)
+
+    def size(least: int, most: int) -> int:
+        grain = draw.choice((1, 4, 8, 32))
+        return max(round(exp(draw.uniform(log(least), log(most))) / grain) * grain, least)
+
+    while count:
+        if count % 3:
+            sizes = draw.choice((1, 1, 1, size(2, 400))), size(6, 2500), size(12, 2500), size(6, 2500)
+            name, case = f"{sizes} {(flips := draw.choice(('', '', 'a', 'b')))}", product(*sizes, flips=flips)
+        else:
+            layer = size(3, 400), size(16, 400), size(6, 100), draw.choice((1, 3, 3, 3, 5)), draw.choice((1, 1, 2))
+            name, case = f"convolution {layer}", convolution(*layer)
+        if 3e7 < case.operations < 5e8:
+            count -= 1
+            yield name, case
+
+
+def variants(shape: MatmulShape, target: Target, drawn: int) -> list[Candidate]:
+    def cost(candidate: Candidate) -> float:
+        return matmul_costs.cost(candidate, matmul_costs.driver_of(target))
+
+    every, chosen = sorted(matmul_costs.candidates(shape, target), key=cost), []
+    for schedule in dict.fromkeys(candidate.schedule for candidate in every):
+        own = [candidate for candidate in every if candidate.schedule == schedule]
+        rest = [candidate for candidate in own[_BEST:] if cost(candidate) < _WITHIN * cost(own[0])]
+        is_near = cost(own[0]) < 1.5 * cost(every[0])
+        chosen += own[:_BEST] + random.sample(rest, min(drawn, len(rest))) if is_near else own[:1]
+    return chosen
+
+
+def measure(name: str, case: Case, drawn: int) -> list[Sample]:
+    arrays = [np.random.default_rng(0).standard_normal(shape, np.float32) for shape in case.shapes]
+    expected, operands = case.function(np, *arrays), list(map(sk.asarray, arrays))
+    found: list[Candidate] = []
+
+    def contender(number: int) -> Contender:
+        def choose(shape: MatmulShape, target: Target) -> Choice:
+            found[:] = found or variants(shape, target, drawn)
+            return found[number].choice()
+
+        def run() -> float:
+            with sk.profile() as profile:
+                function(*operands)
+            return sum(launch.seconds for launch in profile.launches if "matmul" in launch.name)
+
+        function = sk.jit(lambda *operands: case.function(sk, *operands))
+        with mock.patch.object(matmul_costs, "choose", choose):
+            return check(name, Contender(run, lambda: np.asarray(function(*operands)), times_itself=True), expected)
+
+    contenders = {0: contender(0)}
+    contenders |= {number: contender(number) for number in range(1, len(found))}
+    times = race(contenders, 5)
+    return [
+        Sample(name, each.schedule, list(each.counts), each.groups, times[at] * 1e9, str(each.choice().parameters))
+        for at, each in enumerate(found)
+    ]
+
+
+def fit(samples: list[Sample]) -> dict[str, Counts]:
+    """The machine's speed drifts from case to case, so each has a factor of its own, found by turns."""
+    schedules, names = (np.array(column) for column in zip(*((s.schedule, s.case) for s in samples), strict=True))
+    work = np.array([np.array(s.counts) * (1 + 1 / s.groups) / s.nanoseconds for s in samples])
+    factors, prices = np.ones(len(samples)), {}
+    for _ in range(20):
+        ratios = np.ones(len(samples))
+        for schedule in map(str, np.unique(schedules)):
+            own = schedules == schedule
+            prices[schedule] = scipy.optimize.nnls(work[own] * factors[own, None], ratios[own])[0]
+            ratios[own] = work[own] @ prices[schedule]
+        for name in np.unique(names):
+            factors[names == name] = np.clip(1 / np.median(ratios[names == name]), 0.8, 1.25)
+        factors /= np.median(factors)
+    return {schedule: Counts(*(float(f"{price:.2g}") for price in each)) for schedule, each in prices.items()}
+
+
+def losses(samples: list[Sample], prices: dict[str, Counts]) -> list[float]:
+    """For each case, the time of the variant with the least price over that of the fastest."""
+    found = []
+    for name in dict.fromkeys(sample.case for sample in samples):
+        own = [sample for sample in samples if sample.case == name]
+        cheapest = min(own, key=lambda s: float(np.dot(s.counts, prices[s.schedule])) * (1 + 1 / s.groups))
+        found.append(cheapest.nanoseconds / min(sample.nanoseconds for sample in own))
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--cases", type=int, default=30)
+    parser.add_argument("--drawn", type=int, default=4, help="variants drawn at random, for each case and schedule")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--json", type=Path, help="a file of earlier samples from this driver, which gains the new")
+    options = parser.parse_args()
+    random.seed(options.seed)
+    has_earlier = options.json and options.json.exists()
+    samples = [Sample(*fields) for fields in json.loads(options.json.read_text())] if has_earlier else []
+    for name, case in cases(options.seed, options.cases):
+        samples += measure(name, case, options.drawn)
+        if options.json:
+            options.json.write_text(json.dumps(samples))
+    prices, driver = fit(samples), matmul_costs.driver_of(sk.default_device().target)
+    for schedule, each in prices.items():
+        print(f'("{driver}", "{schedule}"): Counts{tuple(each)},')
+    lost = losses(samples, prices)
+    print(
+        f"Over {len(lost)} cases and {len(samples)} variants, the cheapest takes "
+        f"{statistics.geometric_mean(lost):.2f} times as long as the fastest, and at worst {max(lost):.2f}."
+    )
+
+
+if __name__ == "__main__":
+    main()
