@@ -37,13 +37,15 @@ def seconds(contender: Contender) -> float:
     return float(own) if contender.times_itself else time.perf_counter() - start
 
 
-def race(contenders: Mapping[_Key, Contender], rounds: int) -> dict[_Key, float]:
-    """Each one's median time. They take turns, so that a slow spell of the machine falls on all of them."""
+def race(
+    contenders: Mapping[_Key, Contender], rounds: int, summary: Callable[[list[float]], float] = statistics.median
+) -> dict[_Key, float]:
+    """Each one's time. They take turns, so that a slow spell of the machine falls on all of them."""
     times: dict[_Key, list[float]] = {key: [] for key in contenders}
     for _ in range(rounds):
         for key, contender in contenders.items():
             times[key].append(seconds(contender))
-    return {key: statistics.median(samples) for key, samples in times.items()}
+    return {key: summary(samples) for key, samples in times.items()}
 
 
 def jitted(function: Callable[..., Any], *arrays: Any) -> Contender:

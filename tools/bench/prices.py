@@ -31,6 +31,8 @@ _BEST = 3
 """Of each schedule."""
 _WITHIN = 2.5
 """No variant is drawn that the present prices take for this many times as slow as its schedule's best."""
+_PULL = 0.5
+"""The weight of each present price beside one sample. It settles those of which the samples say little."""
 
 
 class Sample(NamedTuple):
@@ -96,14 +98,14 @@ def measure(name: str, case: Case, drawn: int) -> list[Sample]:
 
     contenders = {0: contender(0)}
     contenders |= {number: contender(number) for number in range(1, len(found))}
-    times = race(contenders, 5)
+    times = race(contenders, 7, min)
     return [
         Sample(name, each.schedule, list(each.counts), each.groups, times[at] * 1e9, str(each.choice().parameters))
         for at, each in enumerate(found)
     ]
 
 
-def fit(samples: list[Sample]) -> dict[str, Counts]:
+def fit(samples: list[Sample], driver: str) -> dict[str, Counts]:
     """The machine's speed drifts from case to case, so each has a factor of its own, found by turns."""
     schedules, names = (np.array(column) for column in zip(*((s.schedule, s.case) for s in samples), strict=True))
     work = np.array([np.array(s.counts) * (1 + 1 / s.groups) / s.nanoseconds for s in samples])
@@ -112,7 +114,10 @@ def fit(samples: list[Sample]) -> dict[str, Counts]:
         ratios = np.ones(len(samples))
         for schedule in map(str, np.unique(schedules)):
             own = schedules == schedule
-            prices[schedule] = scipy.optimize.nnls(work[own] * factors[own, None], ratios[own])[0]
+            present = np.array(matmul_costs.PRICES[driver, schedule])
+            pull = np.diag(_PULL / np.maximum(present, 1e-3))
+            system = np.vstack([work[own] * factors[own, None], pull]), np.r_[ratios[own], pull @ present]
+            prices[schedule] = scipy.optimize.nnls(*system)[0]
             ratios[own] = work[own] @ prices[schedule]
         for name in np.unique(names):
             factors[names == name] = np.clip(1 / np.median(ratios[names == name]), 0.8, 1.25)
@@ -144,7 +149,7 @@ def main() -> None:
         samples += measure(name, case, options.drawn)
         if options.json:
             options.json.write_text(json.dumps(samples))
-    prices, driver = fit(samples), matmul_costs.driver_of(sk.default_device().target)
+    prices = fit(samples, driver := matmul_costs.driver_of(sk.default_device().target))
     for schedule, each in prices.items():
         print(f'("{driver}", "{schedule}"): Counts{tuple(each)},')
     lost = losses(samples, prices)

@@ -5,12 +5,22 @@ from __future__ import annotations
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.compiler.emit.operations import OperationEmitter
-from spvkit.ir.core import Op, Value
+from spvkit.ir.core import Function, Op, Value
+from spvkit.ir.memory_ops import LOAD_LANES
 
 _SPACE = "PhysicalStorageBuffer"
 
 
 class AddressEmitter(OperationEmitter):
+    def tell_lanes_apart(self, kernel: Function) -> None:
+        """Before any loop, since the driver no longer takes a value for a constant once it has left one."""
+        if any(op.definition is LOAD_LANES for op in kernel.body.walk()):
+            writer, own = self.writer, self.interface.load_id("subgroup_lane", 0)
+            self._is_lane = [
+                writer.result("OpIEqual", writer.type(dtypes.bool), own, writer.number(lane, dtypes.int32))
+                for lane in range(kernel.attributes["subgroup_size"])
+            ]
+
     def on_advance(self, op: Op, pointer: Value, count: Value, stride: int) -> int:
         distance = self._result(op, "OpSConvert", self.id(count))
         distance = self._result(op, "OpIMul", distance, self.writer.number(stride, dtypes.uint64))
@@ -22,7 +32,7 @@ class AddressEmitter(OperationEmitter):
         result = loaded[places[0]]
         for lane, place in enumerate(places):
             if place != places[0]:
-                result = self._result(op, "OpSelect", self._is_lane(lane), loaded[place], result)
+                result = self._result(op, "OpSelect", self._is_lane[lane], loaded[place], result)
         return result
 
     def _load_at(self, pointer: Value, offset: int, dtype: DType) -> int:
@@ -33,9 +43,3 @@ class AddressEmitter(OperationEmitter):
         type, path = writer.type(dtype), (writer.number(0), writer.number(offset))
         element = writer.result("OpAccessChain", writer.pointer(_SPACE, type), self.in_block[pointer, dtype], *path)
         return writer.result("OpLoad", type, element, writer.enumerant("MemoryAccess", "Aligned"), dtype.itemsize)
-
-    def _is_lane(self, lane: int) -> int:
-        if lane not in self.in_block:
-            own, number = self.interface.load_id("subgroup_lane", 0), self.writer.number(lane, dtypes.int32)
-            self.in_block[lane] = self.writer.result("OpIEqual", self.writer.type(dtypes.bool), own, number)
-        return self.in_block[lane]

@@ -26,6 +26,7 @@ def emit(kernel: Function, target: Target, fast_math: bool = False) -> bytes:
     interface.declare_arrays()
     emitter.ids.update(interface.declare_spec_constants())
     emitter.ids.update(interface.load_scalars())
+    emitter.tell_lanes_apart(kernel)
     emitter.region(kernel.body)
     writer.write("code", "OpReturn")
     writer.write("code", "OpFunctionEnd")

@@ -1,7 +1,7 @@
 """Chooses the layouts of large contractions, for a driver that loads by address.
 
-One operand is copied into panels: for a few neighbouring rows or columns, all the depth in one stream. That costs about
-what forty more rows of the product would, and the kernel then runs at twice the rate. The other is read as it lies.
+One operand is copied into panels: for a few neighbouring rows or columns, all the depth in one stream. The kernel then
+runs at up to twice the rate. The other is read as it lies, which is fastest if it lies along the depth.
 """
 
 from __future__ import annotations
@@ -18,10 +18,15 @@ from spvkit.ir.rewriter import Rewriter
 from spvkit.kernels.schedules.choice import ceil_divide
 from spvkit.tensor.indexed_ops import GATHER
 from spvkit.tensor.layout import contiguous, strided
-from spvkit.tensor.primitives import CONTRACT, GENERATED, IOTA, MAP, VIEW, tensor_of, view, viewed_tensor
+from spvkit.tensor.primitives import CONTRACT, GENERATED, IOTA, MAP, VIEW, layout_of, tensor_of, view, viewed_tensor
 
 _SPAN = 2
 """The vectors across a panel."""
+_COPY = 45
+"""Packing an element takes as long as this many multiply-adds."""
+_CACHED = 1 << 20
+_ACROSS = 0.4, 1.0
+"""The share of time that reading across the depth adds, up to that many elements and beyond."""
 _LEAST_REUSE = 64
 _LEAST_WORK = 1 << 22
 """The uses of each packed element, and the multiply-adds, that repay the copy and its kernel."""
@@ -49,17 +54,25 @@ class _Packing(Rewriter):
         return [self.builder(CONTRACT, *operands, packed=side, panel=span * self.lanes)]
 
     def _side(self, a: Value, b: Value) -> int | None:
-        """The operand to pack, if any: the smaller."""
+        """The operand to pack, if any."""
         (batches, m, k), n = tensor_of(a).shape, tensor_of(b).shape[2]
         sources = viewed_tensor(a), viewed_tensor(b)
-        # But windows need divisions for each element, which are dear where the sizes are push constants.
-        side = int(n <= m or (self.is_dynamic and tensor_of(b).size > tensor_of(sources[1]).size))
+        has_windows = tensor_of(b).size > tensor_of(sources[1]).size
+        costs = _COPY * m + m * n * _across(b, 1) * (not has_windows), _COPY * n + m * n * _across(a, 2)
+        # Windows need divisions for each element, which are dear where the sizes are push constants.
+        side = int(costs[1] <= costs[0] or (self.is_dynamic and has_windows))
         count, reuse = (n, m) if side else (m, n)
         if reuse < _LEAST_REUSE or batches * m * n * k < (SMALL_PRODUCT if self.is_dynamic else _LEAST_WORK):
             return None
         largest = max(batches * (count + _SPAN * self.lanes) * k, *(tensor_of(source).size for source in sources))
         is_plain = a.dtype.itemsize == 4 and self.decodes.isdisjoint(sources)
         return side if is_plain and 4 * largest <= self.page_bytes else None
+
+
+def _across(operand: Value, depth_axis: int) -> float:
+    shape, op = tensor_of(operand).shape, operand.op
+    layout = layout_of(op.attributes) if op and op.definition is VIEW else contiguous(shape)
+    return 0 if layout.strides[depth_axis] == 1 else _ACROSS[shape[1] * shape[2] > _CACHED]
 
 
 def _in_panels(builder: Builder, operand: Value, side: int, span: int, lanes: int) -> Value:

@@ -26,6 +26,7 @@ _SUBGROUPS = 4
 """Of a workgroup. They share only the cost of starting it."""
 _REGISTERS = 16
 """Of AVX2, the fewest that such a driver is likely to have."""
+_SPILLED = 16
 _LINE = 16
 _CACHED = 1 << 17
 """The elements in a line of the processor's cache, and those that stay in a core's own."""
@@ -123,7 +124,7 @@ def candidates(shape: MatmulShape, target: Target) -> Iterator[Candidate]:
     for is_flipped in (shape.packs_a,) if shape.panel else (False, True):
         own = shape.flipped() if is_flipped else shape
         spans = [shape.panel // lanes] if shape.panel else [span for span in (1, 2, 3) if span * lanes <= own.n]
-        unrolls = dict.fromkeys(_unrolls(own, most) for most in ((4, 8, 16, 32) if shape.is_static else (16,)))
+        unrolls = dict.fromkeys(_unrolls(own, most) for most in ((4, 8, 32, 48) if shape.is_static else (8, 32)))
         heights = range(2, 9) if shape.is_static else (WIDE, 6)
         for height, span, turns, walks_down in product(heights, spans, unrolls, (False, True)):
             if height <= _line(own, is_flipped) and (height + 1) * span < _REGISTERS:
@@ -139,7 +140,7 @@ def _line(shape: MatmulShape, is_flipped: bool) -> int:
 def _unrolls(shape: MatmulShape, most: int) -> tuple[int, ...]:
     """Turns of whole windows, as near to `most` as leaves little over."""
     if not shape.is_static:
-        return (most,) if shape.k % most == 0 else (most, 1)
+        return (most,) if shape.k % most == 0 else (most, WIDE) if shape.k % WIDE == 0 else (most, 1)
     step = next(step for step in (shape.window, shape.taps, 1) if step <= 2 * most)
     lengths = range(step, max(min(most + step // 2, shape.k), step) + 1, step)
     unroll = min(lengths, key=lambda length: shape.k // length + (shape.k % length > 0) * (1 + shape.k % length / 8))
@@ -163,14 +164,18 @@ def _candidate(shape: MatmulShape, tile: _Tile) -> Candidate:
     misses += (walks_down != is_flipped) * (width if is_flipped else height) * (shape.m * shape.n > _CACHED)
     is_paired = (strip[1] if is_flipped else grain) % 2 == 0
     prologue = shape.prologue * (of_a if is_flipped else span)
+    # LLVM finishes the last depths of a turn one sum after the other, and so spills what they load. With no loop
+    # around them, it moves the sums into the branches that store them, and spills all.
+    spilled = turns * min(unrolls[0], _SPILLED)
+    if strip[1] < height or not shape.a_along_k:
+        spilled += 3 * (k % unrolls[0] + unrolls[0] * (k < 2 * unrolls[0]))
     counts = Counts(
         multiply_adds=k * sums,
         exchanges=k * of_a,
         wide_loads=k * span * (not is_gathered),
         loads=k * span * is_gathered,
         addresses=addresses,
-        # With no loop around them, the driver moves all the loads to the front, and they spill.
-        carries=k * sums * (k <= unrolls[0]),
+        carries=spilled * sums,
         turns=turns + 2,
         other_ops=k * prologue + sums * shape.epilogue,
         wide_stores=sums * is_paired,

@@ -14,14 +14,14 @@ from spvkit.kernels.schedules.matmul_counts import Candidate, Counts
 from spvkit.kernels.schedules.teams import has_uniform_loads, team_for
 
 PRICES = {
-    ("swiftshader", "panels"): Counts(0.6, 0.3, 4, 8, 4, 8, 10, 0.5, 4, 8, 4),
-    ("swiftshader", "registers"): Counts(1, 0.3, 10, 15, 0, 1, 0, 0.5, 10, 15, 0),
-    ("lavapipe 26", "braids"): Counts(0.15, 0.1, 0.1, 2, 1, 0.2, 10, 0.3, 4, 8, 2),
-    ("lavapipe 26", "registers"): Counts(0.3, 0.8, 5, 12, 0.4, 0.5, 0, 0.3, 5, 12, 0),
-    ("lavapipe", "registers"): Counts(0.3, 0.8, 5, 12, 0.4, 0.5, 0, 0.3, 5, 12, 0),
+    ("swiftshader", "panels"): Counts(0.3, 0.88, 1.1, 1.6, 14, 7.8, 4.5, 0.33, 1.1, 1.5, 1.7),
+    ("swiftshader", "registers"): Counts(0.36, 0, 7.6, 6.9, 0, 1.2, 0, 0.63, 7, 6.8, 0),
+    ("lavapipe 26", "braids"): Counts(0.048, 0.25, 0.022, 0.8, 0.18, 0.094, 2.7, 0.039, 0.42, 2, 0.077),
+    ("lavapipe 26", "registers"): Counts(0.18, 0.38, 1.7, 4, 0.3, 0.29, 0, 0.099, 3, 5, 0),
+    ("lavapipe", "registers"): Counts(0.16, 3.9, 4.7, 9.4, 0, 0.21, 0, 0.64, 3.7, 5.1, 0),
 }
 """In nanoseconds, by driver and schedule. `tools/bench/run prices` fits them to timings of the variants."""
-_COMPILE = {"swiftshader": 2500, "lavapipe 26": 900, "lavapipe": 900}
+_COMPILE = {"swiftshader": 2500, "lavapipe 26": 500, "lavapipe": 500}
 """The nanoseconds to compile a multiply-add, divided by the few hundred runs that are taken to repay it."""
 _LONG_CODE = 2000
 """Drivers compile in more than linear time: at this length, each op takes twice as long."""
