@@ -26,6 +26,7 @@ from spvkit.kernels.schedules import (
     rows,
     scans,
     subgroup_rows,
+    team_rows,
     transposes,
 )
 from spvkit.kernels.schedules.choice import Choice, MatmulShape
@@ -50,9 +51,13 @@ def schedule(code: ScalarCode, target: Target, family: str) -> _Scheduled:
         return _matmul(code, code.group.contraction, target, family)
     if scan := code.group.rooted_in(SCAN):
         return _scan(code, scan, target)
-    if family == "software" and (shape := block_shape(code)):
-        return blocks.choose(shape, target), block_hooks(code, shape)
-    return (_rows if code.group.reductions else _elementwise)(code, target, family)
+    shape = block_shape(code) if family == "software" else None
+    shares_operand = shape is not None and shape.walk == "along"
+    if shape and not (shares_operand and team_rows.suits(target, code.by_address(target), shares_operand)):
+        return blocks.choose(shape, target, code.by_address(target)), block_hooks(code, shape)
+    if code.group.reductions:
+        return _rows(code, target, family, shares_operand)
+    return _elementwise(code, target, family)
 
 
 def _elementwise(code: ScalarCode, target: Target, family: str) -> _Scheduled:
@@ -65,7 +70,7 @@ def _elementwise(code: ScalarCode, target: Target, family: str) -> _Scheduled:
     return elementwise.choose(count, target, family, code.is_general), hooks | {"count": Hook(code.size(count))}
 
 
-def _rows(code: ScalarCode, target: Target, family: str) -> _Scheduled:
+def _rows(code: ScalarCode, target: Target, family: str, shares_operand: bool) -> _Scheduled:
     group = code.group
     count, lengths = group.size // group.columns, set(map(row_length, group.reductions))
     row = code.variable("row", count)
@@ -84,7 +89,11 @@ def _rows(code: ScalarCode, target: Target, family: str) -> _Scheduled:
         reductions = [(op.attributes["combine"], op.results[0].dtype) for op in reversed(group.reductions)]
         return subgroup_rows.choose(count, max(lengths), reductions, target) or choice, hooks
     is_whole = not any(op.attributes["chunk"] for op in group.reductions)
-    if family == "software" and not code.dynamic and is_along_memory and is_whole and lengths == {group.columns}:
+    if family != "software" or not is_along_memory:
+        return choice, hooks
+    if team_rows.suits(target, code.by_address(target), shares_operand):
+        choice = team_rows.choose(count, min(lengths), target, shares_operand and is_whole, choice)
+    if not code.dynamic and is_whole and lengths == {group.columns}:
         return held_rows.choose(count, group.columns, target, choice), hooks
     return choice, hooks
 

@@ -76,21 +76,19 @@ def _totals(stage: Stage, places: Any, earlier: Any, unroll: int) -> Any:
 def blocks(shape: Any, stages: Any, compute: Function, store: Function, strips: Any, order: Any, unroll: int) -> None:
     """`shape` is (planes, lines, line).
 
-    `order` is how many neighbouring invocations take blocks that lie above each other, and a number to a multiple of
-    which those of a line are made up with idle ones.
+    `order` is how many neighbouring invocations take blocks that lie above each other, and how many share a braid.
     """
-    (planes, lines, line), (down, along), (stack, lanes, is_braided) = shape, strips, order
+    (planes, lines, line), (down, along), (stack, lanes) = shape, strips, order
     rest, level = divmod(sl.global_id(0), stack)
-    rest, column = divmod(rest, (strips_in(line, along) + (lanes - 1)) // lanes * lanes)
+    rest, lane = divmod(rest, lanes)
+    rest, column = divmod(rest, strips_in(line, (along[0] * lanes, 1)))
     plane, band = divmod(rest, (strips_in(lines, down) + (stack - 1)) // stack)
     band = band * stack + level
     if plane < planes and band < strips_in(lines, down):
-        last = strips_in(line, along) - 1
         ys, own_lines = place_strip(band, lines, down)
-        if is_braided:
-            xs, own_columns = place_braid(*divmod(column, lanes), line, along[0], lanes)
-        else:
-            xs, own_columns = place_strip(min(column, last) if lanes > 1 else column, line, along)
+        xs, own_columns = (
+            place_braid(column, lane, line, along[0], lanes) if lanes > 1 else place_strip(column, line, along)
+        )
         places = [(plane, y, x) for y in ys for x in xs]
         known: Any = [()] * len(places)
         for stage in stages:
@@ -100,8 +98,7 @@ def blocks(shape: Any, stages: Any, compute: Function, store: Function, strips: 
         def store_line(y: Scalar, own: Any) -> None:
             store_strip(xs, own_columns, own, lambda x, value: store(plane, y, x, value))
 
-        if lanes == 1 or is_braided or column <= last:
-            store_strip(ys, own_lines, [values[at : at + len(xs)] for at in range(0, len(values), len(xs))], store_line)
+        store_strip(ys, own_lines, [values[at : at + len(xs)] for at in range(0, len(values), len(xs))], store_line)
 
 
 def _span(length: int, most: int, is_static: bool) -> int:
@@ -110,30 +107,22 @@ def _span(length: int, most: int, is_static: bool) -> int:
     return min(spans, key=lambda span: ceil_divide(length, span) * (span + (1 if span % WIDE == 0 else 2)))
 
 
-def _variant(
-    shape: BlockShape,
-    height: int,
-    width: int,
-    unroll: int,
-    target: Target,
-    lanes: int = 1,
-    stack: int = 0,
-    is_braided: bool = False,
-) -> Choice:
-    down, along = (
-        strip_for(length, _span(length, most, shape.is_static))
-        for length, most in ((shape.lines, height), (shape.line, width))
-    )
+def _variant(shape: BlockShape, height: int, width: int, unroll: int, target: Target, lanes: int, stack: int) -> Choice:
+    down = strip_for(shape.lines, _span(shape.lines, height, shape.is_static))
+    if lanes > 1:
+        span = _span(ceil_divide(shape.line, lanes), min(width, shape.line // lanes), shape.is_static)
+        along = span, 1
+    else:
+        along = strip_for(shape.line, _span(shape.line, width, shape.is_static))
     bands = ceil_divide(shape.lines, down[0])
-    # A stack reads all of each cache line that it touches.
-    stack = stack or (4 if shape.walk == "transposing" and bands >= 8 else 1)
-    count = prod((shape.planes, ceil_divide(bands, stack), stack, ceil_divide(shape.line, along[0] * lanes) * lanes))
+    stack = stack if bands >= 2 * stack else 1
+    count = prod((shape.planes, ceil_divide(bands, stack), stack, ceil_divide(shape.line, along[0] * lanes), lanes))
     size = largest_workgroup(target, 64 if count >= 1024 else 16)
-    parameters = {"strips": (down, along), "order": (stack, lanes, is_braided), "unroll": unroll}
+    parameters = {"strips": (down, along), "order": (stack, lanes), "unroll": unroll}
     return Choice(blocks, size, (ceil_divide(count, size), 1, 1), parameters)
 
 
-def choose(shape: BlockShape, target: Target) -> Choice:
+def choose(shape: BlockShape, target: Target, by_address: bool) -> Choice:
     count, unroll = shape.planes * shape.lines * shape.line, WIDE
     if shape.is_window or (shape.is_static and shape.length <= MAX_UNROLL):
         unroll = shape.length
@@ -145,10 +134,17 @@ def choose(shape: BlockShape, target: Target) -> Choice:
     # Where sizes are push constants, simplification cannot see which loads are the same.
     is_hidden = shape.walk == "overlapping" and not (shape.is_static or shape.is_window)
     sizes = _SIZES["across" if is_hidden else shape.walk]
+    # A stack reads all of each cache line that it touches.
+    lanes, stack = 1, 4 if shape.walk == "transposing" else 1
+    if by_address and (subgroup := target.subgroup_size):
+        # The lanes then read side by side. In a braid their stores are slower, so only a long reduction gains.
+        if shape.walk == "transposing":
+            sizes, stack = [(2, 4)], subgroup
+        elif shape.walk == "across" and shape.length > MAX_UNROLL and shape.line >= subgroup:
+            lanes = subgroup
     most = min(min(count * shape.length // _WORK_PER_STEP, _MOST_STEPS) // unroll, count // _LEAST_BLOCKS)
-    height, width = next((size for size in sizes if prod(size) <= most), sizes[-1])
-    return _variant(shape, height, width, unroll, target)._replace(
-        others=lambda: [
-            _variant(shape, *size, unroll, target) for size in dict.fromkeys([*sizes, (8, 8), (8, 4), (1, 16), (1, 1)])
-        ]
+    usual = next((size for size in sizes if prod(size) <= most), sizes[-1])
+    others = dict.fromkeys([*sizes, (8, 8), (8, 4), (1, 16), (1, 1)])
+    return _variant(shape, *usual, unroll, target, lanes, stack)._replace(
+        others=lambda: [_variant(shape, *size, unroll, target, lanes, stack) for size in others]
     )

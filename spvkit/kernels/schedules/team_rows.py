@@ -17,6 +17,10 @@ from spvkit.kernels.schedules.elementwise import store_pack
 from spvkit.kernels.schedules.teams import from_teammate, team_for
 from spvkit.kernels.schedules.totals import Stage, begin, end, in_a_tree, take_in
 
+_LEAST_EACH = 8
+"""The elements of a row for each lane that repay passing the totals round."""
+_LEAST_FOR_LONG_TURNS = 1 << 18
+
 
 @sl.func
 def _totals(stage: Stage, rows: Any, earlier: Any, seat: Scalar, sharing: Any, turn: Any) -> list[Scalar]:
@@ -84,8 +88,25 @@ def team_rows(
             pack(column, 1)
 
 
-def variant(count: int, target: Target, run: int, packs: int, height: int = 1) -> Choice:
-    """Only rows with one result each, and all of one length, can be taken several at a time."""
+def suits(target: Target, by_address: bool, shares_operand: bool) -> bool:
+    return by_address or (shares_operand and team_for(target)[0] == "quad")
+
+
+def choose(count: int, length: int, target: Target, can_stack: bool, fallback: Choice) -> Choice:
+    """`can_stack` says that the rows share an operand, have one result each, and are all of one length."""
     sharing, size = team_for(target), largest_workgroup(target, 32)
-    parameters = {"sharing": sharing, "turn": (run, packs), "height": height}
-    return Choice(team_rows, size, (ceil_divide(ceil_divide(count, height) * sharing[1], size), 1, 1), parameters)
+    (way, team), height = sharing, 1
+
+    def variant(run: int, packs: int, height: int) -> Choice:
+        parameters = {"sharing": sharing, "turn": (run, packs), "height": height}
+        return Choice(team_rows, size, (ceil_divide(ceil_divide(count, height) * team, size), 1, 1), parameters)
+
+    if length < _LEAST_EACH * team:
+        return fallback
+    if way == "quad":
+        run, packs, height = WIDE, 1, team if can_stack else 1
+    else:
+        run, packs = 1, 16 if length >= 128 * team and count * length >= _LEAST_FOR_LONG_TURNS else 4
+    return variant(run, packs, height)._replace(
+        others=lambda: [*(variant(run, packs, height) for packs in (1, 2, 4, 8, 16)), fallback, *fallback.others()]
+    )
