@@ -27,6 +27,8 @@ _COPY = 45
 _CACHED = 1 << 20
 _ACROSS = 0.4, 1.0
 """The share of time that reading across the depth adds, up to that many elements and beyond."""
+_NEAR = 1 << 15
+"""A matrix this small whose columns lie side by side is as good as packed."""
 _LEAST_REUSE = 64
 _LEAST_WORK = 1 << 22
 """The uses of each packed element, and the multiply-adds, that repay the copy and its kernel."""
@@ -63,6 +65,8 @@ class _Packing(Rewriter):
         side = int(costs[1] <= costs[0] or (self.is_dynamic and has_windows))
         count, reuse = (n, m) if side else (m, n)
         if reuse < _LEAST_REUSE or batches * m * n * k < (SMALL_PRODUCT if self.is_dynamic else _LEAST_WORK):
+            return None
+        if side and not has_windows and _across(b, 1) and k * n <= _NEAR and n >= _SPAN * self.lanes:
             return None
         largest = max(batches * (count + _SPAN * self.lanes) * k, *(tensor_of(source).size for source in sources))
         is_plain = a.dtype.itemsize == 4 and self.decodes.isdisjoint(sources)

@@ -24,8 +24,8 @@ from spvkit.kernels.schedules.strips import place_strip, store_strip, strip_for,
 
 _SUBGROUPS = 4
 """Of a workgroup. They share only the cost of starting it."""
-_REGISTERS = 16
-"""Of AVX2, the fewest that such a driver is likely to have."""
+_MOST_SUMS = 16
+"""The registers of AVX2, the fewest that such a driver is likely to have."""
 _SPILLED = 16
 _LINE = 16
 _CACHED = 1 << 17
@@ -127,7 +127,7 @@ def candidates(shape: MatmulShape, target: Target) -> Iterator[Candidate]:
         unrolls = dict.fromkeys(_unrolls(own, most) for most in ((4, 8, 32, 48) if shape.is_static else (8, 32)))
         heights = range(2, 9) if shape.is_static else (WIDE, 6)
         for height, span, turns, walks_down in product(heights, spans, unrolls, (False, True)):
-            if height <= _line(own, is_flipped) and (height + 1) * span < _REGISTERS:
+            if height <= _line(own, is_flipped) and height * span <= _MOST_SUMS:
                 for run in [span] if shape.panel else range(1, 2 + (span == 2 and not is_flipped)):
                     yield _candidate(own, _Tile(height, lanes, span, run, turns, is_flipped, walks_down))
 

@@ -21,7 +21,7 @@ PRICES = {
     ("lavapipe", "registers"): Counts(0.16, 3.9, 4.7, 9.4, 0, 0.21, 0, 0.64, 3.7, 5.1, 0),
 }
 """In nanoseconds, by driver and schedule. `tools/bench/run prices` fits them to timings of the variants."""
-_COMPILE = {"swiftshader": 2500, "lavapipe 26": 500, "lavapipe": 500}
+_COMPILE = {"swiftshader": 2500, "lavapipe 26": 250, "lavapipe": 500}
 """The nanoseconds to compile a multiply-add, divided by the few hundred runs that are taken to repay it."""
 _LONG_CODE = 2000
 """Drivers compile in more than linear time: at this length, each op takes twice as long."""
