@@ -10,20 +10,38 @@ from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.kernel import Kernel
 from spvkit.base.dtypes import DType
+from spvkit.base.guards import Guards
+from spvkit.base.target import Target
+from spvkit.ir.core import Function
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.sparse import segments
 from spvkit.kernels.sparse.segments import Digit, Walk
+from spvkit.lang.parameters import Argument
 from spvkit.tensor.shapes import checked_size
 
 _MOST_FACTORS = 2
 _SHORTEST_RUN = 32
 _SOFTWARE_RUNS = 512
 """A few cores need few runs, and each costs a search."""
-_LONGEST_SOFTWARE_RUN = 2000
+_LONGEST_SOFTWARE_RUN = 4000
 _MOST_RUNS = 1 << 15
 """One invocation may add up the carries of all, within the turns that some drivers allow."""
 
+_LEAST_FOR_ADDRESSES = 1 << 15
+"""The products that repay the longer compile of loads by address."""
+
+
+class _Scheduled(Kernel):
+    """The compiler may choose how it reaches its buffers, as for its own schedules."""
+
+    def _build(self, kinds: Sequence[Argument], target: Target | None, debug: bool) -> tuple[Function, Guards]:
+        function, guards = super()._build(kinds, target, debug)
+        function.attributes = {**function.attributes, "is_scheduled": True, "by_address": True}
+        return function, guards
+
+
 _sum_runs = Kernel(segments.sum_runs, workgroup_size=32, check_bounds=False)
+_sum_many_runs = _Scheduled(segments.sum_runs, workgroup_size=32, check_bounds=False)
 _add_carries = Kernel(segments.add_carries)
 
 
@@ -58,6 +76,10 @@ def segment_sums(values: Array, starts: Array, dtype: DType, factors: Sequence[F
     pack = WIDE if dtype.is_basic else 1
     walk = Walk(dtype, pack, 1 if columns % pack else pack, digits=tuple(f.digits for f in factors), **tiling)
     count, shares = len(starts) - 1, walk.layers * columns // walk.width
+    target, is_large = tracing.current().target, len(values) * shares >= _LEAST_FOR_ADDRESSES and dtype.is_basic
+    # A turn ends at most one segment, so longer packs need longer segments.
+    if is_large and shares == 1 and target and target.loads_by_address and len(values) >= 3 * WIDE * count:
+        walk = walk._replace(pack=2 * WIDE)
     (items,) = checked_size((segments.END_WEIGHT * count + len(values) // walk.layers,))
     run = _run_length(items, shares)
     runs = -(-items // run)
@@ -67,7 +89,7 @@ def segment_sums(values: Array, starts: Array, dtype: DType, factors: Sequence[F
     unused = _MOST_FACTORS - len(factors)
     sizes = run, columns // walk.width, *rows, *[0] * unused
     arrays = values, starts, *buffers, *[None, None] * unused, sums.reshape(-1), unfinished
-    _sum_runs(*arrays, *sizes, walk, columns == walk.width, threads=runs * shares)
+    (_sum_many_runs if is_large else _sum_runs)(*arrays, *sizes, walk, columns == walk.width, threads=runs * shares)
     _add_carries(sums, unfinished, threads=runs * sums.shape[1])
     return sums[:count].reshape(count * walk.layers, columns)
 

@@ -67,6 +67,7 @@ def table_row(name: str, m: Any, baseline: Any, rounds: int) -> str:
     contenders = {
         "copy": check("the copy", on_device(partial(sk.jit(lambda x: sk.copy(x)), source)), np.ones(source.shape)),
         "spvkit": check("spvkit", on_device(partial(sk.jit(lambda a, x: a @ x), a, x)), expected),
+        "products": on_device(partial(sk.jit(lambda v, c, x: sk.sum(v * x[c])), values, coordinates, x)),
         "SciPy": Contender(partial(m.dot, host), partial(m.dot, host)),
     }
     try:
@@ -80,7 +81,8 @@ def table_row(name: str, m: Any, baseline: Any, rounds: int) -> str:
     share = times["copy"] / own
     return (
         f"| {name} | {m.nnz:,} | {np.diff(m.indptr).max():,} | {own * 1e3:.1f} | {nbytes / times['copy'] / 1e9:.1f} "
-        f"| {share:.0%} | {share * gathered / nbytes:.0%} | {beside} | {times['SciPy'] * 1e3:.1f} |"
+        f"| {share:.0%} | {share * gathered / nbytes:.0%} | {times['products'] * 1e3:.1f} | {beside} "
+        f"| {times['SciPy'] * 1e3:.1f} |"
     )
 
 
@@ -100,7 +102,7 @@ def main() -> None:
     print(f"{sk.default_device().name}; median times\n")
     print(
         "| Matrix | Entries | Longest row | spvkit, ms | Copy, GB/s | Share of the copy | With each read of x "
-        "| GLSL rows, ms | Ratio | SciPy, ms |\n" + "|---" * 10 + "|"
+        "| Without rows, ms | GLSL rows, ms | Ratio | SciPy, ms |\n" + "|---" * 11 + "|"
     )
     print(*lines, sep="\n")
 

@@ -15,6 +15,8 @@ from spvkit.ir.types import memory_type
 from spvkit.lang.kernel import add_parameter
 from spvkit.tensor.opaque_ops import KernelCode
 
+_KEPT = "workgroup_size", "is_scheduled", "by_address"
+
 
 class Launched(NamedTuple):
     code: KernelCode
@@ -42,5 +44,5 @@ class Launched(NamedTuple):
             else:
                 arguments.append(add_parameter(builder, parameter.name, parameter.type))
         Rewriter(builder).inline(kernel.body, arguments)
-        attributes = {"workgroup_size": kernel.attributes["workgroup_size"]}
+        attributes = {name: value for name, value in kernel.attributes.items() if name in _KEPT}
         return Function(kernel.name, builder.region, attributes, kernel.location)
