@@ -59,7 +59,7 @@ def attention(
     if tiling := tiling_for((q.dtype, k.dtype, v.dtype), features, outputs):
         inputs = *(_by_heads(x, leading) for x in (q, k, v)), out, mask
         attend_by_matrices(inputs, factor, tiling, attn_mask is not None, bool(is_causal))
-        return sk.astype(out.reshape(*leading, length, outputs), dtype)
+        return sk.astype(out.reshape(*leading, length, outputs), dtype, copy=False)
     state = sk.empty((*rows, 2), dtype=dtype.accumulator) if count > step else 0
     arrays = *(_by_heads(x, leading) for x in (q, k, v)), out, mask, state
     options = attn_mask is not None, count > step, bool(is_causal)

@@ -1,7 +1,9 @@
-"""Attention on a GPU's matrix units, for 16-bit floats. Each subgroup has one block of queries.
+"""Attention on a GPU's matrix units, for 16-bit floats and 8-bit integers. Each subgroup has one block of queries.
 
 Sums in a cooperative matrix cannot be rescaled row by row. So a first pass over the keys finds each row's greatest
 score, and a second sums the weighted values. The scores never leave shared memory.
+
+Integers give exact scores. Their result is float32, so each weight meets the values as the sum of two float16 terms.
 """
 
 from __future__ import annotations
@@ -12,7 +14,7 @@ from typing import Any, NamedTuple
 
 from spvkit import lang as sl
 from spvkit.api.kernel import kernel
-from spvkit.base.dtypes import DType, float32, uint32
+from spvkit.base.dtypes import DType, float16, float32, uint32
 from spvkit.compiler.tensor.scheduling import family_for
 from spvkit.kernels.notation import Function, Memory, Scalar
 from spvkit.kernels.schedules.choice import ceil_divide, largest_workgroup
@@ -22,6 +24,8 @@ from spvkit.nn.online_softmax import masked
 from spvkit.tensor.trace import active_trace
 
 _SUBGROUPS = 4
+_LIFT = 2.0**15
+"""Keeps the second term of a weight clear of float16's subnormals."""
 
 
 class Tiling(NamedTuple):
@@ -33,12 +37,22 @@ class Tiling(NamedTuple):
     features: int
     outputs: int
     """Both are rounded up to whole blocks."""
+    integer_block: matrices.Block | None
+    """That of the scores, if the inputs are integers."""
 
     @property
     def shapes(self) -> tuple[tuple[int, int], ...]:
-        """Of shared memory, in words: the queries and later the keys above the values; the scores; the weights."""
+        """Of shared memory, in words.
+
+        They hold the queries and later the keys above the values; the scores; the weights; and any integer scores.
+        """
         inputs = max(self.queries, 2 * self.keys), max(self.features, self.outputs) // 2 + PADDING
-        return inputs, (self.queries, self.keys + PADDING), (self.queries, self.keys // 2 + PADDING)
+        scores = self.queries, self.keys + PADDING
+        return (
+            (inputs, *[scores] * 3)
+            if self.integer_block
+            else (inputs, scores, (self.queries, self.keys // 2 + PADDING))
+        )
 
 
 def tiling_for(dtypes: tuple[DType, ...], features: int, outputs: int) -> Tiling | None:
@@ -46,24 +60,27 @@ def tiling_for(dtypes: tuple[DType, ...], features: int, outputs: int) -> Tiling
     trace = active_trace()
     if not trace or not (target := trace.target) or family_for(target, trace.schedule) != "gpu" or len(set(dtypes)) > 1:
         return None
-    block, size = target.matrix_block(dtypes[0].name), target.subgroup_size
-    if not block or not size or size % block[0] or not features or not dtypes[0].is_float:
+    scoring, size, is_float = target.matrix_block(dtypes[0].name), target.subgroup_size, dtypes[0].is_float
+    block = scoring if is_float else target.matrix_block(float16.name)
+    if not scoring or not block or scoring[:2] != block[:2] or not size or size % block[0] or not features:
         return None
-    rounded = ceil_divide(features, block[2]) * block[2], ceil_divide(outputs, block[1]) * block[1]
-    tiling = Tiling(block, _SUBGROUPS * size, _SUBGROUPS * block[0], 2 * max(block[1:]), *rounded)
+    rounded = ceil_divide(features, scoring[2]) * scoring[2], ceil_divide(outputs, block[1]) * block[1]
+    sizes = _SUBGROUPS * size, _SUBGROUPS * block[0], 2 * max(block[1:]), *rounded
+    tiling = Tiling(block, *sizes, None if is_float else scoring)
     fits = 4 * sum(lines * words for lines, words in tiling.shapes) <= target.max_shared_bytes
     return tiling if fits and largest_workgroup(target, tiling.invocations) == tiling.invocations else None
 
 
 @sl.func
-def _stage(tile: Memory, line: int, array: Any, first: Scalar, shape: tuple[int, int]) -> None:
+def _stage(tile: Memory, line: int, array: Any, first: Scalar, shape: tuple[int, int], dtype: DType) -> None:
     """Packs this many rows and columns of the array, from its row `first`, with zeros past its edges."""
-    words = shape[1] // 2
+    each = 4 // dtype.itemsize
+    words = shape[1] // each
     for item in range(sl.local_id(0), shape[0] * words, sl.workgroup_size(0)):
         row, word = divmod(item, words)
-        columns, is_there = (2 * word, 2 * word + 1), first + row < len(array)
-        pair = [array[first + row, at] if is_there & (at < array.shape[1]) else array.dtype(0) for at in columns]
-        tile[line + row, word] = matrices.packed(pair, array.dtype)[0]
+        columns, is_there = [each * word + at for at in range(each)], first + row < len(array)
+        own = [array[first + row, at] if is_there & (at < array.shape[1]) else array.dtype(0) for at in columns]
+        tile[line + row, word] = matrices.packed(own, dtype)[0]
 
 
 @sl.func
@@ -89,31 +106,34 @@ def _attend(
     query, key, value = [x[min(batch, len(x) - 1), head // (heads // x.shape[1])] for x in (queries, keys, values)]
     inputs, scores = sl.shared(tiling.shapes[0], uint32), sl.shared(tiling.shapes[1], float32)
     weights = sl.shared(tiling.shapes[2], uint32)
+    is_split = tiling.integer_block is not None
+    scoring, narrow = tiling.integer_block or block, float16 if is_split else dtype
+    products = sl.shared(tiling.shapes[3], dtype.accumulator) if is_split else scores
     own, parts = sl.subgroup_id() * block[0], tiling.invocations // tiling.queries
     row, part = divmod(sl.local_id(0), parts)
     columns = [part * (tiling.keys // parts) + at for at in range(tiling.keys // parts)]
     stop = min(len(key), top + tiling.queries) if is_causal else len(key)
     seen = min(stop, top + row + 1) if is_causal else stop
-    depths = range(0, tiling.features, block[2])
+    depths = range(0, tiling.features, scoring[2])
 
-    _stage(inputs, 0, query, top, (tiling.queries, tiling.features))
+    _stage(inputs, 0, query, top, (tiling.queries, tiling.features), dtype)
     sl.barrier()
-    lefts = [matrices.load_factor("a", inputs, (own, depth), dtype, block) for depth in depths]
+    lefts = [matrices.load_factor("a", inputs, (own, depth), dtype, scoring) for depth in depths]
     sl.barrier()
 
     def score_block(column: int) -> None:
-        sums = matrices.zero_sums(dtype, block)
+        sums = matrices.zero_sums(dtype, scoring)
         for left, depth in zip(lefts, depths, strict=True):
-            matrices.multiply_add(sums, left, matrices.load_factor("b", inputs, (depth, column), dtype, block, True))
-        matrices.store_sums(sums, scores, (own, column))
+            matrices.multiply_add(sums, left, matrices.load_factor("b", inputs, (depth, column), dtype, scoring, True))
+        matrices.store_sums(sums, products, (own, column))
 
     def own_scores(start: Scalar) -> Any:
-        _stage(inputs, 0, key, start, (tiling.keys, tiling.features))
+        _stage(inputs, 0, key, start, (tiling.keys, tiling.features), dtype)
         sl.barrier()
         for column in sl.static_range(0, tiling.keys, block[1]):
             score_block(column)
         sl.barrier()
-        line = [scores[row, column] * scale for column in columns]
+        line = [float32(products[row, column]) * scale for column in columns]
         if has_mask:
             line = [masked(x, mask, (batch, head, top + row, start + at)) for x, at in zip(line, columns, strict=True)]
         return [sl.select(start + at < seen, x, -inf) for x, at in zip(line, columns, strict=True)]
@@ -124,23 +144,26 @@ def _attend(
     peak = _over_row(scores, row, part, parts, peak, sl.maximum)
     # A row that sees no key has weights of 0, and the result 0.
     shift, total = sl.select(peak == -inf, 0, peak), float32(0)
-    results = [matrices.zero_sums(dtype, block) for _ in range(tiling.outputs // block[1])]
+    results = [matrices.zero_sums(narrow, block) for _ in range(tiling.outputs // block[1])]
 
     def add_values(depth: int) -> None:
-        left = matrices.load_factor("a", weights, (own, depth), dtype, block)
+        left = matrices.load_factor("a", weights, (own, depth), narrow, block)
         for at, sums in enumerate(results):
-            corner = tiling.keys + depth, at * block[1]
-            matrices.multiply_add(sums, left, matrices.load_factor("b", inputs, corner, dtype, block))
+            corner = tiling.keys + depth % tiling.keys, at * block[1]
+            matrices.multiply_add(sums, left, matrices.load_factor("b", inputs, corner, narrow, block))
 
     for start in range(0, stop, tiling.keys):
-        _stage(inputs, tiling.keys, value, start, (tiling.keys, tiling.outputs))
-        # The total is of the rounded weights, so that they still sum to 1.
-        powers = [dtype(sl.exp(score - shift)) for score in own_scores(start)]
-        total += sum([float32(power) for power in powers])
-        for at, word in enumerate(matrices.packed(powers, dtype)):
-            weights[row, columns[0] // 2 + at] = word
+        _stage(inputs, tiling.keys, value, start, (tiling.keys, tiling.outputs), narrow)
+        powers = [sl.exp(score - shift) * (_LIFT if is_split else 1) for score in own_scores(start)]
+        for term in sl.static_range(1 + is_split):
+            # The total is of the rounded weights, so that they still sum to 1.
+            rounded = [narrow(power) for power in powers]
+            total += sum([float32(weight) for weight in rounded])
+            for at, word in enumerate(matrices.packed(rounded, narrow)):
+                weights[row, (term * tiling.keys + columns[0]) // 2 + at] = word
+            powers = [power - float32(weight) for power, weight in zip(powers, rounded, strict=True)]
         sl.barrier()
-        for depth in sl.static_range(0, tiling.keys, block[2]):
+        for depth in sl.static_range(0, (1 + is_split) * tiling.keys, block[2]):
             add_values(depth)
         sl.barrier()
 

@@ -128,36 +128,43 @@ def test_the_largest_cooperative_tiles_and_sizes_as_push_constants(monkeypatch):
     assert np.array_equal(np.asarray(sk.copy(sk.asarray(a).mT)), a.mT)
 
 
-def attention_case(is_causal):
+# By type: the spread of the inputs, the scale, and the tolerance.
+ATTENTIONS = {"float16": (1, 0.25, 2e-3), "int8": (40, 2e-4, 2e-4), "uint8": (40, 2e-5, 3e-4)}
+
+
+def attention_case(is_causal, dtype):
     """Grouped heads, lengths that fill no block, and without `is_causal` a mask that hides every key from one query."""
-    random = np.random.default_rng(1)
+    random, (spread, scale, _) = np.random.default_rng(1), ATTENTIONS[dtype]
     q, k, v = (
-        random.normal(size=shape).astype(np.float16) for shape in ((1, 2, 70, 20), (1, 1, 45, 20), (1, 1, 45, 19))
+        (np.clip(random.normal(0, spread, shape), -128, 127) + 128 * (dtype == "uint8")).astype(dtype)
+        for shape in ((1, 2, 70, 20), (1, 1, 45, 20), (1, 1, 45, 19))
     )
     mask = np.tri(70, 45, dtype=bool) if is_causal else (random.random((70, 45)) < 0.7) & (np.arange(70) != 3)[:, None]
-    powers = np.exp(q.astype(float) @ k.astype(float).mT * 0.25) * mask
+    powers = np.exp(q.astype(float) @ k.astype(float).mT * scale) * mask
     return q, k, v, mask, powers / np.maximum(powers.sum(axis=-1, keepdims=True), 1e-300) @ v.astype(float)
 
 
 @pytest.mark.device
 @pytest.mark.parametrize("is_causal", [False, True])
-def test_float16_attention_uses_matrix_units_where_there_are_any(is_causal):
-    *inputs, expected = attention_case(is_causal)
+@pytest.mark.parametrize("dtype", ATTENTIONS)
+def test_narrow_attention_uses_matrix_units_where_there_are_any(is_causal, dtype):
+    (*inputs, expected), (_, scale, tolerance) = attention_case(is_causal, dtype), ATTENTIONS[dtype]
 
     @sk.jit(schedule="gpu")
     def attention(q, k, v, mask):
-        return sk.nn.attention(q, k, v, None if is_causal else mask, is_causal=is_causal, scale=0.25, enable_gqa=True)
+        return sk.nn.attention(q, k, v, None if is_causal else mask, is_causal=is_causal, scale=scale, enable_gqa=True)
 
-    np.testing.assert_allclose(np.asarray(attention(*inputs)), expected, atol=2e-3)
+    np.testing.assert_allclose(np.asarray(attention(*inputs)), expected, rtol=0, atol=tolerance)
     for target in (sk.default_device().target, TENSOR_CORES):
         module = attention.compile(*inputs, target=target).modules[0]
-        assert ("CooperativeMatrixKHR" in module.reflect().capabilities) == bool(target.matrix_block("float16"))
+        assert ("CooperativeMatrixKHR" in module.reflect().capabilities) == bool(target.matrix_block(dtype))
 
 
-def test_attention_for_a_gpu_has_no_race_and_gives_numpys_answer():
-    q, k, v, mask, expected = attention_case(is_causal=False)
+@pytest.mark.parametrize("dtype", ["float16", "int8"])
+def test_attention_for_a_gpu_has_no_race_and_gives_numpys_answer(dtype):
+    (q, k, v, mask, expected), (_, scale, tolerance) = attention_case(False, dtype), ATTENTIONS[dtype]
     with Trace(TENSOR_CORES).active():
-        tiling = tiling_for((sk.float16,), q.shape[-1], v.shape[-1])
-    arguments = q, k, v, np.zeros(expected.shape, np.float32), mask[None, None], 0.25, tuple(tiling), (True, False)
+        tiling = tiling_for((getattr(sk, dtype),), q.shape[-1], v.shape[-1])
+    arguments = q, k, v, np.zeros(expected.shape, np.float32), mask[None, None], scale, tuple(tiling), (True, False)
     found = attention_kernel(tiling.invocations).check(*arguments, groups=(2, 2), subgroup_size=32)
-    np.testing.assert_allclose(found["out"], expected, atol=1e-3)
+    np.testing.assert_allclose(found["out"], expected, rtol=0, atol=tolerance / 2)
