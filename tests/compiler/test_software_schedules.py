@@ -1,5 +1,8 @@
 """Every variant of the schedules for software drivers, at sizes small enough for the checker and with ragged edges."""
 
+import random
+from functools import partial
+
 import numpy as np
 import pytest
 from interpreter.test_schedules import SETUPS, run_plan
@@ -9,7 +12,7 @@ from tensor_checks import SCHEDULES, assert_matches, sample
 import spvkit as sk
 from spvkit.compiler.options import Options
 from spvkit.compiler.simplify import simplify
-from spvkit.compiler.tensor import blocking, scalar_code, steps
+from spvkit.compiler.tensor import blocking, packing, scalar_code, steps
 from spvkit.compiler.tensor.program import plan_program
 from spvkit.interpreter.checker import Checker
 from spvkit.ir.memory_ops import LOAD
@@ -21,9 +24,11 @@ from spvkit.kernels.schedules import (
     matmul_panels,
     matmul_register_tiles,
     rows,
+    team_rows,
 )
 
 NEW_LAVAPIPE = SETUPS["lavapipe"][0]._replace(driver_version=(26, 2), max_shared_bytes=32768)
+BY_ADDRESS = NEW_LAVAPIPE._replace(loads_by_address=True, max_push_constant_bytes=256)
 
 
 @pytest.fixture
@@ -38,9 +43,13 @@ def chosen(monkeypatch):
         (rows, "_LEAST_FOR_LONG_TURNS"),
         (scalar_code, "_SMALL_WORK"),
         (scalar_code, "SMALL_PRODUCT"),
+        (scalar_code, "_LEAST_FOR_ADDRESSES"),
+        (team_rows, "_LEAST_FOR_LONG_TURNS"),
+        *((packing, name) for name in ("SMALL_PRODUCT", "_LEAST_WORK", "_NEAR")),
     ):
         monkeypatch.setattr(module, name, 1)
     monkeypatch.setattr(blocks, "_MOST_STEPS", 80)
+    monkeypatch.setattr(packing, "_LEAST_REUSE", 24)
     monkeypatch.setattr(matmul_register_tiles, "_SLAB", 24 * 32)
     monkeypatch.setattr(matmul_register_tiles, "_LONGEST_TURN", 96)
     monkeypatch.setattr(matmul_panels, "_MOST_HELD", 96)
@@ -83,6 +92,8 @@ PROGRAMS = {
     "held rows": (centred, [(9, 44)], "held_rows"),
     "odd held rows": (centred, [(9, 35)], "held_rows"),
     "long turns": (lambda xp, a: xp.sum(a, axis=1), [(3, 283)], "rows"),
+    "long rows by vector": (lambda xp, a, b: a @ b, [(7, 107), (107,)], "blocks"),
+    "long centred rows": (centred, [(3, 1101)], "rows"),
     "turns": (lambda xp, a: a + 1, [(5003,)], "elementwise"),
 }
 
@@ -105,6 +116,63 @@ def test_under_the_checker(chosen, name):
 
 
 @pytest.mark.parametrize(
+    ("name", "target", "schedule"),
+    [
+        *((name, BY_ADDRESS, "matmul_braids") for name in ("odd matmul", "few columns", "convolution")),
+        *((name, SETUPS["swiftshader"][0], "matmul_panels") for name in ("odd matmul", "few columns", "convolution")),
+        *((name, BY_ADDRESS, "team_rows") for name in ("long turns", "long rows by vector", "long centred rows")),
+        ("long rows by vector", SETUPS["swiftshader"][0], "team_rows"),
+        *((name, BY_ADDRESS, "blocks") for name in ("column sums", "transpose")),
+    ],
+)
+def test_a_drivers_own_schedules_under_the_checker(chosen, monkeypatch, name, target, schedule):
+    monkeypatch.setattr(matmul_register_tiles, "candidates", lambda *_: ())
+    function, inputs, expected, _ = prepared(name)
+    plan, kernels = plan_program(function.lower(*inputs), {}, target, Options())
+    assert chosen[-1][0].schedule.description == schedule
+    found = run_plan(plan, kernels, inputs, lambda recipe, _, grid: Checker(recipe.build(), grid, target.subgroup_size))
+    np.testing.assert_array_equal(found[: expected.nbytes].view(np.float32).reshape(expected.shape), expected)
+
+
+def drawn_product(draw):
+    """A function and its arguments' shapes."""
+    m, k, n = (draw.choice((1, 2, 4, 8)) * draw.randint(2, 13) for _ in range(3))
+    if draw.random() < 0.35:
+        size, stride = draw.choice((1, 2, 3, 5)), draw.choice((1, 1, 2))
+        image = draw.randint(1, 2), draw.randint(2, 9), draw.randint(5, 11), draw.randint(5, 19)
+        return layer("conv", stride=stride, padding=draw.randint(0, 2)), [image, (m, image[1], size, size)]
+    batch, turns_a, turns_b = draw.choice(((), (), (3,))), draw.random() < 0.3, draw.random() < 0.3
+    shapes = [(*batch, *((k, m) if turns_a else (m, k))), (n, k + 1) if turns_b else (k + 1, n), (n,)]
+    return lambda xp, a, b, c: (a.mT if turns_a else a) @ (b.T if turns_b else b)[1:] + c, shapes
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("seed", range(24))
+def test_any_variant_of_matmul(chosen, monkeypatch, seed):
+    """Every fourth has its sizes in push constants."""
+    draw = random.Random(seed)
+    function, shapes = drawn_product(draw)
+
+    def any_variant(shape, target):
+        every = list(matmul_costs.candidates(shape, target))
+        schedule = draw.choice([every[0].schedule] * 3 + [every[-1].schedule])
+        return draw.choice([each for each in every if each.schedule == schedule]).choice()
+
+    any_variant.cache_clear = matmul_costs.choose.cache_clear
+    monkeypatch.setattr(matmul_costs, "choose", any_variant)
+    inputs = [sample(shape, "int32", seed).astype(np.float32) for shape in shapes]
+    on_device = partial(function, sk) if seed % 4 == 0 else sk.jit(lambda *arrays: function(sk, *arrays))
+    np.testing.assert_array_equal(on_device(*map(sk.asarray, inputs)), function(np, *inputs))
+
+
+@pytest.mark.device
+def test_an_infinity_stays_in_its_own_row_and_column(chosen):
+    a, b = np.ones((37, 45), np.float32), np.ones((45, 29), np.float32)
+    a[-1, -1] = b[-1, -1] = np.inf
+    np.testing.assert_array_equal(sk.jit(sk.matmul)(a, b), a @ b)
+
+
+@pytest.mark.parametrize(
     ("function", "shape", "loads"),
     [(sk.nn.softmax, (64, 128), 128 // 8), (lambda x: sk.nn.max_pool1d(x, 3, 1), (1, 1002), 8 + 2)],
 )
@@ -122,7 +190,9 @@ def test_on_the_device(chosen, name):
 
 
 @pytest.mark.device
-@pytest.mark.parametrize("name", ["whole packs", "depthwise", "transpose", "chunked column sums"])
+@pytest.mark.parametrize(
+    "name", ["whole packs", "depthwise", "transpose", "chunked column sums", "long rows by vector"]
+)
 def test_with_dynamic_sizes(chosen, name):
     _, inputs, expected, _ = prepared(name)
     np.testing.assert_array_equal(PROGRAMS[name][0](sk, *map(sk.asarray, inputs)), expected)
