@@ -135,13 +135,14 @@ def _stages(
     from spvkit.compiler.tensor.program import plan_program
     from spvkit.ir.printer import print_function
 
+    target = target.portable()
     if isinstance(function, Kernel):
         lowered = function.lower(*positional, target=target, **named)
         kernels = [(lowered, function.options._replace(guards_loops=target.max_loop_turns is not None))]
     else:
         yield "tensor", print_function(lowered := function.lower(*positional, **named))
         yield "plan", str(function.compile(*positional, target=target, **named))
-        recipes = plan_program(lowered, {}, target.portable(), function._chosen_options())[1]
+        recipes = plan_program(lowered, {}, target, function._chosen_options())[1]
         kernels = [(recipe.build(), options) for recipe, options in recipes]
     for kernel, options in kernels:
         yield from ((name, print_function(stage)) for name, stage in stages(kernel, options, target))

@@ -21,8 +21,13 @@ def pair_words(function: Function, target: Target, natives: Natives) -> Function
     """A user's kernel keeps the types that it declares."""
     if target.driver != "lavapipe" or not natives.has(uint64) or not function.attributes.get("is_scheduled"):
         return function
-    pairs = full_spans(function, 2, lambda op: op.definition is STORE and op.operands[0].dtype.itemsize == 4)
+    # Lone pairs are not worth making a saved program need 64-bit integers.
+    pairs = full_spans(function, 2, _stores_a_word) if target.loads_by_address else {}
     return _Pairs(pairs).function(function) if pairs or any(map(_is_four_words, function.body.walk())) else function
+
+
+def _stores_a_word(op: Op) -> bool:
+    return op.definition is STORE and op.operands[0].dtype.itemsize == 4
 
 
 def _is_four_words(op: Op) -> bool:

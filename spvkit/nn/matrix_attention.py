@@ -121,7 +121,7 @@ def _attend(
     lefts = [matrices.load_factor("a", inputs, (own, depth), dtype, scoring) for depth in depths]
     sl.barrier()
 
-    def score_block(column: int) -> None:
+    def score_block(column: Scalar) -> None:
         sums = matrices.zero_sums(dtype, scoring)
         for left, depth in zip(lefts, depths, strict=True):
             matrices.multiply_add(sums, left, matrices.load_factor("b", inputs, (depth, column), dtype, scoring, True))
@@ -130,7 +130,7 @@ def _attend(
     def own_scores(start: Scalar) -> Any:
         _stage(inputs, 0, key, start, (tiling.keys, tiling.features), dtype)
         sl.barrier()
-        for column in sl.static_range(0, tiling.keys, block[1]):
+        for column in range(0, tiling.keys, block[1]):
             score_block(column)
         sl.barrier()
         line = [float32(products[row, column]) * scale for column in columns]
@@ -146,7 +146,7 @@ def _attend(
     shift, total = sl.select(peak == -inf, 0, peak), float32(0)
     results = [matrices.zero_sums(narrow, block) for _ in range(tiling.outputs // block[1])]
 
-    def add_values(depth: int) -> None:
+    def add_values(depth: Scalar) -> None:
         left = matrices.load_factor("a", weights, (own, depth), narrow, block)
         for at, sums in enumerate(results):
             corner = tiling.keys + depth % tiling.keys, at * block[1]
@@ -163,7 +163,7 @@ def _attend(
                 weights[row, (term * tiling.keys + columns[0]) // 2 + at] = word
             powers = [power - float32(weight) for power, weight in zip(powers, rounded, strict=True)]
         sl.barrier()
-        for depth in sl.static_range(0, (1 + is_split) * tiling.keys, block[2]):
+        for depth in range(0, (1 + is_split) * tiling.keys, block[2]):
             add_values(depth)
         sl.barrier()
 

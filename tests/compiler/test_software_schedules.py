@@ -166,10 +166,15 @@ def test_any_variant_of_matmul(chosen, monkeypatch, seed):
 
 
 @pytest.mark.device
-def test_an_infinity_stays_in_its_own_row_and_column(chosen):
-    a, b = np.ones((37, 45), np.float32), np.ones((45, 29), np.float32)
-    a[-1, -1] = b[-1, -1] = np.inf
-    np.testing.assert_array_equal(sk.jit(sk.matmul)(a, b), a @ b)
+@pytest.mark.parametrize("depth", [8, 45])
+def test_a_product_keeps_infinities_in_place_and_sums_from_positive_zero(chosen, depth):
+    a, b = np.ones((37, depth), np.float32), -np.ones((depth, 29), np.float32)
+    a[0], a[-1, -1], b[-1, -1] = 0, np.inf, -np.inf
+    with np.errstate(invalid="ignore"):
+        expected = (a[:, :, None] * b).sum(axis=1, initial=0)
+    found = np.asarray(sk.jit(sk.matmul)(a, b))
+    np.testing.assert_array_equal(found, expected)
+    assert not np.signbit(found[0, :-1]).any()
 
 
 @pytest.mark.parametrize(

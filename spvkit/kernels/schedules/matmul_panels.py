@@ -33,15 +33,13 @@ _MOST_HELD = 1024
 def _times_panel(row: Any, panel: Memory, dtype: DType) -> list[Scalar]:
     """`row` has this lane's runs of A. The panel has each teammate's run where that teammate's turn comes."""
     multiply_add, span, depth = multiply_add_for(dtype), panel.shape[1], 0
-    totals: list[Scalar] = []
+    totals = [dtype(0)] * span
     for run in row:
         for teammate in sl.static_range(QUAD):
             for own in run:
                 x = from_teammate(own, teammate, "quad")
                 # The driver keeps this order, and has registers for the sums only if each load is used at once.
-                totals = [
-                    multiply_add(panel[depth, j], x, totals[j]) if totals else panel[depth, j] * x for j in range(span)
-                ]
+                totals = [multiply_add(panel[depth, j], x, total) for j, total in enumerate(totals)]
                 depth += 1
     return totals
 

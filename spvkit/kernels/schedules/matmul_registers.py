@@ -4,7 +4,7 @@ These drivers run a subgroup as one SIMD thread, and a load whose address differ
 multiply-adds. So each lane owns a strip of columns, all lanes own the same rows, and the rows of A are got cheaply:
 
 - "uniform": every lane loads the same address, which recent lavapipe turns into one scalar load and a bounds test.
-- "slab": likewise, but from shared memory, which has no such test. Several subgroups fill the slab and use it.
+- "slab": likewise, but from shared memory, where the test is cheaper. Several subgroups fill the slab and use it.
 - "broadcast" and "quad": each lane loads other rows, and they go round the team.
 
 In a convolution, a strip lies in one line of the image and a turn of the loop takes a line of the window. The loads of

@@ -19,7 +19,7 @@ from spvkit.kernels.schedules.totals import Stage, begin, end, in_a_tree, take_i
 
 _LEAST_EACH = 8
 """The elements of a row for each lane that repay passing the totals round."""
-_LEAST_FOR_LONG_TURNS = 1 << 18
+_LEAST_FOR_LONG_TURNS = 1 << 20
 
 
 @sl.func
@@ -95,7 +95,7 @@ def suits(target: Target, by_address: bool, shares_operand: bool) -> bool:
 def choose(count: int, length: int, target: Target, can_stack: bool, fallback: Choice) -> Choice:
     """`can_stack` says that the rows share an operand, have one result each, and are all of one length."""
     sharing, size = team_for(target), largest_workgroup(target, 32)
-    (way, team), height = sharing, 1
+    way, team = sharing
 
     def variant(run: int, packs: int, height: int) -> Choice:
         parameters = {"sharing": sharing, "turn": (run, packs), "height": height}
@@ -106,7 +106,8 @@ def choose(count: int, length: int, target: Target, can_stack: bool, fallback: C
     if way == "quad":
         run, packs, height = WIDE, 1, team if can_stack else 1
     else:
-        run, packs = 1, 16 if length >= 128 * team and count * length >= _LEAST_FOR_LONG_TURNS else 4
+        is_long = length >= 128 * team and count * length >= _LEAST_FOR_LONG_TURNS
+        run, packs, height = 1, 16 if is_long else 4, 1
     return variant(run, packs, height)._replace(
         others=lambda: [*(variant(run, packs, height) for packs in (1, 2, 4, 8, 16)), fallback, *fallback.others()]
     )
