@@ -28,7 +28,8 @@ _CACHED = 1 << 20
 _ACROSS = 0.4, 1.0
 """The share of time that reading across the depth adds, up to that many elements and beyond."""
 _NEAR = 1 << 15
-"""A matrix this small whose columns lie side by side is as good as packed."""
+_FEW_ROWS = 24
+"""B is as good as packed if its columns lie side by side, and it is this small or meets this few rows."""
 _LEAST_REUSE = 64
 _LEAST_WORK = 1 << 22
 """The uses of each packed element, and the multiply-adds, that repay the copy and its kernel."""
@@ -66,7 +67,8 @@ class _Packing(Rewriter):
         count, reuse = (n, m) if side else (m, n)
         if reuse < _LEAST_REUSE or batches * m * n * k < (SMALL_PRODUCT if self.is_dynamic else _LEAST_WORK):
             return None
-        if side and not has_windows and _across(b, 1) and k * n <= _NEAR and n >= _SPAN * self.lanes:
+        has_vectors = not has_windows and _across(b, 1) and n >= _SPAN * self.lanes
+        if has_vectors and (k * n <= _NEAR if side else m <= _FEW_ROWS):
             return None
         largest = max(batches * (count + _SPAN * self.lanes) * k, *(tensor_of(source).size for source in sources))
         is_plain = a.dtype.itemsize == 4 and self.decodes.isdisjoint(sources)

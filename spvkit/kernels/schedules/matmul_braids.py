@@ -125,7 +125,10 @@ def candidates(shape: MatmulShape, target: Target) -> Iterator[Candidate]:
         own = shape.flipped() if is_flipped else shape
         spans = [shape.panel // lanes] if shape.panel else [span for span in (1, 2, 3) if span * lanes <= own.n]
         unrolls = dict.fromkeys(_unrolls(own, most) for most in ((4, 8, 32, 48) if shape.is_static else (8, 32)))
-        heights = range(2, 9) if shape.is_static else (WIDE, 6)
+        heights = list(range(2, 9)) if shape.is_static else [WIDE, 6]
+        if not shape.panel and own.k * own.n > _CACHED:
+            # Each strip waits for all of B anew, in steps that the processor does not foresee.
+            heights = [height for height in (*heights, 8) if height <= own.m][-1:]
         for height, span, turns, walks_down in product(heights, spans, unrolls, (False, True)):
             if height <= _line(own, is_flipped) and height * span <= _MOST_SUMS:
                 for run in [span] if shape.panel else range(1, 2 + (span == 2 and not is_flipped)):
