@@ -167,9 +167,9 @@ def _candidate(shape: MatmulShape, tile: _Tile) -> Candidate:
     misses += (walks_down != is_flipped) * (width if is_flipped else height) * (shape.m * shape.n > _CACHED)
     is_paired = (strip[1] if is_flipped else grain) % 2 == 0
     prologue = shape.prologue * (of_a if is_flipped else span)
-    # LLVM finishes the last depths of a turn one sum after the other, and so spills what they load. With no loop
-    # around them, it moves the sums into the branches that store them, and spills all.
-    spilled = turns * min(unrolls[0], _SPILLED)
+    # LLVM finishes the last depths of a loop's turn one sum after the other, and so spills what they load. After the
+    # loop it moves each sum into the branch that stores it, which spills all unless the tile is stored as one.
+    spilled = turns * min(unrolls[0], _SPILLED) * (k > unrolls[0] or not shape.is_static)
     if strip[1] < height or not shape.a_along_k:
         spilled += 3 * (k % unrolls[0] + unrolls[0] * (k < 2 * unrolls[0]))
     counts = Counts(
