@@ -27,6 +27,10 @@ RING = 4
 _SOFTWARE_BATCH_WORK = 1 << 20
 _GPU_BATCH_WORK = 1 << 27
 _WAIT_SLICE_NS = 50_000_000
+_POLL_SECONDS = 300e-6
+"""Little work ends sooner than a sleeping thread wakes."""
+_FIRST_ROOM = 1 / 4
+"""An idle device gets a short batch, to work on while the next is recorded."""
 _ENDLESS_ROOM = 2.0**40
 
 _COMPUTE_BIND_POINT = 1
@@ -153,7 +157,8 @@ class Queue:
         device.check(vk.vkResetFences(device.handle, 1, batch.fences), "reset a fence")
         device.check(vk.vkResetCommandPool(device.handle, batch.pool, 0), "reset a command buffer")
         device.check(vk.vkBeginCommandBuffer(batch.commands, self._begin_info), "begin a command buffer")
-        self._batch, self._commands, self._room = batch, batch.commands, 1.0
+        room = _FIRST_ROOM if self._submitted == self._retired else 1.0
+        self._batch, self._commands, self._room = batch, batch.commands, room
         batch.guessed_launches, batch.was_slow = 0, False
         batch.paces.clear()
 
@@ -196,11 +201,14 @@ class Queue:
         """Returns once the device is done with `epoch`. Between slices of waiting, Python can raise Ctrl-C."""
         if epoch <= self._finished:
             return
+        sleeps_from = 0.0
         if epoch > self._last_submitted:
+            # Much work would have been submitted already, and polling would take a core from it.
             self.submit()
+            sleeps_from = monotonic() + _POLL_SECONDS
         self.interrupted = True
         while epoch > self._finished:
-            self._retire_oldest(_WAIT_SLICE_NS)
+            self._retire_oldest(0 if monotonic() < sleeps_from else _WAIT_SLICE_NS)
         self.interrupted = False
 
     def wait_for_all(self) -> None:

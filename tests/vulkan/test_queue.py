@@ -66,6 +66,14 @@ def test_launches_are_batched_until_worth_starting(bench, context, arrays):
     assert bench.read(arrays[1]) == [12] * 4
 
 
+def test_an_idle_device_is_started_sooner_than_a_busy_one(bench, context, arrays):
+    counts, before = [], context.stats.submissions
+    for _ in range(2 * batch.MAX_COMMANDS):
+        bench.add(arrays[0], arrays[0], 1)
+        counts.append(context.stats.submissions - before)
+    assert counts.count(0) < batch.MAX_COMMANDS / 2 < counts.count(1)
+
+
 def test_a_long_chain_goes_round_the_ring(bench, context, arrays):
     count, before = (queue.RING + 2) * batch.MAX_COMMANDS, context.stats.submissions
     for n in range(count):
@@ -88,7 +96,7 @@ def test_submissions_stay_short_whatever_a_kernel_takes(bench, context, arrays, 
         return real_submit(handle, count, info, fence)
 
     def wait(device, count, fences, all, timeout_ns):
-        clock[0] = max(clock[0], min(clock[0] + timeout_ns / 1e9, ends[fences[0]]))
+        clock[0] = max(clock[0], min(clock[0] + 1e-5 + timeout_ns / 1e9, ends[fences[0]]))
         return vk.VK_TIMEOUT if clock[0] < ends[fences[0]] else real_wait(device, count, fences, all, 2**63)
 
     monkeypatch.setattr(queue, "monotonic", lambda: clock[0])
