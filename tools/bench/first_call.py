@@ -17,7 +17,7 @@ import sys
 import tempfile
 import time
 
-LAUNCHES = 100
+LAUNCHES = 50
 """Few enough for one command buffer, so that no launch waits for the device."""
 
 

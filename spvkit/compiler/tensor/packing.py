@@ -67,11 +67,10 @@ class _Packing(Rewriter):
         # Windows need divisions for each element, which are dear where the sizes are push constants.
         side = int(costs[1] <= costs[0] or (self.is_dynamic and has_windows))
         count, reuse = (n, m) if side else (m, n)
-        is_shallow = k <= _SHALLOW
-        if reuse < _LEAST_REUSE >> is_shallow or batches * m * n * k < (SMALL_PRODUCT if self.is_dynamic else _LEAST_WORK):
+        if reuse < _LEAST_REUSE or batches * m * n * k < (SMALL_PRODUCT if self.is_dynamic else _LEAST_WORK):
             return None
         has_vectors = not has_windows and _across(b, 1) and n >= _SPAN * self.lanes
-        if has_vectors and (k * n <= _NEAR and not is_shallow if side else m <= _FEW_ROWS):
+        if has_vectors and (k * n <= _NEAR and k > _SHALLOW if side else m <= _FEW_ROWS):
             return None
         largest = max(batches * (count + _SPAN * self.lanes) * k, *(tensor_of(source).size for source in sources))
         is_plain = a.dtype.itemsize == 4 and self.decodes.isdisjoint(sources)
