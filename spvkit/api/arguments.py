@@ -45,6 +45,8 @@ def as_triple(value: Any, what: str, least: int) -> Grid:
 
 def launch_grid(groups: Any, threads: Any, workgroup_size: Sequence[int]) -> Grid:
     """The number of workgroups along each axis."""
+    if groups is None and type(threads) is int and 0 <= threads < 2**30:
+        return -(-threads // workgroup_size[0]), 1, 1
     if (groups is None) == (threads is None):
         raise ArgumentError("a launch needs either groups= or threads=")
     given = threads if groups is None else groups
