@@ -128,10 +128,11 @@ class Bench:
         buffers = ((source, 0, 4 * count), (target, 0, 4 * count))
         self.context.dispatch(pipeline or self.adder, buffers, struct.pack("I", k), (count, 1, 1), work)
 
-    def count_turns(self, turns, mask=0, count=1):
+    def count_turns(self, turns, mask=0, count=1, launches=1):
         """With a mask of 1, an odd number of turns never runs out."""
-        target = self.array([0] * count)
-        self.add(self.array([mask] * count), target, turns, count, pipeline=self.pipeline(_COUNT))
+        source, target, pipeline = self.array([mask] * count), self.array([0] * count), self.pipeline(_COUNT)
+        for _ in range(launches):
+            self.add(source, target, turns, count, pipeline=pipeline)
         return target
 
 
