@@ -12,6 +12,7 @@ from spvkit.api.kernel import Kernel
 from spvkit.base.dtypes import DType
 from spvkit.base.guards import Guards
 from spvkit.base.target import Target
+from spvkit.compiler.tensor.scalar_code import LEAST_FOR_ADDRESSES
 from spvkit.ir.core import Function
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.sparse import segments
@@ -26,9 +27,6 @@ _SOFTWARE_RUNS = 512
 _LONGEST_SOFTWARE_RUN = 4000
 _MOST_RUNS = 1 << 15
 """One invocation may add up the carries of all, within the turns that some drivers allow."""
-
-_LEAST_FOR_ADDRESSES = 1 << 15
-"""The products that repay the longer compile of loads by address."""
 
 
 class _Scheduled(Kernel):
@@ -76,7 +74,7 @@ def segment_sums(values: Array, starts: Array, dtype: DType, factors: Sequence[F
     pack = WIDE if dtype.is_basic else 1
     walk = Walk(dtype, pack, 1 if columns % pack else pack, digits=tuple(f.digits for f in factors), **tiling)
     count, shares = len(starts) - 1, walk.layers * columns // walk.width
-    target, is_large = tracing.current().target, len(values) * shares >= _LEAST_FOR_ADDRESSES and dtype.is_basic
+    target, is_large = tracing.current().target, len(values) * shares >= LEAST_FOR_ADDRESSES and dtype.is_basic
     # A turn ends at most one segment, so longer packs need longer segments.
     if is_large and shares == 1 and target and target.loads_by_address and len(values) >= 3 * WIDE * count:
         walk = walk._replace(pack=2 * WIDE)

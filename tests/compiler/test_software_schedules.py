@@ -43,7 +43,7 @@ def chosen(monkeypatch):
         (rows, "_LEAST_FOR_LONG_TURNS"),
         (scalar_code, "_SMALL_WORK"),
         (scalar_code, "SMALL_PRODUCT"),
-        (scalar_code, "_LEAST_FOR_ADDRESSES"),
+        (scalar_code, "LEAST_FOR_ADDRESSES"),
         (team_rows, "_LEAST_FOR_LONG_TURNS"),
         *((packing, name) for name in ("SMALL_PRODUCT", "_LEAST_WORK", "_NEAR")),
     ):

@@ -90,7 +90,7 @@ def _in_panels(builder: Builder, operand: Value, side: int, span: int, lanes: in
     """
     batches, *sizes = tensor_of(operand).shape
     count, depth = sizes if side == 0 else sizes[::-1]
-    panels = -(-count // (span * lanes))
+    panels = ceil_divide(count, span * lanes)
     order, padded = contiguous((batches, panels, depth, span, lanes)), panels * span * lanes
 
     def counting(length: int, *strides: int) -> Value:

@@ -21,7 +21,8 @@ _KEPT_EXPONENTS = (2, 3, 4)
 _SMALL_WORK = 1 << 18
 SMALL_PRODUCT = 1 << 24
 """Fewer elements, or multiply-adds, than these run in less time than another kernel takes to compile."""
-_LEAST_FOR_ADDRESSES = 1 << 15
+LEAST_FOR_ADDRESSES = 1 << 15
+"""The elements, or products, that repay the longer compile of loads by address."""
 
 
 class Place(NamedTuple):
@@ -59,7 +60,7 @@ class ScalarCode:
 
     def by_address(self, target: Target) -> bool:
         """Whether loads through device addresses are there to be had, and repay their longer compile."""
-        return target.loads_by_address and not self.is_general and _steps(self.group) >= _LEAST_FOR_ADDRESSES
+        return target.loads_by_address and not self.is_general and _steps(self.group) >= LEAST_FOR_ADDRESSES
 
     def node(self, kind: str, dtype: DType, *operands: int, detail: object = None) -> int:
         return self.nodes.setdefault(Node(kind, dtype, operands, detail), len(self.nodes))

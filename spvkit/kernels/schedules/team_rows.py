@@ -13,7 +13,7 @@ from spvkit.base.target import Target
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Function, Scalar
 from spvkit.kernels.schedules.choice import Choice, ceil_divide, largest_workgroup
-from spvkit.kernels.schedules.elementwise import store_pack
+from spvkit.kernels.schedules.rows import finish_row
 from spvkit.kernels.schedules.teams import from_teammate, team_for
 from spvkit.kernels.schedules.totals import Stage, begin, end, in_a_tree, take_in
 
@@ -72,20 +72,8 @@ def team_rows(
             own = [sl.select(seat == at, new, old) for new, old in zip(known[at], own, strict=True)]
         if (seat < height) & (row < count):
             store(row, 0, compute(row, 0, *own))
-        return
-
-    def pack(first: Scalar, width: int) -> None:
-        store_pack(
-            first, width, lambda at: compute(rows[0], at, *known[0]), lambda at, value: store(rows[0], at, value)
-        )
-
-    whole = columns // (team * WIDE)
-    for at in range(whole):
-        pack((at * team + seat) * WIDE, WIDE)
-    for at in range((columns % (team * WIDE) + (team - 1)) // team):
-        column = (whole * WIDE + at) * team + seat
-        if column < columns:
-            pack(column, 1)
+    else:
+        finish_row(rows[0], known[0], columns, compute, store, (seat, team, WIDE))
 
 
 def suits(target: Target, by_address: bool, shares_operand: bool) -> bool:
