@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import gcd
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from spvkit.base.dtypes import int32
 from spvkit.ir import scalar_ops as ops
-from spvkit.ir.control_ops import FOR, IF
+from spvkit.ir.control_ops import FOR, IF, WHILE
 from spvkit.ir.core import Constant, Function, Op, Region, Value
 from spvkit.ir.memory_ops import LOAD
 from spvkit.ir.opdef import Effect
@@ -42,7 +43,7 @@ class Spreads:
     def __init__(self, kernel: Function) -> None:
         self._lanes = kernel.attributes["subgroup_size"]
         self._uniform = Spread((0,) * self._lanes, 1)
-        self._known = dict.fromkeys(kernel.body.arguments, self._uniform)
+        self._known: dict[Value, Spread | None] = dict.fromkeys(kernel.body.arguments, self._uniform)
         self.converged: set[Region] = set()
         self._visit(kernel.body, is_converged=True)
 
@@ -56,15 +57,41 @@ class Spreads:
         return (spread := self.of(value)) is not None and spread.is_uniform
 
     def _visit(self, region: Region, is_converged: bool) -> None:
-        if is_converged:
-            self.converged.add(region)
+        (self.converged.add if is_converged else self.converged.discard)(region)
         for op in region.ops:
-            if op.definition is FOR:
-                self._known[op.regions[0].arguments[0]] = self._uniform
-            for inner in op.regions:
-                self._visit(inner, is_converged and op.definition in (IF, FOR) and self.is_uniform(op.operands[0]))
-            if spread := self._result(op):
-                self._known[op.results[0]] = spread
+            if op.definition is IF:
+                is_alike = self.is_uniform(op.operands[0])
+                for arm in op.regions:
+                    self._visit(arm, is_converged and is_alike)
+                given = zip(*(arm.yields for arm in op.regions), strict=True)
+                self._mark(op.results, [is_alike and all(map(self.is_uniform, pair)) for pair in given])
+            elif op.definition in (FOR, WHILE):
+                self._visit_loop(op, is_converged)
+            elif op.results:
+                self._known[op.results[0]] = self._result(op)
+
+    def _visit_loop(self, op: Op, is_converged: bool) -> None:
+        """A carried integer that starts uniform is taken to stay so, until a turn shows otherwise."""
+        *tests, body = op.regions
+        carried = op.operands if tests else op.operands[1:]
+        if not tests:
+            self._known[body.arguments[0]] = self._uniform
+        kept = [value.type is int32 and self.is_uniform(value) for value in carried]
+        while True:
+            for region in op.regions:
+                self._mark(region.arguments[len(region.arguments) - len(kept) :], kept)
+            for test in tests:
+                self._visit(test, False)
+            is_alike = self.is_uniform(tests[0].yields[0] if tests else op.operands[0])
+            self._visit(body, is_converged and is_alike)
+            assumed, kept = kept, [was and self.is_uniform(value) for was, value in zip(kept, body.yields, strict=True)]
+            if kept == assumed:
+                break
+        self._mark(op.results, [is_alike and each for each in kept])
+
+    def _mark(self, values: Sequence[Value], are_uniform: Sequence[bool]) -> None:
+        for value, is_uniform in zip(values, are_uniform, strict=True):
+            self._known[value] = self._uniform if is_uniform else None
 
     def _result(self, op: Op) -> Spread | None:
         definition = op.definition

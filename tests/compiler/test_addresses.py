@@ -9,9 +9,12 @@ import pytest
 from interpreter.test_schedules import SETUPS
 
 import spvkit as sk
+from spvkit import lang as sl
 from spvkit.compiler.options import Options
 from spvkit.compiler.pipeline import compile_kernel
+from spvkit.compiler.spreads import Spreads
 from spvkit.compiler.tensor.program import plan_program
+from spvkit.ir.control_ops import WHILE
 
 BY_ADDRESS = SETUPS["lavapipe"][0]._replace(driver_version=(26, 2), loads_by_address=True, vulkan_version=(1, 3))
 ADDRESSES = "PhysicalStorageBufferAddresses"
@@ -59,3 +62,22 @@ def test_no_load_leaves_the_pages_of_an_array(name):
         expected = FUNCTIONS[name](np, host[part].reshape(shape))
         found = sk.jit(lambda x: FUNCTIONS[name](sk, x))(whole[part].reshape(shape))
         np.testing.assert_array_equal(found, expected)
+
+
+def carried(out: sl.Buffer[sk.int32], count: int, first: sl.Const[bool], step: sl.Const[bool], end: sl.Const[bool]):
+    """Each flag makes that part of the loop differ between the lanes. The step reaches `at` only on the second turn."""
+    lane = sl.subgroup_lane()
+    at, stride = lane if first else count, 1
+    while at < (lane + 99 if end else 99):
+        out[at] = 0
+        at, stride = at + stride, (lane if step else count) + 1
+    out[at] = 1
+
+
+@pytest.mark.parametrize("differing", [None, "first", "step", "end"])
+def test_a_loop_keeps_an_index_uniform_only_if_no_part_of_it_differs(differing):
+    kernel = sk.kernel(carried).lower(**{part: part == differing for part in ("first", "step", "end")})
+    kernel.attributes = {**kernel.attributes, "subgroup_size": 8}
+    spreads, (loop,) = Spreads(kernel), [op for op in kernel.body.walk() if op.definition is WHILE]
+    assert (loop.regions[1] in spreads.converged) == (differing is None)
+    assert any(map(spreads.is_uniform, loop.results)) == (differing is None)
