@@ -20,7 +20,7 @@ from spvkit.compiler.simplify import simplify
 from spvkit.compiler.spreads import Spreads
 from spvkit.compiler.widen import is_aligned, split_address
 from spvkit.ir import scalar_ops as ops
-from spvkit.ir.conversion_ops import BITCAST, FROM_WORDS, WORD
+from spvkit.ir.conversion_ops import BITCAST, CAST, FROM_WORDS, WORD
 from spvkit.ir.core import Function, Op, Region, Value, constant
 from spvkit.ir.memory_ops import ADVANCE, LOAD, LOAD_LANES, LOAD_WIDE, WIDE, accessed_memory, written_memory
 from spvkit.ir.parallel_ops import SUBGROUP_BROADCAST
@@ -99,6 +99,12 @@ def _width(load: Op) -> int:
     return WIDE if load.definition is LOAD_WIDE else 1
 
 
+def _before_cast(index: Value) -> Value:
+    """Of those that only change the sign's meaning."""
+    op = index.op
+    return op.operands[0] if op and op.definition is CAST and op.operands[0].type in (int32, uint32) else index
+
+
 class _Addressed(Rewriter):
     def __init__(self, words: dict[Value, list[Value]], runs: dict[Op, _Run], spreads: Spreads, lanes: int) -> None:
         super().__init__()
@@ -131,23 +137,46 @@ class _Addressed(Rewriter):
         length = builder(ops.NATIVE_DIVIDE, builder(BITCAST, reach, to=int32), constant(itemsize, int32))
         # Near the end of a block this is negative, and the run lies before the buffer.
         last = builder(ops.SUBTRACT, length, constant(run.end - run.first, int32))
+        address = builder(FROM_WORDS, low, high, to=uint64)
+        address = builder(ADVANCE, address, builder(ops.MINIMUM, last, constant(0, int32)), stride=itemsize)
+        limit = self._unsigned(builder(ops.MAXIMUM, last, constant(0, int32)))
+        if not run.first and not any(run.offsets or ()) and (bounded := self._bounded(base)):
+            base, limit = bounded[0], builder(ops.MINIMUM, limit, self._unsigned(self.current(bounded[1])))
 
         def clamped(start: Value) -> Value:
-            start = builder(ops.MAXIMUM, builder(ops.ADD, start, constant(run.first, int32)), constant(0, int32))
-            return builder(ops.MINIMUM, start, last)
+            """One instruction serves both ends, since a negative start is large without its sign."""
+            start = builder(ops.ADD, start, constant(run.first, int32)) if run.first else start
+            return builder(ops.MINIMUM, self._unsigned(start), limit)
 
         def of_each_lane(value: Value) -> list[Value]:
             return [builder(SUBGROUP_BROADCAST, value, lane=lane) for lane in range(self.lanes)]
 
         if run.offsets:
             starts = [clamped(self._in_first_lane(base))]
-        elif run.is_converged:
+        elif run.is_converged and not self._is_loaded(base):
             starts = of_each_lane(clamped(self.current(base)))
         else:
-            # What comes from an idle lane is undefined.
+            # What comes from an idle lane is undefined. And a loaded index then never has to become a vector.
             starts = list(map(clamped, of_each_lane(self.current(base))))
-        address = builder(FROM_WORDS, low, high, to=uint64)
         return [builder(ADVANCE, address, start, stride=itemsize) for start in starts]
+
+    def _unsigned(self, value: Value) -> Value:
+        return value if value.type is uint32 else self.builder(BITCAST, value, to=uint32)
+
+    def _bounded(self, index: Value) -> Sequence[Value] | None:
+        """If it is a minimum with a uniform bound, the other operand and that bound, which then shares the clamp.
+
+        The minimum may be signed, since no index that the kernel means is negative.
+        """
+        op = _before_cast(index).op
+        if not op or op.definition is not ops.MINIMUM:
+            return None
+        operands = sorted(op.operands, key=self.spreads.is_uniform)
+        return operands if self.spreads.is_uniform(operands[1]) else None
+
+    def _is_loaded(self, index: Value) -> bool:
+        op = _before_cast(index).op
+        return (op.operands[0].op if op and op.definition is ops.EXTRACT else op) in self.runs
 
     def _in_first_lane(self, value: Value) -> Value:
         """Computed anew from the lane's number, so that the driver sees it to be uniform."""

@@ -78,7 +78,8 @@ def _words_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence
 
 
 def _advance_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
-    require(types[0] is dtypes.uint64 and types[1] is dtypes.int32, "needs a uint64 pointer and an int32 count")
+    is_count = types[1] in (dtypes.int32, dtypes.uint32)
+    require(types[0] is dtypes.uint64 and is_count, "needs a uint64 pointer and a 32-bit count")
     return (dtypes.uint64,)
 
 

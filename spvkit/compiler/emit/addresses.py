@@ -22,7 +22,7 @@ class AddressEmitter(OperationEmitter):
             ]
 
     def on_advance(self, op: Op, pointer: Value, count: Value, stride: int) -> int:
-        distance = self._result(op, "OpSConvert", self.id(count))
+        distance = self._result(op, "OpSConvert" if count.type is dtypes.int32 else "OpUConvert", self.id(count))
         distance = self._result(op, "OpIMul", distance, self.writer.number(stride, dtypes.uint64))
         return self._result(op, "OpIAdd", self.id(pointer), distance)
 
