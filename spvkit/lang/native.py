@@ -7,6 +7,7 @@ from typing import Any
 from spvkit.base.dtypes import DType, uint32
 from spvkit.ir.conversion_ops import FROM_WORDS, NATIVE_CAST, WORD
 from spvkit.ir.core import Value
+from spvkit.ir.parallel_ops import SUBGROUP_SHUFFLE
 from spvkit.ir.scalar_ops import KINDS
 from spvkit.lang import scalars
 from spvkit.lang.objects import Context, Intrinsic
@@ -28,6 +29,20 @@ def from_words(context: Context, dtype: DType, *words: Any) -> Value:
 @Intrinsic
 def cast(context: Context, value: Value, dtype: DType) -> Value:
     return context.builder(NATIVE_CAST, value, to=dtype)
+
+
+@Intrinsic
+def shuffle(context: Context, value: Value, lane: Value) -> Value:
+    """`sl.subgroup_shuffle` from a lane that must be active."""
+    return context.builder(SUBGROUP_SHUFFLE, value, lane)
+
+
+@Intrinsic
+def addressed_lanes(context: Context) -> int:
+    """The size of a subgroup, where the target loads by address and the workgroup is whole subgroups; otherwise 1."""
+    target = context.target
+    lanes = target.subgroup_size if target and target.loads_by_address else None
+    return lanes if lanes and context.workgroup_size[0] % lanes == 0 else 1
 
 
 @Intrinsic

@@ -21,6 +21,7 @@ from spvkit.lang.parameters import Argument
 from spvkit.tensor.shapes import checked_size
 
 _MOST_FACTORS = 2
+_WORKGROUP_SIZE = 32
 _SHORTEST_RUN = 32
 _SOFTWARE_RUNS = 512
 """A few cores need few runs, and each costs a search."""
@@ -38,8 +39,8 @@ class _Scheduled(Kernel):
         return function, guards
 
 
-_sum_runs = Kernel(segments.sum_runs, workgroup_size=32, check_bounds=False)
-_sum_many_runs = _Scheduled(segments.sum_runs, workgroup_size=32, check_bounds=False)
+_sum_runs = Kernel(segments.sum_runs, _WORKGROUP_SIZE, check_bounds=False)
+_sum_many_runs = _Scheduled(segments.sum_runs, _WORKGROUP_SIZE, check_bounds=False)
 _add_carries = Kernel(segments.add_carries)
 
 
@@ -64,6 +65,11 @@ def _run_length(items: int, shares: int) -> int:
     return max(length, _SHORTEST_RUN, -(-items // _MOST_RUNS))
 
 
+def _window_pack(mean_length: float) -> int:
+    """A turn ends at most one segment for each lane, so longer packs need longer segments."""
+    return 16 if mean_length >= 24 else 8 if mean_length >= 2 else 4
+
+
 def segment_sums(values: Array, starts: Array, dtype: DType, factors: Sequence[Factor] = (), **tiling: int) -> Array:
     """A row for each segment and layer, with a column for each of the factors'. No array may be empty.
 
@@ -75,12 +81,12 @@ def segment_sums(values: Array, starts: Array, dtype: DType, factors: Sequence[F
     walk = Walk(dtype, pack, 1 if columns % pack else pack, digits=tuple(f.digits for f in factors), **tiling)
     count, shares = len(starts) - 1, walk.layers * columns // walk.width
     target, is_large = tracing.current().target, len(values) * shares >= LEAST_FOR_ADDRESSES and dtype.is_basic
-    # A turn ends at most one segment, so longer packs need longer segments.
-    if is_large and shares == 1 and target and target.loads_by_address and len(values) >= 3 * WIDE * count:
-        walk = walk._replace(pack=2 * WIDE)
     (items,) = checked_size((segments.END_WEIGHT * count + len(values) // walk.layers,))
     run = _run_length(items, shares)
     runs = -(-items // run)
+    # The kernel has the last word, since the trace may yet be compiled for another target.
+    if is_large and columns == walk.layers == 1 and target and target.loads_by_address:
+        walk, runs = walk._replace(window_pack=_window_pack(len(values) / count)), runs + -runs % _WORKGROUP_SIZE
     sums, unfinished = sk.empty((count + runs, walk.layers * columns), dtype), sk.empty(runs, sk.int32)
     buffers: list[Any] = [part for factor in factors for part in (factor.indices, factor.matrix.reshape(-1))]
     rows = [len(factor.matrix) for factor in factors]

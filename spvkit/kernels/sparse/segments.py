@@ -17,6 +17,8 @@ from spvkit.base.dtypes import DType, uint32
 from spvkit.kernels.notation import Memory, Scalar
 from spvkit.kernels.sparse import Constant
 from spvkit.kernels.sparse.search import first_not
+from spvkit.kernels.sparse.windows import sum_in_windows
+from spvkit.lang import native
 
 END_WEIGHT = 2
 """The entries that the end of a segment counts as, so that runs of short and of long segments take about as long."""
@@ -46,6 +48,11 @@ class Walk(NamedTuple):
     layer_stride: int = 1
     digits: tuple[tuple[Digit, ...], ...] = ()
     """For each factor, the tile's levels along its axis."""
+    window_pack: int = 0
+    """Unless 0, the pack with which a subgroup takes its runs as one, on a target where that pays.
+
+    It needs one column, one layer, and runs that fill their workgroups.
+    """
 
 
 class _State(NamedTuple):
@@ -59,6 +66,12 @@ class _State(NamedTuple):
 
 
 @sl.func
+def _clamp(index: Scalar, highest: Scalar) -> Scalar:
+    """In one instruction, so a negative index becomes the highest too."""
+    return int(min(uint32(index), uint32(highest)))
+
+
+@sl.func
 def _products(walk: Walk, values: Memory, factors: Any, entry: Scalar, layer: Scalar, column: Scalar) -> Any:
     """An entry's value times its rows of the factors, in `walk.width` columns."""
     stride = walk.layer_stride
@@ -68,7 +81,7 @@ def _products(walk: Walk, values: Memory, factors: Any, entry: Scalar, layer: Sc
         row = 0 if indices is None else indices[entry // walk.tile]
         for digit in digits:
             row += entry // digit.stride % digit.size * digit.step
-        first = (int(min(uint32(row), uint32(rows - 1))) * columns + column) * walk.width
+        first = (_clamp(row, rows - 1) * columns + column) * walk.width
         products = [product * walk.dtype(factor[first + at]) for at, product in enumerate(products)]
     return products
 
@@ -137,9 +150,10 @@ def sum_runs(
     `sums` gets a row for each segment, of what the run that ends it has, and after those a row for each run's carry.
     `unfinished` gets the segment that each carry belongs to.
     """
+    lanes = native.addressed_lanes() if walk.window_pack else 1
     columns = 1 if is_vector else columns
     number, share = divmod(sl.global_id(0), walk.layers * columns)
-    if number >= len(unfinished):
+    if number // lanes >= len(unfinished) // lanes:
         return
     layer, column = divmod(share, columns)
     segments, capacity, zero = len(starts) - 1, len(values) // walk.layers, walk.dtype(0)
@@ -157,18 +171,25 @@ def sum_runs(
             sums[(row * walk.layers * columns + share) * walk.width + at] = total
 
     # Whatever `starts` holds, no run ends a segment past the last: that would be an item at or after `last`.
-    first = number * run
-    last = first + min(run, END_WEIGHT * segments + count - first)
+    first = number // lanes * lanes * run
+    last = first + min(lanes * run, END_WEIGHT * segments + count - first)
     segment = first_not(lambda at: starts[at + 1] + END_WEIGHT * at < first, min(segments, first))
     entry = sl.clip(max(first - END_WEIGHT * segment, starts[segment]), 0, capacity)
-    state, hooks = _State(entry, segment, end_of(segment), [zero] * walk.width), (end_of, store)
-    if walk.pack > 1:
-        state = _advance(state, last, capacity, walk.pack, (load, *hooks), zero)
-    # What is left is part of a pack, and the ends of the segments after the last entry.
-    state = _advance(state, last, capacity + 1, 1, (lambda at: load(min(at, capacity - 1)), *hooks), zero)
-    store(segments + number, state.totals)
+    if lanes > 1:
+        hooks: Any = load, lambda at: _clamp(end_of(at), count), lambda at: last - END_WEIGHT * at, store
+        shape = lanes, walk.window_pack
+        segment, carry = sum_in_windows((entry, segment), shape, capacity, segments + number, hooks, zero)
+        totals = [carry]
+    else:
+        state, hooks = _State(entry, segment, end_of(segment), [zero] * walk.width), (end_of, store)
+        if walk.pack > 1:
+            state = _advance(state, last, capacity, walk.pack, (load, *hooks), zero)
+        # What is left is part of a pack, and the ends of the segments after the last entry.
+        state = _advance(state, last, capacity + 1, 1, (lambda at: load(min(at, capacity - 1)), *hooks), zero)
+        segment, totals = state.segment, state.totals
+    store(segments + number, totals)
     if share == 0:
-        unfinished[number] = state.segment
+        unfinished[number] = segment
 
 
 def add_carries(sums: Memory, unfinished: Memory) -> None:
