@@ -59,6 +59,7 @@ def table_row(name: str, m: Any, baseline: Any, rounds: int) -> str:
     # Each array once. The copy reads and writes as many bytes in all, so both meet the same caches.
     nbytes, expected = a.nbytes + x.nbytes + y.nbytes, m.astype(np.float64) @ host
     source = sk.ones(nbytes // 8)
+    products = partial(sk.jit(lambda v, c, x: sk.sum(v * x[c])), values, coordinates, x)
 
     def by_rows() -> Any:
         baseline(values, positions, coordinates, x, y, rows=rows, threads=rows)
@@ -67,7 +68,7 @@ def table_row(name: str, m: Any, baseline: Any, rounds: int) -> str:
     contenders = {
         "copy": check("the copy", on_device(partial(sk.jit(lambda x: sk.copy(x)), source)), np.ones(source.shape)),
         "spvkit": check("spvkit", on_device(partial(sk.jit(lambda a, x: a @ x), a, x)), expected),
-        "products": on_device(partial(sk.jit(lambda v, c, x: sk.sum(v * x[c])), values, coordinates, x)),
+        "products": check("the sum without rows", on_device(products), expected.sum()),
         "SciPy": Contender(partial(m.dot, host), partial(m.dot, host)),
     }
     try:
