@@ -66,6 +66,11 @@ class Layout(NamedTuple):
             length, stride = length // wanted, stride * wanted
         return strided(shape, strides[::-1], self.offset)
 
+    def merged(self) -> Layout:
+        """The same elements in the same order, in the fewest axes."""
+        lengths, strides = zip(*self._runs() or [(1, 0)], strict=True)
+        return strided(lengths, strides, self.offset) if self.size else self
+
     def address(self, position: Index) -> Index:
         """Where the element with this row-major number lies."""
         address, runs = Index((), self.offset), self._runs()

@@ -59,3 +59,12 @@ def test_broadcasting_follows_numpy():
                 broadcast_shapes(pair)
         else:
             assert broadcast_shapes(pair) == expected
+
+
+def test_merging_axes_keeps_the_elements_in_order():
+    random = np.random.default_rng(3)
+    for _ in range(300):
+        host, layout = random_view(random)
+        np.testing.assert_array_equal(addresses(layout.merged()).ravel(), host.ravel())
+        if layout.is_contiguous and host.size:
+            assert layout.merged().shape == (host.size,)

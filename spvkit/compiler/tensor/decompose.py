@@ -16,7 +16,7 @@ from spvkit.ir.core import Function, Op, Value, constant
 from spvkit.ir.rewriter import Rewriter
 from spvkit.kernels.schedules.matmul_tiles import depth_slices
 from spvkit.tensor.indexed_ops import GATHER, SCAN, SORT
-from spvkit.tensor.layout import contiguous, strided
+from spvkit.tensor.layout import Layout, contiguous, strided
 from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, SPLAT, VIEW, layout_of, tensor_of, view
 
 MAX_ROW = 4096
@@ -62,21 +62,33 @@ def _reduce(builder: Builder, source: Value, combine: str) -> Value:
     if length == 1:
         return view(builder, source, contiguous(tuple(rows)))
     if length > (_MAX_ROW_AMONG_MANY if prod(rows) >= _ENOUGH_ROWS else MAX_ROW):
+        for layout in _strided_layouts(source):
+            if _LEAST_RUN <= (run := layout.shape[-1]) <= MAX_ROW and length % run == 0:
+                # Chunks that keep to one axis need no division for each element.
+                totals = _reduce_runs(builder, source, layout, combine)
+                return _reduce(builder, view(builder, totals, contiguous((*rows, length // run))), combine)
         chunk = min(max(1 << (length // MAX_ROW).bit_length(), _MIN_CHUNK), MAX_ROW)
-        if _LEAST_RUN <= (run := _last_axis(source)) <= MAX_ROW and length % run == 0:
-            # Chunks that keep to one axis need no division for each element.
-            chunk = run
         return _reduce(builder, builder(REDUCE, source, combine=combine, chunk=chunk), combine)
     return builder(REDUCE, source, combine=combine, chunk=0)
 
 
-def _last_axis(value: Value) -> int:
-    """Its length in the strided view of which the value is a reshape, or 0."""
+def _reduce_runs(builder: Builder, source: Value, layout: Layout, combine: str) -> Value:
+    """Along the layout's last axis. The others are walked in the order of memory, which is then read as one stream."""
+    last = len(layout.shape) - 1
+    order = sorted(range(last), key=lambda axis: -abs(layout.strides[axis]))
+    runs = view(builder, source, contiguous(layout.shape).permuted([*order, last]))
+    totals = builder(REDUCE, runs, combine=combine, chunk=0)
+    return view(builder, totals, contiguous(tensor_of(totals).shape).permuted([order.index(at) for at in range(last)]))
+
+
+def _strided_layouts(value: Value) -> list[Layout]:
+    """That of the strided view of which the value is a reshape, with its axes merged and as it is."""
+    size = tensor_of(value).size
     while (op := value.op) and op.definition in (VIEW, MAP) and len(op.operands) == 1:
         if op.definition is VIEW and not (layout := layout_of(op.attributes)).is_contiguous:
-            return layout.shape[-1]
+            return [layout.merged(), layout] if layout.size == size else []
         value = op.operands[0]
-    return 0
+    return []
 
 
 def _scan(builder: Builder, source: Value, combine: str) -> Value:
