@@ -36,6 +36,8 @@ _ONLY_32_APART, _ALL_APART = 0, 1
 _LAVAPIPE_LOOP_TURNS = 65535
 _FIRST_SOUND_LAVAPIPE = (26, 1, 6)
 """The oldest that was seen to run a long loop. Somewhat older ones may do so too, but a wrong guess is silent."""
+_MOST_LANES_BY_ADDRESS = 16
+"""With the 32 that LP_NATIVE_VECTOR_WIDTH can ask for, such loads give wrong results."""
 
 
 class Limits(NamedTuple):
@@ -163,7 +165,9 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
         max_loop_turns=max_loop_turns(family, driver_version),
         keeps_subnormals=family == "lavapipe" and _mesa_version(driver_version)[:1] == (22,),
         miscounts_partial_subgroups=_is_old_lavapipe(family, driver_version),
-        loads_by_address=family == "lavapipe" and _mesa_version(driver_version) >= _FIRST_SOUND_LAVAPIPE,
+        loads_by_address=family == "lavapipe"
+        and _mesa_version(driver_version) >= _FIRST_SOUND_LAVAPIPE
+        and subgroup.subgroupSize <= _MOST_LANES_BY_ADDRESS,
         cooperative_matrices=() if has_unsound_matrices else features.cooperative_matrices(handle, version, enabled),
     )
     largest = _properties(handle, "Maintenance3").maxMemoryAllocationSize
