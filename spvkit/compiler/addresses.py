@@ -100,7 +100,7 @@ def _width(load: Op) -> int:
 
 
 def _before_cast(index: Value) -> Value:
-    """Of those that only change the sign's meaning."""
+    """The index before a cast between int32 and uint32."""
     op = index.op
     return op.operands[0] if op and op.definition is CAST and op.operands[0].type in (int32, uint32) else index
 
@@ -144,7 +144,7 @@ class _Addressed(Rewriter):
             base, limit = bounded[0], builder(ops.MINIMUM, limit, self._unsigned(self.current(bounded[1])))
 
         def clamped(start: Value) -> Value:
-            """One instruction serves both ends, since a negative start is large without its sign."""
+            """One instruction serves both ends, since a negative start is large when read as unsigned."""
             start = builder(ops.ADD, start, constant(run.first, int32)) if run.first else start
             return builder(ops.MINIMUM, self._unsigned(start), limit)
 
@@ -156,7 +156,8 @@ class _Addressed(Rewriter):
         elif run.is_converged and not self._is_loaded(base):
             starts = of_each_lane(clamped(self.current(base)))
         else:
-            # What comes from an idle lane is undefined. And a loaded index then never has to become a vector.
+            # What comes from an idle lane is undefined, so the clamp must follow the broadcast.
+            # A loaded index gains from this order too: it stays a scalar for each lane.
             starts = list(map(clamped, of_each_lane(self.current(base))))
         return [builder(ADVANCE, address, start, stride=itemsize) for start in starts]
 

@@ -82,7 +82,7 @@ def _reduce_runs(builder: Builder, source: Value, layout: Layout, combine: str) 
 
 
 def _strided_layouts(value: Value) -> list[Layout]:
-    """That of the strided view of which the value is a reshape, with its axes merged and as it is."""
+    """If the value is a reshape of a strided view, that view with its axes merged, which is better, and as it is."""
     size = tensor_of(value).size
     while (op := value.op) and op.definition in (VIEW, MAP) and len(op.operands) == 1:
         if op.definition is VIEW and not (layout := layout_of(op.attributes)).is_contiguous:

@@ -74,7 +74,7 @@ def _segment_sums(products: Any, flags: Scalar, start: Scalar, stop: Scalar, lan
 def sum_in_windows(place: Any, shape: Any, capacity: Scalar, spare: Scalar, hooks: Any, zero: Scalar) -> Any:
     """From an entry and its segment, gives the segment that the run leaves unfinished, and the lane's share of its sum.
 
-    There must be a window's worth of entries, and no end past them. `bound_of` gives the first entry that, in that
+    `capacity` must be at least one window, and at least every end. `bound_of` gives the first entry that, in that
     segment, is not of this run. A lane whose segment goes on stores to its row `spare`, which is quicker than not to.
     """
     (entry, segment), (lanes, pack), (load, end_of, bound_of, store) = place, shape, hooks
