@@ -62,6 +62,10 @@ class Target(NamedTuple):
         """For modules that may be saved, which any host must be able to bind and any driver to keep in bounds."""
         return self._replace(loads_by_address=False)
 
+    def has_whole_subgroups(self, width: int) -> bool:
+        """Whether a workgroup whose first axis is this long is known to fill every subgroup."""
+        return width % self.subgroup_size == 0 if self.subgroup_size else False
+
     def matrix_block(self, factors: str) -> tuple[int, int, int] | None:
         """Code for it is laid out by subgroups, so their size must be known."""
         return dict(self.cooperative_matrices).get(factors) if self.subgroup_size else None

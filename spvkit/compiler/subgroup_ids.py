@@ -17,7 +17,7 @@ _KINDS = ("subgroup_id", "num_subgroups")
 
 
 def number_subgroups(kernel: Function, target: Target) -> Function:
-    is_whole = target.subgroup_size and kernel.attributes["workgroup_size"][0] % target.subgroup_size == 0
+    is_whole = target.has_whole_subgroups(kernel.attributes["workgroup_size"][0])
     if not target.miscounts_partial_subgroups or is_whole or not any(map(_is_affected, kernel.body.walk())):
         return kernel
     rewriter = _Counted()
@@ -31,7 +31,7 @@ def count_by_lanes(kernel: Function, target: Target) -> Function:
     """Prepares a kernel with the attribute `by_address` for that pass. It also spares lavapipe a division per lane."""
     (size, *others), lanes = kernel.attributes["workgroup_size"], target.subgroup_size
     is_wanted = target.loads_by_address and kernel.attributes.get("by_address")
-    if not is_wanted or not lanes or size % lanes or others != [1, 1]:
+    if not is_wanted or not lanes or not target.has_whole_subgroups(size) or others != [1, 1]:
         return kernel
     counted = _ByLanes(size, lanes).function(kernel)
     counted.attributes = {**kernel.attributes, "subgroup_size": lanes}

@@ -41,8 +41,9 @@ def shuffle(context: Context, value: Value, lane: Value) -> Value:
 def addressed_lanes(context: Context) -> int:
     """The size of a subgroup, where the target loads by address and the workgroup is whole subgroups; otherwise 1."""
     target = context.target
-    lanes = target.subgroup_size if target and target.loads_by_address else None
-    return lanes if lanes and context.workgroup_size[0] % lanes == 0 else 1
+    if target and target.loads_by_address and target.has_whole_subgroups(context.workgroup_size[0]):
+        return target.subgroup_size or 1
+    return 1
 
 
 @Intrinsic

@@ -188,7 +188,7 @@ def _is_factor(dtype: DType, precision: DType) -> bool:
 def _native_block(context: Context, precision: DType) -> matrices.Block | None:
     """Vulkan needs whole subgroups along the workgroup's first axis."""
     target = context.target
-    if target and target.subgroup_size and context.workgroup_size[0] % target.subgroup_size == 0:
+    if target and target.has_whole_subgroups(context.workgroup_size[0]):
         return target.matrix_block(precision.name)
     return None
 
