@@ -44,7 +44,7 @@ def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | 
         return _stacked(obj, dtype or sk.result_type(*map(tracing.as_python_number, _leaves(obj))), device)
     host = host_array(obj, dtype)
     if active_trace():
-        if type(obj) is np.ndarray and dtype and dtype.kind != "packed":
+        if type(obj) is np.ndarray and dtype and dtype.category != "packed":
             # The cast is traced too, since a captured array may have changed by the next call.
             return sk.astype(obj, dtype).to_device(device)
         # The copy costs nothing, and keeps a write from reaching the host's array.
@@ -121,7 +121,7 @@ def host_array(obj: Any, dtype: DType | None = None, keeps_64_bits: bool = False
         return host_array(np.array(numbers, wanted.python_type).reshape(host.shape), wanted)
     own = array_dtype(host, "the array")
     dtype = dtype or (OF_PYTHON[own.python_type] if is_python and own.part.bits == 64 and not keeps_64_bits else own)
-    if dtype.kind == "packed" and own is not dtypes.uint8:
+    if dtype.category == "packed" and own is not dtypes.uint8:
         raise DTypeError(f"an array of {dtype} is made from its bytes, as uint8, and not from {own}")
     if own.is_complex and not dtype.is_complex:
         raise DTypeError(f"an array of {own} would lose its imaginary part as {dtype}; take its .real")

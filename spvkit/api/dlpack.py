@@ -80,7 +80,7 @@ def export(x: Array, stream: Any, max_version: Any, dl_device: Any, copy: bool |
     require_readable(x.storage)
     if stream is not None or (dl_device is not None and tuple(dl_device) != HOST):
         raise ExchangeError("an array is exported only to the host, with no stream")
-    if x.dtype not in _CODES and (x.dtype.kind == "packed" or not as_dtype(x.dtype.host).in_numpy):
+    if x.dtype not in _CODES and (x.dtype.category == "packed" or not as_dtype(x.dtype.host).in_numpy):
         raise ExchangeError(f"{x.dtype} has no layout in DLPack; cast it first")
     carrier = np.dtype(f"u{x.dtype.itemsize}") if x.dtype in _CODES else x.dtype.dtype
     # PyTorch aborts on a negative stride, and a broadcast view must not be written.

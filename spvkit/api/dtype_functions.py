@@ -99,4 +99,4 @@ def isdtype(dtype: Any, kind: Any) -> bool:
         return dtype is as_dtype(kind)
     if kind not in _KINDS:
         raise BadValueError(f"{kind!r} is not a kind of type; choose from {', '.join(map(repr, _KINDS))}")
-    return dtype.kind in _KINDS[kind]
+    return dtype.category in _KINDS[kind]

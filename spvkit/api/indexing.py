@@ -60,7 +60,7 @@ def _or_zero(x: Array, indices: list[Array], inside: Array, shape: tuple[int, ..
     if not x.size:
         return sk.zeros(shape, x.dtype)
     taken = gather(x, *indices)
-    return taken if x.dtype.kind == "packed" else sk.where(inside, taken, x.dtype.zero)
+    return taken if x.dtype.category == "packed" else sk.where(inside, taken, x.dtype.zero)
 
 
 @takes_out

@@ -40,7 +40,7 @@ def matmul(x1: Any, x2: Any, /) -> Array:
     else:
         a, b = (broadcast_to(x, (*batch, *x.shape[-2:])).reshape(prod(batch), *x.shape[-2:]) for x in (a, b))
     dtype = promote(a.dtype, b.dtype, widens_signs=True)
-    if dtype.kind == "packed":
+    if dtype.category == "packed":
         raise DTypeError(f"matmul does not take {dtype}; unpack it first")
     counted = dtypes.int32 if dtype.is_bool else dtype.accumulator
     product = tracing.wrap(tracing.apply(CONTRACT, tracing.tensor(a, counted), tracing.tensor(b, counted)))

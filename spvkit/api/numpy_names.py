@@ -61,5 +61,5 @@ def issubdtype(dtype: Any, kind: Any, /) -> bool:
     """`kind` is a type, or one of NumPy's abstract types. Unlike NumPy, it counts the narrow types in their kinds."""
     own = dtypes.as_dtype(dtype)
     if isinstance(kind, type) and issubclass(kind, np.generic) and kind not in np.sctypeDict.values():
-        return issubclass(_ABSTRACT.get(own.kind, np.generic), kind)
+        return issubclass(_ABSTRACT.get(own.category, np.generic), kind)
     return own is dtypes.as_dtype(kind)

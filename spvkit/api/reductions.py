@@ -32,7 +32,7 @@ def _count(x: Array, axis: Any) -> int:
 def _reduce(combine: OpDef, x: Any, axis: Any, keepdims: bool, dtype: DType | None = None) -> Array:
     x = tracing.traced(x)
     dtype = dtype or x.dtype
-    if dtype.kind not in ops.KINDS[on_bools(combine) if dtype.is_bool else combine]:
+    if dtype.category not in ops.KINDS[on_bools(combine) if dtype.is_bool else combine]:
         raise DTypeError(f"{combine.name} does not take {dtype}")
     # The order of the reduced axes is free, so they are walked as memory has them.
     reduced = sorted(as_axes(axis, x.ndim), key=lambda at: (-abs(x.layout.strides[at]), at))

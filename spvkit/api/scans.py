@@ -22,7 +22,7 @@ from spvkit.tensor.shapes import as_axes, as_integer
 def scan(combine: OpDef, x: Array, axis: int, dtype: DType, include_initial: bool = False) -> Array:
     """Inside a trace. Narrow types keep their totals in 32 bits."""
     combine = on_bools(combine) if dtype.is_bool else combine
-    if dtype.kind not in ops.KINDS[combine]:
+    if dtype.category not in ops.KINDS[combine]:
         raise DTypeError(f"{combine.name} does not take {dtype}")
     x = x if x.ndim else x[None]
     (axis,) = as_axes(as_integer(axis, "the axis"), x.ndim)

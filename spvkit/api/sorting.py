@@ -36,7 +36,7 @@ def keys_of(x: Array) -> list[Array]:
         real, imaginary = keys_of(x.real) + keys_of(x.imag)
         return [sk.astype(sk.isnan(x.real) * 2 + sk.isnan(x.imag), sk.uint32), real, imaginary]
     unsigned = sk.uint64 if x.dtype.bits == 64 else sk.uint32
-    if x.dtype.kind in ("bool", "uint"):
+    if x.dtype.category in ("bool", "uint"):
         return [sk.astype(x, unsigned)]
     wide = sk.astype(x, x.dtype.accumulator)
     bits, sign = sk.bitcast(wide, unsigned), 1 << unsigned.bits - 1

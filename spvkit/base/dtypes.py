@@ -14,7 +14,7 @@ from spvkit.base.float_formats import FloatFormat
 if TYPE_CHECKING:
     import numpy as np
 
-Kind: TypeAlias = Literal["bool", "int", "uint", "float", "complex", "packed"]
+Category: TypeAlias = Literal["bool", "int", "uint", "float", "complex", "packed"]
 Number: TypeAlias = Any
 """A Python bool, int, float or complex."""
 
@@ -30,7 +30,7 @@ class DType:
     def __init__(
         self,
         name: str,
-        kind: Kind,
+        category: Category,
         bits: int,
         format: FloatFormat | None = None,
         part: DType | None = None,
@@ -38,7 +38,7 @@ class DType:
     ) -> None:
         BY_NAME[name] = self
         self.name = name
-        self.kind = kind
+        self.category = self.kind = category
         self.bits = bits
         self.itemsize = -(-bits // 8)
         self.words = -(-bits // 32)
@@ -47,10 +47,10 @@ class DType:
         """The type of a complex number's real and imaginary parts; of any other type, itself."""
         self.host = host or name
         """The name of the NumPy or ml_dtypes type that holds it on the host."""
-        self.is_bool = kind == "bool"
-        self.is_integer = kind in ("int", "uint")
-        self.is_float = kind == "float"
-        self.is_complex = kind == "complex"
+        self.is_bool = category == "bool"
+        self.is_integer = category in ("int", "uint")
+        self.is_float = category == "float"
+        self.is_complex = category == "complex"
         self.is_basic = name in _WORD_CODES
         """Whether every device has it in registers."""
         self.in_numpy = name in _IN_NUMPY.split()
@@ -58,7 +58,7 @@ class DType:
         """The `struct` format of what `passed` gives."""
         self.passed_as = name if self.code in ("i", "f") else "uint32" + f"[{self.words}]" * (self.words > 1)
         """The type of its member in the block of push constants."""
-        self.python_type: builtins.type[Number] = _PYTHON_TYPES.get(kind, int)
+        self.python_type: builtins.type[Number] = _PYTHON_TYPES.get(category, int)
         self.zero = self.python_type(0)
         self.one = self.python_type(1)
         self.least, self.greatest = self._range()
@@ -67,7 +67,7 @@ class DType:
         if format := self.part.format:
             greatest = math.inf if format.specials == "ieee" else format.greatest_finite
             return -greatest if format.is_signed else format.least_positive, greatest
-        if self.kind == "int":
+        if self.category == "int":
             return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
         return (False, True) if self.is_bool else (0, (1 << self.bits) - 1)
 
@@ -97,12 +97,12 @@ class DType:
         """The type in which arithmetic on it is done, and its sums are kept."""
         if self.is_basic or self.part.bits == 64:
             return self
-        return {"int": int32, "uint": uint32, "float": float32, "complex": complex64}.get(self.kind, self)
+        return {"int": int32, "uint": uint32, "float": float32, "complex": complex64}.get(self.category, self)
 
     def identity(self, combine: str) -> Number:
         """The value from which a reduction by that scalar op starts."""
         if combine == "bitwise_and":
-            return -1 if self.kind == "int" else self.greatest
+            return -1 if self.category == "int" else self.greatest
         return {"multiply": self.one, "minimum": self.greatest, "maximum": self.least}.get(combine, self.zero)
 
     def __call__(self, value: Any) -> Any:
@@ -199,6 +199,9 @@ complex32, complex64, complex128 = (
 )
 
 OF_PYTHON: dict[type, DType] = {builtins.bool: bool, int: int32, float: float32, complex: complex64}
+"""What Python's numbers and their types stand for in kernels."""
+DEFAULTS = dict(OF_PYTHON)
+"""The same in array code. `set_default_dtype` changes the float and the complex type."""
 
 
 def _numpy_name(spelling: Any) -> str | None:
@@ -211,8 +214,8 @@ def _numpy_name(spelling: Any) -> str | None:
 
 
 def _find(spelling: Any) -> DType | None:
-    if isinstance(spelling, type) and spelling in OF_PYTHON:
-        return OF_PYTHON[spelling]
+    if isinstance(spelling, type) and spelling in DEFAULTS:
+        return DEFAULTS[spelling]
     return (isinstance(spelling, str) and BY_NAME.get(spelling)) or BY_NAME.get(_numpy_name(spelling) or "")
 
 
@@ -224,6 +227,11 @@ def as_dtype(spelling: Any) -> DType:
         return found
     name = _numpy_name(spelling)
     raise DTypeError(f"element type {name} is not supported" if name else f"{spelling!r} is not an element type")
+
+
+def kernel_dtype(spelling: Any) -> DType:
+    """`as_dtype` for kernels, where `int` and `float` have 32 bits whatever the defaults of arrays are."""
+    return (isinstance(spelling, type) and OF_PYTHON.get(spelling)) or as_dtype(spelling)
 
 
 def scalar_dtype(scalar: Any) -> DType | None:

@@ -23,7 +23,7 @@ def _each_half(combine: Function, a: Scalar, b: Scalar) -> Scalar:
 @sl.func
 def _high(a: Scalar) -> Scalar:
     """With the sign that the whole has."""
-    return int32(native.word(a, 1)) if a.dtype.kind == "int" else native.word(a, 1)
+    return int32(native.word(a, 1)) if a.dtype.category == "int" else native.word(a, 1)
 
 
 @sl.func
@@ -53,7 +53,7 @@ def negative(a: Scalar) -> Scalar:
 
 @sl.func
 def abs(a: Scalar) -> Scalar:
-    return sl.select(_high(a) < 0, -a, a) if a.dtype.kind == "int" else a
+    return sl.select(_high(a) < 0, -a, a) if a.dtype.category == "int" else a
 
 
 @sl.func
@@ -139,7 +139,7 @@ def shift_right(a: Scalar, b: Any) -> Scalar:
     (low, high), (whole, count) = _halves(a), _distance(b)
     moved = uint32(native.shift_right(_high(a), _high(a).dtype(count)))
     carried = high << 32 - count if native.is_known(count) else native.shift_left(high << 1, 31 - count)
-    fill = sl.select(_high(a) < 0, uint32(0xFFFFFFFF), 0) if a.dtype.kind == "int" else uint32(0)
+    fill = sl.select(_high(a) < 0, uint32(0xFFFFFFFF), 0) if a.dtype.category == "int" else uint32(0)
     return native.from_words(
         a.dtype, moved if whole else native.shift_right(low, count) | carried, fill if whole else moved
     )

@@ -11,7 +11,7 @@ from spvkit.lang import native
 @sl.func
 def floor_divide(a: Scalar, b: Scalar) -> Scalar:
     divisor = sl.select(b == 0, 1, abs(b))
-    if a.dtype.kind == "uint":
+    if a.dtype.category == "uint":
         return sl.select(b == 0, 0, native.divide(a, divisor))
     # With unlike signs, floor(a / b) is ~((|a| - 1) // |b|).
     negative = ((a ^ b) < 0) & (a != 0)
@@ -41,7 +41,7 @@ def bitwise_left_shift(a: Scalar, b: Scalar) -> Scalar:
 
 @sl.func
 def bitwise_right_shift(a: Scalar, b: Scalar) -> Scalar:
-    if a.dtype.kind == "uint":
+    if a.dtype.category == "uint":
         return native.shift_right(a, b) if _is_distance(a, b) else 0 * a
     return native.shift_right(a, b if _is_distance(a, b) else a.dtype.bits - 1)
 

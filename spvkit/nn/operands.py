@@ -34,7 +34,7 @@ def result_type(*operands: Any) -> DType:
     """Of the operands that are given."""
     given = [operand for operand in operands if operand is not None]
     dtype = common_type(*tracing.operand_types(given), widens_signs=True)
-    if dtype.is_bool or dtype.kind == "packed":
+    if dtype.is_bool or dtype.category == "packed":
         raise DTypeError(f"a layer does not take {dtype}; cast it to a type of numbers")
     return dtype
 

@@ -23,7 +23,7 @@ from spvkit.tensor.shapes import as_axes, checked_size
 
 def result_type(name: str, *arrays: Array) -> DType:
     dtype = common_type([array.dtype for array in arrays], [], widens_signs=True)
-    if dtype.kind == "packed":
+    if dtype.category == "packed":
         raise DTypeError(f"{name} does not take {dtype}: a packed type is only for storage")
     return dtype
 

@@ -90,7 +90,7 @@ def _update_rule(types: Sequence[Type], attributes: Attributes, regions: Sequenc
 def _reduce_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
     source, chunk = as_tensor(types[0]), attributes["chunk"]
     combine = COMBINERS.get(attributes["combine"])
-    require(combine and source.element.kind in ops.KINDS[combine], f"cannot combine by {attributes['combine']}")
+    require(combine and source.element.category in ops.KINDS[combine], f"cannot combine by {attributes['combine']}")
     require(source.shape and chunk >= 0, "needs an axis to reduce, and a chunk that is not negative")
     return (tensor_type(source.element, source.shape[:-1] + ((-(-source.shape[-1] // chunk),) if chunk else ())),)
 

@@ -80,7 +80,7 @@ def test_what_is_not_finite_stays_in_its_row():
     assert_same(from_scipy(m) @ x, m @ x)
 
 
-@pytest.mark.parametrize("name", [name for name, dtype in BY_NAME.items() if dtype.kind != "packed"])
+@pytest.mark.parametrize("name", [name for name, dtype in BY_NAME.items() if dtype.category != "packed"])
 def test_every_element_type_multiplies(name):
     dtype, dense = BY_NAME[name], np.array([[1, 0, 1], [0, 0, 0], [0, 1, 0]])
     a = pack(sk.asarray([1, 1, 1], dtype), [[0, 2, 2, 3], [0, 2, 1]], (3, 3), "csr")

@@ -66,7 +66,7 @@ def _copy(level: Level, op: Op, source: View, target: View) -> None:
 @translates("memref.atomic_rmw", "kind")
 def _atomic(level: Level, op: Op, value: Any, memref: View, *indices: Index) -> Any:
     kind = op["kind"].name
-    if kind in _ATOMICS and (memref.dtype.kind == "int" or kind[:3] not in ("max", "min")):
+    if kind in _ATOMICS and (memref.dtype.category == "int" or kind[:3] not in ("max", "min")):
         return level.atomic(writable(memref), indices, _ATOMICS[kind], value)
     return level.atomic(
         writable(memref), indices, lambda at, old: combined(at, COMBINERS[op["kind"]], old, value), value

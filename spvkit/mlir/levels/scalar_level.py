@@ -130,7 +130,7 @@ def _known(definition: OpDef, operands: Values, attributes: dict[str, DType], re
             if isinstance(known, Constant):
                 return other if known.number == (definition is ops.AND) else known
     types = [result, *(operand.dtype for operand in operands)]
-    if not all(isinstance(v, Constant) for v in operands) or not all(type.kind in ops.BITS for type in types):
+    if not all(isinstance(v, Constant) for v in operands) or not all(type.category in ops.BITS for type in types):
         return None
     with np.errstate(all="ignore"):
         arrays = [np.array([operand.number], operand.dtype.dtype) for operand in operands]

@@ -80,7 +80,7 @@ def divide(a: Value, b: Value) -> Value:
     if not dtype_of(a).is_integer:
         return a / b
     quotient = a // b
-    if dtype_of(a).kind == "uint":
+    if dtype_of(a).category == "uint":
         return quotient
     return namespace(a).where((quotient < 0) & (quotient * b != a), quotient + 1, quotient)
 
