@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spvkit.api import tracing
-from spvkit.api.array import Array
+from spvkit.api.array import Array, TracedNumber
 from spvkit.api.compiled import Argument, Compiled, Result, Routing
 from spvkit.api.signature import Call, LeafKind, Signature, Static
+from spvkit.api.tracing import TracedScalar
 from spvkit.api.trees import flatten
-from spvkit.base.dtypes import OF_PYTHON, DType
+from spvkit.base.dtypes import DEFAULTS, DType
 from spvkit.base.errors import CompileError
 from spvkit.base.guards import Guards
 from spvkit.base.target import Target
@@ -69,6 +70,8 @@ def capture(
         leaves = [
             _stand_in(trace, name, kind, leaf, aliased[leaf] if aliased else None) for leaf, (name, kind) in named
         ]
+        for leaf, subclass in call.classes:
+            leaves[leaf] = subclass(leaves[leaf].storage, leaves[leaf].dtype, leaves[leaf].layout)
         arguments, keywords = call.arguments(leaves)
         returned: list[Any] = []
         structure = flatten(function(*arguments, **keywords), returned)
@@ -105,10 +108,10 @@ def _stand_in(trace: Trace, name: str, kind: LeafKind, leaf: int, aliased: Any) 
         return Array(
             trace.once(identity, lambda: trace.tensor_parameter(name, type, Argument(leaf))), kind.dtype, layout
         )
-    dtype = kind if isinstance(kind, DType) else OF_PYTHON[kind]
+    dtype = kind if isinstance(kind, DType) else DEFAULTS[kind]
     value = trace.apply(SPLAT, trace.scalar_parameter(name, dtype, leaf), shape=())
     if isinstance(kind, DType):
-        return tracing.TracedScalar(Cell(trace, value), dtype, contiguous(()))
+        return TracedScalar(Cell(trace, value), dtype, contiguous(()))
     return tracing.wrap_number(value, (name, leaf))
 
 
@@ -122,10 +125,11 @@ def _result(trace: Trace, leaf: Any, outputs: dict[Cell, Value]) -> Any:
             f"a jitted function returns arrays and numbers, in tuples, lists and dicts; not a {type(leaf).__name__}"
         )
     cell, layout = array.storage, array.layout
+    kind = type(leaf) if isinstance(leaf, Array) and not isinstance(leaf, TracedNumber | TracedScalar) else Array
     if cell.parameter:
-        return Result(trace.cells.index(cell), array.dtype, layout, of_input=True)
+        return Result(trace.cells.index(cell), array.dtype, layout, of_input=True, kind=kind)
     if cell not in outputs and layout.size < tensor_of(cell.value).size:
         # Only the part that is returned need be computed.
         cell, layout = Cell(trace, cell.read(layout)), contiguous(layout.shape)
     outputs.setdefault(cell, cell.value)
-    return Result(list(outputs).index(cell), array.dtype, layout)
+    return Result(list(outputs).index(cell), array.dtype, layout, kind=kind)

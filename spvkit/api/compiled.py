@@ -34,6 +34,7 @@ class Result(NamedTuple):
     dtype: DType
     layout: Layout
     of_input: bool = False
+    kind: type[Array] = Array
 
 
 class Routing(NamedTuple):
@@ -132,17 +133,17 @@ def _maker(result: Any, plan: Plan) -> Callable[[Sequence[View], Sequence[tuple[
     """Gives one leaf of the results from a call's inputs and the buffers that it made."""
     if not isinstance(result, Result):
         return lambda inputs, outputs: result
-    position, dtype, layout, of_input = result
+    position, dtype, layout, of_input, kind = result
     operand, starts_storage = Operand(dtype, layout), layout.span[0] == 0
 
     slot = position if of_input else plan.outputs[position] - len(plan.inputs)
 
     def input_view(inputs: Sequence[View], outputs: Sequence[tuple[Storage, Range]]) -> Array:
-        return Array(inputs[position].storage, dtype, layout.shifted(inputs[position].layout.span[0]))
+        return kind(inputs[position].storage, dtype, layout.shifted(inputs[position].layout.span[0]))
 
     def output_view(inputs: Sequence[View], outputs: Sequence[tuple[Storage, Range]]) -> Array:
         # A result is often the next call's argument, and here its binding is known without working it out.
         storage, bound = outputs[slot]
-        return Array(storage, dtype, layout, tuple.__new__(Binding, (bound, 0, operand)) if starts_storage else None)
+        return kind(storage, dtype, layout, tuple.__new__(Binding, (bound, 0, operand)) if starts_storage else None)
 
     return input_view if of_input else output_view

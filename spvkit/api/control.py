@@ -13,7 +13,7 @@ from spvkit.api.arguments import array_dtype, common_device, is_number
 from spvkit.api.array import Array, TracedNumber
 from spvkit.api.trees import Structure, flatten, leaf_names, ordered_like, unflatten
 from spvkit.base import dtypes
-from spvkit.base.dtypes import OF_PYTHON, DType
+from spvkit.base.dtypes import DEFAULTS, OF_PYTHON, DType
 from spvkit.base.errors import ArgumentError, CompileError, DTypeError, ShapeError
 from spvkit.base.promotion import promote_weak
 from spvkit.ir.control_ops import IF, WHILE
@@ -128,7 +128,7 @@ def _alike(first: Any, second: Any, what: str, when: tuple[str, str]) -> DType:
 def _type_of(leaf: Any, what: str) -> tuple[DType, bool]:
     leaf = tracing.as_python_number(leaf)
     if type(leaf) in OF_PYTHON:
-        return OF_PYTHON[type(leaf)], True
+        return DEFAULTS[type(leaf)], True
     if not isinstance(leaf, Array | np.ndarray | np.generic):
         raise ArgumentError(f"{what} must be an array or a number, not {type(leaf).__name__}")
     return array_dtype(leaf, what), isinstance(leaf, TracedNumber)

@@ -32,7 +32,7 @@ def _map(definition: OpDef, *operands: Any) -> Array:
             raise DTypeError(f"{definition.name} does not take bool; use ^ or ~, or cast first")
         definition = on_bools(definition) if typed else definition
     if definition in (*ops.ROUNDINGS, ops.ABS):
-        kind = common_type(typed, weak).kind
+        kind = common_type(typed, weak).category
         if kind in ops.BITS and kind not in ops.KINDS[definition]:
             return tracing.wrap(tracing.tensor(*operands))
     dtype = operand_type(definition, typed, weak, widens_signs=True)
@@ -170,7 +170,7 @@ def pow(x1: Any, x2: Any, /) -> Array:
 
 def check_power(base: Any, exponent: Any) -> None:
     is_negative = isinstance(exponent, Integral) and int(exponent) < 0
-    if is_negative and hasattr(base, "dtype") and as_dtype(base.dtype).kind in ops.BITS:
+    if is_negative and hasattr(base, "dtype") and as_dtype(base.dtype).category in ops.BITS:
         raise BadValueError("integers cannot be raised to a negative power; cast them to float32")
 
 

@@ -18,6 +18,7 @@ from spvkit.api.program import Program
 from spvkit.api.signature import Call, Signature, Static
 from spvkit.api.staging import overlap
 from spvkit.api.watching import watch
+from spvkit.base.dtypes import DEFAULTS, float64
 from spvkit.base.errors import ArgumentError, BadValueError
 from spvkit.base.guards import Guards
 from spvkit.base.recent import Recent
@@ -66,12 +67,15 @@ class Jit:
     def run(self, arguments: tuple[Any, ...], keywords: dict[str, Any], device: Device | None = None) -> Any:
         leaves, call = self._signature.split(arguments, keywords)
         chosen = common_device(leaves, device)
-        compiled, guards, own = self._compiled.get((call, chosen)) or self._compile(leaves, call, chosen)
+        compiled, guards, own = self._compiled.get((call, chosen, DEFAULTS[float])) or self._compile(
+            leaves, call, chosen
+        )
         if guards and not guards.hold():
             self._compiled.clear()
             compiled, _, own = self._compile(leaves, call, chosen)
         if compiled.writes and (sharing := _sharing(compiled, leaves)):
-            compiled, *_ = self._compiled.get((call, chosen, sharing)) or self._compile(leaves, call, chosen, sharing)
+            key = call, chosen, DEFAULTS[float], sharing
+            compiled, *_ = self._compiled.get(key) or self._compile(leaves, call, chosen, sharing)
         return compiled.run(leaves, chosen if own is None or own is chosen else common_device(leaves, own))
 
     def compile(self, /, *arguments: Any, target: Any = None, **keywords: Any) -> Program:
@@ -105,7 +109,7 @@ class Jit:
         guards = watch(self._function, statics) if self._watches else None
         if guards:
             guards.include(captured.guards)
-        return self._compiled.keep((call, device, *sharing), _Entry(compiled, guards, captured.device))
+        return self._compiled.keep((call, device, DEFAULTS[float], *sharing), _Entry(compiled, guards, captured.device))
 
     def _chosen_options(self) -> Options:
         return self._options.with_environment()
@@ -250,13 +254,13 @@ def takes_out(body: _Function) -> _Function:
 
 
 def as_operands(*operands: Any) -> list[Any]:
-    """Lists become host arrays, which go to the device of the others. Beside a 64-bit array they keep 64 bits."""
+    """Lists become host arrays, which go to the device of the others. Beside float64 they keep 64 bits."""
     if _SEQUENCES.isdisjoint(map(type, operands)):
         return list(operands)
     from spvkit.api.creation import host_array
 
     arrays = [operand for operand in operands if isinstance(operand, View | np.ndarray)]
-    is_wide = any(array_dtype(array, "the array").part.bits == 64 for array in arrays)
+    is_wide = any(array_dtype(array, "the array").part is float64 for array in arrays)
     return [
         host_array(operand, keeps_64_bits=is_wide) if type(operand) in _SEQUENCES else operand for operand in operands
     ]

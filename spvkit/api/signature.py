@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from spvkit.api.arguments import ArraySpec, array_dtype, is_number, python_number
+from spvkit.api.array import Array
 from spvkit.api.tracing import as_python_number, require_unmasked
 from spvkit.api.trees import Structure, flatten, leaf_names, unflatten
 from spvkit.base.dtypes import OF_PYTHON, DType
@@ -39,6 +40,8 @@ class Call(NamedTuple):
     structures: tuple[Structure, ...]
     """One for each argument, or none at all when every argument is a leaf."""
     kinds: tuple[LeafKind, ...]
+    classes: tuple[tuple[int, type], ...] = ()
+    """The leaves that are of a subclass of Array, with that class."""
 
     def with_dense_arrays(self) -> Call:
         kinds = (Operand(k.dtype, contiguous(k.layout.shape)) if isinstance(k, Operand) else k for k in self.kinds)
@@ -68,15 +71,19 @@ class Signature:
     def split(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Sequence[Any], Call]:
         if not keywords and len(arguments) <= self._first_static:
             kinds: list[LeafKind] = []
+            classes: tuple[Any, ...] = ()
             for value in arguments:
-                if type(value) in OF_PYTHON:
+                if type(value) is Array and value._binding:
+                    kinds.append(value._binding.operand)
+                elif type(value) in OF_PYTHON:
                     kinds.append(type(value))
-                elif isinstance(value, View) and value._binding:
+                elif isinstance(value, Array) and value._binding:
+                    classes += ((len(kinds), type(value)),)
                     kinds.append(value._binding.operand)
                 else:
                     break
             else:
-                return arguments, tuple.__new__(Call, (len(arguments), (), (), tuple(kinds)))
+                return arguments, tuple.__new__(Call, (len(arguments), (), (), tuple(kinds), classes))
         return self._split(arguments, keywords)
 
     def _split(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Sequence[Any], Call]:
@@ -94,7 +101,8 @@ class Signature:
                 leaf = as_python_number(leaves[position])
                 kinds.append(_kind(name, leaf))
                 leaves[position] = python_number(leaf) if isinstance(kinds[-1], DType) else leaf
-        return leaves, Call(len(arguments), tuple(keywords), tuple(structures) * any(structures), tuple(kinds))
+        classes = tuple((at, type(x)) for at, x in enumerate(leaves) if type(x) is not Array and isinstance(x, Array))
+        return leaves, Call(len(arguments), tuple(keywords), tuple(structures) * any(structures), tuple(kinds), classes)
 
     def leaf_names(self, call: Call) -> list[str]:
         names = self._names(call.positional, call.keywords)

@@ -59,7 +59,9 @@ def kind_of(parameter: Parameter, value: Any) -> Argument:
         return parameter.kind(value)
     if isinstance(parameter.declared, Const):
         require_untraced(value.storage)
-    if parameter.declared is None and isinstance(value, TracedNumber | tracing.TracedScalar):
+    if parameter.declared is None and isinstance(value, TracedNumber):
+        return parameter.kind(value.dtype.zero)
+    if parameter.declared is None and isinstance(value, tracing.TracedScalar):
         return value.dtype
     return parameter.kind(View(None, value.dtype, value.layout))
 

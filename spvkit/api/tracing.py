@@ -11,7 +11,7 @@ import numpy as np
 from spvkit.api.arguments import array_dtype, is_number, python_number
 from spvkit.api.array import Array, TracedNumber
 from spvkit.base import dtypes
-from spvkit.base.dtypes import OF_PYTHON, DType, scalar_dtype
+from spvkit.base.dtypes import DEFAULTS, OF_PYTHON, DType, scalar_dtype
 from spvkit.base.errors import ArgumentError, DTypeError
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.core import Value, constant
@@ -99,7 +99,7 @@ def traced(operand: Any) -> Array:
             require_untraced(operand.storage)
         return operand
     if type(operand) in OF_PYTHON:
-        return wrap_number(tensor(operand, OF_PYTHON[type(operand)]))
+        return wrap_number(tensor(operand, DEFAULTS[type(operand)]))
     if isinstance(operand, np.generic):
         return wrap(tensor(python_number(operand), array_dtype(operand, "a NumPy scalar")))
     if isinstance(operand, np.ndarray):
@@ -131,7 +131,7 @@ def tensor(operand: Any, dtype: DType | None = None, shape: Shape | None = None)
     value: Value = array.storage.read(array.layout if shape is None else array.layout.broadcast(shape))
     if dtype is None or dtype is value.dtype:
         return value
-    if "packed" in (dtype.kind, value.dtype.kind):
+    if "packed" in (dtype.category, value.dtype.category):
         raise DTypeError(f"{value.dtype} cannot be used as {dtype}: a packed type is only for storage")
     return apply(MAP, value, op="cast", dtype=dtype)
 
@@ -142,7 +142,7 @@ def operand_types(operands: Sequence[Any]) -> tuple[list[DType], list[DType]]:
     weak: list[DType] = []
     for operand in map(as_python_number, operands):
         if type(operand) in OF_PYTHON:
-            weak.append(OF_PYTHON[type(operand)])
+            weak.append(DEFAULTS[type(operand)])
         else:
             (weak if isinstance(operand, TracedNumber) else typed).append(traced(operand).dtype)
     return typed, weak
@@ -164,7 +164,7 @@ def map_elements(definition: OpDef, operands: Sequence[Any], types: Sequence[DTy
     wide = [_WIDE.get(dtype, dtype) for dtype in (*types, result)]
     number = wrap_number(value, in_64_bits=_on_demand(lambda: map_elements(definition, operands, wide[:-1], wide[-1])))
     has_power = definition in _RING and any(getattr(operand, "as_float", None) for operand in operands)
-    if result is dtypes.int32 and (definition is ops.POW or has_power):
+    if result.is_integer and (definition is ops.POW or has_power):
         floats = [dtypes.float32] * len(operands)
         number.as_float = _on_demand(lambda: map_elements(definition, operands, floats, dtypes.float32))
     return number
