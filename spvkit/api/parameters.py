@@ -79,8 +79,10 @@ class Parameter:
         if declared:
             element, inner = split(declared.dtype)
             if kind.dtype != element if isinstance(element, Record) else kind.dtype is not element:
-                same_fields = " with other offsets" if str(kind.dtype) == str(element) else ""
-                raise DTypeError(f"{self.what} must be an array of {element}, not of {kind.dtype}{same_fields}")
+                more = " with other offsets" if str(kind.dtype) == str(element) else ""
+                if kind.dtype is dtypes.int64 and element is dtypes.int32:
+                    more = "; an array's integers are int64 by default, so make it with dtype=sk.int32, or cast it"
+                raise DTypeError(f"{self.what} must be an array of {element}, not of {kind.dtype}{more}")
             if kind.rank != declared.rank + len(inner) or tuple(shape[declared.rank :]) != inner:
                 wanted = f"rank {declared.rank + len(inner)}" + (f" and end in the extents {inner}" if inner else "")
                 raise ShapeError(f"{self.what} must have {wanted}, but the array has the shape {shape}")

@@ -55,7 +55,9 @@ def _from_words(*words: Any, to: DType) -> Any:
 def _cast_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
     require(isinstance(types[0], DType), "needs a scalar")
     source, to = types[0].element, attributes["to"]
-    require(source is to or "packed" not in (source.kind, to.kind), f"cannot make {source} a {to}: one is a pair")
+    require(
+        source is to or "packed" not in (source.category, to.category), f"cannot make {source} a {to}: one is a pair"
+    )
     return (to,)
 
 

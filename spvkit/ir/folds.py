@@ -18,7 +18,7 @@ def _is(value: Value, number: float) -> bool:
 
 
 def _all_ones(value: Value) -> bool:
-    return _is(value, -1 if value.dtype.kind == "int" else value.dtype.greatest)
+    return _is(value, -1 if value.dtype.category == "int" else value.dtype.greatest)
 
 
 def _producer(value: Value, name: str) -> Sequence[Value]:

@@ -48,7 +48,7 @@ def _shuffle_rule(types: Sequence[Type], attributes: Attributes, regions: Sequen
 def _reduce_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
     combine = attributes["combine"]
     require(combine in SUBGROUP_COMBINERS, f"cannot combine by {combine}")
-    require(types[0].element.kind in scalar_ops.KINDS[SUBGROUP_COMBINERS[combine]], f"does not take {types[0]}")
+    require(types[0].element.category in scalar_ops.KINDS[SUBGROUP_COMBINERS[combine]], f"does not take {types[0]}")
     return _exchange_rule(types, attributes, regions)
 
 

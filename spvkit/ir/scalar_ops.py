@@ -45,7 +45,7 @@ def _uniform(
 ) -> OpDef:
     def rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
         first = types[0]
-        if not isinstance(first, DType) or first.kind not in kinds:
+        if not isinstance(first, DType) or first.category not in kinds:
             raise IllFormed(f"does not take {first}")
         for other in types:
             if other is not first:

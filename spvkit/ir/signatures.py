@@ -24,6 +24,6 @@ def operand_type(definition: OpDef, typed: list[DType], weak: list[DType], widen
     dtype = common_type(typed, [*weak, dtypes.float32] if only_inexact else weak, widens_signs)
     if dtype.is_bool and "bool" not in kinds:
         return dtypes.int32
-    if dtype.kind not in kinds:
+    if dtype.category not in kinds:
         raise DTypeError(f"{definition.name} does not take {dtype}")
     return dtype

@@ -17,13 +17,13 @@ def convert(a: Scalar, to: DType, saturate: bool, natives: Any) -> Scalar:
     if saturate and not source.is_bool:
         return to(min(max(a, max(to.least, source.least)), min(to.greatest, source.greatest)))
     low = native.word(a, 0)
-    if source.kind == "int" and source.bits < 32:
+    if source.category == "int" and source.bits < 32:
         sign = 1 << source.bits - 1
         low = (low ^ sign) - sign
     if source.words > 1:
         high = native.word(a, 1)
     else:
-        high = sl.select(int32(low) < 0, uint32(0xFFFFFFFF), 0) if source.kind == "int" else uint32(0)
+        high = sl.select(int32(low) < 0, uint32(0xFFFFFFFF), 0) if source.category == "int" else uint32(0)
     return (low | high) != 0 if to.is_bool else native.from_words(to, *(low, high)[: to.words])
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype
+from spvkit.base.dtypes import OF_PYTHON, DType, kernel_dtype
 from spvkit.base.errors import ArgumentError
 from spvkit.base.location import user_frame
 from spvkit.lang.arrays import DeviceArray
@@ -53,7 +53,7 @@ class SpecConstant:
     dtype: DType
 
     def __class_getitem__(cls, item: Any) -> SpecConstant:
-        return cls(as_dtype(item))
+        return cls(kernel_dtype(item))
 
 
 def value_annotation(annotation: Any) -> ElementType | None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from spvkit.base.dtypes import DType, as_dtype
+from spvkit.base.dtypes import DType, as_dtype, kernel_dtype
 from spvkit.base.errors import ArgumentError, CompileError, DTypeError
 from spvkit.lang import composites
 from spvkit.lang.composites import Struct, describe_fields, describe_shape, field_position, leaves, like, map_leaves
@@ -103,14 +103,14 @@ class Matrix:
 def _shaped(item: Any, rank: int, usage: str) -> Shaped:
     if not isinstance(item, tuple) or len(item) != rank + 1 or not all(type(n) is int and n > 0 for n in item[1:]):
         raise ArgumentError(f"write {usage}")
-    return Shaped(as_dtype(item[0]), item[1:])
+    return Shaped(kernel_dtype(item[0]), item[1:])
 
 
 def element_type(spelling: Any) -> ElementType:
     """Like `as_dtype`, but it also takes vector types, and NumPy's structured and subarray dtypes."""
     if isinstance(spelling, Shaped | Record):
         return spelling
-    return _from_numpy(spelling) if isinstance(spelling, np.dtype) else as_dtype(spelling)
+    return _from_numpy(spelling) if isinstance(spelling, np.dtype) else kernel_dtype(spelling)
 
 
 @lru_cache(maxsize=256)

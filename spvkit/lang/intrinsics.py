@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from spvkit.base.dtypes import as_dtype, float64, int64, uint64
+from spvkit.base.dtypes import float64, int64, kernel_dtype, uint64
 from spvkit.ir import parallel_ops
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.conversion_ops import BITCAST, SATURATE
@@ -87,7 +87,7 @@ def select(context: Context, condition: Any, a: Any, b: Any) -> Any:
 
 @Intrinsic
 def bitcast(context: Context, value: Any, dtype: Any) -> Any:
-    return broadcast(context, lambda x: context.builder(BITCAST, typed(context, x), to=as_dtype(dtype)), value)
+    return broadcast(context, lambda x: context.builder(BITCAST, typed(context, x), to=kernel_dtype(dtype)), value)
 
 
 @Intrinsic
@@ -96,7 +96,7 @@ def saturating_cast(context: Context, value: Any, dtype: Any) -> Any:
         if type(x) in (int, float):
             # With all its digits, so that it is rounded once.
             x = scalars.cast(context, x, float64 if type(x) is float else int64 if x < 0 else uint64)
-        return context.builder(SATURATE, typed(context, x), to=as_dtype(dtype))
+        return context.builder(SATURATE, typed(context, x), to=kernel_dtype(dtype))
 
     return broadcast(context, saturated, value)
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from spvkit.base import dtypes
-from spvkit.base.dtypes import DType, as_dtype
+from spvkit.base.dtypes import DType, kernel_dtype
 from spvkit.base.promotion import float_of
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.core import Value
@@ -91,7 +91,7 @@ def _inexact(context: Context, value: Any) -> Any:
 
 def _to_real(python_type: type, context: Context, value: Any) -> Value:
     _real_type(context, value, python_type.__name__)
-    return cast(context, value, as_dtype(python_type))
+    return cast(context, value, kernel_dtype(python_type))
 
 
 def _complex(context: Context, real: Any, imag: Any = None) -> Any:
@@ -197,7 +197,7 @@ def call(context: Context, callee: Any, arguments: list[Any], keywords: dict[str
     if isinstance(callee, DType) or (isinstance(callee, type) and issubclass(callee, np.generic)):
         if len(arguments) != 1 or keywords:
             raise context.error("a cast takes one argument")
-        return broadcast(context, lambda value: cast(context, value, as_dtype(callee)), arguments[0])
+        return broadcast(context, lambda value: cast(context, value, kernel_dtype(callee)), arguments[0])
     if isinstance(callee, type) and issubclass(callee, tuple) and hasattr(callee, "_fields"):
         return callee(*arguments, **keywords)
     if any(callee is refused for refused in _NOT_IN_KERNELS):

@@ -28,7 +28,7 @@ class Range(DeviceSequence):
         if not 1 <= len(bounds) <= 3:
             raise context.error(f"range takes one to three arguments, not {len(bounds)}")
         for bound in bounds:
-            if not is_scalar(bound) or scalar_type(context, [bound]).kind not in ("bool", "int", "uint"):
+            if not is_scalar(bound) or scalar_type(context, [bound]).category not in ("bool", "int", "uint"):
                 raise context.error(f"range needs integers, not {describe(bound)}")
         # As Python's integers, the bounds and the loop's variable do not wrap at a narrow type's width.
         bounds = tuple(cast(context, b, dtypes.int32) if _is_narrow(b) else b for b in bounds)

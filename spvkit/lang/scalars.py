@@ -120,7 +120,7 @@ def _shift_distance(context: Context, distance: Value, dtype: DType) -> Value:
         return narrowed
     # Wrapping could turn a long shift into a short one. A distance of all ones shifts every bit out.
     is_short = apply(context, ops.EQUAL, apply(context, ops.AND, distance, dtype.bits - 1), distance)
-    return select(context, is_short, narrowed, -1 if dtype.kind == "int" else dtype.greatest)
+    return select(context, is_short, narrowed, -1 if dtype.category == "int" else dtype.greatest)
 
 
 def truth(context: Context, value: Any) -> bool | Value:

@@ -38,7 +38,7 @@ def combiner_name(context: Context, op: Any) -> str:
 def operand(context: Context, combine: str, value: Any) -> Value:
     """The value in the type in which it is combined: truth values are counted by all but the logical ops."""
     result = (typed if combine.startswith("bitwise") else counted)(context, value, combine)
-    if result.dtype.kind not in ops.KINDS[REGISTRY[combine]]:
+    if result.dtype.category not in ops.KINDS[REGISTRY[combine]]:
         raise context.error(f"{combine} does not take {result.dtype}")
     return result
 

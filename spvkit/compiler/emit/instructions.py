@@ -84,6 +84,6 @@ CONVERSIONS = {
 
 
 def instruction_for(name: str, dtype: DType) -> str:
-    instruction = _BY_KIND.get((name, dtype.kind))
+    instruction = _BY_KIND.get((name, dtype.category))
     assert instruction is not None, f"legalization left {name} on {dtype}"
     return instruction

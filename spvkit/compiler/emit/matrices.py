@@ -38,7 +38,7 @@ class MatrixEmitter(ParallelEmitter):
 
     def on_matrix_multiply_add(self, op: Op, sums: Value, a: Value, b: Value) -> None:
         writer, type = self.writer, self._held(sums)
-        signs = [writer.enumerant("CooperativeMatrixOperands", *_SIGNED)] if a.dtype.kind == "int" else []
+        signs = [writer.enumerant("CooperativeMatrixOperands", *_SIGNED)] if a.dtype.category == "int" else []
         before = writer.result("OpLoad", type, self.id(sums))
         after = writer.result("OpCooperativeMatrixMulAddKHR", type, self.id(a), self.id(b), before, *signs)
         writer.write("code", "OpStore", self.id(sums), after)

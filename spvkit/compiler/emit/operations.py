@@ -76,7 +76,7 @@ class OperationEmitter:
 
     def _arithmetic(self, op: Op) -> int:
         writer, dtype, operands = self.writer, op.operands[0].dtype, list(map(self.id, op.operands))
-        if op.definition in (ops.NATIVE_DIVIDE, ops.NATIVE_MODULO) and dtype.kind == "int":
+        if op.definition in (ops.NATIVE_DIVIDE, ops.NATIVE_MODULO) and dtype.category == "int":
             word = writer.type(dtypes.BY_NAME[f"u{dtype}"])
             unsigned = [writer.result("OpBitcast", word, operand) for operand in operands]
             return self._result(
@@ -100,7 +100,7 @@ class OperationEmitter:
         if to.is_bool:
             return self._result(op, instruction_for("not_equal", source), self.id(value), number(0, source))
         if source.is_float != to.is_float:
-            return self._result(op, CONVERSIONS[source.kind, to.kind], self.id(value))
+            return self._result(op, CONVERSIONS[source.category, to.category], self.id(value))
         if source.bits == to.bits:
             return self.on_bitcast(op, value, to)
         assert source.is_float, "legalization resizes integers by their words"

@@ -57,7 +57,7 @@ class TypedWriter(Writer):
             self.require(capability)
         if type.is_float:
             return self.unique("OpTypeFloat", type.bits)
-        return self.unique("OpTypeInt", type.bits, int(type.kind == "int"))
+        return self.unique("OpTypeInt", type.bits, int(type.category == "int"))
 
     def _matrix(self, type: MatrixType) -> int:
         if type.element is dtypes.bfloat16:
@@ -73,7 +73,7 @@ class TypedWriter(Writer):
         if value.dtype.is_bool:
             return self.unique("OpConstantTrue" if value.number else "OpConstantFalse", self.type(value.type))
         # A narrow signed literal has its sign all through the word.
-        is_extended = value.dtype.kind == "int" and value.dtype.bits < 32
+        is_extended = value.dtype.category == "int" and value.dtype.bits < 32
         return self.unique(
             "OpConstant", self.type(value.type), dtypes.int32.encode(value.number) if is_extended else value.bits
         )
