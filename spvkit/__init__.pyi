@@ -36,6 +36,7 @@ from spvkit.api.dtype_functions import finfo as finfo
 from spvkit.api.dtype_functions import iinfo as iinfo
 from spvkit.api.dtype_functions import isdtype as isdtype
 from spvkit.api.dtype_functions import result_type as result_type
+from spvkit.api.dtype_functions import set_default_dtype as set_default_dtype
 from spvkit.api.einsum import einsum as einsum
 from spvkit.api.elementwise import abs as abs
 from spvkit.api.elementwise import acos as acos

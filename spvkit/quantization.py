@@ -12,6 +12,7 @@ import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.jit import fused
+from spvkit.api.ranges import iota
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType, as_dtype
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
@@ -92,7 +93,7 @@ def pack(x: Any, /, *, axis: int = -1) -> Array:
 def unpack(x: Any, /, *, axis: int = -1) -> Array:
     """The reverse of `pack`."""
     pairs = _along(sk.bitcast(_of_type(x, _PAIR, "unpack"), sk.uint8), axis)[..., None]
-    codes = sk.astype(sk.where(sk.arange(2) == 0, pairs, pairs >> 4), sk.uint4)
+    codes = sk.astype(sk.where(iota(2) == 0, pairs, pairs >> 4), sk.uint4)
     return _restored(sk.bitcast(codes, _HALF_OF_PAIR).reshape(*pairs.shape[:-2], 2 * pairs.shape[-2]), axis)
 
 

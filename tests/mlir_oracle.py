@@ -81,7 +81,7 @@ def _parts(type):
 
 
 def _dtype(element):
-    special = {"index": "int32", "i1": "bool", "bf16": "bfloat16"}
+    special = {"index": "int64", "i1": "bool", "bf16": "bfloat16"}
     return getattr(sk, special.get(element) or {"i": "int", "f": "float"}[element[0]] + element[1:]).dtype
 
 
@@ -98,7 +98,7 @@ def arguments_for(types, seed=0):
 
 def _constant(name, type, value):
     kind, _, element = _parts(type)
-    array = np.array(value, np.int64 if element == "index" else _dtype(element), order="C")
+    array = np.array(value, _dtype(element), order="C")
     static = "x".join([*map(str, array.shape), element])
     data = np.packbits(array, None, "little") if element == "i1" else array
     text = f'dense<"0x{data.tobytes().hex()}">' if array.size else "dense<>"

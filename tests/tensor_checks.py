@@ -15,11 +15,11 @@ def sample(shape, dtype="float32", seed=0):
 
 
 def assert_matches(actual, expected, tolerance=1e-5):
-    """NumPy's answer, in the 32-bit type of the same kind."""
+    """NumPy's answer, in a type of the same kind."""
     assert isinstance(actual, sk.Array)
     actual, expected = np.asarray(actual), np.asarray(expected)
     assert actual.shape == expected.shape
-    assert actual.dtype == {"f": "float32", "i": "int32", "u": "uint32", "b": "bool"}[expected.dtype.kind]
+    assert actual.dtype in ({"f": "float32", "i": "int32"}.get(expected.dtype.kind, expected.dtype), expected.dtype)
     if expected.dtype.kind == "f":
         scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
         np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance * scale)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 import spvkit as sk
+from spvkit.base.dtypes import as_dtype
 from spvkit.base.errors import BadValueError, DTypeError
 from spvkit.runtime.storage import View
 
@@ -73,10 +74,10 @@ class ArrayMethods:
         self, dtype: Any, order: str = "K", casting: str = "unsafe", *, copy: bool = True, saturate: bool = False
     ) -> Array:
         _require_row_major(order.replace("K", "C"))
-        own, wanted = sk.result_type(self), sk.result_type(dtype)
+        own, wanted = sk.result_type(self), as_dtype(dtype)
         if casting != "unsafe" and not np.can_cast(own.dtype, wanted.dtype, cast(Any, casting)):
             raise DTypeError(f"{own} cannot be cast to {wanted} by the rule {casting!r}")
-        return sk.astype(self, wanted, copy=copy, saturate=saturate)
+        return sk.astype(self, dtype, copy=copy, saturate=saturate)
 
     def fill(self: Any, value: Any) -> None:
         self[...] = value

@@ -18,12 +18,20 @@ from spvkit.tensor.primitives import MAP
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None, saturate: bool = False) -> Array:
     """With `saturate`, a value past the type's range gives the nearest finite one, and NaN gives 0 in an integer."""
-    dtype = as_dtype(dtype)
+    dtype = cast_target(x, dtype)
     if device is not None:
         x = x.to_device(device) if isinstance(x, Array) else sk.asarray(x, device=device)
     if saturate:
         return _convert(x, SATURATE, dtype)
     return x if not copy and type(x) is Array and x.dtype is dtype else _convert(x, CAST, dtype)
+
+
+def cast_target(x: Any, spelling: Any) -> dtypes.DType:
+    """Python's `float` and `complex` name the default type, or 64 bits for an array whose floats have them."""
+    dtype, own = as_dtype(spelling), getattr(x, "dtype", None)
+    if (spelling is float or spelling is complex) and own is not None and as_dtype(own).part is dtypes.float64:
+        return dtypes.complex128 if dtype.is_complex else dtypes.float64
+    return dtype
 
 
 def bitcast(x: Any, dtype: Any, /) -> Array:

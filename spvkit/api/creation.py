@@ -10,12 +10,13 @@ import numpy as np
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.arguments import array_dtype, common_device, is_number
-from spvkit.api.array import Array
+from spvkit.api.array import Array, TracedNumber
+from spvkit.api.casts import cast_target
 from spvkit.api.jit import as_operands
 from spvkit.api.struct_arrays import StructArray
 from spvkit.api.trees import flatten
 from spvkit.base import dtypes
-from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype
+from spvkit.base.dtypes import DEFAULTS, OF_PYTHON, DType, as_dtype
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
 from spvkit.base.promotion import promote_weak
 from spvkit.ir.conversion_ops import cast_array
@@ -27,7 +28,7 @@ from spvkit.tensor.trace import active_trace
 
 def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Array:
     """Copies host data to the device. A device array is given back as it is, unless something must change."""
-    dtype = None if dtype is None else as_dtype(dtype)
+    dtype = None if dtype is None else cast_target(obj, dtype)
     if isinstance(obj, Array):
         moved = obj if device is None else obj.to_device(device)
         result = sk.astype(moved, dtype or obj.dtype, copy=bool(copy) and moved is obj)
@@ -86,9 +87,20 @@ def as_array(x: Any) -> Array:
 
 
 def as_arrays(*operands: Any) -> list[Array]:
-    """Host data goes to the device of the arrays among them."""
+    """Host data goes to the device of the arrays among them. Beside float64, Python's numbers keep 64 bits."""
     device = None if active_trace() else common_device(operands)
-    return [x if isinstance(x, Array) else asarray(x, device=device) for x in as_operands(*operands)]
+    given = as_operands(*operands)
+    is_wide = any(
+        isinstance(x, Array | np.ndarray) and array_dtype(x, "the array").part is dtypes.float64 for x in given
+    )
+
+    def converted(x: Any) -> Array:
+        typed = type(x) not in OF_PYTHON and not isinstance(x, TracedNumber)
+        if is_wide and not typed and sk.result_type(x).part.is_float:
+            return asarray(x, sk.result_type(dtypes.float64, x), device=device)
+        return x if isinstance(x, Array) else asarray(x, device=device)
+
+    return list(map(converted, given))
 
 
 def _is_python(obj: Any) -> bool:
@@ -116,11 +128,11 @@ def host_array(obj: Any, dtype: DType | None = None, keeps_64_bits: bool = False
         return np.array([dtype.fit(number, "an element") for number in numbers], dtype.dtype).reshape(exact.shape)
     if is_python and host.dtype.hasobject and all(type(scalar) in OF_PYTHON for scalar in host.flat):
         # So it does when one is past 64 bits.
-        wanted = dtype or reduce(promote_weak, {OF_PYTHON[type(scalar)] for scalar in host.flat})
+        wanted = dtype or reduce(promote_weak, {DEFAULTS[type(scalar)] for scalar in host.flat})
         numbers = [wanted.fit(scalar, "an element") for scalar in host.flat]
         return host_array(np.array(numbers, wanted.python_type).reshape(host.shape), wanted)
     own = array_dtype(host, "the array")
-    dtype = dtype or (OF_PYTHON[own.python_type] if is_python and own.part.bits == 64 and not keeps_64_bits else own)
+    dtype = dtype or (DEFAULTS[own.python_type] if is_python and own.part.bits == 64 and not keeps_64_bits else own)
     if dtype.category == "packed" and own is not dtypes.uint8:
         raise DTypeError(f"an array of {dtype} is made from its bytes, as uint8, and not from {own}")
     if own.is_complex and not dtype.is_complex:

@@ -8,10 +8,11 @@ import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.creation import as_arrays, is_sequence
+from spvkit.api.dtype_functions import statistic_type, working_type
 from spvkit.api.jit import fused
 from spvkit.api.manipulation import as_axis, sliced
+from spvkit.api.ranges import iota
 from spvkit.base.errors import BadValueError, ShapeError
-from spvkit.base.promotion import float_of
 from spvkit.tensor.shapes import as_axes, as_integer
 
 
@@ -49,8 +50,8 @@ def gradient(x: Any, /, *spacings: Any, axis: Any = None) -> Any:
 
 @fused("x", "spacing")
 def _slope(x: Array, spacing: Any, axis: int) -> Array:
-    padded = sk.pad(sk.astype(x, float_of(x.dtype)), [(int(at == axis),) * 2 for at in range(x.ndim)], "edge")
-    place = sk.arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - axis - 1))
-    steps = sk.where((place == 0) | (place == place.size - 1), 1, 2)
-    slope: Array = (sliced(padded, axis, 2, None) - sliced(padded, axis, None, -2)) / steps / spacing
-    return slope
+    padded = sk.pad(sk.astype(x, working_type(x.dtype)), [(int(at == axis),) * 2 for at in range(x.ndim)], "edge")
+    place = iota(x.shape[axis]).reshape(-1, *[1] * (x.ndim - axis - 1))
+    rise = sliced(padded, axis, 2, None) - sliced(padded, axis, None, -2)
+    slope = sk.where((place == 0) | (place == place.size - 1), rise, rise / 2) / spacing
+    return sk.astype(slope, sk.result_type(statistic_type(x.dtype), spacing))

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spvkit.api.array import Array, TracedNumber
-from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype
+from spvkit.base.dtypes import DEFAULTS, DType, as_dtype, float32, float64
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError
-from spvkit.base.promotion import common_type
+from spvkit.base.promotion import common_type, complex_of
 
 _KINDS = {
     "bool": ("bool",),
@@ -48,6 +48,28 @@ def dtype_of(given: Any) -> DType:
     return as_dtype(given.dtype if isinstance(given, Array | np.ndarray | np.generic) else given)
 
 
+def set_default_dtype(dtype: Any, /) -> None:
+    """Sets the type of Python's floats, and with it of its complex numbers, in array code and for all threads."""
+    if (real := as_dtype(dtype)) not in (float32, float64):
+        raise DTypeError(f"the default float type is float32 or float64, not {real}")
+    DEFAULTS.update({float: real, complex: complex_of(real)})
+
+
+def float_type(dtype: DType) -> DType:
+    """That of a quotient, or of a function such as exp."""
+    return dtype if dtype.part.is_float else DEFAULTS[float]
+
+
+def statistic_type(dtype: DType) -> DType:
+    """That of a mean or a quantile."""
+    return float64 if dtype.is_integer and dtype.bits == 64 else float_type(dtype)
+
+
+def working_type(dtype: DType) -> DType:
+    """The type for the steps of a computation in floats. Only float64 has room for the digits of a wide integer."""
+    return float64 if dtype.is_integer and dtype.bits >= 32 else float_type(dtype).accumulator
+
+
 def finfo(type: Any, /) -> FloatInfo:
     """The limits of a float type, or of the parts of a complex one."""
     dtype = dtype_of(type).part
@@ -74,16 +96,18 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     typed: list[DType] = []
     weak: list[DType] = []
     for given in arrays_and_dtypes:
-        if type(given) in OF_PYTHON:
-            weak.append(OF_PYTHON[type(given)])
+        if type(given) in DEFAULTS:
+            weak.append(DEFAULTS[type(given)])
         else:
             (weak if isinstance(given, TracedNumber) else typed).append(dtype_of(given))
     return common_type(typed, weak, widens_signs=True)
 
 
 def can_cast(from_: Any, to: Any, /) -> bool:
-    """Whether promotion leads from the one type to the other."""
+    """Whether the cast is safe, as NumPy counts it: float64 takes every integer."""
     source, target = dtype_of(from_), as_dtype(to)
+    if source.is_integer and (format := target.part.format):
+        return target.part is float64 or source.greatest < 2 << format.mantissa_bits
     try:
         return result_type(source, target) is target
     except DTypeError:

@@ -11,6 +11,7 @@ import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.jit import fused
+from spvkit.api.ranges import iota
 from spvkit.base.dtypes import int32
 from spvkit.base.errors import DTypeError, IndexingError
 from spvkit.ir.core import Value
@@ -75,4 +76,4 @@ def along_last_axis(x: Array, positions: Array) -> Array:
 
 def positions_in(x: Array) -> list[Array]:
     """For each axis, the positions along it, shaped to broadcast against the array."""
-    return [sk.arange(n, device=x.device).reshape(n, *[1] * (x.ndim - 1 - axis)) for axis, n in enumerate(x.shape)]
+    return [iota(n, device=x.device).reshape(n, *[1] * (x.ndim - 1 - axis)) for axis, n in enumerate(x.shape)]

@@ -11,12 +11,16 @@ import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.creation import as_arrays, is_sequence
+from spvkit.api.dtype_functions import statistic_type, working_type
 from spvkit.api.gathering import gather
-from spvkit.api.jit import fused
+from spvkit.api.jit import fused, takes_out
+from spvkit.api.ranges import iota
+from spvkit.api.reductions import total_type
 from spvkit.api.scattering import scatter
+from spvkit.api.sorting import as_compared, comparable
 from spvkit.base import dtypes
+from spvkit.base.dtypes import DType
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
-from spvkit.base.promotion import float_of
 from spvkit.tensor.shapes import as_integer, as_shape
 from spvkit.tensor.trace import active_trace, require_eager
 
@@ -33,9 +37,11 @@ def _with_weights(x: Any, weights: Any) -> tuple[Array, Array | None]:
 @fused("bins", "weights")
 def _tally(bins: Array, weights: Array | None, length: int) -> Array:
     """A bin outside the range is dropped."""
-    values = sk.ones(bins.shape, dtypes.int32) if weights is None else weights
-    dtype = dtypes.int32 if values.dtype.is_bool else values.dtype.accumulator
-    return scatter(sk.zeros(length, dtype), (bins,), sk.astype(values, dtype), "add")
+    values = sk.ones(bins.shape, dtypes.bool) if weights is None else weights
+    total = total_type(values, None).accumulator
+    # int32 has atomics, and holds any count.
+    dtype = dtypes.int32 if values.dtype.is_bool else total
+    return sk.astype(scatter(sk.zeros(length, dtype), (bins,), sk.astype(values, dtype), "add"), total)
 
 
 def bincount(x: Any, /, weights: Any = None, minlength: int = 0, *, length: int | None = None) -> Array:
@@ -63,7 +69,7 @@ def histogram(
     if x.dtype.is_complex:
         raise DTypeError(f"histogram does not take {x.dtype}")
     if is_sequence(bins):
-        edges = as_arrays(x, bins)[1]
+        edges = as_arrays(*as_compared(x, bins))[1]
         if edges.ndim != 1 or not edges.size or (not active_trace() and sk.any(edges[1:] < edges[:-1])):
             raise BadValueError("the edges of bins must be a vector that does not decrease")
     else:
@@ -74,6 +80,9 @@ def histogram(
 def _equal_edges(x: Array, count: int, ends: Any) -> Array:
     if count < 1:
         raise BadValueError(f"a histogram needs at least one bin, not {count}")
+    # NumPy's types, since the last bit of an edge decides the bin of an element on it.
+    dtype = x.dtype.accumulator if x.dtype.is_float else dtypes.float64
+    working = dtype if ends is None else dtypes.float64
     if ends is None:
         ends = (x.min(), x.max()) if x.size else (0, 1)
     if not isinstance(ends, list | tuple | np.ndarray | Array) or len(ends) != 2:
@@ -83,31 +92,37 @@ def _equal_edges(x: Array, count: int, ends: Any) -> Array:
         low, high = float(low), float(high)
         if not (math.isfinite(low) and math.isfinite(high) and low <= high):
             raise BadValueError(f"the range of a histogram must be finite and in order, not {low} to {high}")
-    return _edges(x, low, high, count)
+    return _edges(x, low, high, count, working, dtype)
 
 
 @fused("x", "low", "high")
-def _edges(x: Array, low: Any, high: Any, count: int) -> Array:
-    """In 64 bits, so that an edge that should be a round number is one, and data on it falls in the right bin."""
-    low, high = sk.astype(low, dtypes.float64), sk.astype(high, dtypes.float64)
-    margin = sk.where(low == high, 0.5, 0)
-    return sk.astype(sk.linspace(low - margin, high + margin, count + 1), float_of(x.dtype).accumulator)
+def _edges(x: Array, low: Any, high: Any, count: int, working: DType, dtype: DType) -> Array:
+    low, high = sk.astype(low, working), sk.astype(high, working)
+    margin = sk.astype(low == high, working) / 2
+    low, high, positions = low - margin, high + margin, iota(count + 1)
+    # The choice between the product and the sum keeps a driver from fusing them.
+    is_last = positions == count
+    rise = sk.where(is_last, 0, sk.astype(positions, working) * ((high - low) / count))
+    return sk.astype(rise + sk.where(is_last, high, low), dtype)
 
 
 @fused("x", "edges", "weights")
 def _counted(x: Array, edges: Array, weights: Array | None, density: bool) -> Array:
-    dtype = sk.result_type(x, edges)
-    x, edges, count = sk.astype(x, dtype).ravel(), sk.astype(edges, dtype), edges.size - 1
+    (x, edges), count = comparable(x.ravel(), edges), edges.size - 1
     bins = sk.where(x == edges[-1], count, sk.searchsorted(edges, x, side="right")) - 1
     counts = _tally(bins, None if weights is None else weights.ravel(), count)
-    return counts / sk.diff(edges) / sk.sum(counts) if density else counts
+    return counts / sk.diff(sk.astype(edges, working_type(edges.dtype))) / sk.sum(counts) if density else counts
+
+
+@takes_out
+def digitize(x: Any, /, bins: Any, right: bool = False) -> Array:
+    """The bin of each element, among edges that increase or decrease."""
+    return _digitize(*as_compared(x, bins), bool(right))
 
 
 @fused("x", "bins")
-def digitize(x: Any, /, bins: Any, right: bool = False) -> Array:
-    """The bin of each element, among edges that increase or decrease."""
-    dtype = sk.result_type(x, bins)
-    x, edges = sk.astype(x, dtype), sk.astype(bins, dtype)
+def _digitize(x: Any, bins: Any, right: bool) -> Array:
+    x, edges = comparable(x, bins)
     if edges.ndim != 1:
         raise ShapeError(f"the edges of bins must be a vector, not the shape {edges.shape}")
     if not edges.size:
@@ -123,10 +138,16 @@ def interp(x: Any, /, xp: Any, fp: Any, left: Any = None, right: Any = None) -> 
     xp, fp = tracing.traced(xp), tracing.traced(fp)
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ShapeError(f"interp needs two vectors of one length above 0, not the shapes {xp.shape} and {fp.shape}")
-    dtype = float_of(sk.result_type(x, xp))
-    x, xp, fp = sk.astype(x, dtype), sk.astype(xp, dtype), sk.astype(fp, sk.result_type(fp, dtype))
+    dtype = statistic_type(sk.result_type(x, xp, fp))
+    types = [dtype, *map(working_type, tracing.operand_types([x, xp, fp])[0])]
+    working = sk.result_type(*types)
+    x, xp, fp = sk.astype(x, working.part), sk.astype(xp, working.part), sk.astype(fp, working)
     after = sk.searchsorted(xp, x, side="right")
     (x0, x1), (y0, y1) = ((gather(table, after - 1), gather(table, after)) for table in (xp, fp))
-    line = sk.where(x == x0, y0, (y1 - y0) / (x1 - x0) * (x - x0) + y0)
+    slope = (y1 - y0) / (x1 - x0)
+    # Beside an infinite value, only the other end gives a number.
+    line = slope * (x - x0) + y0
+    line = sk.where(sk.isnan(line), slope * (x - x1) + y1, line)
+    line = sk.where((x == x0) | ((y0 == y1) & ~sk.isnan(x)), y0, line)
     line = sk.where(x < xp[0], fp[0] if left is None else left, line)
-    return sk.where(x > xp[-1], fp[-1] if right is None else right, line)
+    return sk.astype(sk.where(x > xp[-1], fp[-1] if right is None else right, line), dtype)

@@ -7,9 +7,10 @@ from typing import Any
 
 import spvkit as sk
 from spvkit.api import tracing
+from spvkit.api.arguments import common_device
 from spvkit.api.array import Array
 from spvkit.api.creation import as_array, as_arrays
-from spvkit.api.jit import fused
+from spvkit.api.jit import as_operands, fused
 from spvkit.api.manipulation import as_axis
 from spvkit.api.sorting import keys_of, order_of
 from spvkit.base import dtypes
@@ -72,10 +73,12 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
     """The choice of the first condition that holds."""
     if len(condlist) != len(choicelist) or not len(condlist):
         raise BadValueError("select needs at least one condition, and a choice for each")
-    result = default
+    *choicelist, default = as_operands(*choicelist, default)
+    dtype = sk.result_type(*map(tracing.as_python_number, (*choicelist, default)))
+    result = sk.asarray(default, dtype, device=None if active_trace() else common_device((*condlist, *choicelist)))
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
         result = sk.where(condition, choice, result)
-    return as_array(result)
+    return result
 
 
 def fill_diagonal(x: Array, /, val: Any) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 import spvkit as sk
 from spvkit.api.array import Array
 from spvkit.api.jit import fused
+from spvkit.api.ranges import iota
 from spvkit.base.dtypes import BY_NAME, float32
 from spvkit.base.errors import IndexingError, ShapeError
 from spvkit.tensor.layout import Shape
@@ -100,7 +101,7 @@ def spread(view: Array, indices: tuple[Array, ...], position: int) -> list[Array
     rest = view.shape[len(indices) :]
     after, rank = len(rest) - position, max(index.ndim for index in indices)
     trailing = [len(rest) - 1 - axis + rank * (axis < position) for axis in range(len(rest))]
-    ranges = [sk.arange(length).reshape(length, *[1] * ones) for length, ones in zip(rest, trailing, strict=True)]
+    ranges = [iota(length).reshape(length, *[1] * ones) for length, ones in zip(rest, trailing, strict=True)]
     return [*(index.reshape((*index.shape, *[1] * after)) for index in indices), *ranges]
 
 

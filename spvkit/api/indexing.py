@@ -14,6 +14,7 @@ from spvkit.api.creation import as_array, as_arrays
 from spvkit.api.gathering import are_inside, from_start, gather, positions_in
 from spvkit.api.index_keys import checked, is_advanced, is_mask, parts_of, result_shape, select, spread
 from spvkit.api.jit import fused, takes_out
+from spvkit.api.ranges import iota
 from spvkit.api.scattering import assign_where, scatter, write_at
 from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
 from spvkit.tensor.shapes import as_axes, as_integer, indexed
@@ -131,13 +132,13 @@ def nonzero(x: Any, /) -> tuple[Array, ...]:
 @fused("x")
 def _running_counts(x: Any) -> Array:
     """How many of the elements before each one count, and then how many in all."""
-    return sk.cumulative_sum(sk.astype(x, sk.bool).reshape(-1), include_initial=True)
+    return sk.cumulative_sum(sk.astype(x, sk.bool).reshape(-1), dtype=sk.int32, include_initial=True)
 
 
 @fused("counts")
 def _nonzero(counts: Any, shape: tuple[int, ...], total: int) -> tuple[Array, ...]:
     ranks = sk.where(counts[1:] > counts[:-1], counts[:-1], -1)
-    flat = scatter(sk.empty(total, sk.int32), (ranks,), sk.arange(ranks.size), unique=True)
+    flat = scatter(sk.empty(total, sk.int32), (ranks,), iota(ranks.size), unique=True)
     if len(shape) == 1:
         return (flat,)
     return tuple(flat // max(prod(shape[axis + 1 :]), 1) % max(length, 1) for axis, length in enumerate(shape))

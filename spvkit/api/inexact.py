@@ -7,6 +7,7 @@ from typing import Any
 
 from spvkit.api.array import Array
 from spvkit.api.creation import as_arrays
+from spvkit.api.dtype_functions import float_type, statistic_type
 from spvkit.api.elementwise import astype
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
@@ -16,7 +17,12 @@ from spvkit.base.promotion import complex_of, promote
 def as_inexact(*operands: Any) -> list[Array]:
     """In their common type of float32, float64, complex64 and complex128."""
     arrays = as_arrays(*operands)
-    dtype = reduce(promote, (_inexact(array.dtype) for array in arrays))
+    # Python's integers have no width of their own to keep.
+    types = [
+        (statistic_type if hasattr(given, "dtype") else float_type)(array.dtype)
+        for given, array in zip(operands, arrays, strict=True)
+    ]
+    dtype = reduce(promote, map(_inexact, types))
     return [astype(array, dtype, copy=False) for array in arrays]
 
 

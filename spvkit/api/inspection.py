@@ -7,7 +7,7 @@ from typing import Any
 
 import spvkit as sk
 from spvkit.base import dtypes
-from spvkit.base.dtypes import BY_NAME, DType
+from spvkit.base.dtypes import BY_NAME, DEFAULTS, DType
 from spvkit.base.errors import BadValueError
 from spvkit.runtime.device import Device, as_device
 from spvkit.tensor.shapes import MAX_RANK
@@ -37,8 +37,8 @@ class __array_namespace_info__:
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
         as_device(device)
-        floats = {"real floating": dtypes.float32, "complex floating": dtypes.complex64}
-        return floats | {"integral": dtypes.int32, "indexing": dtypes.int32}
+        floats = {"real floating": DEFAULTS[float], "complex floating": DEFAULTS[complex]}
+        return floats | {"integral": DEFAULTS[int], "indexing": dtypes.int32}
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
         """Only the standard's own, as it asks."""

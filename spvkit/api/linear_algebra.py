@@ -7,6 +7,7 @@ from typing import Any
 
 from spvkit.api import tracing
 from spvkit.api.array import Array
+from spvkit.api.creation import as_arrays
 from spvkit.api.elementwise import astype, conj, multiply
 from spvkit.api.jit import fused
 from spvkit.api.manipulation import broadcast_to, moveaxis, permute_dims
@@ -60,7 +61,7 @@ def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Array:
 
 @fused("x1", "x2")
 def _tensordot(x1: Any, x2: Any, axes1: tuple[int, ...], axes2: tuple[int, ...]) -> Array:
-    a, b = tracing.traced(x1), tracing.traced(x2)
+    a, b = as_arrays(x1, x2)
     summed_a, summed_b = as_axes(axes1, a.ndim), as_axes(axes2, b.ndim)
     lengths = [a.shape[at] for at in summed_a]
     if lengths != [b.shape[at] for at in summed_b]:
@@ -108,4 +109,5 @@ def dot(a: Any, b: Any) -> Array:
 @fused("x1", "x2")
 def outer(x1: Any, x2: Any, /) -> Array:
     """As in NumPy, each operand is flattened first."""
-    return multiply(tracing.traced(x1).reshape(-1)[:, None], tracing.traced(x2).reshape(-1))
+    a, b = as_arrays(x1, x2)
+    return multiply(a.reshape(-1, 1), b.reshape(-1))

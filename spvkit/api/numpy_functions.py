@@ -9,12 +9,13 @@ import spvkit as sk
 from spvkit.api import elementwise, tracing
 from spvkit.api.array import Array
 from spvkit.api.creation import as_arrays
+from spvkit.api.dtype_functions import float_type, working_type
 from spvkit.api.jit import fused
-from spvkit.base.promotion import float_of
+from spvkit.api.sorting import comparable
 
 
 def _as_float(x: Any) -> Array:
-    return sk.astype(x, float_of(tracing.traced(x).dtype))
+    return sk.astype(x, float_type(tracing.traced(x).dtype))
 
 
 @fused("x")
@@ -35,7 +36,7 @@ def exp2(x: Any, /) -> Array:
 @fused("x")
 def cbrt(x: Any, /) -> Array:
     """A third is not a float, so a step of Newton's method corrects the power."""
-    dtype = float_of(tracing.traced(x).dtype)
+    dtype = float_type(tracing.traced(x).dtype)
     wide = sk.astype(x, dtype.accumulator)
     root = sk.copysign(sk.pow(sk.abs(wide), 1 / 3), wide)
     corrected = root + (wide / (root * root) - root) / 3
@@ -123,8 +124,7 @@ def nan_to_num(x: Any, /, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = N
 
 @fused("a", "b", "rtol", "atol")
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:
-    dtype = float_of(sk.result_type(a, b))
-    a, b = (sk.astype(sk.astype(side, dtype), dtype.accumulator) for side in (a, b))
+    a, b = (sk.astype(side, working_type(side.dtype)) for side in comparable(a, b))
     close: Array = (a == b) | ((sk.abs(a - b) <= atol + rtol * sk.abs(b)) & sk.isfinite(b))
     return close | (sk.isnan(a) & sk.isnan(b)) if equal_nan else close
 

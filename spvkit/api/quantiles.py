@@ -11,10 +11,10 @@ import numpy as np
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
+from spvkit.api.dtype_functions import statistic_type, working_type
 from spvkit.api.gathering import along_last_axis
 from spvkit.api.jit import fused, takes_out
 from spvkit.base.errors import BadValueError, DTypeError
-from spvkit.base.promotion import float_of
 from spvkit.tensor.shapes import as_axes
 
 _METHODS: dict[str, Callable[[float], float]] = {
@@ -51,11 +51,11 @@ def median(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
 @fused("x")
 def nanmedian(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
     rows, shape = _sorted_rows(tracing.traced(x), axis, keepdims)
-    dtype = float_of(rows.dtype)
+    dtype, working = statistic_type(rows.dtype), working_type(rows.dtype)
     if not rows.size:
         return sk.full(shape, math.nan, dtype)
     known = sk.count_nonzero(rows == rows, -1, keepdims=True)
-    below, above = (sk.astype(along_last_axis(rows, place // 2), dtype.accumulator) for place in (known - 1, known))
+    below, above = (sk.astype(along_last_axis(rows, place // 2), working) for place in (known - 1, known))
     return sk.astype(sk.where(below == above, below, below / 2 + above / 2), dtype).reshape(shape)
 
 
@@ -76,10 +76,11 @@ def _quantiles(
     x = tracing.traced(x)
     rows, shape = _sorted_rows(x, axis, keepdims)
     shape, count = (*leading, *shape), rows.shape[-1]
-    dtype = float_of(x.dtype) if method in ("linear", "midpoint") or not count else x.dtype
+    dtype = statistic_type(x.dtype) if method in ("linear", "midpoint") or not count else x.dtype
     if not count or not fractions:
         return sk.full(shape, 0 if count else math.nan, dtype)
-    results = [_at(rows, _METHODS[method](fraction * (count - 1)), dtype.accumulator) for fraction in fractions]
+    working = working_type(x.dtype) if dtype.is_float else dtype
+    results = [_at(rows, _METHODS[method](fraction * (count - 1)), working) for fraction in fractions]
     result = sk.stack(results) if leading else results[0]
     if x.dtype.is_float:
         # NaN sorts last, and makes every quantile NaN.

@@ -13,11 +13,11 @@ import numpy as np
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
+from spvkit.api.dtype_functions import float_type
 from spvkit.api.jit import Jit
 from spvkit.base import dtypes
 from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype
 from spvkit.base.errors import ArgumentError, BadValueError
-from spvkit.base.promotion import float_of
 from spvkit.compiler.options import Options
 from spvkit.runtime.device import as_device
 from spvkit.tensor.primitives import IOTA
@@ -45,7 +45,7 @@ def _positions(count: int) -> Array:
 
 @_generator
 def _progression(start: Any, step: Any, count: int, dtype: DType) -> Array:
-    wide = dtype.accumulator if dtype.is_integer else float_of(dtype).accumulator
+    wide = dtype.accumulator if dtype.is_integer else float_type(dtype).accumulator
     values = sk.astype(_positions(count), wide, copy=False)
     # A bare iota is an index that the compiler can reason about.
     return sk.astype(values if (start, step) == (0, 1) else values * step + start, dtype, copy=False)
@@ -54,6 +54,11 @@ def _progression(start: Any, step: Any, count: int, dtype: DType) -> Array:
 @_generator
 def _identity(rows: int, columns: int, k: int, dtype: DType) -> Array:
     return sk.astype(_positions(rows)[:, None] + k == _positions(columns), dtype)
+
+
+def iota(count: int, device: Any = None) -> Array:
+    """`arange` in int32, the type of positions."""
+    return arange(count, dtype=dtypes.int32, device=device)
 
 
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Array:
@@ -89,16 +94,18 @@ def identity(n: int, dtype: Any = None, *, device: Any = None) -> Array:
 
 @_generator
 def _spaced(start: Any, stop: Any, step: Any, count: int, steps: int, dtype: DType) -> Array:
-    """Each half is counted from its own end, so both ends are exact and no product overflows."""
-    positions = arange(count)
+    """In 64 bits it is NumPy's sum, since a last bit decides a floor or a bin.
+
+    In 32, each half is counted from its own end, which comes closer to that. So is what would overflow.
+    """
+    positions, wide = iota(count), dtypes.float64 if dtype.is_integer else float_type(dtype).accumulator
     is_early = positions <= steps // 2
+    if wide.part.bits == 64:
+        is_early |= (positions < steps) & sk.isfinite(sk.astype(positions, wide) * step)
     distance = sk.where(is_early, positions, positions - steps)
-    wide = dtypes.float64 if dtype.is_integer else float_of(dtype).accumulator
     end = sk.where(is_early, sk.full((), start, wide), sk.full((), stop, wide))
-    if dtype.is_integer:
-        # NumPy's order of operations, since a last bit decides the floor.
-        return sk.astype(sk.where(distance == 0, end, sk.floor(sk.astype(positions, wide) * step + start)), dtype)
-    return sk.astype(sk.where(distance == 0, end, end + sk.astype(distance, wide) * step), dtype)
+    values = sk.where(distance == 0, end, sk.astype(distance, wide) * step + end)
+    return sk.astype(sk.floor(values) if dtype.is_integer else values, dtype)
 
 
 def _end(given: Any) -> Any:
@@ -127,7 +134,7 @@ def linspace(
         device = next((end.device for end in (start, stop) if isinstance(end, Array)), None)
     ends = _end(start), _end(stop)
     given = (tracing.as_python_number(end) for end in (start, stop))
-    dtype = float_of(sk.result_type(*given)) if dtype is None else as_dtype(dtype)
+    dtype = float_type(sk.result_type(*given)) if dtype is None else as_dtype(dtype)
     steps = max(count - bool(endpoint), 1)
     step = (ends[1] - ends[0]) / steps
     if type(step) is float and math.isinf(step):
@@ -146,6 +153,6 @@ def logspace(
     *,
     device: Any = None,
 ) -> Array:
-    wide = None if dtype is None else float_of(as_dtype(dtype)).accumulator
+    wide = None if dtype is None else float_type(as_dtype(dtype)).accumulator
     powers = sk.pow(base, linspace(start, stop, num, endpoint, dtype=wide, device=device))
     return powers if dtype is None else sk.astype(powers, dtype, copy=False)

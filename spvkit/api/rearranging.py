@@ -14,7 +14,7 @@ from spvkit.api.elementwise import astype, copy, minimum, where
 from spvkit.api.gathering import gather
 from spvkit.api.jit import fused
 from spvkit.api.manipulation import as_axis, broadcast_to, diagonal, expand_dims
-from spvkit.api.ranges import arange
+from spvkit.api.ranges import iota
 from spvkit.base import dtypes
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
 from spvkit.tensor.shapes import as_integer, as_integers, as_shape
@@ -25,7 +25,7 @@ _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 def _coordinates(shape: tuple[int, ...]) -> list[Array]:
     """For each axis, the positions along it, shaped to broadcast with the others."""
-    return [arange(length).reshape(length, *[1] * (len(shape) - axis - 1)) for axis, length in enumerate(shape)]
+    return [iota(length).reshape(length, *[1] * (len(shape) - axis - 1)) for axis, length in enumerate(shape)]
 
 
 def _pairs(given: Any, rank: int, what: str) -> tuple[tuple[Any, Any], ...]:
@@ -123,7 +123,7 @@ def _repeat_evenly(x: Array, count: int, axis: int) -> Array:
 @fused("x", "counts")
 def _repeat_each(x: Array, counts: Array, total: int, axis: int) -> Array:
     places = _coordinates((*x.shape[:axis], total, *x.shape[axis + 1 :]))
-    places[axis] = sk.searchsorted(sk.cumulative_sum(counts), places[axis], side="right")
+    places[axis] = sk.searchsorted(sk.cumulative_sum(counts, dtype=counts.dtype), places[axis], side="right")
     return gather(x, *places)
 
 

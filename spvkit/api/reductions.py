@@ -9,15 +9,17 @@ from typing import Any
 
 from spvkit.api import tracing
 from spvkit.api.array import Array
-from spvkit.api.casts import astype
+from spvkit.api.casts import astype, cast_target
+from spvkit.api.dtype_functions import statistic_type, working_type
 from spvkit.api.elementwise import isnan, sqrt, square, where
 from spvkit.api.jit import fused
 from spvkit.api.manipulation import permute_dims
-from spvkit.api.ranges import arange
+from spvkit.api.ranges import iota
+from spvkit.api.running_products import running_product
 from spvkit.base import dtypes
-from spvkit.base.dtypes import DType, as_dtype
+from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
-from spvkit.base.promotion import complex_of, float_of
+from spvkit.base.promotion import promote
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.opdef import OpDef
 from spvkit.ir.signatures import on_bools
@@ -39,29 +41,28 @@ def _reduce(combine: OpDef, x: Any, axis: Any, keepdims: bool, dtype: DType | No
     kept = [at for at in range(x.ndim) if at not in reduced]
     rows = permute_dims(x, kept + reduced).reshape([x.shape[at] for at in kept] + [_count(x, axis)])
     combine = on_bools(combine) if dtype.is_bool else combine
-    result = tracing.wrap(tracing.apply(REDUCE, tracing.tensor(rows, dtype.accumulator), combine=combine.name, chunk=0))
+    rows = astype(rows, dtype.accumulator)
+    if combine is ops.MULTIPLY and dtype.part.is_float and rows.shape[-1] > 2:
+        # Out of order, a part might overflow and then meet a zero.
+        result = running_product(rows)[..., -1]
+    else:
+        result = tracing.wrap(tracing.apply(REDUCE, tracing.tensor(rows), combine=combine.name, chunk=0))
     result = astype(result, dtype, copy=False)
     return result.reshape([1 if at in reduced else length for at, length in enumerate(x.shape)]) if keepdims else result
 
 
 def total_type(x: Any, dtype: Any) -> DType:
     own = tracing.traced(x).dtype
-    return (
-        as_dtype(dtype)
-        if dtype is not None
-        else dtypes.int32
-        if own.is_bool
-        else own.accumulator
-        if own.is_integer
-        else own
-    )
+    if dtype is not None:
+        return cast_target(x, dtype)
+    return {"bool": dtypes.int64, "int": dtypes.int64, "uint": dtypes.uint64}.get(own.category, own)
 
 
-def _spread_type(x: Any, dtype: Any) -> DType:
-    """A real type that is asked for does not drop the imaginary parts."""
+def _spread_types(x: Any, dtype: Any) -> tuple[DType, DType]:
+    """Those of the steps and of the result. A real type that is asked for does not drop the imaginary parts."""
     own = tracing.traced(x).dtype
-    wanted = float_of(own if dtype is None else as_dtype(dtype))
-    return complex_of(wanted.part) if own.is_complex else wanted
+    result = statistic_type(own if dtype is None else cast_target(x, dtype)).part
+    return promote(working_type(own), result), result
 
 
 def _extreme(combine: OpDef, x: Any, axis: Any, keepdims: bool) -> Array:
@@ -77,7 +78,7 @@ def _position(combine: OpDef, x: Any, axis: int | None, keepdims: bool) -> Array
     axis = None if axis is None else as_integer(axis, "the axis")
     matches = x == _extreme(combine, x, axis, keepdims=True)
     axes, count = as_axes(axis, x.ndim), _count(x, axis)
-    positions = arange(count).reshape([length if at in axes else 1 for at, length in enumerate(x.shape)])
+    positions = iota(count).reshape([length if at in axes else 1 for at, length in enumerate(x.shape)])
     return min(where(matches | isnan(x) if x.dtype.is_float else matches, positions, count), axis, keepdims=keepdims)
 
 
@@ -124,8 +125,11 @@ def all(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
 @fused("x")
 def mean(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
     x = tracing.traced(x)
-    dtype = float_of(x.dtype) if dtype is None else as_dtype(dtype)
-    return astype(_reduce(ops.ADD, x, axis, keepdims, dtype.accumulator) / _count(x, axis), dtype, copy=False)
+    dtype = statistic_type(x.dtype) if dtype is None else cast_target(x, dtype)
+    # No sum of narrower integers overflows 64 bits, so it is exact.
+    is_exact = not x.dtype.part.is_float and x.dtype.bits < 64
+    total = _reduce(ops.ADD, x, axis, keepdims, dtypes.int64 if is_exact else dtype.accumulator)
+    return astype(astype(total, working_type(dtype)) / _count(x, axis), dtype, copy=False)
 
 
 @fused("x")
@@ -135,19 +139,19 @@ def var(
     """`ddof` is NumPy's name for `correction`."""
     if not (isinstance(correction, Array | Real) and isinstance(ddof, Array | Real)) or (correction and ddof):
         raise ArgumentError("give one real number, as either correction or ddof")
-    dtype = _spread_type(x, dtype)
-    wide = astype(x, dtype.accumulator, copy=False)
+    working, dtype = _spread_types(x, dtype)
+    wide = astype(x, working, copy=False)
     gaps = wide - mean(wide, axis, keepdims=True)
-    squares = square(gaps.real) + square(gaps.imag) if dtype.is_complex else square(gaps)
+    squares = square(gaps.real) + square(gaps.imag) if working.is_complex else square(gaps)
     freedom = builtins.max(_count(wide, axis) - (correction or ddof), 0)
-    return astype(sum(squares, axis, keepdims=keepdims) / freedom, dtype.part, copy=False)
+    return astype(sum(squares, axis, keepdims=keepdims) / freedom, dtype, copy=False)
 
 
 @fused("x")
 def std(
     x: Any, /, axis: Any = None, dtype: Any = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False
 ) -> Array:
-    dtype = _spread_type(x, dtype)
+    working, dtype = _spread_types(x, dtype)
     # A narrow type may hold the deviation and not its square.
-    variance = var(astype(x, dtype.accumulator, copy=False), axis, correction=correction, ddof=ddof, keepdims=keepdims)
-    return astype(sqrt(variance), dtype.part, copy=False)
+    variance = var(astype(x, working, copy=False), axis, correction=correction, ddof=ddof, keepdims=keepdims)
+    return astype(sqrt(variance), dtype, copy=False)

@@ -9,7 +9,9 @@ from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.gathering import along_last_axis
 from spvkit.api.jit import fused
+from spvkit.api.ranges import iota
 from spvkit.api.reductions import total_type
+from spvkit.api.running_products import running_product
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import BadValueError, DTypeError
 from spvkit.ir import scalar_ops as ops
@@ -28,11 +30,15 @@ def scan(combine: OpDef, x: Array, axis: int, dtype: DType, include_initial: boo
     (axis,) = as_axes(as_integer(axis, "the axis"), x.ndim)
     lines = sk.moveaxis(sk.astype(x, dtype), axis, -1)
     if include_initial:
-        first, before = dtype.identity(combine.name), sk.arange(lines.shape[-1] + 1) - 1
+        first, before = dtype.identity(combine.name), iota(lines.shape[-1] + 1) - 1
         shifted = along_last_axis(lines, before) if lines.size else sk.empty((*lines.shape[:-1], len(before)), dtype)
         lines = sk.where(before < 0, first, shifted)
-    totals = tracing.apply(SCAN, tracing.tensor(lines, dtype.accumulator), combine=combine.name, chunk=0)
-    return sk.moveaxis(sk.astype(tracing.wrap(totals), dtype), -1, axis)
+    lines = sk.astype(lines, dtype.accumulator)
+    if combine is ops.MULTIPLY and dtype.part.is_float:
+        totals = running_product(lines)
+    else:
+        totals = tracing.wrap(tracing.apply(SCAN, tracing.tensor(lines), combine=combine.name, chunk=0))
+    return sk.moveaxis(sk.astype(totals, dtype), -1, axis)
 
 
 def _standard(combine: OpDef, x: Any, axis: int | None, dtype: Any, include_initial: bool) -> Array:

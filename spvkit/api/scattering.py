@@ -26,6 +26,7 @@ from spvkit.api.index_keys import (
 )
 from spvkit.api.jit import fused
 from spvkit.api.kernel import Kernel
+from spvkit.api.ranges import iota
 from spvkit.api.sorting import order_of
 from spvkit.base.errors import BadValueError, DTypeError
 from spvkit.base.promotion import promote_weak
@@ -152,7 +153,7 @@ def _totals_by_place(places: Array, values: Array, combine: str) -> tuple[Array,
         combined = sk.empty_like(values)
         _combine_back(_IN_KERNELS[combine], places, values, combined, stride, threads=count)
         values, stride = combined, stride * segments.REACH
-    following = sk.arange(1, count + 1)
+    following = iota(count) + 1
     return sk.where((following == count) | (gather(places, following) != places), places, -1), values
 
 
@@ -161,7 +162,7 @@ def _last_of_each(indices: list[Array], shape: tuple[int, ...]) -> list[Array]:
     places = _addresses(indices, contiguous(shape))
     if places.size <= 1 or 0 in shape:
         return indices
-    turns, latest = sk.arange(places.size).reshape(places.shape), sk.empty(shape, sk.int32)
+    turns, latest = iota(places.size).reshape(places.shape), sk.empty(shape, sk.int32)
     _store(latest, places, sk.zeros_like(turns))
     _store(latest, places, turns, "maximum")
     return [sk.where(gather(latest.reshape(-1), places) == turns, indices[0], -1), *indices[1:]]

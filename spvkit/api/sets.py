@@ -11,9 +11,10 @@ import spvkit as sk
 from spvkit.api.array import Array
 from spvkit.api.creation import as_array
 from spvkit.api.gathering import gather, positions_in
-from spvkit.api.jit import fused
+from spvkit.api.jit import fused, takes_out
+from spvkit.api.ranges import iota
 from spvkit.api.scattering import scatter
-from spvkit.api.sorting import comparable, keys_of, order_of
+from spvkit.api.sorting import as_compared, comparable, keys_of, order_of
 from spvkit.tensor.shapes import as_axes, as_integer
 from spvkit.tensor.trace import require_eager
 
@@ -41,20 +42,20 @@ def _ranks(items: Any, equal_nan: bool) -> tuple[Array, Array]:
     count, width = items.shape
     keys = [key for column in range(width) for key in keys_of(items[:, column])] or [sk.zeros(count, sk.uint32)]
     order = order_of(keys)
-    before = gather(order, sk.arange(count) - 1)
+    before = gather(order, iota(count) - 1)
     is_new = reduce(operator.or_, (gather(key, order) != gather(key, before) for key in keys))
     if not equal_nan and (items.dtype.is_float or items.dtype.is_complex):
-        is_new |= gather(sk.any(sk.isnan(items), 1), order) & (sk.arange(count) > 0)
-    return order, sk.cumulative_sum(is_new)
+        is_new |= gather(sk.any(sk.isnan(items), 1), order) & (iota(count) > 0)
+    return order, sk.cumulative_sum(is_new, dtype=sk.int32)
 
 
 @fused("items", "order", "ranks")
 def _summary(items: Any, order: Any, ranks: Any, distinct: int, wanted: tuple[int, ...]) -> tuple[Array, ...]:
     """The fields of UniqueAll at these positions."""
-    starts = sk.searchsorted(ranks, sk.arange(distinct + 1))
+    starts = sk.searchsorted(ranks, iota(distinct + 1))
     firsts = gather(order, starts[:-1])
     values = gather(items, firsts[:, None], positions_in(items)[1])
-    fields = values, firsts, _unsorted(ranks, order), starts[1:] - starts[:-1]
+    fields = values, firsts, _unsorted(ranks, order), sk.astype(starts[1:] - starts[:-1], int)
     return tuple(fields[position] for position in wanted)
 
 
@@ -110,11 +111,16 @@ def unique(
     return fields[0] if len(fields) == 1 else tuple(fields)
 
 
-@fused("x1", "x2")
+@takes_out
 def isin(x1: Any, x2: Any, /, assume_unique: bool = False, *, invert: bool = False) -> Array:
     """Whether each element of `x1` equals some element of `x2`. NumPy's hint `assume_unique` changes nothing."""
+    return _isin(*as_compared(x1, x2), bool(invert))
+
+
+@fused("x1", "x2")
+def _isin(x1: Any, x2: Any, invert: bool) -> Array:
     elements, known = comparable(x1, x2)
     order, ranks = _ranks(sk.concat([elements.reshape(-1), known.reshape(-1)])[:, None], False)
     ranks = _unsorted(ranks, order)
-    found = scatter(sk.full(ranks.shape, bool(invert)), (ranks[elements.size :],), not invert)
+    found = scatter(sk.full(ranks.shape, invert), (ranks[elements.size :],), not invert)
     return gather(found, ranks[: elements.size].reshape(elements.shape))

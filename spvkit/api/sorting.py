@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
+from spvkit.api.creation import host_array
+from spvkit.api.dtype_functions import dtype_of, working_type
 from spvkit.api.gathering import along_last_axis, gather
 from spvkit.api.jit import fused
 from spvkit.api.kernel import Kernel
+from spvkit.api.ranges import iota
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
 from spvkit.base.promotion import common_type
 from spvkit.kernels import segments
@@ -107,18 +110,29 @@ def _first_in_order(keys: Array, count: int) -> Array:
     if length <= 2 * chunk or not count or not keys.size:
         return order_of([keys])[..., :count]
     chunks = -(-length // chunk)
-    places = sk.arange(chunks * chunk)
+    places = iota(chunks * chunk)
     padded = sk.where(places < length, along_last_axis(keys, places), keys.dtype.greatest)
     within = order_of([padded.reshape(*rows, chunks, chunk)])[..., :count]
     kept = (within + places[::chunk, None]).reshape(*rows, chunks * count)
     return along_last_axis(kept, _first_in_order(along_last_axis(padded, kept), count))
 
 
+def as_compared(a: Any, b: Any) -> tuple[Any, Any]:
+    """A list keeps all its digits, unless the other is an array of floats."""
+    if any(hasattr(given, "dtype") and dtype_of(given).part.is_float for given in (a, b)):
+        return a, b
+    a, b = (host_array(given, keeps_64_bits=True) if isinstance(given, list | tuple) else given for given in (a, b))
+    return a, b
+
+
 def comparable(*operands: Any) -> list[Array]:
-    """In one type. A Python integer need not fit a narrow array's, since it is only compared."""
+    """In one type. Integers keep their digits, and a Python integer need not fit an array's type."""
     typed, weak = tracing.operand_types(operands)
-    is_narrow = all(dtype.is_integer and dtype.bits < 32 for dtype in typed)
-    dtype = common_type(typed + [sk.int32] * (is_narrow and sk.int32 in weak), weak, widens_signs=True)
+    dtype = common_type(typed, weak, widens_signs=True)
+    if dtype.is_integer and dtype.bits < 64 and sk.int64 in weak:
+        dtype = sk.int64
+    elif dtype.part.is_float:
+        dtype = common_type([dtype, *(working_type(own) for own in typed if own.is_integer)], [], widens_signs=True)
     return [tracing.wrap(tracing.tensor(operand, dtype)) for operand in operands]
 
 
@@ -126,7 +140,7 @@ def searchsorted(x1: Any, x2: Any, /, side: str = "left", sorter: Any = None) ->
     """For each element of `x2`, where in the sorted `x1` it would be inserted. `sorter` is what sorts `x1`."""
     if side not in ("left", "right"):
         raise BadValueError(f'side must be "left" or "right", not {side!r}')
-    return _searchsorted(x1, x2, sorter, side == "right")
+    return _searchsorted(*as_compared(x1, x2), sorter, side == "right")
 
 
 @fused("x1", "x2", "sorter")

@@ -9,10 +9,11 @@ from typing import Any
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
+from spvkit.api.dtype_functions import statistic_type, working_type
 from spvkit.api.jit import fused
 from spvkit.base import dtypes
+from spvkit.base.dtypes import DType
 from spvkit.base.errors import ShapeError
-from spvkit.base.promotion import float_of
 from spvkit.tensor.shapes import as_axes
 
 
@@ -46,31 +47,41 @@ def _weighted(x: Array, weights: Array, axis: Any, keepdims: bool) -> Array:
             raise ShapeError(f"weights of shape {weights.shape} do not fit axis {axis} of the shape {x.shape}")
         spread = sk.expand_dims(weights, tuple(range(len(axes), x.ndim)))
         weights = sk.moveaxis(spread, tuple(range(len(axes))), axes)
-    dtype = float_of(sk.result_type(x, weights))
-    weights = sk.astype(weights, dtype.accumulator)
+    dtype = statistic_type(sk.result_type(x, weights))
+    weights = sk.astype(weights, working_type(sk.result_type(x, weights)))
     return sk.astype(sk.sum(x * weights, axis, keepdims=keepdims) / sk.sum(weights, axis, keepdims=keepdims), dtype)
+
+
+def _centred_variables(x: Any, y: Any, rowvar: bool) -> tuple[Array, DType]:
+    """A row for each variable, less its mean; and the result's type, in which a narrow float's squares have room."""
+    given = [tracing.traced(part) for part in (x, y) if part is not None]
+    if any(part.ndim > 2 for part in given):
+        raise ShapeError("a covariance is of vectors or matrices, not of arrays with more axes")
+    working = sk.result_type(*(working_type(part.dtype) for part in given))
+    rows = [sk.atleast_2d(sk.astype(part if rowvar else part.T, working)) for part in given]
+    gaps = sk.concat(rows) if y is not None else rows[0]
+    # The second pass takes out the rounding error of the first mean.
+    for _ in range(2):
+        gaps = gaps - sk.mean(gaps, 1, keepdims=True)
+    return gaps, sk.result_type(*(statistic_type(part.dtype) for part in given)).accumulator
 
 
 @fused("x", "y")
 def cov(x: Any, /, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Array:
-    given = [tracing.traced(part) for part in (x, y) if part is not None]
-    if any(part.ndim > 2 for part in given):
-        raise ShapeError("a covariance is of vectors or matrices, not of arrays with more axes")
-    rows = [sk.atleast_2d(part if rowvar else part.T) for part in given]
-    variables = sk.concat(rows) if y is not None else rows[0]
-    gaps = variables - sk.mean(variables, 1, keepdims=True)
-    freedom = max(variables.shape[1] - (int(not bias) if ddof is None else ddof), 0)
-    return sk.squeeze(gaps @ sk.conj(gaps).T / freedom)
+    gaps, dtype = _centred_variables(x, y, rowvar)
+    freedom = max(gaps.shape[1] - (int(not bias) if ddof is None else ddof), 0)
+    return sk.astype(sk.squeeze(gaps @ sk.conj(gaps).T / freedom), dtype)
 
 
 @fused("x", "y")
 def corrcoef(x: Any, /, y: Any = None, rowvar: bool = True) -> Array:
-    covariances = cov(x, y, rowvar)
-    if not covariances.ndim:
-        return covariances / covariances
-    deviations = sk.sqrt(sk.diagonal(covariances).real)
-    ratios = covariances / deviations[:, None] / deviations
-    return ratios if ratios.dtype.is_complex else sk.clip(ratios, -1, 1)
+    gaps, dtype = _centred_variables(x, y, rowvar)
+    # The scale of a variable cancels, and its square might not fit.
+    gaps = gaps / sk.max(sk.abs(gaps), 1, keepdims=True) if gaps.size else gaps
+    products = gaps @ sk.conj(gaps).T
+    deviations = sk.sqrt(sk.diagonal(products).real)
+    ratios = products / deviations[:, None] / deviations
+    return sk.astype(sk.squeeze(ratios if dtype.is_complex else sk.clip(ratios, -1, 1)), dtype)
 
 
 def _without_nan(x: Any, fill: Any) -> Array:
@@ -120,20 +131,23 @@ def nanargmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> 
 
 @fused("x")
 def nanmean(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
-    dtype = float_of(tracing.traced(x).dtype)
-    return sk.astype(nansum(x, axis, dtype.accumulator, keepdims=keepdims) / _known(x, axis, keepdims), dtype)
+    own = tracing.traced(x).dtype
+    total = nansum(x, axis, working_type(own), keepdims=keepdims)
+    return sk.astype(total / sk.astype(_known(x, axis, keepdims), total.dtype.part), statistic_type(own))
 
 
 @fused("x")
 def nanvar(x: Any, /, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
-    dtype = float_of(tracing.traced(x).dtype)
-    wide = sk.astype(x, dtype.accumulator)
+    own = tracing.traced(x).dtype
+    wide = sk.astype(x, working_type(own))
     squares = sk.where(sk.isnan(wide), 0, sk.square(sk.abs(wide - nanmean(wide, axis, keepdims=True))))
-    freedom = _known(x, axis, keepdims) - ddof
-    return sk.astype(sk.where(freedom > 0, sk.sum(squares, axis, keepdims=keepdims) / freedom, math.nan), dtype.part)
+    freedom = sk.astype(_known(x, axis, keepdims), squares.dtype) - ddof
+    variance = sk.where(freedom > 0, sk.sum(squares, axis, keepdims=keepdims) / freedom, math.nan)
+    return sk.astype(variance, statistic_type(own).part)
 
 
 @fused("x")
 def nanstd(x: Any, /, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
-    dtype = float_of(tracing.traced(x).dtype)
-    return sk.astype(sk.sqrt(nanvar(sk.astype(x, dtype.accumulator), axis, ddof=ddof, keepdims=keepdims)), dtype.part)
+    own = tracing.traced(x).dtype
+    variance = nanvar(sk.astype(x, working_type(own)), axis, ddof=ddof, keepdims=keepdims)
+    return sk.astype(sk.sqrt(variance), statistic_type(own).part)

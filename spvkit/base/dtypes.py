@@ -38,7 +38,9 @@ class DType:
     ) -> None:
         BY_NAME[name] = self
         self.name = name
-        self.category = self.kind = category
+        self.category = category
+        self.kind = "V" if category == "packed" else category[0]
+        """NumPy's letter for the category."""
         self.bits = bits
         self.itemsize = -(-bits // 8)
         self.words = -(-bits // 32)
@@ -200,7 +202,7 @@ complex32, complex64, complex128 = (
 
 OF_PYTHON: dict[type, DType] = {builtins.bool: bool, int: int32, float: float32, complex: complex64}
 """What Python's numbers and their types stand for in kernels."""
-DEFAULTS = dict(OF_PYTHON)
+DEFAULTS = OF_PYTHON | {int: int64}
 """The same in array code. `set_default_dtype` changes the float and the complex type."""
 
 

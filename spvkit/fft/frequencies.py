@@ -8,6 +8,7 @@ import spvkit as sk
 from spvkit.api.array import Array
 from spvkit.api.creation import as_arrays
 from spvkit.api.jit import fused
+from spvkit.api.ranges import iota
 from spvkit.base.dtypes import DType, as_dtype
 from spvkit.base.errors import BadValueError, DTypeError
 from spvkit.tensor.shapes import as_axes, as_integer
@@ -16,12 +17,12 @@ from spvkit.tensor.shapes import as_axes, as_integer
 def fftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
     """In cycles for each unit of `d`, the distance between samples."""
     n, dtype = _checked(n, d, dtype)
-    return _frequencies(sk.arange(n, device=device), n, (n + 1) // 2, float(n) * d, dtype)
+    return _frequencies(iota(n, device=device), n, (n + 1) // 2, float(n) * d, dtype)
 
 
 def rfftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
     n, dtype = _checked(n, d, dtype)
-    return _frequencies(sk.arange(n // 2 + 1, device=device), n, n, float(n) * d, dtype)
+    return _frequencies(iota(n // 2 + 1, device=device), n, n, float(n) * d, dtype)
 
 
 def _checked(n: Any, d: Any, dtype: Any) -> tuple[int, DType]:

@@ -153,7 +153,11 @@ def _highest_bit(a: Scalar) -> Scalar:
 
 @sl.func
 def _long_division(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
-    """A turn for each bit that the quotient can have."""
+    """One instruction if both fit a word, and otherwise an iteration for each bit that the quotient can have."""
+    (a_low, a_high), (b_low, b_high) = _halves(a), _halves(b)
+    if a_high | b_high == 0:
+        low = native.divide(a_low, b_low)
+        return a.dtype(low), a.dtype(a_low - low * b_low)
     rest, quotient = uint64(a), uint64(0)
     places = _highest_bit(rest) - _highest_bit(uint64(b))
     divisor = native.shift_left(uint64(b), uint64(max(places, 0)))

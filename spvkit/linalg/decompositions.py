@@ -8,6 +8,7 @@ import spvkit as sk
 from spvkit.api.array import Array
 from spvkit.api.inexact import as_inexact
 from spvkit.api.jit import fused
+from spvkit.api.ranges import iota
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import BadValueError
 from spvkit.base.promotion import complex_of
@@ -72,7 +73,7 @@ def _hermitian(x: Any, triangle: str, name: str, wants_vectors: bool) -> list[Ar
 
 @fused("a")
 def _mirrored(a: Array, is_lower: bool) -> Array:
-    columns = sk.arange(a.shape[-1])
+    columns = iota(a.shape[-1])
     rows = columns[:, None]
     return sk.where(rows == columns, a.real, sk.where((rows > columns) == is_lower, a, sk.conj(a.mT)))
 

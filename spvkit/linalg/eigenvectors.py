@@ -10,6 +10,7 @@ from spvkit.api.array import Array
 from spvkit.api.gathering import gather
 from spvkit.api.jit import fused
 from spvkit.api.kernel import kernel
+from spvkit.api.ranges import iota
 from spvkit.base.dtypes import int32
 from spvkit.base.promotion import complex_of
 from spvkit.kernels.notation import Memory, Scalar
@@ -66,13 +67,13 @@ def _permuted(a: Array) -> tuple[Array, Array]:
 
     In the graph of the entries that are not zero, a row reaches more rows than any that it leads to in a later block.
     """
-    rows = sk.arange(order := a.shape[1])
+    rows = iota(order := a.shape[1])
     reaches = (a != 0) | (rows[:, None] == rows)
     for _ in range((order - 1).bit_length()):
         reaches = reaches @ reaches
     blocks = sk.min(sk.where(reaches & reaches.mT, rows, order), axis=2)
-    chosen = sk.argsort(blocks - order * sk.sum(reaches, axis=2), stable=True)
-    return gather(a, sk.arange(len(a))[:, None, None], chosen[:, :, None], chosen[:, None, :]), chosen
+    chosen = sk.argsort(blocks - order * sk.sum(reaches, axis=2, dtype=sk.int32), stable=True)
+    return gather(a, iota(len(a))[:, None, None], chosen[:, :, None], chosen[:, None, :]), chosen
 
 
 def _balanced(a: Array) -> tuple[Array, Array]:

@@ -118,7 +118,7 @@ class Function:
         op, stores = self._op, dict[Cell, Store]()
         level, trace = ArrayLevel(Session(captured), op), tracing.current()
         triples = zip(self.parameters, arguments, op.region.arguments, strict=True)
-        values = [parameter.value(level, given, argument.type, stores) for parameter, given, argument in triples]
+        values = [parameter.value(given, argument.type, stores) for parameter, given, argument in triples]
         outer, trace.location = trace.location, op.location
         try:
             with blaming(f"@{self.name}", op.location):

@@ -63,7 +63,7 @@ class Type(NamedTuple):
     @property
     def dtype(self) -> DType:
         """What holds an element on the device."""
-        return dtypes.int32 if self.element is dtypes.index else self.element
+        return held_as(self.element)
 
     @property
     def is_index(self) -> bool:
@@ -80,6 +80,11 @@ class Type(NamedTuple):
             return str(self.element)
         sizes = ["*"] if self.shape is None else ["?" if size is None else str(size) for size in self.shape]
         return f"{self.kind}<{'x'.join([*sizes, str(self.element)])}>"
+
+
+def held_as(element: DType) -> DType:
+    """An index has 64 bits, as on MLIR's CPU runner."""
+    return dtypes.int64 if element is dtypes.index else element
 
 
 def scalar_type(element: DType) -> Type:

@@ -18,7 +18,6 @@ from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
 from spvkit.mlir.ir import Refusal, Type, Value
 from spvkit.mlir.levels.array_memory import as_array, as_tensor
-from spvkit.mlir.levels.level import Level
 from spvkit.mlir.levels.scalar_level import wrapped
 from spvkit.mlir.levels.views import Store, require_same, whole
 from spvkit.tensor.layout import contiguous
@@ -61,7 +60,7 @@ class Parameter(NamedTuple):
             )
         return given
 
-    def value(self, level: Level, given: Any, type: Type, stores: dict[Cell, Store]) -> Any:
+    def value(self, given: Any, type: Type, stores: dict[Cell, Store]) -> Any:
         """In the trace. `stores` lets memrefs that share memory see each other's writes."""
         if type.kind == "scalar" and isinstance(given, int):
             return wrapped(given, type.dtype)
@@ -72,9 +71,6 @@ class Parameter(NamedTuple):
             require_same(array.shape, array.shape if type.shape is None else type.shape)
         except Refusal:
             raise ShapeError(f"{self} is a {type}, but this array has the shape {array.shape}") from None
-        if type.kind != "scalar" and array.dtype is not type.dtype:
-            wide = as_tensor(array, self.name)
-            return level.generate(wide.shape, type.dtype, lambda at, indices: at.index(at.load(wide, indices)))
         if type.kind != "memref":
             return as_array(array) if type.kind == "scalar" else as_tensor(array, self.name)
         cell, (shape, strides, offset) = array.storage, array.layout
@@ -88,9 +84,10 @@ class Parameter(NamedTuple):
     def _typed(self, given: Any, type: Type) -> Array:
         array = in_trace(given)
         found, wanted = array_dtype(array, str(self)), type.dtype
-        if found is wanted or (type.kind != "memref" and (found, type.element) == (dtypes.int64, dtypes.index)):
+        if found is wanted:
             return array
-        if type.kind != "memref" and found.is_integer and wanted.is_integer and found.bits == wanted.bits:
+        fits = found.bits == wanted.bits or (found, type.element) == (dtypes.int32, dtypes.index)
+        if type.kind != "memref" and found.is_integer and wanted.is_integer and fits:
             return sk.astype(array, wanted)
         raise DTypeError(f"{self} is a {type}, which needs an array of {wanted}, not {found}")
 

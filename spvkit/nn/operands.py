@@ -9,10 +9,11 @@ from typing import Any, TypeVar, cast
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
+from spvkit.api.dtype_functions import float_type
 from spvkit.api.jit import fused
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
-from spvkit.base.promotion import common_type, float_of
+from spvkit.base.promotion import common_type
 from spvkit.tensor.layout import Shape
 from spvkit.tensor.shapes import as_integers
 
@@ -24,7 +25,7 @@ def on_floats(body: _Function) -> _Function:
 
     @wraps(body)
     def function(x: Any, /, *arguments: Any, **keywords: Any) -> Array:
-        dtype = float_of(tracing.traced(x).dtype)
+        dtype = float_type(tracing.traced(x).dtype)
         return sk.astype(body(widened(x, dtype), *arguments, **keywords), dtype)
 
     return fused("x")(cast(_Function, function))
@@ -40,7 +41,7 @@ def result_type(*operands: Any) -> DType:
 
 
 def real_result_type(*operands: Any) -> DType:
-    dtype = float_of(result_type(*operands))
+    dtype = float_type(result_type(*operands))
     if dtype.is_complex:
         raise DTypeError(f"this layer takes real numbers, not {dtype}")
     return dtype

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import spvkit as sk
 from spvkit.api.array import Array
+from spvkit.api.dtype_functions import float_type
 from spvkit.api.gathering import gather
+from spvkit.api.ranges import iota
 from spvkit.base import dtypes
 from spvkit.base.errors import BadValueError, ShapeError
-from spvkit.base.promotion import float_of
 from spvkit.nn.operands import batched, for_each_rank, per_axis, result_type, widened
 from spvkit.nn.windows import Padding, along, reach, regrouped, windows
 from spvkit.tensor.shapes import MAX_ELEMENTS, checked_size
@@ -66,7 +67,7 @@ def _greatest(x: Array, patches: Callable[[Array, Any], Array], return_indices: 
     results = [sk.astype(greatest, dtype, copy=False)]
     if return_indices:
         count = prod(x.shape[2:])
-        positions = _rows(patches(sk.arange(count).reshape(1, 1, *x.shape[2:]), count))
+        positions = _rows(patches(iota(count).reshape(1, 1, *x.shape[2:]), count))
         results.append(sk.min(sk.where((values == greatest[..., None]) | (values != values), positions, count), -1))
     return results
 
@@ -102,7 +103,7 @@ def _avg_pool(rank: int) -> Callable[..., Array]:
         divisor_override: int | None = None,
     ) -> Array:
         x, restore = batched(x, rank)
-        dtype, sliding = float_of(result_type(x)), _sliding(x, kernel_size, stride, padding, 1, ceil_mode)
+        dtype, sliding = float_type(result_type(x)), _sliding(x, kernel_size, stride, padding, 1, ceil_mode)
         if divisor_override == 0:
             raise BadValueError("divisor_override cannot be 0")
         total = sk.sum(_rows(windows(widened(x, dtype), *sliding)), -1)
@@ -158,7 +159,7 @@ def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
 def _adaptive_avg_pool(rank: int) -> Callable[..., Array]:
     def adaptive_avg_pool(x: Any, /, output_size: Any) -> Array:
         x, restore = batched(x, rank)
-        dtype = float_of(result_type(x))
+        dtype = float_type(result_type(x))
         patches, elements = _adaptive_windows(widened(x, dtype), output_size, 0)
         return restore(sk.astype(sk.sum(_rows(patches), -1) / elements, dtype, copy=False))
 

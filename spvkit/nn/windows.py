@@ -9,6 +9,7 @@ import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.gathering import gather
+from spvkit.api.ranges import iota
 from spvkit.base.errors import ShapeError
 from spvkit.tensor.layout import Shape, contiguous, strided
 from spvkit.tensor.shapes import checked_size
@@ -19,7 +20,7 @@ Padding: TypeAlias = Sequence[tuple[int, int]]
 
 def along(axis: int, rank: int, length: int) -> Array:
     """The positions of one axis, shaped to broadcast against an array of that rank."""
-    return sk.arange(length).reshape([length if at == axis else 1 for at in range(rank)])
+    return iota(length).reshape([length if at == axis else 1 for at in range(rank)])
 
 
 def regrouped(x: Array, shape: Shape) -> Array:

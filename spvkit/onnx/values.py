@@ -16,6 +16,7 @@ import numpy as np
 
 import spvkit as sk
 from spvkit.api.array import Array
+from spvkit.api.ranges import iota
 from spvkit.base.dtypes import DType, as_dtype
 from spvkit.runtime.device import Device
 from spvkit.tensor.trace import active_trace
@@ -117,4 +118,4 @@ def along(x: Value, axis: int, rank: int) -> Value:
 
 
 def positions(length: int, axis: int, rank: int) -> Array:
-    return sk.arange(length).reshape([length if at == axis % rank else 1 for at in range(rank)])
+    return iota(length).reshape([length if at == axis % rank else 1 for at in range(rank)])

@@ -43,7 +43,10 @@ def _fill(state: Any, words: Any) -> None:
 
 
 @kernel(workgroup_size=1)
-def _advance(state: Any) -> None:
+def _advance(state: Any, before: Any) -> None:
+    """One dispatch takes a draw's number and counts it, so no two threads get the same."""
+    for word in sl.static_range(4):
+        before[word] = state[word]
     low = state[2] + 1
     state[2] = low
     state[3] += uint32(low == 0)
@@ -52,7 +55,7 @@ def _advance(state: Any) -> None:
 def draw(state: Array, shape: tuple[int, ...], each: int) -> Array:
     """`each` words for every element, along a last axis."""
     words = sk.empty((*shape, each), uint32, device=state.device)
+    _advance(state, before := sk.empty_like(state), threads=1)
     if words.size:
-        _fill(state, words.ravel(), threads=-(-words.size // 4))
-    _advance(state, threads=1)
+        _fill(before, words.ravel(), threads=-(-words.size // 4))
     return words

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import spvkit as sk
 from spvkit.api.array import Array
+from spvkit.api.ranges import iota
 from spvkit.sparse.levels import Description, Entries
 from spvkit.sparse.products import result_type
 from spvkit.sparse.segments import segment_sums, summed_in
@@ -65,7 +66,7 @@ def assemble(entries: Entries, description: Description, has_duplicates: bool = 
 @staged("description")
 def _number(entries: Entries, description: Description) -> dict[int, _Numbers]:
     """An entry opens a position in a compressed level if it differs from the one before, there or above."""
-    numbers, differs = {}, sk.arange(len(entries.values)) == 0
+    numbers, differs = {}, iota(len(entries.values)) == 0
     for group in groups(description.levels):
         for at in group:
             coordinates = _coordinates(entries, description.levels[at])
@@ -90,7 +91,7 @@ def _fill(
             positions = positions * levels[group[0]].size + _coordinates(entries, levels[group[0]])
             continue
         own = numbers[group[0]].positions
-        opened = sk.where(entries.used & ((sk.arange(length) == 0) | (own != previous(own))), own, BEYOND)
+        opened = sk.where(entries.used & ((iota(length) == 0) | (own != previous(own))), own, BEYOND)
         owners = placed(sk.full(capacity, BEYOND, sk.int32), opened, positions)
         arrays.append(ranks([owners], parents + 1))
         arrays += [placed(sk.zeros(capacity, sk.int32), opened, _coordinates(entries, levels[at])) for at in group]

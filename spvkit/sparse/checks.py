@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import spvkit as sk
 from spvkit.api.array import Array
+from spvkit.api.ranges import iota
 from spvkit.base.errors import BadValueError
 from spvkit.sparse.levels import Description, Tree
 from spvkit.sparse.steps import below, first_true, previous, report, staged
@@ -43,7 +44,7 @@ def _first_fault(tree: Tree, rule: _Rule) -> Array:
     array, at = rule.array(tree), rule.level
     if rule.role == "coordinate":
         return first_true(below(tree.counts[at + 1], len(array)) & ((array < 0) | (array >= tree.levels[at].size)))
-    offsets, parents = sk.arange(len(array)), tree.counts[at]
+    offsets, parents = iota(len(array)), tree.counts[at]
     is_bad = sk.where(offsets == 0, array != 0, (array < previous(array)) | (array > tree.rooms[at][0]))
     is_bad = is_bad & (offsets <= parents)
     if isinstance(parents, int) and len(array) > parents + 1:
@@ -59,7 +60,7 @@ def _first_disorder(tree: Tree, group: range) -> Array:
     is_after = sk.zeros(capacity, sk.bool)
     for key in reversed(keys):
         is_after = (key > previous(key)) | ((key == previous(key)) & is_after)
-    return first_true(~is_after & (sk.arange(capacity) > 0) & below(tree.counts[group.stop], capacity))
+    return first_true(~is_after & (iota(capacity) > 0) & below(tree.counts[group.stop], capacity))
 
 
 @staged("description")

@@ -11,6 +11,7 @@ from math import prod
 import spvkit as sk
 from spvkit.api.array import Array
 from spvkit.api.gathering import gather
+from spvkit.api.ranges import iota
 from spvkit.api.scattering import scatter
 from spvkit.base.dtypes import DType
 from spvkit.kernels.sparse.segments import Digit
@@ -41,7 +42,7 @@ def contract(tree: Tree, factors: Mapping[int, Array], kept: Sequence[int], dtyp
 def column_spans(entries: int, columns: int) -> Iterator[Array]:
     """The columns, in as few parts as let a value for each entry and column be numbered."""
     most = max(MAX_ELEMENTS // entries, 1)
-    return (sk.arange(first, min(first + most, columns)) for first in range(0, columns, most))
+    return (first + iota(min(most, columns - first)) for first in range(0, columns, most))
 
 
 def _tile_depth(tree: Tree) -> int:
@@ -68,7 +69,7 @@ def _products(
 def _by_segments(tree: Tree, factors: Mapping[int, Array], dtype: DType) -> Array:
     depth, values = _tile_depth(tree), tree.values[: tree.capacities[-1]]
     if not fits_one_kernel(len(factors)):
-        products = _products(tree, factors, tree.indices(factors, len(tree.levels)), sk.arange(1), dtype)
+        products = _products(tree, factors, tree.indices(factors, len(tree.levels)), iota(1), dtype)
         values, factors = products[:, 0], {}
     tile, axis = tree.levels[depth:], tree.levels[0].axis
     summed = [level for level in tile if level.axis != axis]

@@ -7,6 +7,7 @@ from typing import Any
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
+from spvkit.api.ranges import iota
 from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.sparse.assembly import assemble, sort_keys, sorted_entries
 from spvkit.sparse.levels import Description, Entries
@@ -60,7 +61,7 @@ def _overflow(capacity: int) -> str:
 
 @staged()
 def _count_nonzero(x: Array) -> Array:
-    return sk.sum(sk.astype(x, sk.bool))
+    return sk.sum(sk.astype(x, sk.bool), dtype=sk.int32)
 
 
 @staged("description", "capacity")
@@ -107,7 +108,7 @@ def _merged(a: Stored, b: Stored, subtracts: bool) -> Entries:
     (left, left_keys), (right, right_keys) = _keyed(a, a), _keyed(b, a)
     dtype = result_type("add", a.values, b.values)
     first, second = (tracing.wrap(tracing.tensor(entries.values, dtype)) for entries in (left, right))
-    own, other = sk.arange(len(first)), sk.arange(len(second))
+    own, other = iota(len(first)), iota(len(second))
     sources = placed(sk.zeros(len(own) + len(other), sk.int32), own + ranks(right_keys, left_keys), own)
     sources = placed(sources, other + ranks(left_keys, right_keys, counts_ties=True), other + len(own))
     indices = tuple(sk.concat(pair) for pair in zip(left.indices, right.indices, strict=True))

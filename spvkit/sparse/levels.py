@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import spvkit as sk
 from spvkit.api.array import Array
+from spvkit.api.ranges import iota
 from spvkit.base.errors import BadValueError
 from spvkit.sparse.steps import BEYOND, below, ranks, take
 from spvkit.tensor.formats import COMPRESSED, DENSE, Format, Level, groups
@@ -125,7 +126,7 @@ class Tree:
         found: dict[int, Array] = {}
         count = self.capacities[depth]
         top = min((at for at in range(depth) if self.levels[at].axis in axes), default=depth)
-        own = position = sk.arange(count)
+        own = position = iota(count)
 
         def read(array: Array) -> Array:
             return array[:count] if position is own else take(array, position)
@@ -148,7 +149,7 @@ class Tree:
         Level 0 must be dense, or sorted.
         """
         size = self.levels[0].size
-        own = starts = sk.arange(size + 1)
+        own = starts = iota(size + 1)
         if self.levels[0].kind != DENSE:
             starts = ranks([self.sorted_part(self.coordinates[0], self.counts[1], self.capacities[1])], size + 1)
         for at, level in enumerate(self.levels[1:depth], 1):

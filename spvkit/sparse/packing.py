@@ -11,7 +11,7 @@ import numpy as np
 import spvkit as sk
 from spvkit.api.arguments import common_device, require_writable
 from spvkit.api.array import Array
-from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, OutOfRangeError, ShapeError
+from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
 from spvkit.sparse.checks import check_now
 from spvkit.sparse.levels import Description, Tree
 from spvkit.sparse.steps import below, detached, report
@@ -74,8 +74,6 @@ def _level_array(given: Any, level: int, role: str, device: Any) -> Array:
     """In its own integer type."""
     try:
         array = sk.asarray(given, device=device)
-    except OutOfRangeError:
-        array = sk.asarray(given, sk.int64, device=device)
     except DTypeError as problem:
         raise DTypeError(f"level {level}'s {role} must be integers; {problem.message}") from None
     if array.ndim != 1:

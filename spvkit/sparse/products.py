@@ -10,6 +10,7 @@ import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.gathering import gather
+from spvkit.api.ranges import iota
 from spvkit.api.scattering import scatter
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import DTypeError, ShapeError
@@ -118,4 +119,4 @@ def sampled_product(tensor: Stored, a: Any, b: Any) -> Array:
 
 def _as_long_as(x: Array, values: Array) -> Array:
     """The values may have spare room that the levels lack."""
-    return x[: len(values)] if len(x) >= len(values) else gather(x, sk.arange(len(values)))
+    return x[: len(values)] if len(x) >= len(values) else gather(x, iota(len(values)))

@@ -10,6 +10,7 @@ from spvkit.api.array import Array
 from spvkit.api.gathering import gather
 from spvkit.api.jit import Jit
 from spvkit.api.kernel import Kernel
+from spvkit.api.ranges import iota
 from spvkit.api.scattering import scatter
 from spvkit.compiler.options import Options
 from spvkit.kernels.sparse import faults, search
@@ -34,7 +35,7 @@ def staged(*static: str) -> Callable[[_Function], _Function]:
 
 
 def below(count: Array | int, length: int) -> Array:
-    return sk.arange(length) < count
+    return iota(length) < count
 
 
 def detached(count: Array | int) -> Array | int:
@@ -49,7 +50,7 @@ def take(x: Array, indices: Array) -> Array:
 
 def previous(x: Array) -> Array:
     """The element before each. The first has itself."""
-    return take(x, sk.arange(len(x)) - 1)
+    return take(x, iota(len(x)) - 1)
 
 
 def placed(base: Array, indices: Array, values: Array) -> Array:
@@ -76,21 +77,21 @@ def ranks(known: Sequence[Array], wanted: Sequence[Array] | int, counts_ties: bo
 
 def numbered(mask: Array) -> tuple[Array, Array]:
     """For each element, the number of the last true one so far; and how many are true. There must be an element."""
-    counts = sk.cumulative_sum(sk.astype(mask, sk.int32))
+    counts = sk.cumulative_sum(mask, dtype=sk.int32)
     return counts - 1, counts[-1]
 
 
 def compacted(mask: Array, capacity: int) -> tuple[Array, Array]:
     """Where the first true elements are, and how many there are in all."""
     numbers, count = numbered(mask)
-    return placed(sk.zeros(capacity, sk.int32), sk.where(mask, numbers, BEYOND), sk.arange(len(mask))), count
+    return placed(sk.zeros(capacity, sk.int32), sk.where(mask, numbers, BEYOND), iota(len(mask))), count
 
 
 def first_true(mask: Array) -> Array:
     """Its offset, or -1."""
     if not mask.size:
         return sk.full((), -1, sk.int32)
-    offset = sk.min(sk.where(mask, sk.arange(len(mask)), BEYOND))
+    offset = sk.min(sk.where(mask, iota(len(mask)), BEYOND))
     return sk.where(offset == BEYOND, -1, offset)
 
 

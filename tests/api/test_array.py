@@ -33,7 +33,7 @@ def test_asarray_copies_both_ways():
 
 @pytest.mark.parametrize(
     ("data", "dtype"),
-    [([1, 2], "int32"), ([1, 2.5], "float32"), ([True], "bool"), (3, "int32"), ([], "float32"), (range(3), "int32")],
+    [([1, 2], "int64"), ([1, 2.5], "float32"), ([True], "bool"), (3, "int64"), ([], "float32"), (range(3), "int64")],
 )
 def test_python_data_takes_the_default_types(data, dtype):
     assert sk.asarray(data).dtype == dtype
@@ -191,7 +191,7 @@ def test_python_protocols():
         (lambda x: sk.broadcast_to(x, (2, 2, 3)).__setitem__(..., 0), ValueError, "read-only"),
         (lambda x: x + np.zeros(3, "M8[s]"), TypeError, "datetime64.* is not supported"),
         (lambda x: sk.asarray(np.array([None])), TypeError, "object is not supported"),
-        (lambda x: sk.asarray([2**40]), OverflowError, "outside int32's range"),
+        (lambda x: sk.asarray([2**70]), OverflowError, "outside int64's range"),
         (lambda x: sk.asarray([[1], [2, 3]]), ValueError, "not a rectangular array"),
         (lambda x: sk.zeros(-1), ValueError, "negative length"),
         (lambda x: sk.zeros((2**20, 2**20)), ValueError, "too large"),

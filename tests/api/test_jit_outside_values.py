@@ -83,7 +83,7 @@ def test_static_values_that_compare_equal_are_told_apart():
     signed = sk.jit(lambda x, by: sk.copysign(x, by), static_argnames="by")
     assert [signed(sk.ones(1), np.float32(zero)).item() for zero in (0.0, -0.0)] == [1, -1]
     scaled = sk.jit(lambda x, by: x * by, static_argnames="by")
-    assert [scaled(sk.asarray([1]), kind(1)).dtype for kind in (np.int8, np.float32)] == [sk.int32, sk.float32]
+    assert [scaled(sk.asarray([1]), kind(1)).dtype for kind in (np.int8, np.float32)] == [sk.int64, sk.float32]
 
 
 @pytest.mark.parametrize("scale", [lambda n: n**-1, lambda n: 2**-n, lambda n: 1 - 3 * 2**-n, lambda n: 10**n + 7**n])

@@ -127,7 +127,7 @@ def test_reductions_and_matmul(name, emulation):
     host = (np.arange(35 * 9).reshape(35, 9) % 11 * (1 + 2j if name == "complex64" else 1)).astype(name)
     total, product = sk.jit(lambda x: (x.sum(axis=0), x @ x.T))(host)
     np.testing.assert_array_equal(total, host.sum(axis=0))
-    assert total.dtype == {"int8": "int32", "uint16": "uint32"}.get(name, name)
+    assert total.dtype == {"int8": "int64", "uint16": "uint64"}.get(name, name)
     assert_same_bits(product, host @ host.T)
     if name != "complex64":
         assert_same_bits(sk.max(host, axis=1), host.max(axis=1))

@@ -55,7 +55,7 @@ def test_every_driver_gives_the_numbers_of_the_model():
     assert rng.bits(7).tolist() == model(seed, 0, 7)
     assert rng.random(5).tolist() == [(word >> 8) / 2**24 for word in model(seed, 1, 5)]
     pairs = np.reshape(model(seed, 2, 10), (5, 2)).tolist()
-    assert rng.integers(-3, 1000, 5).tolist() == [((a + (b << 32)) * 1003 >> 64) - 3 for a, b in pairs]
+    assert rng.integers(-3, 1000, 5, "int32").tolist() == [((a + (b << 32)) * 1003 >> 64) - 3 for a, b in pairs]
     triples = np.reshape(model(seed, 3, 9), (3, 3)).tolist()
     assert rng.integers(2**64, size=3, dtype="uint64").tolist() == [b + (c << 32) for _, b, c in triples]
     u, v = (np.reshape(model(seed, 4, 200), (100, 2)).T >> 8) / 2**24

@@ -57,7 +57,7 @@ PROGRAMS = {
     "transposed uint8": (transposed_product, [(67, 9), (35, 67)], "uint8", "matmul_cooperative"),
     "float16 convolution": (convolution, [(2, 5, 6, 7), (9, 5, 3, 3)], "float16", "matmul_cooperative"),
     "short rows": (centred, [(11, 70)], "float32", "subgroup_rows"),
-    "long rows": (centred, [(3, 1301)], "int32", "subgroup_rows"),
+    "long rows": (centred, [(3, 1301)], "float32", "subgroup_rows"),
     "transpose": (lambda xp, a: a.T + 1, [(45, 70)], "float32", "transposed"),
     "permutation": (
         lambda xp, a, b: xp.permute_dims(a, (0, 2, 3, 1)) * b,

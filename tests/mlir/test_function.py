@@ -58,7 +58,7 @@ def test_memrefs_may_be_views_that_overlap(load):
       }
       return
     }""")
-    x = sk.arange(9)
+    x = sk.arange(9, dtype=sk.int32)
     assert function(x[1:6:2], x[3:8:2]) is None
     assert x.tolist() == [0, 1, 2, 1, 4, 1, 6, 1, 8]
 

@@ -1,4 +1,4 @@
-"""An index that outgrows its 32 bits is reported, and hints reach the module."""
+"""An index has 64 bits, and hints reach the module."""
 
 import re
 
@@ -7,25 +7,49 @@ import pytest
 
 import spvkit as sk
 
-TOO_LARGE = {
-    "cast": "%r = arith.index_cast %long : i64 to index",
-    "carried": """%r = affine.for %i = 0 to 2 iter_args(%sum = %n) -> index {
-      %next = arith.addi %sum, %n : index
-      affine.yield %next : index }""",
-    "element": "%c0 = arith.constant 0 : index %r = tensor.extract %t[%c0] : tensor<2xindex>",
+EDGES = [0, 1, -1, 7, 2**31 - 1, -(2**31), 2**32 + 1, -(2**40) - 3, 2**63 - 1, -(2**63)]
+ON_INDICES = {
+    "%r = arith.addi %a, %one : index": lambda a: a + 1,
+    "%r = arith.muli %a, %a : index": lambda a: a * a,
+    "%r = arith.shrui %a, %one : index": lambda a: a % 2**64 >> 1,
+    "%r = arith.remui %a, %large : index": lambda a: a % 2**64 % 6364136223846793005,
+    "%r = math.ctlz %a : index": lambda a: 64 - (a % 2**64).bit_length(),
+    '%r = "index.sizeof"() : () -> index': lambda a: 64,
+    """%low = arith.index_cast %a : index to i32 %back = arith.index_cast %low : i32 to index
+    %r = arith.addi %back, %one : index""": lambda a: (a + 2**31) % 2**32 - 2**31 + 1,
+    """%r = affine.for %i = 0 to 3 iter_args(%sum = %a) -> index {
+      %next = arith.addi %sum, %one : index
+      affine.yield %next : index }""": lambda a: a + 3,
+    """%r = affine.for %i = 0 to 4 iter_args(%last = %a) -> index {
+      %hash = arith.muli %i, %large : index
+      %next = arith.minsi %hash, %last : index
+      affine.yield %next : index }""": lambda a: min(a, 2 * 6364136223846793005 - 2**64),
+    """%v = vector.broadcast %a : index to vector<3xindex>
+    %r = vector.reduction <add>, %v : vector<3xindex> into index""": lambda a: 3 * a,
 }
 
 
 @pytest.mark.device
-@pytest.mark.parametrize("kind", TOO_LARGE)
-def test_an_index_that_must_be_held_fits_or_is_reported(load, kind):
-    function = load(
-        f"func.func @f(%long: i64, %n: index, %t: tensor<2xindex>) -> index {{\n{TOO_LARGE[kind]}\nreturn %r : index }}"
-    )
-    small, large = (np.int64([first, 0]) for first in (-(2**31), 2**31 if kind == "element" else 0))
-    assert function(-(2**31), -5, small).item() == (-15 if kind == "carried" else -(2**31))
-    with pytest.raises(sk.KernelError, match=r"(?s)f.mlir:\d.*an index does not fit in 32 bits"):
-        function(2**32 + 1, 2**30, large).item()
+@pytest.mark.parametrize("code", ON_INDICES, ids=range(len(ON_INDICES)))
+def test_an_index_has_64_bits(load, code):
+    constants = "%one = arith.constant 1 : index %large = arith.constant 6364136223846793005 : index"
+    function = load(f"func.func @f(%a: index) -> index {{ {constants}\n{code}\nreturn %r : index }}")
+    for a in EDGES:
+        assert function(a).item() == (ON_INDICES[code](a) + 2**63) % 2**64 - 2**63
+
+
+@pytest.mark.device
+def test_a_tensor_of_indices_takes_either_width(load):
+    function = load("!t = tensor<1xindex> func.func @f(%t: !t) -> !t { %r = arith.addi %t, %t : !t return %r : !t }")
+    assert [function(np.array([2**31 - 1], dtype)).item() for dtype in ("int32", "int64")] == [2**32 - 2] * 2
+
+
+def test_a_loop_too_long_to_count_is_refused(load):
+    text = """func.func @f(%m: memref<f32>, %x: f32) {
+      affine.for %i = 0 to 4294967296 { affine.store %x, %m[] : memref<f32> }
+      return }"""
+    with pytest.raises(sk.CompileError, match="runs more than 2,147,483,647 iterations"):
+        load(text).compile(target="vulkan1.1")
 
 
 HINTS = "{nontemporal = true, alignment = 16}"

@@ -27,8 +27,6 @@ VALID = {
     "%0 = memref.alloc() : memref<4xf32, 9>": "2:6: the memory space 9 is not supported",
     "%0 = vector.broadcast %x : f32 to vector<[4]xf32>": "2:6: the scalable type vector<[4]xf32> is not supported",
     '%0 = tensor.empty() : tensor<4xf32, "sparse">': '2:6: a tensor with the encoding "sparse" is not supported',
-    "%0 = arith.constant 4294967296 : index": "2:6: arith.constant needs the index 4294967296, but an index has",
-    "%0 = arith.constant dense<4294967296> : tensor<2xindex>": "2:26: a constant does not fit an index",
     "%0 = arith.constant sparse<[[1]], [2.0]> : tensor<4xf32>": "2:6: arith.constant needs a dense constant",
     "call @f(%m, %t, %x, %k, %i, %c) "
     ": (memref<4xf32>, tensor<?xf32>, f32, i32, index, i1) -> ()": "2:1: func.call makes @f recursive",

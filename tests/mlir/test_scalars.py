@@ -83,7 +83,9 @@ def test_index_ops(load):
     lines += [f"{sizes} %r = index.{name} %x, %s" for name in ("shl", "shrs", "shru")]
     lines += [f"%c = index.cmp {p.name}(%a, %b)\n %r = index.castu %c : i1 to index" for p in IntegerPredicate]
     lines += [f"%c = index.casts %a : index to i8\n %r = index.cast{sign} %c : i8 to index" for sign in "su"]
-    compare(load, table("index", lines), itertools.product([0, 5, -7, 200], [1, -2, 3, 200]), "int32", is_generic=True)
+    compare(
+        load, table("index", lines), itertools.product([0, 5, -7, 2**40], [1, -2, 3, 200]), "int64", is_generic=True
+    )
 
 
 def test_exact_float_ops(load):

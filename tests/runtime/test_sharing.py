@@ -34,7 +34,7 @@ def adopted(device, host):
 
 
 def test_lent_memory_is_the_arrays_own_and_needs_no_wait(device):
-    x = sk.arange(100, device=device) + 1
+    x = sk.arange(100, dtype=sk.int32, device=device) + 1
     host = lend(x.storage).view(np.int32)
     assert host.tolist() == list(range(1, 101))
     x *= 2
@@ -45,8 +45,8 @@ def test_lent_memory_is_the_arrays_own_and_needs_no_wait(device):
 
 
 def test_lent_memory_outlives_its_array_and_then_launches_are_batched_again(device):
-    host = lend(sk.full(100, 3, device=device).storage).view(np.int32)[10:]
-    others = [sk.full(100, 4, device=device) for _ in range(3)]
+    host = lend(sk.full(100, 3, sk.int32, device=device).storage).view(np.int32)[10:]
+    others = [sk.full(100, 4, sk.int32, device=device) for _ in range(3)]
     assert int(others[0][0]) == 4 and (host == 3).all()
     del host
     before = device.context.stats.submissions
@@ -77,7 +77,7 @@ def test_the_owner_lives_just_as_long_as_the_storage(device):
 
 
 def test_no_byte_belongs_to_two_storages(device):
-    x = sk.arange(256, device=device)
+    x = sk.arange(256, dtype=sk.int32, device=device)
     lent = lend(x.storage).view(np.int32)
     again = adopted(device, lent[3:9])
     assert again.storage is x.storage and again.tolist() == list(range(3, 9))
@@ -99,6 +99,6 @@ def test_what_cannot_be_shared_is_refused(device, open_device, monkeypatch):
 
 
 def test_lent_memory_can_be_read_after_the_device_is_closed(device):
-    host = lend(sk.full(1 << 23, 3, device=device).storage).view(np.int32)
+    host = lend(sk.full(1 << 23, 3, sk.int32, device=device).storage).view(np.int32)
     device.context.close()
     assert host[-1] == 3

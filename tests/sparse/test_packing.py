@@ -15,7 +15,7 @@ DENSE = np.float32([[1, 0, 2, 0], [0, 0, 0, 0], [0, 3, 0, 0]])
 
 
 def parts():
-    return sk.asarray([1.0, 2.0, 3.0]), sk.asarray([0, 2, 2, 3]), sk.asarray([0, 2, 1])
+    return sk.asarray([1.0, 2.0, 3.0]), sk.asarray([0, 2, 2, 3], sk.int32), sk.asarray([0, 2, 1], sk.int32)
 
 
 def csr(values, *levels):
@@ -70,7 +70,7 @@ def test_spare_room_is_never_read():
 
 @pytest.mark.parametrize("wrap", [lambda function: function, sk.jit], ids=["at once", "jit"])
 def test_unpack_writes_into_the_callers_buffers(wrap):
-    a, values, levels = csr(*parts()), sk.full(5, 9.0), [sk.full(6, -1), sk.full(3, -1)]
+    a, values, levels = csr(*parts()), sk.full(5, 9.0), [sk.full(6, -1, sk.int32), sk.full(3, -1, sk.int32)]
     into = wrap(lambda a, values, levels: unpack(a, out_values=values, out_levels=levels))
     found = into(a, values, levels)
     assert found[0].storage is values.storage and int(found[2]) == 3

@@ -102,7 +102,7 @@ def test_types_with_and_without_atomics_on_either_side(dtype):
 def test_operands_are_promoted_and_narrow_sums_are_wide():
     ones = pack(np.ones(3000, np.float16), [[0, 3000], np.arange(3000)], (1, 3000), "csr")
     assert_same(ones @ np.ones(3000, np.float16), np.float16([3000]))
-    assert_same(ones.astype(sk.int8).sum(axis=1), np.int32([3000]))
+    assert_same(ones.astype(sk.int8).sum(axis=1), np.int64([3000]))
     assert_same(ones.astype(sk.int8) @ np.full(3000, 0.5, np.float32), np.float32([1500]))
 
 

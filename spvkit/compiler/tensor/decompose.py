@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from math import prod
 
 from spvkit.base import dtypes
+from spvkit.compiler.tensor.narrowing import narrow_integers
 from spvkit.compiler.tensor.sorting import lower_sort
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Function, Op, Value, constant
@@ -28,13 +29,14 @@ _ENOUGH_ROWS = 64
 _MIN_CHUNK = 512
 _LEAST_RUN = 64
 _LEAST_TILE = 16
-_SCAN_CHUNK = 256
+SCAN_CHUNK = 256
 _MANY_ROWS = 1024
 """Enough to keep a device busy with one row for each invocation."""
 
 
 def decompose(function: Function, family: str) -> Function:
-    return _Decompose(splits_depth=family == "gpu").function(function)
+    """Integers are narrowed last, since the sum of a chunk may fit 32 bits where the whole does not."""
+    return narrow_integers(_Decompose(splits_depth=family == "gpu").function(function))
 
 
 class _Decompose(Rewriter):
@@ -49,7 +51,8 @@ class _Decompose(Rewriter):
         if op.definition is CONTRACT:
             return [_contract(self.builder, *operands, splits_depth=self.splits_depth)]
         if op.definition is SCAN and not op.attributes["chunk"]:
-            return [_scan(self.builder, operands[0], op.attributes["combine"])]
+            combine = op.attributes["combine"]
+            return [_scan(self.builder, operands[0], combine, combine == "add" and operands[0].dtype.is_float)]
         if op.definition is SORT:
             return [lower_sort(self.builder, *operands)]
         return super().rewrite(op, operands)
@@ -91,17 +94,19 @@ def _strided_layouts(value: Value) -> list[Layout]:
     return []
 
 
-def _scan(builder: Builder, source: Value, combine: str) -> Value:
+def _scan(builder: Builder, source: Value, combine: str, guards_overflow: bool = False) -> Value:
     """Each chunk starts from the scanned totals of those before it, so no workgroup waits for another."""
     shape, size, dtype = tensor_of(source).shape, tensor_of(source).size, source.dtype
     if not size or shape[-1] == 1:
         return source
     rows, length = size // shape[-1], shape[-1]
-    chunk = length if length <= (MAX_ROW if rows >= _MANY_ROWS else _SCAN_CHUNK) else _SCAN_CHUNK
+    chunk = length if length <= (MAX_ROW if rows >= _MANY_ROWS else SCAN_CHUNK) else SCAN_CHUNK
     chunks = *shape[:-1], -(-length // chunk)
     starts = builder(SPLAT, constant(dtype.identity(combine), dtype), shape=chunks)
     if chunk < length:
-        totals = _scan(builder, builder(REDUCE, source, combine=combine, chunk=chunk), combine)
+        totals = _running_totals(builder, source, combine, chunk)
+        if guards_overflow:
+            totals = _without_overflow(builder, source, totals, chunk)
         count = tensor_of(totals).size
         own = view(builder, builder(IOTA, length=count), contiguous(chunks))
         zero, one = (builder(SPLAT, constant(number, dtypes.int32), shape=chunks) for number in (0, 1))
@@ -111,6 +116,22 @@ def _scan(builder: Builder, source: Value, combine: str) -> Value:
         is_first = builder(MAP, column, zero, op="equal", dtype=dtypes.bool)
         starts = builder(MAP, is_first, starts, earlier, op="select", dtype=dtype)
     return builder(SCAN, source, starts, combine=combine, chunk=chunk)
+
+
+def _running_totals(builder: Builder, source: Value, combine: str, chunk: int) -> Value:
+    return _scan(builder, builder(REDUCE, source, combine=combine, chunk=chunk), combine)
+
+
+def _without_overflow(builder: Builder, source: Value, totals: Value, chunk: int) -> Value:
+    """A chunk is summed out of order, which may overflow where the running sum does not. A scaled sum cannot."""
+
+    def scaled(value: Value, factor: float) -> Value:
+        factors = builder(SPLAT, constant(factor, value.dtype), shape=tensor_of(value).shape)
+        return builder(MAP, value, factors, op="multiply", dtype=value.dtype)
+
+    safe = scaled(_running_totals(builder, scaled(source, 2.0**-32), "add", chunk), 2.0**32)
+    is_finite = builder(MAP, totals, op="isfinite", dtype=dtypes.bool)
+    return builder(MAP, is_finite, totals, safe, op="select", dtype=totals.dtype)
 
 
 def _contract(builder: Builder, a: Value, b: Value, *, splits_depth: bool = False) -> Value:

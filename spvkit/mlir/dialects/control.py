@@ -102,7 +102,7 @@ def _for(level: Level, op: Op, start: Any, stop: Any, step: Any, *carried: Any) 
             op.region, [at("add", start, at("multiply", at.cast(at.scalar(turn), step.dtype), step)), *values]
         )
 
-    return list(level.loop(level.index(level("saturating_cast", count, to=dtypes.int32)), carried, turn))
+    return list(level.loop(level.index(level("saturating_cast", count, to=dtypes.int64)), carried, turn))
 
 
 def _counters(starts: Sequence[Index], turns: Sequence[Index], steps: Sequence[Index]) -> list[Index]:

@@ -139,8 +139,8 @@ ON_INDICES["arith.cmpi"] = ON_INDICES["index.cmp"] = _compare_indices
 @elementwise("arith.extsi arith.extui arith.index_cast arith.index_castui index.casts index.castu")
 def _resize(level: Level, op: Op, a: Any) -> Any:
     value = signed(level, a, not op.name.endswith(("ui", "castu")))
-    if op.type.element is dtypes.index and value.dtype.greatest > dtypes.int32.greatest:
-        return level.cast(value, dtypes.int64)
+    if op.type.element is dtypes.index and value.dtype.greatest <= dtypes.int32.greatest:
+        return level.cast(value, dtypes.int32)
     return cut_to(level, value, op.type.dtype)
 
 
@@ -170,4 +170,4 @@ def _multiply_wide(level: Level, op: Op, a: Any, b: Any) -> Any:
 
 @translates("index.sizeof")
 def _size_of(level: Level, op: Op) -> int:
-    return dtypes.index.bits
+    return op.type.dtype.bits

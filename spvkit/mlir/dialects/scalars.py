@@ -14,7 +14,7 @@ from spvkit.mlir.ir import Op, Refusal, Type
 from spvkit.mlir.levels.indices import Index
 from spvkit.mlir.levels.kernel import is_memref
 from spvkit.mlir.levels.level import Level
-from spvkit.mlir.levels.scalar_level import index_type, wrapped
+from spvkit.mlir.levels.scalar_level import wrapped
 from spvkit.mlir.levels.views import Formula, View, chosen, require_same
 
 _Meaning = TypeVar("_Meaning", bound=Callable[..., Any])
@@ -40,9 +40,7 @@ def _on_scalars(level: Level, op: Op, operands: Sequence[Any]) -> Any:
         known = ON_INDICES[op.name](level, op, *indices.values())
         if known is not None:
             return known
-    is_growing = op.name in ("arith.shli", "index.shl") or op.type.dtype.bits == 64
-    dtype = dtypes.int64 if is_growing else index_type(*indices.values())
-    scalars = [level.computed(indices[at], dtype) if at in indices else value for at, value in enumerate(operands)]
+    scalars = [level.scalar(indices[at]) if at in indices else value for at, value in enumerate(operands)]
     result = MEANINGS[op.name](level, op, *scalars)
     return level.index(result) if op.type.element is dtypes.index and len(op.results) == 1 else result
 

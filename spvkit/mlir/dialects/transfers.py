@@ -99,15 +99,15 @@ def store_vector(level: Level, op: Op, vector: Shaped, memref: View, *start: Ind
 
 
 @translates("vector.maskedload", "alignment")
-def _masked_load(level: Level, op: Op, memref: Shaped, *operands: Any) -> Shaped:
+def _masked_load(level: Level, op: Op, memref: View, *operands: Any) -> Shaped:
     *start, mask, otherwise = operands
-    return _read(level, op, memref, _contiguous(start, mask), otherwise)
+    return _read(level, op, _running_on(memref, start, mask.shape), _contiguous(start, mask), otherwise)
 
 
 @translates("vector.maskedstore", "alignment")
-def _masked_store(level: Level, op: Op, memref: Shaped, *operands: Any) -> None:
+def _masked_store(level: Level, op: Op, memref: View, *operands: Any) -> None:
     *start, mask, vector = operands
-    _write(level, vector, memref, _contiguous(start, mask))
+    _write(level, vector, _running_on(memref, start, mask.shape), _contiguous(start, mask))
 
 
 def _indexed(base: Shaped, start: Sequence[Index], offsets: Shaped, mask: Shaped) -> Lane:

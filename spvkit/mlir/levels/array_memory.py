@@ -11,6 +11,7 @@ import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.gathering import gather
+from spvkit.api.ranges import iota
 from spvkit.api.scattering import scatter
 from spvkit.base.dtypes import DType
 from spvkit.ir.core import Constant
@@ -56,7 +57,7 @@ class ArrayMemory(Level):
             raise NeedsKernel
         self._shape, indices = static(shape), list[Index]()
         for axis, length in enumerate(self._shape):
-            symbol = Symbol(sk.arange(length).reshape(length, *[1] * (len(shape) - 1 - axis)), 0, length - 1)
+            symbol = Symbol(iota(length).reshape(length, *[1] * (len(shape) - 1 - axis)), 0, length - 1)
             self._axes[symbol] = axis
             indices.append(symbol.index if length > 1 else 0)
         try:

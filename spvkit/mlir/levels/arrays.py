@@ -17,7 +17,7 @@ from spvkit.ir.core import Constant
 from spvkit.mlir.ir import Block, Op, Refusal
 from spvkit.mlir.levels.array_memory import ArrayMemory, as_array, as_tensor
 from spvkit.mlir.levels.indices import Index, Symbol, ceiling_divide, highest, minimum
-from spvkit.mlir.levels.kernel import changing, is_memref, is_scalar
+from spvkit.mlir.levels.kernel import TOO_LONG, changing, is_memref, is_scalar
 from spvkit.mlir.levels.kernel_memory import hints_of
 from spvkit.mlir.levels.launching import Kernel
 from spvkit.mlir.levels.level import Arm, Level, Step, Turn, Update
@@ -89,6 +89,7 @@ class ArrayLevel(ArrayMemory):
             for turn in range(count):
                 carried = body(self, turn, carried)
             return carried
+        self.check(self.less(count, 2**31), f"this loop {TOO_LONG}")
         own = kernel.own_loop
         per_turn = 1 + sum(loop.turns(is_shared=False) for loop in own.inner)
         is_wasteful = kernel.invocations < _FEW_INVOCATIONS or kernel.turns > MAX_TURNS

@@ -11,8 +11,6 @@ from weakref import WeakValueDictionary
 from spvkit.base.dtypes import int32, int64
 
 Index: TypeAlias = "int | Linear"
-_COUNTER_STEP = 256
-"""A counter that takes steps up to this is trusted to stay within 32 bits."""
 _serials = count()
 
 
@@ -32,6 +30,9 @@ class Symbol:
         """Whether it takes 64 bits to compute."""
         if operands and value == "multiply":
             self.is_wide = not _fits(low, high)
+        elif operands and value == "floor_divide":
+            # The least int32 over -1 is no int32.
+            self.is_wide |= span(operands[1])[0] < 0
 
     @property
     def leaves(self) -> frozenset[Symbol]:
@@ -138,11 +139,16 @@ def _fits(low: float, high: float) -> bool:
 
 def is_wide(index: Index) -> bool:
     """Whether its value may need more than 32 bits."""
-    if list(terms(index).values()) == [1]:
-        (symbol,) = terms(index)
-        if not symbol.is_wide and abs(offset(index)) <= _COUNTER_STEP:
-            return False
-    return not _fits(*span(index))
+    is_narrow_symbol = not offset(index) and [(s.is_wide, f) for s, f in terms(index).items()] == [(False, 1)]
+    return not (is_narrow_symbol or _fits(*span(index)))
+
+
+def may_wrap(index: Index) -> bool:
+    """Whether its range or its factors come to more than 64 bits, as in a hash. Its formula then proves nothing."""
+    ends, numbers = span(index), (offset(index), *terms(index).values())
+    if any(2**63 <= abs(end) < inf for end in ends):
+        return True
+    return inf in map(abs, ends) and not _fits(min(numbers), max(numbers))
 
 
 def _divided(a: Index, b: Index) -> tuple[Index, Index]:

@@ -20,6 +20,8 @@ from spvkit.mlir.levels.level import Arm, Level, Step, Turn
 from spvkit.mlir.levels.scalar_level import Values, index_type
 from spvkit.mlir.levels.views import Formula, NotStatic, View, chosen
 
+TOO_LONG = f"runs more than {int32.greatest:,} iterations"
+
 
 def is_scalar(value: Any) -> bool:
     return value is not None and not isinstance(value, View | Formula)
@@ -85,9 +87,11 @@ class KernelLevel(KernelMemory):
         most = highest(count)
         if most <= 0 or count == 1:
             return carried if most <= 0 else body(self, 0, carried)
+        if isinstance(count, int) and count > int32.greatest:
+            raise Refusal(TOO_LONG)
         homes = self._homes(carried)
         firsts = list(filter(is_scalar, homes))
-        region = Region([core.Value(value.type) for value in (self.own(0), *firsts)])
+        region = Region([core.Value(value.type) for value in (core.constant(0, int32), *firsts)])
         turn = Symbol(region.arguments[0], 0, most - 1)
         loop = Loop(most, None if firsts else turn)
         with self._turn(loop, region):

@@ -15,7 +15,7 @@ from spvkit.ir.core import Constant, constant
 from spvkit.ir.meanings import meaning
 from spvkit.ir.opdef import REGISTRY, OpDef
 from spvkit.mlir.ir import Refusal
-from spvkit.mlir.levels.indices import Index, Linear, Symbol, is_wide, offset, span, terms
+from spvkit.mlir.levels.indices import Index, Linear, Symbol, is_wide, may_wrap, offset, span, terms
 
 Values: TypeAlias = Sequence[Any]
 TRUE, FALSE = constant(True, dtypes.bool), constant(False, dtypes.bool)
@@ -33,7 +33,7 @@ def index_type(*indices: Index) -> DType:
 class ScalarLevel(ABC):
     """A scalar is a Constant, a traced array, or a value of a kernel. An index is also an int or a Linear.
 
-    An index is computed in 64 bits where it may need them, and is checked where it must be held in 32.
+    An index has 64 bits, and is computed in 32 where its range shows that they are enough.
     """
 
     def __init__(self, symbols: dict[int, Symbol]) -> None:
@@ -58,15 +58,10 @@ class ScalarLevel(ABC):
         return value if value.dtype is to else self("cast", value, to=to)
 
     def scalar(self, value: Any) -> Any:
-        """Computes an index in 32 bits. Any other scalar is given back."""
-        if isinstance(value, int):
-            return constant(_fitting(value), dtypes.int32)
-        if not isinstance(value, Linear):
+        """Computes an index. Any other scalar is given back."""
+        if not isinstance(value, int | Linear):
             return value
-        narrow = self.cast(exact := self.computed(value, index_type(value)), dtypes.int32)
-        if narrow is not exact:
-            self.check(self("equal", self.cast(narrow, exact.dtype), exact), "an index does not fit in 32 bits")
-        return narrow
+        return self.cast(self.computed(value, index_type(value)), dtypes.int64)
 
     def computed(self, index: Index, dtype: DType = dtypes.int32, made: dict[Any, Any] | None = None) -> Any:
         """The low bits of an index. 32 are enough for an address, which is in bounds only if it fits."""
@@ -87,14 +82,16 @@ class ScalarLevel(ABC):
 
     def index(self, value: Any) -> Index:
         if isinstance(value, int):
-            return _fitting(value)
+            return int(wrapped(value, dtypes.int64).number)
         if isinstance(value, Linear):
+            if may_wrap(value):
+                return Symbol(self.scalar(value)).index
             is_deep = any(symbol.depth > _MAX_INDEX_DEPTH for symbol in terms(value))
             return Symbol(self.computed(value, index_type(value)), *span(value)).index if is_deep else value
         if value.dtype not in (dtypes.int32, dtypes.int64):
             raise Refusal(f"has a value of {value.dtype} where it needs an index")
         if isinstance(value, Constant):
-            return _fitting(int(value.number))
+            return int(value.number)
         return self._symbols.setdefault(id(value), Symbol(value)).index
 
     def less(self, a: Index, b: Index) -> Any:
@@ -113,12 +110,6 @@ class ScalarLevel(ABC):
         for condition in conditions:
             result = self("bitwise_and", result, condition)
         return result
-
-
-def _fitting(number: int) -> int:
-    if not dtypes.int32.least <= number <= dtypes.int32.greatest:
-        raise Refusal(f"needs the index {number}, but an index has 32 bits")
-    return number
 
 
 def _known(definition: OpDef, operands: Values, attributes: dict[str, DType], result: DType) -> Any:

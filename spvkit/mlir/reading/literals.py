@@ -16,7 +16,7 @@ from spvkit.base import dtypes
 from spvkit.base.dtypes import BY_NAME, DType
 from spvkit.base.promotion import complex_of
 from spvkit.mlir.attributes import SPACES, AffineMap, AffineSet, Expression, Space
-from spvkit.mlir.ir import Refusal, Type
+from spvkit.mlir.ir import Refusal, Type, held_as
 
 _FLOATS = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
 _KINDS: dict[type, Any] = {
@@ -150,17 +150,12 @@ def from_bytes(data: bytes, element: DType, shape: tuple[int, ...]) -> np.ndarra
     if element.is_bool and len(data) != prod(shape):
         bits = np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little").astype(bool)
         return bits[0].reshape(()) if data in (b"\0", b"\xff") else bits[: prod(shape)].reshape(shape)
-    values = np.frombuffer(data, np.int64 if element is dtypes.index else element.dtype)
-    if element is dtypes.index:
-        return from_numbers(values.tolist(), element).reshape(shape if len(values) != 1 else ())
+    values = np.frombuffer(data, held_as(element).dtype)
     return values.reshape(shape if len(values) != 1 else ())
 
 
 def from_numbers(numbers: list[Any], element: DType) -> np.ndarray[Any, Any]:
-    if element is dtypes.index:
-        if not all(element.least <= number <= element.greatest for number in numbers):
-            raise Refusal("a constant does not fit an index, which has 32 bits")
-    elif element.is_integer:
+    if (element := held_as(element)).is_integer:
         numbers = [(number - element.least) % 2**element.bits + element.least for number in numbers]
     with np.errstate(over="ignore"):
         return np.array(numbers, element.dtype)

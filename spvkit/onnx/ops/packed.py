@@ -9,6 +9,7 @@ import numpy as np
 import spvkit as sk
 from spvkit.api.array import Array
 from spvkit.api.gathering import gather
+from spvkit.api.ranges import iota
 from spvkit.onnx.registry import op
 from spvkit.onnx.tensors import element_type
 from spvkit.onnx.values import Value, converted, on_device
@@ -18,7 +19,7 @@ _NON_LINEAR_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 5
 
 def fields(packed: Array, bits: int) -> Array:
     """Along a new last axis, the fields of each byte, lowest first."""
-    return packed.astype(sk.int32)[..., None] >> sk.arange(8 // bits) * bits & (1 << bits) - 1
+    return packed.astype(sk.int32)[..., None] >> iota(8 // bits) * bits & (1 << bits) - 1
 
 
 def _half(blocks: Array, at: int = 0) -> Array:

@@ -39,7 +39,7 @@ def matmul_n_bits(
 ) -> Value:
     blocks = -(-K // block_size)
     if zeros is None:
-        zeros = sk.full((N, blocks), 1 << bits - 1)
+        zeros = sk.full((N, blocks), 1 << bits - 1, sk.int32)
     parameters = [scales, _unpacked(zeros, bits, (N,), blocks) if zeros.dtype is sk.uint8 else zeros]
     parameters = [part.reshape(N, blocks) for part in parameters]
     if groups is None:
@@ -65,7 +65,7 @@ def gather_block_quantized(
     if x.dtype is sk.uint8:
         x = _unpacked(x, bits, x.shape[:-1], x.shape[-1] * 8 // bits)
         rows, blocks = scales.shape[:-1], scales.shape[-1]
-        zeros = sk.full((), 1 << bits - 1) if zeros is None else _unpacked(zeros, bits, rows, blocks)
+        zeros = sk.full((), 1 << bits - 1, sk.int32) if zeros is None else _unpacked(zeros, bits, rows, blocks)
     return gather_(dequantize(x, scales, zeros, axis=quantize_axis, block_size=block_size), indices, axis=gather_axis)
 
 

@@ -10,6 +10,7 @@ import spvkit as sk
 from spvkit.api.array import Array
 from spvkit.api.gathering import gather
 from spvkit.api.jit import fused
+from spvkit.api.ranges import iota
 from spvkit.onnx.ops.convolution import Ints, geometry, window_positions
 from spvkit.onnx.ops.resize import cubic, tent
 from spvkit.onnx.registry import chosen, op
@@ -105,7 +106,7 @@ def _bins(rois: Array, counts: tuple[int, int], scale: float, is_half_pixel: boo
     """For each region, as (y, x): its start and the size of a bin. Then the most pixels across any bin."""
     corners = widened(rois) * scale - 0.5 * is_half_pixel
     start, end = corners[:, 1::-1], corners[:, :1:-1]
-    size = (end - start if is_half_pixel else sk.maximum(end - start, 1)) / sk.where(sk.arange(2) == 0, *counts)
+    size = (end - start if is_half_pixel else sk.maximum(end - start, 1)) / sk.where(iota(2) == 0, *counts)
     return start, size, sk.max(sk.ceil(size), 0) if len(rois) else sk.ones(2)
 
 

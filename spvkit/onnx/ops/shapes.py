@@ -11,6 +11,7 @@ import numpy as np
 import spvkit as sk
 from spvkit.api.array import Array
 from spvkit.api.manipulation import as_axis
+from spvkit.api.ranges import iota
 from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.onnx.registry import chosen, op
 from spvkit.onnx.tensors import element_type
@@ -91,7 +92,7 @@ def range_(start: Host, limit: Host, delta: Host, *, stash_type: int = 1) -> Val
     count = max(-((first - stop) // step) if dtype.is_integer else math.ceil((stop - first) / step), 0)
     if count <= _MOST_AXES_IN_A_RANGE:
         return (first + step * np.arange(count)).astype(dtype)
-    return converted(sk.arange(count).astype(dtype.accumulator) * step + first, dtype)
+    return converted(iota(count).astype(dtype.accumulator) * step + first, dtype)
 
 
 @op("EyeLike")

@@ -69,3 +69,17 @@ func.func @past_a_row(%m: memref<4x4xf32>, %i: index) {
   vector.store %v, %m[%c2, %c2] : memref<4x4xf32>, vector<6xf32>
   return
 }
+
+func.func @masked_past_a_row(%m: memref<3x4xf32>, %out: memref<3x4xf32>, %n: index) -> (vector<6xf32>, vector<6xf32>) {
+  %c1 = arith.constant 1 : index
+  %all = vector.constant_mask [6] : vector<6xi1>
+  %some = vector.create_mask %n : vector<6xi1>
+  %fill = arith.constant dense<-1.0> : vector<6xf32>
+  %a = vector.maskedload %m[%c1, %c1], %all, %fill : memref<3x4xf32>, vector<6xi1>, vector<6xf32> into vector<6xf32>
+  %b = vector.maskedload %m[%c1, %n], %some, %fill : memref<3x4xf32>, vector<6xi1>, vector<6xf32> into vector<6xf32>
+  vector.maskedstore %out[%c1, %n], %some, %a : memref<3x4xf32>, vector<6xi1>, vector<6xf32>
+  affine.for %i = 0 to 1 {
+    vector.maskedstore %m[%i, %n], %all, %b : memref<3x4xf32>, vector<6xi1>, vector<6xf32>
+  }
+  return %a, %b : vector<6xf32>, vector<6xf32>
+}

@@ -1,0 +1,162 @@
+"""Computes 64-bit integers in 32 bits where interval analysis proves that they fit.
+
+Such a value gets an int32 counterpart, which its users read. The 64-bit cast of it is dead code unless something needs
+the whole type. So arithmetic on positions, and counts of truth values, cost what they would in int32.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import TypeAlias
+
+from spvkit.base.dtypes import DType, int32
+from spvkit.ir.core import Constant, Function, Op, Value, constant
+from spvkit.ir.rewriter import Rewriter
+from spvkit.tensor.indexed_ops import GATHER, SCAN
+from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, SPLAT, VIEW, tensor_of
+
+Interval: TypeAlias = tuple[int, int]
+"""The least and the greatest value."""
+
+_CASTS = ("cast", "saturating_cast")
+_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+_MONOTONIC: dict[str, Callable[..., int]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "bitwise_invert": operator.invert,
+    "minimum": min,
+    "maximum": max,
+    "sign": lambda a: (a > 0) - (a < 0),
+}
+"""In each operand while the others stay, so the extremes lie at the corners."""
+_MONOTONIC_IN_A_RANGE: dict[str, tuple[Callable[..., int], int, int]] = {
+    "floor_divide": (operator.floordiv, 1, 2**64),
+    "bitwise_left_shift": (operator.lshift, 0, 31),
+    "bitwise_right_shift": (operator.rshift, 0, 31),
+}
+"""The same, while the second operand is within these ends."""
+
+
+def narrow_integers(function: Function) -> Function:
+    has_any = any(_is_wide(value.dtype) for op in function.body.walk() for value in op.results)
+    return _Narrowing().function(function) if has_any else function
+
+
+def _is_wide(dtype: DType) -> bool:
+    return dtype.is_integer and dtype.bits == 64
+
+
+def _holds(dtype: DType, interval: Interval) -> bool:
+    return bool(dtype.least <= interval[0] and interval[1] <= dtype.greatest)
+
+
+class _Narrowing(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._intervals: dict[Value, Interval] = {}
+        """Of the old function's values."""
+        self._narrow: dict[Value, Value] = {}
+        """The int32 counterparts of the old function's values."""
+
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        if op.definition not in (SPLAT, IOTA, VIEW, GATHER, MAP, REDUCE, SCAN, CONTRACT):
+            return super().rewrite(op, operands)
+        (old,), name = op.results, op.attributes.get("op")
+        interval = self._inferred(op) if old.dtype.is_integer else None
+        if interval and _holds(old.dtype, interval):
+            self._intervals[old] = interval
+        fits = _is_wide(old.dtype) and _holds(int32, self._interval(old))
+        narrow = [
+            self._counterpart(source) if _is_wide(source.dtype) else new
+            for source, new in zip(op.operands, operands, strict=True)
+        ]
+        if None in narrow or not (fits or name in (*_CASTS, *_COMPARISONS)):
+            (new,) = super().rewrite(op, operands)
+            if fits:
+                self._narrow[old] = self._cast(new, int32)
+            return [new]
+        given, dtype = list(filter(None, narrow)), int32 if fits else old.dtype
+        if name in _CASTS and (fits or given[0].dtype is dtype is int32):
+            new = self._cast(given[0], int32)
+        else:
+            (new,) = self.builder.create(
+                op.definition, given, {**op.attributes, "dtype": dtype} if name else op.attributes
+            )
+        if fits:
+            self._narrow[old] = new
+        return [self._cast(new, old.dtype)]
+
+    def _cast(self, value: Value, dtype: DType) -> Value:
+        return value if value.dtype is dtype else self.builder(MAP, value, op="cast", dtype=dtype)
+
+    def _counterpart(self, value: Value) -> Value | None:
+        if isinstance(value, Constant) and _holds(int32, self._interval(value)):
+            return constant(value.number, int32)
+        return self._narrow.get(value)
+
+    def _interval(self, value: Value) -> Interval:
+        if isinstance(value, Constant):
+            return value.number, value.number
+        return self._intervals.get(value) or (value.dtype.least, value.dtype.greatest)
+
+    def _inferred(self, op: Op) -> Interval | None:
+        """Of the exact result and of every partial one. Where that leaves the type, the result may have wrapped."""
+        if op.definition is IOTA:
+            return 0, max(op.attributes["length"] - 1, 0)
+        if not all(value.dtype.is_integer or value.dtype.is_bool for value in op.operands):
+            return None
+        intervals = list(map(self._interval, op.operands))
+        if op.definition is MAP:
+            return _mapped(op.attributes["op"], *intervals)
+        if op.definition in (SPLAT, VIEW, GATHER):
+            return intervals[0]
+        length = op.attributes.get("chunk") or tensor_of(op.operands[0]).shape[-1]
+        if op.definition is CONTRACT:
+            return _summed(_at_corners(operator.mul, *intervals), length)
+        if op.attributes["combine"] == "add":
+            total = _summed(intervals[0], length)
+            return _at_corners(operator.add, total, intervals[1]) if op.definition is SCAN else total
+        return _union(*intervals) if op.attributes["combine"] in ("minimum", "maximum") else None
+
+
+def _mapped(name: str, *intervals: Interval) -> Interval | None:
+    (low, high), (last_low, last_high) = intervals[0], intervals[-1]
+    if name in _CASTS:
+        return int(low), int(high)
+    if name == "select":
+        return _union(*intervals[1:])
+    if name in _MONOTONIC:
+        return _at_corners(_MONOTONIC[name], *intervals)
+    if name in _MONOTONIC_IN_A_RANGE:
+        function, least, greatest = _MONOTONIC_IN_A_RANGE[name]
+        return _at_corners(function, *intervals) if least <= last_low and last_high <= greatest else None
+    if name == "abs":
+        return 0, max(-low, high)
+    if name == "remainder":
+        return min(last_low + 1, 0), max(last_high - 1, 0)
+    if name == "pow" and last_low >= 0 and last_high <= 64:
+        most = max(-low, high, 1) ** last_high
+        return -most if low < 0 else 0, most
+    if name == "bitwise_and" and max(low, last_low) >= 0:
+        return 0, min(high for low, high in intervals if low >= 0)
+    if name in ("bitwise_and", "bitwise_or", "bitwise_xor"):
+        power = 1 << max(high, last_high, ~low, ~last_low).bit_length()
+        return -power if min(low, last_low) < 0 else 0, power - 1
+    return None
+
+
+def _at_corners(function: Callable[..., int], *intervals: Interval) -> Interval:
+    values = [function(*corner) for corner in product(*intervals)]
+    return min(values), max(values)
+
+
+def _summed(interval: Interval, length: int) -> Interval:
+    return min(interval[0] * length, 0), max(interval[1] * length, 0)
+
+
+def _union(*intervals: Interval) -> Interval:
+    return min(low for low, _ in intervals), max(high for _, high in intervals)
