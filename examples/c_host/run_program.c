@@ -4,24 +4,34 @@
  *     ./run_program FOLDER ARGUMENT...
  *
  * An array is a file of its elements in row-major order, as NumPy's tofile writes it, and a number is written out.
- * Result N goes to resultN.bin, and a written argument N to argumentN.bin. The first device is used. This host trusts
- * the folder, as it would a shared library, and leaves cleaning up to the end of the process.
+ * Result N goes to resultN.bin, and a written argument N to argumentN.bin; a result that is a number is printed. The
+ * first device is used. This host trusts the folder, as it would a shared library, and leaves cleaning up to the end of
+ * the process.
  */
 #include <stdint.h>
 #include <vulkan/vulkan.h>
 
 #include "json.h"
+#include "numbers.h"
 
 #define CHECK(call) do { VkResult r = call; if (r) fail("%s gave %d", #call, r); } while (0)
 #define INFO(type, tag, ...) (&(type){.sType = VK_STRUCTURE_TYPE_##tag, __VA_ARGS__})
-enum { MAX_BINDINGS = 256, MAX_SCALARS = 4096, CUT_WORD = 4, REPORT_BYTES = 32 };
+enum { MAX_BINDINGS = 256, MAX_SCALARS = 4096, FAULT_WORD = 1, CUT_WORD = 4, REPORT_HEADER = 32 };
 
-typedef struct { VkBuffer handle; VkDeviceSize range; char *data; } Buffer;
-typedef struct { VkDescriptorSetLayout set_layout; VkPipelineLayout layout; VkPipeline handle; } Pipeline;
+typedef struct { VkBuffer handle; VkDeviceSize offset, range; char *data; } Buffer;
+typedef struct { Json module; VkDescriptorSetLayout set_layout; VkPipelineLayout layout; VkPipeline handle; } Pipeline;
+typedef struct { Json entry; VkDescriptorSet set; Buffer scalars; } Dispatch;
 
 static VkPhysicalDevice adapter;
 static VkDevice device;
 static uint32_t family;
+static VkCommandBuffer commands;
+
+static Json manifest;
+static Number *numbers;
+static Buffer *buffers, report;
+static Pipeline *pipelines;
+static Dispatch *dispatches;
 
 static char *read_file(const char *folder, const char *name, size_t *size) {
     char path[4096], *data;
@@ -109,14 +119,16 @@ static Buffer make_buffer(size_t bytes, const void *contents) {
     return buffer;
 }
 
+static int takes_report(Json module) { return *get(module, "loop_guard") == 't' || find(module, "report_bytes"); }
+
 static Pipeline make_pipeline(const char *folder, Json module) {
     uint32_t spills = is(get(module, "scalars_in"), "buffer"), pushed = spills ? 0 : integer(get(module, "scalar_bytes"));
-    uint32_t count = integer(get(module, "buffers")) + (*get(module, "loop_guard") == 't') + spills;
+    uint32_t count = integer(get(module, "buffers")) + takes_report(module) + spills;
     if (count > MAX_BINDINGS) fail("a module has too many buffers for this host");
     VkDescriptorSetLayoutBinding bindings[MAX_BINDINGS];
     for (uint32_t at = 0; at < count; at++)
         bindings[at] = (VkDescriptorSetLayoutBinding){at, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1, VK_SHADER_STAGE_COMPUTE_BIT, NULL};
-    Pipeline pipeline;
+    Pipeline pipeline = {.module = module};
     CHECK(vkCreateDescriptorSetLayout(device, INFO(VkDescriptorSetLayoutCreateInfo, DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
         .bindingCount = count, .pBindings = bindings), NULL, &pipeline.set_layout));
     CHECK(vkCreatePipelineLayout(device, INFO(VkPipelineLayoutCreateInfo, PIPELINE_LAYOUT_CREATE_INFO,
@@ -133,49 +145,53 @@ static Pipeline make_pipeline(const char *folder, Json module) {
     return pipeline;
 }
 
-static uint32_t scalar_word(Json scalar, char **given) {
-    if (find(scalar, "word")) return integer(get(scalar, "word"));
-    char *number = given[integer(get(scalar, "argument"))], *end;
-    double value = strtod(number, &end);
-    if (end == number || *end) fail("%s is not a number", number);
-    Json dtype = get(scalar, "dtype");
-    if (is(dtype, "float32")) return ((union { float number; uint32_t word; }){value}).word;
-    if (is(dtype, "bool")) return value != 0;
-    if (!is(dtype, "int32") && !is(dtype, "uint32")) fail("this host passes only numbers of 32 bits");
-    return (uint32_t)(int64_t)value;
-}
-
 /* The first number in a type's name is its bits, and no element takes less than a byte. */
 static long long element_bytes(Json dtype) {
     if (is(dtype, "bool") || is(dtype, "index")) return is(dtype, "bool") ? 1 : 4;
     return (atoi(dtype + strcspn(dtype, "123456789")) + 7) / 8;
 }
 
-static void record(VkCommandBuffer commands, Json dispatch, Json module, Pipeline pipeline, const Buffer *buffers,
-                   Buffer report, char **given) {
-    uint32_t words[MAX_SCALARS], scalars = 0, count = 0, spills = is(get(module, "scalars_in"), "buffer");
-    if (length(get(dispatch, "scalars")) > MAX_SCALARS) fail("a module has too many scalars for this host");
-    EACH(scalar, get(dispatch, "scalars")) words[scalars++] = scalar_word(scalar, given);
+static void record(Dispatch *dispatch) {
+    Pipeline pipeline = pipelines[integer(get(dispatch->entry, "module"))];
+    uint32_t words[MAX_SCALARS], scalars = 0, count = 0, spills = is(get(pipeline.module, "scalars_in"), "buffer");
+    if (integer(get(pipeline.module, "scalar_bytes")) > 4 * MAX_SCALARS) fail("a module has too many scalars for this host");
+    EACH(scalar, get(dispatch->entry, "scalars")) {
+        if (find(scalar, "word")) words[scalars++] = integer(get(scalar, "word"));
+        else scalars += to_words(numbers[integer(get(scalar, "argument"))], text(get(scalar, "dtype")), words + scalars);
+    }
     Buffer bound[MAX_BINDINGS];
-    EACH(position, get(dispatch, "buffers")) bound[count++] = buffers[integer(position)];
-    if (*get(module, "loop_guard") == 't') bound[count++] = report;
-    if (spills) bound[count++] = make_buffer(4 * scalars, words);
+    Json pages = find(dispatch->entry, "pages"), page_bytes = find(manifest, "page_bytes");
+    VkDeviceSize page = page_bytes ? integer(page_bytes) : 1ll << 32, position = 0;
+    EACH(slot, get(dispatch->entry, "buffers")) {
+        for (long long at = 0, end = pages ? integer(item(pages, position++)) : 1; at < end; at++) {
+            Buffer part = buffers[integer(slot)];
+            /* A page that lies past the end is never accessed. */
+            part.offset = at * page < part.range ? at * page : 0;
+            part.range = part.range - part.offset < page ? part.range - part.offset : page;
+            bound[count++] = part;
+        }
+    }
+    if (takes_report(pipeline.module)) bound[count++] = report;
+    if (spills) bound[count++] = dispatch->scalars = dispatch->set ? dispatch->scalars : make_buffer(4 * scalars, words);
 
-    VkDescriptorPool pool;
-    VkDescriptorSet set;
-    CHECK(vkCreateDescriptorPool(device, INFO(VkDescriptorPoolCreateInfo, DESCRIPTOR_POOL_CREATE_INFO, .maxSets = 1,
-        .poolSizeCount = 1, .pPoolSizes = &(VkDescriptorPoolSize){VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, count}), NULL, &pool));
-    CHECK(vkAllocateDescriptorSets(device, INFO(VkDescriptorSetAllocateInfo, DESCRIPTOR_SET_ALLOCATE_INFO,
-        .descriptorPool = pool, .descriptorSetCount = 1, .pSetLayouts = &pipeline.set_layout), &set));
+    /* A dispatch runs again only after a wait, so its one set is then free to change. */
+    if (!dispatch->set) {
+        VkDescriptorPool pool;
+        CHECK(vkCreateDescriptorPool(device, INFO(VkDescriptorPoolCreateInfo, DESCRIPTOR_POOL_CREATE_INFO, .maxSets = 1,
+            .poolSizeCount = 1, .pPoolSizes = &(VkDescriptorPoolSize){VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, count}), NULL, &pool));
+        CHECK(vkAllocateDescriptorSets(device, INFO(VkDescriptorSetAllocateInfo, DESCRIPTOR_SET_ALLOCATE_INFO,
+            .descriptorPool = pool, .descriptorSetCount = 1, .pSetLayouts = &pipeline.set_layout), &dispatch->set));
+    }
+    VkDescriptorSet set = dispatch->set;
     for (uint32_t at = 0; at < count; at++)
         vkUpdateDescriptorSets(device, 1, INFO(VkWriteDescriptorSet, WRITE_DESCRIPTOR_SET, .dstSet = set, .dstBinding = at,
             .descriptorCount = 1, .descriptorType = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
-            .pBufferInfo = &(VkDescriptorBufferInfo){bound[at].handle, 0, bound[at].range}), 0, NULL);
+            .pBufferInfo = &(VkDescriptorBufferInfo){bound[at].handle, bound[at].offset, bound[at].range}), 0, NULL);
 
     vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle);
     vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.layout, 0, 1, &set, 0, NULL);
     if (scalars && !spills) vkCmdPushConstants(commands, pipeline.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, 4 * scalars, words);
-    Json groups = get(dispatch, "groups");
+    Json groups = get(dispatch->entry, "groups");
     vkCmdDispatch(commands, integer(item(groups, 0)), integer(item(groups, 1)), integer(item(groups, 2)));
     /* Whatever comes next, a dispatch or the host, must see these writes. */
     vkCmdPipelineBarrier(commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
@@ -183,6 +199,55 @@ static void record(VkCommandBuffer commands, Json dispatch, Json module, Pipelin
         INFO(VkMemoryBarrier, MEMORY_BARRIER, .srcAccessMask = VK_ACCESS_SHADER_WRITE_BIT,
              .dstAccessMask = VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_HOST_READ_BIT),
         0, NULL, 0, NULL);
+}
+
+static void begin(void) {
+    CHECK(vkBeginCommandBuffer(commands, INFO(VkCommandBufferBeginInfo, COMMAND_BUFFER_BEGIN_INFO, .flags = 0)));
+}
+
+static void submit_and_wait(void) {
+    VkQueue queue;
+    CHECK(vkEndCommandBuffer(commands));
+    vkGetDeviceQueue(device, family, 0, &queue);
+    CHECK(vkQueueSubmit(queue, 1, INFO(VkSubmitInfo, SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &commands), VK_NULL_HANDLE));
+    CHECK(vkQueueWaitIdle(queue));
+    if (((uint32_t *)report.data)[CUT_WORD]) fail("the driver cut a loop short, so the results are wrong");
+    if (((uint32_t *)report.data)[FAULT_WORD]) fail("an index was bad or an assertion failed; `spvkit run` says where");
+}
+
+static int holds(Json position) {
+    submit_and_wait();
+    begin();
+    return *buffers[integer(position)].data;
+}
+
+static void follow(Json flow) {
+    EACH(step, flow) {
+        if (*step != '{') {
+            record(dispatches + integer(step));
+        } else if (find(step, "if")) {
+            follow(get(step, holds(get(step, "if")) ? "then" : "else"));
+        } else {
+            for (follow(get(step, "test")); holds(get(step, "while")); follow(get(step, "test"))) {
+                follow(get(step, "do"));
+                EACH(pair, get(step, "swap")) {
+                    Buffer *a = buffers + integer(item(pair, 0)), *b = buffers + integer(item(pair, 1)), was = *a;
+                    *a = *b, *b = was;
+                }
+            }
+        }
+    }
+}
+
+/* The file holds only the runs of elements that the program uses. */
+static char *with_zeros_between(const char *folder, Json buffer, const char *elements) {
+    size_t size, element = element_bytes(get(buffer, "dtype"));
+    uint32_t *runs = (uint32_t *)read_file(folder, text(get(get(buffer, "runs"), "file")), &size);
+    char *whole = calloc(integer(get(buffer, "bytes")) + 1, 1);
+    if (!whole) fail("out of memory");
+    for (; size >= 8; size -= 8, elements += (runs[1] - runs[0]) * element, runs += 2)
+        memcpy(whole + runs[0] * element, elements, (runs[1] - runs[0]) * element);
+    return whole;
 }
 
 /* A result is a strided view of its buffer. `length` and `stride` point at those of the outermost axis left. */
@@ -208,50 +273,60 @@ static void finish(FILE *file) {
 int main(int argc, char **argv) {
     if (argc < 2) fail("usage: run_program FOLDER ARGUMENT...");
     size_t size, count = 0;
-    Json manifest = skip_separators(read_file(argv[1], "manifest.json", &size)), modules = get(manifest, "modules");
-    if (!is(get(manifest, "format"), "spvkit.program") || integer(get(manifest, "version")) != 1)
-        fail("this host reads version 1 of spvkit.program");
+    manifest = skip_separators(read_file(argv[1], "manifest.json", &size));
+    if (!is(get(manifest, "format"), "spvkit.program") || integer(get(manifest, "version")) > 3)
+        fail("this host reads versions 1 to 3 of spvkit.program");
 
     char **given = calloc(length(get(manifest, "arguments")) + 1, sizeof *given), **rest = argv + 2;
+    Json literals = find(manifest, "literals") ? get(manifest, "literals") : "[]";
+    Json computations = find(manifest, "computed") ? get(manifest, "computed") : "[]";
+    numbers = calloc(length(get(manifest, "arguments")) + length(literals) + length(computations) + 1, sizeof *numbers);
     EACH(argument, get(manifest, "arguments")) {
         if (!is(get(argument, "kind"), "static") && !(given[count] = *rest++)) fail("%s is missing", text(get(argument, "name")));
+        if (is(get(argument, "kind"), "number")) numbers[count] = parsed(given[count], text(get(argument, "type")));
+        if (is(get(argument, "kind"), "scalar")) numbers[count] = parsed(given[count], text(get(argument, "dtype")));
         count++;
     }
     if (*rest) fail("%s is one argument too many", *rest);
+    EACH(entry, literals) numbers[count++] = literal(entry);
+    EACH(entry, computations) numbers[count++] = computed(entry, numbers);
 
     open_device(get(manifest, "requires"));
-    Buffer *buffers = calloc(length(get(manifest, "buffers")) + 1, sizeof *buffers);
+    buffers = calloc(length(get(manifest, "buffers")) + 1, sizeof *buffers);
     count = 0;
     EACH(buffer, get(manifest, "buffers")) {
         size_t bytes = integer(get(buffer, "bytes"));
         Json argument = find(buffer, "argument"), file = find(buffer, "file");
         const char *name = argument ? given[integer(argument)] : file ? text(file) : NULL;
         char *contents = name ? read_file(file ? argv[1] : "", name, &size) : NULL;
-        if (name && size != bytes) fail("%s has %zu bytes, not %zu", name, size, bytes);
+        if (find(buffer, "runs")) contents = with_zeros_between(argv[1], buffer, contents);
+        else if (name && size != bytes) fail("%s has %zu bytes, not %zu", name, size, bytes);
         buffers[count++] = make_buffer(bytes, contents);
         free(contents);
     }
-    Buffer report = make_buffer(REPORT_BYTES, (char[REPORT_BYTES]){0});
-    Pipeline *pipelines = calloc(length(modules) + 1, sizeof *pipelines);
+    size_t report_bytes = REPORT_HEADER;
+    pipelines = calloc(length(get(manifest, "modules")) + 1, sizeof *pipelines);
     count = 0;
-    EACH(module, modules) pipelines[count++] = make_pipeline(argv[1], module);
+    EACH(module, get(manifest, "modules")) {
+        size = find(module, "report_bytes") ? integer(get(module, "report_bytes")) : 0;
+        report_bytes = size > report_bytes ? size : report_bytes;
+        pipelines[count++] = make_pipeline(argv[1], module);
+    }
+    report = make_buffer(report_bytes, NULL);
+    memset(report.data, 0, report_bytes);
+    dispatches = calloc(length(get(manifest, "dispatches")) + 1, sizeof *dispatches);
+    count = 0;
+    EACH(entry, get(manifest, "dispatches")) dispatches[count++].entry = entry;
 
     VkCommandPool pool;
-    VkCommandBuffer commands;
-    VkQueue queue;
-    CHECK(vkCreateCommandPool(device, INFO(VkCommandPoolCreateInfo, COMMAND_POOL_CREATE_INFO, .queueFamilyIndex = family), NULL, &pool));
+    CHECK(vkCreateCommandPool(device, INFO(VkCommandPoolCreateInfo, COMMAND_POOL_CREATE_INFO,
+        .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT, .queueFamilyIndex = family), NULL, &pool));
     CHECK(vkAllocateCommandBuffers(device, INFO(VkCommandBufferAllocateInfo, COMMAND_BUFFER_ALLOCATE_INFO,
         .commandPool = pool, .commandBufferCount = 1), &commands));
-    CHECK(vkBeginCommandBuffer(commands, INFO(VkCommandBufferBeginInfo, COMMAND_BUFFER_BEGIN_INFO, .flags = 0)));
-    EACH(dispatch, get(manifest, "dispatches")) {
-        long long module = integer(get(dispatch, "module"));
-        record(commands, dispatch, item(modules, module), pipelines[module], buffers, report, given);
-    }
-    CHECK(vkEndCommandBuffer(commands));
-    vkGetDeviceQueue(device, family, 0, &queue);
-    CHECK(vkQueueSubmit(queue, 1, INFO(VkSubmitInfo, SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &commands), VK_NULL_HANDLE));
-    CHECK(vkQueueWaitIdle(queue));
-    if (((uint32_t *)report.data)[CUT_WORD]) fail("the driver cut a loop short, so the results are wrong");
+    begin();
+    if (find(manifest, "flow")) follow(get(manifest, "flow"));
+    else for (size_t at = 0; at < count; at++) record(dispatches + at);
+    submit_and_wait();
 
     count = 0;
     EACH(result, get(manifest, "results")) {
@@ -261,6 +336,8 @@ int main(int argc, char **argv) {
             FILE *file = create("result", count);
             write_elements(file, start, element, first(get(result, "shape")), first(get(result, "strides")));
             finish(file);
+        } else if (is(get(result, "kind"), "number")) {
+            printf("result%zu = %.20Lg\n", count, numbers[integer(get(result, "argument"))]);
         }
         count++;
     }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
@@ -201,15 +201,3 @@ class Array(ArrayMethods, View):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return sk.asarray, (self.__array__(), self.dtype)
-
-
-class TracedNumber(Array):
-    """A Python number in a trace. Like one, it takes the type of the array that it meets."""
-
-    __slots__ = ("argument", "as_float", "in_64_bits")
-    argument: tuple[str, int] | None
-    """The name and position of the argument that it is, if it was not computed."""
-    as_float: Callable[[], Array] | None
-    """For an integer made from a power, which in Python may be a fraction: computes it again as a float."""
-    in_64_bits: Callable[[], Array] | None
-    """Computes it again with Python's own precision, for when it meets a 64-bit array."""

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spvkit.api import tracing
-from spvkit.api.array import Array, TracedNumber
-from spvkit.api.compiled import Argument, Compiled, Result, Routing
+from spvkit.api.array import Array
+from spvkit.api.compiled import Argument, Compiled, Number, Result, Routing
 from spvkit.api.signature import Call, LeafKind, Signature, Static
-from spvkit.api.tracing import TracedScalar
-from spvkit.api.trees import flatten
-from spvkit.base.dtypes import DEFAULTS, DType
+from spvkit.api.traced_numbers import TracedNumber, formulas_for, is_traced, value_of
+from spvkit.api.trees import Node, flatten
+from spvkit.api.weak_arrays import WeakArray
+from spvkit.base.dtypes import DType
 from spvkit.base.errors import CompileError
 from spvkit.base.guards import Guards
 from spvkit.base.target import Target
@@ -25,7 +26,7 @@ from spvkit.runtime.device import Device
 from spvkit.runtime.replay import compile_recipe
 from spvkit.runtime.storage import Operand, View
 from spvkit.tensor.layout import contiguous
-from spvkit.tensor.primitives import SPLAT, tensor_of
+from spvkit.tensor.primitives import tensor_of
 from spvkit.tensor.trace import Cell, Trace
 
 
@@ -62,19 +63,25 @@ def capture(
     aliased: Sequence[Any] = (),
     target: Target | None = None,
     schedule: str | None = None,
+    given: Sequence[Any] | None = None,
 ) -> Captured:
-    """`aliased` has the call's leaves if some share memory; the trace then holds for just that way of sharing."""
+    """`aliased` has the call's leaves if some share memory; the trace then holds for just that way of sharing.
+
+    `given` has them if the function can be traced again, so that Python may branch on their numbers.
+    """
     signature.check(call)
     with Trace(target, schedule).active() as trace:
+        trace.conditions = None if given is None else []
         named = enumerate(zip(signature.leaf_names(call), call.kinds, strict=True))
         leaves = [
-            _stand_in(trace, name, kind, leaf, aliased[leaf] if aliased else None) for leaf, (name, kind) in named
+            _stand_in(trace, name, kind, leaf, aliased[leaf] if aliased else None, given)
+            for leaf, (name, kind) in named
         ]
         for leaf, subclass in call.classes:
             leaves[leaf] = subclass(leaves[leaf].storage, leaves[leaf].dtype, leaves[leaf].layout)
         arguments, keywords = call.arguments(leaves)
         returned: list[Any] = []
-        structure = flatten(function(*arguments, **keywords), returned)
+        structure = flatten(function(*arguments, **keywords), returned, Node if given is None else (Node, WeakArray))
         outputs: dict[Cell, Value] = {}
         results = tuple(_result(trace, leaf, outputs) for leaf in returned)
     trace.freeze_changed_hosts()
@@ -84,18 +91,21 @@ def capture(
     writes = tuple(body.arguments.index(cell.parameter) for cell in written if cell.parameter)
     is_tensor = [isinstance(parameter.type, TensorType) for parameter in body.arguments]
     inputs = tuple(source for source, tensor in zip(trace.sources, is_tensor, strict=True) if tensor)
-    scalars = tuple(source for source, tensor in zip(trace.sources, is_tensor, strict=True) if not tensor)
+    scalars = [source for source, tensor in zip(trace.sources, is_tensor, strict=True) if not tensor]
+    numbers = [*scalars, *(result.position for result in results if type(result) is Number)]
+    formulas, places = formulas_for(trace, numbers, len(leaves))
+    results = tuple(Number(places[result.position]) if type(result) is Number else result for result in results)
     alignments = {
         position: kind.alignment
         for position, source in enumerate(trace.sources)
         if isinstance(source, Argument) and not source.whole
         if isinstance(kind := call.kinds[source.leaf], Operand) and kind.alignment
     }
-    routing = Routing(inputs, scalars, results, structure)
+    routing = Routing(inputs, tuple(map(places.__getitem__, scalars)), results, structure, formulas)
     return Captured(Function(signature.name, body, {"writes": writes}), alignments, routing, trace.device, trace.guards)
 
 
-def _stand_in(trace: Trace, name: str, kind: LeafKind, leaf: int, aliased: Any) -> Any:
+def _stand_in(trace: Trace, name: str, kind: LeafKind, leaf: int, aliased: Any, given: Sequence[Any] | None) -> Any:
     if isinstance(kind, Static):
         return kind.value
     if isinstance(aliased, View):
@@ -108,24 +118,23 @@ def _stand_in(trace: Trace, name: str, kind: LeafKind, leaf: int, aliased: Any) 
         return Array(
             trace.once(identity, lambda: trace.tensor_parameter(name, type, Argument(leaf))), kind.dtype, layout
         )
-    dtype = kind if isinstance(kind, DType) else DEFAULTS[kind]
-    value = trace.apply(SPLAT, trace.scalar_parameter(name, dtype, leaf), shape=())
-    if isinstance(kind, DType):
-        return TracedScalar(Cell(trace, value), dtype, contiguous(()))
-    return tracing.wrap_number(value, (name, leaf))
+    example = kind(1) if given is None else given[leaf]
+    return TracedNumber(trace, example, name, leaf, (), is_argument=True)
 
 
 def _result(trace: Trace, leaf: Any, outputs: dict[Cell, Value]) -> Any:
+    if is_traced(leaf):
+        return Number(leaf.position)
     if isinstance(leaf, np.ndarray | Array):
         array = tracing.traced(leaf)
     elif leaf is None or isinstance(leaf, int | float | complex | str | bytes | DType | np.generic):
-        return leaf
+        return value_of(leaf)
     else:
         raise CompileError(
             f"a jitted function returns arrays and numbers, in tuples, lists and dicts; not a {type(leaf).__name__}"
         )
     cell, layout = array.storage, array.layout
-    kind = type(leaf) if isinstance(leaf, Array) and not isinstance(leaf, TracedNumber | TracedScalar) else Array
+    kind = type(leaf) if isinstance(leaf, Array) and type(leaf) is not WeakArray else Array
     if cell.parameter:
         return Result(trace.cells.index(cell), array.dtype, layout, of_input=True, kind=kind)
     if cell not in outputs and layout.size < tensor_of(cell.value).size:

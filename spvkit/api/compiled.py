@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from spvkit.api.arguments import HostArrays
 from spvkit.api.array import Array
+from spvkit.api.formulas import Formulas
 from spvkit.api.trees import Structure, unflatten
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, DeviceError
+from spvkit.base.location import Location
 from spvkit.base.target import Target
 from spvkit.compiler.tensor.plan import Plan
 from spvkit.runtime.device import Device
 from spvkit.runtime.replay import Replay
 from spvkit.runtime.storage import Binding, Operand, Range, Storage, View
 from spvkit.tensor.layout import Layout, contiguous
+
+_Outputs: TypeAlias = Sequence[tuple[Storage, Range]]
 
 
 class Argument(NamedTuple):
@@ -37,16 +43,24 @@ class Result(NamedTuple):
     kind: type[Array] = Array
 
 
+class Number(NamedTuple):
+    """A leaf of the results that is one of the call's values."""
+
+    position: int
+
+
 class Routing(NamedTuple):
     """How the leaves of a call's arguments reach a plan, and how its outputs become the results."""
 
     inputs: tuple[Argument | View | np.ndarray[Any, Any], ...]
     """For each input of the plan: an argument, or the array that the function captured."""
     scalars: tuple[int, ...]
-    """For each of the plan's scalars but the leads, the leaf that is its value."""
+    """For each of the plan's scalars but the leads, its position among the call's values."""
     results: tuple[Any, ...]
-    """Each a Result, or a Python object that the function returned as it is."""
+    """Each a Result, a Number, or a Python object that the function returned as it is."""
     structure: Structure
+    formulas: Formulas | None = None
+    """What makes the call's values from its leaves, where they are not the same."""
 
 
 class Compiled:
@@ -60,12 +74,13 @@ class Compiled:
         self.trusted = True
         self._replays: dict[Device, Replay] = {}
         used = {position for step in plan.steps for position in step.scalars.values()}
+        first_made = routing.formulas.leaves if routing.formulas else math.inf
         self._numbers = [
             (
                 position,
                 leaf,
                 scalar.dtype.fit if scalar.dtype.is_basic else scalar.dtype.passed,
-                f"the argument {scalar.name}",
+                f"{'a number made from ' * (leaf >= first_made)}the argument {scalar.name}",
             )
             for position, (leaf, scalar) in enumerate(zip(routing.scalars, plan.scalars, strict=False))
             if position in used
@@ -79,13 +94,16 @@ class Compiled:
         self._only_maker = self._makers[0] if routing.structure is None else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Captured arrays go as they are now. Each is the whole of its storage, so a copy has the same layout."""
-        inputs = [Array(s.storage, s.dtype, s.layout) if isinstance(s, View) else s for s in self.routing.inputs]
-        routing = self.routing._replace(inputs=tuple(inputs))
-        return Compiled, (self.name, self.plan, self.codes, self.target, routing), {"trusted": self.trusted}
+        """Captured arrays go as they are now. Source files go by their names alone."""
+        steps = (
+            step._replace(lines=tuple(Location(Path(line.file).name, line.line) for line in step.lines))
+            for step in self.plan.steps
+        )
+        plan = self.plan._replace(steps=tuple(steps))
+        return Compiled, (self.name, plan, self.codes, self.target, self.routing), {"trusted": self.trusted}
 
     def run(self, leaves: Sequence[Any], device: Device) -> Any:
-        """The leaves must be of the kinds that this was compiled for, and on this device or the host."""
+        """Takes a call's values, of the kinds that this was compiled for, on this device or the host."""
         if (replay := self._replays.get(device)) is None:
             replay = self._replays[device] = Replay(self.plan, self.codes, device, self.trusted)
         scalars = self._zeros.copy()
@@ -107,11 +125,11 @@ class Compiled:
         if hosts:
             hosts.copy_back()
         if self._only_maker:
-            return self._only_maker(inputs, outputs)
-        return self._results(inputs, outputs)
+            return self._only_maker(leaves, inputs, outputs)
+        return self._results(leaves, inputs, outputs)
 
-    def _results(self, inputs: Sequence[View], outputs: Sequence[tuple[Storage, Range]]) -> Any:
-        return unflatten(self.routing.structure, (make(inputs, outputs) for make in self._makers))
+    def _results(self, leaves: Sequence[Any], inputs: Sequence[View], outputs: _Outputs) -> Any:
+        return unflatten(self.routing.structure, (make(leaves, inputs, outputs) for make in self._makers))
 
     def _indirect_input(self, slot: int, leaves: Sequence[Any], device: Device, hosts: HostArrays) -> View:
         source, input = self.routing.inputs[slot], self.plan.inputs[slot]
@@ -129,19 +147,21 @@ class Compiled:
         )
 
 
-def _maker(result: Any, plan: Plan) -> Callable[[Sequence[View], Sequence[tuple[Storage, Range]]], Any]:
-    """Gives one leaf of the results from a call's inputs and the buffers that it made."""
+def _maker(result: Any, plan: Plan) -> Callable[[Sequence[Any], Sequence[View], _Outputs], Any]:
+    """Gives one leaf of the results from a call's values, its inputs and the buffers that it made."""
+    if isinstance(result, Number):
+        return lambda leaves, inputs, outputs: leaves[result.position]
     if not isinstance(result, Result):
-        return lambda inputs, outputs: result
+        return lambda leaves, inputs, outputs: result
     position, dtype, layout, of_input, kind = result
     operand, starts_storage = Operand(dtype, layout), layout.span[0] == 0
 
     slot = position if of_input else plan.outputs[position] - len(plan.inputs)
 
-    def input_view(inputs: Sequence[View], outputs: Sequence[tuple[Storage, Range]]) -> Array:
+    def input_view(leaves: Sequence[Any], inputs: Sequence[View], outputs: _Outputs) -> Array:
         return kind(inputs[position].storage, dtype, layout.shifted(inputs[position].layout.span[0]))
 
-    def output_view(inputs: Sequence[View], outputs: Sequence[tuple[Storage, Range]]) -> Array:
+    def output_view(leaves: Sequence[Any], inputs: Sequence[View], outputs: _Outputs) -> Array:
         # A result is often the next call's argument, and here its binding is known without working it out.
         storage, bound = outputs[slot]
         return kind(storage, dtype, layout, tuple.__new__(Binding, (bound, 0, operand)) if starts_storage else None)

@@ -10,7 +10,7 @@ import numpy as np
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.arguments import array_dtype, common_device, is_number
-from spvkit.api.array import Array, TracedNumber
+from spvkit.api.array import Array
 from spvkit.api.trees import Structure, flatten, leaf_names, ordered_like, unflatten
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DEFAULTS, OF_PYTHON, DType
@@ -131,7 +131,7 @@ def _type_of(leaf: Any, what: str) -> tuple[DType, bool]:
         return DEFAULTS[type(leaf)], True
     if not isinstance(leaf, Array | np.ndarray | np.generic):
         raise ArgumentError(f"{what} must be an array or a number, not {type(leaf).__name__}")
-    return array_dtype(leaf, what), isinstance(leaf, TracedNumber)
+    return array_dtype(leaf, what), tracing.is_weak_operand(leaf)
 
 
 def _require_functions(name: str, *functions: Any) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.arguments import array_dtype, common_device, is_number
-from spvkit.api.array import Array, TracedNumber
+from spvkit.api.array import Array
 from spvkit.api.casts import cast_target
 from spvkit.api.jit import as_operands
 from spvkit.api.struct_arrays import StructArray
@@ -95,8 +95,7 @@ def as_arrays(*operands: Any) -> list[Array]:
     )
 
     def converted(x: Any) -> Array:
-        typed = type(x) not in OF_PYTHON and not isinstance(x, TracedNumber)
-        if is_wide and not typed and sk.result_type(x).part.is_float:
+        if is_wide and tracing.is_weak_operand(x) and sk.result_type(x).part.is_float:
             return asarray(x, sk.result_type(dtypes.float64, x), device=device)
         return x if isinstance(x, Array) else asarray(x, device=device)
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spvkit.api.array import Array, TracedNumber
+from spvkit.api.array import Array
+from spvkit.api.tracing import is_weak_operand
 from spvkit.base.dtypes import DEFAULTS, DType, as_dtype, float32, float64
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError
 from spvkit.base.promotion import common_type, complex_of
@@ -99,7 +100,7 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
         if type(given) in DEFAULTS:
             weak.append(DEFAULTS[type(given)])
         else:
-            (weak if isinstance(given, TracedNumber) else typed).append(dtype_of(given))
+            (weak if isinstance(given, Array) and is_weak_operand(given) else typed).append(dtype_of(given))
     return common_type(typed, weak, widens_signs=True)
 
 

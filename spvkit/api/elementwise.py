@@ -5,18 +5,19 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable
-from numbers import Integral
+from itertools import chain
 from typing import Any, overload
 
 import numpy as np
 
 import spvkit as sk
 from spvkit.api import tracing
-from spvkit.api.array import Array, TracedNumber
+from spvkit.api.array import Array
 from spvkit.api.casts import astype as astype
 from spvkit.api.jit import as_operands, fused, takes_out
+from spvkit.api.traced_numbers import compute, is_traced, value_of
 from spvkit.base import dtypes
-from spvkit.base.dtypes import as_dtype
+from spvkit.base.dtypes import DType, as_dtype
 from spvkit.base.errors import BadValueError, DTypeError
 from spvkit.base.promotion import common_type
 from spvkit.ir import scalar_ops as ops
@@ -34,7 +35,7 @@ def _map(definition: OpDef, *operands: Any) -> Array:
     if definition in (*ops.ROUNDINGS, ops.ABS):
         kind = common_type(typed, weak).category
         if kind in ops.BITS and kind not in ops.KINDS[definition]:
-            return tracing.wrap(tracing.tensor(*operands))
+            return tracing.wrap(tracing.tensor(*operands)) if typed else _map(ops.ADD, *operands, 0)
     dtype = operand_type(definition, typed, weak, widens_signs=True)
     (result,) = definition.result_types([dtype] * len(operands), {}, ())
     return tracing.map_elements(definition, operands, [dtype] * len(operands), result.element)
@@ -54,17 +55,43 @@ def _binary(name: str) -> Callable[[Any, Any], Array]:
     return fused("x1", "x2")(_named(lambda x1, x2, /: _map(REGISTRY[name], x1, x2), name))
 
 
-def _comparison(name: str) -> Callable[[Any, Any], Array]:
-    compare = _binary(name)
-    return takes_out(_named(lambda x1, x2, /: compare(_comparable(x1, x2), _comparable(x2, x1)), name))
+def _comparison(name: str, mirrored: str) -> Callable[[Any, Any], Array]:
+    """`mirrored` is the one that gives the same with its operands exchanged."""
+    compare = fused("x1", "x2")(_named(lambda x1, x2, /: _compare(name, x1, x2), name))
+    return takes_out(_named(lambda x1, x2, /: compare(_bound(mirrored, x2, x1), _bound(name, x1, x2)), name))
 
 
-def _comparable(number: Any, other: Any) -> Any:
-    """An integer that the other's type cannot hold is beyond all its elements, as an infinity is."""
-    is_array = isinstance(other, Array | np.ndarray) and not isinstance(other, TracedNumber)
-    if type(number) is not int or not is_array or not (dtype := as_dtype(other.dtype)).is_integer:
+def _bound(name: str, x: Any, number: Any) -> Any:
+    """For an array of integers and a Python number: one that gives the same answers, and fits or is not finite."""
+    varies = is_traced(number) and type(number.value) is int and number.trace.conditions is not None
+    if not (varies or type(number) in (int, float)) or not (dtype := _integer_type(x)):
         return number
+    if type(number) is float and math.isfinite(number):
+        rounded = math.ceil(number) if name in ("less", "greater_equal") else math.floor(number)
+        number = math.inf if name in ("equal", "not_equal") and rounded != number else rounded
     return math.inf if number > dtype.greatest else -math.inf if number < dtype.least else number
+
+
+def _compare(name: str, x1: Any, x2: Any) -> Array:
+    """Neither side is rounded to the other's type where NumPy would not round it."""
+    definition = REGISTRY[name]
+    for x, other, signs in (x1, x2, (1, -1)), (x2, x1, (-1, 1)):
+        if not (dtype := _integer_type(x)) or (type(other) is float and not math.isfinite(other)):
+            continue
+        (kind,) = chain(*tracing.operand_types([other]))
+        if kind.is_float and (dtype.bits > 8 or tracing.is_weak_operand(other)):
+            wide = dtypes.float64 if dtype.bits > 16 or kind.bits == 64 or is_traced(other) else dtypes.float32
+            return tracing.map_elements(definition, [x1, x2], [wide, wide], dtypes.bool)
+        if dtype is dtypes.uint64 and kind.category == "int" and not tracing.is_weak_operand(other):
+            unsigned = tracing.map_elements(definition, [x1, x2], [dtype, dtype], dtypes.bool)
+            return _select(_map(ops.LESS, other, 0), compute(f"spvkit.{name}", *signs), unsigned)
+    return _map(definition, x1, x2)
+
+
+def _integer_type(x: Any) -> DType | None:
+    """That of an array of integers which does not take the type of what it meets."""
+    dtype = as_dtype(x.dtype) if isinstance(x, Array | np.ndarray | np.integer) else None
+    return dtype if dtype and dtype.is_integer and not tracing.is_weak_operand(x) else None
 
 
 def _logical(name: str, definition: OpDef) -> Callable[[Any, Any], Array]:
@@ -116,19 +143,19 @@ bitwise_right_shift = _binary("bitwise_right_shift")
 bitwise_xor = _binary("bitwise_xor")
 copysign = _binary("copysign")
 divide = _binary("divide")
-equal = _comparison("equal")
+equal = _comparison("equal", "equal")
 floor_divide = _binary("floor_divide")
-greater = _comparison("greater")
-greater_equal = _comparison("greater_equal")
+greater = _comparison("greater", "less")
+greater_equal = _comparison("greater_equal", "less_equal")
 hypot = _binary("hypot")
-less = _comparison("less")
-less_equal = _comparison("less_equal")
+less = _comparison("less", "greater")
+less_equal = _comparison("less_equal", "greater_equal")
 logaddexp = _binary("logaddexp")
 maximum = _binary("maximum")
 minimum = _binary("minimum")
 multiply = _binary("multiply")
 nextafter = _binary("nextafter")
-not_equal = _comparison("not_equal")
+not_equal = _comparison("not_equal", "not_equal")
 remainder = _binary("remainder")
 subtract = _binary("subtract")
 _pow = _binary("pow")
@@ -162,14 +189,14 @@ def round(x: Any, /, decimals: int = 0) -> Array:
 def pow(x1: Any, x2: Any, /) -> Array:
     """An integer to a negative power is refused where the power is a Python number, and otherwise cut to an integer."""
     x1, x2 = as_operands(x1, tracing.as_python_number(x2))
-    if type(x2) is int and x2 < 0 and (isinstance(x1, TracedNumber) or type(x1) in dtypes.OF_PYTHON):
+    if type(x2) is int and x2 < 0 and tracing.is_weak_operand(x1):
         x2 = float(x2)
     check_power(x1, x2)
     return _small_power(x1, x2) if type(x2) in (int, float) and x2 in range(5) else _pow(x1, x2)
 
 
 def check_power(base: Any, exponent: Any) -> None:
-    is_negative = isinstance(exponent, Integral) and int(exponent) < 0
+    is_negative = isinstance(exponent, int | np.integer) and exponent < 0
     if is_negative and hasattr(base, "dtype") and as_dtype(base.dtype).category in ops.BITS:
         raise BadValueError("integers cannot be raised to a negative power; cast them to float32")
 
@@ -198,7 +225,7 @@ def copy(x: Any, /) -> Array:
 
 @takes_out
 def positive(x: Any, /) -> Array:
-    return x if isinstance(x, TracedNumber) else copy(x)
+    return multiply(x, 1) if tracing.is_weak_operand(x) else copy(x)
 
 
 @overload
@@ -220,7 +247,11 @@ def _select(condition: Any, x1: Any, x2: Any, /) -> Array:
 def clip(x: Any, /, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None) -> Array:
     """`a_min` and `a_max` are NumPy's older names."""
     min, max = a_min if min is None else min, a_max if max is None else max
-    raised = copy(x) if min is None else maximum(x, min)
+    if dtype := _integer_type(x):
+        # As in NumPy, a bound that is beyond every element need not fit their type.
+        min = compute("builtins.max", min, dtype.least) if type(value_of(min)) is int else min
+        max = compute("builtins.min", max, dtype.greatest) if type(value_of(max)) is int else max
+    raised = positive(x) if min is None else maximum(x, min)
     return raised if max is None else minimum(raised, max)
 
 

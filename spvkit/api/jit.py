@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial, update_wrapper, wraps
@@ -14,9 +15,11 @@ import numpy as np
 from spvkit.api.arguments import array_dtype, as_target, common_device
 from spvkit.api.capture import capture
 from spvkit.api.compiled import Argument, Compiled
+from spvkit.api.formulas import Unexpected
 from spvkit.api.program import Program
 from spvkit.api.signature import Call, Signature, Static
 from spvkit.api.staging import overlap
+from spvkit.api.trees import Node
 from spvkit.api.watching import watch
 from spvkit.base.dtypes import DEFAULTS, float64
 from spvkit.base.errors import ArgumentError, BadValueError
@@ -50,11 +53,11 @@ class Jit:
         update_wrapper(self, function, updated=())
         self._function = function
         name = getattr(function, "__name__", "")
-        self._signature = Signature(function, name if name.isidentifier() else "function", static)
+        self._signature = Signature(function, name if name.isidentifier() else "function", static, watch)
         self._static = static
         self._options = options
         self._watches = watch
-        self._compiled: Recent[Any, _Entry] = Recent(256)
+        self._compiled: Recent[Any, list[_Entry]] = Recent(256)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if active_trace():
@@ -67,20 +70,26 @@ class Jit:
     def run(self, arguments: tuple[Any, ...], keywords: dict[str, Any], device: Device | None = None) -> Any:
         leaves, call = self._signature.split(arguments, keywords)
         chosen = common_device(leaves, device)
-        compiled, guards, own = self._compiled.get((call, chosen, DEFAULTS[float])) or self._compile(
-            leaves, call, chosen
-        )
-        if guards and not guards.hold():
-            self._compiled.clear()
-            compiled, _, own = self._compile(leaves, call, chosen)
+        (compiled, _, own), values = self._find(leaves, call, chosen)
         if compiled.writes and (sharing := _sharing(compiled, leaves)):
-            key = call, chosen, DEFAULTS[float], sharing
-            compiled, *_ = self._compiled.get(key) or self._compile(leaves, call, chosen, sharing)
-        return compiled.run(leaves, chosen if own is None or own is chosen else common_device(leaves, own))
+            (compiled, _, own), values = self._find(leaves, call, chosen, sharing)
+        return compiled.run(values, chosen if own is None or own is chosen else common_device(leaves, own))
+
+    def _find(self, leaves: Sequence[Any], call: Call, device: Device, *sharing: Any) -> tuple[_Entry, Sequence[Any]]:
+        key = call, device, DEFAULTS[float], sharing
+        entries = self._compiled.get(key) or self._compiled.keep(key, [])
+        for entry in entries:
+            if not entry.guards or entry.guards.hold():
+                formulas = entry.compiled.routing.formulas
+                with contextlib.suppress(Unexpected):
+                    return entry, formulas(leaves) if formulas else leaves
+        entries[:] = (entry := self._compile(leaves, call, device, *sharing)), *entries[:15]
+        formulas = entry.compiled.routing.formulas
+        return entry, formulas(leaves) if formulas else leaves
 
     def compile(self, /, *arguments: Any, target: Any = None, **keywords: Any) -> Program:
         """Takes arrays or ArraySpecs. With a named target it needs no device."""
-        leaves, call = self._signature.split(arguments, keywords)
+        leaves, call = self._signature.split(arguments, keywords, Node)
         call = call.with_dense_arrays()
         target = None if target is None else as_target(target)
         # A function that has no device array yet may name its device while it is traced.
@@ -93,7 +102,7 @@ class Jit:
 
     def lower(self, /, *arguments: Any, **keywords: Any) -> Function:
         """The function's tensor IR, before any pass."""
-        return capture(self._function, self._signature, self._signature.split(arguments, keywords)[1]).function
+        return capture(self._function, self._signature, self._signature.split(arguments, keywords, Node)[1]).function
 
     def _compile(self, leaves: Sequence[Any], call: Call, device: Device, *sharing: Any) -> _Entry:
         captured = capture(
@@ -103,13 +112,14 @@ class Jit:
             leaves if sharing else (),
             device.target,
             self._chosen_options().schedule,
+            leaves,
         )
         compiled = captured.compile(common_device(leaves, captured.device or device).target, self._chosen_options())
         statics = (kind.value for kind in call.kinds if isinstance(kind, Static))
         guards = watch(self._function, statics) if self._watches else None
         if guards:
             guards.include(captured.guards)
-        return self._compiled.keep((call, device, DEFAULTS[float], *sharing), _Entry(compiled, guards, captured.device))
+        return _Entry(compiled, guards, captured.device)
 
     def _chosen_options(self) -> Options:
         return self._options.with_environment()

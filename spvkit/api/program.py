@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from spvkit.api.arguments import common_device
 from spvkit.api.compiled import Argument, Compiled
+from spvkit.api.formulas import call_within_limit
 from spvkit.api.module import Module
 from spvkit.api.needs import Needs, needs_of, require_device
 from spvkit.api.plan_text import plan_text
@@ -50,6 +50,11 @@ class Program:
         if compiled.writes:
             self._prepare_writes(leaves, copies)
         staged = [copies.dense(leaf) if isinstance(leaf, View) else leaf for leaf in leaves]
+        if formulas := compiled.routing.formulas:
+            try:
+                staged = formulas(staged, call_within_limit)
+            except (ArithmeticError, ValueError, TypeError) as problem:
+                raise BadValueError(f"{compiled.name} cannot compute with these numbers: {problem}") from None
         results = compiled.run(staged, device)
         copies.copy_back()
         return results
@@ -118,10 +123,8 @@ def load(folder: AnyPath, *, device: Any = None) -> Program:
 
     saved = read_program(folder, lambda: as_device(device).target)
     chosen, compiled = as_device(device), saved.compiled
-    inputs = tuple(
-        item if isinstance(item, Argument) else View.upload(chosen, np.asarray(item))
-        for item in compiled.routing.inputs
-    )
+    sources: Sequence[Any] = compiled.routing.inputs
+    inputs = tuple(source if isinstance(source, Argument) else source(chosen) for source in sources)
     compiled.routing, compiled.trusted = compiled.routing._replace(inputs=inputs), False
     program = Program.__new__(Program)
     program._compiled, program._device, program._checked = compiled, chosen, {chosen}

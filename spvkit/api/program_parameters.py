@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Mapping, Sequence
+from enum import Enum
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -12,7 +14,7 @@ import numpy as np
 from spvkit.api.arguments import is_number, python_number, scalar_argument
 from spvkit.api.signature import Call, Signature, Static
 from spvkit.api.tracing import as_python_number, require_unmasked
-from spvkit.api.trees import Structure, leaf_names, node_parts
+from spvkit.api.trees import Structure, flatten, leaf_names, node_parts
 from spvkit.base.dtypes import OF_PYTHON, DType
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
 from spvkit.runtime.storage import Operand, View
@@ -20,6 +22,7 @@ from spvkit.tensor.trace import require_untraced
 
 _PYTHON_NUMBERS = tuple(OF_PYTHON)
 """Each may stand for those after it."""
+_PLAIN = (str, bytes, Enum, DType, np.dtype)
 
 
 class Fixed(NamedTuple):
@@ -27,6 +30,9 @@ class Fixed(NamedTuple):
 
     text: str
     value: tuple[Any] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fixed, (self.text,)
 
 
 class Leaf(NamedTuple):
@@ -81,7 +87,7 @@ class Parameters:
 
 def parameters_of(signature: Signature, call: Call) -> Parameters:
     names = signature.leaf_names(call._replace(structures=()))
-    kinds = [Fixed(spelled(kind.value), (kind.value,)) if isinstance(kind, Static) else kind for kind in call.kinds]
+    kinds = [Fixed(_discreet(kind.value), (kind.value,)) if isinstance(kind, Static) else kind for kind in call.kinds]
     leaves = list(map(Leaf, signature.leaf_names(call), kinds))
     # An argument that was compiled by keyword may come by position, if all before it were given and in order.
     order = [p.name for p in signature.python.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
@@ -97,9 +103,18 @@ def count_leaves(structure: Structure) -> int:
     return len(leaf_names(structure, ""))
 
 
-def spelled(value: Any) -> str:
+def _spelled(value: Any) -> str:
     """The same in every process: a function or an object goes by its name or class alone."""
     return re.sub(r" at 0x[0-9a-fA-F]+>", ">", repr(tuple(value) if type(value) is list else value))
+
+
+def _discreet(value: Any) -> str:
+    """The text of an object may show its secrets, or where its file is, so a digest stands for that."""
+    parts: list[Any] = []
+    flatten(value, parts)
+    if all(part is None or is_number(part) or isinstance(part, _PLAIN) for part in parts):
+        return _spelled(value)
+    return f"<{type(value).__name__} {hashlib.sha256(_spelled(value).encode(errors='replace')).hexdigest()[:32]}>"
 
 
 def _flatten_as(structure: Structure, value: Any, what: str) -> list[Any]:
@@ -126,11 +141,12 @@ def _checked(leaf: Leaf, value: Any) -> Any:
         if value is not kind:
             _require_same(value, kind, what)
     elif isinstance(kind, DType):
-        return scalar_argument(value, kind, what)
+        return kind(scalar_argument(value, kind, what))
     else:
         value = python_number(value) if is_number(value) else value
         if type(value) not in OF_PYTHON or _PYTHON_NUMBERS.index(type(value)) > _PYTHON_NUMBERS.index(kind):
             raise ArgumentError(f"{what} was compiled as {kind.__name__}, so it cannot be {type(value).__name__}")
+        return kind(value)
     return value
 
 
@@ -150,6 +166,6 @@ def _require_array(value: Any, kind: Operand, what: str) -> None:
 
 
 def _require_same(value: Any, kind: Fixed, what: str) -> None:
-    value = as_python_number(tuple(value) if type(value) is list else value)
-    if spelled(value) != kind.text or (kind.value and (value,) != kind.value):
+    value = tuple(value) if type(value) is list else value if isinstance(value, Enum) else as_python_number(value)
+    if kind.text not in (_spelled(value), _discreet(value)) or (kind.value and (value,) != kind.value):
         raise BadValueError(f"{what} is compiled in as {kind.text}; compile the function again for {value!r}")

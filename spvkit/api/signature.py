@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Sequence
+from enum import Enum
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from spvkit.api.arguments import ArraySpec, array_dtype, is_number, python_number
+from spvkit.api.arguments import ArraySpec, array_dtype, is_number
 from spvkit.api.array import Array
-from spvkit.api.tracing import as_python_number, require_unmasked
-from spvkit.api.trees import Structure, flatten, leaf_names, unflatten
+from spvkit.api.traced_numbers import is_weak, value_of
+from spvkit.api.tracing import require_unmasked
+from spvkit.api.trees import Node, Structure, flatten, leaf_names, unflatten
+from spvkit.api.weak_arrays import WeakArray
 from spvkit.base.dtypes import OF_PYTHON, DType
 from spvkit.base.errors import ArgumentError
 from spvkit.runtime.storage import Operand, View
 from spvkit.tensor.layout import contiguous
 from spvkit.tensor.shapes import checked_size
 from spvkit.tensor.trace import require_untraced
+
+_PLAIN = (Array, WeakArray)
 
 
 class Static(NamedTuple):
@@ -44,8 +49,10 @@ class Call(NamedTuple):
     """The leaves that are of a subclass of Array, with that class."""
 
     def with_dense_arrays(self) -> Call:
+        """For a program, which also takes only Python's own types of weak number."""
         kinds = (Operand(k.dtype, contiguous(k.layout.shape)) if isinstance(k, Operand) else k for k in self.kinds)
-        return self._replace(kinds=tuple(kinds))
+        plain = (next(t for t in OF_PYTHON if issubclass(k, t)) if isinstance(k, type) else k for k in kinds)
+        return self._replace(kinds=tuple(plain))
 
     def arguments(self, leaves: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         remaining = iter(leaves)
@@ -54,8 +61,12 @@ class Call(NamedTuple):
 
 
 class Signature:
-    def __init__(self, function: Callable[..., Any], name: str, static: Collection[str]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], name: str, static: Collection[str], is_users: bool = False
+    ) -> None:
+        """The user's code may test a bool or an enum with `is`, so for it those are compiled in."""
         self.name = name
+        self._numbers = frozenset(OF_PYTHON) - {bool} if is_users else frozenset(OF_PYTHON)
         try:
             self.python = inspect.signature(function)
         except ValueError:
@@ -68,25 +79,27 @@ class Signature:
         self._static = frozenset(static)
         self._first_static = min((at for at, name in enumerate(self._positional) if name in static), default=2**31)
 
-    def split(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Sequence[Any], Call]:
+    def split(
+        self, arguments: tuple[Any, ...], keywords: dict[str, Any], nodes: Any = (Node, WeakArray)
+    ) -> tuple[Sequence[Any], Call]:
         if not keywords and len(arguments) <= self._first_static:
             kinds: list[LeafKind] = []
             classes: tuple[Any, ...] = ()
             for value in arguments:
                 if type(value) is Array and value._binding:
                     kinds.append(value._binding.operand)
-                elif type(value) in OF_PYTHON:
+                elif type(value) in self._numbers:
                     kinds.append(type(value))
-                elif isinstance(value, Array) and value._binding:
+                elif isinstance(value, Array) and value._binding and type(value) is not WeakArray:
                     classes += ((len(kinds), type(value)),)
                     kinds.append(value._binding.operand)
                 else:
                     break
             else:
                 return arguments, tuple.__new__(Call, (len(arguments), (), (), tuple(kinds), classes))
-        return self._split(arguments, keywords)
+        return self._split(arguments, keywords, nodes)
 
-    def _split(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Sequence[Any], Call]:
+    def _split(self, arguments: tuple[Any, ...], keywords: dict[str, Any], nodes: Any) -> tuple[Sequence[Any], Call]:
         leaves: list[Any] = []
         kinds: list[LeafKind] = []
         structures: list[Structure] = []
@@ -96,12 +109,11 @@ class Signature:
                 leaves.append(tuple(value) if type(value) is list else value)
                 kinds.append(_static(name, leaves[-1]))
                 continue
-            structures.append(flatten(value, leaves))
+            structures.append(flatten(value, leaves, nodes))
             for position in range(len(kinds), len(leaves)):
-                leaf = as_python_number(leaves[position])
-                kinds.append(_kind(name, leaf))
-                leaves[position] = python_number(leaf) if isinstance(kinds[-1], DType) else leaf
-        classes = tuple((at, type(x)) for at, x in enumerate(leaves) if type(x) is not Array and isinstance(x, Array))
+                leaves[position] = leaf = value_of(leaves[position])
+                kinds.append(type(leaf) if type(leaf) in self._numbers else _kind(name, leaf))
+        classes = tuple((at, type(x)) for at, x in enumerate(leaves) if type(x) not in _PLAIN and isinstance(x, Array))
         return leaves, Call(len(arguments), tuple(keywords), tuple(structures) * any(structures), tuple(kinds), classes)
 
     def leaf_names(self, call: Call) -> list[str]:
@@ -130,9 +142,9 @@ def _kind(name: str, leaf: Any) -> LeafKind:
     if isinstance(leaf, np.ndarray | ArraySpec):
         require_unmasked(leaf)
         return Operand(array_dtype(leaf, f"the argument {name}"), contiguous(checked_size(leaf.shape)))
-    if isinstance(leaf, np.generic) and is_number(leaf):
-        return array_dtype(leaf, f"the argument {name}")
-    return type(leaf) if type(leaf) in OF_PYTHON else _static(name, leaf)
+    if is_number(leaf) and not isinstance(leaf, bool | Enum):
+        return type(leaf) if is_weak(leaf) else array_dtype(leaf, f"the argument {name}")
+    return _static(name, leaf)
 
 
 def _static(name: str, value: Any) -> Static:

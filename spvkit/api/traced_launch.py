@@ -7,8 +7,9 @@ from typing import Any
 
 from spvkit.api import tracing
 from spvkit.api.arguments import require_writable
-from spvkit.api.array import Array, TracedNumber
+from spvkit.api.array import Array
 from spvkit.api.parameters import Parameter
+from spvkit.api.traced_numbers import is_traced, known, value_of
 from spvkit.base.dtypes import DType, int32
 from spvkit.base.errors import DTypeError
 from spvkit.base.promotion import promote_weak
@@ -57,12 +58,10 @@ def kind_of(parameter: Parameter, value: Any) -> Argument:
     """What the kernel is compiled for, given an argument that may be traced."""
     if not isinstance(value, Array):
         return parameter.kind(value)
+    if is_traced(value):
+        return parameter.kind(known(value) if isinstance(parameter.declared, Const) else value_of(value))
     if isinstance(parameter.declared, Const):
         require_untraced(value.storage)
-    if parameter.declared is None and isinstance(value, TracedNumber):
-        return parameter.kind(value.dtype.zero)
-    if parameter.declared is None and isinstance(value, tracing.TracedScalar):
-        return value.dtype
     return parameter.kind(View(None, value.dtype, value.layout))
 
 
@@ -83,7 +82,7 @@ def arguments_for(parameter: Parameter, kind: Argument, value: Any) -> list[Arra
 
 def _scalar(number: Array, dtype: DType, what: str) -> Value:
     # Only the host can refuse a number that is out of range.
-    may_wrap = dtype.is_integer and number.dtype.bits > dtype.bits and not isinstance(number, TracedNumber)
+    may_wrap = dtype.is_integer and number.dtype.bits > dtype.bits and not is_traced(number)
     if may_wrap or promote_weak(dtype, number.dtype) is not dtype:
         raise DTypeError(f"{what} must be {dtype}, not {number.dtype}; cast it")
     value = tracing.tensor(number, dtype)

@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
+from functools import reduce
+from itertools import product
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from spvkit.api.arguments import array_dtype, is_number, python_number
-from spvkit.api.array import Array, TracedNumber
+from spvkit.api.array import Array
+from spvkit.api.captured_storage import CapturedStorage
+from spvkit.api.traced_numbers import (
+    TracedNumber,
+    compute,
+    converted,
+    dtype_of,
+    is_scalar,
+    is_traced,
+    is_weak,
+)
+from spvkit.api.weak_arrays import MAX_CASES, Case, WeakArray
 from spvkit.base import dtypes
-from spvkit.base.dtypes import DEFAULTS, OF_PYTHON, DType, scalar_dtype
+from spvkit.base.dtypes import OF_PYTHON, DType
 from spvkit.base.errors import ArgumentError, DTypeError
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.core import Value, constant
@@ -23,14 +36,7 @@ from spvkit.tensor.primitives import MAP, SPLAT, tensor_of
 from spvkit.tensor.shapes import broadcast_shapes, checked_size
 from spvkit.tensor.trace import Cell, Trace, active_trace, require_untraced
 
-_WIDE = {dtypes.int32: dtypes.int64, dtypes.float32: dtypes.float64, dtypes.complex64: dtypes.complex128}
-_RING = (ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.NEGATIVE)
-
-
-class TracedScalar(Array):
-    """A NumPy scalar that is an argument: an array of rank 0 to array functions, and a number to a kernel."""
-
-    __slots__ = ()
+_WIDE = {dtypes.float32: dtypes.float64, dtypes.complex64: dtypes.complex128}
 
 
 def current() -> Trace:
@@ -48,19 +54,16 @@ def wrap(value: Value) -> Array:
     return Array(Cell(current(), value), value.dtype, contiguous(tensor_of(value).shape))
 
 
-def wrap_number(
-    value: Value, argument: tuple[str, int] | None = None, in_64_bits: Callable[[], Array] | None = None
-) -> TracedNumber:
-    number = TracedNumber(Cell(current(), value), value.dtype, contiguous(()))
-    number.argument, number.in_64_bits = argument, in_64_bits
-    number.as_float = None
-    return number
-
-
 def as_python_number(value: Any) -> Any:
-    """A subclass of a Python number, or a NumPy scalar of 64 bits, as a plain Python number."""
-    is_plain = is_number(value) and not (isinstance(value, np.generic) and scalar_dtype(value))
-    return python_number(value) if is_plain else value
+    """A subclass of a Python number, or NumPy's float64 or complex128, as a plain Python number."""
+    if type(value) is TracedNumber:
+        return value if is_traced(value) else as_python_number(value.value)
+    return python_number(value) if is_number(value) and is_weak(value) else value
+
+
+def is_weak_operand(operand: Any) -> bool:
+    """Whether it takes the type of the array that it meets."""
+    return type(operand) is WeakArray or (is_scalar(operand) and is_weak(operand))
 
 
 def require_unmasked(value: Any) -> None:
@@ -88,18 +91,19 @@ def traced(operand: Any) -> Array:
     """Any operand as an array of this trace. An array from outside becomes a parameter that each call reads."""
     trace, operand = current(), as_python_number(operand)
     name = f"captured{len(trace.cells)}"
+    if type(operand) in OF_PYTHON or is_traced(operand):
+        dtype = dtype_of(operand)
+        return _chosen([Case(None, operand)], dtype, ()) if is_weak(operand) else wrap(tensor(operand, dtype))
     if isinstance(operand, Array):
         if isinstance(operand.storage, Storage):
             trace.require_device(operand.storage.device)
-            whole = View(
-                operand.storage, operand.dtype, contiguous((operand.storage.nbytes // operand.dtype.itemsize,))
-            )
-            return Array(storage_cell(operand, name, whole), operand.dtype, operand.layout)
+            whole = trace.once(("whole", operand.storage), lambda: CapturedStorage(operand.storage, operand.dtype))
+            whole.layouts.add(operand.layout)
+            array = Array(storage_cell(operand, name, whole), operand.dtype, operand.layout)
+            return WeakArray.of(array, operand.cases) if type(operand) is WeakArray else array
         if operand.storage.trace is not trace:
             require_untraced(operand.storage)
         return operand
-    if type(operand) in OF_PYTHON:
-        return wrap_number(tensor(operand, DEFAULTS[type(operand)]))
     if isinstance(operand, np.generic):
         return wrap(tensor(python_number(operand), array_dtype(operand, "a NumPy scalar")))
     if isinstance(operand, np.ndarray):
@@ -117,18 +121,16 @@ def writable(array: Any) -> Array:
 
 def tensor(operand: Any, dtype: DType | None = None, shape: Shape | None = None) -> Value:
     """The operand's present value, cast and broadcast."""
-    trace, operand = current(), as_python_number(operand)
+    operand = as_python_number(operand)
     if dtype and type(operand) in OF_PYTHON:
         return apply(SPLAT, constant(operand, dtype), shape=shape or ())
-    if dtype and isinstance(operand, TracedNumber) and operand.argument and operand.storage.trace is trace:
-        # The host converts the number, so that it need not fit its default type on the way.
-        return apply(SPLAT, trace.scalar_parameter(operand.argument[0], dtype, operand.argument[1]), shape=shape or ())
+    if is_traced(operand) and (is_weak(operand) or dtype in (None, dtype_of(operand))):
+        return apply(SPLAT, _scalar(operand, dtype or dtype_of(operand)), shape=shape or ())
     array = traced(operand)
-    if dtype and dtype.part.is_float and isinstance(array, TracedNumber) and array.as_float:
-        array = array.as_float()
-    if dtype and dtype.part.bits == 64 and isinstance(array, TracedNumber) and array.in_64_bits:
-        array = array.in_64_bits()
-    value: Value = array.storage.read(array.layout if shape is None else array.layout.broadcast(shape))
+    if type(array) is WeakArray and dtype and array.dtype in _WIDE and (dtype.is_integer or dtype.part.bits == 64):
+        value = _with_all_digits(array, _WIDE[array.dtype], array.shape if shape is None else shape)
+    else:
+        value = array.storage.read(array.layout if shape is None else array.layout.broadcast(shape))
     if dtype is None or dtype is value.dtype:
         return value
     if "packed" in (dtype.category, value.dtype.category):
@@ -136,35 +138,100 @@ def tensor(operand: Any, dtype: DType | None = None, shape: Shape | None = None)
     return apply(MAP, value, op="cast", dtype=dtype)
 
 
+def _scalar(number: TracedNumber, dtype: DType) -> Value:
+    """The host converts the number, so that it need not fit its default type on the way."""
+    trace = number.trace
+    if trace.conditions is None and number.operands and dtype.is_integer and type(number.value) is int:
+        # In a program, a power may turn out to be a fraction.
+        number = trace.once(("index", number.position), lambda: compute("operator.index", number))
+    return trace.scalar_parameter(number.name, dtype, number.position)
+
+
 def operand_types(operands: Sequence[Any]) -> tuple[list[DType], list[DType]]:
     """The types of the arrays, and the default types of the Python numbers."""
     typed: list[DType] = []
     weak: list[DType] = []
-    for operand in map(as_python_number, operands):
-        if type(operand) in OF_PYTHON:
-            weak.append(DEFAULTS[type(operand)])
-        else:
-            (weak if isinstance(operand, TracedNumber) else typed).append(traced(operand).dtype)
+    for operand in operands:
+        dtype = dtype_of(operand) if is_scalar(operand) else traced(operand).dtype
+        (weak if is_weak_operand(operand) else typed).append(dtype)
     return typed, weak
-
-
-def _on_demand(make: Callable[[], Array]) -> Callable[[], Array]:
-    """Made once for each region, since what one branch makes does not exist in another."""
-    made = cache(lambda region: make())
-    return lambda: made(current().regions[-1])
 
 
 def map_elements(definition: OpDef, operands: Sequence[Any], types: Sequence[DType], result: DType) -> Array:
     """Broadcasts the operands, casts each to its type, and applies a scalar op."""
-    shape = broadcast_shapes(getattr(operand, "shape", ()) for operand in operands)
-    values = [tensor(operand, dtype, shape) for operand, dtype in zip(operands, types, strict=True)]
+    shape = broadcast_shapes(() if is_scalar(operand) else getattr(operand, "shape", ()) for operand in operands)
+    cases = _cases(definition, operands, types, shape) if result in dtypes.DEFAULTS.values() else None
+    written = [x for x in operands if type(x) is WeakArray and not _is_unwritten(x)]
+    if cases and not written:
+        return _chosen(cases, result, shape)
+    values = [_operand(operand, dtype, shape) for operand, dtype in zip(operands, types, strict=True)]
     value = apply(MAP, *values, op=definition.name, dtype=result)
-    if operand_types(operands)[0]:
+    if not cases:
         return wrap(value)
-    wide = [_WIDE.get(dtype, dtype) for dtype in (*types, result)]
-    number = wrap_number(value, in_64_bits=_on_demand(lambda: map_elements(definition, operands, wide[:-1], wide[-1])))
-    has_power = definition in _RING and any(getattr(operand, "as_float", None) for operand in operands)
-    if result.is_integer and (definition is ops.POW or has_power):
-        floats = [dtypes.float32] * len(operands)
-        number.as_float = _on_demand(lambda: map_elements(definition, operands, floats, dtypes.float32))
-    return number
+    holds = reduce(_both, (_matches_cases(array, shape) for array in written))
+    return _chosen(cases, result, shape, _select(holds, _tensor_of_cases(cases, result, shape), value))
+
+
+def _operand(operand: Any, dtype: DType, shape: Shape) -> Value:
+    """Like a Python integer, a weak one is refused by a type that cannot hold it."""
+    if type(operand) is WeakArray and operand.dtype.is_integer and dtype.is_integer and dtype is not operand.dtype:
+        return _with_all_digits(operand, dtype, shape)
+    return tensor(operand, dtype, shape)
+
+
+def _cases(definition: OpDef, operands: Sequence[Any], types: Sequence[DType], shape: Shape) -> list[Case] | None:
+    """Those of the result, if it is made of Python numbers alone. The host computes them."""
+    selects = definition is ops.SELECT
+    if not (selects or definition in ops.KINDS) or not all(map(is_weak_operand, operands[selects:])):
+        return None
+    given = [x.cases if type(x) is WeakArray else [Case(None, as_python_number(x))] for x in operands[selects:]]
+    if (sum if selects else prod)(map(len, given)) > MAX_CASES:
+        return None
+    given = [[Case(where, converted(n, types[-1].python_type)) for where, n in cases] for cases in given]
+
+    def case(conditions: Sequence[Any], number: Any) -> Case:
+        values = [tensor(condition, dtypes.bool, shape) for condition in conditions if condition is not None]
+        return Case(wrap(reduce(_both, values)) if values else None, number)
+
+    if selects:
+        return [*(case([operands[0], where], n) for where, n in given[0]), *(case([where], n) for where, n in given[1])]
+    return [
+        case([where for where, _ in cases], compute(f"spvkit.{definition.name}", *(number for _, number in cases)))
+        for cases in product(*given)
+    ]
+
+
+def _chosen(cases: Sequence[Case], dtype: DType, shape: Shape, written: Value | None = None) -> Array:
+    value = written or _tensor_of_cases(cases, dtype, shape)
+    return wrap(value) if dtype.is_bool else WeakArray.of(wrap(value), cases, None if written else value)
+
+
+def _tensor_of_cases(cases: Sequence[Case], dtype: DType, shape: Shape) -> Value:
+    value = tensor(cases[-1].number, dtype, shape)
+    for where, number in reversed(cases[:-1]):
+        value = _select(tensor(where, dtypes.bool, shape), tensor(number, dtype, shape), value)
+    return value
+
+
+def _with_all_digits(array: WeakArray, dtype: DType, shape: Shape) -> Value:
+    exact = _tensor_of_cases(array.cases, dtype, shape)
+    if _is_unwritten(array):
+        return exact
+    return _select(_matches_cases(array, shape), exact, tensor(array.rounded(), dtype, shape))
+
+
+def _is_unwritten(array: WeakArray) -> bool:
+    return array.unwritten is not None and array.storage.value is array.unwritten
+
+
+def _matches_cases(array: WeakArray, shape: Shape) -> Value:
+    held, expected = tensor(array.rounded(), None, shape), _tensor_of_cases(array.cases, array.dtype, shape)
+    return apply(MAP, held, expected, op=ops.EQUAL.name, dtype=dtypes.bool)
+
+
+def _both(a: Value, b: Value) -> Value:
+    return apply(MAP, a, b, op=ops.AND.name, dtype=dtypes.bool)
+
+
+def _select(condition: Value, a: Value, b: Value) -> Value:
+    return apply(MAP, condition, a, b, op=ops.SELECT.name, dtype=a.dtype)

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from spvkit.base.errors import ArgumentError
 
+MAX_DEPTH = 100
+
 
 class Node:
     """An object that passes through traced code as named parts, and a static description that is compiled in."""
@@ -35,17 +37,22 @@ Structure: TypeAlias = Branch | None
 """None is a leaf."""
 
 
-def flatten(tree: Any, leaves: list[Any]) -> Structure:
-    """Appends the leaves to the list, and gives the structure around them."""
-    if type(tree) in (dict, OrderedDict):
-        return Branch(dict, tuple(tree), tuple(flatten(child, leaves) for child in tree.values()))
-    if type(tree) in (tuple, list) or (isinstance(tree, tuple) and hasattr(tree, "_fields")):
-        return Branch(type(tree), tuple(range(len(tree))), tuple(flatten(child, leaves) for child in tree))
-    if isinstance(tree, Node):
+def flatten(tree: Any, leaves: list[Any], nodes: Any = Node, depth: int = 0) -> Structure:
+    """Appends the leaves to the list, and gives the structure around them. `nodes` are the classes to take apart."""
+    kind, static = type(tree), None
+    if kind is dict or kind is OrderedDict:
+        kind, keys, children = dict, tuple(tree), tree.values()
+    elif kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
+        keys, children = tuple(range(len(tree))), tree
+    elif issubclass(kind, nodes):
         static, parts = tree._to_tree()
-        return Branch(type(tree), tuple(parts), tuple(flatten(part, leaves) for part in parts.values()), static)
-    leaves.append(tree)
-    return None
+        keys, children = tuple(parts), parts.values()
+    else:
+        leaves.append(tree)
+        return None
+    if depth == MAX_DEPTH:
+        raise ArgumentError(f"tuples, lists and dicts can be nested at most {MAX_DEPTH} deep, so none can hold itself")
+    return Branch(kind, keys, tuple([flatten(child, leaves, nodes, depth + 1) for child in children]), static)
 
 
 def ordered_like(structure: Structure, tree: Any) -> Any:
@@ -67,8 +74,9 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     children = [unflatten(child, leaves) for child in structure.children]
     if structure.kind is dict:
         return dict(zip(structure.keys, children, strict=True))
-    if issubclass(structure.kind, Node):
-        return structure.kind._from_tree(structure.static, dict(zip(structure.keys, children, strict=True)))
+    if structure.static is not None:
+        node: Any = structure.kind
+        return node._from_tree(structure.static, dict(zip(structure.keys, children, strict=True)))
     return structure.kind(children) if structure.kind in (tuple, list) else structure.kind(*children)
 
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from numbers import Number
 from typing import Any
-
-_PLAIN = (bool, int, float, str, bytes)
 
 
 class Guards:
@@ -24,19 +23,22 @@ class Guards:
     def hold(self) -> bool:
         try:
             for getter, value in self._watched.values():
-                if (now := getter()) is not value and not _same(now, value):
+                if (now := getter()) is not value and not is_same(now, value):
                     return False
         except (LookupError, AttributeError, ValueError):
             return False
         return True
 
 
-def _same(a: Any, b: Any) -> bool:
+def is_same(a: Any, b: Any) -> bool:
+    """Whether no code can tell them apart, short of asking for their identity."""
     if a is b:
         return True
     if type(a) is not type(b):
         return False
     if isinstance(a, tuple):
-        return len(a) == len(b) and all(map(_same, a, b))
+        return len(a) == len(b) and all(map(is_same, a, b))
+    if isinstance(a, int | str | bytes | range | frozenset):
+        return bool(a == b)
     # Comparing the text tells 0.0 from -0.0, and finds NaN equal to itself.
-    return isinstance(a, _PLAIN) and repr(a) == repr(b)
+    return isinstance(a, Number) and repr(a) == repr(b)

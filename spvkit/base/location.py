@@ -24,7 +24,7 @@ class Location(NamedTuple):
 
     @property
     def is_internal(self) -> bool:
-        return self.file.startswith(_PACKAGE)
+        return is_own_file(self.file)
 
     def in_user_code(self) -> Location:
         """The innermost place in the chain of calls that is not spvkit's own, if there is one."""
@@ -35,6 +35,10 @@ class Location(NamedTuple):
 
 
 UNKNOWN = Location("", 0)
+
+
+def is_own_file(file: str) -> bool:
+    return file.startswith(_PACKAGE)
 
 
 def user_frame() -> FrameType | None:

@@ -11,8 +11,9 @@ import numpy as np
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.arguments import ArraySpec, array_dtype, is_number, scalar_argument
-from spvkit.api.array import Array, TracedNumber
+from spvkit.api.array import Array
 from spvkit.api.creation import host_array
+from spvkit.api.traced_numbers import is_traced, is_weak
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
@@ -64,7 +65,7 @@ class Parameter(NamedTuple):
         """In the trace. `stores` lets memrefs that share memory see each other's writes."""
         if type.kind == "scalar" and isinstance(given, int):
             return wrapped(given, type.dtype)
-        if isinstance(given, TracedNumber) or is_number(given):
+        if (is_traced(given) and is_weak(given)) or is_number(given):
             given = tracing.wrap(tracing.tensor(given, type.dtype))
         array = self._typed(given, type)
         try:

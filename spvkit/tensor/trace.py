@@ -20,6 +20,12 @@ from spvkit.tensor.host_arrays import Used
 from spvkit.tensor.layout import Layout, contiguous
 from spvkit.tensor.primitives import UPDATE, tensor_of, view
 
+UNKNOWN_VALUE = (
+    "a traced value is not known until the jitted function runs, so Python cannot branch on it, convert it or use it "
+    "as a size; use sk.where, or name the argument in static_argnames; to branch or loop on it, use sk.cond or "
+    "sk.while_loop"
+)
+
 _active: ContextVar[Trace | None] = ContextVar("spvkit_trace", default=None)
 active_trace = _active.get
 
@@ -80,6 +86,10 @@ class Trace:
         """Where the function must run, if it captures an array or names a device."""
         self.location: Location | None = None
         """Set by a front end whose ops come from a file, and not from the Python line that is running."""
+        self.numbers: list[Any] = []
+        """The traced Python numbers, in the order in which they were made."""
+        self.conditions: list[Any] | None = None
+        """What a later call's numbers must meet. None for a program, which cannot be traced again."""
         self._memo: dict[Hashable, Any] = {}
         self._hosts: dict[int, Used] = {}
 
@@ -188,8 +198,4 @@ def require_untraced(storage: Any) -> None:
         raise CompileError(
             "this array was made while a jitted function was traced, and has no value outside it; return it"
         )
-    raise CompileError(
-        "a traced value is not known until the jitted function runs, so Python cannot branch on it, convert it or "
-        "use it as a size; use sk.where, or name the argument in static_argnames; to branch or loop on it, use "
-        "sk.cond or sk.while_loop"
-    )
+    raise CompileError(UNKNOWN_VALUE)

@@ -1,6 +1,7 @@
 """One function that uses every part of the saved format, with its answer in NumPy.
 
-`saved_v1/` is this function as the first release saved it. Never save it again: every later release must open it.
+`saved_v1/` and `saved_v1_with_itemsize/` are this function in version 1 of the format, whose results came to have that
+key. Never save them again: every later release must open them.
 """
 
 from pathlib import Path

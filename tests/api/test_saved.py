@@ -2,9 +2,11 @@
 
 import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -58,8 +60,11 @@ def leaves(value, path=()):
 
 
 @pytest.mark.device
-def test_the_first_release_s_program_still_runs():
-    example.check(sk.load(example.FIXTURE))
+@pytest.mark.parametrize("name", ["saved_v1", "saved_v1_with_itemsize"])
+def test_the_first_release_s_programs_still_run(name, tmp_path):
+    example.check(program := sk.load(example.FIXTURE.with_name(name)))
+    program.save(tmp_path)
+    example.check(sk.load(tmp_path))
 
 
 @pytest.mark.device
@@ -152,6 +157,105 @@ def test_a_first_save_that_was_killed_can_be_repeated(saved):
     assert read(saved).compiled.name == "model"
 
 
+_SAVER = """
+import sys, numpy as np, spvkit as sk
+weights = [np.full(4, int(sys.argv[2]) + n, np.float32) for n in range(2)]
+programs = [sk.jit(lambda x, w=w: x + w).compile(w, target="vulkan1.1") for w in weights]
+for turn in range(150):
+    programs[turn % 2].save(sys.argv[1])
+"""
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_savers_and_a_loader_at_once_always_see_one_whole_program(saved, exists):
+    folder = saved if exists else saved.parent / "new"
+    savers = [subprocess.Popen([sys.executable, "-c", _SAVER, folder, str(first)]) for first in range(2)]
+    while any(saver.poll() is None for saver in savers):
+        if (folder / "manifest.json").exists():
+            read(folder)
+    assert [saver.returncode for saver in savers] == [0, 0]
+    assert (len(read(folder).modules), len(contents(folder))) == (1, 3)
+
+
+def test_a_save_waits_while_windows_has_the_manifest_open(saved, monkeypatch):
+    refusals = [PermissionError(13, "Access is denied") for _ in range(3)]
+
+    def replace_or_refuse(path, data, replace=files.replace_file):
+        if path.name == "manifest.json" and refusals:
+            refusals[-1].winerror = 5
+            raise refusals.pop()
+        replace(path, data)
+
+    monkeypatch.setattr(files, "replace_file", replace_or_refuse)
+    sk.jit(lambda x: x + 1).compile(example.WEIGHTS, target=MINIMAL).save(saved)
+    assert len(read(saved).modules) == 1
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("is_inside", [False, True])
+@pytest.mark.parametrize(
+    "views",
+    [
+        lambda t: [t[:4]],
+        lambda t: [t[-4:, ::-1]],
+        lambda t: [t[:, 1]],
+        lambda t: [t[3:30:9].T, t[3:5], t[50, :1]],
+        lambda t: [t[:0], t[7]],
+    ],
+)
+def test_only_the_elements_of_a_captured_view_are_saved(views, is_inside, tmp_path):
+    host = np.arange(1000, 1300, dtype=np.float32).reshape(100, 3) + np.float32(0.123)
+    table = sk.asarray(host)
+    parts = None if is_inside else views(table)
+    program = sk.jit(lambda x: [x * part for part in parts or views(table)]).compile(2.0)
+    program.save(tmp_path / "first")
+    sk.load(tmp_path / "first").save(tmp_path / "again")
+    assert contents(tmp_path / "again") == contents(tmp_path / "first")
+    used = {value for part in views(host) for value in part.flat}
+    for data in b"".join(contents(tmp_path / "first").values()), pickle.dumps(program):
+        assert {value for value in host.flat if value.tobytes() in data} == used
+    for copy in sk.load(tmp_path / "first"), pickle.loads(pickle.dumps(program)):
+        assert [part.tolist() for part in copy(2.0)] == [(2 * part).tolist() for part in views(host)]
+
+
+@dataclass(frozen=True)
+class Settings:
+    scale: float
+    token: str
+
+
+@pytest.mark.device
+def test_no_path_or_text_of_an_object_is_saved(tmp_path):
+    x, settings = np.ones(2, np.float32), Settings(2.0, "hunter2")
+    program = sk.jit(lambda x, settings, module: x * settings.scale).compile(x, settings, example)
+    program.save(tmp_path)
+    for data in b"".join(contents(tmp_path).values()), pickle.dumps(program):
+        assert b"hunter2" not in data and os.fsencode(Path(__file__).parent) not in data
+    assert sk.load(tmp_path)(x, Settings(2.0, "hunter2"), example).tolist() == [2, 2]
+    with pytest.raises(sk.Error, match="settings is compiled in"):
+        sk.load(tmp_path)(x, Settings(3.0, "hunter2"))
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(
+    ("path", "value", "message"),
+    [
+        ("computed.0.function", "builtins.eval", "must be a known function"),
+        ("computed.0.operands", [0, 1], "names x, which is not a number"),
+        ("computed.0.operands", [3], "one of the 3 arguments and numbers"),
+        ("literals.0", {"type": "str", "text": "a"}, "must be numbers"),
+        ("literals.0.text", str(10**12), "more than 65,536 bits"),
+        ("buffers.1.bytes", 8, "runs"),
+    ],
+)
+def test_damaged_numbers_and_runs_are_refused(tmp_path, path, value, message):
+    part = sk.ones(9)[2:3]
+    sk.jit(lambda x, n: x * n**2 + part).compile(x := sk.ones(1), 3).save(tmp_path)
+    change(tmp_path, path, value)
+    with pytest.raises(sk.Error, match=message):
+        sk.load(tmp_path)(x, 3)
+
+
 def test_what_cannot_be_saved_is_refused_before_anything_is_written(tmp_path):
     deep = np.zeros(1, np.int32)
     for _ in range(33):
@@ -182,7 +286,7 @@ def test_the_manifest_s_layout_does_not_matter(saved):
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        ("version", 3, "format is version 3, but spvkit .* reads up to 2; upgrade"),
+        ("version", 4, "format is version 4, but spvkit .* reads up to 3; upgrade"),
         ("version", True, "version must be an integer"),
         ("format", "other", "not the manifest of a saved program"),
         ("modules.0.file", "../outside.spv", "must be the plain name of a file"),

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from api import saved_example as example
+from api import test_saved_flows as flows
 
 import spvkit as sk
 from spvkit.api.jit import Jit
@@ -91,3 +92,40 @@ def test_a_module_that_guards_its_loops(host, tmp_path):
     assert host("program", x).stdout == "result0.bin\n"
     assert sk.load(tmp_path / "program")(x).tolist() == np.fromfile(tmp_path / "result0.bin", np.float32).tolist()
     np.testing.assert_array_equal(np.fromfile(tmp_path / "result0.bin", np.float32), x % 3)
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_branches_loops_and_assertions(host, tmp_path, is_old):
+    flows.compiled().save(tmp_path / "program")
+    folder = flows.FIXTURE if is_old else "program"
+    for x in np.float32([[1, 2, 9, 50], [1, 4, 9, 400]]):
+        assert host(folder, x, 1e-6).stdout == "result0.bin\n"
+        np.testing.assert_allclose(np.fromfile(tmp_path / "result0.bin", np.float32), np.sqrt(x), rtol=1e-6)
+    done = host(folder, np.float32([1, 0, 1, 1]), 1.0)
+    assert done.returncode == 1 and "an assertion failed" in done.stderr
+
+
+def test_pages_and_part_of_a_captured_array(host, tmp_path):
+    x, table = np.arange(600, dtype=np.float32), np.arange(1800, dtype=np.float32).reshape(600, 3)
+    column, target = sk.asarray(table)[:, 1], named_target("vulkan1.1")._replace(max_binding_bytes=4096)
+    program = sk.jit(lambda x: x + column[::-1]).compile(x, target=target._replace(max_storage_buffers=8))
+    program.save(tmp_path / "program")
+    assert '"pages"' in (tmp_path / "program" / "manifest.json").read_text()
+    assert host("program", x).stdout == "result0.bin\n"
+    np.testing.assert_array_equal(np.fromfile(tmp_path / "result0.bin", np.float32), x + table[::-1, 1])
+
+
+def arithmetic(x, k, a, b, n):
+    floats = b - a, a // 7 % 3, n**-0.5, 2**-n, -a / n, sk.sqrt(n), np.float32(0.1) * n, np.sqrt(2) * n, abs(a - b)
+    return sk.stack([x * f for f in floats]), sk.stack([k + i for i in (n**20, -n // 2, n << 40, n & 5, n > 2)]), n * 3
+
+
+def test_numbers_are_computed_with_all_their_digits(host, tmp_path):
+    arguments = np.ones(1), np.ones(1, np.int64), 1700000000.0, 1700000010.0, 7
+    sk.jit(arithmetic).compile(*arguments[:2], 0.0, 0.0, 1).save(tmp_path / "program")
+    assert host("program", *arguments).stdout == "result0.bin\nresult1.bin\nresult2 = 21\n"
+    floats, integers, _ = arithmetic(sk.asarray(arguments[0]), *arguments[1:])
+    np.testing.assert_allclose(np.fromfile(tmp_path / "result0.bin"), np.ravel(floats), rtol=1e-15)
+    assert np.fromfile(tmp_path / "result1.bin", np.int64).tolist() == integers.ravel().tolist()
+    assert "does not fit" in host("program", *arguments[:-1], 70).stderr
+    assert "no finite value" in host("program", *arguments[:-1], 0).stderr

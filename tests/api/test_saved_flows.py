@@ -1,4 +1,4 @@
-"""Saved programs with branches, loops and kernels: version 2 of the format."""
+"""Saved programs with branches, loops and kernels. The folders of version 2 are never saved again."""
 
 import shutil
 from pathlib import Path
@@ -30,20 +30,22 @@ def compiled():
 
 
 @pytest.mark.device
-@pytest.mark.parametrize("is_old", [True, False])
-def test_a_program_with_control_flow_runs_after_saving(is_old, tmp_path):
-    if not is_old:
+@pytest.mark.parametrize("name", ["saved_v2", "saved_v2_with_full_path", None])
+def test_a_program_with_control_flow_runs_after_saving(name, tmp_path):
+    if not name:
         compiled().save(tmp_path)
-    program = sk.load(FIXTURE if is_old else tmp_path)
+    program = sk.load(FIXTURE.with_name(name) if name else tmp_path)
     for x in np.float32([[1, 2, 9, 50], [1, 4, 9, 400]]):
         np.testing.assert_allclose(program(x, 1e-6), np.sqrt(x), rtol=1e-6)
     with pytest.raises(sk.KernelError):
         np.asarray(program(np.float32([1, 0, 1, 1]), 1.0))
 
 
-def test_only_a_program_that_needs_version_2_is_saved_as_it(tmp_path):
-    sk.jit(sk.sort).compile(sk.ArraySpec(40, sk.float32), target="vulkan1.1").save(tmp_path)
-    assert (manifest_of(tmp_path)["version"], manifest_of(FIXTURE)["version"]) == (1, 2)
+def test_every_program_is_saved_in_one_format(tmp_path):
+    sk.jit(sk.sort).compile(sk.ArraySpec(40, sk.float32), target="vulkan1.1").save(tmp_path / "plain")
+    compiled().save(tmp_path / "loop")
+    plain, loop = manifest_of(tmp_path / "plain"), manifest_of(tmp_path / "loop")
+    assert (plain["version"], plain.keys()) == (loop["version"], loop.keys())
 
 
 def test_the_plan_shows_its_branches_and_loops():

@@ -1,7 +1,8 @@
 """The files of a saved program.
 
 Each is named after its contents, and the manifest is replaced last, in one step. So whenever a save stops, the folder
-holds the old program or the new one.
+holds the old program or the new one. Savers take turns by a lock. A loader may have no right to write, so it takes
+none, and starts again if the manifest was replaced under it.
 """
 
 from __future__ import annotations
@@ -11,11 +12,11 @@ import hashlib
 import json
 import os
 import re
-import shutil
 import stat
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from spvkit.api.saved.fields import Field, parse
 from spvkit.base.errors import Error, FileError, InvalidModuleError
@@ -24,13 +25,16 @@ from spvkit.spirv.text import printable
 
 MANIFEST = "manifest.json"
 FORMAT = "spvkit.program"
-VERSION = 2
+VERSION = 3
 MAX_MANIFEST_BYTES = 16 << 20
 
 _PLAIN_NAME = re.compile(r"\w[\w.-]{0,199}", re.ASCII)
-_OWN_NAME = r"\w{1,64}\.[0-9a-f]{16}\.(?:spv|bin)"
-_LEFTOVER = re.compile(rf"{_OWN_NAME}|\.spvkit-[0-9a-f]+")
-"""What a first save leaves if its process is killed."""
+_LOCK = ".spvkit-lock"
+_OWN_NAME = re.compile(r"(?:constant\d+|runs\d+|\d+_\w*)\.[0-9a-f]{16}\.(?:spv|bin)|\.spvkit-[0-9a-f]{12}")
+"""Of a program's files, and of their drafts."""
+_PATIENCE = 10
+"""Seconds for which another process may be in the way."""
+_Read = TypeVar("_Read")
 # With these, a file that is swapped for a link or a pipe after it was looked at is neither followed nor waited for.
 _WARY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
@@ -81,48 +85,79 @@ def _read(path: Path, most: int) -> bytes:
         raise cannot("read", path, error) from None
 
 
+def between_saves(folder: Path, read: Callable[[], _Read]) -> _Read:
+    """A save removes the files of the program before it, which `read` may be in the middle of."""
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        before = _identity(folder / MANIFEST)
+        try:
+            return read()
+        except Error:
+            if _identity(folder / MANIFEST) == before or time.monotonic() > deadline:
+                raise
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    with contextlib.suppress(OSError, ValueError):
+        return (status := path.lstat()).st_ino, status.st_mtime_ns
+    return None
+
+
 def write_folder(folder: Path, files: Mapping[str, bytes], manifest: bytes) -> None:
-    """The folder must be new, empty or a saved program. Of what it holds, only that program's files are removed."""
+    """The folder must be new, empty or a saved program. Of what it holds, only programs' files are removed."""
+    from filelock import FileLock
+
     try:
-        if folder.exists():
-            _update(folder, files, manifest, _old_files(folder))
-        else:
-            _create(Path(os.path.realpath(folder)), files, manifest)
+        real = Path(os.path.realpath(folder))
+        with contextlib.ExitStack() as cleanup:
+            if real.exists():
+                _require_no_other_use(folder)
+            else:
+                real.mkdir(parents=True, exist_ok=True)
+                cleanup.callback(_if_possible, real.rmdir)
+            cleanup.enter_context(FileLock(real / _LOCK))
+            # Whoever waits notices that the file has gone. Windows refuses, and there the lock removes it.
+            cleanup.callback(_if_possible, (real / _LOCK).unlink)
+            cleanup.callback(_remove_unused, real)
+            for name, data in (*files.items(), (MANIFEST, manifest)):
+                _replace(real / name, data)
     except Error:
         raise
     except (OSError, ValueError) as error:
         raise cannot("write", folder, error) from None
 
 
-def _create(folder: Path, files: Mapping[str, bytes], manifest: bytes) -> None:
-    draft = folder.with_name(f".spvkit-{os.urandom(6).hex()}")
-    draft.mkdir(parents=True)
+def _require_no_other_use(folder: Path) -> None:
     try:
-        _update(draft, files, manifest, set())
-        draft.rename(folder)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
-def _old_files(folder: Path) -> set[str]:
-    if all(_LEFTOVER.fullmatch(path.name) for path in folder.iterdir()):
-        return set()
-    try:
-        old = read_manifest(folder)
+        if not all(_OWN_NAME.fullmatch(path.name) or path.name == _LOCK for path in folder.iterdir()):
+            between_saves(folder, lambda: read_manifest(folder))
     except Error:
         raise FileError(
             f"cannot save to {printable(str(folder))}: it holds files that are not a saved program; name a new folder"
         ) from None
-    return set(re.findall(f'"({_OWN_NAME})"', json.dumps(old.value)))
 
 
-def _update(folder: Path, files: Mapping[str, bytes], manifest: bytes, old: set[str]) -> None:
-    try:
-        for name, data in (*files.items(), (MANIFEST, manifest)):
-            replace_file(folder / name, data)
-    finally:
-        # An interrupt may come just after the last step, so only the folder can say which program it holds.
-        is_new = (folder / MANIFEST).exists() and (folder / MANIFEST).read_bytes() == manifest
-        for name in old - files.keys() if is_new else files.keys() - old:
-            with contextlib.suppress(OSError):
-                (folder / name).unlink()
+def _replace(path: Path, data: bytes) -> None:
+    """Windows cannot replace a file while a loader has it open."""
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            return replace_file(path, data)
+        except PermissionError as refusal:
+            if not hasattr(refusal, "winerror") or time.monotonic() > deadline:
+                raise
+        time.sleep(0.01)
+
+
+def _remove_unused(folder: Path) -> None:
+    """An interrupt may come just after the last step, so only the folder can say which program it holds."""
+    manifest = folder / MANIFEST
+    used = set(_OWN_NAME.findall(manifest.read_text("latin-1"))) if manifest.exists() else set()
+    for path in folder.iterdir():
+        if _OWN_NAME.fullmatch(path.name) and path.name not in used:
+            _if_possible(path.unlink)
+
+
+def _if_possible(remove: Callable[[], None]) -> None:
+    with contextlib.suppress(OSError):
+        remove()

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from math import prod
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from spvkit.api.compiled import Argument, Result, Routing
+from spvkit.api.arguments import is_number
+from spvkit.api.captured_storage import restored
+from spvkit.api.compiled import Argument, Number, Result, Routing
+from spvkit.api.formulas import FUNCTIONS, Computation, Formulas
 from spvkit.api.program_parameters import Fixed, Leaf, count_leaves
 from spvkit.api.saved.fields import Field
 from spvkit.api.saved.flows import FlowReader
-from spvkit.api.saved.folder import read_named_file
 from spvkit.api.saved.interfaces import Interface
 from spvkit.api.saved.values import decode_structure, decode_value
 from spvkit.api.slots import Slot
-from spvkit.base.dtypes import BY_NAME, DType, Number
+from spvkit.base.dtypes import BY_NAME, DType
 from spvkit.compiler.grid import Grid
 from spvkit.compiler.tensor.plan import Input, Plan, Scalar, Step
 from spvkit.runtime.storage import Operand
@@ -28,7 +30,7 @@ from spvkit.tensor.layout import Shape, strided
 from spvkit.tensor.shapes import MAX_ELEMENTS
 
 _MAX_RANK = 64
-_MAX_BUFFER_BYTES = 2**32 - 1
+MAX_BUFFER_BYTES = 2**32 - 1
 """Vulkan's limit on a range is a 32-bit number."""
 _ROLES = {role: role for role in ("argument", "constant", "temporary", "result")}
 _SPARE_GROUPS = 1024
@@ -44,14 +46,18 @@ def read_shape(field: Field) -> Shape:
 
 
 class PlanReader:
-    def __init__(self, manifest: Field, folder: Path, leaves: Sequence[Leaf], interfaces: Sequence[Interface]) -> None:
-        self._manifest, self._folder, self._leaves, self._interfaces = manifest, folder, leaves, interfaces
+    def __init__(
+        self, manifest: Field, files: Mapping[str, bytes], leaves: Sequence[Leaf], interfaces: Sequence[Interface]
+    ) -> None:
+        self._manifest, self._files, self._leaves, self._interfaces = manifest, files, leaves, interfaces
         self._inputs: list[Input] = []
         self._sources: list[Any] = []
         self._sizes: list[int] = []
         self._outputs: dict[int, int] = {}
         """For each slot that is a result, its position among them."""
         self._scalars: dict[tuple[int, DType], int] = {}
+        self._names = [None if isinstance(leaf.kind, Operand | Fixed) else leaf.name for leaf in leaves]
+        """For each of a call's values that is a number, the argument that it comes from."""
         self._defined: set[int] = set()
         """The slots that something has written so far."""
 
@@ -59,6 +65,7 @@ class PlanReader:
         manifest, buffers = self._manifest, self._manifest.get("buffers").items()
         for buffer in buffers:
             self._add_buffer(buffer)
+        formulas = self._formulas() if manifest.has("computed") else None
         steps = tuple(map(self._step, manifest.get("dispatches").items()))
         for slot, buffer in enumerate(buffers):
             if slot not in self._defined:
@@ -67,7 +74,7 @@ class PlanReader:
         results = tuple(map(self._result, manifest.get("results").items(count_leaves(structure))))
         plan = Plan(
             inputs=tuple(self._inputs),
-            scalars=tuple(Scalar(self._leaves[leaf].name, dtype) for leaf, dtype in self._scalars),
+            scalars=tuple(Scalar(self._names[leaf] or "", dtype) for leaf, dtype in self._scalars),
             buffers=tuple(self._sizes[len(self._inputs) :]),
             steps=steps,
             outputs=tuple(self._outputs),
@@ -75,16 +82,37 @@ class PlanReader:
         if manifest.has("flow"):
             own = enumerate(plan.buffers, len(self._inputs))
             temporaries = {slot: size for slot, size in own if slot not in self._outputs}
-            plan = plan._replace(flow=FlowReader(len(steps), self._sizes, temporaries).read(manifest.get("flow")))
+            flow = FlowReader(len(steps), self._sizes, temporaries).read(manifest.get("flow"))
+            plan = plan._replace(flow=None if flow == tuple(range(len(steps))) else flow)
         if manifest.has("page_bytes"):
             if (page := manifest.get("page_bytes").integer(_LEAST_PAGE, 1 << 31)).bit_count() != 1:
                 manifest.get("page_bytes").refuse("must be a power of two")
             plan = plan._replace(page_bytes=page)
-        return plan, Routing(tuple(self._sources), tuple(leaf for leaf, _ in self._scalars), results, structure)
+        return plan, Routing(tuple(self._sources), tuple(at for at, _ in self._scalars), results, structure, formulas)
+
+    def _formulas(self) -> Formulas | None:
+        literals = list(map(decode_value, self._manifest.get("literals").items()))
+        if not all(map(is_number, literals)):
+            self._manifest.get("literals").refuse("must be numbers")
+        self._names += [""] * len(literals)
+        computations = []
+        for field in self._manifest.get("computed").items():
+            operands = tuple(map(self._number, field.get("operands").items(most=3)))
+            if (function := field.get("function").text()) not in FUNCTIONS or not operands:
+                field.refuse("must be a known function of numbers")
+            computations.append(Computation(function, operands, field.get("type").name()))
+            self._names.append(next(filter(None, map(self._names.__getitem__, operands)), ""))
+        return Formulas(len(self._leaves), literals, computations) if literals or computations else None
+
+    def _number(self, field: Field) -> int:
+        position = field.position(len(self._names), "arguments and numbers")
+        if self._names[position] is None:
+            field.refuse(f"names {self._leaves[position].name}, which is not a number")
+        return position
 
     def _add_buffer(self, field: Field) -> None:
         slot, role = len(self._sizes), field.get("role").choice(_ROLES)
-        self._sizes.append(nbytes := field.get("bytes").integer(0, _MAX_BUFFER_BYTES))
+        self._sizes.append(nbytes := field.get("bytes").integer(0, MAX_BUFFER_BYTES))
         if role in ("argument", "constant"):
             if slot > len(self._inputs):
                 field.refuse("must stand before the temporaries and results")
@@ -107,9 +135,19 @@ class PlanReader:
 
     def _constant(self, field: Field, nbytes: int) -> tuple[str, DType, int]:
         dtype = field.get("dtype").choice(BY_NAME)
-        data = read_named_file(self._folder, field, min(nbytes, MAX_ELEMENTS * dtype.itemsize))
-        self._sources.append(np.frombuffer(data, dtype.dtype.newbyteorder("<"), len(data) // dtype.itemsize))
-        return f"constant{len(self._inputs)}", dtype, len(data) // dtype.itemsize
+        data = self._files[field.get("file").text()]
+        elements = np.frombuffer(data, dtype.dtype.newbyteorder("<"), len(data) // dtype.itemsize)
+        size, runs = len(elements), None
+        if field.has("runs"):
+            data = self._files[field.get("runs").get("file").text()]
+            size, runs = nbytes // dtype.itemsize, np.frombuffer(data, "<u4", len(data) // 8 * 2)
+            lengths = np.diff(runs.astype(np.int64), prepend=0, append=size)
+            if lengths.min() < 0 or lengths[1::2].sum() != len(elements):
+                field.get("runs").refuse(f"must lie in order in the buffer, and hold {len(elements):,} elements")
+        if size > MAX_ELEMENTS:
+            field.refuse(f"has more than the limit of {MAX_ELEMENTS:,} elements")
+        self._sources.append(partial(restored, elements, runs, size, dtype))
+        return f"constant{len(self._inputs)}", dtype, size
 
     def _step(self, field: Field) -> Step:
         kernel = field.get("module").position(len(self._interfaces), "modules")
@@ -123,7 +161,7 @@ class PlanReader:
         for item, wanted in zip(bound, interface.slots, strict=True):
             self._bind(item, wanted)
         slots = tuple(item.value for item in listed)
-        constants: dict[str, Number] = {}
+        constants: dict[str, Any] = {}
         scalars: dict[str, int] = {}
         for item, member in zip(field.get("scalars").items(len(interface.members)), interface.members, strict=True):
             name = item.get("name").text()
@@ -154,9 +192,7 @@ class PlanReader:
             field.refuse("is read before any dispatch writes it")
 
     def _scalar(self, field: Field, member: Member) -> int:
-        leaf, dtype = field.get("argument").position(len(self._leaves), "arguments"), field.get("dtype").choice(BY_NAME)
-        if isinstance(self._leaves[leaf].kind, Operand | Fixed):
-            field.get("argument").refuse(f"names {self._leaves[leaf].name}, which is not a number")
+        leaf, dtype = self._number(field.get("argument")), field.get("dtype").choice(BY_NAME)
         if member.type != dtype.passed_as:
             field.get("dtype").refuse(f"is {dtype}, but the module has {printable(member.type)}")
         return self._scalars.setdefault((leaf, dtype), len(self._scalars))
@@ -172,8 +208,8 @@ class PlanReader:
         return x, y, z
 
     def _result(self, field: Field) -> Any:
-        if not field.get("kind").choice({"array": True, "value": False}):
-            return decode_value(field)
+        if (kind := field.get("kind").choice({kind: kind for kind in ("array", "number", "value")})) != "array":
+            return decode_value(field) if kind == "value" else Number(self._number(field.get("argument")))
         slot, dtype = field.get("buffer").position(len(self._sizes), "buffers"), field.get("dtype").choice(BY_NAME)
         of_input = slot < len(self._inputs)
         if not (self._inputs[slot].dtype is dtype if of_input else slot in self._outputs):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,9 +11,9 @@ from spvkit.api.module import Module
 from spvkit.api.needs import LIMITS, Needs, require_device
 from spvkit.api.program_parameters import Fixed, Leaf, Parameter, Parameters, count_leaves
 from spvkit.api.saved.fields import Field
-from spvkit.api.saved.folder import MANIFEST, VERSION, digest_of, read_manifest, read_named_file
+from spvkit.api.saved.folder import MANIFEST, VERSION, between_saves, digest_of, read_manifest, read_named_file
 from spvkit.api.saved.interfaces import Interface, interface_of
-from spvkit.api.saved.plans import PlanReader, read_shape
+from spvkit.api.saved.plans import MAX_BUFFER_BYTES, PlanReader, read_shape
 from spvkit.api.saved.values import decode_structure
 from spvkit.base.dtypes import BY_NAME, OF_PYTHON
 from spvkit.base.errors import FileError, InvalidModuleError
@@ -37,7 +37,7 @@ _ARGUMENT_KINDS: dict[str, Callable[[Field], Any]] = {
 
 class Saved(NamedTuple):
     compiled: Compiled
-    """Its constants are NumPy arrays."""
+    """Each of its constants is a function that uploads it to a device."""
     modules: list[Module]
     parameters: Parameters
     needs: Needs
@@ -53,16 +53,11 @@ def read_program(path: AnyPath, get_target: Callable[[], Target]) -> Saved:
             f"{printable(str(folder))} is a file, but a saved program is a folder; Module.load reads a .spv"
         )
     with naming(str(folder / MANIFEST)):
-        manifest = read_manifest(folder)
-        if (version := manifest.get("version").integer(1)) > VERSION:
-            raise InvalidModuleError(
-                f"its format is version {version}, but spvkit {__version__} reads up to {VERSION}; upgrade spvkit"
-            )
-        _require_distinct_files(manifest)
+        manifest, files = between_saves(folder, lambda: _read_files(folder))
         needs, parameters = _needs(manifest.get("requires")), _parameters(manifest)
-        read = [_module(folder, entry) for entry in manifest.get("modules").items()]
+        read = [_module(files, entry) for entry in manifest.get("modules").items()]
         modules = [module for module, _ in read]
-        plan, routing = PlanReader(manifest, folder, parameters.leaves, [interface for _, interface in read]).read()
+        plan, routing = PlanReader(manifest, files, parameters.leaves, [interface for _, interface in read]).read()
         compiled_for = Target(manifest.get("target").name(), needs.vulkan)
         compiled = Compiled(parameters.name, plan, list(map(bytes, modules)), compiled_for, routing)
         target = get_target()
@@ -83,14 +78,24 @@ def _digest(manifest: Field) -> str:
         raise InvalidModuleError("its JSON is nested too deeply") from None
 
 
-def _require_distinct_files(manifest: Field) -> None:
-    """Otherwise a small folder could fill the memory."""
+def _read_files(folder: Path) -> tuple[Field, dict[str, bytes]]:
+    manifest = read_manifest(folder)
+    if (version := manifest.get("version").integer(1)) > VERSION:
+        raise InvalidModuleError(
+            f"its format is version {version}, but spvkit {__version__} reads up to {VERSION}; upgrade spvkit"
+        )
+    entries = [(entry, MAX_BYTES) for entry in manifest.get("modules").items()]
+    for buffer in manifest.get("buffers").items():
+        most = buffer.get("bytes").integer(0, MAX_BUFFER_BYTES)
+        entries += [(buffer, most)] if buffer.get("role").value == "constant" else []
+        entries += [(buffer.get("runs"), 8 * most)] if buffer.has("runs") else []
     seen: set[str] = set()
-    for entry in (*manifest.get("modules").items(), *manifest.get("buffers").items()):
-        if entry.has("file"):
-            if (name := entry.get("file").text().lower()) in seen:
-                entry.get("file").refuse("names a file that an earlier entry names")
-            seen.add(name)
+    for entry, _ in entries:
+        # Otherwise a small folder could fill the memory.
+        if (name := entry.get("file").text().lower()) in seen:
+            entry.get("file").refuse("names a file that an earlier entry names")
+        seen.add(name)
+    return manifest, {entry.get("file").text(): read_named_file(folder, entry, most) for entry, most in entries}
 
 
 def _needs(field: Field) -> Needs:
@@ -121,8 +126,8 @@ def _parameters(manifest: Field) -> Parameters:
     return Parameters(manifest.get("name").name(), parameters, leaves)
 
 
-def _module(folder: Path, entry: Field) -> tuple[Module, Interface]:
-    data, name = read_named_file(folder, entry, MAX_BYTES), entry.get("file").text()
+def _module(files: Mapping[str, bytes], entry: Field) -> tuple[Module, Interface]:
+    data = files[name := entry.get("file").text()]
     with naming(name):
         module = Module(data)
         interface = interface_of(module)

@@ -9,37 +9,44 @@ from typing import Any
 
 import numpy as np
 
-from spvkit.api.compiled import Argument, Compiled, Result
+from spvkit.api.arguments import python_number
+from spvkit.api.captured_storage import CapturedStorage
+from spvkit.api.compiled import Argument, Compiled, Number, Result
+from spvkit.api.formulas import Formulas
 from spvkit.api.module import Module
 from spvkit.api.needs import Needs
 from spvkit.api.program_parameters import Fixed, Leaf, Parameters
 from spvkit.api.saved.fields import MAX_ITEMS
 from spvkit.api.saved.flows import encode_flow
-from spvkit.api.saved.folder import FORMAT, MAX_MANIFEST_BYTES, describe_file, digest_of, write_folder
+from spvkit.api.saved.folder import FORMAT, MAX_MANIFEST_BYTES, VERSION, describe_file, digest_of, write_folder
 from spvkit.api.saved.interfaces import Interface, interface_of
 from spvkit.api.saved.values import encode_structure, encode_value
 from spvkit.base.dtypes import BY_NAME, DType
 from spvkit.base.errors import BadValueError
 from spvkit.base.version import __version__
 from spvkit.compiler.tensor.plan import Step
-from spvkit.runtime.storage import Operand, View
+from spvkit.runtime.storage import Operand
 from spvkit.spirv.files import AnyPath, as_path
 
 
 def save(folder: AnyPath, compiled: Compiled, modules: Sequence[Module], parameters: Parameters, needs: Needs) -> None:
     files: dict[str, bytes] = {}
     interfaces = list(map(interface_of, modules))
+    plan, formulas = compiled.plan, compiled.routing.formulas or Formulas(0, (), ())
     manifest: dict[str, Any] = {
         "format": FORMAT,
-        "version": 1,
+        "version": VERSION,
         "producer": f"spvkit {__version__}",
         "name": compiled.name,
         "target": compiled.target.name,
         "requires": _requires(needs),
         "arguments": list(map(_argument, parameters.leaves)),
+        "literals": [encode_value(x if isinstance(x, np.generic) else python_number(x)) for x in formulas.literals],
+        "computed": [step._asdict() for step in formulas.steps],
         "buffers": _buffers(compiled, files),
         "modules": [_module(at, module, interfaces[at], files) for at, module in enumerate(modules)],
-        "dispatches": [_dispatch(step, interfaces[step.kernel], compiled) for step in compiled.plan.steps],
+        "dispatches": [_dispatch(step, interfaces[step.kernel], compiled) for step in plan.steps],
+        "flow": encode_flow(plan.flow or tuple(range(len(plan.steps)))),
         "results": [_result(result, compiled) for result in compiled.routing.results],
         "parameters": [
             {"name": name, "keyword_only": keyword_only, "structure": encode_structure(structure)}
@@ -47,17 +54,11 @@ def save(folder: AnyPath, compiled: Compiled, modules: Sequence[Module], paramet
         ],
         "returns": encode_structure(compiled.routing.structure),
     }
-    plan = compiled.plan
-    is_paged = max(plan.sizes, default=0) > plan.page_bytes
-    later = ({"flow": encode_flow(plan.flow)} if plan.flow else {}) | (
-        {"page_bytes": plan.page_bytes} if is_paged else {}
-    )
-    # A program that needs nothing of version 2 stays open to older hosts.
-    if later or any("report_bytes" in entry for entry in manifest["modules"]):
-        manifest |= {"version": 2, **later}
+    if max(plan.sizes, default=0) > plan.page_bytes:
+        manifest["page_bytes"] = plan.page_bytes
     text = _laid_out(manifest | {"digest": digest_of(manifest)})
     if len(text) > MAX_MANIFEST_BYTES or any(len(part) > MAX_ITEMS for part in manifest.values() if type(part) is list):
-        raise BadValueError(f"{compiled.name} is too large to save: it has {len(compiled.plan.steps):,} dispatches")
+        raise BadValueError(f"{compiled.name} is too large to save: it has {len(plan.steps):,} dispatches")
     write_folder(as_path(folder), files, text.encode())
 
 
@@ -65,7 +66,7 @@ def _laid_out(manifest: dict[str, Any]) -> str:
     """A line for each item of a list, so that it reads as a table and compares well."""
 
     def part(value: Any) -> str:
-        is_table = isinstance(value, list) and value
+        is_table = isinstance(value, list) and not all(isinstance(item, int) for item in value)
         return "[\n    " + ",\n    ".join(map(json.dumps, value)) + "\n  ]" if is_table else json.dumps(value)
 
     return "{\n" + ",\n".join(f'  "{key}": {part(value)}' for key, value in manifest.items()) + "\n}\n"
@@ -100,10 +101,12 @@ def _buffers(compiled: Compiled, files: dict[str, bytes]) -> list[dict[str, Any]
         if isinstance(source, Argument):
             buffers.append({"role": "argument", **entry, "argument": source.leaf})
         else:
-            host = source.download() if isinstance(source, View) else source
+            host, runs = source.used() if isinstance(source, CapturedStorage) else (source, None)
             data = np.ascontiguousarray(host, input.dtype.dtype.newbyteorder("<")).tobytes()
             file = _add_file(files, f"constant{slot}", "bin", data)
             buffers.append({"role": "constant", **entry, "dtype": input.dtype.name, **file})
+            if runs is not None:
+                buffers[-1]["runs"] = _add_file(files, f"runs{slot}", "bin", runs.tobytes())
     for slot, nbytes in enumerate(plan.buffers, len(plan.inputs)):
         buffers.append({"role": "result" if slot in plan.outputs else "temporary", "bytes": nbytes})
     return buffers
@@ -139,6 +142,8 @@ def _dispatch(step: Step, interface: Interface, compiled: Compiled) -> dict[str,
 
 
 def _result(result: Any, compiled: Compiled) -> dict[str, Any]:
+    if isinstance(result, Number):
+        return {"kind": "number", "argument": result.position}
     if not isinstance(result, Result):
         return {"kind": "value", **encode_value(result)}
     slot = result.position if result.of_input else compiled.plan.outputs[result.position]

@@ -1,0 +1,108 @@
+"""The arithmetic that a jitted function does on Python numbers. The host repeats it at each call, with all digits."""
+
+from __future__ import annotations
+
+import builtins
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spvkit.base.dtypes import BY_NAME
+from spvkit.base.guards import is_same
+from spvkit.ir import scalar_ops
+from spvkit.ir.opdef import OpDef
+from spvkit.runtime.picking import picker
+
+MAX_BITS = 1 << 16
+"""Of an integer that a program computes, since a loaded one could otherwise fill the memory."""
+
+_OPERATORS = "add sub mul truediv floordiv mod pow and_ or_ xor lshift rshift lt le gt ge eq ne neg pos invert index"
+_BUILTINS = "abs bool complex float int max min round"
+_MATH = (
+    "acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh degrees erf erfc exp exp2 expm1 fabs floor "
+    "fmod gamma hypot isfinite isinf isnan lgamma log log10 log1p log2 pow radians sin sinh sqrt tan tanh trunc"
+)
+_EXACT: dict[str, Callable[..., Any]]
+_EXACT = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "negative": operator.neg}
+
+
+class Unexpected(Exception):
+    """A number takes another branch than it did while the function was traced."""
+
+
+def _expect(found: Any, wanted: Any) -> None:
+    if found is not wanted and not is_same(found, wanted):
+        raise Unexpected
+
+
+def _on_device_rules(definition: OpDef) -> Callable[..., Any]:
+    """The op on Python numbers of one type. As on a device, 1 / 0 is infinite and the root of -1 is NaN."""
+    name, numpys = definition.name, definition.numpy
+    assert numpys
+    quick = getattr(math, name, None) if name in _MATH.split() and definition not in scalar_ops.ROUNDINGS else None
+
+    def function(*numbers: Any) -> Any:
+        if quick and type(numbers[0]) is float:
+            try:
+                return quick(*numbers)
+            except (ArithmeticError, ValueError):
+                pass
+        with np.errstate(all="ignore"):
+            return np.asarray(numpys(*(np.array(number, type(number)) for number in numbers))).item()
+
+    return _EXACT.get(name, function)
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{f"operator.{name}": getattr(operator, name) for name in _OPERATORS.split()},
+    **{f"builtins.{name}": getattr(builtins, name) for name in _BUILTINS.split()},
+    **{f"math.{name}": getattr(math, name) for name in _MATH.split()},
+    **{f"numpy.{u.__name__}": u for u in vars(np).values() if isinstance(u, np.ufunc) and u.nout == 1},
+    **{f"numpy.{name}": dtype.type for name, dtype in BY_NAME.items() if dtype.in_numpy},
+    **{f"spvkit.{definition.name}": _on_device_rules(definition) for definition in scalar_ops.KINDS},
+    **{f"attribute.{name}": operator.attrgetter(name) for name in ("real", "imag")},
+}
+"""By the names that a saved program has for them."""
+_ONLY_IN_GUARDS: dict[str, Callable[..., Any]] = {"expect": _expect, "type": type}
+
+
+class Computation(NamedTuple):
+    function: str
+    operands: tuple[int, ...]
+    """Positions among a call's values: its leaves, then the literals, then what each computation gave."""
+    type: str
+    """The name of the type that it gave while it was traced."""
+
+
+class Formulas:
+    def __init__(self, leaves: int, literals: Sequence[Any], steps: Sequence[Computation]) -> None:
+        self.leaves = leaves
+        self.literals = literals
+        self.steps = steps
+        self._calls = [(function_named(step.function), picker(step.operands)) for step in steps]
+
+    def __call__(self, leaves: Sequence[Any], call: Callable[..., Any] = operator.call) -> list[Any]:
+        """All of a call's values."""
+        values = [*leaves, *self.literals]
+        for function, pick in self._calls:
+            values.append(call(function, *pick(values)))
+        return values
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Formulas, (self.leaves, self.literals, self.steps)
+
+
+def function_named(name: str) -> Callable[..., Any]:
+    return FUNCTIONS.get(name) or _ONLY_IN_GUARDS[name]
+
+
+def call_within_limit(function: Callable[..., Any], *numbers: Any) -> Any:
+    if len(numbers) == 2 and isinstance(numbers[0], int) and isinstance(numbers[1], int):
+        a, b = numbers
+        growth = {operator.pow: b * (abs(a) // 2).bit_length(), operator.lshift: b, round: -b}.get(function, 0)
+        if max(a.bit_length(), b.bit_length(), growth) > MAX_BITS:
+            raise OverflowError(f"an integer would have more than {MAX_BITS:,} bits")
+    return function(*numbers)
