@@ -230,7 +230,6 @@ from spvkit.api.numpy_names import right_shift as right_shift
 from spvkit.api.numpy_names import shape as shape
 from spvkit.api.numpy_names import size as size
 from spvkit.api.numpy_names import true_divide as true_divide
-from spvkit.api.numpy_protocols import HostWarning as HostWarning
 from spvkit.api.program import Program as Program
 from spvkit.api.program import load as load
 from spvkit.api.quantiles import median as median

@@ -9,7 +9,7 @@ import numpy as np
 
 import spvkit as sk
 from spvkit.base.dtypes import as_dtype
-from spvkit.base.errors import BadValueError, DTypeError
+from spvkit.base.errors import DTypeError, UnsupportedError
 from spvkit.runtime.storage import View
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def _operators(name: str) -> tuple[Callable[[Any, Any], Array], ...]:
 
 def _require_row_major(order: str) -> None:
     if order != "C":
-        raise BadValueError(f'the only order is "C", not {order!r}; for "F", work on the transpose')
+        raise UnsupportedError(f'the only order is "C", not {order!r}; for "F", work on the transpose')
 
 
 class ArrayMethods:

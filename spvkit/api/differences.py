@@ -12,7 +12,7 @@ from spvkit.api.dtype_functions import statistic_type, working_type
 from spvkit.api.jit import fused
 from spvkit.api.manipulation import as_axis, sliced
 from spvkit.api.ranges import iota
-from spvkit.base.errors import BadValueError, ShapeError
+from spvkit.base.errors import BadValueError, ShapeError, UnsupportedError
 from spvkit.tensor.shapes import as_axes, as_integer
 
 
@@ -41,7 +41,7 @@ def gradient(x: Any, /, *spacings: Any, axis: Any = None) -> Any:
     (array,) = as_arrays(x)
     axes = as_axes(axis, array.ndim)
     if len(spacings) not in (0, 1, len(axes)) or any(is_sequence(s) for s in spacings):
-        raise BadValueError("gradient takes one number as the spacing, or one for each axis")
+        raise UnsupportedError("gradient takes one number as the spacing, or one for each axis")
     if any(array.shape[at] < 2 for at in axes):
         raise ShapeError(f"a gradient needs at least two elements along each axis, and the shape is {array.shape}")
     slopes = tuple(_slope(array, spacings[n % len(spacings)] if spacings else 1, at) for n, at in enumerate(axes))

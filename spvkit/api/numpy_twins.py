@@ -14,6 +14,7 @@ from spvkit.api.array import Array
 from spvkit.api.jit import fused
 from spvkit.api.manipulation import as_axis
 from spvkit.api.scans import scan
+from spvkit.api.staging import overlap
 from spvkit.base.errors import ArgumentError
 from spvkit.ir.opdef import REGISTRY
 
@@ -96,6 +97,8 @@ def _copy_to(dst: Any, src: Any, *, where: Any = True) -> None:
 def function_twin(function: Any) -> Callable[..., Any] | None:
     if function is np.copyto:
         return _copy_to
+    if function in (np.shares_memory, np.may_share_memory):
+        return overlap
     if function.__module__ not in _NAMESPACES:
         return None
     inner = _NAMESPACES[function.__module__]
@@ -120,5 +123,5 @@ def _call(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: di
         if name in known:
             given[name] = value
         elif name and not is_idle:
-            raise ArgumentError(f"on a device it takes no {key}=")
+            raise ArgumentError(f"it has no {key}=")
     return function(*arguments, **given)

@@ -14,7 +14,7 @@ from spvkit.api.array import Array
 from spvkit.api.dtype_functions import statistic_type, working_type
 from spvkit.api.gathering import along_last_axis
 from spvkit.api.jit import fused, takes_out
-from spvkit.base.errors import BadValueError, DTypeError
+from spvkit.base.errors import BadValueError, DTypeError, UnsupportedError
 from spvkit.tensor.shapes import as_axes
 
 _METHODS: dict[str, Callable[[float], float]] = {
@@ -34,7 +34,7 @@ def quantile(x: Any, /, q: Any, axis: Any = None, *, method: str = "linear", kee
     if fractions.dtype.kind not in "biuf" or not ((fractions >= 0) & (fractions <= 1)).all():
         raise BadValueError("a quantile must be a number from 0 to 1, and a percentile one from 0 to 100")
     if method not in _METHODS:
-        raise BadValueError(f"quantile has no method {method!r}; choose from {', '.join(_METHODS)}")
+        raise UnsupportedError(f"quantile has no method {method!r}; choose from {', '.join(_METHODS)}")
     return _quantiles(x, tuple(fractions.ravel().tolist()), fractions.shape, axis, method, keepdims)
 
 

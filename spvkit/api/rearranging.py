@@ -16,7 +16,7 @@ from spvkit.api.jit import fused
 from spvkit.api.manipulation import as_axis, broadcast_to, diagonal, expand_dims
 from spvkit.api.ranges import iota
 from spvkit.base import dtypes
-from spvkit.base.errors import BadValueError, DTypeError, ShapeError
+from spvkit.base.errors import BadValueError, DTypeError, ShapeError, UnsupportedError
 from spvkit.tensor.shapes import as_integer, as_integers, as_shape
 from spvkit.tensor.trace import require_eager
 
@@ -41,7 +41,7 @@ def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: A
     """NumPy's, with the modes constant, edge, reflect, symmetric and wrap."""
     array = as_array(x)
     if mode not in _PAD_MODES:
-        raise BadValueError(f"pad has no mode {mode!r}; choose from {', '.join(_PAD_MODES)}")
+        raise UnsupportedError(f"pad has no mode {mode!r}; choose from {', '.join(_PAD_MODES)}")
     widths = tuple(as_integers(pair, "a width to pad by") for pair in _pairs(pad_width, array.ndim, "pad_width"))
     if any(width < 0 for pair in widths for width in pair):
         raise BadValueError(f"a width to pad by cannot be negative: {pad_width}")

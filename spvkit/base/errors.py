@@ -70,6 +70,10 @@ class BadValueError(Error, ValueError):
     """An argument of the right type with a value that cannot work."""
 
 
+class UnsupportedError(BadValueError, TypeError):
+    """An option that NumPy may have, and spvkit lacks."""
+
+
 class ShapeError(BadValueError):
     """Shapes that do not fit together."""
 

@@ -6,6 +6,7 @@ by that of the blocks which it dominates, each under a test of that number, so i
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
@@ -83,7 +84,13 @@ class _Graph:
         return (left[0], True) if left else (dominator, False)
 
     def structured(self) -> Block:
-        self.places = {block: self._place(block) for block in self.order[1:]}
+        self.followers: dict[tuple[Block, bool], list[Block]] = defaultdict(list)
+        for block in self.order[1:]:
+            self.followers[self._place(block)].append(block)
+        self.users: dict[Value, set[Block]] = defaultdict(set)
+        for block in self.order:
+            for value in (value for op in block.walk() for value in op.operands):
+                self.users[value].add(block)
         out, state = Block(self.order[0].arguments), _State()
         state.update({("argument", value): value for value in out.arguments})
         self._block(self.order[0], out, state)
@@ -118,10 +125,9 @@ class _Graph:
             op.operands = [self.renamed.get(value, value) for value in op.operands]
         out.ops += block.body
         loops = [members for members in self.loops.values() if block in members]
-        if outside := [other for other in self.order if any(other not in members for members in loops)]:
-            used = {value for other in outside for op in other.walk() for value in op.operands}
-            own = (*block.arguments, *(result for op in block.body for result in op.results))
-            state.update({value: self.renamed.get(value, value) for value in own if value in used})
+        for value in (*block.arguments, *(result for op in block.body for result in op.results)):
+            if not all(self.users[value] <= members for members in loops):
+                state[value] = self.renamed.get(value, value)
         self._leave(block.ops[-1], out, state)
         self._followers(block, False, out, state)
 
@@ -155,7 +161,7 @@ class _Graph:
         return [(None, end.successors[0], first), *((self._equals(out, flag, n), to, own) for n, to, own in cases)]
 
     def _followers(self, block: Block, after_loop: bool, out: Block, state: _State) -> None:
-        for follower in (other for other, place in self.places.items() if place == (block, after_loop)):
+        for follower in self.followers[block, after_loop]:
             if self._is_certain(follower, block, after_loop):
                 self._block(follower, out, state)
             else:
@@ -163,6 +169,8 @@ class _Graph:
 
     def _is_certain(self, follower: Block, block: Block, after_loop: bool) -> bool:
         """Whether every way on from the block, or from its loop, passes through the follower."""
+        if not after_loop and self.sources[follower] == [block]:
+            return len(_successors(block)) == 1
         stack, seen = [block], {block, follower}
         while stack:
             if not (successors := _successors(stack.pop())):

@@ -29,9 +29,10 @@ class Functions:
         self._bodies: Recent[Any, Graph] = Recent(4096)
 
     def body(self, node: Node, inputs: Sequence[Any]) -> Graph:
-        """The standard's functions may differ with the types and shapes of their inputs."""
+        """Equal calls share one body. The standard's functions may differ with the types and shapes of their inputs."""
         is_own = node.op in self._own
-        key = node, is_own or tuple(None if x is None else (np.dtype(x.dtype), x.shape) for x in inputs)
+        types = is_own or tuple(None if x is None else (np.dtype(x.dtype), x.shape) for x in inputs)
+        key = node.op, node.call, node.opset, types
         return self._bodies.get(key) or self._bodies.keep(key, self._expand(node, inputs))
 
     def _expand(self, node: Node, inputs: Sequence[Any]) -> Graph:

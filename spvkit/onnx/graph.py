@@ -25,7 +25,7 @@ class Node:
     label: str
     attributes: dict[str, Any] = field(default_factory=dict)
     call: bytes | None = None
-    """The NodeProto, if it calls a function."""
+    """The NodeProto without its names, if it calls a function."""
 
     @property
     def reads(self) -> list[str]:
@@ -90,6 +90,11 @@ def _trimmed(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(names[: max((at + 1 for at, name in enumerate(names) if name), default=0)])
 
 
+def _anonymous(call: NodeProto) -> NodeProto:
+    inputs, outputs = (["given" * bool(name) for name in names] for names in (call.input, call.output))
+    return NodeProto(input=inputs, output=outputs, attribute=call.attribute, op_type=call.op_type, domain=call.domain)
+
+
 class Reader(NamedTuple):
     opsets: Mapping[str, int]
     functions: frozenset[str]
@@ -120,7 +125,7 @@ class Reader(NamedTuple):
         op, opset = qualified(proto.domain, proto.op_type, proto.overload), self.opsets.get(domain_of(proto.domain), 1)
         node = Node(op, opset, _trimmed(proto.input), _trimmed(proto.output), f"{name_of(proto)} ({op})")
         if op in self.functions or not importer_for(op, opset):
-            node.call = proto.SerializeToString()
+            node.call = _anonymous(proto).SerializeToString()
         node.attributes = {attribute.name: self._attribute(attribute) for attribute in proto.attribute}
         return node
 

@@ -39,6 +39,8 @@ class Setting:
     """None while compiling for a target."""
     can_cut: bool = False
     """Whether the current trace may end early, with the model's run going on outside it."""
+    is_trial: bool = False
+    """Whether only the shapes of what is being traced are wanted."""
     indices: list[tuple[Array, int]] = field(default_factory=list)
     """The arrays that the current trace has used as indices, each with the length of the axis."""
 

@@ -72,24 +72,21 @@ def test_numpys_functions_run_on_the_device(function, downloads):
         lambda x: np.ravel(x, order="F"),
         lambda x: np.ravel(x, "F"),
         np.frompyfunc(abs, 1, 1),
+        lambda x: np.putmask(x, X > 0, 0),
+        lambda x: np.divide.at(x, [0], 2),
+        lambda x: np.quantile(x, 0.5, method="hazen"),
     ],
 )
-def test_what_the_device_lacks_runs_on_the_host_with_a_warning_but_not_under_jit(function):
-    with pytest.warns(sk.HostWarning, match="ran on the host") as caught:
-        result = function(sk.asarray(X))
-    assert [warning.filename for warning in caught] == [__file__]
-    np.testing.assert_array_equal(result, function(X), strict=True)
-    with pytest.raises((sk.Error, TypeError)):
-        sk.jit(lambda x: function(x))(X)
+def test_what_the_device_lacks_is_refused(function, downloads):
+    for run in function, sk.jit(lambda x: function(x)):
+        with pytest.raises(TypeError, match=r"test_protocols\.py:\d+: .*np\.asarray"):
+            run(sk.asarray(X))
+    assert not downloads
 
 
-def test_a_write_that_would_be_lost_and_a_real_mistake_are_errors():
-    x = sk.asarray(X)
-    for write in lambda: np.putmask(x, X > 0, 0), lambda: np.spacing(x, out=x), lambda: np.divide.at(x, [0], 2):
-        with pytest.raises((TypeError, ValueError), match=r"read-only|cannot write"):
-            write()
-    with pytest.raises(sk.Error, match=r"test_protocols\.py:\d+: .*cannot be joined"):
-        np.concatenate([x, x.T])
+def test_a_real_mistake_keeps_its_error():
+    with pytest.raises(ValueError, match=r"test_protocols\.py:\d+: .*cannot be joined"):
+        np.concatenate([sk.asarray(X), X.T])
 
 
 def test_numpy_still_answers_questions_and_saves(tmp_path):
@@ -101,16 +98,16 @@ def test_numpy_still_answers_questions_and_saves(tmp_path):
     np.testing.assert_array_equal(np.load(tmp_path / "x.npy"), X)
 
 
-def test_an_operator_rebinds_a_host_array_and_out_writes_it():
-    host = kept = np.ones((3, 4), np.float32)
-    host += sk.asarray(X)
-    assert_matches(host, X + 1)
-    assert (kept == 1).all()
-    assert np.add(kept, host, out=kept) is kept
-    kept[...] += host
-    np.testing.assert_allclose(kept, 2 * X + 3, rtol=1e-6)
-    np.copyto(kept, host)
-    np.testing.assert_array_equal(kept, X + 1)
+def test_an_operator_and_out_write_a_host_array():
+    table, x = np.ones((2, 3, 4)), sk.asarray(X)
+    row = table[0]
+    row += x
+    assert type(row) is np.ndarray and np.add(row, x, out=row) is row
+    np.copyto(table[1], x)
+    table[:, 0] *= x[0]
+    expected = np.stack([1.0 + X + X, X])
+    expected[:, 0] *= X[0]
+    np.testing.assert_allclose(table, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("xp", [sk, np])

@@ -105,6 +105,20 @@ def test_calls_that_multiply_are_refused_before_they_are_inlined(load):
         load("func.func @f0() { return }\n" + "".join(calls))
 
 
+def test_loops_that_multiply_are_refused_before_they_are_unrolled(load):
+    pair = "memref<f32>, memref<f32>"
+    swaps, conditions = "", "%k0 = arith.constant false"
+    for n in range(4):
+        head = f"%r{n}:2 = affine.for %i{n} = 0 to 200 iter_args(%p{n} = %p{n + 1}, %q{n} = %q{n + 1}) -> ({pair})"
+        swaps = f"{head} {{ {swaps} affine.yield %q{n}, %p{n} : {pair} }}"
+    with pytest.raises(sk.CompileError, match="past the limit of 1,000,000 ops"):
+        load(f"func.func @f(%p4: memref<f32>, %q4: memref<f32>) {{ {swaps} return }}").compile(target="vulkan1.1")
+    for _ in range(20):
+        conditions = f"scf.while : () -> () {{ {conditions} scf.condition(%c) }} do {{ scf.yield }}"
+    with pytest.raises(sk.CompileError, match="more than 200,000 ops"):
+        load(f"func.func @f(%c: i1) {{ {conditions} return }}")
+
+
 @pytest.mark.parametrize("flags", [[], ["--mlir-print-op-generic"]], ids=["custom", "generic"])
 def test_attributes_are_typed(flags):
     lines = {

@@ -86,9 +86,7 @@ class ArrayLevel(ArrayMemory):
         except (NotStatic, Refusal) as problem:
             if not _is_not_static(problem) or not isinstance(count, int) or count > MAX_UNROLLED:
                 raise
-            for turn in range(count):
-                carried = body(self, turn, carried)
-            return carried
+            return self._unrolled(count, carried, body)
         self.check(self.less(count, 2**31), f"this loop {TOO_LONG}")
         own = kernel.own_loop
         per_turn = 1 + sum(loop.turns(is_shared=False) for loop in own.inner)
@@ -103,6 +101,16 @@ class ArrayLevel(ArrayMemory):
             if not _is_not_static(problem):
                 raise
         return kernel.launch()
+
+    def _unrolled(self, count: int, carried: Values, body: Turn) -> Values:
+        copies = self.session.copies
+        try:
+            for turn in range(count):
+                self.session.copies = 0 if turn else copies * count
+                carried = body(self, turn, carried)
+        finally:
+            self.session.copies = copies
+        return carried
 
     def _in_pieces(self, count: Index, size: int, carried: Values, body: Turn, stores: Sequence[Store]) -> Values:
         def piece(_: Level, number: Index, values: Values) -> Values:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from spvkit.api.array import Array
@@ -160,8 +162,8 @@ class KernelMemory(Level):
 
     def require_intact(self, tensor: View, but_for: View | None = None) -> None:
         if tensor.born is not None:
-            for time, view, op in self.updates:
-                if view.store is tensor.store and time > tensor.born and but_for not in (view, *view.within):
+            for _, view, op in self.updates[bisect_right(self.updates, tensor.born, key=itemgetter(0)) :]:
+                if view.store is tensor.store and but_for not in (view, *view.within):
                     raise Overwritten(op)
 
     def is_outside(self, value: Shaped) -> bool:

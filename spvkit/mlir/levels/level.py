@@ -45,6 +45,8 @@ class Session:
     iteration: Sequence[Index] = ()
     """That of the linalg op whose body is running."""
     ops: int = 0
+    copies: int = 1
+    """How often an op counts. An unrolled loop pays in its first iteration, so too long a one is refused at once."""
 
 
 class Level(ScalarLevel):
@@ -88,7 +90,7 @@ class Level(ScalarLevel):
 
     def translate(self, op: Op) -> None:
         outer, self.op = self.op, op
-        self.session.ops += 1
+        self.session.ops += self.session.copies
         try:
             with blaming(op.name, op.location):
                 if self.session.ops > _MAX_STEPS:

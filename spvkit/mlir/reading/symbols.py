@@ -58,11 +58,16 @@ class Symbols:
             self._open.append(name)
             self._converted[name] = op = self._op(self._found[name])
             self._open.pop()
-            inner = [own for region in op.regions if region for own in region.walk()]
-            self._sizes[op] = sum(1 + self._sizes.get(own.get("symbol"), 0) for own in inner)
+            self._sizes[op] = self._size(op)
             if self._sizes[op] > MAX_OPS:
                 raise CompileError(f"@{name} has more than {MAX_OPS:,} ops, with its calls inlined", op.location)
         return self._converted[name]
+
+    def _size(self, op: Op) -> int:
+        """With calls inlined. A `while` has its first region twice: before the loop, and in it."""
+        regions = [*op.regions, *op.regions[: op.name == "scf.while"]]
+        sizes = {region: sum(map(self._size, region.ops)) for region in set(regions) if region}
+        return 1 + self._sizes.get(op.get("symbol"), 0) + sum(sizes[region] for region in regions if region)
 
     def _value(self, value: xdsl.SSAValue, location: Location) -> Value:
         if value not in self._values:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -46,8 +47,12 @@ def repeat(turns: int, step: Step, state: Sequence[Any]) -> list[Any]:
             rows.append(results[len(state) :])
         return [*state, *map(_stacked, zip(*rows, strict=True))]
     state = list(map(on_device, state))
-    # This trial gives the shapes. Nothing uses its values, so it costs no kernel.
-    trial = step(sk.zeros((), sk.int32), state)
+    # This trial gives the shapes. Nothing uses its values, so it costs no kernel, and loops inside it need no more.
+    token = setting.set(replace(setting.get(), is_trial=True))
+    try:
+        trial = step(sk.zeros((), sk.int32), state)
+    finally:
+        setting.reset(token)
     for before, after in zip(state, trial, strict=False):
         if not isinstance(before, Array) or (before.shape, before.dtype) != (after.shape, after.dtype):
             leave_trace()
@@ -59,7 +64,7 @@ def repeat(turns: int, step: Step, state: Sequence[Any]) -> list[Any]:
         rows = zip(tables, results[len(state) :], strict=True)
         return turn + 1, results[: len(state)], [_with_row(table, turn, row) for table, row in rows]
 
-    if turns:
+    if turns and not setting.get().is_trial:
         _, state, tables = sk.while_loop(
             lambda carried: carried[0] < turns, advance, (sk.zeros((), sk.int32), state, tables)
         )

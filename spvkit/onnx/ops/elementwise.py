@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import reduce
 from typing import Any
 
@@ -10,7 +11,8 @@ from spvkit.api.array import Array
 from spvkit.base.errors import BadValueError
 from spvkit.base.promotion import promote
 from spvkit.onnx.registry import chosen, op
-from spvkit.onnx.values import Value, converted, dtype_of, known, namespace, widened
+from spvkit.onnx.values import MAX_KNOWN, Value, converted, dtype_of, known, namespace, on_device, widened
+from spvkit.tensor.shapes import broadcast_shapes
 
 _SAME_NAMES = "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Expm1 IsNaN Log Log1p Sin Sinh Tan Tanh"
 _FOLDING = {
@@ -58,6 +60,8 @@ def _folding(name: str, function: str) -> None:
 def _variadic(name: str, function: str) -> None:
     @op(name)
     def apply(*operands: Value) -> Value:
+        if math.prod(broadcast_shapes(x.shape for x in operands)) > MAX_KNOWN:
+            operands = tuple(map(on_device, operands))
         return reduce(getattr(namespace(operands[0]), function), operands)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import spvkit as sk
 from spvkit.api.array import Array
+from spvkit.api.dtype_functions import working_type
 from spvkit.onnx.registry import op
 from spvkit.onnx.values import Value, converted, rounds_once, widened
 
@@ -19,8 +20,9 @@ def gemm(
     a: Array, b: Array, c: Array | None = None, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
 ) -> Value:
     product = (a.mT if transA else a) @ widened(b.mT if transB else b)
-    product = product if alpha == 1 else product * alpha
-    return product if c is None or not beta else product + (c if beta == 1 else widened(c) * beta)
+    working = working_type(a.dtype)
+    product = product if alpha == 1 else converted(product, working) * alpha
+    return product if c is None or not beta else product + (c if beta == 1 else converted(c, working) * beta)
 
 
 @op("Einsum")

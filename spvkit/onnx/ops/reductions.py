@@ -8,6 +8,7 @@ from typing import Any
 
 import spvkit as sk
 from spvkit.api.array import Array
+from spvkit.api.dtype_functions import working_type
 from spvkit.api.manipulation import as_axis
 from spvkit.onnx.ops.elementwise import divide
 from spvkit.onnx.ops.shapes import flatten, sliced
@@ -47,12 +48,21 @@ def _extreme(x: Value, axes: Axes, combine: str) -> Value:
 
 
 def _mean(x: Value, axes: Axes) -> Value:
-    total = _sum(x, axes)
-    return divide(total, _count(x, axes))
+    count = _count(x, axes)
+    if dtype_of(x).is_integer and dtype_of(x).bits == 64 and count:
+        # No type holds the sum, so the quotients and the remainders are summed apart.
+        rest = _sum(x % count, axes)
+        floor = _sum(x // count, axes) + rest // count
+        return namespace(x).where((floor < 0) & (rest % count != 0), floor + 1, floor)
+    return divide(_sum(x, axes), count)
+
+
+def _real(x: Value) -> Value:
+    return converted(x, working_type(dtype_of(x)))
 
 
 def _log_sum_exp(x: Value, axes: Axes) -> Value:
-    x = on_device(x) * 1.0
+    x = _real(on_device(x))
     top = _extreme(x, axes, "maximum")
     shift = sk.where(sk.isfinite(top), top, 0)
     return sk.log(_sum(sk.exp(x - shift), axes)) + shift
@@ -64,9 +74,9 @@ _reduction("Prod")(lambda x, axes: x.prod(axes, keepdims=True))
 _reduction("Max")(lambda x, axes: _extreme(x, axes, "maximum"))
 _reduction("Min")(lambda x, axes: _extreme(x, axes, "minimum"))
 _reduction("L1")(lambda x, axes: _sum(abs(x), axes))
-_reduction("L2")(lambda x, axes: namespace(x).sqrt(_sum(x * x, axes)))
+_reduction("L2")(lambda x, axes: namespace(x).sqrt(_sum(_real(x) ** 2, axes)))
 _reduction("SumSquare")(lambda x, axes: _sum(x * x, axes))
-_reduction("LogSum")(lambda x, axes: namespace(x).log(_sum(x, axes)))
+_reduction("LogSum")(lambda x, axes: namespace(x).log(_sum(_real(x), axes)))
 _reduction("LogSumExp")(_log_sum_exp)
 
 
@@ -101,7 +111,8 @@ def _along_an_axis(name: str, function: Callable[[Array, int], Array]) -> None:
 def _log_softmax(x: Array, axis: int) -> Value:
     """The greatest element's 1 stays out of the sum, so that a probability near 1 keeps the digits of its logarithm."""
     shifted = widened(x) - _extreme(widened(x), (axis % x.ndim,), "maximum")
-    ties, rest = _sum(shifted == 0, (axis,)), _sum(sk.where(shifted == 0, 0, sk.exp(shifted)), (axis,))
+    ties = _sum(converted(shifted == 0, shifted.dtype), (axis,))
+    rest = _sum(sk.where(shifted == 0, 0, sk.exp(shifted)), (axis,))
     return converted(shifted - sk.log1p(ties - 1 + rest), x.dtype)
 
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 import spvkit as sk
 from spvkit.api.array import Array
+from spvkit.api.dtype_functions import working_type
 from spvkit.base.errors import BadValueError
 from spvkit.onnx.ops.indexing import take
 from spvkit.onnx.registry import chosen, op
-from spvkit.onnx.values import Host, Value, along, converted, namespace, on_device, widened
+from spvkit.onnx.values import Host, Value, along, converted, namespace, on_device
 from spvkit.tensor.shapes import as_axes, as_shape
 
 
@@ -30,6 +31,12 @@ def _half_pixel(x: Host, axis: _Axis) -> Host:
     return (x + 0.5) / axis.scale - 0.5
 
 
+def _centred(x: Host, axis: _Axis) -> Host:
+    scale = x.dtype.type(axis.scale)
+    offset = axis.old / 2 * (1 - axis.new / (scale * axis.old))
+    return cast(Host, (offset + (x.astype(np.float64) + 0.5) / scale - 0.5).astype(x.dtype))
+
+
 def _cropped(x: Host, axis: _Axis) -> Host:
     span = (axis.end - axis.start) * (axis.old - 1)
     return axis.start * (axis.old - 1) + (x * span / (axis.new - 1) if axis.new > 1 else x + span / 2)
@@ -37,16 +44,18 @@ def _cropped(x: Host, axis: _Axis) -> Host:
 
 _COORDINATES: dict[str, Callable[[Host, _Axis], Host]] = {
     "half_pixel": _half_pixel,
-    "half_pixel_symmetric": lambda x, a: _half_pixel(x, a) + (a.old - a.new / a.scale) / 2,
+    "half_pixel_symmetric": _centred,
     "pytorch_half_pixel": lambda x, a: _half_pixel(x, a) if a.new > 1 else x,
     "align_corners": lambda x, a: x * (a.old - 1) / max(a.new - 1, 1),
     "asymmetric": lambda x, a: x / a.scale,
     "tf_half_pixel_for_nn": lambda x, a: (x + 0.5) / a.scale,
     "tf_crop_and_resize": _cropped,
 }
+_TIE = 1e-6
+"""A coordinate so near to halfway counts as a tie, as in onnxruntime: its scale was rounded."""
 _ROUNDINGS: dict[str, Callable[[Host, _Axis], Host]] = {
-    "round_prefer_floor": lambda x, _: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x, _: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x, _: np.floor(x) + (x % 1 > 0.5 + _TIE),
+    "round_prefer_ceil": lambda x, _: np.floor(x) + (x % 1 >= 0.5 - _TIE),
     "floor": lambda x, _: np.floor(x),
     "ceil": lambda x, _: np.ceil(x),
     "simple": lambda x, axis: np.ceil(x) if axis.scale < 1 else np.floor(x),
@@ -108,7 +117,7 @@ def resize(
     plans = _axes([x.shape[at] for at in resized], scales, sizes, keep_aspect_ratio_policy)
     if roi and source is _cropped:
         plans = [axis._replace(start=roi[at], end=roi[len(plans) + at]) for at, axis in enumerate(plans)]
-    x = widened(x) * 1.0 if kernel else x
+    x = converted(x, working_type(dtype)) if kernel else x
     for at, axis in zip(resized, plans, strict=True):
         if axis == _Axis(axis.old, axis.old, 1.0):
             continue

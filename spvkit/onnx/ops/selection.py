@@ -126,12 +126,12 @@ def tf_idf(
     weights: list[float] | None = None,
 ) -> Array:
     rows = x if x.ndim == 2 else x[None]
-    counts, done = sk.zeros((len(rows), max(ngram_indexes) + 1)), 0
+    counts, done = sk.zeros((len(rows), max(ngram_indexes) + 1), sk.float32), 0
     for n, (start, end) in enumerate(zip(ngram_counts, [*ngram_counts[1:], len(pool_int64s)], strict=True), 1):
         grams = np.array(pool_int64s[start:end], np.int64).reshape(-1, n)
         columns, done = on_device(np.array(ngram_indexes[done : done + len(grams)], np.int32)), done + len(grams)
         is_counted = min_gram_length <= n <= max_gram_length and len(grams)
-        for step in range(1, (max_skip_count if n > 1 else 0) + 2) if is_counted else ():
+        for step in range(1, (min(max_skip_count, rows.shape[1]) if n > 1 else 0) + 2) if is_counted else ():
             if (starts := rows.shape[1] - (n - 1) * step) > 0:
                 seen = gather(rows, positions(len(rows), 0, 4), positions(starts, 2, 4) + positions(n, 3, 4) * step)
                 matches = sk.sum(sk.all(seen == on_device(grams[:, None]), 3), 2).astype(sk.float32)

@@ -141,7 +141,7 @@ def split_(
     length, count = x.shape[as_axis(axis, x.ndim)], num_outputs or outputs
     if split and (sum(split) != length or min(split) < 0):
         raise ShapeError(f"the parts {split} do not make up the length {length}")
-    ends = accumulate(split or [-(-length // count)] * count, initial=0)
+    ends = accumulate(split or [-(-length // count)] * outputs, initial=0)
     return [sliced(x, axis, slice(start, end)) for start, end in pairwise(ends)]
 
 

@@ -1,0 +1,95 @@
+"""Models that expand, and arithmetic at the ends of its types."""
+
+import numpy as np
+import pytest
+from onnx_checks import check, parsed
+
+import spvkit as sk
+import spvkit.onnx
+from spvkit.onnx.walk import Walker
+
+FUNCTION = '<domain: "local", opset_import: ["": 21, "local": 1]>'
+
+
+def calling_twice(depth):
+    chain = [f"{FUNCTION} f{at} (a) => (b) {{ t = local.f{at + 1}(a) b = local.f{at + 1}(t) }}" for at in range(depth)]
+    last = f"{FUNCTION} f{depth} (a) => (b) {{ b = Add(a, a) }}"
+    return parsed(f"(float[2] x) => (float[2] y) {{ y = local.f0(x) }} {' '.join(chain)} {last}")
+
+
+def passing_a_graph_on(depth):
+    def scan(made, given):
+        return f"{made} = Scan<num_scan_inputs = 1, body: graph = @g>({given})"
+
+    repeated = f"again (float p) => (float q) {{ {scan('m', 'p')} {scan('n', 'm')} {scan('o', 'n')} {scan('q', 'o')} }}"
+    chain = [f"{FUNCTION} f{at} <g> (a) => (b) {{ b = local.f{at + 1}<g = {repeated}>(a) }}" for at in range(depth)]
+    last = f"{FUNCTION} f{depth} <g> (a) => (b) {{ {scan('b', 'a')} }}"
+    call = "y = local.f0<g = once (float p) => (float q) { q = Neg(p) }>(x)"
+    return parsed(f"(float[2] x) => (float[2] y) {{ {call} }} {' '.join(chain)} {last}")
+
+
+@pytest.mark.parametrize("model", [calling_twice(29), passing_a_graph_on(10)])
+def test_a_model_that_expands_too_far_is_refused_at_load(model):
+    with pytest.raises(sk.InvalidModuleError, match="more than 200,000 nodes"):
+        spvkit.onnx.load(model)
+
+
+@pytest.mark.device
+def test_equal_calls_share_a_body():
+    model = check(calling_twice(5), {"x": np.float32([1, -3])})
+    assert len(model._functions._bodies) == 6
+
+
+@pytest.mark.device
+def test_nested_loops_are_not_traced_twice_at_each_level(monkeypatch):
+    def body(level):
+        step = f"Loop<body = {body(level - 1)}>(one, yes, s{level})" if level else "Neg(s0)"
+        inputs = f"int64 i{level}, bool c{level}, float[2] s{level}"
+        outputs = f"bool k{level}, float[2] r{level}"
+        return f"b{level} ({inputs}) => ({outputs}) {{ k{level} = Identity(c{level}) r{level} = {step} }}"
+
+    applied, apply = [], Walker.apply
+    monkeypatch.setattr(Walker, "apply", lambda self, node, *rest: applied.append(node.op) or apply(self, node, *rest))
+    nodes = (
+        f"one = Constant<value_int = 1>() yes = Constant<value = bool {{1}}>() y = Loop<body = {body(11)}>(one, yes, x)"
+    )
+    model = spvkit.onnx.load(parsed(f"(float[2] x) => (float[2] y) {{ {nodes} }}"))
+    assert model([1, 2])["y"].tolist() == [-1, -2] and applied.count("Neg") == 13
+
+
+def test_constants_that_broadcast_to_a_large_result_are_not_folded():
+    weights = {f"w{at}": np.arange(32, dtype="f4").reshape(32, *[1] * at) for at in range(7)}
+    model = spvkit.onnx.load(parsed(f"() => (float y) {{ y = Sum({', '.join(weights)}) }}", weights=weights))
+    with pytest.raises(sk.Error, match="too large"):
+        model.compile(target="vulkan1.1")
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(
+    ("op", "dtype", "values", "expected"),
+    [
+        ("ReduceMean", "int32", [2**30, 2**30], 2**30),
+        ("ReduceMean", "int32", [-(2**31), -(2**31) + 1], -(2**31) + 1),
+        ("ReduceMean", "int64", [2**63 - 1, 2**63 - 4, 2**63 - 4], 2**63 - 3),
+        ("ReduceMean", "int64", [-(2**63), -(2**63) + 1], -(2**63) + 1),
+        ("ReduceL2", "int32", [300_000_003, 400_000_004], 500_000_005),
+        ("ReduceLogSum", "int32", [2**30] * 4, 22),
+        ("ReduceLogSumExp", "int32", [2**30 + 1, 0], 2**30 + 1),
+    ],
+)
+def test_a_reduction_of_integers_does_not_overflow_on_the_way(op, dtype, values, expected):
+    values = np.array(values, dtype)
+    node = f"{{ y = {op}<keepdims = 0>(x) }}"
+    given = spvkit.onnx.load(parsed(f"({dtype}[n] x) => ({dtype} y) {node}"))(values)
+    folded = spvkit.onnx.load(parsed(f"() => ({dtype} y) {node}", weights={"x": values}))()
+    assert [(y["y"].item(), y["y"].dtype) for y in (given, folded)] == [(expected, dtype)] * 2
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil", "floor"])
+@pytest.mark.parametrize("coordinates", ["half_pixel", "half_pixel_symmetric", "asymmetric"])
+def test_a_nearest_resize_breaks_ties_as_onnxruntime_does(coordinates, rounding):
+    options = f'coordinate_transformation_mode = "{coordinates}", nearest_mode = "{rounding}"'
+    proto = parsed(f'(float[n] x, int64[1] size) => (float[m] y) {{ y = Resize<{options}>(x, "", "", size) }}')
+    pairs = (14, 19), (14, 39), (7, 38), (7, 4), (3, 11), (40, 24)
+    check(proto, *({"x": np.arange(old, dtype="f4"), "size": np.array([new])} for old, new in pairs))
