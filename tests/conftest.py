@@ -1,11 +1,14 @@
 """Rules for every test: a private cache, a driver for those marked `device`, and no validation messages."""
 
+import dataclasses
 import functools
 import os
 
 import pytest
 
+import spvkit as sk
 from spvkit.base.errors import DeviceError
+from spvkit.runtime.device import Device
 from spvkit.vulkan import validation
 from spvkit.vulkan.adapters import adapters, choose
 from spvkit.vulkan.context import open_contexts
@@ -45,6 +48,20 @@ def on_a_device():
     """For a test that needs some driver, and need not run on each."""
     if problem := _device_problem():
         _unavailable(problem)
+
+
+@pytest.fixture
+def open_device():
+    """Opens the default device's hardware once more, as a device that a test may describe otherwise, or break."""
+    opened = []
+
+    def open_device(**changes):
+        opened.append(Device(dataclasses.replace(sk.default_device()._adapter, **changes)))
+        return opened[-1]
+
+    yield open_device
+    for device in opened:
+        device.context.close()
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -15,7 +15,7 @@ from spvkit.api.slots import Slot, arguments_of
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, BadValueError, CompileError, DeviceError
 from spvkit.compiler.grid import exceeds
-from spvkit.runtime.device import Device
+from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.executable import Executable
 from spvkit.spirv.files import naming
 from spvkit.spirv.reflection import Choices, reflect
@@ -26,6 +26,7 @@ from spvkit.tensor.trace import active_trace
 
 if TYPE_CHECKING:
     from spvkit.api.module import Module
+    from spvkit.vulkan.inspection import Inspection
 
 
 def _as_words(constants: Choices, types: Mapping[str, DType]) -> dict[Any, Any]:
@@ -154,12 +155,18 @@ class ModuleKernel:
             values[name] = words.tolist() if dtype.words > 1 else words[0]
         return pack_block((block and block.members) or (), size, values, what)
 
-    def _build(self, device: Device) -> Executable:
+    def inspect(self, device: Any = None) -> Inspection:
+        """What the driver makes of it, without the bounds checks that spvkit's own kernels do not get."""
+        return self._build(as_device(device), robust=False, is_deferred=True).inspect()
+
+    def _build(self, device: Device, robust: bool = True, is_deferred: bool = False) -> Executable:
         # What the device lacks goes first: the validator would refuse the same things without naming the device.
         if lacking := problems(self._reflection, device.target):
             raise DeviceError("\n  ".join([f"{self.name} cannot run on {device.name}:", *lacking]))
         with naming(self._file):
-            return Executable(device, self._code, self._reflection, self._entry, self._constants, robust=True)
+            return Executable(
+                device, self._code, self._reflection, self._entry, self._constants, robust, is_deferred=is_deferred
+            )
 
     def _usage(self) -> str:
         buffers = [printable(slot.name or str(slot)) for slot in self.slots]

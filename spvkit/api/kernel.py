@@ -156,7 +156,7 @@ class Kernel:
 
     def compile(self, /, *arguments: Any, target: Any = None, **keywords: Any) -> Module:
         """The kernel's module. It needs arguments only if a parameter has no type or is a Const."""
-        target = as_target(target)
+        target = as_target(target).portable()
         return Module(compile_cached(self.lower(*arguments, target=target, **keywords), target, self.options))
 
     def lower(self, /, *arguments: Any, target: Any = None, **keywords: Any) -> Function:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from os import PathLike
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from spvkit.base.errors import ArgumentError
 from spvkit.spirv.binary import read_header
@@ -66,6 +66,10 @@ class Module:
         from spvkit.api.foreign import ModuleKernel
 
         return ModuleKernel(self, entry_point, constants)
+
+    def statistics(self, device: Any = None, entry_point: str | None = None) -> dict[str, bool | int | float]:
+        """The driver's own figures for the pipeline, such as registers and spills, under the driver's names."""
+        return self.kernel(entry_point).inspect(device).statistics
 
     def __bytes__(self) -> bytes:
         return self._data

@@ -21,6 +21,12 @@ class Target(NamedTuple):
     vulkan_version: tuple[int, int] = (1, 1)
     """At most (1, 3), the newest version that spvkit uses."""
     kind: DeviceKind = "other"
+    vendor: str = ""
+    """Who made the GPU, such as "amd", "nvidia", "intel", "apple" or "qualcomm"; empty when unknown."""
+    compute_units: int | None = None
+    """AMD's compute units, NVIDIA's multiprocessors or Arm's cores, where the driver tells."""
+    registers: int = 128
+    """How many 32-bit values an invocation can hold before the driver spills them to memory."""
     driver: str = ""
     """A short family name, such as "swiftshader", "lavapipe" or "nvidia"; empty when unknown."""
     driver_version: tuple[int, ...] = ()
@@ -33,7 +39,7 @@ class Target(NamedTuple):
     extensions: tuple[str, ...] = ()
     """The enabled device extensions, sorted."""
     subgroup_size: int | None = None
-    """None where it is unknown or may differ from one pipeline to the next."""
+    """Pipelines are held to it, and to full subgroups where they can be. None where a device allows neither."""
     subgroup_operations: tuple[str, ...] = ("basic",)
     """Of basic, vote, arithmetic, ballot, shuffle, shuffle_relative, clustered and quad."""
     max_workgroup_size: tuple[int, int, int] = (128, 128, 64)
@@ -57,10 +63,28 @@ class Target(NamedTuple):
     """By the factors' type: the rows, columns and depth of a product that a subgroup can add to 32-bit sums."""
     loads_by_address: bool = False
     """Set on a driver that reads far faster through device addresses, which only spvkit's own runtime passes."""
+    rounds_as_ieee: bool = False
+    """Set on a driver that is known to round float32 quotients, roots and conversions to the nearest, unasked."""
+    worst_case: str = ""
+    """For tests: "1" compiles float32 as bad as Vulkan allows, and "rounding" as on a device with no rounding modes."""
+
+    def as_worst_case(self, level: str) -> Target:
+        if level not in ("1", "rounding"):
+            raise BadValueError(f"SPVKIT_WORST_CASE is 0, 1 or rounding, not {level!r}")
+        features = tuple(name for name in self.features if level == "1" or "RoundingModeRTE" not in name)
+        return self._replace(features=features, rounds_as_ieee=False, worst_case=level)
 
     def portable(self) -> Target:
-        """For modules that may be saved, which any host must be able to bind and any driver to keep in bounds."""
-        return self._replace(loads_by_address=False)
+        """For modules that may be saved: any host can bind them, and they are right on any driver that takes them."""
+        # A GPU keeps its rounding mode, which makes conversions cheap. A software driver's modules travel further.
+        dropped = {"shaderFloatControls2", *["shaderRoundingModeRTEFloat32"] * (self.kind == "software")}
+        features = tuple(name for name in self.features if name not in dropped)
+        return self._replace(features=features, loads_by_address=False, rounds_as_ieee=False, worst_case="")
+
+    @property
+    def busy_groups(self) -> int:
+        """About how many workgroups give every unit of the device work."""
+        return 2 * self.compute_units if self.compute_units else 64 if self.kind == "integrated" else 256
 
     def has_whole_subgroups(self, width: int) -> bool:
         """Whether a workgroup whose first axis is this long is known to fill every subgroup."""
@@ -76,6 +100,11 @@ class Target(NamedTuple):
     @property
     def has_exact_float16(self) -> bool:
         return all(self.has_float_control(mode, 16) for mode in FLOAT_CONTROLS)
+
+    @property
+    def has_exact_float64(self) -> bool:
+        """But for subnormal numbers, which the library mends."""
+        return all(self.has_float_control(mode, 64) for mode in FLOAT_CONTROLS if mode != "DenormPreserve")
 
     @property
     def spirv_version(self) -> tuple[int, int]:

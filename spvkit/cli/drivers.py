@@ -86,9 +86,18 @@ def doctor(args: argparse.Namespace) -> int:
 
 
 def _check_spirv_tools() -> None:
-    from spvkit.spirv import library
+    """Kernels run without them, so their lack is no failure."""
+    from spvkit.spirv import installation, library, tools
 
-    _line("SPIRV-Tools", library.version())
+    try:
+        found = library.version()
+    except Error:
+        found = "not found, so modules from elsewhere and saved programs cannot be validated or run"
+    if not tools.can_validate():
+        oldest = "{}.{}".format(*tools.OLDEST_VALIDATOR)
+        found += "\nonly spvkit's own verifier checks what it emits"
+        found += f"\nfor version {oldest} or later, {installation.GET_TOOLS}"
+    _line("SPIRV-Tools", found)
 
 
 def _check_vulkan() -> None:

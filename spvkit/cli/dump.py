@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import gc
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -29,6 +29,8 @@ def register(commands: Commands) -> None:
     views.add_argument("--asm", action="store_true", help="print only the disassembly, which spirv-as accepts")
     views.add_argument("--json", action="store_true", help="print the reflection as JSON")
     views.add_argument("--cfg", action="store_true", help="print the control-flow graph for Graphviz")
+    views.add_argument("--stats", action="store_true", help="print the driver's figures, such as registers and spills")
+    parser.add_argument("--isa", action="store_true", help="print those figures and the driver's machine code")
     parser.add_argument("--raw-id", action="store_true", help="show ids as numbers, not names")
     parser.add_argument("--source", action="store_true", help="interleave the source lines that the module carries")
     parser.set_defaults(run=run, usage_error=parser.error)
@@ -39,7 +41,14 @@ def run(arguments: argparse.Namespace) -> int:
 
     if arguments.source and (arguments.summary or arguments.json):
         arguments.usage_error("--source goes with the disassembly or --cfg, not with --summary or --json")
+    asks_driver = arguments.stats or arguments.isa
+    if asks_driver and any(getattr(arguments, name) for name in ("summary", "asm", "json", "cfg", "source", "raw_id")):
+        arguments.usage_error("--stats and --isa go with no other option")
     data = read_input(arguments.file)
+    if asks_driver:
+        with naming(name_of(arguments.file)):
+            _write(_from_driver(data, arguments.isa))
+        return 0
     # A large module is a million tuples with no cycle among them, which the collector would walk again and again.
     gc.disable()
     try:
@@ -76,6 +85,25 @@ def _show(binary: Binary, arguments: argparse.Namespace) -> None:
         except InvalidModuleError as error:
             raise InvalidModuleError(f"{error.message}; --asm lists it without a summary") from None
         _write(Listing(binary, arguments.raw_id, palette).lines(arguments.source))
+
+
+def _from_driver(data: bytes, shows_code: bool) -> Iterator[str]:
+    from spvkit.api.module import Module
+    from spvkit.runtime.device import default_device
+    from spvkit.spirv.text import printable, printable_lines
+
+    module = Module(data)
+    entries = module.reflect().entry_points
+    names: list[str | None] = [entry.name for entry in entries if entry.model == "GLCompute"]
+    # With no compute entry point, asking for a kernel gives the reason.
+    for name in names or [None]:
+        kernel = module.kernel(name)
+        statistics, code = kernel.inspect()
+        yield f"{kernel.name} on {printable(default_device().name)}"
+        width = max(map(len, statistics), default=0)
+        yield from (f"  {printable(key):<{width}}  {value}" for key, value in statistics.items())
+        if shows_code:
+            yield from ("", printable_lines(code) or "The driver shows no machine code.")
 
 
 def _write(lines: Iterable[str]) -> None:

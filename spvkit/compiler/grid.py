@@ -25,6 +25,11 @@ def exceeds(groups: Grid, target: Target) -> bool:
     return groups[0] > x or groups[1] > y or groups[2] > z
 
 
+def reads_grid_size(kernel: Function) -> bool:
+    """`offset_ids` makes such a kernel take it as push constants, so that the queue is free to divide its launches."""
+    return any(op.definition is ID and op.attributes["kind"] == "num_groups" for op in kernel.body.walk())
+
+
 def pieces(groups: Grid, target: Target) -> Iterator[tuple[Grid, dict[str, int]]]:
     """The size of each dispatch, and the values of MEMBERS for it."""
     limits = target.max_groups

@@ -16,9 +16,12 @@ from spvkit.runtime.reports import read_sites
 from spvkit.runtime.storage import Range, Storage, padded
 from spvkit.spirv.records import EntryPoint, Variable
 from spvkit.spirv.reflection import Reflection, reflect
-from spvkit.spirv.rewrite import allow_aliasing
-from spvkit.spirv.tools import validate
+from spvkit.spirv.rewrite import allow_aliasing, for_metal
+from spvkit.spirv.tools import can_validate, validate
+from spvkit.vulkan.inspection import Inspection
 from spvkit.vulkan.pipeline import Binding, Pipeline, Source
+
+_SUBGROUP_CAPABILITIES = "GroupNonUniform", "Subgroup", "CooperativeMatrix"
 
 
 class Executable:
@@ -74,7 +77,7 @@ class Executable:
             self._sites = read_sites(code, trusted=not robust)
         self._is_plain = not self._spilled and not self._sites
         self.written = [binding.written for binding in self._bindings[: len(self.buffers)]]
-        validate(code, device.target.environment, device.target.features)
+        self._validate(code)
         # The defaults of specialization constants may never be used, so their pipeline waits for a launch.
         if not is_deferred and (constants is not None or not reflection.spec_constants):
             self._pipeline = self._build(code)
@@ -137,16 +140,37 @@ class Executable:
     def _aliasing_pipeline(self) -> Pipeline:
         """A driver may move reads of a NonWritable buffer past writes to another, which is wrong if they are one."""
         code = allow_aliasing(self.code)
-        validate(code, self.device.target.environment, self.device.target.features)
+        self._validate(code)
         return self._build(code)
+
+    def _validate(self, code: bytes) -> None:
+        """A driver may crash on an invalid module, so one from elsewhere never reaches it unchecked."""
+        if self._robust or can_validate():
+            validate(code, self.device.target.environment, self.device.target.features)
+
+    def inspect(self) -> Inspection:
+        return self._context.inspect(self._source(self.code))
 
     def _build(self, code: bytes) -> Pipeline:
         return self._context.pipeline(*self._source(code))
 
     def _source(self, code: bytes) -> Source:
         push_bytes = 0 if self._spilled or not self.scalars else -(-(self.scalars.size or 0) // 4) * 4
+        target, reflection = self.device.target, self._reflection
+        # The MoltenVK that brought this feature was the first to leave fast math off for a module that keeps NaN.
+        if target.driver == "moltenvk" and "shaderFloatControls2" in target.features:
+            code = for_metal(code)
         return Source(
-            code, self.entry.name, self._bindings, push_bytes, self._constants, self._robust, self._guesses_work
+            code,
+            self.entry.name,
+            self._bindings,
+            push_bytes,
+            self._constants,
+            self._robust,
+            self._guesses_work,
+            uses_subgroups=any(name.startswith(_SUBGROUP_CAPABILITIES) for name in reflection.capabilities),
+            workgroup_width=(self.entry.workgroup_size or (1,))[0] or 1,
+            reads_grid_size=any(variable.builtin == "NumWorkgroups" for variable in reflection.variables),
         )
 
 

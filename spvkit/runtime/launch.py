@@ -15,6 +15,7 @@ from spvkit.compiler.emit.interface import spec_parameters
 from spvkit.compiler.emit.lines import source_texts
 from spvkit.compiler.options import Options
 from spvkit.compiler.pipeline import compile_kernel
+from spvkit.compiler.work import WorkEstimate
 from spvkit.ir.core import Function
 from spvkit.ir.printer import print_function
 from spvkit.ir.types import MemoryType
@@ -24,8 +25,8 @@ from spvkit.runtime.executable import Executable
 from spvkit.runtime.picking import picker
 from spvkit.runtime.storage import Range
 
-_WORK_PER_INVOCATION = 16
-"""A guess, used only to decide when queued work is worth starting."""
+_FEW_GROUPS = 4
+"""So few cannot be divided on any device, so their work is not worth estimating."""
 
 
 def compile_cached(kernel: Function, target: Target, options: Options) -> bytes:
@@ -40,6 +41,7 @@ class Launcher:
 
     def __init__(self, kernel: Function, guards: Guards, device: Device, options: Options) -> None:
         self.guards = guards
+        options = options._replace(split_grid=options.split_grid or grid.reads_grid_size(kernel))
         self.executable = executable = Executable(
             device, compile_cached(kernel, device.target, options), guesses_work=True
         )
@@ -50,7 +52,9 @@ class Launcher:
         self._constants = [(positions[value.name], "<" + value.dtype.code) for value in spec_parameters(kernel)]
         self._specialized: Recent[bytes, Executable] = Recent(64)
         self._pack = executable.packer.pack
-        self._work = executable.invocations * _WORK_PER_INVOCATION
+        self._estimate = WorkEstimate(kernel)
+        self._loop_scalars = picker([positions[value.name] for value in self._estimate.parameters])
+        self._work: Recent[Any, int] = Recent(256)
 
     def launch(self, ranges: tuple[Range, ...], scalars: Sequence[Any], groups: grid.Grid) -> None:
         """`scalars` has a value for each of the kernel's parameters that is not a buffer."""
@@ -59,14 +63,22 @@ class Launcher:
             return
         executable = self._with_constants(scalars) if self._constants else self.executable
         aliased = len(set(map(_allocation, ranges))) < len(ranges)
+        work = executable.invocations * count
+        if count > _FEW_GROUPS:
+            key = groups, self._loop_scalars(scalars)
+            work = self._work.get(key) or self._estimated(*key)
         if not self._splits:
-            executable.run(ranges, self._pack(*self._members(scalars)), groups, count * self._work, aliased)
+            executable.run(ranges, self._pack(*self._members(scalars)), groups, work, aliased)
             return
         pieces = [
             (self._pack(*self._members([*scalars, *members.values()])), piece)
             for piece, members in grid.pieces(groups, executable.device.target)
         ]
-        executable.run_pieces(ranges, pieces, count * self._work // len(pieces), aliased)
+        executable.run_pieces(ranges, pieces, work // len(pieces), aliased)
+
+    def _estimated(self, groups: grid.Grid, scalars: tuple[Any, ...]) -> int:
+        given = dict(zip(self._estimate.parameters, scalars, strict=True))
+        return self._work.keep((groups, scalars), self._estimate.of(groups, given))
 
     def _with_constants(self, scalars: Sequence[Any]) -> Executable:
         """A constant wider than 32 bits has an id for each word."""

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from spvkit.base.errors import FileError
-from spvkit.spirv.installation import tools_library
+from spvkit.spirv.installation import GET_TOOLS, tools_library
 
 _PRESERVE_NUMERIC_IDS = 1 << 1
 
@@ -49,11 +49,10 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 
 @cache
 def _library() -> ctypes.CDLL:
-    path = tools_library()
     try:
-        library = ctypes.CDLL(str(path))
+        library = ctypes.CDLL(tools_library())
     except OSError as error:
-        raise FileError(f"libSPIRV-Tools cannot be loaded: {error}") from None
+        raise FileError(f"this needs SPIRV-Tools, whose library cannot be loaded ({error}); {GET_TOOLS}") from None
     for name, (result, *arguments) in _SIGNATURES.items():
         function = getattr(library, name)
         function.restype, function.argtypes = result, arguments

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Iterator
 from itertools import product
 
 from spvkit.spirv import binary
 from spvkit.spirv.binary import Op
 from spvkit.spirv.declarations import DECORATE, MEMBER_DECORATE, Declarations, enum_name
-from spvkit.spirv.grammar import core
+from spvkit.spirv.grammar import core, extended
 from spvkit.spirv.loop_headers import separate_loop_headers
 from spvkit.spirv.operands import string
 from spvkit.spirv.reflection import Reflection
@@ -39,7 +40,7 @@ def _ungrouped(ops: list[Op]) -> Iterator[Op]:
             width = 1 if op.name == "OpGroupDecorate" else 2
             for at, shared in product(range(1, len(op.words), width), groups.get(op.words[0], ())):
                 name = shared.name if width == 1 else MEMBER_DECORATE[shared.name == "OpDecorateString"]
-                yield Op(name, core().instructions[name].opcode, (*op.words[at : at + width], *shared.words[1:]), 0)
+                yield _made(name, *op.words[at : at + width], *shared.words[1:])
         elif op.name not in (*DECORATE, "OpName", "OpDecorationGroup") or op.words[0] not in groups:
             yield op
 
@@ -53,17 +54,26 @@ def _is_note(op: Op) -> bool:
 def allow_aliasing(data: bytes) -> bytes:
     """The same module, correct even when several of its storage buffers are bound to the same memory.
 
-    A driver may keep what it read from a NonWritable buffer, or reorder accesses to two that are not Aliased.
+    A driver may keep what it read from a NonWritable buffer, or reorder accesses to two that are not Aliased. And a
+    barrier may have left buffers out, since no one buffer was used on both sides of it.
     """
     module = binary.read_whole(data)
     declarations = Declarations(module)
     buffers = [variable.id for variable in Reflection(module).variables if variable.descriptor == "storage_buffer"]
     holders = _promise_holders(buffers, declarations)
-    decorate, aliased = core().instructions["OpDecorate"], core().kinds["Decoration"].by_name["Aliased"]
+    barriers = {op.words[2] for op in module.ops if op.name == "OpControlBarrier"}
+    uniform = core().kinds["MemorySemantics"].by_name["UniformMemory"].value
+    constants = (op for op in module.ops if op.name == "OpConstant" and op.words[1] in barriers)
+    semantics = [op for op in constants if op.words[2] and not op.words[2] & uniform]
+    wider = {op.words[1]: id for id, op in enumerate(semantics, module.header.bound)}
+    is_glsl = any(
+        op.name == "OpMemoryModel" and enum_name("MemoryModel", op.words[1]) == "GLSL450" for op in module.ops
+    )
     added = [
-        Op(decorate.name, decorate.opcode, (id, aliased.value), 0)
+        _made("OpDecorate", id, core().kinds["Decoration"].by_name[name].value)
         for id in buffers
-        if "Aliased" not in declarations.decorations(id)
+        for name in ("Aliased", *["Coherent"] * (is_glsl and bool(barriers)))
+        if name not in declarations.decorations(id)
     ]
     ops: list[Op] = []
     for op in module.ops:
@@ -73,8 +83,54 @@ def allow_aliasing(data: bytes) -> bytes:
             decoration = enum_name("Decoration", op.words[1 if op.name == "OpDecorate" else 2])
             if op.words[0] in holders and decoration in _PROMISES:
                 continue
+        elif op.name == "OpControlBarrier":
+            op = op._replace(words=(*op.words[:2], wider.get(op.words[2], op.words[2])))
+        elif op.name == "OpConstant" and op.words[1] in wider:
+            ops.append(_made("OpConstant", op.words[0], wider[op.words[1]], op.words[2] | uniform))
         ops.append(op)
-    return binary.write(module.header, ops)
+    return binary.write(module.header._replace(bound=module.header.bound + len(wider)), ops)
+
+
+def for_metal(data: bytes) -> bytes:
+    """The same module without NoContraction on float32, each of which MoltenVK makes a call that it never inlines.
+
+    For a module that keeps NaN, MoltenVK asks Metal for safe math, which reorders nothing. That leaves fusing to
+    prevent, and an Fma is never fused further. Other drivers would simplify these back to sums, and reorder them.
+    """
+    module = binary.read_whole(data)
+    modes = [
+        (enum_name("ExecutionMode", op.words[1]), *op.words[2:]) for op in module.ops if op.name == "OpExecutionMode"
+    ]
+    single = next((op.words[0] for op in module.ops if op.name == "OpTypeFloat" and op.words[1] == 32), None)
+    entry_points = sum(op.name == "OpEntryPoint" for op in module.ops)
+    if not single or entry_points > 1 or ("SignedZeroInfNanPreserve", 32) not in modes:
+        return data
+    marks = {
+        op.words[0]: op
+        for op in module.ops
+        if op.name == "OpDecorate" and enum_name("Decoration", op.words[1]) == "NoContraction"
+    }
+    one, minus_one, minus_zero, glsl, bound = range(module.header.bound, module.header.bound + 5)
+    fma = extended("GLSL.std.450").instructions["Fma"].opcode
+    ops: list[Op] = []
+    dropped = set()
+    for op in module.ops:
+        if op.name == "OpMemoryModel":
+            ops.append(_made("OpExtInstImport", glsl, *struct.unpack("<4I", b"GLSL.std.450\0\0\0\0")))
+        if op.name in ("OpFAdd", "OpFSub", "OpFMul") and op.words[0] == single and op.words[1] in marks:
+            _, result, a, b = op.words
+            operands = {"OpFAdd": (a, one, b), "OpFSub": (b, minus_one, a), "OpFMul": (a, b, minus_zero)}[op.name]
+            dropped.add(marks[result])
+            op = _made("OpExtInst", single, result, glsl, fma, *operands)
+        ops.append(op)
+        if op.name == "OpTypeFloat" and op.words[0] == single:
+            numbers = (one, 0x3F800000), (minus_one, 0xBF800000), (minus_zero, 0x80000000)
+            ops += [_made("OpConstant", single, *number) for number in numbers]
+    return binary.write(module.header._replace(bound=bound), [op for op in ops if op not in dropped])
+
+
+def _made(name: str, *words: int) -> Op:
+    return Op(name, core().instructions[name].opcode, words, 0)
 
 
 def _promise_holders(buffers: list[int], declarations: Declarations) -> set[int]:

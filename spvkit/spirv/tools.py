@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
+from functools import cache
 
-from spvkit.base.errors import BadValueError, InvalidModuleError
+from spvkit.base.errors import BadValueError, FileError, InvalidModuleError
 from spvkit.base.location import Location
 from spvkit.spirv import binary, library
 from spvkit.spirv.environments import ENVIRONMENTS, NEWEST_VERSION, RELAXATIONS, universal
@@ -13,9 +14,20 @@ from spvkit.spirv.formats import other_language
 from spvkit.spirv.novelty import first_unknown
 from spvkit.spirv.text import printable_lines
 
+OLDEST_VALIDATOR = 2025, 2
+
 
 class TooNewError(InvalidModuleError):
     """A module that uses something SPIRV-Tools has never heard of: it may well be valid."""
+
+
+@cache
+def can_validate() -> bool:
+    """Whether there is a library that knows all that spvkit emits. An older one would refuse valid modules."""
+    try:
+        return tuple(map(int, re.findall(r"\d+", library.version())[:2])) >= OLDEST_VALIDATOR
+    except FileError:
+        return False
 
 
 def validate(data: bytes, environment: str | None = None, features: Collection[str] = ()) -> None:

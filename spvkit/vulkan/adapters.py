@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -10,8 +11,18 @@ from typing import NamedTuple
 
 from spvkit.base.errors import DeviceError
 from spvkit.base.target import FLOAT_CONTROLS, DeviceKind, Target
-from spvkit.vulkan import features
-from spvkit.vulkan.binding import Handle, Struct, chain, extension_names, listing, struct, text, unpack_version, vk
+from spvkit.vulkan import features, hardware
+from spvkit.vulkan.binding import (
+    Handle,
+    Struct,
+    device_properties,
+    extension_names,
+    listing,
+    struct,
+    text,
+    unpack_version,
+    vk,
+)
 from spvkit.vulkan.instance import instance, no_device
 
 _KINDS: dict[int, DeviceKind] = {1: "integrated", 2: "discrete", 3: "virtual", 4: "software"}
@@ -25,14 +36,18 @@ _FAMILIES = {
     10: "swiftshader",
     13: "lavapipe",
     14: "moltenvk",
+    18: "turnip",
+    19: "v3dv",
+    20: "panvk",
     24: "nvk",
+    26: "honeykrisp",
+    28: "kosmickrisp",
 }
 """By VkDriverId."""
 _SUBGROUP_OPERATIONS = ("basic", "vote", "arithmetic", "ballot", "shuffle", "shuffle_relative", "clustered", "quad")
 """In the order of VkSubgroupFeatureFlagBits."""
-_ONE_SUBGROUP_SIZE = ("swiftshader", "lavapipe", "nvidia")
-_ONLY_32_APART, _ALL_APART = 0, 1
-"""Of VkShaderFloatControlsIndependence."""
+_ALL_APART = 1
+"""Of VkShaderFloatControlsIndependence. Before it comes "only float32 is apart", and after it "none is"."""
 _LAVAPIPE_LOOP_TURNS = 65535
 _FIRST_SOUND_LAVAPIPE = (26, 1, 6)
 """The oldest that was seen to run a long loop. Somewhat older ones may do so too, but a wrong guess is silent."""
@@ -44,6 +59,8 @@ class Limits(NamedTuple):
     """Limits that matter to this package but not to the compiler."""
 
     max_allocation_bytes: int
+    pins_subgroups: bool = False
+    """Whether a pipeline must ask for the target's subgroup size."""
 
 
 @dataclass(frozen=True)
@@ -116,43 +133,43 @@ def _compute_family(handle: Handle) -> int | None:
     return next((index for index, family in enumerate(families) if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT), None)
 
 
-def _properties(handle: Handle, name: str, supported: bool = True) -> Struct:
-    """One extra struct of properties; all zeros where the device does not know it."""
-    answer = struct(f"VkPhysicalDevice{name}Properties")
-    if supported:
-        request = [struct("VkPhysicalDeviceProperties2"), answer]
-        vk.vkGetPhysicalDeviceProperties2(handle, chain(request))
-    return answer
-
-
 def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int, int], queue_family: int) -> Adapter:
     offered = extension_names(vk.vkEnumerateDeviceExtensionProperties, handle, vk.ffi.NULL)
     extensions = features.wanted_extensions(offered)
-    driver = _properties(handle, "Driver", version >= (1, 2) or "VK_KHR_driver_properties" in offered)
+    driver = device_properties(handle, "DriverProperties", version >= (1, 2) or "VK_KHR_driver_properties" in offered)
     family = _FAMILIES.get(driver.driverID, "")
     packed_version = "{}.{}.{}".format(*unpack_version(properties.driverVersion))
     driver_version = text(driver.driverInfo) or packed_version
-    subgroup = _properties(handle, "Subgroup")
+    subgroup = device_properties(handle, "SubgroupProperties")
     # With a wider LP_NATIVE_VECTOR_WIDTH, lavapipe still offers its matrices but crashes on them.
     has_unsound_matrices = family == "lavapipe" and subgroup.subgroupSize != 8
     limits = properties.limits
     enabled = features.wanted_features(handle, version, extensions)
     has_float_controls = version >= (1, 2) or "VK_KHR_shader_float_controls" in extensions
-    enabled = tuple(sorted((*enabled, *float_controls(_properties(handle, "FloatControls", has_float_controls)))))
+    controls = float_controls(device_properties(handle, "FloatControlsProperties", has_float_controls), enabled)
+    enabled = tuple(sorted((*enabled, *controls)))
+    # Mesa's drivers for Apple's GPUs give Mesa's id.
+    vendor = "apple" if family in ("honeykrisp", "kosmickrisp") else hardware.VENDORS.get(properties.vendorID, "")
+    has_control = {"subgroupSizeControl", "computeFullSubgroups"} <= set(enabled)
+    control = device_properties(handle, "SubgroupSizeControlProperties") if has_control else None
+    subgroups = hardware.subgroups(subgroup.subgroupSize, control, vendor, family)
     target = Target(
         name=text(properties.deviceName),
         vulkan_version=version,
         kind=_KINDS.get(properties.deviceType, "other"),
+        vendor=vendor,
+        compute_units=hardware.compute_units(handle, offered),
+        registers=hardware.REGISTERS.get(vendor, Target("").registers),
         driver=family,
         driver_version=_mesa_version(driver_version),
         features=enabled,
         extensions=extensions,
-        subgroup_size=subgroup.subgroupSize if _has_one_subgroup_size(handle, family, version, offered) else None,
+        subgroup_size=subgroups.size,
         subgroup_operations=tuple(
             name for bit, name in enumerate(_SUBGROUP_OPERATIONS) if subgroup.supportedOperations >> bit & 1
         ),
         max_workgroup_size=tuple(limits.maxComputeWorkGroupSize),
-        max_workgroup_invocations=limits.maxComputeWorkGroupInvocations,
+        max_workgroup_invocations=min(limits.maxComputeWorkGroupInvocations, subgroups.most_invocations),
         max_groups=tuple(limits.maxComputeWorkGroupCount),
         max_shared_bytes=limits.maxComputeSharedMemorySize,
         max_push_constant_bytes=limits.maxPushConstantsSize,
@@ -169,33 +186,36 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
         and _mesa_version(driver_version) >= _FIRST_SOUND_LAVAPIPE
         and subgroup.subgroupSize <= _MOST_LANES_BY_ADDRESS,
         cooperative_matrices=() if has_unsound_matrices else features.cooperative_matrices(handle, version, enabled),
+        rounds_as_ieee=family in ("swiftshader", "lavapipe"),
     )
-    largest = _properties(handle, "Maintenance3").maxMemoryAllocationSize
-    largest_buffer = _properties(handle, "Maintenance4", "maintenance4" in target.features).maxBufferSize
-    own_limits = Limits(max_allocation_bytes=min(largest, largest_buffer or largest))
+    target = _as_worst_case(target, os.environ.get("SPVKIT_WORST_CASE", ""))
+    largest = device_properties(handle, "Maintenance3Properties").maxMemoryAllocationSize
+    largest_buffer = device_properties(
+        handle, "Maintenance4Properties", "maintenance4" in target.features
+    ).maxBufferSize
+    own_limits = Limits(min(largest, largest_buffer or largest), subgroups.is_pinned)
     return Adapter(index, target.name, target.kind, driver_version, target, own_limits, handle, queue_family)
 
 
-def float_controls(properties: Struct) -> list[str]:
-    """Those that a module can set without setting float32's subnormals or rounding too."""
+def _as_worst_case(target: Target, level: str) -> Target:
+    """Only a software driver's instructions are exact enough to be made worse by a known amount."""
+    return target.as_worst_case(level) if level not in ("", "0") and target.rounds_as_ieee else target
+
+
+def float_controls(properties: Struct, features: Collection[str]) -> list[str]:
+    """Those that a module can set for all the widths that must agree. It never sets float32's subnormals."""
+    had = {32} | {bits for bits in (16, 64) if f"shaderFloat{bits}" in features}
     independence = {
         "DenormPreserve": properties.denormBehaviorIndependence,
         "RoundingModeRTE": properties.roundingModeIndependence,
     }
-    usable = [name for name in ("shaderSignedZeroInfNanPreserveFloat32",) if getattr(properties, name)]
+    usable = []
     for mode in FLOAT_CONTROLS:
-        offered = [name for bits in (16, 64) if getattr(properties, name := f"shader{mode}Float{bits}")]
-        apart = independence.get(mode, _ALL_APART)
-        if apart == _ALL_APART or (apart == _ONLY_32_APART and len(offered) == 2):
-            usable += offered
+        widths = (16, 64) if mode == "DenormPreserve" else (16, 32, 64)
+        offered = {bits for bits in widths if getattr(properties, f"shader{mode}Float{bits}")}
+        tied = (had - {32}, set(), had)[independence.get(mode, _ALL_APART)]
+        usable += [f"shader{mode}Float{bits}" for bits in (offered if tied <= offered else offered - tied)]
     return usable
-
-
-def _has_one_subgroup_size(handle: Handle, family: str, version: tuple[int, int], offered: Collection[str]) -> bool:
-    if version >= (1, 3) or "VK_EXT_subgroup_size_control" in offered:
-        sizes = _properties(handle, "SubgroupSizeControl")
-        return bool(sizes.minSubgroupSize == sizes.maxSubgroupSize)
-    return family in _ONE_SUBGROUP_SIZE
 
 
 def max_loop_turns(family: str, driver_version: str) -> int | None:

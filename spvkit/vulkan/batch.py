@@ -1,31 +1,49 @@
 """One submission: its command buffer and fence, and how much it may hold.
 
-Systems reset a GPU that spends about two seconds on one submission. So each command takes a share of its batch, by an
-estimate of its work. Where that estimate is only a guess, the share is learned from how long earlier batches took.
+Systems reset a GPU that spends too long on one submission: Android after 0.5 s. So each command takes a share of its
+batch, by an estimate of its work, and a launch that would overfill one is divided. How much work a pipeline does in a
+given time is learned from how long earlier batches took, starting from the worst.
 """
 
 from __future__ import annotations
 
+from typing import TypeAlias
+
 from spvkit.vulkan.binding import struct, vk
 from spvkit.vulkan.device import Device
+
+Grid: TypeAlias = tuple[int, int, int]
 
 MAX_COMMANDS = 256
 LEAST_SHARE = 1 / MAX_COMMANDS
 AIM_SECONDS = 0.1
 _GREATEST_GROWTH = 4
+_SHORT = 1 / 8
+"""A launch that takes less of AIM_SECONDS is not timed."""
+# The element operations that take a device several times as long as a submission takes the host, and that the slowest
+# device does in AIM_SECONDS.
+_SOFTWARE_WORK = 1 << 20, 1 << 27
+_GPU_WORK = 1 << 27, 1 << 32
 
 
 class Pace:
-    """The share of a batch that each launch of one pipeline takes, besides that of its estimated work."""
+    """How fast one pipeline is."""
 
-    __slots__ = ("share",)
+    __slots__ = ("_worth_starting", "batch_work", "capacity", "is_guessed", "share")
 
-    def __init__(self, share: float = 1.0) -> None:
-        self.share = share
+    def __init__(self, device: Device, slowness: float = 1.0, is_guessed: bool = False) -> None:
+        """`slowness` is how much more than its work says a launch may take. `is_guessed` says that it has no bound."""
+        self._worth_starting, capacity = _SOFTWARE_WORK if device.adapter.kind == "software" else _GPU_WORK
+        self.is_guessed = is_guessed
+        self.share = 1.0 if is_guessed else LEAST_SHARE
+        """The share of a batch that each launch takes, besides that of its work."""
+        self.expect(capacity / slowness)
 
-
-ESTIMATED = Pace(LEAST_SHARE)
-"""For pipelines whose launches state their work. It never changes."""
+    def expect(self, capacity: float) -> None:
+        self.capacity = capacity
+        """The work that takes AIM_SECONDS."""
+        self.batch_work = min(self._worth_starting, capacity * _SHORT)
+        """The work that fills a batch. A launch with more is timed."""
 
 
 class Batch:
@@ -45,19 +63,37 @@ class Batch:
         self.before_the_host = self.commands, *_barrier_arguments(vk.VK_PIPELINE_STAGE_HOST_BIT, host_access)
         self.last_epoch = 0
         self.paces: set[Pace] = set()
-        """Those that learn from this batch."""
+        """Those that learn their share from this batch."""
         self.guessed_launches = 0
+        self.timed: tuple[Pace, float] | None = None
+        """The pace and the work of the long launch, or piece of one, that ends it."""
         self.submitted_at = 0.0
         self.was_slow = False
         """Whether the host has waited long for it. If not, it may have ended well before the host looked."""
 
     def learn(self, now: float, previous_end: float) -> None:
-        """Call it when the batch is found to have run."""
-        seconds = now - (max(self.submitted_at, previous_end) if self.was_slow else self.submitted_at)
-        seen = seconds / AIM_SECONDS / max(self.guessed_launches, 1)
+        """Call it when the batch is found to have run. The one before it ended no sooner than `previous_end`."""
+        taken = max(now - max(self.submitted_at, previous_end), 1e-6) / AIM_SECONDS
         for pace in self.paces:
             greatest = 1.0 if self.was_slow else pace.share
+            seen = taken / max(self.guessed_launches, 1)
             pace.share = min(max(seen, pace.share / _GREATEST_GROWTH, LEAST_SHARE), greatest)
+        if self.timed:
+            pace, work = self.timed
+            # Later workgroups may have more to do, so a piece vouches only for one a few times its size.
+            shown = work / max(taken, 1 / _GREATEST_GROWTH)
+            pace.expect(shown if self.was_slow else max(shown, pace.capacity))
+
+
+def box(groups: Grid, first: int, most: int) -> tuple[Grid, Grid]:
+    """The corner and size of the largest box of at most so many workgroups, from that one in the grid's order."""
+    width, height, depth = groups
+    (z, y), x = divmod(first // width, height), first % width
+    if x or most < width:
+        return (x, y, z), (min(most, width - x), 1, 1)
+    if y or most < width * height:
+        return (0, y, z), (width, min(most // width, height - y), 1)
+    return (0, 0, z), (width, height, min(most // (width * height), depth - z))
 
 
 def _barrier_arguments(more_stages: int, more_access: int) -> tuple[object, ...]:

@@ -113,8 +113,19 @@ def listing(function: Callable[..., int | None], item_type: str, *arguments: Any
     count = vk.ffi.new("uint32_t*")
     check(function(*arguments, count, vk.ffi.NULL) or 0, f"list each {item_type}")
     items = vk.ffi.new(f"{item_type}[]", count[0])
+    for item in items if (kind := _structure_types().get(item_type.upper())) else ():
+        item.sType = kind
     check(function(*arguments, count, items) or 0, f"list each {item_type}")
     return items
+
+
+def device_properties(handle: Handle, name: str, supported: bool = True) -> Struct:
+    """The VkPhysicalDevice<name> of a physical device; all zeros unless it is `supported`."""
+    answer = struct(f"VkPhysicalDevice{name}")
+    if supported:
+        request = [struct("VkPhysicalDeviceProperties2"), answer]
+        vk.vkGetPhysicalDeviceProperties2(handle, chain(request))
+    return answer
 
 
 def extension_names(function: Callable[..., int], *arguments: Any) -> set[str]:

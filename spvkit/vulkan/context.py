@@ -19,8 +19,9 @@ from spvkit.vulkan.descriptors import Buffers, Descriptors
 from spvkit.vulkan.device import Device, OutOfMemoryError
 from spvkit.vulkan.heap import Heap
 from spvkit.vulkan.host_memory import HostMemory
+from spvkit.vulkan.inspection import Inspection
 from spvkit.vulkan.instance import FORKED
-from spvkit.vulkan.memory import PRIVATE, UNIFIED, Allocation, memory_type
+from spvkit.vulkan.memory import Allocation, array_types
 from spvkit.vulkan.pipeline import Pipeline, Pipelines, Source
 from spvkit.vulkan.queue import Queue
 from spvkit.vulkan.timestamps import Timestamps, listeners
@@ -48,7 +49,7 @@ class Context:
         self.stats = device.stats
         self._queue = Queue(device)
         self.shares_host_memory = adapter.kind in ("software", "integrated") and not force_staging
-        self._heap = Heap(device, self._queue, memory_type(device, UNIFIED if self.shares_host_memory else PRIVATE))
+        self._heap = Heap(device, self._queue, array_types(device, self.shares_host_memory))
         self._transfers = Transfers(device, self._queue)
         self._host = HostMemory(device, self._queue)
         self._timestamps = Timestamps(device, self._queue)
@@ -147,10 +148,13 @@ class Context:
 
         return self._locked(create)
 
+    def inspect(self, source: Source) -> Inspection:
+        return self._locked(self._pipelines.inspect, source)
+
     def dispatch(
         self, pipeline: Pipeline, buffers: Buffers, push: bytes, groups: tuple[int, int, int], work: int = 0
     ) -> None:
-        """Records a launch. `work`, a rough count of element operations, decides when the device is started."""
+        """Records a launch. `work`, a rough count of element operations, decides where submissions end."""
         with self._lock:
             # This is `_locked`, cut down to what the common launch needs.
             bound = self._descriptors.cached.get((pipeline.layout, buffers))

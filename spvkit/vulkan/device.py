@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -91,6 +92,11 @@ class Device:
         handle = vk.ffi.new(f"Vk{kind}*")
         self.check(getattr(vk, f"vkCreate{kind}")(self.handle, info, vk.ffi.NULL, handle), f"create a Vk{kind}")
         return handle[0]
+
+    def function(self, name: str) -> Callable[..., int]:
+        """One of an extension, which the loader does not export."""
+        found: Callable[..., int] = vk.ffi.cast(f"PFN_{name}", vk.vkGetDeviceProcAddr(self.handle, name.encode()))
+        return found
 
     def destroy(self, kind: str, handle: Handle) -> None:
         getattr(vk, f"vkDestroy{kind}")(self.handle, handle, vk.ffi.NULL)

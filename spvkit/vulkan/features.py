@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
-from spvkit.vulkan.binding import Handle, Struct, chain, check, field_types, struct, vk
+from spvkit.vulkan.binding import Handle, Struct, chain, field_types, listing, struct, vk
 from spvkit.vulkan.instance import instance
 
 Version = tuple[int, int]
@@ -48,6 +48,8 @@ _GROUPS = (
            "vulkanMemoryModel vulkanMemoryModelDeviceScope vulkanMemoryModelAvailabilityVisibilityChains"),
     _Group("Vulkan12Features", "", (1, 2), "subgroupBroadcastDynamicId"),
     _Group("Maintenance4Features", "VK_KHR_maintenance4", (1, 3), "maintenance4"),
+    _Group("SubgroupSizeControlFeatures", "VK_EXT_subgroup_size_control", (1, 3),
+           "subgroupSizeControl computeFullSubgroups"),
     _Group("ShaderIntegerDotProductFeatures", "VK_KHR_shader_integer_dot_product", (1, 3), "shaderIntegerDotProduct"),
     _Group("ZeroInitializeWorkgroupMemoryFeatures", "VK_KHR_zero_initialize_workgroup_memory", (1, 3),
            "shaderZeroInitializeWorkgroupMemory"),
@@ -65,6 +67,11 @@ _GROUPS = (
            "workgroupMemoryExplicitLayout8BitAccess workgroupMemoryExplicitLayout16BitAccess"),
     _Group("ShaderSubgroupUniformControlFlowFeaturesKHR", "VK_KHR_shader_subgroup_uniform_control_flow", None,
            "shaderSubgroupUniformControlFlow"),
+    _Group("ShaderMaximalReconvergenceFeaturesKHR", "VK_KHR_shader_maximal_reconvergence", None,
+           "shaderMaximalReconvergence"),
+    _Group("ShaderFloatControls2FeaturesKHR", "VK_KHR_shader_float_controls2", None, "shaderFloatControls2"),
+    _Group("PipelineExecutablePropertiesFeaturesKHR", "VK_KHR_pipeline_executable_properties", None,
+           "pipelineExecutableInfo"),
     _Group("CooperativeMatrixFeaturesKHR", "VK_KHR_cooperative_matrix", None, "cooperativeMatrix"),
     _Group("ShaderBfloat16FeaturesKHR", "VK_KHR_shader_bfloat16", None,
            "shaderBFloat16Type shaderBFloat16CooperativeMatrix"),
@@ -90,18 +97,28 @@ _COMPANIONS = {
 }
 
 
-# The binding's headers are older than bfloat16. Its struct has three flags, so another such struct stands in for it.
 _BFLOAT16 = 1000141000
 """Both its VkStructureType and its VkComponentTypeKHR."""
-_BFLOAT16_STRUCT = "VkPhysicalDeviceShaderBfloat16FeaturesKHR"
-_BFLOAT16_FIELDS = {
-    "shaderBFloat16Type": "vulkanMemoryModel",
-    "shaderBFloat16CooperativeMatrix": "vulkanMemoryModelAvailabilityVisibilityChains",
+
+# The binding's headers are older than these structs. None has more than three flags, so one such struct serves for all.
+_NEWER_STRUCTS = {
+    "VkPhysicalDeviceShaderBfloat16FeaturesKHR": (
+        _BFLOAT16,
+        ("shaderBFloat16Type", "shaderBFloat16DotProduct", "shaderBFloat16CooperativeMatrix"),
+    ),
+    "VkPhysicalDeviceShaderMaximalReconvergenceFeaturesKHR": (1000434000, ("shaderMaximalReconvergence",)),
+    "VkPhysicalDeviceShaderFloatControls2FeaturesKHR": (1000528000, ("shaderFloatControls2",)),
+}
+_STAND_IN = "VkPhysicalDeviceVulkanMemoryModelFeatures"
+_STAND_IN_FIELDS = {
+    feature: f"vulkanMemoryModel{('', 'DeviceScope', 'AvailabilityVisibilityChains')[position]}"
+    for _, features in _NEWER_STRUCTS.values()
+    for position, feature in enumerate(features)
 }
 
 _MATRIX_TYPES = {
     "float16": (0, 1, "shaderFloat16"),
-    "bfloat16": (_BFLOAT16, 1, " ".join(_BFLOAT16_FIELDS)),
+    "bfloat16": (_BFLOAT16, 1, "shaderBFloat16Type shaderBFloat16CooperativeMatrix"),
     "int8": (3, 5, "shaderInt8"),
     "uint8": (7, 9, "shaderInt8"),
 }
@@ -110,10 +127,10 @@ _MATRIX_TYPES = {
 
 def _flags(name: str, enabled: Collection[str] = ()) -> Struct:
     """A struct of features, with those of `enabled` that it has set."""
-    if name != _BFLOAT16_STRUCT:
+    if name not in _NEWER_STRUCTS:
         return struct(name, **{field: 1 for field in field_types(name) if field in enabled})
-    fields = {field: 1 for feature, field in _BFLOAT16_FIELDS.items() if feature in enabled}
-    return struct("VkPhysicalDeviceVulkanMemoryModelFeatures", sType=_BFLOAT16, **fields)
+    kind, features = _NEWER_STRUCTS[name]
+    return struct(_STAND_IN, sType=kind, **{_STAND_IN_FIELDS[each]: 1 for each in features if each in enabled})
 
 
 def wanted_extensions(offered: Collection[str]) -> tuple[str, ...]:
@@ -142,23 +159,19 @@ def wanted_features(physical_device: Handle, version: Version, extensions: Colle
     vk.vkGetPhysicalDeviceFeatures2(physical_device, chain([core, *answers]))
     offered = {name for name in _CORE_FEATURES if getattr(core.features, name)}
     for answer, names in zip(answers, wanted.values(), strict=True):
-        offered.update(name for name in names if getattr(answer, _BFLOAT16_FIELDS.get(name, name)))
+        offered.update(name for name in names if getattr(answer, _STAND_IN_FIELDS.get(name, name)))
     return tuple(sorted(name for name in offered if _COMPANIONS.get(name, name) in offered))
 
 
 def cooperative_matrices(
     handle: Handle, version: Version, features: Collection[str]
 ) -> tuple[tuple[str, tuple[int, int, int]], ...]:
-    """See `Target.cooperative_matrices`. Before SPIR-V 1.6, a pipeline would have to ask for full subgroups."""
+    """See `Target.cooperative_matrices`."""
     if version < (1, 3) or not {"cooperativeMatrix", "vulkanMemoryModel"} <= set(features):
         return ()
     name = "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
     query = vk.ffi.cast(f"PFN_{name}", vk.vkGetInstanceProcAddr(instance().handle, name.encode()))
-    count = vk.ffi.new("uint32_t*")
-    check(query(handle, count, vk.ffi.NULL), "list the cooperative matrices")
-    blank = struct("VkCooperativeMatrixPropertiesKHR")
-    offered = vk.ffi.new("VkCooperativeMatrixPropertiesKHR[]", [blank[0]] * count[0])
-    check(query(handle, count, offered), "list the cooperative matrices")
+    offered = listing(query, "VkCooperativeMatrixPropertiesKHR", handle)
     found = []
     for dtype, (factors, sums, needed) in _MATRIX_TYPES.items():
         wanted = factors, factors, sums, sums, vk.VK_SCOPE_SUBGROUP_KHR, False

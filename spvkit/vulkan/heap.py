@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 
 from spvkit.vulkan.device import Device, OutOfMemoryError
@@ -17,6 +19,8 @@ _GREATEST_BLOCK = 64 << 20
 _GREATEST_SHARED = 16 << 20
 """A larger allocation gets a block of its own."""
 _GREATEST_SPARE = 1 << 30
+_USABLE_SHARE = 7 / 8
+"""The rest of a heap is left to staging buffers and to other programs, while another has room."""
 
 
 def _step(nbytes: int) -> int:
@@ -33,16 +37,18 @@ def size_class(nbytes: int) -> int:
 class Heap:
     """Only `reuse` and an allocation's `free` work without the context's lock: each is one atomic list operation."""
 
-    def __init__(self, device: Device, queue: Queue, memory_type: MemoryType) -> None:
+    def __init__(self, device: Device, queue: Queue, memory_types: Sequence[MemoryType]) -> None:
+        """Each type is on a heap of its own, and is used when those before it are full."""
         self._device = device
         self._queue = queue
-        self._type = memory_type
-        limit = min(device.adapter.limits.max_allocation_bytes, memory_type.heap_bytes)
+        self._types = memory_types
+        self._total_bytes = sum(each.heap_bytes for each in memory_types)
+        limit = min(device.adapter.limits.max_allocation_bytes, max(each.heap_bytes for each in memory_types))
         self._largest = limit & -_step(limit)
         self._blocks: list[Block] = []
         self._freed: dict[int, list[Allocation]] = {}
         self.reserved_bytes = 0
-        self.spare_limit = min(memory_type.heap_bytes // 8, _GREATEST_SPARE)
+        self.spare_limit = min(self._total_bytes // 8, _GREATEST_SPARE)
         """How many bytes of freed allocations survive a `trim`."""
 
     def reuse(self, nbytes: int) -> Allocation | None:
@@ -74,7 +80,7 @@ class Heap:
         except OutOfMemoryError:
             raise OutOfMemoryError(
                 f"out of memory on {self._device.adapter.name}: {nbytes:,} bytes were asked for, with "
-                f"{self.reserved_bytes:,} of its {self._type.heap_bytes:,} held for live arrays"
+                f"{self.reserved_bytes:,} of its {self._total_bytes:,} held for live arrays"
             ) from None
 
     def _carve(self, size: int) -> Allocation | None:
@@ -91,12 +97,25 @@ class Heap:
         return min(max(_LEAST_BLOCK, 2 * size, self.reserved_bytes), _GREATEST_BLOCK, self._largest)
 
     def _grow(self, size: int, block_size: int) -> Allocation:
-        block = Block(self._device, self._type, block_size)
+        block = self._new_block(block_size)
         self._blocks.append(block)
         self.reserved_bytes += block_size
         allocation = block.carve(size)
         assert allocation is not None
         return allocation
+
+    def _new_block(self, nbytes: int) -> Block:
+        """A driver may overfill a heap and then fail or crawl, so those that have room are asked first."""
+
+        def is_full(memory_type: MemoryType) -> bool:
+            held = sum(block.nbytes for block in self._blocks if block.heap == memory_type.heap)
+            return held + nbytes > memory_type.heap_bytes * _USABLE_SHARE
+
+        *preferred, last = sorted((each for each in self._types if nbytes <= each.heap_bytes), key=is_full)
+        for memory_type in preferred:
+            with suppress(OutOfMemoryError):
+                return Block(self._device, memory_type, nbytes)
+        return Block(self._device, last, nbytes)
 
     def trim(self) -> None:
         """Bounds the freed allocations that are kept for reuse."""

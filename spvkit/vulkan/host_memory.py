@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from spvkit.base.errors import DeviceError
-from spvkit.vulkan.binding import chain, struct, vk
+from spvkit.vulkan.binding import device_properties, struct, vk
 from spvkit.vulkan.device import HOST_MEMORY, Device
 from spvkit.vulkan.memory import UNIFIED, Allocation, Block, memory_type
 from spvkit.vulkan.queue import Queue
@@ -33,7 +33,9 @@ class HostMemory:
     def is_lending(self) -> bool:
         return bool(self.shared.keys() - self._owners.keys())
 
-    def lend(self, allocation: Allocation) -> int:
+    def lend(self, allocation: Allocation) -> int | None:
+        if allocation.block.pointer is None:
+            return None
         self._queue.wait(allocation.used)
         self.shared[allocation] = self.shared.get(allocation, 0) + 1
         return int(vk.ffi.cast("uintptr_t", allocation.address(0)))
@@ -62,15 +64,14 @@ class HostMemory:
         """0 where the device imports nothing."""
         if HOST_MEMORY not in self._device.extensions:
             return 0
-        request = [struct("VkPhysicalDeviceProperties2"), struct("VkPhysicalDeviceExternalMemoryHostPropertiesEXT")]
-        vk.vkGetPhysicalDeviceProperties2(self._device.adapter.handle, chain(request))
-        alignment = int(request[1].minImportedHostPointerAlignment)
+        properties = device_properties(self._device.adapter.handle, "ExternalMemoryHostPropertiesEXT")
+        alignment = int(properties.minImportedHostPointerAlignment)
         # Rounding out to more than a page could reach addresses that are not mapped.
         return alignment if alignment <= mmap.PAGESIZE else 0
 
     def _import(self, pointer: Any, size: int) -> Block:
-        device, name = self._device, "vkGetMemoryHostPointerPropertiesEXT"
-        query = vk.ffi.cast(f"PFN_{name}", vk.vkGetDeviceProcAddr(device.handle, name.encode()))
+        device = self._device
+        query = device.function("vkGetMemoryHostPointerPropertiesEXT")
         properties = struct("VkMemoryHostPointerPropertiesEXT")
         device.check(query(device.handle, _HOST_ALLOCATION, pointer, properties), "look at host memory")
         source = struct("VkImportMemoryHostPointerInfoEXT", handleType=_HOST_ALLOCATION, pHostPointer=pointer)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from struct import Struct as Packer
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ _MAPPED = HOST_VISIBLE | HOST_COHERENT
 # Each use lists the flags that it wants, best first; the last entry is always on offer.
 PRIVATE = (DEVICE_LOCAL,)
 UNIFIED = (_MAPPED | HOST_CACHED | DEVICE_LOCAL, _MAPPED | HOST_CACHED, _MAPPED | DEVICE_LOCAL, _MAPPED)
+_ANY = (DEVICE_LOCAL, 0)
 UPLOAD = (_MAPPED,)
 READBACK = (_MAPPED | HOST_CACHED, _MAPPED)
 
@@ -26,6 +28,7 @@ _LOCATION = Packer("<QI")
 
 class MemoryType(NamedTuple):
     number: int
+    heap: int
     heap_bytes: int
     mapped: bool
 
@@ -44,11 +47,33 @@ def memory_type(device: Device, use: Sequence[int], among: int = ~0) -> MemoryTy
     sample = _create_buffer(device, 256)
     allowed = _requirements(device, sample).memoryTypeBits & among
     device.destroy("Buffer", sample)
-    memory = struct("VkPhysicalDeviceMemoryProperties")
-    vk.vkGetPhysicalDeviceMemoryProperties(device.adapter.handle, memory)
+    memory = _memory_properties(device)
     types = memory.memoryTypes[0 : memory.memoryTypeCount]
     number = pick_type([entry.propertyFlags for entry in types], allowed, use)
-    return MemoryType(number, memory.memoryHeaps[types[number].heapIndex].size, bool(use[-1] & HOST_VISIBLE))
+    heap = types[number].heapIndex
+    return MemoryType(number, heap, memory.memoryHeaps[heap].size, bool(use[-1] & HOST_VISIBLE))
+
+
+def array_types(device: Device, shares_host_memory: bool) -> list[MemoryType]:
+    """Where arrays go, best first. An integrated GPU's heaps are all the same memory, so it has a type on each."""
+    if not shares_host_memory:
+        return [memory_type(device, PRIVATE)]
+    found, among = [memory_type(device, UNIFIED)], ~0
+    memory = _memory_properties(device)
+    with contextlib.suppress(DeviceError):
+        while True:
+            among &= ~sum(
+                1 << n for n in range(memory.memoryTypeCount) if memory.memoryTypes[n].heapIndex == found[-1].heap
+            )
+            # The host reads uncached memory far more slowly than the device copies it out, so these are not mapped.
+            found.append(memory_type(device, _ANY, among))
+    return found
+
+
+def _memory_properties(device: Device) -> Struct:
+    memory = struct("VkPhysicalDeviceMemoryProperties")
+    vk.vkGetPhysicalDeviceMemoryProperties(device.adapter.handle, memory)
+    return memory
 
 
 def _create_buffer(device: Device, nbytes: int, imported: Struct = None) -> Handle:
@@ -104,6 +129,7 @@ class Block:
     def __init__(self, device: Device, memory_type: MemoryType, nbytes: int, imported: Struct = None) -> None:
         """`imported` is the VkImportMemoryHostPointerInfoEXT of host memory to use in place."""
         self.nbytes = nbytes
+        self.heap = memory_type.heap
         self.used = self.written = 0
         """The latest epochs of the allocations given back: whatever is carved next may lie where they lay."""
         self._hole_ends = {0: nbytes}

@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 from spvkit.base.collector import collector_paused
 from spvkit.base.errors import DeviceError
-from spvkit.vulkan.batch import ESTIMATED, Pace
+from spvkit.vulkan.adapters import Adapter
+from spvkit.vulkan.batch import Pace
 from spvkit.vulkan.binding import Handle, Struct, struct, vk
 from spvkit.vulkan.device import Device
+from spvkit.vulkan.inspection import CAPTURE_FLAGS, Inspection, inspect, require_inspectable
 
 
 class Binding(NamedTuple):
@@ -85,10 +87,11 @@ class Layout:
 
 
 class Pipeline:
-    __slots__ = ("__del__", "handle", "layout", "name", "pace")
+    __slots__ = ("__del__", "handle", "is_divisible", "layout", "name", "pace")
 
-    def __init__(self, handle: Handle, layout: Layout, name: str, pace: Pace, dropped: list[Handle]) -> None:
-        self.name = name
+    def __init__(self, handle: Handle, layout: Layout, source: Source, pace: Pace, dropped: list[Handle]) -> None:
+        self.name = source.entry_point
+        self.is_divisible = not source.reads_grid_size
         self.pace = pace
         self.handle = handle
         self.layout = layout
@@ -108,6 +111,10 @@ class Source(NamedTuple):
     robust: bool = False
     guesses_work: bool = False
     """Its launches may take far longer than their `work` says."""
+    uses_subgroups: bool = False
+    workgroup_width: int = 1
+    reads_grid_size: bool = False
+    """Then a launch cannot be divided: each piece would see its own size."""
 
     @property
     def interface(self) -> tuple[tuple[Binding, ...], int]:
@@ -115,6 +122,9 @@ class Source(NamedTuple):
 
 
 _BYTES_WORTH_THREADS = 32 << 10
+_PLAIN_BYTES = 8 << 10
+"""An element operation of a longer module may be so many times slower, as an emulated type's or a function's is."""
+_GUESSED_SLOWNESS = 256
 
 
 class Pipelines:
@@ -130,8 +140,7 @@ class Pipelines:
     def create(self, sources: Sequence[Source]) -> list[Pipeline]:
         """Vulkan lets threads compile at once, and the driver's part runs without the interpreter's lock."""
         for source in sources:
-            if source.interface not in self._layouts:
-                self._layouts[source.interface] = Layout(self._device, *source.interface)
+            self._layout(source)
         if len(sources) < 2 or sum(len(source.code) for source in sources) < _BYTES_WORTH_THREADS:
             return list(map(self._compile, sources))
         from concurrent.futures import ThreadPoolExecutor
@@ -146,30 +155,42 @@ class Pipelines:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _compile(self, source: Source) -> Pipeline:
-        device, layout = self._device, self._layouts[source.interface]
-        code, entry_point, _, _, constants, robust, guesses_work = source
-        words = vk.ffi.new("uint32_t[]", len(code) // 4)
-        vk.ffi.memmove(words, code, vk.ffi.sizeof(words))
+    def inspect(self, source: Source) -> Inspection:
+        require_inspectable(self._device)
+        pipeline = self._compile(source, CAPTURE_FLAGS)
+        return inspect(self._device, pipeline.handle)
+
+    def _layout(self, source: Source) -> Layout:
+        if source.interface not in self._layouts:
+            self._layouts[source.interface] = Layout(self._device, *source.interface)
+        return self._layouts[source.interface]
+
+    def _compile(self, source: Source, flags: int = 0) -> Pipeline:
+        device, layout = self._device, self._layout(source)
+        words = vk.ffi.new("uint32_t[]", len(source.code) // 4)
+        vk.ffi.memmove(words, source.code, vk.ffi.sizeof(words))
         module = device.create("ShaderModule", codeSize=vk.ffi.sizeof(words), pCode=words)
         stage = struct(
             "VkPipelineShaderStageCreateInfo",
             stage=vk.VK_SHADER_STAGE_COMPUTE_BIT,
             module=module,
-            pName=entry_point,
-            pSpecializationInfo=_specialization(constants) if constants else vk.ffi.NULL,
+            pName=source.entry_point,
+            pSpecializationInfo=_specialization(source.constants) if source.constants else vk.ffi.NULL,
+            **_subgroup_request(device.adapter, source),
         )
         can_skip_checks = "pipelineRobustness" in device.adapter.target.features
-        robustness = _without_bounds_checks() if can_skip_checks and not robust else vk.ffi.NULL
-        info = struct("VkComputePipelineCreateInfo", pNext=robustness, stage=stage, layout=layout.handle)
+        robustness = _without_bounds_checks() if can_skip_checks and not source.robust else vk.ffi.NULL
+        flags |= vk.VK_PIPELINE_CREATE_DISPATCH_BASE_BIT
+        info = struct("VkComputePipelineCreateInfo", pNext=robustness, flags=flags, stage=stage, layout=layout.handle)
         handle = vk.ffi.new("VkPipeline*")
         try:
             result = vk.vkCreateComputePipelines(device.handle, vk.ffi.NULL, 1, info, vk.ffi.NULL, handle)
         finally:
             device.destroy("ShaderModule", module)
-        device.check(result, f"compile the kernel {entry_point!r}")
+        device.check(result, f"compile the kernel {source.entry_point!r}")
         self.live.append(handle[0])
-        return Pipeline(handle[0], layout, entry_point, Pace() if guesses_work else ESTIMATED, self.dropped)
+        slowness = _GUESSED_SLOWNESS if source.guesses_work else max(len(source.code) / _PLAIN_BYTES, 1)
+        return Pipeline(handle[0], layout, source, Pace(device, slowness, source.guesses_work), self.dropped)
 
     def destroy(self, handle: Handle) -> None:
         self.live.remove(handle)
@@ -180,6 +201,19 @@ class Pipelines:
             self.destroy(handle)
         for layout in self._layouts.values():
             layout.destroy()
+
+
+def _subgroup_request(adapter: Adapter, source: Source) -> dict[str, object]:
+    """The fields of a stage that hold it to the target's subgroups. The driver is free where none are used."""
+    target, fields = adapter.target, dict[str, object]()
+    if source.uses_subgroups and adapter.limits.pins_subgroups:
+        fields["pNext"] = struct(
+            "VkPipelineShaderStageRequiredSubgroupSizeCreateInfo", requiredSubgroupSize=target.subgroup_size
+        )
+    can_fill = "computeFullSubgroups" in target.features and target.has_whole_subgroups(source.workgroup_width)
+    if source.uses_subgroups and can_fill:
+        fields["flags"] = vk.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
+    return fields
 
 
 def _specialization(constants: Mapping[int, bytes]) -> Struct:

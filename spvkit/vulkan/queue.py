@@ -11,27 +11,27 @@ is harmless to repeat.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
+from math import prod
 from time import monotonic
 
-from spvkit.vulkan.batch import ESTIMATED, LEAST_SHARE, Batch
+from spvkit.vulkan.batch import LEAST_SHARE, Batch, Grid, Pace, box
 from spvkit.vulkan.binding import Handle, struct, vk
 from spvkit.vulkan.descriptors import Bound
-from spvkit.vulkan.device import Device
+from spvkit.vulkan.device import Device, OutOfMemoryError
 from spvkit.vulkan.memory import Allocation
 from spvkit.vulkan.pipeline import Pipeline
 
 RING = 4
 """At most this many batches are in flight; recording another waits for the oldest."""
-# Element operations that take a device several times as long as a submission takes the host.
-_SOFTWARE_BATCH_WORK = 1 << 20
-_GPU_BATCH_WORK = 1 << 27
+_LONGEST_TRANSFER = 256 << 20
+"""In bytes. Even a slow device moves them well inside its watchdog's time."""
 _WAIT_SLICE_NS = 50_000_000
 _POLL_SECONDS = 300e-6
 """Little work ends sooner than a sleeping thread wakes."""
 _FIRST_ROOM = 1 / 4
 """An idle device gets a short batch, to work on while the next is recorded."""
-_ENDLESS_ROOM = 2.0**40
 
 _COMPUTE_BIND_POINT = 1
 _COMPUTE_SHADER = 0x20
@@ -60,10 +60,15 @@ class Queue:
         self._pipeline: Pipeline | None = None
         self._bound: Bound | None = None
         self._pushed = b""
-        self._batch_work = _SOFTWARE_BATCH_WORK if device.adapter.kind == "software" else _GPU_BATCH_WORK
+        self._transfer_work = Pace(device).batch_work
+        is_software = device.adapter.kind == "software"
+        self._least_piece = 2 * (os.cpu_count() or 1) if is_software else device.adapter.target.busy_groups
         self._room = 0.0
         """The share of the batch that is left."""
-        self._retired_at = 0.0
+        self._is_timing = False
+        """Then a launch is not submitted before the timestamp that follows it."""
+        self._busy_until = 0.0
+        """The last batch to retire ended no sooner than this."""
 
         self._begin_info = struct("VkCommandBufferBeginInfo", flags=vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
         self._region = struct("VkBufferCopy")
@@ -74,7 +79,48 @@ class Queue:
         self._dispatch = vk.vkCmdDispatch
         self._pipeline_barrier = vk.vkCmdPipelineBarrier
 
-    def dispatch(self, pipeline: Pipeline, bound: Bound, push: bytes, groups: tuple[int, int, int], work: int) -> None:
+    def dispatch(self, pipeline: Pipeline, bound: Bound, push: bytes, groups: Grid, work: int) -> None:
+        pace = pipeline.pace
+        if work > pace.batch_work:
+            return self._dispatch_long(pipeline, bound, push, groups, work)
+        x, y, z = groups
+        self._dispatch(self._bind(pipeline, bound, push), x, y, z)
+        self._stats.dispatches += 1
+        self._room -= pace.share + work / pace.batch_work
+        if self._room <= 0 and not self._is_timing:
+            self.submit()
+        return None
+
+    def _dispatch_long(self, pipeline: Pipeline, bound: Bound, push: bytes, groups: Grid, work: int) -> None:
+        """Workgroups may run in any order, so in pieces too. Each ends a batch, whose time sizes the later ones."""
+        pace, count, done = pipeline.pace, prod(groups), 0
+        least = self._least_piece if pipeline.is_divisible else count
+        while done < count:
+            if done:
+                self._begin_or_fail()
+            # A piece in whole waves of workgroups leaves no unit idle at its end.
+            most = count if work <= pace.capacity else max(int(count * pace.capacity / work) // least, 1) * least
+            corner, size = box(groups, done, most)
+            commands = self._bind(pipeline, bound, push)
+            if size == groups:
+                self._dispatch(commands, *groups)
+            else:
+                vk.vkCmdDispatchBase(commands, *corner, *size)
+            done += prod(size)
+            self._batch.timed, self._room = (pace, work * prod(size) / count), 0
+            if done < count or not self._is_timing:
+                self.submit()
+        self._stats.dispatches += 1
+
+    def _begin_or_fail(self) -> None:
+        """For a launch that has partly run, which must not be tried again."""
+        try:
+            self._begin()
+        except OutOfMemoryError:
+            self._device.fail(vk.VK_ERROR_OUT_OF_HOST_MEMORY, "go on with a launch")
+
+    def _bind(self, pipeline: Pipeline, bound: Bound, push: bytes) -> Handle:
+        """The command buffer, made ready for a launch."""
         commands = self._access(bound.reads, bound.writes)
         if pipeline is not self._pipeline:
             self._pipeline, self._pushed = pipeline, b""
@@ -86,42 +132,38 @@ class Queue:
         if (push := push + bound.locations) and push != self._pushed:
             self._pushed = push
             self._push(commands, pipeline.layout.handle, _COMPUTE_SHADER, 0, len(push), push)
-        x, y, z = groups
-        self._dispatch(commands, x, y, z)
-        self._stats.dispatches += 1
-        if (pace := pipeline.pace) is not ESTIMATED:
+        if (pace := pipeline.pace).is_guessed:
             self._batch.paces.add(pace)
             self._batch.guessed_launches += 1
-        self._room -= pace.share + work / self._batch_work
-        if self._room <= 0:
-            self.submit()
+        return commands
 
     def between_timestamps(self, pool: Handle, first_query: int, record: Callable[[], None]) -> None:
-        """What `record` adds runs by itself, in one submission with two timestamps around it."""
+        """What `record` adds runs by itself, with two timestamps around it."""
         commands, last_stage = self._access((), ()), vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
         vk.vkCmdResetQueryPool(commands, pool, first_query, 2)
         self._pipeline_barrier(*self._batch.between_commands)
         vk.vkCmdWriteTimestamp(commands, last_stage, pool, first_query)
-        room = self._room
+        self._is_timing = True
         try:
-            self._room = _ENDLESS_ROOM
             record()
         finally:
-            self._room += room - _ENDLESS_ROOM
-        vk.vkCmdWriteTimestamp(commands, last_stage, pool, first_query + 1)
+            self._is_timing = False
+        vk.vkCmdWriteTimestamp(self._access((), ()), last_stage, pool, first_query + 1)
         self._spend(0)
 
     def copy(self, source: Allocation, source_offset: int, target: Allocation, target_offset: int, nbytes: int) -> None:
-        commands = self._access((source,), (target,))
-        self._region[0] = (source.offset + source_offset, target.offset + target_offset, nbytes)
-        vk.vkCmdCopyBuffer(commands, source.block.buffer, target.block.buffer, 1, self._region)
-        self._spend(nbytes // 4)
+        for start in range(0, nbytes, _LONGEST_TRANSFER):
+            commands, size = self._access((source,), (target,)), min(nbytes - start, _LONGEST_TRANSFER)
+            self._region[0] = (source.offset + source_offset + start, target.offset + target_offset + start, size)
+            vk.vkCmdCopyBuffer(commands, source.block.buffer, target.block.buffer, 1, self._region)
+            self._spend(size // 4)
 
     def fill(self, target: Allocation, offset: int, nbytes: int, word: int) -> None:
         """`offset` and `nbytes` are multiples of 4."""
-        commands = self._access((), (target,))
-        vk.vkCmdFillBuffer(commands, target.block.buffer, target.offset + offset, nbytes, word)
-        self._spend(nbytes // 4)
+        for start in range(0, nbytes, _LONGEST_TRANSFER):
+            commands, size = self._access((), (target,)), min(nbytes - start, _LONGEST_TRANSFER)
+            vk.vkCmdFillBuffer(commands, target.block.buffer, target.offset + offset + start, size, word)
+            self._spend(size // 4)
 
     def _access(self, reads: Sequence[Allocation], writes: Sequence[Allocation]) -> Handle:
         """The command buffer, made ready for a command that reads and writes these."""
@@ -146,7 +188,7 @@ class Queue:
         return self._commands
 
     def _spend(self, work: int) -> None:
-        self._room -= LEAST_SHARE + work / self._batch_work
+        self._room -= LEAST_SHARE + work / self._transfer_work
         if self._room <= 0:
             self.submit()
 
@@ -159,7 +201,7 @@ class Queue:
         device.check(vk.vkBeginCommandBuffer(batch.commands, self._begin_info), "begin a command buffer")
         room = _FIRST_ROOM if self._submitted == self._retired else 1.0
         self._batch, self._commands, self._room = batch, batch.commands, room
-        batch.guessed_launches, batch.was_slow = 0, False
+        batch.guessed_launches, batch.was_slow, batch.timed = 0, False, None
         batch.paces.clear()
 
     def submit(self) -> None:
@@ -220,7 +262,7 @@ class Queue:
             self.wait(self._last_submitted)
 
     def _retire_oldest(self, timeout_ns: int) -> bool:
-        batch = self._batches[self._retired % RING]
+        batch, asked_at = self._batches[self._retired % RING], monotonic()
         result = vk.vkWaitForFences(self._device.handle, 1, batch.fences, 1, timeout_ns)
         if result == vk.VK_TIMEOUT:
             batch.was_slow |= timeout_ns > 0
@@ -229,9 +271,12 @@ class Queue:
             self._device.fail(result, "wait for work")
         self._finished = batch.last_epoch
         self._retired += 1
-        previous_end, self._retired_at = self._retired_at, monotonic()
-        if batch.paces:
-            batch.learn(self._retired_at, previous_end)
+        now = monotonic()
+        if batch.paces or batch.timed:
+            batch.learn(now, self._busy_until)
+        # Only a host that was waiting saw when it ended.
+        if batch.was_slow or now - asked_at > _POLL_SECONDS:
+            self._busy_until = now
         if self._deferred:
             due = [action for epoch, action in self._deferred if epoch <= self._finished]
             self._deferred = [entry for entry in self._deferred if entry[0] > self._finished]

@@ -1,27 +1,9 @@
-import dataclasses
 import os
 import subprocess
 import sys
 import textwrap
 
 import pytest
-
-import spvkit as sk
-from spvkit.runtime.device import Device
-
-
-@pytest.fixture
-def open_device():
-    """Opens the default device's hardware once more, as a device that a test may describe otherwise, or break."""
-    opened = []
-
-    def open_device(**changes):
-        opened.append(Device(dataclasses.replace(sk.default_device()._adapter, **changes)))
-        return opened[-1]
-
-    yield open_device
-    for device in opened:
-        device.context.close()
 
 
 @pytest.fixture

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from spvkit.base.errors import DeviceError
@@ -6,6 +8,7 @@ from spvkit.vulkan import adapters as module
 from spvkit.vulkan.adapters import Adapter, adapters, choose, max_loop_turns
 from spvkit.vulkan.binding import vk
 from spvkit.vulkan.context import Context
+from spvkit.vulkan.hardware import subgroups
 
 DEVICES = [
     ("llvmpipe (LLVM 15.0.6, 256 bits)", "software", "lavapipe"),
@@ -100,3 +103,27 @@ def test_unfit_devices_are_left_out_with_a_reason(monkeypatch):
     monkeypatch.setattr(vk, "vkGetPhysicalDeviceProperties", as_version_one)
     with pytest.raises(DeviceError, match=r"has Vulkan 1\.0, and spvkit needs 1\.1"):
         adapters()
+
+
+@pytest.mark.parametrize(
+    ("vendor", "driver", "default", "control", "expected"),
+    [
+        ("amd", "radv", 64, (32, 64, True), (64, True)),
+        ("intel", "intel", 32, (8, 32, True), (16, True)),
+        ("qualcomm", "turnip", 128, (64, 128, True), (64, True)),
+        ("nvidia", "nvk", 32, (32, 32, False), (32, False)),
+        ("apple", "moltenvk", 32, (4, 32, False), (32, False)),
+        ("intel", "moltenvk", 32, (8, 32, False), (None, False)),
+        ("arm", "arm", 16, None, (None, False)),
+    ],
+)
+def test_a_subgroup_size_is_relied_on_only_if_it_is_certain(vendor, driver, default, control, expected):
+    if control:
+        least, most, can_pin = control
+        control = SimpleNamespace(
+            minSubgroupSize=least,
+            maxSubgroupSize=most,
+            requiredSubgroupSizeStages=0x20 * can_pin,
+            maxComputeWorkgroupSubgroups=16,
+        )
+    assert subgroups(default, control, vendor, driver)[:2] == expected

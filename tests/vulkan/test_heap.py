@@ -154,3 +154,13 @@ def test_the_count_of_blocks_is_kept_to_though_the_driver_would_allow_more(conte
 def test_an_impossible_size_is_refused(context):
     with pytest.raises(DeviceError, match=r"cannot allocate 1,125,899,906,842,624 bytes: .* at most"):
         context.allocate(1 << 50)
+
+
+@pytest.mark.device
+def test_arrays_go_on_to_the_next_heap_and_are_moved_there_by_staging(bench, context):
+    first = context._heap._types[0]._replace(heap_bytes=64 * MIB)
+    context._heap._types = [first, first._replace(heap=first.heap + 1, mapped=False)]
+    kept, overflow = context.allocate(40 * MIB), context.allocate(40 * MIB)
+    assert (kept.block.heap, overflow.block.heap) == (first.heap, first.heap + 1)
+    bench.add(bench.array([1, 2, 3, 4]), overflow, 10)
+    assert bench.read(overflow) == [11, 12, 13, 14] and context.lend(overflow) is None

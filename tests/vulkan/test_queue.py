@@ -1,6 +1,9 @@
 import gc
+import itertools
+import math
 import threading
 
+import numpy as np
 import pytest
 
 from spvkit.base.errors import DeviceError
@@ -83,31 +86,88 @@ def test_a_long_chain_goes_round_the_ring(bench, context, arrays):
     assert bench.read(arrays[0]) == [count] * 4
 
 
+@pytest.fixture
+def slow_device(context, monkeypatch):
+    """Gives the clock to a device on which each workgroup takes so long, and to a host that takes no time.
+
+    The list gets the workgroups of each submission.
+    """
+
+    def install(seconds_each):
+        clock, ends, sizes, recorded = [queue.monotonic()], {}, [], [0]
+        real_submit, real_wait = vk.vkQueueSubmit, vk.vkWaitForFences
+
+        def counted(dispatch):
+            def record(*arguments):
+                recorded[0] += math.prod(arguments[-3:])
+                dispatch(*arguments)
+
+            return record
+
+        def submit(handle, count, info, fence):
+            sizes.append(recorded.pop())
+            recorded.append(0)
+            ends[fence] = max([clock[0], *ends.values()]) + sizes[-1] * seconds_each
+            return real_submit(handle, count, info, fence)
+
+        def wait(device, count, fences, all, timeout_ns):
+            clock[0] = max(clock[0], min(clock[0] + 1e-5 + timeout_ns / 1e9, ends[fences[0]]))
+            return vk.VK_TIMEOUT if clock[0] < ends[fences[0]] else real_wait(device, count, fences, all, 2**63)
+
+        monkeypatch.setattr(queue, "monotonic", lambda: clock[0])
+        monkeypatch.setattr(vk, "vkQueueSubmit", submit)
+        monkeypatch.setattr(vk, "vkWaitForFences", wait)
+        monkeypatch.setattr(vk, "vkCmdDispatchBase", counted(vk.vkCmdDispatchBase))
+        monkeypatch.setattr(context._queue, "_dispatch", counted(vk.vkCmdDispatch))
+        return sizes
+
+    return install
+
+
+@pytest.mark.parametrize("seconds", [0.01, 0.4, 3, 60])
+def test_a_long_launch_is_divided_into_few_submissions_that_stay_short(bench, context, slow_device, seconds):
+    count = 60_000
+    array, least = bench.array([0] * count), context._queue._least_piece
+    context.synchronize()
+    # The work is what the slowest device does in that time, and this one is a hundred times as fast.
+    work = int(100 * bench.adder.pace.capacity * seconds / batch.AIM_SECONDS)
+    sizes = slow_device(seconds / count)
+    for launches in (1, 2, 3):
+        sizes.clear()
+        bench.add(array, array, 1, count, work)
+        assert bench.read(array, count) == [launches] * count
+        assert max(sizes) <= max(1.01 * batch.AIM_SECONDS * count / seconds, least)
+    assert np.count_nonzero(sizes) <= 1 + 2 * seconds / batch.AIM_SECONDS
+
+
+def test_boxes_cover_a_grid_once():
+    for groups, most in itertools.product([(7, 1, 1), (5, 3, 4), (1, 1, 9), (2, 6, 1)], [1, 2, 5, 11, 16, 31, 99]):
+        covered, done = np.zeros(groups, int), 0
+        while done < covered.size:
+            corner, size = batch.box(groups, done, most)
+            covered[tuple(slice(first, first + length) for first, length in zip(corner, size, strict=True))] += 1
+            assert 0 < math.prod(size) <= most
+            done += math.prod(size)
+        assert done == covered.size and (covered == 1).all()
+
+
+def test_a_long_transfer_is_divided(bench, context, monkeypatch):
+    monkeypatch.setattr(queue, "_LONGEST_TRANSFER", 64)
+    source, target = bench.array(range(100)), bench.array([0] * 100)
+    context.copy(source, 8, target, 4, 300)
+    context.fill(source, 4, 200, 7)
+    assert bench.read(target, 77) == [0, *range(2, 77), 0] and bench.read(source, 52) == [0, *[7] * 50, 51]
+
+
 @pytest.mark.parametrize("seconds_each", [0.0001, 0.01, 0.3])
-def test_submissions_stay_short_whatever_a_kernel_takes(bench, context, arrays, monkeypatch, seconds_each):
-    """The clock is that of a device on which each launch takes this long, and a host that takes no time."""
-    clock, ends, sizes, counted = [queue.monotonic()], {}, [], [context.stats.dispatches]
-    real_submit, real_wait = vk.vkQueueSubmit, vk.vkWaitForFences
-
-    def submit(handle, count, info, fence):
-        sizes.append(context.stats.dispatches - counted[0])
-        counted[0] = context.stats.dispatches
-        ends[fence] = max([clock[0], *ends.values()]) + sizes[-1] * seconds_each
-        return real_submit(handle, count, info, fence)
-
-    def wait(device, count, fences, all, timeout_ns):
-        clock[0] = max(clock[0], min(clock[0] + 1e-5 + timeout_ns / 1e9, ends[fences[0]]))
-        return vk.VK_TIMEOUT if clock[0] < ends[fences[0]] else real_wait(device, count, fences, all, 2**63)
-
-    monkeypatch.setattr(queue, "monotonic", lambda: clock[0])
-    monkeypatch.setattr(vk, "vkQueueSubmit", submit)
-    monkeypatch.setattr(vk, "vkWaitForFences", wait)
+def test_submissions_stay_short_whatever_a_kernel_takes(bench, arrays, slow_device, seconds_each):
+    sizes = slow_device(seconds_each / 4)
     pipeline = bench.pipeline(guesses_work=True)
     for _ in range(1500):
         bench.add(arrays[0], arrays[0], 1, pipeline=pipeline)
     assert bench.read(arrays[0]) == [1500] * 4
     fitting = min(max(batch.AIM_SECONDS / seconds_each, 1), batch.MAX_COMMANDS)
-    assert fitting / 2 <= max(sizes) <= fitting + 1
+    assert fitting / 2 <= max(sizes) / 4 <= fitting + 1
 
 
 def test_the_descriptor_cache_is_bounded(bench, context, monkeypatch):

@@ -45,7 +45,7 @@ class Step(NamedTuple):
     pages: tuple[int, ...] = ()
     """If a slot is larger than one binding: for each slot, how many consecutive pages of it are bound."""
     is_hand_written: bool = False
-    """Then `operations` counts only its invocations."""
+    """Then `operations` is a guess where data decides how long a loop runs."""
 
 
 class Branch(NamedTuple):

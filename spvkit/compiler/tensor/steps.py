@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from math import prod
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 from spvkit.base.dtypes import Number
@@ -21,9 +20,11 @@ from spvkit.compiler.tensor.plan import Input, Plan, Scalar, Step
 from spvkit.compiler.tensor.recipe import Recipe
 from spvkit.compiler.tensor.scalar_code import Place, ScalarCode
 from spvkit.compiler.tensor.scheduling import family_for, schedule
+from spvkit.compiler.tensor.traits import DEAR
+from spvkit.compiler.work import WorkEstimate
 from spvkit.ir.affine import variable
 from spvkit.ir.builder import Builder
-from spvkit.ir.core import Constant, Op, Value
+from spvkit.ir.core import Constant, Function, Op, Value
 from spvkit.ir.opdef import REGISTRY
 from spvkit.ir.scalar_ops import FLOAT_FUNCTIONS, POW
 from spvkit.ir.types import MemoryType, TensorType
@@ -145,13 +146,16 @@ class Steps:
             else:
                 scalars[parameter.name] = given.dtype.passed(given.number)
         options = self.options._replace(fast_math=code.fast_math, debug=code.debug, schedule=None, dynamic_sizes=False)
+        estimate, reads_grid_size = _analysed(code.function)
+        options = options._replace(split_grid=reads_grid_size)
+        known = {parameter: scalars.get(parameter.name) for parameter in estimate.parameters}
         return self._add(
             (Launched(code, tuple(fixed), tuple(loaded)), options),
             [places[buffer] for buffer in buffers],
             scalars,
             groups,
             [op.location],
-            operations=prod(groups) * prod(code.function.attributes["workgroup_size"]),
+            operations=estimate.of(groups, known),
             traffic=sum(map(nbytes, set(buffers))),
             is_hand_written=True,
         )
@@ -170,7 +174,8 @@ class Steps:
         locations: Sequence[Location],
         **costs: Any,
     ) -> range:
-        splits, pages = grid.exceeds(groups, self.target), tuple(place.pages for place in places)
+        splits = kernel[1].split_grid or grid.exceeds(groups, self.target)
+        pages = tuple(place.pages for place in places)
         pages *= max(pages, default=0) > 1
         number = self.kernels.setdefault(
             (kernel[0], kernel[1]._replace(split_grid=splits, pages=pages)), len(self.kernels)
@@ -191,9 +196,16 @@ class Steps:
         for op in group.ops:
             for dtype in {value.dtype.part for value in (*op.operands, *op.results)}:
                 is_function = op.definition is MAP and REGISTRY[op.attributes["op"]] in (*FLOAT_FUNCTIONS, POW)
-                if dtype.bits == 64 and op.definition is not VIEW and (is_function or not natives.has(dtype)):
+                is_long = not natives.has(dtype) and (dtype.is_float or op.attributes.get("op") in DEAR)
+                if dtype.bits == 64 and op.definition is not VIEW and (is_function or is_long):
                     return True
         return any(op.results[0].dtype.is_complex and op.definition is not VIEW for op in group.ops)
+
+
+@lru_cache(maxsize=256)
+def _analysed(kernel: Function) -> tuple[WorkEstimate, bool]:
+    """A factorization launches one kernel a thousand times."""
+    return WorkEstimate(kernel), grid.reads_grid_size(kernel)
 
 
 def _variants(usual: Choice) -> dict[str, Choice]:
