@@ -33,7 +33,7 @@ _WRAPPING = (ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.NEGATIVE, ops.AND, ops.OR,
 """What a device does itself in its own narrow integers."""
 
 
-class _Setting(NamedTuple):
+class Setting(NamedTuple):
     natives: Natives
     fast_math: bool
 
@@ -42,17 +42,17 @@ def legalize(function: Function, natives: Natives, fast_math: bool) -> Function:
     is_native = natives.has(dtypes.float64)
     if not natives.counts_turns and not (is_native and (fast_math or natives.keeps_subnormals)):
         function = roll(function, is_native)
-    return _Legalize(_Setting(natives, fast_math)).function(function)
+    return Legalizer(Setting(natives, fast_math)).function(function)
 
 
 @lru_cache(maxsize=2048)
-def _legal_body(helper: KernelObject, types: tuple[Type, ...], known: tuple[Any, ...], setting: _Setting) -> Region:
+def _legal_body(helper: KernelObject, types: tuple[Type, ...], known: tuple[Any, ...], setting: Setting) -> Region:
     """Emulation nests several levels deep, so each level is made legal and simple once, and then only copied."""
     return simplify(legalize(Function("", compiled(helper, types, *known)), *setting)).body
 
 
-class _Legalize(Rewriter):
-    def __init__(self, setting: _Setting) -> None:
+class Legalizer(Rewriter):
+    def __init__(self, setting: Setting) -> None:
         super().__init__()
         self.setting = setting
 
@@ -61,7 +61,7 @@ class _Legalize(Rewriter):
         if definition in ops.KINDS:
             results = self._arithmetic(op, operands)
         elif definition in (SUBGROUP_REDUCE, SUBGROUP_SCAN) and not operands[0].dtype.is_basic:
-            results = self._call(combine_lanes, operands, op.attributes["combine"], op.attributes.get("exclusive"))
+            results = self.call(combine_lanes, operands, op.attributes["combine"], op.attributes.get("exclusive"))
         elif definition in (CAST, SATURATE, BITCAST):
             results = self._conversion(definition, operands[0], op.attributes["to"])
         elif definition is WORD and (dtype := operands[0].dtype).is_basic:
@@ -73,13 +73,13 @@ class _Legalize(Rewriter):
     def _legal(self, definition: OpDef, *operands: Value, **attributes: Any) -> Value:
         return self.rewrite(self.builder.make(definition, operands, attributes), list(operands))[0]
 
-    def _call(self, helper: KernelObject, operands: Sequence[Value], *known: Any) -> list[Value]:
+    def call(self, helper: KernelObject, operands: Sequence[Value], *known: Any) -> list[Value]:
         types = tuple(operand.type for operand in operands)
         return inline(self.builder, _legal_body(helper, types, known, self.setting), operands)
 
     def _arithmetic(self, op: Op, operands: list[Value]) -> list[Value] | None:
         name, dtype, last = op.definition.name, operands[0].dtype, operands[-1]
-        is_native = self.setting.natives.has(dtype)
+        is_native, rounds = self.setting.natives.has(dtype), self.setting.natives.rounds_quotients
         has_zero = any(isinstance(operand, Constant) and operand.number == 0 for operand in operands)
         if is_native and dtype.accumulator is not dtype:
             # Drivers drop a product with a constant zero, which float32's code knows to avoid.
@@ -88,10 +88,10 @@ class _Legalize(Rewriter):
                 return None
         if op.definition is ops.FMA and is_native and self.setting.natives.keeps_subnormals:
             return None
-        if isinstance(last, Constant) and (helper := library.with_known_last(name, dtype, is_native)):
-            return self._call(helper, operands[:-1], last.number)
-        if helper := library.implementation(name, dtype, self.setting.fast_math, has_zero, is_native):
-            return self._call(helper, operands)
+        if isinstance(last, Constant) and (helper := library.with_known_last(name, dtype, is_native, rounds, has_zero)):
+            return self.call(helper, operands[:-1], last.number)
+        if helper := library.implementation(name, dtype, self.setting.fast_math, has_zero, is_native, rounds):
+            return self.call(helper, operands)
         return self._widened(op, operands)
 
     def _widened(self, op: Op, operands: list[Value]) -> list[Value] | None:
@@ -114,8 +114,8 @@ class _Legalize(Rewriter):
             return None
         if definition is not BITCAST:
             helper = library.conversion(source, to, definition is SATURATE)
-            known = to, definition is SATURATE, self.setting.natives.registers
-            return self._call(helper, [value], *known) if helper else None
+            known = to, definition is SATURATE, self.setting.natives.registers, self.setting.natives.rounds_conversions
+            return self.call(helper, [value], *known) if helper else None
         if self.setting.natives.has(source) and self.setting.natives.has(to):
             return None
         return [self._legal(FROM_WORDS, *(self._legal(WORD, value, index=k) for k in range(to.words)), to=to)]

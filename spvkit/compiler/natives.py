@@ -1,4 +1,4 @@
-"""Which element types a target has, beyond the basic four."""
+"""Which element types a target has beyond the basic four, and which of its instructions give NumPy's answer."""
 
 from __future__ import annotations
 
@@ -25,6 +25,11 @@ class Natives(NamedTuple):
     counts_turns: bool = False
     """Whether the driver limits the turns of loops, so that emulation should add none that it can do without."""
     keeps_subnormals: bool = False
+    """In float64."""
+    rounds_quotients: bool = True
+    """Whether the driver's own float32 `/` and `sqrt` are correctly rounded."""
+    rounds_conversions: bool = True
+    """Whether an integer becomes the nearest float32."""
 
     def has(self, dtype: DType) -> bool:
         return dtype.is_basic or dtype is dtypes.flex32 or dtype in self.registers
@@ -37,9 +42,21 @@ class Natives(NamedTuple):
 
 
 def natives_of(target: Target | None, options: Options) -> Natives:
-    features = set(target.features if target and not options.emulate else ())
+    if target is None:
+        return Natives()
+    features = set(() if options.emulate else target.features)
     offered = {dtype for dtype, needed in _FEATURES.items() if features.issuperset(needed)}
-    if not options.fast_math and not (target and target.has_exact_float16):
-        # Without its controls, a device's float16 may flush subnormals and round as it likes.
+    # Without its controls, a device may round a type as it likes, and assume that no value is infinite or NaN.
+    if not options.fast_math and not target.has_exact_float16:
         offered.discard(dtypes.float16)
-    return Natives(frozenset(offered), bool(target and target.max_loop_turns), bool(target and target.keeps_subnormals))
+    if not options.fast_math and not target.has_exact_float64:
+        offered.discard(dtypes.float64)
+    keeps_subnormals = target.keeps_subnormals or target.has_float_control("DenormPreserve", 64)
+    is_good_enough = target.rounds_as_ieee or options.fast_math
+    return Natives(
+        frozenset(offered),
+        bool(target.max_loop_turns),
+        keeps_subnormals,
+        is_good_enough,
+        is_good_enough or target.has_float_control("RoundingModeRTE", 32),
+    )

@@ -28,7 +28,7 @@ from spvkit.compiler.subgroup_ids import count_by_lanes, number_subgroups
 from spvkit.compiler.widen import widen_accesses
 from spvkit.ir.core import Function
 from spvkit.ir.verifier import verify
-from spvkit.spirv.tools import validate
+from spvkit.spirv.tools import can_validate, validate
 
 
 def stages(kernel: Function, options: Options, target: Target | None = None) -> Iterator[tuple[str, Function]]:
@@ -52,6 +52,10 @@ def stages(kernel: Function, options: Options, target: Target | None = None) -> 
     if target and options.pages:
         yield "paged", (kernel := page_buffers(kernel, options.pages, target))
     yield "legalized", (kernel := legalize(kernel, natives, options.fast_math))
+    if target and target.worst_case:
+        from spvkit.compiler.worst_case import degrade
+
+        yield "degraded", (kernel := degrade(simplify(kernel), target, options.fast_math))
     yield "in words", (kernel := split_values(kernel, natives))
     if target:
         yield "addressed", (kernel := load_by_address(kernel, target))
@@ -72,7 +76,8 @@ def compile_kernel(kernel: Function, target: Target, options: Options) -> bytes:
     check_limits(final, target)
     code = emit(final, target, options.fast_math)
     try:
-        validate(code, target.environment, target.features)
+        if can_validate():
+            validate(code, target.environment, target.features)
     except InvalidModuleError as problem:
         message = f"spvkit made an invalid module of {kernel.name}; please report this fault: {problem.message}"
         raise CompileError(message, kernel.location) from problem

@@ -187,6 +187,7 @@ NATIVE_FUNCTIONS = (
     *(_uniform(f"native.{name}", 1, FLOATS, getattr(np, name)) for name in _NATIVE_UNARY.split()),
     *(_uniform(f"native.{name}", 2, FLOATS, getattr(np, name)) for name in ("atan2", "pow")),
     _uniform("native.rsqrt", 1, FLOATS, lambda a: 1 / np.sqrt(a)),
+    _uniform("native.round", 1, FLOATS, np.round),  # A tie may go either way.
     _uniform("native.minimum", 2, NUMBERS, np.fmin),
     _uniform("native.maximum", 2, NUMBERS, np.fmax),
 )

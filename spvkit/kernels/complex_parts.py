@@ -37,7 +37,7 @@ def complex(a: Scalar, b: Scalar) -> Scalar:
 
 
 @sl.func
-def convert(a: Scalar, to: DType, saturate: bool, natives: Any) -> Scalar:
+def convert(a: Scalar, to: DType, saturate: bool, natives: Any, rounds: bool) -> Scalar:
     """As in NumPy, a cast to a real type drops the imaginary part."""
     x, y = (real(a), imag(a)) if a.dtype.is_complex else (a, 0)
     if to.is_bool:

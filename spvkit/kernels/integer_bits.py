@@ -11,7 +11,7 @@ from spvkit.lang import native
 
 
 @sl.func
-def convert(a: Scalar, to: DType, saturate: bool, natives: Any) -> Scalar:
+def convert(a: Scalar, to: DType, saturate: bool, natives: Any, rounds: bool) -> Scalar:
     """Between integers and bool: extends by the source's sign, then wraps."""
     source = a.dtype
     if saturate and not source.is_bool:

@@ -7,7 +7,7 @@ from spvkit.base.dtypes import DType
 from spvkit.ir.opdef import REGISTRY
 from spvkit.kernels import complex_parts, floats, integer_bits, integer_pairs, integers, neighbours
 from spvkit.kernels.by_name import op_functions
-from spvkit.kernels.math import division, exponentials, fast, log_sums, logarithms, powers, trigonometry
+from spvkit.kernels.math import division, exponentials, fast, log_sums, logarithms, powers, rounded, trigonometry
 from spvkit.lang import native
 from spvkit.lang.objects import KernelObject
 
@@ -19,6 +19,7 @@ _WITH_ZERO = _ACCURATE | {
     "divide": floats.divide_with_zero,
     "logaddexp": log_sums.with_zero,
 }
+_ROUNDED = op_functions(rounded)
 _FAST = (
     _FUNCTIONS
     | {name: getattr(native, name) for name in _FUNCTIONS if f"native.{name}" in REGISTRY}
@@ -40,11 +41,11 @@ _ANY_FORMAT = op_functions(complex_parts, neighbours)
 
 
 def implementation(
-    name: str, dtype: DType, fast_math: bool, has_zero: bool = False, is_native: bool = True
+    name: str, dtype: DType, fast_math: bool, has_zero: bool = False, is_native: bool = True, rounds: bool = True
 ) -> KernelObject | None:
     """None where SPIR-V's own instruction has NumPy's meaning, and where a narrow type needs only to be widened.
 
-    `has_zero` says that an operand is a constant zero.
+    `has_zero` says that an operand is a constant zero, and `rounds` that the driver's `/` and `sqrt` are good enough.
     """
     if name in _ANY_FORMAT:
         return _ANY_FORMAT[name]
@@ -53,6 +54,8 @@ def implementation(
             return (_NATIVE_LONGS if is_native else _PAIRS).get(name)
         return (_WORDS if dtype.is_basic else _NARROW_INTEGERS).get(name)
     if dtype is dtypes.float32:
+        if name in _ROUNDED and not (rounds or has_zero):
+            return _ROUNDED[name]
         return (_FAST if fast_math else _WITH_ZERO if has_zero else _ACCURATE).get(name)
     if dtype is dtypes.float64:
         from spvkit.kernels import float64
@@ -65,13 +68,15 @@ def implementation(
     return None
 
 
-def with_known_last(name: str, dtype: DType, is_native: bool) -> KernelObject | None:
+def with_known_last(name: str, dtype: DType, is_native: bool, rounds: bool, has_zero: bool) -> KernelObject | None:
     """A shorter function for when the last operand is a constant, which it takes as a Python number."""
+    if name == "divide" and dtype is dtypes.float32 and not (rounds or has_zero):
+        return rounded.divide_by_known
     return (_PAIR_SHIFTS | _KNOWN_SHIFTS).get(name) if dtype.is_integer and dtype.bits == 64 and not is_native else None
 
 
 def conversion(source: DType, to: DType, saturate: bool) -> KernelObject | None:
-    """A function of the value, the type to give, whether to saturate, and the target's native types."""
+    """A function of the value, the type to give, whether to saturate, and the last two arguments of `convert`."""
     if source.is_complex or to.is_complex:
         return complex_parts.convert
     if source.is_float or to.is_float:

@@ -10,6 +10,7 @@ from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.jit import fused
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
+from spvkit.base.target import Target
 from spvkit.kernels.schedules.teams import has_uniform_loads, team_for
 from spvkit.nn.matrix_attention import attend_by_matrices, tiling_for
 from spvkit.nn.online_softmax import attend
@@ -50,8 +51,8 @@ def attention(
         factor = tracing.wrap(tracing.tensor(factor, dtype))
     # A large tile reuses its loads, but is much code: too much for little work, or with functions of 64 bits.
     is_large = dtype.bits < 64 and prod((*leading, length, count, features + outputs)) >= _LEAST_FOR_TILES
-    height, width = (4 if length >= 16 else 1, 16) if is_large else (1, 4 if dtype.bits < 64 else 1)
     target = tracing.current().target
+    height, width = _tile(target, length) if is_large else (1, 4 if dtype.bits < 64 else 1)
     sharing = team_for(target) if is_large and target and not has_uniform_loads(target) else ("uniform", 1)
     step = max(_MAX_TURNS // (features + outputs + 3), 1) * width
     rows = prod(leading[:-1]), prod(leading[-1:]), length
@@ -70,6 +71,14 @@ def attention(
 
 
 scaled_dot_product_attention = attention
+
+
+def _tile(target: Target | None, length: int) -> tuple[int, int]:
+    """The queries and keys of an invocation. On a GPU each of their scores takes about four registers."""
+    if target is None or target.kind == "software":
+        return 4 if length >= 16 else 1, 16
+    height = min(max(target.registers // 32, 1), 4) if length >= 16 else 1
+    return height, 8
 
 
 def _leading_axes(q: Array, k: Array, v: Array, shares_heads: bool) -> Shape:

@@ -22,6 +22,7 @@ def mixed(
     tile, own = sl.shared(32, sk.float32), sl.local(4, sk.float32)
     own[count] = x[sl.local_id(0), 1]
     tile[sl.local_index()] = own[count ^ 1] * gain
+    out[sl.local_index()] = gain
     sl.barrier()
     out[0] = tile[3]
 

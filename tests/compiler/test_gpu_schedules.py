@@ -58,6 +58,8 @@ PROGRAMS = {
     "float16 convolution": (convolution, [(2, 5, 6, 7), (9, 5, 3, 3)], "float16", "matmul_cooperative"),
     "short rows": (centred, [(11, 70)], "float32", "subgroup_rows"),
     "long rows": (centred, [(3, 1301)], "float32", "subgroup_rows"),
+    "vector times matrix": (product, [(130,), (130, 37)], "float16", "shared_rows"),
+    "columns": (lambda xp, a: xp.max(a, axis=0) - xp.sum(a, axis=0), [(67, 50)], "float32", "shared_rows"),
     "transpose": (lambda xp, a: a.T + 1, [(45, 70)], "float32", "transposed"),
     "permutation": (
         lambda xp, a, b: xp.permute_dims(a, (0, 2, 3, 1)) * b,

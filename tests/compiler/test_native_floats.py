@@ -10,7 +10,7 @@ from spvkit import lang as sl
 from spvkit.api.checking import HostArguments
 from spvkit.base.target import FLOAT_CONTROLS, Target
 from spvkit.compiler.options import Options
-from spvkit.compiler.pipeline import stages
+from spvkit.compiler.pipeline import compile_kernel, stages
 from spvkit.interpreter.machine import Machine
 from spvkit.spirv.requirements import problems
 from spvkit.vulkan.adapters import float_controls
@@ -63,7 +63,48 @@ def test_native_float16_code_means_what_numpy_does():
 def test_a_control_counts_only_if_it_can_be_set_apart_from_float32(independence, has_64, usable):
     offered = {f"shader{mode}Float{bits}": bits < 64 or has_64 for mode in FLOAT_CONTROLS for bits in (16, 32, 64)}
     properties = SimpleNamespace(denormBehaviorIndependence=independence, roundingModeIndependence=1, **offered)
-    assert target_with(float_controls(properties)).has_exact_float16 == usable
+    assert target_with(float_controls(properties, ("shaderFloat16", "shaderFloat64"))).has_exact_float16 == usable
+
+
+@pytest.mark.parametrize(("has_float64", "usable"), [(False, True), (True, False)])
+def test_one_rounding_mode_for_all_widths_serves_if_every_type_of_the_device_has_it(has_float64, usable):
+    offered = {f"shader{mode}Float{bits}": bits < 64 for mode in FLOAT_CONTROLS for bits in (16, 32, 64)}
+    properties = SimpleNamespace(denormBehaviorIndependence=2, roundingModeIndependence=2, **offered)
+    controls = float_controls(properties, ("shaderFloat16", *["shaderFloat64"] * has_float64))
+    assert ("shaderRoundingModeRTEFloat32" in controls) == usable
+
+
+@sk.kernel
+def convert_and_add(n: sl.Buffer[sk.int32], x: sl.Buffer[sk.float32], wide: sl.Buffer[sk.float64]):
+    i = sl.global_id(0)
+    x[i], wide[i] = sk.float32(n[i]) + x[i], wide[i] + wide[i + 1]
+
+
+EVERY_CONTROL = [f"shader{mode}Float{bits}" for mode in FLOAT_CONTROLS[1:] for bits in (32, 64)]
+
+
+def converting_module(*features, **options):
+    target = Target("a GPU", (1, 2), "discrete", features=("shaderFloat64", "shaderInt64", *features), **options)
+    return sk.Module(compile_kernel(convert_and_add.lower(), target, Options())).disassemble()
+
+
+def test_a_module_asks_for_rounding_and_for_nan_in_each_type_that_it_uses():
+    text = converting_module(*EVERY_CONTROL)
+    assert all(f"{mode} {bits}" in text for mode in FLOAT_CONTROLS[1:] for bits in (32, 64))
+    assert "OpConvertSToF" in text and "OpFAdd %double" in text
+
+
+@pytest.mark.parametrize("lacking", EVERY_CONTROL[:2] + EVERY_CONTROL[3:])
+def test_what_a_device_cannot_be_asked_for_is_done_in_integers(lacking):
+    text = converting_module(*(name for name in EVERY_CONTROL if name != lacking))
+    assert ("OpFAdd %double" if lacking.endswith("64") else "OpConvertSToF") not in text
+
+
+@pytest.mark.parametrize(("driver", "has_modes"), [("radv", True), ("moltenvk", False)])
+def test_fast_math_modes_take_the_place_of_the_older_ones(driver, has_modes):
+    text = converting_module(*EVERY_CONTROL, "shaderFloatControls2", driver=driver)
+    assert (text.count("FPFastMathDefault") == 2) == ("FPFastMathMode None" in text) == has_modes
+    assert ("NoContraction" in text) == ("SignedZeroInfNanPreserve" in text) != has_modes
 
 
 @pytest.mark.device

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from spvkit.base.dtypes import DType
 
-_SAME_NAME_IN_GLSL = "sqrt exp exp2 log log2 pow sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh"
+_SAME_NAME_IN_GLSL = (
+    "round sqrt exp exp2 log log2 pow sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh"
+)
 
 
 def _group(*names: str) -> tuple[str, ...]:

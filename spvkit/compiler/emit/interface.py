@@ -11,11 +11,12 @@ import itertools
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.base.target import Target
+from spvkit.compiler.barriers import ordered_buffers
 from spvkit.compiler.emit.types import STORAGE_CLASSES, TypedWriter
 from spvkit.ir import memory_ops
 from spvkit.ir.core import Function, Op, Value
 from spvkit.ir.matrix_ops import MATRIX_ZEROS
-from spvkit.ir.parallel_ops import BARRIER, SUBGROUP_IDS
+from spvkit.ir.parallel_ops import SUBGROUP_IDS
 from spvkit.ir.types import (
     AtomicType,
     MemoryType,
@@ -115,6 +116,7 @@ class Interface:
         """The variable through which memory is accessed as a type. One buffer may have several."""
         self.has_matrices = any(op.definition is MATRIX_ZEROS for op in kernel.body.walk())
         """Cooperative matrices need Vulkan's memory model, where each access says that others may see it."""
+        self.ordered = ordered_buffers(kernel)
         self._builtins: dict[str, int] = {}
         self._blocks: dict[tuple[Type, DType, bool], int] = {}
 
@@ -125,7 +127,7 @@ class Interface:
             (memory_ops.accessed_memory(op), accessed_type(op)) for op in ops if op.definition in memory_ops.ACCESSES
         )
         written = memory_ops.written_memory(self.kernel)
-        has_barrier = any(op.definition is BARRIER for op in ops)
+        coherent = set() if self.has_matrices else set[Value]().union(*self.ordered.values())
         for binding, buffer in enumerate(buffer_parameters(self.kernel)):
             types = [type for memory, type in accesses if memory is buffer] or [_stored(buffer.dtype)]
             for type in types:
@@ -133,7 +135,7 @@ class Interface:
                 self.arrays[buffer, type] = variable
                 if buffer in written and len(types) > 1:
                     self.writer.decorate(variable, "Aliased")
-                if buffer in written and has_barrier and not self.has_matrices:
+                if buffer in coherent:
                     # Without this, a barrier need not show one invocation's writes to the others.
                     self.writer.decorate(variable, "Coherent")
         for op in ops:

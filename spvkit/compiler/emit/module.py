@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from spvkit.base import dtypes
-from spvkit.base.target import FLOAT_CONTROLS, Target
+from spvkit.base.target import Target
 from spvkit.compiler.emit.addresses import AddressEmitter
 from spvkit.compiler.emit.interface import Interface
 from spvkit.compiler.emit.lines import LineMarker
 from spvkit.compiler.emit.matrices import MatrixEmitter
+from spvkit.compiler.emit.modes import declare_float_modes, declare_reconvergence
 from spvkit.compiler.emit.types import TypedWriter
 from spvkit.ir.control_ops import FOR, IF, WHILE
 from spvkit.ir.core import Constant, Function, Op, Region, Value
@@ -34,21 +35,13 @@ def emit(kernel: Function, target: Target, fast_math: bool = False) -> bytes:
     writer.write("modes", "OpMemoryModel", addressing, "Vulkan" if interface.has_matrices else "GLSL450")
     writer.write("modes", "OpEntryPoint", "GLCompute", function, kernel.name, *interface.variables)
     writer.write("modes", "OpExecutionMode", function, "LocalSize", *kernel.attributes["workgroup_size"])
-    for mode, bits in () if fast_math else _float_modes(target, "Float16" in writer.capabilities):
-        writer.write("modes", "OpExecutionMode", function, mode, bits)
+    if not fast_math:
+        declare_float_modes(writer, target, function)
+    declare_reconvergence(writer, target, function)
     for table in ("arrays", "sites"):
         for line in kernel.attributes.get(table, "").splitlines():
             writer.declare("OpString", line, section="sources")
     return bytes(writer)
-
-
-def _float_modes(target: Target, uses_float16: bool) -> list[tuple[str, int]]:
-    # Without this, a driver may assume that no value is infinite or NaN.
-    wanted = [("SignedZeroInfNanPreserve", 32)]
-    if uses_float16 and target.has_exact_float16:
-        # Some devices need one setting for both widths.
-        wanted += [(mode, bits) for mode in FLOAT_CONTROLS for bits in (16, 64)]
-    return [mode for mode in wanted if target.has_float_control(*mode)]
 
 
 class _BlockEmitter(MatrixEmitter, AddressEmitter):

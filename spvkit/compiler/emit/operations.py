@@ -8,6 +8,7 @@ from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.compiler.emit.instructions import CONVERSIONS, instruction_for
 from spvkit.compiler.emit.interface import Interface, accessed_pointer, accessed_type, storage_class
+from spvkit.compiler.emit.modes import has_fast_math_modes
 from spvkit.compiler.emit.types import TypedWriter
 from spvkit.compiler.widen import is_aligned
 from spvkit.ir import memory_ops
@@ -65,7 +66,8 @@ class OperationEmitter:
             if op.results[0].type is dtypes.flex32:
                 self.writer.decorate(id, "RelaxedPrecision")
             elif definition in ops.EXACT_OPS or (not self.fast_math and _must_stay(op)):
-                self.writer.decorate(id, "NoContraction")
+                is_by_mode = not self.fast_math and has_fast_math_modes(self.interface.target)
+                self.writer.decorate(id, *(("FPFastMathMode", "None") if is_by_mode else ("NoContraction",)))
         else:
             id = getattr(self, "on_" + definition.name.removeprefix("native."))(op, *op.operands, **op.attributes)
         if op.results:
@@ -81,6 +83,14 @@ class OperationEmitter:
             unsigned = [writer.result("OpBitcast", word, operand) for operand in operands]
             return self._result(
                 op, "OpBitcast", writer.result(instruction_for(op.definition.name, dtypes.uint32), word, *unsigned)
+            )
+        target = self.interface.target
+        if op.definition is ops.MULTIPLY_HIGH and target.driver == "moltenvk" and "shaderInt64" in target.features:
+            # MoltenVK makes OpUMulExtended a call that it never inlines.
+            long = writer.type(dtypes.uint64)
+            product = writer.result("OpIMul", long, *(writer.result("OpUConvert", long, each) for each in operands))
+            return self._result(
+                op, "OpUConvert", writer.result("OpShiftRightLogical", long, product, writer.number(32))
             )
         if op.definition is ops.MULTIPLY_HIGH:
             halves = writer.unique("OpTypeStruct", writer.type(dtype), writer.type(dtype))

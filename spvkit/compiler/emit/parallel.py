@@ -16,9 +16,8 @@ class ParallelEmitter(OperationEmitter):
     def on_barrier(self, op: Op) -> None:
         workgroup = self.writer.flags("Scope", "Workgroup")
         explicit = ("MakeAvailable", "MakeVisible") if self.interface.has_matrices else ()
-        semantics = self.writer.flags(
-            "MemorySemantics", "AcquireRelease", "WorkgroupMemory", "UniformMemory", *explicit
-        )
+        buffers = ["UniformMemory"] * bool(self.interface.ordered[op])
+        semantics = self.writer.flags("MemorySemantics", "AcquireRelease", "WorkgroupMemory", *buffers, *explicit)
         self.writer.write("code", "OpControlBarrier", workgroup, workgroup, semantics)
 
     def _atomic(self, op: Op, instruction: str, *operands: int) -> int:

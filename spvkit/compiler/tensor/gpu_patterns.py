@@ -13,6 +13,12 @@ from spvkit.ir.affine import Atom, Index, Variable
 from spvkit.kernels.schedules.transposes import LEAST_SIDE
 
 
+def largest(addresses: Sequence[Index]) -> list[Index]:
+    """Those that reach at least half as many elements as any other."""
+    most = max((address.high - address.low for address in addresses), default=0)
+    return [address for address in addresses if 2 * (address.high - address.low) >= most]
+
+
 def transposed_axis(addresses: Sequence[Index], place: Index, count: int) -> tuple[int, int] | None:
     """The length and stride of the result's axis that most full-sized loads run along, unless that is the last."""
     axes = [

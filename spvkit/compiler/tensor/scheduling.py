@@ -75,7 +75,9 @@ def _rows(code: ScalarCode, target: Target, family: str, shares_operand: bool) -
     count, lengths = group.size // group.columns, set(map(row_length, group.reductions))
     row = code.variable("row", count)
     stages = Stages(code, row, ("row",))
-    is_along_memory = any(steps_by_one(code.addresses, step) for step in stages.steps)
+    # On a GPU the matrix decides, and not the vector that it is multiplied by.
+    loads = gpu_patterns.largest(code.addresses) if family == "gpu" else code.addresses
+    is_along_memory = any(steps_by_one(loads, step) for step in stages.steps)
     place = row.times(group.columns).plus(code.variable("column", group.columns))
     hooks = {
         "count": Hook(code.number(count)),
@@ -85,7 +87,7 @@ def _rows(code: ScalarCode, target: Target, family: str, shares_operand: bool) -
         "store": code.store(place, "row", "column"),
     }
     choice = rows.choose(count, max(lengths), is_along_memory, target, family, code.is_general)
-    if choice.schedule is rows.shared_rows:
+    if choice.parameters.get("abreast") == 1:
         reductions = [(op.attributes["combine"], op.results[0].dtype) for op in reversed(group.reductions)]
         return subgroup_rows.choose(count, max(lengths), reductions, target) or choice, hooks
     is_whole = not any(op.attributes["chunk"] for op in group.reductions)

@@ -15,8 +15,8 @@ from spvkit.kernels.notation import Scalar
 
 
 @sl.func
-def convert(a: Scalar, to: DType, saturate: bool, natives: frozenset[DType]) -> Scalar:
-    """`natives` are the types beyond the basic four that the target has."""
+def convert(a: Scalar, to: DType, saturate: bool, natives: frozenset[DType], rounds: bool) -> Scalar:
+    """`natives` are the target's types beyond the basic four. `rounds` says that it rounds integers to nearest."""
     source = a.dtype
     if not to.is_float:
         number = a if source is float64 else narrow.decode(a)
@@ -24,20 +24,20 @@ def convert(a: Scalar, to: DType, saturate: bool, natives: frozenset[DType]) -> 
             return magnitude_of(number) != 0
         return integers.from_float(number, to, source, saturate, natives)
     if to is not float64:
-        return narrow.encode(_to_float32(a, to), to, saturate)
+        return narrow.encode(_to_float32(a, to, rounds), to, saturate)
     if source.is_integer:
         return integers.to_float64(a, natives)
-    double = a if source is float64 else wide.widen(_to_float32(a, float32))
+    double = a if source is float64 else wide.widen(_to_float32(a, float32, rounds))
     return clamp_infinity(double) if saturate else double
 
 
 @sl.func
-def _to_float32(a: Scalar, final: DType) -> Scalar:
+def _to_float32(a: Scalar, final: DType, rounds: bool) -> Scalar:
     """Rounded so that a further rounding to `final` is right."""
     if a.dtype.is_bool:
         return sl.select(a, 1.0, 0.0)
     if a.dtype.is_integer:
-        return integers.to_float32(a, final)
+        return integers.to_float32(a, final, rounds)
     if a.dtype is float64:
         return wide.shorten(a, to_odd=not is_single(final))
     return narrow.decode(a)

@@ -10,11 +10,12 @@ from spvkit.lang import native
 
 
 @sl.func
-def to_float32(a: Scalar, final: DType) -> Scalar:
+def to_float32(a: Scalar, final: DType, rounds: bool) -> Scalar:
     """Rounded so that a further rounding to `final` is right."""
     source, is_last = a.dtype, bits.is_single(final)
     # Integers below 2**24 convert exactly, and in a type of small range all others overflow, however they round.
-    if source.bits < 32 or (source.bits == 32 and (is_last or bits.format_of(final).greatest_finite < 2**23)):
+    is_good = (is_last and rounds) or bits.format_of(final).greatest_finite < 2**23
+    if source.bits < 32 or (source.bits == 32 and is_good):
         return _word_to_float32(a) if source is uint32 else native.cast(int32(a), float32)
     return _round_to(a, float32, to_odd=not is_last)
 

@@ -40,7 +40,7 @@ def division_step(rest: Scalar, divisor: Scalar, places: Scalar) -> tuple[Scalar
     The divisor has 62 bits.
     """
     radix = _roughly(1 << places)
-    digit = _nearest(_roughly(high(rest)) * (radix * (1.0 / _roughly(high(divisor)))))
+    digit = _nearest(_roughly(high(rest)) * (radix * native.exact_divide(1.0, _roughly(high(divisor)))))
     return digit, shift_left(rest, places) - digit * divisor
 
 

@@ -16,28 +16,25 @@ from spvkit.kernels.math.parts import (
     from_bits,
     multiply,
     power_of_two,
+    significand,
     subtract,
 )
 from spvkit.kernels.notation import Scalar
+from spvkit.lang import native
 
 # A float division gives a digit of this many bits to within one, even where it is 2.5 ULP off, as Vulkan allows.
 _DIGIT_BITS = 19
 
 
 @sl.func
-def _significand(x: Scalar) -> Scalar:
-    return bits(x) & FRACTION_MASK | 1 << FRACTION_BITS
-
-
-@sl.func
 def _steps_left(x: Scalar, y: Scalar) -> Scalar:
     """For |x| >= |y|: |x| mod |y|, as a whole number of y's last places. It is long division of the significands."""
-    rest, divisor = _significand(x), _significand(y)
+    rest, divisor = significand(x), significand(y)
     rest -= sl.select(rest >= divisor, divisor, 0)
     places = (bits(abs(x)) >> FRACTION_BITS) - (bits(abs(y)) >> FRACTION_BITS)
     while places > 0:
         radix = power_of_two(min(places, _DIGIT_BITS))
-        digit = int32(sl.round(float32(rest) * radix / float32(divisor)))
+        digit = int32(sl.round(native.exact_divide(native.cast(rest, float32) * radix, native.cast(divisor, float32))))
         # The products wrap, but their difference is smaller than the divisor.
         rest = rest * int32(radix) - digit * divisor
         places -= _DIGIT_BITS
@@ -48,7 +45,7 @@ def _steps_left(x: Scalar, y: Scalar) -> Scalar:
 def _from_steps(steps: Scalar, y: Scalar) -> Scalar:
     """So many of y's last places, with y's sign."""
     unit = from_bits(bits(abs(y)) & ~FRACTION_MASK)
-    return flip_sign(multiply(multiply(float32(steps), 2.0**-FRACTION_BITS), unit), bits(y))
+    return flip_sign(multiply(multiply(native.cast(steps, float32), 2.0**-FRACTION_BITS), unit), bits(y))
 
 
 @sl.func
@@ -59,7 +56,7 @@ def _is_defined(x: Scalar, y: Scalar) -> Scalar:
 @sl.func
 def remainder(x: Scalar, y: Scalar) -> Scalar:
     steps, unlike = _steps_left(x, y), bits(x) ^ bits(y) < 0
-    divided = _from_steps(sl.select(unlike & (steps != 0), _significand(y) - steps, steps), y)
+    divided = _from_steps(sl.select(unlike & (steps != 0), significand(y) - steps, steps), y)
     undivided = sl.select(unlike & (x != 0), add(x, y), sl.copysign(x, y))
     return sl.select(_is_defined(x, y), sl.select(abs(x) < abs(y), undivided, divided), math.nan)
 

@@ -22,6 +22,7 @@ from spvkit.kernels.math.parts import (
     subtract,
 )
 from spvkit.kernels.notation import Scalar
+from spvkit.lang import native
 
 _ROOT_HALF_BITS = 0x3F3504F3
 _LOG10_2_HEAD, _LOG10_2_TAIL = split_constant(math.log10(2))
@@ -34,14 +35,14 @@ _LARGE = 2.0**13
 def decompose(x: Scalar) -> tuple[Scalar, Scalar]:
     """The floats e and m for which a positive, normal x is 2**e m, with m from sqrt(1/2) to sqrt(2)."""
     whole = (bits(x) - _ROOT_HALF_BITS) & ~FRACTION_MASK
-    return float32(whole) * 2.0**-FRACTION_BITS, from_bits(bits(x) - whole)
+    return native.cast(whole, float32) * 2.0**-FRACTION_BITS, from_bits(bits(x) - whole)
 
 
 @sl.func
 def _reduced_log(m: Scalar) -> Scalar:
     # With f = m - 1 and s = f / (m + 1), the series starts at 2s, which is f - sf. So s's error is in a small term.
     f = subtract(m, 1.0)
-    s = f / add(m, 1.0)
+    s = native.exact_divide(f, add(m, 1.0))
     square = s * s
     return subtract(f, multiply(s, f - square * polynomial(square, coefficients.LOG)))
 
@@ -73,16 +74,21 @@ def log10(x: Scalar) -> Scalar:
 
 @sl.func
 def shifted_log(x: Scalar, doublings: Scalar = None) -> Scalar:
-    """log((1 + x) 2**doublings). The sum's rounding error comes back as a first-order term."""
+    """log((1 + x) 2**doublings). The sum's rounding error comes back as a first-order term.
+
+    `doublings` is 0 for a small x.
+    """
     total = add(1.0, x)
     e, m = decompose(total)
-    lost = subtract(x, subtract(total, 1.0)) / total
-    return _with_edges(total, sl.fma(e if doublings is None else e + doublings, LN2, add(_reduced_log(m), lost)))
+    lost = native.exact_divide(subtract(x, subtract(total, 1.0)), total)
+    result = _with_edges(total, sl.fma(e if doublings is None else e + doublings, LN2, add(_reduced_log(m), lost)))
+    # A sum that a driver has rounded away from 1 would drown so small an x.
+    return sl.select(abs(x) < 2.0**-24, x, result)
 
 
 @sl.func
 def log1p(x: Scalar) -> Scalar:
-    return sl.select(x == 0, x, shifted_log(x))
+    return shifted_log(x)
 
 
 @sl.func

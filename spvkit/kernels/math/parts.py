@@ -21,7 +21,7 @@ FRACTION_BITS = 23
 FRACTION_MASK = (1 << FRACTION_BITS) - 1
 ONE_BITS = 127 << FRACTION_BITS
 
-# Floats near this one are 1 apart, so adding it rounds to a whole number, which then lies in the low bits.
+# Floats near this one are 1 apart, so a whole number that is added to it lies in the low bits.
 _ROUNDER = 1.5 * 2**FRACTION_BITS
 
 
@@ -43,6 +43,12 @@ def from_bits(word: Scalar) -> Scalar:
 
 
 @sl.func
+def significand(x: Scalar) -> Scalar:
+    """Of a normal number, as an integer of 24 bits."""
+    return bits(x) & FRACTION_MASK | 1 << FRACTION_BITS
+
+
+@sl.func
 def leading_half(x: Scalar) -> Scalar:
     """The first 12 of the 24 significant bits."""
     return from_bits(bits(x) & -(1 << 12))
@@ -57,8 +63,8 @@ def flip_sign(x: Scalar, word: Scalar) -> Scalar:
 @sl.func
 def nearest_whole(x: Scalar) -> tuple[Scalar, Scalar]:
     """For |x| < 2**22: the nearest whole number as a float, and an integer that equals it in the low 22 bits."""
-    shifted = add(x, _ROUNDER)
-    return subtract(shifted, _ROUNDER), bits(shifted)
+    whole = native.round(x)
+    return whole, bits(add(whole, _ROUNDER))
 
 
 @sl.func

@@ -41,7 +41,7 @@ def _wide_log2(x: Scalar) -> tuple[Scalar, Scalar]:
         for low, middle, high in zip(_LOW_CENTRE, _MIDDLE_CENTRE, _HIGH_CENTRE, strict=True)
     )
     # m / centre is (1 + s) / (1 - s). The tail of s is the exact remainder of the division, divided again.
-    f, inverse = subtract(m, centre), 1.0 / add(m, centre)
+    f, inverse = subtract(m, centre), native.exact_divide(1.0, add(m, centre))
     s_head, f_head = leading_half(f * inverse), leading_half(f)
     remainder = f
     for part in (add(centre, centre), f_head, subtract(f, f_head)):
@@ -103,4 +103,4 @@ def hypot(x: Scalar, y: Scalar) -> Scalar:
     rough = abs(x) + abs(y)
     n = sl.select(rough > 2.0**40, 88, sl.select(rough < 2.0**-40, -88, 0))
     a, b = multiply(x, power_of_two(-n)), multiply(y, power_of_two(-n))
-    return sl.select(sl.isinf(x) | sl.isinf(y), math.inf, multiply(native.sqrt(a * a + b * b), power_of_two(n)))
+    return sl.select(sl.isinf(x) | sl.isinf(y), math.inf, multiply(sl.sqrt(a * a + b * b), power_of_two(n)))

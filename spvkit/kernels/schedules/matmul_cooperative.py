@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
 from spvkit import lang as sl
@@ -11,7 +12,7 @@ from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Function, Scalar
 from spvkit.kernels.schedules.choice import Choice, MatmulShape, ceil_divide, largest_workgroup
 from spvkit.kernels.schedules.matmul_edges import store_totals
-from spvkit.kernels.schedules.slabs import BUSY_GROUPS, Reading, over_slabs, readings
+from spvkit.kernels.schedules.slabs import Reading, over_slabs, readings
 from spvkit.lang.library import matrices
 
 PADDING = 4
@@ -120,7 +121,7 @@ def choose(shape: MatmulShape, target: Target, factors: DType) -> Choice | None:
         words = sum(2 * lines * length for lines, length in slabs) + subgroups * block[0] * block[1]
         size = subgroups * target.subgroup_size
         groups = ceil_divide(shape.n, width), ceil_divide(shape.m, height), shape.batches
-        is_filled = groups[0] * groups[1] * groups[2] >= BUSY_GROUPS and shape.m > height // 2 and shape.n > width // 2
+        is_filled = prod(groups) >= target.busy_groups and shape.m > height // 2 and shape.n > width // 2
         fits = 4 * words <= target.max_shared_bytes and largest_workgroup(target, size) == size
         if fits and (is_filled or tiling is _TILINGS[-1]):
             parameters = {"factors": factors, "block": block, "tiling": tiling, "is_whole": shape.n % WIDE == 0}

@@ -13,11 +13,13 @@ from spvkit.kernels.schedules import matmul_cooperative
 from spvkit.kernels.schedules.choice import Choice, MatmulShape, ceil_divide, largest_workgroup
 from spvkit.kernels.schedules.matmul_edges import store_totals
 from spvkit.kernels.schedules.matmul_plain import multiply_add_for
-from spvkit.kernels.schedules.slabs import BUSY_GROUPS, Reading, over_slabs, readings
+from spvkit.kernels.schedules.slabs import Reading, over_slabs, readings
 
 _ACROSS = 16
 """The invocations along a row of the workgroup's tile."""
 _SMALL_TILE = 64
+_REGISTERS_FOR_TILES, _REGISTERS_FOR_LARGE_TILES = 64, 128
+"""For 16 sums and for 64, with their factors, the next slab's share and addresses."""
 _LEAST_SLICE = 256
 """A shorter slice of the depth would spend more on storing and summing its products than on computing them."""
 
@@ -95,8 +97,11 @@ def choose(shape: MatmulShape, target: Target, dtype: DType, factors: DType | No
 
     # The rows and columns of an invocation's sums. Large tiles reuse more, but too few of them leave units idle.
     across, down, batches = groups(2 * _SMALL_TILE, 2 * _SMALL_TILE)
-    is_large = across * down * batches >= BUSY_GROUPS and min(shape.m, shape.n) > _SMALL_TILE
-    rows, columns = (1, WIDE) if not dtype.is_basic else (2 * WIDE, 2 * WIDE) if is_large else (WIDE, WIDE)
+    is_large = across * down * batches >= target.busy_groups and min(shape.m, shape.n) > _SMALL_TILE
+    side = 2 * WIDE if is_large and target.registers >= _REGISTERS_FOR_LARGE_TILES else WIDE
+    rows, columns = side if target.registers >= _REGISTERS_FOR_TILES else 2, side
+    if not dtype.is_basic:
+        rows, columns = 1, WIDE
     height, width = size // _ACROSS * rows, _ACROSS * columns
     bytes_a_step = 2 * (height + width + 2 * WIDE) * dtype.itemsize
     depth = next(d for d in (16, 8, 4) if d * bytes_a_step <= target.max_shared_bytes and d * columns <= 64)
@@ -104,13 +109,13 @@ def choose(shape: MatmulShape, target: Target, dtype: DType, factors: DType | No
     return Choice(matmul_tiles, size, groups(height, width), parameters)
 
 
-def depth_slices(batches: int, m: int, n: int, k: int) -> int:
+def depth_slices(batches: int, m: int, n: int, k: int, busy_groups: int = 256) -> int:
     """Split-K: into how many equal slices to cut the depth, so that a small result still gives every unit work.
 
     Each slice is one more batch, and a second kernel sums them, so the order of the sums is the same in every run.
     """
     tiles = batches * ceil_divide(m, _SMALL_TILE) * ceil_divide(n, _SMALL_TILE)
-    most = min(BUSY_GROUPS // max(tiles, 1), k // _LEAST_SLICE)
+    most = min(busy_groups // max(tiles, 1), k // _LEAST_SLICE)
     # Slices of whole packs keep their wide loads, and an even division leaves no rest for a third kernel.
     even = (count for count in range(most, most // 2, -1) if k % (count * WIDE) == 0)
     return next(even, max(most, 1))

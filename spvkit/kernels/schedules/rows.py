@@ -12,7 +12,8 @@ from spvkit.kernels.schedules.choice import Choice, ceil_divide, largest_workgro
 from spvkit.kernels.schedules.elementwise import store_pack
 from spvkit.kernels.schedules.totals import Stage, begin, end, take_in
 
-_MANY_ROWS = 8192
+_LEAST_ABREAST = 16
+"""So many words fill a line of a GPU's cache."""
 _SHORT_ROW = 64
 _LEAST_FOR_LONG_TURNS = 1 << 20
 """The elements that repay the longer compile."""
@@ -67,21 +68,30 @@ def rows(count: Scalar, columns: Scalar, stages: Any, compute: Function, store: 
 
 
 @sl.func
-def shared_rows(count: Scalar, columns: Scalar, stages: Any, compute: Function, store: Function, width: int) -> None:
-    """A row for each workgroup, whose invocations combine their shares in a tree."""
-    row, lane, lanes = sl.group_id(0), sl.local_id(0), sl.workgroup_size(0)
+def shared_rows(
+    count: Scalar, columns: Scalar, stages: Any, compute: Function, store: Function, width: int, abreast: int
+) -> None:
+    """`abreast` rows for each workgroup, whose invocations combine their shares in a tree.
+
+    Neighbouring invocations take neighbouring rows, so rows that lie across memory are read with coalesced loads.
+    """
+    own, lanes = sl.local_id(0), sl.workgroup_size(0) // abreast
+    lane, place = divmod(own, abreast)
+    row = sl.group_id(0) * abreast + place
+    is_there = abreast == 1 or row < count
     totals: Any = ()
     for stage in stages:
-        combine, dtype = stage[2:4]
-        tree = sl.shared(lanes, dtype)
-        tree[lane] = partial_total(stage, row, totals, lane, lanes, width)
+        combine, dtype, start = stage[2:5]
+        tree = sl.shared(lanes * abreast, dtype)
+        tree[own] = partial_total(stage, row, totals, lane, lanes, width) if is_there else dtype(start)
         sl.barrier()
         for level in sl.static_range(1, lanes.bit_length()):
             if lane < lanes >> level:
-                tree[lane] = combine(tree[lane], tree[lane + (lanes >> level)])
+                tree[own] = combine(tree[own], tree[own + (lanes >> level) * abreast])
             sl.barrier()
-        totals = (*totals, tree[0])
-    finish_row(row, totals, columns, compute, store, (lane, lanes, width))
+        totals = (*totals, tree[place])
+    if is_there:
+        finish_row(row, totals, columns, compute, store, (lane, lanes, width))
 
 
 def choose(count: int, length: int, is_along_memory: bool, target: Target, family: str, is_general: bool) -> Choice:
@@ -91,9 +101,17 @@ def choose(count: int, length: int, is_along_memory: bool, target: Target, famil
         size = largest_workgroup(target, size)
         return Choice(rows, size, (ceil_divide(count, size), 1, 1), {"width": width})
 
-    if family == "gpu" and length >= _SHORT_ROW and (is_along_memory or count < _MANY_ROWS):
-        wanted = largest_workgroup(target, 256 if length >= 1024 and not is_general else 32)
-        return Choice(shared_rows, 1 << (wanted.bit_length() - 1), (count, 1, 1), {"width": WIDE})
+    def shared(size: int, abreast: int) -> Choice:
+        size = 1 << largest_workgroup(target, size).bit_length() - 1
+        return Choice(shared_rows, size, (ceil_divide(count, abreast), 1, 1), {"width": WIDE, "abreast": abreast})
+
+    if family == "gpu" and length >= _SHORT_ROW and (is_along_memory or count < _LEAST_ABREAST):
+        return shared(256 if length >= 1024 and not is_general else 32, 1)
+    if family == "gpu" and length >= _SHORT_ROW and count < 128 * target.busy_groups:
+        # More rows abreast make longer runs in memory, but fewer workgroups.
+        fitting = (n for n in (64, 32) if count >= n * target.busy_groups and not is_general)
+        choice = shared(256, next(fitting, _LEAST_ABREAST))
+        return choice._replace(others=lambda: [shared(size, n) for size in (256, 1024) for n in (16, 32, 64)])
     if family != "software":
         return variant(16 if target.kind == "software" else 128, 1 if family == "plain" else WIDE)
     if is_general:

@@ -14,9 +14,6 @@ from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Function, Scalar
 from spvkit.kernels.schedules.choice import MatmulShape
 
-BUSY_GROUPS = 256
-"""About how many workgroups give every unit of a large GPU work. Vulkan has no portable way to ask."""
-
 
 class Reading(NamedTuple):
     """How an operand is read. A position is a row of A or a column of B."""

@@ -27,11 +27,14 @@ def subgroup_rows(
     subgroup, lanes = sl.subgroup_id(), team * size
     row = sl.group_id(0) * (sl.workgroup_size(0) // lanes) + (subgroup if team == 1 else 0)
     lane = subgroup % team * size + sl.subgroup_lane()
-    if team > 1 or row < count:
-        totals: Any = ()
-        for stage, op in zip(stages, ops, strict=True):
-            total = sl.subgroup_reduce(partial_total(stage, row, totals, lane, lanes, WIDE), op)
-            totals = (*totals, _over_team(total, stage, op, team) if team > 1 else total)
+    is_there = team > 1 or row < count
+    totals: Any = ()
+    for stage, op in zip(stages, ops, strict=True):
+        # Vulkan brings a subgroup's lanes together again only where the whole workgroup runs, so no branch holds this.
+        share = partial_total(stage, row, totals, lane, lanes, WIDE) if is_there else stage[3](stage[4])
+        total = sl.subgroup_reduce(share, op)
+        totals = (*totals, _over_team(total, stage, op, team) if team > 1 else total)
+    if is_there:
         finish_row(row, totals, columns, compute, store, (lane, lanes, WIDE))
 
 
