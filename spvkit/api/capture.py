@@ -10,7 +10,8 @@ import numpy as np
 from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.compiled import Argument, Compiled, Number, Result, Routing
-from spvkit.api.signature import Call, LeafKind, Signature, Static
+from spvkit.api.signature import Call, Instance, LeafKind, Signature, Static
+from spvkit.api.state.watch import Watch
 from spvkit.api.traced_numbers import TracedNumber, formulas_for, is_traced, value_of
 from spvkit.api.trees import Node, flatten
 from spvkit.api.weak_arrays import WeakArray
@@ -20,7 +21,7 @@ from spvkit.base.guards import Guards
 from spvkit.base.target import Target
 from spvkit.compiler.options import Options
 from spvkit.compiler.tensor.program import plan_program
-from spvkit.ir.core import Function, Value
+from spvkit.ir.core import Function
 from spvkit.ir.types import TensorType, tensor_type
 from spvkit.runtime.device import Device
 from spvkit.runtime.replay import compile_recipe
@@ -38,9 +39,12 @@ class Captured(NamedTuple):
     """Where it must run, if it captured an array or named a device."""
     guards: Guards
     """Of the kernels that it launches."""
+    target: Target | None
+    """What it was traced for. Libraries choose their kernels by that, so it can be compiled for no other."""
 
     def compile(self, target: Target, options: Options, progress: Callable[[int, int], None] | None = None) -> Compiled:
         """`progress` is told how many kernels are compiled, and of how many, before the first and after each."""
+        assert not self.target or self.target.portable() == target.portable(), "traced for another target"
         tuner = None
         if options.tunes:
             from spvkit.runtime.tuning import tuner_for
@@ -57,57 +61,61 @@ class Captured(NamedTuple):
 
 
 def capture(
-    function: Callable[..., Any],
+    function: Callable[..., Any] | Watch,
     signature: Signature,
     call: Call,
-    aliased: Sequence[Any] = (),
+    given: Sequence[Any] | None = None,
+    is_aliased: bool = False,
     target: Target | None = None,
     schedule: str | None = None,
-    given: Sequence[Any] | None = None,
 ) -> Captured:
-    """`aliased` has the call's leaves if some share memory; the trace then holds for just that way of sharing.
+    """`given` has the call's leaves if it can be traced again, so that Python may branch on their numbers.
 
-    `given` has them if the function can be traced again, so that Python may branch on their numbers.
+    If they are aliased, the trace holds for just their way of sharing memory.
     """
     signature.check(call)
     with Trace(target, schedule).active() as trace:
         trace.conditions = None if given is None else []
         named = enumerate(zip(signature.leaf_names(call), call.kinds, strict=True))
-        leaves = [
-            _stand_in(trace, name, kind, leaf, aliased[leaf] if aliased else None, given)
-            for leaf, (name, kind) in named
-        ]
+        leaves = [_stand_in(trace, name, kind, leaf, given, is_aliased) for leaf, (name, kind) in named]
         for leaf, subclass in call.classes:
             leaves[leaf] = subclass(leaves[leaf].storage, leaves[leaf].dtype, leaves[leaf].layout)
-        arguments, keywords = call.arguments(leaves)
+        if isinstance(function, Watch):
+            result = function(trace, leaves, call.arguments)
+        else:
+            arguments, keywords = call.arguments(leaves)
+            result = function(*arguments, **keywords)
         returned: list[Any] = []
-        structure = flatten(function(*arguments, **keywords), returned, Node if given is None else (Node, WeakArray))
-        outputs: dict[Cell, Value] = {}
+        structure = flatten(result, returned, Node if given is None else (Node, WeakArray))
+        outputs: dict[Cell, int] = {}
         results = tuple(_result(trace, leaf, outputs) for leaf in returned)
     trace.freeze_changed_hosts()
     body = trace.builder.region
-    written = [cell for cell in trace.cells if cell.value is not cell.parameter]
-    body.yields = [*outputs.values(), *(cell.value for cell in written)]
-    writes = tuple(body.arguments.index(cell.parameter) for cell in written if cell.parameter)
-    is_tensor = [isinstance(parameter.type, TensorType) for parameter in body.arguments]
-    inputs = tuple(source for source, tensor in zip(trace.sources, is_tensor, strict=True) if tensor)
-    scalars = [source for source, tensor in zip(trace.sources, is_tensor, strict=True) if not tensor]
-    numbers = [*scalars, *(result.position for result in results if type(result) is Number)]
-    formulas, places = formulas_for(trace, numbers, len(leaves))
-    results = tuple(Number(places[result.position]) if type(result) is Number else result for result in results)
     alignments = {
         position: kind.alignment
         for position, source in enumerate(trace.sources)
         if isinstance(source, Argument) and not source.whole
         if isinstance(kind := call.kinds[source.leaf], Operand) and kind.alignment
     }
+    count = function.take_inputs(trace) if isinstance(function, Watch) else len(leaves)
+    written = {cell.parameter: cell for cell in trace.cells if cell.parameter and cell.value is not cell.parameter}
+    body.yields = [cell.value for cell in (*outputs, *written.values())]
+    writes = tuple(position for position, parameter in enumerate(body.arguments) if parameter in written)
+    is_tensor = [isinstance(parameter.type, TensorType) for parameter in body.arguments]
+    inputs = tuple(source for source, tensor in zip(trace.sources, is_tensor, strict=True) if tensor)
+    scalars = [source for source, tensor in zip(trace.sources, is_tensor, strict=True) if not tensor]
+    numbers = [*scalars, *(result.position for result in results if type(result) is Number)]
+    formulas, places = formulas_for(trace, numbers, count)
+    results = tuple(Number(places[result.position]) if type(result) is Number else result for result in results)
     routing = Routing(inputs, tuple(map(places.__getitem__, scalars)), results, structure, formulas)
-    return Captured(Function(signature.name, body, {"writes": writes}), alignments, routing, trace.device, trace.guards)
+    lowered = Function(signature.name, body, {"writes": writes})
+    return Captured(lowered, alignments, routing, trace.device, trace.guards, target)
 
 
-def _stand_in(trace: Trace, name: str, kind: LeafKind, leaf: int, aliased: Any, given: Sequence[Any] | None) -> Any:
-    if isinstance(kind, Static):
-        return kind.value
+def _stand_in(trace: Trace, name: str, kind: LeafKind, leaf: int, given: Sequence[Any] | None, is_aliased: bool) -> Any:
+    if isinstance(kind, Static | Instance):
+        return kind.value if isinstance(kind, Static) else given and given[leaf]
+    aliased = given[leaf] if given and is_aliased else None
     if isinstance(aliased, View):
         return Array(tracing.storage_cell(aliased, name, Argument(leaf, whole=True)), aliased.dtype, aliased.layout)
     if isinstance(kind, Operand):
@@ -122,7 +130,7 @@ def _stand_in(trace: Trace, name: str, kind: LeafKind, leaf: int, aliased: Any, 
     return TracedNumber(trace, example, name, leaf, (), is_argument=True)
 
 
-def _result(trace: Trace, leaf: Any, outputs: dict[Cell, Value]) -> Any:
+def _result(trace: Trace, leaf: Any, outputs: dict[Cell, int]) -> Any:
     if is_traced(leaf):
         return Number(leaf.position)
     if isinstance(leaf, np.ndarray | Array):
@@ -140,5 +148,4 @@ def _result(trace: Trace, leaf: Any, outputs: dict[Cell, Value]) -> Any:
     if cell not in outputs and layout.size < tensor_of(cell.value).size:
         # Only the part that is returned need be computed.
         cell, layout = Cell(trace, cell.read(layout)), contiguous(layout.shape)
-    outputs.setdefault(cell, cell.value)
-    return Result(list(outputs).index(cell), array.dtype, layout, kind=kind)
+    return Result(outputs.setdefault(cell, len(outputs)), array.dtype, layout, kind=kind)

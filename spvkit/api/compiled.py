@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,7 +12,7 @@ import numpy as np
 from spvkit.api.arguments import HostArrays
 from spvkit.api.array import Array
 from spvkit.api.formulas import Formulas
-from spvkit.api.trees import Structure, unflatten
+from spvkit.api.trees import Structure, joiner
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, DeviceError
 from spvkit.base.location import Location
@@ -24,6 +24,7 @@ from spvkit.runtime.storage import Binding, Operand, Range, Storage, View
 from spvkit.tensor.layout import Layout, contiguous
 
 _Outputs: TypeAlias = Sequence[tuple[Storage, Range]]
+_Maker: TypeAlias = Callable[[Sequence[Any], Sequence[View], _Outputs], Any]
 
 
 class Argument(NamedTuple):
@@ -90,8 +91,7 @@ class Compiled:
             (source.leaf if isinstance(source, Argument) and not source.whole else None, input.lead, input.alignment)
             for source, input in zip(routing.inputs, plan.inputs, strict=True)
         ]
-        self._makers = [_maker(result, plan) for result in routing.results]
-        self._only_maker = self._makers[0] if routing.structure is None else None
+        self._make_result = _tree_maker(routing.structure, (_maker(result, plan) for result in routing.results))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Captured arrays go as they are now. Source files go by their names alone."""
@@ -124,12 +124,7 @@ class Compiled:
         outputs = replay(ranges, scalars)
         if hosts:
             hosts.copy_back()
-        if self._only_maker:
-            return self._only_maker(leaves, inputs, outputs)
-        return self._results(leaves, inputs, outputs)
-
-    def _results(self, leaves: Sequence[Any], inputs: Sequence[View], outputs: _Outputs) -> Any:
-        return unflatten(self.routing.structure, (make(leaves, inputs, outputs) for make in self._makers))
+        return self._make_result(leaves, inputs, outputs)
 
     def _indirect_input(self, slot: int, leaves: Sequence[Any], device: Device, hosts: HostArrays) -> View:
         source, input = self.routing.inputs[slot], self.plan.inputs[slot]
@@ -147,7 +142,14 @@ class Compiled:
         )
 
 
-def _maker(result: Any, plan: Plan) -> Callable[[Sequence[Any], Sequence[View], _Outputs], Any]:
+def _tree_maker(structure: Structure, makers: Iterator[_Maker]) -> _Maker:
+    if structure is None:
+        return next(makers)
+    join, children = joiner(structure), [_tree_maker(child, makers) for child in structure.children]
+    return lambda leaves, inputs, outputs: join([make(leaves, inputs, outputs) for make in children])
+
+
+def _maker(result: Any, plan: Plan) -> _Maker:
     """Gives one leaf of the results from a call's values, its inputs and the buffers that it made."""
     if isinstance(result, Number):
         return lambda leaves, inputs, outputs: leaves[result.position]

@@ -11,6 +11,7 @@ import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.arguments import array_dtype, common_device, is_number
 from spvkit.api.array import Array
+from spvkit.api.state.watch import without_changes
 from spvkit.api.trees import Structure, flatten, leaf_names, ordered_like, unflatten
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DEFAULTS, OF_PYTHON, DType
@@ -37,7 +38,7 @@ def cond(predicate: Any, true_fn: Callable[..., Any], false_fn: Callable[..., An
     structures: list[Structure] = []
     for arm, function, own in zip(arms, (true_fn, false_fn), leaves, strict=True):
         with trace.inside(arm):
-            result = function(*operands)
+            result = without_changes(trace, function, operands, operands)
             structures.append(flatten(ordered_like(structures[0], result) if structures else result, own))
     _require_structure(structures[0], structures[1], "the functions of cond")
     for name, *pair in zip(leaf_names(structures[0], "result"), *leaves, strict=True):
@@ -65,13 +66,17 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
             return tracing.wrap(tracing.tensor(leaf, dtype))
         return sk.asarray(leaf, dtype, device=device)
 
+    def called(function: Callable[[Any], Any], state: Sequence[Any]) -> Any:
+        tree = unflatten(structure, iter(state))
+        return without_changes(trace, function, [tree]) if trace else function(tree)
+
     def holds(state: Sequence[Any]) -> Any:
-        _require_predicate(predicate := cond_fn(unflatten(structure, iter(state))), "the result of cond_fn")
+        _require_predicate(predicate := called(cond_fn, state), "the result of cond_fn")
         return predicate
 
     def turn(state: Sequence[Any]) -> list[Any]:
         after: list[Any] = []
-        result = ordered_like(structure, body_fn(unflatten(structure, iter(state))))
+        result = ordered_like(structure, called(body_fn, state))
         _require_structure(structure, flatten(result, after), "init and body_fn")
         for at, (name, old, new) in enumerate(zip(names, state, after, strict=True)):
             if old is not None or new is not None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
+import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import nullcontext
 from functools import partial, update_wrapper, wraps
 from itertools import product
 from types import MethodType
@@ -13,33 +14,49 @@ from typing import Any, NamedTuple, TypeVar, cast, overload
 import numpy as np
 
 from spvkit.api.arguments import array_dtype, as_target, common_device
-from spvkit.api.capture import capture
+from spvkit.api.capture import Captured, capture
 from spvkit.api.compiled import Argument, Compiled
-from spvkit.api.formulas import Unexpected
 from spvkit.api.program import Program
-from spvkit.api.signature import Call, Signature, Static
+from spvkit.api.signature import Call, Signature
 from spvkit.api.staging import overlap
-from spvkit.api.trees import Node
-from spvkit.api.watching import watch
+from spvkit.api.state.history import History
+from spvkit.api.state.outside import Outside
+from spvkit.api.state.watch import Watch
 from spvkit.base.dtypes import DEFAULTS, float64
 from spvkit.base.errors import ArgumentError, BadValueError
-from spvkit.base.guards import Guards
 from spvkit.base.recent import Recent
+from spvkit.base.target import Target
 from spvkit.compiler.options import Options
 from spvkit.ir.core import Function
 from spvkit.runtime.device import Device
 from spvkit.runtime.storage import View
-from spvkit.tensor.trace import active_trace
+from spvkit.tensor.trace import Trace, active_trace
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _SEQUENCES = frozenset((list, tuple, range))
 
 
+_MAX_VARIANTS = 64
+"""Of one list of argument types, for different state."""
+
+
 class _Entry(NamedTuple):
     compiled: Compiled
-    guards: Guards | None
+    guard: Callable[..., Any] | None
+    """Takes a call's leaves, arguments and keywords. Gives its values, or None if this does not hold for it."""
     device: Device | None
     """Where it must run, if it captured an array or named a device."""
+    prepare: Callable[[], None] | None
+    finish: Callable[..., Any] | None
+    aliased: Recent[Any, list[_Entry]]
+    """What takes its place, for each way in which a written input has shared memory with another."""
+    is_heavy: bool
+
+
+class _Given(NamedTuple):
+    leaves: Sequence[Any]
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
 
 
 class Jit:
@@ -58,6 +75,8 @@ class Jit:
         self._options = options
         self._watches = watch
         self._compiled: Recent[Any, list[_Entry]] = Recent(256)
+        self._history = History()
+        self._lock = threading.RLock()
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if active_trace():
@@ -68,58 +87,94 @@ class Jit:
         return self if instance is None else _Method(self, instance)
 
     def run(self, arguments: tuple[Any, ...], keywords: dict[str, Any], device: Device | None = None) -> Any:
-        leaves, call = self._signature.split(arguments, keywords)
+        leaves, call = self._signature.split(arguments, keywords, True)
         chosen = common_device(leaves, device)
-        (compiled, _, own), values = self._find(leaves, call, chosen)
-        if compiled.writes and (sharing := _sharing(compiled, leaves)):
-            (compiled, _, own), values = self._find(leaves, call, chosen, sharing)
-        return compiled.run(values, chosen if own is None or own is chosen else common_device(leaves, own))
+        for entry in self._compiled.get((call, chosen, DEFAULTS[float]), ()):
+            if (values := entry.guard(leaves, arguments, keywords) if entry.guard else leaves) is not None:
+                break
+        else:
+            entry, values = self._find(_Given(leaves, arguments, keywords), call, chosen)
+        if entry.compiled.writes and (sharing := _sharing(entry.compiled, values)):
+            given = _Given(leaves, arguments, keywords)
+            variants = entry.aliased.get(sharing) or entry.aliased.keep(sharing, [])
+            entry, values = _matching(variants, given) or self._compile(given, call, chosen, [variants], True)
+        compiled, _, own, prepare, finish, _, _ = entry
+        if own is not None and own is not chosen:
+            chosen = common_device(leaves, own)
+        if prepare:
+            prepare()
+        return finish(values, compiled.run(values, chosen)) if finish else compiled.run(values, chosen)
 
-    def _find(self, leaves: Sequence[Any], call: Call, device: Device, *sharing: Any) -> tuple[_Entry, Sequence[Any]]:
-        key = call, device, DEFAULTS[float], sharing
-        entries = self._compiled.get(key) or self._compiled.keep(key, [])
-        for entry in entries:
-            if not entry.guards or entry.guards.hold():
-                formulas = entry.compiled.routing.formulas
-                with contextlib.suppress(Unexpected):
-                    return entry, formulas(leaves) if formulas else leaves
-        entries[:] = (entry := self._compile(leaves, call, device, *sharing)), *entries[:15]
-        formulas = entry.compiled.routing.formulas
-        return entry, formulas(leaves) if formulas else leaves
+    def _find(self, given: _Given, call: Call, device: Device) -> tuple[_Entry, Sequence[Any]]:
+        """A trace for other objects of the same classes may hold for these too."""
+        keys = [(each, device, DEFAULTS[float]) for each in dict.fromkeys((call.with_any_instances(), call))]
+        if found := _matching(self._compiled.get(keys[0], ()), given):
+            return found
+        with self._lock:
+            lists = [self._compiled.get(key) or self._compiled.keep(key, []) for key in keys]
+            return _matching(lists[-1], given) or self._compile(given, call, device, lists)
+
+    def _compile(
+        self, given: _Given, call: Call, device: Device, lists: list[list[_Entry]], is_aliased: bool = False
+    ) -> tuple[_Entry, Sequence[Any]]:
+        """Gives the entry and this call's values, and adds the entry to the lists if it may hold again."""
+        captured, watch = self._capture(given, call, device.target, self._history, is_aliased)
+        if (target := common_device(given.leaves, captured.device or device).target) != device.target:
+            captured, watch = self._capture(given, call, target, self._history, is_aliased)
+        compiled, formulas = captured.compile(target, self._chosen_options()), captured.routing.formulas
+        if watch:
+            guard, values = watch.guard(formulas, captured.guards), watch.values()
+            entry = _Entry(
+                compiled, guard, captured.device, watch.host_writes(), watch.finish, Recent(256), watch.is_heavy
+            )
+        else:
+            guard, values = formulas and Outside(Trace()).guard(formulas), list(given.leaves)
+            entry = _Entry(compiled, guard, captured.device, None, None, Recent(256), False)
+        for entries in lists if guard or not watch else ():
+            entries[:] = entry, *(old for old in entries[: _MAX_VARIANTS - 1] if not old.is_heavy)
+        return entry, formulas(values) if formulas else values
+
+    def _capture(
+        self, given: _Given, call: Call, target: Target | None, history: History | None, is_aliased: bool = False
+    ) -> tuple[Captured, Watch | None]:
+        """Without `history`, for a program."""
+        watch = Watch(self._function, given.leaves, given[1:], history) if self._watches else None
+        leaves, schedule = given.leaves if history else None, self._chosen_options().schedule
+        try:
+            with watch or nullcontext():
+                return capture(
+                    watch or self._function, self._signature, call, leaves, is_aliased, target, schedule
+                ), watch
+        except Exception as problem:
+            if not (history and watch and (simpler := history.after(problem, watch.passes_numbers))):
+                raise
+        return self._capture(given, call, target, simpler, is_aliased)
+
+    def _capture_for_good(self, given: _Given, call: Call, target: Target | None) -> Captured:
+        """A function may fill a cache when it is first called. After that it must change nothing."""
+        captured, watch = self._capture(given, call, target, None)
+        if watch and watch.refusal:
+            watch.apply_changes()
+            captured, watch = self._capture(given, call, target, None)
+        if watch and watch.refusal:
+            raise watch.refusal
+        return captured
 
     def compile(self, /, *arguments: Any, target: Any = None, **keywords: Any) -> Program:
         """Takes arrays or ArraySpecs. With a named target it needs no device."""
-        leaves, call = self._signature.split(arguments, keywords, Node)
-        call = call.with_dense_arrays()
+        leaves, call = self._signature.split(arguments, keywords)
+        given, call = _Given(leaves, arguments, keywords), call.with_dense_arrays()
         target = None if target is None else as_target(target)
-        # A function that has no device array yet may name its device while it is traced.
-        likely = target or (common_device(leaves).target if any(isinstance(leaf, View) for leaf in leaves) else None)
-        captured = capture(
-            self._function, self._signature, call, target=likely, schedule=self._chosen_options().schedule
-        )
+        # A function that has no device array yet may name its device while it is traced. It is then traced for any.
+        known = target or (common_device(leaves).target if any(isinstance(leaf, View) for leaf in leaves) else None)
+        captured = self._capture_for_good(given, call, known)
         target = target or common_device(leaves, captured.device).target
         return Program(captured.compile(target.portable(), self._chosen_options()), self._signature, call)
 
     def lower(self, /, *arguments: Any, **keywords: Any) -> Function:
         """The function's tensor IR, before any pass."""
-        return capture(self._function, self._signature, self._signature.split(arguments, keywords, Node)[1]).function
-
-    def _compile(self, leaves: Sequence[Any], call: Call, device: Device, *sharing: Any) -> _Entry:
-        captured = capture(
-            self._function,
-            self._signature,
-            call,
-            leaves if sharing else (),
-            device.target,
-            self._chosen_options().schedule,
-            leaves,
-        )
-        compiled = captured.compile(common_device(leaves, captured.device or device).target, self._chosen_options())
-        statics = (kind.value for kind in call.kinds if isinstance(kind, Static))
-        guards = watch(self._function, statics) if self._watches else None
-        if guards:
-            guards.include(captured.guards)
-        return _Entry(compiled, guards, captured.device)
+        leaves, call = self._signature.split(arguments, keywords)
+        return self._capture_for_good(_Given(leaves, arguments, keywords), call, None).function
 
     def _chosen_options(self) -> Options:
         return self._options.with_environment()
@@ -140,7 +195,9 @@ class Jit:
 
 
 class _Method:
-    """A jitted function, bound to an object. All objects share its compilations, each as a static argument."""
+    """A jitted function, bound to an object. All objects share its compilations."""
+
+    _used_attributes = ("function", "instance")
 
     def __init__(self, function: Jit, instance: Any) -> None:
         self.function = function
@@ -153,6 +210,11 @@ class _Method:
         unbound = self.function
         bound = Jit(MethodType(unbound._function, self.instance), unbound._static, unbound._options)
         return bound.compile(*arguments, **keywords)
+
+
+def _matching(entries: Iterable[_Entry], given: _Given) -> tuple[_Entry, Sequence[Any]] | None:
+    found = ((entry, entry.guard(*given) if entry.guard else given.leaves) for entry in entries)
+    return next((pair for pair in found if pair[1] is not None), None)
 
 
 def _sharing(compiled: Compiled, leaves: Sequence[Any]) -> tuple[Any, ...] | None:

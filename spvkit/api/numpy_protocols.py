@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.index_keys import parts_of
 from spvkit.api.numpy_twins import call_function, call_ufunc, function_twin, ufunc_twin
@@ -54,9 +55,10 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], keywords:
             raise ArgumentError(f"at takes add, multiply, minimum and maximum, not {ufunc.__name__}; {_ON_THE_HOST}")
         return write_at(inputs[0], parts_of(inputs[1]), inputs[2], ufunc.__name__)
     outs = keywords.get("out", ())
-    # Under jit `host += x` rebinds the name to a device array, since NumPy could not go on with the written one.
     if active_trace() and outs and outs[0] is inputs[0] and isinstance(outs[0], np.ndarray) and _is_from_operator():
-        del keywords["out"]
+        # NumPy could not go on with the written array, so `host += x` rebinds the name to a view on the device.
+        inputs = tracing.writable(inputs[0]), *inputs[1:]
+        keywords["out"] = inputs[:1]
     twin = ufunc_twin(ufunc, method)
     own = twin and partial(call_ufunc, twin, ufunc, method, inputs, dict(keywords))
     return _on_device(own, what)

@@ -87,7 +87,9 @@ class Parameters:
 
 def parameters_of(signature: Signature, call: Call) -> Parameters:
     names = signature.leaf_names(call._replace(structures=()))
-    kinds = [Fixed(_discreet(kind.value), (kind.value,)) if isinstance(kind, Static) else kind for kind in call.kinds]
+    kinds: list[Any] = [
+        Fixed(_discreet(kind.value), (kind.value,)) if isinstance(kind, Static) else kind for kind in call.kinds
+    ]
     leaves = list(map(Leaf, signature.leaf_names(call), kinds))
     # An argument that was compiled by keyword may come by position, if all before it were given and in order.
     order = [p.name for p in signature.python.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
@@ -123,7 +125,7 @@ def _flatten_as(structure: Structure, value: Any, what: str) -> list[Any]:
         return [value]
     if structure.static is not None:
         value = node_parts(structure, value, what)
-    elif structure.kind is dict:
+    elif issubclass(structure.kind, dict):
         if not isinstance(value, Mapping) or value.keys() != set(structure.keys):
             found = list(value) if isinstance(value, Mapping) else f"a {type(value).__name__}"
             raise ArgumentError(f"{what} must be a dict with the keys {list(structure.keys)}, not {found}")

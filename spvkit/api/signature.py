@@ -11,6 +11,7 @@ import numpy as np
 
 from spvkit.api.arguments import ArraySpec, array_dtype, is_number
 from spvkit.api.array import Array
+from spvkit.api.state.objects import is_constant
 from spvkit.api.traced_numbers import is_weak, value_of
 from spvkit.api.tracing import require_unmasked
 from spvkit.api.trees import Node, Structure, flatten, leaf_names, unflatten
@@ -33,8 +34,15 @@ class Static(NamedTuple):
     """Tells apart values that Python finds equal, such as 1, 1.0 and True."""
 
 
-LeafKind: TypeAlias = Operand | Static | DType | type
-"""An array; a static value; a NumPy scalar's dtype; or the type of a Python number."""
+class Instance(NamedTuple):
+    """A leaf that can change. Guards look into it at each call."""
+
+    type: type
+    identity: int
+
+
+LeafKind: TypeAlias = Operand | Static | Instance | DType | type
+"""An array; a static value; an object; a NumPy scalar's dtype; or the type of a Python number."""
 
 
 class Call(NamedTuple):
@@ -54,6 +62,9 @@ class Call(NamedTuple):
         plain = (next(t for t in OF_PYTHON if issubclass(k, t)) if isinstance(k, type) else k for k in kinds)
         return self._replace(kinds=tuple(plain))
 
+    def with_any_instances(self) -> Call:
+        return self._replace(kinds=tuple(Instance(k.type, 0) if type(k) is Instance else k for k in self.kinds))
+
     def arguments(self, leaves: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         remaining = iter(leaves)
         values = [unflatten(structure, remaining) for structure in self.structures] or list(leaves)
@@ -66,6 +77,8 @@ class Signature:
     ) -> None:
         """The user's code may test a bool or an enum with `is`, so for it those are compiled in."""
         self.name = name
+        self._is_users = is_users
+        self._instance_types: set[type] = set()
         self._numbers = frozenset(OF_PYTHON) - {bool} if is_users else frozenset(OF_PYTHON)
         try:
             self.python = inspect.signature(function)
@@ -80,8 +93,9 @@ class Signature:
         self._first_static = min((at for at, name in enumerate(self._positional) if name in static), default=2**31)
 
     def split(
-        self, arguments: tuple[Any, ...], keywords: dict[str, Any], nodes: Any = (Node, WeakArray)
+        self, arguments: tuple[Any, ...], keywords: dict[str, Any], is_guarded: bool = False
     ) -> tuple[Sequence[Any], Call]:
+        """A call that `is_guarded` runs at once, and can be traced again. Any other is compiled for good."""
         if not keywords and len(arguments) <= self._first_static:
             kinds: list[LeafKind] = []
             classes: tuple[Any, ...] = ()
@@ -93,28 +107,46 @@ class Signature:
                 elif isinstance(value, Array) and value._binding and type(value) is not WeakArray:
                     classes += ((len(kinds), type(value)),)
                     kinds.append(value._binding.operand)
+                elif type(value) is bool:
+                    kinds.append(_BOOLS[value])
+                elif is_guarded and type(value) in self._instance_types:
+                    kinds.append(tuple.__new__(Instance, (type(value), id(value))))
                 else:
                     break
             else:
                 return arguments, tuple.__new__(Call, (len(arguments), (), (), tuple(kinds), classes))
-        return self._split(arguments, keywords, nodes)
+        return self._split(arguments, keywords, is_guarded)
 
-    def _split(self, arguments: tuple[Any, ...], keywords: dict[str, Any], nodes: Any) -> tuple[Sequence[Any], Call]:
+    def _split(
+        self, arguments: tuple[Any, ...], keywords: dict[str, Any], is_guarded: bool
+    ) -> tuple[Sequence[Any], Call]:
         leaves: list[Any] = []
         kinds: list[LeafKind] = []
         structures: list[Structure] = []
         for name, value in zip(self._names(len(arguments), keywords), (*arguments, *keywords.values()), strict=True):
             if name in self._static:
                 structures.append(None)
-                leaves.append(tuple(value) if type(value) is list else value)
-                kinds.append(_static(name, leaves[-1]))
+                leaves.append(tuple(value) if type(value) is list and not self._is_users else value)
+                kinds.append(self._static_kind(name, leaves[-1], is_guarded))
                 continue
-            structures.append(flatten(value, leaves, nodes))
+            structures.append(flatten(value, leaves, (Node, WeakArray) if is_guarded else Node))
             for position in range(len(kinds), len(leaves)):
                 leaves[position] = leaf = value_of(leaves[position])
-                kinds.append(type(leaf) if type(leaf) in self._numbers else _kind(name, leaf))
-        classes = tuple((at, type(x)) for at, x in enumerate(leaves) if type(x) not in _PLAIN and isinstance(x, Array))
+                kind = type(leaf) if type(leaf) in self._numbers else _kind(name, leaf)
+                kinds.append(kind or self._static_kind(name, leaf, is_guarded))
+                if type(kinds[-1]) is Instance:
+                    self._instance_types.add(type(leaf))
+        classes = tuple(
+            (at, type(leaf))
+            for at, leaf in enumerate(leaves)
+            if type(leaf) not in _PLAIN and isinstance(leaf, Array) and type(kinds[at]) is Operand
+        )
         return leaves, Call(len(arguments), tuple(keywords), tuple(structures) * any(structures), tuple(kinds), classes)
+
+    def _static_kind(self, name: str, value: Any, is_guarded: bool) -> Static | Instance:
+        if self._is_users and not is_constant(value):
+            return Instance(type(value), id(value)) if is_guarded else Static(value, "")
+        return _static(name, value)
 
     def leaf_names(self, call: Call) -> list[str]:
         names = self._names(call.positional, call.keywords)
@@ -135,7 +167,7 @@ class Signature:
         return [*named, *(f"argument{position}" for position in range(len(named), positional)), *keywords]
 
 
-def _kind(name: str, leaf: Any) -> LeafKind:
+def _kind(name: str, leaf: Any) -> LeafKind | None:
     if isinstance(leaf, View):
         require_untraced(leaf.storage)
         return leaf.binding().operand
@@ -144,7 +176,7 @@ def _kind(name: str, leaf: Any) -> LeafKind:
         return Operand(array_dtype(leaf, f"the argument {name}"), contiguous(checked_size(leaf.shape)))
     if is_number(leaf) and not isinstance(leaf, bool | Enum):
         return type(leaf) if is_weak(leaf) else array_dtype(leaf, f"the argument {name}")
-    return _static(name, leaf)
+    return None
 
 
 def _static(name: str, value: Any) -> Static:
@@ -155,3 +187,6 @@ def _static(name: str, value: Any) -> Static:
             f"the argument {name} is compiled in, so it must be hashable; a {type(value).__name__} is not"
         ) from None
     return Static(value, repr(value) if isinstance(value, int | float | complex | np.generic | tuple | DType) else "")
+
+
+_BOOLS = {value: _static("", value) for value in (False, True)}

@@ -228,7 +228,7 @@ def compute(name: str, *operands: Any) -> Any:
     number = TracedNumber(trace, value, traced[0].name, name, operands, is_argument)
     if name == "operator.pow" and trace.conditions is not None and _may_change_type(*operands):
         pinned(compute("type", number))
-    return pinned(number) if type(value) is bool and not is_argument else number
+    return pinned(number) if type(value) is bool and trace.conditions is not None else number
 
 
 def _may_change_type(base: Any, exponent: Any) -> bool:

@@ -81,10 +81,11 @@ def storage_cell(view: View, name: str, source: Any) -> Cell:
     return cell
 
 
-def host_cell(host: np.ndarray[Any, Any]) -> Cell:
+def host_cell(host: np.ndarray[Any, Any], may_write: bool = True) -> Cell:
     """The parameter for a captured NumPy array."""
     require_unmasked(host)
-    return current().host_parameter(tensor_type(array_dtype(host, "a NumPy array"), checked_size(host.shape)), host)
+    type = tensor_type(array_dtype(host, "a NumPy array"), checked_size(host.shape))
+    return current().host_parameter(type, host, may_write)
 
 
 def traced(operand: Any) -> Array:
@@ -93,7 +94,7 @@ def traced(operand: Any) -> Array:
     name = f"captured{len(trace.cells)}"
     if type(operand) in OF_PYTHON or is_traced(operand):
         dtype = dtype_of(operand)
-        return _chosen([Case(None, operand)], dtype, ()) if is_weak(operand) else wrap(tensor(operand, dtype))
+        return _chosen([(None, operand)], dtype, ()) if is_weak(operand) else wrap(tensor(operand, dtype))
     if isinstance(operand, Array):
         if isinstance(operand.storage, Storage):
             trace.require_device(operand.storage.device)
@@ -107,7 +108,7 @@ def traced(operand: Any) -> Array:
     if isinstance(operand, np.generic):
         return wrap(tensor(python_number(operand), array_dtype(operand, "a NumPy scalar")))
     if isinstance(operand, np.ndarray):
-        return wrap(host_cell(operand).value)
+        return wrap(host_cell(operand, may_write=False).value)
     raise ArgumentError(f"expected an array or a number, not {type(operand).__name__}")
 
 
@@ -184,14 +185,14 @@ def _cases(definition: OpDef, operands: Sequence[Any], types: Sequence[DType], s
     selects = definition is ops.SELECT
     if not (selects or definition in ops.KINDS) or not all(map(is_weak_operand, operands[selects:])):
         return None
-    given = [x.cases if type(x) is WeakArray else [Case(None, as_python_number(x))] for x in operands[selects:]]
+    given = [x.cases if type(x) is WeakArray else [(None, as_python_number(x))] for x in operands[selects:]]
     if (sum if selects else prod)(map(len, given)) > MAX_CASES:
         return None
-    given = [[Case(where, converted(n, types[-1].python_type)) for where, n in cases] for cases in given]
+    given = [[(where, converted(n, types[-1].python_type)) for where, n in cases] for cases in given]
 
     def case(conditions: Sequence[Any], number: Any) -> Case:
         values = [tensor(condition, dtypes.bool, shape) for condition in conditions if condition is not None]
-        return Case(wrap(reduce(_both, values)) if values else None, number)
+        return wrap(reduce(_both, values)) if values else None, number
 
     if selects:
         return [*(case([operands[0], where], n) for where, n in given[0]), *(case([where], n) for where, n in given[1])]
@@ -207,7 +208,7 @@ def _chosen(cases: Sequence[Case], dtype: DType, shape: Shape, written: Value | 
 
 
 def _tensor_of_cases(cases: Sequence[Case], dtype: DType, shape: Shape) -> Value:
-    value = tensor(cases[-1].number, dtype, shape)
+    value = tensor(cases[-1][1], dtype, shape)
     for where, number in reversed(cases[:-1]):
         value = _select(tensor(where, dtypes.bool, shape), tensor(number, dtype, shape), value)
     return value

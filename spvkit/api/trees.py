@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from spvkit.base.errors import ArgumentError
 
 MAX_DEPTH = 100
+MAX_LEAVES = 1_000_000
 
 
 class Node:
@@ -41,7 +42,7 @@ def flatten(tree: Any, leaves: list[Any], nodes: Any = Node, depth: int = 0) -> 
     """Appends the leaves to the list, and gives the structure around them. `nodes` are the classes to take apart."""
     kind, static = type(tree), None
     if kind is dict or kind is OrderedDict:
-        kind, keys, children = dict, tuple(tree), tree.values()
+        keys, children = tuple(tree), tree.values()
     elif kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
         keys, children = tuple(range(len(tree))), tree
     elif issubclass(kind, nodes):
@@ -50,8 +51,10 @@ def flatten(tree: Any, leaves: list[Any], nodes: Any = Node, depth: int = 0) -> 
     else:
         leaves.append(tree)
         return None
-    if depth == MAX_DEPTH:
-        raise ArgumentError(f"tuples, lists and dicts can be nested at most {MAX_DEPTH} deep, so none can hold itself")
+    if depth == MAX_DEPTH or len(leaves) + len(keys) > MAX_LEAVES:
+        raise ArgumentError(
+            f"tuples, lists and dicts can be nested at most {MAX_DEPTH} deep, with {MAX_LEAVES:,} items"
+        )
     return Branch(kind, keys, tuple([flatten(child, leaves, nodes, depth + 1) for child in children]), static)
 
 
@@ -60,8 +63,8 @@ def ordered_like(structure: Structure, tree: Any) -> Any:
     if structure is None or structure.static is not None:
         return tree
     pairs = zip(structure.keys, structure.children, strict=True)
-    if structure.kind is dict and isinstance(tree, dict) and tree.keys() == set(structure.keys):
-        return {key: ordered_like(child, tree[key]) for key, child in pairs}
+    if issubclass(structure.kind, dict) and isinstance(tree, dict) and tree.keys() == set(structure.keys):
+        return structure.kind({key: ordered_like(child, tree[key]) for key, child in pairs})
     if type(tree) is structure.kind and isinstance(tree, tuple | list) and len(tree) == len(structure.keys):
         items = [ordered_like(child, tree[key]) for key, child in pairs]
         return structure.kind(items) if structure.kind in (tuple, list) else structure.kind(*items)
@@ -71,13 +74,18 @@ def ordered_like(structure: Structure, tree: Any) -> Any:
 def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     if structure is None:
         return next(leaves)
-    children = [unflatten(child, leaves) for child in structure.children]
-    if structure.kind is dict:
-        return dict(zip(structure.keys, children, strict=True))
-    if structure.static is not None:
-        node: Any = structure.kind
-        return node._from_tree(structure.static, dict(zip(structure.keys, children, strict=True)))
-    return structure.kind(children) if structure.kind in (tuple, list) else structure.kind(*children)
+    return joiner(structure)([unflatten(child, leaves) for child in structure.children])
+
+
+def joiner(branch: Branch) -> Callable[[list[Any]], Any]:
+    """What makes it from its children."""
+    kind: Any = branch.kind
+    keys, static = branch.keys, branch.static
+    if issubclass(kind, dict):
+        return lambda children: kind(zip(keys, children))  # noqa: B905 (a keyword makes zip slow)
+    if static is not None:
+        return lambda children: kind._from_tree(static, dict(zip(keys, children)))  # noqa: B905
+    return kind if kind in (tuple, list) else lambda children: kind(*children)
 
 
 def node_parts(structure: Branch, value: Any, what: str) -> dict[str, Any]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from itertools import chain, count
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,10 +16,8 @@ MAX_CASES = 8
 """With more numbers to choose from, a result is an ordinary array."""
 
 
-class Case(NamedTuple):
-    where: Array | None
-    """None in the last case, which has all the elements that no earlier one took."""
-    number: Any
+Case: TypeAlias = tuple[Array | None, Any]
+"""A condition and a number. The last case has no condition, and all the elements that no earlier one took."""
 
 
 class WeakArray(Array):
@@ -28,6 +27,7 @@ class WeakArray(Array):
     """
 
     __slots__ = ("cases", "unwritten")
+    _used_attributes = ("cases",)
     cases: Sequence[Case]
     unwritten: Value | None
     """In a trace, what its storage held at first."""
@@ -42,17 +42,19 @@ class WeakArray(Array):
         return Array(self.storage, self.dtype, self.layout, self._binding)
 
     def viewed(self, layout: Layout) -> Array:
-        cases = [Case(None if where is None else where.viewed(layout), number) for where, number in self.cases]
+        cases = [(None if where is None else where.viewed(layout), number) for where, number in self.cases]
         return WeakArray.of(self.rounded().viewed(layout), cases, self.unwritten)
 
     def item(self, *index: int) -> Any:
-        rounded, number = super().item(*index), self.cases[0].number
+        rounded, number = super().item(*index), self.cases[0][1]
         with np.errstate(all="ignore"):
             return number if len(self.cases) == 1 and self.dtype(number) == rounded else rounded
 
     def _to_tree(self) -> tuple[int, dict[str, Any]]:
-        return len(self.cases), {"rounded": self.rounded(), "cases": self.cases}
+        parts = [self.rounded(), *chain.from_iterable(self.cases)]
+        return len(self.cases), dict(zip(map(str, count()), parts, strict=False))
 
     @classmethod
     def _from_tree(cls, static: Any, parts: dict[str, Any]) -> WeakArray:
-        return cls.of(**parts)
+        rounded = next(rest := iter(parts.values()))
+        return cls.of(rounded, list(zip(rest, rest)))  # noqa: B905

@@ -20,6 +20,9 @@ class Guards:
     def include(self, other: Guards) -> None:
         self._watched.update(((id(other), key), watched) for key, watched in other._watched.items())
 
+    def __bool__(self) -> bool:
+        return bool(self._watched)
+
     def hold(self) -> bool:
         try:
             for getter, value in self._watched.values():

@@ -54,3 +54,16 @@ def user_frame() -> FrameType | None:
 def call_site() -> Location | None:
     frame = user_frame()
     return frame and Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def outside_call_site() -> Location | None:
+    """`call_site`, past the frames of libraries that the user's code called."""
+    frame = user_frame()
+    while frame and frame.f_back and _is_of_library(frame) and not is_own_file(frame.f_back.f_code.co_filename):
+        frame = frame.f_back
+    return frame and Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def _is_of_library(frame: FrameType) -> bool:
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    return package in sys.stdlib_module_names or "-packages" + os.sep in frame.f_code.co_filename

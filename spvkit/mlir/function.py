@@ -113,7 +113,8 @@ class Function:
         def captured(op: Op, values: np.ndarray[Any, Any]) -> Array:
             if (op, device) not in self._held:
                 self._held[op, device] = Array.upload(device, values) if device else np.array(values)
-            return in_trace(self._held[op, device])
+            held = trace.kept_hosts[id(self._held[op, device])] = self._held[op, device]
+            return in_trace(held)
 
         op, stores = self._op, dict[Cell, Store]()
         level, trace = ArrayLevel(Session(captured), op), tracing.current()

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
+
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import CompileError, DeviceError
 from spvkit.base.guards import Guards
@@ -90,6 +92,13 @@ class Trace:
         """The traced Python numbers, in the order in which they were made."""
         self.conditions: list[Any] | None = None
         """What a later call's numbers must meet. None for a program, which cannot be traced again."""
+        self.is_watched = False
+        """Whether the Python state that the function uses is being tracked."""
+        self.taken_hosts: list[Any] = []
+        """Each NumPy array that an op was given, in order."""
+        self.kept_hosts: dict[int, Any] = {}
+        """By id, those that spvkit itself keeps from call to call."""
+        self._writable_hosts: dict[Cell, Any] = {}
         self._memo: dict[Hashable, Any] = {}
         self._hosts: dict[int, Used] = {}
 
@@ -130,7 +139,7 @@ class Trace:
         self.cells.append(Cell(self, self.parameter(name, type, source), is_parameter=True))
         return self.cells[-1]
 
-    def host_parameter(self, type: Type, host: Any) -> Cell:
+    def host_parameter(self, type: Type, host: Any, may_write: bool) -> Cell:
         """One for each NumPy array, and a new one after each change that Python makes to it."""
 
         def make() -> Cell:
@@ -139,7 +148,34 @@ class Trace:
 
         self._freeze_if_changed(id(host))
         cell: Cell = self.once(id(host), make)
+        self.require_unwritten(host, but_through=cell)
+        self.taken_hosts.append(host)
+        if may_write:
+            self._writable_hosts[cell] = host
         return cell
+
+    def host_behind(self, cell: Cell, layout: Layout) -> Any:
+        """The NumPy array that these are all of, or None."""
+        host = self._writable_hosts.get(cell)
+        return host if host is not None and layout == contiguous(host.shape) else None
+
+    def has_written(self, host: Any, but_through: Cell | None = None) -> bool:
+        """Whether the device writes any of its elements."""
+        others = ((cell, other) for cell, other in self._writable_hosts.items() if cell is not but_through)
+        return any(cell._value is not cell.parameter and np.shares_memory(host, other) for cell, other in others)
+
+    def require_unwritten(self, host: Any, but_through: Cell | None = None) -> None:
+        if self.has_written(host, but_through):
+            raise CompileError(
+                "a NumPy array is used both on the device and by Python, or through two views, after the device has "
+                "written it, which happens only when the jitted function runs; make it a spvkit array"
+            )
+
+    def detach_hosts(self, is_made_here: Callable[[Any], bool]) -> None:
+        """A NumPy array that the function makes is new at each call, so writes to it must not be kept."""
+        for cell, host in self._writable_hosts.items():
+            if id(host) not in self.kept_hosts and is_made_here(host) and cell._value is not cell.parameter:
+                cell.parameter = None
 
     def freeze_changed_hosts(self) -> None:
         for identity in list(self._hosts):

@@ -12,19 +12,8 @@ import spvkit as sk
 pytestmark = pytest.mark.device
 
 
-def counting(function, **options):
-    """The jitted function, and a list that grows with each trace."""
-    traces = []
-
-    def counted(*arguments, **keywords):
-        traces.append(None)
-        return function(*arguments, **keywords)
-
-    return sk.jit(counted, **options), traces
-
-
-def test_traced_once_for_each_shape_and_type():
-    scaled, traces = counting(lambda x, by: x * by)
+def test_traced_once_for_each_shape_and_type(traces):
+    scaled = sk.jit(lambda x, by: x * by)
     for by in 2.0, 3.5, -1.0:
         assert_matches(scaled(sk.ones(3), by), np.full(3, by))
     assert_matches(scaled(np.ones(3, np.float32), 4.0), np.full(3, 4.0))
@@ -34,9 +23,9 @@ def test_traced_once_for_each_shape_and_type():
     assert len(traces) == 3
 
 
-def test_slices_of_one_shape_share_their_compilations():
+def test_slices_of_one_shape_share_their_compilations(traces):
     host = sample(600)
-    total, traces = counting(sk.sum)
+    total = sk.jit(sk.sum)
     array = sk.asarray(host)
     for start in range(0, 500, 7):
         assert_matches(total(array[start : start + 50]), host[start : start + 50].sum())
@@ -165,11 +154,14 @@ def test_python_cannot_look_at_a_traced_value(function):
     assert caught.value.location[:2] == (__file__, function.__code__.co_firstlineno)
 
 
-def test_a_traced_array_cannot_leak():
-    leaked = []
-    sk.jit(lambda x: leaked.append(x + 1))(sk.ones(1))
+def test_a_traced_array_that_leaks_cannot_be_used():
+    def fail(x):
+        raise ValueError(x + 1)
+
+    with pytest.raises(ValueError) as caught:
+        sk.jit(fail)(sk.ones(1))
     with pytest.raises(sk.CompileError, match="has no value outside it"):
-        leaked[0] * 2
+        caught.value.args[0] * 2
 
 
 def test_new_shapes_outside_jit_reuse_modules():

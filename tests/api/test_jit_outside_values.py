@@ -7,6 +7,7 @@ import pytest
 
 import spvkit as sk
 from spvkit import lang as sl
+from spvkit.api import tracing
 
 pytestmark = pytest.mark.device
 
@@ -108,6 +109,14 @@ def test_a_function_runs_where_its_captured_arrays_and_device_arguments_say(othe
             add(sk.ones(2))
     with pytest.raises(sk.DeviceError, match="no device matches"):
         sk.jit(lambda: sk.zeros(2, device="no such device"))()
+
+
+def test_a_function_is_traced_for_the_device_that_it_runs_on(other):
+    there = sk.ones(1, device=other)
+    targets = [sk.default_device().target, other.target]
+    add = sk.jit(lambda x: x + there * targets.index(tracing.current().target or other.target))
+    host = np.zeros(1, np.float32)
+    assert (add(host).item(), add.compile(host)(host).item(), add.compile(there)(there).item()) == (1, 1, 2)
 
 
 def test_lists_and_fill_values_follow_the_arrays_device(other):

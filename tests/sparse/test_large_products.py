@@ -85,12 +85,12 @@ def test_arrays_that_are_spoiled_after_packing_keep_a_product_within_bounds(monk
     assert_same(product(from_scipy(m), x), m @ x)
 
 
-def test_a_trace_for_windows_serves_any_target(monkeypatch):
+def test_a_trace_for_windows_serves_any_target():
     m, x = drawn("short"), numbers(COLUMNS)
 
     @sk.jit
     def product(values, positions, coordinates, x):
-        monkeypatch.setattr(tracing.current(), "target", BY_ADDRESS)
+        tracing.current().target = BY_ADDRESS
         return pack(values, [positions, coordinates], m.shape, "csr") @ x
 
     def shuffles(target):

@@ -68,7 +68,7 @@ def encode_structure(structure: Structure, depth: int = 0) -> Any:
         raise ArgumentError(f"a saved program's arguments and results can be nested at most {MAX_DEPTH} deep")
     kind: Any = structure.kind
     items = [encode_structure(child, depth + 1) for child in structure.children]
-    if kind is dict:
+    if issubclass(kind, dict):
         return {"type": "dict", "keys": list(map(encode_value, structure.keys)), "items": items}
     if kind in (tuple, list):
         return {"type": kind.__name__, "items": items}

@@ -1,0 +1,59 @@
+"""What gives another value each time, in a way that no guard can see."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from spvkit.api.state.objects import is_a, is_fixed, is_transparent, package_of
+
+RANDOM = "it draws a random number on the host, which every later call would repeat; use sk.random"
+_CLOCK = "it reads a clock, and every later call would see the same time; pass the time as an argument"
+_FILE = "it uses a file, which later calls would not do; do that outside"
+_ITERATOR = "it advances an iterator from outside, which later calls would not do; pass the item as an argument"
+_QUEUE = "it uses a SimpleQueue, which later calls would not do; use a list or a deque"
+_VARIABLE = "it sets a context variable, which later calls would not do; set it outside"
+
+_FUNCTIONS = {
+    **dict.fromkeys(("posix.urandom", "posix.getrandom", "nt.urandom"), RANDOM),
+    **dict.fromkeys((f"numpy.random.{name}" for name in ("seed", "ranf", "sample")), RANDOM),
+    **dict.fromkeys(("None.datetime.now", "None.datetime.utcnow", "None.datetime.today", "None.date.today"), _CLOCK),
+    **dict.fromkeys(("io.open", "_io.open", "posix.open", "nt.open", "builtins.input"), _FILE),
+    **dict.fromkeys((f"numpy.{name}" for name in ("load", "loadtxt", "genfromtxt", "fromfile", "save")), _FILE),
+    "None.ContextVar.set": _VARIABLE,
+}
+
+
+def is_random_source(value: Any) -> bool:
+    names = (f"{base.__module__}.{base.__name__}" for base in type(value).__mro__)
+    return any(name == "_random.Random" or name.startswith("numpy.random.") for name in names)
+
+
+def of_object(value: Any) -> str | None:
+    """What is wrong with handing this object from outside to code that is not followed."""
+    if is_a(value, Iterator) and not (is_transparent(type(value)) or is_standard_stream(value)):
+        return _FILE if hasattr(type(value), "fileno") else _ITERATOR
+    return _QUEUE if type(value).__name__ == "SimpleQueue" else None
+
+
+def of_function(function: Any) -> str | None:
+    module, name = getattr(function, "__module__", None), getattr(function, "__qualname__", "")
+    if module == "time" and name not in ("sleep", "mktime", "strptime"):
+        return _CLOCK
+    return _FUNCTIONS.get(f"{module}.{name}")
+
+
+def takes_entropy(frame: FrameType) -> bool:
+    """Whether this starts a call that seeds Python's or NumPy's generator from the system, and not spvkit's own."""
+    name, caller = frame.f_code.co_qualname, frame.f_back
+    while caller and is_fixed(module := caller.f_globals.get("__name__")):
+        if package_of(module) == "spvkit":
+            return False
+        caller = caller.f_back
+    return name.startswith("SystemRandom.") or (name == "Random.seed" and frame.f_locals.get("a") is None)
+
+
+def is_standard_stream(value: Any) -> bool:
+    return value is sys.stdout or value is sys.stderr
