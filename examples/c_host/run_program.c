@@ -17,6 +17,7 @@
 #define CHECK(call) do { VkResult r = call; if (r) fail("%s gave %d", #call, r); } while (0)
 #define INFO(type, tag, ...) (&(type){.sType = VK_STRUCTURE_TYPE_##tag, __VA_ARGS__})
 enum { MAX_BINDINGS = 256, MAX_SCALARS = 4096, FAULT_WORD = 1, CUT_WORD = 4, REPORT_HEADER = 32 };
+#define MAXIMAL_RECONVERGENCE_FEATURES ((VkStructureType)1000434000)
 
 typedef struct { VkBuffer handle; VkDeviceSize offset, range; char *data; } Buffer;
 typedef struct { Json module; VkDescriptorSetLayout set_layout; VkPipelineLayout layout; VkPipeline handle; } Pipeline;
@@ -24,7 +25,7 @@ typedef struct { Json entry; VkDescriptorSet set; Buffer scalars; } Dispatch;
 
 static VkPhysicalDevice adapter;
 static VkDevice device;
-static uint32_t family;
+static uint32_t family, pinned_subgroup_size; /* The latter is 0 where none is asked for. */
 static VkCommandBuffer commands;
 
 static Json manifest;
@@ -68,15 +69,25 @@ static void open_device(Json requires) {
     LIMIT(maxComputeWorkGroupInvocations, 1), LIMIT(maxComputeWorkGroupSize, 3), LIMIT(maxComputeWorkGroupCount, 3);
     LIMIT(maxComputeSharedMemorySize, 1), LIMIT(maxPushConstantsSize, 1), LIMIT(maxStorageBufferRange, 1);
     LIMIT(maxPerStageDescriptorStorageBuffers, 1);
+    VkPhysicalDeviceSubgroupSizeControlProperties sizes = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES};
+    all.pNext = &sizes;
+    if (version >= VK_API_VERSION_1_3) vkGetPhysicalDeviceProperties2(adapter, &all);
     Json size = get(requires, "subgroup_size");
-    if (*size != 'n' && integer(size) != subgroups.subgroupSize) fail("the device has another subgroup size");
+    if (*size != 'n') {
+        if (sizes.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT && sizes.minSubgroupSize <= integer(size) &&
+            integer(size) <= sizes.maxSubgroupSize) pinned_subgroup_size = integer(size);
+        else if (integer(size) != subgroups.subgroupSize) fail("the device has another subgroup size");
+    }
     const char *classes[] = {"basic", "vote", "arithmetic", "ballot", "shuffle", "shuffle_relative", "clustered", "quad"};
     EACH(name, get(requires, "subgroup_operations"))
         for (int bit = 0; bit < 8; bit++)
             if (is(name, classes[bit]) && !(subgroups.supportedOperations >> bit & 1)) fail("no subgroup %s", text(name));
 
     /* Every feature that the device has is enabled, but for the bounds checks that spvkit's modules do not need. */
-    VkPhysicalDeviceVulkan12Features v12 = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
+    VkPhysicalDeviceVulkan13Features v13 = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES};
+    VkPhysicalDeviceVulkan12Features v12 = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
+                                            .pNext = version >= VK_API_VERSION_1_3 ? &v13 : NULL};
     VkPhysicalDeviceVulkan11Features v11 = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES, .pNext = &v12};
     VkPhysicalDeviceFeatures2 v10 = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
                                      .pNext = version >= VK_API_VERSION_1_2 ? &v11 : NULL};
@@ -88,13 +99,22 @@ static void open_device(Json requires) {
               HAS(v11, storageBuffer16BitAccess) || HAS(v12, storageBuffer8BitAccess) || HAS(v12, shaderInt8) ||
               HAS(v12, shaderFloat16) || HAS(floats, shaderSignedZeroInfNanPreserveFloat32)))
             fail("the device lacks %s, or this host does not enable it", text(name));
-    EACH(name, get(requires, "extensions")) fail("this host does not enable %s", text(name));
+    /* A program needs at most one of these. Their structs are alike, and older headers lack the first. */
+    const char *extension = NULL;
+    VkPhysicalDeviceShaderSubgroupUniformControlFlowFeaturesKHR reconverges = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SUBGROUP_UNIFORM_CONTROL_FLOW_FEATURES_KHR, &v10, VK_TRUE};
+    EACH(name, get(requires, "extensions")) {
+        if (is(name, "VK_KHR_shader_maximal_reconvergence")) reconverges.sType = MAXIMAL_RECONVERGENCE_FEATURES;
+        else if (!is(name, "VK_KHR_shader_subgroup_uniform_control_flow")) fail("this host does not enable %s", text(name));
+        extension = text(name);
+    }
 
     VkQueueFamilyProperties families[32];
     count = 32;
     vkGetPhysicalDeviceQueueFamilyProperties(adapter, &count, families);
     while (family + 1 < count && !(families[family].queueFlags & VK_QUEUE_COMPUTE_BIT)) family++;
-    CHECK(vkCreateDevice(adapter, INFO(VkDeviceCreateInfo, DEVICE_CREATE_INFO, .pNext = &v10, .queueCreateInfoCount = 1,
+    CHECK(vkCreateDevice(adapter, INFO(VkDeviceCreateInfo, DEVICE_CREATE_INFO, .pNext = extension ? (void *)&reconverges : &v10,
+        .enabledExtensionCount = extension != NULL, .ppEnabledExtensionNames = &extension, .queueCreateInfoCount = 1,
         .pQueueCreateInfos = INFO(VkDeviceQueueCreateInfo, DEVICE_QUEUE_CREATE_INFO, .queueFamilyIndex = family,
                                   .queueCount = 1, .pQueuePriorities = &(float){1})), NULL, &device));
 }
@@ -138,6 +158,9 @@ static Pipeline make_pipeline(const char *folder, Json module) {
     uint32_t *code = (uint32_t *)read_file(folder, text(get(module, "file")), &size);
     VkPipelineShaderStageCreateInfo *stage = INFO(VkPipelineShaderStageCreateInfo, PIPELINE_SHADER_STAGE_CREATE_INFO,
         .stage = VK_SHADER_STAGE_COMPUTE_BIT, .pName = text(get(module, "entry_point")));
+    VkPipelineShaderStageRequiredSubgroupSizeCreateInfo pin = {
+        VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO, NULL, pinned_subgroup_size};
+    if (pinned_subgroup_size) stage->pNext = &pin;
     CHECK(vkCreateShaderModule(device, INFO(VkShaderModuleCreateInfo, SHADER_MODULE_CREATE_INFO, .codeSize = size,
         .pCode = code), NULL, &stage->module));
     CHECK(vkCreateComputePipelines(device, VK_NULL_HANDLE, 1, INFO(VkComputePipelineCreateInfo,

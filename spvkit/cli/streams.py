@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import os
 import sys
 from collections.abc import Iterator
@@ -64,9 +65,8 @@ def discard_output() -> None:
 def _standard_output() -> Iterator[None]:
     try:
         yield
-    except BrokenPipeError:
-        # The reader has seen enough. The command goes on, so that its status is still the truth.
-        discard_output()
     except OSError as error:
         discard_output()
-        raise FileError(f"cannot write to standard output: {error.strerror}") from None
+        # A reader that has seen enough is no failure, and the command goes on. Windows calls its closed pipe invalid.
+        if not isinstance(error, BrokenPipeError) and (sys.platform, error.errno) != ("win32", errno.EINVAL):
+            raise FileError(f"cannot write to standard output: {error.strerror}") from None

@@ -78,7 +78,7 @@ def _tile(target: Target | None, length: int) -> tuple[int, int]:
     if target is None or target.kind == "software":
         return 4 if length >= 16 else 1, 16
     height = min(max(target.registers // 32, 1), 4) if length >= 16 else 1
-    return height, 8
+    return height, 8 if target.registers >= 128 else 4
 
 
 def _leading_axes(q: Array, k: Array, v: Array, shares_heads: bool) -> Shape:

@@ -14,7 +14,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from math import prod
-from time import monotonic
+from time import perf_counter
 
 from spvkit.vulkan.batch import LEAST_SHARE, Batch, Grid, Pace, box
 from spvkit.vulkan.binding import Handle, struct, vk
@@ -209,7 +209,7 @@ class Queue:
         if self._commands is None:
             return
         batch, end, queue_submit = self._batch, vk.vkEndCommandBuffer, vk.vkQueueSubmit
-        batch.submitted_at = monotonic()
+        batch.submitted_at = perf_counter()
         self._pipeline_barrier(*batch.before_the_host)
         self._commands = self._pipeline = self._bound = None
         batch.last_epoch = self._epoch
@@ -247,10 +247,10 @@ class Queue:
         if epoch > self._last_submitted:
             # Much work would have been submitted already, and polling would take a core from it.
             self.submit()
-            sleeps_from = monotonic() + _POLL_SECONDS
+            sleeps_from = perf_counter() + _POLL_SECONDS
         self.interrupted = True
         while epoch > self._finished:
-            self._retire_oldest(0 if monotonic() < sleeps_from else _WAIT_SLICE_NS)
+            self._retire_oldest(0 if perf_counter() < sleeps_from else _WAIT_SLICE_NS)
         self.interrupted = False
 
     def wait_for_all(self) -> None:
@@ -262,7 +262,7 @@ class Queue:
             self.wait(self._last_submitted)
 
     def _retire_oldest(self, timeout_ns: int) -> bool:
-        batch, asked_at = self._batches[self._retired % RING], monotonic()
+        batch, asked_at = self._batches[self._retired % RING], perf_counter()
         result = vk.vkWaitForFences(self._device.handle, 1, batch.fences, 1, timeout_ns)
         if result == vk.VK_TIMEOUT:
             batch.was_slow |= timeout_ns > 0
@@ -271,7 +271,7 @@ class Queue:
             self._device.fail(result, "wait for work")
         self._finished = batch.last_epoch
         self._retired += 1
-        now = monotonic()
+        now = perf_counter()
         if batch.paces or batch.timed:
             batch.learn(now, self._busy_until)
         # Only a host that was waiting saw when it ended.

@@ -136,7 +136,7 @@ def weight_specs(dtype, k, n):
 
 def stored_sizes(function, *specs):
     """The elements that each kernel stores."""
-    body = decompose(sk.jit(function).lower(*specs), "software").body
+    body = decompose(sk.jit(function).lower(*specs)).body
     return [group.size for group in fuse(body, body.yields, bindings=9, pages=lambda tensor: 1, limits_loops=False)]
 
 

@@ -76,7 +76,17 @@ def test_schedules_order_only_shared_memory(dtype):
     assert orders_buffers(module) and not any(orders_buffers(module)) and not coherent(module)
 
 
-def test_a_gpu_is_asked_to_keep_subgroups_together():
-    target = TENSOR_CORES._replace(features=("shaderMaximalReconvergence",))
-    (module,) = sk.jit(sk.nn.softmax).compile(sk.ArraySpec((7, 256), sk.float32), target=target).modules
-    assert "MaximallyReconvergesKHR" in module.disassemble()
+@pytest.mark.parametrize(
+    ("feature", "mode"),
+    [
+        ("shaderMaximalReconvergence", "MaximallyReconvergesKHR"),
+        ("shaderSubgroupUniformControlFlow", "SubgroupUniformControlFlowKHR"),
+    ],
+)
+def test_a_gpu_is_asked_to_keep_subgroups_together(feature, mode):
+    @sk.kernel
+    def totals(x: Floats):
+        if sl.global_id(0) < len(x):
+            x[sl.global_id(0)] = sl.subgroup_add(x[sl.global_id(0)])
+
+    assert mode in totals.compile(target=TENSOR_CORES._replace(features=(feature,))).disassemble()

@@ -1,13 +1,17 @@
 """What is compiled for a GPU's own Target gives NumPy's answer: on lavapipe, and in the checker where that differs."""
 
 import dataclasses
+import os
 
 import numpy as np
 import pytest
 from compiler.test_gpu_schedules import ATTENTIONS, PROGRAMS, attention_case, planned, whole_numbers
+from gpus.networks import resnet18
 from interpreter.test_schedules import run_plan
+from onnx_checks import assert_alike, expected_of
 
 import spvkit as sk
+import spvkit.onnx
 from spvkit.interpreter.checker import Checker
 from spvkit.runtime.device import Device
 
@@ -70,3 +74,10 @@ def test_attention(stand_in):
     # So many batches take the tiles of large work.
     found = on(stand_in, lambda *xs: sk.nn.attention(*xs, scale=scale, enable_gqa=True), q.repeat(18, 0), k, v, mask)
     np.testing.assert_allclose(found, expected.repeat(18, 0), rtol=0, atol=tolerance)
+
+
+@pytest.mark.skipif(os.environ["SPVKIT_SIMULATED"] not in ("rdna3", "m1"), reason="the others have the same tiles")
+def test_resnet18(stand_in):
+    proto, pixels = resnet18(), np.random.default_rng(0).normal(size=(1, 3, 224, 224)).astype(np.float32)
+    found = spvkit.onnx.load(proto, device=stand_in)(pixels)
+    assert_alike(found.values(), expected_of(proto, {"pixel_values": pixels}))

@@ -94,7 +94,7 @@ def slow_device(context, monkeypatch):
     """
 
     def install(seconds_each):
-        clock, ends, sizes, recorded = [queue.monotonic()], {}, [], [0]
+        clock, ends, sizes, recorded = [queue.perf_counter()], {}, [], [0]
         real_submit, real_wait = vk.vkQueueSubmit, vk.vkWaitForFences
 
         def counted(dispatch):
@@ -114,7 +114,7 @@ def slow_device(context, monkeypatch):
             clock[0] = max(clock[0], min(clock[0] + 1e-5 + timeout_ns / 1e9, ends[fences[0]]))
             return vk.VK_TIMEOUT if clock[0] < ends[fences[0]] else real_wait(device, count, fences, all, 2**63)
 
-        monkeypatch.setattr(queue, "monotonic", lambda: clock[0])
+        monkeypatch.setattr(queue, "perf_counter", lambda: clock[0])
         monkeypatch.setattr(vk, "vkQueueSubmit", submit)
         monkeypatch.setattr(vk, "vkWaitForFences", wait)
         monkeypatch.setattr(vk, "vkCmdDispatchBase", counted(vk.vkCmdDispatchBase))

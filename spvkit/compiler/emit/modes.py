@@ -40,7 +40,7 @@ def declare_float_modes(writer: TypedWriter, target: Target, function: int) -> N
 
 
 def declare_reconvergence(writer: TypedWriter, target: Target, function: int) -> None:
-    """A software driver runs a subgroup as one thread. Its modules do without, and so load on the others."""
+    """For a kernel that is not a schedule. A software driver runs a subgroup as one thread, and needs no mode."""
     offered = [names for feature, names in _RECONVERGENCE.items() if feature in target.features]
     if offered and target.kind != "software" and any("GroupNonUniform" in name for name in writer.capabilities):
         extension, mode = offered[0]

@@ -37,7 +37,8 @@ def emit(kernel: Function, target: Target, fast_math: bool = False) -> bytes:
     writer.write("modes", "OpExecutionMode", function, "LocalSize", *kernel.attributes["workgroup_size"])
     if not fast_math:
         declare_float_modes(writer, target, function)
-    declare_reconvergence(writer, target, function)
+    if not kernel.attributes.get("is_scheduled"):
+        declare_reconvergence(writer, target, function)
     for table in ("arrays", "sites"):
         for line in kernel.attributes.get(table, "").splitlines():
             writer.declare("OpString", line, section="sources")

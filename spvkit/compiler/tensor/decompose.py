@@ -34,22 +34,22 @@ _MANY_ROWS = 1024
 """Enough to keep a device busy with one row for each invocation."""
 
 
-def decompose(function: Function, family: str) -> Function:
+def decompose(function: Function, busy_groups: int = 0) -> Function:
     """Integers are narrowed last, since the sum of a chunk may fit 32 bits where the whole does not."""
-    return narrow_integers(_Decompose(splits_depth=family == "gpu").function(function))
+    return narrow_integers(_Decompose(busy_groups).function(function))
 
 
 class _Decompose(Rewriter):
-    def __init__(self, splits_depth: bool) -> None:
-        """`splits_depth` is for GPUs, which a contraction with a small result would leave mostly idle."""
+    def __init__(self, busy_groups: int) -> None:
+        """`busy_groups` is for GPUs, which a contraction with fewer workgroups would leave partly idle."""
         super().__init__()
-        self.splits_depth = splits_depth
+        self.busy_groups = busy_groups
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         if op.definition is REDUCE and not op.attributes["chunk"]:
             return [_reduce(self.builder, operands[0], op.attributes["combine"])]
         if op.definition is CONTRACT:
-            return [_contract(self.builder, *operands, splits_depth=self.splits_depth)]
+            return [_contract(self.builder, *operands, busy_groups=self.busy_groups)]
         if op.definition is SCAN and not op.attributes["chunk"]:
             combine = op.attributes["combine"]
             return [_scan(self.builder, operands[0], combine, combine == "add" and operands[0].dtype.is_float)]
@@ -134,14 +134,14 @@ def _without_overflow(builder: Builder, source: Value, totals: Value, chunk: int
     return builder(MAP, is_finite, totals, safe, op="select", dtype=totals.dtype)
 
 
-def _contract(builder: Builder, a: Value, b: Value, *, splits_depth: bool = False) -> Value:
+def _contract(builder: Builder, a: Value, b: Value, *, busy_groups: int = 0) -> Value:
     (batch, m, k), n = tensor_of(a).shape, tensor_of(b).shape[2]
     if m == 1 or n == 1 or k <= 1 or m * n <= _LEAST_TILE or not batch:
         # Tiles would be mostly empty, or would use no loaded value twice.
         rows = view(builder, a, strided((batch, m, n, k), (m * k, k, 0, 1)))
         columns = view(builder, b, strided((batch, m, n, k), (k * n, 0, 1, n)))
         return _reduce(builder, builder(MAP, rows, columns, op="multiply", dtype=a.dtype), "add")
-    slices = max(-(-k // MAX_DEPTH), depth_slices(batch, m, n, k) if splits_depth else 1)
+    slices = max(-(-k // MAX_DEPTH), depth_slices(batch, m, n, k, busy_groups))
     if slices == 1:
         return builder(CONTRACT, a, b)
     # Equal slices of the depth become a batch, whose products are then summed.

@@ -38,7 +38,8 @@ def plan_program(
     The function yields its results, then the last value of each parameter listed in its attribute `writes`.
     `alignments` is for the parameters that do not start their binding: a number that divides the distance.
     """
-    function = simplify(decompose(function, family := family_for(target, options.schedule)))
+    family = family_for(target, options.schedule)
+    function = simplify(decompose(function, target.busy_groups if family == "gpu" else 0))
     if family == "software" and target.loads_by_address:
         function = pack_operands(function, target, options.dynamic_sizes)
     localize(function.body)

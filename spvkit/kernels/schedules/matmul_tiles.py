@@ -109,7 +109,7 @@ def choose(shape: MatmulShape, target: Target, dtype: DType, factors: DType | No
     return Choice(matmul_tiles, size, groups(height, width), parameters)
 
 
-def depth_slices(batches: int, m: int, n: int, k: int, busy_groups: int = 256) -> int:
+def depth_slices(batches: int, m: int, n: int, k: int, busy_groups: int) -> int:
     """Split-K: into how many equal slices to cut the depth, so that a small result still gives every unit work.
 
     Each slice is one more batch, and a second kernel sums them, so the order of the sums is the same in every run.
