@@ -1,5 +1,6 @@
 """A jitted function gives the plain function's answer and leaves its state, or raises CompileError."""
 
+import functools
 import gc
 import os
 import random
@@ -12,6 +13,7 @@ import pytest
 
 import spvkit as sk
 from spvkit import lang as sl
+from spvkit.api.state import source
 
 pytestmark = pytest.mark.device
 
@@ -191,6 +193,8 @@ def run_both_ways(code, between="", call="f(x)", turns=4):
         ("x * np.stack(hosts)", "hosts[1][:] = t % 2"),
         ("x * sum(list(hosts))", "hosts[1][:] = t % 2"),
         ("[x * a + b for a, b in hosts]", "hosts[1][:] = t % 2"),
+        ("[x * a for a, _ in zip(*hosts)], [x * n for n in hosts[int('0')]]", "hosts[0][:] = t % 2"),
+        ("[x * row for row in table]", "table[:] = t"),
         ("x[host > 0] * len(host)", "host[0] = t % 2"),
     ],
 )
@@ -263,6 +267,8 @@ def test_state_is_found_through_whatever_holds_it(setup, change, traces):
         "global data; data = Data(data.w + x, data.n + 1)",
         "global pair; pair = Pair(pair.w + x, pair.n + 1)",
         "global extra; extra = np.arange(2)",
+        "try: del layer.rate\n except AttributeError: x = x * 2",
+        "for row in table: row += x",
         "module.rate += 1; x = x * module.rate",
         "x = add(x)",
         "net.cache = net.cache if hasattr(net, 'cache') else sk.zeros((8, 2)); net.cache[data.n] = x; data.n += 1",
@@ -358,6 +364,8 @@ def test_a_numpy_array_that_the_function_makes_is_new_at_each_call():
         ("rngs = [random.Random(0)]", "x * next(iter(rngs)).random()", "random"),
         ("draw = functools.partial(np.random.default_rng(0).normal, 0)", "x * draw()", "random"),
         ("", "x * np.random.default_rng().normal()", "random"),
+        ("bits = np.random.PCG64(0)", "x * np.random.Generator(bits).normal()", "random"),
+        ("rng = np.random.default_rng(0)", "x * np.random.Generator.normal(rng)", "random"),
         ("", "x * random.Random().random()", "random"),
         ("", "x * (uuid.uuid4().int % 7)", "random"),
         ("", "x * time.time()", "clock"),
@@ -418,9 +426,9 @@ def test_replaced_arrays_are_freed():
     assert first() is None
 
 
-def test_large_and_deep_state_costs_only_what_is_read(traces):
-    words, chain = {str(n): n for n in range(300_000)}, None
-    numbers, rows = list(range(300_000)), [[n] for n in range(150_000)]
+def test_large_and_deep_state_costs_only_what_is_read(traces, monkeypatch):
+    words, chain = {str(n): n for n in range(100_000)}, None
+    numbers, rows = list(range(100_000)), [[n] for n in range(10_000)]
     for n in range(3000):
         chain = types.SimpleNamespace(n=n, rest=chain)
 
@@ -434,11 +442,14 @@ def test_large_and_deep_state_costs_only_what_is_read(traces):
     assert jitted(x).item() == total(x).item()
     words["new"] = rows[5] = 0
     assert (jitted(x).item(), len(traces)) == (total(x).item(), 1)
-    with pytest.raises(sk.CompileError, match="about 100,000 Python objects"):
+    monkeypatch.setattr(source, "MAX_LINES", 2000)
+    with pytest.raises(sk.CompileError, match="about 1,000 Python objects"):
         sk.jit(lambda x: x * len(np.array(rows[6:])))(x)
     (loop := []).append(loop)
     with pytest.raises(sk.Error, match="nested at most 100 deep"):
         jitted(loop)
+    shared = functools.reduce(lambda inner, _: (inner, inner), range(60), 1)
+    assert sk.jit(lambda x: (x * len(shared), shared))(x)[1] is shared
 
 
 def test_the_tracer_that_was_set_is_put_back():

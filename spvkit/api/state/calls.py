@@ -40,6 +40,7 @@ from spvkit.api.state.objects import (
     is_index,
     is_library_class,
     memory_of,
+    package_of,
 )
 from spvkit.api.state.outside import HOLDS_ARRAYS
 from spvkit.api.traced_numbers import is_traced, pinned, value_of
@@ -89,6 +90,9 @@ class Calls:
             return result
         if function is id or function is hash or _is_kernel(function):
             self._pin(arguments)
+        is_numpys = package_of(getattr(function, "__module__", None)) == "numpy"
+        if is_numpys and any(id(x) in self._outside.reached and impurity.is_random_source(x) for x in arguments):
+            accesses.refuse(impurity.RANDOM)
         for value in function, *arguments:
             accesses.escape(value)
         return UNKNOWN
@@ -98,9 +102,9 @@ class Calls:
         function, first = self._unwrapped(function, [])
         if function is print:
             return MUTED
-        if is_followed(function) or _is_among(function, _ITERATING):
-            self.iterate(given := Unknown(*packed))
-            return Awaited(function) if type(function) is FunctionType else given
+        if is_followed(function):
+            self.iterate(Unknown(*packed))
+            return Awaited(function)
         for value in function, *first, *packed:
             self._accesses.escape(value)
         if first and type(function) is WrapperDescriptorType and not container_type(type(first[0])):
@@ -158,6 +162,9 @@ class Calls:
         if type(name) is not str:
             accesses.all_attributes(owner)
         elif writes:
+            if not others:
+                # To delete it, it must be there.
+                accesses.attribute(owner, name)
             accesses.set_attribute(owner, name, is_raw)
         else:
             return (accesses.own_attribute if is_raw and type(owner) is not Unknown else accesses.attribute)(

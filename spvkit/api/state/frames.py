@@ -267,7 +267,7 @@ class _Shadow:
 
     def _variable(self, name: str) -> Any:
         if is_a(value := self._frame.f_locals.get(name, UNKNOWN), np.generic):
-            self._accesses.hosts.loaded_scalar()
+            self._accesses.hosts.loaded(value)
         return value
 
     def LOAD_CONST(self, instruction: _Instruction) -> None:
@@ -334,7 +334,9 @@ class _Shadow:
         outside.will_write(outside.root(self._frame.f_globals).value, instruction.value)
         self._take(-instruction.effect)
 
-    DELETE_GLOBAL = STORE_GLOBAL
+    def DELETE_GLOBAL(self, instruction: _Instruction) -> None:
+        self._accesses.global_name(self._frame.f_globals, instruction.value)
+        self.STORE_GLOBAL(instruction)
 
     def IMPORT_NAME(self, instruction: _Instruction) -> None:
         level, _ = self._take(2)
@@ -360,9 +362,10 @@ class _Shadow:
 
     def STORE_ATTR(self, instruction: _Instruction) -> None:
         self._accesses.set_attribute(self._pop(), instruction.value)
-        self._escape(-instruction.effect - 1)
+        self._escape(1)
 
-    DELETE_ATTR = STORE_ATTR
+    def DELETE_ATTR(self, instruction: _Instruction) -> None:
+        self._follower.calls.call(delattr, [self._pop(), instruction.value], ())
 
     def BUILD_TUPLE(self, instruction: _Instruction) -> None:
         self._push(tuple(self._take(instruction.number)))
@@ -381,10 +384,10 @@ class _Shadow:
         container, key = self._take(2)
         self._push(self._accesses.item(container, value_of(key)))
 
-    def STORE_SUBSCR(self, instruction: _Instruction) -> None:
+    def STORE_SUBSCR(self, _: _Instruction) -> None:
         container, key = self._take(2)
         self._follower.calls.set_item(container, value_of(key))
-        self._escape(-instruction.effect - 2)
+        self._escape(1)
 
     def BINARY_OP(self, instruction: _Instruction) -> None:
         if instruction.text == "[]":
@@ -433,13 +436,10 @@ class _Shadow:
 
     def UNPACK_SEQUENCE(self, instruction: _Instruction) -> None:
         whole, count = self._pop(), instruction.effect + 1
-        is_exact = instruction.name == "UNPACK_SEQUENCE"
-        if is_exact and is_a(whole, tuple) and len(whole) == count:
+        if instruction.name == "UNPACK_SEQUENCE" and is_a(whole, tuple) and len(whole) == count:
             self._stack += reversed(whole)
             return
         self._follower.calls.iterate(whole)
-        if type(whole) is Unknown:
-            self._accesses.hosts.unpacked.add(count if is_exact else None)
         self._stack += [UNKNOWN if whole is UNKNOWN else Unknown(whole)] * count
 
     UNPACK_EX = UNPACK_SEQUENCE

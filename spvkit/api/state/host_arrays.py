@@ -30,10 +30,7 @@ class HostArrays:
         """The views from outside whose elements Python has used, by their places in memory."""
         self._first: dict[Any, tuple[Host, Host]] = {}
         """Each view from outside that Python could have written, with a copy from before that."""
-        self.unpacked: set[int | None] = set()
-        """The lengths of what was unpacked out of sight. None is any."""
-        self._vectors: dict[int | None, list[Host]] = {}
-        """By their lengths, those that may come out of a container that is being iterated."""
+        self._iterated: dict[np.dtype[Any], list[Host]] = {}
 
     def attribute(self, host: Host, name: str) -> Any:
         if type(host) in (np.ndarray, np.memmap) and name in _WITHOUT_ELEMENTS | VIEWING:
@@ -72,15 +69,14 @@ class HostArrays:
             self.handed.append((arrays, len(self._trace.taken_hosts)))
 
     def iterated(self, arrays: list[Host], containers: Sequence[Any]) -> None:
-        self.escaped([each for each in containers if is_a(each, np.ndarray)])
+        """The rows of a matrix are views, which come back into sight. The elements of a vector do not."""
+        self.escaped([each for each in containers if is_a(each, np.ndarray) and each.ndim < 2])
         for host in arrays:
-            if host.ndim == 1:
-                self._vectors.setdefault(len(host), []).append(host)
+            self._iterated.setdefault(host.dtype, []).append(host)
 
-    def loaded_scalar(self) -> None:
-        """A variable holds a NumPy scalar, which may have come from a vector that was unpacked out of sight."""
-        for length in list(self._vectors) if None in self.unpacked else self.unpacked:
-            self.escaped(self._vectors.pop(length, []))
+    def loaded(self, scalar: np.generic) -> None:
+        """For a NumPy scalar in a variable. It may have come out of an array within something that was iterated."""
+        self.escaped(self._iterated.pop(scalar.dtype, []))
 
     def settle(self, handed: list[tuple[list[Host], int]], is_used: bool) -> None:
         """For an instruction that has ended. Python may read each operand that the trace did not take.
