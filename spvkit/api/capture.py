@@ -64,24 +64,23 @@ def capture(
     function: Callable[..., Any] | Watch,
     signature: Signature,
     call: Call,
+    trace: Trace | None = None,
     given: Sequence[Any] | None = None,
     is_aliased: bool = False,
-    target: Target | None = None,
-    schedule: str | None = None,
 ) -> Captured:
     """`given` has the call's leaves if it can be traced again, so that Python may branch on their numbers.
 
     If they are aliased, the trace holds for just their way of sharing memory.
     """
     signature.check(call)
-    with Trace(target, schedule).active() as trace:
+    with (trace or Trace()).active() as trace:
         trace.conditions = None if given is None else []
         named = enumerate(zip(signature.leaf_names(call), call.kinds, strict=True))
         leaves = [_stand_in(trace, name, kind, leaf, given, is_aliased) for leaf, (name, kind) in named]
         for leaf, subclass in call.classes:
             leaves[leaf] = subclass(leaves[leaf].storage, leaves[leaf].dtype, leaves[leaf].layout)
         if isinstance(function, Watch):
-            result = function(trace, leaves, call.arguments)
+            result = function(leaves, call.arguments)
         else:
             arguments, keywords = call.arguments(leaves)
             result = function(*arguments, **keywords)
@@ -97,7 +96,7 @@ def capture(
         if isinstance(source, Argument) and not source.whole
         if isinstance(kind := call.kinds[source.leaf], Operand) and kind.alignment
     }
-    count = function.take_inputs(trace) if isinstance(function, Watch) else len(leaves)
+    count = function.take_inputs() if isinstance(function, Watch) else len(leaves)
     written = {cell.parameter: cell for cell in trace.cells if cell.parameter and cell.value is not cell.parameter}
     body.yields = [cell.value for cell in (*outputs, *written.values())]
     writes = tuple(position for position, parameter in enumerate(body.arguments) if parameter in written)
@@ -109,7 +108,7 @@ def capture(
     results = tuple(Number(places[result.position]) if type(result) is Number else result for result in results)
     routing = Routing(inputs, tuple(map(places.__getitem__, scalars)), results, structure, formulas)
     lowered = Function(signature.name, body, {"writes": writes})
-    return Captured(lowered, alignments, routing, trace.device, trace.guards, target)
+    return Captured(lowered, alignments, routing, trace.device, trace.guards, trace.target)
 
 
 def _stand_in(trace: Trace, name: str, kind: LeafKind, leaf: int, given: Sequence[Any] | None, is_aliased: bool) -> Any:

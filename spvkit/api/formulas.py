@@ -91,6 +91,13 @@ class Formulas:
             values.append(call(function, *pick(values)))
         return values
 
+    def unless_unexpected(self, leaves: Sequence[Any], *_: Any) -> list[Any] | None:
+        """As a guard. If the arithmetic raises, a new trace does so at the user's line."""
+        try:
+            return self(leaves)
+        except Exception:
+            return None
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Formulas, (self.leaves, self.literals, self.steps)
 

@@ -20,10 +20,9 @@ from spvkit.api.program import Program
 from spvkit.api.signature import Call, Signature
 from spvkit.api.staging import overlap
 from spvkit.api.state.history import History
-from spvkit.api.state.outside import Outside
-from spvkit.api.state.watch import Watch
+from spvkit.api.state.watch import Given, Watch
 from spvkit.base.dtypes import DEFAULTS, float64
-from spvkit.base.errors import ArgumentError, BadValueError
+from spvkit.base.errors import ArgumentError, BadValueError, CompileError
 from spvkit.base.recent import Recent
 from spvkit.base.target import Target
 from spvkit.compiler.options import Options
@@ -34,10 +33,9 @@ from spvkit.tensor.trace import Trace, active_trace
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _SEQUENCES = frozenset((list, tuple, range))
-
-
 _MAX_VARIANTS = 64
 """Of one list of argument types, for different state."""
+_MAX_HEAVY_VARIANTS = 4
 
 
 class _Entry(NamedTuple):
@@ -48,15 +46,10 @@ class _Entry(NamedTuple):
     """Where it must run, if it captured an array or named a device."""
     prepare: Callable[[], None] | None
     finish: Callable[..., Any] | None
+    """These two change Python's objects, before the kernels and after them."""
     aliased: Recent[Any, list[_Entry]]
     """What takes its place, for each way in which a written input has shared memory with another."""
     is_heavy: bool
-
-
-class _Given(NamedTuple):
-    leaves: Sequence[Any]
-    arguments: tuple[Any, ...]
-    keywords: dict[str, Any]
 
 
 class Jit:
@@ -93,9 +86,9 @@ class Jit:
             if (values := entry.guard(leaves, arguments, keywords) if entry.guard else leaves) is not None:
                 break
         else:
-            entry, values = self._find(_Given(leaves, arguments, keywords), call, chosen)
+            entry, values = self._find(Given(leaves, arguments, keywords), call, chosen)
         if entry.compiled.writes and (sharing := _sharing(entry.compiled, values)):
-            given = _Given(leaves, arguments, keywords)
+            given = Given(leaves, arguments, keywords)
             variants = entry.aliased.get(sharing) or entry.aliased.keep(sharing, [])
             entry, values = _matching(variants, given) or self._compile(given, call, chosen, [variants], True)
         compiled, _, own, prepare, finish, _, _ = entry
@@ -105,7 +98,7 @@ class Jit:
             prepare()
         return finish(values, compiled.run(values, chosen)) if finish else compiled.run(values, chosen)
 
-    def _find(self, given: _Given, call: Call, device: Device) -> tuple[_Entry, Sequence[Any]]:
+    def _find(self, given: Given, call: Call, device: Device) -> tuple[_Entry, Sequence[Any]]:
         """A trace for other objects of the same classes may hold for these too."""
         keys = [(each, device, DEFAULTS[float]) for each in dict.fromkeys((call.with_any_instances(), call))]
         if found := _matching(self._compiled.get(keys[0], ()), given):
@@ -115,7 +108,7 @@ class Jit:
             return _matching(lists[-1], given) or self._compile(given, call, device, lists)
 
     def _compile(
-        self, given: _Given, call: Call, device: Device, lists: list[list[_Entry]], is_aliased: bool = False
+        self, given: Given, call: Call, device: Device, lists: list[list[_Entry]], is_aliased: bool = False
     ) -> tuple[_Entry, Sequence[Any]]:
         """Gives the entry and this call's values, and adds the entry to the lists if it may hold again."""
         captured, watch = self._capture(given, call, device.target, self._history, is_aliased)
@@ -123,34 +116,34 @@ class Jit:
             captured, watch = self._capture(given, call, target, self._history, is_aliased)
         compiled, formulas = captured.compile(target, self._chosen_options()), captured.routing.formulas
         if watch:
-            guard, values = watch.guard(formulas, captured.guards), watch.values()
-            entry = _Entry(
-                compiled, guard, captured.device, watch.host_writes(), watch.finish, Recent(256), watch.is_heavy
-            )
+            guard, values, prepare, finish = watch.guard(formulas), watch.values(), watch.host_writes(), watch.finish
         else:
-            guard, values = formulas and Outside(Trace()).guard(formulas), list(given.leaves)
-            entry = _Entry(compiled, guard, captured.device, None, None, Recent(256), False)
+            guard, values, prepare, finish = formulas and formulas.unless_unexpected, list(given.leaves), None, None
+        entry = _Entry(compiled, guard, captured.device, prepare, finish, Recent(256), bool(watch and watch.is_heavy))
         for entries in lists if guard or not watch else ():
-            entries[:] = entry, *(old for old in entries[: _MAX_VARIANTS - 1] if not old.is_heavy)
+            dropped = {id(old) for old in [old for old in entries if old.is_heavy][_MAX_HEAVY_VARIANTS - 1 :]}
+            entries[:] = entry, *(old for old in entries[: _MAX_VARIANTS - 1] if id(old) not in dropped)
         return entry, formulas(values) if formulas else values
 
     def _capture(
-        self, given: _Given, call: Call, target: Target | None, history: History | None, is_aliased: bool = False
+        self, given: Given, call: Call, target: Target | None, history: History | None, is_aliased: bool = False
     ) -> tuple[Captured, Watch | None]:
         """Without `history`, for a program."""
-        watch = Watch(self._function, given.leaves, given[1:], history) if self._watches else None
-        leaves, schedule = given.leaves if history else None, self._chosen_options().schedule
+        trace, leaves = Trace(target, self._chosen_options().schedule), given.leaves if history else None
+        watch = Watch(self._function, trace, given, history) if self._watches else None
         try:
             with watch or nullcontext():
-                return capture(
-                    watch or self._function, self._signature, call, leaves, is_aliased, target, schedule
-                ), watch
+                captured = capture(watch or self._function, self._signature, call, trace, leaves, is_aliased)
         except Exception as problem:
             if not (history and watch and (simpler := history.after(problem, watch.passes_numbers))):
                 raise
+        else:
+            if captured.guards.hold():
+                return captured, watch
+            raise CompileError("a kernel reads a variable that this jitted function changes; pass it as an argument")
         return self._capture(given, call, target, simpler, is_aliased)
 
-    def _capture_for_good(self, given: _Given, call: Call, target: Target | None) -> Captured:
+    def _capture_for_good(self, given: Given, call: Call, target: Target | None) -> Captured:
         """A function may fill a cache when it is first called. After that it must change nothing."""
         captured, watch = self._capture(given, call, target, None)
         if watch and watch.refusal:
@@ -163,7 +156,7 @@ class Jit:
     def compile(self, /, *arguments: Any, target: Any = None, **keywords: Any) -> Program:
         """Takes arrays or ArraySpecs. With a named target it needs no device."""
         leaves, call = self._signature.split(arguments, keywords)
-        given, call = _Given(leaves, arguments, keywords), call.with_dense_arrays()
+        given, call = Given(leaves, arguments, keywords), call.with_dense_arrays()
         target = None if target is None else as_target(target)
         # A function that has no device array yet may name its device while it is traced. It is then traced for any.
         known = target or (common_device(leaves).target if any(isinstance(leaf, View) for leaf in leaves) else None)
@@ -174,7 +167,7 @@ class Jit:
     def lower(self, /, *arguments: Any, **keywords: Any) -> Function:
         """The function's tensor IR, before any pass."""
         leaves, call = self._signature.split(arguments, keywords)
-        return self._capture_for_good(_Given(leaves, arguments, keywords), call, None).function
+        return self._capture_for_good(Given(leaves, arguments, keywords), call, None).function
 
     def _chosen_options(self) -> Options:
         return self._options.with_environment()
@@ -212,7 +205,7 @@ class _Method:
         return bound.compile(*arguments, **keywords)
 
 
-def _matching(entries: Iterable[_Entry], given: _Given) -> tuple[_Entry, Sequence[Any]] | None:
+def _matching(entries: Iterable[_Entry], given: Given) -> tuple[_Entry, Sequence[Any]] | None:
     found = ((entry, entry.guard(*given) if entry.guard else given.leaves) for entry in entries)
     return next((pair for pair in found if pair[1] is not None), None)
 

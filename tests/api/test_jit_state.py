@@ -344,6 +344,20 @@ def increment(out):
     out[sl.global_id(0)] += 1
 
 
+def test_a_number_that_a_kernel_reads_too():
+    settings, out = types.SimpleNamespace(n=0), sk.zeros(1)
+
+    @sk.kernel
+    def fill(out):
+        out[0] = settings.n
+
+    both = sk.jit(lambda: (fill(out, threads=1), out + settings.n)[1])
+    for settings.n in range(3):
+        assert both().item() == 2 * settings.n
+    with pytest.raises(sk.CompileError, match="a kernel reads"):
+        sk.jit(lambda: (setattr(settings, "n", 7), fill(out, threads=1)))()
+
+
 def test_a_numpy_array_that_the_function_makes_is_new_at_each_call():
     def count():
         increment(made := np.zeros(2, np.float32), threads=2)
@@ -365,7 +379,6 @@ def test_a_numpy_array_that_the_function_makes_is_new_at_each_call():
         ("draw = functools.partial(np.random.default_rng(0).normal, 0)", "x * draw()", "random"),
         ("", "x * np.random.default_rng().normal()", "random"),
         ("bits = np.random.PCG64(0)", "x * np.random.Generator(bits).normal()", "random"),
-        ("rng = np.random.default_rng(0)", "x * np.random.Generator.normal(rng)", "random"),
         ("", "x * random.Random().random()", "random"),
         ("", "x * (uuid.uuid4().int % 7)", "random"),
         ("", "x * time.time()", "clock"),

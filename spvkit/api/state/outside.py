@@ -110,12 +110,16 @@ class Outside:
         self.replaced: list[tuple[Any, Any, Any, Any]] = []
         """The places that hold traced numbers for now: each owner and key, what it held, and what it holds."""
         self._leaves, self._history = leaves, history
-        self.may_have_numbers = bool(trace.numbers or (history and history.has_numbers))
         self.source = Source()
         self.packages: set[str] = set()
         """The user's, whose code is followed whoever calls it."""
         self.functions: defaultdict[CodeType, list[FunctionType]] = defaultdict(list)
         """Those that have been reached and have not run yet."""
+
+    @property
+    def may_have_numbers(self) -> bool:
+        """Traced ones."""
+        return bool(self.trace.numbers or (self._history and self._history.has_numbers))
 
     def require(self, condition: str) -> None:
         self.source.add(f"if not ({condition}): return")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,12 +23,19 @@ from spvkit.api.traced_numbers import TracedNumber, pinned
 from spvkit.api.trees import MAX_DEPTH, Node
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import CompileError
-from spvkit.base.guards import Guards
 from spvkit.runtime.storage import Binding, Operand, Storage, View, padded
 from spvkit.tensor.trace import Trace
 
 _HEAVY_BYTES = 1 << 20
 _LEAVES = (Array, np.ndarray, Node, TracedNumber, int, float, complex, str, bytes, DType, np.generic)
+
+
+class Given(NamedTuple):
+    """What a call was given."""
+
+    leaves: Sequence[Any]
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
 
 
 class _Run:
@@ -75,11 +82,12 @@ def without_changes(trace: Trace, function: Any, operands: Sequence[Any], shared
 class Watch:
     """Calls the function for `capture`. On leaving its `with` block, every object is as it was before."""
 
-    def __init__(self, function: Any, leaves: Sequence[Any], given: Sequence[Any], history: History | None) -> None:
-        """`given` has the call's arguments and keywords. A program has no `history`: it takes its state as it is."""
-        self._function, self._leaves, self._given, self._history = function, leaves, given, history
+    def __init__(self, function: Any, trace: Trace, given: Given, history: History | None) -> None:
+        """A program has no `history`: it takes its state as it is."""
+        self._function, self._trace, self._given, self._leaves = function, trace, given, given.leaves
+        self._history, self._run = history, _Run(trace, len(given.leaves), history)
+        self._outside, self._hosts = self._run.outside, self._run.hosts
         self._raised: Exception | None = None
-        self._run: _Run | None = None
         self._written_hosts: list[tuple[Host, Host]] = []
         self.finish: Callable[..., Any] | None = None
         """Makes the changes after a call and gives its result, unless the compiled function gives all."""
@@ -90,19 +98,18 @@ class Watch:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._run:
-            self._run.outside.restore()
-            self._run.hosts.restore()
+        self._outside.restore()
+        self._hosts.restore()
 
-    def __call__(self, trace: Trace, stand_ins: list[Any], unflatten: Callable[..., Any]) -> Any:
+    def __call__(self, stand_ins: list[Any], unflatten: Callable[..., Any]) -> Any:
         """Gives what the compiled function must give."""
-        run = self._run = _Run(trace, len(stand_ins), self._history)
-        self._outside, trace.is_watched = run.outside, True
+        run, trace = self._run, self._trace
+        trace.is_watched = True
         stand_ins = self._as_history_asks(stand_ins)
         arguments, keywords = unflatten(stand_ins)
-        self._add_containers("arguments", tuple(arguments), self._given[0])
+        self._add_containers("arguments", tuple(arguments), self._given.arguments)
         for name, value in keywords.items():
-            self._add_containers(f"keywords[{run.outside.source.constant(name)}]", value, self._given[1][name])
+            self._add_containers(f"keywords[{run.outside.source.constant(name)}]", value, self._given.keywords[name])
         objects, names = [], {}
         for at, (stand_in, leaf) in enumerate(zip(stand_ins, self._leaves, strict=True)):
             if stand_in is not leaf:
@@ -141,11 +148,8 @@ class Watch:
         return stand_ins
 
     def _has_changed(self) -> bool:
-        assert self._run
-        is_written = any(cell.value is not cell.parameter for cell in self._outside.trace.cells)
-        return (
-            is_written or bool(self._run.hosts.changed()) or any(r.is_changed for r in self._outside.reached.values())
-        )
+        is_written = any(cell.value is not cell.parameter for cell in self._trace.cells) or self._hosts.changed()
+        return bool(is_written) or any(reached.is_changed for reached in self._outside.reached.values())
 
     def _add_containers(self, name: str, copy: Any, original: Any) -> None:
         """The function is given copies of the caller's lists and dicts, with stand-ins in them."""
@@ -201,10 +205,8 @@ class Watch:
                 continue
             if _are_apart([r.original for r in own], [r.original for r in others]):
                 lists = (f"[{', '.join(reached.name for reached in part)}]" for part in (own, others))
-                is_pair = len(group) == 2
-                outside.require(
-                    f"{group[0].name} is not {group[1].name}" if is_pair else outside.source.call(_are_apart, *lists)
-                )
+                pair = " is not ".join(reached.name for reached in group[:2])
+                outside.require(pair if len(group) == 2 else outside.source.call(_are_apart, *lists))
             elif shared := [reached for reached in own if reached in written]:
                 raise CompileError(
                     f"this changes a {kind.__name__} that is an argument, and that the jitted function also has by "
@@ -212,10 +214,9 @@ class Watch:
                     shared[0].written_at,
                 )
 
-    def take_inputs(self, trace: Trace) -> int:
+    def take_inputs(self) -> int:
         """Has each call look up the captured arrays anew. Gives the number of values that the guard then finds."""
-        assert self._run
-        outside, hosts, arrays = self._outside, self._run.hosts, defaultdict(list)
+        trace, outside, hosts, arrays = self._trace, self._outside, self._hosts, defaultdict(list)
         for reached in outside.reached.values():
             if is_a(reached.value, Array):
                 arrays[id(reached.value.storage)].append(reached)
@@ -265,10 +266,9 @@ class Watch:
         assert self.finish
         self.finish(self.values(), ())
 
-    def guard(self, formulas: Formulas | None, kernels: Guards) -> Callable[..., Any] | None:
+    def guard(self, formulas: Formulas | None) -> Callable[..., Any] | None:
         """None if the trace holds for this call alone."""
-        assert self._run
-        run = self._run
+        run, kernels = self._run, self._trace.guards
         if run.accesses.impurity or self._raised or not (run.follower.is_complete and self._changes.is_repeatable):
             return None
         for host, _ in self._written_hosts:
@@ -280,12 +280,13 @@ class Watch:
 
     @property
     def passes_numbers(self) -> bool:
-        return bool(self._run and self._run.outside.replaced)
+        return bool(self._outside.replaced)
 
     @property
     def is_heavy(self) -> bool:
-        """Whether the guard keeps large copies of NumPy arrays."""
-        return self._run is not None and sum(host.nbytes for host in self._run.hosts.read.values()) > _HEAVY_BYTES
+        """Whether the guard and the compiled function keep large NumPy arrays."""
+        kept = (*self._hosts.read.values(), *(source for source in self._trace.sources if is_a(source, np.ndarray)))
+        return sum(host.nbytes for host in kept) > _HEAVY_BYTES
 
 
 def _are_apart(own: list[Any], others: list[Any]) -> bool:
