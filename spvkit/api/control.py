@@ -12,6 +12,7 @@ from spvkit.api import tracing
 from spvkit.api.arguments import array_dtype, common_device, is_number
 from spvkit.api.array import Array
 from spvkit.api.state.watch import without_changes
+from spvkit.api.traced_numbers import is_scalar, is_weak
 from spvkit.api.trees import Structure, flatten, leaf_names, ordered_like, unflatten
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DEFAULTS, OF_PYTHON, DType
@@ -47,7 +48,12 @@ def cond(predicate: Any, true_fn: Callable[..., Any], false_fn: Callable[..., An
             for arm, leaf in zip(arms, pair, strict=True):
                 with trace.inside(arm):
                     arm.yields.append(tracing.tensor(leaf, dtype))
-    return _with_results(structures[0], leaves[0], trace.create(IF, [condition], {}, arms))
+    results = _in_place_of(leaves[0], trace.create(IF, [condition], {}, arms))
+    for at, both in enumerate(zip(*leaves, strict=True)):
+        if all(is_scalar(leaf) and is_weak(leaf) for leaf in both):
+            # Python numbers keep their digits.
+            results[at] = sk.where(tracing.traced(predicate).reshape(()), *both)
+    return unflatten(structures[0], iter(results))
 
 
 def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], init: Any, /) -> Any:
@@ -100,7 +106,7 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
             raise CompileError("under jit, cond_fn cannot write to the loop's state; do that in body_fn")
     with trace.inside(body):
         body.yields = [tracing.tensor(leaf) for leaf in turn(_in_place_of(state, body.arguments)) if leaf is not None]
-    return _with_results(structure, state, trace.create(WHILE, firsts, {}, [test, body]))
+    return unflatten(structure, iter(_in_place_of(state, trace.create(WHILE, firsts, {}, [test, body]))))
 
 
 def _condition(predicate: Any) -> Value:
@@ -111,10 +117,6 @@ def _in_place_of(leaves: Sequence[Any], values: Sequence[Value]) -> list[Any]:
     """None stays, and is not carried."""
     arrays = map(tracing.wrap, values)
     return [leaf if leaf is None else next(arrays) for leaf in leaves]
-
-
-def _with_results(structure: Structure, leaves: Sequence[Any], results: Sequence[Value]) -> Any:
-    return unflatten(structure, iter(_in_place_of(leaves, results)))
 
 
 def _alike(first: Any, second: Any, what: str, when: tuple[str, str]) -> DType:

@@ -189,15 +189,20 @@ def round(x: Any, /, decimals: int = 0) -> Array:
 def pow(x1: Any, x2: Any, /) -> Array:
     """An integer to a negative power is refused where the power is a Python number, and otherwise cut to an integer."""
     x1, x2 = as_operands(x1, tracing.as_python_number(x2))
-    if type(x2) is int and x2 < 0 and tracing.is_weak_operand(x1):
-        x2 = float(x2)
+    if type(value_of(x2)) is int and tracing.is_weak_operand(x1) and _is_negative(x2):
+        x2 = x2 * 1.0
     check_power(x1, x2)
     return _small_power(x1, x2) if type(x2) in (int, float) and x2 in range(5) else _pow(x1, x2)
 
 
+def _is_negative(exponent: Any) -> bool:
+    """Whether it is an integer that is known to be. A program's numbers are not known."""
+    is_known = not is_traced(exponent) or exponent.trace.conditions is not None
+    return is_known and isinstance(value_of(exponent), int | np.integer) and bool(exponent < 0)
+
+
 def check_power(base: Any, exponent: Any) -> None:
-    is_negative = isinstance(exponent, int | np.integer) and exponent < 0
-    if is_negative and hasattr(base, "dtype") and as_dtype(base.dtype).category in ops.BITS:
+    if hasattr(base, "dtype") and as_dtype(base.dtype).category in ops.BITS and _is_negative(exponent):
         raise BadValueError("integers cannot be raised to a negative power; cast them to float32")
 
 

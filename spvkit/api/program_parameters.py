@@ -22,6 +22,8 @@ from spvkit.tensor.trace import require_untraced
 
 _PYTHON_NUMBERS = tuple(OF_PYTHON)
 """Each may stand for those after it."""
+_ANONYMOUS = " without a name>"
+"""Ends the text of a value that no text tells from others of its class."""
 _PLAIN = (str, bytes, Enum, DType, np.dtype)
 
 
@@ -116,7 +118,10 @@ def _discreet(value: Any) -> str:
     flatten(value, parts)
     if all(part is None or is_number(part) or isinstance(part, _PLAIN) for part in parts):
         return _spelled(value)
-    return f"<{type(value).__name__} {hashlib.sha256(_spelled(value).encode(errors='replace')).hexdigest()[:32]}>"
+    text = _spelled(value)
+    if "<lambda>" in text or " object>" in text:
+        return f"<{type(value).__name__}{_ANONYMOUS}"
+    return f"<{type(value).__name__} {hashlib.sha256(text.encode(errors='replace')).hexdigest()[:32]}>"
 
 
 def _flatten_as(structure: Structure, value: Any, what: str) -> list[Any]:
@@ -169,5 +174,9 @@ def _require_array(value: Any, kind: Operand, what: str) -> None:
 
 def _require_same(value: Any, kind: Fixed, what: str) -> None:
     value = tuple(value) if type(value) is list else value if isinstance(value, Enum) else as_python_number(value)
+    if kind.text.endswith(_ANONYMOUS) and not kind.value:
+        raise BadValueError(
+            f"{what} is compiled in, and a loaded program cannot tell if this is the same; leave it out"
+        )
     if kind.text not in (_spelled(value), _discreet(value)) or (kind.value and (value,) != kind.value):
         raise BadValueError(f"{what} is compiled in as {kind.text}; compile the function again for {value!r}")

@@ -57,6 +57,13 @@ def test_a_number_that_does_not_fit_its_array_is_refused(build):
         add(sk.zeros(1, sk.int32), 31)
 
 
+def test_a_negative_power_of_integers_is_refused_at_any_call():
+    power = sk.jit(operator.pow)
+    assert power(sk.asarray([2]), 3).item() == 8
+    with pytest.raises(ValueError, match="negative power"):
+        power(sk.asarray([2]), -1)
+
+
 def test_a_program_refuses_a_fraction_where_it_has_an_integer():
     program = sk.jit(lambda x, n: x + 2**n).compile(x := sk.zeros(1, sk.int32), 1)
     with pytest.raises(sk.Error, match="cannot compute with these numbers"):
@@ -129,6 +136,8 @@ def test_python_takes_the_same_branch(test):
         lambda xp, c, k: xp.subtract(1700000010.0, 1700000000.0 + k),
         lambda xp, c, k: xp.clip(k, None, 1),
         lambda xp, c, k: xp.where(c, k, 0.2),
+        lambda xp, c, k: xp.add(0, sk.cond(c[0], lambda: k, lambda: 0.2)),
+        lambda xp, c, k: xp.pow(2 if xp is sk else 2.0, round(k) - 2) / 3,
         lambda xp, c, k: 1 - xp.where(c, k, 0.2)[::-1],
         lambda xp, c, k: xp.where(c, 1700000000.0, 1700000010.0) - 1700000000,
         lambda xp, c, k: xp.where(c, xp.where(c[::-1] & ~c, 0.3, k), 0.2) * xp.where(c, 0.7, xp.sqrt(3)),

@@ -234,6 +234,10 @@ def test_no_path_or_text_of_an_object_is_saved(tmp_path):
     assert sk.load(tmp_path)(x, Settings(2.0, "hunter2"), example).tolist() == [2, 2]
     with pytest.raises(sk.Error, match="settings is compiled in"):
         sk.load(tmp_path)(x, Settings(3.0, "hunter2"))
+    sk.jit(lambda x, change: change(x)).compile(x, lambda x: x + 1).save(tmp_path)
+    assert sk.load(tmp_path)(x).tolist() == [2, 2]
+    with pytest.raises(sk.Error, match="cannot tell if this is the same"):
+        sk.load(tmp_path)(x, lambda x: x - 1)
 
 
 @pytest.mark.device
