@@ -70,7 +70,6 @@ from spvkit.api.elementwise import floor_divide as floor_divide
 from spvkit.api.elementwise import greater as greater
 from spvkit.api.elementwise import greater_equal as greater_equal
 from spvkit.api.elementwise import hypot as hypot
-from spvkit.api.elementwise import imag as imag
 from spvkit.api.elementwise import isfinite as isfinite
 from spvkit.api.elementwise import isinf as isinf
 from spvkit.api.elementwise import isnan as isnan
@@ -93,7 +92,6 @@ from spvkit.api.elementwise import nextafter as nextafter
 from spvkit.api.elementwise import not_equal as not_equal
 from spvkit.api.elementwise import positive as positive
 from spvkit.api.elementwise import pow as pow
-from spvkit.api.elementwise import real as real
 from spvkit.api.elementwise import reciprocal as reciprocal
 from spvkit.api.elementwise import remainder as remainder
 from spvkit.api.elementwise import round as round
@@ -259,6 +257,8 @@ from spvkit.api.reductions import prod as prod
 from spvkit.api.reductions import std as std
 from spvkit.api.reductions import sum as sum
 from spvkit.api.reductions import var as var
+from spvkit.api.reinterpretation import imag as imag
+from spvkit.api.reinterpretation import real as real
 from spvkit.api.scans import cumprod as cumprod
 from spvkit.api.scans import cumsum as cumsum
 from spvkit.api.scans import cumulative_prod as cumulative_prod

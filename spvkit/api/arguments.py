@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from spvkit.api.array import Element, ReadOnlyArray
 from spvkit.base.dtypes import BY_NAME, OF_PYTHON, DType, Number, as_dtype
 from spvkit.base.errors import ArgumentError, BadValueError, DeviceError, DTypeError
 from spvkit.base.promotion import promote_weak
@@ -135,5 +136,9 @@ class HostArrays:
 
 
 def require_writable(view: View, what: str) -> None:
+    if isinstance(view, Element):
+        raise BadValueError(f"{what} is written, but it is a read-only copy of one element; x[i, ...] is a view")
+    if isinstance(view, ReadOnlyArray):
+        raise BadValueError(f"{what} is written, but it is read-only; copy it first")
     if view.layout.repeats_elements:
         raise BadValueError(f"{what} is written, but it is a broadcast view, which is read-only; copy it first")

@@ -12,6 +12,7 @@ import numpy as np
 import spvkit as sk
 from spvkit.api.array_methods import OPERANDS, ArrayMethods
 from spvkit.api.printing import described, printed
+from spvkit.base.dtypes import as_dtype
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, OutOfRangeError, ShapeError
 from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.storage import Storage, View
@@ -48,8 +49,12 @@ class Array(ArrayMethods, View):
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """In bytes."""
-        return tuple(stride * self.dtype.itemsize for stride in self.layout.strides)
+        """In bytes. An axis of length 1 steps over the next axis, as in a new NumPy array."""
+        strides, whole = list[int](), self.itemsize
+        for length, stride in zip(self.shape[::-1], self.layout.strides[::-1], strict=True):
+            strides.insert(0, whole if length == 1 else stride * self.itemsize)
+            whole = strides[0] * length
+        return tuple(strides) if self.size else (0,) * self.ndim
 
     @property
     def device(self) -> Device | None:
@@ -68,9 +73,23 @@ class Array(ArrayMethods, View):
     def real(self) -> Array:
         return sk.real(self)
 
+    @real.setter
+    def real(self, value: Any) -> None:
+        self.real[...] = value
+
     @property
     def imag(self) -> Array:
         return sk.imag(self)
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        self.imag[...] = value
+
+    def view(self, dtype: Any = None) -> Array:
+        """The same memory, read as another type."""
+        from spvkit.api.reinterpretation import view
+
+        return view(self, self.dtype if dtype is None else as_dtype(dtype))
 
     def viewed(self, layout: Layout) -> Array:
         return Array(self.storage, self.dtype, layout)
@@ -124,7 +143,7 @@ class Array(ArrayMethods, View):
 
     def item(self, *index: int) -> Any:
         if index:
-            return (self.ravel()[index] if len(index) == 1 else self[index]).item()
+            return (self.reshape(-1)[index] if len(index) == 1 else self[index]).item()
         require_readable(self.storage)
         if self.size != 1:
             raise ShapeError(
@@ -201,3 +220,35 @@ class Array(ArrayMethods, View):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return sk.asarray, (self.__array__(), self.dtype)
+
+
+class ArrayScalar(Array):
+    """A result of rank 0. As with NumPy's scalars, `total += 1` makes a new one and leaves other names for it alone."""
+
+    __slots__ = ()
+
+
+class ReadOnlyArray(Array):
+    """One that NumPy would not let be written, or a copy in place of a view, to which a write would be lost."""
+
+    __slots__ = ()
+    as_argument = property(lambda self: None, lambda self, _: None)
+    """A repeated launch must check again that it is not written."""
+
+    def viewed(self, layout: Layout) -> Array:
+        return ReadOnlyArray(self.storage, self.dtype, layout)
+
+
+class Element(ArrayScalar, ReadOnlyArray):
+    """What an integer for every axis selects."""
+
+    __slots__ = ()
+
+
+def as_class(kind: type[Array], array: Array) -> Array:
+    return kind(array.storage, array.dtype, array.layout, array._binding)
+
+
+def as_result(value: Array) -> Array:
+    """An array of rank 0 becomes a scalar."""
+    return as_class(ArrayScalar, value) if type(value) is Array and not value.ndim else value

@@ -42,10 +42,11 @@ def _operators(name: str) -> tuple[Callable[[Any, Any], Array], ...]:
         return getattr(sk, name)(other, self) if isinstance(other, OPERANDS) else NotImplemented
 
     def in_place(self: Any, other: Any) -> Any:
+        from spvkit.api.array import ArrayScalar
         from spvkit.api.assignment import update
         from spvkit.api.weak_arrays import WeakArray
 
-        is_mutable = self.ndim or not isinstance(self, WeakArray)
+        is_mutable = self.ndim or not isinstance(self, ArrayScalar | WeakArray)
         return update(self, other, name) if is_mutable and isinstance(other, OPERANDS) else NotImplemented
 
     return forward, reflected, in_place

@@ -21,8 +21,12 @@ def assign(target: Array, value: Any) -> None:
     require_writable(target, "the array")
     if isinstance(value, list | tuple | range | np.ndarray):
         value = sk.asarray(value, target.dtype, device=target.device)
-    if not (isinstance(value, Array) and value.storage is target.storage and value.layout == target.layout):
+    if not (isinstance(value, Array) and _place(value) == _place(target)):
         _assign(target, value)
+
+
+def _place(x: Array) -> tuple[Any, ...]:
+    return x.storage, x.dtype, x.layout
 
 
 def update(target: Array, other: Any, function: str) -> Array:

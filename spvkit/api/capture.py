@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spvkit.api import tracing
+from spvkit.api import aliases, tracing
 from spvkit.api.array import Array
 from spvkit.api.compiled import Argument, Compiled, Number, Result, Routing
 from spvkit.api.signature import Call, Instance, LeafKind, Signature, Static
@@ -133,6 +133,7 @@ def _result(trace: Trace, leaf: Any, outputs: dict[Cell, int]) -> Any:
     if is_traced(leaf):
         return Number(leaf.position)
     if isinstance(leaf, np.ndarray | Array):
+        leaf = aliases.returned(leaf, lambda cell: bool(cell.parameter) or cell in outputs)
         array = tracing.traced(leaf)
     elif leaf is None or isinstance(leaf, int | float | complex | str | bytes | DType | np.generic):
         return value_of(leaf)

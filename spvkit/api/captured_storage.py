@@ -21,18 +21,23 @@ class CapturedStorage(View):
 
     def __init__(self, storage: Storage, dtype: DType, layout: Layout | None = None) -> None:
         super().__init__(storage, dtype, layout or contiguous((storage.nbytes // dtype.itemsize,)))
-        self.layouts: set[Layout] = set()
-        """Those of the arrays that the function used."""
+        self.layouts: set[tuple[Layout, int]] = set()
+        """Those of the arrays that the function used, each with the size of its elements."""
         self.runs: _Host | None = None
         """What a loaded one has in place of the layouts."""
 
     def used(self) -> tuple[_Host, _Host | None]:
         """The elements in use and, unless that is all of them, the start and the end of each run of them."""
         size, runs = self.layout.size, self.runs
-        if self.layouts and not any(layout.is_contiguous and layout.size == size for layout in self.layouts):
-            mask = np.zeros(size, bool)
-            for shape, strides, offset in (layout for layout in self.layouts if layout.size):
-                np.ndarray(shape, bool, mask.data, offset, strides)[...] = True
+        own = self.dtype.itemsize
+        if self.layouts and not any(
+            layout.is_contiguous and layout.size * n == size * own for layout, n in self.layouts
+        ):
+            unit = min(own, *(itemsize for _, itemsize in self.layouts))
+            units = np.zeros(self.storage.nbytes // unit, bool)
+            for (shape, strides, offset), n in ((layout, n // unit) for layout, n in self.layouts if layout.size):
+                np.ndarray((*shape, n), bool, units.data, offset * n, [*(n * s for s in strides), 1])[...] = True
+            mask = units[: size * own // unit].reshape(size, -1).any(1)
             runs = None if mask.all() else np.flatnonzero(np.diff(mask, prepend=False, append=False)).astype("<u4")
         return (self.download(), None) if runs is None else (self.download()[_mask(runs, size)], runs)
 

@@ -8,6 +8,7 @@ import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.jit import fused
+from spvkit.api.traced_numbers import is_traced
 from spvkit.base import dtypes
 from spvkit.base.dtypes import as_dtype
 from spvkit.base.errors import DTypeError
@@ -23,7 +24,8 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None, satu
         x = x.to_device(device) if isinstance(x, Array) else sk.asarray(x, device=device)
     if saturate:
         return _convert(x, SATURATE, dtype)
-    return x if not copy and type(x) is Array and x.dtype is dtype else _convert(x, CAST, dtype)
+    is_typed = isinstance(x, Array) and not (tracing.is_weak_operand(x) or is_traced(x))
+    return x if not copy and is_typed and x.dtype is dtype else _convert(x, CAST, dtype)
 
 
 def cast_target(x: Any, spelling: Any) -> dtypes.DType:
@@ -39,7 +41,7 @@ def bitcast(x: Any, dtype: Any, /) -> Array:
     return _convert(x, BITCAST, as_dtype(dtype))
 
 
-@fused("x")
+@fused("x", is_copy=True)
 def _convert(x: Any, definition: OpDef, dtype: dtypes.DType) -> Array:
     if definition is CAST and not tracing.operand_types([x])[0]:
         return tracing.wrap(tracing.tensor(x, dtype))

@@ -161,7 +161,8 @@ def _maker(result: Any, plan: Plan) -> _Maker:
     slot = position if of_input else plan.outputs[position] - len(plan.inputs)
 
     def input_view(leaves: Sequence[Any], inputs: Sequence[View], outputs: _Outputs) -> Array:
-        return kind(inputs[position].storage, dtype, layout.shifted(inputs[position].layout.span[0]))
+        whole = inputs[position]
+        return kind(whole.storage, dtype, layout.shifted(whole.layout.span[0] * whole.dtype.itemsize // dtype.itemsize))
 
     def output_view(leaves: Sequence[Any], inputs: Sequence[View], outputs: _Outputs) -> Array:
         # A result is often the next call's argument, and here its binding is known without working it out.

@@ -8,7 +8,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from spvkit.api import tracing
-from spvkit.api.array import Array
+from spvkit.api.array import Array, as_result
 from spvkit.api.elementwise import astype
 from spvkit.api.jit import Jit, as_operands, takes_out
 from spvkit.api.linear_algebra import stacked_product
@@ -43,14 +43,18 @@ class _Term(NamedTuple):
 
 @takes_out
 def einsum(subscripts: Any, /, *operands: Any, dtype: Any = None, optimize: Any = True) -> Array:
-    """NumPy's einsum. The result is always a new array, and the order is always chosen, whatever `optimize` says."""
+    """NumPy's einsum. The order is always chosen, whatever `optimize` says."""
     given: Sequence[Any] = operands
     if not isinstance(subscripts, str):
         subscripts, given = from_lists((subscripts, *operands))
     if not given:
         raise ArgumentError("einsum needs at least one operand")
+    if len(given) == 1 and isinstance(x := given[0], Array) and x.ndim and dtype is None:
+        (labels,), output = parse(subscripts, [x.ndim])
+        if set(labels) == set(output):
+            return _diagonal(x, labels).grouped(*([label] for label in output))
     result: Array = _traced_einsum(subscripts, None if dtype is None else as_dtype(dtype), *as_operands(*given))
-    return result
+    return as_result(result)
 
 
 def _einsum(subscripts: str, dtype: DType | None, *operands: Any) -> Array:

@@ -222,7 +222,7 @@ def reciprocal(x: Any, /) -> Array:
     return divide(1, x)
 
 
-@fused("x")
+@fused("x", is_copy=True)
 def copy(x: Any, /) -> Array:
     """A new contiguous array with the same elements."""
     return tracing.wrap(tracing.tensor(x))

@@ -117,7 +117,16 @@ def _counted(x: Array, edges: Array, weights: Array | None, density: bool) -> Ar
 @takes_out
 def digitize(x: Any, /, bins: Any, right: bool = False) -> Array:
     """The bin of each element, among edges that increase or decrease."""
-    return _digitize(*as_compared(x, bins), bool(right))
+    x, bins = as_compared(x, bins)
+    if not active_trace() and not _is_monotonic(bins):
+        raise BadValueError("the edges of bins must increase or decrease")
+    return _digitize(x, bins, bool(right))
+
+
+@fused("edges")
+def _is_monotonic(edges: Any) -> Array:
+    earlier, later = sk.ravel(edges)[:-1], sk.ravel(edges)[1:]
+    return sk.logical_not(sk.any(earlier < later) & sk.any(earlier > later))
 
 
 @fused("x", "bins")

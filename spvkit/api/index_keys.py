@@ -46,10 +46,10 @@ def is_mask(part: Any) -> bool:
 
 
 def is_advanced(part: Any) -> bool:
-    """An integer array of rank 0 counts as its integer, where that is known."""
+    """A device array of one integer counts as that integer, where it is known."""
     if not isinstance(part, Array | np.ndarray):
         return False
-    return bool(part.ndim or not _holds_integers(part) or (isinstance(part, Array) and active_trace()))
+    return bool(part.ndim or not _holds_integers(part) or isinstance(part, np.ndarray) or active_trace())
 
 
 def select(x: Array, parts: list[Any]) -> Selection:

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 import spvkit as sk
-from spvkit.api.array import Array
+from spvkit.api import tracing
+from spvkit.api.aliases import Alias
+from spvkit.api.array import Array, Element, as_class
 from spvkit.api.assignment import assign
 from spvkit.api.creation import as_array, as_arrays
 from spvkit.api.gathering import are_inside, from_start, gather, positions_in
@@ -17,8 +19,11 @@ from spvkit.api.jit import fused, takes_out
 from spvkit.api.ranges import iota
 from spvkit.api.scattering import assign_where, scatter, write_at
 from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
+from spvkit.ir.core import Value
+from spvkit.runtime.storage import Storage
+from spvkit.tensor.layout import contiguous
 from spvkit.tensor.shapes import as_axes, as_integer, indexed
-from spvkit.tensor.trace import require_eager
+from spvkit.tensor.trace import active_trace, require_eager
 
 __all__ = ["gather", "get_item", "nonzero", "put_along_axis", "set_item", "take", "take_along_axis"]
 
@@ -34,9 +39,42 @@ def _advanced_parts(key: Any) -> list[Any] | None:
 
 def get_item(x: Array, key: Any) -> Array:
     if (parts := _advanced_parts(key)) is None:
-        return x.viewed(indexed(x.layout, key))
+        view = x.viewed(indexed(x.layout, key))
+    elif active_trace() and all(map(_is_integer_array, filter(is_advanced, parts))):
+        view = _at_traced_integers(x, parts)
+    else:
+        return _gathered(x, parts)
+    has_ellipsis = key is ... or (isinstance(key, tuple) and any(part is ... for part in key))
+    return view if view.ndim or has_ellipsis else _element(view)
+
+
+def _is_integer_array(part: Any) -> bool:
+    return isinstance(part, Array) and not part.ndim and part.dtype.is_integer
+
+
+def _element(view: Array) -> Array:
+    if active_trace() or not isinstance(source := view.storage, Storage):
+        return as_class(Element, sk.copy(view))
+    element, size = Element.allocate(source.device, view.dtype, ()), view.itemsize
+    source.device.context.copy(source.allocation, view.layout.offset * size, element.storage.allocation, 0, size)
+    return element
+
+
+def _gathered(x: Array, parts: list[Any]) -> Array:
     view, indices, position = select(x, parts)
     return _selected(view, position, *indices)
+
+
+def _at_traced_integers(x: Array, parts: list[Any]) -> Array:
+    """A view, as it is where the integers are known."""
+    parts = [sk.copy(part) if is_advanced(part) else part for part in parts]
+    shape = _gathered(x, parts).shape
+
+    def put(value: Value) -> None:
+        write_at(x, parts, tracing.wrap(value))
+
+    alias = Alias(tracing.traced(x).storage, lambda: tracing.tensor(_gathered(x, parts)), put)
+    return Array(alias, x.dtype, contiguous(shape))
 
 
 def set_item(x: Array, key: Any, value: Any) -> None:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar, cast, overload
 import numpy as np
 
 from spvkit.api.arguments import array_dtype, as_target, common_device
+from spvkit.api.array import ArrayScalar, as_result
 from spvkit.api.capture import Captured, capture
 from spvkit.api.compiled import Argument, Compiled
 from spvkit.api.program import Program
@@ -266,13 +267,19 @@ def jit(
     return make if function is None else make(function)
 
 
-def fused(*operands: str) -> Callable[[_Function], _Function]:
+def fused(*operands: str, is_copy: bool = False) -> Callable[[_Function], _Function]:
     """Makes an array function of a body that runs in a trace. The parameters that are not operands are static.
 
     Outside a trace the function is jitted by itself, with kernels that serve many shapes. It also takes `out=`.
+    A result of rank 0 is a scalar, unless it is a copy of an array that is none.
     """
 
-    def decorate(body: _Function) -> _Function:
+    def decorate(plain: _Function) -> _Function:
+        @wraps(plain)
+        def body(*arguments: Any, **keywords: Any) -> Any:
+            result = plain(*arguments, **keywords)
+            return result if is_copy and not isinstance(arguments[0], ArrayScalar) else as_result(result)
+
         names = [name for name in inspect.signature(body).parameters if name != "out"]
         assert names[: len(operands)] == list(operands), "operands come first"
         eager: dict[bool, Jit] = {}

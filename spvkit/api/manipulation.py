@@ -31,7 +31,8 @@ def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Array:
 
 
 def ravel(x: Any, /) -> Array:
-    return reshape(x, -1)
+    array = as_array(x)
+    return reshape(array, -1, copy=None if array.layout.is_contiguous else True)
 
 
 def permute_dims(x: Any, /, axes: Any) -> Array:
@@ -69,7 +70,7 @@ def expand_dims(x: Any, /, axis: Any = 0) -> Array:
     array = as_array(x)
     rank = array.ndim + len(as_integers(axis, "an axis"))
     added = as_axes(axis, rank)
-    return array[tuple(None if position in added else slice(None) for position in range(rank))]
+    return array[(*(None if position in added else slice(None) for position in range(rank)), ...)]
 
 
 def squeeze(x: Any, /, axis: Any = None) -> Array:
@@ -77,7 +78,7 @@ def squeeze(x: Any, /, axis: Any = None) -> Array:
     removed = [at for at in as_axes(axis, array.ndim) if axis is not None or array.shape[at] == 1]
     if any(array.shape[at] != 1 for at in removed):
         raise ShapeError(f"only an axis of length 1 can be squeezed, and axis {axis} of {array.shape} is not one")
-    return array[tuple(0 if at in removed else slice(None) for at in range(array.ndim))]
+    return array[(*(0 if at in removed else slice(None) for at in range(array.ndim)), ...)]
 
 
 def flip(x: Any, /, axis: Any = None) -> Array:

@@ -11,13 +11,12 @@ import numpy as np
 
 import spvkit as sk
 from spvkit.api import elementwise, joining, reductions
-from spvkit.api.array import Array
+from spvkit.api.array import Array, ArrayScalar
 from spvkit.api.creation import as_array
 from spvkit.base import dtypes
 
 ndarray = Array
 dtype = dtypes.as_dtype
-isscalar = np.isscalar
 number, integer, floating, complexfloating = np.number, np.integer, np.floating, np.complexfloating
 bool_ = dtypes.bool
 concatenate = joining.concat
@@ -51,6 +50,10 @@ def ndim(x: Any, /) -> int:
 
 def size(x: Any, /, axis: int | None = None) -> int:
     return math.prod(shape(x)) if axis is None else len(sk.moveaxis(x, axis, 0))
+
+
+def isscalar(x: Any, /) -> bool:
+    return isinstance(x, ArrayScalar) or bool(np.isscalar(x))
 
 
 def iscomplexobj(x: Any, /) -> bool:

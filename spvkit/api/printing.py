@@ -21,7 +21,7 @@ def _shown(x: Array, edge: int) -> np.ndarray[Any, Any]:
     if end - first <= _DENSE_ENOUGH * x.size and max(x.shape, default=0) <= 2 * edge:
         return x.download()
     rows = range(len(x)) if len(x) <= 2 * edge else (*range(edge), 0, *range(-max(edge, 1), 0))
-    return np.stack([_shown(x[row], edge) for row in rows])
+    return np.stack([_shown(x[row, ...], edge) for row in rows])
 
 
 def _is_cut(x: Array) -> bool:

@@ -8,11 +8,11 @@ import numpy as np
 
 import spvkit as sk
 from spvkit.api import tracing
-from spvkit.api.array import Array
+from spvkit.api.array import Array, ReadOnlyArray, as_class
 from spvkit.api.creation import as_array, as_arrays, full, zeros_like
 from spvkit.api.elementwise import astype, copy, minimum, where
 from spvkit.api.gathering import gather
-from spvkit.api.jit import fused
+from spvkit.api.jit import fused, takes_out
 from spvkit.api.manipulation import as_axis, broadcast_to, diagonal, expand_dims
 from spvkit.api.ranges import iota
 from spvkit.base import dtypes
@@ -169,14 +169,17 @@ def triu(x: Any, /, k: int = 0) -> Array:
     return _triangle(x, k, is_lower=False)
 
 
-@fused("x")
+@takes_out
 def diag(x: Any, /, k: int = 0) -> Array:
-    """A matrix with this vector on a diagonal, or a copy of a matrix's diagonal."""
-    array, k = tracing.traced(x), as_integer(k, "k")
+    """A matrix with this vector on a diagonal, or a read-only view of a matrix's diagonal."""
+    array, k = as_array(x), as_integer(k, "k")
     if array.ndim not in (1, 2):
         raise ShapeError(f"diag takes a vector or a matrix, not the shape {array.shape}")
-    if array.ndim == 2:
-        return copy(diagonal(array, k))
+    return as_class(ReadOnlyArray, diagonal(array, k)) if array.ndim == 2 else _diagonal_matrix(array, k)
+
+
+@fused("array")
+def _diagonal_matrix(array: Array, k: int) -> Array:
     rows, columns = _coordinates((array.size + abs(k),) * 2)
     line = pad(array, (max(k, 0), max(-k, 0))) if k else array
     return where(rows + k == columns, line, zeros_like(line))

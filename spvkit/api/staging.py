@@ -11,7 +11,6 @@ from spvkit.api.arguments import require_writable
 from spvkit.api.array import Array
 from spvkit.base.errors import BadValueError
 from spvkit.runtime.storage import View
-from spvkit.tensor.layout import Layout
 
 
 def is_dense(view: View) -> bool:
@@ -25,26 +24,30 @@ def overlap(a: Any, b: Any) -> bool:
         return bool(np.shares_memory(a, b))
     if not (isinstance(a, View) and isinstance(b, View) and a.storage is b.storage):
         return False
-    (a_first, a_end), (b_first, b_end) = a.layout.span, b.layout.span
+    (a_first, a_end), (b_first, b_end) = ([end * x.dtype.itemsize for end in x.layout.span] for x in (a, b))
     if a_end <= b_first or b_end <= a_first:
         return False
     # NumPy solves this exactly for strided arrays. It touches none of the bytes, so they are never committed.
     memory = np.empty(max(a_end, b_end), np.uint8).data
-    twins = [np.ndarray(shape, np.uint8, memory, offset, strides) for shape, strides, offset in (a.layout, b.layout)]
-    return overlap(*twins)
+
+    def on_host(x: View) -> np.ndarray[Any, Any]:
+        (shape, strides, offset), size = x.layout, x.dtype.itemsize
+        return np.ndarray(shape, f"V{size}", memory, offset * size, [stride * size for stride in strides])
+
+    return overlap(on_host(a), on_host(b))
 
 
 class DenseCopies:
     """Those of one call. They are made and copied back on the device, without waiting."""
 
     def __init__(self) -> None:
-        self._copies: dict[tuple[Any, Layout], View] = {}
-        self._written: dict[tuple[Any, Layout], View] = {}
+        self._copies: dict[tuple[Any, ...], View] = {}
+        self._written: dict[tuple[Any, ...], View] = {}
 
     def will_write(self, view: View, what: str) -> None:
         """Only these are copied back. Two that overlap are refused, unless neither needs a copy."""
         require_writable(view, what)
-        key = view.storage, view.layout
+        key = view.storage, view.dtype, view.layout
         for other_key, other in self._written.items():
             if other_key != key and not (is_dense(view) and is_dense(other)) and overlap(view, other):
                 raise BadValueError(f"{what} overlaps another array that is written; pass a copy of one")
@@ -54,7 +57,7 @@ class DenseCopies:
         """A view that is passed twice has one copy."""
         if is_dense(view):
             return view
-        key = view.storage, view.layout
+        key = view.storage, view.dtype, view.layout
         if key not in self._copies:
             self._copies[key] = sk.copy(Array(view.storage, view.dtype, view.layout))
         return self._copies[key]

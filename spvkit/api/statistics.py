@@ -10,11 +10,12 @@ import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.dtype_functions import statistic_type, working_type
-from spvkit.api.jit import fused
+from spvkit.api.jit import fused, takes_out
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
-from spvkit.base.errors import ShapeError
+from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.tensor.shapes import as_axes
+from spvkit.tensor.trace import active_trace
 
 
 @fused("x")
@@ -118,15 +119,20 @@ def nanmin(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
     return _known_extreme(sk.min, tracing.traced(x).dtype.greatest, x, axis, keepdims)
 
 
-@fused("x")
+@takes_out
 def nanargmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
-    """Where all are NaN it gives 0."""
-    return sk.argmax(sk.equal(x, nanmax(x, axis, keepdims=True)), axis, keepdims=keepdims)
+    return _known_position(x, nanmax(x, axis, keepdims=True), axis, keepdims)
 
 
-@fused("x")
+@takes_out
 def nanargmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
-    return sk.argmax(sk.equal(x, nanmin(x, axis, keepdims=True)), axis, keepdims=keepdims)
+    return _known_position(x, nanmin(x, axis, keepdims=True), axis, keepdims)
+
+
+def _known_position(x: Any, extreme: Array, axis: int | None, keepdims: bool) -> Array:
+    if not active_trace() and sk.any(sk.isnan(extreme)):
+        raise BadValueError("all the elements of a line are NaN, so none is its extreme")
+    return sk.argmax(sk.equal(x, extreme), axis, keepdims=keepdims)
 
 
 @fused("x")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from spvkit.api.arguments import array_dtype, is_number, python_number
-from spvkit.api.array import Array
+from spvkit.api.array import Array, ReadOnlyArray, as_class
 from spvkit.api.captured_storage import CapturedStorage
 from spvkit.api.traced_numbers import (
     TracedNumber,
@@ -73,12 +73,12 @@ def require_unmasked(value: Any) -> None:
 
 def storage_cell(view: View, name: str, source: Any) -> Cell:
     """One parameter for the whole of the view's storage, so that all its views see each other's writes."""
+    from spvkit.api.aliases import reinterpreted
+
     trace, storage = current(), view.storage
     type = tensor_type(view.dtype, (storage.nbytes // view.dtype.itemsize,))
     cell: Cell = trace.once(storage, lambda: trace.tensor_parameter(name, type, source))
-    if cell.value.dtype is not view.dtype:
-        raise DTypeError(f"one array's memory is used as both {cell.value.dtype} and {view.dtype}; copy one of them")
-    return cell
+    return reinterpreted(cell, view.dtype)
 
 
 def host_cell(host: np.ndarray[Any, Any], may_write: bool = True) -> Cell:
@@ -99,7 +99,7 @@ def traced(operand: Any) -> Array:
         if isinstance(operand.storage, Storage):
             trace.require_device(operand.storage.device)
             whole = trace.once(("whole", operand.storage), lambda: CapturedStorage(operand.storage, operand.dtype))
-            whole.layouts.add(operand.layout)
+            whole.layouts.add((operand.layout, operand.itemsize))
             array = Array(storage_cell(operand, name, whole), operand.dtype, operand.layout)
             return WeakArray.of(array, operand.cases) if type(operand) is WeakArray else array
         if operand.storage.trace is not trace:
@@ -117,7 +117,8 @@ def writable(array: Any) -> Array:
     if isinstance(array, np.ndarray):
         cell = host_cell(array)
         return Array(cell, cell.value.dtype, contiguous(array.shape))
-    return traced(Array(array.storage, array.dtype, array.layout))
+    own = traced(as_class(Array, array))
+    return as_class(type(array), own) if isinstance(array, ReadOnlyArray) else own
 
 
 def tensor(operand: Any, dtype: DType | None = None, shape: Shape | None = None) -> Value:

@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Any
 
 import spvkit as sk
-from spvkit.api.array import Array
+from spvkit.api.array import Array, as_result
 from spvkit.api.inexact import as_inexact
 from spvkit.api.jit import fused
 from spvkit.base.errors import BadValueError, ShapeError
@@ -22,7 +22,7 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
         raise BadValueError(f"the order of a vector norm must be a real number, not {ord!r}")
     axes = as_axes(axis, a.ndim)
     norms = _vector_norm(a, axes, float(ord))
-    return norms if keepdims else sk.squeeze(norms, axes)
+    return norms if keepdims else as_result(sk.squeeze(norms, axes))
 
 
 @fused("a")

@@ -6,7 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 import spvkit as sk
-from spvkit.api.array import Array
+from spvkit.api.array import Array, as_result
 from spvkit.api.creation import as_arrays
 from spvkit.api.inexact import as_inexact
 from spvkit.api.jit import fused
@@ -53,12 +53,12 @@ def inv(x: Any, /) -> Array:
 
 
 def det(x: Any, /) -> Array:
-    return sk.copy(_determinants(x, "det")[0])
+    return as_result(sk.copy(_determinants(x, "det")[0]))
 
 
 def slogdet(x: Any, /) -> SlogdetResult:
     """The determinant's sign or phase, and the logarithm of its size, which are 0 and -inf for a singular matrix."""
-    return SlogdetResult(*_sign_and_logarithm(*_determinants(x, "slogdet")[1:]))
+    return SlogdetResult(*map(as_result, _sign_and_logarithm(*_determinants(x, "slogdet")[1:])))
 
 
 def _determinants(x: Any, name: str) -> list[Array]:

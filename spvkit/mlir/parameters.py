@@ -11,7 +11,7 @@ import numpy as np
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.arguments import ArraySpec, array_dtype, is_number, scalar_argument
-from spvkit.api.array import Array
+from spvkit.api.array import Array, ReadOnlyArray
 from spvkit.api.creation import host_array
 from spvkit.api.traced_numbers import is_traced, is_weak
 from spvkit.base import dtypes
@@ -79,6 +79,7 @@ class Parameter(NamedTuple):
         own = Store(array.dtype, array.viewed(everything), self.name, is_memref=True)
         store = stores.setdefault(cell, own)
         is_dense = array.layout.is_contiguous and array.size == everything.size
+        store.is_constant |= isinstance(given, ReadOnlyArray)
         store.has_layout |= type.has_layout or not (is_dense or type.is_strided)
         return whole(store, shape) if is_dense else whole(store, everything.shape).strided(offset, shape, strides)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,7 +26,7 @@ from spvkit.onnx.programs import compile_graph, trace_in_jit
 from spvkit.onnx.protos import ModelProto
 from spvkit.onnx.segments import Progress, Runner
 from spvkit.onnx.support import own_functions, require_supported
-from spvkit.onnx.values import Setting, setting
+from spvkit.onnx.values import setting
 from spvkit.onnx.walk import MALFORMED
 from spvkit.runtime.device import Device, as_device
 from spvkit.spirv.files import AnyPath, as_path, naming
@@ -95,7 +96,7 @@ class Model:
         runner = self._runners.get(device) or self._runners.setdefault(device, Runner(self._functions, device))
         runner.progress = self.progress
         values = unflatten(structure, (Array.upload(device, x) if isinstance(x, np.ndarray) else x for x in leaves))
-        token = setting.set(Setting(device))
+        token = setting.set(replace(runner.setting, indices=[]))
         try:
             return runner.run(self._graph, values, {name: x for name, x in given.items() if isinstance(x, np.ndarray)})
         finally:

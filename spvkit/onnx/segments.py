@@ -72,6 +72,7 @@ class Runner(Walker):
         super().__init__(functions)
         self.device = device
         self.progress: Progress | None = None
+        self.setting = Setting(device)
         self._segments: Recent[Hashable, Segment] = Recent(MAX_PLANS)
         self._compiled_from: Recent[tuple[Graph, int], bool] = Recent(4096)
         self._forms: Recent[Graph, list[Hashable]] = Recent(MAX_PLANS)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from spvkit.api.ranges import iota
 from spvkit.base.dtypes import DType, as_dtype
 from spvkit.runtime.device import Device
 from spvkit.tensor.trace import active_trace
+
+if TYPE_CHECKING:
+    from spvkit.random import Generator
 
 Host: TypeAlias = np.ndarray[Any, Any]
 Value: TypeAlias = Any
@@ -39,6 +42,8 @@ class Setting:
     """None while compiling for a target."""
     can_cut: bool = False
     """Whether the current trace may end early, with the model's run going on outside it."""
+    generators: dict[int | None, Generator] = field(default_factory=dict)
+    """By seed. They outlast the call, so that the next one draws on."""
     is_trial: bool = False
     """Whether only the shapes of what is being traced are wanted."""
     indices: list[tuple[Array, int]] = field(default_factory=list)

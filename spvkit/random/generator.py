@@ -10,6 +10,7 @@ import numpy as np
 import spvkit as sk
 from spvkit.api.array import Array
 from spvkit.api.creation import as_arrays, is_sequence
+from spvkit.api.dtype_functions import float_type
 from spvkit.api.jit import as_operands
 from spvkit.api.trees import Node
 from spvkit.base import dtypes
@@ -28,8 +29,8 @@ def _float_type(dtype: Any) -> DType:
 
 
 def _require(condition: Any, problem: str) -> None:
-    """Parameters on the device are not checked, since that would wait for them."""
-    if not isinstance(condition, Array) and not np.all(condition):
+    """It waits for parameters that are on the device. A trace does not know them."""
+    if not (active_trace() and isinstance(condition, Array)) and not np.all(condition):
         raise BadValueError(problem)
 
 
@@ -70,12 +71,12 @@ class Generator(Node):
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = None) -> Array:
         (loc, scale), dtype = as_operands(loc, scale), _float_type(dtype)
-        _require(isinstance(scale, Array) or scale >= 0, "a scale cannot be negative")
+        _require(scale >= 0, "a scale cannot be negative")
         return distributions.normal(self._words(size, 2 * dtype.words, loc, scale), loc, scale, dtype)
 
     def exponential(self, scale: Any = 1.0, size: Any = None, dtype: Any = None) -> Array:
         (scale,), dtype = as_operands(scale), _float_type(dtype)
-        _require(isinstance(scale, Array) or scale >= 0, "a scale cannot be negative")
+        _require(scale >= 0, "a scale cannot be negative")
         return distributions.exponential(self._words(size, dtype.words, scale), scale, dtype)
 
     def integers(self, low: Any, high: Any = None, size: Any = None, dtype: Any = int, endpoint: bool = False) -> Array:
@@ -84,9 +85,8 @@ class Generator(Node):
         if not (dtype.is_integer or dtype.is_bool) or any(sk.result_type(end).part.is_float for end in (low, high)):
             raise DTypeError("integers needs ends and a type that are integers")
         last = high if endpoint else high - 1
-        if not isinstance(low, Array) and not isinstance(last, Array):
-            _require(low <= last, f"there is no integer from {low} up to {high}")
-            _require((low >= dtype.least) & (last <= dtype.greatest), f"the range {low} to {high} does not fit {dtype}")
+        _require(low <= high if endpoint else low < high, "there is no integer from low up to high")
+        _require((low >= dtype.least) & (last <= dtype.greatest), f"the range from low to high does not fit {dtype}")
         return distributions.integers(self._words(size, dtype.words + 1, low, last), low, last, dtype)
 
     def _population(self, x: Any) -> Array:
@@ -126,7 +126,7 @@ class Generator(Node):
         least = 1 if replace else wanted
         if not active_trace() and not sk.all(weights >= 0) & (sk.count_nonzero(weights) >= least):
             raise BadValueError(f"p must have no negative weight, and at least {least} above 0")
-        weights = weights / sk.max(weights)
+        weights = sk.astype(weights / sk.max(weights), float_type(weights.dtype).accumulator)
         if not replace:
             # The first to arrive in a race of exponential clocks.
             return sk.argsort(self.exponential(size=count) / weights)[:wanted]

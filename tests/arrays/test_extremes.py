@@ -141,6 +141,21 @@ def test_known_traps(function):
 @pytest.mark.parametrize(
     "function",
     [
+        lambda xp: xp.nanargmax(xp.asarray([[1, 2], [np.nan, np.nan]]), 1),
+        lambda xp: xp.digitize(xp.arange(3), [0, 2, 1]),
+        lambda xp: xp.random.default_rng(0).integers(xp.asarray([0, 5]), 5),
+        lambda xp: xp.random.default_rng(0).normal(0, xp.asarray(-1.0)),
+    ],
+)
+def test_what_numpy_refuses_gets_no_answer(function):
+    for xp in np, sk:
+        with pytest.raises(ValueError):
+            function(xp)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
         lambda xp, x, tenth: xp.append(x, tenth),
         lambda xp, x, tenth: xp.hstack([tenth, x, [0.3]]),
         lambda xp, x, tenth: xp.stack([x[0], tenth]),

@@ -1,6 +1,8 @@
 """Random numbers: Philox's published vectors, a model in plain Python, and the moments of each distribution."""
 
 import pickle
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -134,3 +136,17 @@ def test_permutations_keep_every_element():
 def test_a_mistake_names_the_callers_line(mistake):
     with pytest.raises(sk.Error, match=r"test_random\.py:\d+"):
         mistake(sk.random.default_rng(0))
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, sk.jit], ids=["at once", "jit"])
+def test_threads_that_share_a_generator_get_distinct_draws(wrap):
+    rng, interval = sk.random.default_rng(0), sys.getswitchinterval()
+    draw = wrap(lambda: rng.bits(4))
+    draw()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            draws = list(pool.map(lambda _: draw(), range(400)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert len({x.tobytes() for x in draws}) == 400

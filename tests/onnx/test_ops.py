@@ -1,5 +1,7 @@
 """What the node tests leave open, against onnxruntime: older opsets, corners, and its own quantized ops."""
 
+import pickle
+
 import numpy as np
 import onnx
 import pytest
@@ -192,7 +194,7 @@ def test_packed_formats_agree_with_the_reference(format, size):
     assert_alike(spvkit.onnx.load(proto)(**feed).values(), ReferenceEvaluator(proto).run(None, feed))
 
 
-def test_random_tensors_are_new_at_each_call_unless_seeded():
+def test_random_tensors_are_new_at_each_call_and_a_seed_repeats_their_series():
     model = spvkit.onnx.load(
         parsed("""(float[4000] x) => (float[4000] free, float[4000] seeded) {
             free = RandomNormalLike <mean = 3.0, scale = 2.0> (x)
@@ -201,4 +203,6 @@ def test_random_tensors_are_new_at_each_call_unless_seeded():
     )
     first, second = ([np.asarray(y) for y in model(np.zeros(4000, f32)).values()] for _ in range(2))
     assert abs(first[0].mean() - 3) < 0.3 and abs(first[0].std() - 2) < 0.3 and (first[0] != second[0]).any()
-    assert -1 <= first[1].min() < -0.9 and first[1].max() < 1 and (first[1] == second[1]).all()
+    assert -1 <= first[1].min() < -0.9 and first[1].max() < 1 and (first[1] != second[1]).any()
+    again = pickle.loads(pickle.dumps(model))(np.zeros(4000, f32))
+    np.testing.assert_array_equal(again["seeded"], first[1])

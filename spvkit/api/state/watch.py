@@ -241,7 +241,7 @@ class Watch:
         outside.require(f"{name}.nbytes == {storage.nbytes} and {name}.device is {source.constant(storage.device)}")
         for other in others:
             outside.require(f"{other.name}.storage is {name}")
-        if first.value.layout.span == whole.layout.span:
+        if (first.value.dtype, first.value.layout.span) == (whole.dtype, whole.layout.span):
             return outside.position_of(first)
         return outside.export(source.call(_view_of, name, source.constant(whole.binding().operand)), whole)
 

@@ -157,7 +157,7 @@ def chosen(condition: Any, first: View, second: View) -> View:
 
 def writable(view: View) -> View:
     if view.store.is_constant:
-        raise Refusal(f"writes to the constant @{view.store.name}")
+        raise Refusal(f"writes to {view.store.name}, which is constant or read-only")
     if view.store.choice:
         raise Refusal("needs a memref that is not chosen at run time")
     return view

@@ -16,7 +16,9 @@ from spvkit.onnx.values import Value, converted, dtype_of, leave_trace, setting
 def _drawn(distribution: str, parameters: tuple[float, float], shape: Any, dtype: DType, seed: float | None) -> Value:
     leave_trace()
     bits = None if seed is None else int(np.float32(seed).view(np.uint32))
-    draw = getattr(sk.random.default_rng(bits, device=setting.get().device), distribution)
+    device, generators = setting.get().device, setting.get().generators
+    generator = generators.get(bits) or generators.setdefault(bits, sk.random.default_rng(bits, device=device))
+    draw = getattr(generator, distribution)
     return converted(draw(*parameters, size=tuple(shape), dtype=dtype.accumulator), dtype)
 
 

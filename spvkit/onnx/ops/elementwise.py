@@ -62,7 +62,8 @@ def _variadic(name: str, function: str) -> None:
     def apply(*operands: Value) -> Value:
         if math.prod(broadcast_shapes(x.shape for x in operands)) > MAX_KNOWN:
             operands = tuple(map(on_device, operands))
-        return reduce(getattr(namespace(operands[0]), function), operands)
+        total = reduce(getattr(namespace(operands[0]), function), map(widened, operands))
+        return converted(total, dtype_of(operands[0]))
 
 
 for _name in _SAME_NAMES.split():
