@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from spvkit.api import aliases, tracing
 from spvkit.api.array import Array
 from spvkit.api.compiled import Argument, Compiled, Number, Result, Routing
 from spvkit.api.signature import Call, Instance, LeafKind, Signature, Static
-from spvkit.api.state.watch import Watch
 from spvkit.api.traced_numbers import TracedNumber, formulas_for, is_traced, value_of
 from spvkit.api.trees import Node, flatten
 from spvkit.api.weak_arrays import WeakArray
@@ -29,6 +28,9 @@ from spvkit.runtime.storage import Operand, View
 from spvkit.tensor.layout import contiguous
 from spvkit.tensor.primitives import tensor_of
 from spvkit.tensor.trace import Cell, Trace
+
+if TYPE_CHECKING:
+    from spvkit.api.state.watch import Watch
 
 
 class Captured(NamedTuple):
@@ -61,16 +63,17 @@ class Captured(NamedTuple):
 
 
 def capture(
-    function: Callable[..., Any] | Watch,
+    function: Callable[..., Any],
     signature: Signature,
     call: Call,
     trace: Trace | None = None,
     given: Sequence[Any] | None = None,
     is_aliased: bool = False,
+    watch: Watch | None = None,
 ) -> Captured:
     """`given` has the call's leaves if it can be traced again, so that Python may branch on their numbers.
 
-    If they are aliased, the trace holds for just their way of sharing memory.
+    If they are aliased, the trace holds for just their way of sharing memory. A `watch` makes the call.
     """
     signature.check(call)
     with (trace or Trace()).active() as trace:
@@ -79,8 +82,8 @@ def capture(
         leaves = [_stand_in(trace, name, kind, leaf, given, is_aliased) for leaf, (name, kind) in named]
         for leaf, subclass in call.classes:
             leaves[leaf] = subclass(leaves[leaf].storage, leaves[leaf].dtype, leaves[leaf].layout)
-        if isinstance(function, Watch):
-            result = function(leaves, call.arguments)
+        if watch:
+            result = watch(leaves, call.arguments)
         else:
             arguments, keywords = call.arguments(leaves)
             result = function(*arguments, **keywords)
@@ -88,6 +91,7 @@ def capture(
         structure = flatten(result, returned, Node if given is None else (Node, WeakArray))
         outputs: dict[Cell, int] = {}
         results = tuple(_result(trace, leaf, outputs) for leaf in returned)
+        yields = [cell.value for cell in outputs]
     trace.freeze_changed_hosts()
     body = trace.builder.region
     alignments = {
@@ -96,9 +100,9 @@ def capture(
         if isinstance(source, Argument) and not source.whole
         if isinstance(kind := call.kinds[source.leaf], Operand) and kind.alignment
     }
-    count = function.take_inputs() if isinstance(function, Watch) else len(leaves)
+    count = watch.take_inputs() if watch else len(leaves)
     written = {cell.parameter: cell for cell in trace.cells if cell.parameter and cell.value is not cell.parameter}
-    body.yields = [cell.value for cell in (*outputs, *written.values())]
+    body.yields = [*yields, *(cell.value for cell in written.values())]
     writes = tuple(position for position, parameter in enumerate(body.arguments) if parameter in written)
     is_tensor = [isinstance(parameter.type, TensorType) for parameter in body.arguments]
     inputs = tuple(source for source, tensor in zip(trace.sources, is_tensor, strict=True) if tensor)

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from functools import partial, update_wrapper, wraps
 from itertools import product
 from types import MethodType
-from typing import Any, NamedTuple, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast, overload
 
 import numpy as np
 
@@ -18,10 +18,9 @@ from spvkit.api.array import ArrayScalar, as_result
 from spvkit.api.capture import Captured, capture
 from spvkit.api.compiled import Argument, Compiled
 from spvkit.api.program import Program
-from spvkit.api.signature import Call, Signature
+from spvkit.api.signature import Call, Given, Signature
 from spvkit.api.staging import overlap
 from spvkit.api.state.history import History
-from spvkit.api.state.watch import Given, Watch
 from spvkit.base.dtypes import DEFAULTS, float64
 from spvkit.base.errors import ArgumentError, BadValueError, CompileError
 from spvkit.base.recent import Recent
@@ -31,6 +30,9 @@ from spvkit.ir.core import Function
 from spvkit.runtime.device import Device
 from spvkit.runtime.storage import View
 from spvkit.tensor.trace import Trace, active_trace
+
+if TYPE_CHECKING:
+    from spvkit.api.state.watch import Watch
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _SEQUENCES = frozenset((list, tuple, range))
@@ -131,10 +133,14 @@ class Jit:
     ) -> tuple[Captured, Watch | None]:
         """Without `history`, for a program."""
         trace, leaves = Trace(target, self._chosen_options().schedule), given.leaves if history else None
-        watch = Watch(self._function, trace, given, history) if self._watches else None
+        watch = None
+        if self._watches:
+            from spvkit.api.state.watch import Watch
+
+            watch = Watch(self._function, trace, given, history)
         try:
             with watch or nullcontext():
-                captured = capture(watch or self._function, self._signature, call, trace, leaves, is_aliased)
+                captured = capture(self._function, self._signature, call, trace, leaves, is_aliased, watch)
         except Exception as problem:
             if not (history and watch and (simpler := history.after(problem, watch.passes_numbers))):
                 raise

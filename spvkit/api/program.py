@@ -57,7 +57,7 @@ class Program:
                 raise BadValueError(f"{compiled.name} cannot compute with these numbers: {problem}") from None
         results = compiled.run(staged, device)
         copies.copy_back()
-        return results
+        return copies.with_views_of_originals(results)
 
     def _prepare_writes(self, leaves: list[Any], copies: DenseCopies) -> None:
         """The kernels order their reads and writes as if no two inputs shared memory."""

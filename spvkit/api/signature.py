@@ -45,6 +45,14 @@ LeafKind: TypeAlias = Operand | Static | Instance | DType | type
 """An array; a static value; an object; a NumPy scalar's dtype; or the type of a Python number."""
 
 
+class Given(NamedTuple):
+    """What a call was given."""
+
+    leaves: Sequence[Any]
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+
+
 class Call(NamedTuple):
     """The parts of a call that decide what is compiled."""
 

@@ -8,9 +8,11 @@ import numpy as np
 
 import spvkit as sk
 from spvkit.api.arguments import require_writable
-from spvkit.api.array import Array
+from spvkit.api.array import Array, ReadOnlyArray, as_class
+from spvkit.api.trees import flatten, unflatten
 from spvkit.base.errors import BadValueError
 from spvkit.runtime.storage import View
+from spvkit.tensor.layout import Layout, strided
 
 
 def is_dense(view: View) -> bool:
@@ -37,6 +39,19 @@ def overlap(a: Any, b: Any) -> bool:
     return overlap(on_host(a), on_host(b))
 
 
+def _composed(whole: Layout, part: Layout) -> Layout | None:
+    """`part` counts the elements of `whole` in row-major order. None if one of its axes would cross a row's end."""
+    if not part.size:
+        return part
+    whole = whole.merged()
+    first, *seconds = (np.array(np.unravel_index(part.offset + n, whole.shape)) for n in (0, *part.strides))
+    steps = np.reshape([second - first for second in seconds], (-1, len(whole.shape)))
+    reach = steps * (np.array(part.shape, int)[:, None] - 1)
+    if (first + reach.clip(max=0).sum(0) < 0).any() or (first + reach.clip(min=0).sum(0) >= whole.shape).any():
+        return None
+    return strided(part.shape, (steps @ whole.strides).tolist(), whole.offset + int(first @ whole.strides))
+
+
 class DenseCopies:
     """Those of one call. They are made and copied back on the device, without waiting."""
 
@@ -61,6 +76,22 @@ class DenseCopies:
         if key not in self._copies:
             self._copies[key] = sk.copy(Array(view.storage, view.dtype, view.layout))
         return self._copies[key]
+
+    def with_views_of_originals(self, results: Any) -> Any:
+        """A write to a view of a copy would be lost. One that no strides can move to the original is read-only."""
+        if not self._copies:
+            return results
+        originals = {copy.storage: key for key, copy in self._copies.items()}
+
+        def moved(leaf: Any) -> Any:
+            if not (isinstance(leaf, Array) and leaf.storage in originals):
+                return leaf
+            storage, dtype, original = originals[leaf.storage]
+            layout = _composed(original, leaf.layout) if dtype.itemsize == leaf.itemsize else None
+            return type(leaf)(storage, leaf.dtype, layout) if layout else as_class(ReadOnlyArray, leaf)
+
+        leaves: list[Any] = []
+        return unflatten(flatten(results, leaves), map(moved, leaves))
 
     def copy_back(self) -> None:
         for key, view in self._written.items():

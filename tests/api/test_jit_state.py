@@ -226,6 +226,11 @@ def test_a_change_to_what_was_read_is_seen(expression, change, traces):
             "os.environ['SOME_RATE'] = str(t % 2 + 1) * (t < 7) or '1'",
         ),
         ("rng = sk.random.default_rng(0)\ndef f(x): return x * rng.random(2)", "rng = sk.random.default_rng(t)"),
+        ("z = new(1) + 2j; bits = z.imag\ndef f(x): return x * bits + z.real", "z = z * 1j; bits = z.imag"),
+        (
+            "bits = layer.w.view('uint8')\ndef f(x): return bits[1:] + 0, bits[4:], layer.w[::-1], layer.w + x",
+            "layer.w = new(t); bits = layer.w.view('uint8')",
+        ),
         ("scale = sk.sqrt(2)\ndef f(x): return x.astype('float64') * scale * 1e9", "scale = sk.sqrt(t)"),
         ("def f(x):\n match data:\n  case Data(w, n): return x * w * n", "data.w, data.n = new(t), t"),
         (
@@ -321,6 +326,29 @@ def test_changes_to_other_containers(setup, body, traces):
 def test_changes_to_arguments(code, call, traces):
     run_both_ways("extra = {'w': new(1), 'all': [new(0)], 'n': 0}\n" + code, call=call, turns=7)
     assert len(traces) <= 3
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "m[i][0] = 5",
+        "m[i][j][...] += x",
+        "m[:, i, 1].fill(i)",
+        "m[i] += i",
+        "m[i, j, 0, ...][...] = 7",
+        "row = m[i]; m[...] += 1; return row * 1",
+        "a, b = m[i], m[j]; a[0] += 1; b.T[1] *= 2; return a + b",
+        "sk.add(m[j], 1, out=m[i])",
+        "m[i], m[j] = m[j], m[i]",
+        "net.row = m[i]; m[i, 0] += 1",
+        "made = m * 2; made[i][j] = 0; return made",
+        "return sk.cond(x[0] > 0, lambda row: row + 1, lambda row: row, m[i])",
+    ],
+)
+def test_a_traced_integer_selects_a_view(body, traces):
+    code = f"extra = sk.arange(12.0).reshape(3, 2, 2)\ndef f(m, i, j, x):\n {body}"
+    run_both_ways(code, "extra[0] += 1", call="f(extra, t % 3 - 1, t % 2, x)")
+    assert len(traces) <= 2
 
 
 def test_numpy_rows_are_written_in_place(traces):

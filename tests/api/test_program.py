@@ -166,3 +166,15 @@ def test_a_device_that_lacks_something_is_refused(build):
     huge = sk.ArraySpec(device.max_binding_bytes // 4 + 4, "float32")
     with pytest.raises(sk.DeviceError, match=r"(?s)compiled for Wide, and cannot run on .*maxStorageBufferRange"):
         build(lambda x: x + 1, huge, target=wide)(np.broadcast_to(np.float32(0), huge.shape))
+
+
+@pytest.mark.parametrize("given", [np.s_[:4, 1:4], np.s_[6::-2, ::2]])
+@pytest.mark.parametrize("part", [lambda a: a, lambda a: a.T[1:, ::-1], lambda a: a[2, 1, ...], lambda a: a[:0]])
+def test_a_view_of_a_strided_argument_is_a_view_of_the_original(build, given, part):
+    expected, array = floats(8, 5), sk.asarray(floats(8, 5))
+    view, flat = build(lambda a: (part(a), a.reshape(-1)), floats(4, 3))(array[given])
+    close(flat, expected[given].ravel())
+    view[...] = part(expected[given])[...] = 7
+    close(array, expected)
+    with pytest.raises(ValueError, match="read-only"):
+        flat[0] = 1

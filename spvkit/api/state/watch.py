@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from spvkit.api.array import Array
 from spvkit.api.captured_storage import CapturedStorage
 from spvkit.api.compiled import Argument
 from spvkit.api.formulas import Formulas
+from spvkit.api.signature import Given
 from spvkit.api.state.accesses import Accesses, Awaited
 from spvkit.api.state.changes import Changes
 from spvkit.api.state.frames import Follower
@@ -28,14 +29,6 @@ from spvkit.tensor.trace import Trace
 
 _HEAVY_BYTES = 1 << 20
 _LEAVES = (Array, np.ndarray, Node, TracedNumber, int, float, complex, str, bytes, DType, np.generic)
-
-
-class Given(NamedTuple):
-    """What a call was given."""
-
-    leaves: Sequence[Any]
-    arguments: tuple[Any, ...]
-    keywords: dict[str, Any]
 
 
 class _Run:
