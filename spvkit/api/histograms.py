@@ -141,9 +141,16 @@ def _digitize(x: Any, bins: Any, right: bool) -> Array:
     return sk.where(rises, found, edges.size - found)
 
 
-@fused("x", "xp", "fp", "left", "right")
+@takes_out
 def interp(x: Any, /, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Array:
     """The broken line through the points (xp, fp), where xp increases."""
+    if hasattr(x, "dtype") or hasattr(xp, "dtype"):
+        x, xp = as_compared(x, xp)
+    return _interp(x, xp, fp, left, right)
+
+
+@fused("x", "xp", "fp", "left", "right")
+def _interp(x: Any, xp: Any, fp: Any, left: Any, right: Any) -> Array:
     xp, fp = tracing.traced(xp), tracing.traced(fp)
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ShapeError(f"interp needs two vectors of one length above 0, not the shapes {xp.shape} and {fp.shape}")

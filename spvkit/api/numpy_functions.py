@@ -9,7 +9,7 @@ import spvkit as sk
 from spvkit.api import elementwise, tracing
 from spvkit.api.array import Array
 from spvkit.api.creation import as_arrays
-from spvkit.api.dtype_functions import float_type, working_type
+from spvkit.api.dtype_functions import float_type, statistic_type, working_type
 from spvkit.api.jit import fused
 from spvkit.api.sorting import comparable
 
@@ -25,7 +25,7 @@ def fabs(x: Any, /) -> Array:
 
 @fused("x")
 def rint(x: Any, /) -> Array:
-    return sk.round(_as_float(x))
+    return sk.round(sk.astype(x, statistic_type(tracing.traced(x).dtype)))
 
 
 @fused("x")

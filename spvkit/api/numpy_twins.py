@@ -41,6 +41,8 @@ _ALWAYS_SO = {
     "kind": ("stable", "mergesort", "quicksort", "heapsort"),
 }
 """Options of NumPy's that change nothing here, with these values."""
+_AXES_IN_PLACE = [(-2, -1)] * 3, [(-1,), (-2, -1), (-1,)]
+"""What `host @= x` passes to matmul. They are its own."""
 _RENAMED = {"newshape": "shape", "optimize": None, "overwrite_input": None}
 
 
@@ -70,6 +72,8 @@ def call_ufunc(twin: Callable[..., Any], ufunc: np.ufunc, method: str, inputs: A
     if ufunc in _COMPARISONS and type(inputs[0]) is np.ndarray and not inputs[0].ndim:
         # NumPy has wrapped a scalar, which must not widen the other side.
         inputs = inputs[0][()], *inputs[1:]
+    if ufunc is np.matmul and keywords.get("axes") in _AXES_IN_PLACE:
+        del keywords["axes"]
     if method in _UFUNC_METHODS:
         keywords.setdefault("axis", 0)
     elif keywords.get("dtype") is not None and ufunc not in _COMPARISONS:

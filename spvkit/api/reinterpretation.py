@@ -10,6 +10,7 @@ from spvkit.api.aliases import reinterpreted
 from spvkit.api.array import Array, ReadOnlyArray, as_class
 from spvkit.api.jit import takes_out
 from spvkit.api.traced_numbers import is_traced
+from spvkit.api.weak_arrays import WeakArray
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import DTypeError, ShapeError
 from spvkit.tensor.layout import Layout, strided
@@ -20,7 +21,7 @@ from spvkit.tensor.trace import active_trace
 def real(x: Any, /) -> Array:
     """A view of the real parts."""
     if not _has_views(x):
-        return elementwise.real(x)
+        return x if type(x) is WeakArray and x.dtype.is_float else elementwise.real(x)
     return _part(x, 0) if x.dtype.is_complex else cast(Array, x[...])
 
 

@@ -34,7 +34,7 @@ def float_of(dtype: DType) -> DType:
 
 @cache
 def promote(a: DType, b: DType, widens_signs: bool = False) -> DType:
-    """For two typed values. Only with `widens_signs` do uint32 and a signed type of up to 32 bits give int64."""
+    """Only with `widens_signs` may mixed signs widen: to int64, or with uint64 to float64."""
     if a is b:
         return a
     low, high = sorted((a, b), key=lambda dtype: _RANK[dtype.category])
@@ -47,6 +47,8 @@ def promote(a: DType, b: DType, widens_signs: bool = False) -> DType:
     family = [dtype for dtype in BY_NAME.values() if _RANK[dtype.category] == _RANK[a.category]]
     choices = [dtype for dtype in family if dtype in (a, b)] + [dtype for dtype in family if dtype.host == dtype.name]
     result = next((dtype for dtype in choices if holds(dtype, a) and holds(dtype, b)), None)
+    if result is None and widens_signs:
+        return dtypes.float64
     if result is None or (result.bits == 64 > max(a.bits, b.bits) and not widens_signs):
         raise DTypeError(f"{a} and {b} have no common type of {max(a.bits, b.bits)} bits; cast one of them")
     return result

@@ -15,7 +15,7 @@ from spvkit.api.jit import as_operands
 from spvkit.api.trees import Node
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType, as_dtype
-from spvkit.base.errors import BadValueError, DTypeError, ShapeError
+from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
 from spvkit.random import distributions
 from spvkit.random.streams import draw, seeded_state
 from spvkit.tensor.shapes import as_integer, as_shape, broadcast_shapes
@@ -102,6 +102,8 @@ class Generator(Node):
         return sk.take(population, sk.argsort(sk.astype(words[:, 0], dtypes.uint64) << 32 | words[:, 1]), axis=axis)
 
     def shuffle(self, x: Array, axis: int = 0) -> None:
+        if not isinstance(x, Array | np.ndarray):
+            raise ArgumentError(f"shuffle writes an array, not a {type(x).__name__}; use permutation")
         x[...] = self.permutation(x, axis)
 
     def choice(self, a: Any, size: Any = None, replace: bool = True, p: Any = None, axis: int = 0) -> Array:

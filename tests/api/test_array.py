@@ -184,7 +184,7 @@ def test_python_protocols():
         (lambda x: x[:0].max(), ValueError, "maximum of no elements"),
         (lambda x: x & x, TypeError, "bitwise_and does not take float32"),
         (lambda x: sk.exp("x"), TypeError, "not str"),
-        (lambda x: x.astype(sk.int32) + x.astype(sk.uint64), TypeError, "uint64"),
+        (lambda x: x.astype(sk.int32) & x.astype(sk.uint64), TypeError, "float64"),
         (lambda x: x.astype(sk.int32) + 2**31, OverflowError, "outside int32's range"),
         (lambda x: x.astype(sk.int32).__iadd__(0.5), TypeError, "cannot be stored in place"),
         (lambda x: x.astype(sk.int32) ** -1, ValueError, "negative power"),

@@ -120,6 +120,8 @@ def test_the_answer_is_numpys_or_a_more_exact_one(name, dtype, kind):
     [
         lambda xp: xp.arange(100_000).sum(),
         lambda xp: xp.full((4200, 4200), 255, xp.uint8).sum(),
+        lambda xp: (image := xp.full(9, 255, xp.uint8)).sum() / (image > 0).sum(),
+        lambda xp: xp.interp(xp.asarray([1_700_000_001], xp.int32), [1.7e9, 1.7e9 + 4], [0, 1]),
         lambda xp: xp.asarray([2**40]).astype(int) * xp.asarray(range(2, 4)),
         lambda xp: xp.std((1_700_000_000 + xp.arange(1000)).astype(xp.int32)).astype(xp.float32),
         lambda xp: xp.corrcoef(xp.asarray([[0, 400], [0, 400]], xp.float16)).round(5),

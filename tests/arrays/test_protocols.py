@@ -105,6 +105,7 @@ def test_an_operator_and_out_write_a_host_array():
     assert type(row) is np.ndarray and np.add(row, x, out=row) is row
     np.copyto(table[1], x)
     table[:, 0] *= x[0]
+    row @= sk.eye(4)
     expected = np.stack([1.0 + X + X, X])
     expected[:, 0] *= X[0]
     np.testing.assert_allclose(table, expected, atol=1e-6)

@@ -38,9 +38,6 @@ def test_promotion_within_a_family_is_numpys():
         expected = np.promote_types(a, b)
         if a.is_integer != b.is_integer and not (a.is_bool or b.is_bool):
             assert promote(a, b) is (b if a.is_integer else a)
-        elif a.is_integer and expected.kind == "f":
-            with pytest.raises(TypeError, match="no common type"):
-                promote(a, b, widens_signs=True)
         else:
             assert promote(a, b, widens_signs=True) == expected
 
