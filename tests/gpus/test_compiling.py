@@ -38,6 +38,10 @@ def padded_conv(x, w):
     return sk.nn.relu(sk.nn.conv2d(x, w, padding=1, groups=x.shape[1] // w.shape[1]))
 
 
+def strided_conv(x, w, b):
+    return sk.nn.silu(sk.nn.conv2d(x, w, b, stride=2, padding=1))
+
+
 def masked_attention(q, k, v):
     return sk.nn.attention(q, k, v, k[0, 0, :, 0] > q[0, 0, :, :1])
 
@@ -54,6 +58,7 @@ TUNED = {
     "vector times matrix": (sk.matmul, [(4096,), (4096, 200)], "float16"),
     "matrix times vector": (sk.matmul, [SQUARE, (4096,)], "float16"),
     "convolution": (padded_conv, [IMAGES, (128, 128, 3, 3)], "float32"),
+    "strided convolution": (strided_conv, [(32, 128, 57, 57), (256, 128, 3, 3), (256,)], "float32"),
     "float16 convolution": (padded_conv, [IMAGES, (128, 128, 3, 3)], "float16"),
     "depthwise convolution": (padded_conv, [IMAGES, (128, 1, 3, 3)], "float16"),
     "attention": (sk.nn.attention, [(2, 8, 1024, 64)] * 3, "float32"),
@@ -104,7 +109,7 @@ def test_a_gpu_schedule_spills_nothing(name, pipelines):
     assert_no_spills(pipelines)
 
 
-@pytest.mark.parametrize("name", ["matmul", "float16 matmul", "convolution", "causal attention", "softmax"])
+@pytest.mark.parametrize("name", ["matmul", "float16 matmul", "strided convolution", "causal attention", "softmax"])
 def test_nor_does_it_with_sizes_as_push_constants(name, pipelines):
     run(*TUNED[name])
     assert_no_spills(pipelines)

@@ -20,6 +20,7 @@ _ACROSS = 16
 _SMALL_TILE = 64
 _REGISTERS_FOR_TILES, _REGISTERS_FOR_LARGE_TILES = 64, 128
 """For 16 sums and for 64, with their factors, the next slab's share and addresses."""
+_PLAIN_PROLOGUE = 20
 _LEAST_SLICE = 256
 """A shorter slice of the depth would spend more on storing and summing its products than on computing them."""
 
@@ -98,7 +99,9 @@ def choose(shape: MatmulShape, target: Target, dtype: DType, factors: DType | No
     # The rows and columns of an invocation's sums. Large tiles reuse more, but too few of them leave units idle.
     across, down, batches = groups(2 * _SMALL_TILE, 2 * _SMALL_TILE)
     is_large = across * down * batches >= target.busy_groups and min(shape.m, shape.n) > _SMALL_TILE
-    side = 2 * WIDE if is_large and target.registers >= _REGISTERS_FOR_LARGE_TILES else WIDE
+    # Windows whose sizes are push constants take many more for their addresses.
+    registers = target.registers - 32 * (not shape.is_static and shape.prologue > _PLAIN_PROLOGUE)
+    side = 2 * WIDE if is_large and registers >= _REGISTERS_FOR_LARGE_TILES else WIDE
     rows, columns = side if target.registers >= _REGISTERS_FOR_TILES else 2, side
     if not dtype.is_basic:
         rows, columns = 1, WIDE
