@@ -77,7 +77,7 @@ def capture(
     """
     signature.check(call)
     with (trace or Trace()).active() as trace:
-        trace.conditions = None if given is None else []
+        target, trace.conditions = trace.target, None if given is None else []
         named = enumerate(zip(signature.leaf_names(call), call.kinds, strict=True))
         leaves = [_stand_in(trace, name, kind, leaf, given, is_aliased) for leaf, (name, kind) in named]
         for leaf, subclass in call.classes:
@@ -112,7 +112,7 @@ def capture(
     results = tuple(Number(places[result.position]) if type(result) is Number else result for result in results)
     routing = Routing(inputs, tuple(map(places.__getitem__, scalars)), results, structure, formulas)
     lowered = Function(signature.name, body, {"writes": writes})
-    return Captured(lowered, alignments, routing, trace.device, trace.guards, trace.target)
+    return Captured(lowered, alignments, routing, trace.device, trace.guards, target)
 
 
 def _stand_in(trace: Trace, name: str, kind: LeafKind, leaf: int, given: Sequence[Any] | None, is_aliased: bool) -> Any:

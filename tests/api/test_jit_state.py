@@ -459,6 +459,16 @@ def test_a_program_takes_its_state_whole_and_changes_none():
             sk.jit(world(f"def f(x, p): {body}")["f"]).compile(x, {"w": x})
 
 
+def test_type_is_right_whenever_garbage_is_collected():
+    thresholds, x = gc.get_threshold(), sk.ones(1)
+    try:
+        for threshold in range(5, 400, 15):
+            gc.set_threshold(threshold, 1, 10**6)
+            assert sk.jit(lambda x, n: type(n + 1) is int)(x, 1) and gc.isenabled()
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 def test_replaced_arrays_are_freed():
     layer = types.SimpleNamespace(w=sk.ones(2))
     first, step = weakref.ref(layer.w), sk.jit(lambda: setattr(layer, "w", layer.w + 1))

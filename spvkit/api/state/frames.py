@@ -35,6 +35,7 @@ from spvkit.api.state.objects import (
     package_of,
 )
 from spvkit.api.traced_numbers import TracedNumber, compute, is_scalar, is_traced, value_of
+from spvkit.base.collector import collector_paused
 
 _NULL: Any = object()
 """What Python puts beside a function that is about to be called."""
@@ -63,10 +64,15 @@ _MATH = {id(function): _taking_traced_numbers(name) for name, function in FUNCTI
 _REPLACEMENTS = frozenset(map(id, _MATH.values()))
 
 
-def _require_no_traced_type(references: int) -> None:
-    """After a call of `type`. Its result is out of sight, but counts as a reference to the class that it gave."""
-    if sys.getrefcount(TracedNumber) > references:
-        raise NeedsRealNumbers
+@contextlib.contextmanager
+def _no_traced_type() -> Iterator[None]:
+    """Around a call of `type`. Its result is out of sight, but counts as a reference to the class that it gave."""
+    # So does each traced number, and a collection could free those of earlier traces.
+    with collector_paused():
+        references = sys.getrefcount(TracedNumber)
+        yield
+        if sys.getrefcount(TracedNumber) > references:
+            raise NeedsRealNumbers
 
 
 class _Instruction(NamedTuple):
@@ -457,7 +463,8 @@ class _Shadow:
         if function is super and not arguments and (code := self._frame.f_code).co_argcount:
             arguments = [self._frame.f_locals.get(name, UNKNOWN) for name in ("__class__", code.co_varnames[0])]
         if function is type and len(arguments) == 1:
-            self._after.append(partial(_require_no_traced_type, sys.getrefcount(TracedNumber)))
+            (check := contextlib.ExitStack()).enter_context(_no_traced_type())
+            self._after.append(check.close)
         if function is globals:
             self._push(self._accesses.outside.root(self._frame.f_globals).value)
         else:
