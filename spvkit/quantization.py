@@ -65,7 +65,7 @@ def dequantize(values: Any, scales: Any, /, *, axis: int = -1, block_size: int |
     if scales.dtype is dtypes.float8_e8m0fnu:
         # The least scale is a float32 subnormal, which a driver may take for 0. So it is applied in two steps.
         codes = sk.astype(sk.bitcast(scales, sk.uint8), sk.int32)
-        lines = lines * _spread(sk.where(codes == 0, 0.5, 1.0), size, length)
+        lines = lines * _spread(sk.where(codes == 0, 0.5, sk.ones((), sk.float32)), size, length)
         scales = sk.where(codes == _NAN_SCALE, math.nan, _power_of_two(sk.maximum(codes, 1)))
     return _restored(lines * _spread(sk.astype(scales, sk.float32), size, length), axis)
 

@@ -55,7 +55,12 @@ class Reinterpreted(Alias):
             return tracing.tensor(_converted(tracing.wrap(base.value), dtype))
 
         def put(value: Value) -> None:
-            elements = _converted(tracing.wrap(value), base.value.dtype)
+            elements = tracing.wrap(value)
+            if dtype.is_bool:
+                # A byte that was not written may be neither 0 nor 1.
+                old = _converted(tracing.wrap(base.value), sk.uint8)
+                elements = sk.where(elements == (old != 0), old, elements)
+            elements = _converted(elements, base.value.dtype)
             shape = tensor_of(base.value).shape if elements.size == tensor_of(base.value).size else elements.shape
             base.write(contiguous(shape), tracing.tensor(elements.reshape(shape)))
 

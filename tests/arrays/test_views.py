@@ -137,6 +137,17 @@ def test_views_of_one_memory_in_two_types_pass_through_jit(tmp_path):
         sk.jit(lambda z, i: z[i])(z, 1)[0] = 0
 
 
+@pytest.mark.parametrize("dtype", ["bool", "float16", "float64", "complex64"])
+def test_a_write_through_another_type_leaves_all_other_bytes(dtype):
+    def function(x):
+        x[:32].view(dtype)[1] = 0
+
+    x = sk.asarray(host := np.uint8([255, 255, 1, 124, 1, 0, 128, 127, 7] * 5))
+    function(host)
+    sk.jit(function)(x)
+    np.testing.assert_array_equal(x, host)
+
+
 def test_a_kernel_writes_a_part_and_not_an_element():
     @sk.kernel
     def clear(x):

@@ -108,7 +108,7 @@ def quantized_gemm(
     transB: int = 0,
 ) -> Array:
     sums = centred(a.T if transA else a, a_zero) @ centred(b.T if transB else b, b_zero)
-    sums, factor = sums if bias is None else sums + bias, alpha * a_scale * b_scale
+    sums, factor = (sums if bias is None else sums + bias).astype(sk.float32), alpha * a_scale * b_scale
     if scale is None:
         return sums * factor
     return quantized(sums * (factor / scale), zero, a.dtype if zero is None else zero.dtype)
