@@ -16,8 +16,9 @@
 
 #define CHECK(call) do { VkResult r = call; if (r) fail("%s gave %d", #call, r); } while (0)
 #define INFO(type, tag, ...) (&(type){.sType = VK_STRUCTURE_TYPE_##tag, __VA_ARGS__})
-enum { MAX_BINDINGS = 256, MAX_SCALARS = 4096, FAULT_WORD = 1, CUT_WORD = 4, REPORT_HEADER = 32 };
 #define MAXIMAL_RECONVERGENCE_FEATURES ((VkStructureType)1000434000)
+enum { MAX_BINDINGS = 256, MAX_SCALARS = 4096, REPORT_HEADER = 32 };
+enum { FAULT_COUNT = 1, CUT_SITE = 4, OWNER = 6, FAULT_SLOTS = 256, FAULT_WORDS = 68 };
 
 typedef struct { VkBuffer handle; VkDeviceSize offset, range; char *data; } Buffer;
 typedef struct { Json module; VkDescriptorSetLayout set_layout; VkPipelineLayout layout; VkPipeline handle; } Pipeline;
@@ -31,6 +32,7 @@ static VkCommandBuffer commands;
 static Json manifest;
 static Number *numbers;
 static Buffer *buffers, report;
+static VkBufferView report_texels;
 static Pipeline *pipelines;
 static Dispatch *dispatches;
 
@@ -65,6 +67,8 @@ static void open_device(Json requires) {
     VkPhysicalDeviceProperties2 all = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &subgroups};
     vkGetPhysicalDeviceProperties2(adapter, &all);
     if (all.properties.apiVersion < version) fail("the device's Vulkan is too old");
+    int cuts_loops = all.properties.vendorID == VK_VENDOR_ID_MESA && all.properties.driverVersion < VK_MAKE_API_VERSION(0, 26, 1, 6);
+    if (cuts_loops && integer(get(requires, "loop_turns")) > 65535) fail("this lavapipe would cut the program's loops short");
 #define LIMIT(name, axes) require_limit(get(requires, "limits"), #name, (uint32_t *)&all.properties.limits.name, axes)
     LIMIT(maxComputeWorkGroupInvocations, 1), LIMIT(maxComputeWorkGroupSize, 3), LIMIT(maxComputeWorkGroupCount, 3);
     LIMIT(maxComputeSharedMemorySize, 1), LIMIT(maxPushConstantsSize, 1), LIMIT(maxStorageBufferRange, 1);
@@ -123,7 +127,7 @@ static void open_device(Json requires) {
 static Buffer make_buffer(size_t bytes, const void *contents) {
     Buffer buffer = {.range = bytes ? (bytes + 15) / 16 * 16 : 16};
     CHECK(vkCreateBuffer(device, INFO(VkBufferCreateInfo, BUFFER_CREATE_INFO, .size = buffer.range,
-        .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT), NULL, &buffer.handle));
+        .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_STORAGE_TEXEL_BUFFER_BIT), NULL, &buffer.handle));
     VkMemoryRequirements needs;
     VkPhysicalDeviceMemoryProperties offered;
     vkGetBufferMemoryRequirements(device, buffer.handle, &needs);
@@ -141,13 +145,18 @@ static Buffer make_buffer(size_t bytes, const void *contents) {
 
 static int takes_report(Json module) { return *get(module, "loop_guard") == 't' || find(module, "report_bytes"); }
 
+static VkDescriptorType descriptor_type(Json module, uint32_t binding) {
+    int is_texels = find(module, "report_in") && binding == integer(get(module, "buffers"));
+    return is_texels ? VK_DESCRIPTOR_TYPE_STORAGE_TEXEL_BUFFER : VK_DESCRIPTOR_TYPE_STORAGE_BUFFER;
+}
+
 static Pipeline make_pipeline(const char *folder, Json module) {
     uint32_t spills = is(get(module, "scalars_in"), "buffer"), pushed = spills ? 0 : integer(get(module, "scalar_bytes"));
     uint32_t count = integer(get(module, "buffers")) + takes_report(module) + spills;
     if (count > MAX_BINDINGS) fail("a module has too many buffers for this host");
     VkDescriptorSetLayoutBinding bindings[MAX_BINDINGS];
     for (uint32_t at = 0; at < count; at++)
-        bindings[at] = (VkDescriptorSetLayoutBinding){at, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1, VK_SHADER_STAGE_COMPUTE_BIT, NULL};
+        bindings[at] = (VkDescriptorSetLayoutBinding){at, descriptor_type(module, at), 1, VK_SHADER_STAGE_COMPUTE_BIT, NULL};
     Pipeline pipeline = {.module = module};
     CHECK(vkCreateDescriptorSetLayout(device, INFO(VkDescriptorSetLayoutCreateInfo, DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
         .bindingCount = count, .pBindings = bindings), NULL, &pipeline.set_layout));
@@ -200,15 +209,16 @@ static void record(Dispatch *dispatch) {
     /* A dispatch runs again only after a wait, so its one set is then free to change. */
     if (!dispatch->set) {
         VkDescriptorPool pool;
+        VkDescriptorPoolSize sizes[] = {{VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, count}, {VK_DESCRIPTOR_TYPE_STORAGE_TEXEL_BUFFER, 1}};
         CHECK(vkCreateDescriptorPool(device, INFO(VkDescriptorPoolCreateInfo, DESCRIPTOR_POOL_CREATE_INFO, .maxSets = 1,
-            .poolSizeCount = 1, .pPoolSizes = &(VkDescriptorPoolSize){VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, count}), NULL, &pool));
+            .poolSizeCount = 2, .pPoolSizes = sizes), NULL, &pool));
         CHECK(vkAllocateDescriptorSets(device, INFO(VkDescriptorSetAllocateInfo, DESCRIPTOR_SET_ALLOCATE_INFO,
             .descriptorPool = pool, .descriptorSetCount = 1, .pSetLayouts = &pipeline.set_layout), &dispatch->set));
     }
     VkDescriptorSet set = dispatch->set;
     for (uint32_t at = 0; at < count; at++)
         vkUpdateDescriptorSets(device, 1, INFO(VkWriteDescriptorSet, WRITE_DESCRIPTOR_SET, .dstSet = set, .dstBinding = at,
-            .descriptorCount = 1, .descriptorType = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
+            .descriptorCount = 1, .descriptorType = descriptor_type(pipeline.module, at), .pTexelBufferView = &report_texels,
             .pBufferInfo = &(VkDescriptorBufferInfo){bound[at].handle, bound[at].offset, bound[at].range}), 0, NULL);
 
     vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle);
@@ -228,14 +238,44 @@ static void begin(void) {
     CHECK(vkBeginCommandBuffer(commands, INFO(VkCommandBufferBeginInfo, COMMAND_BUFFER_BEGIN_INFO, .flags = 0)));
 }
 
+/* Prints the lowest invocation's fault. Each field of its text takes the next value, of which integers are shown. */
+static _Noreturn void fail_as_reported(const uint32_t *header) {
+    Json sites = header[OWNER] ? find(dispatches[header[OWNER] - 1].entry, "sites") : NULL;
+    if (!sites) fail("an index was bad or an assertion failed; `spvkit run` says where");
+    const uint32_t *fault = header + REPORT_HEADER / 4, *other = fault;
+    for (uint32_t slot = 0; slot < header[FAULT_COUNT] && slot < FAULT_SLOTS; slot++, other += FAULT_WORDS) {
+        int axis = other[3] != fault[3] ? 3 : other[2] != fault[2] ? 2 : 1;
+        if (other[axis] < fault[axis]) fault = other;
+    }
+    Json site = item(sites, fault[0]), type = first(item(site, 2)), place = item(site, 3);
+    const uint32_t *word = fault + 4;
+    fputs("error: ", stderr);
+    if (*place == '[') fprintf(stderr, "%s:%lld: ", text(item(place, 0)), integer(item(place, 1)));
+    for (const char *at = item(site, 1) + 1; *at != '"'; at++) {
+        if (*at != '{' || at[1] == '{') {
+            at += (*at == '\\' && strchr("\"\\", at[1])) || *at == '{' || *at == '}';
+            fputc(*at, stderr);
+            continue;
+        }
+        int words = (element_bytes(type) + 3) / 4, unused = 64 - 8 * element_bytes(type);
+        unsigned long long bits = word[0] | (words > 1 ? (unsigned long long)word[1] << 32 : 0);
+        if (!strncmp(type, "\"int", 4)) fprintf(stderr, "%lld", (long long)(bits << unused) >> unused);
+        else if (!strncmp(type, "\"uint", 5)) fprintf(stderr, "%llu", bits);
+        else fprintf(stderr, "<%s>", text(type));
+        at = strchr(at, '}'), word += words, type = next(type);
+    }
+    fputc('\n', stderr);
+    exit(1);
+}
+
 static void submit_and_wait(void) {
     VkQueue queue;
     CHECK(vkEndCommandBuffer(commands));
     vkGetDeviceQueue(device, family, 0, &queue);
     CHECK(vkQueueSubmit(queue, 1, INFO(VkSubmitInfo, SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &commands), VK_NULL_HANDLE));
     CHECK(vkQueueWaitIdle(queue));
-    if (((uint32_t *)report.data)[CUT_WORD]) fail("the driver cut a loop short, so the results are wrong");
-    if (((uint32_t *)report.data)[FAULT_WORD]) fail("an index was bad or an assertion failed; `spvkit run` says where");
+    if (((uint32_t *)report.data)[CUT_SITE]) fail("the driver cut a loop short, so the results are wrong");
+    if (((uint32_t *)report.data)[FAULT_COUNT]) fail_as_reported((uint32_t *)report.data);
 }
 
 static int holds(Json position) {
@@ -337,6 +377,8 @@ int main(int argc, char **argv) {
     }
     report = make_buffer(report_bytes, NULL);
     memset(report.data, 0, report_bytes);
+    CHECK(vkCreateBufferView(device, INFO(VkBufferViewCreateInfo, BUFFER_VIEW_CREATE_INFO, .buffer = report.handle,
+        .format = VK_FORMAT_R32_UINT, .range = report_bytes < 1 << 18 ? report_bytes : 1 << 18), NULL, &report_texels));
     dispatches = calloc(length(get(manifest, "dispatches")) + 1, sizeof *dispatches);
     count = 0;
     EACH(entry, get(manifest, "dispatches")) dispatches[count++].entry = entry;

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from spvkit.base.errors import ArgumentError, BadValueError, DeviceError, DTypeE
 from spvkit.base.promotion import promote_weak
 from spvkit.base.target import Target, named_target
 from spvkit.compiler.grid import Grid
+from spvkit.compiler.options import Options
 from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.storage import Storage, View
 from spvkit.tensor.shapes import as_integers, as_shape
@@ -44,20 +45,30 @@ def as_triple(value: Any, what: str, least: int) -> Grid:
     return x, y, z
 
 
-def launch_grid(groups: Any, threads: Any, workgroup_size: Sequence[int]) -> Grid:
-    """The number of workgroups along each axis."""
+def launch_grid(groups: Any, threads: Any, workgroup_size: Sequence[int]) -> tuple[Grid, Grid]:
+    """The number of workgroups along each axis, and of the invocations that were asked for."""
     if groups is None and type(threads) is int and 0 <= threads < 2**30:
-        return -(-threads // workgroup_size[0]), 1, 1
+        return (-(-threads // workgroup_size[0]), 1, 1), (threads, 1, 1)
     if (groups is None) == (threads is None):
         raise ArgumentError("a launch needs either groups= or threads=")
     given = threads if groups is None else groups
-    x, y, z = (given, 1, 1) if type(given) is int and given >= 0 else as_triple(given, "groups or threads", 0)
+    x, y, z = asked = (given, 1, 1) if type(given) is int and given >= 0 else as_triple(given, "groups or threads", 0)
     width, height, depth = workgroup_size
     if groups is None:
         x, y, z = -(-x // width), -(-y // height), -(-z // depth)
-    if x * width > 2**31 or y * height > 2**31 or z * depth > 2**31:
+    whole = x * width, y * height, z * depth
+    if max(whole) > 2**31:
         raise BadValueError(f"the grid {given} has more than 2**31 invocations along an axis, but ids are int32")
-    return x, y, z
+    return (x, y, z), asked if groups is None else whole
+
+
+def export_options(options: Options, keywords: dict[str, Any], own: Container[str] = ()) -> Options:
+    """Takes `source` and `strip` out of the keywords of a `compile`, unless they are for the function's `own`."""
+    names = [name for name in ("source", "strip") if type(keywords.get(name)) is bool and name not in own]
+    given = {name: keywords.pop(name) for name in names}
+    if given.get("source") and given.get("strip"):
+        raise BadValueError("strip=True leaves out the line numbers, so there can be no source with it")
+    return options._replace(**given)
 
 
 def common_device(values: Iterable[Any], wanted: Any = None) -> Device:

@@ -23,7 +23,7 @@ from spvkit.compiler.tensor.program import plan_program
 from spvkit.ir.core import Function
 from spvkit.ir.types import TensorType, tensor_type
 from spvkit.runtime.device import Device
-from spvkit.runtime.replay import compile_recipe
+from spvkit.runtime.replay import compile_recipe, with_sites
 from spvkit.runtime.storage import Operand, View
 from spvkit.tensor.layout import contiguous
 from spvkit.tensor.primitives import tensor_of
@@ -59,6 +59,7 @@ class Captured(NamedTuple):
         for recipe, own_options in kernels:
             codes.append(compile_recipe(recipe, own_options, target))
             progress(len(codes), len(kernels))
+        plan = with_sites(plan, [kernel for kernel, _ in kernels], codes)
         return Compiled(self.function.name, plan, codes, target, self.routing)
 
 

@@ -24,7 +24,13 @@ SETTINGS = ("subgroup_size", "max_turns")
 
 
 def check_launch(
-    kernel: Kernel, values: Sequence[Any], grid: Grid, *, subgroup_size: int = 32, max_turns: int = MAX_TURNS
+    kernel: Kernel,
+    values: Sequence[Any],
+    grid: Grid,
+    threads: Grid,
+    *,
+    subgroup_size: int = 32,
+    max_turns: int = MAX_TURNS,
 ) -> dict[str, np.ndarray[Any, Any]]:
     """Each array as the launch would leave it, by its parameter's name."""
     if type(max_turns) is not int or max_turns < 0:
@@ -32,7 +38,7 @@ def check_launch(
     lowered = kernel.lower_launch(values)
     arguments = HostArguments(lowered)
     try:
-        return arguments.arrays(Checker(lowered.function, grid, subgroup_size, max_turns).run(arguments.flat))
+        return arguments.arrays(Checker(lowered.function, grid, subgroup_size, max_turns, threads).run(arguments.flat))
     except KernelError as fault:
         raise fault.with_traceback(None) from None  # The fault is the kernel's; the interpreter's frames say nothing.
 

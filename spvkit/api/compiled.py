@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,6 +17,7 @@ from spvkit.base.errors import ArgumentError, DeviceError
 from spvkit.base.location import Location
 from spvkit.base.target import Target
 from spvkit.compiler.tensor.plan import Plan
+from spvkit.kernels.report_layout import Site
 from spvkit.runtime.device import Device
 from spvkit.runtime.replay import Replay
 from spvkit.runtime.storage import Binding, Operand, Range, Storage, View
@@ -96,7 +96,7 @@ class Compiled:
     def __reduce__(self) -> tuple[Any, ...]:
         """Captured arrays go as they are now. Source files go by their names alone."""
         steps = (
-            step._replace(lines=tuple(Location(Path(line.file).name, line.line) for line in step.lines))
+            step._replace(lines=tuple(map(Location.exported, step.lines)), sites=tuple(map(Site.exported, step.sites)))
             for step in self.plan.steps
         )
         plan = self.plan._replace(steps=tuple(steps))

@@ -15,6 +15,7 @@ from spvkit.api.slots import Slot, arguments_of
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, BadValueError, CompileError, DeviceError
 from spvkit.compiler.grid import exceeds
+from spvkit.kernels.report_layout import LAUNCH, THREADS
 from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.executable import Executable
 from spvkit.spirv.files import naming
@@ -95,7 +96,7 @@ class ModuleKernel:
         for name in [name for name in named if self.is_member(name)]:
             members |= spread(name, named.pop(name), self.members)
         given = self.match_buffers(buffers, named)
-        grid = launch_grid(groups, threads, self.workgroup_size)
+        grid, threads = launch_grid(groups, threads, self.workgroup_size)
         device = common_device([getattr(value, "words", value) for _, value in given], device)
         executable = self._executables.get(device) or self._executables.setdefault(device, self._build(device))
         if exceeds(grid, device.target):
@@ -105,10 +106,11 @@ class ModuleKernel:
         launch = LaunchBuffers(device, self.members, self._declared)
         for slot, value in given:
             launch.add(slot, value, f"{self.name}'s buffer {slot}")
-        scalars = self._pack(push, members, launch.layouts)
+        reporting = zip((*THREADS, LAUNCH), (*threads, 0), strict=True)
+        scalars = self._pack(push, members, launch.layouts | {key: n for key, n in reporting if key in self.members})
         if count := prod(grid):
             aliased = len({allocation for allocation, _, _ in launch.ranges}) < len(launch.ranges)
-            executable.run(tuple(launch.ranges), scalars, grid, count * executable.invocations, aliased)
+            executable.runner(aliased)(tuple(launch.ranges), scalars, grid, count * executable.invocations)
             launch.copy_back()
 
     def __reduce__(self) -> tuple[Any, ...]:

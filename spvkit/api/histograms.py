@@ -10,6 +10,7 @@ import numpy as np
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
+from spvkit.api.checks import require
 from spvkit.api.creation import as_arrays, is_sequence
 from spvkit.api.dtype_functions import statistic_type, working_type
 from spvkit.api.gathering import gather
@@ -70,8 +71,8 @@ def histogram(
         raise DTypeError(f"histogram does not take {x.dtype}")
     if is_sequence(bins):
         edges = as_arrays(*as_compared(x, bins))[1]
-        if edges.ndim != 1 or not edges.size or (not active_trace() and sk.any(edges[1:] < edges[:-1])):
-            raise BadValueError("the edges of bins must be a vector that does not decrease")
+        is_vector = edges.ndim == 1 and edges.size > 0
+        require(is_vector and ~(edges[1:] < edges[:-1]), "the edges of bins must be a vector that does not decrease")
     else:
         edges = _equal_edges(x, as_integer(bins, "the number of bins"), range)
     return _counted(x, edges, weights, bool(density)), edges
@@ -88,7 +89,10 @@ def _equal_edges(x: Array, count: int, ends: Any) -> Array:
     if not isinstance(ends, list | tuple | np.ndarray | Array) or len(ends) != 2:
         raise BadValueError(f"the range of a histogram is a pair of numbers, not {ends!r}")
     low, high = ends
-    if not (active_trace() and any(isinstance(end, Array) for end in ends)):
+    if active_trace() and any(isinstance(end, Array) for end in ends):
+        is_ordered = sk.isfinite(low) & sk.isfinite(high) & sk.less_equal(low, high)
+        require(is_ordered, "the range of a histogram must be finite and in order")
+    else:
         low, high = float(low), float(high)
         if not (math.isfinite(low) and math.isfinite(high) and low <= high):
             raise BadValueError(f"the range of a histogram must be finite and in order, not {low} to {high}")
@@ -118,8 +122,7 @@ def _counted(x: Array, edges: Array, weights: Array | None, density: bool) -> Ar
 def digitize(x: Any, /, bins: Any, right: bool = False) -> Array:
     """The bin of each element, among edges that increase or decrease."""
     x, bins = as_compared(x, bins)
-    if not active_trace() and not _is_monotonic(bins):
-        raise BadValueError("the edges of bins must increase or decrease")
+    require(_is_monotonic(bins), "the edges of bins must increase or decrease")
     return _digitize(x, bins, bool(right))
 
 

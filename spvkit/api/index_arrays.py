@@ -9,6 +9,7 @@ import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.arguments import common_device
 from spvkit.api.array import Array
+from spvkit.api.checks import require
 from spvkit.api.creation import as_array, as_arrays
 from spvkit.api.jit import as_operands, fused
 from spvkit.api.manipulation import as_axis
@@ -50,12 +51,10 @@ def triu_indices(n: int, k: int = 0, m: int | None = None, *, device: Any = None
 
 
 def unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
-    """Under jit, a position outside the shape wraps."""
     flat, shape = as_array(indices), as_shape(shape)
     if not flat.dtype.is_integer:
         raise DTypeError(f"an index must be an integer, not {flat.dtype}")
-    if not active_trace() and sk.any((flat < 0) | (flat >= math.prod(shape))):
-        raise BadValueError(f"an index is out of bounds for the shape {shape}")
+    require((flat >= 0) & (flat < math.prod(shape)), f"an index is out of bounds for the shape {shape}")
     flat = sk.astype(flat, dtypes.int32, copy=False)
     return tuple(flat // math.prod(shape[axis + 1 :]) % length for axis, length in enumerate(shape))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 import spvkit as sk
 from spvkit.api.array import Array
+from spvkit.api.checks import bounds_text, in_bounds
 from spvkit.api.jit import fused
 from spvkit.api.ranges import iota
 from spvkit.base.dtypes import BY_NAME, float32
@@ -21,7 +22,7 @@ class Selection(NamedTuple):
     view: Array
     """What the slices select, with the axes that arrays index moved to the front."""
     indices: tuple[Any, ...]
-    """For those axes. Outside jit they are in range, though they may be negative."""
+    """For those axes. They have been checked, and may be negative."""
     position: int
     """Where in the result the axes of the indices stand."""
 
@@ -106,7 +107,7 @@ def spread(view: Array, indices: tuple[Array, ...], position: int) -> list[Array
 
 
 def checked(index: Any, length: int, axis: int) -> Any:
-    """Under jit the values of a device array are not known, and so cannot be refused."""
+    """Under jit the device tests an array's values at each call."""
     if not isinstance(index, Array | np.ndarray):
         if not hasattr(index, "__index__"):
             raise IndexingError(f"an index cannot be a {type(index).__name__}")
@@ -118,9 +119,10 @@ def checked(index: Any, length: int, axis: int) -> Any:
     if index.size and (is_host or not is_traced):
         for extreme in (index.min(), index.max()) if is_host else _extremes(index):
             _require_inside(int(extreme), length, axis)
-    elif index.size:
+    if index.size and is_traced:
         _require_inside(0, length, axis)
-    return index.astype(np.int32) if is_host and not is_traced else index
+        return in_bounds(index, length, axis)
+    return index.astype(np.int32) if is_host else index
 
 
 def require_fitting_mask(mask: Any, x: Array, axis: int) -> None:
@@ -149,7 +151,7 @@ def _positions(mask: Any, x: Array, axis: int) -> tuple[Any, ...]:
 
 def _require_inside(index: int, length: int, axis: int) -> None:
     if not -length <= index < length:
-        raise IndexingError(f"index {index} is out of bounds for axis {axis}, whose length is {length}")
+        raise IndexingError(bounds_text(axis).format(index, length))
 
 
 @fused("index")

@@ -13,7 +13,7 @@ from spvkit.api.aliases import Alias
 from spvkit.api.array import Array, Element, as_class
 from spvkit.api.assignment import assign
 from spvkit.api.creation import as_array, as_arrays
-from spvkit.api.gathering import are_inside, from_start, gather, positions_in
+from spvkit.api.gathering import from_start, gather, positions_in
 from spvkit.api.index_keys import checked, is_advanced, is_mask, parts_of, result_shape, select, spread
 from spvkit.api.jit import fused, takes_out
 from spvkit.api.ranges import iota
@@ -90,16 +90,7 @@ def set_item(x: Array, key: Any, value: Any) -> None:
 @fused("view")
 def _selected(view: Any, position: int, /, *indices: Any) -> Array:
     every = spread(view, tuple(map(from_start, indices, view.shape)), position)
-    inside = are_inside(every[: len(indices)], view.shape[: len(indices)])
-    return _or_zero(view, every, inside, result_shape(view, indices, position))
-
-
-def _or_zero(x: Array, indices: list[Array], inside: Array, shape: tuple[int, ...]) -> Array:
-    """Under jit an index may be out of range, and then reads zero, as in a kernel."""
-    if not x.size:
-        return sk.zeros(shape, x.dtype)
-    taken = gather(x, *indices)
-    return taken if x.dtype.category == "packed" else sk.where(inside, taken, x.dtype.zero)
+    return gather(view, *every)
 
 
 @takes_out
@@ -139,9 +130,9 @@ def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Array:
 
 @fused("x", "index")
 def _take_along_axis(x: Any, index: Any, axis: int) -> Array:
-    index = from_start(index, x.shape[axis])
-    every = _lines(x, index, axis)
-    return _or_zero(x, every, are_inside([index], [x.shape[axis]]), result_shape(x, tuple(every), 0))
+    every = _lines(x, from_start(index, x.shape[axis]), axis)
+    result_shape(x, tuple(every), 0)
+    return gather(x, *every)
 
 
 def put_along_axis(x: Array, indices: Any, values: Any, /, axis: int | None) -> None:

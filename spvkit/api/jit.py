@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast, overload
 
 import numpy as np
 
-from spvkit.api.arguments import array_dtype, as_target, common_device
+from spvkit.api.arguments import array_dtype, as_target, common_device, export_options
 from spvkit.api.array import ArrayScalar, as_result
 from spvkit.api.capture import Captured, capture
 from spvkit.api.compiled import Argument, Compiled
@@ -161,7 +161,10 @@ class Jit:
         return captured
 
     def compile(self, /, *arguments: Any, target: Any = None, **keywords: Any) -> Program:
-        """Takes arrays or ArraySpecs. With a named target it needs no device."""
+        """Takes arrays or ArraySpecs. With a named target it needs no device. `source` and `strip` are a kernel's."""
+        options = export_options(
+            self._chosen_options(), keywords, [*self._signature.python.parameters][len(arguments) :]
+        )
         leaves, call = self._signature.split(arguments, keywords)
         given, call = Given(leaves, arguments, keywords), call.with_dense_arrays()
         target = None if target is None else as_target(target)
@@ -169,7 +172,7 @@ class Jit:
         known = target or (common_device(leaves).target if any(isinstance(leaf, View) for leaf in leaves) else None)
         captured = self._capture_for_good(given, call, known)
         target = target or common_device(leaves, captured.device).target
-        return Program(captured.compile(target.portable(), self._chosen_options()), self._signature, call)
+        return Program(captured.compile(target.portable(), options), self._signature, call)
 
     def lower(self, /, *arguments: Any, **keywords: Any) -> Function:
         """The function's tensor IR, before any pass."""

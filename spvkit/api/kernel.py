@@ -9,20 +9,22 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from spvkit.api.arguments import as_target, as_triple, common_device, launch_grid, require_writable
+from spvkit.api.arguments import as_target, as_triple, common_device, export_options, launch_grid, require_writable
 from spvkit.api.module import Module
 from spvkit.api.parameters import Parameter
 from spvkit.api.relaunch import Launchers
 from spvkit.api.struct_arrays import HostArraysWithStructs, StructArray, structs_in, words_of
 from spvkit.base.dtypes import DType
-from spvkit.base.errors import ArgumentError
+from spvkit.base.errors import ArgumentError, BadValueError
 from spvkit.base.guards import Guards
 from spvkit.base.recent import Recent
 from spvkit.base.target import Target
 from spvkit.compiler.grid import Grid, exceeds
 from spvkit.compiler.options import Options
 from spvkit.ir.core import Function
+from spvkit.lang.annotations import Buffer
 from spvkit.lang.kernel import KernelSource
+from spvkit.lang.objects import Bounds
 from spvkit.lang.parameters import Argument, BufferArgument, RecordArgument
 from spvkit.lang.pickling import Portable, importable_name, portable
 from spvkit.runtime.device import as_device
@@ -57,21 +59,29 @@ class Kernel:
         fast_math: bool = False,
         debug: bool = False,
         check_bounds: bool = True,
+        bounds: str = "raise",
     ) -> None:
+        if bounds not in ("raise", "zero") or (bounds == "zero" and not check_bounds):
+            raise BadValueError(f'bounds must be "raise", or "zero" in a kernel that checks them; not {bounds!r}')
         self._source = KernelSource(function)
         update_wrapper(self, function)
         self.name = self._source.name
         self.workgroup_size = as_triple(workgroup_size, "workgroup_size", 1)
-        self._options = Options(fast_math=bool(fast_math), debug=bool(debug))
-        self._checks_bounds = check_bounds
+        self._options = Options(fast_math=bool(fast_math))
+        self._debug = bool(debug)
+        self._checks_bounds = bool(check_bounds)
+        self._bounds: Bounds = "zero" if bounds == "zero" else "raise"
         self._parameters = [Parameter(self.name, *item) for item in self._source.declared.items()]
         self._launchers = Launchers(self._parameters)
         self._codes: Recent[Any, tuple[KernelCode, Guards]] = Recent(256)
 
     @property
-    def options(self) -> Options:
-        asked = os.environ.get("SPVKIT_DEBUG", "") not in ("", "0")
-        return self._options._replace(debug=True) if asked else self._options
+    def _is_debugged(self) -> bool:
+        return self._debug or os.environ.get("SPVKIT_DEBUG", "") not in ("", "0")
+
+    @property
+    def export_options(self) -> Options:
+        return self._options._replace(reports_faults=self._is_debugged)
 
     @property
     def parameter_names(self) -> tuple[str, ...]:
@@ -89,38 +99,37 @@ class Kernel:
     ) -> None:
         """Launches the kernel, without waiting unless it writes a NumPy array."""
         values = self._bind(arguments, keywords) if keywords or len(arguments) != len(self._parameters) else arguments
-        grid = launch_grid(groups, threads, self.workgroup_size)
+        grid, threads = launch_grid(groups, threads, self.workgroup_size)
         if trace := active_trace():
-            self._trace(trace, values, grid, device)
-        elif not self._launchers.launch_again(values, grid, device):
-            self._launch(values, grid, device)
+            self._trace(trace, values, grid, threads, device)
+        elif not self._launchers.launch_again(values, grid, threads, device):
+            self._launch(values, grid, threads, device)
 
-    def _trace(self, trace: Trace, values: Sequence[Any], grid: Grid, device: Any) -> None:
+    def _trace(self, trace: Trace, values: Sequence[Any], grid: Grid, threads: Grid, device: Any) -> None:
         from spvkit.api import traced_launch
 
         kinds = list(map(traced_launch.kind_of, self._parameters, values))
-        options = self.options
-        known = self._codes.get(key := (options.debug, *kinds))
+        debug = self._is_debugged
+        known = self._codes.get(key := (debug, *kinds))
         if known is None or not known[1].hold():
-            function, guards = self._build(kinds, None, options.debug)
-            code = KernelCode(
-                function, lambda target: self._build(kinds, target, options.debug)[0], options.fast_math, options.debug
-            )
+            function, guards = self._build(kinds, None, debug)
+            code = KernelCode(function, lambda target: self._build(kinds, target, debug)[0], self._options.fast_math)
             known = self._codes.keep(key, (code, guards))
         trace.guards.include(known[1])
         if device is not None:
             trace.require_device(as_device(device))
         given = zip(self._parameters, kinds, values, strict=True)
-        traced_launch.launch(known[0], [part for each in given for part in traced_launch.arguments_for(*each)], grid)
+        parts = [part for each in given for part in traced_launch.arguments_for(*each)]
+        traced_launch.launch(known[0], parts, grid, threads)
 
-    def _launch(self, values: Sequence[Any], grid: Grid, wanted: Any) -> None:
+    def _launch(self, values: Sequence[Any], grid: Grid, threads: Grid, wanted: Any) -> None:
         kinds = self._kinds(values)
         device = common_device([v.words if isinstance(v, StructArray) else v for v in values], wanted)
-        options = self.options._replace(split_grid=exceeds(grid, device.target))
+        options = self._options._replace(split_grid=exceeds(grid, device.target))
         key = Launchers.key(kinds, device, options.split_grid)
         launcher = self._launchers.get(key)
         if launcher is None or not launcher.guards.hold():
-            built = self._build(kinds, device.target, options.debug)
+            built = self._build(kinds, device.target, self._is_debugged)
             launcher = self._launchers.keep(key, Launcher(*built, device, options))
         hosts = HostArraysWithStructs(device)
         ranges: list[Range] = []
@@ -138,7 +147,7 @@ class Kernel:
                         view.as_argument = kind, bound, layout, device
                     ranges.append(bound)
                     scalars += layout
-        launcher.launch(tuple(ranges), scalars, grid)
+        launcher.launch(tuple(ranges), scalars, grid, threads)
         hosts.copy_back()
 
     def check(self, /, *arguments: Any, groups: Any = None, threads: Any = None, **keywords: Any) -> Any:
@@ -148,21 +157,25 @@ class Kernel:
         settings = {name: keywords.pop(name) for name in SETTINGS if name in keywords.keys() - self._source.declared}
         keywords.pop("device", None)
         values = self._bind(arguments, keywords)
-        arrays = check_launch(self, values, launch_grid(groups, threads, self.workgroup_size), **settings)
+        arrays = check_launch(self, values, *launch_grid(groups, threads, self.workgroup_size), **settings)
         for name, kind, value in zip(self._source.declared, self._kinds(values), values, strict=True):
             if isinstance(kind, RecordArgument):
                 arrays[name] = structs_in(arrays[name], value.shape, value.dtype)
         return arrays
 
     def compile(self, /, *arguments: Any, target: Any = None, **keywords: Any) -> Module:
-        """The kernel's module. It needs arguments only if a parameter has no type or is a Const."""
-        target = as_target(target).portable()
-        return Module(compile_cached(self.lower(*arguments, target=target, **keywords), target, self.options))
+        """The kernel's module. It needs arguments only if a parameter has no type or is a Const.
+
+        It carries names and line numbers. `source=True` adds the text, and `strip=True` leaves out the numbers.
+        """
+        own = [p.name for p in self._parameters[len(arguments) :] if not isinstance(p.declared, Buffer)]
+        target, options = as_target(target).portable(), export_options(self.export_options, keywords, own)
+        return Module(compile_cached(self.lower(*arguments, target=target, **keywords), target, options))
 
     def lower(self, /, *arguments: Any, target: Any = None, **keywords: Any) -> Function:
         """The kernel's IR before any pass. Without a target it is code that any device can run."""
         target = None if target is None else as_target(target)
-        return self._build(self._partial_kinds(arguments, keywords), target, self.options.debug)[0]
+        return self._build(self._partial_kinds(arguments, keywords), target, self._is_debugged)[0]
 
     def lower_launch(self, values: Sequence[Any]) -> Lowered:
         """For the checker: the IR before any pass, for no particular target, with every bound in place."""
@@ -175,8 +188,13 @@ class Kernel:
         columns: list[list[Any]] = [[part[column] for part in plain] for column in range(3)]
         return Lowered(self._build(kinds, None, True)[0], *columns)
 
-    def _build(self, kinds: Sequence[Argument], target: Target | None, debug: bool) -> tuple[Function, Guards]:
-        return self._source.build(kinds, self.workgroup_size, self._checks_bounds or debug, target)
+    def _build(self, kinds: Sequence[Argument], target: Target | None, checks: bool) -> tuple[Function, Guards]:
+        """`checks` is for finding what an unchecked kernel would touch, as its padding invocations do too."""
+        bounds = self._bounds if self._checks_bounds or checks else "unchecked"
+        function, guards = self._source.build(kinds, self.workgroup_size, bounds, target)
+        if checks and not self._checks_bounds:
+            function.attributes = {**function.attributes, "checks_padding": True}
+        return function, guards
 
     def _kinds(self, values: Sequence[Any]) -> list[Argument]:
         return list(map(Parameter.kind, self._parameters, values))
@@ -199,11 +217,11 @@ class Kernel:
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name where another process can import it; otherwise as its function, without what was compiled."""
         source = self._source
-        settings = self.workgroup_size, self._options.fast_math, self._options.debug, self._checks_bounds
+        settings = self.workgroup_size, self._options.fast_math, self._debug, self._checks_bounds, self._bounds
         name = importable_name(self, source.source.function)
         return name or (object.__new__, (Kernel,), (portable(source.source, source.declared), *settings))
 
-    def __setstate__(self, state: tuple[Portable, Grid, bool, bool, bool]) -> None:
+    def __setstate__(self, state: tuple[Portable, Grid, bool, bool, bool, str]) -> None:
         Kernel.__init__(self, state[0].unpacked(), *state[1:])
         self._source.source.tree = state[0].tree
 
@@ -227,7 +245,7 @@ def _on_device(array: Any, written: bool, hosts: HostArraysWithStructs, what: st
 def kernel(function: Callable[..., Any], /) -> Kernel: ...
 @overload
 def kernel(
-    *, workgroup_size: Any = ..., fast_math: bool = ..., debug: bool = ..., check_bounds: bool = ...
+    *, workgroup_size: Any = ..., fast_math: bool = ..., debug: bool = ..., check_bounds: bool = ..., bounds: str = ...
 ) -> Callable[[Callable[..., Any]], Kernel]: ...
 def kernel(
     function: Any = None,
@@ -237,11 +255,20 @@ def kernel(
     fast_math: bool = False,
     debug: bool = False,
     check_bounds: bool = True,
+    bounds: str = "raise",
 ) -> Any:
     """Makes a function a compute kernel.
 
-    `fast_math` takes the driver's own functions, with no accuracy promise. `debug` reports bad indices and failed
-    assertions. Without `check_bounds`, a bad index may touch any memory.
+    `fast_math` takes the driver's own functions, with no accuracy promise. A bad index raises at the next wait;
+    with `bounds="zero"` it reads 0 and writes nothing, and without `check_bounds` it may touch any memory. `debug`
+    checks bounds in any case, and has the exported module report its faults too.
     """
-    make = partial(Kernel, workgroup_size=workgroup_size, fast_math=fast_math, debug=debug, check_bounds=check_bounds)
+    make = partial(
+        Kernel,
+        workgroup_size=workgroup_size,
+        fast_math=fast_math,
+        debug=debug,
+        check_bounds=check_bounds,
+        bounds=bounds,
+    )
     return make if function is None else make(function)

@@ -11,7 +11,6 @@ from spvkit.api.module import Module
 from spvkit.base.errors import DeviceError
 from spvkit.base.target import Target
 from spvkit.compiler.tensor.plan import Step
-from spvkit.kernels.report_layout import BUFFER as REPORT
 from spvkit.runtime.storage import padded
 from spvkit.spirv.loops import UNBOUNDED, most_loop_turns
 from spvkit.spirv.requirements import feature_needs, offered_by, problems
@@ -52,8 +51,9 @@ def needs_of(compiled: Compiled, modules: Sequence[Module]) -> Needs:
             if not any(enabler.startswith("vulkan1.") for enabler in available):
                 chosen.update((available or enablers)[:1])
         # A module that was compiled for such a driver reports a cut by itself.
-        if not any(variable.name == REPORT for variable in module.reflect().variables):
-            turns = max(turns, _loop_turns(module, [step for step in compiled.plan.steps if step.kernel == kernel]))
+        steps = [step for step in compiled.plan.steps if step.kernel == kernel]
+        if not any(site.kind == "cut" for step in steps for site in step.sites):
+            turns = max(turns, _loop_turns(module, steps))
             turns = UNBOUNDED if kernel in compiled.plan.open_ended else turns
     operations = tuple(sorted(name.removeprefix("subgroup:") for name in chosen if name.startswith("subgroup:")))
     return Needs(
@@ -98,7 +98,7 @@ def _workgroup_size(module: Module) -> tuple[int, ...]:
 def _limits(compiled: Compiled, modules: Sequence[Module]) -> dict[str, tuple[int, ...]]:
     plan, reflections = compiled.plan, [module.reflect() for module in modules]
     entries, sizes = [reflection.entry_points[0] for reflection in reflections], list(map(_workgroup_size, modules))
-    bindings = [{variable.binding for variable in each.variables if variable.descriptor} for each in reflections]
+    bindings = [{v.binding for v in each.variables if v.descriptor == "storage_buffer"} for each in reflections]
     demands: list[list[tuple[int, ...]]] = [
         [(0,), *((prod(size),) for size in sizes)],
         [(0, 0, 0), *sizes],

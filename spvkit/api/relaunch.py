@@ -31,7 +31,7 @@ class Launchers(Recent[Any, Launcher]):
     def key(kinds: Sequence[Argument], device: Device, splits: bool) -> tuple[Any, ...]:
         return *kinds, device, _debug_variable(), splits
 
-    def launch_again(self, values: Sequence[Any], grid: Grid, device: Any) -> bool:
+    def launch_again(self, values: Sequence[Any], grid: Grid, threads: Grid, device: Any) -> bool:
         """Takes Python numbers, constants, and views that a launch has seen. It refuses nothing, and says if it ran."""
         kind: Any
         key: list[Any] = []
@@ -64,5 +64,5 @@ class Launchers(Recent[Any, Launcher]):
         launcher = self.get(tuple(key))
         if launcher is None or not launcher.guards.hold():
             return False
-        launcher.launch(tuple(ranges), scalars, grid)
+        launcher.launch(tuple(ranges), scalars, grid, threads)
         return True

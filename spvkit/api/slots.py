@@ -122,17 +122,21 @@ def arguments_of(whole: Reflection, narrow: Reflection) -> Arguments:
     return Arguments(slots, blocks[0] if blocks else None, reports)
 
 
+def _is_buffer(variable: Variable) -> bool:
+    return variable.descriptor in BUFFERS or (variable.descriptor, variable.name) == ("storage_texel_buffer", REPORT)
+
+
 def _unbindable(variable: Variable) -> str | None:
     kind = (variable.descriptor or "").replace("_", " ")
     if variable.descriptor_count != 1:
         return f"an array of {kind}s"
-    return None if variable.descriptor in BUFFERS else f"{'an' if kind[0] in 'ai' else 'a'} {kind}"
+    return None if _is_buffer(variable) else f"{'an' if kind[0] in 'ai' else 'a'} {kind}"
 
 
 def _by_place(variables: Sequence[Variable]) -> dict[tuple[int, int], tuple[Variable, ...]]:
     places: dict[tuple[int, int], tuple[Variable, ...]] = {}
     for variable in variables:
-        if variable.descriptor in BUFFERS:
+        if _is_buffer(variable):
             place = variable.set or 0, variable.binding or 0
             places[place] = (*places.get(place, ()), variable)
     return places

@@ -9,13 +9,13 @@ from typing import Any
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
+from spvkit.api.checks import require
 from spvkit.api.dtype_functions import statistic_type, working_type
 from spvkit.api.jit import fused, takes_out
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
-from spvkit.base.errors import BadValueError, ShapeError
+from spvkit.base.errors import ShapeError
 from spvkit.tensor.shapes import as_axes
-from spvkit.tensor.trace import active_trace
 
 
 @fused("x")
@@ -130,8 +130,7 @@ def nanargmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> 
 
 
 def _known_position(x: Any, extreme: Array, axis: int | None, keepdims: bool) -> Array:
-    if not active_trace() and sk.any(sk.isnan(extreme)):
-        raise BadValueError("all the elements of a line are NaN, so none is its extreme")
+    require(~sk.isnan(extreme), "all the elements of a line are NaN, so none is its extreme")
     return sk.argmax(sk.equal(x, extreme), axis, keepdims=keepdims)
 
 

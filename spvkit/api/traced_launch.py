@@ -15,8 +15,8 @@ from spvkit.base.errors import DTypeError
 from spvkit.base.promotion import promote_weak
 from spvkit.compiler.grid import Grid
 from spvkit.ir.core import Value, constant
-from spvkit.ir.memory_ops import written_memory
-from spvkit.ir.report_ops import ASSERT, PRINT
+from spvkit.ir.memory_ops import may_fault, written_memory
+from spvkit.ir.report_ops import PRINT
 from spvkit.lang.annotations import Const
 from spvkit.lang.parameters import Argument, BufferArgument
 from spvkit.runtime.storage import View
@@ -25,7 +25,7 @@ from spvkit.tensor.primitives import SPLAT
 from spvkit.tensor.trace import Cell, require_untraced
 
 
-def launch(code: KernelCode, arguments: Sequence[Array | Value], groups: Grid) -> None:
+def launch(code: KernelCode, arguments: Sequence[Array | Value], groups: Grid, threads: Grid) -> None:
     """Takes an argument for each parameter of the kernel's IR.
 
     For a buffer that is a traced array: the kernel sees all of its storage, and the caller passes what it needs of the
@@ -41,10 +41,11 @@ def launch(code: KernelCode, arguments: Sequence[Array | Value], groups: Grid) -
             changed[argument.storage] = None
     if 0 in groups:
         return
-    reports = any(op.definition is PRINT or (code.debug and op.definition is ASSERT) for op in body.walk())
+    reports = any(op.definition is PRINT or may_fault(op) for op in body.walk())
     attributes = {
         "kernel": code,
         "groups": groups,
+        **({"threads": threads} if reports else {}),
         "arguments": tuple(positions[source] for source in sources),
         "writes": tuple(positions[cell] for cell in changed),
     }

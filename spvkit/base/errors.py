@@ -86,5 +86,17 @@ class IndexingError(Error, IndexError):
     """An index that does not fit the array."""
 
 
+class KernelIndexError(KernelError, IndexingError):
+    """A bad index that the device found."""
+
+
+class KernelValueError(KernelError, BadValueError):
+    """A value that cannot work, which the device found."""
+
+
+class KernelAssertionError(KernelError, AssertionError):
+    """An assertion that was false on the device."""
+
+
 class AxisError(ShapeError, IndexError):
     """An axis that the array does not have."""

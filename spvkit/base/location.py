@@ -33,6 +33,10 @@ class Location(NamedTuple):
             place = place.caller
         return place or self
 
+    def exported(self) -> Location:
+        """With base names, so that it does not tell where the project lies."""
+        return self._replace(file=os.path.basename(self.file), caller=self.caller and self.caller.exported())  # noqa: PTH119
+
 
 UNKNOWN = Location("", 0)
 

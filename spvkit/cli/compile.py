@@ -42,6 +42,9 @@ def register(commands: Commands) -> None:
         help="what that Vulkan version guarantees (vulkan1.1 by default), or the default device",
     )
     parser.add_argument("-o", "--output", metavar="PATH", help="NAME.spv by default, or the folder NAME for a program")
+    lines = parser.add_mutually_exclusive_group()
+    lines.add_argument("--source", action="store_true", dest="with_source", help="keep the text of the source lines")
+    lines.add_argument("--strip", action="store_true", help="leave out the line numbers")
     parser.add_argument("--emit", action="store_true", help="print the IR at each stage; write a file only with -o")
     parser.add_argument("--stage", metavar="STAGE", help="like --emit, for one stage only")
     parser.set_defaults(run=run, usage_error=parser.error)
@@ -61,7 +64,10 @@ def run(arguments: argparse.Namespace) -> int:
     if not (front_end := front_end_for(path)):
         compiled, name = _compile_python(arguments, path, name, target)
     else:
-        compiled, name = front_end(path, name).compile(arguments.given, target), PurePath(path).stem
+        compiled, name = (
+            front_end(path, name).compile(arguments.given, target, **_lines(arguments)),
+            PurePath(path).stem,
+        )
         if emits:
             _emit(_program_stages(compiled), arguments.stage)
     if emits and arguments.output is None:
@@ -93,7 +99,12 @@ def _compile_python(arguments: argparse.Namespace, path: str, name: str | None, 
     if arguments.emit or arguments.stage is not None:
         _emit(_guarded(_stages(function, positional, named, target), path), arguments.stage)
     with running(path):
-        return function.compile(*positional, target=target, **named), name or function.__dict__["__name__"]
+        compiled = function.compile(*positional, target=target, **named, **_lines(arguments))
+    return compiled, name or function.__dict__["__name__"]
+
+
+def _lines(arguments: argparse.Namespace) -> dict[str, bool]:
+    return {"source": True} if arguments.with_source else {"strip": True} if arguments.strip else {}
 
 
 def _program_stages(program: Program) -> Iterator[tuple[str, str]]:
@@ -138,7 +149,7 @@ def _stages(
     target = target.portable()
     if isinstance(function, Kernel):
         lowered = function.lower(*positional, target=target, **named)
-        kernels = [(lowered, function.options._replace(guards_loops=target.max_loop_turns is not None))]
+        kernels = [(lowered, function.export_options._replace(guards_loops=target.max_loop_turns is not None))]
     else:
         yield "tensor", print_function(lowered := function.lower(*positional, **named))
         yield "plan", str(function.compile(*positional, target=target, **named))

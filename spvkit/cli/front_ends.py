@@ -20,7 +20,7 @@ class FrontEnd(Protocol):
 
     def run(self, texts: Sequence[str], device: str | None) -> list[tuple[str, Any]]: ...
 
-    def compile(self, texts: Sequence[str], target: Target) -> Program: ...
+    def compile(self, texts: Sequence[str], target: Target, **lines: bool) -> Program: ...
 
 
 class _Onnx:
@@ -45,7 +45,8 @@ class _Onnx:
             for at, item in enumerate(result if isinstance(result, list) else [result])
         ]
 
-    def compile(self, texts: Sequence[str], target: Target) -> Program:
+    def compile(self, texts: Sequence[str], target: Target, **lines: bool) -> Program:
+        """A model has no source lines."""
         from spvkit.api.arguments import ArraySpec
 
         positional, named = self._values(texts, ArraySpec)
@@ -85,10 +86,10 @@ class _Mlir:
         pairs = zip(self._function.parameters, values, strict=True)
         return results + [(parameter.name, value) for parameter, value in pairs if parameter.kind == "memref"]
 
-    def compile(self, texts: Sequence[str], target: Target) -> Program:
+    def compile(self, texts: Sequence[str], target: Target, **lines: bool) -> Program:
         from spvkit.api.arguments import ArraySpec
 
-        program: Program = self._function.compile(*self._values(texts, ArraySpec), target=target)
+        program: Program = self._function.compile(*self._values(texts, ArraySpec), target=target, **lines)
         return program
 
     def _values(self, texts: Sequence[str], make_array: Any) -> list[Any]:

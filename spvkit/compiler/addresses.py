@@ -48,7 +48,9 @@ def load_by_address(kernel: Function, target: Target) -> Function:
     if not target.loads_by_address or "subgroup_size" not in kernel.attributes:
         return kernel
     kernel = simplify(kernel)
-    room = (target.max_push_constant_bytes - scalar_bytes(kernel)) // (4 * len(_WORDS))
+    # The guard on loops comes later, and may take a word.
+    free = target.max_push_constant_bytes - scalar_bytes(kernel) - 4 * (target.max_loop_turns is not None)
+    room = free // (4 * len(_WORDS))
     written = written_memory(kernel)
     words = {
         buffer: [Value(uint32, name=f"{ADDRESS}{binding}.{word}") for word in _WORDS]

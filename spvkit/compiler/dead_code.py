@@ -28,7 +28,7 @@ def _collect(
     region: Region, parent: list[Op], needs: dict[Op | Value, list[Op | Value]], roots: list[Op | Value]
 ) -> None:
     for op in region.ops:
-        if op.definition.effect is Effect.WRITE:
+        if op.definition.effect in (Effect.WRITE, Effect.CHECK):
             roots.append(op)
         if not op.regions:
             needs[op] = [*parent, *op.operands]

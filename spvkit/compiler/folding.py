@@ -73,7 +73,7 @@ class FoldingBuilder(Builder):
     def create(
         self, definition: OpDef, operands: Sequence[Value], attributes: Attributes, regions: Sequence[Region] = ()
     ) -> Sequence[Value]:
-        if definition.effect not in (Effect.NONE, Effect.PARTIAL):
+        if definition.effect not in (Effect.NONE, Effect.PARTIAL, Effect.CHECK):
             results = super().create(definition, operands, attributes, regions)
             self._depths.update(dict.fromkeys(results, len(self._scopes) - 1))
             return results

@@ -22,7 +22,7 @@ def compiled(helper: KernelObject, types: tuple[Type, ...], *known: Any) -> Regi
     """
     body = Region([Value(type) for type in types])
     arguments = [
-        DeviceArray(v, (0,), (1,), checked=False) if isinstance(v.type, MemoryType) else v for v in body.arguments
+        DeviceArray(v, (0,), (1,), policy="unchecked") if isinstance(v.type, MemoryType) else v for v in body.arguments
     ]
     result: Any = helper.call(Context(Builder(body)), [*arguments, *known], {})
     body.yields = [] if result is None else list(result) if isinstance(result, tuple) else [result]

@@ -6,7 +6,7 @@ from math import prod
 
 from spvkit.base.errors import CompileError
 from spvkit.base.target import Target
-from spvkit.compiler.emit.interface import buffer_parameters, spills
+from spvkit.compiler.emit.interface import buffer_parameters, spills, texel_report
 from spvkit.ir import parallel_ops
 from spvkit.ir.core import Function
 from spvkit.ir.memory_ops import ALLOCATE
@@ -32,7 +32,7 @@ def check_limits(kernel: Function, target: Target) -> None:
             f"{target.max_workgroup_invocations} invocations and at most {target.max_workgroup_size} by axis",
             kernel.location,
         )
-    buffers = len(buffer_parameters(kernel)) + spills(kernel, target)
+    buffers = len(buffer_parameters(kernel)) + spills(kernel, target) - bool(texel_report(kernel, target))
     if buffers > target.max_storage_buffers:
         raise CompileError(
             f"{kernel.name} needs {buffers} storage buffers, but {target.name} allows {target.max_storage_buffers}",

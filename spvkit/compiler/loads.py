@@ -9,6 +9,7 @@ from spvkit.compiler.folding import FoldingBuilder
 from spvkit.ir.core import Attributes, Region, Value
 from spvkit.ir.memory_ops import LOAD
 from spvkit.ir.opdef import Effect, OpDef
+from spvkit.ir.report_ops import ASSERT
 
 
 class LoadSharingBuilder(FoldingBuilder):
@@ -28,7 +29,7 @@ class LoadSharingBuilder(FoldingBuilder):
         self, definition: OpDef, operands: Sequence[Value], attributes: Attributes, regions: Sequence[Region] = ()
     ) -> Sequence[Value]:
         if definition is not LOAD:
-            if definition.effect is Effect.WRITE:
+            if definition.effect is Effect.WRITE and definition is not ASSERT:
                 self._loaded.clear()
             return super().create(definition, operands, attributes, regions)
         if (key := tuple(operands)) not in self._loaded:

@@ -15,10 +15,10 @@ from spvkit.ir.control_ops import FOR, IF
 from spvkit.ir.core import Constant, Function, Op, Region
 from spvkit.ir.report_ops import literal
 from spvkit.kernels import reporting
-from spvkit.kernels.report_layout import Site
+from spvkit.kernels.report_layout import LAUNCH, Site
 
 
-def guard_loops(kernel: Function, target: Target) -> Function:
+def guard_loops(kernel: Function, target: Target, strip: bool) -> Function:
     limit = target.max_loop_turns
     if limit is None or _most_turns(kernel.body) < limit:
         return kernel
@@ -29,12 +29,12 @@ def guard_loops(kernel: Function, target: Target) -> Function:
         f"a loop of {kernel.name} was cut short, so its results are wrong: {target.name} stops an invocation's loops "
         f"after {limit:,} turns in all; spread the work over more invocations, or use a newer driver"
     )
-    reporter = Reporter(kernel)
+    reporter = Reporter(kernel, strip)
     guarded = reporter.function(kernel)
     with reporter.builder.inside(guarded.body):
         reporter.builder.location = kernel.location
-        site = reporter.number(Site("cut", literal(text), (), suspect.location))
-        call(reporter.builder, reporting.note_cut_loops, reporter.current(reporter.buffer), site)
+        site = reporter.number(Site("cut", literal(text), ()), suspect.location)
+        call(reporter.builder, reporting.note_cut_loops, reporter.buffer, reporter.parameter(LAUNCH), site)
     return reporter.finished(guarded)
 
 

@@ -9,8 +9,12 @@ from typing import NamedTuple
 class Options(NamedTuple):
     fast_math: bool = False
     """Use the driver's own functions, which have no promised accuracy."""
-    debug: bool = False
-    """Report bad indices and failed assertions."""
+    reports_faults: bool = True
+    """Of bad indices and failed assertions. A module that is exported by itself has no one to report to."""
+    source: bool = False
+    """The module carries the text of the lines that it was made from."""
+    strip: bool = False
+    """It does not even carry their numbers."""
     guards_loops: bool = False
     """Report it if the driver cut a loop short; see `loop_guard`."""
     split_grid: bool = False

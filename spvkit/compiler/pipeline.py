@@ -8,6 +8,7 @@ from spvkit.base.collector import collector_paused
 from spvkit.base.errors import CompileError, InvalidModuleError
 from spvkit.base.target import Target
 from spvkit.compiler.addresses import load_by_address
+from spvkit.compiler.assertions import lower_assertions
 from spvkit.compiler.atomics import lower_atomics
 from spvkit.compiler.bounds import guard_accesses
 from spvkit.compiler.emit.module import emit
@@ -21,7 +22,7 @@ from spvkit.compiler.options import Options
 from spvkit.compiler.paging import page_buffers
 from spvkit.compiler.pairs import pair_words
 from spvkit.compiler.reciprocals import ReciprocalBuilder
-from spvkit.compiler.reports import lower_reports
+from spvkit.compiler.reports import lower_prints
 from spvkit.compiler.simplify import simplify
 from spvkit.compiler.split import split_values
 from spvkit.compiler.subgroup_ids import count_by_lanes, number_subgroups
@@ -40,9 +41,9 @@ def stages(kernel: Function, options: Options, target: Target | None = None) -> 
     yield "source", kernel
     if target:
         yield "numbered", (kernel := count_by_lanes(number_subgroups(kernel, target), target))
-    yield "guarded", (kernel := guard_accesses(kernel, options.debug))
+    yield "guarded", (kernel := guard_accesses(kernel, options.reports_faults))
     if target:
-        yield "reported", (kernel := lower_reports(kernel))
+        yield "reported", (kernel := lower_prints(lower_assertions(kernel, options.strip)))
     if options.split_grid:
         yield "split", (kernel := offset_ids(kernel))
     yield "simplified", (kernel := simplify(kernel))
@@ -63,7 +64,7 @@ def stages(kernel: Function, options: Options, target: Target | None = None) -> 
     builder = ReciprocalBuilder if target and target.driver == "swiftshader" else IndexBuilder
     yield "final", (kernel := simplify(kernel, builder))
     if target and options.guards_loops:
-        yield "loops guarded", guard_loops(kernel, target)
+        yield "loops guarded", guard_loops(kernel, target, options.strip)
 
 
 @collector_paused()
@@ -74,7 +75,7 @@ def compile_kernel(kernel: Function, target: Target, options: Options) -> bytes:
         raise CompileError(f"{kernel.name} is nested too deeply to compile", kernel.location) from None
     verify(final)
     check_limits(final, target)
-    code = emit(final, target, options.fast_math)
+    code = emit(final, target, options)
     try:
         if can_validate():
             validate(code, target.environment, target.features)

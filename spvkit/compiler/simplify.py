@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from spvkit.base.dtypes import bool as bool_
 from spvkit.base.dtypes import int32
 from spvkit.compiler.dead_code import remove_dead_code
 from spvkit.compiler.folding import is_total
@@ -13,6 +14,7 @@ from spvkit.ir import scalar_ops as ops
 from spvkit.ir.control_ops import FOR, IF, WHILE
 from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
 from spvkit.ir.memory_ops import ALLOCATE
+from spvkit.ir.report_ops import ASSERT
 from spvkit.ir.rewriter import Rewriter
 from spvkit.ir.types import TensorType
 
@@ -47,6 +49,8 @@ class _Simplifier(Rewriter):
                 with self._copy(region, is_loop=True) as copy:
                     regions.append(copy)
             return self.builder.create(WHILE, operands, {}, regions)
+        if op.definition is ASSERT and operands[0] is constant(True, bool_):
+            return []
         return self.builder.create(op.definition, operands, op.attributes)
 
     @contextmanager

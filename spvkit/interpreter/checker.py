@@ -19,8 +19,8 @@ from spvkit.interpreter.races import History, Kind, Race, Stamps
 from spvkit.ir.control_ops import IF
 from spvkit.ir.core import Function, Op
 from spvkit.ir.matrix_ops import MATRIX_OPS
-from spvkit.ir.memory_ops import ACCESSES, bad_index_text, written_memory
-from spvkit.ir.report_ops import render
+from spvkit.ir.memory_ops import ACCESSES, bad_index_text, may_fault, written_memory
+from spvkit.ir.report_ops import ERRORS, assertion_text, render
 from spvkit.ir.scalar_ops import INVERT
 
 _VERBS = {"read": "reads", "write": "writes", "atomic": "atomically updates"}
@@ -39,8 +39,15 @@ class TwoLineKernelError(KernelError):
 
 class Checker(Machine):
     def __init__(
-        self, kernel: Function, groups: tuple[int, ...], subgroup_size: int = 32, max_turns: int = MAX_TURNS
+        self,
+        kernel: Function,
+        groups: tuple[int, ...],
+        subgroup_size: int = 32,
+        max_turns: int = MAX_TURNS,
+        threads: tuple[int, ...] = (),
     ) -> None:
+        """The invocations past `threads` only pad workgroups, and may have bad indices and false assertions."""
+        self._threads = () if kernel.attributes.get("checks_padding") else threads
         super().__init__(kernel, groups, subgroup_size, max_turns)
         self._accesses = [op for op in kernel.body.walk() if op.definition in (*ACCESSES, *MATRIX_OPS)]
         self._sites = {op: site for site, op in enumerate(self._accesses, 1)}
@@ -49,7 +56,7 @@ class Checker(Machine):
         self._written: dict[Memory, Array] = {}
         self._clocks = np.zeros(0, np.int64)
         """The stamp of each running invocation, without a site."""
-        self._lowest: tuple[int, KernelError] | None = None
+        self._lowest: tuple[int, Error] | None = None
 
     def run_batches(self, arguments: list[Any]) -> None:
         written = written_memory(self.kernel)
@@ -74,13 +81,17 @@ class Checker(Machine):
         # Ranks rise from each workgroup's first invocation to the next one's, and that is its lowest.
         return self._lowest is not None and bool(self._lowest[0] < self.invocations.rank(first))
 
-    def _defer(self, op: Op, frame: Frame, describe: Callable[[int], str]) -> None:
+    def _defer(self, op: Op, frame: Frame, error: str, describe: Callable[[int], str]) -> None:
         """All of the frame's lanes have a fault. The run goes on, since a lower invocation may yet have one."""
-        ranks = self.invocations.rank(frame.numbers)
-        lane = int(ranks.argmin())
+        ranks, counts = self.invocations.rank(frame.numbers), np.ones(len(frame.numbers), bool)
+        for axis, threads in enumerate(self._threads):
+            counts &= self.invocations.id(frame.numbers, "global_id", axis) < threads
+        if not counts.any():
+            return
+        lane = int(np.flatnonzero(counts)[ranks[counts].argmin()])
         if self._lowest is None or ranks[lane] < self._lowest[0]:
             message = f"{describe(lane)}, in {self.invocations.name(int(frame.numbers[lane]))}"
-            self._lowest = int(ranks[lane]), KernelError(message, op.location)
+            self._lowest = int(ranks[lane]), ERRORS[error](message, op.location)
 
     def bad_indices(self, op: Op, frame: Frame) -> None:
         def describe(lane: int) -> str:
@@ -88,11 +99,13 @@ class Checker(Machine):
             axis = next(axis for axis, (index, extent) in enumerate(pairs) if not 0 <= index < extent)
             return bad_index_text(op, axis).format(*pairs[axis])
 
-        self._defer(op, frame, describe)
+        if may_fault(op):
+            self._defer(op, frame, "index", describe)
 
     def failed_assert(self, op: Op, frame: Frame) -> None:
         values = list(map(frame.lanes, op.operands[1:]))
-        self._defer(op, frame, lambda lane: render(op.attributes["text"], [value[lane] for value in values]))
+        text, error = assertion_text(op), op.attributes["error"]
+        self._defer(op, frame, error, lambda lane: render(text, [value[lane] for value in values]))
 
     def on_allocate(self, op: Op, frame: Frame) -> list[Any]:
         (pointer,) = super().on_allocate(op, frame)

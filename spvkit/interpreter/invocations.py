@@ -52,7 +52,7 @@ class Invocations:
         return rank
 
     def name(self, number: int) -> str:
-        """By its global id, as debug mode has it."""
+        """By its global id, as a launch's fault has it."""
         return f"invocation {self._ids(number, 'global_id')}"
 
     def full_name(self, number: int) -> str:

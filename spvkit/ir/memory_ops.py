@@ -1,7 +1,8 @@
 """Ops on buffers, shared arrays and local arrays.
 
 An address counts elements of the flat memory. The trailing `bounds` of an access are pairs of an index and its
-extent: unless every index is in 0 <= index < extent, a read gives zero and a write is dropped.
+extent: unless every index is in 0 <= index < extent, a read gives zero and a write is dropped. That is a fault
+too, unless the access is `masked`.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.ir.core import Attributes, Function, Op, Region, Value
 from spvkit.ir.opdef import Effect, OpDef, require
-from spvkit.ir.report_ops import literal
+from spvkit.ir.report_ops import ASSERT, literal
 from spvkit.ir.types import MemoryType, Type, VectorType, memory_type, vector_type
 
 ATOMIC_KINDS = ("add", "minimum", "maximum", "bitwise_and", "bitwise_or", "bitwise_xor", "exchange")
@@ -21,6 +22,9 @@ WIDE = 4
 """The elements in a wide access, whose address is a multiple of it."""
 HINTS = {"alignment": int, "nontemporal": bool}
 """Of a load or store: the bytes to which its source aligned it, and whether it is unlikely to be repeated soon."""
+
+
+_MASKED = {"masked": bool}
 
 
 def _element(types: Sequence[Type], values: int) -> DType:
@@ -91,17 +95,22 @@ def _lanes_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence
 
 ALLOCATE = OpDef("allocate", (), _allocate_rule, {"space": str, "dtype": DType, "length": int}, effect=Effect.READ)
 """Its contents start undefined."""
-LOAD = OpDef("load", ("memory", "address", "*bounds"), _load_rule, effect=Effect.READ, hints=HINTS)
-STORE = OpDef("store", ("memory", "address", "value", "*bounds"), _store_rule, effect=Effect.WRITE, hints=HINTS)
+LOAD = OpDef("load", ("memory", "address", "*bounds"), _load_rule, effect=Effect.READ, hints=HINTS | _MASKED)
+STORE = OpDef(
+    "store", ("memory", "address", "value", "*bounds"), _store_rule, effect=Effect.WRITE, hints=HINTS | _MASKED
+)
 LOAD_WIDE = OpDef("load_wide", ("memory", "address"), _load_wide_rule, effect=Effect.READ, hints=HINTS)
 STORE_WIDE = OpDef("store_wide", ("memory", "address", "value"), _store_wide_rule, effect=Effect.WRITE, hints=HINTS)
-ATOMIC = OpDef("atomic", ("memory", "address", "value", "*bounds"), _atomic_rule, {"kind": str}, effect=Effect.WRITE)
+ATOMIC = OpDef(
+    "atomic", ("memory", "address", "value", "*bounds"), _atomic_rule, {"kind": str}, effect=Effect.WRITE, hints=_MASKED
+)
 """Combines the value into memory by the scalar op that `kind` names, and gives the old value."""
 COMPARE_EXCHANGE = OpDef(
     "compare_exchange",
     ("memory", "address", "expected", "value", "*bounds"),
     _compare_exchange_rule,
     effect=Effect.WRITE,
+    hints=_MASKED,
 )
 """Atomically stores the value if memory has the bits of `expected`, and gives the old value."""
 WORDS = OpDef("words", ("buffer",), _words_rule)
@@ -120,6 +129,14 @@ def split_bounds(definition: OpDef, operands: Sequence[Value]) -> tuple[Sequence
     """An access's own operands, and its bounds."""
     fixed = sum(name[0] != "*" for name in definition.operands)
     return operands[:fixed], operands[fixed:]
+
+
+def has_bounds(op: Op) -> bool:
+    return op.definition in ACCESSES and bool(split_bounds(op.definition, op.operands)[1])
+
+
+def may_fault(op: Op) -> bool:
+    return op.definition is ASSERT or (has_bounds(op) and not op.attributes.get("masked"))
 
 
 def accessed_memory(op: Op) -> Value:

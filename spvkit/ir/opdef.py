@@ -20,6 +20,7 @@ FoldRule: TypeAlias = Callable[["Builder", Sequence[Value], Attributes], Value |
 class Effect(Enum):
     NONE = "depends on its operands alone"
     PARTIAL = "like NONE, but undefined for some operands, so it must stay under its guards"
+    CHECK = "like NONE, but it may report a fault, so it runs where it stands even if it is unused"
     READ = "depends on memory, or on which invocations run it; removable when unused"
     WRITE = "must run, in order"
     NESTED = "has the effects of the ops in its regions"

@@ -17,26 +17,26 @@ def _invocation(width: Scalar, height: Scalar) -> Scalar:
 
 
 @sl.func
-def _write(report: Memory, start: Scalar, words: tuple[Scalar, ...]) -> None:
-    for position, word in enumerate(words):
-        report[int32(start) + position] = word
+def _claims(report: Memory, launch: Scalar) -> Scalar:
+    owner = sl.atomic_compare_exchange(report, layout.OWNER, 0, launch)
+    return (owner == 0) | (owner == launch)
 
 
 @sl.func
-def fault_unless(holds: Scalar, report: Memory, width: Scalar, height: Scalar, site: Scalar, *words: Scalar) -> None:
-    if not holds:
-        rank = max(~_invocation(width, height), 1)
-        if sl.atomic_max(report, layout.LOWEST, rank) < rank:
-            slot = sl.atomic_add(report, layout.FAULT_COUNT, 1) % layout.FAULT_SLOTS
-            ids = [sl.global_id(axis) for axis in range(3)]
-            _write(report, layout.HEADER_WORDS + slot * layout.FAULT_WORDS, (site, *ids, *words))
+def report_fault(failed: Scalar, report: Memory, launch: Scalar, number: Scalar, site: Scalar, *words: Scalar) -> None:
+    rank = max(~number, 1)
+    if failed and _claims(report, launch) and sl.atomic_max(report, layout.LOWEST, rank) < rank:
+        slot = int32(sl.atomic_add(report, layout.FAULT_COUNT, 1) % layout.FAULT_SLOTS)
+        for position, word in enumerate((site, *(sl.global_id(axis) for axis in range(3)), *words)):
+            sl.atomic_exchange(report, layout.HEADER_WORDS + slot * layout.FAULT_WORDS + position, word)
 
 
 @sl.func
 def print_line(report: Memory, width: Scalar, height: Scalar, site: Scalar, *words: Scalar) -> None:
     start = sl.atomic_add(report, layout.PRINTED_WORDS, 2 + len(words))
     if start < layout.PRINT_WORDS:
-        _write(report, layout.PRINTS + start, (site, _invocation(width, height), *words))
+        for position, word in enumerate((site, _invocation(width, height), *words)):
+            report[layout.PRINTS + int32(start) + position] = word
     else:
         # Keeps the count from wrapping around.
         sl.atomic_min(report, layout.PRINTED_WORDS, layout.PRINT_WORDS)
@@ -44,10 +44,10 @@ def print_line(report: Memory, width: Scalar, height: Scalar, site: Scalar, *wor
 
 
 @sl.func
-def note_cut_loops(report: Memory, site: Scalar) -> None:
-    # The count comes from memory, so that the driver cannot unroll the loop. All the ops here are legal as they stand.
-    wanted, turns = report[layout.ZERO] + _CANARY_TURNS, uint32(0)
+def note_cut_loops(report: Memory, launch: Scalar, site: Scalar) -> None:
+    # The driver cannot know the count, and so cannot unroll the loop. All the ops here are legal as they stand.
+    wanted, turns = (launch & 1) + _CANARY_TURNS, uint32(0)
     for _ in range(int32(wanted)):
         turns += 1
-    if turns != wanted:
+    if turns != wanted and _claims(report, launch):
         sl.atomic_max(report, layout.CUT_SITE, site + 1)

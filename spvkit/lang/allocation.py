@@ -42,4 +42,4 @@ def scratch(context: Context, shape: tuple[int, ...], dtype: DType, number: int 
         context.body.ops.insert(0, op)
         context.scratch[key] = op.results[0]
         op.results[0].name = "scratch"
-    return replace(row_major(context, context.scratch[key], shape), checked=False)
+    return replace(row_major(context, context.scratch[key], shape), policy="unchecked")

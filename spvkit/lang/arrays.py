@@ -11,9 +11,10 @@ from typing import Any, Self
 from spvkit.ir import memory_ops
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.core import Value
+from spvkit.ir.report_ops import ASSERT, literal
 from spvkit.lang.composites import COMPONENTS, Vector, spread, static_position
 from spvkit.lang.element_types import ElementType, Shaped
-from spvkit.lang.objects import Context, KernelObject
+from spvkit.lang.objects import Bounds, Context, KernelObject
 from spvkit.lang.scalars import apply, as_index, assignable
 
 
@@ -25,7 +26,7 @@ class DeviceArray(KernelObject):
     shape: tuple[Any, ...]
     strides: tuple[Any, ...]
     offset: Any = 0
-    checked: bool = True
+    policy: Bounds = "raise"
     bounds: tuple[Value, ...] = ()
     """Of the indices already applied, as in the `a[i]` of `a[i][j]`."""
     element_rank: int = 0
@@ -71,23 +72,39 @@ class DeviceArray(KernelObject):
     def set_item(self, context: Context, index: Any, value: Any) -> None:
         self.indexed(context, index).write(context, value)
 
-    def indexed(self, context: Context, index: Any) -> Self:
+    def indexed(self, context: Context, index: Any, counts_from_end: bool = True) -> Self:
         """A narrower window. Nothing is read yet."""
         indices = index if isinstance(index, tuple) else (index,)
         if len(indices) > len(self.shape):
             raise context.error(f"{self.description} has rank {self.rank}, but there are {len(indices)} indices")
         offset, bounds = self.offset, self.bounds
         for axis, (given, extent, stride) in enumerate(zip(indices, self.shape, self.strides, strict=False)):
+            if axis >= self.rank and type(given) is int:
+                given = static_position(context, given, extent)
+            elif counts_from_end and type(given) is int and given < 0:
+                given = self._from_end(context, given, extent)
             position = as_index(context, given)
             step = position if stride == 1 else apply(context, ops.MULTIPLY, position, stride)
             offset = step if offset == 0 else apply(context, ops.ADD, offset, step)
-            if axis >= self.rank and type(given) is int:
-                static_position(context, given, extent)
-            elif self.checked:
+            if self.policy != "unchecked" and not (axis >= self.rank and type(given) is int):
                 bounds += position, as_index(context, extent)
         shape, strides = self.shape[len(indices) :], self.strides[len(indices) :]
         inner = min(self.element_rank, len(shape))
         return replace(self, shape=shape, strides=strides, offset=offset, bounds=bounds, element_rank=inner)
+
+    def _from_end(self, context: Context, index: int, extent: Any) -> Value:
+        position = apply(context, ops.ADD, extent, index)
+        if self.policy == "raise":
+            # The access would show the index as counted from the start.
+            text = f"bad index {index} of {literal(self.memory.name) or 'an array'}, whose length is {{}}"
+            holds = apply(context, ops.GREATER_EQUAL, position, 0)
+            context.builder.do(ASSERT, holds, as_index(context, extent), text=text, error="index")
+        return position
+
+    @property
+    def hints(self) -> dict[str, bool]:
+        """Of an access."""
+        return {"masked": True} if self.policy == "zero" else {}
 
     def member(self, context: Context, name: str) -> DeviceArray | None:
         """The window on a vector's component or a struct's field, if there is one of that name."""
@@ -114,10 +131,10 @@ class DeviceArray(KernelObject):
             self.indexed(context, position).write(context, part)
 
     def load(self, context: Context) -> Any:
-        return context.builder(memory_ops.LOAD, self.memory, as_index(context, self.offset), *self.bounds)
+        return context.builder(memory_ops.LOAD, self.memory, as_index(context, self.offset), *self.bounds, **self.hints)
 
     def store(self, context: Context, value: Any) -> None:
-        context.builder.do(memory_ops.STORE, *self.operands(context, value))
+        context.builder.do(memory_ops.STORE, *self.operands(context, value), **self.hints)
 
     def operands(self, context: Context, *values: Any) -> list[Value]:
         """Those of a store or an atomic, for a window on one scalar."""
@@ -136,4 +153,4 @@ def row_major_strides(context: Context, shape: tuple[Any, ...], *step: int) -> t
 
 
 def row_major(context: Context, memory: Value, shape: tuple[Any, ...], offset: Any = 0) -> DeviceArray:
-    return DeviceArray(memory, shape, row_major_strides(context, shape), offset, context.checks_bounds)
+    return DeviceArray(memory, shape, row_major_strides(context, shape), offset, context.bounds)

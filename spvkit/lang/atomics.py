@@ -49,7 +49,7 @@ def _atomic(name: str, kind: str) -> Intrinsic:
     def build(context: Context, array: Any, index: Any, value: Any) -> Any:
         window = _window(context, name, array, index, kind in memory_ops.FLOAT_ATOMIC_KINDS)
         if not isinstance(window, RecordArray):
-            return context.builder(memory_ops.ATOMIC, *window.operands(context, value), kind=kind)
+            return context.builder(memory_ops.ATOMIC, *window.operands(context, value), kind=kind, **window.hints)
         dtype = window.base_type
         if kind == "exchange" or dtype is dtypes.uint32 or (dtype.is_integer and kind in _ON_WORDS):
             return _on_field(context, window, atomic, value)
@@ -75,7 +75,7 @@ def atomic_compare_exchange(context: Context, array: Any, index: Any, expected: 
     window = _window(context, "atomic_compare_exchange", array, index, True)
     if isinstance(window, RecordArray):
         return _on_field(context, window, atomic_compare_exchange, expected, value)
-    return context.builder(memory_ops.COMPARE_EXCHANGE, *window.operands(context, expected, value))
+    return context.builder(memory_ops.COMPARE_EXCHANGE, *window.operands(context, expected, value), **window.hints)
 
 
 @Func

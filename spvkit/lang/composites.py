@@ -100,10 +100,12 @@ class Vector(Composite):
         return self.with_parts(parts)
 
     def _assert_holds(self, context: Context, index: Value, action: str) -> None:
-        if context.checks_bounds:
+        if context.bounds == "raise":
             index = as_index(context, index)
             holds = apply(context, ops.LESS, cast(context, index, dtypes.uint32), len(self.parts))
-            context.builder.do(ASSERT, holds, index, text=f"bad index {{}} in a {action} {self.description}")
+            context.builder.do(
+                ASSERT, holds, index, text=f"bad index {{}} in a {action} {self.description}", error="index"
+            )
 
     def _positions(self, context: Context, index: tuple[Any, ...]) -> tuple[Any, ...]:
         if not 1 <= len(index) <= len(self.shape) or any(isinstance(position, slice) for position in index):
@@ -144,10 +146,10 @@ def shape_of(value: Any) -> tuple[int, ...]:
 
 
 def static_position(context: Context, index: Any, length: int) -> int:
-    if type(index) is not int or not 0 <= index < length:
+    if type(index) is not int or not -length <= index < length:
         found = index if type(index) is int else describe(index)
-        raise context.error(f"the index of this vector must be an integer from 0 to {length - 1}, not {found}")
-    return index
+        raise context.error(f"the index of this vector must be an integer from {-length} to {length - 1}, not {found}")
+    return index % length
 
 
 def field_position(context: Context, names: Sequence[str], name: Any) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from spvkit.lang import composites, linear_algebra, scalars
 from spvkit.lang.allocation import allocate
 from spvkit.lang.arrays import DeviceArray
 from spvkit.lang.composites import broadcast, typed
-from spvkit.lang.objects import Context, Intrinsic
+from spvkit.lang.objects import Context, Intrinsic, describe
 from spvkit.lang.python_builtins import scalar_function
 from spvkit.lang.scalars import apply, compile_time_integer
 
@@ -65,6 +66,23 @@ def shared(context: Context, shape: Any, dtype: Any) -> DeviceArray:
 def local(context: Context, shape: Any, dtype: Any) -> DeviceArray:
     """An array of this invocation's own. Its contents start undefined."""
     return allocate(context, "local", shape, dtype)
+
+
+@Intrinsic
+def load(context: Context, array: Any, index: Any, default: Any = 0) -> Any:
+    """`array[index]`, or `default` if the index is negative or too large."""
+    if not isinstance(array, DeviceArray):
+        raise context.error(f"load needs a buffer, a shared or a local array, not {describe(array)}")
+    window = replace(array, policy="zero").indexed(context, index, counts_from_end=False)
+    if window.rank:
+        raise context.error(f"load needs one index for each axis of {array.description}, in a tuple")
+    inside: Any = True
+    for position, extent in zip(window.bounds[::2], window.bounds[1::2], strict=True):
+        for test in ((ops.GREATER_EQUAL, position, 0), (ops.LESS, position, extent)):
+            inside = apply(context, ops.AND, inside, apply(context, *test))
+    found = window.read(context)
+    other = composites.like(context, default, found, f"the default for {array.description}")
+    return composites.map_leaves(context, partial(scalars.select, context, inside), found, other)
 
 
 @Intrinsic

@@ -18,7 +18,7 @@ from spvkit.ir.core import Function, constant
 from spvkit.lang.annotations import Annotations, Buffer, Const, SpecConstant, value_annotation
 from spvkit.lang.arrays import DeviceArray
 from spvkit.lang.element_types import ElementType, split
-from spvkit.lang.objects import Context
+from spvkit.lang.objects import Bounds, Context
 from spvkit.lang.parameters import Argument, BufferArgument, add_parameter, array_note, parameter, scalar_note
 from spvkit.lang.source import Source
 from spvkit.lang.statements import run_function
@@ -68,11 +68,11 @@ class KernelSource:
         self,
         arguments: Sequence[Argument],
         workgroup_size: tuple[int, ...],
-        checks_bounds: bool = True,
+        bounds: Bounds = "raise",
         target: Target | None = None,
     ) -> tuple[Function, Guards]:
         """The kernel, and the outside values that it was built from."""
-        context = Context(Builder(), workgroup_size, checks_bounds, target)
+        context = Context(Builder(), workgroup_size, bounds, target)
         values = {
             name: parameter(context, name, kind, split(declared.dtype)[1] if isinstance(declared, Buffer) else ())
             for (name, declared), kind in zip(self.declared.items(), arguments, strict=True)

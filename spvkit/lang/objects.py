@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable
 from functools import update_wrapper
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from spvkit.base.errors import CompileError
 from spvkit.base.guards import Guards
@@ -13,6 +13,9 @@ from spvkit.base.target import Target
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Value
 from spvkit.lang.state import Journal, KernelList
+
+Bounds: TypeAlias = Literal["raise", "zero", "unchecked"]
+"""What a bad index does."""
 
 
 class Context:
@@ -22,7 +25,7 @@ class Context:
         self,
         builder: Builder,
         workgroup_size: tuple[int, ...] = (1, 1, 1),
-        checks_bounds: bool = True,
+        bounds: Bounds = "raise",
         target: Target | None = None,
     ) -> None:
         """Without a target, the library builds code that any device and the checker can run."""
@@ -30,7 +33,7 @@ class Context:
         self.body = builder.region
         self.target = target
         self.scratch: dict[Any, Value] = {}
-        self.checks_bounds = checks_bounds
+        self.bounds = bounds
         self.workgroup_size = workgroup_size
         self.journal = Journal()
         self.guards = Guards()

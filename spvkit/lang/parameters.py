@@ -91,4 +91,4 @@ def parameter(context: Context, name: str, argument: Argument, element_shape: tu
         return record_array(context, memory, argument.dtype, members("shape", argument.rank), offset)
     shape = members("shape", argument.rank)[: argument.rank - len(element_shape)] + element_shape
     strides = members("stride", argument.rank) if argument.strided else row_major_strides(context, shape)
-    return DeviceArray(memory, shape, strides, offset, context.checks_bounds, element_rank=len(element_shape))
+    return DeviceArray(memory, shape, strides, offset, context.bounds, element_rank=len(element_shape))

@@ -30,9 +30,9 @@ class RecordArray(DeviceArray):
     def base_type(self) -> Any:
         return self.type
 
-    def indexed(self, context: Context, index: Any) -> Self:
+    def indexed(self, context: Context, index: Any, counts_from_end: bool = True) -> Self:
         if not isinstance(index, str) or not isinstance(self.type, Record):
-            return super().indexed(context, index)
+            return super().indexed(context, index, counts_from_end)
         field = self.type.fields[field_position(context, self.type.names, index)]
         element, shape = split(field.type)
         step = field.size // prod(shape)
@@ -78,7 +78,8 @@ class RecordArray(DeviceArray):
     def word(self, context: Context, byte: int = 0) -> DeviceArray:
         """The word that holds this byte of the field."""
         position = apply(context, ops.ADD, self.offset, byte) if byte else self.offset
-        return DeviceArray(self.memory, (), (), apply(context, ops.NATIVE_SHIFT_RIGHT, position, 2), bounds=self.bounds)
+        address = apply(context, ops.NATIVE_SHIFT_RIGHT, position, 2)
+        return DeviceArray(self.memory, (), (), address, self.policy, self.bounds)
 
     @property
     def _fills_words(self) -> bool:
@@ -99,4 +100,4 @@ def record_array(context: Context, words: Value, record: Record, shape: tuple[An
     """Structs that follow one another in row-major order, from the word at `offset`."""
     strides, start = row_major_strides(context, shape, record.itemsize), apply(context, ops.MULTIPLY, offset, WORD)
     aligned = record.itemsize % WORD == 0
-    return RecordArray(words, shape, strides, start, context.checks_bounds, type=record, aligned=aligned)
+    return RecordArray(words, shape, strides, start, context.bounds, type=record, aligned=aligned)

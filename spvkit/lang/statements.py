@@ -127,7 +127,8 @@ class Executor(Evaluator):
     def on_Assert(self, node: ast.Assert) -> None:
         condition = self.condition(node.test)
         if condition is not True:
-            assert_that(self.context, condition, self.visit(node.msg) if node.msg else ast.unparse(node.test))
+            message, source = (self.visit(node.msg), None) if node.msg else (None, ast.unparse(node.test))
+            assert_that(self.context, condition, message, source)
 
     def on_If(self, node: ast.If) -> None:
         condition = self.condition(node.test)

@@ -59,12 +59,14 @@ def print_line(context: Context, *items: Any, sep: Any = " ", end: Any = "\n", f
     context.builder.do(PRINT, *text.values, text=text.template)
 
 
-def assert_that(context: Context, condition: Any, message: Any) -> None:
-    text = _short(context, joined(["assertion failed: ", shown(context, message)]))
+def assert_that(context: Context, condition: Any, message: Any, source: str | None) -> None:
+    """`source` stands for a missing message."""
+    text = _short(context, joined(["assertion failed"] if source else ["assertion failed: ", shown(context, message)]))
+    hints = {"source": literal(source)} if source else {}
     if condition is False and context.journal.is_unconditional and not text.values:
-        raise context.error(render(text.template, []))
-    if condition is not True:
-        context.builder.do(ASSERT, cast(context, condition, dtypes.bool), *text.values, text=text.template)
+        raise context.error(render(text.template, []) + (f": {source}" if source else ""))
+    holds = cast(context, condition, dtypes.bool)
+    context.builder.do(ASSERT, holds, *text.values, text=text.template, error="assert", **hints)
 
 
 def _short(context: Context, text: Text) -> Text:

@@ -2,12 +2,12 @@
 
 from spvkit.api.linear_algebra import matmul, tensordot, vecdot
 from spvkit.api.manipulation import matrix_transpose
+from spvkit.ir.report_ops import LinAlgError
 from spvkit.linalg.decompositions import eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
 from spvkit.linalg.least_squares import lstsq, matrix_rank, pinv
 from spvkit.linalg.norms import matrix_norm, norm, vector_norm
 from spvkit.linalg.products import cross, diagonal, outer, trace
 from spvkit.linalg.solving import cholesky, det, inv, matrix_power, slogdet, solve
-from spvkit.linalg.stacks import LinAlgError
 
 __all__ = [
     "LinAlgError",

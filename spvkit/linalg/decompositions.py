@@ -137,5 +137,5 @@ def _no_values(a: Array, dtype: DType) -> Array:
 
 def _finished(a: Array, what: str, values: Array, bases: list[Array]) -> list[Array]:
     problem = f"{what} did not converge; the usual cause is a matrix that holds NaN or infinity"
-    raise_where(lambda: sk.isnan(values[:, 0]), a.shape[:-2], problem)
+    raise_where(sk.isnan(values[:, 0]), a.shape[:-2], problem)
     return [unstacked(part, a.shape[:-2]) for part in (values, *bases)]

@@ -41,7 +41,7 @@ def _solve(a: Array, b: Array) -> Array:
         return sk.moveaxis(columns.reshape(order, *batch, sides), 0, -2)
     joined = sk.concat([stacked(sk.broadcast_to(a, (*batch, order, order))), stacked(b)], axis=2)
     record = eliminate(joined)
-    raise_where(lambda: record[:, SINGULAR], batch, "Singular matrix")
+    raise_where(record[:, SINGULAR], batch, "Singular matrix")
     substitute(joined)
     return unstacked(sk.copy(joined[..., order:]), batch)
 
@@ -82,7 +82,7 @@ def cholesky(x: Any, /, *, upper: bool = False) -> Array:
     if not a.size:
         return sk.copy(a)
     lower, failed = lower_factors(sk.copy(stacked(a.mT if upper else a)))
-    raise_where(lambda: failed, a.shape[:-2], "Matrix is not positive definite")
+    raise_where(failed, a.shape[:-2], "Matrix is not positive definite")
     return unstacked(lower.mT if upper else lower, a.shape[:-2])
 
 

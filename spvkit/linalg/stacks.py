@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from math import prod
 from typing import Any
 
@@ -10,14 +9,12 @@ import numpy as np
 
 import spvkit as sk
 from spvkit.api.array import Array
+from spvkit.api.checks import in_range, report
 from spvkit.api.jit import fused
-from spvkit.base.errors import Error
+from spvkit.api.ranges import iota
+from spvkit.ir.report_ops import LinAlgError
 from spvkit.linalg.numbers import bits_type, format_of
 from spvkit.tensor.trace import active_trace
-
-
-class LinAlgError(Error, np.linalg.LinAlgError):
-    """A matrix that the function is not defined for."""
 
 
 def require_matrices(x: Array, name: str, square: bool = False) -> None:
@@ -25,10 +22,16 @@ def require_matrices(x: Array, name: str, square: bool = False) -> None:
         raise LinAlgError(f"{name} takes {'square ' * square}matrices, not an array of shape {x.shape}")
 
 
-def raise_where(failed: Callable[[], Array], batch: tuple[int, ...], problem: str) -> None:
-    """Waits for a flag of each matrix. A traced function cannot raise, and has NaN or infinity in its result."""
-    if not active_trace() and (places := np.argwhere(np.asarray(failed()).reshape(batch))).shape[0]:
-        raise LinAlgError(problem + (f" (at {places[0].tolist()} of the stack)" if batch else ""))
+def raise_where(failed: Array, batch: tuple[int, ...], problem: str) -> None:
+    """Waits for a flag of each matrix. In a trace the device tests them."""
+    if not active_trace():
+        if (places := np.argwhere(np.asarray(failed).reshape(batch))).shape[0]:
+            raise LinAlgError(problem + (f" (at {places[0].tolist()} of the stack)" if batch else ""))
+    elif batch:
+        before, after = (" (at [", "] of the stack)") if len(batch) == 1 else (" (at matrix ", " of the stack)")
+        report(sk.where(failed != 0, iota(len(failed)), -1), "linalg", problem + before, after)
+    else:
+        in_range(sk.astype(failed != 0, sk.int32), 0, 1, "linalg", problem)
 
 
 def stacked(x: Array) -> Array:

@@ -73,10 +73,11 @@ class Function:
         device = common_device(arguments)
         return self._with_jit(device, lambda jit: jit.run(arguments, {}, device))
 
-    def compile(self, /, *arguments: Any, target: Any = None) -> Program:
+    def compile(self, /, *arguments: Any, target: Any = None, source: bool = False, strip: bool = False) -> Program:
         """Takes arrays or ArraySpecs, or nothing if every shape is static. With a named target it needs no device."""
         given = self._prepared(arguments or [parameter.example() for parameter in self.parameters])
-        return self._with_jit(None, lambda jit: jit.compile(*given, target=target), bool(arguments))  # type: ignore[no-any-return]
+        options = {"target": target, "source": source, "strip": strip}
+        return self._with_jit(None, lambda jit: jit.compile(*given, **options), bool(arguments))  # type: ignore[no-any-return]
 
     def lower(self, /, *arguments: Any) -> core.Function:
         """The tensor IR, before any pass."""

@@ -185,7 +185,7 @@ def _index_ranges(given: Values) -> list[tuple[str, int]]:
 
 
 def _require_in_range(name: str, indices: Host, length: int) -> None:
-    """The device clamps an index, which would hide a wrong token id."""
+    """The host can refuse a wrong token id at once, and name the input."""
     for index in (indices.min(), indices.max()) if indices.size else ():
         if not -length <= index < length:
             raise IndexingError(f"the input {name!r} holds the index {index}, for an axis of length {length}")

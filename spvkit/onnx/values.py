@@ -16,9 +16,12 @@ import numpy as np
 
 import spvkit as sk
 from spvkit.api.array import Array
+from spvkit.api.checks import in_bounds
+from spvkit.api.jit import fused
 from spvkit.api.ranges import iota
 from spvkit.base.dtypes import DType, as_dtype
 from spvkit.runtime.device import Device
+from spvkit.spirv.text import printable
 from spvkit.tensor.trace import active_trace
 
 if TYPE_CHECKING:
@@ -46,6 +49,8 @@ class Setting:
     """By seed. They outlast the call, so that the next one draws on."""
     is_trial: bool = False
     """Whether only the shapes of what is being traced are wanted."""
+    node: str = ""
+    """The label of the one that is being applied."""
     indices: list[tuple[Array, int]] = field(default_factory=list)
     """The arrays that the current trace has used as indices, each with the length of the axis."""
 
@@ -117,6 +122,15 @@ def rounds_once(body: _Function) -> _Function:
         return [converted(first, dtype_of(x)), *rest]
 
     return cast(_Function, function)
+
+
+def checked(indices: Array, length: int, axis: int, least: int | None = None) -> Array:
+    """A bad index raises at the next wait, with the name of the node. A trial's values mean nothing."""
+    shared = setting.get()
+    return indices if shared.is_trial else _checked(indices, length, axis, f"{printable(shared.node)}: ", least)
+
+
+_checked = fused("index")(in_bounds)
 
 
 def along(x: Value, axis: int, rank: int) -> Value:

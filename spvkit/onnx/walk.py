@@ -45,6 +45,8 @@ class Walker:
 
     def apply(self, node: Node, graph: Graph, values: Values) -> None:
         inputs = [fetch(name, graph, values) for name in node.inputs]
+        shared = setting.get()
+        outer, shared.node = shared.node, f"{shared.node}: {node.label}" if shared.node else node.label
         try:
             results = self._results(node, inputs, graph, values)
             if len(results) < len(node.outputs):
@@ -55,6 +57,8 @@ class Walker:
             raise
         except MALFORMED as problem:
             raise BadValueError(f"{_place(node, inputs)}: its inputs or attributes are invalid: {problem}") from problem
+        finally:
+            shared.node = outer
         values.update(pair for pair in zip(node.outputs, results, strict=False) if pair[0])
 
     def _results(self, node: Node, inputs: list[Any], graph: Graph, values: Values) -> list[Any]:

@@ -9,6 +9,7 @@ import numpy as np
 
 import spvkit as sk
 from spvkit.api.array import Array
+from spvkit.api.checks import require
 from spvkit.api.creation import as_arrays, is_sequence
 from spvkit.api.dtype_functions import float_type
 from spvkit.api.jit import as_operands
@@ -19,19 +20,12 @@ from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeEr
 from spvkit.random import distributions
 from spvkit.random.streams import draw, seeded_state
 from spvkit.tensor.shapes import as_integer, as_shape, broadcast_shapes
-from spvkit.tensor.trace import active_trace
 
 
 def _float_type(dtype: Any) -> DType:
     if not (found := as_dtype(float if dtype is None else dtype)).is_float:
         raise DTypeError(f"this distribution needs a float type, not {found}")
     return found
-
-
-def _require(condition: Any, problem: str) -> None:
-    """It waits for parameters that are on the device. A trace does not know them."""
-    if not (active_trace() and isinstance(condition, Array)) and not np.all(condition):
-        raise BadValueError(problem)
 
 
 class Generator(Node):
@@ -71,12 +65,12 @@ class Generator(Node):
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = None) -> Array:
         (loc, scale), dtype = as_operands(loc, scale), _float_type(dtype)
-        _require(scale >= 0, "a scale cannot be negative")
+        require(scale >= 0, "a scale cannot be negative")
         return distributions.normal(self._words(size, 2 * dtype.words, loc, scale), loc, scale, dtype)
 
     def exponential(self, scale: Any = 1.0, size: Any = None, dtype: Any = None) -> Array:
         (scale,), dtype = as_operands(scale), _float_type(dtype)
-        _require(scale >= 0, "a scale cannot be negative")
+        require(scale >= 0, "a scale cannot be negative")
         return distributions.exponential(self._words(size, dtype.words, scale), scale, dtype)
 
     def integers(self, low: Any, high: Any = None, size: Any = None, dtype: Any = int, endpoint: bool = False) -> Array:
@@ -85,8 +79,8 @@ class Generator(Node):
         if not (dtype.is_integer or dtype.is_bool) or any(sk.result_type(end).part.is_float for end in (low, high)):
             raise DTypeError("integers needs ends and a type that are integers")
         last = high if endpoint else high - 1
-        _require(low <= high if endpoint else low < high, "there is no integer from low up to high")
-        _require((low >= dtype.least) & (last <= dtype.greatest), f"the range from low to high does not fit {dtype}")
+        require(low <= high if endpoint else low < high, "there is no integer from low up to high")
+        require((low >= dtype.least) & (last <= dtype.greatest), f"the range from low to high does not fit {dtype}")
         return distributions.integers(self._words(size, dtype.words + 1, low, last), low, last, dtype)
 
     def _population(self, x: Any) -> Array:
@@ -126,8 +120,8 @@ class Generator(Node):
         if weights.shape != (count,):
             raise ShapeError(f"p must have {count} weights, not the shape {weights.shape}")
         least = 1 if replace else wanted
-        if not active_trace() and not sk.all(weights >= 0) & (sk.count_nonzero(weights) >= least):
-            raise BadValueError(f"p must have no negative weight, and at least {least} above 0")
+        is_usable = sk.all(weights >= 0) & (sk.count_nonzero(weights) >= least)
+        require(is_usable, f"p must have no negative weight, and at least {least} above 0")
         weights = sk.astype(weights / sk.max(weights), float_type(weights.dtype).accumulator)
         if not replace:
             # The first to arrive in a race of exponential clocks.

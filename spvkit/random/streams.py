@@ -34,7 +34,7 @@ def seeded_state(seed: Any, device: Any) -> Array:
     return sk.asarray([number % 2**32, number >> 32, 0, 0], uint32, device=device)
 
 
-@kernel
+@kernel(bounds="zero")
 def _fill(state: Any, words: Any) -> None:
     block = sl.global_id(0)
     made = philox((uint32(block), uint32(0), state[2], state[3]), (state[0], state[1]))

@@ -11,7 +11,7 @@ from spvkit.base.errors import ArgumentError
 from spvkit.base.recent import Recent
 from spvkit.runtime.reports import Reports
 from spvkit.vulkan.adapters import Adapter, adapters, choose
-from spvkit.vulkan.context import Context
+from spvkit.vulkan.context import Allocation, Context
 
 if TYPE_CHECKING:
     from spvkit.runtime.executable import Executable
@@ -46,17 +46,17 @@ class Device:
         self.context.synchronize()
         self.collect_reports()
 
-    @property
+    @cached_property
     def reports(self) -> Reports:
         context = self.context
         with _lock:
             self._reports = self._reports or Reports(context)
             return self._reports
 
-    def collect_reports(self) -> None:
+    def collect_reports(self, read: Allocation | None = None) -> None:
         """Ends every wait: prints what kernels printed, and raises their first fault."""
         if self._reports:
-            self._reports.collect()
+            self._reports.collect(read)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _same_or_default, (self.index, self.name)

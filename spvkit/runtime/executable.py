@@ -6,13 +6,16 @@ import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from math import prod
+from typing import TypeAlias
 
 from spvkit.base import dtypes
+from spvkit.base.errors import InvalidModuleError
 from spvkit.compiler.emit.interface import ADDRESS, SPILLED
 from spvkit.compiler.grid import Grid
 from spvkit.kernels import report_layout
+from spvkit.kernels.report_layout import Site
 from spvkit.runtime.device import Device
-from spvkit.runtime.reports import read_sites
+from spvkit.runtime.sites import DAMAGED, read_sites
 from spvkit.runtime.storage import Range, Storage, padded
 from spvkit.spirv.records import EntryPoint, Variable
 from spvkit.spirv.reflection import Reflection, reflect
@@ -22,6 +25,10 @@ from spvkit.vulkan.inspection import Inspection
 from spvkit.vulkan.pipeline import Binding, Pipeline, Source
 
 _SUBGROUP_CAPABILITIES = "GroupNonUniform", "Subgroup", "CooperativeMatrix"
+_pack_word = struct.Struct("<I").pack
+
+Runner: TypeAlias = Callable[[tuple[Range, ...], bytes, Grid, int], None]
+"""Takes a range for each buffer, the packed scalars, the grid and an estimate of the work."""
 
 
 class Executable:
@@ -51,7 +58,7 @@ class Executable:
         self.invocations = prod(size or 1 for size in self.entry.workgroup_size or ())
         shared_bindings: dict[tuple[int, int], list[Variable]] = {}
         for variable in reflection.variables:
-            if variable.descriptor in ("storage_buffer", "uniform_buffer"):
+            if variable.descriptor in ("storage_buffer", "uniform_buffer", "storage_texel_buffer"):
                 shared_bindings.setdefault((variable.set or 0, variable.binding or 0), []).append(variable)
         self.buffers = [variables[0] for _, variables in sorted(shared_bindings.items())]
         """One variable for each buffer to pass, in the order of set and binding."""
@@ -62,20 +69,23 @@ class Executable:
         members = (self.scalars and self.scalars.members) or ()
         located = [m.name for m in members if m.name and m.name.startswith(ADDRESS) and not robust]
         self._members = members[: len(members) - len(located)]
+        reports = bool(self.buffers) and self.buffers[-1].name == report_layout.BUFFER and self.buffers.pop()
+        self.sites = read_sites(code, trusted=not robust) if reports else ()
+        self._is_numbered = self.member_names[-1:] == [report_layout.LAUNCH]
+        self._shares_report = self._is_numbered and all(site.kind != "print" for site in self.sites)
         self._bindings = [
             Binding(
                 *place,
                 written=any(v.writable for v in variables),
                 uniform=variables[0].descriptor == "uniform_buffer",
                 addressed=f"{ADDRESS}{place[1]}.low" in located,
+                texel=variables[0].descriptor == "storage_texel_buffer",
+                ordered=not (variables[0] is reports and self._shares_report),
             )
             for place, variables in sorted(shared_bindings.items())
         ]
-        self._sites = []
-        if self.buffers and self.buffers[-1].name == report_layout.BUFFER:
-            self.buffers.pop()
-            self._sites = read_sites(code, trusted=not robust)
-        self._is_plain = not self._spilled and not self._sites
+        if reports and reports.descriptor != "storage_buffer" and not self._shares_report:
+            raise InvalidModuleError(DAMAGED)
         self.written = [binding.written for binding in self._bindings[: len(self.buffers)]]
         self._validate(code)
         # The defaults of specialization constants may never be used, so their pipeline waits for a launch.
@@ -98,29 +108,40 @@ class Executable:
         codes = (f"{m.size}s" if m.shape else dtypes.BY_NAME[m.type].code for m in self._members)
         return struct.Struct("<" + "".join(codes))
 
-    def run(self, ranges: tuple[Range, ...], scalars: bytes, groups: Grid, work: int, aliased: bool = False) -> None:
-        """`aliased` says that one array may stand behind several of the buffers."""
-        if self._is_plain:
-            self._context.dispatch(
-                self._aliasing_pipeline if aliased else self._pipeline, ranges, scalars, groups, work
+    def runner(self, aliased: bool = False, sites: Sequence[Site] = ()) -> Runner:
+        """`aliased` says that one array may stand behind several of the buffers. `sites` stand for the module's own."""
+        sites = sites or self.sites
+        pipeline, dispatch = self._aliasing_pipeline if aliased else self._pipeline, self._context.dispatch
+        if self._spilled or (self.sites and not self._shares_report):
+            return lambda ranges, scalars, groups, work: self.run_pieces(
+                ranges, [(scalars, groups)], work, aliased, sites
             )
-        else:
-            self.run_pieces(ranges, [(scalars, groups)], work, aliased)
+        if not self.sites:
+            return partial(dispatch, pipeline)
+        enter = self.device.reports.enter
 
-    def runner(self, aliased: bool = False) -> Callable[[tuple[Range, ...], bytes, Grid, int], None]:
-        """`run`, with the choices made that are the same each time."""
-        if not self._is_plain:
-            return partial(self.run, aliased=aliased)
-        return partial(self._context.dispatch, self._aliasing_pipeline if aliased else self._pipeline)
+        def run(ranges: tuple[Range, ...], scalars: bytes, groups: Grid, work: int) -> None:
+            report, number = enter(sites)
+            dispatch(pipeline, (*ranges, report), scalars[:-4] + _pack_word(number), groups, work)
+
+        return run
 
     def run_pieces(
-        self, ranges: tuple[Range, ...], pieces: Iterable[tuple[bytes, Grid]], work: int, aliased: bool = False
+        self,
+        ranges: tuple[Range, ...],
+        pieces: Iterable[tuple[bytes, Grid]],
+        work: int,
+        aliased: bool,
+        sites: Sequence[Site],
     ) -> None:
         """One launch as several dispatches, each with its scalars and its grid. They share one report."""
-        pipeline = self._aliasing_pipeline if aliased else self._pipeline
-        if report := self._sites and self.device.reports.open(self._sites):
-            ranges = (*ranges, report.range)
+        pipeline, report, number = self._aliasing_pipeline if aliased else self._pipeline, None, 0
+        if self.sites:
+            shared, number = self.device.reports.enter(sites)
+            report = None if self._shares_report else self.device.reports.open(self.sites, number)
+            ranges = (*ranges, report.range if report else shared)
         for scalars, groups in pieces:
+            scalars = scalars[:-4] + _pack_word(number) if self._is_numbered else scalars
             if self._spilled:
                 block = Storage(self.device, len(scalars))
                 self._context.upload(block.allocation, 0, scalars)

@@ -19,10 +19,12 @@ from spvkit.compiler.work import WorkEstimate
 from spvkit.ir.core import Function
 from spvkit.ir.printer import print_function
 from spvkit.ir.types import MemoryType
+from spvkit.kernels.report_layout import LAUNCH, THREADS
 from spvkit.runtime.device import Device
 from spvkit.runtime.disk_cache import cached
 from spvkit.runtime.executable import Executable
 from spvkit.runtime.picking import picker
+from spvkit.runtime.sites import with_source
 from spvkit.runtime.storage import Range
 
 _FEW_GROUPS = 4
@@ -32,7 +34,9 @@ _FEW_GROUPS = 4
 def compile_cached(kernel: Function, target: Target, options: Options) -> bytes:
     """The IR already holds the kernel's helpers and the values of its globals, so it is the whole key."""
     options = options.with_environment()._replace(guards_loops=target.max_loop_turns is not None)
-    description = repr((print_function(kernel, locations=True), source_texts(kernel), target, options))
+    description = repr(
+        (print_function(kernel, locations=True), options.source and source_texts(kernel), target, options)
+    )
     return cached(description, lambda: compile_kernel(kernel, target, options))
 
 
@@ -47,17 +51,20 @@ class Launcher:
         )
         self._splits = options.split_grid
         given = [value.name for value in kernel.body.arguments if not isinstance(value.type, MemoryType)]
-        positions = {name: at for at, name in enumerate([*given, *grid.MEMBERS])}
+        positions = {name: at for at, name in enumerate([*given, *THREADS, *grid.MEMBERS])}
+        positions[LAUNCH] = positions[THREADS[0]]  # Any word will do, since the executable fills it in.
         self._members = picker([positions[name] for name in executable.member_names])
         self._constants = [(positions[value.name], "<" + value.dtype.code) for value in spec_parameters(kernel)]
         self._specialized: Recent[bytes, Executable] = Recent(64)
+        self._sites = with_source(executable.sites, kernel)
+        self._run = None if self._constants or self._splits else executable.runner(False, self._sites)
         self._pack = executable.packer.pack
         self._estimate = WorkEstimate(kernel)
         self._loop_scalars = picker([positions[value.name] for value in self._estimate.parameters])
         self._work: Recent[Any, int] = Recent(256)
 
-    def launch(self, ranges: tuple[Range, ...], scalars: Sequence[Any], groups: grid.Grid) -> None:
-        """`scalars` has a value for each of the kernel's parameters that is not a buffer."""
+    def launch(self, ranges: tuple[Range, ...], scalars: list[Any], groups: grid.Grid, threads: grid.Grid) -> None:
+        """`scalars` has a value for each of the kernel's parameters that is not a buffer, and is extended."""
         count = groups[0] * groups[1] * groups[2]
         if not count:
             return
@@ -67,14 +74,16 @@ class Launcher:
         if count > _FEW_GROUPS:
             key = groups, self._loop_scalars(scalars)
             work = self._work.get(key) or self._estimated(*key)
+        scalars += threads
         if not self._splits:
-            executable.run(ranges, self._pack(*self._members(scalars)), groups, work, aliased)
+            run = self._run if self._run and not aliased else executable.runner(aliased, self._sites)
+            run(ranges, self._pack(*self._members(scalars)), groups, work)
             return
         pieces = [
             (self._pack(*self._members([*scalars, *members.values()])), piece)
             for piece, members in grid.pieces(groups, executable.device.target)
         ]
-        executable.run_pieces(ranges, pieces, work // len(pieces), aliased)
+        executable.run_pieces(ranges, pieces, work // len(pieces), aliased, self._sites)
 
     def _estimated(self, groups: grid.Grid, scalars: tuple[Any, ...]) -> int:
         given = dict(zip(self._estimate.parameters, scalars, strict=True))

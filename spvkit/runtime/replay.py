@@ -12,11 +12,13 @@ from spvkit.compiler.grid import Grid
 from spvkit.compiler.options import Options
 from spvkit.compiler.tensor.launched import Launched
 from spvkit.compiler.tensor.plan import Branch, Flow, Plan, Step
-from spvkit.compiler.tensor.recipe import Recipe
+from spvkit.compiler.tensor.recipe import Recipe, check_text
+from spvkit.kernels.report_layout import SITE_PREFIX
 from spvkit.runtime.device import Device
 from spvkit.runtime.disk_cache import cached
 from spvkit.runtime.executable import Executable, build_together
 from spvkit.runtime.picking import picker
+from spvkit.runtime.sites import read_sites, with_source
 from spvkit.runtime.storage import Range, Storage, padded
 
 _modules: Recent[tuple[Recipe | Launched, Options, Target], bytes] = Recent(1024)
@@ -36,6 +38,20 @@ def compile_recipe(recipe: Recipe | Launched, options: Options, target: Target) 
     from spvkit.runtime.launch import compile_cached
 
     return _modules.keep(key, compile_cached(recipe.build(target), target, options))
+
+
+def with_sites(plan: Plan, kernels: Sequence[Recipe | Launched], codes: Sequence[bytes]) -> Plan:
+    """Gives each step the sites of its module, with the texts and places that the module does not know."""
+    own = [read_sites(code, trusted=True) if SITE_PREFIX.encode() in code else () for code in codes]
+    for at, kernel in enumerate(kernels):
+        if isinstance(kernel, Launched):
+            own[at] = with_source(own[at], kernel.code.function)
+
+    def completed(step: Step) -> Step:
+        checks = {check_text(at): site for at, site in enumerate(step.sites)}
+        return step._replace(sites=tuple(checks.get(site.text, site) for site in own[step.kernel]))
+
+    return plan._replace(steps=tuple(map(completed, plan.steps)))
 
 
 class _Dispatch(NamedTuple):
@@ -65,6 +81,9 @@ class Replay:
             known.keep((executable.code, trusted), executable)
         sizes = plan.sizes
         self._dispatches = [_prepare(step, executables[step.kernel], sizes, plan.page_bytes) for step in plan.steps]
+        written = [slot for slot, input in enumerate(plan.inputs) if input.written]
+        self._results = [*written, *plan.outputs] if any(executable.sites for executable in executables) else []
+        """The slots whose reader must wait for all the steps, since any may find that the call has failed."""
 
     def __call__(self, ranges: list[Range], scalars: Sequence[Any]) -> list[tuple[Storage, Range]]:
         """Takes a range for each input, and extends that list. Gives the new storage of each later slot."""
@@ -78,6 +97,8 @@ class Replay:
                 run(pick(ranges), push if isinstance(push, bytes) else push(scalars), groups, work)
         else:
             self._follow(self._flow, ranges, scalars)
+        if self._results:
+            device.context.mark_used([ranges[slot][0] for slot in self._results])
         return owned
 
     def _follow(self, flow: Flow, ranges: list[Range], scalars: Sequence[Any]) -> None:
@@ -117,7 +138,7 @@ def _prepare(step: Step, executable: Executable, sizes: Sequence[int], page: int
     # A small tensor may lie in a slot that a large one had.
     if step.pages or any(sizes[slot] > page for slot in slots):
         pick = partial(_paged, list(zip(slots, step.pages or [1] * len(slots), strict=True)), page)
-    run = executable.runner(aliased=len(set(slots)) < len(slots))
+    run = executable.runner(len(set(slots)) < len(slots), step.sites)
     return _Dispatch(run, pick, push if passed else pack(*fixed), step.groups, step.operations + step.traffic)
 
 

@@ -1,166 +1,187 @@
-"""Reads what launches reported: prints their lines, and raises their first fault at the next wait."""
+"""Reads what launches reported: prints their lines, and raises their first fault at the next wait.
+
+Each thread has one buffer for the faults of all its launches, in memory that the host can read. A wait looks at one
+word of it. A fault is raised by the first thread to wait, which may hold the launch's results, and also by the thread
+that launched it.
+"""
 
 from __future__ import annotations
 
 import atexit
-import os
+import copy
 import struct
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from functools import lru_cache
-from operator import call
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from spvkit.base.dtypes import DType
-from spvkit.base.errors import DeviceError, InvalidModuleError, KernelError
-from spvkit.base.location import Location
-from spvkit.ir.report_ops import MAX_VALUES, render
+from spvkit.base.errors import DeviceError, Error, InvalidModuleError
+from spvkit.base.location import Location, call_site
+from spvkit.ir.report_ops import MAX_VALUES
 from spvkit.kernels import report_layout as layout
 from spvkit.kernels.report_layout import Site
-from spvkit.spirv.binary import read_whole
-from spvkit.spirv.operands import string
-from spvkit.spirv.text import printable, printable_lines
+from spvkit.runtime.sites import DAMAGED, fault_in, lines_in
 
 if TYPE_CHECKING:
+    from spvkit.runtime.storage import Range
     from spvkit.vulkan.context import Allocation, Context
 
 MAX_UNREAD = 16
-"""With more reports than this in flight, a launch waits for the oldest."""
+"""With more reports of their own than this in flight, a launch waits for the oldest."""
+MAX_LAUNCHES = 1 << 14
+"""A thread's launches are listed until it finds the device idle. With this many, it waits for that."""
 
 _WORD = 4
-_DAMAGED = "the module's table of print and assert sites is damaged"
 
 
-def read_sites(code: bytes, trusted: bool) -> list[Site]:
-    texts = (string(op.words[1:]) for op in read_whole(code).ops if op.name == "OpString")
-    try:
-        sites = [Site.decoded(text) for text in texts if text.startswith(layout.SITE_PREFIX)]
-        if not sites or not all(site.kind in layout.WORDS_BY_KIND for site in sites):
-            raise ValueError
-    except (ValueError, TypeError, KeyError, RecursionError):
-        raise InvalidModuleError(_DAMAGED) from None
-    return (
-        sites if trusted else [s._replace(text=printable_lines(s.text), location=_quotable(s.location)) for s in sites]
-    )
+class _Log:
+    """What one thread has launched that may fail."""
 
+    def __init__(self, context: Context) -> None:
+        self.thread = threading.current_thread()
+        self.range = context.allocate_mapped(layout.PRINTS * _WORD), 0, layout.PRINTS * _WORD
+        self.launches: list[Sequence[Site]] = []
+        """Numbered from 1."""
+        self.callers: dict[int, Location | None] = {}
+        """By number, for the launches whose sites have no place."""
+        self.fault: Error | None = None
+        self.fault_number = 0
+        self.was_raised = False
+        """Whether another thread has raised the fault."""
 
-def _quotable(place: Location | None) -> Location | None:
-    """An error shows the line at its location, and a module from elsewhere may name any file: a pipe, or a secret."""
-    if place is None:
-        return None
-    is_source = place.file.endswith(".py") and place.file.isprintable() and os.path.isfile(place.file)  # noqa: PTH113
-    return place._replace(
-        file=place.file if is_source else f"<{printable(place.file)}>", caller=_quotable(place.caller)
-    )
+    def note(self, number: int, words: np.ndarray[Any, Any]) -> None:
+        if self.fault is None or number < self.fault_number:
+            with _decoding():
+                if fault := fault_in(words, self.launches[number - 1], self.callers.get(number)):
+                    self.fault, self.fault_number, self.was_raised = fault, number, False
 
 
 class Report(NamedTuple):
-    range: tuple[Allocation, int, int]
-    sites: Sequence[Site]
+    """A buffer of one launch's own."""
+
+    range: Range
+    log: _Log
+    number: int
 
 
 class Reports:
-    """One device's reports, in the order of their launches."""
+    """One device's."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self._lock = threading.RLock()
+        self._local = threading.local()
+        self._logs: list[_Log] = []
         self._unread: list[Report] = []
-        self._fault: KernelError | None = None
         # Registered after the context's own, so that it runs while the device is still open.
         atexit.register(self._at_exit)
 
-    def open(self, sites: Sequence[Site]) -> Report:
+    def enter(self, sites: Sequence[Site]) -> tuple[Range, int]:
+        """The shared buffer, and the number of the launch that is about to be recorded."""
+        try:
+            log = self._local.log
+        except AttributeError:
+            log = self._local.log = self._new_log()
+        launches = log.launches
+        if len(launches) >= MAX_LAUNCHES:
+            self._context.synchronize()
+            self._read(None)
+        launches.append(sites)
+        if not sites[0].location:
+            log.callers[len(launches)] = call_site()
+        return log.range, len(launches)
+
+    def _new_log(self) -> _Log:
+        with self._lock:
+            for log in self._logs:
+                if not (log.launches or log.fault or log.thread.is_alive()):
+                    log.thread = threading.current_thread()
+                    return log
+            self._logs.append(_Log(self._context))
+            return self._logs[-1]
+
+    def open(self, sites: Sequence[Site], number: int) -> Report:
         """A blank report, to be given to `expect` once its launch has been recorded."""
         nbytes = max(layout.WORDS_BY_KIND[site.kind] for site in sites) * _WORD
         allocation = self._context.allocate(nbytes)
         self._context.fill(allocation, 0, layout.HEADER_WORDS * _WORD, 0)
-        return Report((allocation, 0, nbytes), sites)
+        return Report((allocation, 0, nbytes), self._local.log, number)
 
     def expect(self, report: Report) -> None:
         self._unread.append(report)
         if len(self._unread) > MAX_UNREAD:
-            self._read_until(MAX_UNREAD // 2)
+            with self._lock:
+                self._read_own_reports(MAX_UNREAD // 2)
 
-    def collect(self) -> None:
-        """Waits for every launch that may report."""
-        self._read_until(0)
-        fault, self._fault = self._fault, None
-        if fault:
-            raise fault
-
-    def _read_until(self, left: int) -> None:
+    def collect(self, read: Allocation | None = None) -> None:
+        """Waits for the launches that print, and for those that use what has just been `read`."""
         with self._lock:
-            while len(self._unread) > left:
-                report = self._unread.pop(0)
-                try:
-                    self._read(report)
-                except (LookupError, AttributeError, ValueError, TypeError, struct.error):
-                    raise InvalidModuleError(_DAMAGED) from None
-                finally:
-                    self._context.free(report.range[0])
+            self._read(read)
+            own = getattr(self._local, "log", None)
+            for log in sorted((each for each in self._logs if each.fault), key=lambda each: each is not own):
+                fault, is_new = copy.copy(log.fault), not log.was_raised
+                log.was_raised = True
+                if log is own or not log.thread.is_alive():
+                    log.fault = None
+                if fault and (log is own or is_new):
+                    raise fault
 
-    def _words(self, report: Report, start: int, count: int) -> np.ndarray[Any, Any]:
+    def _read(self, read: Allocation | None) -> None:
+        with self._lock:
+            own, context = getattr(self._local, "log", None), self._context
+            for log in self._logs:
+                if log.launches:
+                    self._read_own_reports(0)
+                    # A thread that is still running may be about to record a launch that it has listed.
+                    is_over = (log is own or not log.thread.is_alive()) and context.is_idle
+                    if context.peek(log.range[0], layout.OWNER * _WORD, read):
+                        words = np.frombuffer(context.take(log.range[0]), np.uint32)
+                        log.note(int(words[layout.OWNER]), words)
+                    if is_over:
+                        log.launches.clear()
+                        log.callers.clear()
+                        log.fault_number = 0
+
+    def _read_own_reports(self, left: int) -> None:
+        while len(self._unread) > left:
+            (allocation, _, nbytes), log, number = self._unread.pop(0)
+            try:
+                words = self._words(allocation, 0, min(nbytes // _WORD, layout.PRINTS))
+                if used := min(int(words[layout.PRINTED_WORDS]), layout.PRINT_WORDS):
+                    printed = self._words(allocation, layout.PRINTS, used + 2 + MAX_VALUES)
+                    with _decoding():
+                        text = lines_in(printed, used, log.launches[number - 1])
+                    _show(text, int(words[layout.LOST_LINES]))
+                log.note(number, words)
+            finally:
+                self._context.free(allocation)
+
+    def _words(self, allocation: Allocation, start: int, count: int) -> np.ndarray[Any, Any]:
         words = np.empty(count, np.uint32)
-        self._context.download(report.range[0], start * _WORD, words)
+        self._context.download(allocation, start * _WORD, words)
         return words
-
-    def _read(self, report: Report) -> None:
-        header = self._words(report, 0, layout.HEADER_WORDS).tolist()
-        if used := min(header[layout.PRINTED_WORDS], layout.PRINT_WORDS):
-            words = self._words(report, layout.PRINTS, used + 2 + MAX_VALUES)
-            _show(_lines(words, used, report.sites), header[layout.LOST_LINES])
-        if self._fault:
-            return
-        if cut := header[layout.CUT_SITE]:
-            site = report.sites[cut - 1]
-            self._fault = KernelError(render(site.text, []), site.location)
-        elif count := min(header[layout.FAULT_COUNT], layout.FAULT_SLOTS):
-            faults = self._words(report, layout.HEADER_WORDS, count * layout.FAULT_WORDS).reshape(count, -1)
-            lowest = min(faults, key=lambda fault: fault[3:0:-1].tolist())
-            site, (x, y, z) = report.sites[lowest[0]], lowest[1:4].tolist()
-            message = f"{_text(site, lowest[4:])}, in invocation {(x, y, z) if y or z else x}"
-            self._fault = KernelError(message, site.location)
 
     def _at_exit(self) -> None:
         try:
-            if not self._context.is_given_up:
+            if not self._context.is_given_up and any(each.launches or each.fault for each in self._logs):
+                self._context.synchronize()
                 self.collect()
-        except KernelError as fault:
-            print(f"spvkit.KernelError, which no wait has raised: {fault}", file=sys.stderr)
         except (DeviceError, KeyboardInterrupt):
             pass
+        except Error as fault:
+            print(f"spvkit.{type(fault).__name__}, which no wait has raised: {fault}", file=sys.stderr)
 
 
-def _text(site: Site, words: np.ndarray[Any, Any]) -> str:
-    return render(site.text, _decoder(site.types)(words.data))
-
-
-@lru_cache(maxsize=256)
-def _decoder(types: tuple[DType, ...]) -> Callable[[Any], list[Any]]:
-    unpack = struct.Struct("<" + "".join(t.code if t.is_basic else f"{_WORD * t.words}s" for t in types)).unpack_from
-    makers = list(map(_maker, types))
-    return lambda data: list(map(call, makers, unpack(data)))
-
-
-def _maker(type: DType) -> Callable[[Any], Any]:
-    if not type.is_basic:
-        return lambda bits: np.frombuffer(bits, type.dtype)[0]
-    return type.dtype.type if type.is_float else type.python_type
-
-
-def _lines(words: np.ndarray[Any, Any], used: int, sites: Sequence[Site]) -> str:
-    """Sorted by invocation, so that a launch prints the same whichever order the device ran in."""
-    position, lines = 0, []
-    while position < used:
-        site = sites[words[position]]
-        end = position + 2 + sum(type.words for type in site.types)
-        lines.append((int(words[position + 1]), _text(site, words[position + 2 : end])))
-        position = end
-    return "".join(text for _, text in sorted(lines, key=lambda line: line[0]))
+@contextmanager
+def _decoding() -> Iterator[None]:
+    """A module from elsewhere may write anything."""
+    try:
+        yield
+    except (LookupError, AttributeError, ValueError, TypeError, struct.error):
+        raise InvalidModuleError(DAMAGED) from None
 
 
 def _show(text: str, lost: int) -> None:

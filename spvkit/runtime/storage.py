@@ -101,7 +101,7 @@ class View:
         flat = np.empty(end - first, self.dtype.dtype)
         if flat.size:
             storage.device.context.download(storage.allocation, first * itemsize, flat.view(np.uint8))
-        storage.device.collect_reports()
+        storage.device.collect_reports(storage.allocation)
         if layout.is_contiguous:
             return flat.reshape(layout.shape)
         strides = [stride * itemsize for stride in layout.strides]

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import spvkit as sk
 from spvkit.api.array import Array
+from spvkit.api.checks import report
 from spvkit.api.ranges import iota
 from spvkit.base.errors import BadValueError
 from spvkit.sparse.levels import Description, Tree
-from spvkit.sparse.steps import below, first_true, previous, report, staged
+from spvkit.sparse.steps import below, first_true, previous, staged
 from spvkit.tensor.formats import groups
 
 
@@ -85,4 +86,4 @@ def check_now(description: Description, values: Array, arrays: Sequence[Array], 
 
 def check_in_trace(tree: Tree) -> None:
     for rule in _rules(tree):
-        report(_first_fault(tree, rule), rule.opening, f": {rule.text}")
+        report(_first_fault(tree, rule), "value", rule.opening, f": {rule.text}")

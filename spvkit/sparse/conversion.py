@@ -7,12 +7,13 @@ from typing import Any
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
+from spvkit.api.checks import report
 from spvkit.api.ranges import iota
 from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.sparse.assembly import assemble, sort_keys, sorted_entries
 from spvkit.sparse.levels import Description, Entries
 from spvkit.sparse.products import result_type
-from spvkit.sparse.steps import compacted, placed, ranks, report, staged, take
+from spvkit.sparse.steps import compacted, placed, ranks, staged, take
 from spvkit.sparse.stored import Stored
 from spvkit.tensor.formats import Format
 from spvkit.tensor.trace import active_trace
@@ -51,7 +52,7 @@ def from_dense(x: Array, format: Format, capacity: int | None) -> Stored:
             raise BadValueError(f"the array has {room}{_overflow(capacity)}")
     entries = _nonzero_entries(x, description, max(room, 1))
     if active_trace() and room < x.size:
-        report(sk.where(entries.count > room, entries.count, -1), "the array has ", _overflow(room))
+        report(sk.where(entries.count > room, entries.count, -1), "value", "the array has ", _overflow(room))
     return assemble(entries, description)
 
 

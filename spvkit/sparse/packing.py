@@ -11,10 +11,11 @@ import numpy as np
 import spvkit as sk
 from spvkit.api.arguments import common_device, require_writable
 from spvkit.api.array import Array
+from spvkit.api.checks import report
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
 from spvkit.sparse.checks import check_now
 from spvkit.sparse.levels import Description, Tree
-from spvkit.sparse.steps import below, detached, report
+from spvkit.sparse.steps import below, detached
 from spvkit.sparse.stored import Stored
 from spvkit.tensor.formats import Format, as_format
 from spvkit.tensor.layout import Shape
@@ -138,6 +139,6 @@ def _require_buffer(array: Array, out: Any, count: Array | int, name: str) -> No
     too_short = f"{what} has room for {len(out)} elements, but needs "
     if not isinstance(count, int):
         if len(out) < len(array):
-            report(sk.where(count > len(out), count, -1), too_short)
+            report(sk.where(count > len(out), count, -1), "value", too_short)
     elif count > len(out):
         raise ShapeError(f"{too_short}{count}")

@@ -33,8 +33,8 @@ _MOST_RUNS = 1 << 15
 class _Scheduled(Kernel):
     """The compiler may choose how it reaches its buffers, as for its own schedules."""
 
-    def _build(self, kinds: Sequence[Argument], target: Target | None, debug: bool) -> tuple[Function, Guards]:
-        function, guards = super()._build(kinds, target, debug)
+    def _build(self, kinds: Sequence[Argument], target: Target | None, checks: bool) -> tuple[Function, Guards]:
+        function, guards = super()._build(kinds, target, checks)
         function.attributes = {**function.attributes, "is_scheduled": True, "by_address": True}
         return function, guards
 

@@ -13,7 +13,7 @@ from spvkit.api.kernel import Kernel
 from spvkit.api.ranges import iota
 from spvkit.api.scattering import scatter
 from spvkit.compiler.options import Options
-from spvkit.kernels.sparse import faults, search
+from spvkit.kernels.sparse import search
 from spvkit.tensor.shapes import MAX_ELEMENTS
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -22,7 +22,6 @@ BEYOND = MAX_ELEMENTS
 """Greater than any index. It stands in the unused part of a list of them, which so stays sorted and out of range."""
 
 _rank_keys = Kernel(search.rank_keys)
-_require_negative = Kernel(faults.require_negative, workgroup_size=1, debug=True)
 
 
 def staged(*static: str) -> Callable[[_Function], _Function]:
@@ -93,8 +92,3 @@ def first_true(mask: Array) -> Array:
         return sk.full((), -1, sk.int32)
     offset = sk.min(sk.where(mask, iota(len(mask)), BEYOND))
     return sk.where(offset == BEYOND, -1, offset)
-
-
-def report(finding: Array, before: str, after: str = "") -> None:
-    """Unless the number is negative, the next wait raises KernelError with it between the two texts."""
-    _require_negative(finding.reshape(1), before, after, threads=1)

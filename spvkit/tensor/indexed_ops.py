@@ -9,7 +9,8 @@ import numpy as np
 
 from spvkit.base import dtypes
 from spvkit.ir.core import Attributes, Region
-from spvkit.ir.opdef import OpDef, require
+from spvkit.ir.opdef import Effect, OpDef, require
+from spvkit.ir.report_ops import ERRORS
 from spvkit.ir.types import Type, tensor_type
 from spvkit.tensor.primitives import COMBINERS, REDUCE, as_tensor
 
@@ -46,6 +47,19 @@ def _sort_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[
     return (tensor_type(dtypes.int32, keys.shape),)
 
 
+def _check_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    dtype, low, high = as_tensor(types[0]).element, attributes["low"], attributes["high"]
+    require(dtype.is_integer and dtype.least <= low <= high <= dtype.greatest, "needs integers that hold its range")
+    require(attributes["error"] in ERRORS, f"has no error {attributes['error']}")
+    return types
+
+
+def _check(values: Any, low: int, high: int, error: str, text: str) -> Any:
+    if (bad := values[(values < low) | (values >= high)]).size:
+        raise ERRORS[error](text.format(bad[0], high))
+    return values
+
+
 def _gather(source: Any, *indices: Any) -> Any:
     return source[tuple(np.clip(index, 0, length - 1) for index, length in zip(indices, source.shape, strict=True))]
 
@@ -74,6 +88,10 @@ SCATTER = OpDef("tensor.scatter", ("base", "values", "addresses"), _scatter_rule
 
 With no `combine` the value is stored, and those that share an address must be equal.
 """
+_CHECK = {"low": int, "high": int, "error": str, "text": str}
+CHECK = OpDef("tensor.check", ("values",), _check_rule, _CHECK, effect=Effect.CHECK, numpy=_check)
+"""The values as they are. One outside low <= value < high is a fault, whose text takes the value and then `high`."""
+
 SCAN = OpDef("tensor.scan", ("source", "*starts"), _scan_rule, {"combine": str, "chunk": int}, numpy=_scan)
 """Running totals along the last axis. With a chunk other than 0, each run of that many has a start of its own."""
 SORT = OpDef("tensor.sort", ("keys",), _sort_rule, numpy=lambda keys: np.argsort(keys, kind="stable").astype(np.int32))

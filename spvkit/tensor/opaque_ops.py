@@ -27,17 +27,16 @@ class KernelCode:
     for_target: Callable[[Target], Function] | None = None
     """Builds it anew with the same parameters, if it can make use of what a target has."""
     fast_math: bool = False
-    debug: bool = False
 
     def __str__(self) -> str:
-        function, flags = self.function, {"fast_math": self.fast_math, "debug": self.debug}
-        attributes = {**function.attributes, **{name: True for name, flag in flags.items() if flag}}
+        function = self.function
+        attributes = {**function.attributes, **({"fast_math": True} if self.fast_math else {})}
         return str(Function(function.name, function.body, attributes)).rstrip().replace("\n", "\n    ")
 
     @classmethod
     def from_function(cls, function: Function) -> KernelCode:
         """From the text form."""
-        return cls(function, None, "fast_math" in function.attributes, "debug" in function.attributes)
+        return cls(function, None, "fast_math" in function.attributes)
 
 
 def _launch_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
@@ -58,12 +57,16 @@ def _item_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[
 
 
 _LAUNCH = {"kernel": KernelCode, "groups": tuple, "arguments": tuple, "writes": tuple}
+_THREADS = {"threads": tuple}
+"""How many invocations were asked for, if the kernel may fail."""
 
-LAUNCH = OpDef("tensor.launch", ("*operands",), _launch_rule, _LAUNCH, effect=Effect.READ)
+LAUNCH = OpDef("tensor.launch", ("*operands",), _launch_rule, _LAUNCH, effect=Effect.READ, hints=_THREADS)
 """Runs a kernel. `arguments` has the position of the operand for each parameter; a tensor of one element may stand
 for a scalar. The results are the operands at the positions `writes`, as the kernel leaves them."""
-LAUNCH_REPORTING = OpDef("tensor.launch_reporting", ("*operands",), _launch_rule, _LAUNCH, effect=Effect.WRITE)
-"""The same for a kernel that may print or assert, and so runs even if its results are unused."""
+LAUNCH_REPORTING = OpDef(
+    "tensor.launch_reporting", ("*operands",), _launch_rule, _LAUNCH, effect=Effect.WRITE, hints=_THREADS
+)
+"""The same for a kernel that may print or fail, and so runs even if its results are unused."""
 ITEM = OpDef("tensor.item", ("truth",), _item_rule, effect=Effect.READ)
 """The condition of an `if` or a `while`. It is all that the host reads while a function runs."""
 

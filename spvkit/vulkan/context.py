@@ -9,19 +9,20 @@ import gc
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from spvkit.base.errors import DeviceError
 from spvkit.vulkan import validation
 from spvkit.vulkan.adapters import Adapter
+from spvkit.vulkan.binding import vk
 from spvkit.vulkan.descriptors import Buffers, Descriptors
 from spvkit.vulkan.device import Device, OutOfMemoryError
 from spvkit.vulkan.heap import Heap
 from spvkit.vulkan.host_memory import HostMemory
 from spvkit.vulkan.inspection import Inspection
 from spvkit.vulkan.instance import FORKED
-from spvkit.vulkan.memory import Allocation, array_types
+from spvkit.vulkan.memory import READBACK, Allocation, array_types
 from spvkit.vulkan.pipeline import Pipeline, Pipelines, Source
 from spvkit.vulkan.queue import Queue
 from spvkit.vulkan.timestamps import Timestamps, listeners
@@ -84,6 +85,44 @@ class Context:
     def allocate(self, nbytes: int) -> Allocation:
         """At least `nbytes` rounded up to 16, and at least 16, aligned for binding. The contents are undefined."""
         return (not self._device.failure and self._heap.reuse(nbytes)) or self._locked(self._heap.allocate, nbytes)
+
+    def allocate_mapped(self, nbytes: int) -> Allocation:
+        """Zeros in a block of their own, which the host reads without a command. It is never freed."""
+        allocation = Allocation(self._locked(self._transfers.block, READBACK, nbytes), 0, nbytes)
+        self.upload(allocation, 0, bytes(nbytes))
+        return allocation
+
+    def peek(self, mapped: Allocation, offset: int, after: Allocation | None = None) -> int:
+        """The word as it is now, or once the work that uses `after` is done."""
+
+        def peek() -> int:
+            self._queue.wait(after.used if after else 0)
+            return int(vk.ffi.cast("uint32_t*", mapped.address(offset))[0])
+
+        return self._locked(peek)
+
+    def take(self, mapped: Allocation) -> bytes:
+        """Its bytes once all work is done. It is left as zeros, and no launch comes between."""
+
+        def take() -> bytes:
+            self._queue.wait_for_all()
+            memory = vk.ffi.buffer(mapped.address(0), mapped.nbytes)
+            taken, memory[:] = memory[:], bytes(mapped.nbytes)
+            return bytes(taken)
+
+        return self._locked(take)
+
+    def mark_used(self, allocations: Iterable[Allocation]) -> None:
+        """As if the last command had read them."""
+        with self._lock:
+            for allocation in allocations:
+                allocation.used = self._queue.latest
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the device is known to be done with every command."""
+        with self._lock:
+            return self._queue.is_idle
 
     def free(self, allocation: Allocation) -> None:
         allocation.free()

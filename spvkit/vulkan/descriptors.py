@@ -32,7 +32,8 @@ class Bound:
         self.writes: list[Allocation] = []
         self.locations = b""
         for binding, (allocation, offset, _) in zip(layout.bindings, buffers, strict=True):
-            (self.writes if binding.written else self.reads).append(allocation)
+            if binding.ordered:
+                (self.writes if binding.written else self.reads).append(allocation)
             if binding.addressed:
                 self.locations += allocation.location(offset)
 
@@ -98,6 +99,8 @@ class Descriptors:
                     f"{target.max_binding_bytes:,} bytes at a multiple of {target.binding_alignment}"
                 )
             writer.ranges[index] = (allocation.block.buffer, allocation.offset + offset, nbytes)
+            if binding.texel:
+                writer.writes[index].pTexelBufferView = allocation.block.texel_view()
             writer.writes[index].dstSet = bound.sets[binding.set]
         vk.vkUpdateDescriptorSets(device.handle, len(buffers), writer.writes, 0, vk.ffi.NULL)
 
@@ -108,7 +111,11 @@ class Descriptors:
                 full, self._pools = self._pools, []
                 self._when_unused(functools.partial(self._destroy, full))
             capacity = max(_POOL_DESCRIPTORS, descriptors)
-            kinds = (vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER)
+            kinds = (
+                vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
+                vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER,
+                vk.VK_DESCRIPTOR_TYPE_STORAGE_TEXEL_BUFFER,
+            )
             sizes = [struct("VkDescriptorPoolSize", type=kind, descriptorCount=capacity) for kind in kinds]
             pool = self._device.create("DescriptorPool", maxSets=POOL_SETS, poolSizeCount=len(sizes), pPoolSizes=sizes)
             self._pools.append(pool)

@@ -80,6 +80,7 @@ def _create_buffer(device: Device, nbytes: int, imported: Struct = None) -> Hand
     usage = (
         vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
         | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
+        | vk.VK_BUFFER_USAGE_STORAGE_TEXEL_BUFFER_BIT * (not imported)
         | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
         | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
         | vk.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT * device.adapter.target.loads_by_address
@@ -138,6 +139,7 @@ class Block:
         self.pointer: Any = None
         self.device_address = 0
         self._memory = vk.ffi.NULL
+        self._view = vk.ffi.new("VkBufferView*")
         self.buffer = _create_buffer(device, nbytes, imported)
         try:
             self._back(memory_type, imported)
@@ -175,6 +177,14 @@ class Block:
             device.check(vk.vkMapMemory(device.handle, self._memory, 0, size, 0, pointer), "map memory")
             self.pointer = vk.ffi.cast("char*", pointer[0])
 
+    def texel_view(self) -> Any:
+        """A pointer to the view of all of it as words."""
+        if not self._view[0]:
+            self._view[0] = self._device.create(
+                "BufferView", buffer=self.buffer, format=vk.VK_FORMAT_R32_UINT, range=self.nbytes
+            )
+        return self._view
+
     @property
     def is_empty(self) -> bool:
         return self._hole_ends.get(0) == self.nbytes
@@ -201,6 +211,7 @@ class Block:
         self._hole_starts[end] = start
 
     def destroy(self) -> None:
+        self._device.destroy("BufferView", self._view[0])
         self._device.destroy("Buffer", self.buffer)
         self._device.live_blocks -= bool(self._memory)
         vk.vkFreeMemory(self._device.handle, self._memory, vk.ffi.NULL)

@@ -24,9 +24,15 @@ class Binding(NamedTuple):
     uniform: bool = False
     addressed: bool = False
     """Whether its `location` follows the other push constants."""
+    texel: bool = False
+    """Whether it is a storage texel buffer of words, which covers its whole block."""
+    ordered: bool = True
+    """Whether launches that share it need a barrier between them."""
 
     @property
     def descriptor_type(self) -> int:
+        if self.texel:
+            return int(vk.VK_DESCRIPTOR_TYPE_STORAGE_TEXEL_BUFFER)
         return int(vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER if self.uniform else vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER)
 
 
@@ -56,7 +62,11 @@ class Layout:
         for needed, limit, what in (
             (self.set_count, adapter.target.max_descriptor_sets, "descriptor sets"),
             (uniforms, adapter.target.max_uniform_buffers, "uniform buffers"),
-            (len(self.bindings) - uniforms, adapter.target.max_storage_buffers, "storage buffers"),
+            (
+                sum(not (b.uniform or b.texel) for b in self.bindings),
+                adapter.target.max_storage_buffers,
+                "storage buffers",
+            ),
             (push_bytes, adapter.target.max_push_constant_bytes, "bytes of push constants"),
         ):
             if needed > limit:

@@ -231,6 +231,10 @@ class Queue:
         return self._epoch - (self._commands is None)
 
     @property
+    def is_idle(self) -> bool:
+        return self.latest <= self._finished
+
+    @property
     def _last_submitted(self) -> int:
         return self._batches[(self._submitted - 1) % RING].last_epoch
 

@@ -25,9 +25,13 @@ class Transfers:
         self._upload_position = 0
         self._readback_chunks: list[Allocation] = []
 
+    def block(self, use: Sequence[int], nbytes: int) -> Block:
+        """Mapped memory, which lasts until the device is closed."""
+        self._blocks.append(Block(self._device, memory_type(self._device, use), nbytes))
+        return self._blocks[-1]
+
     def _chunks(self, use: Sequence[int], count: int) -> list[Allocation]:
-        block = Block(self._device, memory_type(self._device, use), count * CHUNK_BYTES)
-        self._blocks.append(block)
+        block = self.block(use, count * CHUNK_BYTES)
         return [Allocation(block, index * CHUNK_BYTES, CHUNK_BYTES) for index in range(count)]
 
     def upload(self, target: Allocation, offset: int, data: Any) -> None:

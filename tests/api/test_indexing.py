@@ -128,18 +128,6 @@ def test_an_index_out_of_range_is_refused_and_nothing_is_written(wrap, bad):
     assert not np.asarray(x).any()
 
 
-def test_under_jit_an_index_out_of_range_reads_zero_and_writes_nothing():
-    @sk.jit
-    def both(x, index, i):
-        read = x[index], x[i]
-        x[index] = -1
-        return read
-
-    x = sk.arange(1, 5)
-    read, one = both(x, np.array([3, 4, -5, -4, 2**40]), -2)
-    assert (read.tolist(), one.item(), x.tolist()) == ([4, 0, 0, 1, 0], 3, [-1, 2, 3, -1])
-
-
 @pytest.mark.parametrize(
     ("key", "message"),
     [

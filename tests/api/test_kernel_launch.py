@@ -50,7 +50,7 @@ def test_calls_in_flight_together():
     for _ in range(2):
         for n, out in enumerate(outs):
             scale(n + 0.5, x, out, n, threads=3)
-    scale(out=outs[0], x=x, factor=-1, groups=(1, 1, 1), device=x.device)
+    scale(out=outs[0], x=x, factor=-1, threads=(3, 1, 1), device=x.device)
     np.testing.assert_array_equal([np.asarray(out) for out in outs], [-X, 1.5 * X + 1, 2.5 * X + 2])
 
 

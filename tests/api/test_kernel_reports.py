@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import pytest
 import spvkit as sk
 from spvkit import lang as sl
 from spvkit.kernels import report_layout
-from spvkit.runtime.reports import MAX_UNREAD
+from spvkit.runtime import reports
 from spvkit.spirv.tools import assemble
 
 pytestmark = pytest.mark.device
@@ -39,12 +40,13 @@ def fault_of(function, *arguments, **keywords):
 @pytest.mark.parametrize("check_bounds", [True, False])
 def test_the_lowest_bad_index_is_reported(check_bounds):
     kernel, x, out = (
-        sk.kernel(debug=True, check_bounds=check_bounds)(gather),
+        sk.kernel(debug=not check_bounds, check_bounds=check_bounds)(gather),
         np.ones((900, 9), "f"),
         np.ones(4000, "f"),
     )
     fault = fault_of(kernel, x, out, threads=4000)
     assert fault.message == "bad index 10 in a read of x, whose length along axis 1 is 9, in invocation 5"
+    assert isinstance(fault, IndexError) and fault.location.file == __file__
     assert "return x[i, 2 * i]" in str(fault)
     assert "out[i] = fetch(x, i)" in str(fault)
     assert str(fault) == str(fault_of(kernel.check, x, out, threads=4000))
@@ -54,26 +56,26 @@ def test_the_lowest_bad_index_is_reported(check_bounds):
     "wait", [sk.synchronize, lambda: sk.default_device().synchronize(), lambda: np.asarray(sk.zeros(1))]
 )
 def test_the_next_wait_raises_the_first_fault_once(wait):
-    kernel = sk.kernel(debug=True)(gather)
-    for length in range(3, 2 * MAX_UNREAD + 5):
+    kernel = sk.kernel(gather)
+    for length in range(3, 2 * reports.MAX_UNREAD + 5):
         kernel(sk.zeros((64, 128)), sk.zeros(length), groups=1)
     assert fault_of(wait).message == "bad index 3 in a write to out, whose length is 3, in invocation 3"
     wait()
 
 
-def test_a_bad_index_of_a_table_reads_zero_or_is_reported():
+def test_a_bad_index_of_a_table_is_reported_or_reads_zero():
     def look_up(out):
         out[sl.global_id(0)] = (5, 6, 7)[2 - sl.global_id(0)]
 
     out = np.ones(4, np.int32)
-    sk.kernel(look_up, workgroup_size=4)(out, groups=1)
+    sk.kernel(look_up, workgroup_size=4, bounds="zero")(out, groups=1)
     assert out.tolist() == [7, 6, 5, 0]
-    fault = fault_of(sk.kernel(look_up, workgroup_size=4, debug=True), out, groups=1)
+    fault = fault_of(sk.kernel(look_up, workgroup_size=4), out, groups=1)
     assert fault.message == "bad index -1 in a read of a vector of 3, in invocation 3"
 
 
 def test_assertions():
-    x, kernel = np.ones(400, np.float32), sk.kernel(workgroup_size=(10, 2), debug=True)(positive)
+    x, kernel = np.ones(400, np.float32), sk.kernel(workgroup_size=(10, 2))(positive)
     kernel(x, threads=(100, 2))
     sk.synchronize()
     kernel(x, threads=(100, 4))
@@ -83,19 +85,107 @@ def test_assertions():
     assert fault_of(sk.synchronize).message == "assertion failed: x[97] is -1.2, {not} positive, in invocation 97"
 
 
-def test_debug_mode_is_off_until_the_environment_asks(monkeypatch):
-    kernel, x = sk.kernel(positive), sk.zeros(64)
-    for _ in range(2):
-        kernel(x, groups=1)
-    sk.synchronize()
-    assert report_layout.BUFFER not in [v.name for v in kernel.compile(x, target="vulkan1.1").reflect().variables]
+def test_an_exported_module_reads_zero_unless_it_is_debugged(monkeypatch):
+    kernel, x, out = sk.kernel(gather), np.ones((2, 9), "f"), np.ones(3, "f")
+    module = kernel.compile(x, out, target="vulkan1.1")
+    assert report_layout.BUFFER not in [variable.name for variable in module.reflect().variables]
+    module.kernel()(x, out, groups=1)
+    assert out.tolist() == [1, 1, 0]
     monkeypatch.setenv("SPVKIT_DEBUG", "1")
-    kernel(x, groups=1)
-    assert "x[0] is 0.0" in fault_of(sk.synchronize).message
+    debugged = kernel.compile(x, out, target="vulkan1.1").kernel()
+    debugged(x, out, threads=2)
+    assert "test_kernel_reports.py>:" in str(fault_of(debugged, x, out, threads=3))
+
+
+def test_padding_has_faults_only_where_it_would_be_unchecked():
+    x, out = np.ones((9, 18), "f"), np.ones(9, "f")
+    for run in (sk.kernel(gather), sk.kernel(gather, debug=True), sk.kernel(gather).check):
+        run(x, out, threads=9)
+        assert fault_of(run, x, out, threads=10).message.endswith("invocation 9")
+    for run in (sk.kernel(gather, check_bounds=False, debug=True), sk.kernel(gather, check_bounds=False).check):
+        assert fault_of(run, x, out, threads=9).message.endswith("invocation 9")
+    sk.kernel(positive, workgroup_size=(8, 8))(np.ones(205, "f"), threads=(5, 3))
+    sk.synchronize()
+
+
+def test_a_loop_that_runs_off_an_array_ends():
+    @sk.kernel
+    def find(x, out):
+        i = 0
+        while x[i] != 7:
+            i += 1
+        out[0] = i
+
+    out = np.zeros(1, np.int32)
+    find(np.int32([1, 2, 7]), out, groups=1)
+    assert out[0] == 2
+    assert fault_of(find, np.int32([1, 2, 3]), out, groups=1).message.startswith("bad index 3 in a read of x")
+
+
+def test_a_literal_negative_index_counts_from_the_end():
+    @sk.kernel(workgroup_size=1)
+    def ends(x, points: sl.Buffer[sl.vec2], back: sl.Const[int], out):
+        own = sl.local(2, int)
+        own[-1] = x[-1, back]
+        sl.atomic_add(out, -2, own[1])
+        out[-1] = int(points[-1][-2])
+
+    x, points, out = np.int32([[1, 2, 3], [4, 5, 6]]), np.float32([[1, 2], [3, 4]]), np.zeros(3, np.int32)
+    ends(x, points, -3, out, groups=1)
+    assert out.tolist() == [0, 4, 3]
+    for run in (ends, ends.check):
+        assert fault_of(run, x, points, -4, out, groups=1).message.startswith("bad index -4 of x, whose length is 3")
+
+
+@pytest.mark.parametrize("check_bounds", [True, False])
+def test_load_gives_the_default(check_bounds):
+    @sk.kernel(workgroup_size=5, check_bounds=check_bounds)
+    def padded(x, points: sl.Buffer[sl.vec2], out):
+        i = sl.global_id(0) - 1
+        out[i + 1] = sl.load(x, (i, i), -1) + sl.load(points, i, (10, 20)).y + sl.load(x[0], -1)
+
+    arguments = np.float32([[1, 2, 3], [4, 5, 6]]), np.float32([[0, 100], [0, 200], [0, 300]]), np.zeros(5, "f")
+    padded(*arguments, groups=1)
+    assert arguments[2].tolist() == padded.check(*arguments, groups=1)["out"].tolist() == [19, 101, 205, 299, 19]
+
+
+def test_launches_that_may_fail_cost_no_barrier_fill_or_wait(open_device):
+    device, kernel = open_device(), sk.kernel(positive)
+    arrays = [sk.asarray(np.ones(64, "f"), device=device) for _ in range(20)]
+    kernel(arrays[0], groups=1)
+    device.synchronize()
+    stats, reserved = device.context.stats, device.context._heap.reserved_bytes
+    before = stats.barriers, stats.device_allocations, stats.dispatches + len(arrays)
+    for x in arrays:
+        kernel(x, groups=1)
+    device.synchronize()
+    assert (stats.barriers, stats.device_allocations, stats.dispatches) == before
+    assert device.context._heap.reserved_bytes == reserved
+
+
+def test_a_fault_outlasts_any_number_of_launches(monkeypatch):
+    monkeypatch.setattr(reports, "MAX_LAUNCHES", 5)
+    kernel, x = sk.kernel(positive), sk.ones(64)
+    for launch in range(23):
+        kernel(x[: 9 + launch] if launch in (7, 15) else x, groups=1)
+    assert fault_of(np.asarray, x).message.startswith("bad index 16 ")
+    sk.synchronize()
+
+
+def test_a_fault_reaches_its_own_thread_and_the_first_to_wait():
+    kernel, x = sk.kernel(positive), sk.ones(64)
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        for pool, length in ((first, 3), (second, 5)):
+            pool.submit(kernel, x[:length], groups=1).result()
+        assert fault_of(lambda: second.submit(sk.synchronize).result()).message.startswith("bad index 5 ")
+        assert fault_of(sk.synchronize).message.startswith("bad index 3 ")
+        sk.synchronize()
+        assert fault_of(lambda: first.submit(sk.synchronize).result()).message.startswith("bad index 3 ")
+        first.submit(sk.synchronize).result()
 
 
 def test_a_fault_in_a_split_grid_has_its_own_id():
-    @sk.kernel(workgroup_size=1, debug=True)
+    @sk.kernel(workgroup_size=1)
     def fill(out):
         out[sl.global_id(0)] = 1
 
@@ -128,7 +218,7 @@ turn=02 0.00e+00 'é' (3, 'a') [3.0, 0.1] None
 @pytest.mark.parametrize("saved", [False, True])
 def test_print(capsys, saved):
     kernel = sk.Module(bytes(chatter.compile(target="vulkan1.1"))).kernel() if saved else chatter
-    kernel(np.float32([0.1, np.nan, -np.inf]), groups=2)
+    kernel(np.float32([0.1, np.nan, -np.inf]), threads=3)
     sk.synchronize()
     assert capsys.readouterr().out == CHATTER
 
@@ -149,7 +239,7 @@ def test_what_no_wait_has_seen_is_shown_at_exit(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
         "import spvkit as sk\n"
-        "@sk.kernel(workgroup_size=1, debug=True)\n"
+        "@sk.kernel(workgroup_size=1)\n"
         "def last(n):\n"
         "    print('n is', n)\n"
         "    assert n < 0\n"
@@ -169,9 +259,9 @@ def test_a_saved_module_cannot_quote_any_file_or_drive_the_terminal(tmp_path):
         assert n < 0, "\x1b[2J"
 
     text = fail.compile(target="vulkan1.1").disassemble()
-    assert __file__ in text
+    assert "test_kernel_reports.py" in text and __file__ not in text
     with pytest.raises(sk.KernelError) as caught:
-        sk.Module(assemble(text.replace(__file__, str(secret)))).kernel()(n=1, groups=1)
+        sk.Module(assemble(text.replace("test_kernel_reports.py", str(secret)))).kernel()(n=1, groups=1)
         sk.synchronize()
     assert str(caught.value).endswith(r"assertion failed: \x1b[2J, in invocation 0")
     with pytest.raises(sk.InvalidModuleError, match="sites is damaged"):

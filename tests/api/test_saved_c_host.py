@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from api import saved_example as example
 from api import test_saved_flows as flows
+from api.test_saved import counts_down
 
 import spvkit as sk
+from spvkit import lang as sl
 from spvkit.api.jit import Jit
 from spvkit.base.target import named_target
 from spvkit.compiler.options import Options
@@ -102,7 +104,36 @@ def test_branches_loops_and_assertions(host, tmp_path, is_old):
         assert host(folder, x, 1e-6).stdout == "result0.bin\n"
         np.testing.assert_allclose(np.fromfile(tmp_path / "result0.bin", np.float32), np.sqrt(x), rtol=1e-6)
     done = host(folder, np.float32([1, 0, 1, 1]), 1.0)
-    assert done.returncode == 1 and "an assertion failed" in done.stderr
+    told = "an assertion failed" if is_old else "test_saved_flows.py:18: assertion failed"
+    assert done.returncode == 1 and told in done.stderr
+
+
+def test_a_bad_index_is_told_with_all_four_storage_buffers_taken(host, tmp_path):
+    @sk.kernel
+    def add(a, b, order, out):
+        out[sl.global_id(0)] = a[order[sl.global_id(0)]] + b[sl.global_id(0)]
+
+    def both(x, order, last):
+        add(x, x[last], order, out := sk.empty(3), threads=3)
+        return out
+
+    x, order, last = np.float32([1, 2, 3]), np.int32([2, 0, 1]), np.int64([-1, 0, 0])
+    sk.jit(both).compile(x, order, last, target="vulkan1.1").save(tmp_path / "program")
+    assert "texel_buffer" in (tmp_path / "program" / "manifest.json").read_text()
+    assert host("program", x, order, last).returncode == 0
+    assert np.fromfile(tmp_path / "result0.bin", np.float32).tolist() == [6, 2, 3]
+    place = f"error: test_saved_c_host.py:{both.__code__.co_firstlineno + 1}"
+    done = host("program", x, order, last * 2**40)
+    assert done.stderr == f"{place}: index {-(2**40)} is out of bounds for axis 0, whose length is 3\n"
+    done = host("program", x, order * 2, last)
+    assert done.returncode == 1 and done.stderr.endswith("bad index 4 in a read of a, whose length is 3\n")
+
+
+def test_a_driver_that_would_cut_a_loop_is_refused(host, tmp_path):
+    launch = sk.jit(lambda out, stop: counts_down(out, 10, stop, threads=1))
+    launch.compile(sk.ArraySpec(1, "int32"), 0, target="vulkan1.1").save(tmp_path / "program")
+    done = host("program", np.int32([0]), 13)
+    assert ("cut the program's loops short" in done.stderr) == bool(sk.default_device().target.max_loop_turns)
 
 
 def test_pages_and_part_of_a_captured_array(host, tmp_path):

@@ -195,8 +195,8 @@ def test_a_64_bit_index_does_not_wrap_into_range(emulation):
         out[0] = x[at]
 
     out = np.ones(1, np.int32)
-    pick(2**32 + 1, np.arange(4, 8, dtype=np.int32), out, groups=1)
-    assert out[0] == 0
+    with pytest.raises(IndexError, match="in a read of x"):
+        pick(2**32 + 1, np.arange(4, 8, dtype=np.int32), out, groups=1)
 
 
 def test_saved_modules_and_programs_keep_their_types(tmp_path):

@@ -61,6 +61,7 @@ class Case:
         function = self._define(self.source, sl, sk)
         self._parameters = inspect.signature(function).parameters
         self.kernel = sk.kernel(workgroup_size=WORKGROUP_SIZE)(function)
+        self._masking = sk.kernel(workgroup_size=WORKGROUP_SIZE, bounds="zero")(function)
         self.expected, self.first_bad_index = self._in_python()
 
     def _define(self, source, language, types):
@@ -109,7 +110,7 @@ class Case:
     def compare_interpreter(self):
         lowered = self.lowered()
         host, groups = HostArguments(lowered), (GROUPS, 1, 1)
-        self._compare_checker(Checker(lowered.function, groups), host.flat)
+        self._compare_fault("the checker", lambda: Checker(lowered.function, groups).run(host.flat))
         previous = None
         for stage, function in stages(lowered.function, Options(split_grid=self.seed % 8 == 0)):
             if function is not previous:
@@ -120,19 +121,21 @@ class Case:
                 )
             previous = function
 
-    def _compare_checker(self, checker, arguments):
+    def _compare_fault(self, who, run):
         try:
-            checker.run(arguments)
+            run()
             found = None
         except sk.KernelError as error:
             numbers = [word for word in error.message.replace(",", "").split() if word.lstrip("-").isdigit()]
             found = (*map(int, numbers[:1] + numbers[-2:]),) if error.message.startswith("bad index") else error.message
         if found != self.first_bad_index:
-            raise self._mismatch("the checker", f"(index, bound, invocation) is {found}, not {self.first_bad_index}")
+            raise self._mismatch(who, f"(index, bound, invocation) is {found}, not {self.first_bad_index}")
 
     def compare_driver(self, device):
         arguments = self.arguments()
-        self.kernel(**arguments, groups=GROUPS, device=device)
+        self._compare_fault(device.name, lambda: self.kernel(**arguments, groups=GROUPS, device=device))
+        if self.first_bad_index:
+            self._masking(**arguments, groups=GROUPS, device=device)
         self._compare(device.name, arguments)
 
     def _compare(self, who, arrays):

@@ -50,7 +50,7 @@ def test_float16_is_only_stored_if_a_control_is_lacking(lacking):
 def test_native_float16_code_means_what_numpy_does():
     x, y = np.random.default_rng(0).integers(2**16, size=(2, 4096), dtype=np.uint16).view(np.float16)
     lowered = halves.lower_launch([x, y, np.zeros((3, len(x)), np.float16)])
-    *_, (_, final) = stages(lowered.function, Options(), target_with(CONTROLS))
+    *_, (_, final) = stages(lowered.function, Options(reports_faults=False), target_with(CONTROLS))
     results = Machine(final, (len(x) // final.attributes["workgroup_size"][0], 1, 1)).run(HostArguments(lowered).flat)
     got = [result for result in results if np.size(result) == 3 * len(x)]
     with np.errstate(all="ignore"):

@@ -46,7 +46,7 @@ def test_the_loop_that_stands_for_a_float_atomic_loses_nothing_and_has_no_race()
         sl.atomic_add(totals, sl.global_id(0) % 3, 0.5)
 
     lowered = kernel.lower_launch([np.zeros(3, np.float32)])
-    *_, (_, final) = stages(lowered.function, Options(), named_target("vulkan1.1"))
+    *_, (_, final) = stages(lowered.function, Options(reports_faults=False), named_target("vulkan1.1"))
     assert any(op.definition is COMPARE_EXCHANGE for op in final.body.walk())
     assert Checker(final, (6, 1, 1)).run(HostArguments(lowered).flat)[0].tolist() == [64, 64, 64]
 

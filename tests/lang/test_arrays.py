@@ -28,7 +28,7 @@ def copy3(x: sl.Buffer[sk.int32, 3], out: sl.Buffer[sk.int32, 3]):
 def test_views_are_read_and_written_in_place(view):
     x, out = np.arange(120, dtype=np.int32).reshape(4, 6, 5), np.full((4, 6, 5), -1, np.int32)
     result = sk.asarray(out)
-    copy3(view(sk.asarray(x)), view(result), threads=(6, 6, 6))
+    copy3(view(sk.asarray(x)), view(result), threads=view(x).shape)
     view(out)[...] = view(x) * 2 + view(x).size + 3
     np.testing.assert_array_equal(np.asarray(result), out)
 
@@ -60,8 +60,8 @@ BAD = [-1, 4, 5, 64, 2**31 - 1, -(2**31), 2**30, 2**29 + 1]
 
 
 @pytest.mark.parametrize("space", ["buffer", "shared", "local"])
-def test_a_bad_index_reads_zero_and_writes_nothing(space):
-    @sk.kernel(workgroup_size=1)
+def test_a_bad_index_may_read_zero_and_write_nothing(space):
+    @sk.kernel(workgroup_size=1, bounds="zero")
     def poke(indices, memory, read, space: sl.Const[str]):
         array = memory if space == "buffer" else (sl.shared if space == "shared" else sl.local)((2, 4), sk.int32)
         for k in range(8):
@@ -85,7 +85,7 @@ def test_empty_arrays():
     @sk.kernel(workgroup_size=(2, 2))
     def product(a, b, out):
         i, j = sl.global_id(0), sl.global_id(1)
-        total = a[0, 0]
+        total = sl.load(a, (0, 0))
         for k in range(a.shape[1]):
             total += a[i, k] * b[k, j]
         out[i, j] = total
@@ -133,7 +133,7 @@ def test_a_return_inside_a_loop_ends_the_kernel():
         out[i] = -1
 
     out = np.zeros(11, np.int32)
-    count(out, groups=1)
+    count(out, threads=11)
     assert out.tolist() == [*range(1, 10), -1, -1]
 
 
@@ -148,7 +148,7 @@ def test_bool_buffers_keep_their_neighbours():
 
     flags, out = np.random.default_rng(0).random((2, 50)) < 0.5
     result = sk.asarray(out)
-    flip(sk.asarray(flags)[3:40], result[5:42], groups=1)
+    flip(sk.asarray(flags)[3:40], result[5:42], threads=37)
     out[5:42] = ~flags[3:40][::-1]
     np.testing.assert_array_equal(np.asarray(result), out)
 

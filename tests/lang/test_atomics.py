@@ -9,7 +9,7 @@ pytestmark = pytest.mark.device
 BINS = 5
 
 
-@sk.kernel
+@sk.kernel(bounds="zero")
 def scatter(atomic: sl.Const, in_shared: sl.Const[bool], x, bins):
     i, lane = sl.global_id(0), sl.local_id(0)
     if in_shared:

@@ -95,7 +95,7 @@ def test_it_works_beside_atomics_and_barriers():
         total.add_product(a, (0, 0), a, (0, 0), 8)
         total.store(square, (0, 0))
         sl.barrier()
-        sl.atomic_add(out, 0, square[sl.local_id(0), sl.local_id(0)])
+        sl.atomic_add(out, 0, sl.load(square, (sl.local_id(0), sl.local_id(0))))
 
     a, out = np.arange(64, dtype=np.float32).reshape(8, 8), np.zeros(1, np.float32)
     trace(a, out, groups=1)

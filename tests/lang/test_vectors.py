@@ -73,7 +73,7 @@ def test_assigning_a_part_changes_one_variable():
             m[0].x -= 1
         v.wz = v.zw
         out[0], out[1], out[2] = v, kept, sl.vec4(m)
-        out[3] = sl.vec4(sk.int32(sl.vector(1.5, -2.5) * n), v[n + 1], sl.vec3(7).y)
+        out[3] = sl.vec4(sk.int32(sl.vector(1.5, -2.5) * n), v[n] - v[-1], sl.vec3(7).y)
 
     out = np.zeros((4, 4), np.float32)
     run(3, out, groups=1)

@@ -101,13 +101,12 @@ def test_an_iteration_of_many_rounds_is_the_same_under_jit():
 
 
 @pytest.mark.parametrize("name", ["eigh", "eig", "svd"])
-def test_what_is_not_finite_raises_or_under_jit_spoils_only_itself(name):
+def test_what_is_not_finite_raises_under_jit_too(name):
     a, function = gaussian((3, 4, 4)), getattr(sk.linalg, name)
     a[1, 2, 1], a[2, 3, 3] = np.nan, np.inf
-    with pytest.raises(np.linalg.LinAlgError, match=r"NaN or infinity \(at \[1\]"):
-        function(a)
-    for part in map(np.asarray, sk.jit(function)(a)):
-        assert np.isfinite(part[0]).all() and np.isnan(part[1:]).all()
+    for call in (function, sk.jit(function)):
+        with pytest.raises(np.linalg.LinAlgError, match=r"NaN or infinity \(at \[1\]"):
+            np.asarray(call(a)[0])
 
 
 @pytest.mark.parametrize("shape", [(0, 3, 3), (2, 0, 0), (3, 0), (0, 3)])

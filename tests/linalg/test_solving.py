@@ -87,12 +87,16 @@ def test_matrix_norms(order):
 
 
 @pytest.mark.parametrize(("name", "cause"), [("inv", "Singular matrix"), ("cholesky", "not positive definite")])
-def test_a_failure_raises_or_under_jit_spoils_only_itself(name, cause):
+def test_a_failure_raises_under_jit_too(name, cause):
     a, function = np.float32([np.eye(2), [[1, 2], [2, 4]]]), getattr(sk.linalg, name)
     with pytest.raises(np.linalg.LinAlgError, match=rf"{cause} \(at \[1\]") as error:
         function(a)
     assert isinstance(error.value, sk.linalg.LinAlgError) and isinstance(error.value, sk.Error)
-    assert np.isfinite(np.asarray(sk.jit(function)(a))).all(axis=(1, 2)).tolist() == [True, False]
+    for failing, place in ((a, r" \(at \[1\]"), (a[1], "\n"), (a[None], r" \(at matrix 1 ")):
+        result = sk.jit(function)(sk.asarray(failing))
+        with pytest.raises(sk.linalg.LinAlgError, match=cause + place):
+            np.asarray(result)
+    np.testing.assert_array_equal(np.asarray(sk.jit(function)(a[0])), a[0])
 
 
 @pytest.mark.parametrize("name", ["inv", "det", "cholesky", "qr", "eigh", "eig", "svd"])

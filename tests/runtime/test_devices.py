@@ -32,8 +32,8 @@ def test_mixing_devices_is_refused_however_warm_the_call(open_device):
     uses = [
         lambda a, b: a + b,
         lambda a, b: a.__setitem__(..., b),
-        lambda a, b: copy_into(a, b, groups=1),
-        lambda a, b: copy_into(a, a, groups=1, device=b.device),
+        lambda a, b: copy_into(a, b, threads=4),
+        lambda a, b: copy_into(a, a, threads=4, device=b.device),
         lambda a, b: sk.jit(lambda x: x + b)(a),
         add,
         program,

@@ -44,7 +44,7 @@ def test_a_lost_device_fails_each_later_use_and_spares_the_others(open_device, m
     uses = [
         lambda: x + 1,
         lambda: negated(x),
-        lambda: double(x, groups=1),
+        lambda: double(x, threads=4),
         lambda: sk.empty(4, device=device),
         lambda: sk.asarray([1], device=device),
         lambda: np.asarray(x),
@@ -53,7 +53,7 @@ def test_a_lost_device_fails_each_later_use_and_spares_the_others(open_device, m
     ]
     for use in uses:
         use()
-    double(x, groups=1)
+    double(x, threads=4)
 
     def lost(handle, *_):
         vk.vkDeviceWaitIdle(handle)
@@ -76,16 +76,17 @@ def test_one_ctrl_c_ends_a_program_whose_kernel_never_does(run_script, meanwhile
     status, output, errors = run_script(f"""
         import signal, time
 
-        @sk.kernel(debug=True)
+        @sk.kernel
         def forever(x: sl.Buffer[sk.int32]):
             while x[0] == 0:
                 x[1 + sl.local_id(0)] += 1
 
         x = sk.zeros(65, sk.int32)
-        # Where the driver cuts each loop short, there are enough of them to outlast the test.
-        forever(x, groups=(60_000, 100))
+        forever(np.ones(65, np.int32), groups=1)
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         signal.setitimer(signal.ITIMER_REAL, 0.1)
+        # Where the driver cuts each loop short, there are enough of them to outlast the test.
+        forever(x, groups=(60_000, 100) if x.device.target.max_loop_turns else 1)
         {meanwhile}
     """)
     assert (status, output, errors.splitlines()[-1]) == (-2, "", "KeyboardInterrupt")

@@ -20,8 +20,6 @@ def least(open_device, monkeypatch):
     # Its faults stay, since the code still runs on it.
     faults = {name: getattr(real, name) for name in ("max_loop_turns", "miscounts_partial_subgroups")}
     target = Target("the least device", kind="discrete", features=("robustBufferAccess",), **faults)
-    # The test for a loop that such a driver has cut short takes a buffer of its own.
-    target = target._replace(max_storage_buffers=4 + bool(real.max_loop_turns))
     device = open_device(kind="discrete", target=target, limits=Limits(1 << 30))
     build, dispatch, launches = Executable._build, device.context.dispatch, []
 
@@ -30,11 +28,17 @@ def least(open_device, monkeypatch):
         size = self.entry.workgroup_size
         shared = [v.size for v in self._reflection.variables if v.storage_class == "Workgroup"]
         assert math.prod(size) <= 128 and size[2] <= 64 and sum(shared) <= 16384
-        assert set(sk.Module(code).reflect().to_dict()["capabilities"]) <= {"Shader", "GroupNonUniform"}
+        assert set(sk.Module(code).reflect().to_dict()["capabilities"]) <= {
+            "Shader",
+            "GroupNonUniform",
+            "ImageBuffer",
+            "SampledBuffer",
+        }
         return build(self, code)
 
     def checked_dispatch(pipeline, buffers, push, groups, work=0):
-        assert len(buffers) <= target.max_storage_buffers and len(push) <= 128 and max(groups) <= 65535
+        assert sum(not binding.texel for binding in pipeline.layout.bindings) <= 4
+        assert len(push) <= 128 and max(groups) <= 65535
         assert all((allocation.offset + start) % 256 == 0 and size <= 1 << 27 for allocation, start, size in buffers)
         launches.append(pipeline)
         dispatch(pipeline, buffers, push, groups, work)
@@ -64,6 +68,24 @@ def test_tensor_functions(least, function, shapes, dtype):
     hosts = [rng.integers(-3, 4, shape).astype(dtype) for shape in shapes]
     result = sk.jit(lambda *arrays: function(sk, *arrays))(*(sk.asarray(host, device=least) for host in hosts))
     np.testing.assert_allclose(np.asarray(result), function(np, *hosts), rtol=1e-6)
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_a_kernel_that_takes_every_storage_buffer_reports_its_faults(least, traced):
+    @sk.kernel
+    def add(a, b, order, out):
+        i = sl.global_id(0)
+        out[i] += a[order[i]] + b[i]
+
+    def run(*arrays):
+        add(*arrays, threads=3)
+
+    run, (a, b, out) = sk.jit(run) if traced else run, (sk.arange(3.0, device=least) for _ in range(3))
+    with pytest.raises(IndexError, match="bad index 7 in a read of a, whose length is 3"):
+        run(a, b, sk.asarray([0, 7, 1], sk.int32, device=least), sk.copy(out))
+        least.synchronize()
+    run(a, b, sk.asarray([2, 1, 0], sk.int32, device=least), out)
+    assert out.tolist() == [2, 3, 4]
 
 
 def test_a_kernel_with_more_groups_and_scalars_than_fit(least):

@@ -63,7 +63,7 @@ def test_launches_with_no_wait_hold_no_more_memory_as_they_go(run_script):
         for _ in range(3):
             for _ in range(1000):
                 x = x + 1
-                add_to(x, 1, groups=1)
+                add_to(x, 1, threads=4)
             gc.collect()
             held.append((sys.getallocatedblocks(), x.device.context._heap.reserved_bytes))
         assert held[2][0] - held[1][0] < 200 and held[2][1] == held[1][1], held

@@ -116,7 +116,7 @@ def test_a_program_is_checked_against_the_device_that_it_reaches():
 
 def test_a_resized_kernel_is_not_taken_for_the_one_of_its_name():
     x = sk.ones(8, sk.int32)
-    double(x, groups=1)
+    double(x, threads=len(x))
     cloudpickle.loads(cloudpickle.dumps(double.resized(2)))(x, groups=1)
     double.resized(1)(x, groups=1)
     assert x.tolist() == [8, 4] + [2] * 6

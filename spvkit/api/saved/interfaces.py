@@ -10,7 +10,7 @@ from spvkit.api.slots import Slot, arguments_of, slots_of
 from spvkit.base.dtypes import BY_NAME
 from spvkit.base.errors import BadValueError, InvalidModuleError
 from spvkit.kernels.report_layout import WORDS_BY_KIND
-from spvkit.runtime.reports import read_sites
+from spvkit.runtime.sites import read_sites
 from spvkit.spirv.binary import little_endian
 from spvkit.spirv.records import Member
 
@@ -26,12 +26,14 @@ class Interface(NamedTuple):
     spilled: bool
     reports: frozenset[str]
     """The kinds of site for which it takes a buffer: that the driver cut a loop short, a fault, or a print."""
+    has_texel_report: bool
 
     def summary(self) -> dict[str, Any]:
         """As the manifest has it, for a host that does not read SPIR-V."""
         words = max(map(WORDS_BY_KIND.__getitem__, self.reports), default=0)
         return {
             **({"report_bytes": 4 * words} if self.reports - {"cut"} else {}),
+            **({"report_in": "texel_buffer"} if self.has_texel_report else {}),
             "entry_point": self.entry_point,
             "buffers": len(self.slots),
             "loop_guard": "cut" in self.reports,
@@ -54,6 +56,9 @@ def interface_of(module: Module) -> Interface:
         raise InvalidModuleError(problem.message) from None
     places = [(variable.descriptor, variable.set, variable.binding) for variable in every]
     wanted = [("storage_buffer", 0, binding) for binding in range(len(places))]
+    has_texel_report = reports and every[len(slots)].descriptor == "storage_texel_buffer"
+    if has_texel_report:
+        wanted[len(slots)] = "storage_texel_buffer", 0, len(slots)
     _require(bool(every) and places == wanted, "have only storage buffers, in set 0 and bound from 0 without a gap")
     members = (block and block.members) or ()
     starts = accumulate((member.size or 0 for member in members), initial=0)
@@ -66,7 +71,13 @@ def interface_of(module: Module) -> Interface:
     _require(block is None or bool(members), "have scalars in its block of them")
     kinds = {site.kind for site in read_sites(bytes(module), trusted=False)} if reports else set()
     return Interface(
-        entry.name, size, slots, members, block is not None and block.descriptor is not None, frozenset(kinds)
+        entry.name,
+        size,
+        slots,
+        members,
+        block is not None and block.descriptor is not None,
+        frozenset(kinds),
+        has_texel_report,
     )
 
 

@@ -23,6 +23,7 @@ from spvkit.api.slots import Slot
 from spvkit.base.dtypes import BY_NAME, DType
 from spvkit.compiler.grid import Grid
 from spvkit.compiler.tensor.plan import Input, Plan, Scalar, Step
+from spvkit.runtime.sites import decode_sites
 from spvkit.runtime.storage import Operand
 from spvkit.spirv.records import Member
 from spvkit.spirv.text import printable
@@ -174,7 +175,8 @@ class PlanReader:
                 scalars[name] = self._scalar(item, member)
         operations, traffic = field.get("operations").integer(), field.get("traffic").integer()
         groups = self._groups(field.get("groups"), interface, slots, operations)
-        return Step(kernel, slots, groups, constants, scalars, operations, traffic, pages=pages)
+        sites = decode_sites((s.value for s in field.get("sites").items()), trusted=False) if field.has("sites") else ()
+        return Step(kernel, slots, groups, constants, scalars, operations, traffic, pages=pages, sites=sites)
 
     def _bind(self, field: Field, wanted: Slot) -> None:
         slot = field.position(len(self._sizes), "buffers")

@@ -24,7 +24,7 @@ from spvkit.api.saved.values import encode_structure, encode_value
 from spvkit.base.dtypes import BY_NAME, DType
 from spvkit.base.errors import BadValueError
 from spvkit.base.version import __version__
-from spvkit.compiler.tensor.plan import Step
+from spvkit.kernels.report_layout import LAUNCH
 from spvkit.runtime.storage import Operand
 from spvkit.spirv.files import AnyPath, as_path
 
@@ -45,7 +45,7 @@ def save(folder: AnyPath, compiled: Compiled, modules: Sequence[Module], paramet
         "computed": [step._asdict() for step in formulas.steps],
         "buffers": _buffers(compiled, files),
         "modules": [_module(at, module, interfaces[at], files) for at, module in enumerate(modules)],
-        "dispatches": [_dispatch(step, interfaces[step.kernel], compiled) for step in plan.steps],
+        "dispatches": [_dispatch(at, interfaces[step.kernel], compiled) for at, step in enumerate(plan.steps)],
         "flow": encode_flow(plan.flow or tuple(range(len(plan.steps)))),
         "results": [_result(result, compiled) for result in compiled.routing.results],
         "parameters": [
@@ -116,7 +116,9 @@ def _module(position: int, module: Module, interface: Interface, files: dict[str
     return {**_add_file(files, f"{position}_{interface.entry_point}", "spv", bytes(module)), **interface.summary()}
 
 
-def _dispatch(step: Step, interface: Interface, compiled: Compiled) -> dict[str, Any]:
+def _dispatch(number: int, interface: Interface, compiled: Compiled) -> dict[str, Any]:
+    step = compiled.plan.steps[number]
+    constants = step.constants | {LAUNCH: number + 1}
     scalars: list[dict[str, Any]] = []
     for member in interface.members:
         name = member.name or ""
@@ -127,7 +129,7 @@ def _dispatch(step: Step, interface: Interface, compiled: Compiled) -> dict[str,
                 "dtype": compiled.plan.scalars[position].dtype.name,
             }
         else:
-            bits = struct.pack("<" + BY_NAME[member.type].code, step.constants.get(name, 0))
+            bits = struct.pack("<" + BY_NAME[member.type].code, constants.get(name, 0))
             source = {"word": int.from_bytes(bits, "little")}
         scalars.append({"name": name, "offset": member.offset, **source})
     return {
@@ -138,6 +140,7 @@ def _dispatch(step: Step, interface: Interface, compiled: Compiled) -> dict[str,
         "scalars": scalars,
         "operations": step.operations,
         "traffic": step.traffic,
+        **({"sites": [site.fields() for site in step.sites]} if step.sites else {}),
     }
 
 

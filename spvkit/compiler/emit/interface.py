@@ -27,6 +27,8 @@ from spvkit.ir.types import (
     pointer_type,
     vector_type,
 )
+from spvkit.kernels.report_layout import BUFFER as REPORT
+from spvkit.kernels.report_layout import LAUNCH
 
 SPILLED = "spilled.scalars"
 """The name of the storage buffer that stands in for the push constants."""
@@ -65,7 +67,9 @@ def scalar_parameters(kernel: Function) -> list[Value]:
     }
     specialized = spec_parameters(kernel)
     scalars = [p for p in kernel.body.arguments if not isinstance(p.type, MemoryType) and p not in specialized]
-    return [p for p in scalars if "." not in p.name] + [p for p in scalars if "." in p.name and p in used]
+    kept = (p for p in scalars if "." not in p.name or p in used)
+    # The runtime adds the launch's number and the addresses to what a caller has packed.
+    return sorted(kept, key=lambda p: (p.name.startswith(ADDRESS), p.name == LAUNCH, "." in p.name))
 
 
 def _words(scalar: Value) -> int:
@@ -78,6 +82,15 @@ def scalar_bytes(kernel: Function) -> int:
 
 def spills(kernel: Function, target: Target) -> bool:
     return scalar_bytes(kernel) > target.max_push_constant_bytes
+
+
+def texel_report(kernel: Function, target: Target) -> Value | None:
+    """The report buffer, if no storage buffer is left for it. Atomics also work on a storage texel buffer."""
+    buffers = buffer_parameters(kernel)
+    if len(buffers) + spills(kernel, target) <= target.max_storage_buffers or buffers[-1].name != REPORT:
+        return None
+    is_stored_to = any(op.definition is memory_ops.STORE and op.operands[0] is buffers[-1] for op in kernel.body.walk())
+    return None if is_stored_to else buffers[-1]
 
 
 def storage_class(memory: Value) -> str:
@@ -117,6 +130,7 @@ class Interface:
         self.has_matrices = any(op.definition is MATRIX_ZEROS for op in kernel.body.walk())
         """Cooperative matrices need Vulkan's memory model, where each access says that others may see it."""
         self.ordered = ordered_buffers(kernel)
+        self.texels = texel_report(kernel, target)
         self._builtins: dict[str, int] = {}
         self._blocks: dict[tuple[Type, DType, bool], int] = {}
 
@@ -129,6 +143,12 @@ class Interface:
         written = memory_ops.written_memory(self.kernel)
         coherent = set() if self.has_matrices else set[Value]().union(*self.ordered.values())
         for binding, buffer in enumerate(buffer_parameters(self.kernel)):
+            if buffer is self.texels:
+                word = self.writer.type(dtypes.uint32)
+                image = self.writer.unique("OpTypeImage", word, "Buffer", 0, 0, 0, 2, "R32ui")
+                self.writer.require("ImageBuffer")
+                self.arrays[buffer, dtypes.uint32] = self._bound(image, buffer.name, binding, "UniformConstant")
+                continue
             types = [type for memory, type in accesses if memory is buffer] or [_stored(buffer.dtype)]
             for type in types:
                 variable = self._bound(self.block(type, buffer.dtype, buffer in written), buffer.name, binding)
@@ -235,8 +255,8 @@ class Interface:
         if not writable:
             self.writer.write("annotations", "OpMemberDecorate", block, member, "NonWritable")
 
-    def _bound(self, block: int, name: str, binding: int) -> int:
-        variable = self._variable("StorageBuffer", block, name)
+    def _bound(self, block: int, name: str, binding: int, space: str = "StorageBuffer") -> int:
+        variable = self._variable(space, block, name)
         self.writer.decorate(variable, "DescriptorSet", 0)
         self.writer.decorate(variable, "Binding", binding)
         return variable

@@ -12,14 +12,15 @@ from spvkit.compiler.emit.lines import LineMarker
 from spvkit.compiler.emit.matrices import MatrixEmitter
 from spvkit.compiler.emit.modes import declare_float_modes, declare_reconvergence
 from spvkit.compiler.emit.types import TypedWriter
+from spvkit.compiler.options import Options
 from spvkit.ir.control_ops import FOR, IF, WHILE
 from spvkit.ir.core import Constant, Function, Op, Region, Value
 
 
-def emit(kernel: Function, target: Target, fast_math: bool = False) -> bytes:
+def emit(kernel: Function, target: Target, options: Options) -> bytes:
     writer = TypedWriter(target.spirv_version)
     interface = Interface(writer, kernel, target)
-    emitter = _BlockEmitter(writer, interface, LineMarker(writer, kernel), fast_math)
+    emitter = _BlockEmitter(writer, interface, LineMarker(writer, kernel, options), options.fast_math)
     void = writer.unique("OpTypeVoid")
     function = writer.result("OpFunction", void, "None", writer.unique("OpTypeFunction", void))
     writer.name(function, kernel.name)
@@ -35,7 +36,7 @@ def emit(kernel: Function, target: Target, fast_math: bool = False) -> bytes:
     writer.write("modes", "OpMemoryModel", addressing, "Vulkan" if interface.has_matrices else "GLSL450")
     writer.write("modes", "OpEntryPoint", "GLCompute", function, kernel.name, *interface.variables)
     writer.write("modes", "OpExecutionMode", function, "LocalSize", *kernel.attributes["workgroup_size"])
-    if not fast_math:
+    if not options.fast_math:
         declare_float_modes(writer, target, function)
     if not kernel.attributes.get("is_scheduled"):
         declare_reconvergence(writer, target, function)

@@ -149,6 +149,9 @@ class OperationEmitter:
     def _pointer(self, op: Op) -> int:
         writer, memory, type = self.writer, memory_ops.accessed_memory(op), accessed_type(op)
         space, index = storage_class(memory), self.id(op.operands[1])
+        if memory is self.interface.texels:
+            texel, image = writer.pointer("Image", writer.type(type)), self.interface.arrays[memory, type]
+            return writer.result("OpImageTexelPointer", texel, image, index, writer.number(0))
         if isinstance(type, VectorType):
             index = self._in_packs(op.operands[1], type.width)
         member = [writer.number(0)] if space == "StorageBuffer" else []

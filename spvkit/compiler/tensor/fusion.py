@@ -15,7 +15,7 @@ from spvkit.compiler.tensor import traits
 from spvkit.ir.affine import Index, variable
 from spvkit.ir.core import Op, Region, Value
 from spvkit.ir.opdef import OpDef
-from spvkit.tensor.indexed_ops import GATHER, SCAN, SCATTER
+from spvkit.tensor.indexed_ops import CHECK, GATHER, SCAN, SCATTER
 from spvkit.tensor.opaque_ops import ITEM, OPAQUE, base_of, inputs_of
 from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, UPDATE, VIEW, layout_of, tensor_of, viewed_tensor
 
@@ -105,7 +105,9 @@ class _Fusion:
     def _place(self, op: Op) -> None:
         (value,) = op.results
         uses = self.uses.pop(value, [])
-        if value in self.stored or (uses and not self._fits(op, uses)):
+        # A check is of every element, even if its users want only some.
+        is_partial = op.definition is CHECK and not any(_spans(use, tensor_of(value).size) for use in uses)
+        if value in self.stored or is_partial or (uses and not self._fits(op, uses)):
             size = tensor_of(op.operands[1] if op.definition in (UPDATE, SCATTER) else value).size
             self.runs.append(group := Group(value, size, variable(0, 0, size - 1)))
             uses = [_Use(group, group.position, size)] if size else []
@@ -175,7 +177,7 @@ class _Fusion:
             for start in starts:
                 size = tensor_of(start).size
                 self._want(start, _Use(group, variable(1, 0, size - 1), size))
-        elif op.definition in (VIEW, MAP, UPDATE, SCATTER):
+        elif op.definition in (VIEW, MAP, CHECK, UPDATE, SCATTER):
             for use in dict.fromkeys(uses):
                 if op.definition is VIEW:
                     use = use._replace(place=layout_of(op.attributes).address(use.place))
@@ -202,6 +204,10 @@ class _Fusion:
         while value.op and value.op.definition is VIEW and value not in self.stored:
             value = value.op.operands[0]
         return None if value in self.formulas else value
+
+
+def _spans(use: _Use, size: int) -> bool:
+    return use.evaluations >= size and (use.place.low, use.place.high) == (0, size - 1)
 
 
 def gathered_place(gather: Op, place: Index, unknown: Callable[[Value, int], Index]) -> Index:

@@ -15,7 +15,7 @@ from spvkit.ir.types import memory_type
 from spvkit.lang.kernel import add_parameter
 from spvkit.tensor.opaque_ops import KernelCode
 
-_KEPT = "workgroup_size", "is_scheduled", "by_address"
+_KEPT = "workgroup_size", "is_scheduled", "by_address", "checks_padding"
 
 
 class Launched(NamedTuple):

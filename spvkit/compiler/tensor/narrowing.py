@@ -14,7 +14,7 @@ from typing import TypeAlias
 from spvkit.base.dtypes import DType, int32
 from spvkit.ir.core import Constant, Function, Op, Value, constant
 from spvkit.ir.rewriter import Rewriter
-from spvkit.tensor.indexed_ops import GATHER, SCAN
+from spvkit.tensor.indexed_ops import CHECK, GATHER, SCAN
 from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, SPLAT, VIEW, tensor_of
 
 Interval: TypeAlias = tuple[int, int]
@@ -42,7 +42,9 @@ _MONOTONIC_IN_A_RANGE: dict[str, tuple[Callable[..., int], int, int]] = {
 
 
 def narrow_integers(function: Function) -> Function:
-    has_any = any(_is_wide(value.dtype) for op in function.body.walk() for value in op.results)
+    has_any = any(
+        _is_wide(value.dtype) or op.definition is CHECK for op in function.body.walk() for value in op.results
+    )
     return _Narrowing().function(function) if has_any else function
 
 
@@ -63,6 +65,8 @@ class _Narrowing(Rewriter):
         """The int32 counterparts of the old function's values."""
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        if op.definition is CHECK:
+            return self._check(op, *operands)
         if op.definition not in (SPLAT, IOTA, VIEW, GATHER, MAP, REDUCE, SCAN, CONTRACT):
             return super().rewrite(op, operands)
         (old,), name = op.results, op.attributes.get("op")
@@ -89,6 +93,18 @@ class _Narrowing(Rewriter):
         if fits:
             self._narrow[old] = new
         return [self._cast(new, old.dtype)]
+
+    def _check(self, op: Op, values: Value) -> Sequence[Value]:
+        """One that cannot fail is dropped."""
+        (source,), (old,), ends = op.operands, op.results, (op.attributes["low"], op.attributes["high"])
+        self._intervals[old] = low, high = self._interval(source)
+        narrow = self._narrow.get(source) if _holds(int32, ends) else None
+        checked = narrow or values
+        if not ends[0] <= low <= high < ends[1]:
+            checked = self.builder(CHECK, checked, **op.attributes)
+        if narrow:
+            self._narrow[old] = checked
+        return [self._cast(checked, old.dtype)]
 
     def _cast(self, value: Value, dtype: DType) -> Value:
         return value if value.dtype is dtype else self.builder(MAP, value, op="cast", dtype=dtype)

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 from spvkit.base.dtypes import DType, Number
 from spvkit.base.location import Location
 from spvkit.compiler.grid import Grid
+from spvkit.kernels.report_layout import Site
 
 
 class Input(NamedTuple):
@@ -46,6 +47,8 @@ class Step(NamedTuple):
     """If a slot is larger than one binding: for each slot, how many consecutive pages of it are bound."""
     is_hand_written: bool = False
     """Then `operations` is a guess where data decides how long a loop runs."""
+    sites: tuple[Site, ...] = ()
+    """In place of the module's own, which have no paths, and know nothing of this use of it."""
 
 
 class Branch(NamedTuple):

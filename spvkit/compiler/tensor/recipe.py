@@ -15,6 +15,8 @@ from spvkit.ir.builder import Builder
 from spvkit.ir.core import Constant, Function, Value
 from spvkit.ir.memory_ops import ATOMIC, LOAD, STORE
 from spvkit.ir.opdef import REGISTRY
+from spvkit.ir.report_ops import ASSERT
+from spvkit.ir.scalar_ops import AND, GREATER_EQUAL, LESS
 from spvkit.ir.types import memory_type
 from spvkit.lang.helpers import Func
 from spvkit.lang.kernel import add_parameter
@@ -27,11 +29,16 @@ class Node(NamedTuple):
     """A step of scalar code. Its operands are the numbers of earlier nodes."""
 
     kind: str
-    """A scalar op, or one of variable, constant, scalar, load, store and atomic.KIND."""
+    """A scalar op, or one of variable, constant, scalar, load, store, check and atomic.KIND."""
     dtype: DType
     operands: tuple[int, ...] = ()
     detail: Any = None
-    """A variable's name, a constant's bits, or the position of a scalar or a buffer."""
+    """A variable's name, a constant's bits, or the position of a scalar, a buffer or a check."""
+
+
+def check_text(position: int) -> str:
+    """Steps share kernels, so each step has the texts and places of its own checks."""
+    return f"check {position} fails for {{}}, with the limit {{}}"
 
 
 class Hook(NamedTuple):
@@ -59,7 +66,7 @@ class Recipe(NamedTuple):
         size = self.workgroup_size, 1, 1
         buffers = [add_parameter(builder, name, memory_type("buffer", dtype)) for name, dtype in self.buffers]
         scalars = [add_parameter(builder, name, dtype) for name, dtype in self.scalars]
-        context = Context(builder, size, checks_bounds=False, target=target)
+        context = Context(builder, size, bounds="unchecked", target=target)
         code = _Code(context, self.nodes, buffers, scalars)
         self.schedule.call(context, [], {name: code.argument(value) for name, value in self.arguments})
         attributes = {"workgroup_size": size, "is_scheduled": True} | ({"groups": self.groups} if self.groups else {})
@@ -91,6 +98,7 @@ class _Code(NamedTuple):
 
     def _step(self, node: Node, operands: list[Value], variables: dict[str, Any]) -> Any:
         builder = self.context.builder
+        hints = {"masked": True} if len(operands) > 2 else {}  # Only a scatter has bounds, past which it drops a value.
         match node.kind:
             case "variable":
                 return cast(self.context, variables[node.detail], node.dtype)
@@ -101,9 +109,16 @@ class _Code(NamedTuple):
             case "load":
                 return builder(LOAD, self.buffers[node.detail], *operands)
             case "store":
-                builder.do(STORE, self.buffers[node.detail], *operands)
+                builder.do(STORE, self.buffers[node.detail], *operands, **hints)
                 return None
+            case "check":
+                value, low, high = operands
+                holds = builder(AND, builder(GREATER_EQUAL, value, low), builder(LESS, value, high))
+                builder.do(ASSERT, holds, value, high, text=check_text(node.detail), error="")
+                return value
         if node.kind.startswith("atomic."):
-            return builder(ATOMIC, self.buffers[node.detail], *operands, kind=node.kind.removeprefix("atomic."))
+            return builder(
+                ATOMIC, self.buffers[node.detail], *operands, kind=node.kind.removeprefix("atomic."), **hints
+            )
         definition = REGISTRY[node.kind]
         return builder(definition, *operands, **scalar_attributes(definition, node.dtype))

@@ -12,7 +12,7 @@ from spvkit.compiler.tensor.recipe import Hook, Node
 from spvkit.ir.affine import Atom, Division, Index, Variable, variable
 from spvkit.ir.core import Constant, Op, Value, constant
 from spvkit.ir.memory_ops import WIDE
-from spvkit.tensor.indexed_ops import GATHER, SCATTER
+from spvkit.tensor.indexed_ops import CHECK, GATHER, SCATTER
 from spvkit.tensor.primitives import EMPTY, IOTA, MAP, SPLAT, UPDATE, VIEW, layout_of, tensor_of
 
 _KEPT_CONSTANTS = (0, 1, -1)
@@ -53,6 +53,7 @@ class ScalarCode:
         """Of every load so far."""
         self.divisions: list[Division] = []
         """Those in all indices so far."""
+        self.checks: dict[Op, int] = {}
         self._fixed: set[Variable] = set()
         self._variables: list[str | int] = []
         """By rank: the name of one that the schedule gives, or the node that computes it."""
@@ -146,6 +147,10 @@ class ScalarCode:
         if op.definition is GATHER:
             source = gathered_place(op, place, lambda index, length: self._clamped(index, place, length, anchor))
             return self.element(op.operands[0], source, anchor)
+        if op.definition is CHECK:
+            ends = [self._splat(constant(op.attributes[end], value.dtype)) for end in ("low", "high")]
+            checked = self.element(op.operands[0], place, anchor)
+            return self.node("check", value.dtype, checked, *ends, detail=self.checks.setdefault(op, len(self.checks)))
         if op.definition is EMPTY:
             return self.node("constant", value.dtype, detail=bytes(4 * value.dtype.words))
         if op.definition is IOTA:

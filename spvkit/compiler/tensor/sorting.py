@@ -50,4 +50,4 @@ def lower_sort(builder: Builder, keys: Value) -> Value:
 def _code(kernel: Callable[..., None], buffers: tuple[DType, ...], scalars: int) -> KernelCode:
     """Its parameters are each buffer's memory, offset and length, and then the scalars."""
     kinds: list[Argument] = [*(BufferArgument(dtype, 1) for dtype in buffers), *[int32] * scalars]
-    return KernelCode(KernelSource(kernel).build(kinds, (_WORKGROUP_SIZE, 1, 1), checks_bounds=False)[0])
+    return KernelCode(KernelSource(kernel).build(kinds, (_WORKGROUP_SIZE, 1, 1), bounds="unchecked")[0])

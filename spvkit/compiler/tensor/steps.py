@@ -28,6 +28,7 @@ from spvkit.ir.core import Constant, Function, Op, Value
 from spvkit.ir.opdef import REGISTRY
 from spvkit.ir.scalar_ops import FLOAT_FUNCTIONS, POW
 from spvkit.ir.types import MemoryType, TensorType
+from spvkit.kernels.report_layout import THREADS, Site
 from spvkit.kernels.schedules.choice import Choice
 from spvkit.tensor.indexed_ops import SCAN, SCATTER
 from spvkit.tensor.layout import contiguous
@@ -77,7 +78,7 @@ class Steps:
         scalars = tuple(Scalar(scalar.name, scalar.dtype) for scalar in self.scalars)
 
         def trial(family: str, variant: str | None = None) -> Trial:
-            alone = Steps("trial", list(self.scalars), self.target, self.options)
+            alone = Steps("trial", list(self.scalars), self.target, self.options._replace(reports_faults=False))
             alone._scheduled(group, apart, family, variant)
             plan = Plan(inputs, scalars, (), tuple(alone.steps), (), page_bytes=page_bytes(self.target))
             return Trial(plan, list(alone.kernels))
@@ -112,14 +113,19 @@ class Steps:
         recipe = self._named.setdefault(recipe._replace(buffers=tuple(("", t) for _, t in recipe.buffers)), recipe)
         by_slot = {places[tensor].slot: places[tensor] for tensor in (*group.loads, group.root)}
         return self._add(
-            (recipe, self.options),
+            (recipe, self.options._replace(source=False, strip=False)),
             [by_slot[slot] for slot in code.buffers],
             {name: source for name, _, source in code.scalars},
             choice.groups,
             [op.location for op in group.ops],
             operations=_operations(group),
             traffic=_traffic(group),
+            sites=tuple(map(self._site, code.checks)),
         )
+
+    def _site(self, check: Op) -> Site:
+        place = None if self.options.strip or check.location == UNKNOWN else check.location
+        return Site("check", check.attributes["text"], (check.results[0].dtype,) * 2, place, check.attributes["error"])
 
     def copy(self, tensor: Value, source: Place, target: Place) -> range:
         size = tensor_of(tensor).size
@@ -145,7 +151,8 @@ class Steps:
                 fixed.append((position, given.bits))
             else:
                 scalars[parameter.name] = given.dtype.passed(given.number)
-        options = self.options._replace(fast_math=code.fast_math, debug=code.debug, schedule=None, dynamic_sizes=False)
+        options = self.options._replace(fast_math=code.fast_math, schedule=None, dynamic_sizes=False)
+        scalars.update(zip(THREADS, op.attributes.get("threads", ()), strict=False))
         estimate, reads_grid_size = _analysed(code.function)
         options = options._replace(split_grid=reads_grid_size)
         known = {parameter: scalars.get(parameter.name) for parameter in estimate.parameters}
@@ -172,7 +179,7 @@ class Steps:
         members: Mapping[str, Value | Number],
         groups: grid.Grid,
         locations: Sequence[Location],
-        **costs: Any,
+        **fields: Any,
     ) -> range:
         splits = kernel[1].split_grid or grid.exceeds(groups, self.target)
         pages = tuple(place.pages for place in places)
@@ -183,9 +190,9 @@ class Steps:
         constants = {name: source for name, source in members.items() if not isinstance(source, Value)}
         scalars = {name: self.scalars[source] for name, source in members.items() if isinstance(source, Value)}
         slots, first = tuple(place.slot for place in places), len(self.steps)
-        lines = tuple(sorted(set(locations) - {UNKNOWN}, key=lambda location: location[:3]))
+        lines = () if self.options.strip else tuple(sorted(set(locations) - {UNKNOWN}, key=lambda place: place[:3]))
         self.steps += [
-            Step(number, slots, piece, constants | more, scalars, lines=lines, pages=pages, **costs)
+            Step(number, slots, piece, constants | more, scalars, lines=lines, pages=pages, **fields)
             for piece, more in (grid.pieces(groups, self.target) if splits else [(groups, {})])
         ]
         return range(first, len(self.steps))

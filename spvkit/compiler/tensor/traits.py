@@ -6,6 +6,7 @@ from math import prod
 
 from spvkit.ir import scalar_ops
 from spvkit.ir.core import Constant, Op, Value
+from spvkit.tensor.indexed_ops import CHECK
 from spvkit.tensor.primitives import CONTRACT, GENERATED, MAP, REDUCE, SPLAT, VIEW, layout_of, tensor_of
 
 _MAX_FORMULA = 32
@@ -38,7 +39,7 @@ def formulas(ops: list[Op], stored: set[Value]) -> set[Value]:
 
 
 def _is_cheap(op: Op) -> bool:
-    return op.definition in (VIEW, *GENERATED) or (op.definition is MAP and op.attributes["op"] not in DEAR)
+    return op.definition in (VIEW, CHECK, *GENERATED) or (op.definition is MAP and op.attributes["op"] not in DEAR)
 
 
 def epilogues(ops: list[Op]) -> set[Value]:
@@ -52,7 +53,7 @@ def epilogues(ops: list[Op]) -> set[Value]:
         (value,) = op.results
         is_anchor = op.definition in (REDUCE, CONTRACT)
         last[value] = position if is_anchor else max((last.get(operand, -1) for operand in op.operands), default=-1)
-        keeps_order = op.definition is MAP
+        keeps_order = op.definition in (MAP, CHECK)
         if op.definition is VIEW:
             layout = layout_of(op.attributes)
             keeps_order = layout.is_contiguous and layout.size == tensor_of(op.operands[0]).size

@@ -28,7 +28,9 @@ def _apply(level: Level, op: Op, *operands: Index) -> Index:
 @translates("affine.load affine.vector_load", "map")
 def _load(level: Level, op: Op, memref: View, *operands: Index) -> Any:
     indices = applied(op["map"], operands)
-    return level.load(memref, indices) if op.type.kind == "scalar" else load_vector(level, op, memref, *indices)
+    if op.type.kind == "scalar":
+        return level.load(memref, level.inside(indices, memref.shape))
+    return load_vector(level, op, memref, *indices)
 
 
 @translates("affine.store affine.vector_store", "map")

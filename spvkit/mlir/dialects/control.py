@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from spvkit.base import dtypes
+from spvkit.ir.report_ops import literal
 from spvkit.mlir.dialects.reductions import reduced
 from spvkit.mlir.dialects.registry import translates
 from spvkit.mlir.dialects.scalars import signed, unsigned
@@ -38,7 +39,7 @@ def _inline(level: Level, op: Op) -> list[Any]:
 
 @translates("cf.assert", "msg")
 def _assert(level: Level, op: Op, condition: Any) -> None:
-    level.check(condition, f"assertion failed: {op['msg']}")
+    level.check(condition, literal(f"assertion failed: {op['msg']}"))
 
 
 @translates("ub.unreachable")

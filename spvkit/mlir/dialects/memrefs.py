@@ -49,13 +49,13 @@ def _nothing(level: Level, op: Op, *operands: Any) -> None:
 
 @translates("memref.load", HINTS)
 def _load(level: Level, op: Op, memref: View, *indices: Index) -> Any:
-    return level.load(memref, indices)
+    return level.load(memref, level.inside(indices, memref.shape))
 
 
 @translates("memref.store", HINTS)
 def store(level: Level, op: Op, value: Any, memref: View, *indices: Index) -> None:
     level.require_order()
-    level.write(memref, indices, value)
+    level.write(memref, level.inside(indices, memref.shape), value)
 
 
 @translates("memref.copy")
@@ -66,6 +66,7 @@ def _copy(level: Level, op: Op, source: View, target: View) -> None:
 @translates("memref.atomic_rmw", "kind")
 def _atomic(level: Level, op: Op, value: Any, memref: View, *indices: Index) -> Any:
     kind = op["kind"].name
+    level.inside(indices, memref.shape)
     if kind in _ATOMICS and (memref.dtype.category == "int" or kind[:3] not in ("max", "min")):
         return level.atomic(writable(memref), indices, _ATOMICS[kind], value)
     return level.atomic(
@@ -75,7 +76,9 @@ def _atomic(level: Level, op: Op, value: Any, memref: View, *indices: Index) -> 
 
 @translates("memref.generic_atomic_rmw")
 def _atomic_body(level: Level, op: Op, memref: View, *indices: Index) -> Any:
-    return level.atomic(writable(memref), indices, lambda at, old: at.run(op.region, [old])[0], None)
+    return level.atomic(
+        writable(memref), level.inside(indices, memref.shape), lambda at, old: at.run(op.region, [old])[0], None
+    )
 
 
 @translates("memref.transpose", "permutation")

@@ -42,12 +42,16 @@ def _kept_axes(op: Op, type: Type) -> list[int]:
     return kept
 
 
-def sliced(view: View, op: Op, type: Type, offsets: Sizes, sizes: Sizes, strides: Sizes) -> View:
+def sliced(level: Level, view: View, op: Op, type: Type, offsets: Sizes, sizes: Sizes, strides: Sizes) -> View:
     for axis, (start, size, stride, length) in enumerate(zip(offsets, sizes, strides, view.shape, strict=True)):
         if is_static((start, size, stride, length)) and size:
             first, last, most = static((start, start + (size - 1) * stride, length))
             if not (0 <= first < most and 0 <= last < most):
                 raise Refusal(f"reaches from {first} to {last} along axis {axis}, whose size is {most}", IndexingError)
+        elif view != view.entire and size != 0:
+            # Each access is held to its store, which is larger than this view.
+            for end in (start, start + (size - 1) * stride):
+                level.inside([0] * axis + [end], (*[1] * axis, length), level.less(0, size))
     return view.sliced(offsets, sizes, strides).picked(_kept_axes(op, type))
 
 
@@ -56,7 +60,7 @@ def _slice(level: Level, op: Op, source: list[Shaped], *operands: Sequence[Index
     (whole,), (offsets, sizes, strides) = source, slice_of(op, *operands)
     if isinstance(whole, Formula) and whole.is_uniform:
         return replace(whole, shape=tuple(sizes[axis] for axis in _kept_axes(op, op.type)))
-    return sliced(level.stored(whole), op, op.type, offsets, sizes, strides)
+    return sliced(level, level.stored(whole), op, op.type, offsets, sizes, strides)
 
 
 @translates("tensor.dim memref.dim")

@@ -69,19 +69,19 @@ def _generate(level: Level, op: Op, *sizes: Index) -> Shaped:
 
 @translates("tensor.extract")
 def _extract(level: Level, op: Op, source: Shaped, *indices: Index) -> Any:
-    return level.load(source, indices)
+    return level.load(source, level.inside(indices, source.shape))
 
 
 @translates("tensor.insert")
 def _insert(level: Level, op: Op, value: Any, tensor: Shaped, *indices: Index) -> Shaped:
-    level.write(result := level.destination(tensor), indices, value)
+    level.write(result := level.destination(tensor), level.inside(indices, tensor.shape), value)
     return result
 
 
 @translates("tensor.insert_slice", SLICE, is_grouped=True)
 def insert_slice(level: Level, op: Op, source: list[Shaped], tensor: list[Shaped], *operands: Sequence[Index]) -> View:
     place = slice_of(op, *operands)
-    return level.inserted(source[0], tensor[0], lambda view: sliced(view, op, op.operands[0].type, *place))
+    return level.inserted(source[0], tensor[0], lambda view: sliced(level, view, op, op.operands[0].type, *place))
 
 
 @translates("tensor.concat", "dim")

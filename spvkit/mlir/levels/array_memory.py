@@ -10,7 +10,8 @@ from typing import Any
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
-from spvkit.api.gathering import gather
+from spvkit.api.checks import in_bounds
+from spvkit.api.gathering import as_int32, gather
 from spvkit.api.ranges import iota
 from spvkit.api.scattering import scatter
 from spvkit.base.dtypes import DType
@@ -20,7 +21,7 @@ from spvkit.mlir.attributes import Space
 from spvkit.mlir.ir import Op
 from spvkit.mlir.levels.indices import Index, Symbol, flattened, offset, span, terms
 from spvkit.mlir.levels.level import Element, Level, Session
-from spvkit.mlir.levels.scalar_level import FALSE, TRUE, Values
+from spvkit.mlir.levels.scalar_level import FALSE, TRUE, Values, index_type
 from spvkit.mlir.levels.views import Formula, Shaped, Sizes, Store, View, is_static, room_for, static, whole
 from spvkit.tensor.layout import Layout, contiguous, strided
 from spvkit.tensor.primitives import MAP, SPLAT, tensor_of
@@ -48,6 +49,7 @@ class ArrayMemory(Level):
         self._shape: tuple[int, ...] | None = None
         """That of the body that is running."""
         self._axes: dict[Symbol, int] = {}
+        self._reads_ahead = False
 
     @contextmanager
     def spread(self, shape: Sizes) -> Iterator[list[Index]]:
@@ -92,7 +94,18 @@ class ArrayMemory(Level):
         is_read = keeps and not (isinstance(source, Formula) and source.is_undefined)
         if not is_read or is_static(source.shape):
             return super().copy(source, keeps)
-        return replace(super().copy(replace(source, shape=room_for(source.shape))), shape=source.shape)
+        outer, self._reads_ahead = self._reads_ahead, True
+        try:
+            return replace(super().copy(replace(source, shape=room_for(source.shape))), shape=source.shape)
+        finally:
+            self._reads_ahead = outer
+
+    def checked(self, index: Index, size: Index, axis: int, mask: Any) -> Index:
+        """The check joins the kernel that uses the index."""
+        if not isinstance(size, int) or not size:
+            return super().checked(index, size, axis, mask)
+        position = as_array(self("select", mask, self.computed(index, index_type(index)), 0))
+        return Symbol(as_int32(in_bounds(position, size, axis, f"{self.op.name}: ", 0)), 0, size - 1).index
 
     def array_of(self, value: Any) -> Array:
         if not isinstance(value, View | Formula):
@@ -111,7 +124,8 @@ class ArrayMemory(Level):
         lengths = [length if axis in steps else 1 for axis, length in enumerate(shape)]
         return strided(lengths, [steps.get(axis, 0) for axis in range(len(shape))], offset(address))
 
-    def _positions(self, view: View, coordinates: Sequence[Index]) -> tuple[Array, list[Array]]:
+    def _positions(self, view: View, coordinates: Sequence[Index], mask: Any) -> tuple[Array, list[Array]]:
+        coordinates = coordinates if self._reads_ahead else self.inside(coordinates, view.frame, mask)
         positions = [as_array(self.computed(coordinate)) for coordinate in coordinates or [0]]
         return view.store.array.reshape(view.frame or (1,)), positions
 
@@ -120,7 +134,7 @@ class ArrayMemory(Level):
             return as_array(source.store.array.viewed(layout))
         if 0 in source.frame:
             return self.load(self.undefined((), source.dtype), ())
-        array, positions = self._positions(source, coordinates)
+        array, positions = self._positions(source, coordinates, mask)
         return gather(array, *positions)
 
     def put(self, target: View, indices: Sequence[Index], value: Any, mask: Any) -> None:
@@ -129,7 +143,7 @@ class ArrayMemory(Level):
         cell, values = target.store.array.storage, as_array(self.scalar(value))
         layout = self._layout(target, coordinates := target.place(indices))
         if layout is None or mask is not TRUE:
-            array, (first, *rest) = self._positions(target, coordinates)
+            array, (first, *rest) = self._positions(target, coordinates, mask)
             first = as_array(self("select", mask, first, -1))
             layout, values = contiguous(array.shape), scatter(array, [first, *rest], values, unique=True)
         # In the order of memory, a write of every element is a new value, and no update of the old.

@@ -70,9 +70,9 @@ class ArrayLevel(ArrayMemory):
     def atomic(self, target: View, indices: Sequence[Index], kind: str | Update, value: Any) -> Any:
         return self._kernel(lambda level: [level.atomic(target, indices, kind, value)]).launch()[0]
 
-    def check(self, condition: Any, message: str) -> None:
+    def check(self, condition: Any, text: str, *shown: Any, error: str = "assert") -> None:
         def code(level: Level) -> Values:
-            level.check(condition, message)
+            level.check(condition, text, *shown, error=error)
             return []
 
         if condition is not TRUE:

@@ -19,7 +19,7 @@ from spvkit.ir.conversion_ops import WORD
 from spvkit.ir.memory_ops import ALLOCATE, ATOMIC, COMPARE_EXCHANGE, HINTS, LOAD, STORE
 from spvkit.ir.opdef import OpDef
 from spvkit.ir.parallel_ops import ID
-from spvkit.ir.report_ops import ASSERT, literal
+from spvkit.ir.report_ops import ASSERT
 from spvkit.ir.types import memory_type
 from spvkit.mlir.attributes import Space
 from spvkit.mlir.ir import Op
@@ -93,10 +93,10 @@ class KernelMemory(Level):
     def emit(self, definition: OpDef, operands: Values, attributes: dict[str, DType], result: DType) -> Any:
         return self.build()(definition, *map(self.own, operands), **attributes)
 
-    def check(self, condition: Any, message: str) -> None:
+    def check(self, condition: Any, text: str, *shown: Any, error: str = "assert") -> None:
         if condition is not TRUE:
             self.has_checks = True
-            self.build().do(ASSERT, self.own(condition), text=literal(message))
+            self.build().do(ASSERT, *map(self.own, (condition, *shown)), text=text, error=error)
 
     def allocate(self, shape: Sizes, dtype: DType, space: Space | None = None) -> View:
         length = max(prod(room_for(shape)), 1)

@@ -97,8 +97,8 @@ class Kernel:
                 arguments[parameter] = value.op.operands[0] if value.op and value.op.definition is SPLAT else value
             for position, parameter in enumerate(arguments):
                 parameter.name = f"{parameter.name or 'scalar'}_{position}"
-            code = KernelCode(self._function(list(arguments), size), debug=level.has_checks)
-            launch(code, list(arguments.values()), (-(-self.invocations // size), 1, 1))
+            code = KernelCode(self._function(list(arguments), size))
+            launch(code, list(arguments.values()), (-(-self.invocations // size), 1, 1), (self.invocations, 1, 1))
         return [level.outer.load(value, ()) if is_held else value for value, is_held in self._results]
 
     def _function(self, parameters: list[core.Value], workgroup_size: int) -> Function:

@@ -12,13 +12,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from spvkit.api.checks import bounds_text
 from spvkit.base.dtypes import DType
 from spvkit.ir.core import Constant
 from spvkit.mlir.attributes import Space
 from spvkit.mlir.dialects.registry import TRANSLATIONS
 from spvkit.mlir.ir import Block, Op, Refusal, Type, Value, blaming, split
-from spvkit.mlir.levels.indices import Index, Symbol, flattened, unflattened
-from spvkit.mlir.levels.scalar_level import TRUE, ScalarLevel, Values
+from spvkit.mlir.levels.indices import Index, Symbol, flattened, highest, span, unflattened
+from spvkit.mlir.levels.scalar_level import TRUE, ScalarLevel, Values, index_type
 from spvkit.mlir.levels.views import Formula, Shaped, Sizes, Store, View, require_same, room_for, writable
 
 Element: TypeAlias = Callable[["Level", Sequence[Index]], Any]
@@ -127,6 +128,22 @@ class Level(ScalarLevel):
             return
         for memref, place, is_chosen in self._ways(target, indices, mask):
             self.write(memref, place, value, is_chosen)
+
+    def inside(self, indices: Sequence[Index], shape: Sizes, mask: Any = TRUE) -> list[Index]:
+        """The indices, checked where the mask is true. A level may know more of those that it gives back."""
+        if len(indices) != len(shape):
+            raise Refusal(f"has {len(indices)} indices for {len(shape)} axes")
+        return [
+            index if span(index)[0] >= 0 > highest(index - size) else self.checked(index, size, axis, mask)
+            for axis, (index, size) in enumerate(zip(indices, shape, strict=True))
+        ]
+
+    def checked(self, index: Index, size: Index, axis: int, mask: Any) -> Index:
+        is_inside = self.all([self.less(-1, index), self.less(index, size)])
+        holds = self("bitwise_or", is_inside, self("bitwise_invert", mask))
+        shown = [self.computed(each, index_type(each)) for each in (index, size)]
+        self.check(holds, f"{self.op.name}: {bounds_text(axis)}", *shown, error="index")
+        return index
 
     def _ways(self, view: View, indices: Sequence[Index], mask: Any) -> list[tuple[View, Sequence[Index], Any]]:
         """For each memref of a choice: where the element is in it, and whether it is the one."""

@@ -43,7 +43,8 @@ class ScalarLevel(ABC):
     def emit(self, definition: OpDef, operands: Values, attributes: dict[str, DType], result: DType) -> Any: ...
 
     @abstractmethod
-    def check(self, condition: Any, message: str) -> None: ...
+    def check(self, condition: Any, text: str, *shown: Any, error: str = "assert") -> None:
+        """The text has a field for each value that is shown."""
 
     def __call__(self, name: str, *operands: Any, **attributes: DType) -> Any:
         """A scalar op. A Python number takes the type of the last operand that has one."""

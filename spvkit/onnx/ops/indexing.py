@@ -15,14 +15,14 @@ from spvkit.api.scattering import scatter
 from spvkit.base.errors import IndexingError
 from spvkit.onnx.ops.shapes import sliced
 from spvkit.onnx.registry import chosen, op
-from spvkit.onnx.values import Value, along, converted, on_device, positions, setting, widened
+from spvkit.onnx.values import Value, along, checked, converted, on_device, positions, setting, widened
 
 _COMBINERS = {"none": None, "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum", "mean": "add"}
 
 
-def _wrapped(indices: Array, length: int) -> Array:
-    setting.get().indices.append((indices, length))
-    return from_start(indices, length)
+def _wrapped(indices: Array, x: Value, axis: int) -> Array:
+    setting.get().indices.append((indices, length := x.shape[axis]))
+    return from_start(checked(indices, length, axis), length)
 
 
 def take(x: Array, indices: Array, axis: int) -> Array:
@@ -48,7 +48,7 @@ def _of_tuples(x: Array, indices: Array, batch_axes: int = 0) -> tuple[Array, ..
     rank, spread = indices.ndim - 1 + len(whole), indices.shape[:-1] + (1,) * len(whole)
     return (
         *(positions(x.shape[axis], axis, rank) for axis in range(batch_axes)),
-        *(_wrapped(indices[..., at], x.shape[batch_axes + at]).reshape(spread) for at in range(indices.shape[-1])),
+        *(_wrapped(indices[..., at], x, batch_axes + at).reshape(spread) for at in range(indices.shape[-1])),
         *(positions(length, at - len(whole), rank) for at, length in enumerate(whole)),
     )
 
@@ -64,12 +64,12 @@ def gather_(x: Value, indices: Any, *, axis: int = 0) -> Value:
             return np.take(x, indices, axis)
         if indices.size == 1:
             return sliced(x, axis, indices.item()).reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
-    return take(on_device(x), _wrapped(on_device(indices), length), axis)
+    return take(on_device(x), _wrapped(on_device(indices), x, axis), axis)
 
 
 @op("GatherElements")
 def gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
-    return gather(x, *_beside(_wrapped(indices, x.shape[axis]), as_axis(axis, x.ndim)))
+    return gather(x, *_beside(_wrapped(indices, x, axis), as_axis(axis, x.ndim)))
 
 
 @op("GatherND")
@@ -89,7 +89,7 @@ def _scatter(x: Array, places: Sequence[Array], updates: Array, reduction: str) 
 
 @op("ScatterElements", "Scatter")
 def scatter_elements(x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none") -> Value:
-    return _scatter(x, _beside(_wrapped(indices, x.shape[axis]), as_axis(axis, x.ndim)), updates, reduction)
+    return _scatter(x, _beside(_wrapped(indices, x, axis), as_axis(axis, x.ndim)), updates, reduction)
 
 
 @op("ScatterND")
@@ -106,6 +106,8 @@ def tensor_scatter(
         places[axis] = places[axis] + along(converted(starts, sk.int32), 0, update.ndim)
     if chosen({"linear": False, "circular": True}, mode, "the mode"):
         places[axis] = places[axis] % cache.shape[axis]
+    elif starts is not None:
+        places[axis] = checked(places[axis], cache.shape[axis], axis, 0)
     return scatter(cache, tuple(places), update, unique=update.shape[axis] <= cache.shape[axis])
 
 
@@ -119,6 +121,7 @@ def one_hot(indices: Array, depth: int, values: Array, *, axis: int = -1) -> Arr
 @op("ReverseSequence")
 def reverse_sequence(x: Array, lengths: Array, *, batch_axis: int = 1, time_axis: int = 0) -> Array:
     places = [positions(length, at, x.ndim) for at, length in enumerate(x.shape)]
+    lengths = checked(lengths - 1, x.shape[time_axis], time_axis, -1) + 1
     ends, time = along(converted(lengths, sk.int32), batch_axis, x.ndim), places[time_axis]
     places[time_axis] = sk.where(time < ends, ends - 1 - time, time)
     return gather(x, *places)

@@ -12,7 +12,7 @@ from spvkit.api.scattering import scatter
 from spvkit.nn.windows import windows
 from spvkit.onnx.ops.convolution import Geometry, Ints, geometry, window_positions
 from spvkit.onnx.registry import op
-from spvkit.onnx.values import Value, positions, rounds_once
+from spvkit.onnx.values import Value, checked, positions, rounds_once
 
 
 def _rounded_up(window: Geometry, lengths: Sequence[int], ceil_mode: int) -> Geometry:
@@ -139,4 +139,4 @@ def max_unpool(
 ) -> Array:
     axes = zip(x.shape[2:], *geometry(x.shape[2:], kernel_shape, strides, pads, None), strict=True)
     shape = shape or [*x.shape[:2], *((n - 1) * stride - sum(padding) + size for n, size, stride, padding, _ in axes)]
-    return scatter(sk.zeros(math.prod(shape), x.dtype), (indices,), x).reshape(shape)
+    return scatter(sk.zeros(math.prod(shape), x.dtype), (checked(indices, math.prod(shape), 0, 0),), x).reshape(shape)

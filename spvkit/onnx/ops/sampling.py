@@ -14,7 +14,7 @@ from spvkit.api.ranges import iota
 from spvkit.onnx.ops.convolution import Ints, geometry, window_positions
 from spvkit.onnx.ops.resize import cubic, tent
 from spvkit.onnx.registry import chosen, op
-from spvkit.onnx.values import Value, along, converted, known, positions, rounds_once, widened
+from spvkit.onnx.values import Value, along, checked, converted, known, positions, rounds_once, widened
 
 _FILTERS: dict[str, tuple[int, Callable[[Array], Array]] | None] = {
     "nearest": None,
@@ -130,7 +130,7 @@ def _pooled_regions(
         is_sample, is_inside = is_sample & (sample < across), is_inside & (centre >= -1) & (centre <= length)
         centres.append(sk.clip(centre, 0, length - 1))
         samples = samples * across
-    planes = along(converted(images, sk.int32), 0, 6), positions(x.shape[1], 1, 6)
+    planes = along(converted(checked(images, len(x), 0, 0), sk.int32), 0, 6), positions(x.shape[1], 1, 6)
     terms = _terms(widened(x), planes, centres, "linear", _clamped)
     if chosen({"avg": True, "max": False}, mode, "the mode"):
         shares = sk.where(is_sample & is_inside, sk.sum(terms, (-2, -1)) / samples, 0)
@@ -167,7 +167,7 @@ _roi_align("half_pixel", since=16)
 def max_roi_pool(x: Array, rois: Array, *, pooled_shape: list[int], spatial_scale: float = 1.0) -> Array:
     scaled = widened(rois[:, 1:]) * spatial_scale
     corners = sk.trunc(scaled + sk.copysign(0.5, scaled))
-    images = converted(rois[:, 0], sk.int32)
+    images = checked(converted(rois[:, 0], sk.int32), len(x), 0, 0)
     pooled = gather(x, along(images, 0, 4), *(positions(length, at + 1, 4) for at, length in enumerate(x.shape[1:])))
     for axis, count in zip((2, 3), pooled_shape, strict=True):
         start, end = (along(corners[:, first + 3 - axis], 0, 5) for first in (0, 2))
