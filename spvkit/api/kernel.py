@@ -139,7 +139,7 @@ class Kernel:
                 if isinstance(kind, DType):
                     scalars.append(kind.passed(value))
                 elif isinstance(kind, BufferArgument):
-                    view = _on_device(value, launcher.executable.written[len(ranges)], hosts, parameter.what)
+                    view = _on_device(value, launcher.written[len(ranges)], hosts, parameter.what)
                     bound, lead, (_, (shape, strides, offset), _) = view.binding()
                     require_bindable(bound[2], device)
                     layout = (lead + offset, *shape, *strides) if kind.strided else (lead, *shape)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from math import prod
 from operator import itemgetter
 from typing import Any
 
@@ -11,12 +13,14 @@ from spvkit.base.guards import Guards
 from spvkit.base.recent import Recent
 from spvkit.base.target import Target
 from spvkit.compiler import grid
-from spvkit.compiler.emit.interface import spec_parameters
+from spvkit.compiler.emit.interface import buffer_parameters, spec_parameters
 from spvkit.compiler.emit.lines import source_texts
 from spvkit.compiler.options import Options
 from spvkit.compiler.pipeline import compile_kernel
+from spvkit.compiler.proofs import Proof
 from spvkit.compiler.work import WorkEstimate
-from spvkit.ir.core import Function
+from spvkit.ir.core import Function, Value
+from spvkit.ir.memory_ops import written_memory
 from spvkit.ir.printer import print_function
 from spvkit.ir.types import MemoryType
 from spvkit.kernels.report_layout import LAUNCH, THREADS
@@ -29,6 +33,10 @@ from spvkit.runtime.storage import Range
 
 _FEW_GROUPS = 4
 """So few cannot be divided on any device, so their work is not worth estimating."""
+_MOST_PROOFS = 256
+"""So many take about as long as compiling the module that reports."""
+_WORTH_A_PROOF = 1 << 24
+"""The work that saves more time than its proof takes."""
 
 
 def compile_cached(kernel: Function, target: Target, options: Options) -> bytes:
@@ -41,53 +49,93 @@ def compile_cached(kernel: Function, target: Target, options: Options) -> bytes:
 
 
 class Launcher:
-    """One kernel, built for one list of argument types, on one device."""
+    """One kernel, built for one list of argument types, on one device.
+
+    It has a module that reports faults, and a faster one for launches that are proved to have none. Each is compiled
+    when it is first needed.
+    """
 
     def __init__(self, kernel: Function, guards: Guards, device: Device, options: Options) -> None:
         self.guards = guards
-        options = options._replace(split_grid=options.split_grid or grid.reads_grid_size(kernel))
-        self.executable = executable = Executable(
-            device, compile_cached(kernel, device.target, options), guesses_work=True
-        )
-        self._splits = options.split_grid
-        given = [value.name for value in kernel.body.arguments if not isinstance(value.type, MemoryType)]
-        positions = {name: at for at, name in enumerate([*given, *THREADS, *grid.MEMBERS])}
-        positions[LAUNCH] = positions[THREADS[0]]  # Any word will do, since the executable fills it in.
-        self._members = picker([positions[name] for name in executable.member_names])
-        self._constants = [(positions[value.name], "<" + value.dtype.code) for value in spec_parameters(kernel)]
-        self._specialized: Recent[bytes, Executable] = Recent(64)
-        self._sites = with_source(executable.sites, kernel)
-        self._run = None if self._constants or self._splits else executable.runner(False, self._sites)
-        self._pack = executable.packer.pack
+        written = written_memory(kernel)
+        self.written = [buffer in written for buffer in buffer_parameters(kernel)]
+        self._kernel, self._device = kernel, device
+        self._options = options._replace(split_grid=options.split_grid or grid.reads_grid_size(kernel))
+        self._invocations = prod(kernel.attributes["workgroup_size"])
+        self._positions = positions = {
+            value: at for at, value in enumerate(v for v in kernel.body.arguments if not isinstance(v.type, MemoryType))
+        }
         self._estimate = WorkEstimate(kernel)
-        self._loop_scalars = picker([positions[value.name] for value in self._estimate.parameters])
+        self._loop_scalars = picker([positions[value] for value in self._estimate.parameters])
         self._work: Recent[Any, int] = Recent(256)
+        self._proof = Proof(kernel)
+        self._index_scalars = picker([positions[value] for value in self._proof.parameters])
+        self._chosen: Recent[Any, _Module] = Recent(256)
+        self._proofs = 0
 
     def launch(self, ranges: tuple[Range, ...], scalars: list[Any], groups: grid.Grid, threads: grid.Grid) -> None:
         """`scalars` has a value for each of the kernel's parameters that is not a buffer, and is extended."""
         count = groups[0] * groups[1] * groups[2]
         if not count:
             return
-        executable = self._with_constants(scalars) if self._constants else self.executable
-        aliased = len(set(map(_allocation, ranges))) < len(ranges)
-        work = executable.invocations * count
+        work = self._invocations * count
         if count > _FEW_GROUPS:
             key = groups, self._loop_scalars(scalars)
             work = self._work.get(key) or self._estimated(*key)
         scalars += threads
-        if not self._splits:
-            run = self._run if self._run and not aliased else executable.runner(aliased, self._sites)
-            run(ranges, self._pack(*self._members(scalars)), groups, work)
-            return
-        pieces = [
-            (self._pack(*self._members([*scalars, *members.values()])), piece)
-            for piece, members in grid.pieces(groups, executable.device.target)
-        ]
-        executable.run_pieces(ranges, pieces, work // len(pieces), aliased, self._sites)
+        if self._proof.is_needed:
+            key = threads, self._index_scalars(scalars)
+            module = self._chosen.get(key) or self._choose(groups, work, *key)
+        else:
+            module = self._proved
+        aliased = len(set(map(_allocation, ranges))) < len(ranges)
+        if module.run and not aliased:
+            module.run(ranges, module.pack(*module.members(scalars)), groups, work)
+        else:
+            module.launch(ranges, scalars, groups, work, aliased)
 
     def _estimated(self, groups: grid.Grid, scalars: tuple[Any, ...]) -> int:
         given = dict(zip(self._estimate.parameters, scalars, strict=True))
         return self._work.keep((groups, scalars), self._estimate.of(groups, given))
+
+    def _choose(self, groups: grid.Grid, work: int, threads: grid.Grid, scalars: tuple[Any, ...]) -> _Module:
+        if self._proofs >= _MOST_PROOFS and work < _WORTH_A_PROOF:
+            return self._reporting
+        self._proofs += 1
+        is_proved = self._proof.holds(groups, threads, dict(zip(self._proof.parameters, scalars, strict=True)))
+        return self._chosen.keep((threads, scalars), self._proved if is_proved else self._reporting)
+
+    @cached_property
+    def _proved(self) -> _Module:
+        return _Module(self._kernel, self._positions, self._device, self._options._replace(reports_faults=False))
+
+    @cached_property
+    def _reporting(self) -> _Module:
+        return _Module(self._kernel, self._positions, self._device, self._options)
+
+
+class _Module:
+    def __init__(self, kernel: Function, positions: Mapping[Value, int], device: Device, options: Options) -> None:
+        self._executable = executable = Executable(
+            device, compile_cached(kernel, device.target, options), guesses_work=True
+        )
+        self._splits, self._sites = options.split_grid, with_source(executable.sites, kernel)
+        self._constants = [(positions[value], "<" + value.dtype.code) for value in spec_parameters(kernel)]
+        self._specialized: Recent[bytes, Executable] = Recent(64)
+        by_name = {name: at for at, name in enumerate([*(value.name for value in positions), *THREADS, *grid.MEMBERS])}
+        by_name[LAUNCH] = by_name[THREADS[0]]  # Any word will do, since the executable fills it in.
+        self.members = picker([by_name[name] for name in executable.member_names])
+        self.pack = executable.packer.pack
+        self.run = None if self._constants or self._splits else executable.runner(False, self._sites)
+        """The short way, where one pipeline and one dispatch will do."""
+
+    def launch(
+        self, ranges: tuple[Range, ...], scalars: list[Any], groups: grid.Grid, work: int, aliased: bool
+    ) -> None:
+        executable = self._with_constants(scalars) if self._constants else self._executable
+        parts = grid.pieces(groups, executable.device.target) if self._splits else [(groups, {})]
+        pieces = [(self.pack(*self.members([*scalars, *members.values()])), piece) for piece, members in parts]
+        executable.run_pieces(ranges, pieces, work // len(pieces), aliased, self._sites)
 
     def _with_constants(self, scalars: Sequence[Any]) -> Executable:
         """A constant wider than 32 bits has an id for each word."""
@@ -95,7 +143,7 @@ class Launcher:
         if known := self._specialized.get(data):
             return known
         words = {at // 4: data[at : at + 4] for at in range(0, len(data), 4)}
-        return self._specialized.keep(data, self.executable.specialized(words))
+        return self._specialized.keep(data, self._executable.specialized(words))
 
 
 _allocation = itemgetter(0)

@@ -7,38 +7,16 @@ the whole type. So arithmetic on positions, and counts of truth values, cost wha
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
-from itertools import product
-from typing import TypeAlias
+from collections.abc import Sequence
 
 from spvkit.base.dtypes import DType, int32
+from spvkit.compiler.intervals import CASTS, Interval, at_corners, holds, mapped, union
 from spvkit.ir.core import Constant, Function, Op, Value, constant
 from spvkit.ir.rewriter import Rewriter
 from spvkit.tensor.indexed_ops import CHECK, GATHER, SCAN
 from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, SPLAT, VIEW, tensor_of
 
-Interval: TypeAlias = tuple[int, int]
-"""The least and the greatest value."""
-
-_CASTS = ("cast", "saturating_cast")
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
-_MONOTONIC: dict[str, Callable[..., int]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "negative": operator.neg,
-    "bitwise_invert": operator.invert,
-    "minimum": min,
-    "maximum": max,
-    "sign": lambda a: (a > 0) - (a < 0),
-}
-"""In each operand while the others stay, so the extremes lie at the corners."""
-_MONOTONIC_IN_A_RANGE: dict[str, tuple[Callable[..., int], int, int]] = {
-    "floor_divide": (operator.floordiv, 1, 2**64),
-    "bitwise_left_shift": (operator.lshift, 0, 31),
-    "bitwise_right_shift": (operator.rshift, 0, 31),
-}
-"""The same, while the second operand is within these ends."""
 
 
 def narrow_integers(function: Function) -> Function:
@@ -50,10 +28,6 @@ def narrow_integers(function: Function) -> Function:
 
 def _is_wide(dtype: DType) -> bool:
     return dtype.is_integer and dtype.bits == 64
-
-
-def _holds(dtype: DType, interval: Interval) -> bool:
-    return bool(dtype.least <= interval[0] and interval[1] <= dtype.greatest)
 
 
 class _Narrowing(Rewriter):
@@ -71,20 +45,20 @@ class _Narrowing(Rewriter):
             return super().rewrite(op, operands)
         (old,), name = op.results, op.attributes.get("op")
         interval = self._inferred(op) if old.dtype.is_integer else None
-        if interval and _holds(old.dtype, interval):
+        if interval and holds(old.dtype, interval):
             self._intervals[old] = interval
-        fits = _is_wide(old.dtype) and _holds(int32, self._interval(old))
+        fits = _is_wide(old.dtype) and holds(int32, self._interval(old))
         narrow = [
             self._counterpart(source) if _is_wide(source.dtype) else new
             for source, new in zip(op.operands, operands, strict=True)
         ]
-        if None in narrow or not (fits or name in (*_CASTS, *_COMPARISONS)):
+        if None in narrow or not (fits or name in (*CASTS, *_COMPARISONS)):
             (new,) = super().rewrite(op, operands)
             if fits:
                 self._narrow[old] = self._cast(new, int32)
             return [new]
         given, dtype = list(filter(None, narrow)), int32 if fits else old.dtype
-        if name in _CASTS and (fits or given[0].dtype is dtype is int32):
+        if name in CASTS and (fits or given[0].dtype is dtype is int32):
             new = self._cast(given[0], int32)
         else:
             (new,) = self.builder.create(
@@ -98,7 +72,7 @@ class _Narrowing(Rewriter):
         """One that cannot fail is dropped."""
         (source,), (old,), ends = op.operands, op.results, (op.attributes["low"], op.attributes["high"])
         self._intervals[old] = low, high = self._interval(source)
-        narrow = self._narrow.get(source) if _holds(int32, ends) else None
+        narrow = self._narrow.get(source) if holds(int32, ends) else None
         checked = narrow or values
         if not ends[0] <= low <= high < ends[1]:
             checked = self.builder(CHECK, checked, **op.attributes)
@@ -110,7 +84,7 @@ class _Narrowing(Rewriter):
         return value if value.dtype is dtype else self.builder(MAP, value, op="cast", dtype=dtype)
 
     def _counterpart(self, value: Value) -> Value | None:
-        if isinstance(value, Constant) and _holds(int32, self._interval(value)):
+        if isinstance(value, Constant) and holds(int32, self._interval(value)):
             return constant(value.number, int32)
         return self._narrow.get(value)
 
@@ -127,52 +101,17 @@ class _Narrowing(Rewriter):
             return None
         intervals = list(map(self._interval, op.operands))
         if op.definition is MAP:
-            return _mapped(op.attributes["op"], *intervals)
+            return mapped(op.attributes["op"], *intervals)
         if op.definition in (SPLAT, VIEW, GATHER):
             return intervals[0]
         length = op.attributes.get("chunk") or tensor_of(op.operands[0]).shape[-1]
         if op.definition is CONTRACT:
-            return _summed(_at_corners(operator.mul, *intervals), length)
+            return _summed(at_corners(operator.mul, *intervals), length)
         if op.attributes["combine"] == "add":
             total = _summed(intervals[0], length)
-            return _at_corners(operator.add, total, intervals[1]) if op.definition is SCAN else total
-        return _union(*intervals) if op.attributes["combine"] in ("minimum", "maximum") else None
-
-
-def _mapped(name: str, *intervals: Interval) -> Interval | None:
-    (low, high), (last_low, last_high) = intervals[0], intervals[-1]
-    if name in _CASTS:
-        return int(low), int(high)
-    if name == "select":
-        return _union(*intervals[1:])
-    if name in _MONOTONIC:
-        return _at_corners(_MONOTONIC[name], *intervals)
-    if name in _MONOTONIC_IN_A_RANGE:
-        function, least, greatest = _MONOTONIC_IN_A_RANGE[name]
-        return _at_corners(function, *intervals) if least <= last_low and last_high <= greatest else None
-    if name == "abs":
-        return 0, max(-low, high)
-    if name == "remainder":
-        return min(last_low + 1, 0), max(last_high - 1, 0)
-    if name == "pow" and last_low >= 0 and last_high <= 64:
-        most = max(-low, high, 1) ** last_high
-        return -most if low < 0 else 0, most
-    if name == "bitwise_and" and max(low, last_low) >= 0:
-        return 0, min(high for low, high in intervals if low >= 0)
-    if name in ("bitwise_and", "bitwise_or", "bitwise_xor"):
-        power = 1 << max(high, last_high, ~low, ~last_low).bit_length()
-        return -power if min(low, last_low) < 0 else 0, power - 1
-    return None
-
-
-def _at_corners(function: Callable[..., int], *intervals: Interval) -> Interval:
-    values = [function(*corner) for corner in product(*intervals)]
-    return min(values), max(values)
+            return at_corners(operator.add, total, intervals[1]) if op.definition is SCAN else total
+        return union(*intervals) if op.attributes["combine"] in ("minimum", "maximum") else None
 
 
 def _summed(interval: Interval, length: int) -> Interval:
     return min(interval[0] * length, 0), max(interval[1] * length, 0)
-
-
-def _union(*intervals: Interval) -> Interval:
-    return min(low for low, _ in intervals), max(high for _, high in intervals)

@@ -13,6 +13,7 @@ from spvkit.compiler import grid
 from spvkit.compiler.natives import natives_of
 from spvkit.compiler.options import Options
 from spvkit.compiler.paging import page_bytes
+from spvkit.compiler.proofs import Proof
 from spvkit.compiler.tensor.buffers import nbytes
 from spvkit.compiler.tensor.fusion import Group
 from spvkit.compiler.tensor.launched import Launched
@@ -153,9 +154,11 @@ class Steps:
                 scalars[parameter.name] = given.dtype.passed(given.number)
         options = self.options._replace(fast_math=code.fast_math, schedule=None, dynamic_sizes=False)
         scalars.update(zip(THREADS, op.attributes.get("threads", ()), strict=False))
-        estimate, reads_grid_size = _analysed(code.function)
-        options = options._replace(split_grid=reads_grid_size)
-        known = {parameter: scalars.get(parameter.name) for parameter in estimate.parameters}
+        estimate, proof, reads_grid_size = _analysed(code.function)
+        constants = zip(code.function.body.arguments, (operands[at] for at in op.attributes["arguments"]), strict=True)
+        known = {parameter: given.number for parameter, given in constants if isinstance(given, Constant)}
+        may_fail = proof.is_needed and not proof.holds(groups, op.attributes["threads"], known)
+        options = options._replace(split_grid=reads_grid_size, reports_faults=may_fail)
         return self._add(
             (Launched(code, tuple(fixed), tuple(loaded)), options),
             [places[buffer] for buffer in buffers],
@@ -210,9 +213,9 @@ class Steps:
 
 
 @lru_cache(maxsize=256)
-def _analysed(kernel: Function) -> tuple[WorkEstimate, bool]:
+def _analysed(kernel: Function) -> tuple[WorkEstimate, Proof, bool]:
     """A factorization launches one kernel a thousand times."""
-    return WorkEstimate(kernel), grid.reads_grid_size(kernel)
+    return WorkEstimate(kernel), Proof(kernel), grid.reads_grid_size(kernel)
 
 
 def _variants(usual: Choice) -> dict[str, Choice]:
