@@ -186,12 +186,14 @@ class Kernel:
             for name, kind, value in parameter.plain(whole_kind, whole):
                 plain.append((name, kind, words.get(id(value), value) if is_array else value))
         columns: list[list[Any]] = [[part[column] for part in plain] for column in range(3)]
-        return Lowered(self._build(kinds, None, True)[0], *columns)
+        return Lowered(self._build(kinds, None, True, keeps_divergence=True)[0], *columns)
 
-    def _build(self, kinds: Sequence[Argument], target: Target | None, checks: bool) -> tuple[Function, Guards]:
+    def _build(
+        self, kinds: Sequence[Argument], target: Target | None, checks: bool, keeps_divergence: bool = False
+    ) -> tuple[Function, Guards]:
         """`checks` is for finding what an unchecked kernel would touch, as its padding invocations do too."""
         bounds = self._bounds if self._checks_bounds or checks else "unchecked"
-        function, guards = self._source.build(kinds, self.workgroup_size, bounds, target)
+        function, guards = self._source.build(kinds, self.workgroup_size, bounds, target, keeps_divergence)
         if checks and not self._checks_bounds:
             function.attributes = {**function.attributes, "checks_padding": True}
         return function, guards

@@ -57,9 +57,16 @@ def _ballot_rule(types: Sequence[Type], attributes: Attributes, regions: Sequenc
     return (vector_type(dtypes.uint32, 4),)
 
 
+def _together_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    return [value.type for value in regions[0].yields]
+
+
 ID = OpDef("id", (), _id_rule, {"kind": str, "axis": int})
 BARRIER = OpDef("barrier", (), lambda types, attributes, regions: (), effect=Effect.WRITE)
 """Waits for the whole workgroup, and orders its accesses to shared arrays and buffers."""
+TOGETHER = OpDef("together", (), _together_rule, regions=("body",), effect=Effect.NESTED)
+"""The whole workgroup runs the body, which takes whether this invocation reached the op. See `lang.divergence`."""
+
 SUBGROUP_BROADCAST = OpDef("subgroup_broadcast", ("value",), _exchange_rule, {"lane": int}, effect=Effect.READ)
 SUBGROUP_SHUFFLE = OpDef("subgroup_shuffle", ("value", "lane"), _shuffle_rule, effect=Effect.READ)
 QUAD_SWAP = OpDef("quad_swap", ("value",), _swap_rule, {"mask": int}, effect=Effect.READ)

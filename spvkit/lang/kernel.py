@@ -17,6 +17,7 @@ from spvkit.ir.builder import Builder
 from spvkit.ir.core import Function, constant
 from spvkit.lang.annotations import Annotations, Buffer, Const, SpecConstant, value_annotation
 from spvkit.lang.arrays import DeviceArray
+from spvkit.lang.divergence import Uniformity, converged
 from spvkit.lang.element_types import ElementType, split
 from spvkit.lang.objects import Bounds, Context
 from spvkit.lang.parameters import Argument, BufferArgument, add_parameter, array_note, parameter, scalar_note
@@ -70,9 +71,17 @@ class KernelSource:
         workgroup_size: tuple[int, ...],
         bounds: Bounds = "raise",
         target: Target | None = None,
+        keeps_divergence: bool = False,
     ) -> tuple[Function, Guards]:
-        """The kernel, and the outside values that it was built from."""
-        context = Context(Builder(), workgroup_size, bounds, target)
+        """The kernel, and the outside values that it was built from. The checker wants its barriers as written."""
+        kernel = self._built(context := Context(Builder(), workgroup_size, bounds, target), arguments)
+        if not keeps_divergence and Uniformity(kernel).diverges:
+            context = Context(Builder(), workgroup_size, bounds, target)
+            context.diverges = True
+            kernel = converged(self._built(context, arguments), context.scratch.values())
+        return kernel, context.guards
+
+    def _built(self, context: Context, arguments: Sequence[Argument]) -> Function:
         values = {
             name: parameter(context, name, kind, split(declared.dtype)[1] if isinstance(declared, Buffer) else ())
             for (name, declared), kind in zip(self.declared.items(), arguments, strict=True)
@@ -92,7 +101,7 @@ class KernelSource:
         except CompileError as error:
             # The message has the user's own chain of calls; the compiler's would only bury it.
             raise error.with_traceback(None) from None
-        attributes: dict[str, Any] = {"workgroup_size": workgroup_size}
+        attributes: dict[str, Any] = {"workgroup_size": context.workgroup_size}
         notes = [array_note(name, value) for name, value in values.items() if isinstance(value, DeviceArray)]
         notes += [scalar_note(v) for v in context.body.arguments if isinstance(v.type, DType) and not v.type.is_basic]
         if notes:
@@ -100,7 +109,7 @@ class KernelSource:
         if defaults := self._spec_defaults():
             attributes["spec_parameters"] = tuple(context.body.arguments.index(values[name]) for name in defaults)
             attributes["spec_defaults"] = tuple(defaults.values())
-        return Function(self.name, context.body, attributes, location), context.guards
+        return Function(self.name, context.body, attributes, location)
 
     def _spec_defaults(self) -> dict[str, int]:
         """The bits of each specialization constant's default, which is zero if the parameter has none."""

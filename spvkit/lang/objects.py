@@ -37,6 +37,8 @@ class Context:
         self.workgroup_size = workgroup_size
         self.journal = Journal()
         self.guards = Guards()
+        self.diverges = False
+        """Whether only part of a workgroup may reach a call that needs all of it."""
         self.call_depth = 0
         self.unrolled_turns = 0
 

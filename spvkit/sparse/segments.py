@@ -11,13 +11,11 @@ from spvkit.api.array import Array
 from spvkit.api.kernel import Kernel
 from spvkit.base.dtypes import DType
 from spvkit.base.guards import Guards
-from spvkit.base.target import Target
 from spvkit.compiler.tensor.scalar_code import LEAST_FOR_ADDRESSES
 from spvkit.ir.core import Function
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.sparse import segments
 from spvkit.kernels.sparse.segments import Digit, Walk
-from spvkit.lang.parameters import Argument
 from spvkit.tensor.shapes import checked_size
 
 _MOST_FACTORS = 2
@@ -33,8 +31,8 @@ _MOST_RUNS = 1 << 15
 class _Scheduled(Kernel):
     """The compiler may choose how it reaches its buffers, as for its own schedules."""
 
-    def _build(self, kinds: Sequence[Argument], target: Target | None, checks: bool) -> tuple[Function, Guards]:
-        function, guards = super()._build(kinds, target, checks)
+    def _build(self, *arguments: Any, **keywords: Any) -> tuple[Function, Guards]:
+        function, guards = super()._build(*arguments, **keywords)
         function.attributes = {**function.attributes, "is_scheduled": True, "by_address": True}
         return function, guards
 

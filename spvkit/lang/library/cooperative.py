@@ -16,6 +16,7 @@ from spvkit.lang.arrays import DeviceArray
 from spvkit.lang.helpers import Func
 from spvkit.lang.intrinsics import barrier, local_index, static_range, subgroup_id
 from spvkit.lang.library import matrices
+from spvkit.lang.library.workgroups import workgroup_reduce
 from spvkit.lang.objects import Context, Intrinsic, KernelObject, describe
 from spvkit.lang.scalars import as_index, compile_time_integer
 
@@ -116,6 +117,12 @@ def _store_natively(
     barrier()
 
 
+@Func
+def _require_everyone() -> None:
+    present = workgroup_reduce(1)
+    assert present == _invocations(), f"a cooperative matrix needs the whole workgroup, but only {present} reach it"
+
+
 def _round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple
 
@@ -140,6 +147,8 @@ class CooperativeMatrix(KernelObject):
 
     def attribute(self, context: Context, name: str) -> Any:
         if name in ("add_product", "store"):
+            if context.diverges:
+                _require_everyone.call(context, [], {})
             return Intrinsic(getattr(self, name))
         return self._shape if name == "shape" else super().attribute(context, name)
 

@@ -1,4 +1,4 @@
-"""Reductions and scans over a workgroup, of any size and shape. Every invocation of it must make the call."""
+"""Reductions and scans over a workgroup, of any size and shape. They combine the invocations that make the call."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ from itertools import count
 from math import isqrt, prod
 from typing import Any
 
+from spvkit.base import dtypes
+from spvkit.ir.core import Region, Value
 from spvkit.ir.opdef import REGISTRY
+from spvkit.ir.parallel_ops import TOGETHER
 from spvkit.lang import subgroups
 from spvkit.lang.allocation import scratch
 from spvkit.lang.composites import leaves, map_leaves, structure, typed
@@ -16,7 +19,7 @@ from spvkit.lang.helpers import Func
 from spvkit.lang.intrinsics import barrier, local_index, num_subgroups, subgroup_id
 from spvkit.lang.objects import Context, Intrinsic, KernelObject, describe
 from spvkit.lang.python_builtins import call
-from spvkit.lang.scalars import apply, assignable, cast, widened
+from spvkit.lang.scalars import apply, assignable, cast, select, widened
 from spvkit.lang.subgroups import subgroup_elect, subgroup_reduce
 
 
@@ -83,6 +86,14 @@ def _reduce_by_subgroups(slots: Any, value: Any, combine: Any, op: Any) -> Any:
 
 
 @Func
+def _combine_present(combine: Any, a: Any, b: Any) -> Any:
+    """Each is a value after whether there is one."""
+    if a[0] and b[0]:
+        return True, combine(a[1], b[1])
+    return a if a[0] else b
+
+
+@Func
 def _scan(slots: Any, value: Any, combine: Any, first: Any) -> Any:
     chunk = _scan_chunks(slots, value, combine)
     if first is None:
@@ -121,6 +132,22 @@ def _prepared(context: Context, value: Any, op: Any) -> tuple[_Slots, Any, Intri
     return _Slots(context, value), value, Intrinsic(combine)
 
 
+def _among_callers(context: Context, run: Callable[[Any, Any], Any], value: Any, op: Any, identity: Any = None) -> Any:
+    """`run(value, op)`. Those that would not make the call still share the work, and add nothing to the result."""
+    if not context.diverges:
+        return run(value, op)
+    with context.builder.inside(Region([is_active := Value(dtypes.bool)])) as body:
+        if not callable(op):
+            identity = map_leaves(context, lambda x: x.dtype.identity(subgroups.COMBINERS[op]), value)
+        if identity is None:
+            _, result = run((is_active, value), partial(_combine_present, op))
+        else:
+            result = run(map_leaves(context, partial(select, context, is_active), value, identity), op)
+        body.yields = leaves(result)
+    results = iter(context.builder.create(TOGETHER, (), {}, [body]))
+    return map_leaves(context, lambda _: next(results), result)
+
+
 def _conformed(context: Context, value: Any, model: Any, what: str) -> Any:
     if structure(value) != structure(model) or len(leaves(value)) != len(leaves(model)):
         raise context.error(f"{what} must be {describe(model)}, like the value, not {describe(value)}")
@@ -130,7 +157,10 @@ def _conformed(context: Context, value: Any, model: Any, what: str) -> Any:
 @Intrinsic
 def workgroup_reduce(context: Context, value: Any, op: Any = "add") -> Any:
     """The values of the whole workgroup, combined by a named op or an associative function."""
-    value = _typed(context, value, op)
+    return _among_callers(context, partial(_reduced, context), _typed(context, value, op), op)
+
+
+def _reduced(context: Context, value: Any, op: Any) -> Any:
     prepared, target = _prepared(context, value, op), context.target
     # A software driver's subgroup operations are loops over the lanes, and slower than shared memory.
     if not callable(op) and target and target.kind != "software" and "arithmetic" in target.subgroup_operations:
@@ -148,10 +178,14 @@ def workgroup_scan(
     if (identity is not None) != (exclusive and callable(op)):
         raise context.error("identity= goes with an exclusive scan by a function, which needs it, and with no other")
     value = _typed(context, value, op)
-    slots, wide, combine = _prepared(context, value, op)
     if identity is not None:
         identity = _conformed(context, identity, value, "identity")
-    elif exclusive:
+    return _among_callers(context, partial(_scanned, context, exclusive, identity), value, op, identity)
+
+
+def _scanned(context: Context, exclusive: bool, identity: Any, value: Any, op: Any) -> Any:
+    slots, wide, combine = _prepared(context, value, op)
+    if exclusive and identity is None:
         name = subgroups.COMBINERS[op]
         identity = map_leaves(context, lambda x: cast(context, x.dtype.identity(name), x.dtype.accumulator), value)
     return _narrowed(context, _scan.call(context, [slots, wide, combine, identity], {}), value)
