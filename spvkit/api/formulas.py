@@ -13,7 +13,7 @@ import numpy as np
 from spvkit.base.dtypes import BY_NAME
 from spvkit.base.guards import is_same
 from spvkit.ir import scalar_ops
-from spvkit.ir.opdef import OpDef
+from spvkit.ir.meanings import on_python_numbers
 from spvkit.runtime.picking import picker
 
 MAX_BITS = 1 << 16
@@ -25,8 +25,6 @@ _MATH = (
     "acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh degrees erf erfc exp exp2 expm1 fabs floor "
     "fmod gamma hypot isfinite isinf isnan lgamma log log10 log1p log2 pow radians sin sinh sqrt tan tanh trunc"
 )
-_EXACT: dict[str, Callable[..., Any]]
-_EXACT = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "negative": operator.neg}
 
 
 class Unexpected(Exception):
@@ -38,31 +36,13 @@ def _expect(found: Any, wanted: Any) -> None:
         raise Unexpected
 
 
-def _on_device_rules(definition: OpDef) -> Callable[..., Any]:
-    """The op on Python numbers of one type. As on a device, 1 / 0 is infinite and the root of -1 is NaN."""
-    name, numpys = definition.name, definition.numpy
-    assert numpys
-    quick = getattr(math, name, None) if name in _MATH.split() and definition not in scalar_ops.ROUNDINGS else None
-
-    def function(*numbers: Any) -> Any:
-        if quick and type(numbers[0]) is float:
-            try:
-                return quick(*numbers)
-            except (ArithmeticError, ValueError):
-                pass
-        with np.errstate(all="ignore"):
-            return np.asarray(numpys(*(np.array(number, type(number)) for number in numbers))).item()
-
-    return _EXACT.get(name, function)
-
-
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"operator.{name}": getattr(operator, name) for name in _OPERATORS.split()},
     **{f"builtins.{name}": getattr(builtins, name) for name in _BUILTINS.split()},
     **{f"math.{name}": getattr(math, name) for name in _MATH.split()},
     **{f"numpy.{u.__name__}": u for u in vars(np).values() if isinstance(u, np.ufunc) and u.nout == 1},
     **{f"numpy.{name}": dtype.type for name, dtype in BY_NAME.items() if dtype.in_numpy},
-    **{f"spvkit.{definition.name}": _on_device_rules(definition) for definition in scalar_ops.KINDS},
+    **{f"spvkit.{definition.name}": on_python_numbers(definition) for definition in scalar_ops.KINDS},
     **{f"attribute.{name}": operator.attrgetter(name) for name in ("real", "imag")},
 }
 """By the names that a saved program has for them."""

@@ -3,31 +3,39 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial, update_wrapper
+from itertools import chain, compress, count
 from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from spvkit.api.arguments import as_target, as_triple, common_device, export_options, launch_grid, require_writable
+from spvkit.api.arguments import (
+    as_target,
+    as_triple,
+    common_device,
+    export_options,
+    launch_grid,
+    python_number,
+    require_writable,
+)
 from spvkit.api.module import Module
 from spvkit.api.parameters import Parameter
-from spvkit.api.relaunch import Launchers
+from spvkit.api.relaunch import MAX_VARIANTS, Launchers, Numbers
 from spvkit.api.struct_arrays import HostArraysWithStructs, StructArray, structs_in, words_of
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, BadValueError
-from spvkit.base.guards import Guards
 from spvkit.base.recent import Recent
 from spvkit.base.target import Target
 from spvkit.compiler.grid import Grid, exceeds
 from spvkit.compiler.options import Options
 from spvkit.ir.core import Function
 from spvkit.lang.annotations import Buffer
-from spvkit.lang.kernel import KernelSource
+from spvkit.lang.kernel import Built, Host, KernelSource
 from spvkit.lang.objects import Bounds
-from spvkit.lang.parameters import Argument, BufferArgument, RecordArgument
+from spvkit.lang.parameters import Argument, BufferArgument, NumberArgument, RecordArgument
 from spvkit.lang.pickling import Portable, importable_name, portable
-from spvkit.runtime.device import as_device
+from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.launch import Launcher, compile_cached
 from spvkit.runtime.storage import Range, View, require_bindable
 from spvkit.tensor.opaque_ops import KernelCode
@@ -71,9 +79,12 @@ class Kernel:
         self._debug = bool(debug)
         self._checks_bounds = bool(check_bounds)
         self._bounds: Bounds = "zero" if bounds == "zero" else "raise"
-        self._parameters = [Parameter(self.name, *item) for item in self._source.declared.items()]
+        self._parameters = [
+            Parameter(self.name, *item, not self._source.source.location.is_internal)
+            for item in self._source.declared.items()
+        ]
         self._launchers = Launchers(self._parameters)
-        self._codes: Recent[Any, tuple[KernelCode, Guards]] = Recent(256)
+        self._codes: Recent[Any, list[tuple[KernelCode, Built]]] = Recent(256)
 
     @property
     def _is_debugged(self) -> bool:
@@ -107,48 +118,74 @@ class Kernel:
 
     def _trace(self, trace: Trace, values: Sequence[Any], grid: Grid, threads: Grid, device: Any) -> None:
         from spvkit.api import traced_launch
+        from spvkit.api.traced_numbers import value_of
 
         kinds = list(map(traced_launch.kind_of, self._parameters, values))
-        debug = self._is_debugged
-        known = self._codes.get(key := (debug, *kinds))
-        if known is None or not known[1].hold():
-            function, guards = self._build(kinds, None, debug)
-            code = KernelCode(function, lambda target: self._build(kinds, target, debug)[0], self._options.fast_math)
-            known = self._codes.keep(key, (code, guards))
-        trace.guards.include(known[1])
         if device is not None:
             trace.require_device(as_device(device))
         given = zip(self._parameters, kinds, values, strict=True)
         parts = [part for each in given for part in traced_launch.arguments_for(*each)]
-        traced_launch.launch(known[0], parts, grid, threads)
+        key = (debug := self._is_debugged), *kinds
+        fitting = (
+            old for old in self._codes.get(key, ()) if old[1].guards.hold() and traced_launch.fits(old[1], parts)
+        )
+        if not (known := next(fitting, None)):
+            host = Host(self._numbers(kinds, map(value_of, values)), checks_ranges=False)
+            built = self._build(kinds, None, debug, host)
+            code = KernelCode(
+                built.function, lambda to: self._build(kinds, to, debug, host)[0], self._options.fast_math
+            )
+            self._codes.keep(key, [known := (code, built), *self._codes.get(key, [])[: MAX_VARIANTS - 1]])
+        trace.guards.include(known[1].guards)
+        traced_launch.launch(known[0], traced_launch.with_numbers(known[1], parts), grid, threads)
 
     def _launch(self, values: Sequence[Any], grid: Grid, threads: Grid, wanted: Any) -> None:
         kinds = self._kinds(values)
         device = common_device([v.words if isinstance(v, StructArray) else v for v in values], wanted)
-        options = self._options._replace(split_grid=exceeds(grid, device.target))
-        key = Launchers.key(kinds, device, options.split_grid)
-        launcher = self._launchers.get(key)
-        if launcher is None or not launcher.guards.hold():
-            built = self._build(kinds, device.target, self._is_debugged)
-            launcher = self._launchers.keep(key, Launcher(*built, device, options))
         hosts = HostArraysWithStructs(device)
+        arrays: list[tuple[Any, str]] = []
         ranges: list[Range] = []
         scalars: list[Any] = []
         for parameter, whole_kind, whole in zip(self._parameters, kinds, values, strict=True):
             for _, kind, value in parameter.plain(whole_kind, whole):
-                if isinstance(kind, DType):
-                    scalars.append(kind.passed(value))
+                if isinstance(kind, DType | NumberArgument):
+                    scalars.append(kind.passed(value) if isinstance(kind, DType) else python_number(value))
                 elif isinstance(kind, BufferArgument):
-                    view = _on_device(value, launcher.written[len(ranges)], hosts, parameter.what)
+                    view = _on_device(value, hosts, parameter.what)
                     bound, lead, (_, (shape, strides, offset), _) = view.binding()
                     require_bindable(bound[2], device)
                     layout = (lead + offset, *shape, *strides) if kind.strided else (lead, *shape)
                     if not view.layout.repeats_elements:
                         view.as_argument = kind, bound, layout, device
+                    arrays.append((value, parameter.what))
                     ranges.append(bound)
                     scalars += layout
+        launcher = self._launcher(kinds, values, scalars, device, exceeds(grid, device.target))
+        for array, what in compress(arrays, launcher.written):
+            (require_writable if isinstance(array, View) else hosts.will_write)(array, what)
         launcher.launch(tuple(ranges), scalars, grid, threads)
         hosts.copy_back()
+
+    def _launcher(
+        self, kinds: Sequence[Argument], values: Sequence[Any], scalars: list[Any], device: Device, splits: bool
+    ) -> Launcher:
+        """It also completes the scalars."""
+        key = Launchers.key(kinds, device, splits)
+        for numbers, launcher in self._launchers.get(key, ()):
+            if launcher.guards.hold() and (not numbers or numbers.fill(scalars)):
+                return launcher
+        function, guards, arithmetic = self._build(
+            kinds, device.target, self._is_debugged, Host(self._numbers(kinds, values))
+        )
+        launcher = Launcher(function, guards, device, self._options._replace(split_grid=splits))
+        self._launchers.add(key, numbers := arithmetic and Numbers(self.name, arithmetic), launcher)
+        if numbers:
+            numbers.fill(scalars)
+        return launcher
+
+    def _numbers(self, kinds: Sequence[Argument], values: Iterable[Any]) -> dict[str, Any]:
+        given = zip(self.parameter_names, kinds, values, strict=True)
+        return {name: python_number(value) for name, kind, value in given if isinstance(kind, NumberArgument)}
 
     def check(self, /, *arguments: Any, groups: Any = None, threads: Any = None, **keywords: Any) -> Any:
         """Interprets the launch on copies of the arguments, and raises KernelError for a race or another fault."""
@@ -175,28 +212,42 @@ class Kernel:
     def lower(self, /, *arguments: Any, target: Any = None, **keywords: Any) -> Function:
         """The kernel's IR before any pass. Without a target it is code that any device can run."""
         target = None if target is None else as_target(target)
-        return self._build(self._partial_kinds(arguments, keywords), target, self._is_debugged)[0]
+        return self._build(self._partial_kinds(arguments, keywords), target, self._is_debugged, Host())[0]
 
     def lower_launch(self, values: Sequence[Any]) -> Lowered:
         """For the checker: the IR before any pass, for no particular target, with every bound in place."""
-        kinds, plain = self._kinds(values), []
+        kinds = self._kinds(values)
+        plain: list[Any] = []
         words = {id(v): words_of(v) for v in values if isinstance(v, np.ndarray) and v.dtype.names}
         for parameter, whole_kind, whole in zip(self._parameters, kinds, values, strict=True):
             is_array = isinstance(whole_kind, RecordArgument)
             for name, kind, value in parameter.plain(whole_kind, whole):
                 plain.append((name, kind, words.get(id(value), value) if is_array else value))
-        columns: list[list[Any]] = [[part[column] for part in plain] for column in range(3)]
-        return Lowered(self._build(kinds, None, True, keeps_divergence=True)[0], *columns)
+        names, plain_kinds, parts = ([part[column] for part in plain] for column in range(3))
+        numbers = self._numbers(kinds, values)
+        function, _, arithmetic = self._build(kinds, None, True, Host(numbers, keeps_divergence=True))
+        if arithmetic:
+            scalars = {position: number.example for position, number in arithmetic.arguments}
+            converted = Numbers(self.name, arithmetic).converted(scalars) or []
+            places = [names.index(name) for name in numbers]
+            for passed, value, at in zip(arithmetic.passed, converted, chain(places, count(len(names))), strict=False):
+                names[at : at + 1], plain_kinds[at : at + 1], parts[at : at + 1] = [""], [passed.dtype], [value]
+        return Lowered(function, names, plain_kinds, parts)
 
-    def _build(
-        self, kinds: Sequence[Argument], target: Target | None, checks: bool, keeps_divergence: bool = False
-    ) -> tuple[Function, Guards]:
+    def _build(self, kinds: Sequence[Argument], target: Target | None, checks: bool, host: Host) -> Built:
         """`checks` is for finding what an unchecked kernel would touch, as its padding invocations do too."""
         bounds = self._bounds if self._checks_bounds or checks else "unchecked"
-        function, guards = self._source.build(kinds, self.workgroup_size, bounds, target, keeps_divergence)
+        calls = None
+        if not self._source.source.location.is_internal:
+            from spvkit.api.state.kernel_calls import KernelCalls
+
+            calls = KernelCalls()
+        built = self._source.build(kinds, self.workgroup_size, bounds, target, host._replace(follower=calls))
+        if calls:
+            calls.add_guard(built.guards)
         if checks and not self._checks_bounds:
-            function.attributes = {**function.attributes, "checks_padding": True}
-        return function, guards
+            built.function.attributes = {**built.function.attributes, "checks_padding": True}
+        return built
 
     def _kinds(self, values: Sequence[Any]) -> list[Argument]:
         return list(map(Parameter.kind, self._parameters, values))
@@ -231,16 +282,10 @@ class Kernel:
         return f"<spvkit kernel {self.name}>"
 
 
-def _on_device(array: Any, written: bool, hosts: HostArraysWithStructs, what: str) -> View:
-    if isinstance(array, View):
-        if written:
-            require_writable(array, what)
-        return array
-    if not isinstance(array, np.ndarray):
+def _on_device(array: Any, hosts: HostArraysWithStructs, what: str) -> View:
+    if not isinstance(array, View | np.ndarray):
         raise ArgumentError(f"{what} needs an array to launch on, not {type(array).__name__}")
-    if written:
-        hosts.will_write(array, what)
-    return hosts.upload(array)
+    return array if isinstance(array, View) else hosts.upload(array)
 
 
 @overload

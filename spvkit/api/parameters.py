@@ -17,7 +17,14 @@ from spvkit.base.recent import Recent
 from spvkit.lang.annotations import Buffer, Const, SpecConstant
 from spvkit.lang.element_types import ElementType, Record, Shaped, model, split
 from spvkit.lang.kernel import Declared
-from spvkit.lang.parameters import Argument, BufferArgument, ConstArgument, RecordArgument, scalar_members
+from spvkit.lang.parameters import (
+    Argument,
+    BufferArgument,
+    ConstArgument,
+    NumberArgument,
+    RecordArgument,
+    scalar_members,
+)
 from spvkit.runtime.storage import View
 from spvkit.tensor.trace import require_untraced
 
@@ -26,8 +33,9 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class Parameter:
-    def __init__(self, kernel: str, name: str, declared: Declared) -> None:
+    def __init__(self, kernel: str, name: str, declared: Declared, keeps_digits: bool = True) -> None:
         self.name = name
+        self._keeps_digits = keeps_digits
         self._functions: Recent[Any, FunctionType] = Recent(256)
         self.what = f"{kernel}'s parameter {name}"
         self.declared = declared = declared.dtype if isinstance(declared, SpecConstant) else declared
@@ -37,7 +45,11 @@ class Parameter:
         if isinstance(declared, DType) and declared.is_basic:
             types = dict.fromkeys({declared.python_type, bool if declared.is_bool else int}, declared)
         self.numbers = {
-            type: (dtype, max(dtype.least, -_FLOAT32_MAX), min(dtype.greatest, _FLOAT32_MAX))
+            type: (
+                self._number_kind(type(0)) if declared is None else dtype,
+                max(dtype.least, -_FLOAT32_MAX),
+                min(dtype.greatest, _FLOAT32_MAX),
+            )
             for type, dtype in types.items()
         }
         """For each type of Python number that it takes: its kind, and a range in which it needs no conversion."""
@@ -63,8 +75,13 @@ class Parameter:
         if declared is None and isinstance(value, np.void) and value.dtype.names:
             return record_of(value.dtype, self.what)
         if declared is None and is_number(value):
-            return as_dtype(value.dtype) if isinstance(value, np.generic) else OF_PYTHON[type(python_number(value))]
+            return as_dtype(value.dtype) if isinstance(value, np.generic) else self._number_kind(python_number(value))
         raise ArgumentError(f"{self.what} must be {declared or 'an array or a number'}, not {type(value).__name__}")
+
+    def _number_kind(self, number: Any) -> NumberArgument | DType:
+        if type(number) is bool or not self._keeps_digits:
+            return OF_PYTHON[type(number)]
+        return NumberArgument(type(number), type(number) is int and not -(2**31) <= number < 2**31)
 
     def _array_kind(self, declared: Buffer | None, value: Any) -> BufferArgument | RecordArgument:
         kind: BufferArgument | RecordArgument

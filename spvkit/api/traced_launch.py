@@ -9,7 +9,7 @@ from spvkit.api import tracing
 from spvkit.api.arguments import require_writable
 from spvkit.api.array import Array
 from spvkit.api.parameters import Parameter
-from spvkit.api.traced_numbers import is_traced, known, value_of
+from spvkit.api.traced_numbers import converted, is_traced, known, on_device_rules, pinned, value_of
 from spvkit.base.dtypes import DType, int32
 from spvkit.base.errors import DTypeError
 from spvkit.base.promotion import promote_weak
@@ -17,8 +17,11 @@ from spvkit.compiler.grid import Grid
 from spvkit.ir.core import Value, constant
 from spvkit.ir.memory_ops import may_fault, written_memory
 from spvkit.ir.report_ops import PRINT
+from spvkit.ir.types import MemoryType
 from spvkit.lang.annotations import Const
-from spvkit.lang.parameters import Argument, BufferArgument
+from spvkit.lang.host_numbers import Number, computed
+from spvkit.lang.kernel import Built
+from spvkit.lang.parameters import Argument, BufferArgument, NumberArgument
 from spvkit.runtime.storage import View
 from spvkit.tensor.opaque_ops import LAUNCH, LAUNCH_REPORTING, KernelCode
 from spvkit.tensor.primitives import SPLAT
@@ -66,8 +69,10 @@ def kind_of(parameter: Parameter, value: Any) -> Argument:
     return parameter.kind(View(None, value.dtype, value.layout))
 
 
-def arguments_for(parameter: Parameter, kind: Argument, value: Any) -> list[Array | Value]:
-    """Those of `launch` for one argument of a `@kernel`."""
+def arguments_for(parameter: Parameter, kind: Argument, value: Any) -> list[Any]:
+    """Those of `launch` for one argument of a `@kernel`. A Python number waits for `with_numbers`."""
+    if isinstance(kind, NumberArgument):
+        return [converted(value, kind.type)]
     if isinstance(kind, DType) and isinstance(value, Array) and not value.ndim:
         return [_scalar(value, kind, parameter.what)]
     arguments: list[Array | Value] = []
@@ -81,7 +86,44 @@ def arguments_for(parameter: Parameter, kind: Argument, value: Any) -> list[Arra
     return arguments
 
 
-def _scalar(number: Array, dtype: DType, what: str) -> Value:
+def fits(built: Built, parts: Sequence[Any]) -> bool:
+    """Whether this call's numbers are in the ranges that the kernel was built for."""
+    if not built.arithmetic:
+        return True
+    values = built.arithmetic.values(list(map(value_of, _scalars(built, parts))), computed)
+    return all(number.allows(value) for number, value in values.items())
+
+
+def with_numbers(built: Built, parts: Sequence[Any]) -> list[Array | Value]:
+    """The arguments, with the Python numbers and what the kernel makes of them as scalars."""
+    if not (arithmetic := built.arithmetic):
+        return list(parts)
+
+    def compute(step: Number, operands: list[Any]) -> Any:
+        assert step.definition
+        return on_device_rules(step.definition.name, [converted(operand, step.kind) for operand in operands])
+
+    values = arithmetic.values(_scalars(built, parts), compute)
+    for number, value in values.items():
+        # A program cannot be traced again. It refuses a number that does not fit its parameter.
+        if is_traced(value) and type(number.example) is int and tracing.current().conditions is not None:
+            pinned((value >= number.least) & (value <= number.greatest))
+    arguments: list[Any] = [*parts, *[None] * (len(built.function.body.arguments) - len(parts))]
+    places = _scalars(built, range(len(arguments)))
+    for position, source, dtype in arithmetic.passed:
+        value, what = values[source] if source else 0, f"{built.function.name}'s number {source and source.name}"
+        arguments[places[position]] = (
+            _scalar(value, dtype, what) if is_traced(value) else constant(dtype.fit(value, what), dtype)
+        )
+    return arguments
+
+
+def _scalars(built: Built, parts: Sequence[Any]) -> list[Any]:
+    pairs = zip(built.function.body.arguments, parts, strict=False)
+    return [part for parameter, part in pairs if not isinstance(parameter.type, MemoryType)]
+
+
+def _scalar(number: Any, dtype: DType, what: str) -> Value:
     # Only the host can refuse a number that is out of range.
     may_wrap = dtype.is_integer and number.dtype.bits > dtype.bits and not is_traced(number)
     if may_wrap or promote_weak(dtype, number.dtype) is not dtype:

@@ -17,6 +17,10 @@ class Guards:
         self._watched[key] = getter, value
         return value
 
+    def require(self, test: Callable[[], Any]) -> None:
+        """Expects True from it, whatever it gives now."""
+        self._watched[test] = test, True
+
     def include(self, other: Guards) -> None:
         self._watched.update(((id(other), key), watched) for key, watched in other._watched.items())
 

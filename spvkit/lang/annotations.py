@@ -13,10 +13,13 @@ import numpy as np
 from spvkit.base.dtypes import OF_PYTHON, DType, kernel_dtype
 from spvkit.base.errors import ArgumentError
 from spvkit.base.location import user_frame
+from spvkit.ir.core import Value
+from spvkit.ir.scalar_ops import MULTIPLY
 from spvkit.lang.arrays import DeviceArray
-from spvkit.lang.composites import like
+from spvkit.lang.composites import Composite, like, with_origin
 from spvkit.lang.element_types import ElementType, Record, Shaped, element_type, model
 from spvkit.lang.objects import Context, describe, is_compile_time
+from spvkit.lang.scalars import apply
 
 
 @dataclass(frozen=True)
@@ -71,10 +74,14 @@ def conform(context: Context, value: Any, annotation: Any, what: str) -> Any:
             raise context.error(f"{what} must be {annotation}, not {found}")
     elif (annotation is Const or isinstance(annotation, Const)) and not (is_compile_time(value) or callable(value)):
         raise context.error(f"{what} must be known at compile time, but is {describe(value)}")
+    elif isinstance(value, Value) and value in context.numbers.of and annotation in (value.dtype.python_type, float):
+        return apply(context, MULTIPLY, value, annotation(1))
     elif (annotation, type(value)) in ((float, int), (complex, int), (complex, float)):
         return annotation(value)
     elif annotation is not None and (wanted := value_annotation(annotation)) and type(value) is not annotation:
-        return like(context, value, model(wanted), what)
+        return with_origin(
+            like(context, value, model(wanted), what), value.origin if isinstance(value, Composite) else ""
+        )
     return value
 
 

@@ -118,7 +118,7 @@ class DeviceArray(KernelObject):
         if self.rank:
             return self
         if self.shape:
-            return Vector(tuple(self.indexed(context, n).read(context) for n in range(self.shape[0])))
+            return Vector(tuple(self.indexed(context, n).read(context) for n in range(self.shape[0])), origin="copy")
         return self.load(context)
 
     def write(self, context: Context, value: Any) -> None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -18,10 +18,14 @@ from spvkit.lang.scalars import apply, as_index, assignable, cast, from_python, 
 
 COMPONENTS = "xyzw"
 
+Origin: TypeAlias = Literal["", "copy", "hidden copy"]
+"""In NumPy a copy would be a view. It is hidden if a loop or a call made it, and no assignment. See `copies`."""
+
 
 @dataclass(frozen=True, eq=False)
 class Composite(KernelObject):
     parts: tuple[Any, ...]
+    origin: Origin = field(default="", kw_only=True)
 
     def with_parts(self, parts: Iterable[Any]) -> Self:
         return replace(self, parts=tuple(parts))
@@ -131,6 +135,10 @@ class Struct(Composite):
         parts, position = list(self.parts), field_position(context, self.names, key)
         parts[position] = like(context, value, parts[position], f"the field {key}")
         return self.with_parts(parts)
+
+
+def with_origin(value: Any, origin: Origin) -> Any:
+    return replace(value, origin=origin) if isinstance(value, Composite) and value.origin != origin else value
 
 
 def describe_shape(shape: Sequence[int]) -> str:

@@ -16,7 +16,8 @@ from spvkit.ir.core import Value
 from spvkit.ir.opdef import OpDef
 from spvkit.lang import python_builtins, texts
 from spvkit.lang.branches import branch
-from spvkit.lang.composites import broadcast
+from spvkit.lang.composites import Composite, Origin, broadcast, with_origin
+from spvkit.lang.copies import later_reads, require_kept
 from spvkit.lang.element_types import Record, Shaped
 from spvkit.lang.linear_algebra import matmul
 from spvkit.lang.objects import Context, KernelObject, is_compile_time
@@ -55,7 +56,8 @@ _CONVERSIONS: dict[str, Callable[[Any], str]] = {"s": str, "r": repr, "a": ascii
 class Evaluator:
     """Walks the code of one call. The method for a node is named after the node's class."""
 
-    def __init__(self, context: Context, scope: Scope, caller: Location | None) -> None:
+    def __init__(self, context: Context, scope: Scope, caller: Location | None, tree: ast.AST) -> None:
+        self.tree = tree
         self.context = context
         self.scope = scope
         self.file = scope.function.__code__.co_filename
@@ -90,7 +92,7 @@ class Evaluator:
             isinstance(x, tuple | list | int) for x in operands
         )
         if on_sequences or is_compile_time(operands) or any(isinstance(x, DType | Shaped | Record) for x in operands):
-            result = in_python(*operands)
+            result = self.context.outside.call(in_python, *operands)
             return self.context.new_list(result) if type(result) is list else from_python(result)
         if definition is None:
             return matmul(self.context, *operands)
@@ -106,9 +108,24 @@ class Evaluator:
             return attribute_place(self.context, self.place(node.value), node.attr)
         return temporary(self.context, self.visit(node))
 
-    def assign(self, target: ast.expr, value: Any) -> None:
+    def changed_place(self, target: ast.expr) -> Place:
+        """`place`, for a write that changes an object in Python."""
+        root = target
+        while isinstance(root, ast.Subscript | ast.Attribute):
+            root = root.value
+        if isinstance(root, ast.Name) and root.id in self.scope.names:
+            require_kept(self.context, self.tree, root, self.scope.variables[root.id])
+        return self.place(target)
+
+    def assign(self, target: ast.expr, value: Any, is_hidden: bool = False) -> None:
+        if isinstance(target, ast.Name):
+            origin: Origin = (
+                "hidden copy" if is_hidden else "copy" if isinstance(value, Composite) and value.origin else ""
+            )
+            self._assign_name(target.id, with_origin(value, origin))
+            return
         if not isinstance(target, ast.Tuple | ast.List):
-            self.place(target).set(value)
+            self.changed_place(target).set(value)
             return
         items, parts = unrolled(self.context, value), list(target.elts)
         for position, part in enumerate(parts):
@@ -117,7 +134,7 @@ class Evaluator:
         if len(items) != len(parts):
             raise self.context.error(f"cannot unpack {len(items)} values into {len(parts)} names")
         for part, item in zip(parts, items, strict=True):
-            self.assign(part, item)
+            self.assign(part, item, is_hidden)
 
     def _assign_name(self, name: str, value: Any) -> None:
         if isinstance(value, KernelObject):
@@ -133,14 +150,16 @@ class Evaluator:
         return self.scope.look_up(node.id)
 
     def on_Tuple(self, node: ast.Tuple) -> Any:
-        return tuple(self._spread(node.elts))
+        return tuple(self._spread(node.elts, self.visit))
 
     def on_List(self, node: ast.List) -> Any:
-        return self.context.new_list(self._spread(node.elts))
+        return self.context.new_list(self._spread(node.elts, self.visit))
 
     def on_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
         names = assigned_names([clause.target for clause in node.generators])
-        inner = type(self)(self.context, Scope(self.context, self.scope.function, names, self.scope), self.caller)
+        inner = type(self)(
+            self.context, Scope(self.context, self.scope.function, names, self.scope), self.caller, self.tree
+        )
         return self.context.new_list(inner._comprehend(node.elt, node.generators))
 
     on_GeneratorExp = on_ListComp
@@ -194,7 +213,7 @@ class Evaluator:
             return (left is right) == isinstance(symbol, ast.Is)
         if isinstance(symbol, ast.In | ast.NotIn):
             if is_compile_time([left, right]):
-                return (left in right) == isinstance(symbol, ast.In)
+                return self.context.outside.call(operator.contains, right, left) == isinstance(symbol, ast.In)
             matches = [self._compare(ast.Eq(), left, item) for item in unrolled(self.context, right)]
             found = python_builtins.call(self.context, any, [matches], {})
             return found if isinstance(symbol, ast.In) else negate(self.context, found)
@@ -223,7 +242,7 @@ class Evaluator:
         if not isinstance(specification, str):
             raise self.context.error("a format must be known at compile time")
         if node.conversion != -1 and is_compile_time(value):
-            value = _CONVERSIONS[chr(node.conversion)](value)
+            value = self.context.outside.call(_CONVERSIONS[chr(node.conversion)], value)
         return texts.shown(self.context, value, specification)
 
     def on_Slice(self, node: ast.Slice) -> Any:
@@ -233,15 +252,24 @@ class Evaluator:
         return slice(*parts)
 
     def on_Call(self, node: ast.Call) -> Any:
-        callee, arguments = self.visit(node.func), self._spread(node.args)
+        callee, arguments = self.visit(node.func), self._spread(node.args, self._argument)
         if any(keyword.arg is None for keyword in node.keywords):
             raise self.context.error("** in a call is not supported in a kernel")
-        keywords = {str(keyword.arg): self.visit(keyword.value) for keyword in node.keywords}
+        keywords = {str(keyword.arg): self._argument(keyword.value) for keyword in node.keywords}
         return python_builtins.call(self.context, callee, arguments, keywords)
 
-    def _spread(self, nodes: list[ast.expr]) -> list[Any]:
+    def _argument(self, node: ast.expr) -> Any:
+        """A helper's write to it is lost only if the caller could see it."""
+        value = self.visit(node)
+        if not isinstance(value, Composite):
+            return value
+        if isinstance(node, ast.Name):
+            return with_origin(value, "hidden copy") if any(later_reads(self.tree, node)) else value
+        return with_origin(value, "hidden copy" if isinstance(node, ast.Subscript | ast.Attribute) else "")
+
+    def _spread(self, nodes: list[ast.expr], evaluate: Callable[[ast.expr], Any]) -> list[Any]:
         values = []
         for node in nodes:
             is_starred = isinstance(node, ast.Starred)
-            values += unrolled(self.context, self.visit(node.value)) if is_starred else [self.visit(node)]  # type: ignore[attr-defined]
+            values += unrolled(self.context, self.visit(node.value)) if is_starred else [evaluate(node)]  # type: ignore[attr-defined]
         return values

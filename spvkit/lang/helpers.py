@@ -28,6 +28,7 @@ class Func(KernelObject):
         return inspect.signature(self.source.function)
 
     def call(self, context: Context, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        context.outside.watch(self.source.function.__defaults__)
         bound = {
             name: conform(context, from_python(value), self.annotations[name], f"{self.description}'s parameter {name}")
             for name, value in bind(context, self.description, self.signature, arguments, keywords).items()

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Complex, Integral, Real
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from spvkit.base.dtypes import DType
+from spvkit.base.dtypes import DType, float64
 from spvkit.base.errors import CompileError, Error
 from spvkit.base.guards import Guards
 from spvkit.base.location import Location
@@ -17,10 +17,21 @@ from spvkit.ir.builder import Builder
 from spvkit.ir.core import Function, constant
 from spvkit.lang.annotations import Annotations, Buffer, Const, SpecConstant, value_annotation
 from spvkit.lang.arrays import DeviceArray
+from spvkit.lang.composites import leaves
 from spvkit.lang.divergence import Uniformity, converged
-from spvkit.lang.element_types import ElementType, split
+from spvkit.lang.element_types import ElementType, Record, Shaped, model, split
+from spvkit.lang.host_numbers import Arithmetic
 from spvkit.lang.objects import Bounds, Context
-from spvkit.lang.parameters import Argument, BufferArgument, add_parameter, array_note, parameter, scalar_note
+from spvkit.lang.outside import Follower, Outside
+from spvkit.lang.parameters import (
+    Argument,
+    BufferArgument,
+    RecordArgument,
+    add_parameter,
+    array_note,
+    parameter,
+    scalar_note,
+)
 from spvkit.lang.source import Source
 from spvkit.lang.statements import run_function
 from spvkit.lang.syntax import returned_value
@@ -30,6 +41,31 @@ __all__ = ["BufferArgument", "Declared", "KernelSource", "add_parameter"]
 RESERVED = ("groups", "threads", "device")
 
 Declared: TypeAlias = Buffer | Const | SpecConstant | ElementType | None
+
+
+class Host(NamedTuple):
+    """What will run the kernel."""
+
+    numbers: Mapping[str, Any] = {}
+    """The Python numbers of this launch, by parameter. It will do the arithmetic among them."""
+    checks_ranges: bool = True
+    follower: Follower | None = None
+    keeps_divergence: bool = False
+    """The checker wants barriers as they were written."""
+
+
+class Built(NamedTuple):
+    function: Function
+    guards: Guards
+    """Of the outside values that it was built from."""
+    arithmetic: Arithmetic | None
+
+
+def _has_float64(argument: Argument) -> bool:
+    element = argument.dtype if isinstance(argument, BufferArgument | RecordArgument) else argument
+    if not isinstance(element, DType | Shaped | Record):
+        return False
+    return any(dtype.part is float64 for dtype in leaves(model(element)))
 
 
 class KernelSource:
@@ -71,19 +107,28 @@ class KernelSource:
         workgroup_size: tuple[int, ...],
         bounds: Bounds = "raise",
         target: Target | None = None,
-        keeps_divergence: bool = False,
-    ) -> tuple[Function, Guards]:
-        """The kernel, and the outside values that it was built from. The checker wants its barriers as written."""
-        kernel = self._built(context := Context(Builder(), workgroup_size, bounds, target), arguments)
-        if not keeps_divergence and Uniformity(kernel).diverges:
+        host: Host = Host(),  # noqa: B008
+    ) -> Built:
+        for diverges in (False, True):
             context = Context(Builder(), workgroup_size, bounds, target)
-            context.diverges = True
-            kernel = converged(self._built(context, arguments), context.scratch.values())
-        return kernel, context.guards
+            context.diverges, context.outside = diverges, Outside(host.follower)
+            context.numbers.is_guarded = host.checks_ranges
+            if not self.source.location.is_internal and any(map(_has_float64, arguments)):
+                context.numbers.default_float = float64
+            kernel, arithmetic = self._built(context, arguments, host.numbers)
+            if diverges:
+                kernel = converged(kernel, context.scratch.values())
+            elif host.keeps_divergence or not Uniformity(kernel).diverges:
+                break
+        return Built(kernel, context.outside.guards, arithmetic)
 
-    def _built(self, context: Context, arguments: Sequence[Argument]) -> Function:
+    def _built(
+        self, context: Context, arguments: Sequence[Argument], numbers: Mapping[str, Any]
+    ) -> tuple[Function, Arithmetic | None]:
         values = {
-            name: parameter(context, name, kind, split(declared.dtype)[1] if isinstance(declared, Buffer) else ())
+            name: context.numbers.argument(name, numbers[name])
+            if name in numbers
+            else parameter(context, name, kind, split(declared.dtype)[1] if isinstance(declared, Buffer) else ())
             for (name, declared), kind in zip(self.declared.items(), arguments, strict=True)
         }
         tree = self.source.tree
@@ -101,6 +146,7 @@ class KernelSource:
         except CompileError as error:
             # The message has the user's own chain of calls; the compiler's would only bury it.
             raise error.with_traceback(None) from None
+        arithmetic = context.numbers.finished()
         attributes: dict[str, Any] = {"workgroup_size": context.workgroup_size}
         notes = [array_note(name, value) for name, value in values.items() if isinstance(value, DeviceArray)]
         notes += [scalar_note(v) for v in context.body.arguments if isinstance(v.type, DType) and not v.type.is_basic]
@@ -109,7 +155,7 @@ class KernelSource:
         if defaults := self._spec_defaults():
             attributes["spec_parameters"] = tuple(context.body.arguments.index(values[name]) for name in defaults)
             attributes["spec_defaults"] = tuple(defaults.values())
-        return Function(self.name, context.body, attributes, location)
+        return Function(self.name, context.body, attributes, location), arithmetic
 
     def _spec_defaults(self) -> dict[str, int]:
         """The bits of each specialization constant's default, which is zero if the parameter has none."""

@@ -8,10 +8,11 @@ from functools import update_wrapper
 from typing import Any, Literal, TypeAlias
 
 from spvkit.base.errors import CompileError
-from spvkit.base.guards import Guards
 from spvkit.base.target import Target
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Value
+from spvkit.lang.host_numbers import HostNumbers
+from spvkit.lang.outside import Outside
 from spvkit.lang.state import Journal, KernelList
 
 Bounds: TypeAlias = Literal["raise", "zero", "unchecked"]
@@ -36,7 +37,8 @@ class Context:
         self.bounds = bounds
         self.workgroup_size = workgroup_size
         self.journal = Journal()
-        self.guards = Guards()
+        self.outside = Outside()
+        self.numbers = HostNumbers(self.body)
         self.diverges = False
         """Whether only part of a workgroup may reach a call that needs all of it."""
         self.call_depth = 0

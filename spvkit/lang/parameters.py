@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
+from spvkit.base.promotion import complex_of
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Value
 from spvkit.ir.types import Type, memory_type
@@ -40,7 +41,15 @@ class ConstArgument(NamedTuple):
     """Tells apart values that Python finds equal, such as 1, 1.0 and True."""
 
 
-Argument: TypeAlias = BufferArgument | RecordArgument | ConstArgument | ElementType
+class NumberArgument(NamedTuple):
+    """A Python number, for a parameter with no annotation. See `host_numbers`."""
+
+    type: type
+    is_wide: bool = False
+    """Whether it is an integer outside int32."""
+
+
+Argument: TypeAlias = BufferArgument | RecordArgument | ConstArgument | NumberArgument | ElementType
 
 
 def add_parameter(builder: Builder, name: str, type: Type) -> Value:
@@ -80,6 +89,11 @@ def parameter(context: Context, name: str, argument: Argument, element_shape: tu
 
     if isinstance(argument, ConstArgument):
         return Func(argument.value) if isinstance(argument.value, FunctionType) else from_python(argument.value)
+    if isinstance(argument, NumberArgument):
+        # An exported module has no host to compute for it.
+        real = context.numbers.default_float
+        types = {int: dtypes.int64 if argument.is_wide else dtypes.int32, float: real, complex: complex_of(real)}
+        argument = types[argument.type]
     if not isinstance(argument, BufferArgument | RecordArgument):
         scalars = iter([add_parameter(builder, *member) for member in scalar_members(name, model(argument))])
         return map_leaves(context, lambda _: next(scalars), model(argument))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from math import inf
@@ -15,7 +16,6 @@ from spvkit.lang.arrays import DeviceArray
 from spvkit.lang.composites import Composite, Vector, leaves, vector
 from spvkit.lang.objects import Context, Intrinsic, KernelObject, describe, is_compile_time
 from spvkit.lang.scalars import apply, from_python, is_scalar
-from spvkit.lang.scopes import outside_attribute
 from spvkit.lang.state import KernelList
 
 MAX_TABLE = 256
@@ -78,12 +78,14 @@ def _item(context: Context, container: Any, index: Any) -> Any:
         raise context.error(f"{describe(container)} cannot be indexed")
     if not is_compile_time(index) and not isinstance(container, type):
         return _table(context, container).item(context, index)
-    found = container[index]
+    is_own = isinstance(container, tuple | KernelList)
+    found = container[index] if is_own else context.outside.call(operator.getitem, container, index)
     return context.new_list(found) if isinstance(index, slice) and type(found) is list else from_python(found)
 
 
 def _table(context: Context, container: Any) -> Vector:
     """A sequence that a device value can index, at the cost of a comparison for each element."""
+    context.outside.watch(container)
     items = [container] if isinstance(container, np.ndarray) else leaves(container)
     sizes = [
         np.size(item) if isinstance(item, np.ndarray | np.generic) else 1 if is_scalar(item) else inf for item in items
@@ -128,4 +130,4 @@ def _attribute(context: Context, owner: Any, name: str) -> Any:
         if name in ("sort", "remove") and not is_compile_time(owner):
             raise context.error(f"{name}() runs in Python and cannot compare device values")
         return Intrinsic(lambda context, *arguments: method(*arguments), name)
-    return outside_attribute(context, owner, name)
+    return from_python(context.outside.attribute(owner, name))

@@ -23,7 +23,6 @@ from spvkit.lang.element_types import element_type
 from spvkit.lang.objects import Context, Intrinsic, KernelObject, describe, is_compile_time
 from spvkit.lang.ranges import Range
 from spvkit.lang.scalars import apply, cast, from_python, scalar_type, select
-from spvkit.lang.scopes import watch_function
 from spvkit.lang.sequences import backwards, enumerated, unrolled, zipped
 from spvkit.lang.texts import print_line
 
@@ -86,12 +85,19 @@ def _to_integer(rounding: str, context: Context, value: Any) -> Any:
 
 
 def _inexact(context: Context, value: Any) -> Any:
+    if isinstance(value, Value) and (value in context.numbers.of or value.dtype.is_integer):
+        return apply(context, ops.MULTIPLY, value, 1.0)
     return cast(context, value, float_of(value.dtype)) if isinstance(value, Value) else float(value)
 
 
 def _to_real(python_type: type, context: Context, value: Any) -> Value:
-    _real_type(context, value, python_type.__name__)
-    return cast(context, value, kernel_dtype(python_type))
+    """A Python number stays one, and `float` never narrows a float."""
+    dtype = _real_type(context, value, python_type.__name__)
+    if value in context.numbers.of and python_type in (dtype.python_type, float):
+        return apply(context, ops.MULTIPLY, value, python_type(1))
+    if python_type is float:
+        return cast(context, value, dtype if dtype is dtypes.float64 else context.numbers.default_float)
+    return cast(context, value, dtypes.int32)
 
 
 def _complex(context: Context, real: Any, imag: Any = None) -> Any:
@@ -203,8 +209,7 @@ def call(context: Context, callee: Any, arguments: list[Any], keywords: dict[str
     if any(callee is refused for refused in _NOT_IN_KERNELS):
         raise context.error(f"{name}() is not supported in a kernel")
     if callee is not print and is_compile_time([*arguments, *keywords.values()]):
-        watch_function(context, callee)
-        result = callee(*arguments, **keywords)
+        result = context.outside.call(callee, *arguments, **keywords)
         return context.new_list(result) if type(result) is list else from_python(result)
     if callee in _ON_DEVICE_VALUES:
         return _ON_DEVICE_VALUES[callee].call(context, arguments, keywords)

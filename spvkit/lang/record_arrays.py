@@ -54,7 +54,7 @@ class RecordArray(DeviceArray):
 
     def load(self, context: Context) -> Any:
         if isinstance(self.type, Record):
-            return Struct(tuple(self.item(context, name) for name in self.type.names), self.type.names)
+            return Struct(tuple(self.item(context, name) for name in self.type.names), self.type.names, origin="copy")
         words = [
             self.word(context, at).load(context) if self._fills_words else self._on_bytes(context, at, "load_bytes")
             for at in range(0, self.type.itemsize, WORD)

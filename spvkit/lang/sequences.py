@@ -13,6 +13,7 @@ from spvkit.lang.arrays import DeviceArray
 from spvkit.lang.objects import Context, KernelObject, describe
 from spvkit.lang.ranges import DeviceSequence, Range
 from spvkit.lang.scalars import apply, from_python
+from spvkit.lang.state import KernelList
 
 MAX_UNROLLED_TURNS = 100_000
 _SHORT = 64
@@ -40,15 +41,20 @@ def on_device(context: Context, iterable: Any) -> DeviceSequence | None:
     return iterable if isinstance(iterable, DeviceSequence) else None
 
 
+def _first_items(iterable: Iterable[Any]) -> list[Any]:
+    return list(islice(iterable, MAX_UNROLLED_TURNS + 1))
+
+
 def unrolled(context: Context, iterable: Any) -> list[Any]:
     """The items of something whose length is known at compile time."""
+    is_own = isinstance(iterable, KernelObject | KernelList | tuple | range)
     if isinstance(iterable, KernelObject):
         iterable = iterable.items(context)
     if not isinstance(iterable, Iterable):
         raise context.error(f"{describe(iterable)} cannot be unpacked or looped over")
     if isinstance(iterable, set | frozenset):
         raise context.error("a set has no fixed order; sort it first")
-    items = list(islice(iterable, MAX_UNROLLED_TURNS + 1))
+    items = _first_items(iterable) if is_own else context.outside.call(_first_items, iterable)
     context.unrolled_turns += len(items)
     if context.unrolled_turns > MAX_UNROLLED_TURNS:
         raise context.error(f"the kernel unrolls more than {MAX_UNROLLED_TURNS:,} turns in all; loop over a range")

@@ -45,8 +45,7 @@ def run_function(
     caller = context.builder.location
     if caller.caller and caller[:3] == caller.caller[:3]:
         caller = caller.caller  # A message shows a recursive call once.
-    executor = Executor(context, scope, None if caller == UNKNOWN else caller)
-    executor.tree = tree
+    executor = Executor(context, scope, None if caller == UNKNOWN else caller, tree)
     context.call_depth += 1
     try:
         executor.block(body)
@@ -73,7 +72,6 @@ def bind(context: Context, name: str, signature: Signature, arguments: Any, keyw
 
 
 class Executor(Evaluator):
-    tree: ast.AST
     loop_depth = 0
 
     def block(self, statements: Sequence[ast.stmt]) -> None:
@@ -103,7 +101,8 @@ class Executor(Evaluator):
         pass
 
     def on_Expr(self, node: ast.Expr) -> None:
-        self.visit(node.value)
+        if isinstance(value := self.visit(node.value), Composite) and value.origin == "hidden copy":
+            raise self.context.error("the result is a copy of the argument, so a write to it is lost; store the result")
 
     def on_Assign(self, node: ast.Assign) -> None:
         value = self.visit(node.value)
@@ -116,7 +115,7 @@ class Executor(Evaluator):
             self.assign(node.target, conform(self.context, value, self.visit(node.annotation), "this variable"))
 
     def on_AugAssign(self, node: ast.AugAssign) -> None:
-        place = self.place(node.target)
+        place = self.changed_place(node.target)
         before = place.get()
         after = self.operate(node.op, before, self.visit(node.value))
         if isinstance(before, KernelList):
@@ -210,7 +209,7 @@ class Executor(Evaluator):
     def _turn(self, node: ast.For | ast.While, item: Any = None) -> None:
         self._set(False, SKIPPING, BROKEN, RETURNED)
         if isinstance(node, ast.For):
-            self.assign(node.target, item)
+            self.assign(node.target, item, is_hidden=True)
         self.loop_depth += 1
         try:
             self.block(node.body)

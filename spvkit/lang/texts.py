@@ -35,7 +35,7 @@ def shown(context: Context, value: Any, specification: str = "") -> Text:
     if isinstance(value, Text) and not specification:
         return value
     if is_compile_time(value):
-        return Text(literal(format(value, specification)))
+        return Text(literal(context.outside.call(format, value, specification)))
     if isinstance(value, Value):
         text = Text(f"{{:{specification}}}", (value,))
         # A specification that does not suit every value of the type fails now, at its line.

@@ -10,12 +10,11 @@ from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.kernel import Kernel
 from spvkit.base.dtypes import DType
-from spvkit.base.guards import Guards
 from spvkit.compiler.tensor.scalar_code import LEAST_FOR_ADDRESSES
-from spvkit.ir.core import Function
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.sparse import segments
 from spvkit.kernels.sparse.segments import Digit, Walk
+from spvkit.lang.kernel import Built
 from spvkit.tensor.shapes import checked_size
 
 _MOST_FACTORS = 2
@@ -31,10 +30,10 @@ _MOST_RUNS = 1 << 15
 class _Scheduled(Kernel):
     """The compiler may choose how it reaches its buffers, as for its own schedules."""
 
-    def _build(self, *arguments: Any, **keywords: Any) -> tuple[Function, Guards]:
-        function, guards = super()._build(*arguments, **keywords)
-        function.attributes = {**function.attributes, "is_scheduled": True, "by_address": True}
-        return function, guards
+    def _build(self, *arguments: Any) -> Built:
+        built = super()._build(*arguments)
+        built.function.attributes = {**built.function.attributes, "is_scheduled": True, "by_address": True}
+        return built
 
 
 _sum_runs = Kernel(segments.sum_runs, _WORKGROUP_SIZE, check_bounds=False)

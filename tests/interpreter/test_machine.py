@@ -37,11 +37,11 @@ def run(body, *arrays, size=1, subgroup_size=32):
 
 def test_every_op_has_a_meaning():
     """But those that stand for something else: a launch for its kernel, a pack for its arrays, an item for a wait,
-    and a device address for its buffer."""
+    and a device address for its buffer. `together` is gone before a kernel leaves the language."""
     lacking = {name for name, definition in REGISTRY.items() if not Machine.can_run(definition)}
     assert lacking == {
         *("tensor.launch", "tensor.launch_reporting", "tensor.item", "sparse.pack", "sparse.unpack"),
-        *("advance", "load_lanes"),
+        *("advance", "load_lanes", "together"),
     }
 
 

@@ -105,6 +105,8 @@ class Calls:
         if is_followed(function):
             self.iterate(Unknown(*packed))
             return Awaited(function)
+        if any(id(owner) in self._outside.reached and impurity.is_random_source(owner) for owner in first):
+            self._accesses.refuse(impurity.RANDOM)
         for value in function, *first, *packed:
             self._accesses.escape(value)
         if first and type(function) is WrapperDescriptorType and not container_type(type(first[0])):

@@ -31,7 +31,7 @@ _HEAVY_BYTES = 1 << 20
 _LEAVES = (Array, np.ndarray, Node, TracedNumber, int, float, complex, str, bytes, DType, np.generic)
 
 
-class _Run:
+class Run:
     """A function that is run while its use of outside objects is followed."""
 
     def __init__(self, trace: Trace, leaves: int = 0, history: History | None = None) -> None:
@@ -55,7 +55,7 @@ def without_changes(trace: Trace, function: Any, operands: Sequence[Any], shared
     """Calls a function of a branch or a loop. It is traced once however often it will run, so it may change nothing."""
     if not trace.is_watched:
         return function(*operands)
-    run = _Run(trace)
+    run = Run(trace)
     run.outside.check("", tuple(shared), 0)
     result = run(function, operands, {}, shared)
     changes = Changes(run.outside, run.hosts, {})
@@ -78,7 +78,7 @@ class Watch:
     def __init__(self, function: Any, trace: Trace, given: Given, history: History | None) -> None:
         """A program has no `history`: it takes its state as it is."""
         self._function, self._trace, self._given, self._leaves = function, trace, given, given.leaves
-        self._history, self._run = history, _Run(trace, len(given.leaves), history)
+        self._history, self._run = history, Run(trace, len(given.leaves), history)
         self._outside, self._hosts = self._run.outside, self._run.hosts
         self._raised: Exception | None = None
         self._written_hosts: list[tuple[Host, Host]] = []
