@@ -136,3 +136,22 @@ def test_a_negative_integer_power_is_the_true_one_cut_to_an_integer():
 @pytest.mark.parametrize("dtype", [np.int32, np.float32])
 def test_remainder_takes_the_divisors_sign(dtype):
     assert on_device(np.remainder, dtype([-7, 7, -7]), dtype([3, -3, -3])).tolist() == [2, -2, -1]
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+@pytest.mark.parametrize(
+    ("values", "between"),
+    [
+        (np.int32([2**24 + 1, 2**30 + 1, -(2**25) - 1]), np.float32),
+        (np.uint32([2**24 + 1, 2**31 + 1]), np.float32),
+        (np.int64([2**53 + 1, -(2**60) - 1]), np.float64),
+        (np.float32([-0.5, 2.5, -0.0]), np.int32),
+        (np.float64([-0.5, 2.5]), np.int32),
+        (np.float32([1.0001, 70000]), np.float16),
+    ],
+)
+def test_a_conversion_and_the_one_that_undoes_it_both_round(values, between, is_saved):
+    function = sk.jit(lambda x: x.astype(between).astype(x.dtype))
+    found = np.asarray((function.compile(values) if is_saved else function)(values))
+    with np.errstate(over="ignore"):
+        assert found.tobytes() == values.astype(between).astype(values.dtype).tobytes()

@@ -66,12 +66,22 @@ class OperationEmitter:
             if op.results[0].type is dtypes.flex32:
                 self.writer.decorate(id, "RelaxedPrecision")
             elif definition in ops.EXACT_OPS or (not self.fast_math and _must_stay(op)):
-                is_by_mode = not self.fast_math and has_fast_math_modes(self.interface.target)
-                self.writer.decorate(id, *(("FPFastMathMode", "None") if is_by_mode else ("NoContraction",)))
+                self._keep_exact(id)
         else:
             id = getattr(self, "on_" + definition.name.removeprefix("native."))(op, *op.operands, **op.attributes)
         if op.results:
             self.define(op.results[0], id)
+
+    def _keep_exact(self, id: int) -> None:
+        is_by_mode = not self.fast_math and has_fast_math_modes(self.interface.target)
+        self.writer.decorate(id, *(("FPFastMathMode", "None") if is_by_mode else ("NoContraction",)))
+
+    def _converted(self, op: Op, instruction: str, value: Value) -> int:
+        """Mesa drops a conversion and the one that undoes it, whatever they round off, unless one must be exact."""
+        id = self._result(op, instruction, self.id(value))
+        if op.results[0].dtype.is_float and not self.fast_math:
+            self._keep_exact(id)
+        return id
 
     def _result(self, op: Op, instruction: str, *operands: int | str) -> int:
         return self.writer.result(instruction, self.writer.type(op.results[0].type), *operands)
@@ -110,11 +120,11 @@ class OperationEmitter:
         if to.is_bool:
             return self._result(op, instruction_for("not_equal", source), self.id(value), number(0, source))
         if source.is_float != to.is_float:
-            return self._result(op, CONVERSIONS[source.category, to.category], self.id(value))
+            return self._converted(op, CONVERSIONS[source.category, to.category], value)
         if source.bits == to.bits:
             return self.on_bitcast(op, value, to)
         assert source.is_float, "legalization resizes integers by their words"
-        return self._result(op, "OpFConvert", self.id(value))
+        return self._converted(op, "OpFConvert", value)
 
     def on_bitcast(self, op: Op, value: Value, to: DType) -> int:
         is_same = self.writer.type(value.type) == self.writer.type(op.results[0].type)
