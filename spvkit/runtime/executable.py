@@ -189,10 +189,19 @@ class Executable:
             self._constants,
             self._robust,
             self._guesses_work,
+            loop_bounds=self._loop_bounds() if self._guesses_work and reflection.has_loops else None,
             uses_subgroups=any(name.startswith(_SUBGROUP_CAPABILITIES) for name in reflection.capabilities),
             workgroup_width=(self.entry.workgroup_size or (1,))[0] or 1,
             reads_grid_size=any(variable.builtin == "NumWorkgroups" for variable in reflection.variables),
         )
+
+    def _loop_bounds(self) -> list[int]:
+        """Of the compiler's own scalars, whose names have a dot, only an array's lengths can be one."""
+        return [
+            member.offset or 0
+            for member in (() if self._spilled else self._members)
+            if member.type in ("int32", "uint32") and ("." not in (name := member.name or "") or ".shape" in name)
+        ]
 
 
 def build_together(device: Device, executables: Sequence[Executable]) -> None:

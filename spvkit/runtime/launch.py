@@ -18,7 +18,6 @@ from spvkit.compiler.emit.lines import source_texts
 from spvkit.compiler.options import Options
 from spvkit.compiler.pipeline import compile_kernel
 from spvkit.compiler.proofs import Proof
-from spvkit.compiler.work import WorkEstimate
 from spvkit.ir.core import Function, Value
 from spvkit.ir.memory_ops import written_memory
 from spvkit.ir.printer import print_function
@@ -31,8 +30,8 @@ from spvkit.runtime.picking import picker
 from spvkit.runtime.sites import with_source
 from spvkit.runtime.storage import Range
 
-_FEW_GROUPS = 4
-"""So few cannot be divided on any device, so their work is not worth estimating."""
+_WORK_PER_INVOCATION = 16
+"""A guess, which the queue corrects by timing."""
 _MOST_PROOFS = 256
 """So many take about as long as compiling the module that reports."""
 _WORTH_A_PROOF = 1 << 24
@@ -61,13 +60,10 @@ class Launcher:
         self.written = [buffer in written for buffer in buffer_parameters(kernel)]
         self._kernel, self._device = kernel, device
         self._options = options._replace(split_grid=options.split_grid or grid.reads_grid_size(kernel))
-        self._invocations = prod(kernel.attributes["workgroup_size"])
+        self._work = prod(kernel.attributes["workgroup_size"]) * _WORK_PER_INVOCATION
         self._positions = positions = {
             value: at for at, value in enumerate(v for v in kernel.body.arguments if not isinstance(v.type, MemoryType))
         }
-        self._estimate = WorkEstimate(kernel)
-        self._loop_scalars = picker([positions[value] for value in self._estimate.parameters])
-        self._work: Recent[Any, int] = Recent(256)
         self._proof = Proof(kernel)
         self._index_scalars = picker([positions[value] for value in self._proof.parameters])
         self._chosen: Recent[Any, _Module] = Recent(256)
@@ -78,10 +74,7 @@ class Launcher:
         count = groups[0] * groups[1] * groups[2]
         if not count:
             return
-        work = self._invocations * count
-        if count > _FEW_GROUPS:
-            key = groups, self._loop_scalars(scalars)
-            work = self._work.get(key) or self._estimated(*key)
+        work = self._work * count
         scalars += threads
         if self._proof.is_needed:
             key = threads, self._index_scalars(scalars)
@@ -93,10 +86,6 @@ class Launcher:
             module.run(ranges, module.pack(*module.members(scalars)), groups, work)
         else:
             module.launch(ranges, scalars, groups, work, aliased)
-
-    def _estimated(self, groups: grid.Grid, scalars: tuple[Any, ...]) -> int:
-        given = dict(zip(self._estimate.parameters, scalars, strict=True))
-        return self._work.keep((groups, scalars), self._estimate.of(groups, given))
 
     def _choose(self, groups: grid.Grid, work: int, threads: grid.Grid, scalars: tuple[Any, ...]) -> _Module:
         if self._proofs >= _MOST_PROOFS and work < _WORTH_A_PROOF:

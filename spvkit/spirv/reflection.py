@@ -62,6 +62,7 @@ class Reflection:
             dict.fromkeys(enum_name("Capability", op.words[0]) for op in declarations.all("OpCapability"))
         )
         self.extensions = tuple(dict.fromkeys(string(op.words) for op in declarations.all("OpExtension")))
+        self.has_loops = any(op.name == "OpLoopMerge" for op in binary.ops)
         self.strings = tuple(declarations.strings.values())
         self.instruction_sets = tuple(declarations.imports.values())
         self.addressing_model = enum_name("AddressingModel", models[0][0]) if models else None

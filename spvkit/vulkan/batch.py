@@ -7,8 +7,12 @@ given time is learned from how long earlier batches took, starting from the wors
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import pairwise
+from struct import Struct as Packer
 from typing import TypeAlias
 
+from spvkit.base.recent import Recent
 from spvkit.vulkan.binding import struct, vk
 from spvkit.vulkan.device import Device
 
@@ -18,16 +22,17 @@ MAX_COMMANDS = 256
 LEAST_SHARE = 1 / MAX_COMMANDS
 AIM_SECONDS = 0.1
 _GREATEST_GROWTH = 4
+_UNBOUNDED = 2.0**32
 _SHORT = 1 / 8
 """A launch that takes less of AIM_SECONDS is not timed."""
 # The element operations that take a device several times as long as a submission takes the host, and that the slowest
 # device does in AIM_SECONDS.
 _SOFTWARE_WORK = 1 << 20, 1 << 27
-_GPU_WORK = 1 << 27, 1 << 32
+_GPU_WORK = 1 << 30, 1 << 32
 
 
 class Pace:
-    """How fast one pipeline is."""
+    """How fast one pipeline's launches are."""
 
     __slots__ = ("_worth_starting", "batch_work", "capacity", "is_guessed", "share")
 
@@ -44,6 +49,23 @@ class Pace:
         """The work that takes AIM_SECONDS."""
         self.batch_work = min(self._worth_starting, capacity * _SHORT)
         """The work that fills a batch. A launch with more is timed."""
+
+
+class LoopPaces:
+    """A pace for each order of size of the push constants that may bound a pipeline's loops.
+
+    Nothing is known of a new one, so its first launch starts with the least piece.
+    """
+
+    def __init__(self, device: Device, offsets: Sequence[int]) -> None:
+        gaps = (later - earlier - 4 for earlier, later in pairwise((-4, *sorted(offsets))))
+        self._bounds = Packer("<" + "".join(f"{gap}xi" for gap in gaps)).unpack_from
+        self._device = device
+        self._paces: Recent[tuple[int, ...], Pace] = Recent(256)
+
+    def of(self, push: bytes) -> Pace:
+        sizes = tuple(map(int.bit_length, self._bounds(push)))
+        return self._paces.get(sizes) or self._paces.keep(sizes, Pace(self._device, _UNBOUNDED, is_guessed=True))
 
 
 class Batch:
@@ -65,8 +87,8 @@ class Batch:
         self.paces: set[Pace] = set()
         """Those that learn their share from this batch."""
         self.guessed_launches = 0
-        self.timed: tuple[Pace, float] | None = None
-        """The pace and the work of the long launch, or piece of one, that ends it."""
+        self.timed: tuple[Pace, float, bool] | None = None
+        """The pace and the work of the long launch that ends it, and whether that is only a piece."""
         self.submitted_at = 0.0
         self.was_slow = False
         """Whether the host has waited long for it. If not, it may have ended well before the host looked."""
@@ -79,9 +101,9 @@ class Batch:
             seen = taken / max(self.guessed_launches, 1)
             pace.share = min(max(seen, pace.share / _GREATEST_GROWTH, LEAST_SHARE), greatest)
         if self.timed:
-            pace, work = self.timed
+            pace, work, is_piece = self.timed
             # Later workgroups may have more to do, so a piece vouches only for one a few times its size.
-            shown = work / max(taken, 1 / _GREATEST_GROWTH)
+            shown = work / max(taken, is_piece / _GREATEST_GROWTH)
             pace.expect(shown if self.was_slow else max(shown, pace.capacity))
 
 

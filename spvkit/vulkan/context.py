@@ -69,6 +69,8 @@ class Context:
                 )
             try:
                 self._busy = True
+                if launch := self._queue.unfinished:
+                    self._queue.finish(launch)
                 try:
                     result = action(*arguments)
                 except OutOfMemoryError:
@@ -140,7 +142,7 @@ class Context:
         self._host.returned.append(allocation)
         if self._lock.acquire(blocking=False):
             try:
-                if not self._busy and not self._device.failure:
+                if not (self._busy or self._device.failure or self._queue.unfinished):
                     self._locked(self._host.settle)
             finally:
                 self._lock.release()
@@ -197,7 +199,8 @@ class Context:
         with self._lock:
             # This is `_locked`, cut down to what the common launch needs.
             bound = self._descriptors.cached.get((pipeline.layout, buffers))
-            if bound and not (self._busy or self._device.failure or self._host.shared or listeners):
+            is_held_up = self._busy or self._device.failure or self._queue.unfinished
+            if bound and not (is_held_up or self._host.shared or listeners):
                 try:
                     self._busy = True
                     return self._queue.dispatch(pipeline, bound, push, groups, work)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from spvkit.base.collector import collector_paused
 from spvkit.base.errors import DeviceError
 from spvkit.vulkan.adapters import Adapter
-from spvkit.vulkan.batch import Pace
+from spvkit.vulkan.batch import LoopPaces, Pace
 from spvkit.vulkan.binding import Handle, Struct, struct, vk
 from spvkit.vulkan.device import Device
 from spvkit.vulkan.inspection import CAPTURE_FLAGS, Inspection, inspect, require_inspectable
@@ -97,12 +97,14 @@ class Layout:
 
 
 class Pipeline:
-    __slots__ = ("__del__", "handle", "is_divisible", "layout", "name", "pace")
+    __slots__ = ("__del__", "handle", "is_divisible", "layout", "loop_paces", "name", "pace")
 
-    def __init__(self, handle: Handle, layout: Layout, source: Source, pace: Pace, dropped: list[Handle]) -> None:
+    def __init__(self, device: Device, handle: Handle, layout: Layout, source: Source, dropped: list[Handle]) -> None:
         self.name = source.entry_point
         self.is_divisible = not source.reads_grid_size
-        self.pace = pace
+        self.pace = Pace(device, max(len(source.code) / _PLAIN_BYTES, 1), source.guesses_work)
+        self.loop_paces = None if source.loop_bounds is None else LoopPaces(device, source.loop_bounds)
+        """If it has these, they stand in for `pace`."""
         self.handle = handle
         self.layout = layout
         # This may run on any thread, even inside the context's lock, so it only leaves a note.
@@ -121,6 +123,8 @@ class Source(NamedTuple):
     robust: bool = False
     guesses_work: bool = False
     """Its launches may take far longer than their `work` says."""
+    loop_bounds: Sequence[int] | None = None
+    """If it has loops whose work is not counted, the offsets of the integer push constants that may bound them."""
     uses_subgroups: bool = False
     workgroup_width: int = 1
     reads_grid_size: bool = False
@@ -134,7 +138,6 @@ class Source(NamedTuple):
 _BYTES_WORTH_THREADS = 32 << 10
 _PLAIN_BYTES = 8 << 10
 """An element operation of a longer module may be so many times slower, as an emulated type's or a function's is."""
-_GUESSED_SLOWNESS = 256
 
 
 class Pipelines:
@@ -199,8 +202,7 @@ class Pipelines:
             device.destroy("ShaderModule", module)
         device.check(result, f"compile the kernel {source.entry_point!r}")
         self.live.append(handle[0])
-        slowness = _GUESSED_SLOWNESS if source.guesses_work else max(len(source.code) / _PLAIN_BYTES, 1)
-        return Pipeline(handle[0], layout, source, Pace(device, slowness, source.guesses_work), self.dropped)
+        return Pipeline(device, handle[0], layout, source, self.dropped)
 
     def destroy(self, handle: Handle) -> None:
         self.live.remove(handle)

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from math import prod
 from time import perf_counter
 
@@ -37,6 +38,18 @@ _COMPUTE_BIND_POINT = 1
 _COMPUTE_SHADER = 0x20
 
 
+@dataclass(slots=True)
+class _LongLaunch:
+    pipeline: Pipeline
+    bound: Bound
+    push: bytes
+    pace: Pace
+    groups: Grid
+    work: int
+    done: int = 0
+    """The workgroups that have been recorded."""
+
+
 class Queue:
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -53,6 +66,8 @@ class Queue:
         self._deferred: list[tuple[int, Callable[[], None]]] = []
         self.interrupted = False
         """Whether the user gave up the last wait."""
+        self.unfinished: _LongLaunch | None = None
+        """One that Ctrl-C cut short. It must be finished before all else, or its arrays would be half written."""
 
         self._batch = self._batches[0]
         self._commands: Handle = None
@@ -80,46 +95,45 @@ class Queue:
         self._pipeline_barrier = vk.vkCmdPipelineBarrier
 
     def dispatch(self, pipeline: Pipeline, bound: Bound, push: bytes, groups: Grid, work: int) -> None:
-        pace = pipeline.pace
+        pace = pipeline.loop_paces.of(push) if pipeline.loop_paces else pipeline.pace
         if work > pace.batch_work:
-            return self._dispatch_long(pipeline, bound, push, groups, work)
+            self.unfinished = _LongLaunch(pipeline, bound, push, pace, groups, work)
+            return self.finish(self.unfinished)
         x, y, z = groups
-        self._dispatch(self._bind(pipeline, bound, push), x, y, z)
+        self._dispatch(self._bind(pipeline, bound, push, pace), x, y, z)
         self._stats.dispatches += 1
         self._room -= pace.share + work / pace.batch_work
         if self._room <= 0 and not self._is_timing:
             self.submit()
         return None
 
-    def _dispatch_long(self, pipeline: Pipeline, bound: Bound, push: bytes, groups: Grid, work: int) -> None:
+    def finish(self, launch: _LongLaunch) -> None:
         """Workgroups may run in any order, so in pieces too. Each ends a batch, whose time sizes the later ones."""
-        pace, count, done = pipeline.pace, prod(groups), 0
-        least = self._least_piece if pipeline.is_divisible else count
-        while done < count:
-            if done:
-                self._begin_or_fail()
+        pace, count, dispatch = launch.pace, prod(launch.groups), vk.vkCmdDispatchBase
+        least = self._least_piece if launch.pipeline.is_divisible else count
+        while launch.done < count:
+            try:
+                commands = self._bind(launch.pipeline, launch.bound, launch.push, pace)
+            except OutOfMemoryError:
+                # The caller tries the whole launch again, which is right only if none of it has run.
+                self.unfinished = None
+                if launch.done:
+                    self._device.fail(vk.VK_ERROR_OUT_OF_HOST_MEMORY, "go on with a launch")
+                raise
             # A piece in whole waves of workgroups leaves no unit idle at its end.
-            most = count if work <= pace.capacity else max(int(count * pace.capacity / work) // least, 1) * least
-            corner, size = box(groups, done, most)
-            commands = self._bind(pipeline, bound, push)
-            if size == groups:
-                self._dispatch(commands, *groups)
-            else:
-                vk.vkCmdDispatchBase(commands, *corner, *size)
-            done += prod(size)
-            self._batch.timed, self._room = (pace, work * prod(size) / count), 0
-            if done < count or not self._is_timing:
+            fitting = count * pace.capacity / launch.work
+            most = count if fitting >= count else max(int(fitting) // least, 1) * least
+            corner, size = box(launch.groups, launch.done, most)
+            length, arguments = prod(size), (commands, *corner, *size)
+            self._batch.timed, self._room = (pace, launch.work * length / count, length < count), 0
+            launch.done += length
+            dispatch(*arguments)
+            if launch.done < count or not self._is_timing:
                 self.submit()
+        self.unfinished = None
         self._stats.dispatches += 1
 
-    def _begin_or_fail(self) -> None:
-        """For a launch that has partly run, which must not be tried again."""
-        try:
-            self._begin()
-        except OutOfMemoryError:
-            self._device.fail(vk.VK_ERROR_OUT_OF_HOST_MEMORY, "go on with a launch")
-
-    def _bind(self, pipeline: Pipeline, bound: Bound, push: bytes) -> Handle:
+    def _bind(self, pipeline: Pipeline, bound: Bound, push: bytes, pace: Pace) -> Handle:
         """The command buffer, made ready for a launch."""
         commands = self._access(bound.reads, bound.writes)
         if pipeline is not self._pipeline:
@@ -132,7 +146,7 @@ class Queue:
         if (push := push + bound.locations) and push != self._pushed:
             self._pushed = push
             self._push(commands, pipeline.layout.handle, _COMPUTE_SHADER, 0, len(push), push)
-        if (pace := pipeline.pace).is_guessed:
+        if pace.is_guessed:
             self._batch.paces.add(pace)
             self._batch.guessed_launches += 1
         return commands
@@ -232,7 +246,7 @@ class Queue:
 
     @property
     def is_idle(self) -> bool:
-        return self.latest <= self._finished
+        return self.latest <= self._finished and not self.unfinished
 
     @property
     def _last_submitted(self) -> int:

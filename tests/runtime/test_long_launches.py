@@ -1,12 +1,14 @@
 """A launch that would outlast a GPU's watchdog runs in pieces, and no kernel can tell."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.compiler.work import WorkEstimate
 from spvkit.vulkan import batch
+from spvkit.vulkan.binding import vk
 
 GROUPS = 37, 5, 3
 
@@ -58,11 +60,58 @@ def test_tensor_code(device, schedule):
     np.testing.assert_array_equal(np.asarray(found), (a @ a.mT).sum(axis=1))
 
 
-def test_the_estimate_of_work_follows_the_grid_and_the_loops():
-    estimate = WorkEstimate(count_visits.lower())
+@sk.kernel
+def count_up(out: sl.Buffer[sk.int32], n: int):
+    i = 0
+    while i < n:
+        i += 1 + out[sl.global_id(0)] // n
+    out[sl.global_id(0)] = i
 
-    def work(groups, first, stop):
-        return estimate.of(groups, dict(zip(estimate.parameters, (first, stop), strict=True)))
 
-    assert work((20, 1, 1), 0, 1000) == 10 * work((2, 1, 1), 0, 1000)
-    assert work(GROUPS, 5000, 1_005_000) == pytest.approx(1000 * work(GROUPS, 0, 1000), rel=0.05)
+def submissions(device, action):
+    device.synchronize()
+    before = device.context.stats.submissions
+    action()
+    device.synchronize()
+    return device.context.stats.submissions - before
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("how", ["directly", "under jit", "as a module"])
+def test_what_was_learned_of_a_short_loop_is_not_trusted_for_a_long_one(open_device, how):
+    device = open_device()
+    out = sk.zeros(64 * 16 * device.context._queue._least_piece, sk.int32, device=device)
+    kernel = count_up.compile().kernel() if how == "as a module" else count_up
+
+    def launch(out, n):
+        kernel(out, n=n, threads=len(out))
+
+    call = sk.jit(launch) if how == "under jit" else launch
+    counts = [submissions(device, lambda n=n: call(out, n)) for n in (8, 9, 10, 11, 12, 13, 14, 15, 200)]
+    assert min(counts) == 1 and counts[-1] > 4 and int(out.min()) == 200
+
+
+@pytest.mark.device
+def test_launches_that_turn_out_short_share_submissions(open_device):
+    device = open_device()
+    out = sk.zeros(1024, sk.int32, device=device)
+    counts = [submissions(device, lambda: [count_up(out, 3, threads=1024) for _ in range(100)]) for _ in range(4)]
+    assert min(counts) < 30
+
+
+@pytest.mark.device
+def test_a_launch_that_ctrl_c_cuts_short_is_finished_before_its_arrays_are_used(device, monkeypatch):
+    out, calls = sk.zeros(4 * np.prod(GROUPS), sk.int32, device=device), itertools.count()
+    wait = vk.vkWaitForFences
+
+    def interrupted(*arguments):
+        if next(calls) in (3, 9):
+            raise KeyboardInterrupt
+        return wait(*arguments)
+
+    device.synchronize()
+    monkeypatch.setattr(vk, "vkWaitForFences", interrupted)
+    for action in (lambda: count_visits(out, 0, 1, groups=GROUPS), lambda: np.asarray(out)):
+        with pytest.raises(KeyboardInterrupt):
+            action()
+    assert (np.asarray(out) == 1).all()

@@ -46,7 +46,7 @@ class Step(NamedTuple):
     pages: tuple[int, ...] = ()
     """If a slot is larger than one binding: for each slot, how many consecutive pages of it are bound."""
     is_hand_written: bool = False
-    """Then `operations` is a guess where data decides how long a loop runs."""
+    """Then `operations` counts only its invocations."""
     sites: tuple[Site, ...] = ()
     """In place of the module's own, which have no paths, and know nothing of this use of it."""
 

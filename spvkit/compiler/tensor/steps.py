@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
+from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 from spvkit.base.dtypes import Number
@@ -22,7 +23,6 @@ from spvkit.compiler.tensor.recipe import Recipe
 from spvkit.compiler.tensor.scalar_code import Place, ScalarCode
 from spvkit.compiler.tensor.scheduling import family_for, schedule
 from spvkit.compiler.tensor.traits import DEAR
-from spvkit.compiler.work import WorkEstimate
 from spvkit.ir.affine import variable
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Constant, Function, Op, Value
@@ -154,7 +154,7 @@ class Steps:
                 scalars[parameter.name] = given.dtype.passed(given.number)
         options = self.options._replace(fast_math=code.fast_math, schedule=None, dynamic_sizes=False)
         scalars.update(zip(THREADS, op.attributes.get("threads", ()), strict=False))
-        estimate, proof, reads_grid_size = _analysed(code.function)
+        proof, reads_grid_size = _analysed(code.function)
         constants = zip(code.function.body.arguments, (operands[at] for at in op.attributes["arguments"]), strict=True)
         known = {parameter: given.number for parameter, given in constants if isinstance(given, Constant)}
         may_fail = proof.is_needed and not proof.holds(groups, op.attributes["threads"], known)
@@ -165,7 +165,7 @@ class Steps:
             scalars,
             groups,
             [op.location],
-            operations=estimate.of(groups, known),
+            operations=prod(groups) * prod(code.function.attributes["workgroup_size"]),
             traffic=sum(map(nbytes, set(buffers))),
             is_hand_written=True,
         )
@@ -213,9 +213,9 @@ class Steps:
 
 
 @lru_cache(maxsize=256)
-def _analysed(kernel: Function) -> tuple[WorkEstimate, Proof, bool]:
+def _analysed(kernel: Function) -> tuple[Proof, bool]:
     """A factorization launches one kernel a thousand times."""
-    return WorkEstimate(kernel), Proof(kernel), grid.reads_grid_size(kernel)
+    return Proof(kernel), grid.reads_grid_size(kernel)
 
 
 def _variants(usual: Choice) -> dict[str, Choice]:
