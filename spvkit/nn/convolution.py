@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from math import prod
+from math import gcd, prod
 from typing import Any
 
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
+from spvkit.api.gathering import gather
 from spvkit.api.jit import fused
 from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.nn.operands import batched, for_each_rank, per_axis, per_channel, result_type, widened
-from spvkit.nn.windows import Padding, padded, reach, regrouped, windows
+from spvkit.nn.windows import Padding, along, reach, regrouped, windows
 from spvkit.tensor.primitives import CONTRACT
 from spvkit.tensor.shapes import as_integer, checked_size
+
+_LEAST_PRODUCTS = 2**22
 
 
 @fused("x", "w", "bias")
@@ -53,22 +56,56 @@ def convolve_transposed(
     dilation: Sequence[int],
     groups: int,
 ) -> Array:
-    """w is (C, O / groups, ...). This is a convolution of the spread input with the mirrored weights."""
-    x, w = tracing.traced(x), tracing.traced(w)
+    """w is (C, O / groups, ...). Each input is multiplied by each tap, and each output sums the products that reach it.
+
+    No weight meets padding, which an infinite one would make NaN.
+    """
+    x, w, dtype = tracing.traced(x), tracing.traced(w), result_type(x, w, bias)
     _check_weight(x, w, groups)
-    channels, own_outputs, *size = w.shape
-    if channels != x.shape[1]:
-        raise ShapeError(f"a weight of shape {w.shape} takes {channels} channels, not those of an input of {x.shape}")
-    swapped = sk.swapaxes(w.reshape(groups, channels // groups, own_outputs, *size), 1, 2)
-    mirrored = sk.flip(swapped, tuple(range(3, swapped.ndim))).reshape(groups * own_outputs, channels // groups, *size)
-    margins = [
-        (reach(taps, gap) - 1 - before, reach(taps, gap) - 1 - after + extra)
-        for taps, gap, (before, after), extra in zip(size, dilation, padding, output_padding, strict=True)
+    (batch, channels, *lengths), (_, own_outputs, *size) = x.shape, w.shape
+    if channels != len(w):
+        raise ShapeError(f"a weight of shape {w.shape} takes {len(w)} channels, not those of an input of {x.shape}")
+    counts = [
+        (reach(length, step) if length else 0) + reach(taps, gap) - 1 - sum(ends) + extra
+        for length, step, taps, gap, ends, extra in zip(
+            lengths, stride, size, dilation, padding, output_padding, strict=True
+        )
     ]
-    spread = padded(x, margins, spread=stride)
-    if any(length < reach(taps, gap) for length, taps, gap in zip(spread.shape[2:], size, dilation, strict=True)):
+    if any(count < 1 for count in counts):
         raise ShapeError(f"the padding {tuple(padding)} leaves no output of an input of shape {x.shape}")
-    return convolve(spread, mirrored, bias, [1] * len(size), [(0, 0)] * len(size), dilation, groups)
+    shape = checked_size((batch, groups * own_outputs, *counts))
+    columns = widened(x, dtype).reshape(batch, groups, channels // groups, prod(lengths))
+    filters = widened(w, dtype).reshape(groups, channels // groups, own_outputs, prod(size))
+
+    def some_outputs(start: int, stop: int) -> Array:
+        rows = filters[:, :, start:stop].reshape(groups, channels // groups, -1).mT
+        products = (rows @ columns).reshape(batch, groups, -1, *size, *lengths)
+        for count, step, (before, _), gap in zip(counts, stride, padding, dilation, strict=True):
+            products = _overlap_add(products, 3 + len(size), count, step, before, gap)
+        return products
+
+    if x.size and w.size:
+        # The products are stored, so where they far outnumber the outputs, a few channels go at a time.
+        width = max(max(4 * prod(shape), _LEAST_PRODUCTS) // (batch * groups * prod(size) * prod(lengths)), 1)
+        parts = [some_outputs(start, start + width) for start in range(0, own_outputs, width)]
+        y = (sk.concat(parts, 2) if len(parts) > 1 else parts[0]).reshape(shape)
+    else:
+        y = sk.zeros(shape, columns.dtype)
+    return sk.astype(y if bias is None else y + per_channel(bias, y, "bias"), dtype, copy=False)
+
+
+def _overlap_add(products: Array, axis: int, count: int, step: int, before: int, gap: int) -> Array:
+    """Sums away the taps of axis 3, and with them turns the inputs along `axis` into `count` outputs."""
+    rank, size, length = products.ndim, products.shape[3], products.shape[axis]
+    indices = [along(at, rank, n) for at, n in enumerate(products.shape)]
+    # An output is at input * step + tap * gap, which only one tap in each period can meet.
+    common, place = gcd(step, gap), along(axis, rank, count) + before
+    period = step // common
+    first = place // common % period * pow(gap // common, -1, period) % period if period > 1 else 0
+    tap = indices[3] = first + along(3, rank, -(-size // period)) * period
+    source = indices[axis] = (place - tap * gap) // step
+    meets = (place % common == 0) & (tap < size) & (source >= 0) & (source < length)
+    return sk.sum(sk.where(meets, gather(products, *indices), 0), 3, products.dtype)
 
 
 def _check_weight(x: Array, w: Array, groups: int) -> None:

@@ -33,25 +33,18 @@ def reach(size: int, dilation: int) -> int:
     return (size - 1) * dilation + 1
 
 
-def padded(x: Array, padding: Padding, fill: Any = 0, spread: Sequence[int] | None = None) -> Array:
-    """With `spread`, the elements first move that far apart, and the gaps are filled too."""
-    spread = spread or [1] * len(padding)
-    if not any(map(any, padding)) and set(spread) <= {1}:
+def padded(x: Array, padding: Padding, fill: Any = 0) -> Array:
+    if not any(map(any, padding)):
         return x
-    spans = [reach(length, step) if length else 0 for length, step in zip(x.shape[2:], spread, strict=True)]
-    shape = checked_size((*x.shape[:2], *(max(span + sum(ends), 0) for span, ends in zip(spans, padding, strict=True))))
+    lengths = x.shape[2:]
+    shape = checked_size((*x.shape[:2], *(max(n + sum(ends), 0) for n, ends in zip(lengths, padding, strict=True))))
     if not x.size:
         return sk.full(shape, fill, dtype=x.dtype)
     indices = [along(axis, x.ndim, length) for axis, length in enumerate(shape)]
     inside: Any = None
-    for axis, ((before, after), span, step) in enumerate(zip(padding, spans, spread, strict=True), 2):
-        position = indices[axis] - before if before else indices[axis]
-        tests = [position >= 0] * (before > 0) + [position < span] * (after > 0)
-        if step > 1:
-            position = sk.maximum(position, 0)
-            tests.append(position % step == 0)
-        indices[axis] = position // step if step > 1 else position
-        for test in tests:
+    for axis, ((before, after), length) in enumerate(zip(padding, lengths, strict=True), 2):
+        position = indices[axis] = indices[axis] - before if before else indices[axis]
+        for test in [position >= 0] * (before > 0) + [position < length] * (after > 0):
             inside = test if inside is None else inside & test
     values = gather(x, *indices)
     return values if inside is None else sk.where(inside, values, fill)

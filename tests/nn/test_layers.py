@@ -214,3 +214,13 @@ def test_one_kernel(layer):
 def test_bad_arguments_are_named_with_the_users_line(call, message):
     with pytest.raises(sk.Error, match=f"(?s)test_layers.py:.*{message}"):
         call(sk.asarray(sample((1, 4, 5, 5))), sk.asarray(sample((6, 4, 3, 3))))
+
+
+@pytest.mark.parametrize(("stride", "dilation", "padding"), [(1, 1, 0), (2, 1, 1), (3, 2, 2), (4, 6, 0), (5, 1, 1)])
+def test_a_transposed_convolution_makes_no_nan_between_its_inputs(stride, dilation, padding, monkeypatch):
+    monkeypatch.setattr("spvkit.nn.convolution._LEAST_PRODUCTS", 1)
+    x, w = sample((2, 4, 4, 3)), sample((4, 3, 3, 4), seed=1)
+    w[0, 0, 0, 1], w[3, 2, 2, 3] = np.inf, np.nan
+    options = {"stride": stride, "dilation": dilation, "padding": padding, "groups": 2}
+    expected = nn_reference.conv_transpose(x, w, **options)
+    np.testing.assert_allclose(sk.nn.conv_transpose2d(x, w, **options), expected, atol=1e-4)
