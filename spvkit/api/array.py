@@ -143,7 +143,7 @@ class Array(ArrayMethods, View):
 
     def item(self, *index: int) -> Any:
         if index:
-            return (self.reshape(-1)[index] if len(index) == 1 else self[index]).item()
+            return (self.reshape(-1) if len(index) == 1 else self)[*index, ...].item()
         require_readable(self.storage)
         if self.size != 1:
             raise ShapeError(
@@ -227,6 +227,15 @@ class ArrayScalar(Array):
 
     __slots__ = ()
 
+    def viewed(self, layout: Layout) -> Array:
+        """No write to it reaches the scalar: it is another scalar, or else a copy."""
+        if not layout.shape:
+            return Element(self.storage, self.dtype, layout)
+        return sk.asarray(self).viewed(layout.shifted(-self.layout.offset))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        Array.__setitem__(as_class(Array, self), key, value)
+
 
 class ReadOnlyArray(Array):
     """One that NumPy would not let be written, or a copy in place of a view, to which a write would be lost."""
@@ -243,6 +252,12 @@ class Element(ArrayScalar, ReadOnlyArray):
     """What an integer for every axis selects."""
 
     __slots__ = ()
+
+    __setitem__ = Array.__setitem__
+
+    def viewed(self, layout: Layout) -> Array:
+        """Whoever writes it means to write the source, so it is not a writable copy."""
+        return (ReadOnlyArray if layout.shape else Element)(self.storage, self.dtype, layout)
 
 
 def as_class(kind: type[Array], array: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.arguments import array_dtype, common_device, is_number
-from spvkit.api.array import Array, ArrayScalar, as_class
+from spvkit.api.array import Array, ArrayScalar, ReadOnlyArray, as_class
 from spvkit.api.casts import cast_target
 from spvkit.api.jit import as_operands
 from spvkit.api.struct_arrays import StructArray
@@ -86,6 +86,18 @@ def is_sequence(given: Any) -> bool:
 
 def as_array(x: Any) -> Array:
     return x if isinstance(x, Array) else asarray(x)
+
+
+def as_viewable(x: Any) -> Array:
+    """For a function that gives a view. A NumPy array's is a copy, to which a write would be lost."""
+    return as_class(ReadOnlyArray, asarray(x)) if isinstance(x, np.ndarray) else as_array(x)
+
+
+def as_viewables(*operands: Any) -> list[Array]:
+    return [
+        as_class(ReadOnlyArray, array) if isinstance(x, np.ndarray) else array
+        for x, array in zip(operands, as_arrays(*operands), strict=True)
+    ]
 
 
 def as_arrays(*operands: Any) -> list[Array]:

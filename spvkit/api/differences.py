@@ -7,7 +7,7 @@ from typing import Any
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
-from spvkit.api.creation import as_arrays, is_sequence
+from spvkit.api.creation import as_arrays, as_viewable, is_sequence
 from spvkit.api.dtype_functions import statistic_type, working_type
 from spvkit.api.jit import fused
 from spvkit.api.manipulation import as_axis, sliced
@@ -17,7 +17,7 @@ from spvkit.tensor.shapes import as_axes, as_integer
 
 
 def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
-    (array,) = as_arrays(x)
+    array = as_viewable(x)
     axis = as_axis(axis, array.ndim)
     if as_integer(n, "n") < 0:
         raise BadValueError(f"the order of a difference cannot be negative: {n}")

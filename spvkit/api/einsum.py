@@ -7,8 +7,11 @@ from itertools import combinations
 from math import prod
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from spvkit.api import tracing
 from spvkit.api.array import Array, as_result
+from spvkit.api.creation import as_viewable
 from spvkit.api.elementwise import astype
 from spvkit.api.jit import Jit, as_operands, takes_out
 from spvkit.api.linear_algebra import stacked_product
@@ -20,6 +23,9 @@ from spvkit.base.errors import ArgumentError, ShapeError
 from spvkit.base.promotion import common_type
 from spvkit.compiler.options import Options
 from spvkit.tensor.layout import strided
+
+_MAX_OPERANDS = 64
+"""As in NumPy. Choosing their order takes more than cubic time."""
 
 
 class _Term(NamedTuple):
@@ -47,12 +53,12 @@ def einsum(subscripts: Any, /, *operands: Any, dtype: Any = None, optimize: Any 
     given: Sequence[Any] = operands
     if not isinstance(subscripts, str):
         subscripts, given = from_lists((subscripts, *operands))
-    if not given:
-        raise ArgumentError("einsum needs at least one operand")
-    if len(given) == 1 and isinstance(x := given[0], Array) and x.ndim and dtype is None:
+    if not 1 <= len(given) <= _MAX_OPERANDS:
+        raise ArgumentError(f"einsum needs at least one operand and at most {_MAX_OPERANDS}, not {len(given)}")
+    if len(given) == 1 and isinstance(x := given[0], Array | np.ndarray) and x.ndim and dtype is None:
         (labels,), output = parse(subscripts, [x.ndim])
         if set(labels) == set(output):
-            return _diagonal(x, labels).grouped(*([label] for label in output))
+            return _diagonal(as_viewable(x), labels).grouped(*([label] for label in output))
     result: Array = _traced_einsum(subscripts, None if dtype is None else as_dtype(dtype), *as_operands(*given))
     return as_result(result)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from spvkit.api.array import Array
-from spvkit.api.creation import as_arrays, empty, is_sequence
+from spvkit.api.creation import as_arrays, as_viewable, empty, is_sequence
 from spvkit.api.dtype_functions import result_type
 from spvkit.api.jit import takes_out
 from spvkit.api.manipulation import as_axis, atleast_1d, atleast_2d, atleast_3d, expand_dims, moveaxis, sliced
@@ -76,7 +76,7 @@ def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:
 
 
 def _split(x: Any, where: Any, axis: int, evenly: bool) -> list[Array]:
-    (array,) = as_arrays(x)
+    array = as_viewable(x)
     axis = as_axis(axis, array.ndim)
     length = array.shape[axis]
     if is_sequence(where):
@@ -99,7 +99,7 @@ def array_split(x: Any, /, indices_or_sections: Any, axis: int = 0) -> list[Arra
 
 
 def hsplit(x: Any, /, indices_or_sections: Any) -> list[Array]:
-    (array,) = as_arrays(x)
+    array = as_viewable(x)
     return split(array, indices_or_sections, int(array.ndim > 1))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from spvkit.api.array import Array
-from spvkit.api.creation import as_array, as_arrays
+from spvkit.api.creation import as_viewable, as_viewables
 from spvkit.api.elementwise import copy as copied
 from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.tensor import shapes
@@ -22,7 +22,7 @@ def sliced(x: Array, axis: int, start: int | None, stop: int | None) -> Array:
 
 
 def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Array:
-    array = as_array(x)
+    array = as_viewable(x)
     shape = reshape_target(array.shape, shape)
     layout = None if copy else array.layout.reshaped(shape)
     if layout is None and copy is False:
@@ -31,19 +31,19 @@ def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Array:
 
 
 def ravel(x: Any, /) -> Array:
-    array = as_array(x)
+    array = as_viewable(x)
     return reshape(array, -1, copy=None if array.layout.is_contiguous else True)
 
 
 def permute_dims(x: Any, /, axes: Any) -> Array:
-    array = as_array(x)
+    array = as_viewable(x)
     if len(order := as_axes(axes, array.ndim)) != array.ndim:
         raise ShapeError(f"the axes {axes} do not name each axis of an array of shape {array.shape}")
     return array.viewed(array.layout.permuted(order))
 
 
 def transpose(x: Any, /, axes: Any = None) -> Array:
-    return as_array(x).T if axes is None else permute_dims(x, axes)
+    return as_viewable(x).T if axes is None else permute_dims(x, axes)
 
 
 def matrix_transpose(x: Any, /) -> Array:
@@ -51,13 +51,13 @@ def matrix_transpose(x: Any, /) -> Array:
 
 
 def swapaxes(x: Any, /, axis1: int, axis2: int) -> Array:
-    array = as_array(x)
+    array = as_viewable(x)
     a, b = as_axis(axis1, array.ndim), as_axis(axis2, array.ndim)
     return permute_dims(array, [{a: b, b: a}.get(axis, axis) for axis in range(array.ndim)])
 
 
 def moveaxis(x: Any, /, source: Any, destination: Any) -> Array:
-    array = as_array(x)
+    array = as_viewable(x)
     sources, destinations = as_axes(source, array.ndim), as_axes(destination, array.ndim)
     if len(sources) != len(destinations):
         raise BadValueError("moveaxis needs as many destinations as sources")
@@ -67,14 +67,14 @@ def moveaxis(x: Any, /, source: Any, destination: Any) -> Array:
 
 
 def expand_dims(x: Any, /, axis: Any = 0) -> Array:
-    array = as_array(x)
+    array = as_viewable(x)
     rank = array.ndim + len(as_integers(axis, "an axis"))
     added = as_axes(axis, rank)
     return array[(*(None if position in added else slice(None) for position in range(rank)), ...)]
 
 
 def squeeze(x: Any, /, axis: Any = None) -> Array:
-    array = as_array(x)
+    array = as_viewable(x)
     removed = [at for at in as_axes(axis, array.ndim) if axis is not None or array.shape[at] == 1]
     if any(array.shape[at] != 1 for at in removed):
         raise ShapeError(f"only an axis of length 1 can be squeezed, and axis {axis} of {array.shape} is not one")
@@ -82,13 +82,13 @@ def squeeze(x: Any, /, axis: Any = None) -> Array:
 
 
 def flip(x: Any, /, axis: Any = None) -> Array:
-    array = as_array(x)
+    array = as_viewable(x)
     flipped = as_axes(axis, array.ndim)
     return array[tuple(slice(None, None, -1 if at in flipped else 1) for at in range(array.ndim))]
 
 
 def broadcast_to(x: Any, /, shape: Any) -> Array:
-    array = as_array(x)
+    array = as_viewable(x)
     return array.viewed(array.layout.broadcast(as_shape(shape)))
 
 
@@ -97,7 +97,7 @@ def broadcast_shapes(*given: Any) -> tuple[int, ...]:
 
 
 def broadcast_arrays(*arrays: Any) -> tuple[Array, ...]:
-    parts = as_arrays(*arrays)
+    parts = as_viewables(*arrays)
     shape = shapes.broadcast_shapes(part.shape for part in parts)
     return tuple(broadcast_to(part, shape) for part in parts)
 
@@ -110,7 +110,7 @@ def meshgrid(*arrays: Any, indexing: str = "xy", sparse: bool = False, copy: boo
         axes[:2] = axes[1::-1]
     lines = [
         line.reshape([line.size if at == axis else 1 for at in range(len(axes))])
-        for line, axis in zip(as_arrays(*arrays), axes, strict=True)
+        for line, axis in zip(as_viewables(*arrays), axes, strict=True)
     ]
     return tuple(copied(grid) if copy else grid for grid in (lines if sparse else broadcast_arrays(*lines)))
 
@@ -131,7 +131,7 @@ def flipud(x: Any, /) -> Array:
 
 
 def rot90(x: Any, /, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
-    array = as_array(x)
+    array = as_viewable(x)
     if len(plane := as_axes(axes, array.ndim)) != 2:
         raise BadValueError(f"rot90 turns in the plane of two axes, not {axes}")
     for _ in range(as_integer(k, "k") % 4):
@@ -140,7 +140,7 @@ def rot90(x: Any, /, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
 
 
 def atleast_1d(x: Any, /) -> Array:
-    array = as_array(x)
+    array = as_viewable(x)
     return array if array.ndim else array[None]
 
 

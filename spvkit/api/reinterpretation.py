@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import Any, cast
 
+import numpy as np
+
 import spvkit as sk
 from spvkit.api import elementwise, tracing
 from spvkit.api.aliases import reinterpreted
-from spvkit.api.array import Array, ReadOnlyArray, as_class
+from spvkit.api.array import Array, ArrayScalar, Element, ReadOnlyArray, as_class
+from spvkit.api.creation import as_viewable
 from spvkit.api.jit import takes_out
 from spvkit.api.traced_numbers import is_traced
 from spvkit.api.weak_arrays import WeakArray
@@ -20,6 +23,7 @@ from spvkit.tensor.trace import active_trace
 @takes_out
 def real(x: Any, /) -> Array:
     """A view of the real parts."""
+    x = as_viewable(x) if isinstance(x, np.ndarray) else x
     if not _has_views(x):
         return x if type(x) is WeakArray and x.dtype.is_float else elementwise.real(x)
     return _part(x, 0) if x.dtype.is_complex else cast(Array, x[...])
@@ -28,9 +32,11 @@ def real(x: Any, /) -> Array:
 @takes_out
 def imag(x: Any, /) -> Array:
     """A view of the imaginary parts. Those of a real array are read-only zeros."""
+    x = as_viewable(x) if isinstance(x, np.ndarray) else x
     if not _has_views(x):
         return elementwise.imag(x)
-    return _part(x, 1) if x.dtype.is_complex else as_class(ReadOnlyArray, elementwise.imag(x))
+    kind = Element if isinstance(x, ArrayScalar) else ReadOnlyArray
+    return _part(x, 1) if x.dtype.is_complex else as_class(kind, elementwise.imag(x))
 
 
 def _has_views(x: Any) -> bool:
@@ -61,4 +67,5 @@ def view(x: Array, dtype: DType) -> Array:
 
 def _retyped(x: Array, dtype: DType, layout: Layout) -> Array:
     storage = reinterpreted(tracing.traced(x).storage, dtype) if active_trace() else x.storage
-    return (ReadOnlyArray if isinstance(x, ReadOnlyArray) else Array)(storage, dtype, layout)
+    kind = Element if isinstance(x, ArrayScalar) else ReadOnlyArray if isinstance(x, ReadOnlyArray) else Array
+    return kind(storage, dtype, layout)

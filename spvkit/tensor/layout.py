@@ -34,8 +34,8 @@ class Layout(NamedTuple):
     @property
     def span(self) -> tuple[int, int]:
         """The first element that it reaches, and one past the last."""
-        if not self.size:
-            return 0, 0
+        if (size := self.size) <= 1:
+            return (self.offset, self.offset + 1) if size else (0, 0)
         reach = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
         return self.offset + sum(r for r in reach if r < 0), self.offset + sum(r for r in reach if r > 0) + 1
 

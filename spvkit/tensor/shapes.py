@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable
-from itertools import zip_longest
+from itertools import count, zip_longest
 from math import prod
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,9 @@ def reshape_target(old: Shape, wanted: Any) -> Shape:
 def indexed(layout: Layout, key: Any) -> Layout:
     """The view that integers, slices, None and an ellipsis select."""
     parts = list(key) if isinstance(key, tuple) else [key]
+    if len(parts) == len(layout.shape) and {int}.issuperset(map(type, parts)):
+        positions = map(_position, parts, layout.shape, count())
+        return Layout((), (), layout.offset + sum(map(mul, positions, layout.strides)))
     ellipses = [position for position, part in enumerate(parts) if part is Ellipsis]
     unnamed = len(layout.shape) - sum(part is not None and part is not Ellipsis for part in parts)
     if len(ellipses) > 1:
@@ -112,7 +116,10 @@ def _select(part: Any, length: int, axis: int) -> int | range:
     is_truth = isinstance(part, bool) or getattr(part, "dtype", None) == "bool"
     if is_truth or getattr(part, "ndim", 0) or not hasattr(part, "__index__"):
         raise IndexingError(f"an index must be an integer, a slice, None or an ellipsis, not {type(part).__name__}")
-    position = as_integer(part, "an index")
+    return _position(as_integer(part, "an index"), length, axis)
+
+
+def _position(position: int, length: int, axis: int) -> int:
     if not -length <= position < length:
         raise IndexingError(f"index {position} is out of bounds for axis {axis}, whose length is {length}")
     return position % length
