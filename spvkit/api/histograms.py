@@ -25,6 +25,10 @@ from spvkit.base.errors import BadValueError, DTypeError, ShapeError
 from spvkit.tensor.shapes import as_integer, as_shape
 from spvkit.tensor.trace import active_trace, require_eager
 
+_WEIGHTS_PER_ROW = 32
+_PARTIAL_SUMS = 2**20
+"""There are at most so many, or else one for each weight."""
+
 
 def _with_weights(x: Any, weights: Any) -> tuple[Array, Array | None]:
     if weights is None:
@@ -40,6 +44,11 @@ def _tally(bins: Array, weights: Array | None, length: int) -> Array:
     """A bin outside the range is dropped."""
     values = sk.ones(bins.shape, dtypes.bool) if weights is None else weights
     total = total_type(values, None).accumulator
+    rows = min(bins.size // _WEIGHTS_PER_ROW, max(bins.size, _PARTIAL_SUMS) // (length + 1))
+    if total is dtypes.float32 and rows > 1:
+        # Added one by one, many weights would drift, and then stop counting at 2**24.
+        partial = scatter(sk.zeros((rows, length), total), (iota(bins.size) % rows, bins), values, "add")
+        return sk.sum(partial, 0)
     # int32 has atomics, and holds any count.
     dtype = dtypes.int32 if values.dtype.is_bool else total
     return sk.astype(scatter(sk.zeros(length, dtype), (bins,), sk.astype(values, dtype), "add"), total)
@@ -96,7 +105,9 @@ def _equal_edges(x: Array, count: int, ends: Any) -> Array:
         low, high = float(low), float(high)
         if not (math.isfinite(low) and math.isfinite(high) and low <= high):
             raise BadValueError(f"the range of a histogram must be finite and in order, not {low} to {high}")
-    return _edges(x, low, high, count, working, dtype)
+    edges = _edges(x, low, high, count, working, dtype)
+    require(edges[:-1] < edges[1:], f"the range of the histogram cannot be divided into {count} bins of {dtype}")
+    return edges
 
 
 @fused("x", "low", "high")

@@ -12,6 +12,7 @@ from spvkit.api.elementwise import astype, conj, multiply
 from spvkit.api.jit import fused
 from spvkit.api.manipulation import broadcast_to, moveaxis, permute_dims
 from spvkit.api.reductions import sum as total
+from spvkit.api.traced_numbers import value_of
 from spvkit.base import dtypes
 from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
 from spvkit.base.promotion import promote
@@ -102,12 +103,17 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
 def dot(a: Any, b: Any) -> Array:
     """NumPy's: sums over the last axis of `a` and the last but one of `b`. With a scalar it multiplies."""
     if not getattr(a, "ndim", 0) or not getattr(b, "ndim", 0):
-        return multiply(a, b)
+        return multiply(_typed_if_integer(a), _typed_if_integer(b))
     return _tensordot(a, b, (-1,), (-min(b.ndim, 2),))
 
 
 @fused("x1", "x2")
 def outer(x1: Any, x2: Any, /) -> Array:
     """As in NumPy, each operand is flattened first."""
-    a, b = as_arrays(x1, x2)
+    a, b = as_arrays(_typed_if_integer(x1), _typed_if_integer(x2))
     return multiply(a.reshape(-1, 1), b.reshape(-1))
+
+
+def _typed_if_integer(x: Any) -> Any:
+    """NumPy's products take a Python integer as an array, so they do not wrap in the other operand's type."""
+    return astype(x, dtypes.int64) if type(value_of(x)) is int else x

@@ -11,7 +11,8 @@ from spvkit.api.array import Array
 from spvkit.api.creation import as_arrays
 from spvkit.api.dtype_functions import float_type, statistic_type, working_type
 from spvkit.api.jit import fused
-from spvkit.api.sorting import comparable
+from spvkit.api.mixed_arithmetic import integer_type
+from spvkit.api.sorting import as_compared, comparable
 
 
 def _as_float(x: Any) -> Array:
@@ -87,8 +88,9 @@ def fmin(x1: Any, x2: Any, /) -> Array:
 @fused("x1", "x2")
 def fmod(x1: Any, x2: Any, /) -> Array:
     """The remainder that has the sign of the dividend."""
-    if sk.result_type(x1, x2).is_float:
-        return sk.copysign(sk.remainder(sk.abs(x1), sk.abs(x2)), x1)
+    if (dtype := sk.result_type(x1, x2)).is_float:
+        x1, x2 = comparable(x1, x2) if any(map(integer_type, (x1, x2))) else (x1, x2)
+        return sk.astype(sk.copysign(sk.remainder(sk.abs(x1), sk.abs(x2)), x1), dtype)
     rest = sk.remainder(x1, x2)
     return sk.where((rest != 0) & (sk.less(x1, 0) != sk.less(x2, 0)), rest - x2, rest)
 
@@ -140,5 +142,5 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 
 
 def array_equal(a: Any, b: Any, equal_nan: bool = False) -> Any:
-    a, b = as_arrays(a, b)
+    a, b = as_arrays(*as_compared(a, b))
     return a.shape == b.shape and _answer((a == b) | ((a != a) & (b != b)) if equal_nan else a == b)

@@ -47,8 +47,24 @@ def _positions(count: int) -> Array:
 def _progression(start: Any, step: Any, count: int, dtype: DType) -> Array:
     wide = dtype.accumulator if dtype.is_integer else float_type(dtype).accumulator
     values = sk.astype(_positions(count), wide, copy=False)
-    # A bare iota is an index that the compiler can reason about.
-    return sk.astype(values if (start, step) == (0, 1) else values * step + start, dtype, copy=False)
+    if _cancels(start, step, wide):
+        values = sk.where(values == 0, start, _from_zero(start, step, count))
+    elif (start, step) != (0, 1):  # A bare iota is an index that the compiler can reason about.
+        values = values * step + start
+    return sk.astype(values, dtype, copy=False)
+
+
+def _cancels(start: Any, step: Any, dtype: DType) -> bool:
+    """Whether the steps lead towards zero, in a type with fewer digits than NumPy's."""
+    return dtype is dtypes.float32 and {type(start), type(step)} <= {int, float} and -math.inf < start * step < 0
+
+
+def _from_zero(start: float, step: float, count: int) -> Array:
+    """A progression in float32, counted outwards from the two elements around zero, which the host computes."""
+    before, positions = int(min(-start / step, count - 1)), _positions(count)
+    is_before = positions <= before
+    distance = sk.astype(positions - before - sk.astype(~is_before, dtypes.int32), dtypes.float32)
+    return distance * step + sk.where(is_before, before * step + start, (before + 1) * step + start)
 
 
 @_generator
@@ -104,7 +120,8 @@ def _spaced(start: Any, stop: Any, step: Any, count: int, steps: int, dtype: DTy
         is_early |= (positions < steps) & sk.isfinite(sk.astype(positions, wide) * step)
     distance = sk.where(is_early, positions, positions - steps)
     end = sk.where(is_early, sk.full((), start, wide), sk.full((), stop, wide))
-    values = sk.where(distance == 0, end, sk.astype(distance, wide) * step + end)
+    inner = _from_zero(start, step, count) if _cancels(start, step, wide) else sk.astype(distance, wide) * step + end
+    values = sk.where(distance == 0, end, inner)
     return sk.astype(sk.floor(values) if dtype.is_integer else values, dtype)
 
 

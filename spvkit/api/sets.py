@@ -12,6 +12,7 @@ from spvkit.api.array import Array
 from spvkit.api.creation import as_array
 from spvkit.api.gathering import gather, positions_in
 from spvkit.api.jit import fused, takes_out
+from spvkit.api.mixed_arithmetic import integer_type
 from spvkit.api.ranges import iota
 from spvkit.api.scattering import scatter
 from spvkit.api.sorting import as_compared, comparable, keys_of, order_of
@@ -120,7 +121,11 @@ def isin(x1: Any, x2: Any, /, assume_unique: bool = False, *, invert: bool = Fal
 @fused("x1", "x2")
 def _isin(x1: Any, x2: Any, invert: bool) -> Array:
     elements, known = comparable(x1, x2)
-    order, ranks = _ranks(sk.concat([elements.reshape(-1), known.reshape(-1)])[:, None], False)
+    items = sk.concat([elements, known], None)[:, None]
+    if elements.dtype.is_float and integer_type(x1) and integer_type(x2):
+        # uint64 and a signed type meet in float64, which tells the signs apart but not the last digits.
+        items = sk.column_stack([sk.concat([x1, x2], None, dtype=sk.uint64), items < 0])
+    order, ranks = _ranks(items, False)
     ranks = _unsorted(ranks, order)
     found = scatter(sk.full(ranks.shape, invert), (ranks[elements.size :],), not invert)
     return gather(found, ranks[: elements.size].reshape(elements.shape))

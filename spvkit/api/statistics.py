@@ -48,8 +48,8 @@ def _weighted(x: Array, weights: Array, axis: Any, keepdims: bool) -> Array:
             raise ShapeError(f"weights of shape {weights.shape} do not fit axis {axis} of the shape {x.shape}")
         spread = sk.expand_dims(weights, tuple(range(len(axes), x.ndim)))
         weights = sk.moveaxis(spread, tuple(range(len(axes))), axes)
-    dtype = statistic_type(sk.result_type(x, weights))
-    weights = sk.astype(weights, working_type(sk.result_type(x, weights)))
+    dtype = statistic_type(common := sk.result_type(x, weights))
+    weights = sk.astype(weights, working_type(common))
     return sk.astype(sk.sum(x * weights, axis, keepdims=keepdims) / sk.sum(weights, axis, keepdims=keepdims), dtype)
 
 

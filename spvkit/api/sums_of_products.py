@@ -10,6 +10,7 @@ from spvkit.api.array import Array
 from spvkit.api.creation import as_arrays
 from spvkit.api.dtype_functions import statistic_type, working_type
 from spvkit.api.jit import fused
+from spvkit.api.mixed_arithmetic import integer_type
 from spvkit.api.ranges import iota
 from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.tensor.layout import strided
@@ -18,7 +19,7 @@ from spvkit.tensor.shapes import checked_size
 
 @fused("a", "b")
 def inner(a: Any, b: Any, /) -> Array:
-    return sk.tensordot(a, b, axes=((-1,), (-1,))) if sk.ndim(a) and sk.ndim(b) else sk.multiply(a, b)
+    return sk.tensordot(a, b, axes=((-1,), (-1,))) if sk.ndim(a) and sk.ndim(b) else sk.dot(a, b)
 
 
 @fused("a", "b")
@@ -60,10 +61,13 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Array:
 def polyval(p: Any, x: Any) -> Array:
     """`p` has the coefficients, that of the highest power first."""
     coefficients = tracing.traced(p)
+    dtype = sk.result_type(coefficients, x)
+    if dtype.part.is_float and (own := integer_type(x)):
+        x = sk.astype(x, working_type(own))
     total = sk.zeros(sk.shape(x), sk.result_type(coefficients, x))
     for power, coefficient in enumerate(coefficients):
         total = (total * x if power else total) + coefficient
-    return total
+    return sk.astype(total, dtype)
 
 
 @fused("y", "x", "dx")

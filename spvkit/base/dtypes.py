@@ -21,11 +21,15 @@ Number: TypeAlias = Any
 BY_NAME: dict[str, DType] = {}
 _PYTHON_TYPES = {"bool": builtins.bool, "float": float, "complex": complex}
 _WORD_CODES = {"bool": "I", "int32": "i", "uint32": "I", "float32": "f"}
+_ML_DTYPES_FLAGS = 64
 _IN_NUMPY = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
 
 
 class DType:
     """An element type: a dtype for arrays, an annotation and a cast in kernels, and the IR's scalar type."""
+
+    # The hash is a slot that holds a C callable, since types are keys on every hot path.
+    __slots__ = ("__dict__", "__hash__", "__weakref__")
 
     def __init__(
         self,
@@ -64,6 +68,14 @@ class DType:
         self.zero = self.python_type(0)
         self.one = self.python_type(1)
         self.least, self.greatest = self._range()
+        self.__hash__ = (id(self) if host else self._numpy_hash()).__index__  # type: ignore[method-assign]
+
+    def _numpy_hash(self) -> int:
+        """That of the host's type, which equals this one. It is worked out from the same fields, with no import."""
+        kind = self.kind if self.in_numpy or self.is_complex or self.name == "float8_e5m2" else "V"
+        order = "|" if self.in_numpy and self.itemsize == 1 else "<"
+        flags = 0 if self.in_numpy else _ML_DTYPES_FLAGS
+        return hash((kind.encode(), order.encode(), flags, self.itemsize, self.part.itemsize))
 
     def _range(self) -> tuple[Number, Number]:
         if format := self.part.format:
@@ -112,8 +124,6 @@ class DType:
 
     def __eq__(self, other: object) -> builtins.bool:
         return self is (other if isinstance(other, DType) else _find(other))
-
-    __hash__ = object.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
         return as_dtype, (self.name,)

@@ -24,7 +24,8 @@ def _fraction(words: Array, dtype: DType) -> Array:
 @fused("words", "low", "high")
 def uniform(words: Array, low: Any, high: Any, dtype: DType) -> Array:
     low, high = sk.astype(low, dtype.accumulator), sk.astype(high, dtype.accumulator)
-    return sk.astype(low + (high - low) * _fraction(words, dtype), dtype)
+    span, fraction = high - low, _fraction(words, dtype)
+    return sk.astype(sk.where(sk.isinf(span), low * (1 - fraction) + high * fraction, low + span * fraction), dtype)
 
 
 def _exponential(words: Array, dtype: DType) -> Array:

@@ -134,6 +134,10 @@ def test_the_answer_is_numpys_or_a_more_exact_one(name, dtype, kind):
         lambda xp: xp.histogram(xp.asarray(np.float32(np.arange(71) / 100)), 7)[0],
         lambda xp: xp.histogram(xp.arange(34), 22, (0, 33))[0],
         lambda xp: xp.linspace(-0.3, 2.9, 41, dtype=xp.float64),
+        lambda xp: xp.bincount(xp.arange(10**5) % 2, xp.full(10**5, 0.1, xp.float32)).round(1).astype(xp.float32),
+        lambda xp: xp.isin(xp.asarray([2**62 + 1, 2**64 - 1, 2**62], xp.uint64), xp.asarray([2**62, -1])),
+        lambda xp: xp.dot(x := xp.asarray([200], xp.uint8), 2) + xp.inner(2, x) + xp.outer(x, 2),
+        lambda xp: xp.array_equal(xp.asarray([1_700_000_001]), [1_700_000_001.0]),
     ],
 )
 def test_known_traps(function):
@@ -145,6 +149,8 @@ def test_known_traps(function):
     [
         lambda xp: xp.nanargmax(xp.asarray([[1, 2], [np.nan, np.nan]]), 1),
         lambda xp: xp.digitize(xp.arange(3), [0, 2, 1]),
+        lambda xp: xp.histogram(xp.asarray([-3e38, 3e38], xp.float32), 2),
+        lambda xp: xp.histogram(xp.asarray([1e8, 1e8 + 8], xp.float32)),
         lambda xp: xp.random.default_rng(0).integers(xp.asarray([0, 5]), 5),
         lambda xp: xp.random.default_rng(0).normal(0, xp.asarray(-1.0)),
     ],

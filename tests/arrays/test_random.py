@@ -150,3 +150,8 @@ def test_threads_that_share_a_generator_get_distinct_draws(wrap):
     finally:
         sys.setswitchinterval(interval)
     assert len({x.tobytes() for x in draws}) == 400
+
+
+def test_a_uniform_range_may_be_wider_than_the_greatest_float():
+    drawn = np.asarray(sk.random.default_rng(0).uniform(-3e38, 3e38, 1000)) / 3e38
+    assert -1 <= drawn.min() < -0.9 and 0.9 < drawn.max() <= 1

@@ -16,6 +16,7 @@ from spvkit.ir.rewriter import Rewriter
 from spvkit.tensor.indexed_ops import CHECK, GATHER, SCAN
 from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, SPLAT, VIEW, tensor_of
 
+_ANALYZED = SPLAT, IOTA, VIEW, GATHER, CHECK, MAP, REDUCE, SCAN, CONTRACT
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
 
@@ -33,7 +34,7 @@ def _is_wide(dtype: DType) -> bool:
 class _Narrowing(Rewriter):
     def __init__(self) -> None:
         super().__init__()
-        self._intervals: dict[Value, Interval] = {}
+        self._interval = Intervals().of
         """Of the old function's values."""
         self._narrow: dict[Value, Value] = {}
         """The int32 counterparts of the old function's values."""
@@ -41,12 +42,9 @@ class _Narrowing(Rewriter):
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         if op.definition is CHECK:
             return self._check(op, *operands)
-        if op.definition not in (SPLAT, IOTA, VIEW, GATHER, MAP, REDUCE, SCAN, CONTRACT):
+        if op.definition not in _ANALYZED:
             return super().rewrite(op, operands)
         (old,), name = op.results, op.attributes.get("op")
-        interval = self._inferred(op) if old.dtype.is_integer else None
-        if interval and holds(old.dtype, interval):
-            self._intervals[old] = interval
         fits = _is_wide(old.dtype) and holds(int32, self._interval(old))
         narrow = [
             self._counterpart(source) if _is_wide(source.dtype) else new
@@ -71,7 +69,7 @@ class _Narrowing(Rewriter):
     def _check(self, op: Op, values: Value) -> Sequence[Value]:
         """One that cannot fail is dropped."""
         (source,), (old,), ends = op.operands, op.results, (op.attributes["low"], op.attributes["high"])
-        self._intervals[old] = low, high = self._interval(source)
+        low, high = self._interval(source)
         narrow = self._narrow.get(source) if holds(int32, ends) else None
         checked = narrow or values
         if not ends[0] <= low <= high < ends[1]:
@@ -88,21 +86,34 @@ class _Narrowing(Rewriter):
             return constant(value.number, int32)
         return self._narrow.get(value)
 
-    def _interval(self, value: Value) -> Interval:
-        if isinstance(value, Constant):
-            return value.number, value.number
-        return self._intervals.get(value) or (value.dtype.least, value.dtype.greatest)
+
+class Intervals:
+    """Those of integer tensors, each worked out when it is first asked for."""
+
+    def __init__(self) -> None:
+        self._known: dict[Value, Interval] = {}
+
+    def of(self, wanted: Value) -> Interval:
+        pending = [wanted]
+        while wanted not in self._known:
+            value = pending[-1]
+            op = value.op if value.op and _is_analyzed(value.op) else None
+            if unknown := [source for source in (op.operands if op else ()) if source not in self._known]:
+                pending.append(unknown[0])
+                continue
+            found = (value.number,) * 2 if isinstance(value, Constant) else op and self._inferred(op)
+            whole = value.dtype.least, value.dtype.greatest
+            self._known[pending.pop()] = found if found and holds(value.dtype, found) else whole
+        return self._known[wanted]
 
     def _inferred(self, op: Op) -> Interval | None:
         """Of the exact result and of every partial one. Where that leaves the type, the result may have wrapped."""
         if op.definition is IOTA:
             return 0, max(op.attributes["length"] - 1, 0)
-        if not all(value.dtype.is_integer or value.dtype.is_bool for value in op.operands):
-            return None
-        intervals = list(map(self._interval, op.operands))
+        intervals = [self._known[value] for value in op.operands]
         if op.definition is MAP:
             return mapped(op.attributes["op"], *intervals)
-        if op.definition in (SPLAT, VIEW, GATHER):
+        if op.definition in (SPLAT, VIEW, GATHER, CHECK):
             return intervals[0]
         length = op.attributes.get("chunk") or tensor_of(op.operands[0]).shape[-1]
         if op.definition is CONTRACT:
@@ -111,6 +122,14 @@ class _Narrowing(Rewriter):
             total = _summed(intervals[0], length)
             return at_corners(operator.add, total, intervals[1]) if op.definition is SCAN else total
         return union(*intervals) if op.attributes["combine"] in ("minimum", "maximum") else None
+
+
+def _is_analyzed(op: Op) -> bool:
+    return (
+        op.definition in _ANALYZED
+        and op.results[0].dtype.is_integer
+        and all(value.dtype.is_integer or value.dtype.is_bool for value in op.operands)
+    )
 
 
 def _summed(interval: Interval, length: int) -> Interval:
