@@ -8,10 +8,12 @@ from typing import Any
 
 import spvkit as sk
 from spvkit.api.array import Array
+from spvkit.api.checks import require
 from spvkit.base.errors import BadValueError
 from spvkit.base.promotion import promote
 from spvkit.onnx.registry import chosen, op
-from spvkit.onnx.values import MAX_KNOWN, Value, converted, dtype_of, known, namespace, on_device, widened
+from spvkit.onnx.values import MAX_KNOWN, Value, converted, dtype_of, known, namespace, on_device, setting, widened
+from spvkit.spirv.text import printable
 from spvkit.tensor.shapes import broadcast_shapes
 
 _SAME_NAMES = "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Expm1 IsNaN Log Log1p Sin Sinh Tan Tanh"
@@ -79,11 +81,19 @@ def mean(*operands: Array) -> Value:
     return converted(reduce(sk.add, map(widened, operands)) / len(operands), operands[0].dtype)
 
 
+def _check_divisor(b: Value) -> None:
+    """As in onnxruntime, an integer 0 is a fault. A trial's values mean nothing."""
+    if not (shared := setting.get()).is_trial:
+        place = f"{printable(shared.node)}: " if isinstance(b, Array) else ""
+        require(b != 0, f"{place}an integer is divided by zero")
+
+
 @op("Div")
 def divide(a: Value, b: Value) -> Value:
     """Integers are truncated."""
     if not dtype_of(a).is_integer:
         return a / b
+    _check_divisor(b)
     quotient = a // b
     if dtype_of(a).category == "uint":
         return quotient
@@ -94,6 +104,8 @@ def divide(a: Value, b: Value) -> Value:
 def modulo(a: Value, b: Value, *, fmod: int = 0) -> Value:
     xp = namespace(a)
     if not fmod:
+        if dtype_of(a).is_integer:
+            _check_divisor(b)
         return a % b
     return a - divide(a, b) * b if dtype_of(a).is_integer else xp.copysign(xp.abs(a) % xp.abs(b), a)
 
@@ -101,6 +113,12 @@ def modulo(a: Value, b: Value, *, fmod: int = 0) -> Value:
 @op("Pow")
 def power(x: Value, y: Value) -> Value:
     base, exponent = dtype_of(x), dtype_of(y)
+    if exponent.is_integer and not base.is_integer:
+        # The exponent keeps its type, since a float may not have its last bit, which decides the sign.
+        return converted(namespace(x).pow(widened(x), y), base)
+    if exponent.is_integer and not isinstance(y, Array) and (y < 0).any():
+        # NumPy would refuse these.
+        x, y = on_device(x), on_device(y)
     # In float32 a whole power could fall just short of its integer.
     common = base if exponent.is_integer else sk.float64 if base.is_integer else promote(base, exponent)
     return converted(namespace(x).pow(converted(x, common), converted(y, common)), base)

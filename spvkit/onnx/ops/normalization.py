@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import spvkit as sk
 from spvkit.api.array import Array
@@ -52,6 +53,14 @@ def batch_normalization(
 def instance_normalization(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Value:
     mean, variance = _moments(x, tuple(range(2, x.ndim)))
     return (x - mean) * sk.rsqrt(variance + epsilon) * _by_channel(scale, x) + _by_channel(bias, x)
+
+
+@op("MeanVarianceNormalization")
+@rounds_once
+def mean_variance_normalization(x: Array, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Value:
+    """The standard's function subtracts the squared mean from the mean square, which cancels."""
+    mean, variance = _moments(x, tuple(axes))
+    return (x - mean) / (sk.sqrt(variance) + epsilon)
 
 
 @op("LayerNormalization")

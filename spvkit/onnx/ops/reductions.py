@@ -54,7 +54,7 @@ def _mean(x: Value, axes: Axes) -> Value:
         rest = _sum(x % count, axes)
         floor = _sum(x // count, axes) + rest // count
         return namespace(x).where((floor < 0) & (rest % count != 0), floor + 1, floor)
-    return divide(_sum(x, axes), count)
+    return divide(_sum(x, axes), max(count, 1) if dtype_of(x).is_integer else count)
 
 
 def _real(x: Value) -> Value:

@@ -12,6 +12,9 @@ from spvkit.onnx.ops.shapes import concat, sliced, split_, unsqueeze
 from spvkit.onnx.registry import op
 from spvkit.onnx.values import Host, Value, on_device
 
+MAX_ITEMS = 200_000
+"""Each is an object on the host, and one node can ask for billions."""
+
 
 def _position(items: tuple[Any, ...], position: int, beyond: int = 0) -> int:
     if not -len(items) <= position < len(items) + beyond:
@@ -52,6 +55,8 @@ def split_to_sequence(x: Any, split: Host | None = None, *, axis: int = 0, keepd
         return tuple(split_(x, split.tolist(), axis=axis, outputs=split.size))
     step, is_dropped = 1 if split is None else split.item(), split is None and not keepdims
     starts = range(0, x.shape[as_axis(axis, x.ndim)], step)
+    if len(starts) > MAX_ITEMS:
+        raise BadValueError(f"a sequence may have {MAX_ITEMS:,} items, not {len(starts):,}")
     return tuple(sliced(x, axis, start if is_dropped else slice(start, start + step)) for start in starts)
 
 
