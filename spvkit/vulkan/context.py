@@ -174,7 +174,7 @@ class Context:
             self.free(between)
         elif nbytes:
             self._locked(
-                self._queue.copy, source, source_offset, target, target_offset, nbytes, touches=(source, target)
+                self._transfers.copy, source, source_offset, target, target_offset, nbytes, touches=(source, target)
             )
 
     def pipeline(self, *fields: Any, **named: Any) -> Pipeline:

@@ -11,6 +11,7 @@ from spvkit.vulkan.memory import READBACK, UPLOAD, Allocation, Block, memory_typ
 from spvkit.vulkan.queue import Queue
 
 CHUNK_BYTES = 4 << 20
+_FEW_BYTES = 16
 _UPLOAD_CHUNKS = 4
 _READBACK_CHUNKS = 2
 
@@ -82,6 +83,14 @@ class Transfers:
                 chunk, start, size = behind
                 self._queue.wait(chunk.written)
                 vk.ffi.memmove(target + start, chunk.address(0), size)
+
+    def copy(self, source: Allocation, source_offset: int, target: Allocation, target_offset: int, nbytes: int) -> None:
+        """The host moves a few bytes of idle, mapped memory itself, so that reading them needs no submission."""
+        is_mapped = source.block.pointer is not None and target.block.pointer is not None
+        if nbytes <= _FEW_BYTES and is_mapped and self._queue.has_finished(max(source.used, target.used)):
+            vk.ffi.memmove(target.address(target_offset), source.address(source_offset), nbytes)
+        else:
+            self._queue.copy(source, source_offset, target, target_offset, nbytes)
 
     def fill(self, target: Allocation, offset: int, nbytes: int, word: int) -> None:
         target.require_range(offset, nbytes)

@@ -64,6 +64,53 @@ def test_what_cannot_be_written_is_refused(code):
             run(sk.asarray(X), 1)
 
 
+OF_THE_HOST = """
+xp.reshape(x, -1); xp.ravel(x); xp.transpose(x); xp.moveaxis(x, 0, 1); xp.squeeze(x); xp.expand_dims(x, 0); xp.flip(x)
+xp.rot90(x); xp.atleast_3d(x); xp.broadcast_arrays(x, 1)[0]; xp.split(x, 2)[0]; xp.hsplit(x, 3)[0]; xp.unstack(x)[0]
+xp.real(z); xp.imag(z); xp.real(x); xp.diff(x, 0); xp.einsum('ijk->kji', x); xp.linalg.matrix_transpose(x)
+"""
+
+
+@pytest.mark.parametrize("code", expressions(OF_THE_HOST))
+def test_a_view_of_a_numpy_array_is_read_only(code):
+    def function():
+        select(code, sk, X, Z, 1)[...] = 7
+
+    np.testing.assert_array_equal(select(code, sk, X, Z, 1), select(code, np, X, Z, 1))
+    for run in function, sk.jit(function):
+        with pytest.raises(ValueError, match="read-only"):
+            run()
+
+
+def test_what_numpy_would_copy_can_be_written():
+    for copy in sk.reshape([1, 2], -1), sk.reshape(X, -1, copy=True), sk.meshgrid(X[0, 0])[0], sk.diff(X):
+        copy += 1
+
+
+@pytest.mark.parametrize(
+    "code", expressions("x.reshape(1); x[None]; xp.atleast_2d(x); x.T; x.squeeze(); x.real; x.imag")
+)
+def test_no_write_reaches_a_scalar_through_a_view(code):
+    def function(xp, z):
+        found = []
+        for scalar in z.sum(), z.real.max(), z[1, 1, 1] * 2:
+            view = select(code, xp, scalar, None, None)
+            view += 1
+            found += scalar, view
+        return found
+
+    for run in function, sk.jit(function, static_argnames="xp"):
+        assert [x.tolist() for x in run(sk, sk.asarray(Z))] == [x.tolist() for x in function(np, Z)]
+
+
+def test_an_element_of_an_idle_array_is_read_without_a_submission():
+    x = sk.asarray(X)
+    x.device.synchronize()
+    before = x.device.context.stats.submissions
+    assert [float(element) for element in x[1, 2]] == X[1, 2].tolist()
+    assert x.device.context.stats.submissions == before or not x.device.context.shares_host_memory
+
+
 def running_total(xp, x, i):
     total = x[0]
     total += x[i]
