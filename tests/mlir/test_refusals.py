@@ -105,6 +105,13 @@ def test_calls_that_multiply_are_refused_before_they_are_inlined(load):
         load("func.func @f0() { return }\n" + "".join(calls))
 
 
+def test_aliases_that_multiply_are_refused(tmp_path):
+    aliases = "".join(f"!t{n + 1} = tuple<!t{n}, !t{n}>\n" for n in range(40))
+    (path := tmp_path / "f.mlir").write_text(f"!t0 = f32\n{aliases} func.func @f(%x: !t40) {{ return }}")
+    with pytest.raises(sk.CompileError, match="!t16 expands to more than 1,000,000 characters"):
+        mlir.load(path)
+
+
 def test_loops_that_multiply_are_refused_before_they_are_unrolled(load):
     pair = "memref<f32>, memref<f32>"
     swaps, conditions = "", "%k0 = arith.constant false"

@@ -27,6 +27,7 @@ from spvkit.mlir.reading.draft import SYNTAX, Draft
 from spvkit.mlir.reading.literals import Plain, element_of, from_bytes, from_numbers
 
 MAX_NESTING = 48
+MAX_EXPANSION = 1_000_000
 GENERIC_FORM = "`mlir-opt --mlir-print-op-generic` writes the generic form, which spvkit reads"
 _OPERATORS = {kind.get_token(): kind for kind in AffineBinaryOpKind}
 
@@ -57,6 +58,7 @@ class Reader(Parser):
         self._text, self._path = text, path
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
         self._depth = 0
+        self._alias_lengths: dict[str, int] = {}
         self.places: dict[Operation, tuple[str, Location]] = {}
         """Each op's name, and where that stands."""
         self.blobs: dict[str, bytes] = {}
@@ -65,6 +67,17 @@ class Reader(Parser):
     def location(self, position: int) -> Location:
         line = bisect_right(self._line_starts, position)
         return Location(self._path, line, len(self._text[self._line_starts[line - 1] : position].encode()) + 1)
+
+    def _parse_alias_def(self) -> None:
+        """A few lines of aliases that each use the last one twice can stand for terabytes."""
+        start = self.pos
+        super()._parse_alias_def()  # type: ignore[no-untyped-call]
+        name, _, text = (part.strip() for part in self._text[start : self.pos].partition("="))
+        used = () if text.startswith("loc") else re.findall(r"[#!][\w$.-]+", text)
+        added = sum(self._alias_lengths.get(alias, 0) for alias in used)
+        if added > max(MAX_EXPANSION, len(self._text)):
+            raise CompileError(f"{name} expands to more than {MAX_EXPANSION:,} characters", self.location(start))
+        self._alias_lengths[name] = len(text) + added
 
     def parse_operation(self) -> Operation:
         names = self._parse_op_result_list()
