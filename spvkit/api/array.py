@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -14,6 +15,7 @@ from spvkit.api.array_methods import OPERANDS, ArrayMethods
 from spvkit.api.printing import described, printed
 from spvkit.base.dtypes import as_dtype
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, OutOfRangeError, ShapeError
+from spvkit.base.location import is_asked_by_spvkit
 from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.storage import Storage, View
 from spvkit.tensor.layout import Layout
@@ -258,6 +260,29 @@ class Element(ArrayScalar, ReadOnlyArray):
     def viewed(self, layout: Layout) -> Array:
         """Whoever writes it means to write the source, so it is not a writable copy."""
         return (ReadOnlyArray if layout.shape else Element)(self.storage, self.dtype, layout)
+
+
+class NumPyArgument(Array):
+    """What stands in a trace for an argument that is a NumPy array. To the user's code it has that class."""
+
+    __slots__ = ()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return NumPyArgument if is_asked_by_spvkit() else np.ndarray
+
+    def hide_class(self) -> Callable[[], None]:
+        """`isinstance` goes by the real class too, so until the result is called, that is no Array."""
+        _set_class(self, _NoArray)
+        return partial(_set_class, self, NumPyArgument)
+
+
+class _NoArray(View):
+    __slots__ = ()
+    __class__ = property(lambda _: np.ndarray)
+
+
+_set_class = vars(object)["__class__"].__set__
 
 
 def as_class(kind: type[Array], array: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from spvkit.api import aliases, tracing
-from spvkit.api.array import Array
+from spvkit.api.array import Array, NumPyArgument
 from spvkit.api.compiled import Argument, Compiled, Number, Result, Routing
 from spvkit.api.signature import Call, Instance, LeafKind, Signature, Static
 from spvkit.api.traced_numbers import TracedNumber, formulas_for, is_traced, value_of
@@ -147,7 +147,7 @@ def _result(trace: Trace, leaf: Any, outputs: dict[Cell, int]) -> Any:
             f"a jitted function returns arrays and numbers, in tuples, lists and dicts; not a {type(leaf).__name__}"
         )
     cell, layout = array.storage, array.layout
-    kind = type(leaf) if isinstance(leaf, Array) and type(leaf) is not WeakArray else Array
+    kind = type(leaf) if isinstance(leaf, Array) and type(leaf) not in (WeakArray, NumPyArgument) else Array
     if cell.parameter:
         return Result(trace.cells.index(cell), array.dtype, layout, of_input=True, kind=kind)
     if cell not in outputs and layout.size < tensor_of(cell.value).size:

@@ -10,7 +10,7 @@ import numpy as np
 import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.arguments import array_dtype, common_device, is_number
-from spvkit.api.array import Array, ArrayScalar, ReadOnlyArray, as_class
+from spvkit.api.array import Array, ArrayScalar, NumPyArgument, ReadOnlyArray, as_class
 from spvkit.api.casts import cast_target
 from spvkit.api.jit import as_operands
 from spvkit.api.struct_arrays import StructArray
@@ -29,7 +29,7 @@ from spvkit.tensor.trace import active_trace
 def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Array:
     """Copies host data to the device. A device array is given back as it is, unless something must change."""
     dtype = None if dtype is None else cast_target(obj, dtype)
-    if isinstance(obj, ArrayScalar) and copy is not False:
+    if isinstance(obj, ArrayScalar | NumPyArgument) and copy is not False:
         obj, copy = as_class(Array, obj), True
     if isinstance(obj, Array):
         moved = obj if device is None else obj.to_device(device)

@@ -14,8 +14,9 @@ import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.casts import astype as astype
-from spvkit.api.jit import as_operands, fused, takes_out
+from spvkit.api.jit import as_operands, at_once, fused, takes_out
 from spvkit.api.traced_numbers import compute, is_traced, value_of
+from spvkit.api.weak_arrays import WeakArray, differ_when_rounded
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType, as_dtype
 from spvkit.base.errors import BadValueError, DTypeError
@@ -24,6 +25,9 @@ from spvkit.ir import scalar_ops as ops
 from spvkit.ir.opdef import REGISTRY, OpDef
 from spvkit.ir.signatures import on_bools, operand_type
 from spvkit.tensor.shapes import as_integer
+from spvkit.tensor.trace import active_trace
+
+_REALS = (int, float)
 
 
 def _map(definition: OpDef, *operands: Any) -> Array:
@@ -239,6 +243,11 @@ def where(condition: Any, /) -> tuple[Array, ...]: ...
 def where(condition: Any, x1: Any, x2: Any, /) -> Array: ...
 def where(condition: Any, x1: Any = None, x2: Any = None, /) -> Any:
     """With only a condition it is `nonzero`, as in NumPy."""
+    if type(condition) is Array and type(x1) in _REALS and type(x2) in _REALS and not active_trace():
+        # The result then needs no copy of the condition.
+        a, b = (x1, x2) if type(x1) is type(x2) else (x1 * 1.0, x2 * 1.0)
+        if differ_when_rounded(a, b):
+            return WeakArray.of(_select_rounded((condition, a, b), {}), ((None, a), (None, b)))
     return sk.nonzero(condition) if x1 is None and x2 is None else _select(condition, x1, x2)
 
 
@@ -246,6 +255,13 @@ def where(condition: Any, x1: Any = None, x2: Any = None, /) -> Any:
 def _select(condition: Any, x1: Any, x2: Any, /) -> Array:
     dtype = common_type(*tracing.operand_types([x1, x2]), widens_signs=True)
     return tracing.map_elements(ops.SELECT, [condition, x1, x2], [dtypes.bool, dtype, dtype], dtype)
+
+
+def _rounded(condition: Any, x1: Any, x2: Any, /) -> Array:
+    return copy(_select(condition, x1, x2))
+
+
+_select_rounded = at_once(_rounded).run
 
 
 @fused("x", "min", "max", "a_min", "a_max")

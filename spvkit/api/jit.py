@@ -21,6 +21,7 @@ from spvkit.api.program import Program
 from spvkit.api.signature import Call, Given, Signature
 from spvkit.api.staging import overlap
 from spvkit.api.state.history import History
+from spvkit.api.state.tracer import call_untraced
 from spvkit.base.dtypes import DEFAULTS, float64
 from spvkit.base.errors import ArgumentError, BadValueError, CompileError
 from spvkit.base.recent import Recent
@@ -276,6 +277,11 @@ def jit(
     return make if function is None else make(function)
 
 
+def at_once(body: Callable[..., Any], static: Collection[str] = ()) -> Jit:
+    """For an array function that is called outside a trace."""
+    return Jit(body, static, Options(dynamic_sizes=True), watch=False)
+
+
 def fused(*operands: str, is_copy: bool = False) -> Callable[[_Function], _Function]:
     """Makes an array function of a body that runs in a trace. The parameters that are not operands are static.
 
@@ -303,10 +309,9 @@ def fused(*operands: str, is_copy: bool = False) -> Callable[[_Function], _Funct
                 keywords.update(zip(named, converted[len(given) :], strict=True))
             has_out = "out" in keywords
             if active_trace():
-                return (writing if has_out else body)(*arguments, **keywords)
+                return call_untraced(writing if has_out else body, arguments, keywords)
             if has_out not in eager:
-                chosen = writing if has_out else body
-                eager[has_out] = Jit(chosen, names[len(operands) :], Options(dynamic_sizes=True), watch=False)
+                eager[has_out] = at_once(writing if has_out else body, names[len(operands) :])
             result = eager[has_out].run(arguments, keywords)
             return keywords["out"] if has_out and keywords["out"] is not None else result
 

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from spvkit.api.arguments import ArraySpec, array_dtype, is_number
-from spvkit.api.array import Array
+from spvkit.api.array import Array, NumPyArgument
 from spvkit.api.state.objects import is_constant
 from spvkit.api.traced_numbers import is_weak, value_of
 from spvkit.api.tracing import require_unmasked
 from spvkit.api.trees import Node, Structure, flatten, leaf_names, unflatten
-from spvkit.api.weak_arrays import WeakArray
+from spvkit.api.weak_arrays import WeakArray, structure_for
 from spvkit.base.dtypes import OF_PYTHON, DType
 from spvkit.base.errors import ArgumentError
 from spvkit.runtime.storage import Operand, View
@@ -112,7 +112,9 @@ class Signature:
                     kinds.append(value._binding.operand)
                 elif type(value) in self._numbers:
                     kinds.append(type(value))
-                elif isinstance(value, Array) and value._binding and type(value) is not WeakArray:
+                elif type(value) is WeakArray:
+                    return (is_guarded and _split_weak(arguments)) or self._split(arguments, keywords, is_guarded)
+                elif isinstance(value, Array) and value._binding:
                     classes += ((len(kinds), type(value)),)
                     kinds.append(value._binding.operand)
                 elif type(value) is bool:
@@ -131,6 +133,8 @@ class Signature:
         leaves: list[Any] = []
         kinds: list[LeafKind] = []
         structures: list[Structure] = []
+        classes: list[tuple[int, type]] = []
+        marked = (Array, np.ndarray) if self._is_users and is_guarded else Array
         for name, value in zip(self._names(len(arguments), keywords), (*arguments, *keywords.values()), strict=True):
             if name in self._static:
                 structures.append(None)
@@ -139,17 +143,18 @@ class Signature:
                 continue
             structures.append(flatten(value, leaves, (Node, WeakArray) if is_guarded else Node))
             for position in range(len(kinds), len(leaves)):
-                leaves[position] = leaf = value_of(leaves[position])
+                if type(leaf := leaves[position]) is Array and leaf._binding:
+                    kinds.append(leaf._binding.operand)
+                    continue
+                leaves[position] = leaf = value_of(leaf)
                 kind = type(leaf) if type(leaf) in self._numbers else _kind(name, leaf)
                 kinds.append(kind or self._static_kind(name, leaf, is_guarded))
                 if type(kinds[-1]) is Instance:
                     self._instance_types.add(type(leaf))
-        classes = tuple(
-            (at, type(leaf))
-            for at, leaf in enumerate(leaves)
-            if type(leaf) not in _PLAIN and isinstance(leaf, Array) and type(kinds[at]) is Operand
-        )
-        return leaves, Call(len(arguments), tuple(keywords), tuple(structures) * any(structures), tuple(kinds), classes)
+                elif type(kind) is Operand and type(leaf) not in _PLAIN and isinstance(leaf, marked):
+                    classes.append((position, type(leaf) if isinstance(leaf, Array) else NumPyArgument))
+        nesting = tuple(structures) * any(structures)
+        return leaves, tuple.__new__(Call, (len(arguments), tuple(keywords), nesting, tuple(kinds), tuple(classes)))
 
     def _static_kind(self, name: str, value: Any, is_guarded: bool) -> Static | Instance:
         if self._is_users and not is_constant(value):
@@ -187,6 +192,29 @@ def _kind(name: str, leaf: Any) -> LeafKind | None:
     return None
 
 
+def _split_weak(arguments: tuple[Any, ...]) -> tuple[Sequence[Any], Call] | None:
+    """The quick way for arguments that are only arrays, floats and integers."""
+    leaves: list[Any] = []
+    kinds: list[LeafKind] = []
+    structures: list[Structure] = []
+    for value in arguments:
+        leaves.append(value)
+        if (kind := type(value)) is float or kind is int:
+            kinds.append(kind)
+        elif (kind is Array or kind is WeakArray) and value._binding:
+            kinds.append(value._binding.operand)
+        else:
+            return None
+        if kind is not WeakArray:
+            structures.append(None)
+            continue
+        structures.append(structure_for(len(value.cases)))
+        for where, number in value.cases:
+            leaves += where, number
+            kinds += _NONE if where is None else where.binding().operand, type(number)
+    return leaves, tuple.__new__(Call, (len(arguments), (), tuple(structures), tuple(kinds), ()))
+
+
 def _static(name: str, value: Any) -> Static:
     try:
         hash(value)
@@ -197,4 +225,5 @@ def _static(name: str, value: Any) -> Static:
     return Static(value, repr(value) if isinstance(value, int | float | complex | np.generic | tuple | DType) else "")
 
 
+_NONE = _static("", None)
 _BOOLS = {value: _static("", value) for value in (False, True)}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TypeGuard
 
@@ -13,7 +12,7 @@ from spvkit.api.array import Array
 from spvkit.api.formulas import FUNCTIONS, Computation, Formulas, function_named
 from spvkit.base.dtypes import DEFAULTS, DType, scalar_dtype
 from spvkit.base.errors import CompileError
-from spvkit.base.location import is_own_file
+from spvkit.base.location import is_asked_by_spvkit
 from spvkit.tensor.trace import UNKNOWN_VALUE, Trace, active_trace
 
 _ARRAY_FUNCTIONS = {"truediv": "divide", "floordiv": "floor_divide", "mod": "remainder"}
@@ -66,10 +65,10 @@ class TracedNumber:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return Array if _is_asked_by_spvkit() and self.trace is active_trace() else type(self.value)
+        return Array if is_asked_by_spvkit() and self.trace is active_trace() else type(self.value)
 
     def __getattr__(self, name: str) -> Any:
-        if not (_is_asked_by_spvkit() and self.trace is active_trace()):
+        if not (is_asked_by_spvkit() and self.trace is active_trace()):
             if name.startswith("__") or not hasattr(self.value, name) or name in ("dtype", "shape", "ndim", "size"):
                 return getattr(type(self.value)() if name[0] != "_" else object(), name)
             if name in ("real", "imag"):
@@ -81,7 +80,7 @@ class TracedNumber:
         return getattr(traced(self), name)
 
     def __getitem__(self, key: Any) -> Any:
-        return self.__getattr__("__getitem__")(key) if _is_asked_by_spvkit() else known(self)[key]
+        return self.__getattr__("__getitem__")(key) if is_asked_by_spvkit() else known(self)[key]
 
     __iter__ = None
 
@@ -175,10 +174,6 @@ class TracedNumber:
     __eq__, __ne__ = _operator("eq", "equal"), _operator("ne", "not_equal")
 
 
-def _is_asked_by_spvkit() -> bool:
-    return is_own_file(sys._getframe(2).f_code.co_filename)
-
-
 def _needs_device(operands: Iterable[Any]) -> bool:
     return any(x.is_argument if is_traced(x) else isinstance(x, Array) for x in operands)
 
@@ -252,7 +247,7 @@ def converted(number: Any, kind: type) -> Any:
 
 def pinned(number: Any) -> Any:
     """The value. The trace then holds only for calls that bring the same."""
-    if is_traced(number):
+    if is_traced(number) and not number.trace.is_printing:
         if (conditions := number.trace.conditions) is None:
             raise CompileError(UNKNOWN_VALUE)
         conditions.append(TracedNumber(number.trace, None, number.name, "expect", (number, number.value), False))
@@ -261,7 +256,7 @@ def pinned(number: Any) -> Any:
 
 def known(number: Any) -> Any:
     """`pinned`, for a use that would need a trace for every value. An argument must be named static for that."""
-    if is_traced(number) and number.is_argument:
+    if is_traced(number) and number.is_argument and not number.trace.is_printing:
         raise CompileError(UNKNOWN_VALUE)
     return pinned(number)
 

@@ -186,7 +186,7 @@ def _cases(definition: OpDef, operands: Sequence[Any], types: Sequence[DType], s
     selects = definition is ops.SELECT
     if not (selects or definition in ops.KINDS) or not all(map(is_weak_operand, operands[selects:])):
         return None
-    given = [x.cases if type(x) is WeakArray else [(None, as_python_number(x))] for x in operands[selects:]]
+    given = [_with_conditions(x) if type(x) is WeakArray else [(None, as_python_number(x))] for x in operands[selects:]]
     if (sum if selects else prod)(map(len, given)) > MAX_CASES:
         return None
     given = [[(where, converted(n, types[-1].python_type)) for where, n in cases] for cases in given]
@@ -203,6 +203,14 @@ def _cases(definition: OpDef, operands: Sequence[Any], types: Sequence[DType], s
     ]
 
 
+def _with_conditions(array: WeakArray) -> list[Case]:
+    def holds(number: Any) -> Array:
+        operands = tensor(array.rounded()), tensor(number, array.dtype, array.shape)
+        return wrap(apply(MAP, *operands, op=ops.EQUAL.name, dtype=dtypes.bool))
+
+    return [*((holds(n) if where is None else where, n) for where, n in array.cases[:-1]), array.cases[-1]]
+
+
 def _chosen(cases: Sequence[Case], dtype: DType, shape: Shape, written: Value | None = None) -> Array:
     value = written or _tensor_of_cases(cases, dtype, shape)
     return wrap(value) if dtype.is_bool else WeakArray.of(wrap(value), cases, None if written else value)
@@ -216,7 +224,7 @@ def _tensor_of_cases(cases: Sequence[Case], dtype: DType, shape: Shape) -> Value
 
 
 def _with_all_digits(array: WeakArray, dtype: DType, shape: Shape) -> Value:
-    exact = _tensor_of_cases(array.cases, dtype, shape)
+    exact = _tensor_of_cases(_with_conditions(array), dtype, shape)
     if _is_unwritten(array):
         return exact
     return _select(_matches_cases(array, shape), exact, tensor(array.rounded(), dtype, shape))
@@ -227,7 +235,7 @@ def _is_unwritten(array: WeakArray) -> bool:
 
 
 def _matches_cases(array: WeakArray, shape: Shape) -> Value:
-    held, expected = tensor(array.rounded(), None, shape), _tensor_of_cases(array.cases, array.dtype, shape)
+    held, expected = tensor(array.rounded(), None, shape), _tensor_of_cases(_with_conditions(array), array.dtype, shape)
     return apply(MAP, held, expected, op=ops.EQUAL.name, dtype=dtypes.bool)
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import chain, count
+from functools import cache
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from spvkit.api.array import Array
+from spvkit.api.trees import Branch
 from spvkit.ir.core import Value
 from spvkit.tensor.layout import Layout
 
@@ -17,7 +19,10 @@ MAX_CASES = 8
 
 
 Case: TypeAlias = tuple[Array | None, Any]
-"""A condition and a number. The last case has no condition, and all the elements that no earlier one took."""
+"""A condition and a number. The last case has no condition, and all the elements that no earlier one took.
+
+An earlier one has none if the numbers differ when rounded, so that the elements themselves tell which they are.
+"""
 
 
 class WeakArray(Array):
@@ -52,9 +57,19 @@ class WeakArray(Array):
 
     def _to_tree(self) -> tuple[int, dict[str, Any]]:
         parts = [self.rounded(), *chain.from_iterable(self.cases)]
-        return len(self.cases), dict(zip(map(str, count()), parts, strict=False))
+        return len(self.cases), dict(zip(structure_for(len(self.cases)).keys, parts, strict=True))
 
     @classmethod
     def _from_tree(cls, static: Any, parts: dict[str, Any]) -> WeakArray:
         rounded = next(rest := iter(parts.values()))
         return cls.of(rounded, list(zip(rest, rest)))  # noqa: B905
+
+
+@cache
+def structure_for(cases: int) -> Branch:
+    return Branch(WeakArray, tuple(map(str, range(1 + 2 * cases))), (None,) * (1 + 2 * cases), cases)
+
+
+def differ_when_rounded(a: float, b: float) -> bool:
+    """In float32, on a device that flushes subnormals. False where that is in doubt."""
+    return abs(a - b) > 1e-30 + 1e-6 * abs(a) and abs(a) < 1e30

@@ -45,6 +45,11 @@ def is_own_file(file: str) -> bool:
     return file.startswith(_PACKAGE)
 
 
+def is_asked_by_spvkit() -> bool:
+    """Whether the caller was itself called by spvkit's code."""
+    return is_own_file(sys._getframe(2).f_code.co_filename)
+
+
 def user_frame() -> FrameType | None:
     """The frame of user code that called into spvkit; None when the command line did."""
     frame: FrameType | None = sys._getframe(1)

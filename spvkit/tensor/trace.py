@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -94,6 +95,8 @@ class Trace:
         """What a later call's numbers must meet. None for a program, which cannot be traced again."""
         self.is_watched = False
         """Whether the Python state that the function uses is being tracked."""
+        self.is_printing = False
+        """Whether Python may see traced numbers freely, since it only prints them."""
         self.taken_hosts: list[Any] = []
         """Each NumPy array that an op was given, in order."""
         self.kept_hosts: dict[int, Any] = {}
@@ -109,6 +112,10 @@ class Trace:
             yield self
         finally:
             _active.reset(token)
+
+    def suspend(self) -> Callable[[], None]:
+        """Array functions run at once, until the result is called."""
+        return partial(_active.reset, _active.set(None))
 
     @contextmanager
     def inside(self, region: Region) -> Iterator[Region]:

@@ -2,24 +2,28 @@
 
 import functools
 import gc
+import io
 import os
+import pdb
 import random
 import sys
+import threading
 import types
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.api.state import source
+from spvkit.api.state import frames, source
 
 pytestmark = pytest.mark.device
 
 PRELUDE = """
 import collections, contextlib, contextvars, copy, dataclasses, datetime, functools, itertools, logging, math, operator
-import os, random, sys, threading, time, types, typing, uuid, weakref
+import inspect, os, random, re, sys, threading, time, types, typing, uuid, weakref
 import numpy as np, spvkit as sk
 
 class Layer:
@@ -196,6 +200,9 @@ def run_both_ways(code, between="", call="f(x)", turns=4):
         ("[x * a for a, _ in zip(*hosts)], [x * n for n in hosts[int('0')]]", "hosts[0][:] = t % 2"),
         ("[x * row for row in table]", "table[:] = t"),
         ("x[host > 0] * len(host)", "host[0] = t % 2"),
+        ("x * len(dir(layer)) * dict(inspect.getmembers(plain))['n']", "layer.other = plain.n = t % 2"),
+        ("x * len(re.sub('a', lambda _: str(scale), 'aa'))", "scale = 'b' * (t % 2)"),
+        ("x * getattr(np, 'sqrt'[: len(x) + 2])(scale)", "scale = t % 2"),
     ],
 )
 def test_a_change_to_what_was_read_is_seen(expression, change, traces):
@@ -216,6 +223,22 @@ def test_a_change_to_what_was_read_is_seen(expression, change, traces):
         ("ref = weakref.ref(layer)\ndef f(x): return x * ref().w", "layer.w = new(t)"),
         ("one = functools.cache(lambda: data)\ndef f(x): return x * one().w", "data.w = new(t)"),
         ("one = functools.cache(lambda key: data)\ndef f(x): return x * one(key=1).w", "data.w = new(t)"),
+        ("parent = weakref.proxy(layer)\ndef f(x): return x * parent.w", "layer.w = new(t)"),
+        ("p = np.poly1d([1, 2])\ndef f(x): return x * float(p(2))", "p[0] = t % 2"),
+        ("rows = np.ones(2, [('k', 'f')])\ndef f(x): return x * rows['k']", "rows['k'] = t"),
+        ("row = np.ones(2, [('k', 'f')])[0]\ndef f(x): return x * row['k']", "row['k'] = t % 2"),
+        ("g = functools.partial(operator.mul, new(1))\ndef f(x): return g(x)", "g = functools.partial(g.func, new(t))"),
+        ("made = functools.cache(new)\ndef f(x): return x * made(max(x.shape))", "made(2)[...] = t"),
+        ("made = functools.cache(sk.ones)\ndef f(x): return x * made(2, sk.int32)", "made(2, sk.int32)[...] = t"),
+        ("made = functools.lru_cache(lambda n: new(n))\ndef f(x): return x * made(*x.shape)", "made(2)[...] = t"),
+        (
+            "Layer.made = functools.cache(lambda _, n: new(n))\ndef f(x): return x * layer.made(2)",
+            "layer.made(2)[:] = t",
+        ),
+        (
+            "by = {id(w): n for n, w in enumerate(weights)}\ndef f(x): return x * by[id(weights[0])]",
+            "weights.reverse()",
+        ),
         ("boxed = np.array([data])\ndef f(x): return x * boxed[0].w", "data.w = new(t)"),
         ("made = functools.cache(new)\ndef f(x): return x * made(3)", "made(3)[...] = t"),
         ("v = contextvars.ContextVar('v', default=1)\ndef f(x): return x * v.get()", "v.set(t % 2)"),
@@ -283,6 +306,8 @@ def test_state_is_found_through_whatever_holds_it(setup, change, traces):
         "if not hasattr(net, 'noise'): net.noise = np.random.rand() * 0",
         "x = x * np.random.default_rng(0).random(2, 'f') * random.Random(1).random()",
         "logging.getLogger('a').warning('%s', config); print(end='')",
+        "data.n += 1; print(data.n, f'{data.n:3}', '%d' % data.n); logging.debug('at {}'.format(data.n))",
+        "x = x * float(np.random.RandomState(data.n).rand())",
         "try: x = x * config['other']\n except KeyError: config['other'] = 3",
         "with contextlib.ExitStack() as stack: stack.callback(setattr, layer, 'w', layer.w + x)",
         "return layer, weights, Data(x + 1)",
@@ -319,6 +344,16 @@ def test_changes_to_other_containers(setup, body, traces):
         ("def f(a, b): a.w = a.w + 1; return b.w", "f(layer, layer if t % 2 else net.layer)"),
         ("def f(a, b): return a * 2 if a is b else a + 0", "f(x, x if t % 2 else new(1))"),
         ("extra = collections.OrderedDict(extra)\ndef f(p): p.move_to_end('w', last=False)", "f(extra)"),
+        ("def f(x, g): return g(x)\ndef bind(w, n): return lambda v: v * w + n", "f(x, bind(new(t), t))"),
+        ("def f(x, g): return g(x) + g(x)", "f(x, counter())"),
+        ("def f(x, g): return g(x)", "f(x, Layer(t).__call__)"),
+        ("def f(x, part, day): return x[part] * day.day", "f(x, slice(1), datetime.date(2000, 1, 2))"),
+        (
+            "def f(a): return isinstance(a, np.ndarray), isinstance(a, sk.Array), type(a) is np.ndarray",
+            "f([x, host][t % 2])",
+        ),
+        ("def f(a):\n match a:\n  case sk.Array(): return 1\n  case np.ndarray(): return 2", "f([x, host][t % 2])"),
+        ("def f(a): b = sk.asarray(a); b += 1; return b, isinstance(b, sk.Array)", "f(host)"),
         ("def f(x): layer.w += x; return x + layer.w", "f(layer.w if t % 2 else x)"),
         ("def f(n): config['lr'] = n * 2; return type(n) is int, isinstance(n, float)", "f(t if t % 2 else 0.5)"),
     ],
@@ -409,6 +444,15 @@ def test_a_numpy_array_that_the_function_makes_is_new_at_each_call():
         ("bits = np.random.PCG64(0)", "x * np.random.Generator(bits).normal()", "random"),
         ("", "x * random.Random().random()", "random"),
         ("", "x * (uuid.uuid4().int % 7)", "random"),
+        ("rng = np.random.default_rng(0)", "x * np.random.Generator.normal(rng)", "random"),
+        ("import secrets", "x * secrets.randbelow(9)", "random"),
+        ("from scipy import stats", "x * stats.norm.rvs()", "random"),
+        ("", "x * np.random.RandomState().rand()", "random"),
+        ("", "x * getattr(np.random, 'rand'[: len(x) + 2])()", "random"),
+        ("", "x * sum([random.random() if n == 999 else 0 for n in range(1000)])", "random"),
+        ("", "x * os.path.exists(os.devnull)", "file"),
+        ("import hashlib; digest = hashlib.sha256()", "digest.update(b'a')", "hash"),
+        ("by = {}", "by.setdefault(id(x), 1)", "another `id`"),
         ("", "x * time.time()", "clock"),
         ("from time import perf_counter", "x * perf_counter()", "clock"),
         ("", "x * datetime.datetime.now().second", "clock"),
@@ -503,14 +547,92 @@ def test_large_and_deep_state_costs_only_what_is_read(traces, monkeypatch):
     assert sk.jit(lambda x: (x * len(shared), shared))(x)[1] is shared
 
 
-def test_the_tracer_that_was_set_is_put_back():
+def test_each_thread_sees_its_own_identity():
+    jitted = sk.jit(lambda: threading.get_ident())
+    with ThreadPoolExecutor(1) as pool:
+        assert [jitted(), pool.submit(jitted).result()] == [
+            threading.get_ident(),
+            pool.submit(threading.get_ident).result(),
+        ]
+
+
+def test_pytorchs_generator_is_host_randomness():
+    torch = pytest.importorskip("torch")
+    generator = torch.Generator()
+    for draw in lambda: torch.rand(2), lambda: torch.ones(2).uniform_(), lambda: torch.rand(2, generator=generator):
+        with pytest.raises(sk.CompileError, match="random"):
+            sk.jit(lambda x, draw: x * draw().numpy())(sk.ones(2), draw)
+
+
+def test_another_trace_function_sees_the_lines_and_stays_set():
+    names, lines = world("def f(x):\n layer.w = helper(x)\n return sk.cond(x[0] > 0, lambda: x, lambda: -x)"), []
+
+    def tool(frame, event, _):
+        lines.extend([frame.f_code.co_name] * (event == "line" and frame.f_globals is names))
+        return tool
+
     before = sys.gettrace()
-    sys.settrace(own := lambda *_: None)
+    sys.settrace(tool)
     try:
-        sk.jit(lambda x: x + 1)(sk.ones(1))
-        assert sys.gettrace() is own
+        sk.jit(names["f"])(sk.ones(2))
+        assert sys.gettrace() is tool
     finally:
         sys.settrace(before)
+    assert lines == ["f", "helper", "f", "<lambda>", "<lambda>"] and names["layer"].w.tolist() == [2, 2]
+
+
+def test_state_is_kept_past_a_debugger():
+    names = world("def f(x):\n debugger.set_trace()\n layer.w = layer.w + x\n data.n += 1")
+    names["debugger"] = pdb.Pdb(
+        stdin=io.StringIO("next\ncontinue\n" * 3), stdout=io.StringIO(), nosigint=True, readrc=False
+    )
+    before, jitted = sys.gettrace(), sk.jit(names["f"])
+    try:
+        for _ in range(3):
+            jitted(sk.ones(2))
+    finally:
+        sys.settrace(before)
+    assert (names["layer"].w.tolist(), names["data"].n) == ([4, 4], 4)
+
+
+TABLES = """
+rates, long, late = [1.0, 2.0], np.ones(400), 1
+def angle(row, column): return row / config['lr'] ** (column / plain.n)
+def by_loops():
+    made = np.zeros((400, 2), 'f')
+    for row in range(400):
+        for column, rate in enumerate(rates):
+            made[row, column] = np.sin(angle(row, column)) + (rate * long[row] * late if row > 390 else 0)
+    return made
+def by_comprehensions():
+    return np.array([[math.sin(angle(r, c)) + (late * rates[c] * long[r] if r > 390 else 0) for c in range(2)]
+                     for r in range(400)], 'f')
+"""
+
+
+@pytest.mark.parametrize("table", ["by_loops", "by_comprehensions"])
+def test_a_loop_of_plain_data_is_guarded_but_not_followed(table, monkeypatch):
+    code = f"{TABLES}def f(x): return x * {table}()"
+    run_both_ways(code, "late, rates[1], long[395] = 1 + (t > 2), 2.0 + (t > 3), t > 4")
+    followed, follow = [], frames._Shadow._follow
+    monkeypatch.setattr(frames._Shadow, "_follow", lambda *given: (followed.append(1), follow(*given)))
+    sk.jit(world(code)["f"])(sk.ones(2))
+    assert len(followed) < 1000
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for each in [0] * 300 + [plain]: x = x + each.n if each else x",
+        "items = [0] * 300 + [plain]; n = 0\n for each in items: n += each and each.n\n x = x * n",
+        "for n in range(300):\n  if n == 299: log.append(n)",
+        "for n in range(300):\n  if n == 299: data.n += 1",
+        "for n in range(300): k = layer.mode() * layer[n] if n == 299 else 0\n x = x * k",
+    ],
+)
+def test_state_in_the_last_turn_of_a_long_loop_is_seen(body, traces):
+    run_both_ways(f"def f(x):\n {body}\n return x", "plain.n = layer.rate = t", turns=5)
+    assert len(traces) <= 2
 
 
 PLACES = ["layer.w", "net.layer.w", "net.layers[1].w", "weights[0]", "weights[-1]", "slotted.w", "registry.w", "data.w"]

@@ -14,6 +14,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Iterator, MappingView
 from functools import cached_property, partial, partialmethod, singledispatchmethod
+from itertools import filterfalse
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -29,6 +30,7 @@ from types import (
     WrapperDescriptorType,
 )
 from typing import Any
+from weakref import ProxyTypes
 
 import numpy as np
 
@@ -37,6 +39,8 @@ from spvkit.api.state import impurity
 from spvkit.api.state.host_arrays import HostArrays
 from spvkit.api.state.objects import (
     ABSENT,
+    IMMUTABLE_TYPE,
+    MEMOIZED,
     SCALARS,
     SLOTS,
     UNKNOWN,
@@ -51,6 +55,7 @@ from spvkit.api.state.objects import (
     is_index,
     is_library_class,
     is_transparent,
+    package_of,
     peek,
     slots_of,
 )
@@ -62,6 +67,8 @@ from spvkit.base.location import outside_call_site
 _CELL = vars(CellType)["cell_contents"]
 _OF_FUNCTIONS = [vars(FunctionType)[name] for name in ("__code__", "__defaults__", "__kwdefaults__")]
 _REFLECTIVE = (getattr, hasattr, setattr, delattr, vars, operator.attrgetter, operator.methodcaller)
+_REFERENT = operator.attrgetter("__repr__.__self__")
+_IMPURE_MODULES = ("numpy.random", "os", "time")
 _BOUND_IN_C = (BuiltinFunctionType, MethodWrapperType)
 _PARTS = {
     MethodType: ("__func__", "__self__"),
@@ -94,6 +101,7 @@ class Accesses:
         self._escaped: dict[int, Any] = {}
         self._iterated: dict[int, Any] = {}
         self._loose: list[Any] = []
+        self._loose_ids: set[int] = set()
         self._asked: dict[tuple[str, bool], int] = {}
         """For each attribute of an unknown object, on how many of the loose ones it has been looked up."""
         self._reflects = False
@@ -128,8 +136,8 @@ class Accesses:
                 if peek(function, slot) and type(value := outside.read(function, slot, may_trace=False)) is dict:
                     for name in list(value):
                         outside.read(value, name, may_trace=False)
-            for cell in function.__closure__ or ():
-                outside.read(outside.root(cell).value, _CELL)
+            for cell in outside.cells(function):
+                outside.read(cell, _CELL)
 
     def class_attribute(self, kind: type, name: str, bases: tuple[type, ...] | None = None) -> Any:
         for base in bases or kind.__mro__:
@@ -143,7 +151,7 @@ class Accesses:
 
     def attribute(self, owner: Any, name: str) -> Any:
         """Its value, or UNKNOWN or Awaited if code must run to find that."""
-        kind = type(owner)
+        kind = type(owner := self._behind_proxy(owner))
         if kind is Unknown:
             self.escape(owner)
             self._ask_loose(name, is_write=False)
@@ -180,6 +188,11 @@ class Accesses:
             return UNKNOWN
         return self.own_attribute(owner, name)
 
+    def _behind_proxy(self, value: Any) -> Any:
+        with contextlib.suppress(ReferenceError):
+            return self.outside.observe(value, _REFERENT) if type(value) in ProxyTypes else value
+        return UNKNOWN
+
     def own_attribute(self, owner: Any, name: str) -> Any:
         """As `object.__getattribute__` finds it."""
         kind = type(owner)
@@ -194,7 +207,7 @@ class Accesses:
         made = type(found)
         if found is not ABSENT and inherited(made, "__get__") is ABSENT:
             return found
-        if made in (FunctionType, MethodDescriptorType, WrapperDescriptorType):
+        if made in (FunctionType, MethodDescriptorType, WrapperDescriptorType, MEMOIZED):
             return found if instance is ABSENT else found.__get__(instance, kind)
         if made in (staticmethod, classmethod) and type(function := self.attribute(found, "__func__")) is FunctionType:
             return function if made is staticmethod else MethodType(function, kind)
@@ -203,18 +216,25 @@ class Accesses:
         if instance is not ABSENT and made is property and is_followed(found.fget):
             return Awaited(self.outside.root(found.fget).value)
         if instance is not ABSENT and made in SLOTS:
-            if made is MemberDescriptorType or type(instance) is CellType or is_constant(peek(instance, found)):
+            if made is MemberDescriptorType or type(instance) is CellType or _is_stored(instance, found):
                 value = self.outside.read(instance, found, may_trace=made is MemberDescriptorType and can_change(kind))
                 if value is not ABSENT:
                     return value
         elif made.__name__ == "_tuplegetter" and instance is not ABSENT:
             return found.__get__(instance, kind)
+        elif (
+            found is not ABSENT
+            and instance is not ABSENT
+            and not (is_fixed(made.__module__) or is_followed(inherited(made, "__get__")))
+        ):
+            # An extension's descriptor, such as a cached property of pandas.
+            self.all_attributes(instance)
         self.escape((found, kind if instance is ABSENT else instance))
         return UNKNOWN
 
     def set_attribute(self, owner: Any, name: str, is_raw: bool = False) -> None:
         """Or delete it. With `is_raw`, as `object.__setattr__` does."""
-        kind = type(owner)
+        kind = type(owner := self._behind_proxy(owner))
         if kind is Unknown:
             self.escape(owner)
             self._ask_loose(name, is_write=True)
@@ -242,7 +262,9 @@ class Accesses:
         names = {name for base in filter(can_change, kind.__mro__) for name in vars(base) if not name.startswith("__")}
         found = [self.class_attribute(kind, name) for name in sorted(names)]
         if is_a(owner, ModuleType):
-            return [self.global_name(vars(owner), name) for name in list(vars(owner)) if not name.startswith("__")]
+            found = [self.global_name(vars(owner), name) for name in list(vars(owner)) if not name.startswith("__")]
+            # `getattr(np, name)` is not taken for a call of `np.load`.
+            return found if owner.__name__ in _IMPURE_MODULES else list(filterfalse(impurity.of_function, found))
         slots = [] if is_a(owner, type) else slots_of(kind)
         return [
             *found,
@@ -319,6 +341,10 @@ class Accesses:
             return []
         if is_a(value, (tuple, frozenset)):
             return list(value)
+        if kind in ProxyTypes:
+            return [self._behind_proxy(value)]
+        if kind is np.void and is_outside and value.base is not None:
+            return [self.outside.root(value.base).value]
         if kind is slice:
             return [value.start, value.stop, value.step]
         names = (name for base in kind.__mro__ for name in _PARTS.get(base) or vars(base).get("_used_attributes", ()))
@@ -336,8 +362,11 @@ class Accesses:
             parts += self._callable_parts(value, is_outside)
         if not (is_outside or is_a(value, (type, ModuleType))) or is_a(value, Array):
             return parts
-        self._loose.append(value)
-        if is_a(value, HOLDS_ARRAYS) or (self._reflects and not is_a(value, (ModuleType, FunctionType))):
+        if id(value) not in self._loose_ids:
+            self._loose_ids.add(id(value))
+            self._loose.append(value)
+        is_numpys = package_of(kind.__module__) == "numpy" and not kind.__flags__ & IMMUTABLE_TYPE
+        if is_numpys or is_a(value, HOLDS_ARRAYS) or (self._reflects and not is_a(value, (ModuleType, FunctionType))):
             parts += self._attributes_of(value)
         elif not is_transparent(kind) and not is_library_class(kind) and not is_iterated:
             parts += self.hosts.foreign(value)
@@ -356,6 +385,9 @@ class Accesses:
         if can_change(kind) or is_a(value, type):
             return [self.class_attribute(kind, "__call__")]
         self.refuse(impurity.of_function(value))
+        if is_outside and kind is FunctionType:
+            # A kernel that is made from it would keep this very one.
+            self.outside.root(value)
         if kind in _BOUND_IN_C or kind is MethodType:
             if is_outside and not is_constant(value.__self__) and kind is not MethodType:
                 self.outside.root(value.__self__)
@@ -364,6 +396,13 @@ class Accesses:
             return [] if is_a(value.__self__, ModuleType) else [value.__self__]
         is_wrapper = kind is not FunctionType and "__wrapped__" in (self.outside.namespace(value) or ())
         return [self.attribute(value, "__wrapped__")] if is_wrapper else []
+
+
+def _is_stored(instance: Any, getter: Any) -> bool:
+    """Whether a getter that is written in C gives what a guard can find again."""
+    return is_constant(value := peek(instance, getter)) or (
+        not is_fixed(type(instance).__module__) and value is peek(instance, getter)
+    )
 
 
 def _is_data_descriptor(found: Any) -> bool:

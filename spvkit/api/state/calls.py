@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import itertools
 import operator
 import weakref
@@ -11,6 +12,7 @@ from collections import deque
 from contextvars import Context, ContextVar
 from types import (
     BuiltinFunctionType,
+    CodeType,
     FunctionType,
     MethodDescriptorType,
     MethodType,
@@ -29,13 +31,17 @@ from spvkit.api.state.history import NeedsIdentity, NeedsRealNumbers
 from spvkit.api.state.host_arrays import VIEWING
 from spvkit.api.state.objects import (
     ABSENT,
+    MEMOIZED,
+    OUTPUT,
     UNKNOWN,
     Unknown,
     can_change,
     container_type,
+    contents,
     inherited,
     is_a,
     is_constant,
+    is_fixed,
     is_followed,
     is_index,
     is_library_class,
@@ -44,11 +50,13 @@ from spvkit.api.state.objects import (
 )
 from spvkit.api.state.outside import HOLDS_ARRAYS
 from spvkit.api.traced_numbers import is_traced, pinned, value_of
+from spvkit.base.errors import CompileError
+from spvkit.base.location import Location, outside_call_site
 
 MUTED: Any = object()
 """The result of a call in which nothing is to be followed."""
 
-_MEMOIZED = type(functools.cache(len))
+_NUMBERS = Unknown(0)
 _ITERATING = (zip, enumerate, reversed, iter, list, tuple, itertools.chain, itertools.islice, itertools.pairwise)
 _ITERATING_METHODS = ("keys", "values", "items", "copy", "__iter__", "__reversed__")
 _ONLY_TYPES = (isinstance, issubclass, callable)
@@ -60,6 +68,10 @@ class Calls:
         self.compares_containers = False
         self.originals: dict[int, tuple[str, Any]] = {}
         """By the id of each stand-in: the guard's expression for its argument, and that argument."""
+        self.identified: dict[int, Location | None] = {}
+        """The arrays whose `id` the user's code has taken, and where."""
+        self.memoized: set[CodeType] = set()
+        """That of the functions which keep their results in a cache from outside."""
 
     def call(self, function: Any, arguments: list[Any], keywords: tuple[str, ...]) -> Any:
         """Its result, as far as that is known. The keywords name the last arguments."""
@@ -76,10 +88,17 @@ class Calls:
                 self.show(value, function is str.format)
         if function is map and arguments[0] is type and any(map(is_traced, _items(arguments))):
             raise NeedsRealNumbers
-        if type(function) is _MEMOIZED:
+        if type(function) is MEMOIZED:
             return self._memoized(function, arguments, keywords)
         if type(function) is weakref.ref:
             return self._outside.observe(function, operator.call)
+        if _is_among(function, impurity.REPEATABLE):
+            return self._outside.observe(self._outside.root(function).value, operator.call)
+        if _is_among(function, (dir, inspect.getmembers)) and arguments:
+            accesses.all_attributes(arguments[0])
+        if type(function) is type and function.__name__ == "RandomState" and arguments and type(arguments[0]) is int:
+            # It takes entropy first, and then overwrites that with the seed.
+            return MUTED
         result = ABSENT
         if _is_among(function, _ITERATING):
             result = Unknown(*arguments)
@@ -90,18 +109,23 @@ class Calls:
             return result
         if function is id or function is hash or _is_kernel(function):
             self._pin(arguments)
-        is_numpys = package_of(getattr(function, "__module__", None)) == "numpy"
-        if is_numpys and any(id(x) in self._outside.reached and impurity.is_random_source(x) for x in arguments):
+        if function is id and arguments and is_a(arguments[0], (Array, np.ndarray)):
+            self.identified[id(arguments[0])] = outside_call_site()
+        if _may_draw(function) and any(
+            id(x) in self._outside.reached and impurity.is_random_source(x) for x in arguments
+        ):
             accesses.refuse(impurity.RANDOM)
         for value in function, *arguments:
             accesses.escape(value)
-        return UNKNOWN
+        return _NUMBERS if function is range or function is np.arange else UNKNOWN
 
     def call_with_packed(self, function: Any, packed: list[Any]) -> Any:
         """For `function(*arguments, **keywords)`."""
         function, first = self._unwrapped(function, [])
         if function is print:
             return MUTED
+        if type(function) is MEMOIZED:
+            return self._memoized(function, [*first, Unknown(*packed)], ())
         if is_followed(function):
             self.iterate(Unknown(*packed))
             return Awaited(function)
@@ -118,7 +142,7 @@ class Calls:
         accesses, kind = self._accesses, type(function)
         if kind in (MethodType, BuiltinFunctionType) and impurity.is_standard_stream(function.__self__):
             return print, []
-        if kind is MethodType and type(function.__func__) is FunctionType:
+        if kind is MethodType and type(function.__func__) in (FunctionType, MEMOIZED):
             if id(function) in self._outside.reached:
                 return accesses.attribute(function, "__func__"), [accesses.attribute(function, "__self__"), *arguments]
             return function.__func__, [function.__self__, *arguments]
@@ -216,7 +240,20 @@ class Calls:
                 Context().run(call)
                 return self._outside.observe(self._outside.root(call).value, operator.call)
         self._accesses.escape(Unknown(*arguments))
+        if id(function) in self._outside.reached and type(function.__wrapped__) is FunctionType:
+            self.memoized.add(function.__wrapped__.__code__)
         return MUTED
+
+    def require_same_identities(self) -> None:
+        """Once the function has run. An `id` matters beyond this call if a container from outside may have it."""
+        keyed = (each.value for each in self._outside.reached.values() if is_a(each.value, (dict, set)))
+        if not self.identified or not any(int in map(type, contents(each)) for each in keyed):
+            return
+        for identity, location in self.identified.items():
+            if reached := self._outside.reached.get(identity):
+                self._outside.root(reached.value)
+            elif identity in self.originals:
+                raise CompileError("an argument has another `id` under jit; pass what is kept for it as well", location)
 
     def _pin(self, arguments: list[Any]) -> None:
         """For a function that knows objects by their identity."""
@@ -286,7 +323,21 @@ class Calls:
 
 
 def _is_among(function: Any, choices: tuple[Any, ...]) -> bool:
-    return any(function is choice for choice in choices)
+    return id(function) in map(id, choices)
+
+
+def _may_draw(function: Any) -> bool:
+    """From a generator that it is given. Python's and spvkit's functions only pass one on."""
+    module = "" if type(function) is Unknown else getattr(getattr(function, "__objclass__", function), "__module__", "")
+    return package_of(module) == "numpy" or not is_fixed(module)
+
+
+def is_output(function: Any) -> bool:
+    """Whether it prints or logs."""
+    if type(function) in (MethodType, BuiltinFunctionType) and impurity.is_standard_stream(function.__self__):
+        return True
+    is_function = type(function) in (FunctionType, MethodType, BuiltinFunctionType)
+    return function is print or (is_function and function.__module__ in OUTPUT)
 
 
 def _is_kernel(function: Any) -> bool:

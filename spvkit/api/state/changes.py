@@ -25,6 +25,7 @@ from spvkit.api.state.objects import (
     is_a,
     is_constant,
     is_fixed,
+    is_hashed_by_value,
     is_transparent,
     namespace_of,
     package_of,
@@ -141,8 +142,9 @@ class Changes:
                 "tuples, lists, dicts or the attributes of an object",
                 self._location,
             )
-        is_hashed_by_value = inherited(kind, "__hash__") not in (None, object.__hash__)
-        is_shared = is_a(value, (type, ModuleType)) or package_of(kind.__module__) == "spvkit" or is_hashed_by_value
+        is_shared = (
+            is_a(value, (type, ModuleType)) or package_of(kind.__module__) == "spvkit" or is_hashed_by_value(value)
+        )
         self.is_repeatable &= not value.__closure__ if kind is FunctionType else is_shared
         return source.constant(value)
 

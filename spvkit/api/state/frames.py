@@ -15,27 +15,32 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from importlib.util import resolve_name
-from types import CodeType, FrameType
+from types import BuiltinFunctionType, CodeType, FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from spvkit.api.array import NumPyArgument
 from spvkit.api.formulas import FUNCTIONS
 from spvkit.api.state import impurity
 from spvkit.api.state.accesses import Accesses, Awaited
-from spvkit.api.state.calls import MUTED, Calls
+from spvkit.api.state.calls import MUTED, Calls, is_output
 from spvkit.api.state.history import NeedsRealNumbers
+from spvkit.api.state.loops import PlainLoops
 from spvkit.api.state.objects import (
     ABSENT,
     IGNORED,
-    LIBRARIES,
+    UNFOLLOWED,
     UNKNOWN,
     Unknown,
     is_a,
+    is_constant,
     package_of,
 )
+from spvkit.api.state.tracer import Listener, Tracer, active_tracer
 from spvkit.api.traced_numbers import TracedNumber, compute, is_scalar, is_traced, value_of
 from spvkit.base.collector import collector_paused
+from spvkit.tensor.trace import active_trace
 
 _NULL: Any = object()
 """What Python puts beside a function that is about to be called."""
@@ -44,8 +49,8 @@ _LEAVE_STACK = ("NOP", "RESUME", "PRECALL", "JUMP_FORWARD", "JUMP_BACKWARD", "NO
 _KEEP_STACK = ("POP_JUMP", "JUMP_FORWARD")
 """After any other jump, what the shadow had escapes."""
 _CALL_OF_TYPE = {id(type), id(_NULL)}
-_libraries: set[Any] = set()
-"""The modules of the LIBRARIES that have been met. Most calls are theirs, so this test comes first."""
+_FOLLOWED_FIRST = 200
+"""The instructions that pay for a search for a plain loop."""
 _ONLY_POP = ("STORE_", "DELETE_", "LIST_APPEND", "LIST_EXTEND", "SET_ADD", "SET_UPDATE", "MAP_ADD", "DICT_", "JUMP_IF")
 _USING = ("CALL", "BINARY", "COMPARE", "UNARY", "LOAD_ATTR", "LOAD_METHOD", "GET_ITER", "STORE_SUBSCR", "TO_BOOL")
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv, "%": operator.mod}
@@ -108,71 +113,70 @@ class Follower:
     def __init__(self, accesses: Accesses) -> None:
         self.accesses = accesses
         self.calls = Calls(accesses)
+        self.loops = PlainLoops(accesses)
+        self.tracer = Tracer()
         self.shadows: dict[FrameType, _Shadow] = {}
-        self.muted_by: FrameType | None = None
+        self.followed = 0
+        """The number of instructions so far."""
+        self.is_muted = False
+        """Whether the frames that start are left alone."""
         self.is_complete = False
-        """Whether it saw the function to its end. A debugger may take over."""
+        """Whether it saw the function to its end. A debugger may take a frame over."""
         self.failure: Exception | None = None
-        self._outer: Follower | None = None
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        """That of a branch or a loop works inside that of the whole function."""
-        before, own = sys.gettrace(), self._start
-        self._outer = outer if isinstance(outer := getattr(before, "__self__", None), Follower) else None
-        # Python 3.12 reports instructions only if some frame has asked for them before.
-        sys._getframe().f_trace_opcodes = True
-        sys.settrace(own)
+        self.tracer = active_tracer() or Tracer()
         try:
-            yield
+            with self.tracer.reporting_to(self._start):
+                try:
+                    yield
+                finally:
+                    self.is_complete = active_tracer() is self.tracer and not self.shadows
         finally:
-            self.is_complete = sys.gettrace() == own
-            if self.is_complete or sys.gettrace() is None:
-                sys.settrace(before)
             for shadow in self.shadows.values():
                 shadow.finish_instruction()
         if self.failure:
             raise self.failure
 
-    def unmute(self) -> None:
-        self.muted_by = None
+    def mute(self) -> Callable[[], None]:
+        """Gives what ends that."""
+        self.is_muted = True
+        return partial(setattr, self, "is_muted", False)
 
-    def _start(self, frame: FrameType, event: str, argument: Any) -> Any:
-        if (module := frame.f_globals.get("__name__")) in _libraries:
-            return None
-        if (package := package_of(module)) in LIBRARIES:
-            _libraries.add(module)
-            return None
-        outer = self._outer and self._outer._start(frame, event, argument)
-        if self.muted_by:
-            return outer
+    def _start(self, frame: FrameType) -> Listener | None:
+        if self.is_muted:
+            return self._start_memoized(frame) if frame.f_code in self.calls.memoized else None
+        package = package_of(frame.f_globals.get("__name__"))
         if package == "random" and impurity.takes_entropy(frame):
             self.accesses.refuse(impurity.RANDOM)
         caller = self.shadows.get(frame.f_back) if frame.f_back else None
         if package in IGNORED or frame.f_code.co_filename.startswith("<frozen importlib"):
-            self.muted_by, shadow = frame, None
-        elif caller or package in self.accesses.outside.packages:
-            shadow = self.shadows[frame] = _Shadow(self, frame, caller)
-            shadow.report(event)
-        else:
-            return outer
+            return partial(self._at_return, self.mute())
+        if package in UNFOLLOWED or not (caller or package in self.accesses.outside.packages):
+            return None
+        shadow = self.shadows[frame] = _Shadow(self, frame, caller)
+        shadow.report(frame, "call", None)
+        return shadow.report
 
-        def report(frame: FrameType, event: str, argument: Any) -> Any:
-            if outer:
-                outer(frame, event, argument)
-            try:
-                if shadow:
-                    shadow.report(event)
-                elif event == "return":
-                    self.unmute()
-            except Exception as problem:
-                # Python stops reporting now, and the user's code may catch this.
-                self.failure = problem
-                raise
-            return report
+    def _start_memoized(self, frame: FrameType) -> Listener | None:
+        """It runs at once, so that its cache never holds a traced array. A program may have no device for that."""
+        outside, trace = self.accesses.outside, active_trace()
+        given = (x for each in frame.f_locals.values() for x in (each.values() if type(each) is dict else (each,)))
+        is_untraced = all(is_constant(value_of(value)) or id(value) in outside.reached for value in given)
+        return (
+            partial(self._at_return, trace.suspend())
+            if trace and trace.conditions is not None and is_untraced
+            else None
+        )
 
-        frame.f_trace, frame.f_trace_lines, frame.f_trace_opcodes = report, False, bool(shadow)
-        return report
+    def _at_return(self, finish: Callable[[], None], frame: FrameType, event: str, _: Any) -> None:
+        frame.f_trace_opcodes = False
+        if event == "return":
+            finish()
+            self.tracer.leave(frame)
+            # It may have been `breakpoint`.
+            self.tracer.resume()
 
 
 class _Shadow:
@@ -189,8 +193,21 @@ class _Shadow:
         self._replaced = self._accesses.outside.replaced
         self._keywords: tuple[str, ...] = ()
         self._module: Callable[[], Any] = lambda: UNKNOWN
+        self._iterables: dict[int, Any] = {}
+        """What each `for` loop goes through, by its offset."""
+        self._plain_loop, self._next_search = range(0), follower.followed + _FOLLOWED_FIRST
 
-    def report(self, event: str) -> None:
+    def report(self, frame: FrameType, event: str, _: Any) -> None:
+        if frame.f_lasti in self._plain_loop and event == "opcode":
+            return
+        try:
+            self._follow(event)
+        except Exception as problem:
+            # Python stops reporting now, and the user's code may catch this.
+            self._follower.failure = problem
+            raise
+
+    def _follow(self, event: str) -> None:
         frame, last, stack, hosts = self._frame, self._last, self._stack, self._accesses.hosts
         instruction = self._instructions.get(frame.f_lasti) if event == "opcode" else None
         if instruction and instruction is last and instruction.offset == frame.f_lasti:
@@ -205,8 +222,9 @@ class _Shadow:
             hosts.settle(self._handed, is_used=bool(last and last.name.startswith(_USING)))
             hosts.settle(hosts.handed, is_used=False)
             self._handed, hosts.handed = [], []
-        if instruction:
+        if instruction and not (last and instruction.offset <= last.offset and self._enters_plain_loop()):
             self._last = instruction
+            self._follower.followed += 1
             instruction.follow(self, instruction)
             if hosts.handed:
                 self._handed, hosts.handed = hosts.handed, []
@@ -214,10 +232,21 @@ class _Shadow:
             code = frame.f_code
             self._accesses.enter(code, frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None)
         elif event == "return":
-            del self._follower.shadows[frame]
+            self._follower.shadows.pop(frame, None)
+            self._follower.tracer.leave(frame)
         if len(self._replaced) > replaced:
             # Before 3.13, Python copies these back into the cells, which would undo a stand-in.
             frame.f_locals  # noqa: B018
+
+    def _enters_plain_loop(self) -> bool:
+        follower = self._follower
+        if follower.followed > self._next_search and all(value is UNKNOWN for value in self._stack):
+            self._plain_loop = follower.loops.around(self._frame, self._iterables)
+            self._next_search = follower.followed + _FOLLOWED_FIRST + follower.loops.cost
+        if self._plain_loop:
+            self._last = None
+            self._after += follower.mute(), partial(setattr, self, "_plain_loop", range(0))
+        return bool(self._plain_loop)
 
     def finish_instruction(self) -> None:
         while self._after:
@@ -252,8 +281,7 @@ class _Shadow:
 
     def _push(self, value: Any, is_called: bool = False) -> None:
         if value is MUTED:
-            self._follower.muted_by = self._frame
-            self._after.append(self._follower.unmute)
+            self._after.append(self._follower.mute())
         elif type(value) is Awaited:
             self._after.append(self._stop_waiting)
         value = UNKNOWN if value is ABSENT or value is MUTED else value
@@ -267,6 +295,26 @@ class _Shadow:
         if self._accesses.outside.may_have_numbers and id(function := namespace.get(name)) in _MATH:
             namespace[name] = _MATH[id(function)]
             self._after.append(partial(namespace.__setitem__, name, function))
+
+    def _hide_class(self, value: Any) -> None:
+        """For an instruction that tests it."""
+        if type(value) is NumPyArgument:
+            self._after.append(value.hide_class())
+
+    def _makes_text(self) -> None:
+        """Text that goes straight to `print` or to a log does not make the trace depend on the numbers in it."""
+        if calls := [at for at, value in enumerate(self._stack) if value is _NULL]:
+            at = calls[-1] + (-1 if _NULL_IS_LAST else 1)
+            if 0 <= at < len(self._stack) and is_output(self._stack[at]):
+                self._prints()
+
+    def _prints(self) -> None:
+        if (trace := active_trace()) and not trace.is_printing:
+            trace.is_printing = True
+            self._after.append(partial(setattr, trace, "is_printing", False))
+
+    def _refuse_if(self, has_drawn: Callable[[], bool]) -> None:
+        self._accesses.refuse(impurity.RANDOM if has_drawn() else None)
 
     def _set_variable(self, name: str, value: Any) -> None:
         self._frame.f_locals[name] = value
@@ -306,9 +354,10 @@ class _Shadow:
 
     def LOAD_FAST(self, instruction: _Instruction) -> None:
         value, below = self._variable(name := instruction.value), self._stack[-2:]
-        if is_traced(value) and instruction.following in ("PRECALL", "CALL") and {*map(id, below)} == _CALL_OF_TYPE:
-            self._set_variable(name, value.value)
+        is_stand_in = is_traced(value) or type(value) is NumPyArgument
+        if is_stand_in and instruction.following in ("PRECALL", "CALL") and {*map(id, below)} == _CALL_OF_TYPE:
             self._after.append(partial(self._set_variable, name, value))
+            self._set_variable(name, value := value.value if is_traced(value) else np.empty(0))
         self._stack.append(value)
 
     LOAD_FAST_CHECK = LOAD_DEREF = LOAD_CLASSDEREF = LOAD_FAST
@@ -400,6 +449,8 @@ class _Shadow:
             return self.BINARY_SUBSCR(instruction)
         a, b = map(value_of, self._take(2))
         result: Any = UNKNOWN
+        if type(a) is str:
+            self._makes_text()
         if instruction.text == "+=" and type(a) is list:
             self._accesses.outside.will_append(a)
             self._accesses.escape(b)
@@ -424,7 +475,11 @@ class _Shadow:
             self._follower.calls.show(value)
         self._push(UNKNOWN)
 
-    FORMAT_VALUE = FORMAT_SIMPLE = CONVERT_VALUE = COMPARE_OP
+    def FORMAT_VALUE(self, instruction: _Instruction) -> None:
+        self.COMPARE_OP(instruction)
+        self._makes_text()
+
+    FORMAT_SIMPLE = FORMAT_WITH_SPEC = CONVERT_VALUE = FORMAT_VALUE
 
     def TO_BOOL(self, _: _Instruction) -> None:
         self._follower.calls.truth(self._pop())
@@ -432,13 +487,23 @@ class _Shadow:
 
     UNARY_NOT = TO_BOOL
 
-    def GET_ITER(self, _: _Instruction) -> None:
-        self._follower.calls.iterate(self._pop())
+    def GET_ITER(self, instruction: _Instruction) -> None:
+        self._follower.calls.iterate(iterable := self._pop())
         self._push(UNKNOWN)
+        if instruction.following == "LOAD_FAST_AND_CLEAR":
+            # From 3.12 a comprehension is inlined, and saves its variables first.
+            later = (
+                x.offset for x in self._instructions.values() if x.name == "FOR_ITER" and x.offset > instruction.offset
+            )
+            self._iterables[min(later)] = iterable
+        elif getattr(self._instructions.get(instruction.offset - 2), "name", "") != "SWAP":
+            self._iterables[instruction.end] = iterable
 
-    def FOR_ITER(self, _: _Instruction) -> None:
-        self.GET_ITER(_)
-        self._push(UNKNOWN)
+    def FOR_ITER(self, instruction: _Instruction) -> None:
+        self._follower.calls.iterate(iterator := self._pop())
+        self._stack += UNKNOWN, UNKNOWN
+        if iterator is not UNKNOWN:
+            self._iterables[instruction.offset] = iterator
 
     def UNPACK_SEQUENCE(self, instruction: _Instruction) -> None:
         whole, count = self._pop(), instruction.effect + 1
@@ -451,7 +516,8 @@ class _Shadow:
     UNPACK_EX = UNPACK_SEQUENCE
 
     def MATCH_CLASS(self, _: _Instruction) -> None:
-        self._accesses.all_attributes(self._take(3)[0])
+        self._accesses.all_attributes(subject := self._take(3)[0])
+        self._hide_class(subject)
         self._push(UNKNOWN)
 
     def KW_NAMES(self, instruction: _Instruction) -> None:
@@ -468,13 +534,24 @@ class _Shadow:
         if function is globals:
             self._push(self._accesses.outside.root(self._frame.f_globals).value)
         else:
-            self._push(self._follower.calls.call(function, arguments, keywords))
+            self._called(function, self._follower.calls.call(function, arguments, keywords))
+        if function is isinstance and arguments:
+            self._hide_class(arguments[0])
 
     CALL_KW = CALL
 
     def CALL_FUNCTION_EX(self, instruction: _Instruction) -> None:
         function, *packed = (value for value in self._take(1 - instruction.effect) if value is not _NULL)
-        self._push(self._follower.calls.call_with_packed(function, packed))
+        self._called(function, self._follower.calls.call_with_packed(function, packed))
+
+    def _called(self, function: Any, result: Any) -> None:
+        if is_output(function):
+            self._prints()
+        elif function is str or (type(function) is BuiltinFunctionType and function.__name__ in ("format", "repr")):
+            self._makes_text()
+        elif "torch" in self._accesses.outside.packages and type(result) is not Awaited:
+            self._after.append(partial(self._refuse_if, impurity.torch_draws()))
+        self._push(result)
 
     def RETURN_VALUE(self, _: _Instruction) -> None:
         """The value stays in sight if the caller's instruction was a plain call of this function."""

@@ -41,6 +41,8 @@ class HostArrays:
 
     def item(self, host: Host, key: Any) -> Any:
         """The view that a basic index selects. One element is not a view, so it counts as read."""
+        if type(host) is np.ndarray and type(key) is str and key in (host.dtype.names or ()) and host.ndim:
+            return host[key]
         if type(host) in (np.ndarray, np.memmap) and is_index(key) and not host.dtype.hasobject:
             parts = key if type(key) is tuple else (key,)
             with contextlib.suppress(IndexError, ValueError):
@@ -56,10 +58,12 @@ class HostArrays:
         if not (hasattr(type(value), "__array__") or is_a(value, memoryview)) or is_a(value, np.generic):
             return []
         try:
-            host = np.asarray(value)
+            host = _converted(value)
         except Exception:
             return []
-        return [self._outside.root(host).value]
+        # It may be a copy, or be given other memory later.
+        self._outside.observe(value, _converted_elements)
+        return [self._outside.root(host).value] if np.may_share_memory(host, _converted(value)) else []
 
     def escaped(self, arrays: list[Host]) -> None:
         for host in arrays:
@@ -121,6 +125,15 @@ class HostArrays:
 
 
 _elements = np.ndarray.tobytes
+
+
+def _converted(value: Any) -> Host:
+    """PyTorch refuses to convert a tensor that has a gradient."""
+    return np.asarray(value.detach() if hasattr(type(value), "detach") else value)
+
+
+def _converted_elements(value: Any) -> bytes:
+    return _converted(value).tobytes()
 
 
 def _place(host: Host) -> tuple[Any, ...]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 from array import array
 from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable
 from enum import Enum
 from functools import lru_cache
 from types import BuiltinFunctionType, FunctionType, GetSetDescriptorType, MemberDescriptorType, SimpleNamespace
@@ -24,15 +25,16 @@ SLOTS = (MemberDescriptorType, GetSetDescriptorType)
 SCALARS = frozenset((type(None), bool, int, float, complex, str, bytes, range, type(...)))
 LIBRARIES = frozenset(("spvkit", "numpy", "ml_dtypes"))
 """Their code is not followed: it reads only what it is given."""
-IGNORED = frozenset(
-    ("abc", "bdb", "importlib", "inspect", "linecache", "logging", "re", "traceback", "typing", "warnings")
-)
+OUTPUT = frozenset(("logging", "warnings", "_py_warnings", "_warnings"))
+IGNORED = OUTPUT | {"abc", "bdb", "importlib", "inspect", "linecache", "pdb", "traceback", "typing"}
 """Nothing is followed in these or in what they call, which is no part of a function's answer or state."""
 
-_UNFOLLOWED = LIBRARIES | IGNORED
+UNFOLLOWED = LIBRARIES | IGNORED | {"re"}
 _CONSTANTS = (np.number, np.bool_, np.dtype, Enum, DType)
 _CONTAINERS = (OrderedDict, dict, list, deque, set, bytearray, array)
 IMMUTABLE_TYPE = 1 << 8
+MEMOIZED = type(lru_cache(len))
+_for_each_class: Callable[[Callable[..., Any]], Callable[[type], Any]] = lru_cache(maxsize=1024)
 
 
 class Unknown:
@@ -52,8 +54,8 @@ def is_a(value: Any, kinds: Any) -> bool:
 
 def is_constant(value: Any) -> bool:
     """Whether nothing in it can change."""
-    if type(value) in SCALARS:
-        return True
+    if not is_a(value, (tuple, frozenset)):
+        return type(value) in SCALARS or is_a(value, _CONSTANTS)
     level = {id(value): value}
     for _ in range(MAX_DEPTH):
         others = [each for each in level.values() if type(each) not in SCALARS and not is_a(each, _CONSTANTS)]
@@ -75,7 +77,8 @@ def container_type(kind: type) -> Any:
     return next(base for base in _CONTAINERS if issubclass(kind, base)) if issubclass(kind, _CONTAINERS) else None
 
 
-def is_transparent(kind: type) -> bool:
+@_for_each_class
+def is_transparent(kind: Any) -> bool:
     """Whether an instance is no more than its attributes and items, so that another with the same can stand for it."""
     made_in_c = filter(_is_made_in_c, kind.__mro__)
     known = (object, SimpleNamespace, defaultdict, *_CONTAINERS)
@@ -102,7 +105,14 @@ def is_library_class(kind: type) -> bool:
 
 def is_followed(function: Any) -> bool:
     """Whether it is a Python function whose instructions are followed."""
-    return type(function) is FunctionType and package_of(function.__globals__.get("__name__")) not in _UNFOLLOWED
+    return type(function) is FunctionType and package_of(function.__globals__.get("__name__")) not in UNFOLLOWED
+
+
+def is_hashed_by_value(value: Any) -> bool:
+    """Such an object is taken never to change."""
+    return (
+        is_index(value) if type(value) is slice else inherited(type(value), "__hash__") not in (None, object.__hash__)
+    )
 
 
 def can_change(kind: type) -> bool:
@@ -110,7 +120,10 @@ def can_change(kind: type) -> bool:
 
 
 def inherited(kind: type, name: str) -> Any:
-    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), ABSENT)
+    for base in kind.__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return ABSENT
 
 
 def namespace_of(owner: Any) -> dict[str, Any] | None:
@@ -123,7 +136,8 @@ def namespace_of(owner: Any) -> dict[str, Any] | None:
     return namespace
 
 
-def _getattribute(kind: type) -> Any:
+@_for_each_class
+def _getattribute(kind: Any) -> Any:
     found = (vars(base).get("__getattribute__") for base in kind.__mro__)
     return next(method for method in found if type(method) is type(object.__getattribute__))
 

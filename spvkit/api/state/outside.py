@@ -10,8 +10,9 @@ import operator
 from array import array
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import filterfalse, islice
-from types import CodeType, FunctionType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from spvkit.api.state.objects import (
     is_a,
     is_constant,
     is_fixed,
+    is_hashed_by_value,
     is_transparent,
     memory_of,
     namespace_of,
@@ -50,6 +52,8 @@ _MAX_LISTED = 64
 
 HOLDS_ARRAYS = (Node, StructArray)
 """spvkit's own objects that are no more than their attributes."""
+_INTERCHANGEABLE = (Array, np.ndarray, MethodType, partial, CellType, *HOLDS_ARRAYS)
+"""Like a transparent object, each can stand for another with the same parts."""
 
 
 class Reached:
@@ -149,8 +153,7 @@ class Outside:
             self.by_memory[id(memory_of(value))].append(reached)
         if type(value) is FunctionType:
             self.functions[value.__code__].append(value)
-        module = value.__globals__.get("__name__") if type(value) is FunctionType else type(value).__module__
-        if not is_fixed(module):
+        if not is_fixed(module := _module_of(value)):
             self.packages.add(package_of(module))
         return reached
 
@@ -169,8 +172,9 @@ class Outside:
             if not (may_vary and self._history and self._history.varies(path, value)):
                 self.require(f"(v := {expression}) is {constant(value)} or {constant(is_same)}(v, {constant(value)})")
                 return value
-        elif not (is_tuple or is_transparent(kind) or is_a(value, (Array, np.ndarray, *HOLDS_ARRAYS))):
-            self.require(f"{expression} is {constant(value)}")
+        elif not (is_tuple or is_transparent(kind) or is_a(value, _INTERCHANGEABLE)):
+            is_equal = f" or type(v) is {constant(kind)} and v == {constant(value)}" * is_hashed_by_value(value)
+            self.require(f"(v := {expression}) is {constant(value)}{is_equal}")
             self.add(value, constant(value), path).is_pinned = True
             return value
         name = self.source.assign(expression)
@@ -187,6 +191,23 @@ class Outside:
         self.require(" and ".join(alike))
         self.add(value, name, path)
         return value
+
+    def check_argument(self, expression: str, value: Any, path: int) -> Any:
+        """`check`, but a function may be made anew for each call, as a lambda in the call is."""
+        if type(value) is not FunctionType or id(value) in self.reached:
+            return self.check(expression, value, path)
+        self.require(f"{expression}.__globals__ is {self.source.constant(value.__globals__)}")
+        self.require(f"{expression}.__code__ is {self.source.constant(value.__code__)}")
+        return self.add(value, expression, path).value
+
+    def cells(self, function: FunctionType) -> list[CellType]:
+        reached = self.reached[id(function)]
+        return [
+            self.root(cell).value
+            if reached.is_pinned
+            else self.check(f"{reached.name}.__closure__[{at}]", cell, hash((reached.path, at)))
+            for at, cell in enumerate(function.__closure__ or ())
+        ]
 
     def _check_tuple(self, name: str, value: Any, path: int, may_trace: bool, depth: int) -> Any:
         if depth == MAX_DEPTH:
@@ -329,6 +350,12 @@ class Outside:
         lines = [*self.source.lines, f"return {self.source.call(finish, values) if finish else values}"]
         body = ["try:", *(f" {line}" for line in lines), "except Exception: return"]
         return self.source.function("leaves, arguments, keywords", body)
+
+
+def _module_of(value: Any) -> Any:
+    if type(value) is FunctionType or is_a(value, ModuleType):
+        return (value.__globals__ if type(value) is FunctionType else vars(value)).get("__name__")
+    return (value if type(value) is BuiltinFunctionType else type(value)).__module__ or "builtins"
 
 
 def _is_same_constant(a: Any, b: Any) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from types import CellType
 from typing import Any
 
 import numpy as np
@@ -109,7 +110,7 @@ class Watch:
                 names[id(stand_in)] = f"values[{at}]"
                 run.follower.calls.originals |= {id(stand_in): (f"leaves[{at}]", leaf)} if self._history else {}
             elif not is_constant(leaf):
-                objects.append(run.outside.check(f"leaves[{at}]", leaf, at))
+                objects.append(run.outside.check_argument(f"leaves[{at}]", leaf, at))
         try:
             result = run(self._function, arguments, keywords, objects)
         except Exception as problem:
@@ -117,6 +118,7 @@ class Watch:
                 raise
             # What the function did before it raised stays done, as in a plain call.
             self._raised, result = problem, None
+        run.follower.calls.require_same_identities()
         trace.detach_hosts(lambda host: not run.hosts.is_outside(host))
         self._written_hosts = [(host, host.copy()) for host in run.hosts.changed()]
         changes = self._changes = Changes(run.outside, run.hosts, names)
@@ -188,7 +190,7 @@ class Watch:
         """The trace holds only where objects that were different still are, if it could have noticed."""
         outside, groups = self._outside, defaultdict(list)
         for reached in outside.reached.values():
-            if is_transparent(type(reached.value)) and not reached.is_namespace:
+            if (is_transparent(type(reached.value)) and not reached.is_namespace) or type(reached.value) is CellType:
                 groups[type(reached.value)].append(reached)
         for kind, group in groups.items():
             matters = compares_containers or not container_type(kind)
