@@ -14,6 +14,7 @@ from spvkit.api.array import Array, ArrayScalar, NumPyArgument, ReadOnlyArray, a
 from spvkit.api.casts import cast_target
 from spvkit.api.jit import as_operands
 from spvkit.api.struct_arrays import StructArray
+from spvkit.api.traced_numbers import TracedNumber, is_traced
 from spvkit.api.trees import flatten
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DEFAULTS, OF_PYTHON, DType, as_dtype
@@ -61,8 +62,11 @@ def _holds_arrays(items: list[Any] | tuple[Any, ...], depth: int = MAX_RANK) -> 
         raise ShapeError(f"an array has at most {MAX_RANK} axes, but these lists are nested deeper")
     kinds = set(map(type, items))
     is_nested = not kinds.isdisjoint((list, tuple))
-    return any(issubclass(kind, Array) for kind in kinds) or (
-        is_nested and any(type(item) in (list, tuple) and _holds_arrays(item, depth - 1) for item in items)
+    has_traced = TracedNumber in kinds and any(map(is_traced, items))
+    return (
+        has_traced
+        or any(issubclass(kind, Array) for kind in kinds)
+        or (is_nested and any(type(item) in (list, tuple) and _holds_arrays(item, depth - 1) for item in items))
     )
 
 

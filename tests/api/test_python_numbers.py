@@ -169,6 +169,17 @@ def test_writes_to_a_result_of_numbers_count(wrap):
     assert [part.tolist() for part in wrap(written)(sk.asarray(MASK))] == [[5, 0.2, 0.1], [10, 0.4, 0.2]]
 
 
+@pytest.mark.parametrize("dtype", [None, sk.float64])
+def test_a_list_of_traced_numbers_becomes_an_array(dtype, traces):
+    def rotation(angle):
+        return sk.asarray([[math.cos(angle), -math.sin(angle)], [angle, 1]], dtype)
+
+    jitted = sk.jit(rotation)
+    for angle in 0.1, 1700000000.5:
+        np.testing.assert_array_equal(np.asarray(jitted(angle)), np.asarray(rotation(angle)), strict=True)
+    assert len(traces) == 1
+
+
 def test_a_result_of_numbers_acts_as_a_number():
     root = total = sk.sqrt(2)
     total += 1
