@@ -14,11 +14,13 @@ import spvkit as sk
 from spvkit.api import tracing
 from spvkit.api.array import Array
 from spvkit.api.casts import astype as astype
+from spvkit.api.creation import host_array
 from spvkit.api.jit import as_operands, at_once, fused, takes_out
+from spvkit.api.mixed_arithmetic import integer_type, map_mixed
 from spvkit.api.traced_numbers import compute, is_traced, value_of
 from spvkit.api.weak_arrays import WeakArray, differ_when_rounded
 from spvkit.base import dtypes
-from spvkit.base.dtypes import DType, as_dtype
+from spvkit.base.dtypes import as_dtype
 from spvkit.base.errors import BadValueError, DTypeError
 from spvkit.base.promotion import common_type
 from spvkit.ir import scalar_ops as ops
@@ -42,6 +44,8 @@ def _map(definition: OpDef, *operands: Any) -> Array:
             return tracing.wrap(tracing.tensor(*operands)) if typed else _map(ops.ADD, *operands, 0)
     dtype = operand_type(definition, typed, weak, widens_signs=True)
     (result,) = definition.result_types([dtype] * len(operands), {}, ())
+    if result.element is dtype and dtype.part.is_float and any(map(integer_type, operands)):
+        return map_mixed(definition, operands, dtype)
     return tracing.map_elements(definition, operands, [dtype] * len(operands), result.element)
 
 
@@ -67,8 +71,10 @@ def _comparison(name: str, mirrored: str) -> Callable[[Any, Any], Array]:
 
 def _bound(name: str, x: Any, number: Any) -> Any:
     """For an array of integers and a Python number: one that gives the same answers, and fits or is not finite."""
+    if type(number) in (list, tuple) and integer_type(x):
+        return host_array(number, keeps_64_bits=True)
     varies = is_traced(number) and type(number.value) is int and number.trace.conditions is not None
-    if not (varies or type(number) in (int, float)) or not (dtype := _integer_type(x)):
+    if not (varies or type(number) in (int, float)) or not (dtype := integer_type(x)):
         return number
     if type(number) is float and math.isfinite(number):
         rounded = math.ceil(number) if name in ("less", "greater_equal") else math.floor(number)
@@ -80,7 +86,7 @@ def _compare(name: str, x1: Any, x2: Any) -> Array:
     """Neither side is rounded to the other's type where NumPy would not round it."""
     definition = REGISTRY[name]
     for x, other, signs in (x1, x2, (1, -1)), (x2, x1, (-1, 1)):
-        if not (dtype := _integer_type(x)) or (type(other) is float and not math.isfinite(other)):
+        if not (dtype := integer_type(x)) or (type(other) is float and not math.isfinite(other)):
             continue
         (kind,) = chain(*tracing.operand_types([other]))
         if kind.is_float and (dtype.bits > 8 or tracing.is_weak_operand(other)):
@@ -90,12 +96,6 @@ def _compare(name: str, x1: Any, x2: Any) -> Array:
             unsigned = tracing.map_elements(definition, [x1, x2], [dtype, dtype], dtypes.bool)
             return _select(_map(ops.LESS, other, 0), compute(f"spvkit.{name}", *signs), unsigned)
     return _map(definition, x1, x2)
-
-
-def _integer_type(x: Any) -> DType | None:
-    """That of an array of integers which does not take the type of what it meets."""
-    dtype = as_dtype(x.dtype) if isinstance(x, Array | np.ndarray | np.integer) else None
-    return dtype if dtype and dtype.is_integer and not tracing.is_weak_operand(x) else None
 
 
 def _logical(name: str, definition: OpDef) -> Callable[[Any, Any], Array]:
@@ -268,7 +268,7 @@ _select_rounded = at_once(_rounded).run
 def clip(x: Any, /, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None) -> Array:
     """`a_min` and `a_max` are NumPy's older names."""
     min, max = a_min if min is None else min, a_max if max is None else max
-    if dtype := _integer_type(x):
+    if dtype := integer_type(x):
         # As in NumPy, a bound that is beyond every element need not fit their type.
         min = compute("builtins.max", min, dtype.least) if type(value_of(min)) is int else min
         max = compute("builtins.min", max, dtype.greatest) if type(value_of(max)) is int else max

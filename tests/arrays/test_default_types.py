@@ -7,6 +7,7 @@ import pytest
 
 import spvkit as sk
 from spvkit import lang as sl
+from spvkit.base.dtypes import BY_NAME
 
 pytestmark = pytest.mark.device
 
@@ -99,3 +100,44 @@ def test_narrowing_changes_no_value(seed):
 
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(sk.jit(lambda x: function(sk, x))(host), function(np, host))
+
+
+@pytest.mark.parametrize("dtype", [dtype for name, dtype in BY_NAME.items() if dtype.host == name], ids=str)
+def test_a_type_finds_its_numpy_twin_in_a_set(dtype):
+    assert dtype in {dtype.dtype} and dtype.dtype in {dtype}
+
+
+STAMPS = np.array([1_700_000_001, 1_699_999_200, 16_777_221, 3, -1_700_000_077, 1001])
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        *["t - 1.7e9", "1700000000.3 - t", "t % 0.5", "t // 1e3", "xp.fmod(t, 60.0)", "xp.sin(t)", "(-1.0) ** t"],
+        *["t - np.float32(1.7e9)", "t - (1.7e9 + 1j)", "xp.floor(t[1:3] / [3600, 3])", "t == [1_700_000_001.0]"],
+        *["xp.polyval([1.0, -1.7e9], t)", "t[2:4] * xp.full(1, 2.0**-12, xp.float16)", "t.astype(xp.int32) - k"],
+        *["i - 1000.1", "k - i", "i + k * np.inf", "i - 1e9 * k", "i % 0.3", "0.999**i", "i.astype(xp.int16) - k"],
+        *["xp.arange(-1000, 1000, 0.1)", "xp.arange(1, 0, -1e-3)", "xp.linspace(-1, 3, 4000)", "xp.linspace(1, -9, 2)"],
+    ],
+)
+def test_integers_that_meet_floats_are_rounded_once(code):
+    def function(xp, t, k):
+        return eval(code, {"xp": xp, "np": np, "t": t, "k": k, "i": xp.arange(2000)})
+
+    expected = function(np, STAMPS, 1000.9)
+    if "xp.arange" in code:
+        # NumPy's own step drifts.
+        start, _, step = eval(code.removeprefix("xp.arange"))
+        expected = start + np.arange(len(expected)) * step
+    for run in function, sk.jit(function, static_argnames="xp"):
+        found = np.asarray(run(sk, sk.asarray(STAMPS), 1000.9))
+        assert found.real.itemsize <= 4
+        np.testing.assert_allclose(found, expected.astype(found.dtype), 0 if "floor" in code else 2.4e-7)
+
+
+def test_small_integers_meet_floats_without_float64():
+    def function(image, k):
+        i = sk.arange(len(image))
+        return (image - 123.68) / 255 + (k - i) + i / k + sk.sin(i) + i % 0.5 + 2.0**i
+
+    assert "float64" not in str(sk.jit(function).lower(sk.ArraySpec(8, sk.uint8), 0.1))

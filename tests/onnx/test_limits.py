@@ -93,3 +93,49 @@ def test_a_nearest_resize_breaks_ties_as_onnxruntime_does(coordinates, rounding)
     proto = parsed(f'(float[n] x, int64[1] size) => (float[m] y) {{ y = Resize<{options}>(x, "", "", size) }}')
     pairs = (14, 19), (14, 39), (7, 38), (7, 4), (3, 11), (40, 24)
     check(proto, *({"x": np.arange(old, dtype="f4"), "size": np.array([new])} for old, new in pairs))
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(
+    ("op", "operands"),
+    [
+        ("Pow", [np.float32([-1, 2]), np.int64([16_777_217, -3])]),
+        ("Pow", [np.float16([-1]), np.int32([70_001])]),
+        ("Pow", [np.int32([2, 1, -1]), np.int32([-1, -1, -3])]),
+        ("MeanVarianceNormalization", [np.float32([[[[10_000, 10_001, 10_002]]]])]),
+    ],
+)
+def test_extreme_operands_give_onnxruntimes_answer_folded_or_not(op, operands):
+    inputs = dict(zip("ab", operands, strict=False))
+    for proto, given in one_node(op, inputs):
+        check(proto, given)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("op", ["Div", "Mod", "Mod<fmod = 1>"])
+def test_an_integer_divided_by_zero_raises(op):
+    for proto, given in one_node(op, {"a": np.int64([7, 8]), "b": np.int64([2, 0])}):
+        with pytest.raises(ValueError, match="divided by zero"):
+            spvkit.onnx.load(proto)(**given)["y"].tolist()
+
+
+def one_node(op, inputs):
+    """A model that takes the inputs and one that holds them, each with what to call it with."""
+    types = {name: f"{x.dtype.name.replace('float32', 'float')}{list(x.shape)}" for name, x in inputs.items()}
+    declared = ", ".join(f"{type} {name}" for name, type in types.items())
+    rest = f"=> ({types['a']} y) {{ y = {op}({', '.join(inputs)}) }}"
+    return (parsed(f"({declared}) {rest}"), inputs), (parsed(f"() {rest}", weights=inputs), {})
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "x = ConstantOfShape(n) q = SplitToSequence(x) y = ConcatFromSequence<axis = 0>(q)",
+        f'x = ConstantOfShape(n) y = Einsum<equation = "{",".join("i" * 400)}->i">({",".join("x" * 400)})',
+    ],
+    ids=["sequence", "einsum"],
+)
+def test_one_node_that_stands_for_too_much_is_refused(nodes):
+    model = spvkit.onnx.load(parsed(f"() => (float[m] y) {{ {nodes} }}", weights={"n": np.int64([10**8])}))
+    with pytest.raises(sk.Error, match=r"200,000 items|at most 64"):
+        model.compile(target="vulkan1.1")
