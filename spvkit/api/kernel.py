@@ -225,7 +225,7 @@ class Kernel:
                 plain.append((name, kind, words.get(id(value), value) if is_array else value))
         names, plain_kinds, parts = ([part[column] for part in plain] for column in range(3))
         numbers = self._numbers(kinds, values)
-        function, _, arithmetic = self._build(kinds, None, True, Host(numbers, keeps_divergence=True))
+        function, _, arithmetic = self._build(kinds, None, True, Host(numbers, is_checker=True))
         if arithmetic:
             scalars = {position: number.example for position, number in arithmetic.arguments}
             converted = Numbers(self.name, arithmetic).converted(scalars) or []

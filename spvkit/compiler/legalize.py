@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.compiler.library_calls import compiled, inline
+from spvkit.compiler.limits import check_size, size_of
 from spvkit.compiler.natives import Natives
 from spvkit.compiler.rolling import roll
 from spvkit.compiler.simplify import simplify
@@ -46,15 +47,22 @@ def legalize(function: Function, natives: Natives, fast_math: bool) -> Function:
 
 
 @lru_cache(maxsize=2048)
-def _legal_body(helper: KernelObject, types: tuple[Type, ...], known: tuple[Any, ...], setting: Setting) -> Region:
-    """Emulation nests several levels deep, so each level is made legal and simple once, and then only copied."""
-    return simplify(legalize(Function("", compiled(helper, types, *known)), *setting)).body
+def _legal_body(
+    helper: KernelObject, types: tuple[Type, ...], known: tuple[Any, ...], setting: Setting
+) -> tuple[Region, int]:
+    """With its size. Emulation nests several levels deep, so each level is made legal and simple once, then copied."""
+    body = simplify(legalize(Function("", compiled(helper, types, *known)), *setting)).body
+    return body, size_of(body)
 
 
 class Legalizer(Rewriter):
     def __init__(self, setting: Setting) -> None:
         super().__init__()
         self.setting = setting
+
+    def function(self, function: Function) -> Function:
+        self._kernel, self._size = function, 0
+        return super().function(function)
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         definition, results = op.definition, None
@@ -74,8 +82,10 @@ class Legalizer(Rewriter):
         return self.rewrite(self.builder.make(definition, operands, attributes), list(operands))[0]
 
     def call(self, helper: KernelObject, operands: Sequence[Value], *known: Any) -> list[Value]:
-        types = tuple(operand.type for operand in operands)
-        return inline(self.builder, _legal_body(helper, types, known, self.setting), operands)
+        body, size = _legal_body(helper, tuple(operand.type for operand in operands), known, self.setting)
+        self._size += size
+        check_size(self._kernel, self._size, self.builder.location)
+        return inline(self.builder, body, operands)
 
     def _arithmetic(self, op: Op, operands: list[Value]) -> list[Value] | None:
         name, dtype, last = op.definition.name, operands[0].dtype, operands[-1]

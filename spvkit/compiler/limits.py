@@ -5,14 +5,19 @@ from __future__ import annotations
 from math import prod
 
 from spvkit.base.errors import CompileError
+from spvkit.base.location import Location
 from spvkit.base.target import Target
 from spvkit.compiler.emit.interface import buffer_parameters, spills, texel_report
 from spvkit.ir import parallel_ops
-from spvkit.ir.core import Function
+from spvkit.ir.core import Function, Region
 from spvkit.ir.memory_ops import ALLOCATE
 
 MAX_LOCAL_BYTES = 64 << 10
 """Vulkan states no limit, but software drivers keep local arrays on a thread's stack, once for each lane."""
+
+MAX_SIZE = 150_000
+"""In instructions. A driver's time and memory grow faster than the code, and most with its branches."""
+_BRANCH_SIZE = 50
 
 _SUBGROUP_CLASSES = {
     parallel_ops.SUBGROUP_BROADCAST: "ballot",
@@ -24,7 +29,22 @@ _SUBGROUP_CLASSES = {
 }
 
 
+def size_of(region: Region) -> int:
+    return sum(_BRANCH_SIZE if op.regions else 1 for op in region.walk())
+
+
+def check_size(kernel: Function, size: int, location: Location | None = None) -> None:
+    """Fusion bounds the kernels of tensor code, and their user could do nothing about a refusal."""
+    if size > MAX_SIZE and not kernel.attributes.get("is_scheduled"):
+        raise CompileError(
+            f"{kernel.name} has more than {MAX_SIZE:,} instructions once it is unrolled and its functions are inlined; "
+            "put the repeated code in a loop over a range",
+            location or kernel.location,
+        )
+
+
 def check_limits(kernel: Function, target: Target) -> None:
+    check_size(kernel, size_of(kernel.body))
     size = kernel.attributes["workgroup_size"]
     if prod(size) > target.max_workgroup_invocations or any(map(int.__gt__, size, target.max_workgroup_size)):
         raise CompileError(

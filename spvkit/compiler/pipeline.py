@@ -15,7 +15,7 @@ from spvkit.compiler.emit.module import emit
 from spvkit.compiler.grid import offset_ids
 from spvkit.compiler.indices import IndexBuilder
 from spvkit.compiler.legalize import legalize
-from spvkit.compiler.limits import check_limits
+from spvkit.compiler.limits import check_limits, check_size, size_of
 from spvkit.compiler.loop_guard import guard_loops
 from spvkit.compiler.natives import natives_of
 from spvkit.compiler.options import Options
@@ -39,6 +39,7 @@ def stages(kernel: Function, options: Options, target: Target | None = None) -> 
     """
     natives = natives_of(target, options)
     yield "source", kernel
+    check_size(kernel, size_of(kernel.body))
     if target:
         yield "numbered", (kernel := count_by_lanes(number_subgroups(kernel, target), target))
     yield "guarded", (kernel := guard_accesses(kernel, options.reports_faults))

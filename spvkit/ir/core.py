@@ -53,6 +53,10 @@ class Constant(Value):
     def of(dtype: DType, bits: bytes) -> Constant:
         return _constants.get((dtype, bits)) or _constants.setdefault((dtype, bits), Constant(dtype, bits))
 
+    @staticmethod
+    def zero(dtype: DType) -> Constant:
+        return Constant.of(dtype, bytes(4 * dtype.words))
+
     def __repr__(self) -> str:
         return f"{self.number!r}:{self.type}"
 

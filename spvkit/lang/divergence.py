@@ -6,7 +6,7 @@ goes on while any invocation is still in it. So a barrier waits for those that r
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby, zip_longest
 from math import prod
 from typing import Any
@@ -22,7 +22,6 @@ from spvkit.ir.opdef import Effect
 from spvkit.ir.parallel_ops import BARRIER, ID, TOGETHER
 from spvkit.ir.rewriter import Rewriter
 from spvkit.lang.allocation import scratch
-from spvkit.lang.arrays import row_major
 from spvkit.lang.atomics import atomic_or
 from spvkit.lang.helpers import Func
 from spvkit.lang.intrinsics import barrier, local_index
@@ -104,16 +103,8 @@ def _anyone(flag: Any, holds: Any) -> Any:
     return found
 
 
-@Func
-def _clear(arrays: Any, invocations: int) -> None:
-    for array, zero in arrays:
-        for position in range(local_index(), len(array), invocations):
-            array[position] = zero
-    barrier()
-
-
-def converged(kernel: Function, library_arrays: Collection[Value]) -> Function:
-    return _Predication(kernel).converged(library_arrays)
+def converged(kernel: Function) -> Function:
+    return _Predication(kernel).converged()
 
 
 class _Predication(Rewriter):
@@ -125,28 +116,9 @@ class _Predication(Rewriter):
         self.builder.region = kernel.body.empty_copy()
         self.context = Context(self.builder, kernel.attributes["workgroup_size"], "unchecked")
 
-    def converged(self, library_arrays: Collection[Value]) -> Function:
-        body, context = self.kernel.body, self.context
-        self.replaced.update(zip(body.arguments, context.body.arguments, strict=True))
-        shared = [op for op in body.walk() if op.definition is ALLOCATE and op.attributes["space"] == "shared"]
-        for op in shared:
-            self.copy(op)
-        # An invocation that has left will not write its part.
-        arrays = [
-            (row_major(context, self.current(op.results[0]), (op.attributes["length"],)), _zero(op.attributes["dtype"]))
-            for op in shared
-            if op.results[0] not in library_arrays
-        ]
-        self.builder.location = self.kernel.location
-        if arrays:
-            _clear.call(context, [arrays, prod(context.workgroup_size)], {})
-        self._run(body, context.body.arguments, _TRUE)
-        return self.kernel.with_body(context.body)
-
-    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
-        if op.definition is ALLOCATE and op.attributes["space"] == "shared" and op.results[0] in self.replaced:
-            return [self.replaced[op.results[0]]]
-        return super().rewrite(op, operands)
+    def converged(self) -> Function:
+        self._run(self.kernel.body, self.context.body.arguments, _TRUE)
+        return self.kernel.with_body(self.context.body)
 
     def _run(self, region: Region, arguments: Sequence[Value], active: Value) -> list[Value]:
         self.replaced.update(zip(region.arguments, arguments, strict=True))
@@ -193,7 +165,7 @@ class _Predication(Rewriter):
             given += (result for result in op.results if isinstance(result.type, DType))
         if arm.ops:
             arm.yields, skipped = list(map(self.current, given)), Region()
-            skipped.yields = [_zero(value.dtype) for value in given]
+            skipped.yields = [Constant.zero(value.dtype) for value in given]
             self.replaced.update(zip(given, builder.create(IF, [active], {}, [arm, skipped]), strict=True))
 
     def _kept(self, op: Op, operands: list[Value], active: Value) -> Sequence[Value]:
@@ -240,7 +212,3 @@ class _Predication(Rewriter):
 
     def _anyone(self, holds: Value) -> Any:
         return _anyone.call(self.context, [scratch(self.context, (1,), dtypes.int32), holds], {})
-
-
-def _zero(dtype: DType) -> Constant:
-    return Constant.of(dtype, bytes(4 * dtype.words))

@@ -68,6 +68,7 @@ class Evaluator:
         outer = builder.location
         builder.location = Location(self.file, node.lineno, node.col_offset + 1, self.caller)
         try:
+            self.context.step()
             method = getattr(self, "on_" + type(node).__name__, None)
             if method is None:
                 raise self.context.error(unsupported(node))

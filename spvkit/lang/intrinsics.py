@@ -58,14 +58,21 @@ def local_index(context: Context) -> Any:
 
 @Intrinsic
 def shared(context: Context, shape: Any, dtype: Any) -> DeviceArray:
-    """An array that the workgroup shares. Its contents start undefined."""
-    return allocate(context, "shared", shape, dtype)
+    """An array that the workgroup shares."""
+    return _users_array(context, "shared", shape, dtype)
 
 
 @Intrinsic
 def local(context: Context, shape: Any, dtype: Any) -> DeviceArray:
-    """An array of this invocation's own. Its contents start undefined."""
-    return allocate(context, "local", shape, dtype)
+    """An array of this invocation's own."""
+    return _users_array(context, "local", shape, dtype)
+
+
+def _users_array(context: Context, space: str, shape: Any, dtype: Any) -> DeviceArray:
+    array = allocate(context, space, shape, dtype)
+    if not context.builder.location.is_internal:
+        context.users_arrays.add(array.memory)
+    return array
 
 
 @Intrinsic

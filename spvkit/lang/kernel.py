@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from numbers import Complex, Integral, Real
 from typing import Any, NamedTuple, TypeAlias
 
+from spvkit.base.collector import collector_paused
 from spvkit.base.dtypes import DType, float64
 from spvkit.base.errors import CompileError, Error
 from spvkit.base.guards import Guards
@@ -35,6 +36,7 @@ from spvkit.lang.parameters import (
 from spvkit.lang.source import Source
 from spvkit.lang.statements import run_function
 from spvkit.lang.syntax import returned_value
+from spvkit.lang.zeroing import zeroed
 
 __all__ = ["BufferArgument", "Declared", "KernelSource", "add_parameter"]
 
@@ -50,8 +52,8 @@ class Host(NamedTuple):
     """The Python numbers of this launch, by parameter. It will do the arithmetic among them."""
     checks_ranges: bool = True
     follower: Follower | None = None
-    keeps_divergence: bool = False
-    """The checker wants barriers as they were written."""
+    is_checker: bool = False
+    """It wants barriers and unwritten memory as they are in the source."""
 
 
 class Built(NamedTuple):
@@ -101,6 +103,7 @@ class KernelSource:
         node = next(node for node in nodes if node.arg == parameter)
         return CompileError(message, Location(self.source.file, node.lineno, node.col_offset + 1))
 
+    @collector_paused()
     def build(
         self,
         arguments: Sequence[Argument],
@@ -116,10 +119,12 @@ class KernelSource:
             if not self.source.location.is_internal and any(map(_has_float64, arguments)):
                 context.numbers.default_float = float64
             kernel, arithmetic = self._built(context, arguments, host.numbers)
-            if diverges:
-                kernel = converged(kernel, context.scratch.values())
-            elif host.keeps_divergence or not Uniformity(kernel).diverges:
+            if host.is_checker or diverges or not Uniformity(kernel).diverges:
                 break
+        # An invocation that has left will not write its part, even in a kernel that otherwise writes all.
+        if not host.is_checker and (diverges or bounds != "unchecked"):
+            kernel = zeroed(kernel, context.users_arrays)
+        kernel = converged(kernel) if diverges else kernel
         return Built(kernel, context.outside.guards, arithmetic)
 
     def _built(

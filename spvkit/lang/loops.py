@@ -59,6 +59,7 @@ class Loop:
                     self._bind(region.arguments[len(leading) :])
                     body(*region.arguments[: len(leading)])
             except CompileError as error:
+                self.context.step()  # No other guess helps a kernel that has grown too long.
                 if not may_guess_again:
                     if first_error:
                         raise first_error from first_error.__cause__

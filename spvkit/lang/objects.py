@@ -15,6 +15,9 @@ from spvkit.lang.host_numbers import HostNumbers
 from spvkit.lang.outside import Outside
 from spvkit.lang.state import Journal, KernelList
 
+MAX_STEPS = 500_000
+MAX_NESTING = 128
+
 Bounds: TypeAlias = Literal["raise", "zero", "unchecked"]
 """What a bad index does."""
 
@@ -34,6 +37,7 @@ class Context:
         self.body = builder.region
         self.target = target
         self.scratch: dict[Any, Value] = {}
+        self.users_arrays: set[Value] = set()
         self.bounds = bounds
         self.workgroup_size = workgroup_size
         self.journal = Journal()
@@ -42,7 +46,18 @@ class Context:
         self.diverges = False
         """Whether only part of a workgroup may reach a call that needs all of it."""
         self.call_depth = 0
+        self._steps = 0
         self.unrolled_turns = 0
+
+    def step(self) -> None:
+        """For each expression and statement. Helpers that call others twice, and nested loops, can multiply them."""
+        self._steps += 1
+        if self._steps > MAX_STEPS:
+            raise self.error(
+                f"the kernel has more than {MAX_STEPS:,} expressions once it is unrolled and inlined; loop over a range"
+            )
+        if self.journal.depth > MAX_NESTING:
+            raise self.error(f"branches and loops are nested too deeply: over {MAX_NESTING}, counting each elif")
 
     def error(self, message: str) -> CompileError:
         return self.builder.error(message)

@@ -88,6 +88,10 @@ class Journal:
         """Whether the code is outside every device branch and loop."""
         return not self._open
 
+    @property
+    def depth(self) -> int:
+        return len(self._open)
+
     def is_local(self, holder: Variables | KernelList) -> bool:
         """Whether it was made inside the innermost device branch or loop."""
         return not self._open or holder.born >= self._open[-1][0]

@@ -73,3 +73,19 @@ def test_calls_share_their_memory():
             out[k] = sl.workgroup_reduce(out[k])
 
     assert run.compile(target="vulkan1.1").reflect().entry_points[0].shared_bytes == 128 * 4
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("make", [sl.shared, sl.local])
+@pytest.mark.parametrize(("length", "dtype"), [(5, "f4"), (300, "i1"), (64, "f8")])
+def test_an_array_shows_nothing_of_earlier_workgroups(make, length, dtype):
+    @sk.kernel(workgroup_size=(4, 2))
+    def peek(out):
+        array, group = make(length, np.dtype(dtype)), sl.group_id(0)
+        if sl.local_index() == 0:
+            for k in range(length):
+                out[group, k] = array[(k + group) % length]
+                array[(k + group) % length] = 7
+
+    peek(out := np.ones((50, length), dtype), groups=50)
+    assert not out.any()

@@ -16,6 +16,8 @@ from spvkit.compiler.options import Options
 from spvkit.ir.control_ops import FOR, IF, WHILE
 from spvkit.ir.core import Constant, Function, Op, Region, Value
 
+_MOST_TWO_ARMED = 8
+
 
 def emit(kernel: Function, target: Target, options: Options) -> bytes:
     writer = TypedWriter(target.spirv_version)
@@ -52,6 +54,11 @@ class _BlockEmitter(MatrixEmitter, AddressEmitter):
     def __init__(self, writer: TypedWriter, interface: Interface, lines: LineMarker, fast_math: bool) -> None:
         super().__init__(writer, interface, fast_math)
         self.lines = lines
+        # SwiftShader's search of a loop doubles at each branch that has two arms, or only the second.
+        branches = sum(
+            op.definition is IF and all(arm.ops for arm in op.regions) for op in interface.kernel.body.walk()
+        )
+        self._splits_branches = branches > _MOST_TWO_ARMED and interface.target.driver in ("swiftshader", "")
 
     def start(self, label: int) -> None:
         self.writer.write("code", "OpLabel", label)
@@ -79,19 +86,31 @@ class _BlockEmitter(MatrixEmitter, AddressEmitter):
         return list(map(self.id, region.yields))
 
     def _branch(self, op: Op) -> None:
-        writer, merge = self.writer, self.writer.new_id()
-        arms = [writer.new_id() if region.ops or op.results else merge for region in op.regions]
+        writer, (first, second), condition = self.writer, op.regions, self.id(op.operands[0])
+        if first.ops and not (second.ops and self._splits_branches):
+            values = self._selection(condition, first, second if second.ops else self.region(second), op.results)
+        else:
+            unset = [writer.unique("OpUndef", writer.type(result.type)) for result in op.results if first.ops]
+            values = self._selection(condition, first, unset, op.results) if first.ops else self.region(first)
+            opposite = writer.result("OpLogicalNot", writer.type(dtypes.bool), condition)
+            values = self._selection(opposite, second, values, op.results)
+        for result, value in zip(op.results, values, strict=True):
+            self.define(result, value)
+
+    def _selection(self, condition: int, arm: Region, other: Region | list[int], results: Sequence[Value]) -> list[int]:
+        """`other` is the second arm, or the results' values if the first is skipped."""
+        writer, (first, second, merge) = self.writer, self.labels(3)
+        arms = {first: arm, second: other} if isinstance(other, Region) else {first: arm}
+        incoming = [] if isinstance(other, Region) else [[(value, self.block) for value in other]]
         writer.write("code", "OpSelectionMerge", merge, "None")
-        writer.write("code", "OpBranchConditional", self.id(op.operands[0]), *arms)
-        incoming = []
-        for label, region in zip(arms, op.regions, strict=True):
-            if label != merge:
-                self.start(label)
-                incoming.append([(value, self.block) for value in self.region(region)])
-                self.jump(merge)
+        writer.write("code", "OpBranchConditional", condition, first, second if second in arms else merge)
+        for label, region in arms.items():
+            self.start(label)
+            incoming.append([(value, self.block) for value in self.region(region)])
+            self.jump(merge)
         self.start(merge)
-        for result, a, b in zip(op.results, incoming[0], incoming[-1], strict=True):
-            self.define(result, writer.result("OpPhi", writer.type(result.type), *a, *b))
+        rows = zip(results, *incoming, strict=True)
+        return [writer.result("OpPhi", writer.type(result.type), *a, *b) for result, a, b in rows]
 
     def _enter_loop(self, arguments: Sequence[Value], initial: Sequence[int]) -> tuple[int, int, int, list[int]]:
         """Gives the header, latch and merge labels, and where each phi waits for the value from the latch."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 from spvkit.base import dtypes
@@ -17,6 +18,8 @@ from spvkit.ir.core import Constant, Op, Value
 from spvkit.ir.types import VectorType, vector_type
 
 _PAIR = vector_type(dtypes.uint32, 2)
+_MOST_NAMESAKES = 100
+"""SPIRV-Tools takes quadratic time to tell apart the ids of one name."""
 
 
 def _is_plain_sum(op: Op) -> bool:
@@ -46,6 +49,7 @@ class OperationEmitter:
         self.ids: dict[Value, int] = {}
         self.in_block: dict[object, int] = {}
         """Ids that stand for no value of the IR, and may be used again until the block ends."""
+        self._names: Counter[str] = Counter()
 
     def id(self, value: Value) -> int:
         if value not in self.ids:
@@ -55,7 +59,9 @@ class OperationEmitter:
 
     def define(self, value: Value, id: int) -> None:
         self.ids[value] = id
-        self.writer.name(id, value.name)
+        self._names[value.name] += 1
+        if self._names[value.name] <= _MOST_NAMESAKES:
+            self.writer.name(id, value.name)
 
     def operation(self, op: Op) -> None:
         definition = op.definition

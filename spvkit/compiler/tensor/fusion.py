@@ -127,7 +127,7 @@ class _Fusion:
     def _fits_in(self, op: Op, group: Group, uses: list[_Use]) -> bool:
         (value,) = op.results
         sources = {source for operand in op.operands if (source := self._source(operand))}
-        if len(group.ops) >= _MAX_OPS:
+        if sum(map(traits.length, group.ops)) >= _MAX_OPS:
             return False
         if sum(map(self.pages, (group.loads.keys() - {value}) | sources | {group.root})) > self.bindings:
             return False

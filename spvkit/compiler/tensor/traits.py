@@ -15,6 +15,11 @@ _MAX_PARTS = 4
 DEAR = {op.name for op in (*scalar_ops.FLOAT_FUNCTIONS, scalar_ops.POW, scalar_ops.FLOOR_DIVIDE, scalar_ops.REMAINDER)}
 
 
+def length(op: Op) -> int:
+    """What it counts for in a kernel's length. A function of wider numbers takes more code."""
+    return max(op.results[0].dtype.itemsize, 4) if op.attributes.get("op") in DEAR else 1
+
+
 def may_loop(op: Op) -> bool:
     """Whether the library's code for it may have a loop."""
     name, dtype = op.attributes.get("op"), op.results[0].dtype
