@@ -27,7 +27,7 @@ def sum_by_group(x: sl.Buffer[sk.float32], sums: sl.Buffer[sk.float32]):
     lane, half = sl.local_id(0), SIZE // 2
     subtotals[lane] = subtotal
     while half > 0:
-        sl.barrier()  # Outside the `if`: the whole workgroup must reach it.
+        sl.barrier()
         if lane < half:
             subtotals[lane] += subtotals[lane + half]
         half //= 2

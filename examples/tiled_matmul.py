@@ -40,7 +40,7 @@ def tiled(a: Matrix, b: Matrix, out: Matrix):
     column, row = sl.global_id(0), sl.global_id(1)
     x, y = sl.local_id(0), sl.local_id(1)
     total = 0.0
-    # An invocation past the edge cannot return early: the others need its loads, and it must reach the barriers.
+    # An invocation past the edge cannot return early: the others need its loads.
     for start in range(0, a.shape[1], TILE):
         a_tile[y, x] = element_or_zero(a, row, start + x)
         b_tile[y, x] = element_or_zero(b, start + y, column)

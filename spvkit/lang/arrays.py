@@ -5,17 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import islice
 from math import prod
 from typing import Any, Self
 
 from spvkit.ir import memory_ops
 from spvkit.ir import scalar_ops as ops
-from spvkit.ir.core import Value
+from spvkit.ir.core import Op, Value
+from spvkit.ir.opdef import Effect
 from spvkit.ir.report_ops import ASSERT, literal
 from spvkit.lang.composites import COMPONENTS, Vector, spread, static_position
 from spvkit.lang.element_types import ElementType, Shaped
 from spvkit.lang.objects import Bounds, Context, KernelObject
-from spvkit.lang.scalars import apply, as_index, assignable
+from spvkit.lang.scalars import apply, as_index, assignable, select
+
+_MOST_OPS_OF_AN_INDEX = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +143,23 @@ class DeviceArray(KernelObject):
     def operands(self, context: Context, *values: Any) -> list[Value]:
         """Those of a store or an atomic, for a window on one scalar."""
         stored = [assignable(context, value, self.memory.dtype, self.description) for value in values]
-        return [self.memory, as_index(context, self.offset), *stored, *self.bounds]
+        bounds = list(self.bounds)
+        # An invocation that pads the grid reads 0 for idx[i], and out[idx[i]] must not take that for an index.
+        for read in _reads_behind(bounds[::2]) if self.policy == "raise" else ():
+            for index, extent in zip(read.operands[2::2], read.operands[3::2], strict=True):
+                tests = apply(context, ops.GREATER_EQUAL, index, 0), apply(context, ops.LESS, index, extent)
+                bounds[0] = select(context, apply(context, ops.AND, *tests), bounds[0], -1)
+        return [self.memory, as_index(context, self.offset), *stored, *bounds]
+
+
+def _reads_behind(indices: list[Value]) -> list[Op]:
+    """The reads that may be bad, among the nearest ops that the indices are computed from."""
+    found = [index.op for index in indices if index.op]
+    for op in islice(found, _MOST_OPS_OF_AN_INDEX):
+        if op.definition.effect is Effect.NONE:
+            sources = op.operands[:1] if op.definition is ops.SELECT else op.operands
+            found += (value.op for value in sources if value.op and value.op not in found)
+    return [op for op in found if op.definition is memory_ops.LOAD and memory_ops.may_fault(op)]
 
 
 def _product(context: Context, sizes: tuple[Any, ...]) -> Any:

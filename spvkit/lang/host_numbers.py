@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from math import inf
+from math import inf, isfinite
 from typing import Any, NamedTuple
 
 from spvkit.base import dtypes
@@ -87,6 +87,9 @@ class Arithmetic(NamedTuple):
 
 def computed(step: Number, operands: Sequence[Any]) -> Any:
     assert step.definition
+    if step.kind is int:
+        # As on a device, it is no error: the kernel may test for it.
+        operands = [0 if type(x) is float and not isfinite(x) else x for x in operands]
     return on_python_numbers(step.definition)(*map(step.kind, operands))
 
 

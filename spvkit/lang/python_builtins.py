@@ -81,7 +81,7 @@ def _to_integer(rounding: str, context: Context, value: Any) -> Any:
     dtype = _real_type(context, value, rounding)
     if not dtype.is_float:
         return value
-    return cast(context, apply(context, REGISTRY[rounding], value), dtypes.int64 if dtype.bits == 64 else dtypes.int32)
+    return _to_real(int, context, apply(context, REGISTRY[rounding], value))
 
 
 def _inexact(context: Context, value: Any) -> Any:
@@ -91,13 +91,14 @@ def _inexact(context: Context, value: Any) -> Any:
 
 
 def _to_real(python_type: type, context: Context, value: Any) -> Value:
-    """A Python number stays one, and `float` never narrows a float."""
+    """A Python number stays one, and 64 bits are kept."""
     dtype = _real_type(context, value, python_type.__name__)
-    if value in context.numbers.of and python_type in (dtype.python_type, float):
-        return apply(context, ops.MULTIPLY, value, python_type(1))
+    if value in context.numbers.of:
+        on_device = partial(cast, context, value, kernel_dtype(python_type))
+        return context.numbers.combined(ops.MULTIPLY, python_type, (value, python_type(1)), on_device)
     if python_type is float:
         return cast(context, value, dtype if dtype is dtypes.float64 else context.numbers.default_float)
-    return cast(context, value, dtypes.int32)
+    return cast(context, value, dtypes.int32 if dtype.bits < 64 else dtype if dtype.is_integer else dtypes.int64)
 
 
 def _complex(context: Context, real: Any, imag: Any = None) -> Any:

@@ -61,7 +61,7 @@ def conjugated(z: Scalar, condition: Scalar) -> Scalar:
 def exponent(x: Scalar) -> Scalar:
     """That of a real number, cut to where both 2**n and 2**-n are normal."""
     form = format_of(x.dtype)
-    field = int(sl.bitcast(x, bits_type(x.dtype)) >> form.mantissa_bits) & (2 * form.bias + 1)
+    field = dtypes.int32(sl.bitcast(x, bits_type(x.dtype)) >> form.mantissa_bits) & (2 * form.bias + 1)
     return sl.clip(field - form.bias, 1 - form.bias, form.bias - 1)
 
 

@@ -266,3 +266,17 @@ def test_a_saved_module_cannot_quote_any_file_or_drive_the_terminal(tmp_path):
     assert str(caught.value).endswith(r"assertion failed: \x1b[2J, in invocation 0")
     with pytest.raises(sk.InvalidModuleError, match="sites is damaged"):
         sk.Module(assemble(text.replace("fault", "other"))).kernel()(n=1, groups=1)
+
+
+@pytest.mark.parametrize("run", ["launch", "check"])
+def test_padding_writes_nothing_at_an_index_that_it_read(run):
+    @sk.kernel
+    def scatter(x, places, out, counts):
+        i = sl.global_id(0)
+        out[places[i]] = x[i]
+        sl.atomic_add(counts, (0, min(int(x[i] / 2), 2)), 1)
+
+    arrays = {"x": np.float32([1, 2, 9]), "places": np.int32([2, 0, 1]), "out": np.zeros(3, "f4")}
+    arrays["counts"] = np.zeros((1, 3), "i4")
+    arrays = (scatter.check if run == "check" else scatter)(**arrays, threads=3) or arrays
+    assert (arrays["out"].tolist(), arrays["counts"].tolist()) == ([2, 9, 1], [[1, 1, 1]])

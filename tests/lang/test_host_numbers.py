@@ -49,6 +49,8 @@ CASES = [
     (lambda x, a, b: x + a, "u8", [(2**63 + 5, 0), (1, 0)]),
     (lambda x, a, b: x + int(a - b), "i4", [(1700000010.5, 1700000000.0)]),
     (lambda x, a, b: x + int(a), "i4", [(1700000001.0, 0)]),
+    (lambda x, a, b: x + int(a) + math.ceil(b / 64), "i8", [(2.5, 65), (1e12, 2**40 + 1)]),
+    (lambda x, a, b: int(x * a) + int(x + b), "f8", [(1e12, 2**40)]),
     (lambda x, a, b: x * a, "c16", [(0.1 + 0.2j, 0), (0.1, 0)]),
 ]
 
@@ -92,7 +94,7 @@ def test_a_division_on_a_path_that_is_not_taken_raises_nothing():
 
 
 def test_an_ordinary_kernel_keeps_its_32_bit_parameters():
-    function = apply.lower(lambda x, a, b: x * a + (b + 1) * 2, sk.ones(4), sk.ones(4), 0.5, 3)
+    function = apply.lower(lambda x, a, b: x * a + (b + 1) * round(a), sk.ones(4), sk.ones(4), 0.5, 3)
     assert {value.dtype for op in function.body.walk() for value in op.operands} <= {sk.float32, sk.int32, sk.bool}
 
 
