@@ -114,7 +114,7 @@ class KernelSource:
     ) -> Built:
         for diverges in (False, True):
             context = Context(Builder(), workgroup_size, bounds, target)
-            context.diverges, context.outside = diverges, Outside(host.follower)
+            context.diverges, context.outside = diverges, Outside(context.builder, host.follower)
             context.numbers.is_guarded = host.checks_ranges
             if not self.source.location.is_internal and any(map(_has_float64, arguments)):
                 context.numbers.default_float = float64

@@ -41,7 +41,7 @@ class Context:
         self.bounds = bounds
         self.workgroup_size = workgroup_size
         self.journal = Journal()
-        self.outside = Outside()
+        self.outside = Outside(builder)
         self.numbers = HostNumbers(self.body)
         self.diverges = False
         """Whether only part of a workgroup may reach a call that needs all of it."""

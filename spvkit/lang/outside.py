@@ -12,6 +12,8 @@ import numpy as np
 
 from spvkit.base.dtypes import DType
 from spvkit.base.guards import Guards
+from spvkit.base.location import Location
+from spvkit.ir.builder import Builder
 from spvkit.ir.core import Value
 from spvkit.lang.state import KernelList
 
@@ -25,16 +27,18 @@ _CONTAINERS = (list, dict, set, frozenset, np.ndarray)
 class Follower(Protocol):
     """Runs Python code, notes what that reads of objects from outside, and refuses it if it is impure."""
 
-    def call(self, function: Any, arguments: Sequence[Any], keywords: dict[str, Any], given: Sequence[Any]) -> Any: ...
+    def call(
+        self, at: Location, function: Any, arguments: Sequence[Any], keywords: dict[str, Any], given: Sequence[Any]
+    ) -> Any: ...
 
     def is_outside(self, value: Any) -> bool: ...
 
 
 class Outside:
-    def __init__(self, follower: Follower | None = None) -> None:
+    def __init__(self, builder: Builder, follower: Follower | None = None) -> None:
         """spvkit's own kernels read only constants, and need no `follower`."""
         self.guards = Guards()
-        self._follower = follower
+        self._builder, self._follower = builder, follower
         self._objects: dict[int, tuple[Any, list[Any]]] = {}
         """For each container that has been seen, by its id: itself, and the objects in it that may change."""
         self._made: dict[int, Any] = {}
@@ -62,7 +66,7 @@ class Outside:
             result = function(*arguments, **keywords)
         else:
             given = [each for each in objects if id(each) not in self._made]
-            result = self._follower.call(function, arguments, keywords, given)
+            result = self._follower.call(self._builder.location, function, arguments, keywords, given)
         self._note_result(result, is_followed=bool(objects) or not _is_pure(module))
         return result
 

@@ -1,5 +1,6 @@
 """What a kernel reads from Python while it is compiled: it is guarded, or refused if no guard could check it."""
 
+import collections
 import dataclasses
 import datetime
 import functools
@@ -43,6 +44,7 @@ class Noisy:
 
 RNG, OLD_RNG, PYTHON_RNG = np.random.default_rng(0), np.random.RandomState(0), random.Random(0)
 COUNTER, STACK, NOISY = itertools.count(), [1.0] * 99, Noisy()
+QUEUE = collections.deque(STACK)
 IMPURE = [
     lambda: random.random(),
     lambda: random.choice([1, 2]),
@@ -61,6 +63,8 @@ IMPURE = [
     lambda: next(COUNTER),
     lambda: STACK.pop(),
     lambda: NOISY.noise,
+    lambda: QUEUE.pop(),
+    lambda: sk.random.default_rng().random(),
     lambda: functools.partial(random.uniform, 0, 1)(),
     lambda: sum(map(random.randrange, (5, 6))),
 ]
@@ -72,6 +76,16 @@ def test_an_impure_call_is_refused(read, wrap):
     for _ in range(2):
         with pytest.raises(sk.CompileError, match=r"test_outside\.py:\d+"):
             launched(kernel_of(wrap(read)))
+
+
+def test_a_cache_that_is_cleared_is_noticed():
+    values = [1]
+    first = functools.cache(lambda: values[0])
+    kernel = kernel_of(first)
+    assert launched(kernel) == 1
+    values[0] = 2
+    first.cache_clear()
+    assert launched(kernel) == 2
 
 
 def test_the_elements_of_a_device_array_are_not_frozen():
