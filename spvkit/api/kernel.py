@@ -21,7 +21,7 @@ from spvkit.api.arguments import (
 )
 from spvkit.api.module import Module
 from spvkit.api.parameters import Parameter
-from spvkit.api.relaunch import MAX_VARIANTS, Launchers, Numbers
+from spvkit.api.relaunch import MAX_VARIANTS, Launchers, filler
 from spvkit.api.struct_arrays import HostArraysWithStructs, StructArray, structs_in, words_of
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, BadValueError
@@ -33,6 +33,7 @@ from spvkit.ir.core import Function
 from spvkit.lang.annotations import Buffer
 from spvkit.lang.kernel import Built, Host, KernelSource
 from spvkit.lang.objects import Bounds
+from spvkit.lang.outside import Follower
 from spvkit.lang.parameters import Argument, BufferArgument, NumberArgument, RecordArgument
 from spvkit.lang.pickling import Portable, importable_name, portable
 from spvkit.runtime.device import Device, as_device
@@ -171,16 +172,16 @@ class Kernel:
     ) -> Launcher:
         """It also completes the scalars."""
         key = Launchers.key(kinds, device, splits)
-        for numbers, launcher in self._launchers.get(key, ()):
-            if launcher.guards.hold() and (not numbers or numbers.fill(scalars)):
+        for fill, launcher in self._launchers.get(key, ()):
+            if launcher.guards.hold() and (not fill or fill(scalars)):
                 return launcher
         function, guards, arithmetic = self._build(
             kinds, device.target, self._is_debugged, Host(self._numbers(kinds, values))
         )
         launcher = Launcher(function, guards, device, self._options._replace(split_grid=splits))
-        self._launchers.add(key, numbers := arithmetic and Numbers(self.name, arithmetic), launcher)
-        if numbers:
-            numbers.fill(scalars)
+        self._launchers.add(key, fill := arithmetic and filler(self.name, arithmetic), launcher)
+        if fill:
+            fill(scalars)
         return launcher
 
     def _numbers(self, kinds: Sequence[Argument], values: Iterable[Any]) -> dict[str, Any]:
@@ -227,24 +228,21 @@ class Kernel:
         numbers = self._numbers(kinds, values)
         function, _, arithmetic = self._build(kinds, None, True, Host(numbers, is_checker=True))
         if arithmetic:
-            scalars = {position: number.example for position, number in arithmetic.arguments}
-            converted = Numbers(self.name, arithmetic).converted(scalars) or []
-            places = [names.index(name) for name in numbers]
-            for passed, value, at in zip(arithmetic.passed, converted, chain(places, count(len(names))), strict=False):
+            places = chain(map(names.index, numbers), count(len(names)))
+            given = {position: number.example for position, number in arithmetic.arguments}
+            scalars = [given.get(position) for position in range(max(given) + 1)]
+            filler(self.name, arithmetic, DType.fit)(scalars)
+            converted = [value for value in scalars if value is not None]
+            for passed, value, at in zip(arithmetic.passed, converted, places, strict=False):
                 names[at : at + 1], plain_kinds[at : at + 1], parts[at : at + 1] = [""], [passed.dtype], [value]
         return Lowered(function, names, plain_kinds, parts)
 
     def _build(self, kinds: Sequence[Argument], target: Target | None, checks: bool, host: Host) -> Built:
         """`checks` is for finding what an unchecked kernel would touch, as its padding invocations do too."""
         bounds = self._bounds if self._checks_bounds or checks else "unchecked"
-        calls = None
         if not self._source.source.location.is_internal:
-            from spvkit.api.state.kernel_calls import KernelCalls
-
-            calls = KernelCalls()
-        built = self._source.build(kinds, self.workgroup_size, bounds, target, host._replace(follower=calls))
-        if calls:
-            calls.add_guard(built.guards)
+            host = host._replace(make_follower=_kernel_calls)
+        built = self._source.build(kinds, self.workgroup_size, bounds, target, host)
         if checks and not self._checks_bounds:
             built.function.attributes = {**built.function.attributes, "checks_padding": True}
         return built
@@ -280,6 +278,12 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<spvkit kernel {self.name}>"
+
+
+def _kernel_calls() -> Follower:
+    from spvkit.api.state.kernel_calls import KernelCalls
+
+    return KernelCalls()
 
 
 def _on_device(array: Any, hosts: HostArraysWithStructs, what: str) -> View:

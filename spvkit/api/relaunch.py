@@ -2,73 +2,61 @@
 
 from __future__ import annotations
 
-import marshal
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from spvkit.api.parameters import Parameter
-from spvkit.base.dtypes import int32
+from spvkit.api.state.source import Source
+from spvkit.base.dtypes import DType, float32, int32
 from spvkit.base.recent import Recent
 from spvkit.compiler.grid import Grid
 from spvkit.lang.annotations import Const
-from spvkit.lang.host_numbers import Arithmetic, computed
+from spvkit.lang.host_numbers import Arithmetic, Number
 from spvkit.lang.parameters import Argument, NumberArgument
 from spvkit.runtime.device import Device
 from spvkit.runtime.launch import Launcher
-from spvkit.runtime.picking import picker
 from spvkit.runtime.storage import Range, View
 
 # os.environ.get would take an eighth of a launch. This undecoded value serves only as a key.
 _debug_variable = partial(os.environ._data.get, os.environ.encodekey("SPVKIT_DEBUG"))  # type: ignore[attr-defined]
 
+Filler: TypeAlias = Callable[[list[Any]], bool]
+"""Converts the Python numbers among the scalars and adds those made from them, if the kernel holds for their ranges."""
 
 MAX_VARIANTS = 8
 _WIDE = NumberArgument(int, is_wide=True)
 
 
-class Numbers:
-    """Does a kernel's arithmetic on Python numbers."""
-
-    def __init__(self, name: str, arithmetic: Arithmetic) -> None:
-        self._arithmetic, self._name = arithmetic, name
-        self._pick = picker([position for position, _ in arithmetic.arguments])
-        self._known: Recent[bytes, list[tuple[int, Any]]] = Recent(256)
-        numbers = (number for _, number in arithmetic.arguments)
-        self.is_plain = (
-            not arithmetic.steps
-            and len(arithmetic.passed) == len(arithmetic.arguments)
-            and all(
-                type(number.example) is float or (number.least, number.greatest) == (int32.least, int32.greatest)
-                for number in numbers
+def filler(kernel: str, arithmetic: Arithmetic, convert: Callable[..., Any] = DType.passed) -> Filler:
+    """Generates the code that does a kernel's arithmetic on Python numbers."""
+    source, lines = Source(), []
+    names: dict[Number, str] = {}
+    for position, number in arithmetic.arguments:
+        names[number] = f"n{len(names)}"
+        lines.append(f"{names[number]} = scalars[{position}]")
+    for step in arithmetic.steps:
+        operands = [names[x] if type(x) is Number else source.constant(x) for x in step.operands]
+        names[step] = f"n{len(names)}"
+        lines.append(f"{names[step]} = {source.call(step.function, *operands)}")
+    for number, name in names.items():
+        if type(number.example) is int:
+            lines.append(
+                f"if not {source.constant(number.least)} <= {name} <= {source.constant(number.greatest)}: return False"
             )
-        )
-        """Whether numbers that fit 32 bits can be passed as they are."""
-
-    def fill(self, scalars: list[Any]) -> bool:
-        """Converts the numbers among the scalars, and adds those made from them; unless the kernel does not hold."""
-        key = marshal.dumps(self._pick(scalars), 2)  # Unlike a tuple, it tells 0.0 from -0.0.
-        if (passed := self._known.get(key)) is None:
-            if (values := self.converted(scalars)) is None:
-                return False
-            pairs = zip(self._arithmetic.passed, values, strict=True)
-            passed = self._known.keep(key, [(each.position, each.dtype.passed(value)) for each, value in pairs])
-        for position, value in passed:
-            scalars[position : position + 1] = (value,)
-        return True
-
-    def converted(self, scalars: Sequence[Any] | Mapping[int, Any]) -> list[Any] | None:
-        values = self._arithmetic.values(scalars, computed)
-        if not all(number.allows(value) for number, value in values.items()):
-            return None
-        return [
-            dtype.fit(values[number], f"{self._name}'s number {number.name}") if number else 0
-            for _, number, dtype in self._arithmetic.passed
-        ]
+    for position, given, dtype in arithmetic.passed:
+        value = names[given] if given else source.constant(convert(dtype, 0))
+        if given and (dtype is not int32 or (given.least, given.greatest) != (int32.least, int32.greatest)):
+            converted = source.call(partial(convert, dtype, what=f"{kernel}'s number {given.name}"), value)
+            is_plain = dtype is float32 and type(given.example) is float
+            value = f"{value} if -1e38 < {value} < 1e38 else {converted}" if is_plain else converted
+        is_argument = any(position == at for at, _ in arithmetic.arguments)
+        lines.append(f"scalars[{position}] = {value}" if is_argument else f"scalars.append({value})")
+    return source.function("scalars", [*lines, "return True"])
 
 
-class Launchers(Recent[Any, list[tuple[Numbers | None, Launcher]]]):
+class Launchers(Recent[Any, list[tuple[Filler | None, Launcher]]]):
     """One kernel's, by device and argument types, and then by the ranges of its numbers and by the values outside."""
 
     def __init__(self, parameters: Sequence[Parameter]) -> None:
@@ -79,8 +67,8 @@ class Launchers(Recent[Any, list[tuple[Numbers | None, Launcher]]]):
     def key(kinds: Sequence[Argument], device: Device, splits: bool) -> tuple[Any, ...]:
         return *kinds, device, _debug_variable(), splits
 
-    def add(self, key: Any, numbers: Numbers | None, launcher: Launcher) -> None:
-        self.keep(key, [(numbers, launcher), *self.get(key, [])[: MAX_VARIANTS - 1]])
+    def add(self, key: Any, fill: Filler | None, launcher: Launcher) -> None:
+        self.keep(key, [(fill, launcher), *self.get(key, [])[: MAX_VARIANTS - 1]])
 
     def launch_again(self, values: Sequence[Any], grid: Grid, threads: Grid, device: Any) -> bool:
         """Takes Python numbers, constants, and views that a launch has seen. It refuses nothing, and says if it ran."""
@@ -114,8 +102,8 @@ class Launchers(Recent[Any, list[tuple[Numbers | None, Launcher]]]):
             return False
         x, y, z = device.target.max_groups
         key += device, _debug_variable(), grid[0] > x or grid[1] > y or grid[2] > z
-        for numbers, launcher in self.get(tuple(key), ()):
-            if launcher.guards.hold() and (not numbers or numbers.is_plain or numbers.fill(scalars)):
+        for fill, launcher in self.get(tuple(key), ()):
+            if launcher.guards.hold() and (not fill or fill(scalars)):
                 launcher.launch(tuple(ranges), scalars, grid, threads)
                 return True
         return False

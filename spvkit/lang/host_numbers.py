@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from math import inf, isfinite
+from functools import cached_property, partial
+from math import inf
 from typing import Any, NamedTuple
 
 from spvkit.base import dtypes
@@ -21,6 +22,7 @@ from spvkit.ir.types import MemoryType
 
 _BY_WIDTH = (ops.BIT_COUNT, ops.BIT_REVERSE, ops.NEXTAFTER)
 """Their results depend on the operands' type."""
+_TOTAL = (ops.ADD, ops.SUBTRACT, ops.MULTIPLY, *ops.COMPARISONS)
 _MOST_PRODUCTS = 12
 """With more parameters than this, a product is left to the device, which only rounds it. Push constants are few."""
 
@@ -38,6 +40,14 @@ class Number:
     least: float = -inf
     greatest: float = inf
     """The kernel holds for launches in which it is within these."""
+
+    @cached_property
+    def function(self) -> Callable[..., Any]:
+        """Of the operands' values."""
+        assert self.definition
+        function, types = on_python_numbers(self.definition), {type(getattr(x, "example", x)) for x in self.operands}
+        is_direct = types == {self.kind} and (self.kind is not int or self.definition in _TOTAL)
+        return function if is_direct else partial(_on_any_numbers, function, self.kind)
 
     def fits(self, dtype: DType) -> bool:
         """For an integer. The kernel then holds only for launches that give the same answer."""
@@ -86,11 +96,16 @@ class Arithmetic(NamedTuple):
 
 
 def computed(step: Number, operands: Sequence[Any]) -> Any:
-    assert step.definition
-    if step.kind is int:
-        # As on a device, it is no error: the kernel may test for it.
-        operands = [0 if type(x) is float and not isfinite(x) else x for x in operands]
-    return on_python_numbers(step.definition)(*map(step.kind, operands))
+    return step.function(*operands)
+
+
+def _on_any_numbers(function: Callable[..., Any], kind: type, *operands: Any) -> Any:
+    try:
+        return function(*map(kind, operands))
+    except (ArithmeticError, ValueError):
+        if kind is not int:
+            raise
+        return 0  # As on a device, int(inf) and 2 ** -1 are no errors: the kernel may never use them.
 
 
 class HostNumbers:

@@ -51,7 +51,7 @@ class Host(NamedTuple):
     numbers: Mapping[str, Any] = {}
     """The Python numbers of this launch, by parameter. It will do the arithmetic among them."""
     checks_ranges: bool = True
-    follower: Follower | None = None
+    make_follower: Callable[[], Follower] | None = None
     is_checker: bool = False
     """It wants barriers and unwritten memory as they are in the source."""
 
@@ -103,7 +103,6 @@ class KernelSource:
         node = next(node for node in nodes if node.arg == parameter)
         return CompileError(message, Location(self.source.file, node.lineno, node.col_offset + 1))
 
-    @collector_paused()
     def build(
         self,
         arguments: Sequence[Argument],
@@ -114,7 +113,7 @@ class KernelSource:
     ) -> Built:
         for diverges in (False, True):
             context = Context(Builder(), workgroup_size, bounds, target)
-            context.diverges, context.outside = diverges, Outside(context.builder, host.follower)
+            context.diverges, context.outside = diverges, Outside(context.builder, host.make_follower)
             context.numbers.is_guarded = host.checks_ranges
             if not self.source.location.is_internal and any(map(_has_float64, arguments)):
                 context.numbers.default_float = float64
@@ -125,7 +124,7 @@ class KernelSource:
         if not host.is_checker and (diverges or bounds != "unchecked"):
             kernel = zeroed(kernel, context.users_arrays)
         kernel = converged(kernel) if diverges else kernel
-        return Built(kernel, context.outside.guards, arithmetic)
+        return Built(kernel, context.outside.finished(), arithmetic)
 
     def _built(
         self, context: Context, arguments: Sequence[Argument], numbers: Mapping[str, Any]
@@ -145,7 +144,8 @@ class KernelSource:
             place = Location(self.source.file, returned.lineno, returned.col_offset + 1)
             raise CompileError("a kernel cannot return a value; write it to a buffer", place)
         try:
-            run_function(context, tree, self.source.function, None, values)
+            with collector_paused():
+                run_function(context, tree, self.source.function, None, values)
         except RecursionError:
             raise CompileError(f"{self.name} is nested too deeply to compile", location) from None
         except CompileError as error:

@@ -33,12 +33,15 @@ class Follower(Protocol):
 
     def is_outside(self, value: Any) -> bool: ...
 
+    def add_guard(self, guards: Guards) -> None: ...
+
 
 class Outside:
-    def __init__(self, builder: Builder, follower: Follower | None = None) -> None:
-        """spvkit's own kernels read only constants, and need no `follower`."""
-        self.guards = Guards()
-        self._builder, self._follower = builder, follower
+    def __init__(self, builder: Builder, make_follower: Callable[[], Follower] | None = None) -> None:
+        """spvkit's own kernels read only constants, and need no follower."""
+        self._guards = Guards()
+        self._builder, self._make_follower = builder, make_follower
+        self._follower: Follower | None = None
         self._objects: dict[int, tuple[Any, list[Any]]] = {}
         """For each container that has been seen, by its id: itself, and the objects in it that may change."""
         self._made: dict[int, Any] = {}
@@ -62,9 +65,10 @@ class Outside:
         is_method = owner is not None and not isinstance(owner, ModuleType)
         objects = self.watch((*arguments, *keywords.values(), owner if is_method else None))
         module = type(owner).__module__ if is_method else getattr(function, "__module__", None)
-        if not self._follower or (not objects and _is_pure(module)):
+        if not self._make_follower or (not objects and _is_pure(module)):
             result = function(*arguments, **keywords)
         else:
+            self._follower = self._follower or self._make_follower()
             given = [each for each in objects if id(each) not in self._made]
             result = self._follower.call(self._builder.location, function, arguments, keywords, given)
         self._note_result(result, is_followed=bool(objects) or not _is_pure(module))
@@ -94,13 +98,18 @@ class Outside:
         if id(value) not in self._objects:
             is_guarded = id(value) not in self._made
             if is_guarded and not is_inner:
-                self.guards.read(id(value), partial(_contents, value))
+                self._guards.read(id(value), partial(_contents, value))
             self._objects[id(value)] = value, (found := [])
             found += self.watch(tuple(_parts(value)), is_inner or is_guarded)
         return self._objects[id(value)][1]
 
+    def finished(self) -> Guards:
+        if self._follower:
+            self._follower.add_guard(self._guards)
+        return self._guards
+
     def _read(self, key: Hashable, getter: Callable[[], Any]) -> Any:
-        self.watch(value := self.guards.read(key, getter))
+        self.watch(value := self._guards.read(key, getter))
         return value
 
 

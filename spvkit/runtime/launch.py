@@ -65,7 +65,7 @@ class Launcher:
             value: at for at, value in enumerate(v for v in kernel.body.arguments if not isinstance(v.type, MemoryType))
         }
         self._proof = Proof(kernel)
-        self._index_scalars = picker([positions[value] for value in self._proof.parameters])
+        self._proof_key = picker([*(positions[value] for value in self._proof.parameters), -3, -2, -1])
         self._chosen: Recent[Any, _Module] = Recent(256)
         self._proofs = 0
 
@@ -77,8 +77,7 @@ class Launcher:
         work = self._work * count
         scalars += threads
         if self._proof.is_needed:
-            key = threads, self._index_scalars(scalars)
-            module = self._chosen.get(key) or self._choose(groups, work, *key)
+            module = self._chosen.get(key := self._proof_key(scalars)) or self._choose(groups, work, key)
         else:
             module = self._proved
         aliased = len(set(map(_allocation, ranges))) < len(ranges)
@@ -87,12 +86,13 @@ class Launcher:
         else:
             module.launch(ranges, scalars, groups, work, aliased)
 
-    def _choose(self, groups: grid.Grid, work: int, threads: grid.Grid, scalars: tuple[Any, ...]) -> _Module:
+    def _choose(self, groups: grid.Grid, work: int, key: tuple[Any, ...]) -> _Module:
+        """The key has the proof's scalars, and then the threads."""
         if self._proofs >= _MOST_PROOFS and work < _WORTH_A_PROOF:
             return self._reporting
         self._proofs += 1
-        is_proved = self._proof.holds(groups, threads, dict(zip(self._proof.parameters, scalars, strict=True)))
-        return self._chosen.keep((threads, scalars), self._proved if is_proved else self._reporting)
+        is_proved = self._proof.holds(groups, key[-3:], dict(zip(self._proof.parameters, key, strict=False)))
+        return self._chosen.keep(key, self._proved if is_proved else self._reporting)
 
     @cached_property
     def _proved(self) -> _Module:

@@ -91,6 +91,8 @@ def test_an_integer_that_the_array_cannot_hold_is_refused(function):
 def test_a_division_on_a_path_that_is_not_taken_raises_nothing():
     out = eagerly(lambda x, a, b: x * (a / b) + a // b if b else x, sk.ones(4), sk.zeros(4), 1, 0)
     assert out.tolist() == [1] * 4
+    out = eagerly(lambda x, a, b: x + (2**a if a > 0 else int(1 / b) if b else 0), sk.ones(4), sk.zeros(4), -1, 0)
+    assert out.tolist() == [1] * 4
 
 
 def test_an_ordinary_kernel_keeps_its_32_bit_parameters():
