@@ -161,6 +161,10 @@ def run_both_ways(code, between="", call="f(x)", turns=4):
         ("layer.jitted(x)", "layer.w = new(t)"),
         ("x * getattr(layer, 'bias', 1)", "layer.bias = t"),
         ("x * getattr(layer, 'ra' + 'te'[:len(x)])", "layer.rate = t"),
+        (
+            "[x * getattr(layer, f'ra{end}') * config[f'{key}'] for end, key in [('te', 'lr')]]",
+            "layer.rate = t; config[t] = t",
+        ),
         ("x * vars(layer)['rate']", "layer.rate = t"),
         ("x * operator.attrgetter('layer.rate')(net)", "net.layer.rate = t"),
         ("x * copy.deepcopy(data).w", "data.w = new(t)"),

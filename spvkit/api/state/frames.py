@@ -476,10 +476,19 @@ class _Shadow:
         self._push(UNKNOWN)
 
     def FORMAT_VALUE(self, instruction: _Instruction) -> None:
-        self.COMPARE_OP(instruction)
-        self._makes_text()
+        is_bare = instruction.name != "CONVERT_VALUE" and not (instruction.effect or instruction.number)
+        if is_bare and self._stack and type(self._stack[-1]) in (int, str):
+            self._push(str(self._pop()))
+        else:
+            self.COMPARE_OP(instruction)
+            self._makes_text()
 
     FORMAT_SIMPLE = FORMAT_WITH_SPEC = CONVERT_VALUE = FORMAT_VALUE
+
+    def BUILD_STRING(self, instruction: _Instruction) -> None:
+        """Names and keys are often made so, and an unknown one would have all the others guarded."""
+        parts = self._take(instruction.number)
+        self._push("".join(parts) if all(type(part) is str for part in parts) else UNKNOWN)
 
     def TO_BOOL(self, _: _Instruction) -> None:
         self._follower.calls.truth(self._pop())
