@@ -9,10 +9,10 @@ import math
 from typing import Any
 
 import spvkit as sk
-from spvkit.api import tracing
-from spvkit.api.array import Array
-from spvkit.api.jit import fused
-from spvkit.api.ranges import iota
+from spvkit.api.array import tracing
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.definition import fused
+from spvkit.api.numpy.ranges import iota
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType, as_dtype
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError

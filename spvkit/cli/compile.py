@@ -14,9 +14,9 @@ from spvkit.cli.streams import Commands, write_output, write_text
 from spvkit.spirv.text import counted, printable, printable_lines
 
 if TYPE_CHECKING:
-    from spvkit.api.jit import Jit
-    from spvkit.api.kernel import Kernel
-    from spvkit.api.program import Program
+    from spvkit.api.jit.jit import Jit
+    from spvkit.api.kernel.kernel import Kernel
+    from spvkit.api.programs.program import Program
 
 
 def register(commands: Commands) -> None:
@@ -51,8 +51,8 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from spvkit.api.arguments import as_target
-    from spvkit.api.module import Module
+    from spvkit.api.array.arguments import as_target
+    from spvkit.api.modules.module import Module
 
     emits = arguments.emit or arguments.stage is not None
     if emits and arguments.output == "-":
@@ -87,7 +87,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _compile_python(arguments: argparse.Namespace, path: str, name: str | None, target: Target) -> tuple[Any, str]:
-    from spvkit.api.arguments import ArraySpec
+    from spvkit.api.array.arguments import ArraySpec
     from spvkit.cli.user_code import find, running
     from spvkit.cli.values import split_values
 
@@ -141,7 +141,7 @@ def _emit(stages: Iterator[tuple[str, str]], wanted: str | None) -> None:
 def _stages(
     function: Kernel | Jit, positional: list[Any], named: dict[str, Any], target: Target
 ) -> Iterator[tuple[str, str]]:
-    from spvkit.api.kernel import Kernel
+    from spvkit.api.kernel.kernel import Kernel
     from spvkit.compiler.pipeline import stages
     from spvkit.compiler.tensor.program import plan_program
     from spvkit.ir.printer import print_function

@@ -88,7 +88,7 @@ def _show(binary: Binary, arguments: argparse.Namespace) -> None:
 
 
 def _from_driver(data: bytes, shows_code: bool) -> Iterator[str]:
-    from spvkit.api.module import Module
+    from spvkit.api.modules.module import Module
     from spvkit.runtime.device import default_device
     from spvkit.spirv.text import printable, printable_lines
 

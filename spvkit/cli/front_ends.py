@@ -11,7 +11,7 @@ from spvkit.base.progress import progress_bar
 from spvkit.spirv.text import printable
 
 if TYPE_CHECKING:
-    from spvkit.api.program import Program
+    from spvkit.api.programs.program import Program
     from spvkit.base.target import Target
 
 
@@ -47,7 +47,7 @@ class _Onnx:
 
     def compile(self, texts: Sequence[str], target: Target, **lines: bool) -> Program:
         """A model has no source lines."""
-        from spvkit.api.arguments import ArraySpec
+        from spvkit.api.array.arguments import ArraySpec
 
         positional, named = self._values(texts, ArraySpec)
         if "target" in named:
@@ -76,7 +76,7 @@ class _Mlir:
     def run(self, texts: Sequence[str], device: str | None) -> list[tuple[str, Any]]:
         import numpy as np
 
-        from spvkit.api.creation import asarray
+        from spvkit.api.numpy.creation import asarray
         from spvkit.cli.values import zeros
 
         values = [asarray(x, device=device) if isinstance(x, np.ndarray) else x for x in self._values(texts, zeros)]
@@ -87,7 +87,7 @@ class _Mlir:
         return results + [(parameter.name, value) for parameter, value in pairs if parameter.kind == "memref"]
 
     def compile(self, texts: Sequence[str], target: Target, **lines: bool) -> Program:
-        from spvkit.api.arguments import ArraySpec
+        from spvkit.api.array.arguments import ArraySpec
 
         program: Program = self._function.compile(*self._values(texts, ArraySpec), target=target, **lines)
         return program

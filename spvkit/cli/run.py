@@ -55,8 +55,8 @@ def _grid(text: str) -> tuple[int, ...]:
 def run(arguments: argparse.Namespace) -> int:
     import numpy as np
 
-    from spvkit.api.array import Array
-    from spvkit.api.saved.folder import MANIFEST
+    from spvkit.api.array.array import Array
+    from spvkit.api.programs.saved.folder import MANIFEST
     from spvkit.runtime.device import synchronize
 
     path = Path(arguments.file)
@@ -85,7 +85,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _run_module(arguments: argparse.Namespace) -> list[tuple[str, Any]]:
-    from spvkit.api.module import Module
+    from spvkit.api.modules.module import Module
     from spvkit.cli.values import parse_value, split_values, zeros
 
     data = read_input(arguments.file)
@@ -111,9 +111,9 @@ def _run_module(arguments: argparse.Namespace) -> list[tuple[str, Any]]:
 
 
 def _run_program(arguments: argparse.Namespace) -> list[tuple[str, Any]]:
-    from spvkit.api.program import load
-    from spvkit.api.program_parameters import Fixed
-    from spvkit.api.trees import flatten, leaf_names, unflatten
+    from spvkit.api.array.trees import flatten, leaf_names, unflatten
+    from spvkit.api.programs.parameters import Fixed
+    from spvkit.api.programs.program import load
     from spvkit.cli.values import split_values, zeros
 
     program = load(arguments.file, device=arguments.device)
@@ -140,7 +140,7 @@ def _run_program(arguments: argparse.Namespace) -> list[tuple[str, Any]]:
 
 
 def _as_compiled(value: Any, kind: Any, device: str | None) -> Any:
-    from spvkit.api.creation import asarray
+    from spvkit.api.numpy.creation import asarray
     from spvkit.cli.values import is_in_file_type
     from spvkit.runtime.storage import Operand
 

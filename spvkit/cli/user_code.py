@@ -11,8 +11,8 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from types import ModuleType
 
-from spvkit.api.jit import Jit
-from spvkit.api.kernel import Kernel
+from spvkit.api.jit.jit import Jit
+from spvkit.api.kernel.kernel import Kernel
 from spvkit.base.errors import BadValueError, CompileError, Error
 from spvkit.base.location import Location
 from spvkit.spirv.binary import is_spirv

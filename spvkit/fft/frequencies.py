@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.creation import as_arrays
-from spvkit.api.jit import fused
-from spvkit.api.ranges import iota
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.creation import as_arrays
+from spvkit.api.numpy.definition import fused
+from spvkit.api.numpy.ranges import iota
 from spvkit.base.dtypes import DType, as_dtype
 from spvkit.base.errors import BadValueError, DTypeError
 from spvkit.tensor.shapes import as_axes, as_integer

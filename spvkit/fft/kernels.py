@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from spvkit import lang as sl
-from spvkit.api.kernel import kernel
+from spvkit.api.kernel.kernel import kernel
 from spvkit.kernels.notation import Memory, Scalar
 
 

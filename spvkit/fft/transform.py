@@ -5,8 +5,8 @@ from __future__ import annotations
 from math import prod
 from typing import NamedTuple
 
-from spvkit.api.array import Array
-from spvkit.api.creation import empty
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.creation import empty
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ShapeError
 from spvkit.base.promotion import complex_of

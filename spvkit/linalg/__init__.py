@@ -1,7 +1,7 @@
 """Linear algebra on stacks of matrices: the Array API's `linalg` extension, and NumPy's `norm` and `lstsq`."""
 
-from spvkit.api.linear_algebra import matmul, tensordot, vecdot
-from spvkit.api.manipulation import matrix_transpose
+from spvkit.api.numpy.linear_algebra import matmul, tensordot, vecdot
+from spvkit.api.numpy.manipulation import matrix_transpose
 from spvkit.ir.report_ops import LinAlgError
 from spvkit.linalg.decompositions import eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
 from spvkit.linalg.least_squares import lstsq, matrix_rank, pinv

@@ -8,8 +8,8 @@ from __future__ import annotations
 import math
 
 from spvkit import lang as sl
-from spvkit.api.array import Array
-from spvkit.api.kernel import kernel
+from spvkit.api.array.array import Array
+from spvkit.api.kernel.kernel import kernel
 from spvkit.kernels.notation import Function, Memory, Scalar
 from spvkit.linalg.numbers import epsilon
 from spvkit.linalg.rotations import (

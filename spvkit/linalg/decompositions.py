@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.inexact import as_inexact
-from spvkit.api.jit import fused
-from spvkit.api.ranges import iota
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.definition import fused
+from spvkit.api.numpy.inexact import as_inexact
+from spvkit.api.numpy.ranges import iota
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import BadValueError
 from spvkit.base.promotion import complex_of

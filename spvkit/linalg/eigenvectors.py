@@ -6,11 +6,11 @@ import math
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.api.array import Array
-from spvkit.api.gathering import gather
-from spvkit.api.jit import fused
-from spvkit.api.kernel import kernel
-from spvkit.api.ranges import iota
+from spvkit.api.array.array import Array
+from spvkit.api.kernel.kernel import kernel
+from spvkit.api.numpy.definition import fused
+from spvkit.api.numpy.gathering import gather
+from spvkit.api.numpy.ranges import iota
 from spvkit.base.dtypes import int32
 from spvkit.base.promotion import complex_of
 from spvkit.kernels.notation import Memory, Scalar

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from spvkit import lang as sl
-from spvkit.api.array import Array
-from spvkit.api.kernel import kernel
+from spvkit.api.array.array import Array
+from spvkit.api.kernel.kernel import kernel
 from spvkit.base.dtypes import int32
 from spvkit.kernels.notation import Memory
 from spvkit.linalg.numbers import exponent, format_of, over, shifted, size, squared

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.api.array import Array
-from spvkit.api.kernel import kernel
+from spvkit.api.array.array import Array
+from spvkit.api.kernel.kernel import kernel
 from spvkit.kernels.notation import Memory, Scalar
 from spvkit.linalg.numbers import conjugated, exponent, over, shifted, size, squared
 from spvkit.linalg.stacks import blank, identities

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.api.array import Array
-from spvkit.api.jit import fused
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.definition import fused
 from spvkit.base.dtypes import DType, int32
 from spvkit.kernels.notation import Memory, Scalar
 from spvkit.linalg.householder import place

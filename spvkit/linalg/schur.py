@@ -6,8 +6,8 @@ A real matrix stays real throughout, so its eigenvalues come out exactly real or
 from __future__ import annotations
 
 from spvkit import lang as sl
-from spvkit.api.array import Array
-from spvkit.api.kernel import kernel
+from spvkit.api.array.array import Array
+from spvkit.api.kernel.kernel import kernel
 from spvkit.kernels.notation import Memory, Scalar
 from spvkit.linalg.numbers import size
 from spvkit.linalg.rotations import (

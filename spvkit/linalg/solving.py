@@ -6,10 +6,10 @@ import math
 from typing import Any, NamedTuple
 
 import spvkit as sk
-from spvkit.api.array import Array, as_result
-from spvkit.api.creation import as_arrays
-from spvkit.api.inexact import as_inexact
-from spvkit.api.jit import fused
+from spvkit.api.array.array import Array, as_result
+from spvkit.api.numpy.creation import as_arrays
+from spvkit.api.numpy.definition import fused
+from spvkit.api.numpy.inexact import as_inexact
 from spvkit.base.errors import ShapeError
 from spvkit.linalg.elimination import SINGULAR, determinants, eliminate, lower_factors, substitute
 from spvkit.linalg.stacks import identities, raise_where, require_matrices, stacked, unstacked

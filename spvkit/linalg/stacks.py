@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.checks import in_range, report
-from spvkit.api.jit import fused
-from spvkit.api.ranges import iota
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.checks import in_range, report
+from spvkit.api.numpy.definition import fused
+from spvkit.api.numpy.ranges import iota
 from spvkit.ir.report_ops import LinAlgError
 from spvkit.linalg.numbers import bits_type, format_of
 from spvkit.tensor.trace import active_trace

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from spvkit.api import tracing
-from spvkit.api.arguments import common_device
-from spvkit.api.array import Array
-from spvkit.api.jit import Jit
-from spvkit.api.program import Program
+from spvkit.api.array import tracing
+from spvkit.api.array.arguments import common_device
+from spvkit.api.array.array import Array
+from spvkit.api.jit.jit import Jit
+from spvkit.api.programs.program import Program
 from spvkit.base.errors import ArgumentError, BadValueError, CompileError, FileError, InvalidModuleError
 from spvkit.compiler.options import Options
 from spvkit.ir import core

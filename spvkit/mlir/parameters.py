@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import spvkit as sk
-from spvkit.api import tracing
-from spvkit.api.arguments import ArraySpec, array_dtype, is_number, scalar_argument
-from spvkit.api.array import Array, ReadOnlyArray
-from spvkit.api.creation import host_array
-from spvkit.api.traced_numbers import is_traced, is_weak
+from spvkit.api.array import tracing
+from spvkit.api.array.arguments import ArraySpec, array_dtype, is_number, scalar_argument
+from spvkit.api.array.array import Array, ReadOnlyArray
+from spvkit.api.array.traced_numbers import is_traced, is_weak
+from spvkit.api.numpy.creation import host_array
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, DTypeError, ShapeError

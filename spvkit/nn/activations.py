@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 import spvkit as sk
-from spvkit.api import tracing
-from spvkit.api.array import Array
-from spvkit.api.jit import fused
+from spvkit.api.array import tracing
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.definition import fused
 from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.nn.operands import on_floats, per_channel
 from spvkit.tensor.shapes import as_axes, as_integer

@@ -7,10 +7,10 @@ from math import gcd, prod
 from typing import Any
 
 import spvkit as sk
-from spvkit.api import tracing
-from spvkit.api.array import Array
-from spvkit.api.gathering import gather
-from spvkit.api.jit import fused
+from spvkit.api.array import tracing
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.definition import fused
+from spvkit.api.numpy.gathering import gather
 from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.nn.operands import batched, for_each_rank, per_axis, per_channel, result_type, widened
 from spvkit.nn.windows import Padding, along, reach, regrouped, windows

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import spvkit as sk
-from spvkit.api import tracing
-from spvkit.api.array import Array
-from spvkit.api.jit import fused
+from spvkit.api.array import tracing
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.definition import fused
 from spvkit.base.errors import DTypeError, ShapeError
 from spvkit.nn.operands import result_type, widened
 

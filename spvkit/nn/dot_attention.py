@@ -6,9 +6,9 @@ from math import prod
 from typing import Any
 
 import spvkit as sk
-from spvkit.api import tracing
-from spvkit.api.array import Array
-from spvkit.api.jit import fused
+from spvkit.api.array import tracing
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.definition import fused
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
 from spvkit.base.target import Target
 from spvkit.kernels.schedules.teams import has_uniform_loads, team_for

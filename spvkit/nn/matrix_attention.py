@@ -13,7 +13,7 @@ from math import inf
 from typing import Any, NamedTuple
 
 from spvkit import lang as sl
-from spvkit.api.kernel import kernel
+from spvkit.api.kernel.kernel import kernel
 from spvkit.base.dtypes import DType, float16, float32, uint32
 from spvkit.compiler.tensor.scheduling import family_for
 from spvkit.kernels.notation import Function, Memory, Scalar

@@ -7,9 +7,9 @@ from math import prod
 from typing import Any
 
 import spvkit as sk
-from spvkit.api import tracing
-from spvkit.api.array import Array
-from spvkit.api.jit import fused
+from spvkit.api.array import tracing
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.definition import fused
 from spvkit.base import dtypes
 from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
 from spvkit.nn.operands import per_channel, real_result_type, shaped, widened

@@ -6,7 +6,7 @@ from math import inf
 from typing import Any
 
 from spvkit import lang as sl
-from spvkit.api.kernel import kernel
+from spvkit.api.kernel.kernel import kernel
 from spvkit.kernels.notation import Scalar
 from spvkit.kernels.schedules.teams import from_teammate
 

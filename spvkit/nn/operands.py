@@ -7,10 +7,10 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 import spvkit as sk
-from spvkit.api import tracing
-from spvkit.api.array import Array
-from spvkit.api.dtype_functions import float_type
-from spvkit.api.jit import fused
+from spvkit.api.array import tracing
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.definition import fused
+from spvkit.api.numpy.dtype_functions import float_type
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
 from spvkit.base.promotion import common_type

@@ -7,10 +7,10 @@ from math import inf, prod
 from typing import Any, NamedTuple
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.dtype_functions import float_type
-from spvkit.api.gathering import gather
-from spvkit.api.ranges import iota
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.dtype_functions import float_type
+from spvkit.api.numpy.gathering import gather
+from spvkit.api.numpy.ranges import iota
 from spvkit.base import dtypes
 from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.nn.operands import batched, for_each_rank, per_axis, result_type, widened

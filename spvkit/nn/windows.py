@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import spvkit as sk
-from spvkit.api import tracing
-from spvkit.api.array import Array
-from spvkit.api.gathering import gather
-from spvkit.api.ranges import iota
+from spvkit.api.array import tracing
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.gathering import gather
+from spvkit.api.numpy.ranges import iota
 from spvkit.base.errors import ShapeError
 from spvkit.tensor.layout import Shape, contiguous, strided
 from spvkit.tensor.shapes import checked_size

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spvkit.api.arguments import ArraySpec, array_dtype
-from spvkit.api.array import Array
-from spvkit.api.creation import host_array
-from spvkit.api.tracing import require_unmasked
+from spvkit.api.array.arguments import ArraySpec, array_dtype
+from spvkit.api.array.array import Array
+from spvkit.api.array.tracing import require_unmasked
+from spvkit.api.numpy.creation import host_array
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
 from spvkit.base.promotion import promote_weak

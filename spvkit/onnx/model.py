@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 import spvkit.onnx.ops  # noqa: F401 (registers the importers)
-from spvkit.api import tracing
-from spvkit.api.arguments import ArraySpec, common_device
-from spvkit.api.array import Array
-from spvkit.api.program import Program
-from spvkit.api.trees import flatten, unflatten
+from spvkit.api.array import tracing
+from spvkit.api.array.arguments import ArraySpec, common_device
+from spvkit.api.array.array import Array
+from spvkit.api.array.trees import flatten, unflatten
+from spvkit.api.programs.program import Program
 from spvkit.base.errors import ArgumentError, BadValueError, Error, InvalidModuleError, ShapeError
 from spvkit.onnx.files import parse_model, read_model
 from spvkit.onnx.functions import Functions

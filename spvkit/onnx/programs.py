@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from spvkit.api import tracing
-from spvkit.api.arguments import as_target
-from spvkit.api.array import Array
-from spvkit.api.capture import capture
-from spvkit.api.program import Program
-from spvkit.api.program_parameters import Parameters
-from spvkit.api.signature import Signature
+from spvkit.api.array import tracing
+from spvkit.api.array.arguments import as_target
+from spvkit.api.array.array import Array
+from spvkit.api.calls.signature import Signature
+from spvkit.api.jit.capture import capture
+from spvkit.api.programs.parameters import Parameters
+from spvkit.api.programs.program import Program
 from spvkit.base.errors import CompileError
 from spvkit.compiler.options import Options
 from spvkit.onnx.functions import Functions

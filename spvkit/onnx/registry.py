@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from spvkit.api.array import Array
+from spvkit.api.array.array import Array
 from spvkit.base.errors import BadValueError
 from spvkit.onnx.values import MAX_KNOWN, known, on_device
 

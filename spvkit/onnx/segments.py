@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from spvkit.api.array import Array
-from spvkit.api.capture import Captured, capture
-from spvkit.api.compiled import Compiled
-from spvkit.api.signature import Call, Signature
-from spvkit.api.trees import Structure, flatten, unflatten
+from spvkit.api.array.array import Array
+from spvkit.api.array.trees import Structure, flatten, unflatten
+from spvkit.api.calls.compiled import Compiled
+from spvkit.api.calls.signature import Call, Signature
+from spvkit.api.jit.capture import Captured, capture
 from spvkit.base.collector import collector_paused
 from spvkit.base.errors import IndexingError
 from spvkit.base.recent import Recent

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from spvkit.api.array import Array
-from spvkit.api.creation import asarray
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.creation import asarray
 from spvkit.base.dtypes import BY_NAME, DType
 from spvkit.base.errors import DTypeError, InvalidModuleError
 from spvkit.onnx.files import external_data

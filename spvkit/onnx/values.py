@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 import numpy as np
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.checks import in_bounds
-from spvkit.api.jit import fused
-from spvkit.api.ranges import iota
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.checks import in_bounds
+from spvkit.api.numpy.definition import fused
+from spvkit.api.numpy.ranges import iota
 from spvkit.base.dtypes import DType, as_dtype
 from spvkit.runtime.device import Device
 from spvkit.spirv.text import printable

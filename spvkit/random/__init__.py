@@ -7,7 +7,7 @@ from contextvars import Context
 from functools import cache
 from typing import Any
 
-from spvkit.api.array import Array
+from spvkit.api.array.array import Array
 from spvkit.random.generator import Generator, default_rng
 from spvkit.random.streams import seeded_state
 

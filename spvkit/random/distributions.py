@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.jit import fused
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.definition import fused
 from spvkit.base.dtypes import DType, uint64
 
 _LOW_WORD = 2**32 - 1

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.checks import require
-from spvkit.api.creation import as_arrays, is_sequence
-from spvkit.api.dtype_functions import float_type
-from spvkit.api.jit import as_operands
-from spvkit.api.trees import Node
+from spvkit.api.array.array import Array
+from spvkit.api.array.trees import Node
+from spvkit.api.numpy.checks import require
+from spvkit.api.numpy.creation import as_arrays, is_sequence
+from spvkit.api.numpy.definition import as_operands
+from spvkit.api.numpy.dtype_functions import float_type
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType, as_dtype
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError

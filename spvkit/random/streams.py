@@ -11,8 +11,8 @@ from typing import Any
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.api.array import Array
-from spvkit.api.kernel import kernel
+from spvkit.api.array.array import Array
+from spvkit.api.kernel.kernel import kernel
 from spvkit.base.dtypes import uint32, uint64
 from spvkit.base.errors import BadValueError, CompileError, DTypeError
 from spvkit.random.philox import philox

@@ -7,8 +7,8 @@ from math import prod
 from typing import NamedTuple
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.ranges import iota
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.ranges import iota
 from spvkit.sparse.levels import Description, Entries
 from spvkit.sparse.products import result_type
 from spvkit.sparse.segments import segment_sums, summed_in

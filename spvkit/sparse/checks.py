@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.checks import report
-from spvkit.api.ranges import iota
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.checks import report
+from spvkit.api.numpy.ranges import iota
 from spvkit.base.errors import BadValueError
 from spvkit.sparse.levels import Description, Tree
 from spvkit.sparse.steps import below, first_true, previous, staged

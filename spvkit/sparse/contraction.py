@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.gathering import gather
-from spvkit.api.ranges import iota
-from spvkit.api.scattering import scatter
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.gathering import gather
+from spvkit.api.numpy.ranges import iota
+from spvkit.api.numpy.scattering import scatter
 from spvkit.base.dtypes import DType
 from spvkit.kernels.sparse.segments import Digit
 from spvkit.sparse.levels import Tree

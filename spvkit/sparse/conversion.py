@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import spvkit as sk
-from spvkit.api import tracing
-from spvkit.api.array import Array
-from spvkit.api.checks import report
-from spvkit.api.ranges import iota
+from spvkit.api.array import tracing
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.checks import report
+from spvkit.api.numpy.ranges import iota
 from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.sparse.assembly import assemble, sort_keys, sorted_entries
 from spvkit.sparse.levels import Description, Entries

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.jit import as_operands
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.definition import as_operands
 from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
 from spvkit.sparse import conversion, packing, products, scipy_formats
 from spvkit.sparse.stored import Stored

@@ -9,8 +9,8 @@ from math import prod
 from typing import NamedTuple
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.ranges import iota
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.ranges import iota
 from spvkit.base.errors import BadValueError
 from spvkit.sparse.steps import BEYOND, below, ranks, take
 from spvkit.tensor.formats import COMPRESSED, DENSE, Format, Level, groups

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 import spvkit as sk
-from spvkit.api.arguments import common_device, require_writable
-from spvkit.api.array import Array
-from spvkit.api.checks import report
+from spvkit.api.array.arguments import common_device, require_writable
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.checks import report
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
 from spvkit.sparse.checks import check_now
 from spvkit.sparse.levels import Description, Tree

@@ -7,11 +7,11 @@ from math import prod
 from typing import Any
 
 import spvkit as sk
-from spvkit.api import tracing
-from spvkit.api.array import Array
-from spvkit.api.gathering import gather
-from spvkit.api.ranges import iota
-from spvkit.api.scattering import scatter
+from spvkit.api.array import tracing
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.gathering import gather
+from spvkit.api.numpy.ranges import iota
+from spvkit.api.numpy.scattering import scatter
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import DTypeError, ShapeError
 from spvkit.base.promotion import common_type

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import spvkit as sk
-from spvkit.api import tracing
-from spvkit.api.array import Array
-from spvkit.api.kernel import Kernel
+from spvkit.api.array import tracing
+from spvkit.api.array.array import Array
+from spvkit.api.kernel.kernel import Kernel
 from spvkit.base.dtypes import DType
 from spvkit.compiler.tensor.scalar_code import LEAST_FOR_ADDRESSES
 from spvkit.ir.memory_ops import WIDE

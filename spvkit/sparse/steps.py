@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.gathering import gather
-from spvkit.api.jit import Jit
-from spvkit.api.kernel import Kernel
-from spvkit.api.ranges import iota
-from spvkit.api.scattering import scatter
+from spvkit.api.array.array import Array
+from spvkit.api.jit.jit import Jit
+from spvkit.api.kernel.kernel import Kernel
+from spvkit.api.numpy.gathering import gather
+from spvkit.api.numpy.ranges import iota
+from spvkit.api.numpy.scattering import scatter
 from spvkit.compiler.options import Options
 from spvkit.kernels.sparse import search
 from spvkit.tensor.shapes import MAX_ELEMENTS

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from spvkit.api import tracing
-from spvkit.api.array import Array
-from spvkit.api.trees import Node
+from spvkit.api.array import tracing
+from spvkit.api.array.array import Array
+from spvkit.api.array.trees import Node
 from spvkit.ir.core import Region, Value
 from spvkit.sparse.checks import check_in_trace
 from spvkit.sparse.levels import Description, Tree

@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.jit import as_operands
-from spvkit.api.trees import Node
+from spvkit.api.array.array import Array
+from spvkit.api.array.trees import Node
+from spvkit.api.numpy.definition import as_operands
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
 from spvkit.runtime.device import Device

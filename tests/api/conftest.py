@@ -1,6 +1,6 @@
 import pytest
 
-from spvkit.api.jit import Jit
+from spvkit.api.jit.jit import Jit
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@ import copy
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -209,3 +210,8 @@ def test_exit_with_work_in_flight_is_silent():
     code = "import spvkit as sk\nx = sk.ones((200, 200))\nfor _ in range(20): y = x @ x"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_an_array_that_an_earlier_release_pickled_still_loads():
+    array = pickle.loads(Path(__file__).with_name("array_9a16cf0.pickle").read_bytes())
+    assert (type(array), array.dtype, array.tolist()) == (sk.Array, sk.int16, [1, -2, 3])

@@ -4,7 +4,7 @@ from html.parser import HTMLParser
 import pytest
 
 import spvkit as sk
-from spvkit.api import display
+from spvkit.api.modules import display
 from spvkit.spirv.tools import assemble
 
 HOSTILE = "</pre><script>alert(1)</script>&amp;\x1b[36m<img src=x onerror=y>"

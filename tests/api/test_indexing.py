@@ -7,8 +7,8 @@ import pytest
 from tensor_checks import assert_matches, check, sample
 
 import spvkit as sk
-from spvkit.api.gathering import gather
-from spvkit.api.scattering import scatter
+from spvkit.api.numpy.gathering import gather
+from spvkit.api.numpy.scattering import scatter
 
 pytestmark = pytest.mark.device
 

@@ -7,7 +7,7 @@ import pytest
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.api import tracing
+from spvkit.api.array import tracing
 
 pytestmark = pytest.mark.device
 

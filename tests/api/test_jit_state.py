@@ -17,7 +17,8 @@ import pytest
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.api.state import frames, source
+from spvkit.api.calls import source
+from spvkit.api.state import frames
 
 pytestmark = pytest.mark.device
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from spirv.samples import SHADERS, assembled, compute
 
-from spvkit.api.module import Module
+from spvkit.api.modules.module import Module
 from spvkit.base.errors import ArgumentError, FileError, InvalidModuleError
 
 DATA = assembled("two_entry_points.spvasm")

@@ -15,8 +15,8 @@ from api import saved_example as example
 from spirv.samples import compute
 
 import spvkit as sk
-from spvkit.api.saved import folder as files
-from spvkit.api.saved.reader import read_program
+from spvkit.api.programs.saved import folder as files
+from spvkit.api.programs.saved.reader import read_program
 from spvkit.base.target import named_target
 
 MINIMAL = named_target("vulkan1.1")

@@ -12,7 +12,7 @@ from api.test_saved import counts_down
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.api.jit import Jit
+from spvkit.api.jit.jit import Jit
 from spvkit.base.target import named_target
 from spvkit.compiler.options import Options
 from spvkit.vulkan import discovery, validation

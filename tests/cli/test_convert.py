@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from spirv.samples import SHADERS, assembled, big_endian, compute
 
-from spvkit.api.module import Module
+from spvkit.api.modules.module import Module
 
 DATA = assembled("two_entry_points.spvasm")
 TEXT = (SHADERS / "two_entry_points.spvasm").read_bytes()

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 from spirv.samples import assembled, compute, newer_than_the_grammar, raw_string
 
-from spvkit.api.module import Module
+from spvkit.api.modules.module import Module
 from spvkit.spirv import binary
 
 DATA = assembled("two_entry_points.spvasm")

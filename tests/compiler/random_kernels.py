@@ -10,7 +10,7 @@ from compiler.kernel_generator import CASTS, EDGES, INT, KINDS, PARAMETERS, PREL
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.api.checking import HostArguments
+from spvkit.api.kernel.checking import HostArguments
 from spvkit.compiler import grid
 from spvkit.compiler.options import Options
 from spvkit.compiler.pipeline import stages

@@ -7,7 +7,7 @@ import pytest
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.api.checking import HostArguments
+from spvkit.api.kernel.checking import HostArguments
 from spvkit.base.target import FLOAT_CONTROLS, Target
 from spvkit.compiler.options import Options
 from spvkit.compiler.pipeline import compile_kernel, stages

@@ -5,7 +5,7 @@ import pytest
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.api.checking import HostArguments
+from spvkit.api.kernel.checking import HostArguments
 from spvkit.base.target import named_target
 from spvkit.compiler.options import Options
 from spvkit.compiler.pipeline import stages

@@ -3,7 +3,7 @@ import pytest
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.api.struct_arrays import StructArray
+from spvkit.api.array.struct_arrays import StructArray
 
 pytestmark = pytest.mark.device
 

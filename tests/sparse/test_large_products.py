@@ -7,7 +7,7 @@ from compiler.test_addresses import BY_ADDRESS
 from sparse.matrices import assert_same, numbers
 
 import spvkit as sk
-from spvkit.api import tracing
+from spvkit.api.array import tracing
 from spvkit.compiler.options import Options
 from spvkit.compiler.tensor.program import plan_program
 from spvkit.compiler.tensor.scalar_code import LEAST_FOR_ADDRESSES

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import atheris
 
-from spvkit.api.module import Module
-from spvkit.api.saved.interfaces import interface_of
-from spvkit.api.slots import arguments_of
+from spvkit.api.modules.module import Module
+from spvkit.api.modules.slots import arguments_of
+from spvkit.api.programs.saved.interfaces import interface_of
 from spvkit.base.target import named_target
 from spvkit.spirv import binary
 from spvkit.spirv.grammar import core

@@ -12,11 +12,11 @@ from typing import Any
 import atheris
 import numpy as np
 
-from spvkit.api.program_parameters import Fixed
-from spvkit.api.saved.folder import MANIFEST, digest_of
-from spvkit.api.saved.reader import read_program
-from spvkit.api.saved.writer import save
-from spvkit.api.trees import unflatten
+from spvkit.api.array.trees import unflatten
+from spvkit.api.programs.parameters import Fixed
+from spvkit.api.programs.saved.folder import MANIFEST, digest_of
+from spvkit.api.programs.saved.reader import read_program
+from spvkit.api.programs.saved.writer import save
 from spvkit.base.errors import Error
 from spvkit.base.target import named_target
 from spvkit.runtime.storage import Operand

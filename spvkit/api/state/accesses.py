@@ -34,10 +34,9 @@ from weakref import ProxyTypes
 
 import numpy as np
 
-from spvkit.api.array import Array
-from spvkit.api.state import impurity
-from spvkit.api.state.host_arrays import HostArrays
-from spvkit.api.state.objects import (
+from spvkit.api.array.array import Array
+from spvkit.api.array.traced_numbers import TracedNumber
+from spvkit.api.calls.objects import (
     ABSENT,
     IMMUTABLE_TYPE,
     MEMOIZED,
@@ -59,8 +58,9 @@ from spvkit.api.state.objects import (
     peek,
     slots_of,
 )
+from spvkit.api.state import impurity
+from spvkit.api.state.host_arrays import HostArrays
 from spvkit.api.state.outside import HOLDS_ARRAYS, Outside
-from spvkit.api.traced_numbers import TracedNumber
 from spvkit.base.errors import CompileError
 from spvkit.base.location import outside_call_site
 

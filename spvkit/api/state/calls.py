@@ -24,12 +24,9 @@ from typing import Any
 
 import numpy as np
 
-from spvkit.api.array import Array
-from spvkit.api.state import impurity
-from spvkit.api.state.accesses import Accesses, Awaited
-from spvkit.api.state.history import NeedsIdentity, NeedsRealNumbers
-from spvkit.api.state.host_arrays import VIEWING
-from spvkit.api.state.objects import (
+from spvkit.api.array.array import Array
+from spvkit.api.array.traced_numbers import is_traced, pinned, value_of
+from spvkit.api.calls.objects import (
     ABSENT,
     MEMOIZED,
     OUTPUT,
@@ -48,8 +45,11 @@ from spvkit.api.state.objects import (
     memory_of,
     package_of,
 )
+from spvkit.api.state import impurity
+from spvkit.api.state.accesses import Accesses, Awaited
+from spvkit.api.state.history import NeedsIdentity, NeedsRealNumbers
+from spvkit.api.state.host_arrays import VIEWING
 from spvkit.api.state.outside import HOLDS_ARRAYS
-from spvkit.api.traced_numbers import is_traced, pinned, value_of
 from spvkit.base.errors import CompileError
 from spvkit.base.location import Location, outside_call_site
 

@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from spvkit.api.array import Array
-from spvkit.api.state.host_arrays import HostArrays
-from spvkit.api.state.objects import (
+from spvkit.api.array.array import Array
+from spvkit.api.array.traced_numbers import TracedNumber
+from spvkit.api.array.trees import MAX_DEPTH, Node
+from spvkit.api.calls.objects import (
     ABSENT,
     IMMUTABLE_TYPE,
     SLOTS,
@@ -34,10 +35,9 @@ from spvkit.api.state.objects import (
     refill,
     slots_of,
 )
+from spvkit.api.calls.source import Source
+from spvkit.api.state.host_arrays import HostArrays
 from spvkit.api.state.outside import Outside, Reached
-from spvkit.api.state.source import Source
-from spvkit.api.traced_numbers import TracedNumber
-from spvkit.api.trees import MAX_DEPTH, Node
 from spvkit.base.errors import CompileError
 from spvkit.base.location import Location
 from spvkit.runtime.device import Device

@@ -20,14 +20,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spvkit.api.array import NumPyArgument
-from spvkit.api.formulas import FUNCTIONS
-from spvkit.api.state import impurity
-from spvkit.api.state.accesses import Accesses, Awaited
-from spvkit.api.state.calls import MUTED, Calls, is_output
-from spvkit.api.state.history import NeedsRealNumbers
-from spvkit.api.state.loops import PlainLoops
-from spvkit.api.state.objects import (
+from spvkit.api.array.array import NumPyArgument
+from spvkit.api.array.formulas import FUNCTIONS
+from spvkit.api.array.traced_numbers import TracedNumber, compute, is_scalar, is_traced, value_of
+from spvkit.api.calls.objects import (
     ABSENT,
     IGNORED,
     UNFOLLOWED,
@@ -37,8 +33,12 @@ from spvkit.api.state.objects import (
     is_constant,
     package_of,
 )
+from spvkit.api.state import impurity
+from spvkit.api.state.accesses import Accesses, Awaited
+from spvkit.api.state.calls import MUTED, Calls, is_output
+from spvkit.api.state.history import NeedsRealNumbers
+from spvkit.api.state.loops import PlainLoops
 from spvkit.api.state.tracer import Listener, Tracer, active_tracer
-from spvkit.api.traced_numbers import TracedNumber, compute, is_scalar, is_traced, value_of
 from spvkit.base.collector import collector_paused
 from spvkit.tensor.trace import active_trace
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from spvkit.api.state.objects import ABSENT
-from spvkit.api.state.source import MAX_LINES
+from spvkit.api.calls.objects import ABSENT
+from spvkit.api.calls.source import MAX_LINES
 from spvkit.base.errors import CompileError
 from spvkit.base.guards import is_same
 

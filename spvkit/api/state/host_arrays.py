@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from spvkit.api.state.objects import UNKNOWN, is_a, is_index, memory_of
+from spvkit.api.calls.objects import UNKNOWN, is_a, is_index, memory_of
 from spvkit.api.state.outside import Outside
 
 Host: TypeAlias = np.ndarray[Any, Any]

@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any
 from weakref import ProxyTypes
 
-from spvkit.api.state.objects import is_a, is_fixed, is_transparent, package_of
+from spvkit.api.calls.objects import is_a, is_fixed, is_transparent, package_of
 
 RANDOM = "it draws a random number on the host, which every later call would repeat; use sk.random"
 _CLOCK = "it reads a clock, and every later call would see the same time; pass the time as an argument"

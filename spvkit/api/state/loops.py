@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
+from spvkit.api.calls.objects import ABSENT, SCALARS, Unknown, is_a, is_constant, is_followed, is_transparent, peek
 from spvkit.api.state import impurity
 from spvkit.api.state.accesses import Accesses
-from spvkit.api.state.objects import ABSENT, SCALARS, Unknown, is_a, is_constant, is_followed, is_transparent, peek
 
 _BUILTINS = (
     "abs all any bin bool chr complex dict divmod enumerate float int len list max min ord pow range reversed round "

@@ -17,9 +17,11 @@ from typing import Any
 
 import numpy as np
 
-from spvkit.api.array import Array
-from spvkit.api.state.history import History
-from spvkit.api.state.objects import (
+from spvkit.api.array.array import Array
+from spvkit.api.array.struct_arrays import StructArray
+from spvkit.api.array.traced_numbers import TracedNumber
+from spvkit.api.array.trees import MAX_DEPTH, Node
+from spvkit.api.calls.objects import (
     ABSENT,
     SCALARS,
     SLOTS,
@@ -38,10 +40,8 @@ from spvkit.api.state.objects import (
     poke,
     refill,
 )
-from spvkit.api.state.source import Source
-from spvkit.api.struct_arrays import StructArray
-from spvkit.api.traced_numbers import TracedNumber
-from spvkit.api.trees import MAX_DEPTH, Node
+from spvkit.api.calls.source import Source
+from spvkit.api.state.history import History
 from spvkit.base.errors import CompileError
 from spvkit.base.guards import is_same
 from spvkit.base.location import Location, outside_call_site

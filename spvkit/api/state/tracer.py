@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from spvkit.api.array import Array
-from spvkit.api.state.objects import LIBRARIES, is_a, is_constant, package_of
-from spvkit.api.traced_numbers import TracedNumber
+from spvkit.api.array.array import Array
+from spvkit.api.array.traced_numbers import TracedNumber
+from spvkit.api.calls.objects import LIBRARIES, is_a, is_constant, package_of
 
 Listener: TypeAlias = Callable[[FrameType, str, Any], None]
 """Takes each event of one frame."""

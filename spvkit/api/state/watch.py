@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from spvkit.api.array import Array
-from spvkit.api.captured_storage import CapturedStorage
-from spvkit.api.compiled import Argument
-from spvkit.api.formulas import Formulas
-from spvkit.api.signature import Given
+from spvkit.api.array.array import Array
+from spvkit.api.array.captured_storage import CapturedStorage
+from spvkit.api.array.formulas import Formulas
+from spvkit.api.array.traced_numbers import TracedNumber, pinned
+from spvkit.api.array.trees import MAX_DEPTH, Node
+from spvkit.api.calls.compiled import Argument
+from spvkit.api.calls.objects import container_type, contents, is_a, is_constant, is_transparent, memory_of
+from spvkit.api.calls.signature import Given
 from spvkit.api.state.accesses import Accesses, Awaited
 from spvkit.api.state.changes import Changes
 from spvkit.api.state.frames import Follower
 from spvkit.api.state.history import History
 from spvkit.api.state.host_arrays import Host, HostArrays
-from spvkit.api.state.objects import container_type, contents, is_a, is_constant, is_transparent, memory_of
 from spvkit.api.state.outside import Outside, Reached
-from spvkit.api.traced_numbers import TracedNumber, pinned
-from spvkit.api.trees import MAX_DEPTH, Node
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import CompileError
 from spvkit.runtime.storage import Binding, Operand, Storage, View, padded

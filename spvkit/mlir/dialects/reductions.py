@@ -7,8 +7,8 @@ from math import inf, prod
 from typing import Any
 
 import spvkit as sk
-from spvkit.api import tracing
-from spvkit.api.array import Array
+from spvkit.api.array import tracing
+from spvkit.api.array.array import Array
 from spvkit.ir.core import constant
 from spvkit.mlir.dialects.scalars import signed
 from spvkit.mlir.levels.array_memory import as_array

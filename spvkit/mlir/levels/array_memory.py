@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 import spvkit as sk
-from spvkit.api import tracing
-from spvkit.api.array import Array
-from spvkit.api.checks import in_bounds
-from spvkit.api.gathering import as_int32, gather
-from spvkit.api.ranges import iota
-from spvkit.api.scattering import scatter
+from spvkit.api.array import tracing
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.checks import in_bounds
+from spvkit.api.numpy.gathering import as_int32, gather
+from spvkit.api.numpy.ranges import iota
+from spvkit.api.numpy.scattering import scatter
 from spvkit.base.dtypes import DType
 from spvkit.ir.core import Constant
 from spvkit.ir.opdef import OpDef

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from math import inf
 from typing import Any
 
-from spvkit.api import tracing
-from spvkit.api.array import Array
-from spvkit.api.control import cond, while_loop
+from spvkit.api.array import tracing
+from spvkit.api.array.array import Array
+from spvkit.api.jit.control import cond, while_loop
 from spvkit.ir.core import Constant
 from spvkit.mlir.ir import Block, Op, Refusal
 from spvkit.mlir.levels.array_memory import ArrayMemory, as_array, as_tensor

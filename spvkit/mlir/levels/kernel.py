@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from math import inf
 from typing import Any
 
-from spvkit.api.array import Array
+from spvkit.api.array.array import Array
 from spvkit.base.dtypes import int32
 from spvkit.ir import core
 from spvkit.ir.control_ops import FOR, IF, WHILE

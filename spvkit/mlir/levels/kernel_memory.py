@@ -10,7 +10,7 @@ from math import prod
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from spvkit.api.array import Array
+from spvkit.api.array.array import Array
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.ir import core

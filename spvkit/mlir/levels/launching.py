@@ -7,9 +7,9 @@ from math import prod
 from typing import Any
 
 import spvkit as sk
-from spvkit.api import tracing
-from spvkit.api.array import Array
-from spvkit.api.traced_launch import launch
+from spvkit.api.array import tracing
+from spvkit.api.array.array import Array
+from spvkit.api.kernel.traced_launch import launch
 from spvkit.base.target import NAMED
 from spvkit.ir import core
 from spvkit.ir import scalar_ops as ops

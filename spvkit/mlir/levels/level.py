@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from spvkit.api.checks import bounds_text
+from spvkit.api.numpy.checks import bounds_text
 from spvkit.base.dtypes import DType
 from spvkit.ir.core import Constant
 from spvkit.mlir.attributes import Space

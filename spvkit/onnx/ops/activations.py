@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import spvkit as sk
-from spvkit.api.array import Array
+from spvkit.api.array.array import Array
 from spvkit.onnx.registry import op
 from spvkit.onnx.values import Value, namespace, rounds_once
 

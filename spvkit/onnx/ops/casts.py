@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import spvkit as sk
-from spvkit.api.array import Array
+from spvkit.api.array.array import Array
 from spvkit.base.dtypes import DType
 from spvkit.onnx.registry import chosen, op
 from spvkit.onnx.tensors import element_type

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.scattering import scatter
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.scattering import scatter
 from spvkit.base.errors import ShapeError
 from spvkit.onnx.inputs import Declared
 from spvkit.onnx.ops.indexing import take

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.scattering import scatter
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.scattering import scatter
 from spvkit.base.errors import BadValueError
 from spvkit.nn.convolution import convolve, convolve_transposed
 from spvkit.onnx.registry import chosen, op

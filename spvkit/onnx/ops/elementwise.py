@@ -7,8 +7,8 @@ from functools import reduce
 from typing import Any
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.checks import require
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.checks import require
 from spvkit.base.errors import BadValueError
 from spvkit.base.promotion import promote
 from spvkit.onnx.registry import chosen, op

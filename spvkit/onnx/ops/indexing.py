@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.gathering import from_start, gather
-from spvkit.api.manipulation import as_axis
-from spvkit.api.scattering import scatter
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.gathering import from_start, gather
+from spvkit.api.numpy.manipulation import as_axis
+from spvkit.api.numpy.scattering import scatter
 from spvkit.base.errors import IndexingError
 from spvkit.onnx.ops.shapes import sliced
 from spvkit.onnx.registry import chosen, op

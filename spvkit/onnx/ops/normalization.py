@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.manipulation import as_axis
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.manipulation import as_axis
 from spvkit.nn.windows import windows
 from spvkit.onnx.registry import chosen, op
 from spvkit.onnx.tensors import element_type

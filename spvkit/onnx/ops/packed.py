@@ -7,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.gathering import gather
-from spvkit.api.ranges import iota
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.gathering import gather
+from spvkit.api.numpy.ranges import iota
 from spvkit.onnx.registry import op
 from spvkit.onnx.tensors import element_type
 from spvkit.onnx.values import Value, converted, on_device

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from functools import reduce
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.scattering import scatter
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.scattering import scatter
 from spvkit.nn.windows import windows
 from spvkit.onnx.ops.convolution import Geometry, Ints, geometry, window_positions
 from spvkit.onnx.registry import op

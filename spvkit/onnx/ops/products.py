@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.dtype_functions import working_type
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.dtype_functions import working_type
 from spvkit.onnx.registry import op
 from spvkit.onnx.values import Value, converted, rounds_once, widened
 

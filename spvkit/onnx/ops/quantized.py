@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.manipulation import as_axis
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.manipulation import as_axis
 from spvkit.base.dtypes import DType
 from spvkit.onnx.ops.convolution import Ints, conv
 from spvkit.onnx.ops.shapes import sliced

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import spvkit as sk
-from spvkit.api.array import Array
+from spvkit.api.array.array import Array
 from spvkit.onnx.ops.activations import elu, hard_sigmoid, leaky_relu, relu, sigmoid, softplus
 from spvkit.onnx.ops.control import repeat
 from spvkit.onnx.ops.indexing import reverse_sequence, take

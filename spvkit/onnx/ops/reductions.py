@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.dtype_functions import working_type
-from spvkit.api.manipulation import as_axis
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.dtype_functions import working_type
+from spvkit.api.numpy.manipulation import as_axis
 from spvkit.onnx.ops.elementwise import divide
 from spvkit.onnx.ops.shapes import flatten, sliced
 from spvkit.onnx.registry import op

@@ -10,8 +10,8 @@ from typing import NamedTuple, cast
 import numpy as np
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.dtype_functions import working_type
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.dtype_functions import working_type
 from spvkit.base.errors import BadValueError
 from spvkit.onnx.ops.indexing import take
 from spvkit.onnx.registry import chosen, op

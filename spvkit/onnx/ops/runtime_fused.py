@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import spvkit as sk
-from spvkit.api.array import Array
+from spvkit.api.array.array import Array
 from spvkit.onnx.ops.normalization import layer_normalization, rms_normalization
 from spvkit.onnx.registry import op
 from spvkit.onnx.values import Value

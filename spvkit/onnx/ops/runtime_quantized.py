@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import spvkit as sk
-from spvkit.api.array import Array
+from spvkit.api.array.array import Array
 from spvkit.onnx.ops import pooling
 from spvkit.onnx.ops.activations import leaky_relu, sigmoid
 from spvkit.onnx.ops.convolution import Ints

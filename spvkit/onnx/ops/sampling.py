@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.gathering import gather
-from spvkit.api.jit import fused
-from spvkit.api.ranges import iota
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.definition import fused
+from spvkit.api.numpy.gathering import gather
+from spvkit.api.numpy.ranges import iota
 from spvkit.onnx.ops.convolution import Ints, geometry, window_positions
 from spvkit.onnx.ops.resize import cubic, tent
 from spvkit.onnx.registry import chosen, op

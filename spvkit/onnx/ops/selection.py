@@ -7,11 +7,11 @@ import math
 import numpy as np
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.gathering import gather
-from spvkit.api.jit import fused
-from spvkit.api.manipulation import as_axis
-from spvkit.api.scattering import scatter
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.definition import fused
+from spvkit.api.numpy.gathering import gather
+from spvkit.api.numpy.manipulation import as_axis
+from spvkit.api.numpy.scattering import scatter
 from spvkit.onnx.registry import chosen, op
 from spvkit.onnx.values import Value, leave_trace, on_device, positions, widened
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from spvkit.api.manipulation import as_axis
+from spvkit.api.numpy.manipulation import as_axis
 from spvkit.base.errors import BadValueError, IndexingError
 from spvkit.onnx.ops.shapes import concat, sliced, split_, unsqueeze
 from spvkit.onnx.registry import op

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.manipulation import as_axis
-from spvkit.api.ranges import iota
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.manipulation import as_axis
+from spvkit.api.numpy.ranges import iota
 from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.onnx.registry import chosen, op
 from spvkit.onnx.tensors import element_type

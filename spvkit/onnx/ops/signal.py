@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 import spvkit as sk
-from spvkit.api.array import Array
-from spvkit.api.manipulation import as_axis
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.manipulation import as_axis
 from spvkit.onnx.ops.indexing import take
 from spvkit.onnx.registry import op
 from spvkit.onnx.tensors import element_type

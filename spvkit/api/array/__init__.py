@@ -1,0 +1,1 @@
+"""`Array`, and what stands for arrays and numbers in a trace."""

@@ -1,0 +1,172 @@
+"""A jitted function, compiled for one list of argument types."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from spvkit.api.array.arguments import HostArrays
+from spvkit.api.array.array import Array
+from spvkit.api.array.formulas import Formulas
+from spvkit.api.array.trees import Structure, joiner
+from spvkit.base.dtypes import DType
+from spvkit.base.errors import ArgumentError, DeviceError
+from spvkit.base.location import Location
+from spvkit.base.target import Target
+from spvkit.compiler.tensor.plan import Plan
+from spvkit.kernels.report_layout import Site
+from spvkit.runtime.device import Device
+from spvkit.runtime.replay import Replay
+from spvkit.runtime.storage import Binding, Operand, Range, Storage, View
+from spvkit.tensor.layout import Layout, contiguous
+
+_Outputs: TypeAlias = Sequence[tuple[Storage, Range]]
+_Maker: TypeAlias = Callable[[Sequence[Any], Sequence[View], _Outputs], Any]
+
+
+class Argument(NamedTuple):
+    """An input that is a leaf of the arguments, or with `whole`, all of that leaf's storage."""
+
+    leaf: int
+    whole: bool = False
+
+
+class Result(NamedTuple):
+    """A leaf of the results that is an array: a view of one of the plan's outputs, or of one of its inputs."""
+
+    position: int
+    dtype: DType
+    layout: Layout
+    of_input: bool = False
+    kind: type[Array] = Array
+
+
+class Number(NamedTuple):
+    """A leaf of the results that is one of the call's values."""
+
+    position: int
+
+
+class Routing(NamedTuple):
+    """How the leaves of a call's arguments reach a plan, and how its outputs become the results."""
+
+    inputs: tuple[Argument | View | np.ndarray[Any, Any], ...]
+    """For each input of the plan: an argument, or the array that the function captured."""
+    scalars: tuple[int, ...]
+    """For each of the plan's scalars but the leads, its position among the call's values."""
+    results: tuple[Any, ...]
+    """Each a Result, a Number, or a Python object that the function returned as it is."""
+    structure: Structure
+    formulas: Formulas | None = None
+    """What makes the call's values from its leaves, where they are not the same."""
+
+
+class Compiled:
+    def __init__(self, name: str, plan: Plan, codes: Sequence[bytes], target: Target, routing: Routing) -> None:
+        self.name = name
+        self.plan = plan
+        self.codes = codes
+        self.target = target
+        self.routing = routing
+        self.writes = any(input.written for input in plan.inputs)
+        self.trusted = True
+        self._replays: dict[Device, Replay] = {}
+        used = {position for step in plan.steps for position in step.scalars.values()}
+        first_made = routing.formulas.leaves if routing.formulas else math.inf
+        self._numbers = [
+            (
+                position,
+                leaf,
+                scalar.dtype.fit if scalar.dtype.is_basic else scalar.dtype.passed,
+                f"{'a number made from ' * (leaf >= first_made)}the argument {scalar.name}",
+            )
+            for position, (leaf, scalar) in enumerate(zip(routing.scalars, plan.scalars, strict=False))
+            if position in used
+        ]
+        self._zeros: list[Any] = [0] * len(plan.scalars)
+        self._sources = [
+            (source.leaf if isinstance(source, Argument) and not source.whole else None, input.lead, input.alignment)
+            for source, input in zip(routing.inputs, plan.inputs, strict=True)
+        ]
+        self._make_result = _tree_maker(routing.structure, (_maker(result, plan) for result in routing.results))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Captured arrays go as they are now. Source files go by their names alone."""
+        steps = (
+            step._replace(lines=tuple(map(Location.exported, step.lines)), sites=tuple(map(Site.exported, step.sites)))
+            for step in self.plan.steps
+        )
+        plan = self.plan._replace(steps=tuple(steps))
+        return Compiled, (self.name, plan, self.codes, self.target, self.routing), {"trusted": self.trusted}
+
+    def run(self, leaves: Sequence[Any], device: Device) -> Any:
+        """Takes a call's values, of the kinds that this was compiled for, on this device or the host."""
+        if (replay := self._replays.get(device)) is None:
+            replay = self._replays[device] = Replay(self.plan, self.codes, device, self.trusted)
+        scalars = self._zeros.copy()
+        for position, leaf, fit, what in self._numbers:
+            scalars[position] = fit(leaves[leaf], what)
+        hosts: HostArrays | None = None
+        inputs: list[View] = []
+        ranges = []
+        for direct, lead, alignment in self._sources:
+            if direct is None or not isinstance(view := leaves[direct], View):
+                hosts = hosts or HostArrays(device)
+                view = self._indirect_input(len(inputs), leaves, device, hosts)
+            binding = view._binding or view.binding()
+            if lead is not None:
+                scalars[lead] = binding.lead // alignment
+            inputs.append(view)
+            ranges.append(binding.range)
+        outputs = replay(ranges, scalars)
+        if hosts:
+            hosts.copy_back()
+        return self._make_result(leaves, inputs, outputs)
+
+    def _indirect_input(self, slot: int, leaves: Sequence[Any], device: Device, hosts: HostArrays) -> View:
+        source, input = self.routing.inputs[slot], self.plan.inputs[slot]
+        array = leaves[source.leaf] if isinstance(source, Argument) else source
+        if isinstance(array, np.ndarray):
+            if input.written:
+                hosts.will_write(array, f"the argument {input.name}")
+            return hosts.upload(array)
+        if not isinstance(array, View):
+            raise ArgumentError(f"the argument {input.name} needs an array to run on, not {type(array).__name__}")
+        if array.storage.device is not device:
+            raise DeviceError(f"{self.name} captured an array on {array.storage.device!r}, but runs on {device!r}")
+        return (
+            View(array.storage, array.dtype, contiguous((input.elements,))) if isinstance(source, Argument) else array
+        )
+
+
+def _tree_maker(structure: Structure, makers: Iterator[_Maker]) -> _Maker:
+    if structure is None:
+        return next(makers)
+    join, children = joiner(structure), [_tree_maker(child, makers) for child in structure.children]
+    return lambda leaves, inputs, outputs: join([make(leaves, inputs, outputs) for make in children])
+
+
+def _maker(result: Any, plan: Plan) -> _Maker:
+    """Gives one leaf of the results from a call's values, its inputs and the buffers that it made."""
+    if isinstance(result, Number):
+        return lambda leaves, inputs, outputs: leaves[result.position]
+    if not isinstance(result, Result):
+        return lambda leaves, inputs, outputs: result
+    position, dtype, layout, of_input, kind = result
+    operand, starts_storage = Operand(dtype, layout), layout.span[0] == 0
+
+    slot = position if of_input else plan.outputs[position] - len(plan.inputs)
+
+    def input_view(leaves: Sequence[Any], inputs: Sequence[View], outputs: _Outputs) -> Array:
+        whole = inputs[position]
+        return kind(whole.storage, dtype, layout.shifted(whole.layout.span[0] * whole.dtype.itemsize // dtype.itemsize))
+
+    def output_view(leaves: Sequence[Any], inputs: Sequence[View], outputs: _Outputs) -> Array:
+        # A result is often the next call's argument, and here its binding is known without working it out.
+        storage, bound = outputs[slot]
+        return kind(storage, dtype, layout, tuple.__new__(Binding, (bound, 0, operand)) if starts_storage else None)
+
+    return input_view if of_input else output_view

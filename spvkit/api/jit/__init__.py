@@ -1,0 +1,1 @@
+"""`@sk.jit`, and the control flow that it traces."""

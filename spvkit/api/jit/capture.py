@@ -1,0 +1,156 @@
+"""Traces one call of a Python function, and compiles what it recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from spvkit.api.array import aliases, tracing
+from spvkit.api.array.array import Array, NumPyArgument
+from spvkit.api.array.traced_numbers import TracedNumber, formulas_for, is_traced, value_of
+from spvkit.api.array.trees import Node, flatten
+from spvkit.api.array.weak_arrays import WeakArray
+from spvkit.api.calls.compiled import Argument, Compiled, Number, Result, Routing
+from spvkit.api.calls.signature import Call, Instance, LeafKind, Signature, Static
+from spvkit.base.dtypes import DType
+from spvkit.base.errors import CompileError
+from spvkit.base.guards import Guards
+from spvkit.base.target import Target
+from spvkit.compiler.options import Options
+from spvkit.compiler.tensor.program import plan_program
+from spvkit.ir.core import Function
+from spvkit.ir.types import TensorType, tensor_type
+from spvkit.runtime.device import Device
+from spvkit.runtime.replay import compile_recipe, with_sites
+from spvkit.runtime.storage import Operand, View
+from spvkit.tensor.layout import contiguous
+from spvkit.tensor.primitives import tensor_of
+from spvkit.tensor.trace import Cell, Trace
+
+if TYPE_CHECKING:
+    from spvkit.api.state.watch import Watch
+
+
+class Captured(NamedTuple):
+    function: Function
+    alignments: dict[int, int]
+    routing: Routing
+    device: Device | None
+    """Where it must run, if it captured an array or named a device."""
+    guards: Guards
+    """Of the kernels that it launches."""
+    target: Target | None
+    """What it was traced for. Libraries choose their kernels by that, so it can be compiled for no other."""
+
+    def compile(self, target: Target, options: Options, progress: Callable[[int, int], None] | None = None) -> Compiled:
+        """`progress` is told how many kernels are compiled, and of how many, before the first and after each."""
+        assert not self.target or self.target.portable() == target.portable(), "traced for another target"
+        tuner = None
+        if options.tunes:
+            from spvkit.runtime.tuning import tuner_for
+
+            tuner = tuner_for(target)
+        plan, kernels = plan_program(self.function, self.alignments, target, options._replace(tunes=False), tuner)
+        codes: list[bytes] = []
+        progress = progress or (lambda done, total: None)
+        progress(0, len(kernels))
+        for recipe, own_options in kernels:
+            codes.append(compile_recipe(recipe, own_options, target))
+            progress(len(codes), len(kernels))
+        plan = with_sites(plan, [kernel for kernel, _ in kernels], codes)
+        return Compiled(self.function.name, plan, codes, target, self.routing)
+
+
+def capture(
+    function: Callable[..., Any],
+    signature: Signature,
+    call: Call,
+    trace: Trace | None = None,
+    given: Sequence[Any] | None = None,
+    is_aliased: bool = False,
+    watch: Watch | None = None,
+) -> Captured:
+    """`given` has the call's leaves if it can be traced again, so that Python may branch on their numbers.
+
+    If they are aliased, the trace holds for just their way of sharing memory. A `watch` makes the call.
+    """
+    signature.check(call)
+    with (trace or Trace()).active() as trace:
+        target, trace.conditions = trace.target, None if given is None else []
+        named = enumerate(zip(signature.leaf_names(call), call.kinds, strict=True))
+        leaves = [_stand_in(trace, name, kind, leaf, given, is_aliased) for leaf, (name, kind) in named]
+        for leaf, subclass in call.classes:
+            leaves[leaf] = subclass(leaves[leaf].storage, leaves[leaf].dtype, leaves[leaf].layout)
+        if watch:
+            result = watch(leaves, call.arguments)
+        else:
+            arguments, keywords = call.arguments(leaves)
+            result = function(*arguments, **keywords)
+        returned: list[Any] = []
+        structure = flatten(result, returned, Node if given is None else (Node, WeakArray))
+        outputs: dict[Cell, int] = {}
+        results = tuple(_result(trace, leaf, outputs) for leaf in returned)
+        yields = [cell.value for cell in outputs]
+    trace.freeze_changed_hosts()
+    body = trace.builder.region
+    alignments = {
+        position: kind.alignment
+        for position, source in enumerate(trace.sources)
+        if isinstance(source, Argument) and not source.whole
+        if isinstance(kind := call.kinds[source.leaf], Operand) and kind.alignment
+    }
+    count = watch.take_inputs() if watch else len(leaves)
+    written = {cell.parameter: cell for cell in trace.cells if cell.parameter and cell.value is not cell.parameter}
+    body.yields = [*yields, *(cell.value for cell in written.values())]
+    writes = tuple(position for position, parameter in enumerate(body.arguments) if parameter in written)
+    is_tensor = [isinstance(parameter.type, TensorType) for parameter in body.arguments]
+    inputs = tuple(source for source, tensor in zip(trace.sources, is_tensor, strict=True) if tensor)
+    scalars = [source for source, tensor in zip(trace.sources, is_tensor, strict=True) if not tensor]
+    numbers = [*scalars, *(result.position for result in results if type(result) is Number)]
+    formulas, places = formulas_for(trace, numbers, count)
+    results = tuple(Number(places[result.position]) if type(result) is Number else result for result in results)
+    routing = Routing(inputs, tuple(map(places.__getitem__, scalars)), results, structure, formulas)
+    lowered = Function(signature.name, body, {"writes": writes})
+    return Captured(lowered, alignments, routing, trace.device, trace.guards, target)
+
+
+def _stand_in(trace: Trace, name: str, kind: LeafKind, leaf: int, given: Sequence[Any] | None, is_aliased: bool) -> Any:
+    if isinstance(kind, Static | Instance):
+        return kind.value if isinstance(kind, Static) else given and given[leaf]
+    aliased = given[leaf] if given and is_aliased else None
+    if isinstance(aliased, View):
+        return Array(tracing.storage_cell(aliased, name, Argument(leaf, whole=True)), aliased.dtype, aliased.layout)
+    if isinstance(kind, Operand):
+        layout = kind.layout
+        type = tensor_type(kind.dtype, layout.shape if layout.is_contiguous else (layout.span[1],))
+        # A NumPy array that the function also captures is found under its id.
+        identity = ("argument", leaf) if aliased is None else id(aliased)
+        return Array(
+            trace.once(identity, lambda: trace.tensor_parameter(name, type, Argument(leaf))), kind.dtype, layout
+        )
+    example = kind(1) if given is None else given[leaf]
+    return TracedNumber(trace, example, name, leaf, (), is_argument=True)
+
+
+def _result(trace: Trace, leaf: Any, outputs: dict[Cell, int]) -> Any:
+    if is_traced(leaf):
+        return Number(leaf.position)
+    if isinstance(leaf, np.ndarray | Array):
+        leaf = aliases.returned(leaf, lambda cell: bool(cell.parameter) or cell in outputs)
+        array = tracing.traced(leaf)
+    elif leaf is None or isinstance(leaf, int | float | complex | str | bytes | DType | np.generic):
+        return value_of(leaf)
+    else:
+        raise CompileError(
+            f"a jitted function returns arrays and numbers, in tuples, lists and dicts; not a {type(leaf).__name__}"
+        )
+    cell, layout = array.storage, array.layout
+    kind = type(leaf) if isinstance(leaf, Array) and type(leaf) not in (WeakArray, NumPyArgument) else Array
+    if cell.parameter:
+        return Result(trace.cells.index(cell), array.dtype, layout, of_input=True, kind=kind)
+    if cell not in outputs and layout.size < tensor_of(cell.value).size:
+        # Only the part that is returned need be computed.
+        cell, layout = Cell(trace, cell.read(layout)), contiguous(layout.shape)
+    return Result(outputs.setdefault(cell, len(outputs)), array.dtype, layout, kind=kind)

@@ -1,0 +1,1 @@
+"""`@sk.kernel`, and its launches."""

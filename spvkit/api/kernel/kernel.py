@@ -1,0 +1,325 @@
+"""`@sk.kernel`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, update_wrapper
+from itertools import chain, compress, count
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from spvkit.api.array.arguments import (
+    as_target,
+    as_triple,
+    common_device,
+    export_options,
+    launch_grid,
+    python_number,
+    require_writable,
+)
+from spvkit.api.array.struct_arrays import HostArraysWithStructs, StructArray, structs_in, words_of
+from spvkit.api.kernel.parameters import Parameter
+from spvkit.api.kernel.relaunch import MAX_VARIANTS, Launchers, filler
+from spvkit.api.modules.module import Module
+from spvkit.base.dtypes import DType
+from spvkit.base.errors import ArgumentError, BadValueError
+from spvkit.base.recent import Recent
+from spvkit.base.target import Target
+from spvkit.compiler.grid import Grid, exceeds
+from spvkit.compiler.options import Options
+from spvkit.ir.core import Function
+from spvkit.lang.annotations import Buffer
+from spvkit.lang.kernel import Built, Host, KernelSource
+from spvkit.lang.objects import Bounds
+from spvkit.lang.outside import Follower
+from spvkit.lang.parameters import Argument, BufferArgument, NumberArgument, RecordArgument
+from spvkit.lang.pickling import Portable, importable_name, portable
+from spvkit.runtime.device import Device, as_device
+from spvkit.runtime.launch import Launcher, compile_cached
+from spvkit.runtime.storage import Range, View, require_bindable
+from spvkit.tensor.opaque_ops import KernelCode
+from spvkit.tensor.trace import Trace, active_trace
+
+DEFAULT_WORKGROUP_SIZE = 64
+
+
+class Lowered(NamedTuple):
+    """A launch as IR. The three sequences run parallel, and list the function's parameters in order.
+
+    A ConstArgument stands for no parameter and a DType for one. A BufferArgument stands for its memory, its offset,
+    its extents and, if it is strided, its strides; its value is a NumPy array or a View.
+    """
+
+    function: Function
+    names: Sequence[str]
+    kinds: Sequence[Argument]
+    values: Sequence[Any]
+
+
+class Kernel:
+    """A compute kernel. It is compiled on first launch, once for each list of argument types."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        workgroup_size: Any = DEFAULT_WORKGROUP_SIZE,
+        fast_math: bool = False,
+        debug: bool = False,
+        check_bounds: bool = True,
+        bounds: str = "raise",
+    ) -> None:
+        if bounds not in ("raise", "zero") or (bounds == "zero" and not check_bounds):
+            raise BadValueError(f'bounds must be "raise", or "zero" in a kernel that checks them; not {bounds!r}')
+        self._source = KernelSource(function)
+        update_wrapper(self, function)
+        self.name = self._source.name
+        self.workgroup_size = as_triple(workgroup_size, "workgroup_size", 1)
+        self._options = Options(fast_math=bool(fast_math))
+        self._debug = bool(debug)
+        self._checks_bounds = bool(check_bounds)
+        self._bounds: Bounds = "zero" if bounds == "zero" else "raise"
+        self._parameters = [
+            Parameter(self.name, *item, not self._source.source.location.is_internal)
+            for item in self._source.declared.items()
+        ]
+        self._launchers = Launchers(self._parameters)
+        self._codes: Recent[Any, list[tuple[KernelCode, Built]]] = Recent(256)
+
+    @property
+    def _is_debugged(self) -> bool:
+        return self._debug or os.environ.get("SPVKIT_DEBUG", "") not in ("", "0")
+
+    @property
+    def export_options(self) -> Options:
+        return self._options._replace(reports_faults=self._is_debugged)
+
+    @property
+    def parameter_names(self) -> tuple[str, ...]:
+        return tuple(self._source.declared)
+
+    def resized(self, workgroup_size: Any) -> Kernel:
+        """The same kernel with other workgroups."""
+        twin = object.__new__(Kernel)
+        vars(twin).update(vars(self), _launchers=Launchers(self._parameters), _codes=Recent(256))
+        twin.workgroup_size = as_triple(workgroup_size, "workgroup_size", 1)
+        return twin
+
+    def __call__(
+        self, /, *arguments: Any, groups: Any = None, threads: Any = None, device: Any = None, **keywords: Any
+    ) -> None:
+        """Launches the kernel, without waiting unless it writes a NumPy array."""
+        values = self._bind(arguments, keywords) if keywords or len(arguments) != len(self._parameters) else arguments
+        grid, threads = launch_grid(groups, threads, self.workgroup_size)
+        if trace := active_trace():
+            self._trace(trace, values, grid, threads, device)
+        elif not self._launchers.launch_again(values, grid, threads, device):
+            self._launch(values, grid, threads, device)
+
+    def _trace(self, trace: Trace, values: Sequence[Any], grid: Grid, threads: Grid, device: Any) -> None:
+        from spvkit.api.array.traced_numbers import value_of
+        from spvkit.api.kernel import traced_launch
+
+        kinds = list(map(traced_launch.kind_of, self._parameters, values))
+        if device is not None:
+            trace.require_device(as_device(device))
+        given = zip(self._parameters, kinds, values, strict=True)
+        parts = [part for each in given for part in traced_launch.arguments_for(*each)]
+        key = (debug := self._is_debugged), *kinds
+        fitting = (
+            old for old in self._codes.get(key, ()) if old[1].guards.hold() and traced_launch.fits(old[1], parts)
+        )
+        if not (known := next(fitting, None)):
+            host = Host(self._numbers(kinds, map(value_of, values)), checks_ranges=False)
+            built = self._build(kinds, None, debug, host)
+            code = KernelCode(
+                built.function, lambda to: self._build(kinds, to, debug, host)[0], self._options.fast_math
+            )
+            self._codes.keep(key, [known := (code, built), *self._codes.get(key, [])[: MAX_VARIANTS - 1]])
+        trace.guards.include(known[1].guards)
+        traced_launch.launch(known[0], traced_launch.with_numbers(known[1], parts), grid, threads)
+
+    def _launch(self, values: Sequence[Any], grid: Grid, threads: Grid, wanted: Any) -> None:
+        kinds = self._kinds(values)
+        device = common_device([v.words if isinstance(v, StructArray) else v for v in values], wanted)
+        hosts = HostArraysWithStructs(device)
+        arrays: list[tuple[Any, str]] = []
+        ranges: list[Range] = []
+        scalars: list[Any] = []
+        for parameter, whole_kind, whole in zip(self._parameters, kinds, values, strict=True):
+            for _, kind, value in parameter.plain(whole_kind, whole):
+                if isinstance(kind, DType | NumberArgument):
+                    scalars.append(kind.passed(value) if isinstance(kind, DType) else python_number(value))
+                elif isinstance(kind, BufferArgument):
+                    view = _on_device(value, hosts, parameter.what)
+                    bound, lead, (_, (shape, strides, offset), _) = view.binding()
+                    require_bindable(bound[2], device)
+                    layout = (lead + offset, *shape, *strides) if kind.strided else (lead, *shape)
+                    if not view.layout.repeats_elements:
+                        view.as_argument = kind, bound, layout, device
+                    arrays.append((value, parameter.what))
+                    ranges.append(bound)
+                    scalars += layout
+        launcher = self._launcher(kinds, values, scalars, device, exceeds(grid, device.target))
+        for array, what in compress(arrays, launcher.written):
+            (require_writable if isinstance(array, View) else hosts.will_write)(array, what)
+        launcher.launch(tuple(ranges), scalars, grid, threads)
+        hosts.copy_back()
+
+    def _launcher(
+        self, kinds: Sequence[Argument], values: Sequence[Any], scalars: list[Any], device: Device, splits: bool
+    ) -> Launcher:
+        """It also completes the scalars."""
+        key = Launchers.key(kinds, device, splits)
+        for fill, launcher in self._launchers.get(key, ()):
+            if launcher.guards.hold() and (not fill or fill(scalars)):
+                return launcher
+        function, guards, arithmetic = self._build(
+            kinds, device.target, self._is_debugged, Host(self._numbers(kinds, values))
+        )
+        launcher = Launcher(function, guards, device, self._options._replace(split_grid=splits))
+        self._launchers.add(key, fill := arithmetic and filler(self.name, arithmetic), launcher)
+        if fill:
+            fill(scalars)
+        return launcher
+
+    def _numbers(self, kinds: Sequence[Argument], values: Iterable[Any]) -> dict[str, Any]:
+        given = zip(self.parameter_names, kinds, values, strict=True)
+        return {name: python_number(value) for name, kind, value in given if isinstance(kind, NumberArgument)}
+
+    def check(self, /, *arguments: Any, groups: Any = None, threads: Any = None, **keywords: Any) -> Any:
+        """Interprets the launch on copies of the arguments, and raises KernelError for a race or another fault."""
+        from spvkit.api.kernel.checking import SETTINGS, check_launch
+
+        settings = {name: keywords.pop(name) for name in SETTINGS if name in keywords.keys() - self._source.declared}
+        keywords.pop("device", None)
+        values = self._bind(arguments, keywords)
+        arrays = check_launch(self, values, *launch_grid(groups, threads, self.workgroup_size), **settings)
+        for name, kind, value in zip(self._source.declared, self._kinds(values), values, strict=True):
+            if isinstance(kind, RecordArgument):
+                arrays[name] = structs_in(arrays[name], value.shape, value.dtype)
+        return arrays
+
+    def compile(self, /, *arguments: Any, target: Any = None, **keywords: Any) -> Module:
+        """The kernel's module. It needs arguments only if a parameter has no type or is a Const.
+
+        It carries names and line numbers. `source=True` adds the text, and `strip=True` leaves out the numbers.
+        """
+        own = [p.name for p in self._parameters[len(arguments) :] if not isinstance(p.declared, Buffer)]
+        target, options = as_target(target).portable(), export_options(self.export_options, keywords, own)
+        return Module(compile_cached(self.lower(*arguments, target=target, **keywords), target, options))
+
+    def lower(self, /, *arguments: Any, target: Any = None, **keywords: Any) -> Function:
+        """The kernel's IR before any pass. Without a target it is code that any device can run."""
+        target = None if target is None else as_target(target)
+        return self._build(self._partial_kinds(arguments, keywords), target, self._is_debugged, Host())[0]
+
+    def lower_launch(self, values: Sequence[Any]) -> Lowered:
+        """For the checker: the IR before any pass, for no particular target, with every bound in place."""
+        kinds = self._kinds(values)
+        plain: list[Any] = []
+        words = {id(v): words_of(v) for v in values if isinstance(v, np.ndarray) and v.dtype.names}
+        for parameter, whole_kind, whole in zip(self._parameters, kinds, values, strict=True):
+            is_array = isinstance(whole_kind, RecordArgument)
+            for name, kind, value in parameter.plain(whole_kind, whole):
+                plain.append((name, kind, words.get(id(value), value) if is_array else value))
+        names, plain_kinds, parts = ([part[column] for part in plain] for column in range(3))
+        numbers = self._numbers(kinds, values)
+        function, _, arithmetic = self._build(kinds, None, True, Host(numbers, is_checker=True))
+        if arithmetic:
+            places = chain(map(names.index, numbers), count(len(names)))
+            given = {position: number.example for position, number in arithmetic.arguments}
+            scalars = [given.get(position) for position in range(max(given) + 1)]
+            filler(self.name, arithmetic, DType.fit)(scalars)
+            converted = [value for value in scalars if value is not None]
+            for passed, value, at in zip(arithmetic.passed, converted, places, strict=False):
+                names[at : at + 1], plain_kinds[at : at + 1], parts[at : at + 1] = [""], [passed.dtype], [value]
+        return Lowered(function, names, plain_kinds, parts)
+
+    def _build(self, kinds: Sequence[Argument], target: Target | None, checks: bool, host: Host) -> Built:
+        """`checks` is for finding what an unchecked kernel would touch, as its padding invocations do too."""
+        bounds = self._bounds if self._checks_bounds or checks else "unchecked"
+        if not self._source.source.location.is_internal:
+            host = host._replace(make_follower=_kernel_calls)
+        built = self._source.build(kinds, self.workgroup_size, bounds, target, host)
+        if checks and not self._checks_bounds:
+            built.function.attributes = {**built.function.attributes, "checks_padding": True}
+        return built
+
+    def _kinds(self, values: Sequence[Any]) -> list[Argument]:
+        return list(map(Parameter.kind, self._parameters, values))
+
+    def _partial_kinds(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Argument]:
+        given = self._bound(self._source.signature.bind_partial, arguments, keywords)
+        return [p.kind(given[p.name]) if p.name in given else p.fixed_kind() for p in self._parameters]
+
+    def _bind(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Sequence[Any]:
+        return list(self._bound(self._source.signature.bind, arguments, keywords).values())
+
+    def _bound(self, bind: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+        try:
+            bound = bind(*arguments, **keywords)
+        except TypeError as mismatch:
+            raise ArgumentError(f"{self.name}({', '.join(self._source.declared)}): {mismatch}") from None
+        bound.apply_defaults()
+        return dict(bound.arguments)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name where another process can import it; otherwise as its function, without what was compiled."""
+        source = self._source
+        settings = self.workgroup_size, self._options.fast_math, self._debug, self._checks_bounds, self._bounds
+        name = importable_name(self, source.source.function)
+        return name or (object.__new__, (Kernel,), (portable(source.source, source.declared), *settings))
+
+    def __setstate__(self, state: tuple[Portable, Grid, bool, bool, bool, str]) -> None:
+        Kernel.__init__(self, state[0].unpacked(), *state[1:])
+        self._source.source.tree = state[0].tree
+
+    def __repr__(self) -> str:
+        return f"<spvkit kernel {self.name}>"
+
+
+def _kernel_calls() -> Follower:
+    from spvkit.api.state.kernel_calls import KernelCalls
+
+    return KernelCalls()
+
+
+def _on_device(array: Any, hosts: HostArraysWithStructs, what: str) -> View:
+    if not isinstance(array, View | np.ndarray):
+        raise ArgumentError(f"{what} needs an array to launch on, not {type(array).__name__}")
+    return array if isinstance(array, View) else hosts.upload(array)
+
+
+@overload
+def kernel(function: Callable[..., Any], /) -> Kernel: ...
+@overload
+def kernel(
+    *, workgroup_size: Any = ..., fast_math: bool = ..., debug: bool = ..., check_bounds: bool = ..., bounds: str = ...
+) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(
+    function: Any = None,
+    /,
+    *,
+    workgroup_size: Any = DEFAULT_WORKGROUP_SIZE,
+    fast_math: bool = False,
+    debug: bool = False,
+    check_bounds: bool = True,
+    bounds: str = "raise",
+) -> Any:
+    """Makes a function a compute kernel.
+
+    `fast_math` takes the driver's own functions, with no accuracy promise. A bad index raises at the next wait;
+    with `bounds="zero"` it reads 0 and writes nothing, and without `check_bounds` it may touch any memory. `debug`
+    checks bounds in any case, and has the exported module report its faults too.
+    """
+    make = partial(
+        Kernel,
+        workgroup_size=workgroup_size,
+        fast_math=fast_math,
+        debug=debug,
+        check_bounds=check_bounds,
+        bounds=bounds,
+    )
+    return make if function is None else make(function)

@@ -1,0 +1,158 @@
+"""A kernel's parameters: which arguments each takes, and what the kernel is compiled for given one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from spvkit.api.array.arguments import ArraySpec, array_dtype, is_number, python_number, scalar_argument
+from spvkit.api.array.struct_arrays import StructArray, record_of
+from spvkit.base import dtypes
+from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype
+from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
+from spvkit.base.recent import Recent
+from spvkit.lang.annotations import Buffer, Const, SpecConstant
+from spvkit.lang.element_types import ElementType, Record, Shaped, model, split
+from spvkit.lang.kernel import Declared
+from spvkit.lang.parameters import (
+    Argument,
+    BufferArgument,
+    ConstArgument,
+    NumberArgument,
+    RecordArgument,
+    scalar_members,
+)
+from spvkit.runtime.storage import View
+from spvkit.tensor.trace import require_untraced
+
+WORDS = BufferArgument(dtypes.uint32, 1)
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+class Parameter:
+    def __init__(self, kernel: str, name: str, declared: Declared, keeps_digits: bool = True) -> None:
+        self.name = name
+        self._keeps_digits = keeps_digits
+        self._functions: Recent[Any, FunctionType] = Recent(256)
+        self.what = f"{kernel}'s parameter {name}"
+        self.declared = declared = declared.dtype if isinstance(declared, SpecConstant) else declared
+        self.takes_any_view = declared is None or (isinstance(declared, Buffer) and isinstance(declared.dtype, DType))
+        """Whether a view's dtype and rank alone tell if it fits."""
+        types = {type: dtype for type, dtype in OF_PYTHON.items() if dtype.is_basic and declared is None}
+        if isinstance(declared, DType) and declared.is_basic:
+            types = dict.fromkeys({declared.python_type, bool if declared.is_bool else int}, declared)
+        self.numbers = {
+            type: (
+                self._number_kind(type(0)) if declared is None else dtype,
+                max(dtype.least, -_FLOAT32_MAX),
+                min(dtype.greatest, _FLOAT32_MAX),
+            )
+            for type, dtype in types.items()
+        }
+        """For each type of Python number that it takes: its kind, and a range in which it needs no conversion."""
+
+    def fixed_kind(self) -> Argument:
+        """For compiling without an argument."""
+        if isinstance(self.declared, Buffer):
+            element, shape = split(self.declared.dtype)
+            rank = self.declared.rank + len(shape)
+            return RecordArgument(element, rank) if isinstance(element, Record) else BufferArgument(element, rank)
+        if self.declared is None or isinstance(self.declared, Const):
+            raise ArgumentError(f"{self.what} has no fixed type or value, so compile() needs an argument for it")
+        return self.declared
+
+    def kind(self, value: Any) -> Argument:
+        declared = self.declared
+        if isinstance(declared, DType | Shaped | Record):
+            return declared
+        if isinstance(declared, Const) or (declared is None and (callable(value) or value is None)):
+            return self._constant_kind(declared or Const(), value)
+        if isinstance(value, View | np.ndarray | ArraySpec | StructArray):
+            return self._array_kind(declared, value)
+        if declared is None and isinstance(value, np.void) and value.dtype.names:
+            return record_of(value.dtype, self.what)
+        if declared is None and is_number(value):
+            return as_dtype(value.dtype) if isinstance(value, np.generic) else self._number_kind(python_number(value))
+        raise ArgumentError(f"{self.what} must be {declared or 'an array or a number'}, not {type(value).__name__}")
+
+    def _number_kind(self, number: Any) -> NumberArgument | DType:
+        if type(number) is bool or not self._keeps_digits:
+            return OF_PYTHON[type(number)]
+        return NumberArgument(type(number), type(number) is int and not -(2**31) <= number < 2**31)
+
+    def _array_kind(self, declared: Buffer | None, value: Any) -> BufferArgument | RecordArgument:
+        kind: BufferArgument | RecordArgument
+        shape = value.layout.shape if isinstance(value, View) else value.shape
+        if isinstance(value, View):
+            require_untraced(value.storage)
+            kind = BufferArgument(value.dtype, len(shape), not value.layout.is_contiguous)
+        elif getattr(value.dtype, "names", None):
+            kind = RecordArgument(record_of(value.dtype, self.what), len(shape))
+        else:
+            kind = BufferArgument(array_dtype(value, self.what), len(shape))
+        if declared:
+            element, inner = split(declared.dtype)
+            if kind.dtype != element if isinstance(element, Record) else kind.dtype is not element:
+                more = " with other offsets" if str(kind.dtype) == str(element) else ""
+                if kind.dtype is dtypes.int64 and element is dtypes.int32:
+                    more = "; an array's integers are int64 by default, so make it with dtype=sk.int32, or cast it"
+                raise DTypeError(f"{self.what} must be an array of {element}, not of {kind.dtype}{more}")
+            if kind.rank != declared.rank + len(inner) or tuple(shape[declared.rank :]) != inner:
+                wanted = f"rank {declared.rank + len(inner)}" + (f" and end in the extents {inner}" if inner else "")
+                raise ShapeError(f"{self.what} must have {wanted}, but the array has the shape {shape}")
+        return kind
+
+    def _constant_kind(self, declared: Const, value: Any) -> ConstArgument:
+        wanted = declared.type.python_type if isinstance(declared.type, DType) else declared.type
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, FunctionType) and not (value.__closure__ or value.__defaults__ or value.__kwdefaults__):
+            # A lambda is a new function each time that its line runs, and should not cost a compilation each time.
+            key = value.__code__, value.__code__.co_filename, id(value.__globals__), repr(value.__annotations__)
+            value = self._functions.get(key) or self._functions.keep(key, value)
+        if wanted is float and type(value) is int:
+            value = float(value)
+        if isinstance(wanted, type) and not isinstance(value, wanted):
+            raise ArgumentError(f"{self.what} must be {wanted.__name__}, not {type(value).__name__}")
+        try:
+            hash(value)
+        except TypeError:
+            raise ArgumentError(
+                f"{self.what} is a Const, so it must be hashable, which a {type(value).__name__} is not"
+            ) from None
+        return ConstArgument(value, repr(value))
+
+    def plain(self, kind: Argument, value: Any) -> Iterator[tuple[str, Argument, Any]]:
+        """The argument as arrays and checked numbers, each with its name and kind, in the order of the IR's."""
+        if isinstance(kind, RecordArgument):
+            yield self.name, WORDS, value.words if isinstance(value, StructArray) else value
+            yield from ((f"{self.name}.shape{axis}", dtypes.int32, n) for axis, n in enumerate(value.shape))
+        elif isinstance(kind, DType):
+            yield self.name, kind, scalar_argument(value, kind, self.what)
+        elif isinstance(kind, Shaped | Record):
+            for (name, dtype), number in zip(
+                scalar_members(self.name, model(kind)), self._numbers(kind, value), strict=True
+            ):
+                yield name, dtype, scalar_argument(number, dtype, self.what)
+        else:
+            yield self.name, kind, value
+
+    def _numbers(self, type: ElementType, value: Any) -> Iterator[Any]:
+        if isinstance(type, DType):
+            yield value
+            return
+        if isinstance(type, Record):
+            parts: list[ElementType] = [field.type for field in type.fields]
+            if isinstance(value, np.void | np.ndarray) and value.dtype.names == type.names and not value.shape:
+                value = [np.asarray(value)[name][()] for name in type.names]
+        else:
+            parts = [Shaped(type.element, type.shape[1:]) if type.shape[1:] else type.element] * type.shape[0]
+        if not (isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim)) or len(value) != len(
+            parts
+        ):
+            raise ShapeError(f"{self.what} must be a {self.declared}, given as a tuple, a list or a NumPy value")
+        for part, item in zip(parts, value, strict=True):
+            yield from self._numbers(part, item)

@@ -1,0 +1,1 @@
+"""SPIR-V modules from any producer, and launching them by reflection."""

@@ -1,0 +1,1 @@
+"""NumPy's and the Array API's functions."""

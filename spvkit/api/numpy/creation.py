@@ -1,0 +1,226 @@
+"""Functions that make arrays."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any, cast
+
+import numpy as np
+
+import spvkit as sk
+from spvkit.api.array import tracing
+from spvkit.api.array.arguments import array_dtype, common_device, is_number
+from spvkit.api.array.array import Array, ArrayScalar, NumPyArgument, ReadOnlyArray, as_class
+from spvkit.api.array.struct_arrays import StructArray
+from spvkit.api.array.traced_numbers import TracedNumber, is_traced
+from spvkit.api.array.trees import flatten
+from spvkit.api.numpy.casts import cast_target
+from spvkit.api.numpy.definition import as_operands
+from spvkit.base import dtypes
+from spvkit.base.dtypes import DEFAULTS, OF_PYTHON, DType, as_dtype
+from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
+from spvkit.base.promotion import promote_weak
+from spvkit.ir.conversion_ops import cast_array
+from spvkit.runtime.device import as_device
+from spvkit.tensor.primitives import EMPTY
+from spvkit.tensor.shapes import MAX_RANK, as_shape
+from spvkit.tensor.trace import active_trace
+
+
+def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Array:
+    """Copies host data to the device. A device array is given back as it is, unless something must change."""
+    dtype = None if dtype is None else cast_target(obj, dtype)
+    if isinstance(obj, ArrayScalar | NumPyArgument) and copy is not False:
+        obj, copy = as_class(Array, obj), True
+    if isinstance(obj, Array):
+        moved = obj if device is None else obj.to_device(device)
+        result = sk.astype(moved, dtype or obj.dtype, copy=bool(copy) and moved is obj)
+        if copy is False and result is not obj:
+            raise BadValueError("copy=False was given, but a change of dtype or device needs a copy")
+        return result
+    if copy is False:
+        raise BadValueError("copy=False was given, but host data must be copied to the device")
+    if isinstance(obj, StructArray | np.ndarray) and obj.dtype.names and dtype is None:
+        # Only kernels take an array of structs, so the annotation stays the one that tensor code needs.
+        return cast(Array, obj if isinstance(obj, StructArray) else StructArray(obj, device))
+    if isinstance(obj, list | tuple) and _holds_arrays(obj):
+        device = device if device is not None or active_trace() else common_device(_leaves(obj))
+        return _stacked(obj, dtype or sk.result_type(*map(tracing.as_python_number, _leaves(obj))), device)
+    host = host_array(obj, dtype)
+    if active_trace():
+        if type(obj) is np.ndarray and dtype and dtype.category != "packed":
+            # The cast is traced too, since a captured array may have changed by the next call.
+            return sk.astype(obj, dtype).to_device(device)
+        # The copy costs nothing, and keeps a write from reaching the host's array.
+        array = sk.copy(tracing.traced(host)).to_device(device)
+        return array if dtype in (None, array.dtype) else sk.bitcast(array, dtype)
+    return Array.upload(as_device(device), host, dtype)
+
+
+def _holds_arrays(items: list[Any] | tuple[Any, ...], depth: int = MAX_RANK) -> bool:
+    if depth < 0:
+        raise ShapeError(f"an array has at most {MAX_RANK} axes, but these lists are nested deeper")
+    kinds = set(map(type, items))
+    is_nested = not kinds.isdisjoint((list, tuple))
+    has_traced = TracedNumber in kinds and any(map(is_traced, items))
+    return (
+        has_traced
+        or any(issubclass(kind, Array) for kind in kinds)
+        or (is_nested and any(type(item) in (list, tuple) and _holds_arrays(item, depth - 1) for item in items))
+    )
+
+
+def _leaves(items: Any) -> list[Any]:
+    leaves: list[Any] = []
+    flatten(items, leaves)
+    return leaves
+
+
+def _stacked(items: Any, dtype: DType, device: Any) -> Array:
+    """Lists with device arrays in them are put together on the device."""
+    if isinstance(items, list | tuple) and _holds_arrays(items):
+        return sk.stack([_stacked(item, dtype, device) for item in items])
+    return asarray(items, dtype, device=device)
+
+
+def is_sequence(given: Any) -> bool:
+    """Whether it has an axis, as a list or a vector does and a number does not."""
+    return isinstance(given, list | tuple | range) or bool(getattr(given, "shape", ()))
+
+
+def as_array(x: Any) -> Array:
+    return x if isinstance(x, Array) else asarray(x)
+
+
+def as_viewable(x: Any) -> Array:
+    """For a function that gives a view. A NumPy array's is a copy, to which a write would be lost."""
+    return as_class(ReadOnlyArray, asarray(x)) if isinstance(x, np.ndarray) else as_array(x)
+
+
+def as_viewables(*operands: Any) -> list[Array]:
+    return [
+        as_class(ReadOnlyArray, array) if isinstance(x, np.ndarray) else array
+        for x, array in zip(operands, as_arrays(*operands), strict=True)
+    ]
+
+
+def as_arrays(*operands: Any) -> list[Array]:
+    """Host data goes to the device of the arrays among them. Beside float64, Python's numbers keep 64 bits."""
+    device = None if active_trace() else common_device(operands)
+    given = as_operands(*operands)
+    is_wide = any(
+        isinstance(x, Array | np.ndarray) and array_dtype(x, "the array").part is dtypes.float64 for x in given
+    )
+
+    def converted(x: Any) -> Array:
+        if is_wide and tracing.is_weak_operand(x) and sk.result_type(x).part.is_float:
+            return asarray(x, sk.result_type(dtypes.float64, x), device=device)
+        return x if isinstance(x, Array) else asarray(x, device=device)
+
+    return list(map(converted, given))
+
+
+def _is_python(obj: Any) -> bool:
+    """Whether it holds no array, which would have a type of its own to keep."""
+    if not isinstance(obj, list | tuple):
+        return isinstance(obj, range) or type(obj) in OF_PYTHON
+    kinds = set(map(type, obj))
+    return all(kind in OF_PYTHON or issubclass(kind, np.generic) for kind in kinds) or all(
+        isinstance(item, np.generic | int | float) or _is_python(item) for item in obj
+    )
+
+
+def host_array(obj: Any, dtype: DType | None = None, keeps_64_bits: bool = False) -> np.ndarray[Any, Any]:
+    """What `asarray` uploads."""
+    tracing.require_unmasked(obj)
+    try:
+        host = np.asarray(obj)
+    except ValueError as problem:
+        raise ShapeError(f"this is not a rectangular array: {problem}") from None
+    is_python = _is_python(obj)
+    if is_python and dtype and dtype.is_integer and host.dtype.kind in "fO":
+        # NumPy holds a list with integers past int64 as floats or objects, which would round them.
+        exact = np.asarray(obj, object)
+        numbers = [scalar if type(scalar) in OF_PYTHON else None for scalar in exact.flat]
+        return np.array([dtype.fit(number, "an element") for number in numbers], dtype.dtype).reshape(exact.shape)
+    if is_python and host.dtype.hasobject and all(type(scalar) in OF_PYTHON for scalar in host.flat):
+        # So it does when one is past 64 bits.
+        wanted = dtype or reduce(promote_weak, {DEFAULTS[type(scalar)] for scalar in host.flat})
+        numbers = [wanted.fit(scalar, "an element") for scalar in host.flat]
+        return host_array(np.array(numbers, wanted.python_type).reshape(host.shape), wanted)
+    own = array_dtype(host, "the array")
+    dtype = dtype or (DEFAULTS[own.python_type] if is_python and own.part.bits == 64 and not keeps_64_bits else own)
+    if dtype.category == "packed" and own is not dtypes.uint8:
+        raise DTypeError(f"an array of {dtype} is made from its bytes, as uint8, and not from {own}")
+    if own.is_complex and not dtype.is_complex:
+        raise DTypeError(f"an array of {own} would lose its imaginary part as {dtype}; take its .real")
+    if is_python and dtype.is_integer and host.size:
+        for extreme in host.min(), host.max():
+            dtype.fit(extreme.item(), "an element")
+    with np.errstate(all="ignore"):
+        converted: np.ndarray[Any, Any] = host if dtype is own else cast_array(host, dtype)
+    return converted
+
+
+def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    dtype, shape = as_dtype(float if dtype is None else dtype), as_shape(shape)
+    if active_trace():
+        return tracing.wrap(tracing.apply(EMPTY, dtype=dtype, shape=shape)).to_device(device)
+    return Array.allocate(as_device(device), dtype, shape)
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    if isinstance(fill_value, list | tuple):
+        fill_value = asarray(fill_value, dtype, device=device)
+    own, fill_value = getattr(fill_value, "dtype", None), tracing.as_python_number(fill_value)
+    if dtype is None:
+        dtype = type(fill_value) if own is None else own
+    if device is None and isinstance(fill_value, Array):
+        device = fill_value.device
+    dtype, shape = as_dtype(dtype), as_shape(shape)
+    if active_trace():
+        return tracing.wrap(tracing.tensor(fill_value, dtype, shape)).to_device(device)
+    array = empty(shape, dtype, device=device)
+    if type(fill_value) not in OF_PYTHON or (dtype.words > 1 and any(dtype.encode(fill_value))):
+        array[...] = fill_value
+    elif array.size:
+        word = int.from_bytes((dtype.encode(fill_value)[: dtype.itemsize] * 4)[:4], "little")
+        array.storage.device.context.fill(array.storage.allocation, 0, -(-array.nbytes // 4) * 4, word)
+    return array
+
+
+def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    return full(shape, 0.0, dtype, device=device)
+
+
+def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    return full(shape, 1.0, dtype, device=device)
+
+
+def _like(x: Any, dtype: Any, shape: Any, device: Any) -> dict[str, Any]:
+    if isinstance(x, list | tuple) or is_number(x):
+        x = asarray(x, device=device)
+    if not isinstance(x, Array | np.ndarray):
+        raise ArgumentError(f"expected an array, not {type(x).__name__}")
+    own_device = x.device if isinstance(x, Array) else None
+    return {
+        "shape": x.shape if shape is None else shape,
+        "dtype": x.dtype if dtype is None else dtype,
+        "device": own_device if device is None else device,
+    }
+
+
+def empty_like(x: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
+    return empty(**_like(x, dtype, shape, device))
+
+
+def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
+    return full(fill_value=fill_value, **_like(x, dtype, shape, device))
+
+
+def zeros_like(x: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
+    return zeros(**_like(x, dtype, shape, device))
+
+
+def ones_like(x: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
+    return ones(**_like(x, dtype, shape, device))

@@ -1,0 +1,97 @@
+"""How an array function is defined: once, as a body that runs in a trace."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from spvkit.api.array.arguments import array_dtype
+from spvkit.api.array.array import ArrayScalar, as_result
+from spvkit.api.jit.jit import Jit
+from spvkit.api.state.tracer import call_untraced
+from spvkit.base.dtypes import float64
+from spvkit.compiler.options import Options
+from spvkit.runtime.storage import View
+from spvkit.tensor.trace import active_trace
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_SEQUENCES = frozenset((list, tuple, range))
+
+
+def at_once(body: Callable[..., Any], static: Collection[str] = ()) -> Jit:
+    """For an array function that is called outside a trace."""
+    return Jit(body, static, Options(dynamic_sizes=True), watch=False)
+
+
+def fused(*operands: str, is_copy: bool = False) -> Callable[[_Function], _Function]:
+    """Makes an array function of a body that runs in a trace. The parameters that are not operands are static.
+
+    Outside a trace the function is jitted by itself, with kernels that serve many shapes. It also takes `out=`.
+    A result of rank 0 is a scalar, unless it is a copy of an array that is none.
+    """
+
+    def decorate(plain: _Function) -> _Function:
+        @wraps(plain)
+        def body(*arguments: Any, **keywords: Any) -> Any:
+            result = plain(*arguments, **keywords)
+            return result if is_copy and not isinstance(arguments[0], ArrayScalar) else as_result(result)
+
+        names = [name for name in inspect.signature(body).parameters if name != "out"]
+        assert names[: len(operands)] == list(operands), "operands come first"
+        eager: dict[bool, Jit] = {}
+        writing = takes_out(body)
+
+        @wraps(writing)
+        def function(*arguments: Any, **keywords: Any) -> Any:
+            if not _SEQUENCES.isdisjoint(map(type, (*arguments, *keywords.values()) if keywords else arguments)):
+                given, named = arguments[: len(operands)], [name for name in operands if name in keywords]
+                converted = as_operands(*given, *(keywords[name] for name in named))
+                arguments = (*converted[: len(given)], *arguments[len(given) :])
+                keywords.update(zip(named, converted[len(given) :], strict=True))
+            has_out = "out" in keywords
+            if active_trace():
+                return call_untraced(writing if has_out else body, arguments, keywords)
+            if has_out not in eager:
+                eager[has_out] = at_once(writing if has_out else body, names[len(operands) :])
+            result = eager[has_out].run(arguments, keywords)
+            return keywords["out"] if has_out and keywords["out"] is not None else result
+
+        return cast(_Function, function)
+
+    return decorate
+
+
+def takes_out(body: _Function) -> _Function:
+    """Adds NumPy's `out=`: the result is stored in that array, which is returned."""
+
+    @wraps(body)
+    def function(*arguments: Any, out: Any = None, **keywords: Any) -> Any:
+        if out is None:
+            return body(*arguments, **keywords)
+        from spvkit.api.numpy.assignment import store
+
+        store(out, body(*arguments, **keywords), body.__name__)
+        return out
+
+    signature = inspect.signature(body)
+    out = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
+    parameters = sorted({**signature.parameters, "out": out}.values(), key=lambda parameter: parameter.kind)
+    function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    return cast(_Function, function)
+
+
+def as_operands(*operands: Any) -> list[Any]:
+    """Lists become host arrays, which go to the device of the others. Beside float64 they keep 64 bits."""
+    if _SEQUENCES.isdisjoint(map(type, operands)):
+        return list(operands)
+    from spvkit.api.numpy.creation import host_array
+
+    arrays = [operand for operand in operands if isinstance(operand, View | np.ndarray)]
+    is_wide = any(array_dtype(array, "the array").part is float64 for array in arrays)
+    return [
+        host_array(operand, keeps_64_bits=is_wide) if type(operand) in _SEQUENCES else operand for operand in operands
+    ]

@@ -1,0 +1,127 @@
+"""Questions about element types. None of them touches a device."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spvkit.api.array.array import Array
+from spvkit.api.array.tracing import is_weak_operand
+from spvkit.base.dtypes import DEFAULTS, DType, as_dtype, float32, float64
+from spvkit.base.errors import ArgumentError, BadValueError, DTypeError
+from spvkit.base.promotion import common_type, complex_of
+
+_KINDS = {
+    "bool": ("bool",),
+    "signed integer": ("int",),
+    "unsigned integer": ("uint",),
+    "integral": ("int", "uint"),
+    "real floating": ("float",),
+    "complex floating": ("complex",),
+    "numeric": ("int", "uint", "float", "complex"),
+}
+
+
+class FloatInfo(NamedTuple):
+    bits: int
+    eps: float
+    max: float
+    min: float
+    smallest_normal: float
+    dtype: DType
+
+    @property
+    def tiny(self) -> float:
+        """NumPy's name for `smallest_normal`."""
+        return self.smallest_normal
+
+
+class IntegerInfo(NamedTuple):
+    bits: int
+    max: int
+    min: int
+    dtype: DType
+
+
+def dtype_of(given: Any) -> DType:
+    """Of an array, or of any spelling of a type."""
+    return as_dtype(given.dtype if isinstance(given, Array | np.ndarray | np.generic) else given)
+
+
+def set_default_dtype(dtype: Any, /) -> None:
+    """Sets the type of Python's floats, and with it of its complex numbers, in array code and for all threads."""
+    if (real := as_dtype(dtype)) not in (float32, float64):
+        raise DTypeError(f"the default float type is float32 or float64, not {real}")
+    DEFAULTS.update({float: real, complex: complex_of(real)})
+
+
+def float_type(dtype: DType) -> DType:
+    """That of a quotient, or of a function such as exp."""
+    return dtype if dtype.part.is_float else DEFAULTS[float]
+
+
+def statistic_type(dtype: DType) -> DType:
+    """That of a mean or a quantile."""
+    return float64 if dtype.is_integer and dtype.bits == 64 else float_type(dtype)
+
+
+def working_type(dtype: DType) -> DType:
+    """The type for the steps of a computation in floats. Only float64 has room for the digits of a wide integer."""
+    return float64 if dtype.is_integer and dtype.bits >= 32 else float_type(dtype).accumulator
+
+
+def finfo(type: Any, /) -> FloatInfo:
+    """The limits of a float type, or of the parts of a complex one."""
+    dtype = dtype_of(type).part
+    if (format := dtype.format) is None:
+        raise DTypeError(f"finfo takes a float or complex type, not {dtype}")
+    greatest = format.greatest_finite
+    least = -greatest if format.is_signed else format.least_positive
+    return FloatInfo(
+        dtype.bits, 2.0**-format.mantissa_bits, greatest, least, 2.0 ** (format.is_signed - format.bias), dtype
+    )
+
+
+def iinfo(type: Any, /) -> IntegerInfo:
+    dtype = dtype_of(type)
+    if not dtype.is_integer:
+        raise DTypeError(f"iinfo takes an integer type, not {dtype}")
+    return IntegerInfo(dtype.bits, dtype.greatest, dtype.least, dtype)
+
+
+def result_type(*arrays_and_dtypes: Any) -> DType:
+    """The type that arithmetic on these arrays, types and Python numbers gives."""
+    if not arrays_and_dtypes:
+        raise ArgumentError("result_type needs at least one array or type")
+    typed: list[DType] = []
+    weak: list[DType] = []
+    for given in arrays_and_dtypes:
+        if type(given) in DEFAULTS:
+            weak.append(DEFAULTS[type(given)])
+        else:
+            (weak if isinstance(given, Array) and is_weak_operand(given) else typed).append(dtype_of(given))
+    return common_type(typed, weak, widens_signs=True)
+
+
+def can_cast(from_: Any, to: Any, /) -> bool:
+    """Whether the cast is safe, as NumPy counts it: float64 takes every integer."""
+    source, target = dtype_of(from_), as_dtype(to)
+    if source.is_integer and (format := target.part.format):
+        return target.part is float64 or source.greatest < 2 << format.mantissa_bits
+    try:
+        return result_type(source, target) is target
+    except DTypeError:
+        return False
+
+
+def isdtype(dtype: Any, kind: Any) -> bool:
+    """`kind` is a type, one of the Array API's names such as "real floating", or a tuple of those."""
+    dtype = as_dtype(dtype)
+    if isinstance(kind, tuple):
+        return any([isdtype(dtype, one) for one in kind])  # noqa: C419  A match must not hide a misspelt kind.
+    if not isinstance(kind, str):
+        return dtype is as_dtype(kind)
+    if kind not in _KINDS:
+        raise BadValueError(f"{kind!r} is not a kind of type; choose from {', '.join(map(repr, _KINDS))}")
+    return dtype.category in _KINDS[kind]

@@ -1,0 +1,183 @@
+"""Counting elements into bins, and other look-ups among sorted edges."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+import spvkit as sk
+from spvkit.api.array import tracing
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.checks import require
+from spvkit.api.numpy.creation import as_arrays, is_sequence
+from spvkit.api.numpy.definition import fused, takes_out
+from spvkit.api.numpy.dtype_functions import statistic_type, working_type
+from spvkit.api.numpy.gathering import gather
+from spvkit.api.numpy.ranges import iota
+from spvkit.api.numpy.reductions import total_type
+from spvkit.api.numpy.scattering import scatter
+from spvkit.api.numpy.sorting import as_compared, comparable
+from spvkit.base import dtypes
+from spvkit.base.dtypes import DType
+from spvkit.base.errors import BadValueError, DTypeError, ShapeError
+from spvkit.tensor.shapes import as_integer, as_shape
+from spvkit.tensor.trace import active_trace, require_eager
+
+_WEIGHTS_PER_ROW = 32
+_PARTIAL_SUMS = 2**20
+"""There are at most so many, or else one for each weight."""
+
+
+def _with_weights(x: Any, weights: Any) -> tuple[Array, Array | None]:
+    if weights is None:
+        return as_arrays(x)[0], None
+    x, weights = as_arrays(x, weights)
+    if weights.shape != x.shape:
+        raise ShapeError(f"the weights have the shape {weights.shape}, but the elements have {x.shape}")
+    return x, weights
+
+
+@fused("bins", "weights")
+def _tally(bins: Array, weights: Array | None, length: int) -> Array:
+    """A bin outside the range is dropped."""
+    values = sk.ones(bins.shape, dtypes.bool) if weights is None else weights
+    total = total_type(values, None).accumulator
+    rows = min(bins.size // _WEIGHTS_PER_ROW, max(bins.size, _PARTIAL_SUMS) // (length + 1))
+    if total is dtypes.float32 and rows > 1:
+        # Added one by one, many weights would drift, and then stop counting at 2**24.
+        partial = scatter(sk.zeros((rows, length), total), (iota(bins.size) % rows, bins), values, "add")
+        return sk.sum(partial, 0)
+    # int32 has atomics, and holds any count.
+    dtype = dtypes.int32 if values.dtype.is_bool else total
+    return sk.astype(scatter(sk.zeros(length, dtype), (bins,), sk.astype(values, dtype), "add"), total)
+
+
+def bincount(x: Any, /, weights: Any = None, minlength: int = 0, *, length: int | None = None) -> Array:
+    """How often each integer occurs. `length`, which jit needs, fixes the shape; integers outside it are dropped."""
+    x, weights = _with_weights(x, weights)
+    if x.size and not (x.dtype.is_integer or x.dtype.is_bool):
+        raise DTypeError(f"bincount takes integers, not {x.dtype}")
+    if x.ndim != 1:
+        raise ShapeError(f"bincount takes a vector, not the shape {x.shape}")
+    (least,) = as_shape(minlength)
+    if length is None:
+        require_eager("bincount", "give length=")
+        if x.size and int(x.min()) < 0:
+            raise BadValueError("bincount takes no negative integers")
+        length = int(x.max()) + 1 if x.size else 0
+    bins = x if x.dtype.is_integer else sk.astype(x, dtypes.int32)
+    return _tally(bins, weights, max(*as_shape(length), least))
+
+
+def histogram(
+    x: Any, /, bins: Any = 10, range: Any = None, density: bool = False, weights: Any = None
+) -> tuple[Array, Array]:
+    """The counts and the edges. `bins` is a number of equal bins, or their edges; the last bin has both its ends."""
+    x, weights = _with_weights(x, weights)
+    if x.dtype.is_complex:
+        raise DTypeError(f"histogram does not take {x.dtype}")
+    if is_sequence(bins):
+        edges = as_arrays(*as_compared(x, bins))[1]
+        is_vector = edges.ndim == 1 and edges.size > 0
+        require(is_vector and ~(edges[1:] < edges[:-1]), "the edges of bins must be a vector that does not decrease")
+    else:
+        edges = _equal_edges(x, as_integer(bins, "the number of bins"), range)
+    return _counted(x, edges, weights, bool(density)), edges
+
+
+def _equal_edges(x: Array, count: int, ends: Any) -> Array:
+    if count < 1:
+        raise BadValueError(f"a histogram needs at least one bin, not {count}")
+    # NumPy's types, since the last bit of an edge decides the bin of an element on it.
+    dtype = x.dtype.accumulator if x.dtype.is_float else dtypes.float64
+    working = dtype if ends is None else dtypes.float64
+    if ends is None:
+        ends = (x.min(), x.max()) if x.size else (0, 1)
+    if not isinstance(ends, list | tuple | np.ndarray | Array) or len(ends) != 2:
+        raise BadValueError(f"the range of a histogram is a pair of numbers, not {ends!r}")
+    low, high = ends
+    if active_trace() and any(isinstance(end, Array) for end in ends):
+        is_ordered = sk.isfinite(low) & sk.isfinite(high) & sk.less_equal(low, high)
+        require(is_ordered, "the range of a histogram must be finite and in order")
+    else:
+        low, high = float(low), float(high)
+        if not (math.isfinite(low) and math.isfinite(high) and low <= high):
+            raise BadValueError(f"the range of a histogram must be finite and in order, not {low} to {high}")
+    edges = _edges(x, low, high, count, working, dtype)
+    require(edges[:-1] < edges[1:], f"the range of the histogram cannot be divided into {count} bins of {dtype}")
+    return edges
+
+
+@fused("x", "low", "high")
+def _edges(x: Array, low: Any, high: Any, count: int, working: DType, dtype: DType) -> Array:
+    low, high = sk.astype(low, working), sk.astype(high, working)
+    margin = sk.astype(low == high, working) / 2
+    low, high, positions = low - margin, high + margin, iota(count + 1)
+    # The choice between the product and the sum keeps a driver from fusing them.
+    is_last = positions == count
+    rise = sk.where(is_last, 0, sk.astype(positions, working) * ((high - low) / count))
+    return sk.astype(rise + sk.where(is_last, high, low), dtype)
+
+
+@fused("x", "edges", "weights")
+def _counted(x: Array, edges: Array, weights: Array | None, density: bool) -> Array:
+    (x, edges), count = comparable(x.ravel(), edges), edges.size - 1
+    bins = sk.where(x == edges[-1], count, sk.searchsorted(edges, x, side="right")) - 1
+    counts = _tally(bins, None if weights is None else weights.ravel(), count)
+    return counts / sk.diff(sk.astype(edges, working_type(edges.dtype))) / sk.sum(counts) if density else counts
+
+
+@takes_out
+def digitize(x: Any, /, bins: Any, right: bool = False) -> Array:
+    """The bin of each element, among edges that increase or decrease."""
+    x, bins = as_compared(x, bins)
+    require(_is_monotonic(bins), "the edges of bins must increase or decrease")
+    return _digitize(x, bins, bool(right))
+
+
+@fused("edges")
+def _is_monotonic(edges: Any) -> Array:
+    earlier, later = sk.ravel(edges)[:-1], sk.ravel(edges)[1:]
+    return sk.logical_not(sk.any(earlier < later) & sk.any(earlier > later))
+
+
+@fused("x", "bins")
+def _digitize(x: Any, bins: Any, right: bool) -> Array:
+    x, edges = comparable(x, bins)
+    if edges.ndim != 1:
+        raise ShapeError(f"the edges of bins must be a vector, not the shape {edges.shape}")
+    if not edges.size:
+        return sk.zeros(x.shape, dtypes.int32)
+    rises = edges[0] <= edges[-1]
+    found = sk.searchsorted(sk.where(rises, edges, edges[::-1]), x, side="left" if right else "right")
+    return sk.where(rises, found, edges.size - found)
+
+
+@takes_out
+def interp(x: Any, /, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Array:
+    """The broken line through the points (xp, fp), where xp increases."""
+    if hasattr(x, "dtype") or hasattr(xp, "dtype"):
+        x, xp = as_compared(x, xp)
+    return _interp(x, xp, fp, left, right)
+
+
+@fused("x", "xp", "fp", "left", "right")
+def _interp(x: Any, xp: Any, fp: Any, left: Any, right: Any) -> Array:
+    xp, fp = tracing.traced(xp), tracing.traced(fp)
+    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
+        raise ShapeError(f"interp needs two vectors of one length above 0, not the shapes {xp.shape} and {fp.shape}")
+    dtype = statistic_type(sk.result_type(x, xp, fp))
+    types = [dtype, *map(working_type, tracing.operand_types([x, xp, fp])[0])]
+    working = sk.result_type(*types)
+    x, xp, fp = sk.astype(x, working.part), sk.astype(xp, working.part), sk.astype(fp, working)
+    after = sk.searchsorted(xp, x, side="right")
+    (x0, x1), (y0, y1) = ((gather(table, after - 1), gather(table, after)) for table in (xp, fp))
+    slope = (y1 - y0) / (x1 - x0)
+    # Beside an infinite value, only the other end gives a number.
+    line = slope * (x - x0) + y0
+    line = sk.where(sk.isnan(line), slope * (x - x1) + y1, line)
+    line = sk.where((x == x0) | ((y0 == y1) & ~sk.isnan(x)), y0, line)
+    line = sk.where(x < xp[0], fp[0] if left is None else left, line)
+    return sk.astype(sk.where(x > xp[-1], fp[-1] if right is None else right, line), dtype)

@@ -1,0 +1,171 @@
+"""Reading and writing by index. A basic index gives a view; integer arrays and masks give a copy."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+import spvkit as sk
+from spvkit.api.array import tracing
+from spvkit.api.array.aliases import Alias
+from spvkit.api.array.array import Array, Element, as_class
+from spvkit.api.numpy.assignment import assign
+from spvkit.api.numpy.creation import as_array, as_arrays
+from spvkit.api.numpy.definition import fused, takes_out
+from spvkit.api.numpy.gathering import from_start, gather, positions_in
+from spvkit.api.numpy.index_keys import checked, is_advanced, is_mask, parts_of, result_shape, select, spread
+from spvkit.api.numpy.ranges import iota
+from spvkit.api.numpy.scattering import assign_where, scatter, write_at
+from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
+from spvkit.ir.core import Value
+from spvkit.runtime.storage import Storage
+from spvkit.tensor.layout import contiguous
+from spvkit.tensor.shapes import as_axes, as_integer, indexed
+from spvkit.tensor.trace import active_trace, require_eager
+
+_BASIC = frozenset((int, slice, type(None), type(...)))
+
+
+def _advanced_parts(key: Any) -> list[Any] | None:
+    if _BASIC.issuperset(map(type, key if isinstance(key, tuple) else (key,))):
+        return None
+    parts = parts_of(key)
+    return parts if any(map(is_advanced, parts)) else None
+
+
+def _getitem(x: Array, key: Any) -> Array:
+    if (parts := _advanced_parts(key)) is None:
+        view = x.viewed(indexed(x.layout, key))
+    elif active_trace() and all(map(_is_integer_array, filter(is_advanced, parts))):
+        view = _at_traced_integers(x, parts)
+    else:
+        return _gathered(x, parts)
+    has_ellipsis = key is ... or (isinstance(key, tuple) and any(part is ... for part in key))
+    return view if view.ndim or has_ellipsis else _element(view)
+
+
+def _is_integer_array(part: Any) -> bool:
+    return isinstance(part, Array) and not part.ndim and part.dtype.is_integer
+
+
+def _element(view: Array) -> Array:
+    if active_trace() or not isinstance(source := view.storage, Storage):
+        return as_class(Element, sk.copy(view))
+    element, size = Element.allocate(source.device, view.dtype, ()), view.itemsize
+    source.device.context.copy(source.allocation, view.layout.offset * size, element.storage.allocation, 0, size)
+    return element
+
+
+def _gathered(x: Array, parts: list[Any]) -> Array:
+    view, indices, position = select(x, parts)
+    return _selected(view, position, *indices)
+
+
+def _at_traced_integers(x: Array, parts: list[Any]) -> Array:
+    """A view, as it is where the integers are known."""
+    parts = [sk.copy(part) if is_advanced(part) else part for part in parts]
+    shape = _gathered(x, parts).shape
+
+    def put(value: Value) -> None:
+        write_at(x, parts, tracing.wrap(value))
+
+    alias = Alias(tracing.traced(x).storage, lambda: tracing.tensor(_gathered(x, parts)), put)
+    return Array(alias, x.dtype, contiguous(shape))
+
+
+def _setitem(x: Array, key: Any, value: Any) -> None:
+    if (parts := _advanced_parts(key)) is None:
+        assign(x.viewed(indexed(x.layout, key)), value)
+        return
+    if isinstance(value, list | tuple | range):
+        value = sk.asarray(value, x.dtype, device=x.device)
+    if not assign_where(x, parts, value):
+        write_at(x, parts, value)
+
+
+@fused("view")
+def _selected(view: Any, position: int, /, *indices: Any) -> Array:
+    every = spread(view, tuple(map(from_start, indices, view.shape)), position)
+    return gather(view, *every)
+
+
+@takes_out
+def take(x: Any, indices: Any, /, axis: int | None = None, *, mode: str = "raise") -> Array:
+    """The slices at these positions of an axis, or of the flattened array. `mode` may also be "clip" or "wrap"."""
+    array, (index,) = as_array(x), parts_of((indices,))
+    array = array.reshape(-1) if axis is None else array
+    (axis,) = as_axes(as_integer(axis or 0, "the axis"), array.ndim)
+    if mode not in ("raise", "clip", "wrap"):
+        raise BadValueError(f'mode must be "raise", "clip" or "wrap", not {mode!r}')
+    if mode != "raise" and (length := array.shape[axis]):
+        index = as_arrays(array, index)[1]
+        index = index.astype(sk.int32) if index.dtype.bits < 32 and not index.dtype.is_float else index
+        index = sk.clip(index, 0, length - 1) if mode == "clip" else index % length
+    index = checked(index.astype(np.int32) if is_mask(index) else index, array.shape[axis], axis)
+    return _selected(sk.moveaxis(array, axis, 0), axis, index)
+
+
+def _along_axis(x: Array, indices: Any, axis: int) -> tuple[Any, int]:
+    (axis,), (index,) = as_axes(as_integer(axis, "the axis"), x.ndim), parts_of((indices,))
+    index = checked(index, x.shape[axis], axis)
+    if index.ndim != x.ndim:
+        raise ShapeError(f"the indices have the shape {index.shape}, but must have the array's {x.ndim} axes")
+    return index, axis
+
+
+def _lines(x: Array, index: Any, axis: int) -> list[Any]:
+    """The index of every axis, for one that runs along this axis."""
+    return [index if at == axis else every for at, every in enumerate(positions_in(x))]
+
+
+def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Array:
+    """For each line along the axis, its elements at the positions in the same line of `indices`."""
+    array = as_array(x).reshape(-1) if axis is None else as_array(x)
+    return _take_along_axis(array, *_along_axis(array, indices, axis or 0))
+
+
+@fused("x", "index")
+def _take_along_axis(x: Any, index: Any, axis: int) -> Array:
+    every = _lines(x, from_start(index, x.shape[axis]), axis)
+    result_shape(x, tuple(every), 0)
+    return gather(x, *every)
+
+
+def put_along_axis(x: Array, indices: Any, values: Any, /, axis: int | None) -> None:
+    """Assigns to what `take_along_axis` would read."""
+    if not isinstance(x, Array):
+        raise ArgumentError(f"put_along_axis writes to a spvkit array, not to a {type(x).__name__}")
+    if axis is None:
+        flat = sk.copy(x).reshape(-1)
+        put_along_axis(flat, indices, values, 0)
+        assign(x, flat.reshape(x.shape))
+        return
+    index, axis = _along_axis(x, indices, axis)
+    write_at(x, _lines(x, index, axis), values)
+
+
+def nonzero(x: Any, /) -> tuple[Array, ...]:
+    """For each axis, the positions of the elements that are not zero. It waits for their number."""
+    require_eager("nonzero's result", "use sk.where")
+    array = as_array(x)
+    if not array.ndim:
+        raise ShapeError("nonzero needs an array with at least one axis")
+    counts = _running_counts(array)
+    return _nonzero(counts, array.shape, int(counts[-1]))
+
+
+@fused("x")
+def _running_counts(x: Any) -> Array:
+    """How many of the elements before each one count, and then how many in all."""
+    return sk.cumulative_sum(sk.astype(x, sk.bool).reshape(-1), dtype=sk.int32, include_initial=True)
+
+
+@fused("counts")
+def _nonzero(counts: Any, shape: tuple[int, ...], total: int) -> tuple[Array, ...]:
+    ranks = sk.where(counts[1:] > counts[:-1], counts[:-1], -1)
+    flat = scatter(sk.empty(total, sk.int32), (ranks,), iota(ranks.size), unique=True)
+    if len(shape) == 1:
+        return (flat,)
+    return tuple(flat // max(prod(shape[axis + 1 :]), 1) % max(length, 1) for axis, length in enumerate(shape))

@@ -1,0 +1,185 @@
+"""Functions that copy elements to other places. Most are a gather by computed coordinates, so they fuse under jit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import spvkit as sk
+from spvkit.api.array import tracing
+from spvkit.api.array.array import Array, ReadOnlyArray, as_class
+from spvkit.api.numpy.creation import as_array, as_arrays, full, zeros_like
+from spvkit.api.numpy.definition import fused, takes_out
+from spvkit.api.numpy.elementwise import astype, copy, minimum, where
+from spvkit.api.numpy.gathering import gather
+from spvkit.api.numpy.manipulation import as_axis, broadcast_to, diagonal, expand_dims
+from spvkit.api.numpy.ranges import iota
+from spvkit.base import dtypes
+from spvkit.base.errors import BadValueError, DTypeError, ShapeError, UnsupportedError
+from spvkit.tensor.shapes import as_integer, as_integers, as_shape
+from spvkit.tensor.trace import require_eager
+
+_PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+
+
+def _coordinates(shape: tuple[int, ...]) -> list[Array]:
+    """For each axis, the positions along it, shaped to broadcast with the others."""
+    return [iota(length).reshape(length, *[1] * (len(shape) - axis - 1)) for axis, length in enumerate(shape)]
+
+
+def _pairs(given: Any, rank: int, what: str) -> tuple[tuple[Any, Any], ...]:
+    """A value before and after each axis, from one value, one pair, or a pair for each axis."""
+    try:
+        table = np.broadcast_to(np.array(given, object), (rank, 2))
+    except ValueError:
+        raise ShapeError(f"{what} must be a number, a pair, or a pair for each of {rank} axes, not {given}") from None
+    return tuple(map(tuple, table))
+
+
+def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
+    """NumPy's, with the modes constant, edge, reflect, symmetric and wrap."""
+    array = as_array(x)
+    if mode not in _PAD_MODES:
+        raise UnsupportedError(f"pad has no mode {mode!r}; choose from {', '.join(_PAD_MODES)}")
+    widths = tuple(as_integers(pair, "a width to pad by") for pair in _pairs(pad_width, array.ndim, "pad_width"))
+    if any(width < 0 for pair in widths for width in pair):
+        raise BadValueError(f"a width to pad by cannot be negative: {pad_width}")
+    if mode != "constant" and any(any(pair) and not length for pair, length in zip(widths, array.shape, strict=True)):
+        raise ShapeError(f"an empty axis of the shape {array.shape} can be padded only with a constant")
+    if isinstance(constant_values, Array) and not constant_values.ndim:
+        return _pad(array, constant_values, widths, mode, None)
+    fills = _pairs(constant_values, array.ndim, "constant_values")
+    if len({repr(fill) for pair in fills for fill in pair}) == 1:
+        return _pad(array, fills[0][0], widths, mode, None)
+    return _pad(array, 0, widths, mode, fills)
+
+
+@fused("x", "fill")
+def _pad(x: Array, fill: Any, widths: tuple[tuple[int, ...], ...], mode: str, fills: Any) -> Array:
+    """`fills` has a pair for each axis, where `fill` does not serve all."""
+    shape = as_shape([length + sum(pair) for length, pair in zip(x.shape, widths, strict=True)])
+    places = _coordinates(shape)
+    sources = [
+        _source(place - before if before else place, length, mode) if length and (before or after) else place
+        for place, length, (before, after) in zip(places, x.shape, widths, strict=True)
+    ]
+    result = gather(x, *sources) if x.size and x.ndim else full(shape, x if x.size else 0, x.dtype)
+    for axis, (before, after) in enumerate(widths if mode == "constant" else ()):
+        first, last = fills[axis] if fills else (fill, fill)
+        if before:
+            result = where(places[axis] < before, full((), first, x.dtype), result)
+        if after:
+            result = where(places[axis] >= shape[axis] - after, full((), last, x.dtype), result)
+    return result
+
+
+def _source(place: Array, length: int, mode: str) -> Array:
+    """The position on an axis that a position beyond its ends repeats. A gather clamps, which is the mode edge."""
+    if mode == "wrap":
+        return place % length
+    if mode in ("constant", "edge") or length == 1:
+        return place
+    period = 2 * length - 2 * (mode == "reflect")
+    phase = place % period
+    return minimum(phase, period - (mode == "symmetric") - phase)
+
+
+@fused("x")
+def tile(x: Any, /, reps: Any) -> Array:
+    array, counts = tracing.traced(x), as_shape(reps)
+    rank = max(array.ndim, len(counts))
+    pairs = list(zip((1,) * (rank - len(counts)) + counts, (1,) * (rank - array.ndim) + array.shape, strict=True))
+    spaced = array.reshape([n for _, length in pairs for n in (1, length)])
+    return copy(broadcast_to(spaced, [n for pair in pairs for n in pair])).reshape([a * b for a, b in pairs])
+
+
+def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Array:
+    """Each element so many times. Counts on the device decide the shape, so under jit they must be on the host."""
+    array = as_array(x).ravel() if axis is None else as_array(x)
+    axis = as_axis(0 if axis is None else axis, array.ndim)
+    counts = repeats if isinstance(repeats, Array) else np.asarray(repeats)
+    if isinstance(counts, Array):
+        require_eager("repeat", "give the counts as a list or a static number")
+    if counts.size and not dtypes.as_dtype(counts.dtype).is_integer:
+        raise DTypeError(f"the counts of repeat must be integers, not {counts.dtype}")
+    if counts.shape not in ((), (1,), (array.shape[axis],)):
+        raise ShapeError(f"repeat needs one count or {array.shape[axis]}, not the shape {counts.shape}")
+    if counts.size and int(counts.min()) < 0:
+        raise BadValueError("the counts of repeat cannot be negative")
+    if counts.size <= 1:
+        return _repeat_evenly(array, counts.item() if counts.size else 0, axis)
+    (total,) = as_shape(int(counts.sum(dtype=np.uint64)))
+    return _repeat_each(array, as_arrays(array, counts.astype(np.int32))[1], total, axis)
+
+
+@fused("x")
+def _repeat_evenly(x: Array, count: int, axis: int) -> Array:
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    spread = broadcast_to(expand_dims(x, axis + 1), (*before, length, count, *after))
+    return copy(spread).reshape((*before, length * count, *after))
+
+
+@fused("x", "counts")
+def _repeat_each(x: Array, counts: Array, total: int, axis: int) -> Array:
+    places = _coordinates((*x.shape[:axis], total, *x.shape[axis + 1 :]))
+    places[axis] = sk.searchsorted(sk.cumulative_sum(counts, dtype=counts.dtype), places[axis], side="right")
+    return gather(x, *places)
+
+
+@fused("x")
+def roll(x: Any, /, shift: Any, axis: Any = None) -> Array:
+    """Under jit a shift may be a traced number."""
+    array = tracing.traced(x)
+    shifts = list(shift) if isinstance(shift, tuple | list) else [shift]
+    rolled = array.ravel() if axis is None else array
+    axes = [as_axis(at, rolled.ndim) for at in as_integers(0 if axis is None else axis, "an axis")]
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise ShapeError(f"roll has {len(shifts)} shifts for {len(axes)} axes")
+    if not array.size or not shifts or not axes:
+        return copy(array)
+    places = _coordinates(rolled.shape)
+    for turn in range(max(len(shifts), len(axes))):
+        at, amount = axes[turn % len(axes)], shifts[turn % len(shifts)]
+        if isinstance(amount, Array) and amount.dtype.is_integer and not amount.ndim:
+            moved = places[at] - astype(amount % rolled.shape[at], dtypes.int32)
+        else:
+            moved = places[at] - as_integer(amount, "a shift") % rolled.shape[at]
+        places[at] = where(moved < 0, moved + rolled.shape[at], moved)
+    return gather(rolled, *places).reshape(array.shape)
+
+
+def _triangle(x: Any, k: int, is_lower: bool) -> Array:
+    array = tracing.traced(x)
+    if not array.ndim:
+        raise ShapeError("an array of rank 0 has no triangles")
+    height, width = (array.shape * 2)[-2:]
+    rows, columns = _coordinates((height, width))
+    edge = rows + min(max(as_integer(k, "k"), -height), width)
+    return where(columns <= edge if is_lower else columns >= edge, array, zeros_like(array))
+
+
+@fused("x")
+def tril(x: Any, /, k: int = 0) -> Array:
+    return _triangle(x, k, is_lower=True)
+
+
+@fused("x")
+def triu(x: Any, /, k: int = 0) -> Array:
+    return _triangle(x, k, is_lower=False)
+
+
+@takes_out
+def diag(x: Any, /, k: int = 0) -> Array:
+    """A matrix with this vector on a diagonal, or a read-only view of a matrix's diagonal."""
+    array, k = as_array(x), as_integer(k, "k")
+    if array.ndim not in (1, 2):
+        raise ShapeError(f"diag takes a vector or a matrix, not the shape {array.shape}")
+    return as_class(ReadOnlyArray, diagonal(array, k)) if array.ndim == 2 else _diagonal_matrix(array, k)
+
+
+@fused("array")
+def _diagonal_matrix(array: Array, k: int) -> Array:
+    rows, columns = _coordinates((array.size + abs(k),) * 2)
+    line = pad(array, (max(k, 0), max(-k, 0))) if k else array
+    return where(rows + k == columns, line, zeros_like(line))

@@ -1,0 +1,157 @@
+"""Reductions over any axes."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from numbers import Real
+from typing import Any
+
+from spvkit.api.array import tracing
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.casts import astype, cast_target
+from spvkit.api.numpy.definition import fused
+from spvkit.api.numpy.dtype_functions import statistic_type, working_type
+from spvkit.api.numpy.elementwise import isnan, sqrt, square, where
+from spvkit.api.numpy.manipulation import permute_dims
+from spvkit.api.numpy.ranges import iota
+from spvkit.api.numpy.running_products import running_product
+from spvkit.base import dtypes
+from spvkit.base.dtypes import DType
+from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
+from spvkit.base.promotion import promote
+from spvkit.ir import scalar_ops as ops
+from spvkit.ir.opdef import OpDef
+from spvkit.ir.signatures import on_bools
+from spvkit.tensor.primitives import REDUCE
+from spvkit.tensor.shapes import as_axes, as_integer
+
+
+def _count(x: Array, axis: Any) -> int:
+    return math.prod(x.shape[at] for at in as_axes(axis, x.ndim))
+
+
+def _reduce(combine: OpDef, x: Any, axis: Any, keepdims: bool, dtype: DType | None = None) -> Array:
+    x = tracing.traced(x)
+    dtype = dtype or x.dtype
+    if dtype.category not in ops.KINDS[on_bools(combine) if dtype.is_bool else combine]:
+        raise DTypeError(f"{combine.name} does not take {dtype}")
+    # The order of the reduced axes is free, so they are walked as memory has them.
+    reduced = sorted(as_axes(axis, x.ndim), key=lambda at: (-abs(x.layout.strides[at]), at))
+    kept = [at for at in range(x.ndim) if at not in reduced]
+    rows = permute_dims(x, kept + reduced).reshape([x.shape[at] for at in kept] + [_count(x, axis)])
+    combine = on_bools(combine) if dtype.is_bool else combine
+    rows = astype(rows, dtype.accumulator)
+    if combine is ops.MULTIPLY and dtype.part.is_float and rows.shape[-1] > 2:
+        # Out of order, a part might overflow and then meet a zero.
+        result = running_product(rows)[..., -1]
+    else:
+        result = tracing.wrap(tracing.apply(REDUCE, tracing.tensor(rows), combine=combine.name, chunk=0))
+    result = astype(result, dtype, copy=False)
+    return result.reshape([1 if at in reduced else length for at, length in enumerate(x.shape)]) if keepdims else result
+
+
+def total_type(x: Any, dtype: Any) -> DType:
+    own = tracing.traced(x).dtype
+    if dtype is not None:
+        return cast_target(x, dtype)
+    return {"bool": dtypes.int64, "int": dtypes.int64, "uint": dtypes.uint64}.get(own.category, own)
+
+
+def _spread_types(x: Any, dtype: Any) -> tuple[DType, DType]:
+    """Those of the steps and of the result. A real type that is asked for does not drop the imaginary parts."""
+    own = tracing.traced(x).dtype
+    result = statistic_type(own if dtype is None else cast_target(x, dtype)).part
+    return promote(working_type(own), result), result
+
+
+def _extreme(combine: OpDef, x: Any, axis: Any, keepdims: bool) -> Array:
+    x = tracing.traced(x)
+    if not _count(x, axis):
+        raise ShapeError(f"the {combine.name} of no elements is undefined: the array has the shape {x.shape}")
+    return _reduce(combine, x, axis, keepdims)
+
+
+def _position(combine: OpDef, x: Any, axis: int | None, keepdims: bool) -> Array:
+    """The first position of the extreme, or of a NaN."""
+    x = tracing.traced(x)
+    axis = None if axis is None else as_integer(axis, "the axis")
+    matches = x == _extreme(combine, x, axis, keepdims=True)
+    axes, count = as_axes(axis, x.ndim), _count(x, axis)
+    positions = iota(count).reshape([length if at in axes else 1 for at, length in enumerate(x.shape)])
+    return min(where(matches | isnan(x) if x.dtype.is_float else matches, positions, count), axis, keepdims=keepdims)
+
+
+@fused("x")
+def sum(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+    return _reduce(ops.ADD, x, axis, keepdims, total_type(x, dtype))
+
+
+@fused("x")
+def prod(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+    return _reduce(ops.MULTIPLY, x, axis, keepdims, total_type(x, dtype))
+
+
+@fused("x")
+def max(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return _extreme(ops.MAXIMUM, x, axis, keepdims)
+
+
+@fused("x")
+def min(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return _extreme(ops.MINIMUM, x, axis, keepdims)
+
+
+@fused("x")
+def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    return _position(ops.MAXIMUM, x, axis, keepdims)
+
+
+@fused("x")
+def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
+    return _position(ops.MINIMUM, x, axis, keepdims)
+
+
+@fused("x")
+def any(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return _reduce(ops.OR, x, axis, keepdims, dtypes.bool)
+
+
+@fused("x")
+def all(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return _reduce(ops.AND, x, axis, keepdims, dtypes.bool)
+
+
+@fused("x")
+def mean(x: Any, /, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
+    x = tracing.traced(x)
+    dtype = statistic_type(x.dtype) if dtype is None else cast_target(x, dtype)
+    # No sum of narrower integers overflows 64 bits, so it is exact.
+    is_exact = not x.dtype.part.is_float and x.dtype.bits < 64
+    total = _reduce(ops.ADD, x, axis, keepdims, dtypes.int64 if is_exact else dtype.accumulator)
+    return astype(astype(total, working_type(dtype)) / _count(x, axis), dtype, copy=False)
+
+
+@fused("x")
+def var(
+    x: Any, /, axis: Any = None, dtype: Any = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False
+) -> Array:
+    """`ddof` is NumPy's name for `correction`."""
+    if not (isinstance(correction, Array | Real) and isinstance(ddof, Array | Real)) or (correction and ddof):
+        raise ArgumentError("give one real number, as either correction or ddof")
+    working, dtype = _spread_types(x, dtype)
+    wide = astype(x, working, copy=False)
+    gaps = wide - mean(wide, axis, keepdims=True)
+    squares = square(gaps.real) + square(gaps.imag) if working.is_complex else square(gaps)
+    freedom = builtins.max(_count(wide, axis) - (correction or ddof), 0)
+    return astype(sum(squares, axis, keepdims=keepdims) / freedom, dtype, copy=False)
+
+
+@fused("x")
+def std(
+    x: Any, /, axis: Any = None, dtype: Any = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False
+) -> Array:
+    working, dtype = _spread_types(x, dtype)
+    # A narrow type may hold the deviation and not its square.
+    variance = var(astype(x, working, copy=False), axis, correction=correction, ddof=ddof, keepdims=keepdims)
+    return astype(sqrt(variance), dtype, copy=False)

@@ -1,0 +1,168 @@
+"""Writing at indices that are data. Where several name one element, the last wins, or all are combined."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import spvkit as sk
+from spvkit import lang as sl
+from spvkit.api.array import tracing
+from spvkit.api.array.arguments import require_writable
+from spvkit.api.array.array import Array
+from spvkit.api.kernel.kernel import Kernel
+from spvkit.api.numpy.assignment import assign
+from spvkit.api.numpy.creation import as_array
+from spvkit.api.numpy.definition import fused
+from spvkit.api.numpy.gathering import are_inside, as_int32, from_start, gather
+from spvkit.api.numpy.index_keys import (
+    around_mask,
+    is_advanced,
+    is_mask,
+    parts_of,
+    require_fitting_mask,
+    result_shape,
+    select,
+    spread,
+)
+from spvkit.api.numpy.ranges import iota
+from spvkit.api.numpy.sorting import order_of
+from spvkit.base.errors import BadValueError, DTypeError
+from spvkit.base.promotion import promote_weak
+from spvkit.kernels import segments
+from spvkit.tensor.indexed_ops import ATOMIC_COMBINERS, ATOMIC_TYPES, SCATTER
+from spvkit.tensor.layout import Layout, contiguous
+from spvkit.tensor.shapes import broadcast_shapes
+
+_IN_KERNELS = {"add": operator.add, "multiply": operator.mul, "minimum": sl.minimum, "maximum": sl.maximum}
+_ON_TRUTH = {"add": "maximum", "multiply": "minimum"}
+_combine_back = Kernel(segments.combine_back, check_bounds=False)
+
+
+def scatter_add(x: Any, key: Any, values: Any, /) -> Array:
+    """A copy of `x` with the values added at `x[key]`, once for each time that the key names an element."""
+    result, parts = sk.copy(as_array(x)), parts_of(key)
+    if any(map(is_advanced, parts)):
+        write_at(result, parts, values, "add")
+    else:
+        result[key] += values
+    return result
+
+
+def scatter(x: Any, indices: Sequence[Any], values: Any, combine: str | None = None, unique: bool = False) -> Array:
+    """A copy of `x` with the values at an integer index for each axis. One that is out of range drops its value."""
+    return _scatter(x, values, combine, unique, *indices)
+
+
+@fused("x", "values")
+def _scatter(x: Any, values: Any, combine: str | None, unique: bool, /, *indices: Any) -> Array:
+    result, positions = sk.copy(x), list(map(as_int32, indices))
+    shape = broadcast_shapes([getattr(values, "shape", ()), *(index.shape for index in positions)])
+    if not (combine or unique) and getattr(values, "shape", ()) != ():
+        positions = _last_of_each([sk.broadcast_to(index, shape) for index in positions], result.shape)
+    _write(result, positions, tracing.wrap(tracing.tensor(values, result.dtype, shape)), combine, unique)
+    return result
+
+
+def write_at(x: Array, parts: list[Any], values: Any, combine: str | None = None) -> None:
+    """`x[parts] = values`, or NumPy's `ufunc.at`."""
+    require_writable(x, "the array")
+    view, indices, position = select(x, parts)
+    if isinstance(values, list | tuple | range):
+        values = sk.asarray(values, None if combine else x.dtype, device=x.device)
+    _write_selected(view, values, position, combine, *indices)
+
+
+@fused("view", "values")
+def _write_selected(view: Any, values: Any, position: int, combine: str | None, /, *indices: Any) -> None:
+    view, shape = tracing.traced(view), result_shape(view, indices, position)
+    while getattr(values, "ndim", 0) > len(shape) and values.shape[0] == 1:
+        values = tracing.traced(values)[0]
+    if combine and promote_weak(view.dtype, own := tracing.traced(values).dtype) is not view.dtype:
+        raise DTypeError(f"values of {own} cannot be combined into an array of {view.dtype}; cast them")
+    positions = list(map(from_start, indices, view.shape))
+    if not combine and getattr(values, "shape", ()) != ():
+        positions = _last_of_each(positions, view.shape[: len(indices)])
+    every = spread(view, tuple(positions), position)
+    _write(view, every, tracing.wrap(tracing.tensor(values, view.dtype, shape)), combine)
+
+
+def assign_where(x: Array, parts: list[Any], value: Any) -> bool:
+    """`x[parts] = value` with no count, if one mask is the only array and the value is the same wherever it goes.
+
+    Says whether that is so.
+    """
+    mask, *others = filter(is_advanced, parts)
+    if others or not is_mask(mask):
+        return False
+    view, axis, own_axis = around_mask(x, parts)
+    shape = getattr(value, "shape", ())
+    surplus = max(len(shape) - (view.ndim - mask.ndim), 0)
+    if (shape not in ((), (1,)) if axis else shape[:surplus] not in ((), (1,))) or (x.size and not mask.size):
+        return False
+    require_writable(x, "the array")
+    require_fitting_mask(mask, x, own_axis)
+    _assign_where(sk.moveaxis(view, range(axis, axis + mask.ndim), range(mask.ndim)), mask, value)
+    return True
+
+
+@fused("x", "mask", "value")
+def _assign_where(x: Any, mask: Any, value: Any) -> None:
+    mask, rest = tracing.traced(mask), x.shape[mask.ndim :]
+    value = tracing.wrap(tracing.tensor(value, x.dtype, (1, *rest)))[0]
+    assign(x, sk.where(mask.reshape((*mask.shape, *[1] * len(rest))), value, x))
+
+
+def _addresses(indices: Sequence[Array], layout: Layout) -> Array:
+    """-1 where an index is out of range."""
+    total = sum((index * stride for index, stride in zip(indices, layout.strides, strict=True)), layout.offset)
+    return sk.astype(sk.where(are_inside(indices, layout.shape), total, -1), sk.int32)
+
+
+def _store(x: Array, addresses: Array, values: Array, combine: str = "") -> None:
+    if x.size and values.size:
+        operands = tracing.tensor(values, x.dtype), tracing.tensor(addresses, shape=values.shape)
+        x.storage.value = tracing.apply(SCATTER, x.storage.value, *operands, combine=combine)
+
+
+def _write(x: Array, indices: Sequence[Array], values: Array, combine: str | None, unique: bool = False) -> None:
+    """In place. Without `combine`, the values for one element must be equal."""
+    if combine and combine not in _IN_KERNELS:
+        raise BadValueError(f"cannot combine by {combine!r}; choose from {', '.join(_IN_KERNELS)}")
+    if not (x.size and values.size):
+        return
+    if not combine or (combine in ATOMIC_COMBINERS and x.dtype in ATOMIC_TYPES):
+        _store(x, _addresses(indices, x.layout), values, combine or "")
+        return
+    places = sk.broadcast_to(_addresses(indices, x.layout), values.shape).reshape(-1)
+    wide = sk.int32 if x.dtype.is_bool else x.dtype.accumulator
+    combine = _ON_TRUTH.get(combine, combine) if x.dtype.is_bool else combine
+    totals = sk.astype(values, wide).reshape(-1)
+    if not unique:
+        places, totals = _totals_by_place(places, totals, combine)
+    old = gather(tracing.wrap(x.storage.value).reshape(-1), places)
+    _store(x, places, getattr(sk, combine)(sk.astype(old, wide), totals))
+
+
+def _totals_by_place(places: Array, values: Array, combine: str) -> tuple[Array, Array]:
+    """For the types that have no atomics: each place once with all its values combined, and -1 for its repeats."""
+    order, count = order_of([sk.bitcast(places, sk.uint32)]), places.size
+    places, values, stride = gather(places, order), gather(values, order), 1
+    while stride < count:
+        combined = sk.empty_like(values)
+        _combine_back(_IN_KERNELS[combine], places, values, combined, stride, threads=count)
+        values, stride = combined, stride * segments.REACH
+    following = iota(count) + 1
+    return sk.where((following == count) | (gather(places, following) != places), places, -1), values
+
+
+def _last_of_each(indices: list[Array], shape: tuple[int, ...]) -> list[Array]:
+    """Puts out of range each entry that a later one repeats. The work follows the entries, not the shape."""
+    places = _addresses(indices, contiguous(shape))
+    if places.size <= 1 or 0 in shape:
+        return indices
+    turns, latest = iota(places.size).reshape(places.shape), sk.empty(shape, sk.int32)
+    _store(latest, places, sk.zeros_like(turns))
+    _store(latest, places, turns, "maximum")
+    return [sk.where(gather(latest.reshape(-1), places) == turns, indices[0], -1), *indices[1:]]

@@ -1,0 +1,156 @@
+"""Sorting and searching. Every sort is stable, and NaN counts as greater than any number."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import spvkit as sk
+from spvkit.api.array import tracing
+from spvkit.api.array.array import Array
+from spvkit.api.kernel.kernel import Kernel
+from spvkit.api.numpy.creation import host_array
+from spvkit.api.numpy.definition import fused
+from spvkit.api.numpy.dtype_functions import dtype_of, working_type
+from spvkit.api.numpy.gathering import along_last_axis, gather
+from spvkit.api.numpy.ranges import iota
+from spvkit.base.errors import BadValueError, DTypeError, ShapeError
+from spvkit.base.promotion import common_type
+from spvkit.kernels import segments
+from spvkit.tensor.indexed_ops import SORT
+from spvkit.tensor.shapes import as_axes, as_integer
+
+_KINDS = (None, "stable", "quicksort", "mergesort", "heapsort")
+_LEAST_CHUNK = 64
+_count_before = Kernel(segments.count_before, check_bounds=False)
+
+
+class TopK(NamedTuple):
+    values: Array
+    indices: Array
+
+
+def keys_of(x: Array) -> list[Array]:
+    """Unsigned integers in the order of the elements, the most significant first.
+
+    They are made from the bits, so that a driver that flushes subnormals still tells them apart.
+    """
+    if x.dtype.is_complex:
+        real, imaginary = keys_of(x.real) + keys_of(x.imag)
+        return [sk.astype(sk.isnan(x.real) * 2 + sk.isnan(x.imag), sk.uint32), real, imaginary]
+    unsigned = sk.uint64 if x.dtype.bits == 64 else sk.uint32
+    if x.dtype.category in ("bool", "uint"):
+        return [sk.astype(x, unsigned)]
+    wide = sk.astype(x, x.dtype.accumulator)
+    bits, sign = sk.bitcast(wide, unsigned), 1 << unsigned.bits - 1
+    if x.dtype.is_integer:
+        return [bits ^ sign]
+    magnitude = bits & sign - 1
+    signed = sk.where(bits >= sign, sign - magnitude, sign + magnitude)
+    return [sk.where(sk.isnan(wide), unsigned.greatest, signed)]
+
+
+def order_of(keys: Sequence[Array]) -> Array:
+    """The positions that sort the last axis by the first of the keys, then by the second, and so on."""
+    order: Array | None = None
+    for key in reversed(keys):
+        arranged = key if order is None else along_last_axis(key, order)
+        step = tracing.wrap(tracing.apply(SORT, tracing.tensor(arranged)))
+        order = step if order is None else along_last_axis(order, step)
+    assert order is not None
+    return order
+
+
+def _lines(x: Any, axis: int | None) -> tuple[Array, int]:
+    """The array with this axis last, and where it was."""
+    array = tracing.traced(x).reshape(-1) if axis is None else tracing.traced(x)
+    (position,) = as_axes(as_integer(axis or 0, "the axis"), array.ndim)
+    return sk.moveaxis(array, position, -1), position
+
+
+def _order(lines: Array, descending: bool, kind: str | None) -> Array:
+    if kind not in _KINDS:
+        raise BadValueError(f"unknown kind of sort {kind!r}")
+    return order_of([~key if descending else key for key in keys_of(lines)])
+
+
+@fused("x")
+def argsort(
+    x: Any, /, axis: int | None = -1, kind: str | None = None, *, descending: bool = False, stable: bool = True
+) -> Array:
+    lines, position = _lines(sk.atleast_1d(x), axis)
+    return sk.moveaxis(_order(lines, descending, kind), -1, position)
+
+
+@fused("x")
+def sort(
+    x: Any, /, axis: int | None = -1, kind: str | None = None, *, descending: bool = False, stable: bool = True
+) -> Array:
+    lines, position = _lines(x, axis)
+    return sk.copy(sk.moveaxis(along_last_axis(lines, _order(lines, descending, kind)), -1, position))
+
+
+@fused("x")
+def topk(x: Any, /, k: int, axis: int = -1, *, largest: bool = True) -> TopK:
+    """The `k` greatest or least elements along an axis, in order, and their positions. Of equals, the first wins."""
+    lines, position = _lines(x, axis)
+    if lines.dtype.is_complex:
+        raise DTypeError(f"topk does not take {lines.dtype}")
+    if not 0 <= (k := as_integer(k, "k")) <= lines.shape[-1]:
+        raise BadValueError(f"k must be from 0 to the length of the axis, {lines.shape[-1]}, not {k}")
+    (keys,) = keys_of(lines)
+    order = _first_in_order(~keys if largest else keys, k)
+    return TopK(*(sk.copy(sk.moveaxis(part, -1, position)) for part in (along_last_axis(lines, order), order)))
+
+
+def _first_in_order(keys: Array, count: int) -> Array:
+    """Only the first few of each chunk can be among the first of all, so no long line is ever sorted."""
+    *rows, length = keys.shape
+    chunk = max(_LEAST_CHUNK, 8 << count.bit_length())
+    if length <= 2 * chunk or not count or not keys.size:
+        return order_of([keys])[..., :count]
+    chunks = -(-length // chunk)
+    places = iota(chunks * chunk)
+    padded = sk.where(places < length, along_last_axis(keys, places), keys.dtype.greatest)
+    within = order_of([padded.reshape(*rows, chunks, chunk)])[..., :count]
+    kept = (within + places[::chunk, None]).reshape(*rows, chunks * count)
+    return along_last_axis(kept, _first_in_order(along_last_axis(padded, kept), count))
+
+
+def as_compared(a: Any, b: Any) -> tuple[Any, Any]:
+    """A list keeps all its digits, unless the other is an array of floats."""
+    if any(hasattr(given, "dtype") and dtype_of(given).part.is_float for given in (a, b)):
+        return a, b
+    a, b = (host_array(given, keeps_64_bits=True) if isinstance(given, list | tuple) else given for given in (a, b))
+    return a, b
+
+
+def comparable(*operands: Any) -> list[Array]:
+    """In one type. Integers keep their digits, and a Python integer need not fit an array's type."""
+    typed, weak = tracing.operand_types(operands)
+    dtype = common_type(typed, weak, widens_signs=True)
+    if dtype.is_integer and dtype.bits < 64 and sk.int64 in weak:
+        dtype = sk.int64
+    elif dtype.part.is_float:
+        dtype = common_type([dtype, *(working_type(own) for own in typed if own.is_integer)], [], widens_signs=True)
+    return [tracing.wrap(tracing.tensor(operand, dtype)) for operand in operands]
+
+
+def searchsorted(x1: Any, x2: Any, /, side: str = "left", sorter: Any = None) -> Array:
+    """For each element of `x2`, where in the sorted `x1` it would be inserted. `sorter` is what sorts `x1`."""
+    if side not in ("left", "right"):
+        raise BadValueError(f'side must be "left" or "right", not {side!r}')
+    return _searchsorted(*as_compared(x1, x2), sorter, side == "right")
+
+
+@fused("x1", "x2", "sorter")
+def _searchsorted(x1: Any, x2: Any, sorter: Any, counts_equals: bool) -> Array:
+    table, values = comparable(x1, x2)
+    if table.dtype.is_complex:
+        raise DTypeError(f"searchsorted does not take {table.dtype}")
+    if table.ndim != 1 or (sorter is not None and sorter.shape != table.shape):
+        raise ShapeError(f"searchsorted needs one axis to search, and a sorter as long; the array is {table.shape}")
+    out = sk.empty(values.size, sk.int32)
+    keys = *keys_of(table if sorter is None else gather(table, sorter)), *keys_of(values.reshape(-1))
+    _count_before(*keys, out, counts_equals, threads=values.size)
+    return out.reshape(values.shape)

@@ -1,0 +1,1 @@
+"""Compiled tensor functions that users keep, print and save."""

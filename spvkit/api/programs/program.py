@@ -1,0 +1,132 @@
+"""`sk.Program`: what `compile` gives for a jitted function, and `sk.load` for a saved one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from spvkit.api.array.arguments import common_device
+from spvkit.api.array.formulas import call_within_limit
+from spvkit.api.array.staging import DenseCopies, is_dense, overlap
+from spvkit.api.calls.compiled import Argument, Compiled
+from spvkit.api.calls.signature import Call, Signature
+from spvkit.api.modules.module import Module
+from spvkit.api.programs.needs import Needs, needs_of, require_device
+from spvkit.api.programs.parameters import parameters_of
+from spvkit.api.programs.plan_text import plan_text
+from spvkit.base.errors import BadValueError, CompileError
+from spvkit.runtime.device import Device, as_device
+from spvkit.runtime.storage import View
+from spvkit.spirv.files import AnyPath
+from spvkit.tensor.trace import active_trace
+
+
+class Program:
+    """The kernels of a tensor function, and the plan that runs them. It is called as the function was."""
+
+    _device: Device | None = None
+    """Where it was loaded."""
+
+    def __init__(self, compiled: Compiled, signature: Signature, call: Call) -> None:
+        """The call's arrays must be dense, so that any other can be copied to fit."""
+        self._compiled = compiled
+        self._checked: set[Device] = set()
+        self.parameters = parameters_of(signature, call)
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        compiled = self._compiled
+        if active_trace():
+            raise CompileError(
+                f"the program {compiled.name} cannot be called inside a jitted function; call it outside"
+            )
+        leaves = self.parameters.bind(arguments, keywords)
+        device = common_device([*leaves, *compiled.routing.inputs], self._device)
+        if device not in self._checked:
+            if device.target.portable() != compiled.target:
+                require_device(compiled, self.modules, self._needs, device.target)
+            self._checked.add(device)
+        copies = DenseCopies()
+        if compiled.writes:
+            self._prepare_writes(leaves, copies)
+        staged = [copies.dense(leaf) if isinstance(leaf, View) else leaf for leaf in leaves]
+        if formulas := compiled.routing.formulas:
+            try:
+                staged = formulas(staged, call_within_limit)
+            except (ArithmeticError, ValueError, TypeError) as problem:
+                raise BadValueError(f"{compiled.name} cannot compute with these numbers: {problem}") from None
+        results = compiled.run(staged, device)
+        copies.copy_back()
+        return copies.with_views_of_originals(results)
+
+    def _prepare_writes(self, leaves: list[Any], copies: DenseCopies) -> None:
+        """The kernels order their reads and writes as if no two inputs shared memory."""
+        inputs, sources = self._compiled.plan.inputs, self._compiled.routing.inputs
+        arrays = [leaves[source.leaf] if isinstance(source, Argument) else source for source in sources]
+        # Any two NumPy arrays may overlap, but only views of one storage can.
+        owners = [array.storage if isinstance(array, View) else None for array in arrays]
+        neighbours: dict[Any, list[int]] = {}
+        for slot, owner in enumerate(owners):
+            neighbours.setdefault(owner, []).append(slot)
+        for slot, (input, array) in enumerate(zip(inputs, arrays, strict=True)):
+            if not input.written:
+                continue
+            for other in neighbours[owners[slot]]:
+                if other != slot and overlap(array, arrays[other]):
+                    raise BadValueError(
+                        f"{self._compiled.name} writes {input.name}, which shares memory with {inputs[other].name}; "
+                        "a program is compiled for separate arrays, so pass a copy"
+                    )
+            if isinstance(array, View) and not is_dense(array):
+                copies.will_write(array, f"the argument {input.name}")
+
+    def save(self, folder: AnyPath) -> None:
+        """Writes a folder that `sk.load` runs with no source. Captured arrays are saved as they are now."""
+        from spvkit.api.programs.saved.writer import save
+
+        save(folder, self._compiled, self.modules, self.parameters, self._needs)
+
+    @property
+    def written_leaves(self) -> list[int]:
+        pairs = zip(self._compiled.plan.inputs, self._compiled.routing.inputs, strict=True)
+        return [source.leaf for input, source in pairs if input.written and isinstance(source, Argument)]
+
+    @cached_property
+    def _needs(self) -> Needs:
+        return needs_of(self._compiled, self.modules)
+
+    @cached_property
+    def modules(self) -> list[Module]:
+        """One for each distinct kernel, in the order of first use."""
+        return list(map(Module, self._compiled.codes))
+
+    def __str__(self) -> str:
+        compiled, kernels = self._compiled, [module.reflect().entry_points[0].name for module in self.modules]
+        return plan_text(f"{compiled.name} for {compiled.target.name}", compiled.plan, kernels)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Like an array, it arrives on the default device, which its first call checks."""
+        return {"_compiled": self._compiled, "_checked": set(), "parameters": self.parameters, "_needs": self._needs}
+
+    def _repr_html_(self) -> str:
+        from spvkit.api.modules.display import program_html
+
+        return program_html(str(self), self.modules)
+
+    def __repr__(self) -> str:
+        return f"<spvkit.Program {self._compiled.name}, {len(self._compiled.codes)} modules>"
+
+
+def load(folder: AnyPath, *, device: Any = None) -> Program:
+    """A saved program, checked against its modules and against the device, on which it then runs."""
+    from spvkit.api.programs.saved.reader import read_program
+
+    saved = read_program(folder, lambda: as_device(device).target)
+    chosen, compiled = as_device(device), saved.compiled
+    sources: Sequence[Any] = compiled.routing.inputs
+    inputs = tuple(source if isinstance(source, Argument) else source(chosen) for source in sources)
+    compiled.routing, compiled.trusted = compiled.routing._replace(inputs=inputs), False
+    program = Program.__new__(Program)
+    program._compiled, program._device, program._checked = compiled, chosen, {chosen}
+    program.modules, program.parameters, program._needs = saved.modules, saved.parameters, saved.needs
+    return program

@@ -1,0 +1,159 @@
+"""A compiled program as a manifest and files."""
+
+from __future__ import annotations
+
+import json
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from spvkit.api.array.arguments import python_number
+from spvkit.api.array.captured_storage import CapturedStorage
+from spvkit.api.array.formulas import Formulas
+from spvkit.api.calls.compiled import Argument, Compiled, Number, Result
+from spvkit.api.modules.module import Module
+from spvkit.api.programs.needs import Needs
+from spvkit.api.programs.parameters import Fixed, Leaf, Parameters
+from spvkit.api.programs.saved.fields import MAX_ITEMS
+from spvkit.api.programs.saved.flows import encode_flow
+from spvkit.api.programs.saved.folder import FORMAT, MAX_MANIFEST_BYTES, VERSION, describe_file, digest_of, write_folder
+from spvkit.api.programs.saved.interfaces import Interface, interface_of
+from spvkit.api.programs.saved.values import encode_structure, encode_value
+from spvkit.base.dtypes import BY_NAME, DType
+from spvkit.base.errors import BadValueError
+from spvkit.base.version import __version__
+from spvkit.kernels.report_layout import LAUNCH
+from spvkit.runtime.storage import Operand
+from spvkit.spirv.files import AnyPath, as_path
+
+
+def save(folder: AnyPath, compiled: Compiled, modules: Sequence[Module], parameters: Parameters, needs: Needs) -> None:
+    files: dict[str, bytes] = {}
+    interfaces = list(map(interface_of, modules))
+    plan, formulas = compiled.plan, compiled.routing.formulas or Formulas(0, (), ())
+    manifest: dict[str, Any] = {
+        "format": FORMAT,
+        "version": VERSION,
+        "producer": f"spvkit {__version__}",
+        "name": compiled.name,
+        "target": compiled.target.name,
+        "requires": _requires(needs),
+        "arguments": list(map(_argument, parameters.leaves)),
+        "literals": [encode_value(x if isinstance(x, np.generic) else python_number(x)) for x in formulas.literals],
+        "computed": [step._asdict() for step in formulas.steps],
+        "buffers": _buffers(compiled, files),
+        "modules": [_module(at, module, interfaces[at], files) for at, module in enumerate(modules)],
+        "dispatches": [_dispatch(at, interfaces[step.kernel], compiled) for at, step in enumerate(plan.steps)],
+        "flow": encode_flow(plan.flow or tuple(range(len(plan.steps)))),
+        "results": [_result(result, compiled) for result in compiled.routing.results],
+        "parameters": [
+            {"name": name, "keyword_only": keyword_only, "structure": encode_structure(structure)}
+            for name, structure, keyword_only in parameters.parameters
+        ],
+        "returns": encode_structure(compiled.routing.structure),
+    }
+    if max(plan.sizes, default=0) > plan.page_bytes:
+        manifest["page_bytes"] = plan.page_bytes
+    text = _laid_out(manifest | {"digest": digest_of(manifest)})
+    if len(text) > MAX_MANIFEST_BYTES or any(len(part) > MAX_ITEMS for part in manifest.values() if type(part) is list):
+        raise BadValueError(f"{compiled.name} is too large to save: it has {len(plan.steps):,} dispatches")
+    write_folder(as_path(folder), files, text.encode())
+
+
+def _laid_out(manifest: dict[str, Any]) -> str:
+    """A line for each item of a list, so that it reads as a table and compares well."""
+
+    def part(value: Any) -> str:
+        is_table = isinstance(value, list) and not all(isinstance(item, int) for item in value)
+        return "[\n    " + ",\n    ".join(map(json.dumps, value)) + "\n  ]" if is_table else json.dumps(value)
+
+    return "{\n" + ",\n".join(f'  "{key}": {part(value)}' for key, value in manifest.items()) + "\n}\n"
+
+
+def _add_file(files: dict[str, bytes], stem: str, suffix: str, data: bytes) -> dict[str, str]:
+    entry = describe_file(stem, suffix, data)
+    files[entry["file"]] = data
+    return entry
+
+
+def _requires(needs: Needs) -> dict[str, Any]:
+    limits = {name: values if len(values) > 1 else values[0] for name, values in needs.limits.items()}
+    return needs._asdict() | {"limits": limits}
+
+
+def _argument(leaf: Leaf) -> dict[str, Any]:
+    name, kind = leaf
+    if isinstance(kind, Operand):
+        return {"name": name, "kind": "array", "dtype": kind.dtype.name, "shape": kind.layout.shape}
+    if isinstance(kind, Fixed):
+        return {"name": name, "kind": "static", "text": kind.text}
+    if isinstance(kind, DType):
+        return {"name": name, "kind": "scalar", "dtype": kind.name}
+    return {"name": name, "kind": "number", "type": kind.__name__}
+
+
+def _buffers(compiled: Compiled, files: dict[str, bytes]) -> list[dict[str, Any]]:
+    plan, buffers = compiled.plan, []
+    for slot, (input, source) in enumerate(zip(plan.inputs, compiled.routing.inputs, strict=True)):
+        entry = {"bytes": input.elements * input.dtype.itemsize, "written": input.written}
+        if isinstance(source, Argument):
+            buffers.append({"role": "argument", **entry, "argument": source.leaf})
+        else:
+            host, runs = source.used() if isinstance(source, CapturedStorage) else (source, None)
+            data = np.ascontiguousarray(host, input.dtype.dtype.newbyteorder("<")).tobytes()
+            file = _add_file(files, f"constant{slot}", "bin", data)
+            buffers.append({"role": "constant", **entry, "dtype": input.dtype.name, **file})
+            if runs is not None:
+                buffers[-1]["runs"] = _add_file(files, f"runs{slot}", "bin", runs.tobytes())
+    for slot, nbytes in enumerate(plan.buffers, len(plan.inputs)):
+        buffers.append({"role": "result" if slot in plan.outputs else "temporary", "bytes": nbytes})
+    return buffers
+
+
+def _module(position: int, module: Module, interface: Interface, files: dict[str, bytes]) -> dict[str, Any]:
+    return {**_add_file(files, f"{position}_{interface.entry_point}", "spv", bytes(module)), **interface.summary()}
+
+
+def _dispatch(number: int, interface: Interface, compiled: Compiled) -> dict[str, Any]:
+    step = compiled.plan.steps[number]
+    constants = step.constants | {LAUNCH: number + 1}
+    scalars: list[dict[str, Any]] = []
+    for member in interface.members:
+        name = member.name or ""
+        if name in step.scalars:
+            position = step.scalars[name]
+            source = {
+                "argument": compiled.routing.scalars[position],
+                "dtype": compiled.plan.scalars[position].dtype.name,
+            }
+        else:
+            bits = struct.pack("<" + BY_NAME[member.type].code, constants.get(name, 0))
+            source = {"word": int.from_bytes(bits, "little")}
+        scalars.append({"name": name, "offset": member.offset, **source})
+    return {
+        "module": step.kernel,
+        "buffers": step.slots,
+        **({"pages": step.pages} if step.pages else {}),
+        "groups": step.groups,
+        "scalars": scalars,
+        "operations": step.operations,
+        "traffic": step.traffic,
+        **({"sites": [site.fields() for site in step.sites]} if step.sites else {}),
+    }
+
+
+def _result(result: Any, compiled: Compiled) -> dict[str, Any]:
+    if isinstance(result, Number):
+        return {"kind": "number", "argument": result.position}
+    if not isinstance(result, Result):
+        return {"kind": "value", **encode_value(result)}
+    slot = result.position if result.of_input else compiled.plan.outputs[result.position]
+    return {
+        "kind": "array",
+        "buffer": slot,
+        "dtype": result.dtype.name,
+        "itemsize": result.dtype.itemsize,
+        **result.layout._asdict(),
+    }
