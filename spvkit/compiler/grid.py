@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import product
+from math import prod
 from typing import TypeAlias
 
 from spvkit.base.dtypes import int32
@@ -36,6 +37,11 @@ def pieces(groups: Grid, target: Target) -> Iterator[tuple[Grid, dict[str, int]]
     for first in product(*(range(0, total, limit) for total, limit in zip(groups, limits, strict=True))):
         x, y, z = (min(limit, total - start) for total, limit, start in zip(groups, limits, first, strict=True))
         yield (x, y, z), dict(zip(MEMBERS, (*first, *groups), strict=True))
+
+
+def share(work: int, piece: Grid, groups: Grid) -> int:
+    """The queue learns a pipeline's speed from this, so a short last piece must not claim more than it does."""
+    return work * prod(piece) // max(prod(groups), 1)
 
 
 def offset_ids(function: Function) -> Function:

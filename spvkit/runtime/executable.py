@@ -114,7 +114,7 @@ class Executable:
         pipeline, dispatch = self._aliasing_pipeline if aliased else self._pipeline, self._context.dispatch
         if self._spilled or (self.sites and not self._shares_report):
             return lambda ranges, scalars, groups, work: self.run_pieces(
-                ranges, [(scalars, groups)], work, aliased, sites
+                ranges, [(scalars, groups, work)], aliased, sites
             )
         if not self.sites:
             return partial(dispatch, pipeline)
@@ -129,18 +129,17 @@ class Executable:
     def run_pieces(
         self,
         ranges: tuple[Range, ...],
-        pieces: Iterable[tuple[bytes, Grid]],
-        work: int,
+        pieces: Iterable[tuple[bytes, Grid, int]],
         aliased: bool,
         sites: Sequence[Site],
     ) -> None:
-        """One launch as several dispatches, each with its scalars and its grid. They share one report."""
+        """One launch as several dispatches, each with its scalars, its grid and its work. They share one report."""
         pipeline, report, number = self._aliasing_pipeline if aliased else self._pipeline, None, 0
         if self.sites:
             shared, number = self.device.reports.enter(sites)
             report = None if self._shares_report else self.device.reports.open(self.sites, number)
             ranges = (*ranges, report.range if report else shared)
-        for scalars, groups in pieces:
+        for scalars, groups, work in pieces:
             scalars = scalars[:-4] + _pack_word(number) if self._is_numbered else scalars
             if self._spilled:
                 block = Storage(self.device, len(scalars))

@@ -123,8 +123,11 @@ class _Module:
     ) -> None:
         executable = self._with_constants(scalars) if self._constants else self._executable
         parts = grid.pieces(groups, executable.device.target) if self._splits else [(groups, {})]
-        pieces = [(self.pack(*self.members([*scalars, *members.values()])), piece) for piece, members in parts]
-        executable.run_pieces(ranges, pieces, work // len(pieces), aliased, self._sites)
+        pieces = [
+            (self.pack(*self.members([*scalars, *members.values()])), piece, grid.share(work, piece, groups))
+            for piece, members in parts
+        ]
+        executable.run_pieces(ranges, pieces, aliased, self._sites)
 
     def _with_constants(self, scalars: Sequence[Any]) -> Executable:
         """A constant wider than 32 bits has an id for each word."""

@@ -1,5 +1,6 @@
 """A Program is called like its function, whether it was just compiled or loaded from a folder."""
 
+import re
 from collections import namedtuple
 
 import numpy as np
@@ -131,6 +132,14 @@ def test_spilled_scalars_and_a_split_grid(build):
     program = build(lambda x, a, b: x * a + b, floats(5000), 1.0, 1, target=target)
     assert str(program).count("groups") > 1
     close(program(floats(5000), 0.5, 7), floats(5000) * 0.5 + 7)
+
+
+def test_each_dispatch_of_a_split_grid_counts_its_own_work():
+    target = named_target("vulkan1.1")._replace(max_groups=(7, 2, 2))
+    text = str(sk.jit(sk.negative).compile(floats(20_000), target=target))
+    pieces = np.array(re.findall(r"(\d+) x 1 x 1 groups (\d+) operations", text.replace(",", "")), int)
+    assert len(set(pieces[:, 0])) > 1
+    np.testing.assert_allclose(pieces[:, 1], 20_000 * pieces[:, 0] / pieces[:, 0].sum(), atol=1)
 
 
 @pytest.mark.parametrize(

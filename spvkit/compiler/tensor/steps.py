@@ -182,6 +182,8 @@ class Steps:
         members: Mapping[str, Value | Number],
         groups: grid.Grid,
         locations: Sequence[Location],
+        operations: int,
+        traffic: int,
         **fields: Any,
     ) -> range:
         splits = kernel[1].split_grid or grid.exceeds(groups, self.target)
@@ -194,10 +196,9 @@ class Steps:
         scalars = {name: self.scalars[source] for name, source in members.items() if isinstance(source, Value)}
         slots, first = tuple(place.slot for place in places), len(self.steps)
         lines = () if self.options.strip else tuple(sorted(set(locations) - {UNKNOWN}, key=lambda place: place[:3]))
-        self.steps += [
-            Step(number, slots, piece, constants | more, scalars, lines=lines, pages=pages, **fields)
-            for piece, more in (grid.pieces(groups, self.target) if splits else [(groups, {})])
-        ]
+        for piece, more in grid.pieces(groups, self.target) if splits else [(groups, {})]:
+            work = (grid.share(amount, piece, groups) for amount in (operations, traffic))
+            self.steps.append(Step(number, slots, piece, constants | more, scalars, *work, lines, pages, **fields))
         return range(first, len(self.steps))
 
     def _is_bulky(self, group: Group) -> bool:
