@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from spvkit.base.cache import BoundedCache
 from spvkit.base.errors import InvalidModuleError
-from spvkit.base.recent import Recent
 from spvkit.onnx.graph import Graph, Node, Reader, domain_of, opsets_of
 from spvkit.onnx.protos import AttributeProto, FunctionProto, NodeProto, TypeProto
 
@@ -26,7 +26,7 @@ class Functions:
     def __init__(self, own: Mapping[str, FunctionProto], reader: Reader) -> None:
         self._own = {name: function.SerializeToString() for name, function in own.items()}
         self._reader = reader
-        self._bodies: Recent[Any, Graph] = Recent(4096)
+        self._bodies: BoundedCache[Any, Graph] = BoundedCache(4096)
 
     def body(self, node: Node, inputs: Sequence[Any]) -> Graph:
         """Equal calls share one body. The standard's functions may differ with the types and shapes of their inputs."""

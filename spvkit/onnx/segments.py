@@ -18,9 +18,9 @@ from spvkit.api.array.trees import Structure, flatten, unflatten
 from spvkit.api.calls.compiled import Compiled
 from spvkit.api.calls.signature import Call, Signature
 from spvkit.api.jit.capture import Captured, capture
+from spvkit.base.cache import BoundedCache
 from spvkit.base.collector import collector_paused
 from spvkit.base.errors import IndexingError
-from spvkit.base.recent import Recent
 from spvkit.compiler.options import Options
 from spvkit.onnx.functions import Functions
 from spvkit.onnx.graph import Graph
@@ -73,11 +73,11 @@ class Runner(Walker):
         self.device = device
         self.progress: Progress | None = None
         self.setting = Setting(device)
-        self._segments: Recent[Hashable, Segment] = Recent(MAX_PLANS)
-        self._compiled_from: Recent[tuple[Graph, int], bool] = Recent(4096)
-        self._forms: Recent[Graph, list[Hashable]] = Recent(MAX_PLANS)
+        self._segments: BoundedCache[Hashable, Segment] = BoundedCache(MAX_PLANS)
+        self._compiled_from: BoundedCache[tuple[Graph, int], bool] = BoundedCache(4096)
+        self._forms: BoundedCache[Graph, list[Hashable]] = BoundedCache(MAX_PLANS)
         """Of what each node of a graph read and made when it was last traced."""
-        self._stages: Recent[Graph, list[Stage]] = Recent(MAX_PLANS)
+        self._stages: BoundedCache[Graph, list[Stage]] = BoundedCache(MAX_PLANS)
 
     def run(self, graph: Graph, values: Values, hosts: Mapping[str, Host] | None = None) -> list[Any]:
         """`hosts` has the NumPy arrays that some of the values were uploaded from."""

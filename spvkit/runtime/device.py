@@ -7,8 +7,8 @@ import threading
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
+from spvkit.base.cache import BoundedCache
 from spvkit.base.errors import ArgumentError
-from spvkit.base.recent import Recent
 from spvkit.runtime.reports import Reports
 from spvkit.vulkan.adapters import Adapter, adapters, choose
 from spvkit.vulkan.context import Allocation, Context
@@ -32,7 +32,7 @@ class Device:
         self.kind = adapter.kind
         self.driver_version = adapter.driver_version
         self.target = adapter.target
-        self.executables: Recent[Any, Executable] = Recent(1024)
+        self.executables: BoundedCache[Any, Executable] = BoundedCache(1024)
 
     @cached_property
     def context(self) -> Context:

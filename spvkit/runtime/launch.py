@@ -9,8 +9,8 @@ from math import prod
 from operator import itemgetter
 from typing import Any
 
+from spvkit.base.cache import BoundedCache
 from spvkit.base.guards import Guards
-from spvkit.base.recent import Recent
 from spvkit.base.target import Target
 from spvkit.compiler import grid
 from spvkit.compiler.emit.interface import buffer_parameters, spec_parameters
@@ -66,7 +66,7 @@ class Launcher:
         }
         self._proof = Proof(kernel)
         self._proof_key = picker([*(positions[value] for value in self._proof.parameters), -3, -2, -1])
-        self._chosen: Recent[Any, _Module] = Recent(256)
+        self._chosen: BoundedCache[Any, _Module] = BoundedCache(256)
         self._proofs = 0
 
     def launch(self, ranges: tuple[Range, ...], scalars: list[Any], groups: grid.Grid, threads: grid.Grid) -> None:
@@ -110,7 +110,7 @@ class _Module:
         )
         self._splits, self._sites = options.split_grid, with_source(executable.sites, kernel)
         self._constants = [(positions[value], "<" + value.dtype.code) for value in spec_parameters(kernel)]
-        self._specialized: Recent[bytes, Executable] = Recent(64)
+        self._specialized: BoundedCache[bytes, Executable] = BoundedCache(64)
         by_name = {name: at for at, name in enumerate([*(value.name for value in positions), *THREADS, *grid.MEMBERS])}
         by_name[LAUNCH] = by_name[THREADS[0]]  # Any word will do, since the executable fills it in.
         self.members = picker([by_name[name] for name in executable.member_names])

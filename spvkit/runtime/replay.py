@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from spvkit.base.recent import Recent
+from spvkit.base.cache import BoundedCache
 from spvkit.base.target import Target
 from spvkit.compiler.grid import Grid
 from spvkit.compiler.options import Options
@@ -21,7 +21,7 @@ from spvkit.runtime.picking import picker
 from spvkit.runtime.sites import read_sites, with_source
 from spvkit.runtime.storage import Range, Storage, padded
 
-_modules: Recent[tuple[Recipe | Launched, Options, Target], bytes] = Recent(1024)
+_modules: BoundedCache[tuple[Recipe | Launched, Options, Target], bytes] = BoundedCache(1024)
 
 
 def compile_recipe(recipe: Recipe | Launched, options: Options, target: Target) -> bytes:

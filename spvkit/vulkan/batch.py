@@ -12,7 +12,7 @@ from itertools import pairwise
 from struct import Struct as Packer
 from typing import TypeAlias
 
-from spvkit.base.recent import Recent
+from spvkit.base.cache import BoundedCache
 from spvkit.vulkan.binding import struct, vk
 from spvkit.vulkan.device import Device
 
@@ -61,7 +61,7 @@ class LoopPaces:
         gaps = (later - earlier - 4 for earlier, later in pairwise((-4, *sorted(offsets))))
         self._bounds = Packer("<" + "".join(f"{gap}xi" for gap in gaps)).unpack_from
         self._device = device
-        self._paces: Recent[tuple[int, ...], Pace] = Recent(256)
+        self._paces: BoundedCache[tuple[int, ...], Pace] = BoundedCache(256)
 
     def of(self, push: bytes) -> Pace:
         sizes = tuple(map(int.bit_length, self._bounds(push)))

@@ -8,7 +8,7 @@ import pytest
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.base.recent import Recent
+from spvkit.base.cache import BoundedCache
 
 pytestmark = pytest.mark.device
 
@@ -84,6 +84,6 @@ def test_arrays_freed_in_flight_are_reused_without_harm(open_device):
 
 
 def test_a_memo_is_bounded_and_keeps_the_newest():
-    memo = Recent(8)
+    memo = BoundedCache(8)
     for key in range(100):
         assert memo.keep(key, -key) == -key and memo[key] == -key and len(memo) <= 8

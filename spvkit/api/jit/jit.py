@@ -19,9 +19,9 @@ from spvkit.api.calls.signature import Call, Given, Signature
 from spvkit.api.jit.capture import Captured, capture
 from spvkit.api.programs.program import Program
 from spvkit.api.state.history import History
+from spvkit.base.cache import BoundedCache
 from spvkit.base.dtypes import DEFAULTS
 from spvkit.base.errors import ArgumentError, BadValueError, CompileError
-from spvkit.base.recent import Recent
 from spvkit.base.target import Target
 from spvkit.compiler.options import Options
 from spvkit.ir.core import Function
@@ -46,7 +46,7 @@ class _Entry(NamedTuple):
     prepare: Callable[[], None] | None
     finish: Callable[..., Any] | None
     """These two change Python's objects, before the kernels and after them."""
-    aliased: Recent[Any, list[_Entry]]
+    aliased: BoundedCache[Any, list[_Entry]]
     """What takes its place, for each way in which a written input has shared memory with another."""
     is_heavy: bool
 
@@ -66,7 +66,7 @@ class Jit:
         self._static = static
         self._options = options
         self._watches = watch
-        self._compiled: Recent[Any, list[_Entry]] = Recent(256)
+        self._compiled: BoundedCache[Any, list[_Entry]] = BoundedCache(256)
         self._history = History()
         self._lock = threading.RLock()
 
@@ -118,7 +118,9 @@ class Jit:
             guard, values, prepare, finish = watch.guard(formulas), watch.values(), watch.host_writes(), watch.finish
         else:
             guard, values, prepare, finish = formulas and formulas.unless_unexpected, list(given.leaves), None, None
-        entry = _Entry(compiled, guard, captured.device, prepare, finish, Recent(256), bool(watch and watch.is_heavy))
+        entry = _Entry(
+            compiled, guard, captured.device, prepare, finish, BoundedCache(256), bool(watch and watch.is_heavy)
+        )
         for entries in lists if guard or not watch else ():
             dropped = {id(old) for old in [old for old in entries if old.is_heavy][_MAX_HEAVY_VARIANTS - 1 :]}
             entries[:] = entry, *(old for old in entries[: _MAX_VARIANTS - 1] if id(old) not in dropped)

@@ -14,8 +14,8 @@ from spvkit.api.array.arguments import common_device
 from spvkit.api.array.array import Array
 from spvkit.api.array.struct_arrays import StructArray
 from spvkit.api.kernel.kernel import Kernel
+from spvkit.base.cache import BoundedCache
 from spvkit.base.errors import ArgumentError, BadValueError, CompileError
-from spvkit.base.recent import Recent
 from spvkit.ir.printer import print_function
 from spvkit.runtime.device import Device
 from spvkit.runtime.search import Runner, fastest, winner
@@ -43,7 +43,7 @@ class TunedKernel:
         self._kernel = kernel
         self._settings = [dict(zip(lists, values, strict=True)) for values in product(*lists.values())]
         self._sized = [kernel.resized(each[_SIZE]) if _SIZE in each else kernel for each in self._settings]
-        self._winners: Recent[Any, int] = Recent(1024)
+        self._winners: BoundedCache[Any, int] = BoundedCache(1024)
         self.best: dict[str, Any] | None = None
         """The settings of the last launch."""
 

@@ -23,9 +23,9 @@ from spvkit.api.array.struct_arrays import HostArraysWithStructs, StructArray, s
 from spvkit.api.kernel.parameters import Parameter
 from spvkit.api.kernel.relaunch import MAX_VARIANTS, Launchers, filler
 from spvkit.api.modules.module import Module
+from spvkit.base.cache import BoundedCache
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, BadValueError
-from spvkit.base.recent import Recent
 from spvkit.base.target import Target
 from spvkit.compiler.grid import Grid, exceeds
 from spvkit.compiler.options import Options
@@ -85,7 +85,7 @@ class Kernel:
             for item in self._source.declared.items()
         ]
         self._launchers = Launchers(self._parameters)
-        self._codes: Recent[Any, list[tuple[KernelCode, Built]]] = Recent(256)
+        self._codes: BoundedCache[Any, list[tuple[KernelCode, Built]]] = BoundedCache(256)
 
     @property
     def _is_debugged(self) -> bool:
@@ -102,7 +102,7 @@ class Kernel:
     def resized(self, workgroup_size: Any) -> Kernel:
         """The same kernel with other workgroups."""
         twin = object.__new__(Kernel)
-        vars(twin).update(vars(self), _launchers=Launchers(self._parameters), _codes=Recent(256))
+        vars(twin).update(vars(self), _launchers=Launchers(self._parameters), _codes=BoundedCache(256))
         twin.workgroup_size = as_triple(workgroup_size, "workgroup_size", 1)
         return twin
 

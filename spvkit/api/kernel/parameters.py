@@ -11,9 +11,9 @@ import numpy as np
 from spvkit.api.array.arguments import ArraySpec, array_dtype, is_number, python_number, scalar_argument
 from spvkit.api.array.struct_arrays import StructArray, record_of
 from spvkit.base import dtypes
+from spvkit.base.cache import BoundedCache
 from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype
 from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
-from spvkit.base.recent import Recent
 from spvkit.lang.annotations import Buffer, Const, SpecConstant
 from spvkit.lang.element_types import ElementType, Record, Shaped, model, split
 from spvkit.lang.kernel import Declared
@@ -36,7 +36,7 @@ class Parameter:
     def __init__(self, kernel: str, name: str, declared: Declared, keeps_digits: bool = True) -> None:
         self.name = name
         self._keeps_digits = keeps_digits
-        self._functions: Recent[Any, FunctionType] = Recent(256)
+        self._functions: BoundedCache[Any, FunctionType] = BoundedCache(256)
         self.what = f"{kernel}'s parameter {name}"
         self.declared = declared = declared.dtype if isinstance(declared, SpecConstant) else declared
         self.takes_any_view = declared is None or (isinstance(declared, Buffer) and isinstance(declared.dtype, DType))

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 from spvkit.api.calls.source import Source
 from spvkit.api.kernel.parameters import Parameter
+from spvkit.base.cache import BoundedCache
 from spvkit.base.dtypes import DType, float32, int32
-from spvkit.base.recent import Recent
 from spvkit.compiler.grid import Grid
 from spvkit.lang.annotations import Const
 from spvkit.lang.host_numbers import Arithmetic, Number
@@ -56,7 +56,7 @@ def filler(kernel: str, arithmetic: Arithmetic, convert: Callable[..., Any] = DT
     return source.function("scalars", [*lines, "return True"])
 
 
-class Launchers(Recent[Any, list[tuple[Filler | None, Launcher]]]):
+class Launchers(BoundedCache[Any, list[tuple[Filler | None, Launcher]]]):
     """One kernel's, by device and argument types, and then by the ranges of its numbers and by the values outside."""
 
     def __init__(self, parameters: Sequence[Parameter]) -> None:

@@ -197,7 +197,7 @@ class Steps:
         slots, first = tuple(place.slot for place in places), len(self.steps)
         lines = () if self.options.strip else tuple(sorted(set(locations) - {UNKNOWN}, key=lambda place: place[:3]))
         for piece, more in grid.pieces(groups, self.target) if splits else [(groups, {})]:
-            work = (grid.share(amount, piece, groups) for amount in (operations, traffic))
+            work = grid.share(operations, piece, groups), grid.share(traffic, piece, groups)
             self.steps.append(Step(number, slots, piece, constants | more, scalars, *work, lines, pages, **fields))
         return range(first, len(self.steps))
 

@@ -8,7 +8,7 @@ _Key = TypeVar("_Key")
 _Item = TypeVar("_Item")
 
 
-class Recent(dict[_Key, _Item]):
+class BoundedCache(dict[_Key, _Item]):
     """A dict that forgets its oldest half when full. Reading costs what a plain dict's does, and takes no lock."""
 
     def __init__(self, capacity: int) -> None:
