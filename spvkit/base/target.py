@@ -53,7 +53,7 @@ class Target(NamedTuple):
     max_descriptor_sets: int = 4
     max_binding_bytes: int = 1 << 27
     binding_alignment: int = 256
-    max_loop_turns: int | None = None
+    max_loop_iterations: int | None = None
     """Set on a driver that silently leaves an invocation's loops after this many turns in all."""
     keeps_subnormals: bool = False
     """Set on a driver that is known to keep them in float64 without being asked."""

@@ -149,7 +149,7 @@ def _stages(
     target = target.portable()
     if isinstance(function, Kernel):
         lowered = function.lower(*positional, target=target, **named)
-        kernels = [(lowered, function.export_options._replace(guards_loops=target.max_loop_turns is not None))]
+        kernels = [(lowered, function.export_options._replace(guards_loops=target.max_loop_iterations is not None))]
     else:
         yield "tensor", print_function(lowered := function.lower(*positional, **named))
         yield "plan", str(function.compile(*positional, target=target, **named))

@@ -49,7 +49,7 @@ def load_by_address(kernel: Function, target: Target) -> Function:
         return kernel
     kernel = simplify(kernel)
     # The guard on loops comes later, and may take a word.
-    free = target.max_push_constant_bytes - scalar_bytes(kernel) - 4 * (target.max_loop_turns is not None)
+    free = target.max_push_constant_bytes - scalar_bytes(kernel) - 4 * (target.max_loop_iterations is not None)
     room = free // (4 * len(_WORDS))
     written = written_memory(kernel)
     words = {

@@ -41,7 +41,7 @@ class Setting(NamedTuple):
 
 def legalize(function: Function, natives: Natives, fast_math: bool) -> Function:
     is_native = natives.has(dtypes.float64)
-    if not natives.counts_turns and not (is_native and (fast_math or natives.keeps_subnormals)):
+    if not natives.counts_iterations and not (is_native and (fast_math or natives.keeps_subnormals)):
         function = roll(function, is_native)
     return Legalizer(Setting(natives, fast_math)).function(function)
 

@@ -19,7 +19,7 @@ from spvkit.kernels.report_layout import LAUNCH, Site
 
 
 def guard_loops(kernel: Function, target: Target, strip: bool) -> Function:
-    limit = target.max_loop_turns
+    limit = target.max_loop_iterations
     if limit is None or _most_turns(kernel.body) < limit:
         return kernel
     # A library function's loop is short, so one of the user's own is the better guess.

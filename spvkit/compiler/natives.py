@@ -22,7 +22,7 @@ _FEATURES = {
 
 class Natives(NamedTuple):
     registers: frozenset[DType] = frozenset()
-    counts_turns: bool = False
+    counts_iterations: bool = False
     """Whether the driver limits the turns of loops, so that emulation should add none that it can do without."""
     keeps_subnormals: bool = False
     """In float64."""
@@ -55,7 +55,7 @@ def natives_of(target: Target | None, options: Options) -> Natives:
     is_good_enough = target.rounds_as_ieee or options.fast_math
     return Natives(
         frozenset(offered),
-        bool(target.max_loop_turns),
+        bool(target.max_loop_iterations),
         keeps_subnormals,
         is_good_enough,
         is_good_enough or target.has_float_control("RoundingModeRTE", 32),

@@ -10,7 +10,7 @@ import numpy as np
 
 from spvkit.base.errors import Error, KernelError
 from spvkit.base.location import Location
-from spvkit.interpreter.control import MAX_TURNS
+from spvkit.interpreter.control import MAX_ITERATIONS
 from spvkit.interpreter.frames import Frame
 from spvkit.interpreter.invocations import Array
 from spvkit.interpreter.machine import Machine, index_pairs
@@ -43,7 +43,7 @@ class Checker(Machine):
         kernel: Function,
         groups: tuple[int, ...],
         subgroup_size: int = 32,
-        max_turns: int = MAX_TURNS,
+        max_turns: int = MAX_ITERATIONS,
         threads: tuple[int, ...] = (),
     ) -> None:
         """The invocations past `threads` only pad workgroups, and may have bad indices and false assertions."""

@@ -16,7 +16,7 @@ from spvkit.ir.core import Op, Region, Value
 from spvkit.ir.meanings import meaning
 from spvkit.ir.opdef import Effect, OpDef
 
-MAX_TURNS = 30_000
+MAX_ITERATIONS = 30_000
 """Of one while loop. All loops together, most of which are sure to end, may take _ALL_LOOPS times as many."""
 _ALL_LOOPS = 10
 _TURN_OF_SUSPICION = 64

@@ -10,7 +10,7 @@ import numpy as np
 
 from spvkit.base.errors import CompileError
 from spvkit.interpreter import atomics
-from spvkit.interpreter.control import MAX_TURNS, Control
+from spvkit.interpreter.control import MAX_ITERATIONS, Control
 from spvkit.interpreter.frames import Frame, junk
 from spvkit.interpreter.invocations import Array, Invocations
 from spvkit.interpreter.matrices import MatrixOps
@@ -37,7 +37,7 @@ _BYTES_AN_ELEMENT = 56
 
 class Machine(SubgroupOps, MatrixOps):
     def __init__(
-        self, kernel: Function, groups: tuple[int, ...], subgroup_size: int = 32, max_turns: int = MAX_TURNS
+        self, kernel: Function, groups: tuple[int, ...], subgroup_size: int = 32, max_turns: int = MAX_ITERATIONS
     ) -> None:
         super().__init__(Invocations(kernel.attributes["workgroup_size"], groups, subgroup_size), max_turns)
         self.kernel = kernel
@@ -216,5 +216,5 @@ def evaluate(function: Function, *arguments: Any) -> list[Any]:
     parameters = function.body.arguments
     held = [np.asarray(given, value.dtype.dtype) for value, given in zip(parameters, arguments, strict=True)]
     with np.errstate(all="ignore"):
-        control = Control(Invocations((1, 1, 1), (1, 1, 1), 4), MAX_TURNS)
+        control = Control(Invocations((1, 1, 1), (1, 1, 1), 4), MAX_ITERATIONS)
         return list(map(np.asarray, control.region(function.body, Frame(np.arange(1)), held)))

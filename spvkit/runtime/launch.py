@@ -40,7 +40,7 @@ _WORTH_A_PROOF = 1 << 24
 
 def compile_cached(kernel: Function, target: Target, options: Options) -> bytes:
     """The IR already holds the kernel's helpers and the values of its globals, so it is the whole key."""
-    options = options.with_environment()._replace(guards_loops=target.max_loop_turns is not None)
+    options = options.with_environment()._replace(guards_loops=target.max_loop_iterations is not None)
     description = repr(
         (print_function(kernel, locations=True), options.source and source_texts(kernel), target, options)
     )

@@ -42,7 +42,9 @@ _OF_POSITIVES: dict[str, Callable[[int, int], int]] = {
 }
 
 
-def most_loop_turns(data: bytes, invocations: int, groups: int, pushed: Mapping[int, Mapping[int, _Interval]]) -> int:
+def most_loop_iterations(
+    data: bytes, invocations: int, groups: int, pushed: Mapping[int, Mapping[int, _Interval]]
+) -> int:
     """Nested loops are counted together, as such a driver does. No axis of the grid may be longer than `groups`.
 
     `pushed` has what is known of the push constants, by the id of their block and the position in it.

@@ -179,7 +179,7 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
         max_descriptor_sets=limits.maxBoundDescriptorSets,
         max_binding_bytes=limits.maxStorageBufferRange,
         binding_alignment=max(limits.minStorageBufferOffsetAlignment, limits.minUniformBufferOffsetAlignment, 16),
-        max_loop_turns=max_loop_turns(family, driver_version),
+        max_loop_iterations=max_loop_iterations(family, driver_version),
         keeps_subnormals=family == "lavapipe" and _mesa_version(driver_version)[:1] == (22,),
         miscounts_partial_subgroups=_is_old_lavapipe(family, driver_version),
         loads_by_address=family == "lavapipe"
@@ -218,7 +218,7 @@ def float_controls(properties: Struct, features: Collection[str]) -> list[str]:
     return usable
 
 
-def max_loop_turns(family: str, driver_version: str) -> int | None:
+def max_loop_iterations(family: str, driver_version: str) -> int | None:
     """lavapipe used to guard against endless shaders by leaving their loops."""
     return _LAVAPIPE_LOOP_TURNS if _is_old_lavapipe(family, driver_version) else None
 

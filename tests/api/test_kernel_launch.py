@@ -137,7 +137,7 @@ def test_a_long_loop_is_right_or_an_error():
         sl.barrier()
         out[sl.local_id(0)] = result
 
-    limit, out = sk.default_device().target.max_loop_turns, np.zeros(4, np.int32)
+    limit, out = sk.default_device().target.max_loop_iterations, np.zeros(4, np.int32)
     for outer, inner in ((1, 100_000), (400, 250), (1, 60_000), (3, 5)):
         if limit and outer * inner > limit:
             with pytest.raises(sk.KernelError, match=f"{limit:,} turns") as caught:

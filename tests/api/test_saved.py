@@ -418,12 +418,12 @@ def test_understating_a_need_does_not_help(saved):
 
 @pytest.mark.parametrize("schedule", ["plain", "gpu", "software"])
 def test_a_driver_that_cuts_loops_refuses_only_long_ones(tmp_path, schedule):
-    cutting = MINIMAL._replace(max_loop_turns=65535)
+    cutting = MINIMAL._replace(max_loop_iterations=65535)
     summary = sk.jit(lambda x: (x.sum(), x @ x.T % 3.0), schedule=schedule)
     summary.compile(sk.ArraySpec((3, 10_001), "float32"), target=MINIMAL).save(tmp_path)
     assert 0 < read(tmp_path, cutting).needs.loop_turns < 65535
     with pytest.raises(sk.DeviceError, match=r"its loops may take .* turns, and the driver stops at 20"):
-        read(tmp_path, cutting._replace(max_loop_turns=20))
+        read(tmp_path, cutting._replace(max_loop_iterations=20))
 
 
 @pytest.mark.parametrize(
@@ -437,7 +437,7 @@ def test_a_driver_that_cuts_loops_refuses_only_long_ones(tmp_path, schedule):
 )
 def test_a_portable_program_with_the_librarys_kernels_loads_where_loops_are_cut(tmp_path, function):
     sk.jit(function).compile(sk.ArraySpec((30, 30), "float32"), target=MINIMAL).save(tmp_path)
-    assert 0 < read(tmp_path, MINIMAL._replace(max_loop_turns=65535)).needs.loop_turns < 65535
+    assert 0 < read(tmp_path, MINIMAL._replace(max_loop_iterations=65535)).needs.loop_turns < 65535
 
 
 @sk.kernel

@@ -88,7 +88,7 @@ def test_wrong_input_is_an_error(host, tmp_path):
 
 
 def test_a_module_that_guards_its_loops(host, tmp_path):
-    x, target = np.arange(5, dtype=np.float32), named_target("vulkan1.1")._replace(max_loop_turns=1)
+    x, target = np.arange(5, dtype=np.float32), named_target("vulkan1.1")._replace(max_loop_iterations=1)
     Jit(lambda x: x % 3.0, (), Options(guards_loops=True)).compile(x, target=target).save(tmp_path / "program")
     assert '"loop_guard": true' in (tmp_path / "program" / "manifest.json").read_text()
     assert host("program", x).stdout == "result0.bin\n"
@@ -133,7 +133,7 @@ def test_a_driver_that_would_cut_a_loop_is_refused(host, tmp_path):
     launch = sk.jit(lambda out, stop: counts_down(out, 10, stop, threads=1))
     launch.compile(sk.ArraySpec(1, "int32"), 0, target="vulkan1.1").save(tmp_path / "program")
     done = host("program", np.int32([0]), 13)
-    assert ("cut the program's loops short" in done.stderr) == bool(sk.default_device().target.max_loop_turns)
+    assert ("cut the program's loops short" in done.stderr) == bool(sk.default_device().target.max_loop_iterations)
 
 
 def test_pages_and_part_of_a_captured_array(host, tmp_path):

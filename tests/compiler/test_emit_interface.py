@@ -82,7 +82,7 @@ def test_only_debug_print_and_a_driver_that_cuts_loops_add_a_report():
         module = sk.kernel(debug=debug)(loops).compile(prints=prints, turns=turns, target=target)
         return "spvkit.report" in by_name(module)
 
-    cutting = NAMED["vulkan1.1"]._replace(max_loop_turns=1000)
+    cutting = NAMED["vulkan1.1"]._replace(max_loop_iterations=1000)
     assert not has_report()
     assert not has_report(cutting, turns=900)
     assert (

@@ -21,7 +21,7 @@ def stand_in():
     """lavapipe, described as the GPU wherever it can be, and with float32 as bad as Vulkan allows."""
     gpu, lavapipe = sk.default_device().target, next(each for each in sk.devices() if each.kind == "software")
     own = lavapipe.target
-    limits = [name for name in gpu._fields if name.startswith("max_") and name != "max_loop_turns"]
+    limits = [name for name in gpu._fields if name.startswith("max_") and name != "max_loop_iterations"]
     target = gpu._replace(
         **{name: min(getattr(gpu, name), getattr(own, name)) for name in limits},
         features=tuple(sorted({*gpu.features} & {*own.features})),

@@ -19,7 +19,7 @@ SETUPS = {
     "swiftshader": (_FULL._replace(kind="software", driver="swiftshader", subgroup_size=4), Options(), 4),
     "lavapipe": (_FULL._replace(kind="software", driver="lavapipe", subgroup_size=8), Options(), 8),
     "old lavapipe": (
-        _FULL._replace(kind="software", driver="lavapipe", subgroup_size=8, max_loop_turns=65535),
+        _FULL._replace(kind="software", driver="lavapipe", subgroup_size=8, max_loop_iterations=65535),
         Options(),
         8,
     ),

@@ -144,7 +144,7 @@ def test_a_loop_that_a_driver_cuts_short_is_an_error(load):
       }
       return %0#1 : i32
     }""")
-    if sk.default_device().target.max_loop_turns:
+    if sk.default_device().target.max_loop_iterations:
         with pytest.raises(sk.KernelError, match="cut short"):
             int(function(100_003))
     else:

@@ -86,7 +86,7 @@ def test_one_ctrl_c_ends_a_program_whose_kernel_never_does(run_script, meanwhile
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         signal.setitimer(signal.ITIMER_REAL, 0.1)
         # Where the driver cuts each loop short, there are enough of them to outlast the test.
-        forever(x, groups=(60_000, 100) if x.device.target.max_loop_turns else 1)
+        forever(x, groups=(60_000, 100) if x.device.target.max_loop_iterations else 1)
         {meanwhile}
     """)
     assert (status, output, errors.splitlines()[-1]) == (-2, "", "KeyboardInterrupt")

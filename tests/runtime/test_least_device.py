@@ -18,7 +18,7 @@ pytestmark = pytest.mark.device
 def least(open_device, monkeypatch):
     real = sk.default_device().target
     # Its faults stay, since the code still runs on it.
-    faults = {name: getattr(real, name) for name in ("max_loop_turns", "miscounts_partial_subgroups")}
+    faults = {name: getattr(real, name) for name in ("max_loop_iterations", "miscounts_partial_subgroups")}
     target = Target("the least device", kind="discrete", features=("robustBufferAccess",), **faults)
     device = open_device(kind="discrete", target=target, limits=Limits(1 << 30))
     build, dispatch, launches = Executable._build, device.context.dispatch, []

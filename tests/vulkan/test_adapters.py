@@ -5,7 +5,7 @@ import pytest
 from spvkit.base.errors import DeviceError
 from spvkit.base.target import Target
 from spvkit.vulkan import adapters as module
-from spvkit.vulkan.adapters import Adapter, adapters, choose, max_loop_turns
+from spvkit.vulkan.adapters import Adapter, adapters, choose, max_loop_iterations
 from spvkit.vulkan.binding import vk
 from spvkit.vulkan.context import Context
 from spvkit.vulkan.hardware import subgroups
@@ -49,12 +49,12 @@ def test_no_match_lists_the_devices(wanted):
     ],
 )
 def test_loop_limits(family, version, turns):
-    assert max_loop_turns(family, version) == turns
+    assert max_loop_iterations(family, version) == turns
 
 
 @pytest.mark.device
 def test_loops_run_as_long_as_the_target_says(bench):
-    turns = bench.context.target.max_loop_turns or 200_000
+    turns = bench.context.target.max_loop_iterations or 200_000
     assert bench.read(bench.count_turns(turns), 1) == [turns]
 
 

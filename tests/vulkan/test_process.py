@@ -49,7 +49,8 @@ def test_ctrl_c_ends_every_wait_and_the_process(run_script):
         bench = open_bench()
         spare = bench.array([0] * 4)
         # Where the driver cuts each loop short, there are enough of them to outlast the test.
-        target = bench.count_turns(1, mask=1, count=60_000, launches=100 if bench.context.target.max_loop_turns else 1)
+        launches = 100 if bench.context.target.max_loop_iterations else 1
+        target = bench.count_turns(1, mask=1, count=60_000, launches=launches)
 
         def launch_until_held_back():
             while True:

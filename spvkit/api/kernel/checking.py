@@ -12,7 +12,7 @@ from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, BadValueError, KernelError
 from spvkit.compiler.grid import Grid
 from spvkit.interpreter.checker import Checker
-from spvkit.interpreter.control import MAX_TURNS
+from spvkit.interpreter.control import MAX_ITERATIONS
 from spvkit.lang.kernel import BufferArgument
 from spvkit.runtime.storage import View
 from spvkit.tensor.layout import Layout, contiguous
@@ -30,7 +30,7 @@ def check_launch(
     threads: Grid,
     *,
     subgroup_size: int = 32,
-    max_turns: int = MAX_TURNS,
+    max_turns: int = MAX_ITERATIONS,
 ) -> dict[str, np.ndarray[Any, Any]]:
     """Each array as the launch would leave it, by its parameter's name."""
     if type(max_turns) is not int or max_turns < 0:

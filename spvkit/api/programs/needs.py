@@ -12,7 +12,7 @@ from spvkit.base.errors import DeviceError
 from spvkit.base.target import Target
 from spvkit.compiler.tensor.plan import Step
 from spvkit.runtime.storage import padded
-from spvkit.spirv.loops import UNBOUNDED, most_loop_turns
+from spvkit.spirv.loops import UNBOUNDED, most_loop_iterations
 from spvkit.spirv.requirements import feature_needs, offered_by, problems
 from spvkit.spirv.text import printable
 
@@ -88,7 +88,7 @@ def _loop_turns(module: Module, steps: Sequence[Step]) -> int:
             if member.scalar == "int32" and len(numbers) == len(steps):
                 pushed.setdefault(block.id, {})[position] = min(numbers), max(numbers)
     groups = max(max(step.groups) for step in steps)
-    return most_loop_turns(bytes(module), prod(_workgroup_size(module)), groups, pushed)
+    return most_loop_iterations(bytes(module), prod(_workgroup_size(module)), groups, pushed)
 
 
 def _workgroup_size(module: Module) -> tuple[int, ...]:
@@ -122,8 +122,8 @@ def _unmet(needs: Needs, target: Target) -> Iterator[str]:
         yield from (f"it needs the {kind} {name}" for name in wanted if name not in had)
     if needs.subgroup_size not in (None, target.subgroup_size):
         yield f"it needs subgroups of {needs.subgroup_size}, and the device's are {target.subgroup_size or 'not fixed'}"
-    if target.max_loop_turns is not None and needs.loop_turns > target.max_loop_turns:
-        yield f"its loops may take {needs.loop_turns:,} turns, and the driver stops at {target.max_loop_turns:,}"
+    if target.max_loop_iterations is not None and needs.loop_turns > target.max_loop_iterations:
+        yield f"its loops may take {needs.loop_turns:,} turns, and the driver stops at {target.max_loop_iterations:,}"
     yield from _past_limits(needs.limits, target)
 
 

@@ -111,7 +111,7 @@ class _Planner:
         # One binding is for scalars that overflow the push constants.
         bindings = max(self.target.max_storage_buffers - 1, _LEAST_BINDINGS)
         runs = fuse(
-            region, [*results, *written.values()], bindings, self._pages, self.target.max_loop_turns is not None
+            region, [*results, *written.values()], bindings, self._pages, self.target.max_loop_iterations is not None
         )
         buffers = BufferPlan(runs, list(given), results, written, [t for t, place in given.items() if place.lead])
         homes = dict(enumerate(given.values()))

@@ -44,7 +44,7 @@ def choose(count: int, target: Target, family: str, is_general: bool) -> Choice:
     if family == "plain" or is_general or count < _LEAST_FOR_PACKS:
         return variant(64, 1, 1)
     # SwiftShader takes as long to start a subgroup as to load several values. A loop must not hold one that counts.
-    counts = (1,) if target.max_loop_turns else (1, 16)
+    counts = (1,) if target.max_loop_iterations else (1, 16)
     has_turns = family == "software" and target.driver == "swiftshader" and count >= _LEAST_FOR_TURNS
     choice = variant(64, WIDE, counts[-1]) if has_turns else variant(256, WIDE, 1)
     return choice._replace(

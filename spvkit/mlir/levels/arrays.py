@@ -191,7 +191,7 @@ class ArrayLevel(ArrayMemory):
 
 def _cuts_loops() -> bool:
     target = tracing.current().target
-    return bool(target and target.max_loop_turns)
+    return bool(target and target.max_loop_iterations)
 
 
 def _is_not_static(problem: Exception) -> bool:
