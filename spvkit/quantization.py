@@ -29,7 +29,13 @@ _NAN_SCALE = 0xFF
 
 @fused("x")
 def quantize(x: Any, /, dtype: Any, *, axis: int = -1, block_size: int | None = 32) -> tuple[Array, Array]:
-    """The values as `dtype`, and their scales: float8_e8m0fnu for a float type, and float32 for an integer type."""
+    """`(values, scales)`: x as `dtype`, with one scale for each `block_size` neighbours along the axis.
+
+    x holds floats of up to 32 bits. The last block may be short, and `block_size=None` makes the axis one block. For a
+    float type a scale is float8_e8m0fnu: the greatest power of two not above the block's greatest magnitude, divided by
+    the type's greatest power of two. Elements round to nearest even and saturate. For int8 and int4 a scale is float32:
+    the greatest magnitude over 127 or 7. A block with a NaN or an infinity comes back as all NaN.
+    """
     x, dtype = tracing.traced(x), as_dtype(dtype)
     if dtype not in _TYPES:
         raise DTypeError(f"quantize cannot give {dtype}; it gives {', '.join(map(str, _TYPES))}")
@@ -46,7 +52,7 @@ def quantize(x: Any, /, dtype: Any, *, axis: int = -1, block_size: int | None = 
 
 @fused("values", "scales")
 def dequantize(values: Any, scales: Any, /, *, axis: int = -1, block_size: int | None = 32) -> Array:
-    """Each value times its block's scale, as float32."""
+    """Each value times its block's scale, as float32. Values are real and scales floats, of up to 32 bits."""
     values, scales = tracing.traced(values), tracing.traced(scales)
     values = unpack(values, axis=axis) if values.dtype is _PAIR else values
     if not (values.dtype.is_float or values.dtype.is_integer) or not scales.dtype.is_float:

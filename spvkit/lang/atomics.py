@@ -56,7 +56,8 @@ def _atomic(name: str, kind: str) -> Intrinsic:
         operand = assignable(context, value, dtype, f"this field of {window.description}")
         return update.call(context, [window.word(context), (), scalar_function(REGISTRY[kind]), operand], {})
 
-    atomic = Intrinsic(build, name)
+    stored = "value" if kind == "exchange" else f"{kind}(array[index], value)"
+    atomic = Intrinsic(build, name, f"Stores `{stored}` in `array[index]` atomically, and gives the old value.")
     return atomic
 
 

@@ -25,25 +25,33 @@ def _axis(context: Context, axis: Any) -> int:
     return int(axis)
 
 
-def _grid_id(kind: str) -> Intrinsic:
+def _grid_id(kind: str, doc: str) -> Intrinsic:
     return Intrinsic(
-        lambda context, axis=0: context.builder(parallel_ops.ID, kind=kind, axis=_axis(context, axis)), kind
+        lambda context, axis=0: context.builder(parallel_ops.ID, kind=kind, axis=_axis(context, axis)), kind, doc
     )
 
 
-def _subgroup_id(kind: str) -> Intrinsic:
-    return Intrinsic(lambda context: context.builder(parallel_ops.ID, kind=kind, axis=0), kind)
+def _subgroup_id(kind: str, doc: str) -> Intrinsic:
+    return Intrinsic(lambda context: context.builder(parallel_ops.ID, kind=kind, axis=0), kind, doc)
 
 
-global_id, local_id, group_id, num_groups = map(_grid_id, parallel_ops.GRID_IDS)
-subgroup_size, subgroup_lane, subgroup_id, num_subgroups = map(_subgroup_id, parallel_ops.SUBGROUP_IDS)
-bit_count, bit_reverse = scalar_function(ops.BIT_COUNT), scalar_function(ops.BIT_REVERSE)
+global_id = _grid_id("global_id", "This invocation's position in the grid, along axis 0, 1 or 2.")
+local_id = _grid_id("local_id", "This invocation's position in its workgroup.")
+group_id = _grid_id("group_id", "The workgroup's position in the grid.")
+num_groups = _grid_id("num_groups", "The number of workgroups along an axis.")
+subgroup_size = _subgroup_id("subgroup_size", "The number of lanes in a full subgroup, at most 128.")
+subgroup_lane = _subgroup_id("subgroup_lane", "This invocation's number in its subgroup.")
+subgroup_id = _subgroup_id("subgroup_id", "The subgroup's number in its workgroup. The device chooses its members.")
+num_subgroups = _subgroup_id("num_subgroups", "The number of subgroups in a workgroup.")
+bit_count = scalar_function(ops.BIT_COUNT, "The number of ones among all the bits of an integer's type.")
+bit_reverse = scalar_function(ops.BIT_REVERSE, "All the bits of an integer's type, in the opposite order.")
 dot, cross = Intrinsic(linear_algebra.dot), Intrinsic(linear_algebra.cross)
 norm, normalize = Intrinsic(linear_algebra.norm), Intrinsic(linear_algebra.normalize)
 
 
 @Intrinsic
 def workgroup_size(context: Context, axis: Any = 0) -> int:
+    """The workgroup's extent along an axis, known at compile time."""
     return context.workgroup_size[_axis(context, axis)]
 
 
@@ -58,13 +66,13 @@ def local_index(context: Context) -> Any:
 
 @Intrinsic
 def shared(context: Context, shape: Any, dtype: Any) -> DeviceArray:
-    """An array that the workgroup shares."""
+    """An array that the workgroup shares. It starts as zeros, and its shape is known at compile time."""
     return _users_array(context, "shared", shape, dtype)
 
 
 @Intrinsic
 def local(context: Context, shape: Any, dtype: Any) -> DeviceArray:
-    """An array of this invocation's own."""
+    """An array of this invocation's own. It starts as zeros, and its shape is known at compile time."""
     return _users_array(context, "local", shape, dtype)
 
 
@@ -112,11 +120,14 @@ def select(context: Context, condition: Any, a: Any, b: Any) -> Any:
 
 @Intrinsic
 def bitcast(context: Context, value: Any, dtype: Any) -> Any:
+    """The same bits, read as another type of the same width."""
     return broadcast(context, lambda x: context.builder(BITCAST, typed(context, x), to=kernel_dtype(dtype)), value)
 
 
 @Intrinsic
 def saturating_cast(context: Context, value: Any, dtype: Any) -> Any:
+    """A cast that gives the nearest finite value of `dtype` for a number past its range."""
+
     def saturated(x: Any) -> Any:
         if type(x) in (int, float):
             # With all its digits, so that it is rounded once.

@@ -96,8 +96,9 @@ class KernelObject:
 class Intrinsic(KernelObject):
     """A function of the kernel language, implemented by a Python function that takes the Context first."""
 
-    def __init__(self, implementation: Callable[..., Any], name: str | None = None) -> None:
+    def __init__(self, implementation: Callable[..., Any], name: str | None = None, doc: str | None = None) -> None:
         update_wrapper(self, implementation)
+        self.__doc__ = doc or implementation.__doc__
         self.implementation = implementation
         self.description = name or implementation.__name__
 

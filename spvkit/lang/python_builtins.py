@@ -31,13 +31,14 @@ def _elementwise(definition: OpDef, context: Context, *operands: Any) -> Any:
     return broadcast(context, partial(apply, context, definition), *operands)
 
 
-def scalar_function(definition: OpDef) -> Intrinsic:
+def scalar_function(definition: OpDef, doc: str = "") -> Intrinsic:
     def build(context: Context, *operands: Any) -> Any:
         if len(operands) != len(definition.operands):
             raise context.error(f"{definition.name} takes {len(definition.operands)} arguments, not {len(operands)}")
         return _elementwise(definition, context, *operands)
 
-    return Intrinsic(build, definition.name)
+    # As on NumPy's ufuncs, the docstring starts with the signature.
+    return Intrinsic(build, definition.name, f"{definition.name}({', '.join(definition.operands)})\n\n{doc}")
 
 
 def _length(context: Context, sized: Any) -> Any:

@@ -79,13 +79,15 @@ def subgroup_scan(context: Context, value: Any, op: Any = "add", *, exclusive: A
 
 
 def _reduction(op: str) -> Intrinsic:
-    return Intrinsic(lambda context, value: subgroup_reduce.call(context, [value, op], {}), f"subgroup_{op}")
+    doc = f'`subgroup_reduce(value, "{op}")`.'
+    return Intrinsic(lambda context, value: subgroup_reduce.call(context, [value, op], {}), f"subgroup_{op}", doc)
 
 
 def _vote(name: str, op: str) -> Intrinsic:
-    return Intrinsic(
-        lambda context, condition: subgroup_reduce.call(context, [cast(context, condition, dtypes.bool), op], {}), name
-    )
+    def build(context: Context, condition: Any) -> Any:
+        return subgroup_reduce.call(context, [cast(context, condition, dtypes.bool), op], {})
+
+    return Intrinsic(build, name, f"Whether the condition holds in {'every' if op == 'and' else 'any'} active lane.")
 
 
 subgroup_add, subgroup_min, subgroup_max = map(_reduction, ("add", "min", "max"))

@@ -23,6 +23,7 @@ def _shifted(x: Array, axis: int) -> Array:
 
 @on_floats
 def softmax(x: Any, /, axis: int = -1) -> Array:
+    """`exp(x) / sum(exp(x), axis)`."""
     if not x.ndim:
         return softmax(x[None], axis).reshape(())
     powers = sk.exp(_shifted(x, axis))
@@ -31,6 +32,7 @@ def softmax(x: Any, /, axis: int = -1) -> Array:
 
 @on_floats
 def log_softmax(x: Any, /, axis: int = -1) -> Array:
+    """`x - log(sum(exp(x), axis))`."""
     if not x.ndim:
         return log_softmax(x[None], axis).reshape(())
     shifted = _shifted(x, axis)
@@ -39,27 +41,31 @@ def log_softmax(x: Any, /, axis: int = -1) -> Array:
 
 @fused("x")
 def relu(x: Any, /) -> Array:
+    """`max(x, 0)`."""
     return sk.maximum(x, 0)
 
 
 @fused("x")
 def relu6(x: Any, /) -> Array:
+    """`clip(x, 0, 6)`."""
     return sk.clip(x, 0, 6)
 
 
 @fused("x", "min_val", "max_val")
 def hardtanh(x: Any, /, min_val: Any = -1.0, max_val: Any = 1.0) -> Array:
+    """`clip(x, min_val, max_val)`."""
     return sk.clip(x, min_val, max_val)
 
 
 @on_floats
 def leaky_relu(x: Any, /, negative_slope: float = 0.01) -> Array:
+    """`x if x > 0 else negative_slope * x`."""
     return sk.where(x > 0, x, x * negative_slope)
 
 
 @fused("x", "weight")
 def prelu(x: Any, /, weight: Any) -> Array:
-    """`weight` has one slope, or one for each channel."""
+    """`x if x > 0 else weight * x`. `weight` has one slope, or one for each channel."""
     x, weight = tracing.traced(x), tracing.traced(weight)
     if weight.size != 1 and x.ndim < 2:
         raise ShapeError(f"an input of shape {x.shape} has no channels, so weight must have one element")
@@ -68,11 +74,13 @@ def prelu(x: Any, /, weight: Any) -> Array:
 
 @on_floats
 def elu(x: Any, /, alpha: float = 1.0) -> Array:
+    """`x if x > 0 else alpha * (exp(x) - 1)`."""
     return sk.where(x > 0, x, alpha * sk.expm1(x))
 
 
 @on_floats
 def celu(x: Any, /, alpha: float = 1.0) -> Array:
+    """`x if x > 0 else alpha * (exp(x / alpha) - 1)`."""
     if isinstance(alpha, int | float) and alpha == 0:
         raise BadValueError("the alpha of celu cannot be 0")
     return sk.where(x > 0, x, alpha * sk.expm1(x / alpha))
@@ -80,46 +88,55 @@ def celu(x: Any, /, alpha: float = 1.0) -> Array:
 
 @on_floats
 def selu(x: Any, /) -> Array:
+    """`1.0507 * elu(x, alpha=1.6733)`, with both constants at full precision."""
     return _SELU_SCALE * elu(x, _SELU_ALPHA)
 
 
 @on_floats
 def sigmoid(x: Any, /) -> Array:
+    """`1 / (1 + exp(-x))`."""
     return 1 / (1 + sk.exp(-sk.asarray(x)))
 
 
 @on_floats
 def logsigmoid(x: Any, /) -> Array:
+    """`log(sigmoid(x))`."""
     return sk.negative(sk.logaddexp(-x, 0))
 
 
 @on_floats
 def hardsigmoid(x: Any, /) -> Array:
+    """`relu6(x + 3) / 6`."""
     return relu6(x + 3) / 6
 
 
 @on_floats
 def hardswish(x: Any, /) -> Array:
+    """`x * hardsigmoid(x)`."""
     return sk.multiply(x, hardsigmoid(x))
 
 
 @on_floats
 def silu(x: Any, /) -> Array:
+    """`x * sigmoid(x)`."""
     return sk.divide(x, 1 + sk.exp(-x))
 
 
 @on_floats
 def softplus(x: Any, /, beta: float = 1.0, threshold: float = 20.0) -> Array:
+    """`log(1 + exp(beta * x)) / beta`, or `x` where `beta * x > threshold`."""
     return sk.where(x * beta > threshold, x, sk.logaddexp(x * beta, 0) / beta)
 
 
 @on_floats
 def softsign(x: Any, /) -> Array:
+    """`x / (1 + abs(x))`."""
     return sk.divide(x, 1 + sk.abs(x))
 
 
 @on_floats
 def mish(x: Any, /) -> Array:
+    """`x * tanh(softplus(x))`."""
     return sk.multiply(x, sk.tanh(sk.logaddexp(x, 0)))
 
 
@@ -130,6 +147,10 @@ def tanh(x: Any, /) -> Array:
 
 @on_floats
 def gelu(x: Any, /, approximate: str = "none") -> Array:
+    """`x * (1 + erf(x / sqrt(2))) / 2`.
+
+    With `approximate="tanh"`, `tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))` stands for the `erf`.
+    """
     t = sk.asarray(x)
     if approximate == "tanh":
         # (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel for negative x.

@@ -128,7 +128,11 @@ def _conv(rank: int) -> Callable[..., Array]:
     def conv(
         x: Any, /, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
     ) -> Array:
-        """x is (N, C, ...) or (C, ...), and weight is (O, C / groups, ...)."""
+        """The cross-correlation of x, (N, C, ...) or (C, ...), with weight, (O, C / groups, ...), plus bias.
+
+        `stride`, `padding` and `dilation` are one integer, or one for each spatial axis. `padding` may also be "valid",
+        or "same" with a stride of 1.
+        """
         x, restore = batched(x, rank)
         stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
         if isinstance(padding, str):
@@ -152,7 +156,7 @@ def _conv_transpose(rank: int) -> Callable[..., Array]:
         groups: int = 1,
         dilation: Any = 1,
     ) -> Array:
-        """x is (N, C, ...) or (C, ...), and weight is (C, O / groups, ...)."""
+        """The transposed convolution of x, (N, C, ...) or (C, ...), with weight, (C, O / groups, ...), plus bias."""
         x, restore = batched(x, rank)
         stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
         extra = per_axis(output_padding, rank, "output_padding", 0)

@@ -14,7 +14,7 @@ from spvkit.nn.operands import result_type, widened
 
 @fused("x", "weight", "bias")
 def linear(x: Any, /, weight: Any, bias: Any = None) -> Array:
-    """x @ weight.T + bias."""
+    """`x @ weight.T + bias`."""
     dtype = result_type(x, weight, bias)
     x, weight = widened(x, dtype), widened(weight, dtype)
     if weight.ndim not in (1, 2) or x.shape[-1:] != weight.shape[-1:]:

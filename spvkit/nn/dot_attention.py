@@ -34,9 +34,13 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Array:
-    """softmax(query @ key.mT * scale + mask) @ value, without storing the scores.
+    """`softmax(query @ key.mT * scale + mask) @ value`, without storing the scores.
 
-    A mask of bool is true where a query may see a key; one of floats is added. A query that sees no key gives zeros.
+    `query`, `key` and `value` are (..., L, E), (..., S, E) and (..., S, F), and the leading axes broadcast. `attn_mask`
+    broadcasts to (..., L, S): one of bool is true where a query may see a key, and one of floats is added. With
+    `is_causal`, query i sees only the keys up to i, with or without a mask. A query that sees no key gives zeros.
+    `scale` defaults to `1 / sqrt(E)`. With `enable_gqa`, each head of the key and the value, on axis -3, serves a group
+    of the query's heads. `dropout_p` must be 0.
     """
     q, k, v = map(tracing.traced, (query, key, value))
     dtype, leading = real_result_type(q, k, v), _leading_axes(q, k, v, enable_gqa)

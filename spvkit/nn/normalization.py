@@ -39,7 +39,10 @@ def _over_last_axes(x: Any, normalized_shape: Any, weight: Any, bias: Any, eps: 
 def layer_norm(
     x: Any, /, normalized_shape: Any = None, weight: Any = None, bias: Any = None, eps: float = 1e-5
 ) -> Array:
-    """Over the last axes, whose lengths `normalized_shape` gives; by default over the last one."""
+    """`(x - mean) / sqrt(var + eps) * weight + bias`, over the last axes.
+
+    `normalized_shape` gives their lengths. The default is the last axis alone.
+    """
     return _layer_norm(x, weight, bias, normalized_shape, eps)
 
 
@@ -49,7 +52,10 @@ def _layer_norm(x: Any, weight: Any, bias: Any, normalized_shape: Any, eps: floa
 
 
 def rms_norm(x: Any, /, normalized_shape: Any = None, weight: Any = None, eps: float | None = None) -> Array:
-    """The default `eps` is that of the type in which the squares are summed."""
+    """`x / sqrt(mean(x**2) + eps) * weight`, over the last axes, as in `layer_norm`.
+
+    The default `eps` is 2⁻²³, or 2⁻⁵² for float64.
+    """
     return _rms_norm(x, weight, normalized_shape, eps)
 
 
@@ -68,7 +74,7 @@ def _with_channels(x: Any) -> Array:
 
 
 def group_norm(x: Any, /, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Array:
-    """Over each of `num_groups` runs of channels, for each sample."""
+    """`(x - mean) / sqrt(var + eps) * weight + bias`, over each of a sample's `num_groups` groups of channels."""
     return _group_norm(x, weight, bias, num_groups, eps)
 
 
@@ -93,7 +99,11 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Array:
-    """With `training`, it uses the batch's own statistics, and moves the running ones towards them in place."""
+    """`(x - running_mean) / sqrt(running_var + eps) * weight + bias`, for each channel.
+
+    With `training` it uses the batch's own statistics, and moves the running ones towards them by `momentum`, in place,
+    unless they are None.
+    """
     x, dtype = _with_channels(x), real_result_type(x, weight, bias)
     if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
         raise ArgumentError("give both running_mean and running_var; with training=True, both may be None")

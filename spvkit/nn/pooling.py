@@ -83,6 +83,10 @@ def _max_pool(rank: int) -> Callable[..., Any]:
         ceil_mode: bool = False,
         return_indices: bool = False,
     ) -> Any:
+        """The maximum of each window, which is NaN if the window has one. `stride` defaults to `kernel_size`.
+
+        `return_indices` adds the int32 position of each first maximum in its flattened channel.
+        """
         x, restore = batched(x, rank)
         sliding = _sliding(x, kernel_size, stride, padding, dilation, ceil_mode)
         results = tuple(map(restore, _greatest(x, lambda a, fill: windows(a, *sliding, fill), return_indices)))
@@ -102,6 +106,7 @@ def _avg_pool(rank: int) -> Callable[..., Array]:
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> Array:
+        """The mean of each window. `stride` defaults to `kernel_size`."""
         x, restore = batched(x, rank)
         dtype, sliding = float_type(result_type(x)), _sliding(x, kernel_size, stride, padding, 1, ceil_mode)
         if divisor_override == 0:
@@ -149,6 +154,7 @@ def _adaptive_windows(x: Array, output_size: Any, fill: Any) -> tuple[Array, Any
 
 def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
     def adaptive_max_pool(x: Any, /, output_size: Any, return_indices: bool = False) -> Any:
+        """`max_pool` with windows chosen to give `output_size`, in which None keeps an axis."""
         x, restore = batched(x, rank)
         results = _greatest(x, lambda a, fill: _adaptive_windows(a, output_size, fill)[0], return_indices)
         return tuple(map(restore, results)) if return_indices else restore(results[0])
@@ -158,6 +164,7 @@ def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
 
 def _adaptive_avg_pool(rank: int) -> Callable[..., Array]:
     def adaptive_avg_pool(x: Any, /, output_size: Any) -> Array:
+        """`avg_pool` with windows chosen to give `output_size`, in which None keeps an axis."""
         x, restore = batched(x, rank)
         dtype = float_type(result_type(x))
         patches, elements = _adaptive_windows(widened(x, dtype), output_size, 0)

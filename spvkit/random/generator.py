@@ -54,26 +54,32 @@ class Generator(Node):
         return self._words(size, 1)[..., 0]
 
     def random(self, size: Any = None, dtype: Any = None) -> Array:
+        """Floats in [0, 1), by default float32."""
         return self.uniform(size=size, dtype=dtype)
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None, dtype: Any = None) -> Array:
+        """Floats from `low` to `high`."""
         (low, high), dtype = as_operands(low, high), _float_type(dtype)
         return distributions.uniform(self._words(size, dtype.words, low, high), low, high, dtype)
 
     def standard_normal(self, size: Any = None, dtype: Any = None) -> Array:
+        """Normal floats of mean 0 and variance 1. In float32 they reach 5.77 standard deviations."""
         return self.normal(size=size, dtype=dtype)
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = None) -> Array:
+        """`loc + scale * standard_normal(size)`."""
         (loc, scale), dtype = as_operands(loc, scale), _float_type(dtype)
         require(scale >= 0, "a scale cannot be negative")
         return distributions.normal(self._words(size, 2 * dtype.words, loc, scale), loc, scale, dtype)
 
     def exponential(self, scale: Any = 1.0, size: Any = None, dtype: Any = None) -> Array:
+        """Exponentially distributed floats whose mean is `scale`."""
         (scale,), dtype = as_operands(scale), _float_type(dtype)
         require(scale >= 0, "a scale cannot be negative")
         return distributions.exponential(self._words(size, dtype.words, scale), scale, dtype)
 
     def integers(self, low: Any, high: Any = None, size: Any = None, dtype: Any = int, endpoint: bool = False) -> Array:
+        """Integers in [low, high), or in [0, low) with no `high`. Each one's probability is right to 1 part in 2³²."""
         low, high = as_operands(*((0, low) if high is None else (low, high)))
         dtype = as_dtype(dtype)
         if not (dtype.is_integer or dtype.is_bool) or any(sk.result_type(end).part.is_float for end in (low, high)):
@@ -89,13 +95,14 @@ class Generator(Node):
         return sk.arange(*as_shape(x), device=self.state.device)
 
     def permutation(self, x: Any, axis: int = 0) -> Array:
-        """Of `range(x)`, or of an array along an axis."""
+        """A shuffled `range(x)`, or a copy of an array that is shuffled along an axis."""
         population = self._population(x)
         words = self._words(sk.size(population, axis), 2)
         # Keys of 64 bits, since a tie keeps two elements in their order.
         return sk.take(population, sk.argsort(sk.astype(words[:, 0], dtypes.uint64) << 32 | words[:, 1]), axis=axis)
 
     def shuffle(self, x: Array, axis: int = 0) -> None:
+        """Permutes an array in place, along an axis."""
         if not isinstance(x, Array | np.ndarray):
             raise ArgumentError(f"shuffle writes an array, not a {type(x).__name__}; use permutation")
         x[...] = self.permutation(x, axis)

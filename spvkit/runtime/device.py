@@ -43,6 +43,7 @@ class Device:
             return self._opened
 
     def synchronize(self) -> None:
+        """Waits until the device has finished its work, and raises a kernel's fault if there was one."""
         self.context.synchronize()
         self.collect_reports()
 

@@ -23,24 +23,39 @@ def _stored(tensor: Any, function: str) -> Stored:
 
 
 def pack(values: Any, levels: Sequence[Any], shape: Any, format: Any, *, device: Any = None) -> SparseTensor:
-    """A tensor that shares these arrays: the values, and each level's positions and coordinates in level order."""
+    """A tensor that shares these arrays: the values, and each level's positions and coordinates in level order.
+
+    Host arrays are uploaded, and level arrays become int32. Values are flat, or have an axis for each dense level at
+    the bottom, as SciPy's blocks do. COO may leave out `[0, count]` if no array has spare room. Positions that do not
+    start at 0, decrease or pass an array's end, and coordinates outside the shape, raise ValueError.
+    """
     return SparseTensor(packing.pack(values, levels, shape, format, device))
 
 
 def unpack(
     t: SparseTensor, *, out_values: Any = None, out_levels: Sequence[Any] | None = None
 ) -> tuple[Any, tuple[Any, ...], Any, tuple[Any, ...]]:
-    """The values, the level arrays, and the used length of each. They are the tensor's own, or the buffers given."""
+    """`(values, levels, value_count, level_counts)`: the tensor's own arrays, and the used length of each.
+
+    With `out_values` or `out_levels`, the used parts are copied to the start of those buffers, which are returned. Each
+    must have its array's type, and room for the used part.
+    """
     return packing.unpack(_stored(t, "unpack"), out_values, out_levels)
 
 
 def from_scipy(m: Any, format: Any = None, *, blocks: Any = None, device: Any = None) -> SparseTensor:
-    """A copy of a SciPy sparse array or matrix, sorted and with duplicates summed."""
+    """A copy of a SciPy sparse array or matrix, sorted and with duplicates summed.
+
+    By default CSR, CSC, COO and BSR keep their format, and other matrices become CSR.
+    """
     return SparseTensor(scipy_formats.from_scipy(m, format, blocks, device))
 
 
 def from_dense(x: Any, format: Any = None, *, blocks: Any = None, capacity: int | None = None) -> SparseTensor:
-    """The elements that are not zero. Under jit there is room for `capacity` of them, by default for all."""
+    """The elements that are not zero: by default as CSR, or as CSF for another rank.
+
+    Under jit there is room for `capacity` of them, by default for all.
+    """
     scipy_formats.refuse_scipy(x)
     x = sk.asarray(x)
     if capacity is not None and (capacity := as_integer(capacity, "the capacity")) < 0:

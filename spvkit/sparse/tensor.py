@@ -97,10 +97,15 @@ class SparseTensor(Node):
         return SparseTensor(conversion.converted(self._stored, as_format(format, self.shape, blocks)))
 
     def to_dense(self) -> Array:
+        """A dense array, in which duplicate entries are summed."""
         return products.to_dense(self._stored)
 
     def to_scipy(self, *, matrix: bool = False) -> Any:
-        """A SciPy sparse array, or with `matrix` a sparse matrix."""
+        """A SciPy sparse array, or with `matrix` a sparse matrix.
+
+        A matrix format that SciPy lacks becomes CSR or CSC if its first level is dense, and otherwise COO; transposed
+        BSR becomes BSR. A type that SciPy lacks is widened.
+        """
         return scipy_formats.to_scipy(self._stored, matrix)
 
     def map(self, function: Callable[[Array], Any]) -> SparseTensor:
@@ -117,6 +122,7 @@ class SparseTensor(Node):
         return SparseTensor(replace(self._stored, values=values))
 
     def astype(self, dtype: Any) -> SparseTensor:
+        """Casts the stored values, once duplicates are summed."""
         return self.map(lambda values: sk.astype(values, dtype))
 
     def conj(self) -> SparseTensor:

@@ -96,6 +96,7 @@ class Array(ArrayMethods, View):
         return Array(self.storage, self.dtype, layout)
 
     def to_device(self, device: Any, /, *, stream: None = None) -> Array:
+        """The array on that device, copied through the host if it is on another."""
         if stream is not None:
             raise BadValueError("a device has one queue, so there is no stream to choose")
         if trace := active_trace():

@@ -73,6 +73,7 @@ class ArrayMethods:
     def astype(
         self, dtype: Any, order: str = "K", casting: str = "unsafe", *, copy: bool = True, saturate: bool = False
     ) -> Array:
+        """See `spvkit.astype`."""
         _require_row_major(order.replace("K", "C"))
         own, wanted = sk.result_type(self), as_dtype(dtype)
         if casting != "unsafe" and not np.can_cast(own.dtype, wanted.dtype, cast(Any, casting)):

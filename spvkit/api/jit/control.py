@@ -25,7 +25,10 @@ from spvkit.tensor.trace import active_trace
 
 
 def cond(predicate: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], /, *operands: Any) -> Any:
-    """`true_fn(*operands)` or `false_fn(*operands)`. Under jit both are traced, and must give alike arrays."""
+    """`true_fn(*operands)` if the predicate holds, else `false_fn(*operands)`.
+
+    Under jit both are traced, and must give the same nesting, shapes and types.
+    """
     _require_functions("cond", true_fn, false_fn)
     _require_predicate(predicate, "the predicate of cond")
     trace = active_trace()

@@ -30,6 +30,7 @@ class Module:
 
     @classmethod
     def load(cls, path: AnyPath) -> Module:
+        """The module in a file. Another kind of file, such as GLSL, is named in the error."""
         data = read_file(path)
         with naming(str(path)):
             module = cls(data)

@@ -49,14 +49,14 @@ def _map(definition: OpDef, *operands: Any) -> Array:
     return tracing.map_elements(definition, operands, [dtype] * len(operands), result.element)
 
 
-def _named(body: Callable[..., Array], name: str) -> Callable[..., Array]:
+def _named(body: Callable[..., Array], name: str, doc: str | None = None) -> Callable[..., Array]:
     body.__name__ = body.__qualname__ = name
-    body.__doc__ = f"NumPy's {name}, for each element."
+    body.__doc__ = doc or f"NumPy's {name}, for each element."
     return body
 
 
-def _unary(name: str) -> Callable[[Any], Array]:
-    return fused("x")(_named(lambda x, /: _map(REGISTRY[name], x), name))
+def _unary(name: str, doc: str | None = None) -> Callable[[Any], Array]:
+    return fused("x")(_named(lambda x, /: _map(REGISTRY[name], x), name, doc))
 
 
 def _binary(name: str) -> Callable[[Any, Any], Array]:
@@ -116,7 +116,7 @@ bitwise_invert = _unary("bitwise_invert")
 ceil = _unary("ceil")
 cos = _unary("cos")
 cosh = _unary("cosh")
-erf = _unary("erf")
+erf = _unary("erf", "The error function of each element.")
 exp = _unary("exp")
 expm1 = _unary("expm1")
 floor = _unary("floor")
@@ -128,7 +128,7 @@ log10 = _unary("log10")
 log1p = _unary("log1p")
 log2 = _unary("log2")
 negative = _unary("negative")
-rsqrt = _unary("rsqrt")
+rsqrt = _unary("rsqrt", "`1 / sqrt(x)`, for each element.")
 sign = _unary("sign")
 signbit = _unary("signbit")
 sin = _unary("sin")
