@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 from spvkit import lang as sl
 from spvkit.api.kernel.kernel import kernel
 from spvkit.base.dtypes import DType, float16, float32, uint32
-from spvkit.compiler.tensor.scheduling import family_for
 from spvkit.kernels.notation import Function, Memory, Scalar
 from spvkit.kernels.schedules.choice import ceil_divide, largest_workgroup
 from spvkit.kernels.schedules.matmul_cooperative import PADDING
+from spvkit.kernels.schedules.registry import family_for
 from spvkit.lang.library import matrices
 from spvkit.nn.online_softmax import masked
 from spvkit.tensor.trace import active_trace

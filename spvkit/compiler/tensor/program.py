@@ -18,12 +18,12 @@ from spvkit.compiler.tensor.packing import pack_operands
 from spvkit.compiler.tensor.plan import Branch, Flow, Input, Loop, Plan, Scalar
 from spvkit.compiler.tensor.regions import localize, separated
 from spvkit.compiler.tensor.scalar_code import Place
-from spvkit.compiler.tensor.scheduling import family_for
 from spvkit.compiler.tensor.steps import Kernel, Steps, Tuner
 from spvkit.ir.control_ops import IF, WHILE
 from spvkit.ir.core import Function, Op, Region, Value
 from spvkit.ir.types import TensorType
 from spvkit.ir.verifier import verify
+from spvkit.kernels.schedules.registry import family_for
 from spvkit.tensor.opaque_ops import history, outer_tensors, truth_of
 from spvkit.tensor.primitives import tensor_of
 

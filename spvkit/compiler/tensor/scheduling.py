@@ -5,7 +5,6 @@ from __future__ import annotations
 from math import prod
 from typing import Any, TypeAlias
 
-from spvkit.base.errors import BadValueError
 from spvkit.base.target import Target
 from spvkit.compiler.tensor import gpu_patterns
 from spvkit.compiler.tensor.blocking import block_hooks, block_shape
@@ -33,16 +32,9 @@ from spvkit.kernels.schedules.choice import Choice, MatmulShape
 from spvkit.tensor.indexed_ops import SCAN
 from spvkit.tensor.primitives import tensor_of, viewed_tensor
 
-_FAMILIES = "software", "gpu", "plain"
 _DIVISION_CODE = 10
 """A division by a push constant compiles as slowly as this many other ops."""
 _Scheduled: TypeAlias = tuple[Choice, dict[str, Any]]
-
-
-def family_for(target: Target, wanted: str | None) -> str:
-    if wanted is not None and wanted not in _FAMILIES:
-        raise BadValueError(f"unknown schedule {wanted!r}; choose from {', '.join(_FAMILIES)}")
-    return wanted or ("software" if target.kind == "software" else "gpu")
 
 
 def schedule(code: ScalarCode, target: Target, family: str) -> _Scheduled:

@@ -21,7 +21,7 @@ from spvkit.compiler.tensor.launched import Launched
 from spvkit.compiler.tensor.plan import Input, Plan, Scalar, Step
 from spvkit.compiler.tensor.recipe import Recipe
 from spvkit.compiler.tensor.scalar_code import Place, ScalarCode
-from spvkit.compiler.tensor.scheduling import family_for, schedule
+from spvkit.compiler.tensor.scheduling import schedule
 from spvkit.compiler.tensor.traits import DEAR
 from spvkit.ir.affine import variable
 from spvkit.ir.builder import Builder
@@ -31,6 +31,7 @@ from spvkit.ir.scalar_ops import FLOAT_FUNCTIONS, POW
 from spvkit.ir.types import MemoryType, TensorType
 from spvkit.kernels.report_layout import THREADS, Site
 from spvkit.kernels.schedules.choice import Choice
+from spvkit.kernels.schedules.registry import family_for
 from spvkit.tensor.indexed_ops import SCAN, SCATTER
 from spvkit.tensor.layout import contiguous
 from spvkit.tensor.primitives import CONTRACT, MAP, REDUCE, VIEW, tensor_of
