@@ -69,6 +69,8 @@ LAUNCH_REPORTING = OpDef(
 """The same for a kernel that may print or fail, and so runs even if its results are unused."""
 ITEM = OpDef("tensor.item", ("truth",), _item_rule, effect=Effect.READ)
 """The condition of an `if` or a `while`. It is all that the host reads while a function runs."""
+TARGET_HAS = OpDef("tensor.target_has", (), lambda *_: (tensor_type(dtypes.bool, ()),), {"field": str})
+"""Whether a field of the Target is set. It is only ever the condition of an `if`, of which compiling keeps one arm."""
 
 LAUNCHES = (LAUNCH, LAUNCH_REPORTING)
 OPAQUE = (*LAUNCHES, IF, WHILE)

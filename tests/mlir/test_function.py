@@ -11,6 +11,9 @@ from mlir_oracle import PROGRAMS, opt
 
 import spvkit as sk
 from spvkit import mlir
+from spvkit.base.target import NAMED
+from spvkit.compiler.options import Options
+from spvkit.compiler.tensor.program import plan_program
 
 device = pytest.mark.device
 
@@ -270,3 +273,18 @@ def test_the_manual_has_the_table_of_ops():
     assert runpy.run_path(str(root / "tools/mlir_ops"))["table"]() in (root / "docs/mlir.md").read_text(
         encoding="utf-8"
     )
+
+
+def test_a_loop_of_unknown_length_is_in_pieces_only_for_a_driver_that_cuts_loops(load):
+    lowered = load("""func.func @f(%n: i32, %x: f32) -> f32 {
+      %0 = arith.constant 0 : i32
+      %1 = arith.constant 1 : i32
+      %r = scf.for %i = %0 to %n step %1 iter_args(%a = %x) -> f32 : i32 {
+        %b = arith.addf %a, %x : f32
+        scf.yield %b : f32
+      }
+      return %r : f32
+    }""").lower()
+    for limit in (None, 65535):
+        plan, _ = plan_program(lowered, {}, NAMED["vulkan1.1"]._replace(max_loop_iterations=limit), Options())
+        assert (plan.flow is None) == (limit is None)

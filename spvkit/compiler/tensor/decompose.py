@@ -10,14 +10,17 @@ from collections.abc import Sequence
 from math import prod
 
 from spvkit.base import dtypes
+from spvkit.base.target import Target
 from spvkit.compiler.tensor.narrowing import narrow_integers
 from spvkit.compiler.tensor.sorting import lower_sort
 from spvkit.ir.builder import Builder
+from spvkit.ir.control_ops import IF
 from spvkit.ir.core import Function, Op, Value, constant
 from spvkit.ir.rewriter import Rewriter
 from spvkit.kernels.schedules.matmul_tiles import depth_slices
 from spvkit.tensor.indexed_ops import GATHER, SCAN, SORT
 from spvkit.tensor.layout import Layout, contiguous, strided
+from spvkit.tensor.opaque_ops import TARGET_HAS, truth_of
 from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, SPLAT, VIEW, layout_of, tensor_of, view
 
 MAX_ROW = 4096
@@ -34,18 +37,20 @@ _MANY_ROWS = 1024
 """Enough to keep a device busy with one row for each invocation."""
 
 
-def decompose(function: Function, busy_groups: int = 0) -> Function:
+def decompose(function: Function, busy_groups: int = 0, target: Target | None = None) -> Function:
     """Integers are narrowed last, since the sum of a chunk may fit 32 bits where the whole does not."""
-    return narrow_integers(_Decompose(busy_groups).function(function))
+    return narrow_integers(_Decompose(busy_groups, target).function(function))
 
 
 class _Decompose(Rewriter):
-    def __init__(self, busy_groups: int) -> None:
+    def __init__(self, busy_groups: int, target: Target | None) -> None:
         """`busy_groups` is for GPUs, which a contraction with fewer workgroups would leave partly idle."""
         super().__init__()
-        self.busy_groups = busy_groups
+        self.busy_groups, self.target = busy_groups, target
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        if op.definition is IF and (test := truth_of(op.operands[0]).op) and test.definition is TARGET_HAS:
+            return self.inline(op.regions[0 if getattr(self.target, test.attributes["field"]) else 1], [])
         if op.definition is REDUCE and not op.attributes["chunk"]:
             return [_reduce(self.builder, operands[0], op.attributes["combine"])]
         if op.definition is CONTRACT:

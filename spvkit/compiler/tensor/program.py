@@ -39,7 +39,7 @@ def plan_program(
     `alignments` is for the parameters that do not start their binding: a number that divides the distance.
     """
     family = family_for(target, options.schedule)
-    function = simplify(decompose(function, target.busy_groups if family == "gpu" else 0))
+    function = simplify(decompose(function, target.busy_groups if family == "gpu" else 0, target))
     if family == "software" and target.loads_by_address:
         function = pack_operands(function, target, options.dynamic_sizes)
     localize(function.body)

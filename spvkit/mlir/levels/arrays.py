@@ -24,6 +24,7 @@ from spvkit.mlir.levels.level import Arm, Level, Step, Turn, Update
 from spvkit.mlir.levels.scalar_level import TRUE, Values
 from spvkit.mlir.levels.segments import kernel_segments
 from spvkit.mlir.levels.views import NotStatic, Store, View
+from spvkit.tensor.opaque_ops import TARGET_HAS
 
 MAX_TURNS = 30_000
 """For one invocation. Mesa 22 stops at 65,535, and library code has loops of its own."""
@@ -81,8 +82,12 @@ class ArrayLevel(ArrayMemory):
     def loop(self, count: Index, carried: Values, body: Turn, is_parallel: bool = False) -> Values:
         if highest(count) <= 0 or count == 1:
             return body(self, 0, carried) if count == 1 else carried
+
+        def whole(level: Level) -> Values:
+            return level.loop(count, carried, body, is_parallel)
+
         try:
-            kernel = self._kernel(lambda level: level.loop(count, carried, body, is_parallel))
+            kernel = self._kernel(whole)
         except (NotStatic, Refusal) as problem:
             if not _is_not_static(problem) or not isinstance(count, int) or count > MAX_UNROLLED:
                 raise
@@ -92,11 +97,19 @@ class ArrayLevel(ArrayMemory):
         per_turn = 1 + sum(loop.turns(is_shared=False) for loop in own.inner)
         is_wasteful = kernel.invocations < _FEW_INVOCATIONS or kernel.turns > MAX_TURNS
         has_parallel_work = per_turn > MAX_TURNS or any(loop.turn for loop in own.walk())
+
+        def in_pieces(_: Level) -> Values:
+            return self._in_pieces(count, max(MAX_TURNS // per_turn, 2), carried, body, kernel.written)
+
         try:
             if is_wasteful and per_turn >= _WORTH_A_DISPATCH and has_parallel_work:
                 return self._step_through(count, carried, body, kernel.written)
-            if own.lanes == 1 and (kernel.turns > MAX_TURNS or (own.most == inf and _cuts_loops())):
-                return self._in_pieces(count, max(MAX_TURNS // per_turn, 2), carried, body, kernel.written)
+            if own.lanes == 1 and kernel.turns > MAX_TURNS:
+                return in_pieces(self)
+            if own.lanes == 1 and own.most == inf:
+                # Pieces make the host wait for the device, so they are only for a driver that cuts loops short.
+                cuts_loops = tracing.wrap(tracing.apply(TARGET_HAS, field="max_loop_iterations"))
+                return self._branch_on_host(cuts_loops, in_pieces, lambda _: self._kernel(whole).launch(), kernel)
         except (NotStatic, Refusal) as problem:
             if not _is_not_static(problem):
                 raise
@@ -143,6 +156,10 @@ class ArrayLevel(ArrayMemory):
         gives_memrefs = any(map(is_memref, kernel.results_like))
         if gives_memrefs or (not _has_much_parallel_work(kernel) and kernel.turns <= MAX_TURNS):
             return kernel.launch()
+        return self._branch_on_host(condition, then, otherwise, kernel)
+
+    def _branch_on_host(self, condition: Any, then: Arm, otherwise: Arm, kernel: Kernel) -> Values:
+        """The kernel is not launched. It tells what the arms write and give."""
         stores, like = kernel.written, kernel.results_like
 
         def traced(arm: Arm) -> Callable[[], list[Array | None]]:
@@ -187,11 +204,6 @@ class ArrayLevel(ArrayMemory):
         for store, array in zip(stores, arrays[len(like) :], strict=True):
             store.array[...] = array
         return self._values(arrays, like)
-
-
-def _cuts_loops() -> bool:
-    target = tracing.current().target
-    return bool(target and target.max_loop_iterations)
 
 
 def _is_not_static(problem: Exception) -> bool:

@@ -10,7 +10,6 @@ import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
 from spvkit.api.kernel.traced_launch import launch
-from spvkit.base.target import NAMED
 from spvkit.ir import core
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.control_ops import IF
@@ -28,7 +27,8 @@ from spvkit.tensor.primitives import SPLAT
 
 _WORKGROUP_SIZE = 64
 _SCRATCH_ELEMENTS = 1 << 23
-_SHARED_WORDS = NAMED["vulkan1.1"].max_shared_bytes // 4
+_SHARED_WORDS = 4096
+"""The shared memory that Vulkan guarantees to a workgroup."""
 
 
 class Kernel:
