@@ -59,21 +59,24 @@ class Index(NamedTuple):
 
     def divmod(self, divisor: int) -> tuple[Index, Index]:
         """The floor quotient and the remainder by a positive number."""
-        whole, rest = self._split(divisor)
+        whole, rest = self.split(divisor)
         if rest.high < divisor:
             return whole, rest
         # (step * coarse + fine) // divisor is coarse // (divisor / step) when fine stays below step.
         for step in sorted({gcd(factor, divisor) for _, factor in rest.terms} - {1}, reverse=True):
-            coarse, fine = rest._split(step)
+            coarse, fine = rest.split(step)
             if fine.high < step:
                 quotient, remainder = coarse.divmod(divisor // step)
                 return whole.plus(quotient), remainder.times(step).plus(fine)
         return whole.plus(_quotient(rest, divisor)), _remainder(rest, divisor)
 
-    def _split(self, divisor: int) -> tuple[Index, Index]:
-        """`whole` and `rest` such that self = divisor * whole + rest, and rest's least value is in [0, divisor)."""
+    def split(self, divisor: int, carry: int | None = None) -> tuple[Index, Index]:
+        """`whole` and `rest` such that self = divisor * whole + rest.
+
+        `carry` is the offset of `whole`. By default it puts the least value of `rest` in [0, divisor).
+        """
         rest = Index(tuple(term for term in self.terms if term[1] % divisor), self.offset)
-        carry = rest.low // divisor
+        carry = rest.low // divisor if carry is None else carry
         whole = Index(tuple((atom, factor // divisor) for atom, factor in self.terms if not factor % divisor), carry)
         return whole, rest.shifted(-carry * divisor)
 

@@ -18,8 +18,8 @@ from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
 from spvkit.mlir.ir import Refusal, Type, Value
-from spvkit.mlir.levels.array_memory import as_array, as_tensor
-from spvkit.mlir.levels.scalar_level import wrapped
+from spvkit.mlir.levels.arrays import as_array, as_tensor
+from spvkit.mlir.levels.level import wrapped
 from spvkit.mlir.levels.views import Store, require_same, whole
 from spvkit.tensor.layout import contiguous
 from spvkit.tensor.primitives import tensor_of

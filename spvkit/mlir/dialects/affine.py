@@ -6,17 +6,15 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
-from spvkit.mlir.dialects.affine_maps import applied
 from spvkit.mlir.dialects.control import either, parallel, sequential
 from spvkit.mlir.dialects.memrefs import COMBINERS, store
 from spvkit.mlir.dialects.registry import translates
 from spvkit.mlir.dialects.scalars import combined, identity
 from spvkit.mlir.dialects.shapes import mixed
-from spvkit.mlir.dialects.transfers import load_vector, store_vector
+from spvkit.mlir.dialects.vectors import load_vector, store_vector
 from spvkit.mlir.ir import Op, split
-from spvkit.mlir.levels.indices import Index, flattened, maximum, minimum, unflattened
-from spvkit.mlir.levels.level import Level
-from spvkit.mlir.levels.scalar_level import Values
+from spvkit.mlir.levels.indices import Index, applied, flattened, maximum, minimum, unflattened
+from spvkit.mlir.levels.level import Level, Values
 from spvkit.mlir.levels.views import View
 
 

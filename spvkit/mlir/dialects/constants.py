@@ -11,8 +11,7 @@ from spvkit.ir.core import Constant, constant
 from spvkit.mlir.attributes import Space
 from spvkit.mlir.dialects.registry import translates
 from spvkit.mlir.ir import Op, Refusal
-from spvkit.mlir.levels.level import Level
-from spvkit.mlir.levels.scalar_level import wrapped
+from spvkit.mlir.levels.level import Level, wrapped
 from spvkit.mlir.levels.views import Store, View, whole
 
 

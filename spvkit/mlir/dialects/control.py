@@ -14,12 +14,10 @@ from spvkit.mlir.dialects.scalars import signed, unsigned
 from spvkit.mlir.dialects.shapes import mixed
 from spvkit.mlir.dialects.tensors import insert_slice
 from spvkit.mlir.ir import Block, Op, Refusal, split
-from spvkit.mlir.levels.array_memory import ArrayMemory, NeedsKernel, as_array
+from spvkit.mlir.levels.arrays import ArrayLevel, NeedsKernel, as_array
 from spvkit.mlir.levels.indices import Index, ceiling_divide, flattened, highest, product
-from spvkit.mlir.levels.kernel import is_scalar
-from spvkit.mlir.levels.level import Level
-from spvkit.mlir.levels.scalar_level import FALSE, Values
-from spvkit.mlir.levels.views import Sizes, is_static
+from spvkit.mlir.levels.level import FALSE, Level, Values
+from spvkit.mlir.levels.views import Sizes, is_scalar, is_static
 
 Combiner = tuple[str, Callable[[Level, Any, Any], Any]]
 """The name of the op that it applies, if it is only one, and the function."""
@@ -86,7 +84,7 @@ def count_of(start: Index, stop: Index, step: Index) -> Index:
 
 def sequential(level: Level, body: Block, start: Index, stop: Index, step: Index, carried: Values) -> list[Any]:
     count = count_of(start, stop, step)
-    return list(level.loop(count, carried, lambda at, turn, values: at.run(body, [start + turn * step, *values])))
+    return list(level.loop(count, carried, lambda at, index, values: at.run(body, [start + index * step, *values])))
 
 
 @translates("scf.for", "unsignedCmp")
@@ -98,16 +96,16 @@ def _for(level: Level, op: Op, start: Any, stop: Any, step: Any, *carried: Any) 
     last = level("subtract", unsigned(level, level("subtract", stop, start)), 1)
     count = level("select", runs, level("add", level("floor_divide", last, unsigned(level, step)), 1), 0)
 
-    def turn(at: Level, turn: Index, values: Values) -> Values:
+    def iterate(at: Level, index: Index, values: Values) -> Values:
         return at.run(
-            op.region, [at("add", start, at("multiply", at.cast(at.scalar(turn), step.dtype), step)), *values]
+            op.region, [at("add", start, at("multiply", at.cast(at.scalar(index), step.dtype), step)), *values]
         )
 
-    return list(level.loop(level.index(level("saturating_cast", count, to=dtypes.int64)), carried, turn))
+    return list(level.loop(level.index(level("saturating_cast", count, to=dtypes.int64)), carried, iterate))
 
 
-def _counters(starts: Sequence[Index], turns: Sequence[Index], steps: Sequence[Index]) -> list[Index]:
-    return [start + turn * step for start, turn, step in zip(starts, turns, steps, strict=True)]
+def _counters(starts: Sequence[Index], indices: Sequence[Index], steps: Sequence[Index]) -> list[Index]:
+    return [start + index * step for start, index, step in zip(starts, indices, steps, strict=True)]
 
 
 def parallel(
@@ -117,18 +115,18 @@ def parallel(
     starts, _, steps = bounds
     counts = tuple(count_of(*axis) for axis in zip(*bounds, strict=True))
 
-    def in_order(at: Level, turns: Sequence[Index], totals: Values) -> Values:
-        terms = at.run(body, _counters(starts, turns, steps))
+    def in_order(at: Level, indices: Sequence[Index], totals: Values) -> Values:
+        terms = at.run(body, _counters(starts, indices, steps))
         return [combine(at, total, term) for (_, combine), total, term in zip(combiners, totals, terms, strict=True)]
 
-    has_grid = isinstance(level, ArrayMemory) and is_static(counts) and min(map(highest, counts), default=0) > 0
+    has_grid = isinstance(level, ArrayLevel) and is_static(counts) and min(map(highest, counts), default=0) > 0
     if not first or not has_grid or not all(map(is_scalar, first)):
         return level.nest(counts, first, in_order, is_parallel=not first)
     stores = [level.allocate((product(counts),), level.scalar(value).dtype) for value in first]
 
-    def keep(at: Level, turns: Sequence[Index], nothing: Values) -> Values:
-        for store, term in zip(stores, at.run(body, _counters(starts, turns, steps)), strict=True):
-            at.write(store, [flattened(turns, counts)], term)
+    def keep(at: Level, indices: Sequence[Index], nothing: Values) -> Values:
+        for store, term in zip(stores, at.run(body, _counters(starts, indices, steps)), strict=True):
+            at.write(store, [flattened(indices, counts)], term)
         return nothing
 
     level.nest(counts, [], keep, is_parallel=True)
@@ -137,9 +135,9 @@ def parallel(
 
 def _total(level: Level, combiner: Combiner, first: Any, terms: Any) -> Any:
     name, combine = combiner
-    assert isinstance(level, ArrayMemory)
+    assert isinstance(level, ArrayLevel)
     try:
-        with level.spread(()):
+        with level.vectorized(()):
             total = reduced(level, name, lambda a, b: level.scalar(combine(level, a, b)), terms.store.array, [0])
     except NeedsKernel:
         return level.loop(terms.shape[0], [first], lambda at, i, old: [combine(at, old[0], at.load(terms, [i]))])[0]
@@ -160,20 +158,20 @@ def _parallel(level: Level, op: Op, starts: Any, stops: Any, steps: Any, first: 
 
 @translates("scf.forall", "staticLowerBound staticUpperBound staticStep mapping", is_grouped=True)
 def _forall(level: Level, op: Op, starts: Any, stops: Any, steps: Any, shared: Values) -> list[Any]:
-    """A mapping only says where the turns should run."""
+    """A mapping only says where the iterations should run."""
     names = "staticLowerBound", "staticUpperBound", "staticStep"
     bounds = [mixed(op[name], group) for name, group in zip(names, (starts, stops, steps), strict=True)]
     body, end = op.region, op.region.end
     inserts = end.regions[0].ops if end and end.regions and end.regions[0] else []
 
-    def turn(at: Level, turns: Sequence[Index], values: Values) -> Values:
-        at.run(body, [*_counters(bounds[0], turns, bounds[2]), *values])
-        results = dict(zip(body.arguments[len(turns) :], values, strict=True))
+    def iterate(at: Level, indices: Sequence[Index], values: Values) -> Values:
+        at.run(body, [*_counters(bounds[0], indices, bounds[2]), *values])
+        results = dict(zip(body.arguments[len(indices) :], values, strict=True))
         for insert in inserts:
             source, _, *place = split(at.values(insert.operands), insert.segments)
             results[insert.operands[1]] = insert_slice(at, insert, source, [results[insert.operands[1]]], *place)
         return list(results.values())
 
     return list(
-        level.nest(tuple(count_of(*axis) for axis in zip(*bounds, strict=True)), shared, turn, is_parallel=True)
+        level.nest(tuple(count_of(*axis) for axis in zip(*bounds, strict=True)), shared, iterate, is_parallel=True)
     )

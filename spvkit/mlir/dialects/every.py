@@ -10,8 +10,6 @@ from spvkit.mlir.dialects import (  # noqa: F401
     memrefs,
     shapes,
     tensors,
-    transfers,
-    vector_reductions,
     vectors,
 )
 from spvkit.mlir.dialects.registry import TRANSLATIONS

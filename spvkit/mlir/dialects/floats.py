@@ -10,8 +10,7 @@ from spvkit.ir.core import constant
 from spvkit.mlir.attributes import FastMath, Rounding
 from spvkit.mlir.dialects.scalars import allows, cut_to, elementwise, floats, signed
 from spvkit.mlir.ir import Op
-from spvkit.mlir.levels.level import Level
-from spvkit.mlir.levels.scalar_level import FALSE, TRUE
+from spvkit.mlir.levels.level import FALSE, TRUE, Level
 
 _SAME = "acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf exp expm1 floor isfinite isinf isnan log"
 _SAME += " log10 log1p log2 rsqrt sin sinh sqrt tan tanh trunc"

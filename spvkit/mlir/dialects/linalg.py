@@ -10,10 +10,8 @@ from spvkit.mlir.dialects.registry import translates
 from spvkit.mlir.dialects.structured import Structured
 from spvkit.mlir.ir import Op, Refusal, scalar_type
 from spvkit.mlir.levels.indices import Index
-from spvkit.mlir.levels.kernel import is_memref
-from spvkit.mlir.levels.level import Level
-from spvkit.mlir.levels.scalar_level import Values
-from spvkit.mlir.levels.views import Shaped
+from spvkit.mlir.levels.level import Level, Values
+from spvkit.mlir.levels.views import Shaped, is_memref
 from spvkit.mlir.named_ops import NAMED, Body
 
 _WINDOWED = [name for name in NAMED if "conv" in name or "pooling" in name]

@@ -11,7 +11,7 @@ from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
 from spvkit.ir.core import constant
 from spvkit.mlir.dialects.scalars import signed
-from spvkit.mlir.levels.array_memory import as_array
+from spvkit.mlir.levels.arrays import as_array
 from spvkit.mlir.levels.level import Level
 from spvkit.tensor.primitives import SPLAT
 

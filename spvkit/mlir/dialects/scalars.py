@@ -12,10 +12,8 @@ from spvkit.mlir.attributes import FastMath
 from spvkit.mlir.dialects.registry import translates
 from spvkit.mlir.ir import Op, Refusal, Type
 from spvkit.mlir.levels.indices import Index
-from spvkit.mlir.levels.kernel import is_memref
-from spvkit.mlir.levels.level import Level
-from spvkit.mlir.levels.scalar_level import wrapped
-from spvkit.mlir.levels.views import Formula, View, chosen, require_same
+from spvkit.mlir.levels.level import Level, wrapped
+from spvkit.mlir.levels.views import Formula, View, chosen, is_memref, require_same
 
 _Meaning = TypeVar("_Meaning", bound=Callable[..., Any])
 MEANINGS: dict[str, Callable[..., Any]] = {}

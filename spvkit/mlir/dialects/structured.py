@@ -9,16 +9,13 @@ from typing import Any
 
 from spvkit.base.errors import ShapeError
 from spvkit.mlir.attributes import AffineMap
-from spvkit.mlir.dialects.affine_maps import applied
 from spvkit.mlir.dialects.reductions import COMMUTATIVE, PRODUCTS, SUMS, contracted, is_zeros, reduced
 from spvkit.mlir.dialects.scalars import MEANINGS
 from spvkit.mlir.ir import Block, Op, Refusal
-from spvkit.mlir.levels.array_memory import ArrayMemory, NeedsKernel, as_array
-from spvkit.mlir.levels.indices import Index, Symbol, span
-from spvkit.mlir.levels.kernel import is_memref, is_scalar
-from spvkit.mlir.levels.level import Level
-from spvkit.mlir.levels.scalar_level import Values
-from spvkit.mlir.levels.views import Sizes, is_static, static
+from spvkit.mlir.levels.arrays import ArrayLevel, NeedsKernel, as_array
+from spvkit.mlir.levels.indices import Index, Symbol, applied, span
+from spvkit.mlir.levels.level import Level, Values
+from spvkit.mlir.levels.views import Sizes, is_memref, is_scalar, is_static, static
 
 
 @dataclass
@@ -29,7 +26,7 @@ class Structured:
     inputs: Values
     outputs: Values
     ordered: Sequence[int] = ()
-    """Loops that are declared not to be parallel. Through memrefs that overlap, a turn may read an earlier one's."""
+    """Loops declared not to be parallel. Through memrefs that overlap, an iteration may read an earlier one's."""
 
     def run(self, level: Level) -> list[Any]:
         """Gives the outputs, each as a view."""
@@ -113,11 +110,11 @@ class Structured:
         return combiners if len(combiners) == len(self.outputs) else None
 
     def _as_arrays(self, level: Level) -> bool:
-        if not isinstance(level, ArrayMemory) or not (combiners := self._combiners()):
+        if not isinstance(level, ArrayLevel) or not (combiners := self._combiners()):
             return False
         terms = Block(self.body.arguments, [op for op in self.body.body if op not in combiners])
         try:
-            with level.spread(self.shape) as point:
+            with level.vectorized(self.shape) as point:
                 self._evaluate(level, point, old := self._old(level, point), terms)
                 pairs = zip(combiners, self.body.arguments[len(self.inputs) :], old, strict=True)
                 self._write(level, point, [self._combined(level, *pair) for pair in pairs])

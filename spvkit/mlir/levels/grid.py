@@ -1,6 +1,6 @@
 """Chooses which loops of a kernel become its grid.
 
-A loop at any depth may, if each of its turns has its own part of every store that the kernel writes. Each element is
+A loop at any depth may, if each iteration has its own part of every store that the kernel writes. Each element is
 then touched by one invocation, in the order that the program gives.
 """
 
@@ -17,11 +17,11 @@ from spvkit.ir.control_ops import FOR, IF
 from spvkit.ir.core import Op, Region, Value, constant
 from spvkit.ir.memory_ops import ALLOCATE
 from spvkit.ir.rewriter import Rewriter
-from spvkit.mlir.levels.indices import Index, Symbol, flattened, linear, span, terms
+from spvkit.mlir.levels.indices import Index, Symbol, flattened, span, terms
 from spvkit.mlir.levels.views import Store
 
 MAX_INVOCATIONS = 1 << 21
-_UNKNOWN_TURNS = 16
+_UNKNOWN_ITERATIONS = 16
 """A guess for a loop whose count has no bound."""
 _LANES_FOR_UNKNOWN = 4096
 
@@ -29,24 +29,24 @@ _LANES_FOR_UNKNOWN = 4096
 @dataclass(eq=False)
 class Loop:
     most: float
-    turn: Symbol | None = None
-    """None if values flow from one turn to the next, which rules out the grid."""
+    counter: Symbol | None = None
+    """None if values flow from one iteration to the next, which rules out the grid."""
     is_parallel: bool = False
-    """Whether the program promises that its turns are independent."""
+    """Whether the program promises that its iterations are independent."""
     op: Op | None = None
     inner: list[Loop] = field(default_factory=list)
     lanes: int = 1
-    """How many invocations share its turns."""
+    """How many invocations share its iterations."""
 
     def walk(self) -> Iterator[Loop]:
         for loop in self.inner:
             yield loop
             yield from loop.walk()
 
-    def turns(self, is_shared: bool = True) -> int:
+    def iterations(self, is_shared: bool = True) -> int:
         """About how many an invocation makes, with those of the loops inside."""
-        own = ceil((_UNKNOWN_TURNS if self.most == inf else self.most) / (self.lanes if is_shared else 1))
-        return own * (1 + sum(loop.turns(is_shared) for loop in self.inner))
+        own = ceil((_UNKNOWN_ITERATIONS if self.most == inf else self.most) / (self.lanes if is_shared else 1))
+        return own * (1 + sum(loop.iterations(is_shared) for loop in self.inner))
 
 
 class Access(NamedTuple):
@@ -59,7 +59,7 @@ class Written(NamedTuple):
     accesses: Sequence[Access]
     """Reads too."""
     made_in: tuple[Loop, ...]
-    """The loops around its allocation, each turn of which has a new one."""
+    """The loops around its allocation, each iteration of which has a new one."""
 
 
 def choose_grid(root: Loop, written: dict[Store, Written], uniform: set[Symbol], budget: int) -> list[Loop]:
@@ -67,42 +67,42 @@ def choose_grid(root: Loop, written: dict[Store, Written], uniform: set[Symbol],
     chosen: list[Loop] = []
     for loop in root.walk():
         shared = [store.accesses for store in written.values() if loop not in store.made_in]
-        if not loop.turn or not shared or any(loop not in access.loops for group in shared for access in group):
+        if not loop.counter or not shared or any(loop not in access.loops for group in shared for access in group):
             continue
         around = shared[0][0].loops[: shared[0][0].loops.index(loop)]
         is_promised = loop.is_parallel and all(outer in chosen for outer in around)
-        if not is_promised and not all(_is_partitioned(group, loop.turn, uniform) for group in shared):
+        if not is_promised and not all(_is_partitioned(group, loop.counter, uniform) for group in shared):
             continue
-        before = root.turns()
-        wanted = loop.most if loop.most < inf else _UNKNOWN_TURNS if chosen else _LANES_FOR_UNKNOWN
+        before = root.iterations()
+        wanted = loop.most if loop.most < inf else _UNKNOWN_ITERATIONS if chosen else _LANES_FOR_UNKNOWN
         loop.lanes = max(min(int(wanted), budget // prod(outer.lanes for outer in chosen)), 1)
         # Every lane repeats the work that is beside the loop.
-        if loop.most < inf and (root.turns() - 64) * loop.lanes > 4 * before:
+        if loop.most < inf and (root.iterations() - 64) * loop.lanes > 4 * before:
             loop.lanes = 1
             continue
         chosen.append(loop)
-        uniform = uniform | {loop.turn}
+        uniform = uniform | {loop.counter}
     return chosen
 
 
-def _is_partitioned(accesses: Sequence[Access], turn: Symbol, uniform: set[Symbol]) -> bool:
+def _is_partitioned(accesses: Sequence[Access], counter: Symbol, uniform: set[Symbol]) -> bool:
     has_one_frame = len({access.frame for access in accesses}) == 1
     rows = [a.coordinates if has_one_frame else [flattened(a.coordinates, a.frame)] for a in accesses]
-    return any(_are_apart(set(column), turn, uniform) for column in zip(*rows, strict=True))
+    return any(_are_apart(set(column), counter, uniform) for column in zip(*rows, strict=True))
 
 
-def _are_apart(indices: set[Index], turn: Symbol, uniform: set[Symbol]) -> bool:
-    """Whether all are one multiple of the turn, plus one uniform part, plus a rest that is narrower than a step."""
+def _are_apart(indices: set[Index], counter: Symbol, uniform: set[Symbol]) -> bool:
+    """Whether all are one multiple of the counter, plus one uniform part, plus a rest that is narrower than a step."""
     starts, ends = set[Index](), list[float]()
     for index in indices:
-        start = linear({s: factor for s, factor in terms(index).items() if s is turn or s.leaves <= uniform}, 0)
+        start = sum(s.index * factor for s, factor in terms(index).items() if s is counter or s.leaves <= uniform)
         starts.add(start)
         ends += span(index - start)
-    return len(starts) == 1 and max(ends) - min(ends) < abs(terms(starts.pop()).get(turn, 0))
+    return len(starts) == 1 and max(ends) - min(ends) < abs(terms(starts.pop()).get(counter, 0))
 
 
 class OntoGrid(Rewriter):
-    """Gives each invocation its own turns of the chosen loops, and its own part of each shared array."""
+    """Gives each invocation its own iterations of the chosen loops, and its own part of each shared array."""
 
     def __init__(self, chosen: Sequence[Loop], invocation: Value, workgroup_size: int) -> None:
         super().__init__()

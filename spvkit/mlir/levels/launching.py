@@ -17,11 +17,9 @@ from spvkit.ir.core import Constant, Function, Region
 from spvkit.mlir.ir import Op, Refusal
 from spvkit.mlir.levels.grid import MAX_INVOCATIONS, OntoGrid, Written, choose_grid
 from spvkit.mlir.levels.indices import Linear, leaves
-from spvkit.mlir.levels.kernel import KernelLevel, is_memref, is_scalar
-from spvkit.mlir.levels.kernel_memory import Overwritten
-from spvkit.mlir.levels.level import Arm, Level
-from spvkit.mlir.levels.scalar_level import Values
-from spvkit.mlir.levels.views import NotStatic, Store, View
+from spvkit.mlir.levels.kernel import KernelLevel, Overwritten
+from spvkit.mlir.levels.level import Arm, Level, Values
+from spvkit.mlir.levels.views import NotStatic, Store, View, is_memref, is_scalar
 from spvkit.tensor.opaque_ops import KernelCode
 from spvkit.tensor.primitives import SPLAT
 
@@ -56,7 +54,7 @@ class Kernel:
         part = max((size for _, _, size in level.scratch.values()), default=1)
         self._grid = choose_grid(level.root, written, uniform, min(MAX_INVOCATIONS, _SCRATCH_ELEMENTS // part))
         self.invocations = prod(loop.lanes for loop in self._grid)
-        self.turns = level.root.turns()
+        self.iterations = level.root.iterations()
 
     @property
     def written(self) -> list[Store]:

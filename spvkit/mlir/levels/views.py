@@ -143,6 +143,14 @@ class Formula:
 Shaped: TypeAlias = View | Formula
 
 
+def is_scalar(value: Any) -> bool:
+    return value is not None and not isinstance(value, View | Formula)
+
+
+def is_memref(value: Any) -> bool:
+    return isinstance(value, View) and value.store.is_memref
+
+
 def whole(store: Store, shape: Sequence[Index]) -> View:
     """The frame has room for the most that the sizes can be."""
     return View(store, room_for(shape), tuple(shape), (0,) * len(shape), tuple((a, 1) for a in range(len(shape))))

@@ -15,7 +15,7 @@ from spvkit.mlir.dialects.every import TRANSLATIONS
 from spvkit.mlir.dialects.registry import unsupported
 from spvkit.mlir.ir import Block, Op, Refusal, Value, blaming
 from spvkit.mlir.named_ops import generalize
-from spvkit.mlir.reading import formats, loop_formats  # noqa: F401 (they declare syntax)
+from spvkit.mlir.reading import formats  # noqa: F401 (it declares syntax)
 from spvkit.mlir.reading.draft import SYNTAX
 from spvkit.mlir.reading.literals import from_bytes, plain, type_of
 from spvkit.mlir.reading.parser import Reader, xdsl_syntax
