@@ -17,17 +17,17 @@ import numpy as np
 import spvkit as sk
 from spvkit import lang as sl
 
-WIDTH, HEIGHT, TURNS = 768, 576, 100
+WIDTH, HEIGHT, ITERATIONS = 768, 576, 100
 LEFT, TOP, STEP = -2.25, -1.125, 1 / 256
 
 
 @sl.func
 def escape_time(real, imaginary, limit):
     x, y = 0.0, 0.0
-    for turn in range(limit):
+    for iteration in range(limit):
         x, y = x * x - y * y + real, 2 * x * y + imaginary
         if x * x + y * y > 4:
-            return turn
+            return iteration
     return limit
 
 
@@ -42,14 +42,14 @@ def draw_in_numpy():
     rows, columns = np.indices((HEIGHT, WIDTH))
     c = (LEFT + columns * STEP + 1j * (TOP + rows * STEP)).astype(np.complex64)
     z, times = np.zeros_like(c), np.zeros(c.shape, np.int32)
-    for _ in range(TURNS):
+    for _ in range(ITERATIONS):
         z = np.where(abs(z) > 2, z, z * z + c)
         times += abs(z) <= 2
     return times
 
 
 def png(times):
-    glow = np.where(times < TURNS, np.sqrt(times / TURNS), 0)
+    glow = np.where(times < ITERATIONS, np.sqrt(times / ITERATIONS), 0)
     pixels = (255 * glow[..., None] ** np.array([1.0, 1.6, 0.5])).astype(np.uint8)
     lines = b"".join(b"\0" + row.tobytes() for row in pixels)
     chunks = b"IHDR" + struct.pack(">IIBBBBB", WIDTH, HEIGHT, 8, 2, 0, 0, 0), b"IDAT" + zlib.compress(lines), b"IEND"
@@ -64,7 +64,7 @@ def main():
     times = sk.empty((HEIGHT, WIDTH), sk.int32)
 
     def run():
-        draw(times, TURNS, threads=(WIDTH, HEIGHT))
+        draw(times, ITERATIONS, threads=(WIDTH, HEIGHT))
         return np.asarray(times)
 
     # Near the set's edge the last bit of a rounding decides when a point escapes, so a few pixels may differ.

@@ -19,14 +19,14 @@ def pagerank(incoming, tolerance):
     pages, outgoing = incoming.shape[0], incoming.sum(axis=0)
     shares = incoming / sk.maximum(outgoing, 1)
 
-    def turn(state):
+    def iteration(state):
         ranks, _ = state
         # A page without links passes its rank to all.
         stranded = sk.sum(sk.where(outgoing == 0, ranks, 0))
         following = DAMPING * (shares @ ranks + stranded / pages) + (1 - DAMPING) / pages
         return following, sk.sum(abs(following - ranks))
 
-    return sk.while_loop(lambda state: state[1] > tolerance, turn, (sk.full(pages, 1 / pages), 1.0))[0]
+    return sk.while_loop(lambda state: state[1] > tolerance, iteration, (sk.full(pages, 1 / pages), 1.0))[0]
 
 
 def solved_on_host(sources, targets):

@@ -3,7 +3,7 @@
 With one output an invocation, every multiplication needs two loads from a buffer. If a workgroup first copies a tile
 of each matrix to shared memory, each element loaded serves a whole row or column of the workgroup.
 
-That pays on a GPU. On a software driver shared memory is no faster than a buffer and barriers are dear, so the plain
+That pays on a GPU. On a software driver shared memory is no faster than a buffer and barriers are slow, so the plain
 kernel may win. `a @ b` chooses a schedule to suit the device; all three are timed here.
 """
 

@@ -51,20 +51,20 @@ def launches(scale: float) -> tuple[str, str]:
 
 
 def threads(scale: float) -> tuple[str, str]:
-    turns, shared = max(int(2000 * scale), 1), sk.zeros(4, sk.int32)
+    iterations, shared = max(int(2000 * scale), 1), sk.zeros(4, sk.int32)
 
     def work(amount: int) -> bool:
         x = sk.zeros(4, sk.int32)
-        for turn in range(1, turns + 1):
+        for iteration in range(1, iterations + 1):
             x = x + amount
             add_to(shared, 1, groups=1)
-            if turn % 50 == 0 and int(x[0]) != turn * amount:
+            if iteration % 50 == 0 and int(x[0]) != iteration * amount:
                 return False
         return True
 
     with ThreadPoolExecutor(WORKERS) as pool:
-        require(all(pool.map(work, range(WORKERS))) and int(shared[0]) == WORKERS * turns, "threads")
-    return f"{WORKERS} threads on one device", f"{2 * WORKERS * turns:,} launches, half of them on one array"
+        require(all(pool.map(work, range(WORKERS))) and int(shared[0]) == WORKERS * iterations, "threads")
+    return f"{WORKERS} threads on one device", f"{2 * WORKERS * iterations:,} launches, half of them on one array"
 
 
 def live_arrays(scale: float) -> tuple[str, str]:

@@ -54,13 +54,13 @@ class Target(NamedTuple):
     max_binding_bytes: int = 1 << 27
     binding_alignment: int = 256
     max_loop_iterations: int | None = None
-    """Set on a driver that silently leaves an invocation's loops after this many turns in all."""
+    """Set on a driver that silently leaves an invocation's loops after this many iterations in all."""
     keeps_subnormals: bool = False
     """Set on a driver that is known to keep them in float64 without being asked."""
     miscounts_partial_subgroups: bool = False
     """Set on a driver whose subgroup ids are wrong unless the workgroup's first axis is whole subgroups."""
     cooperative_matrices: tuple[tuple[str, tuple[int, int, int]], ...] = ()
-    """By the factors' type: the rows, columns and depth of a product that a subgroup can add to 32-bit sums."""
+    """By the factors' type: the rows, columns and depth of a product that a subgroup accumulates in 32 bits."""
     loads_by_address: bool = False
     """Set on a driver that reads far faster through device addresses, which only spvkit's own runtime passes."""
     rounds_as_ieee: bool = False

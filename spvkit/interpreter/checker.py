@@ -10,10 +10,9 @@ import numpy as np
 
 from spvkit.base.errors import Error, KernelError
 from spvkit.base.location import Location
-from spvkit.interpreter.control import MAX_ITERATIONS
 from spvkit.interpreter.frames import Frame
 from spvkit.interpreter.invocations import Array
-from spvkit.interpreter.machine import Machine, index_pairs
+from spvkit.interpreter.machine import MAX_ITERATIONS, Machine, index_pairs
 from spvkit.interpreter.memory import Access, Memory, Pointer
 from spvkit.interpreter.races import History, Kind, Race, Stamps
 from spvkit.ir.control_ops import IF
@@ -43,12 +42,12 @@ class Checker(Machine):
         kernel: Function,
         groups: tuple[int, ...],
         subgroup_size: int = 32,
-        max_turns: int = MAX_ITERATIONS,
+        max_iterations: int = MAX_ITERATIONS,
         threads: tuple[int, ...] = (),
     ) -> None:
         """The invocations past `threads` only pad workgroups, and may have bad indices and false assertions."""
         self._threads = () if kernel.attributes.get("checks_padding") else threads
-        super().__init__(kernel, groups, subgroup_size, max_turns)
+        super().__init__(kernel, groups, subgroup_size, max_iterations)
         self._accesses = [op for op in kernel.body.walk() if op.definition in (*ACCESSES, *MATRIX_OPS)]
         self._sites = {op: site for site, op in enumerate(self._accesses, 1)}
         self._stamps = Stamps(self.invocations, len(self._sites))
@@ -147,14 +146,14 @@ class Checker(Machine):
         if not len(numbers):
             return
         places = _memory_places(access.pointer, access.places)
-        spread = len(places) // len(numbers)
+        per_lane = len(places) // len(numbers)
         if history := self._histories.get(memory):
             stamps = self._clocks[numbers - self.batch.start] + self._sites[op]
-            if race := history.record(kind, places, stamps.repeat(spread) if spread > 1 else stamps):
-                raise self._race(op, access.frame, kind, race._replace(lane=race.lane // spread))
+            if race := history.record(kind, places, stamps.repeat(per_lane) if per_lane > 1 else stamps):
+                raise self._race(op, access.frame, kind, race._replace(lane=race.lane // per_lane))
         if (written := self._written.get(memory)) is not None:
             if kind != "write" and op.attributes.get("kind") != "exchange" and np.count_nonzero(~written[places]):
-                lane = int(written[places].argmin()) // spread
+                lane = int(written[places].argmin()) // per_lane
                 what = f"{_VERBS[kind]} {_element(op, access.frame, lane)}, which has not been written"
                 raise self.fault(op, numbers[lane], what)
             written[places] = True

@@ -49,5 +49,5 @@ def _while_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence
 
 IF = OpDef("if", ("condition",), _if_rule, regions=("then", "else"), effect=Effect.NESTED)
 FOR = OpDef("for", ("count", "*carried"), _for_rule, regions=("body",), effect=Effect.NESTED)
-"""The body takes the turn, from 0 to count - 1, and the carried values. The results are their last values."""
+"""The body takes the counter, from 0 to count - 1, and the carried values. The results are their last values."""
 WHILE = OpDef("while", ("*carried",), _while_rule, regions=("test", "body"), effect=Effect.NESTED)

@@ -20,9 +20,11 @@ def _matrix(use: str, attributes: Attributes) -> MatrixType:
     return matrix_type(attributes["dtype"], attributes["rows"], attributes["columns"], use)
 
 
-def _sums(type: Type) -> MatrixType:
-    if not (isinstance(type, PointerType) and isinstance(type.pointee, MatrixType) and type.pointee.use == "sums"):
-        raise IllFormed("needs a pointer to a matrix of sums")
+def _accumulator(type: Type) -> MatrixType:
+    if not (
+        isinstance(type, PointerType) and isinstance(type.pointee, MatrixType) and type.pointee.use == "accumulator"
+    ):
+        raise IllFormed("needs a pointer to an accumulator matrix")
     return type.pointee
 
 
@@ -33,7 +35,7 @@ def _place(memory: Type, address: Type, element: DType) -> None:
 
 
 def _zeros_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
-    return (pointer_type("local", _matrix("sums", attributes)),)
+    return (pointer_type("local", _matrix("accumulator", attributes)),)
 
 
 def _load_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
@@ -43,22 +45,27 @@ def _load_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[
 
 
 def _multiply_add_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
-    sums, a, b = _sums(types[0]), types[1], types[2]
+    accumulator, a, b = _accumulator(types[0]), types[1], types[2]
     depth = a.columns if isinstance(a, MatrixType) else 0
-    factors = matrix_type(a.element, sums.rows, depth, "a"), matrix_type(a.element, depth, sums.columns, "b")
-    require((a, b) == factors and a.element.accumulator is sums.element, f"cannot add {a} times {b} to {sums}")
+    factors = (
+        matrix_type(a.element, accumulator.rows, depth, "a"),
+        matrix_type(a.element, depth, accumulator.columns, "b"),
+    )
+    require(
+        (a, b) == factors and a.element.accumulator is accumulator.element, f"cannot add {a} times {b} to {accumulator}"
+    )
     return ()
 
 
 def _store_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
-    _place(types[0], types[1], _sums(types[2]).element)
+    _place(types[0], types[1], _accumulator(types[2]).element)
     return ()
 
 
 _SHAPE = {"dtype": DType, "rows": int, "columns": int}
 
 MATRIX_ZEROS = OpDef("matrix_zeros", (), _zeros_rule, _SHAPE, effect=Effect.READ)
-"""A new variable for sums."""
+"""A new accumulator."""
 MATRIX_LOAD = OpDef(
     "matrix_load",
     ("memory", "address"),
@@ -67,7 +74,9 @@ MATRIX_LOAD = OpDef(
     effect=Effect.READ,
 )
 """A factor whose rows, or columns, are packed into words, from the low bits up."""
-MATRIX_MULTIPLY_ADD = OpDef("matrix_multiply_add", ("sums", "a", "b"), _multiply_add_rule, effect=Effect.WRITE)
-MATRIX_STORE = OpDef("matrix_store", ("memory", "address", "sums"), _store_rule, {"stride": int}, effect=Effect.WRITE)
+MATRIX_MULTIPLY_ADD = OpDef("matrix_multiply_add", ("accumulator", "a", "b"), _multiply_add_rule, effect=Effect.WRITE)
+MATRIX_STORE = OpDef(
+    "matrix_store", ("memory", "address", "accumulator"), _store_rule, {"stride": int}, effect=Effect.WRITE
+)
 
 MATRIX_OPS = (MATRIX_ZEROS, MATRIX_LOAD, MATRIX_MULTIPLY_ADD, MATRIX_STORE)

@@ -28,7 +28,7 @@ class VectorType:
         return f"vector<{self.element}, {self.width}>"
 
 
-MATRIX_USES = ("a", "b", "sums")
+MATRIX_USES = ("a", "b", "accumulator")
 
 
 @dataclass(frozen=True, eq=False)

@@ -92,15 +92,15 @@ def halvings(z: Scalar) -> Scalar:
 def excess(needed: Scalar, a: Long, scaled_a: Long, z: Long, n: Scalar, precision: Precision) -> tuple[Scalar, Long]:
     """The sign and size of 2**n (exp(-a) + exp(-z) - 1), in units of 1 / `precision.scale`. The sum must be near 0.
 
-    `a` is under 0.75, `scaled_a` is a * 2**(n - 1), and `z` is only z's fraction. Unless `needed`, it takes no turn.
+    `a` is under 0.75, `scaled_a` is a * 2**(n - 1), and `z` is only z's fraction. It loops only if `needed`.
     """
     zero = tuple([uint32(0)] * precision.words)
     rest = _subtract((*z, *zero[len(z) :]), _times_word(precision.ln2, uint32(n))[1:])
     coefficient = tuple([uint32(word) for word in precision.last_coefficient])
-    # By Horner's rule, `of_a` becomes (1 - exp(-a)) / a and `of_z` exp(-rest). In the last turn, a's factor is scaled.
+    # By Horner's rule, `of_a` becomes (1 - exp(-a)) / a and `of_z` exp(-rest). The last factor of a is scaled.
     of_a, of_z = coefficient, coefficient
-    for turn in range(sl.select(needed, precision.terms, 0)):
-        power = precision.terms - turn
+    for iteration in range(sl.select(needed, precision.terms, 0)):
+        power = precision.terms - iteration
         coefficient = _times_word(coefficient, uint32(power))[1:]
         of_z = _subtract(coefficient, _times_fraction(of_z, rest))
         product = _times_fraction(of_a, _choose(power == 1, scaled_a, a))

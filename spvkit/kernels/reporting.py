@@ -7,7 +7,7 @@ from spvkit.base.dtypes import int32, uint32
 from spvkit.kernels import report_layout as layout
 from spvkit.kernels.notation import Memory, Scalar
 
-_CANARY_TURNS = 3
+_CANARY_ITERATIONS = 3
 
 
 @sl.func
@@ -46,8 +46,8 @@ def print_line(report: Memory, width: Scalar, height: Scalar, site: Scalar, *wor
 @sl.func
 def note_cut_loops(report: Memory, launch: Scalar, site: Scalar) -> None:
     # The driver cannot know the count, and so cannot unroll the loop. All the ops here are legal as they stand.
-    wanted, turns = (launch & 1) + _CANARY_TURNS, uint32(0)
+    wanted, iterations = (launch & 1) + _CANARY_ITERATIONS, uint32(0)
     for _ in range(int32(wanted)):
-        turns += 1
-    if turns != wanted and _claims(report, launch):
+        iterations += 1
+    if iterations != wanted and _claims(report, launch):
         sl.atomic_max(report, layout.CUT_SITE, site + 1)

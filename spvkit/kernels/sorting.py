@@ -20,8 +20,8 @@ def sort_runs(keys: Memory, merged: Memory, order: Memory, rows: int, length: in
         values = [
             sl.select(at < length, keys[start + min(at, length - 1)], keys.dtype(keys.dtype.greatest)) for at in places
         ]
-        for turn in sl.static_range(FIRST_RUN):
-            for a in sl.static_range(turn % 2, FIRST_RUN - 1, 2):
+        for phase in sl.static_range(FIRST_RUN):
+            for a in sl.static_range(phase % 2, FIRST_RUN - 1, 2):
                 swaps = values[a + 1] < values[a]
                 values[a], values[a + 1] = _exchanged(swaps, values[a], values[a + 1])
                 places[a], places[a + 1] = _exchanged(swaps, places[a], places[a + 1])

@@ -14,7 +14,7 @@ def capability_enablers(capability: str) -> list[str]:
 
 
 def extension_enablers(extension: str) -> list[str]:
-    """Most extensions have a Vulkan twin of the same name; the table holds the rest."""
+    """Most extensions have a Vulkan counterpart of the same name; the table holds the rest."""
     return _EXTENSIONS.get(extension, "").split() or ["VK_" + extension.removeprefix("SPV_")]
 
 

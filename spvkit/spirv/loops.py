@@ -1,4 +1,4 @@
-"""Bounds the loop turns of one invocation in a tensor program's module, for drivers that cut long loops short.
+"""Bounds the loop iterations of one invocation in a tensor program's module, for drivers that cut long loops short.
 
 It knows only the shape that spvkit's emitter gives a loop, and is no judge of other modules.
 """
@@ -19,8 +19,8 @@ UNBOUNDED = 2**31 - 1
 
 _Interval: TypeAlias = tuple[int, int]
 _ANY = -UNBOUNDED - 1, UNBOUNDED
-_WHILE_TURNS = 32
-"""For the `while` of the math library and of a binary search, where each turn uses up at least one bit of a word."""
+_WHILE_ITERATIONS = 32
+"""For the `while` of the math library and of a binary search, whose iterations each use up a bit of a word or more."""
 _FORWARDING = ("OpBitcast", "OpCompositeExtract", "OpLoad")
 _MASKING = ("OpBitwiseAnd", "OpUMod", "OpSRem")
 _EXTENDED = {38: "UMin", 39: "SMin", 42: "SMax"}
@@ -59,10 +59,10 @@ def most_loop_iterations(
     for op in (op for function in declarations.functions.values() for op in function.ops):
         if op.name == "OpAccessChain" and (members := pushed.get(op.words[2])):
             known[op.words[1]] = members.get(known[op.words[3]][0], _ANY)
-    return min(sum(_turns(function.ops, known) for function in declarations.functions.values()), UNBOUNDED)
+    return min(sum(_iterations(function.ops, known) for function in declarations.functions.values()), UNBOUNDED)
 
 
-def _turns(ops: list[Op], known: dict[int, _Interval]) -> int:
+def _iterations(ops: list[Op], known: dict[int, _Interval]) -> int:
     made = {op.words[result]: op for op in ops if (result := shape(op.opcode).result) is not None}
     merges, counts, inside = [0], [1], [0]
     for op in ops:
@@ -70,7 +70,7 @@ def _turns(ops: list[Op], known: dict[int, _Interval]) -> int:
             known.setdefault(op.words[result], _length_of_range(op, made, known) or _interval(op, known))
         if op.name == "OpLoopMerge":
             merges.append(op.words[0])
-            counts.append(_WHILE_TURNS)
+            counts.append(_WHILE_ITERATIONS)
             inside.append(0)
         elif op.name == "OpBranchConditional" and merges[-1] in op.words[1:3]:
             test = made.get(op.words[0])
@@ -78,9 +78,9 @@ def _turns(ops: list[Op], known: dict[int, _Interval]) -> int:
                 counts[-1] = max(known.get(test.words[3], _ANY)[1], 0)
         elif op.name == "OpLabel" and op.words[0] == merges[-1]:
             merges.pop()
-            # A test at the top costs one more turn to fail.
-            turns = (counts.pop() + 1) * (inside.pop() + 1)
-            inside[-1] += turns
+            # A test at the top costs one more iteration to fail.
+            iterations = (counts.pop() + 1) * (inside.pop() + 1)
+            inside[-1] += iterations
     return inside[0]
 
 

@@ -48,7 +48,7 @@ _SUBGROUP_OPERATIONS = ("basic", "vote", "arithmetic", "ballot", "shuffle", "shu
 """In the order of VkSubgroupFeatureFlagBits."""
 _ALL_APART = 1
 """Of VkShaderFloatControlsIndependence. Before it comes "only float32 is apart", and after it "none is"."""
-_LAVAPIPE_LOOP_TURNS = 65535
+_LAVAPIPE_LOOP_ITERATIONS = 65535
 _FIRST_SOUND_LAVAPIPE = (26, 1, 6)
 """The oldest that was seen to run a long loop. Somewhat older ones may do so too, but a wrong guess is silent."""
 _MOST_LANES_BY_ADDRESS = 16
@@ -220,7 +220,7 @@ def float_controls(properties: Struct, features: Collection[str]) -> list[str]:
 
 def max_loop_iterations(family: str, driver_version: str) -> int | None:
     """lavapipe used to guard against endless shaders by leaving their loops."""
-    return _LAVAPIPE_LOOP_TURNS if _is_old_lavapipe(family, driver_version) else None
+    return _LAVAPIPE_LOOP_ITERATIONS if _is_old_lavapipe(family, driver_version) else None
 
 
 def _is_old_lavapipe(family: str, driver_version: str) -> bool:

@@ -122,7 +122,7 @@ _MATRIX_TYPES = {
     "int8": (3, 5, "shaderInt8"),
     "uint8": (7, 9, "shaderInt8"),
 }
-"""The VkComponentTypeKHR of the factors and of the sums, and the features that a module with them needs."""
+"""The VkComponentTypeKHR of the factors and of the accumulator, and the features that a module with them needs."""
 
 
 def _flags(name: str, enabled: Collection[str] = ()) -> Struct:
@@ -173,8 +173,8 @@ def cooperative_matrices(
     query = vk.ffi.cast(f"PFN_{name}", vk.vkGetInstanceProcAddr(instance().handle, name.encode()))
     offered = listing(query, "VkCooperativeMatrixPropertiesKHR", handle)
     found = []
-    for dtype, (factors, sums, needed) in _MATRIX_TYPES.items():
-        wanted = factors, factors, sums, sums, vk.VK_SCOPE_SUBGROUP_KHR, False
+    for dtype, (factors, accumulator, needed) in _MATRIX_TYPES.items():
+        wanted = factors, factors, accumulator, accumulator, vk.VK_SCOPE_SUBGROUP_KHR, False
         shapes = [
             (m.MSize, m.NSize, m.KSize)
             for m in offered

@@ -93,7 +93,7 @@ def test_an_endless_printer_shows_its_first_lines_and_counts_the_rest(capsys, mo
         while True:
             print("again")
 
-    assert "after 50 turns" in fault(babbles, groups=1, max_turns=50)
+    assert "after 50 iterations" in fault(babbles, groups=1, max_turns=50)
     assert capsys.readouterr() == ("again\n" * 1500, "spvkit: 48,500 more lines were printed than are kept\n")
 
 
@@ -210,7 +210,7 @@ def test_any_other_endless_loop_is_stopped_after_max_turns():
         while k != n:
             k += 2
 
-    assert "is still in this loop after 500 turns" in fault(steps_over, 7, groups=1, max_turns=500)
+    assert "is still in this loop after 500 iterations" in fault(steps_over, 7, groups=1, max_turns=500)
     assert steps_over.check(1000, groups=1, max_turns=500) == {}
 
 
@@ -222,7 +222,7 @@ def test_counted_loops_may_take_ten_times_as_many_turns_in_all():
                 pass
 
     assert nest.check(50, groups=2, max_turns=50) == {}
-    assert "after 500 turns of all its loops" in fault(nest, 2**31 - 1, groups=1, max_turns=50)
+    assert "after 500 iterations of all its loops" in fault(nest, 2**31 - 1, groups=1, max_turns=50)
 
 
 @sk.kernel(workgroup_size=(3, 2))

@@ -37,10 +37,20 @@ def run(body, *arrays, size=1, subgroup_size=32):
 
 def test_every_op_has_a_meaning():
     """But those that stand for something else: a launch for its kernel, a pack for its arrays, an item for a wait,
-    and a device address for its buffer. `together` is gone before a kernel leaves the language."""
-    lacking = {name for name, definition in REGISTRY.items() if not Machine.can_run(definition)}
+    and a device address for its buffer. `together` is gone before a kernel leaves the language, and
+    `target_has` once a Target is known."""
+    lacking = {
+        name for name, definition in REGISTRY.items() if not (definition.numpy or hasattr(Machine, f"on_{name}"))
+    }
     assert lacking == {
-        *("tensor.launch", "tensor.launch_reporting", "tensor.item", "sparse.pack", "sparse.unpack"),
+        *(
+            "tensor.launch",
+            "tensor.launch_reporting",
+            "tensor.item",
+            "tensor.target_has",
+            "sparse.pack",
+            "sparse.unpack",
+        ),
         *("advance", "load_lanes", "together"),
     }
 
@@ -179,7 +189,8 @@ def test_cooperative_matrices_multiply():
     body = """%in: shared<uint32, 8> = allocate() [dtype = uint32, length = 8, space = "shared"]
         %out: shared<float32, 8> = allocate() [dtype = float32, length = 8, space = "shared"]
         %word: uint32 = load(%a, %i) store(%in, %i, %word) store(%out, %i, -1.0:float32) barrier()
-        %sum: pointer<local, matrix<float32, 2, 2, sums>> = matrix_zeros() [columns = 2, dtype = float32, rows = 2]
+        %sum: pointer<local, matrix<float32, 2, 2, accumulator>> = matrix_zeros()
+          [columns = 2, dtype = float32, rows = 2]
         %left: matrix<float16, 2, 4, a> = matrix_load(%in, 0:int32)
           [by_columns = false, columns = 4, dtype = float16, rows = 2, stride = 2, use = "a"]
         %right: matrix<float16, 4, 2, b> = matrix_load(%in, 4:int32)

@@ -11,7 +11,7 @@ TYPES = [
     "buffer<int8>",
     "atomic<int8>",
     "pointer<buffer, atomic<int8>>",
-    "pointer<local, matrix<int8, 8, 8, sums>>",
+    "pointer<local, matrix<int8, 8, 8, accumulator>>",
     "pointer<shared, shared<int8, 3>>",
     "tensor<int8, 2, 3>",
 ]

@@ -47,10 +47,10 @@ def histogram(x, out):
 
 @sk.kernel
 def uneven_loops(x, out):
-    value, turns = x[sl.global_id(0)], 0
-    while value < 1 and turns < 100:
-        value, turns = value * 1.1, turns + 1
-    out[sl.global_id(0)] = turns
+    value, iterations = x[sl.global_id(0)], 0
+    while value < 1 and iterations < 100:
+        value, iterations = value * 1.1, iterations + 1
+    out[sl.global_id(0)] = iterations
 
 
 def main() -> int:

@@ -1,4 +1,4 @@
-"""Times awkward shapes beside what the driver's roofs and the headline shapes predict for them.
+"""Times awkward shapes beside what the driver's peaks and the headline shapes predict for them.
 
 The prediction is the longer of two times: the arithmetic at the rate of a 512³ matmul, and the bytes at the rate of
 a copy. `--cpu` counts the process's CPU time, which a busy machine disturbs less.
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from harness import Contender, check, figure, jitted, race, table
-from roofs import Roofers
+from peaks import PeakProbes
 
 import spvkit as sk
 
@@ -92,7 +92,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--cpu", action="store_true")
     options = parser.parse_args()
-    roofers, contenders, traffic = Roofers(), {}, {}
+    probes, contenders, traffic = PeakProbes(), {}, {}
     for name, (function, shapes, _) in CASES.items():
         if name == HEADLINE or any(word in name for word in options.words or [""]):
             arrays = [np.random.default_rng(0).standard_normal(shape, np.float32) for shape in shapes]
@@ -100,10 +100,10 @@ def main() -> None:
             on_device = jitted(lambda *operands, function=function: function(sk, *operands), *arrays)
             contenders[name] = check(name, on_device, expected)
             traffic[name] = 4 * (expected.size + sum(array.size for array in arrays))
-    every = contenders | roofers.contenders
+    every = contenders | probes.contenders
     times = race({key: in_cpu_time(each) if options.cpu else each for key, each in every.items()}, options.rounds)
-    roofs = roofers.roofs(times)
-    reached = roofs._replace(operations=CASES[HEADLINE].operations / times[HEADLINE])
+    peaks = probes.peaks(times)
+    reached = peaks._replace(operations=CASES[HEADLINE].operations / times[HEADLINE])
     rows = []
     for name in contenders:
         operations, time_taken = CASES[name].operations, times[name]
@@ -111,7 +111,7 @@ def main() -> None:
         rows.append(
             [name, figure(time_taken * 1e3), *rates, f"{reached.seconds(operations, traffic[name]) / time_taken:.0%}"]
         )
-    print(f"{sk.default_device().name}. Its roofs are {roofs}.\n")
+    print(f"{sk.default_device().name}. Its peaks are {peaks}.\n")
     print(table(["Work", "Milliseconds", "GFLOP/s", "GB/s", "Of the prediction"], rows))
 
 

@@ -40,7 +40,7 @@ def seconds(contender: Contender) -> float:
 def race(
     contenders: Mapping[_Key, Contender], rounds: int, summary: Callable[[list[float]], float] = statistics.median
 ) -> dict[_Key, float]:
-    """Each one's time. They take turns, so that a slow spell of the machine falls on all of them."""
+    """Each one's time. They are interleaved, so that a slow spell of the machine falls on all of them."""
     times: dict[_Key, list[float]] = {key: [] for key in contenders}
     for _ in range(rounds):
         for key, contender in contenders.items():

@@ -1,4 +1,4 @@
-"""What dividing a long launch costs, and how long its submissions take. One piece is timed against many, in turns."""
+"""What dividing a long launch costs, and how long its submissions take. One piece alternates with many."""
 
 from __future__ import annotations
 

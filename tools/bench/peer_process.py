@@ -1,4 +1,4 @@
-"""Runs a contender in a process of its own, which sees one driver and is stopped between its turns.
+"""Runs a contender in a process of its own, which sees one driver and is stopped between its runs.
 
 A peer's idle threads may spin, as IREE's do on lavapipe, and would take the cores from whoever runs next.
 """

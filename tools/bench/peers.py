@@ -1,4 +1,4 @@
-"""Times spvkit beside its Vulkan peers on one driver, with every result checked, and beside the driver's roofs."""
+"""Times spvkit beside its Vulkan peers on one driver, with every result checked, and beside the driver's peaks."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import workloads
 from harness import Contender, error_of, figure, race, seconds, table
+from peaks import PeakProbes, Peaks
 from peer_process import PeerError, PeerProcess, use_only_the_default_driver
-from roofs import Roofers, Roofs
 from workloads import Workload
 
 import spvkit as sk
@@ -26,7 +26,7 @@ _FAR_BEHIND = 3
 class Outcome(NamedTuple):
     workload: Workload
     times: dict[str, float]
-    roofs: Roofs
+    peaks: Peaks
 
     @property
     def fastest_peer(self) -> str | None:
@@ -37,7 +37,7 @@ class Outcome(NamedTuple):
         return self.times[self.fastest_peer] / self.times["spvkit"] if self.fastest_peer else None
 
 
-def compare(workload: Workload, peers: list[str], roofers: Roofers, rounds: int) -> Outcome:
+def compare(workload: Workload, peers: list[str], probes: PeakProbes, rounds: int) -> Outcome:
     contenders: dict[Any, Contender] = {}
     times: dict[str, float] = {}
     expected = workload.expected
@@ -54,21 +54,21 @@ def compare(workload: Workload, peers: list[str], roofers: Roofers, rounds: int)
                     raise SystemExit(1) from None
         best = min((times[name] for name in times if name in PEERS), default=0)
         close = {name: c for name, c in contenders.items() if name not in PEERS or times[name] < _FAR_BEHIND * best}
-        raced = race(close | roofers.contenders, rounds)
-    return Outcome(workload, times | {name: raced[name] for name in close}, roofers.roofs(raced))
+        raced = race(close | probes.contenders, rounds)
+    return Outcome(workload, times | {name: raced[name] for name in close}, probes.peaks(raced))
 
 
 def report(outcomes: list[Outcome], peers: list[str]) -> str:
     rows = []
     for outcome in outcomes:
-        workload, times, roofs = outcome
+        workload, times, peaks = outcome
         cells = [figure(times[name] * 1e3) if name in times else "-" for name in ("spvkit", *peers, "numpy")]
-        share = roofs.seconds(workload.operations, workload.traffic) / times["spvkit"]
+        share = peaks.seconds(workload.operations, workload.traffic) / times["spvkit"]
         ratio = f"{outcome.ratio:.1f}" if outcome.ratio else "-"
         rows.append([workload.name, *cells[:-1], ratio, f"{share:.0%}" * _is_headline(workload), cells[-1]])
-    roofs = Roofs(*map(statistics.median, zip(*(outcome.roofs for outcome in outcomes), strict=True)))
-    heading = ["Milliseconds", "spvkit", *map(PEERS.__getitem__, peers), "Ratio", "Of the roof", "NumPy"]
-    lines = [f"{sk.default_device().name}. Its roofs are {roofs}.", table(heading, rows)]
+    peaks = Peaks(*map(statistics.median, zip(*(outcome.peaks for outcome in outcomes), strict=True)))
+    heading = ["Milliseconds", "spvkit", *map(PEERS.__getitem__, peers), "Ratio", "Of peak", "NumPy"]
+    lines = [f"{sk.default_device().name}. Its peaks are {peaks}.", table(heading, rows)]
     if ratios := [o.ratio for o in outcomes if o.ratio and _is_headline(o.workload)]:
         lines.append(f"The geometric mean of the {len(ratios)} ratios is {statistics.geometric_mean(ratios):.1f}.")
     return "\n\n".join(lines)
@@ -97,10 +97,10 @@ def main() -> None:
     options = parser.parse_args()
     use_only_the_default_driver()
     chosen = [each for group in options.workloads for each in group] or [*workloads.HEADLINE, *workloads.TINY]
-    roofers = Roofers()
+    probes = PeakProbes()
     outcomes = []
     for workload in chosen:
-        outcomes.append(compare(workload, options.peers, roofers, options.rounds))
+        outcomes.append(compare(workload, options.peers, probes, options.rounds))
         print(f"{workload.name}: {outcomes[-1].times}", file=sys.stderr)
     print(report(outcomes, options.peers))
     if options.json:

@@ -12,7 +12,7 @@ from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, BadValueError, KernelError
 from spvkit.compiler.grid import Grid
 from spvkit.interpreter.checker import Checker
-from spvkit.interpreter.control import MAX_ITERATIONS
+from spvkit.interpreter.machine import MAX_ITERATIONS
 from spvkit.lang.kernel import BufferArgument
 from spvkit.runtime.storage import View
 from spvkit.tensor.layout import Layout, contiguous

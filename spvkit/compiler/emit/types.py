@@ -22,7 +22,7 @@ _ATOMIC_CAPABILITIES = {
     dtypes.uint64: "Int64Atomics",
     dtypes.float32: "AtomicFloat32AddEXT",
 }
-_MATRIX_USES = {"a": "MatrixAKHR", "b": "MatrixBKHR", "sums": "MatrixAccumulatorKHR"}
+_MATRIX_USES = {"a": "MatrixAKHR", "b": "MatrixBKHR", "accumulator": "MatrixAccumulatorKHR"}
 STORAGE_CLASSES = {"buffer": "StorageBuffer", "shared": "Workgroup", "local": "Function"}
 
 

@@ -11,12 +11,12 @@ from harness import Contender, check, jitted, race
 import spvkit as sk
 from spvkit import lang as sl
 
-_TURNS = 256
+_ITERATIONS = 256
 _REPEATS = 8
-"""Of the multiply-adds in one turn, so that the loop itself costs little."""
+"""Of the multiply-adds in one iteration, so that the loop itself costs little."""
 
 
-class Roofs(NamedTuple):
+class Peaks(NamedTuple):
     operations: float
     """In a second, counting a multiply-add as two."""
     traffic: float
@@ -33,28 +33,28 @@ class Roofs(NamedTuple):
 @sk.kernel(check_bounds=False)
 def _multiply_adds(scale: float, shift: float, out: sl.Buffer[sk.float32], chains: sl.Const[int]) -> None:
     values = [float(sl.local_id(0) + chain) for chain in range(chains)]
-    for _ in range(_TURNS):
+    for _ in range(_ITERATIONS):
         for _repeat in sl.static_range(_REPEATS):
             values = [sl.fma(value, scale, shift) for value in values]
     out[sl.global_id(0)] = sum(values)
 
 
-class Roofers:
-    """Contenders to race beside others, so that the roofs are of the same spell of the machine."""
+class PeakProbes:
+    """Contenders to race beside others, so that the peaks are of the same spell of the machine."""
 
     def __init__(self) -> None:
         threads, length = (1 << 13, 1 << 22) if sk.default_device().kind == "software" else (1 << 20, 1 << 25)
         self.contenders: dict[Any, Contender] = {}
         for chains in (8, 12):
             # Each chain comes to rest at shift / (1 - scale).
-            contender = check("the arithmetic roof", _arithmetic(threads, chains), np.full(threads, 2.0 * chains))
-            self.contenders["operations", 2 * threads * _TURNS * _REPEATS * chains] = contender
+            contender = check("the arithmetic peak", _arithmetic(threads, chains), np.full(threads, 2.0 * chains))
+            self.contenders["operations", 2 * threads * _ITERATIONS * _REPEATS * chains] = contender
         host = np.arange(length, dtype=np.float32)
-        self.contenders["traffic", 2 * host.nbytes] = check("the copy roof", jitted(sk.copy, host), host)
+        self.contenders["traffic", 2 * host.nbytes] = check("the copy peak", jitted(sk.copy, host), host)
 
-    def roofs(self, times: Mapping[Any, float]) -> Roofs:
+    def peaks(self, times: Mapping[Any, float]) -> Peaks:
         rates = [(kind, amount / times[kind, amount]) for kind, amount in self.contenders]
-        return Roofs(*(max(rate for kind, rate in rates if kind == wanted) for wanted in Roofs._fields))
+        return Peaks(*(max(rate for kind, rate in rates if kind == wanted) for wanted in Peaks._fields))
 
 
 def _arithmetic(threads: int, chains: int) -> Contender:
@@ -68,5 +68,5 @@ def _arithmetic(threads: int, chains: int) -> Contender:
 
 
 if __name__ == "__main__":
-    roofers = Roofers()
-    print(f"{sk.default_device().name}: {roofers.roofs(race(roofers.contenders, 15))}")
+    probes = PeakProbes()
+    print(f"{sk.default_device().name}: {probes.peaks(race(probes.contenders, 15))}")
