@@ -147,6 +147,8 @@ class _Analysis:
         (low, high), (last_low, last_high) = intervals[0], intervals[-1]
         if op.definition is ops.LESS:
             return int(high < last_low), int(low < last_high)
+        if op.definition is ops.NOT_EQUAL:
+            return int(high < last_low or last_high < low), 1
         if op.definition in (ops.INVERT, ops.AND, ops.OR) and op.results[0].dtype.is_bool:
             combine = min if op.definition is ops.AND else max
             return (

@@ -138,23 +138,24 @@ class DeviceArray(KernelObject):
         return context.builder(memory_ops.LOAD, self.memory, as_index(context, self.offset), *self.bounds, **self.hints)
 
     def store(self, context: Context, value: Any) -> None:
-        context.builder.do(memory_ops.STORE, *self.operands(context, value), **self.hints)
+        context.builder.do(memory_ops.STORE, *self.operands(context, value, is_atomic=False), **self.hints)
 
-    def operands(self, context: Context, *values: Any) -> list[Value]:
-        """Those of a store or an atomic, for a window on one scalar."""
+    def operands(self, context: Context, *values: Any, is_atomic: bool = True) -> list[Value]:
+        """Those of an atomic or a store, for a window on one scalar."""
         stored = [assignable(context, value, self.memory.dtype, self.description) for value in values]
         bounds = list(self.bounds)
-        # An invocation that pads the grid reads 0 for idx[i], and out[idx[i]] must not take that for an index.
-        for read in _reads_behind(bounds[::2]) if self.policy == "raise" else ():
+        # An invocation that pads the grid reads 0 for x[i], which must not serve as an index, or join a minimum.
+        for read in _reads_behind(bounds[::2] + stored * is_atomic) if self.policy == "raise" else ():
+            bounds = bounds or [as_index(context, 0), as_index(context, 1)]
             for index, extent in zip(read.operands[2::2], read.operands[3::2], strict=True):
                 tests = apply(context, ops.GREATER_EQUAL, index, 0), apply(context, ops.LESS, index, extent)
                 bounds[0] = select(context, apply(context, ops.AND, *tests), bounds[0], -1)
         return [self.memory, as_index(context, self.offset), *stored, *bounds]
 
 
-def _reads_behind(indices: list[Value]) -> list[Op]:
-    """The reads that may be bad, among the nearest ops that the indices are computed from."""
-    found = [index.op for index in indices if index.op]
+def _reads_behind(values: list[Value]) -> list[Op]:
+    """The reads that may be bad, among the nearest ops that the values are computed from."""
+    found = [value.op for value in values if value.op]
     for op in islice(found, _MOST_OPS_OF_AN_INDEX):
         if op.definition.effect is Effect.NONE:
             sources = op.operands[:1] if op.definition is ops.SELECT else op.operands

@@ -19,14 +19,18 @@ from spvkit.lang.syntax import assigned_names
 
 def require_kept(context: Context, function: ast.AST, write: ast.Name, value: Any) -> None:
     """`write` is the variable at the root of a target, and `value` what it holds."""
-    if not isinstance(value, Composite) or not value.origin or context.builder.location.is_internal:
+    if context.builder.location.is_internal:
         return
-    parents, name = _index(function)[0], write.id
+    parents, name, is_listed = _index(function)[0], write.id, isinstance(value, list)
+    if is_listed and value and isinstance(parents[parents[write]], ast.Subscript | ast.Attribute):
+        value = value[0]
+    if not isinstance(value, Composite) or not value.origin:
+        return
     reads = later_reads(function, write)
     if value.origin == "hidden copy":
         is_kept = any(_is_handed_on(read, parents) for read in reads)
     else:
-        field = _field(write, parents) if isinstance(value, Struct) else None
+        field = _field(write, parents) if isinstance(value, Struct) and not is_listed else None
         is_kept = any(field is None or _field(read, parents) in (None, field) for read in reads)
     if not is_kept:
         raise context.error(

@@ -116,6 +116,8 @@ class Evaluator:
             root = root.value
         if isinstance(root, ast.Name) and root.id in self.scope.names:
             require_kept(self.context, self.tree, root, self.scope.variables[root.id])
+        elif isinstance(root, ast.Name) and isinstance(self.visit(root), Composite):
+            raise self.context.error(f"{root.id} is a copy in this inner function; pass it in, and return the new one")
         return self.place(target)
 
     def assign(self, target: ast.expr, value: Any, is_hidden: bool = False) -> None:

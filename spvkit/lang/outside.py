@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+import pickle
+import random
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from types import BuiltinFunctionType, CellType, ModuleType
@@ -14,7 +16,7 @@ from spvkit.base.dtypes import DType
 from spvkit.base.guards import Guards
 from spvkit.base.location import Location
 from spvkit.ir.builder import Builder
-from spvkit.ir.core import Value
+from spvkit.ir.core import Region, Value
 from spvkit.lang.state import KernelList
 
 _STABLE_PACKAGES = ("spvkit", "numpy", "math")
@@ -44,8 +46,8 @@ class Outside:
         self._follower: Follower | None = None
         self._objects: dict[int, tuple[Any, list[Any]]] = {}
         """For each container that has been seen, by its id: itself, and the objects in it that may change."""
-        self._made: dict[int, Any] = {}
-        """What the kernel's own calls have made, which nothing else can change."""
+        self._made: dict[int, tuple[Any, Region]] = {}
+        """What the kernel's own calls have made, which nothing else can change, and where."""
 
     def global_name(self, namespace: dict[str, Any], name: str) -> Any:
         if _is_stable(namespace.get("__name__", "")):
@@ -74,6 +76,10 @@ class Outside:
         self._note_result(result, is_followed=bool(objects) or not _is_pure(module))
         return result
 
+    def is_from_another_block(self, value: Any) -> bool:
+        """Whether the kernel made it outside the innermost device branch or loop."""
+        return id(value) in self._made and self._made[id(value)][1] is not self._builder.region
+
     def _note_result(self, result: Any, is_followed: bool) -> None:
         if isinstance(result, _IMMUTABLE) or id(result) in self._objects:
             return
@@ -81,7 +87,7 @@ class Outside:
         if self._follower and is_followed and (is_view or self._follower.is_outside(result)):
             self.watch(result)
             return
-        self._made[id(result)] = result
+        self._made[id(result)] = result, self._builder.region
         for part in _parts(result):
             self._note_result(part, is_followed)
 
@@ -134,6 +140,15 @@ def _parts(value: Any) -> Sequence[Any]:
     if isinstance(value, np.ndarray):
         return list(value.flat) if value.dtype.hasobject else ()
     return list(value) if isinstance(value, tuple | list | set | frozenset) else ()
+
+
+def state_of(value: Any) -> Any:
+    """Equal for as long as a container, or a generator of random numbers, is unchanged. An iterator's never is."""
+    if isinstance(value, Iterator):
+        return object()
+    if isinstance(value, random.Random | np.random.Generator | np.random.RandomState):
+        return pickle.dumps(value)
+    return _contents(value)
 
 
 def _contents(value: Any) -> Any:

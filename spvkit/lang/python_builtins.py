@@ -14,6 +14,7 @@ import numpy as np
 
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType, kernel_dtype
+from spvkit.base.guards import is_same
 from spvkit.base.promotion import float_of
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.core import Value
@@ -21,9 +22,11 @@ from spvkit.ir.opdef import REGISTRY, OpDef
 from spvkit.lang.composites import Vector, broadcast, leaves
 from spvkit.lang.element_types import element_type
 from spvkit.lang.objects import Context, Intrinsic, KernelObject, describe, is_compile_time
+from spvkit.lang.outside import state_of
 from spvkit.lang.ranges import Range
 from spvkit.lang.scalars import apply, cast, from_python, scalar_type, select
 from spvkit.lang.sequences import backwards, enumerated, unrolled, zipped
+from spvkit.lang.state import KernelList
 from spvkit.lang.texts import print_line
 
 
@@ -188,6 +191,24 @@ _ON_DEVICE_VALUES = {
 _NOT_IN_KERNELS = (input, open, eval, exec, breakpoint)
 
 
+def _call_in_python(context: Context, callee: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    """It runs once, however often the device would come here, so it may change only what was made here."""
+    older = [
+        (value, state_of(value))
+        for value in (getattr(callee, "__self__", None), *arguments, *keywords.values())
+        if context.outside.is_from_another_block(value)
+        or (isinstance(value, KernelList) and not context.journal.is_local(value))
+    ]
+    result = context.outside.call(callee, *arguments, **keywords)
+    for value, state in older:
+        if not is_same(state_of(value), state):
+            raise context.error(
+                f"this changes {describe(value)} once, when the kernel is compiled, but it stands in a branch or loop "
+                "on the device; move it out, or loop with sl.static_range"
+            )
+    return context.new_list(result) if type(result) is list else from_python(result)
+
+
 def call(context: Context, callee: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
     """Any call in kernel code. A Python function runs at once if all its arguments are known at compile time."""
     if isinstance(callee, KernelObject):
@@ -211,8 +232,7 @@ def call(context: Context, callee: Any, arguments: list[Any], keywords: dict[str
     if any(callee is refused for refused in _NOT_IN_KERNELS):
         raise context.error(f"{name}() is not supported in a kernel")
     if callee is not print and is_compile_time([*arguments, *keywords.values()]):
-        result = context.outside.call(callee, *arguments, **keywords)
-        return context.new_list(result) if type(result) is list else from_python(result)
+        return _call_in_python(context, callee, arguments, keywords)
     if callee in _ON_DEVICE_VALUES:
         return _ON_DEVICE_VALUES[callee].call(context, arguments, keywords)
     if isinstance(callee, FunctionType) and str(callee.__module__).startswith("spvkit."):

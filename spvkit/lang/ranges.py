@@ -8,8 +8,11 @@ from typing import Any
 from spvkit.base import dtypes
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.core import Value
+from spvkit.ir.report_ops import ASSERT
 from spvkit.lang.objects import Context, KernelObject, describe, is_compile_time
 from spvkit.lang.scalars import apply, cast, is_scalar, scalar_type, select
+
+_ZERO_STEP = "the step of a range cannot be zero"
 
 
 class DeviceSequence(KernelObject):
@@ -34,7 +37,9 @@ class Range(DeviceSequence):
         bounds = tuple(cast(context, b, dtypes.int32) if _is_narrow(b) else b for b in bounds)
         self.start, self.stop, self.step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
         if self.step == 0:
-            raise context.error("the step of a range cannot be zero")
+            raise context.error(_ZERO_STEP)
+        if isinstance(self.step, Value) and context.bounds != "unchecked":
+            context.builder.do(ASSERT, apply(context, ops.NOT_EQUAL, self.step, 0), text=_ZERO_STEP, error="value")
         self.dtype = scalar_type(context, [self.start, self.stop, 0])
         if self.dtype.bits < scalar_type(context, [self.step]).bits:
             self.dtype = dtypes.int64

@@ -16,10 +16,11 @@ import numpy as np
 
 import spvkit as sk
 from spvkit.api.array.array import Array
-from spvkit.api.numpy.checks import in_bounds
+from spvkit.api.numpy.checks import bounds_text, in_range
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.ranges import iota
 from spvkit.base.dtypes import DType, as_dtype
+from spvkit.ir.report_ops import literal
 from spvkit.runtime.device import Device
 from spvkit.spirv.text import printable
 from spvkit.tensor.trace import active_trace
@@ -125,12 +126,21 @@ def rounds_once(body: _Function) -> _Function:
 
 
 def checked(indices: Array, length: int, axis: int, least: int | None = None) -> Array:
-    """A bad index raises at the next wait, with the name of the node. A trial's values mean nothing."""
+    """Without a `least`, an index may count from the end."""
+    return within(indices, -length if least is None else least, length, bounds_text(axis))
+
+
+def within(values: Array, low: int, high: int, text: str) -> Array:
+    """A bad one raises at the next wait, with the name of the node. A trial's values mean nothing."""
     shared = setting.get()
-    return indices if shared.is_trial else _checked(indices, length, axis, f"{printable(shared.node)}: ", least)
+    return (
+        values
+        if shared.is_trial
+        else _in_range(values, low, high, "index", f"{literal(printable(shared.node))}: {text}")
+    )
 
 
-_checked = fused("index")(in_bounds)
+_in_range = fused("values")(in_range)
 
 
 def along(x: Value, axis: int, rank: int) -> Value:

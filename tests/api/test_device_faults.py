@@ -23,6 +23,10 @@ USES = {
     "one integer": lambda x, index: x[index[1]] * 2,
     "part of a read": lambda x, index: x[index][:1] + 1,
     "unused read": lambda x, index: (x[index], x + 1)[1],
+    "from a broadcast": lambda x, index: np.broadcast_to(x[0], x.shape)[index],
+    "from a constant": lambda x, index: np.ones_like(x)[index] @ x.T,
+    "every other row": lambda x, index: x[index][::2] + 1,
+    "read again": lambda x, index: x[index][index * 0],
     "reduced": lambda x, index: x[index].sum(0),
     "multiplied": lambda x, index: x[index] @ x.T,
     "take_along_axis": lambda x, index: np.take_along_axis(x, index[:, None], 0),
@@ -40,6 +44,11 @@ def test_a_bad_index_under_jit(name):
         assert caught.value.location.file == __file__ and "index" in str(caught.value).splitlines()[1]
     good = np.array([-5, 4, -1])
     np.testing.assert_array_equal(np.asarray(function(sk.asarray(x), good)), USES[name](x.copy(), good))
+
+
+def test_the_sorter_of_a_search():
+    with pytest.raises(IndexError, match=r"index 2 .* length is 2"):
+        np.asarray(sk.searchsorted(sk.ones(2), sk.ones(1), sorter=sk.asarray([0, 2])))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "uint32", "uint64"])
@@ -166,12 +175,38 @@ def test_onnx_names_the_node(tmp_path):
         assert np.asarray(model(x=x[:40])["y"]).sum() == 160
 
 
+ONNX = {
+    "GatherElements<axis = 1>(x, rows)": "shape",
+    "ScatterElements<axis = 1>(x, rows, updates)": "shape",
+    "TensorScatter(x, step, far)": "index 4294967296",
+    "RNN<hidden_size = 1>(x, step, step, , length)": "length of a sequence",
+    "ReverseSequence(x, length)": "length of a sequence",
+}
+
+
+@pytest.mark.parametrize("node", ONNX)
+def test_onnx_reads_and_writes_nothing_past_an_axis(node):
+    weights = {"rows": np.zeros((3, 1, 1), np.int64), "updates": np.ones((3, 1, 1), np.float32)}
+    weights |= {"step": np.ones((1, 1, 1), np.float32), "far": np.int64([2**32]), "length": np.int32([3])}
+    model = sk.onnx.load(parsed(f"(float[2, 1, 1] x) => (float[] y) {{ y = {node} }}", 24, weights))
+    with pytest.raises(sk.Error, match=ONNX[node]):
+        np.asarray(model(np.ones((2, 1, 1), np.float32))["y"])
+
+
 MLIR = {
     "extract": "%r = tensor.extract %t[%i] : tensor<4xf32>",
     "slice": """%s = tensor.extract_slice %t[%i] [1] [1] : tensor<4xf32> to tensor<1xf32>
         %r = tensor.extract %s[%c0] : tensor<1xf32>""",
     "past a slice": """%s = tensor.extract_slice %u[2] [4] [1] : tensor<8xf32> to tensor<4xf32>
         %r = tensor.extract %s[%i] : tensor<4xf32>""",
+    "lane": """%v = arith.constant dense<5.0> : vector<4xf32>
+        %r = vector.extract %v[%i] : f32 from vector<4xf32>""",
+    "transfer in a loop": """%z = arith.constant 0.0 : f32
+        %r = scf.for %k = %c0 to %i step %i iter_args(%last = %z) -> f32 {
+          %v = vector.transfer_read %t[%i], %z {in_bounds = [true]} : tensor<4xf32>, vector<1xf32>
+          %e = vector.extract %v[0] : f32 from vector<1xf32>
+          scf.yield %e : f32
+        }""",
     "loop": """%n = arith.addi %i, %c1 : index
         %z = arith.constant 0.0 : f32
         %r = scf.for %k = %c0 to %n step %c1 iter_args(%last = %z) -> f32 {
@@ -193,4 +228,6 @@ def test_mlir(tmp_path, name):
     pick, u = sk.mlir.load(path), np.arange(8, dtype=np.float32)
     with pytest.raises(IndexError, match=r"pick.mlir:\d.*index 4 .* is 4"):
         np.asarray(pick(u[2:6], u, 4))
+    with pytest.raises(IndexError):
+        np.asarray(pick(u[2:6], u, 2**32 if name != "loop" else 5))
     assert np.asarray(pick(u[2:6], u, 3)) == 5

@@ -210,3 +210,14 @@ def test_any_number_of_index_arrays_fits_four_bindings():
     x, indices = sample((3,) * 5, "int32"), np.random.default_rng(0).integers(-3, 3, (5, 9), np.int32)
     program = sk.jit(lambda *arrays: work(sk, *arrays)).compile(x, *indices, target="vulkan1.1")
     assert_matches(program(x.copy(), *indices.copy()), work(np, x, *indices))
+
+
+@pytest.mark.parametrize("key", [0, slice(None), [0, 1], np.array([True, False])])
+@pytest.mark.parametrize("make", [complex, np.complex64, np.complex128, np.asarray, sk.asarray])
+def test_an_assignment_drops_no_imaginary_part(key, make):
+    def assign(x, value):
+        x[key] = value
+
+    for call in (assign, sk.jit(assign)):
+        with pytest.raises(sk.Error, match="imaginary part"):
+            call(sk.zeros(2), make(1j))

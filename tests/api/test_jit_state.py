@@ -461,6 +461,8 @@ def test_a_numpy_array_that_the_function_makes_is_new_at_each_call():
         ("", "x * time.time()", "clock"),
         ("from time import perf_counter", "x * perf_counter()", "clock"),
         ("", "x * datetime.datetime.now().second", "clock"),
+        ("", "x * np.datetime64('now').astype(float)", "clock"),
+        ("", "x * np.array('today', 'M8[D]').astype(float)", "clock"),
         ("steps = itertools.count()", "x * next(steps)", "iterator"),
         ("config['it'] = (n for n in range(9))", "[x * n for n, _ in zip(config['it'], 'a')]", "iterator"),
         ("", "x * len(open(os.devnull).read())", "file"),

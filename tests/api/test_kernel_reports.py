@@ -280,3 +280,25 @@ def test_padding_writes_nothing_at_an_index_that_it_read(run):
     arrays["counts"] = np.zeros((1, 3), "i4")
     arrays = (scatter.check if run == "check" else scatter)(**arrays, threads=3) or arrays
     assert (arrays["out"].tolist(), arrays["counts"].tolist()) == ([2, 9, 1], [[1, 1, 1]])
+
+
+def test_padding_adds_nothing_that_it_read_to_an_atomic():
+    @sk.kernel
+    def gather_up(x, least, total):
+        value = x[sl.global_id(0)]
+        sl.atomic_min(least, 0, value)
+        sl.atomic_add(total, (), value + 1)
+
+    least, total = np.float32([9]), np.zeros((), np.float32)
+    gather_up(np.float32([3, 2, 4]), least, total, threads=3)
+    assert (least[0], total) == (2, 12)
+
+
+def test_a_range_with_a_step_of_zero():
+    @sk.kernel
+    def count(out, step: int):
+        for _ in range(0, 4, step):
+            out[0] += 1
+
+    with pytest.raises(ValueError, match="step of a range cannot be zero"):
+        count(np.int32([0]), 0, threads=1)

@@ -106,6 +106,20 @@ def lost_in_a_field(ps, vs):
     v.x = 1
 
 
+def lost_in_a_list(ps, vs):
+    pair = [ps[0], ps[1]]
+    pair[0].life = 0
+
+
+def lost_in_an_inner_function(ps, vs):
+    def clear():
+        v.x = 0
+
+    v = vs[0]
+    clear()
+    vs[0] = v
+
+
 def lost_in_each_turn(ps, vs):
     for i in range(len(ps)):
         p = ps[i]

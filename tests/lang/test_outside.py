@@ -196,3 +196,26 @@ def test_a_change_is_noticed_and_nothing_else_builds_again(read, change, way, mo
     assert (run(), builds) == (1, [])
     exec(change, {"s": s, "monkeypatch": monkeypatch, "SimpleNamespace": SimpleNamespace})
     assert run() == 2
+
+
+@pytest.mark.parametrize(
+    ("make", "change"),
+    [
+        (lambda: random.Random(0), random.Random.random),
+        (lambda: np.random.default_rng(0), np.random.Generator.random),
+        (lambda: iter((1.0, 2.0)), next),
+        (lambda: [1.0, 2.0], list.pop),
+        (lambda: {1.0, 2.0}, set.pop),
+    ],
+)
+def test_a_change_in_python_cannot_follow_a_loop_on_the_device(make, change):
+    def fill(out, span: sl.Const):
+        made = make()
+        for i in span(2):
+            out[i] = change(made)
+
+    out, made = np.zeros(2, np.float32), make()
+    sk.kernel(fill)(out, sl.static_range, threads=1)
+    np.testing.assert_array_equal(out, np.float32([change(made), change(made)]))
+    with pytest.raises(sk.CompileError, match="once, when the kernel is compiled"):
+        sk.kernel(fill)(out, range, threads=1)

@@ -34,6 +34,38 @@ def test_a_model_that_expands_too_far_is_refused_at_load(model):
         spvkit.onnx.load(model)
 
 
+def looping(count, condition):
+    body = f"body (int64 i, bool c, float[1] a) => (bool d, float[1] b) {{ {condition} b = Neg(a) }}"
+    return f"y = Loop<body = {body}>({count}, yes, x)"
+
+
+def expanding(nodes):
+    return parsed(
+        "(float[1] x) => (float[] y) <int64 huge = {1000000000000}, int64 two = {2}, bool yes = {1},"
+        f"int64[3] long = {{20000000, 1, 1}}, float[1, 1, 1] w = {{1}}> {{ series = Expand(x, long) {nodes} }}"
+    )
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        looping("huge", "d = Identity(c)"),
+        looping('""', "d = And(c, yes)"),
+        "y = Scan<num_scan_inputs = 1, body = body (float[1, 1] a) => (float[1, 1] b) { b = Neg(a) }>(series)",
+        "y = RNN<hidden_size = 1>(series, w, w)",
+    ],
+)
+def test_a_loop_that_would_take_hours_is_refused(nodes):
+    with pytest.raises(sk.Error, match="more than 16,777,216 iterations"):
+        spvkit.onnx.load(expanding(nodes))(np.float32([1]))
+
+
+@pytest.mark.device
+def test_a_loop_that_its_condition_ends_may_have_any_count():
+    assert spvkit.onnx.load(expanding(looping("huge", "d = Less(i, two)")))(np.float32([1]))["y"].tolist() == [-1]
+
+
 @pytest.mark.device
 def test_equal_calls_share_a_body():
     model = check(calling_twice(5), {"x": np.float32([1, -3])})

@@ -12,8 +12,10 @@ from spvkit.api.array.arguments import array_dtype, require_writable
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.elementwise import check_power
+from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
 from spvkit.base.promotion import promote_weak
+from spvkit.ir.core import Value
 
 
 def assign(target: Array, value: Any) -> None:
@@ -43,7 +45,14 @@ def _assign(target: Any, value: Any) -> None:
     while isinstance(value, Array) and value.ndim > target.ndim and value.shape[0] == 1:
         value = value[0]
     target = tracing.writable(target)
-    target.storage.write(target.layout, tracing.tensor(value, target.dtype, target.shape))
+    target.storage.write(target.layout, assigned(value, target.dtype, target.shape))
+
+
+def assigned(value: Any, dtype: DType, shape: tuple[int, ...]) -> Value:
+    """Cast and broadcast. NumPy drops an imaginary part with a warning, which a cached trace could not repeat."""
+    if not dtype.is_complex and any(own.is_complex for owns in tracing.operand_types([value]) for own in owns):
+        raise DTypeError(f"complex values would lose their imaginary part as {dtype}; take their .real")
+    return tracing.tensor(value, dtype, shape)
 
 
 @fused("target", "other")

@@ -12,7 +12,7 @@ from spvkit.api.array import tracing
 from spvkit.api.array.arguments import require_writable
 from spvkit.api.array.array import Array
 from spvkit.api.kernel.kernel import Kernel
-from spvkit.api.numpy.assignment import assign
+from spvkit.api.numpy.assignment import assign, assigned
 from spvkit.api.numpy.creation import as_array
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.gathering import are_inside, as_int32, from_start, gather
@@ -85,7 +85,7 @@ def _write_selected(view: Any, values: Any, position: int, combine: str | None, 
     if not combine and getattr(values, "shape", ()) != ():
         positions = _last_of_each(positions, view.shape[: len(indices)])
     every = spread(view, tuple(positions), position)
-    _write(view, every, tracing.wrap(tracing.tensor(values, view.dtype, shape)), combine)
+    _write(view, every, tracing.wrap(assigned(values, view.dtype, shape)), combine)
 
 
 def assign_where(x: Array, parts: list[Any], value: Any) -> bool:
@@ -110,7 +110,7 @@ def assign_where(x: Array, parts: list[Any], value: Any) -> bool:
 @fused("x", "mask", "value")
 def _assign_where(x: Any, mask: Any, value: Any) -> None:
     mask, rest = tracing.traced(mask), x.shape[mask.ndim :]
-    value = tracing.wrap(tracing.tensor(value, x.dtype, (1, *rest)))[0]
+    value = tracing.wrap(assigned(value, x.dtype, (1, *rest)))[0]
     assign(x, sk.where(mask.reshape((*mask.shape, *[1] * len(rest))), value, x))
 
 

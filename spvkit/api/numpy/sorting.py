@@ -9,6 +9,7 @@ import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
 from spvkit.api.kernel.kernel import Kernel
+from spvkit.api.numpy.checks import in_bounds
 from spvkit.api.numpy.creation import host_array
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.dtype_functions import dtype_of, working_type
@@ -151,6 +152,9 @@ def _searchsorted(x1: Any, x2: Any, sorter: Any, counts_equals: bool) -> Array:
     if table.ndim != 1 or (sorter is not None and sorter.shape != table.shape):
         raise ShapeError(f"searchsorted needs one axis to search, and a sorter as long; the array is {table.shape}")
     out = sk.empty(values.size, sk.int32)
-    keys = *keys_of(table if sorter is None else gather(table, sorter)), *keys_of(values.reshape(-1))
+    keys = (
+        *keys_of(table if sorter is None else gather(table, in_bounds(sorter, len(table), 0, least=0))),
+        *keys_of(values.reshape(-1)),
+    )
     _count_before(*keys, out, counts_equals, threads=values.size)
     return out.reshape(values.shape)

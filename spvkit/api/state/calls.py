@@ -115,6 +115,7 @@ class Calls:
             id(x) in self._outside.reached and impurity.is_random_source(x) for x in arguments
         ):
             accesses.refuse(impurity.RANDOM)
+        accesses.refuse(impurity.of_call(function, arguments))
         for value in function, *arguments:
             accesses.escape(value)
         return _NUMBERS if function is range or function is np.arange else UNKNOWN

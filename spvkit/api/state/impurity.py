@@ -10,6 +10,8 @@ from types import FrameType
 from typing import Any
 from weakref import ProxyTypes
 
+import numpy as np
+
 from spvkit.api.calls.objects import is_a, is_fixed, is_transparent, package_of
 
 RANDOM = "it draws a random number on the host, which every later call would repeat; use sk.random"
@@ -57,6 +59,12 @@ def of_function(function: Any) -> str | None:
     if module == "time" and name not in ("sleep", "mktime", "strptime"):
         return _CLOCK
     return _FUNCTIONS.get(f"{'os' if module == os.name else module}.{name}")
+
+
+def of_call(function: Any, arguments: list[Any]) -> str | None:
+    """NumPy reads the clock where it makes a date of one of two words."""
+    has_word = any(type(each) is str and each.lower() in ("now", "today") for each in arguments)
+    return _CLOCK if has_word and any(function is each for each in (np.datetime64, np.array, np.asarray)) else None
 
 
 def torch_draws() -> Callable[[], bool]:

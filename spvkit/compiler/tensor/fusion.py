@@ -207,7 +207,14 @@ class _Fusion:
 
 
 def _spans(use: _Use, size: int) -> bool:
-    return use.evaluations >= size and (use.place.low, use.place.high) == (0, size - 1)
+    """Whether it wants every element: no stride skips one, and no index that is data chooses among them."""
+    reached = 0
+    for atom, factor in sorted(use.place.terms, key=lambda term: abs(term[1])):
+        if abs(factor) > reached + 1:
+            return False
+        reached += abs(factor) * (atom.high - atom.low)
+    is_chosen = any(each.rank >= _FIRST_UNKNOWN for each in use.place.variables())
+    return not is_chosen and use.evaluations >= size and (use.place.low, use.place.high) == (0, size - 1)
 
 
 def gathered_place(gather: Op, place: Index, unknown: Callable[[Value, int], Index]) -> Index:

@@ -29,7 +29,7 @@ class Node(NamedTuple):
     """A step of scalar code. Its operands are the numbers of earlier nodes."""
 
     kind: str
-    """A scalar op, or one of variable, constant, scalar, load, store, check and atomic.KIND."""
+    """A scalar op, or one of variable, constant, scalar, load, store, check, first and atomic.KIND."""
     dtype: DType
     operands: tuple[int, ...] = ()
     detail: Any = None
@@ -111,6 +111,8 @@ class _Code(NamedTuple):
             case "store":
                 builder.do(STORE, self.buffers[node.detail], *operands, **hints)
                 return None
+            case "first":
+                return operands[0]
             case "check":
                 value, low, high = operands
                 holds = builder(AND, builder(GREATER_EQUAL, value, low), builder(LESS, value, high))

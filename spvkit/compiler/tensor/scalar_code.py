@@ -57,6 +57,8 @@ class ScalarCode:
         self._fixed: set[Variable] = set()
         self._variables: list[str | int] = []
         """By rank: the name of one that the schedule gives, or the node that computes it."""
+        self._unread: set[int] = set()
+        """The nodes of gathers' indices that no address has needed so far."""
         self._memo: dict[object, int] = {}
 
     def by_address(self, target: Target) -> bool:
@@ -146,7 +148,10 @@ class ScalarCode:
             return self.node(op.attributes["op"], value.dtype, *operands)
         if op.definition is GATHER:
             source = gathered_place(op, place, lambda index, length: self._clamped(index, place, length, anchor))
-            return self.element(op.operands[0], source, anchor)
+            found = self.element(op.operands[0], source, anchor)
+            # A source that is the same along an axis needs no index there, but the index must still be checked.
+            unread, self._unread = sorted(self._unread), set()
+            return self.node("first", value.dtype, found, *unread) if unread and self.checks else found
         if op.definition is CHECK:
             ends = [self._splat(constant(op.attributes[end], value.dtype)) for end in ("low", "high")]
             checked = self.element(op.operands[0], place, anchor)
@@ -162,7 +167,8 @@ class ScalarCode:
 
     def _clamped(self, index: Value, place: Index, length: int, anchor: Callable[[Op], int] | None) -> Index:
         raised = self.node("maximum", int32, self.element(index, place, anchor), self._constant(0, int32))
-        return self.variable(self.node("minimum", int32, raised, self.number(length - 1)), length)
+        self._unread.add(clamped := self.node("minimum", int32, raised, self.number(length - 1)))
+        return self.variable(clamped, length)
 
     def _splat(self, scalar: Value) -> int:
         if scalar not in self._memo:
@@ -185,7 +191,10 @@ class ScalarCode:
     def _atom(self, atom: Atom) -> int:
         if isinstance(atom, Variable):
             source = self._variables[atom.rank]
-            return source if isinstance(source, int) else self.node("variable", int32, detail=source)
+            if isinstance(source, str):
+                return self.node("variable", int32, detail=source)
+            self._unread.discard(source)
+            return source
         if atom not in self._memo:
             self.divisions.append(atom)
             kind = "native.modulo" if atom.is_remainder else "native.divide"

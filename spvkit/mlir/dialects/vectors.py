@@ -55,9 +55,14 @@ def _shape_cast(level: Level, op: Op, source: Shaped) -> Shaped:
     return reshaped(level, source, op.type.static_shape)
 
 
+def _position(level: Level, op: Op, vector: Shaped, dynamic: Sequence[Index]) -> Sequence[Index]:
+    position = mixed(op["static_position"], dynamic)
+    return level.inside(position, vector.shape[: len(position)]) if dynamic else position
+
+
 @translates("vector.extract", "static_position")
 def _extract(level: Level, op: Op, source: Shaped, *dynamic: Index) -> Any:
-    position = mixed(op["static_position"], dynamic)
+    position = _position(level, op, source, dynamic)
     if op.type.kind == "scalar":
         return level.load(source, position)
     return _part(level.stored(source), position, [1] * len(position), len(source.shape) - len(position))
@@ -65,7 +70,7 @@ def _extract(level: Level, op: Op, source: Shaped, *dynamic: Index) -> Any:
 
 @translates("vector.insert", "static_position")
 def _insert(level: Level, op: Op, value: Any, vector: Shaped, *dynamic: Index) -> Shaped:
-    position, part = mixed(op["static_position"], dynamic), level.splat((), value) if is_scalar(value) else value
+    position, part = _position(level, op, vector, dynamic), level.splat((), value) if is_scalar(value) else value
     return level.inserted(part, vector, lambda view: _part(view, position, [1] * len(position), len(part.shape)))
 
 

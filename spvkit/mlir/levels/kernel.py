@@ -148,7 +148,7 @@ class KernelLevel(Level):
             new = core.Value(memory_type("buffer", store.dtype), name=store.name)
             memory, start = self.buffers.setdefault(store, new), 0
         address = self.computed(start + flattened(coordinates, view.frame))
-        bounds = [self.computed(end) for pair in zip(coordinates, view.frame, strict=True) for end in pair]
+        bounds = [self.saturated(end) for pair in zip(coordinates, view.frame, strict=True) for end in pair]
         operands = [self.own(v) for v in (address, *values, *bounds)]
         hints = hints_of(self.op) if store.is_memref else {}
         return list(self.build().create(definition, [memory, *operands], attributes | hints))

@@ -167,6 +167,11 @@ class Level(ABC):
             total = term if total is None else self("add", total, term)
         return total
 
+    def saturated(self, index: Index) -> Any:
+        """In 32 bits. Wrapping could turn a bad index into a good one."""
+        value = self.computed(index, index_type(index))
+        return self("saturating_cast", value, to=dtypes.int32) if is_wide(index) else value
+
     def _symbol(self, symbol: Symbol, dtype: DType, made: dict[Any, Any]) -> Any:
         if not symbol.operands:
             return symbol.value

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import count
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ import numpy as np
 import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.scattering import scatter
-from spvkit.base.errors import ShapeError
+from spvkit.base.errors import BadValueError, ShapeError
+from spvkit.onnx.graph import Graph
 from spvkit.onnx.inputs import Declared
 from spvkit.onnx.ops.indexing import take
 from spvkit.onnx.registry import op
@@ -26,6 +28,26 @@ Step = Callable[[Array, list[Any]], list[Any]]
 
 _MOST_TRACED_TURNS = 1 << 20
 """Exporters write a huge count for a loop that only its condition ends."""
+MAX_ITERATIONS = 1 << 24
+"""Of a loop that no condition ends. Each waits for the device, so this many take about an hour."""
+
+
+def _require_few(iterations: float) -> None:
+    if iterations > MAX_ITERATIONS:
+        raise BadValueError(f"it would run more than {MAX_ITERATIONS:,} iterations")
+
+
+def _keeps_its_condition(body: Graph) -> bool:
+    """Whether the condition that it yields is the same in each iteration that runs."""
+    changing = {body.inputs[0], *body.inputs[2:]}
+    for node in body.nodes:
+        if (
+            node.call
+            or node.op.startswith(("Random", "Bernoulli", "If", "Loop"))
+            or not changing.isdisjoint(node.reads)
+        ):
+            changing.update(node.outputs)
+    return body.outputs[0] not in changing
 
 
 @op("If")
@@ -39,6 +61,7 @@ def if_(condition: bool, *, then_branch: Body, else_branch: Body) -> list[Any]:
 
 def repeat(turns: int, step: Step, state: Sequence[Any]) -> list[Any]:
     """The last state, then each collected value with a first axis for the turn."""
+    _require_few(turns)
     if not active_trace():
         rows = []
         for turn in range(turns):
@@ -116,6 +139,8 @@ def loop(turns: int | None = None, goes_on: bool | None = None, *initial: Any, b
         rows.append(results[len(state) :])
         if not known(condition).item():
             break
+        if not turn and _keeps_its_condition(body.graph):
+            _require_few(inf if turns is None else turns)
     return [*state, *map(_stacked, zip(*rows, strict=True))]
 
 

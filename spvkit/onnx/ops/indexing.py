@@ -12,10 +12,10 @@ from spvkit.api.array.array import Array
 from spvkit.api.numpy.gathering import from_start, gather
 from spvkit.api.numpy.manipulation import as_axis
 from spvkit.api.numpy.scattering import scatter
-from spvkit.base.errors import IndexingError
+from spvkit.base.errors import IndexingError, ShapeError
 from spvkit.onnx.ops.shapes import sliced
 from spvkit.onnx.registry import chosen, op
-from spvkit.onnx.values import Value, along, checked, converted, on_device, positions, setting, widened
+from spvkit.onnx.values import Value, along, checked, converted, on_device, positions, setting, widened, within
 
 _COMBINERS = {"none": None, "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum", "mean": "add"}
 
@@ -35,10 +35,13 @@ def take(x: Array, indices: Array, axis: int) -> Array:
     return gather(x, *places)
 
 
-def _beside(indices: Array, axis: int) -> tuple[Array, ...]:
+def _beside(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     """Each element's own coordinates, but for the one axis."""
+    axis = as_axis(axis, x.ndim)
+    if indices.ndim != x.ndim or any(indices.shape[at] > x.shape[at] for at in range(x.ndim) if at != axis):
+        raise ShapeError(f"indices of shape {indices.shape} do not fit the shape {x.shape}")
     return tuple(
-        indices if at == axis else positions(length, at, indices.ndim) for at, length in enumerate(indices.shape)
+        _wrapped(indices, x, at) if at == axis else positions(n, at, x.ndim) for at, n in enumerate(indices.shape)
     )
 
 
@@ -69,7 +72,7 @@ def gather_(x: Value, indices: Any, *, axis: int = 0) -> Value:
 
 @op("GatherElements")
 def gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
-    return gather(x, *_beside(_wrapped(indices, x, axis), as_axis(axis, x.ndim)))
+    return gather(x, *_beside(x, indices, axis))
 
 
 @op("GatherND")
@@ -89,7 +92,7 @@ def _scatter(x: Array, places: Sequence[Array], updates: Array, reduction: str) 
 
 @op("ScatterElements", "Scatter")
 def scatter_elements(x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none") -> Value:
-    return _scatter(x, _beside(_wrapped(indices, x, axis), as_axis(axis, x.ndim)), updates, reduction)
+    return _scatter(x, _beside(x, indices, axis), updates, reduction)
 
 
 @op("ScatterND")
@@ -103,7 +106,7 @@ def tensor_scatter(
 ) -> Array:
     places = [positions(length, at, update.ndim) for at, length in enumerate(update.shape)]
     if starts is not None:
-        places[axis] = places[axis] + along(converted(starts, sk.int32), 0, update.ndim)
+        places[axis] = places[axis] + along(starts, 0, update.ndim)
     if chosen({"linear": False, "circular": True}, mode, "the mode"):
         places[axis] = places[axis] % cache.shape[axis]
     elif starts is not None:
@@ -118,10 +121,15 @@ def one_hot(indices: Array, depth: int, values: Array, *, axis: int = -1) -> Arr
     return sk.where(is_hot, values[1], values[0])
 
 
+def sequence_lengths(lengths: Array, most: int) -> Value:
+    return converted(
+        within(lengths, 0, most + 1, "the length of a sequence, {}, is negative or not below {}"), sk.int32
+    )
+
+
 @op("ReverseSequence")
 def reverse_sequence(x: Array, lengths: Array, *, batch_axis: int = 1, time_axis: int = 0) -> Array:
     places = [positions(length, at, x.ndim) for at, length in enumerate(x.shape)]
-    lengths = checked(lengths - 1, x.shape[time_axis], time_axis, -1) + 1
-    ends, time = along(converted(lengths, sk.int32), batch_axis, x.ndim), places[time_axis]
+    ends, time = along(sequence_lengths(lengths, x.shape[time_axis]), batch_axis, x.ndim), places[time_axis]
     places[time_axis] = sk.where(time < ends, ends - 1 - time, time)
     return gather(x, *places)

@@ -11,7 +11,7 @@ import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.onnx.ops.activations import elu, hard_sigmoid, leaky_relu, relu, sigmoid, softplus
 from spvkit.onnx.ops.control import repeat
-from spvkit.onnx.ops.indexing import reverse_sequence, take
+from spvkit.onnx.ops.indexing import reverse_sequence, sequence_lengths, take
 from spvkit.onnx.registry import chosen, op
 from spvkit.onnx.values import converted, widened
 
@@ -134,6 +134,7 @@ def _recurrence(name: str, advance: Callable[..., list[Array]], defaults: tuple[
             return x[::-1] if lengths is None else reverse_sequence(x, lengths)
 
         series, passes = time_first(x), []
+        lengths = None if lengths is None else sequence_lengths(lengths, len(series))
         functions = list(_activations(activations or defaults * 2, activation_alpha, activation_beta))
         for at, backwards in enumerate(chosen(_DIRECTIONS, direction, "the direction")):
             bias = sk.zeros((2, r.shape[1]), series.dtype) if biases is None else widened(biases[at]).reshape(2, -1)
