@@ -8,6 +8,7 @@ import pytest
 
 import spvkit as sk
 from spvkit.base.errors import DeviceError
+from spvkit.runtime import plans
 from spvkit.runtime.device import Device
 from spvkit.vulkan import validation
 from spvkit.vulkan.adapters import adapters, choose
@@ -19,6 +20,12 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SPVKIT_CACHE_DIR", str(tmp_path_factory.mktemp("spvkit-cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_plans():
+    """A test may change the compiler's thresholds, which are no part of a plan's key."""
+    plans._plans.clear()
 
 
 @pytest.fixture(scope="session")

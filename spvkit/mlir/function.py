@@ -62,27 +62,28 @@ class Function:
         self._op = symbols[self.name]
         self.parameters = parameters_of(self._op.region.arguments)
         self._held: dict[tuple[Op, Device | None], Any] = {}
-        self._jits: dict[tuple[Device | None, bool], Jit] = {}
+        self._passing_integers = self._jit([])
+        self._compiling_integers = self._jit([parameter.name for parameter in self.parameters if parameter.is_integer])
         self._needs_integers = False
         """Whether a size has been found to follow from an integer argument, so that those are compiled in."""
 
     def __call__(self, /, *arguments: Any) -> Any:
         arguments = self._prepared(arguments)
         if trace := active_trace():
-            return self._translate(trace.device, arguments)
+            return self._translate(arguments, trace.device)
         device = common_device(arguments)
-        return self._with_jit(device, lambda jit: jit.run(arguments, {}, device))
+        return self._with_jit(lambda jit: jit.run((*arguments, device), {}, device))
 
     def compile(self, /, *arguments: Any, target: Any = None, source: bool = False, strip: bool = False) -> Program:
         """Takes arrays or ArraySpecs, or nothing if every shape is static. With a named target it needs no device."""
         given = self._prepared(arguments or [parameter.example() for parameter in self.parameters])
         options = {"target": target, "source": source, "strip": strip}
-        return self._with_jit(None, lambda jit: jit.compile(*given, **options), bool(arguments))  # type: ignore[no-any-return]
+        return self._with_jit(lambda jit: jit.compile(*given, **options), bool(arguments))  # type: ignore[no-any-return]
 
     def lower(self, /, *arguments: Any) -> core.Function:
         """The tensor IR, before any pass."""
         given = self._prepared(arguments or [parameter.example() for parameter in self.parameters])
-        return self._with_jit(None, lambda jit: jit.lower(*given), bool(arguments))  # type: ignore[no-any-return]
+        return self._with_jit(lambda jit: jit.lower(*given), bool(arguments))  # type: ignore[no-any-return]
 
     def _prepared(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
         if len(arguments) != len(self.parameters):
@@ -90,27 +91,26 @@ class Function:
             raise ArgumentError(f"@{self.name}({names}) takes {len(self.parameters)} arguments, not {len(arguments)}")
         return tuple(parameter.prepared(given) for parameter, given in zip(self.parameters, arguments, strict=True))
 
-    def _with_jit(self, device: Device | None, use: Callable[[Jit], Any], has_integers: bool = True) -> Any:
+    def _with_jit(self, use: Callable[[Jit], Any], has_integers: bool = True) -> Any:
         try:
-            return use(self._jit(device, self._needs_integers and has_integers))
+            return use(self._compiling_integers if self._needs_integers and has_integers else self._passing_integers)
         except NotStatic:
             if self._needs_integers or not has_integers or not any(p.is_integer for p in self.parameters):
                 raise
-        result = use(self._jit(device, True))
+        result = use(self._compiling_integers)
         self._needs_integers = True
         return result
 
-    def _jit(self, device: Device | None, compiles_integers: bool) -> Jit:
-        if (key := (device, compiles_integers)) not in self._jits:
-            traced: Any = lambda *arguments: self._translate(device, arguments)  # noqa: E731
-            kind = inspect.Parameter.POSITIONAL_ONLY
-            traced.__signature__ = inspect.Signature([inspect.Parameter(p.name, kind) for p in self.parameters])
-            traced.__name__ = self.name
-            static = [parameter.name for parameter in self.parameters if compiles_integers and parameter.is_integer]
-            self._jits[key] = Jit(traced, static, Options(), watch=False)
-        return self._jits[key]
+    def _jit(self, static: Sequence[str]) -> Jit:
+        """A call that runs at once has one more argument: the device that holds the globals."""
+        count, kind = len(self.parameters), inspect.Parameter.POSITIONAL_ONLY
+        traced: Any = lambda *given: self._translate(given[:count], *given[count:])  # noqa: E731
+        own = [inspect.Parameter(parameter.name, kind) for parameter in self.parameters]
+        traced.__signature__ = inspect.Signature([*own, inspect.Parameter("spvkit_device", kind, default=None)])
+        traced.__name__ = self.name
+        return Jit(traced, static, Options(), watch=False)
 
-    def _translate(self, device: Device | None, arguments: Sequence[Any]) -> Any:
+    def _translate(self, arguments: Sequence[Any], device: Device | None = None) -> Any:
         def captured(op: Op, values: np.ndarray[Any, Any]) -> Array:
             if (op, device) not in self._held:
                 self._held[op, device] = Array.upload(device, values) if device else np.array(values)

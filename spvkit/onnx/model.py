@@ -22,13 +22,14 @@ from spvkit.onnx.files import parse_model, read_model
 from spvkit.onnx.functions import Functions
 from spvkit.onnx.graph import Graph, Node, Reader, opsets_of
 from spvkit.onnx.inputs import bind, declared, disagreement
-from spvkit.onnx.programs import compile_graph, trace_in_jit
+from spvkit.onnx.programs import compile_model, trace_in_jit
 from spvkit.onnx.protos import ModelProto
-from spvkit.onnx.segments import Progress, Runner
+from spvkit.onnx.segments import Runner
 from spvkit.onnx.support import own_functions, require_supported
 from spvkit.onnx.values import setting
 from spvkit.onnx.walk import MALFORMED
 from spvkit.runtime.device import Device, as_device
+from spvkit.runtime.plans import Progress
 from spvkit.spirv.files import AnyPath, as_path, naming
 from spvkit.tensor.trace import active_trace
 
@@ -69,7 +70,7 @@ class Model:
                     raise ArgumentError(f"the input {name!r} is {input}, and a program needs its whole shape; give it")
                 named[name] = ArraySpec(input.shape, input.dtype)
         target = self.device if target is None else target
-        compile = partial(compile_graph, self._graph, self._functions, list(self.outputs), target, self.progress)
+        compile = partial(compile_model, self._graph, self._functions, list(self.outputs), target, self.progress)
         return self._with_inputs(compile, positional, named)
 
     def _with_inputs(
@@ -94,9 +95,8 @@ class Model:
             raise ArgumentError("a model runs on arrays; an ArraySpec is for its compile method")
         device = common_device(leaves, self.device)
         runner = self._runners.get(device) or self._runners.setdefault(device, Runner(self._functions, device))
-        runner.progress = self.progress
         values = unflatten(structure, (Array.upload(device, x) if isinstance(x, np.ndarray) else x for x in leaves))
-        token = setting.set(replace(runner.setting, indices=[]))
+        token = setting.set(replace(runner.setting, indices=[], progress=self.progress))
         try:
             return runner.run(self._graph, values, {name: x for name, x in given.items() if isinstance(x, np.ndarray)})
         finally:

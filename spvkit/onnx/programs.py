@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,18 @@ import numpy as np
 from spvkit.api.array import tracing
 from spvkit.api.array.arguments import as_target
 from spvkit.api.array.array import Array
-from spvkit.api.calls.signature import Signature
-from spvkit.api.jit.capture import capture
+from spvkit.api.jit.capture import Captured
+from spvkit.api.jit.jit import Jit
 from spvkit.api.programs.parameters import Parameters
 from spvkit.api.programs.program import Program
 from spvkit.base.errors import CompileError
 from spvkit.compiler.options import Options
 from spvkit.onnx.functions import Functions
 from spvkit.onnx.graph import Graph
-from spvkit.onnx.segments import Progress
 from spvkit.onnx.values import NeedsData, Setting, setting
 from spvkit.onnx.walk import Values, Walker, fetch
 from spvkit.runtime.device import Device
+from spvkit.runtime.plans import Progress
 
 
 class _NeedsInput(CompileError):
@@ -62,7 +63,7 @@ def trace_in_jit(graph: Graph, functions: Functions, given: Values, device: Devi
             values[need.name] = given[need.name]
 
 
-def compile_graph(
+def compile_model(
     graph: Graph, functions: Functions, outputs: Sequence[str], target: Any, progress: Progress | None, given: Values
 ) -> Program:
     """An input whose elements decide a shape is compiled in, and is not one of the program's arguments."""
@@ -71,18 +72,16 @@ def compile_graph(
     def model(**inputs: Any) -> dict[str, Any]:
         return dict(zip(outputs, _trace_whole(graph, functions, inputs | constants), strict=True))
 
-    signature = Signature(model, "model", ())
+    jitted = Jit(model, (), Options(), watch=False, compiler=partial(Captured.compile, progress=progress))
     while True:
-        call = signature.split((), {name: given[name] for name in given if name not in constants})[1]
         try:
-            captured = capture(model, signature, call := call.with_dense_arrays())
+            inputs = {name: given[name] for name in given if name not in constants}
+            program = jitted._export((), inputs, as_target(target), Options().with_environment())
             break
         except _NeedsInput as need:
             if not isinstance(given[need.name], np.ndarray | Array):
                 raise
             constants[need.name] = np.array(given[need.name])
-    compiled = captured.compile(as_target(target).portable(), Options().with_environment(), progress)
-    program = Program(compiled, signature, call)
     by_position = [parameter._replace(keyword_only=False) for parameter in program.parameters.parameters]
     program.parameters = Parameters("model", by_position, program.parameters.leaves)
     return program

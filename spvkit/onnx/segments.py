@@ -1,26 +1,28 @@
-"""Runs a graph as jitted segments, which are kept by the shapes and the known values that enter them.
+"""Runs a graph as segments, each of which is a jitted function of the values that enter it.
 
 Most graphs are one segment. A trace ends early at a node that needs data: either the elements of one value, which
-are then read and become part of the next segment's key, or to run outside a trace.
+are then read and compiled into the next segment, or to run outside a trace.
 """
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
+from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
-from spvkit.api.array.trees import Structure, flatten, unflatten
+from spvkit.api.array.traced_numbers import value_of
+from spvkit.api.array.trees import Node
 from spvkit.api.calls.compiled import Compiled
-from spvkit.api.calls.signature import Call, Signature
-from spvkit.api.jit.capture import Captured, capture
+from spvkit.api.jit.capture import Captured
+from spvkit.api.jit.jit import Jit
 from spvkit.base.cache import BoundedCache
 from spvkit.base.collector import collector_paused
 from spvkit.base.errors import IndexingError
+from spvkit.base.target import Target
 from spvkit.compiler.options import Options
 from spvkit.onnx.functions import Functions
 from spvkit.onnx.graph import Graph
@@ -31,77 +33,35 @@ from spvkit.runtime.device import Device
 from spvkit.runtime.storage import View
 from spvkit.tensor.trace import active_trace
 
-Progress = Callable[[int, int], None]
-
-MAX_PLANS = 256
-_SIGNATURE = Signature(lambda *arrays: None, "onnx", ())
-
-
-class Packed:
-    """Values as a list of device arrays, and the rest of them, which is known."""
-
-    def __init__(self, values: Values) -> None:
-        leaves: list[Any] = []
-        self.structure: Structure = flatten(values, leaves)
-        self.arrays = [leaf for leaf in leaves if isinstance(leaf, Array)]
-        self._known = [Array if isinstance(leaf, Array) else leaf for leaf in leaves]
-
-    def key(self) -> Hashable:
-        return self.structure, *(x if x is Array else form(x) for x in self._known)
-
-    def with_arrays(self, arrays: Sequence[Array]) -> Values:
-        remaining = iter(arrays)
-        values: Values = unflatten(self.structure, (next(remaining) if x is Array else x for x in self._known))
-        return values
-
-
-@dataclass
-class Segment:
-    end: int
-    """The first node that it leaves undone."""
-    reads: str | None = None
-    """The value whose elements that node needs. Without one, the node runs outside a trace."""
-    compiled: Compiled | None = None
-    made: Packed | None = None
-    index_ranges: list[tuple[str, int]] = field(default_factory=list)
-    """The values that enter it as indices, each with the length of the axis."""
-
 
 class Runner(Walker):
     def __init__(self, functions: Functions, device: Device) -> None:
         super().__init__(functions)
         self.device = device
-        self.progress: Progress | None = None
         self.setting = Setting(device)
-        self._segments: BoundedCache[Hashable, Segment] = BoundedCache(MAX_PLANS)
-        self._compiled_from: BoundedCache[tuple[Graph, int], bool] = BoundedCache(4096)
-        self._forms: BoundedCache[Graph, list[Hashable]] = BoundedCache(MAX_PLANS)
-        """Of what each node of a graph read and made when it was last traced."""
-        self._stages: BoundedCache[Graph, list[Stage]] = BoundedCache(MAX_PLANS)
+        self._segments: BoundedCache[tuple[Graph, int], Jit] = BoundedCache(4096)
 
-    def run(self, graph: Graph, values: Values, hosts: Mapping[str, Host] | None = None) -> list[Any]:
+    def run(
+        self, graph: Graph, values: Values, hosts: Mapping[str, Host] | None = None, is_stage: bool = False
+    ) -> list[Any]:
         """`hosts` has the NumPy arrays that some of the values were uploaded from."""
         if active_trace():
             return super().run(graph, values)
         position, hosts = 0, hosts or {}
+        extremes = {name: (int(x.min()), int(x.max())) for name, x in hosts.items() if x.size and x.dtype.kind == "i"}
         while position < len(graph.nodes):
+            if not (jitted := self._segments.get((graph, position))):
+                segment = _Segment(Walker(self.functions), graph, position, is_stage)
+                jitted = Jit(segment.onnx, (), Options(), watch=False, compiler=segment.compile)
+                self._segments.keep((graph, position), jitted)
             values = _live(values, graph, position)
-            entering = Packed(values)
-            call = _SIGNATURE.split(tuple(entering.arrays), {})[1]
-            key = graph, position, entering.key(), call
-            if not (segment := self._segments.get(key)):
-                if not position and (stages := self._stages.get(graph)):
-                    return self._run_stages(stages, graph, values, hosts)
-                with collector_paused():
-                    segment = self._segments.keep(key, self._trace(graph, position, entering, call))
-            for name, length in segment.index_ranges:
-                if name in hosts:
-                    _require_in_range(name, hosts[name], length)
-            if segment.compiled and segment.made:
-                values |= segment.made.with_arrays(segment.compiled.run(entering.arrays, self.device))
-            position = segment.end
-            if name := segment.reads or "":
-                values[name] = np.array(hosts[name] if name in hosts else values[name])
+            try:
+                position, needed, made = jitted.run((_marked(values), extremes), {}, self.device)
+            except _HasStages as found:
+                return self._run_stages(found.stages, graph, values, hosts)
+            values |= made
+            if needed:
+                values[needed] = np.array(hosts[needed] if needed in hosts else values[needed])
             elif position < len(graph.nodes):
                 self.apply(graph.nodes[position], graph, values)
                 position += 1
@@ -111,81 +71,110 @@ class Runner(Walker):
         for stage, reads, makes in stages:
             names = list(zip(stage.captures, reads, strict=True))
             given = {own: fetch(name, graph, values) for own, name in names}
-            results = self.run(stage, given, {own: hosts[name] for own, name in names if name in hosts})
+            results = self.run(stage, given, {own: hosts[name] for own, name in names if name in hosts}, True)
             values.update(zip(makes, results, strict=True))
         return [fetch(name, graph, values) for name in graph.outputs]
 
-    def _note_forms(self, graph: Graph, values: Values) -> None:
-        forms = [form([values.get(name) for name in (*node.reads, *node.outputs)]) for node in graph.nodes]
-        if earlier := self._forms.get(graph):
-            stages = self._stages.keep(graph, stages_of(graph, list(map(operator.ne, forms, earlier))))
-            for stage in stages:
-                self._compiled_from.keep((stage.graph, 0), True)
-        self._forms.keep(graph, forms)
 
-    def _trace(self, graph: Graph, start: int, entering: Packed, call: Call) -> Segment:
-        segment = Segment(start)
+class _HasStages(Exception):
+    """New shapes are not worth a plan of the whole graph."""
 
-        def record(*arrays: Array) -> list[Array]:
-            given = entering.with_arrays(arrays)
-            values = dict(given)
-            try:
-                for node in graph.nodes[start:]:
-                    self.apply(node, graph, values)
-                    segment.end += 1
-                if not start:
-                    self._note_forms(graph, values)
-            except NeedsData as need:
-                live = _live(values, graph, segment.end)
-                names = (name for name, value in (*given.items(), *live.items()) if value is need.array)
-                segment.reads = None if need.array is None else next(names, None)
-                if segment.reads in given:
-                    # It can be read before the segment, so there is no need for a cut.
-                    segment.end = start
-                    return []
-            segment.index_ranges = _index_ranges(given)
-            segment.made = Packed(
-                {name: x for name, x in _live(values, graph, segment.end).items() if name not in given}
-            )
-            made, segment.made.arrays = segment.made.arrays, []
-            return made
+    def __init__(self, stages: list[Stage]) -> None:
+        self.stages = stages
 
-        token = setting.set(Setting(self.device, can_cut=True))
+
+class _Segment:
+    """The nodes of a graph from `start`, as far as one trace gets."""
+
+    def __init__(self, walker: Walker, graph: Graph, start: int, sizes_vary: bool) -> None:
+        self._walker, self._graph, self._start = walker, graph, start
+        self._sizes_vary = sizes_vary
+        """Sizes are compiled in at first. Once they have changed they are likely to again, and so are passed."""
+        self._forms: list[Hashable] = []
+        """Of what each node read and made when it was last traced."""
+        self._stages: list[Stage] = []
+
+    @collector_paused()
+    def onnx(self, given: Values, extremes: Mapping[str, tuple[int, int]]) -> tuple[int, str | None, Values]:
+        """Gives the first node that it leaves undone, the value whose elements that needs if any, and what it made."""
+        if self._stages:
+            raise _HasStages(self._stages)
+        graph, values, end, needed = self._graph, dict(given), self._start, None
+        token = setting.set(own := Setting(setting.get().device, can_cut=True))
         try:
-            captured = capture(record, _SIGNATURE, call)
+            for node in graph.nodes[end:]:
+                self._walker.apply(node, graph, values)
+                end += 1
+        except NeedsData as need:
+            named = (*given.items(), *_live(values, graph, end).items())
+            needed = None if need.array is None else next((name for name, x in named if x is need.array), None)
         finally:
             setting.reset(token)
-        if segment.end > start:
-            segment.compiled = self._compile(captured, (graph, start))
-        return segment
+        if needed in given or end == self._start:
+            # A value that enters can be read before the segment, so there is no need for a cut.
+            tracing.current().builder.region.ops.clear()
+            return self._start, needed, {}
+        _require_in_range(given, extremes, own.indices)
+        self._compare_with_last(values, end)
+        return end, needed, _marked({name: x for name, x in _live(values, graph, end).items() if name not in given})
 
-    def _compile(self, captured: Captured, place: tuple[Graph, int]) -> Compiled:
-        """Sizes are compiled in the first time. Once they have changed they are likely to again, and so are passed."""
-        options = Options(dynamic_sizes=place in self._compiled_from).with_environment()
-        self._compiled_from.keep(place, True)
-        inputs = tuple(View.upload(self.device, x) if isinstance(x, np.ndarray) else x for x in captured.routing.inputs)
-        captured = captured._replace(routing=captured.routing._replace(inputs=inputs))
-        for parameter in captured.function.body.arguments:
-            # A kernel's buffers are named after these, which would keep plans from sharing it.
-            parameter.name = ""
-        return captured.compile(self.device.target, options, self.progress)
+    def _compare_with_last(self, values: Values, end: int) -> None:
+        nodes, last = self._graph.nodes[self._start : end], self._forms
+        self._forms = [form([values.get(name) for name in (*node.reads, *node.outputs)]) for node in nodes]
+        self._sizes_vary |= bool(last) and last != self._forms
+        if len(last) == len(nodes) == len(self._graph.nodes):
+            texts = (op.attributes.get("text", "") for op in tracing.current().builder.region.walk())
+            self._stages = stages_of(self._graph, list(map(operator.ne, self._forms, last)), "".join(texts))
+
+    @collector_paused()
+    def compile(self, captured: Captured, target: Target, options: Options) -> Compiled:
+        """The NumPy arrays that it captured are the model's constants, so they are uploaded once."""
+        shared, routing = setting.get(), captured.routing
+        assert shared.device
+        inputs = tuple(View.upload(shared.device, x) if isinstance(x, np.ndarray) else x for x in routing.inputs)
+        captured = captured._replace(routing=routing._replace(inputs=inputs))
+        return captured.compile(target, options._replace(dynamic_sizes=self._sizes_vary), shared.progress)
+
+
+class _Known(Node):
+    """Takes a value that is known while tracing into a jitted function or out of it, by compiling it in."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def _to_tree(self) -> tuple[Hashable, dict[str, Any]]:
+        return self, {}
+
+    @classmethod
+    def _from_tree(cls, static: Any, parts: dict[str, Any]) -> Any:
+        return static.value
+
+    def __hash__(self) -> int:
+        return hash(form(self.value))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Known) and form(self.value) == form(other.value)
+
+
+def _marked(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _marked(item) for name, item in value.items()}
+    if isinstance(value, tuple | list):
+        return type(value)(map(_marked, value))
+    return value if isinstance(value, Array) else _Known(value)
 
 
 def _live(values: Values, graph: Graph, position: int) -> Values:
     return {name: value for name, value in values.items() if graph.last_use.get(name, -1) >= position}
 
 
-def _index_ranges(given: Values) -> list[tuple[str, int]]:
-    return [
-        (name, length)
-        for indices, length in setting.get().indices
-        for name, value in given.items()
-        if isinstance(value, Array) and value.storage is indices.storage and value.size == indices.size
-    ]
-
-
-def _require_in_range(name: str, indices: Host, length: int) -> None:
-    """The host can refuse a wrong token id at once, and name the input."""
-    for index in (indices.min(), indices.max()) if indices.size else ():
-        if not -length <= index < length:
-            raise IndexingError(f"the input {name!r} holds the index {index}, for an axis of length {length}")
+def _require_in_range(given: Values, extremes: Mapping[str, tuple[int, int]], uses: list[tuple[Array, int]]) -> None:
+    """The host can refuse a wrong token id at once, and name the input. The comparisons guard later calls too."""
+    for indices, length in uses:
+        for name, ends in extremes.items():
+            if isinstance(x := given.get(name), Array) and x.storage is indices.storage and x.size == indices.size:
+                for index in ends:
+                    if not -length <= index < length:
+                        raise IndexingError(
+                            f"the input {name!r} holds the index {value_of(index)}, for an axis of length {length}"
+                        )

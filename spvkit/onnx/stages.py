@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spvkit.onnx.graph import Graph, Node
+from spvkit.spirv.text import printable
 
 MANY_NODES = 48
 """A smaller graph is planned as quickly in one piece."""
@@ -26,39 +27,43 @@ class Stage(NamedTuple):
 
 def form(value: Any) -> Hashable:
     """All of a value or an attribute that a plan depends on."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | np.generic):
         return value.dtype, value.shape, value.tobytes()
     if isinstance(value, list | tuple):
         return tuple(map(form, value))
     return (value.dtype, value.shape) if hasattr(value, "shape") else value
 
 
-def stages_of(graph: Graph, varies: Sequence[bool]) -> list[Stage]:
-    """Steady and varying nodes take turns, each as early as it can. With too few steady ones, there are no stages."""
+def stages_of(graph: Graph, varies: Sequence[bool], fault_texts: str) -> list[Stage]:
+    """Steady and varying stages alternate, with each node as early as it can be. Too few steady nodes give no stages.
+
+    A stage is not shared if one of the `fault_texts` names a node of it.
+    """
     if len(varies) < MANY_NODES or not 0 < sum(varies) <= len(varies) // 2:
         return []
-    turn_of = dict.fromkeys((*graph.inputs, *graph.captures), 0)
-    turns: dict[int, list[Node]] = {}
+    stage_of = dict.fromkeys((*graph.inputs, *graph.captures), 0)
+    members: dict[int, list[Node]] = {}
     on_constants = []
     for node, is_varying in zip(graph.nodes, varies, strict=True):
-        earliest = max((turn_of[name] for name in node.reads if name in turn_of), default=None)
+        earliest = max((stage_of[name] for name in node.reads if name in stage_of), default=None)
         if earliest is None and not any(name in graph.outputs for name in node.outputs):
             # Each stage that needs it gets it, so that a decoded weight is still never stored.
             on_constants.append(node)
         else:
-            turn = (earliest or 0) + ((earliest or 0) + is_varying) % 2
-            turn_of.update(dict.fromkeys(node.outputs, turn))
-            turns.setdefault(turn, []).append(node)
+            number = (earliest or 0) + ((earliest or 0) + is_varying) % 2
+            stage_of.update(dict.fromkeys(node.outputs, number))
+            members.setdefault(number, []).append(node)
     stages, wanted, shared = [], set(graph.outputs), dict[Hashable, Graph]()
-    for turn in sorted(turns, reverse=True):
-        makes = [name for node in turns[turn] for name in node.outputs if name and name in wanted]
-        own = Graph((), {}, [*on_constants, *turns[turn]], makes)
+    for number in sorted(members, reverse=True):
+        makes = [name for node in members[number] for name in node.outputs if name and name in wanted]
+        own = Graph((), {}, [*on_constants, *members[number]], makes)
         wanted.update(own.captures)
-        stages.append(Stage(shared.setdefault(_structure(own), own), own.captures, makes))
-    return stages[::-1] if len(stages) > 1 else []
+        stages.append(Stage(own, own.captures, makes))
+    firsts = (s._replace(graph=shared.setdefault(_structure(s.graph, fault_texts), s.graph)) for s in reversed(stages))
+    return list(firsts) if len(stages) > 1 else []
 
 
-def _structure(graph: Graph) -> Hashable:
+def _structure(graph: Graph, fault_texts: str) -> Hashable:
     numbers = {"": -1}
 
     def numbered(names: Sequence[str]) -> tuple[int, ...]:
@@ -68,4 +73,5 @@ def _structure(graph: Graph) -> Hashable:
         (node.op, node.opset, numbered(node.inputs), numbered(node.outputs), form(list(node.attributes.items())))
         for node in graph.nodes
     )
-    return nodes, numbered(graph.outputs)
+    named = tuple(node.label for node in graph.nodes if printable(node.label) in fault_texts)
+    return nodes, numbered(graph.outputs), named

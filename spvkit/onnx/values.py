@@ -22,6 +22,7 @@ from spvkit.api.numpy.ranges import iota
 from spvkit.base.dtypes import DType, as_dtype
 from spvkit.ir.report_ops import literal
 from spvkit.runtime.device import Device
+from spvkit.runtime.plans import Progress
 from spvkit.spirv.text import printable
 from spvkit.tensor.trace import active_trace
 
@@ -54,6 +55,7 @@ class Setting:
     """The label of the one that is being applied."""
     indices: list[tuple[Array, int]] = field(default_factory=list)
     """The arrays that the current trace has used as indices, each with the length of the axis."""
+    progress: Progress | None = None
 
 
 setting: ContextVar[Setting] = ContextVar("spvkit_onnx_setting")

@@ -29,6 +29,8 @@ _pack_word = struct.Struct("<I").pack
 
 Runner: TypeAlias = Callable[[tuple[Range, ...], bytes, Grid, int], None]
 """Takes a range for each buffer, the packed scalars, the grid and an estimate of the work."""
+_Pieces: TypeAlias = Iterable[tuple[bytes, Grid, int]]
+"""Dispatches, each with its scalars, its grid and its work."""
 
 
 class Executable:
@@ -108,14 +110,16 @@ class Executable:
         codes = (f"{m.size}s" if m.shape else dtypes.BY_NAME[m.type].code for m in self._members)
         return struct.Struct("<" + "".join(codes))
 
-    def runner(self, aliased: bool = False, sites: Sequence[Site] = ()) -> Runner:
-        """`aliased` says that one array may stand behind several of the buffers. `sites` stand for the module's own."""
+    def runner(self, aliased: bool = False, sites: Sequence[Site] = (), prefix: str = "") -> Runner:
+        """`aliased` says that one array may stand behind several of the buffers. `sites` stand for the module's own.
+
+        A profile shows the `prefix` before the entry point's name.
+        """
         sites = sites or self.sites
         pipeline, dispatch = self._aliasing_pipeline if aliased else self._pipeline, self._context.dispatch
+        pipeline = pipeline.named(prefix + pipeline.name) if prefix else pipeline
         if self._spilled or (self.sites and not self._shares_report):
-            return lambda ranges, scalars, groups, work: self.run_pieces(
-                ranges, [(scalars, groups, work)], aliased, sites
-            )
+            return lambda ranges, scalars, groups, work: self._run(pipeline, ranges, [(scalars, groups, work)], sites)
         if not self.sites:
             return partial(dispatch, pipeline)
         enter = self.device.reports.enter
@@ -126,15 +130,12 @@ class Executable:
 
         return run
 
-    def run_pieces(
-        self,
-        ranges: tuple[Range, ...],
-        pieces: Iterable[tuple[bytes, Grid, int]],
-        aliased: bool,
-        sites: Sequence[Site],
-    ) -> None:
-        """One launch as several dispatches, each with its scalars, its grid and its work. They share one report."""
-        pipeline, report, number = self._aliasing_pipeline if aliased else self._pipeline, None, 0
+    def run_pieces(self, ranges: tuple[Range, ...], pieces: _Pieces, aliased: bool, sites: Sequence[Site]) -> None:
+        """One launch as several dispatches, which share one report."""
+        self._run(self._aliasing_pipeline if aliased else self._pipeline, ranges, pieces, sites)
+
+    def _run(self, pipeline: Pipeline, ranges: tuple[Range, ...], pieces: _Pieces, sites: Sequence[Site]) -> None:
+        report, number = None, 0
         if self.sites:
             shared, number = self.device.reports.enter(sites)
             report = None if self._shares_report else self.device.reports.open(self.sites, number)

@@ -6,52 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from spvkit.base.cache import BoundedCache
-from spvkit.base.target import Target
 from spvkit.compiler.grid import Grid
-from spvkit.compiler.options import Options
-from spvkit.compiler.tensor.launched import Launched
 from spvkit.compiler.tensor.plan import Branch, Flow, Plan, Step
-from spvkit.compiler.tensor.recipe import Recipe, check_text
-from spvkit.kernels.report_layout import SITE_PREFIX
 from spvkit.runtime.device import Device
-from spvkit.runtime.disk_cache import cached
 from spvkit.runtime.executable import Executable, build_together
 from spvkit.runtime.picking import picker
-from spvkit.runtime.sites import read_sites, with_source
 from spvkit.runtime.storage import Range, Storage, padded
-
-_modules: BoundedCache[tuple[Recipe | Launched, Options, Target], bytes] = BoundedCache(1024)
-
-
-def compile_recipe(recipe: Recipe | Launched, options: Options, target: Target) -> bytes:
-    def compile() -> bytes:
-        from spvkit.compiler.pipeline import compile_kernel
-
-        return compile_kernel(recipe.build(target), target, options)
-
-    key = recipe, options, target
-    if known := _modules.get(key):
-        return known
-    if isinstance(recipe, Recipe):
-        return _modules.keep(key, cached(repr(key), compile))
-    from spvkit.runtime.launch import compile_cached
-
-    return _modules.keep(key, compile_cached(recipe.build(target), target, options))
-
-
-def with_sites(plan: Plan, kernels: Sequence[Recipe | Launched], codes: Sequence[bytes]) -> Plan:
-    """Gives each step the sites of its module, with the texts and places that the module does not know."""
-    own = [read_sites(code, trusted=True) if SITE_PREFIX.encode() in code else () for code in codes]
-    for at, kernel in enumerate(kernels):
-        if isinstance(kernel, Launched):
-            own[at] = with_source(own[at], kernel.code.function)
-
-    def completed(step: Step) -> Step:
-        checks = {check_text(at): site for at, site in enumerate(step.sites)}
-        return step._replace(sites=tuple(checks.get(site.text, site) for site in own[step.kernel]))
-
-    return plan._replace(steps=tuple(map(completed, plan.steps)))
 
 
 class _Dispatch(NamedTuple):
@@ -80,7 +40,7 @@ class Replay:
         for executable in new:
             known.keep((executable.code, trusted), executable)
         sizes = plan.sizes
-        self._dispatches = [_prepare(step, executables[step.kernel], sizes, plan.page_bytes) for step in plan.steps]
+        self._dispatches = [_prepare(step, executables[step.kernel], sizes, plan) for step in plan.steps]
         written = [slot for slot, input in enumerate(plan.inputs) if input.written]
         self._results = [*written, *plan.outputs] if any(executable.sites for executable in executables) else []
         """The slots whose reader must wait for all the steps, since any may find that the call has failed."""
@@ -122,7 +82,7 @@ class Replay:
         return bool(byte[0])
 
 
-def _prepare(step: Step, executable: Executable, sizes: Sequence[int], page: int) -> _Dispatch:
+def _prepare(step: Step, executable: Executable, sizes: Sequence[int], plan: Plan) -> _Dispatch:
     names, pack = executable.member_names, executable.packer.pack
     fixed = [step.constants.get(name, 0) for name in names]
     passed = [(at, step.scalars[name]) for at, name in enumerate(names) if name in step.scalars]
@@ -133,12 +93,12 @@ def _prepare(step: Step, executable: Executable, sizes: Sequence[int], page: int
             values[member] = scalars[position]
         return pack(*values)
 
-    slots = step.slots
+    slots, page = step.slots, plan.page_bytes
     pick: Callable[[list[Range]], tuple[Range, ...]] = picker(slots)
     # A small tensor may lie in a slot that a large one had.
     if step.pages or any(sizes[slot] > page for slot in slots):
         pick = partial(_paged, list(zip(slots, step.pages or [1] * len(slots), strict=True)), page)
-    run = executable.runner(len(set(slots)) < len(slots), step.sites)
+    run = executable.runner(len(set(slots)) < len(slots), step.sites, "" if step.is_hand_written else plan.prefix)
     return _Dispatch(run, pick, push if passed else pack(*fixed), step.groups, step.operations + step.traffic)
 
 

@@ -11,7 +11,8 @@ from spvkit.base.errors import BadValueError
 from spvkit.base.target import Target
 from spvkit.compiler.tensor.steps import Trial, Tuner
 from spvkit.runtime.device import Device, devices
-from spvkit.runtime.replay import Replay, compile_recipe
+from spvkit.runtime.plans import compile_recipe
+from spvkit.runtime.replay import Replay
 from spvkit.runtime.search import Runner, fastest, winner
 from spvkit.runtime.storage import View
 

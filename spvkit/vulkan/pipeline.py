@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from spvkit.base.collector import collector_paused
@@ -108,7 +108,15 @@ class Pipeline:
         self.handle = handle
         self.layout = layout
         # This may run on any thread, even inside the context's lock, so it only leaves a note.
-        self.__del__ = functools.partial(dropped.append, handle)
+        self.__del__: Callable[[], object] = functools.partial(dropped.append, handle)
+
+    def named(self, name: str) -> Pipeline:
+        """The same under another name in profiles. The copy destroys nothing, and keeps this one alive."""
+        other = object.__new__(Pipeline)
+        other.__del__, other.name = functools.partial(id, self), name
+        for slot in "handle", "is_divisible", "layout", "loop_paces", "pace":
+            setattr(other, slot, getattr(self, slot))
+        return other
 
 
 class Source(NamedTuple):

@@ -8,7 +8,7 @@ from tensor_checks import assert_matches, sample
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.runtime import search
+from spvkit.runtime import plans, search
 
 pytestmark = pytest.mark.device
 
@@ -31,6 +31,7 @@ def test_a_jitted_function_is_tuned_once_for_a_driver(searches, monkeypatch):
     expected = np.abs(x * w * 3).sum(axis=1)
 
     def run(**options):
+        plans._plans.clear()
         assert_matches(sk.jit(lambda x, w, scale: abs(x * w * scale).sum(axis=1), **options)(x, w, 3.0), expected)
         return searches()
 

@@ -8,7 +8,7 @@ from onnx_checks import assert_alike, check, expected_of, floats, parsed
 
 import spvkit as sk
 import spvkit.onnx
-from spvkit.onnx import backend, segments
+from spvkit.onnx import backend
 from spvkit.runtime.storage import View
 
 pytestmark = pytest.mark.device
@@ -37,8 +37,7 @@ def test_shape_arithmetic_costs_no_kernel():
     assert len(program.modules) == 1
 
 
-def test_plans_are_kept_by_shape_up_to_a_bound_and_share_the_weights(monkeypatch):
-    monkeypatch.setattr(segments, "MAX_PLANS", 4)
+def test_plans_are_kept_by_shape_and_share_the_weights(monkeypatch):
     uploads, upload = [], View.upload.__func__
     monkeypatch.setattr(
         View,
@@ -47,11 +46,35 @@ def test_plans_are_kept_by_shape_up_to_a_bound_and_share_the_weights(monkeypatch
     )
     model = spvkit.onnx.load(layer())
     plans = count_plans(model)
-    for length, total in (0, 1), (0, 1), (5, 2), (0, 2), (6, 3), (7, 4), (9, 5), (0, 6):
+    for length, total in (0, 1), (0, 1), (5, 2), (0, 2), (6, 3), (7, 4), (9, 5), (0, 5):
         x = floats(2, length, 8)
         assert_alike(model(x=x).values(), [(x @ floats(8, 6)).reshape(2, length * 6)])
         assert len(plans) == total
     assert uploads.count((8, 6)) == 1
+
+
+def test_a_model_and_its_copy_share_plans_whether_inputs_are_on_the_host_or_the_device():
+    proto = parsed("(int64[n] at) => (float[n] y) { y = Gather(w, at) }", weights={"w": floats(40)})
+    first, second, at = spvkit.onnx.load(proto), spvkit.onnx.load(proto), np.array([3, -40])
+    plans = count_plans(first), count_plans(second)
+    for model, given in (first, at), (first, sk.asarray(at)), (second, at):
+        assert_alike(model(given).values(), [floats(40)[at]])
+        with pytest.raises(IndexError, match="'at' holds the index 40, for an axis of length 40"):
+            model(np.array([40, 0]))
+    assert list(map(len, plans)) == [1, 0]
+
+
+def test_a_fault_in_one_of_several_equal_stages_names_its_own_node():
+    steady = "\n".join(f"s{{0}}_{at + 1} = Neg(s{{0}}_{at})" for at in range(24))
+    layer = steady + "\nk{0} = Add(s{0}_24, at{0}) g{0} = Gather(table, k{0}) s{1}_0 = Sub(g{0}, g{0})\n"
+    body = "".join(layer.format(number, number + 1) for number in range(3))
+    inputs = "int64[1] s0_0, int64[n] table, int64[1] at0, int64[1] at1, int64[1] at2"
+    model = spvkit.onnx.load(parsed(f"({inputs}) => (int64[1] s3_0) {{ {body} }}"))
+    for length, bad in enumerate((None, None, 0, 1, 2), 40):
+        result = model([0], np.arange(length), *([99 * (number == bad)] for number in range(3)))["s3_0"]
+        if bad is not None:
+            with pytest.raises(IndexError, match=f"makes 'g{bad}'"):
+                np.asarray(result)
 
 
 def test_an_input_that_is_a_shape_is_part_of_the_key():

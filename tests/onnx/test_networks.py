@@ -10,7 +10,7 @@ from onnx_checks import assert_alike, expected_of, floats
 from PIL import Image
 
 import spvkit.onnx
-from spvkit.runtime import replay
+from spvkit.runtime import plans as compiled
 
 pytestmark = pytest.mark.device
 ROOT = Path(__file__).resolve().parents[2]
@@ -44,7 +44,7 @@ def test_a_decoder_picks_the_same_tokens_and_stops_compiling():
     plans.append([])
     for token in script("examples/models/text_generation.py")["generate"](model, prompt, 16):
         tokens.append(token)
-        kernels.append(set(replay._modules))
+        kernels.append(set(compiled._modules))
         plans.append([])
     assert kernels[-1] <= kernels[8]
     # A new length plans its mask, and one layer's attention for all the layers.

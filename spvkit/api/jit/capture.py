@@ -19,11 +19,10 @@ from spvkit.base.errors import CompileError
 from spvkit.base.guards import Guards
 from spvkit.base.target import Target
 from spvkit.compiler.options import Options
-from spvkit.compiler.tensor.program import plan_program
 from spvkit.ir.core import Function
 from spvkit.ir.types import TensorType, tensor_type
 from spvkit.runtime.device import Device
-from spvkit.runtime.replay import compile_recipe, with_sites
+from spvkit.runtime.plans import Progress, compile_graph
 from spvkit.runtime.storage import Operand, View
 from spvkit.tensor.layout import contiguous
 from spvkit.tensor.primitives import tensor_of
@@ -43,23 +42,11 @@ class Captured(NamedTuple):
     """Of the kernels that it launches."""
     target: Target | None
     """What it was traced for. Libraries choose their kernels by that, so it can be compiled for no other."""
+    is_exported: bool
+    """Whether it is for a program."""
 
-    def compile(self, target: Target, options: Options, progress: Callable[[int, int], None] | None = None) -> Compiled:
-        """`progress` is told how many kernels are compiled, and of how many, before the first and after each."""
-        assert not self.target or self.target.portable() == target.portable(), "traced for another target"
-        tuner = None
-        if options.tunes:
-            from spvkit.runtime.tuning import tuner_for
-
-            tuner = tuner_for(target)
-        plan, kernels = plan_program(self.function, self.alignments, target, options._replace(tunes=False), tuner)
-        codes: list[bytes] = []
-        progress = progress or (lambda done, total: None)
-        progress(0, len(kernels))
-        for recipe, own_options in kernels:
-            codes.append(compile_recipe(recipe, own_options, target))
-            progress(len(codes), len(kernels))
-        plan = with_sites(plan, [kernel for kernel, _ in kernels], codes)
+    def compile(self, target: Target, options: Options, progress: Progress | None = None) -> Compiled:
+        plan, codes = compile_graph(self.function, self.alignments, target, options, progress, self.is_exported)
         return Compiled(self.function.name, plan, codes, target, self.routing)
 
 
@@ -113,7 +100,7 @@ def capture(
     results = tuple(Number(places[result.position]) if type(result) is Number else result for result in results)
     routing = Routing(inputs, tuple(map(places.__getitem__, scalars)), results, structure, formulas)
     lowered = Function(signature.name, body, {"writes": writes})
-    return Captured(lowered, alignments, routing, trace.device, trace.guards, target)
+    return Captured(lowered, alignments, routing, trace.device, trace.guards, target, given is None)
 
 
 def _stand_in(trace: Trace, name: str, kind: LeafKind, leaf: int, given: Sequence[Any] | None, is_aliased: bool) -> Any:

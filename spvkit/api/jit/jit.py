@@ -55,8 +55,14 @@ class Jit:
     """A function that is traced and compiled once for each list of argument shapes and types, then replayed."""
 
     def __init__(
-        self, function: Callable[..., Any], static: Collection[str], options: Options, watch: bool = True
+        self,
+        function: Callable[..., Any],
+        static: Collection[str],
+        options: Options,
+        watch: bool = True,
+        compiler: Callable[[Captured, Target, Options], Compiled] = Captured.compile,
     ) -> None:
+        """spvkit's own functions need no `watch` on their Python state. A front end's `compiler` adds its settings."""
         if not callable(function):
             raise ArgumentError(f"jit takes a function, not {type(function).__name__}")
         update_wrapper(self, function, updated=())
@@ -66,6 +72,7 @@ class Jit:
         self._static = static
         self._options = options
         self._watches = watch
+        self._compiler = compiler
         self._compiled: BoundedCache[Any, list[_Entry]] = BoundedCache(256)
         self._history = History()
         self._lock = threading.RLock()
@@ -113,7 +120,7 @@ class Jit:
         captured, watch = self._capture(given, call, device.target, self._history, is_aliased)
         if (target := common_device(given.leaves, captured.device or device).target) != device.target:
             captured, watch = self._capture(given, call, target, self._history, is_aliased)
-        compiled, formulas = captured.compile(target, self._chosen_options()), captured.routing.formulas
+        compiled, formulas = self._compiler(captured, target, self._chosen_options()), captured.routing.formulas
         if watch:
             guard, values, prepare, finish = watch.guard(formulas), watch.values(), watch.host_writes(), watch.finish
         else:
@@ -160,9 +167,10 @@ class Jit:
 
     def compile(self, /, *arguments: Any, target: Any = None, **keywords: Any) -> Program:
         """Takes arrays or ArraySpecs. With a named target it needs no device. `source` and `strip` are a kernel's."""
-        options = export_options(
-            self._chosen_options(), keywords, [*self._signature.python.parameters][len(arguments) :]
-        )
+        own = [*self._signature.python.parameters][len(arguments) :]
+        return self._export(arguments, keywords, target, export_options(self._chosen_options(), keywords, own))
+
+    def _export(self, arguments: tuple[Any, ...], keywords: dict[str, Any], target: Any, options: Options) -> Program:
         leaves, call = self._signature.split(arguments, keywords)
         given, call = Given(leaves, arguments, keywords), call.with_dense_arrays()
         target = None if target is None else as_target(target)
@@ -170,7 +178,7 @@ class Jit:
         known = target or (common_device(leaves).target if any(isinstance(leaf, View) for leaf in leaves) else None)
         captured = self._capture_for_good(given, call, known)
         target = target or common_device(leaves, captured.device).target
-        return Program(captured.compile(target.portable(), options), self._signature, call)
+        return Program(self._compiler(captured, target.portable(), options), self._signature, call)
 
     def lower(self, /, *arguments: Any, **keywords: Any) -> Function:
         """The function's tensor IR, before any pass."""

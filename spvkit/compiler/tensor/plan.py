@@ -63,7 +63,7 @@ class Loop(NamedTuple):
     truth: int
     body: Flow
     swaps: tuple[tuple[int, int], ...]
-    """Pairs of temporaries of one size that change places after each turn, which saves copying what it carries."""
+    """Pairs of temporaries of one size that change places after each iteration, which saves copying what it carries."""
 
 
 Flow: TypeAlias = tuple[int | Branch | Loop, ...]
@@ -83,7 +83,9 @@ class Plan(NamedTuple):
     page_bytes: int = 1 << 32
     """No binding is longer."""
     open_ended: tuple[int, ...] = ()
-    """The kernels with a `while` of the user's own, whose turns nothing bounds."""
+    """The kernels with a `while` of the user's own, whose iterations nothing bounds."""
+    prefix: str = ""
+    """The function's name, if its generated modules lack it since other functions share them."""
 
     @property
     def sizes(self) -> list[int]:
