@@ -48,7 +48,7 @@ class Operand(NamedTuple):
 
 class Binding(NamedTuple):
     range: Range
-    lead: int
+    base_offset: int
     """The elements between the start of the range and the first one that the view reaches."""
     operand: Operand
 
@@ -118,6 +118,6 @@ class View:
         itemsize, device = self.dtype.itemsize, self.storage.device
         first, end = self.layout.span
         start = first * itemsize - first * itemsize % max(device.target.binding_alignment, _GRANULE)
-        nbytes, lead = padded(end * itemsize - start), first - start // itemsize
-        operand = Operand(self.dtype, self.layout.shifted(-first), lead and (1 if lead % WIDE else WIDE))
-        return Binding((self.storage.allocation, start, nbytes), lead, operand)
+        nbytes, base_offset = padded(end * itemsize - start), first - start // itemsize
+        operand = Operand(self.dtype, self.layout.shifted(-first), base_offset and (1 if base_offset % WIDE else WIDE))
+        return Binding((self.storage.allocation, start, nbytes), base_offset, operand)

@@ -146,7 +146,7 @@ def test_a_loop_reads_unaligned_views_and_stores_no_broadcast():
         (lambda x: sk.cond(x[0] > 0, lambda: x, lambda: x[1:]), ValueError, r"shape \(3,\) where"),
         (lambda x: sk.cond(x[0] > 0, lambda: x, lambda: (x,)), TypeError, "same nesting"),
         (lambda x: sk.cond(x[0] > 0, lambda: x.__setitem__(0, 1), lambda: None), sk.CompileError, "from outside"),
-        (lambda x: sk.while_loop(lambda s: s < 3, lambda s: s + x[0], 0), TypeError, "int32 before a turn"),
+        (lambda x: sk.while_loop(lambda s: s < 3, lambda s: s + x[0], 0), TypeError, "int32 before an iteration"),
         (lambda x: sk.while_loop(lambda s: s.__iadd__(1)[0] < 3, lambda s: s, x), sk.CompileError, "cond_fn cannot"),
         (lambda x: count(x[0].astype(sk.int64), x, threads=1), TypeError, "must be int32, not int64"),
         (lambda x: (k := [], sk.cond(x[0] > 0, lambda: k.append(x + 1), lambda: None), k), sk.CompileError, "inside"),

@@ -422,7 +422,7 @@ def test_a_driver_that_cuts_loops_refuses_only_long_ones(tmp_path, schedule):
     summary = sk.jit(lambda x: (x.sum(), x @ x.T % 3.0), schedule=schedule)
     summary.compile(sk.ArraySpec((3, 10_001), "float32"), target=MINIMAL).save(tmp_path)
     assert 0 < read(tmp_path, cutting).needs.loop_turns < 65535
-    with pytest.raises(sk.DeviceError, match=r"its loops may take .* turns, and the driver stops at 20"):
+    with pytest.raises(sk.DeviceError, match=r"it may loop .* times, and the driver stops at 20"):
         read(tmp_path, cutting._replace(max_loop_iterations=20))
 
 

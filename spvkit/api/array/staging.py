@@ -17,7 +17,7 @@ from spvkit.tensor.layout import Layout, strided
 
 def is_dense(view: View) -> bool:
     """Whether it is row-major and starts where a descriptor can."""
-    return view.layout.is_contiguous and not view.binding().lead
+    return view.layout.is_contiguous and not view.binding().base_offset
 
 
 def overlap(a: Any, b: Any) -> bool:

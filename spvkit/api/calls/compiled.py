@@ -56,7 +56,7 @@ class Routing(NamedTuple):
     inputs: tuple[Argument | View | np.ndarray[Any, Any], ...]
     """For each input of the plan: an argument, or the array that the function captured."""
     scalars: tuple[int, ...]
-    """For each of the plan's scalars but the leads, its position among the call's values."""
+    """For each of the plan's scalars but the base offsets, its position among the call's values."""
     results: tuple[Any, ...]
     """Each a Result, a Number, or a Python object that the function returned as it is."""
     structure: Structure
@@ -88,7 +88,11 @@ class Compiled:
         ]
         self._zeros: list[Any] = [0] * len(plan.scalars)
         self._sources = [
-            (source.leaf if isinstance(source, Argument) and not source.whole else None, input.lead, input.alignment)
+            (
+                source.leaf if isinstance(source, Argument) and not source.whole else None,
+                input.base_offset,
+                input.alignment,
+            )
             for source, input in zip(routing.inputs, plan.inputs, strict=True)
         ]
         self._make_result = _tree_maker(routing.structure, (_maker(result, plan) for result in routing.results))
@@ -112,13 +116,13 @@ class Compiled:
         hosts: HostArrays | None = None
         inputs: list[View] = []
         ranges = []
-        for direct, lead, alignment in self._sources:
+        for direct, base_offset, alignment in self._sources:
             if direct is None or not isinstance(view := leaves[direct], View):
                 hosts = hosts or HostArrays(device)
                 view = self._indirect_input(len(inputs), leaves, device, hosts)
             binding = view._binding or view.binding()
-            if lead is not None:
-                scalars[lead] = binding.lead // alignment
+            if base_offset is not None:
+                scalars[base_offset] = binding.base_offset // alignment
             inputs.append(view)
             ranges.append(binding.range)
         outputs = replay(ranges, scalars)

@@ -83,22 +83,22 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
         _require_predicate(predicate := called(cond_fn, state), "the result of cond_fn")
         return predicate
 
-    def turn(state: Sequence[Any]) -> list[Any]:
+    def iteration(state: Sequence[Any]) -> list[Any]:
         after: list[Any] = []
         result = ordered_like(structure, called(body_fn, state))
         _require_structure(structure, flatten(result, after), "init and body_fn")
         for at, (name, old, new) in enumerate(zip(names, state, after, strict=True)):
             if old is not None or new is not None:
-                after[at] = owned(new, _alike(old, new, f"while_loop's {name}", ("before a turn", "after it")))
+                after[at] = owned(new, _alike(old, new, f"while_loop's {name}", ("before an iteration", "after it")))
                 if not trace and new is not old:
-                    # The next turn may write to it, which no other array must see.
+                    # The next iteration may write to it, which no other array must see.
                     after[at] = sk.copy(after[at])
         return after
 
     state = [leaf if leaf is None else sk.copy(owned(leaf)) for leaf in leaves]
     if not trace:
         while holds(state):
-            state = turn(state)
+            state = iteration(state)
         return unflatten(structure, iter(state))
     firsts = [tracing.tensor(leaf) for leaf in state if leaf is not None]
     test, body = (Region([Value(first.type) for first in firsts]) for _ in range(2))
@@ -108,7 +108,9 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
         if [leaf.storage.value for leaf in tested if leaf is not None] != test.arguments:
             raise CompileError("under jit, cond_fn cannot write to the loop's state; do that in body_fn")
     with trace.inside(body):
-        body.yields = [tracing.tensor(leaf) for leaf in turn(_in_place_of(state, body.arguments)) if leaf is not None]
+        body.yields = [
+            tracing.tensor(leaf) for leaf in iteration(_in_place_of(state, body.arguments)) if leaf is not None
+        ]
     return unflatten(structure, iter(_in_place_of(state, trace.create(WHILE, firsts, {}, [test, body]))))
 
 

@@ -101,10 +101,10 @@ class Kernel:
 
     def resized(self, workgroup_size: Any) -> Kernel:
         """The same kernel with other workgroups."""
-        twin = object.__new__(Kernel)
-        vars(twin).update(vars(self), _launchers=Launchers(self._parameters), _codes=BoundedCache(256))
-        twin.workgroup_size = as_triple(workgroup_size, "workgroup_size", 1)
-        return twin
+        other = object.__new__(Kernel)
+        vars(other).update(vars(self), _launchers=Launchers(self._parameters), _codes=BoundedCache(256))
+        other.workgroup_size = as_triple(workgroup_size, "workgroup_size", 1)
+        return other
 
     def __call__(
         self, /, *arguments: Any, groups: Any = None, threads: Any = None, device: Any = None, **keywords: Any
@@ -153,9 +153,9 @@ class Kernel:
                     scalars.append(kind.passed(value) if isinstance(kind, DType) else python_number(value))
                 elif isinstance(kind, BufferArgument):
                     view = _on_device(value, hosts, parameter.what)
-                    bound, lead, (_, (shape, strides, offset), _) = view.binding()
+                    bound, base_offset, (_, (shape, strides, offset), _) = view.binding()
                     require_bindable(bound[2], device)
-                    layout = (lead + offset, *shape, *strides) if kind.strided else (lead, *shape)
+                    layout = (base_offset + offset, *shape, *strides) if kind.strided else (base_offset, *shape)
                     if not view.layout.repeats_elements:
                         view.as_argument = kind, bound, layout, device
                     arrays.append((value, parameter.what))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from spvkit.api.array.arguments import common_device, launch_grid, scalar_argument
 from spvkit.api.modules.declared_arrays import declared_arrays, declared_scalars
 from spvkit.api.modules.foreign_buffers import LaunchBuffers
-from spvkit.api.modules.packing import by_key, member_keys, pack_block, pack_number, spread
+from spvkit.api.modules.packing import by_key, flattened, member_keys, pack_block, pack_number
 from spvkit.api.modules.slots import Slot, arguments_of
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, BadValueError, CompileError, DeviceError
@@ -94,7 +94,7 @@ class ModuleKernel:
             raise CompileError(f"the kernel {self.name} cannot be launched inside a jitted function; launch it outside")
         members: dict[str, Any] = {}
         for name in [name for name in named if self.is_member(name)]:
-            members |= spread(name, named.pop(name), self.members)
+            members |= flattened(name, named.pop(name), self.members)
         given = self.match_buffers(buffers, named)
         grid, threads = launch_grid(groups, threads, self.workgroup_size)
         device = common_device([getattr(value, "words", value) for _, value in given], device)

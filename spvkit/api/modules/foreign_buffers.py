@@ -47,7 +47,7 @@ class LaunchBuffers:
             slot.require_size(nbytes := layout.size * dtype.itemsize, what)
             if isinstance(array, View):
                 view = self._stage(array, slot, what)
-                layout = view.binding().operand.layout.shifted(view.binding().lead)
+                layout = view.binding().operand.layout.shifted(view.binding().base_offset)
             else:
                 view = array.words if isinstance(array, StructArray) else self._upload(array, slot, what)
             self._alive.append(view)

@@ -57,7 +57,7 @@ def by_key(value: Any, keys: Sequence[str | int], what: str) -> dict[Any, Any]:
     return dict(zip(keys, value, strict=True))
 
 
-def spread(name: str, value: Any, keys: Sequence[str | int]) -> dict[str, Any]:
+def flattened(name: str, value: Any, keys: Sequence[str | int]) -> dict[str, Any]:
     """spvkit's own kernels have a member for each number in a vector or a struct: `v[0]`, `p[at][2]`."""
     if name in keys:
         return {name: value}
@@ -66,7 +66,7 @@ def spread(name: str, value: Any, keys: Sequence[str | int]) -> dict[str, Any]:
     given = by_key(value, parts, printable(name))
     if given.keys() != set(parts):
         raise ArgumentError(f"{printable(name)} must have exactly the members {_listed(parts)}")
-    return {key: number for part in parts for key, number in spread(f"{name}[{part}]", given[part], keys).items()}
+    return {key: number for part in parts for key, number in flattened(f"{name}[{part}]", given[part], keys).items()}
 
 
 def pack_block(members: Sequence[Member], size: int, value: Any, what: str) -> bytes:

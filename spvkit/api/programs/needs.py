@@ -44,7 +44,7 @@ def needs_of(compiled: Compiled, modules: Sequence[Module]) -> Needs:
     """Of the ways to enable a capability, it names the one that the target had."""
     target, offered = compiled.target, offered_by(compiled.target)
     chosen: set[str] = set()
-    turns = 0
+    iterations = 0
     for kernel, module in enumerate(modules):
         for enablers in feature_needs(module.reflect()).values():
             available = [enabler for enabler in enablers if enabler in offered]
@@ -53,8 +53,8 @@ def needs_of(compiled: Compiled, modules: Sequence[Module]) -> Needs:
         # A module that was compiled for such a driver reports a cut by itself.
         steps = [step for step in compiled.plan.steps if step.kernel == kernel]
         if not any(site.kind == "cut" for step in steps for site in step.sites):
-            turns = max(turns, _loop_turns(module, steps))
-            turns = UNBOUNDED if kernel in compiled.plan.open_ended else turns
+            iterations = max(iterations, _loop_iterations(module, steps))
+            iterations = UNBOUNDED if kernel in compiled.plan.open_ended else iterations
     operations = tuple(sorted(name.removeprefix("subgroup:") for name in chosen if name.startswith("subgroup:")))
     return Needs(
         vulkan=target.vulkan_version,
@@ -62,7 +62,7 @@ def needs_of(compiled: Compiled, modules: Sequence[Module]) -> Needs:
         extensions=tuple(sorted(name for name in chosen if name.startswith("VK_"))),
         subgroup_operations=operations,
         subgroup_size=target.subgroup_size if operations else None,
-        loop_turns=turns,
+        loop_turns=iterations,
         limits=_limits(compiled, modules),
     )
 
@@ -78,7 +78,7 @@ def require_device(compiled: Compiled, modules: Sequence[Module], needs: Needs, 
         raise DeviceError("\n  ".join([heading, *dict.fromkeys(map(printable, lacking))]))
 
 
-def _loop_turns(module: Module, steps: Sequence[Step]) -> int:
+def _loop_iterations(module: Module, steps: Sequence[Step]) -> int:
     """A launched kernel has its sizes in push constants, and the plan knows most of those."""
     pushed: dict[int, dict[int, tuple[int, int]]] = {}
     for block in module.reflect().variables:
@@ -123,7 +123,7 @@ def _unmet(needs: Needs, target: Target) -> Iterator[str]:
     if needs.subgroup_size not in (None, target.subgroup_size):
         yield f"it needs subgroups of {needs.subgroup_size}, and the device's are {target.subgroup_size or 'not fixed'}"
     if target.max_loop_iterations is not None and needs.loop_turns > target.max_loop_iterations:
-        yield f"its loops may take {needs.loop_turns:,} turns, and the driver stops at {target.max_loop_iterations:,}"
+        yield f"it may loop {needs.loop_turns:,} times, and the driver stops at {target.max_loop_iterations:,}"
     yield from _past_limits(needs.limits, target)
 
 

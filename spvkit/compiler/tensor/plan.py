@@ -18,7 +18,7 @@ class Input(NamedTuple):
     elements: int
     """Those from the first that it reaches to the last."""
     written: bool = False
-    lead: int | None = None
+    base_offset: int | None = None
     """The scalar that gives its distance from the start of its binding, in units of `alignment` elements."""
     alignment: int = 1
 

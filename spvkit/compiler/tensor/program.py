@@ -54,11 +54,11 @@ class _Planner:
         self.function, self.target = function, target
         parameters = function.body.arguments
         self.inputs = [parameter for parameter in parameters if isinstance(parameter.type, TensorType)]
-        self.leads = {
-            parameters[at]: (Value(int32, name=f"{parameters[at].name}.lead"), n) for at, n in alignments.items()
+        self.base_offsets = {
+            parameters[at]: (Value(int32, name=f"{parameters[at].name}.base_offset"), n) for at, n in alignments.items()
         }
         self.scalars = [parameter for parameter in parameters if not isinstance(parameter.type, TensorType)]
-        self.scalars += [lead for lead, _ in self.leads.values()]
+        self.scalars += [base_offset for base_offset, _ in self.base_offsets.values()]
         self.steps = Steps(function.name, self.scalars, target, options, tuner)
         self.sizes: list[int] = []
         """Of the slots after the inputs."""
@@ -68,7 +68,7 @@ class _Planner:
         count = len(body.yields) - len(writes)
         written = {body.arguments[at]: last for at, last in zip(writes, body.yields[count:], strict=True)}
         given = {
-            tensor: Place(slot, tensor.name, *self.leads.get(tensor, ()))._replace(pages=self._pages(tensor))
+            tensor: Place(slot, tensor.name, *self.base_offsets.get(tensor, ()))._replace(pages=self._pages(tensor))
             for slot, tensor in enumerate(self.inputs)
         }
         flow, outputs = self._region(body, given, body.yields[:count], written)
@@ -78,7 +78,7 @@ class _Planner:
                 tensor.dtype,
                 tensor_of(tensor).size,
                 tensor in written,
-                self.steps.scalars[place.lead] if place.lead else None,
+                self.steps.scalars[place.base_offset] if place.base_offset else None,
                 place.alignment,
             )
             for tensor, place in given.items()
@@ -113,7 +113,9 @@ class _Planner:
         runs = fuse(
             region, [*results, *written.values()], bindings, self._pages, self.target.max_loop_iterations is not None
         )
-        buffers = BufferPlan(runs, list(given), results, written, [t for t, place in given.items() if place.lead])
+        buffers = BufferPlan(
+            runs, list(given), results, written, [t for t, place in given.items() if place.base_offset]
+        )
         homes = dict(enumerate(given.values()))
         homes.update((buffers.slots[result], place) for result, place in zip(results, destinations, strict=False))
         for slot, size in enumerate(buffers.sizes, len(given)):
@@ -144,7 +146,7 @@ class _Planner:
         return tuple(self.steps.launch(op, [written.get(at, v) for at, v in enumerate(op.operands)], places))
 
     def _loop(self, op: Op, places: Mapping[Value, Place]) -> Flow:
-        """The loop owns what it carries. A turn changes that in place, or makes it anew in a slot to swap with."""
+        """The loop owns what it carries. An iteration changes that in place, or fills a slot to swap with."""
         test, body = op.regions
         carried = [self._temporary(nbytes(first))._replace(pages=self._pages(first)) for first in op.operands]
         flow: list[int | Loop] = []
@@ -152,12 +154,12 @@ class _Planner:
             flow += self.steps.copy(first, places[first], place)
         given = [dict(zip(region.arguments, carried, strict=True)) | _outer(region, places) for region in op.regions]
         testing, (truth,) = self._region(test, given[0], [truth_of(test.yields[0])], {})
-        turns = dict(zip(body.arguments, body.yields, strict=True))
-        in_place = {old: new for old, new in turns.items() if history(new)[-1] is old}
-        replaced = {old: new for old, new in turns.items() if old not in in_place}
-        turn, made = self._region(body, given[1], list(replaced.values()), in_place)
+        successors = dict(zip(body.arguments, body.yields, strict=True))
+        in_place = {old: new for old, new in successors.items() if history(new)[-1] is old}
+        replaced = {old: new for old, new in successors.items() if old not in in_place}
+        iteration, made = self._region(body, given[1], list(replaced.values()), in_place)
         swaps = tuple((given[1][old].slot, new.slot) for old, new in zip(replaced, made, strict=True))
-        flow.append(Loop(testing, truth.slot, turn, swaps))
+        flow.append(Loop(testing, truth.slot, iteration, swaps))
         for result, place in zip(op.results, carried, strict=True):
             flow += self.steps.copy(result, place, places[result])
         return tuple(flow)
@@ -168,7 +170,7 @@ class _Planner:
 
     def _pages(self, tensor: Value) -> int:
         """An input that does not start its binding reaches a little further."""
-        slack = max(self.target.binding_alignment, 16) * (tensor in self.leads)
+        slack = max(self.target.binding_alignment, 16) * (tensor in self.base_offsets)
         return max(-(-(nbytes(tensor) + slack) // page_bytes(self.target)), 1)
 
     def _require_bindable(self, group: Group, places: Mapping[Value, Place]) -> None:

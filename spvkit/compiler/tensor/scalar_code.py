@@ -30,7 +30,7 @@ class Place(NamedTuple):
 
     slot: int
     name: str
-    lead: Value | None = None
+    base_offset: Value | None = None
     """The scalar parameter that gives its distance from the start of the binding, in units of `alignment`."""
     alignment: int = 1
     pages: int = 1
@@ -183,9 +183,11 @@ class ScalarCode:
         """`rest` are the operands that follow the address."""
         place = self.places[tensor]
         self.buffers.setdefault(place.slot, (place.name, tensor.dtype))
-        if place.lead:
-            lead = self.node("multiply", int32, self._splat(place.lead), self._constant(place.alignment, int32))
-            address = self.node("add", int32, lead, address)
+        if place.base_offset:
+            base_offset = self.node(
+                "multiply", int32, self._splat(place.base_offset), self._constant(place.alignment, int32)
+            )
+            address = self.node("add", int32, base_offset, address)
         return self.node(kind, tensor.dtype, address, *rest, detail=list(self.buffers).index(place.slot))
 
     def _atom(self, atom: Atom) -> int:
