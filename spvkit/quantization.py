@@ -16,7 +16,7 @@ from spvkit.api.numpy.ranges import iota
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType, as_dtype
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
-from spvkit.kernels.conversions.bits import format_of
+from spvkit.kernels.conversions import format_of
 from spvkit.tensor.shapes import as_integer
 
 __all__ = ["dequantize", "matmul", "pack", "quantize", "unpack"]

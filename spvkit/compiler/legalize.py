@@ -25,7 +25,7 @@ from spvkit.ir.parallel_ops import SUBGROUP_REDUCE, SUBGROUP_SCAN
 from spvkit.ir.rewriter import Rewriter
 from spvkit.ir.types import Type
 from spvkit.kernels import library
-from spvkit.kernels.subgroup_loops import combine_lanes
+from spvkit.kernels.subgroups import combine_lanes
 from spvkit.lang.objects import KernelObject
 
 _RELAXED = (ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.NEGATIVE, ops.FMA)

@@ -11,7 +11,7 @@ from spvkit.ir import scalar_ops as ops
 from spvkit.ir.core import Function, Op, Value, constant
 from spvkit.ir.parallel_ops import ID
 from spvkit.ir.rewriter import Rewriter
-from spvkit.kernels.subgroup_numbers import count_subgroups
+from spvkit.kernels.subgroups import count_subgroups
 
 _KINDS = ("subgroup_id", "num_subgroups")
 

@@ -7,10 +7,10 @@ real function and calls it once.
 from __future__ import annotations
 
 from spvkit.kernels.by_name import op_functions
-from spvkit.kernels.complex_math import arithmetic, exponentials, inverses, logarithms, powers
+from spvkit.kernels.complex_math import arithmetic, functions
 from spvkit.lang.objects import KernelObject
 
-_FUNCTIONS = op_functions(arithmetic, exponentials, inverses, logarithms, powers)
+_FUNCTIONS = op_functions(arithmetic, functions)
 
 
 def implementation(name: str) -> KernelObject | None:

@@ -6,25 +6,11 @@
 from __future__ import annotations
 
 from spvkit.kernels.by_name import op_functions
-from spvkit.kernels.float64 import (
-    arithmetic,
-    cancelling,
-    division,
-    encoding,
-    exponentials,
-    hardware,
-    logarithms,
-    ordering,
-    powers,
-    rounding,
-    trigonometry,
-)
+from spvkit.kernels.float64 import arithmetic, cancelling, division, encoding, functions, hardware
 from spvkit.lang import native
 from spvkit.lang.objects import KernelObject
 
-_ANYWHERE = op_functions(
-    encoding, ordering, rounding, arithmetic, cancelling, division, exponentials, logarithms, powers, trigonometry
-)
+_ANYWHERE = op_functions(encoding, arithmetic, cancelling, division, functions)
 _WITH_ZERO = {
     "add": hardware.add_with_zero,
     "subtract": hardware.subtract_with_zero,

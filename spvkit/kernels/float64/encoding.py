@@ -1,10 +1,10 @@
-"""The fields of a float64, and the ops that only read or move its bits."""
+"""The fields of a float64, and the ops that work on its bits: tests, comparisons and rounding to a whole number."""
 
 from __future__ import annotations
 
 from spvkit import lang as sl
 from spvkit.base.dtypes import float64, int32, uint32, uint64
-from spvkit.kernels.float64.words import TOP_BIT, high, low, top_bit
+from spvkit.kernels.float64.words import TOP_BIT, high, low, shift_right, top_bit
 from spvkit.kernels.notation import Scalar
 
 FRACTION_BITS = 52
@@ -15,6 +15,8 @@ TOP_EXPONENT = 2047
 ONE = BIAS << FRACTION_BITS
 INFINITY = TOP_EXPONENT << FRACTION_BITS
 _QUIET_NAN = INFINITY | 1 << FRACTION_BITS - 1
+
+_HALF = BIAS - 1 << FRACTION_BITS
 
 
 @sl.func
@@ -92,3 +94,86 @@ def copysign(x: Scalar, y: Scalar) -> Scalar:
 @sl.func
 def sign(x: Scalar) -> Scalar:
     return nan_if(isnan(x), signed(sl.select(is_zero(x), uint64(0), uint64(ONE)), is_below_zero(x)))
+
+
+@sl.func
+def equal(a: Scalar, b: Scalar) -> Scalar:
+    return ((bits(a) == bits(b)) & ~isnan(a)) | (is_zero(a) & is_zero(b))
+
+
+@sl.func
+def not_equal(a: Scalar, b: Scalar) -> Scalar:
+    return ~equal(a, b)
+
+
+@sl.func
+def less(a: Scalar, b: Scalar) -> Scalar:
+    # If either is negative, the bits are in the opposite order to the numbers.
+    differ = (bits(a) != bits(b)) & ~(is_zero(a) & is_zero(b))
+    return differ & ((bits(a) < bits(b)) != (top_bit(a) | top_bit(b))) & ~(isnan(a) | isnan(b))
+
+
+@sl.func
+def less_equal(a: Scalar, b: Scalar) -> Scalar:
+    return ~less(b, a) & ~(isnan(a) | isnan(b))
+
+
+@sl.func
+def greater(a: Scalar, b: Scalar) -> Scalar:
+    return less(b, a)
+
+
+@sl.func
+def greater_equal(a: Scalar, b: Scalar) -> Scalar:
+    return less_equal(b, a)
+
+
+@sl.func
+def maximum(a: Scalar, b: Scalar) -> Scalar:
+    return sl.select(greater(a, b) | isnan(a), a, b)
+
+
+@sl.func
+def minimum(a: Scalar, b: Scalar) -> Scalar:
+    return sl.select(less(a, b) | isnan(a), a, b)
+
+
+@sl.func
+def _after_point(x: Scalar) -> Scalar:
+    """A mask, for |x| >= 1."""
+    return shift_right(uint64(FRACTION_MASK), sl.clip(exponent_field(x) - BIAS, 0, FRACTION_BITS))
+
+
+@sl.func
+def _whole(x: Scalar, increment: Scalar, small_becomes_one: Scalar) -> Scalar:
+    """Adds to its bits, then clears those after the point."""
+    mask, small = _after_point(x), sl.select(small_becomes_one, uint64(ONE), uint64(0))
+    return signed(sl.select(exponent_field(x) < BIAS, small, size_bits(x) + (increment & mask) & ~mask), top_bit(x))
+
+
+@sl.func
+def _directed(x: Scalar, away_from_zero: Scalar) -> Scalar:
+    return _whole(x, sl.select(away_from_zero, uint64(FRACTION_MASK), uint64(0)), away_from_zero)
+
+
+@sl.func
+def trunc(x: Scalar) -> Scalar:
+    return _directed(x, False)
+
+
+@sl.func
+def floor(x: Scalar) -> Scalar:
+    return _directed(x, is_below_zero(x))
+
+
+@sl.func
+def ceil(x: Scalar) -> Scalar:
+    return _directed(x, ~top_bit(x) & ~is_zero(x))
+
+
+@sl.func
+def round(x: Scalar) -> Scalar:
+    mask = _after_point(x)
+    # From 1 to 2, the bit before the point is the last of the exponent's field, which is odd as well.
+    is_odd = size_bits(x) & mask + 1 != 0
+    return _whole(x, (mask >> 1) + uint64(is_odd), size_bits(x) > _HALF)

@@ -1,6 +1,6 @@
-"""exp and the functions made of it. None branches.
+"""exp, log, pow and the functions made of them. None branches, and a logarithm reads a subnormal argument as zero.
 
-Each writes its argument as n log(2) + r with |r| <= log(2) / 2, so that exp(x) is 2**n exp(r).
+An exponential writes its argument as n log(2) + r with |r| <= log(2) / 2, so that exp(x) is 2**n exp(r).
 """
 
 from __future__ import annotations
@@ -8,14 +8,18 @@ from __future__ import annotations
 import math
 
 from spvkit import lang as sl
+from spvkit.base.dtypes import float32, int32
 from spvkit.kernels.math import coefficients
 from spvkit.kernels.math.parts import (
     FRACTION_BITS,
+    FRACTION_MASK,
+    LEAST_NORMAL,
     add,
     at_most,
     bits,
     flip_sign,
     from_bits,
+    leading_half,
     multiply,
     nearest_whole,
     odd_series,
@@ -32,6 +36,18 @@ LN2_HEAD, LN2_TAIL = split_constant(LN2)
 
 # The first and last float32 whose exp is a normal number.
 EXP_LEAST, EXP_GREATEST = -87.33654, 88.72283
+
+_ROOT_HALF_BITS = 0x3F3504F3
+_LOG10_2_HEAD, _LOG10_2_TAIL = split_constant(math.log10(2))
+
+# From here on, sqrt(x**2 + 1) and sqrt(x**2 - 1) round to x.
+_LARGE = 2.0**13
+
+_SLOPE = 2 / LN2
+_SLOPE_HEAD, _SLOPE_TAIL = split_constant(_SLOPE)
+
+# Each has few bits, so that products with it are exact. Beside it are the head and tail of its log2.
+_LOW_CENTRE, _MIDDLE_CENTRE, _HIGH_CENTRE = ((c, *split_constant(math.log2(c))) for c in (51 / 64, 1.0, 5 / 4))
 
 
 @sl.func
@@ -106,3 +122,161 @@ def erf(x: Scalar) -> Scalar:
     rest = native.exp2(polynomial(native.minimum(size, 4.0), coefficients.ERFC_LOG2))
     near_zero = multiply(size, polynomial(x * x, coefficients.ERF))
     return flip_sign(sl.select(size > 0.875, 1.0 - rest, near_zero), bits(x))
+
+
+@sl.func
+def decompose(x: Scalar) -> tuple[Scalar, Scalar]:
+    """The floats e and m for which a positive, normal x is 2**e m, with m from sqrt(1/2) to sqrt(2)."""
+    whole = (bits(x) - _ROOT_HALF_BITS) & ~FRACTION_MASK
+    return native.cast(whole, float32) * 2.0**-FRACTION_BITS, from_bits(bits(x) - whole)
+
+
+@sl.func
+def _reduced_log(m: Scalar) -> Scalar:
+    # With f = m - 1 and s = f / (m + 1), the series starts at 2s, which is f - sf. So s's error is in a small term.
+    f = subtract(m, 1.0)
+    s = native.exact_divide(f, add(m, 1.0))
+    square = s * s
+    return subtract(f, multiply(s, f - square * polynomial(square, coefficients.LOG)))
+
+
+@sl.func
+def _with_edges(x: Scalar, logarithm: Scalar) -> Scalar:
+    positive = sl.select(x < math.inf, logarithm, x)
+    return sl.select(x < LEAST_NORMAL, sl.select(x > -LEAST_NORMAL, -math.inf, math.nan), positive)
+
+
+@sl.func
+def log(x: Scalar) -> Scalar:
+    e, m = decompose(x)
+    return _with_edges(x, sl.fma(e, LN2, _reduced_log(m)))
+
+
+@sl.func
+def log2(x: Scalar) -> Scalar:
+    e, m = decompose(x)
+    return _with_edges(x, sl.fma(_reduced_log(m), 1 / LN2, e))
+
+
+@sl.func
+def log10(x: Scalar) -> Scalar:
+    e, m = decompose(x)
+    tail = sl.fma(_reduced_log(m), math.log10(math.e), e * _LOG10_2_TAIL)
+    return _with_edges(x, add(multiply(e, _LOG10_2_HEAD), tail))
+
+
+@sl.func
+def shifted_log(x: Scalar, doublings: Scalar = None) -> Scalar:
+    """log((1 + x) 2**doublings). The sum's rounding error comes back as a first-order term.
+
+    `doublings` is 0 for a small x.
+    """
+    total = add(1.0, x)
+    e, m = decompose(total)
+    lost = native.exact_divide(subtract(x, subtract(total, 1.0)), total)
+    result = _with_edges(total, sl.fma(e if doublings is None else e + doublings, LN2, add(_reduced_log(m), lost)))
+    # A sum that a driver has rounded away from 1 would drown so small an x.
+    return sl.select(abs(x) < 2.0**-24, x, result)
+
+
+@sl.func
+def log1p(x: Scalar) -> Scalar:
+    return shifted_log(x)
+
+
+@sl.func
+def asinh(x: Scalar) -> Scalar:
+    size, square = abs(x), x * x
+    large = size > _LARGE
+    excess = size + square / (1.0 + sl.sqrt(1.0 + square))
+    return flip_sign(shifted_log(sl.select(large, size - 1.0, excess), float32(large)), bits(x))
+
+
+@sl.func
+def acosh(x: Scalar) -> Scalar:
+    above, large = subtract(x, 1.0), x > _LARGE
+    excess = above + sl.sqrt(add(multiply(above, above), add(above, above)))
+    return sl.select(x < 1, math.nan, shifted_log(sl.select(large, above, excess), float32(large)))
+
+
+@sl.func
+def atanh(x: Scalar) -> Scalar:
+    size = abs(x)
+    # Near zero, this keeps the division's error out of the leading term.
+    near_zero = add(size, multiply(size, size) / subtract(1.0, size))
+    ratio = sl.select(size < 0.5, near_zero, size / subtract(1.0, size))
+    return flip_sign(multiply(0.5, shifted_log(add(ratio, ratio))), bits(x))
+
+
+@sl.func
+def _wide_log2(x: Scalar) -> tuple[Scalar, Scalar]:
+    """log2(x) to about 32 bits, as a head of 12 bits and a tail."""
+    e, m = decompose(x)
+    centre, centre_head, centre_tail = (
+        sl.select(m < 0.893, low, sl.select(m > 1.118, high, middle))
+        for low, middle, high in zip(_LOW_CENTRE, _MIDDLE_CENTRE, _HIGH_CENTRE, strict=True)
+    )
+    # m / centre is (1 + s) / (1 - s). The tail of s is the exact remainder of the division, divided again.
+    f, inverse = subtract(m, centre), native.exact_divide(1.0, add(m, centre))
+    s_head, f_head = leading_half(f * inverse), leading_half(f)
+    remainder = f
+    for part in (add(centre, centre), f_head, subtract(f, f_head)):
+        remainder = subtract(remainder, multiply(s_head, part))
+    s_tail = multiply(remainder, inverse)
+    s = add(s_head, s_tail)
+    series = s * s * s * polynomial(s * s, coefficients.POW_LOG2)
+    large, middling = add(e, centre_head), multiply(s_head, _SLOPE_HEAD)
+    small = series + (s_tail * _SLOPE + (s_head * _SLOPE_TAIL + centre_tail))
+    head = leading_half(add(add(large, middling), small))
+    return head, add(add(subtract(large, head), middling), small)
+
+
+@sl.func
+def _wide_exp2(head: Scalar, tail: Scalar) -> Scalar:
+    """2**(head + tail), for a sum within ±250. Only the last addition rounds much, so 3**3 is exactly 27."""
+    whole, _ = nearest_whole(add(head, tail))
+    head = subtract(head, whole)
+    fraction = leading_half(add(head, tail))
+    r_head = multiply(fraction, LN2_HEAD)
+    r_tail = add(subtract(head, fraction), tail) * LN2 + fraction * LN2_TAIL
+    r, leading = add(r_head, r_tail), add(1.0, r_head)
+    rest = add(add(subtract(1.0, leading), r_head), r_tail) + r * r * polynomial(r, coefficients.EXPM1)
+    n = int32(whole)
+    return multiply(multiply(add(leading, rest), power_of_two(n >> 1)), power_of_two(n - (n >> 1)))
+
+
+@sl.func
+def pow(x: Scalar, y: Scalar) -> Scalar:
+    base = abs(x)
+    log_head, log_tail = _wide_log2(base)
+    y_head = leading_half(y)
+    head = multiply(y_head, log_head)
+    tail = add(multiply(subtract(y, y_head), log_head), multiply(y, log_tail))
+    in_range = (abs(head) < 200) & (base >= LEAST_NORMAL) & sl.isfinite(x) & sl.isfinite(y)
+    limit = sl.select(base == 1, 1.0, sl.select((base > 1) == (y > 0), math.inf, 0.0))
+    size = sl.select(in_range, _wide_exp2(head, tail), limit)
+
+    whole = sl.floor(y) == y
+    odd = whole & (sl.floor(0.5 * y) != 0.5 * y)
+    undefined = sl.isnan(x) | sl.isnan(y) | ((x < 0) & (x > -math.inf) & ~whole)
+    result = sl.select(undefined, math.nan, sl.select(odd, flip_sign(size, bits(x)), size))
+    return sl.select((y == 0) | (x == 1), 1.0, result)
+
+
+@sl.func
+def sqrt(x: Scalar) -> Scalar:
+    return sl.select(x <= -LEAST_NORMAL, math.nan, native.sqrt(x))
+
+
+@sl.func
+def rsqrt(x: Scalar) -> Scalar:
+    return 1.0 / sl.sqrt(x)
+
+
+@sl.func
+def hypot(x: Scalar, y: Scalar) -> Scalar:
+    # Scaling by a power of two is exact, and keeps the larger square far from both ends of the range.
+    rough = abs(x) + abs(y)
+    n = sl.select(rough > 2.0**40, 88, sl.select(rough < 2.0**-40, -88, 0))
+    a, b = multiply(x, power_of_two(-n)), multiply(y, power_of_two(-n))
+    return sl.select(sl.isinf(x) | sl.isinf(y), math.inf, multiply(sl.sqrt(a * a + b * b), power_of_two(n)))

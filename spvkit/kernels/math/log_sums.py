@@ -9,8 +9,16 @@ from __future__ import annotations
 from spvkit import lang as sl
 from spvkit.base.dtypes import float32, int32, uint32
 from spvkit.kernels import near_one
-from spvkit.kernels.math.exponentials import EXP_LEAST, LN2, LN2_HEAD, LN2_TAIL, reduce, reduced_expm1, scaled
-from spvkit.kernels.math.logarithms import shifted_log
+from spvkit.kernels.math.exponentials import (
+    EXP_LEAST,
+    LN2,
+    LN2_HEAD,
+    LN2_TAIL,
+    reduce,
+    reduced_expm1,
+    scaled,
+    shifted_log,
+)
 from spvkit.kernels.math.parts import (
     add,
     leading_half,

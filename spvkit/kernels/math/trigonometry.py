@@ -1,17 +1,114 @@
-"""The circular functions and their inverses."""
+"""The circular functions and their inverses.
+
+An angle is first written as q pi/2 + r, with |r| at most a little over pi/4. r is right to its last bit or so even
+where the angle is next to a multiple of pi/2, which a float32 can be to 30 bits.
+"""
 
 from __future__ import annotations
 
 import math
 
 from spvkit import lang as sl
+from spvkit.base.dtypes import float32, int32, uint32
 from spvkit.kernels.math import coefficients
-from spvkit.kernels.math.parts import add, bits, flip_sign, odd_series, polynomial, subtract
-from spvkit.kernels.math.quadrants import QUARTER_TURN, reduce
+from spvkit.kernels.math.coefficients import HALF_PI, TWO_OVER_PI
+from spvkit.kernels.math.parts import (
+    FRACTION_BITS,
+    FRACTION_MASK,
+    add,
+    bits,
+    flip_sign,
+    from_bits,
+    leading_half,
+    multiply,
+    nearest_whole,
+    odd_series,
+    polynomial,
+    split_constant,
+    subtract,
+)
 from spvkit.kernels.notation import Scalar
+
+# Below 2**12, q has 12 bits, so its products with the first pieces of HALF_PI are exact.
+_FAR_EXPONENT = 12
+
+QUARTER_TURN = 1 << 30
+"""q counts in these, so that it wraps at a whole turn and its sign bit is the sine's."""
+
+# A far angle is a whole number of up to 31 bits, times 2**(_FAR_EXPONENT - 23 + 8k). These are the bits of 2/pi, placed
+# so that for k = 0 the first word's product counts in QUARTER_TURNs. A larger k skips 8k bits, which add whole turns.
+_DIGITS = sum(word << 32 * place for place, word in enumerate(reversed(TWO_OVER_PI)))
+_WORDS = tuple(_DIGITS >> (FRACTION_BITS - _FAR_EXPONENT + 2 + 32 * place) & 0xFFFFFFFF for place in range(6, -1, -1))
+
+_STEP = math.pi / 2 / QUARTER_TURN
+_STEP_HEAD, _STEP_TAIL = split_constant(_STEP)
 
 # What float32 rounds off pi/2.
 _HALF_PI_TAIL = math.pi / 2 - round(math.pi * 2**22) / 2**23
+
+
+@sl.func
+def reduce(angle: Scalar) -> tuple[Scalar, Scalar]:
+    """For an angle that is not negative: q times QUARTER_TURN, and r. Infinity gives a NaN r."""
+    quadrant, r = _reduce_near(angle)
+    if (angle >= 2.0**_FAR_EXPONENT) & (angle < math.inf):
+        quadrant, r = _reduce_far(angle)
+    return quadrant, r
+
+
+@sl.func
+def _reduce_near(angle: Scalar) -> tuple[Scalar, Scalar]:
+    """Cody and Waite's method: subtract q pi/2 in pieces."""
+    whole, quadrant = nearest_whole(angle * (2 / math.pi))
+    first, second, third, fourth = (multiply(whole, piece) for piece in HALF_PI)
+    exact = subtract(subtract(angle, first), second)
+    r = subtract(exact, third)
+    return quadrant * QUARTER_TURN, add(r, subtract(subtract(subtract(exact, r), third), fourth))
+
+
+@sl.func
+def _reduce_far(angle: Scalar) -> tuple[Scalar, Scalar]:
+    """Payne and Hanek's method: multiply, in integers, by the 96 bits of 2/pi that matter at this exponent.
+
+    SwiftShader runs this for every angle, so it has no loop, no table in memory and no shift by a variable.
+    """
+    excess = bits(angle) - ((127 + _FAR_EXPONENT) << FRACTION_BITS)
+    whole = from_bits((excess & (7 << FRACTION_BITS | FRACTION_MASK)) + bits(float32(2**FRACTION_BITS)))
+    factor = uint32(int32(whole))
+    words = [uint32(word) for word in _WORDS]
+    for distance in (64, 32, 16, 8):
+        words = _skip_bits(words, distance, excess & distance << FRACTION_BITS != 0)
+    # A float product will do for the third word: it leaves 55 bits of the fraction right.
+    carried = uint32(int32(whole * 2.0**-32 * float32(words[2])))
+    low = factor * words[1] + carried
+    # `low` is read as signed from here on, so its top bit is owed to `high`.
+    carries = uint32(low < carried) + uint32(int32(low) < 0)
+    high = int32(factor * words[0] + _high_product(factor, words[1]) + carries)
+    quadrant = (high + QUARTER_TURN // 2) & -QUARTER_TURN
+    steps = high - quadrant
+    head = leading_half(float32(steps))
+    tail = add(float32(steps - int32(head)), multiply(float32(int32(low)), 2.0**-32))
+    return quadrant, add(multiply(head, _STEP_HEAD), head * _STEP_TAIL + tail * _STEP)
+
+
+@sl.func
+def _skip_bits(words: list[Scalar], distance: Scalar, wanted: Scalar) -> list[Scalar]:
+    """Shifts a long number to the left if `wanted`. It gets shorter by the whole words in the distance."""
+    if distance >= 32:
+        shifted = words[distance // 32 :]
+    else:
+        shifted = [
+            word << distance | after >> 32 - distance for word, after in zip(words, [*words[1:], 0], strict=True)
+        ]
+    return [sl.select(wanted, shifted[i], words[i]) for i in range(len(shifted))]
+
+
+@sl.func
+def _high_product(a: Scalar, b: Scalar) -> Scalar:
+    """The upper word of a * b."""
+    a_high, a_low, b_high, b_low = a >> 16, a & 0xFFFF, b >> 16, b & 0xFFFF
+    cross = a_high * b_low + (a_low * b_low >> 16)
+    return a_high * b_high + (cross >> 16) + (a_low * b_high + (cross & 0xFFFF) >> 16)
 
 
 @sl.func
