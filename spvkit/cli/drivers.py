@@ -37,7 +37,7 @@ def _summary(adapter: Adapter) -> str:
     return f"{adapter.index}: {adapter.name} ({adapter.kind}, Vulkan {major}.{minor}, {driver})"
 
 
-def _default() -> Adapter:
+def default_adapter() -> Adapter:
     from spvkit.vulkan.adapters import adapters, choose
 
     return choose(adapters(), os.environ.get("SPVKIT_DEVICE"))
@@ -48,7 +48,7 @@ def devices(args: argparse.Namespace) -> int:
 
     from spvkit.vulkan.adapters import adapters, survey
 
-    default = _default()
+    default = default_adapter()
     for adapter in adapters():
         print("*" if adapter is default else " ", _summary(adapter))
         for name, value in adapter.target._asdict().items() if args.verbose else ():
@@ -117,7 +117,7 @@ def _check_vulkan() -> None:
         _line("device", _summary(adapter))
     for reason in survey().left_out:
         _line("left out", reason)
-    default = _default()
+    default = default_adapter()
     diagnosis.try_out(default)
     _line("default", f"{default.name} works")
 

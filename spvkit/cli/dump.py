@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import gc
 import os
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from spvkit.base.collector import collector_paused
 from spvkit.base.errors import InvalidModuleError
 from spvkit.cli.streams import Commands, is_terminal, name_of, read_input, write_text
 from spvkit.spirv.files import naming
@@ -50,15 +50,11 @@ def run(arguments: argparse.Namespace) -> int:
             _write(_from_driver(data, arguments.isa))
         return 0
     # A large module is a million tuples with no cycle among them, which the collector would walk again and again.
-    gc.disable()
-    try:
-        with naming(name_of(arguments.file)):
-            binary = read(data)
-            _show(binary, arguments)
-            if binary.damage:
-                raise InvalidModuleError(str(binary.damage))
-    finally:
-        gc.enable()
+    with collector_paused(), naming(name_of(arguments.file)):
+        binary = read(data)
+        _show(binary, arguments)
+        if binary.damage:
+            raise InvalidModuleError(str(binary.damage))
     return 0
 
 
@@ -67,9 +63,9 @@ def _show(binary: Binary, arguments: argparse.Namespace) -> None:
 
     from spvkit.spirv.graph import control_flow_graph
     from spvkit.spirv.listing import Listing
-    from spvkit.spirv.palette import COLOURED, PLAIN
     from spvkit.spirv.reflection import Reflection
     from spvkit.spirv.summary import summary
+    from spvkit.spirv.text import COLOURED, PLAIN
 
     coloured = is_terminal() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     palette = COLOURED if coloured else PLAIN

@@ -6,6 +6,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from spvkit.base.errors import Error, InvalidModuleError
+from spvkit.cli.drivers import default_adapter
 from spvkit.cli.streams import Commands, name_of, read_input, report, write_text
 from spvkit.spirv.environments import ENVIRONMENTS, RELAXATIONS
 from spvkit.spirv.files import naming
@@ -45,7 +46,7 @@ def add_rule_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    target = _device() if arguments.device else None
+    target = default_adapter().target if arguments.device else None
     status = 0
     for path in arguments.files:
         try:
@@ -59,14 +60,6 @@ def run(arguments: argparse.Namespace) -> int:
             if not arguments.quiet:
                 write_text(f"{name_of(path)}: {verdict}\n")
     return status
-
-
-def _device() -> Target:
-    import os
-
-    from spvkit.vulkan.adapters import adapters, choose
-
-    return choose(adapters(), os.environ.get("SPVKIT_DEVICE")).target
 
 
 def _check(data: bytes, environment: str | None, features: list[str], target: Target | None) -> str:

@@ -157,7 +157,7 @@ class Reports:
                     _show(text, int(words[layout.LOST_LINES]))
                 log.note(number, words)
             finally:
-                self._context.free(allocation)
+                allocation.free()
 
     def _words(self, allocation: Allocation, start: int, count: int) -> np.ndarray[Any, Any]:
         words = np.empty(count, np.uint32)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -13,19 +15,16 @@ from spvkit.spirv.text import printable
 AnyPath: TypeAlias = str | os.PathLike[str]
 
 
-class naming:
-    """A `with` block that puts a file's name before any complaint about the module in it."""
-
-    def __init__(self, name: str | None) -> None:
-        self._name = name
-
-    def __enter__(self) -> None:
-        return None
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, InvalidModuleError) and self._name is not None:
-            error.message = f"{printable(self._name)}: {error.message}"
+@contextmanager
+def naming(name: str | None) -> Iterator[None]:
+    """Puts a file's name before any complaint about the module in it."""
+    try:
+        yield
+    except InvalidModuleError as error:
+        if name is not None:
+            error.message = f"{printable(name)}: {error.message}"
             error.args = (error.message,)
+        raise
 
 
 def read_stream(stream: BinaryIO, name: str) -> bytes:

@@ -181,3 +181,16 @@ def _instruction(source: _Json) -> Instruction:
 def _enumerant(source: _Json) -> Enumerant:
     parameters = _operands(source.get("parameters", []))
     return Enumerant(source["enumerant"], _value(source), parameters, *_availability(source))
+
+
+def generator_name(word: int) -> str:
+    """The tool that made a module, by the upper half of the header's word. The lower is that tool's own version."""
+    return _generators().get(word >> 16, f"Unknown({word >> 16})")
+
+
+@cache
+def _generators() -> dict[int, str]:
+    from xml.etree import ElementTree
+
+    entries = ElementTree.parse(registry_file("spir-v.xml")).findall("ids[@type='vendor']/id")
+    return {int(entry.attrib["value"]): f"{entry.get('vendor')} {entry.get('tool', '')}".strip() for entry in entries}

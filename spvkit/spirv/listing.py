@@ -7,14 +7,13 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Container, Iterator
 
 from spvkit.spirv.binary import Binary, Op, read_whole
-from spvkit.spirv.declarations import Declarations
+from spvkit.spirv.declarations import Declarations, builtin, enum_name
 from spvkit.spirv.fields import FieldReader
-from spvkit.spirv.generators import generator_name
-from spvkit.spirv.grammar import find_extended
-from spvkit.spirv.names import friendly_names
+from spvkit.spirv.grammar import find_extended, generator_name
 from spvkit.spirv.operands import (
     EXTENDED,
     ID_KINDS,
@@ -27,10 +26,9 @@ from spvkit.spirv.operands import (
     string,
     string_bytes,
 )
-from spvkit.spirv.palette import PLAIN, Palette
-from spvkit.spirv.scalars import Scalar
+from spvkit.spirv.scalars import Scalar, scalar_type
 from spvkit.spirv.sources import Sources
-from spvkit.spirv.text import printable
+from spvkit.spirv.text import PLAIN, Palette, printable
 
 _RESULT_WIDTH = 12
 _INDENT = " " * (_RESULT_WIDTH + len(" = "))
@@ -45,6 +43,11 @@ _NUMBERED_SETS = (
 _FLOAT32 = Scalar("float32", "float", 32)
 # Control characters, but for tabs and line ends, and the marks that reverse the direction of text.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")
+
+_LONGEST_NAME = 80
+_C_NAMES = {"int8": "char", "int16": "short", "int32": "int", "int64": "long"}
+_C_NAMES |= {f"u{name}": f"u{c_name}" for name, c_name in _C_NAMES.items()}
+_C_NAMES |= {"float16": "half", "float32": "float", "float64": "double"}
 
 
 def disassemble(data: bytes, raw_id: bool = False) -> str:
@@ -71,7 +74,7 @@ class Listing:
         self._tails = {op.offset: self.reader.tail(op) for op in binary.ops if len(op.words) > shape(op.opcode).ids}
         # A raw word may be an id, so any id of that number must keep it.
         raw = {word for tail in self._tails.values() for kind, words in tail if kind in UNEXPLAINED for word in words}
-        self._ids = _Spellings({} if raw_id else friendly_names(self.declarations, raw), palette)
+        self._ids = _Spellings({} if raw_id else _friendly_names(self.declarations, raw), palette)
         self._tail_texts: dict[tuple[int, Words], str] = {}
         self._padding = _RESULT_WIDTH + len(palette.id(""))
 
@@ -165,3 +168,61 @@ def _quoted(words: Words) -> str | None:
     if _UNSAFE.search(text) or text.encode().ljust(4 * len(words), b"\0") != struct.pack(f"<{len(words)}I", *words):
         return None
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def _friendly_names(declarations: Declarations, keep_numeric: Container[int]) -> dict[int, str]:
+    """In the manner that spirv-dis has made familiar: %float, %v4float, %uint_0.
+
+    Every name is unique and none is a number, so the text assembles to the same module.
+    """
+    names: dict[int, str] = {}
+    taken: set[str] = set()
+    repeats: Counter[str] = Counter()
+
+    def give(id: int, wish: str | None) -> None:
+        if not wish or id in names or id in keep_numeric:
+            return
+        name = stem = re.sub(r"^(?=\d)|\W", "_", wish[:_LONGEST_NAME], flags=re.ASCII)
+        while name in taken:
+            name = f"{stem}_{repeats[stem]}"
+            repeats[stem] += 1
+        names[id] = name
+        taken.add(name)
+
+    for id, name in declarations.names.items():
+        give(id, name)
+    for id, op in declarations.definitions.items():
+        role = builtin(declarations.decorations(id))
+        give(id, f"gl_{role}" if role else _from_definition(op, declarations, names))
+    return names
+
+
+def _from_definition(op: Op, declarations: Declarations, names: dict[int, str]) -> str | None:
+    def operand(at: int) -> str:
+        return names.get(op.words[at]) or str(op.words[at])
+
+    if scalar := scalar_type(op):
+        return _C_NAMES.get(scalar.name, scalar.name)
+    match op.name:
+        case "OpTypeVoid":
+            return "void"
+        case "OpTypeVector":
+            return f"v{op.words[2]}{operand(1)}"
+        case "OpTypeMatrix":
+            return f"mat{op.words[2]}{operand(1)}"
+        case "OpTypeArray":
+            return f"_arr_{operand(1)}_{operand(2)}"
+        case "OpTypeRuntimeArray":
+            return f"_runtimearr_{operand(1)}"
+        case "OpTypePointer":
+            return f"_ptr_{enum_name('StorageClass', op.words[1])}_{operand(2)}"
+        case "OpTypeStruct":
+            return f"_struct_{op.words[0]}"
+        case "OpConstantTrue":
+            return "true"
+        case "OpConstantFalse":
+            return "false"
+        case "OpConstant" if scalar := scalar_type(declarations.definitions.get(op.words[0])):
+            literal = scalar.text(op.words[2:])
+            return literal and f"{operand(0)}_{literal.replace('-', 'n')}"
+    return None

@@ -7,11 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from spvkit.spirv.binary import Binary
 from spvkit.spirv.declarations import enum_name
-from spvkit.spirv.generators import generator_name
-from spvkit.spirv.grammar import core
-from spvkit.spirv.palette import PLAIN, Palette
+from spvkit.spirv.grammar import core, generator_name
 from spvkit.spirv.reflection import EntryPoint, Member, Reflection, SpecConstant, Variable
-from spvkit.spirv.text import clipped, counted, printable
+from spvkit.spirv.text import PLAIN, Palette, clipped, counted, printable
 
 Row = tuple[str, ...]
 

@@ -9,10 +9,12 @@ from functools import cache
 from spvkit.base.errors import BadValueError, FileError, InvalidModuleError
 from spvkit.base.location import Location
 from spvkit.spirv import binary, library
+from spvkit.spirv.binary import Binary, Op
 from spvkit.spirv.environments import ENVIRONMENTS, NEWEST_VERSION, RELAXATIONS, universal
 from spvkit.spirv.formats import other_language
-from spvkit.spirv.novelty import first_unknown
-from spvkit.spirv.text import printable_lines
+from spvkit.spirv.grammar import core, find_extended
+from spvkit.spirv.operands import EXTENDED, UNEXPLAINED, decode_tail, shape, string
+from spvkit.spirv.text import printable, printable_lines
 
 OLDEST_VALIDATOR = 2025, 2
 
@@ -80,3 +82,47 @@ def _known(environment: str) -> str:
     if environment not in ENVIRONMENTS:
         raise BadValueError(f"unknown environment {environment!r}; choose from {', '.join(ENVIRONMENTS)}")
     return environment
+
+
+def first_unknown(module: Binary) -> str | None:
+    """What the module announces that the grammar lacks, which tells a module that is newer from one that is wrong.
+
+    Anything new must be announced by a version, an extension or a capability. An unknown opcode without one is
+    plain damage. The list of source languages is the exception: it grows unannounced.
+    """
+    if module.header.version > NEWEST_VERSION:
+        return "SPIR-V {}.{}".format(*module.header.version)
+    kinds = core().kinds
+    for op in module.ops:
+        if op.name == "OpCapability" and op.words[0] not in kinds["Capability"].by_value:
+            extensions = [name for name in _extensions(module) if name not in _known_extensions()]
+            return f"capability {op.words[0]}" + (f" ({', '.join(extensions)})" if extensions else "")
+        if op.name == "OpSource" and op.words[0] not in kinds["SourceLanguage"].by_value:
+            return f"source language {op.words[0]}"
+        if op.name == "OpExtInstImport":
+            name = string(op.words[1:])
+            if not name.startswith("NonSemantic.") and find_extended(name) is None:
+                return f"the instruction set {printable(name)}"
+    if any(map(_has_unknown_words, module.ops)):
+        return next((name for name in _extensions(module) if name not in _known_extensions()), None)
+    return None
+
+
+def _has_unknown_words(op: Op) -> bool:
+    if op.name in ("OpSwitch", *EXTENDED):
+        return False
+    return not op.name or any(
+        kind in UNEXPLAINED for kind, _ in decode_tail(op.opcode, op.words[shape(op.opcode).ids :])
+    )
+
+
+def _extensions(module: Binary) -> list[str]:
+    return [printable(string(op.words)) for op in module.ops if op.name == "OpExtension"]
+
+
+@cache
+def _known_extensions() -> set[str]:
+    grammar = core()
+    enumerants = [enumerant for kind in grammar.kinds.values() for enumerant in kind.by_value.values()]
+    known = {name for enumerant in enumerants for name in enumerant.extensions}
+    return known.union(*(instruction.extensions for instruction in grammar.by_opcode.values()))

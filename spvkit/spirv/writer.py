@@ -6,12 +6,12 @@ import struct
 from typing import Any, Literal, TypeAlias, get_args
 
 from spvkit.spirv import grammar
+from spvkit.spirv.binary import MAGIC
 
 Section: TypeAlias = Literal["imports", "modes", "sources", "names", "annotations", "globals", "code"]
 Operand: TypeAlias = int | str | bytes
 """An id or a number; the name of an enumerant, or a string; the words of a literal."""
 
-_MAGIC = 0x07230203
 _GRAMMAR = grammar.core()
 
 
@@ -104,7 +104,7 @@ class Writer:
 
     def __bytes__(self) -> bytes:
         major, minor = self.version
-        words = [_MAGIC, major << 16 | minor << 8, 0, self._bound, 0]
+        words = [MAGIC, major << 16 | minor << 8, 0, self._bound, 0]
         for capability in self.capabilities:
             words += self.encode("OpCapability", capability)
         for extension in self.extensions:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from spvkit.base.errors import DeviceError
 from spvkit.base.target import FLOAT_CONTROLS, DeviceKind, Target
-from spvkit.vulkan import features, hardware
+from spvkit.vulkan import features
 from spvkit.vulkan.binding import (
     Handle,
     Struct,
@@ -53,6 +53,31 @@ _FIRST_SOUND_LAVAPIPE = (26, 1, 6)
 """The oldest that was seen to run a long loop. Somewhat older ones may do so too, but a wrong guess is silent."""
 _MOST_LANES_BY_ADDRESS = 16
 """With the 32 that LP_NATIVE_VECTOR_WIDTH can ask for, such loads give wrong results."""
+
+VENDORS = {
+    0x1002: "amd",
+    0x1010: "imagination",
+    0x106B: "apple",
+    0x10DE: "nvidia",
+    0x13B5: "arm",
+    0x14E4: "broadcom",
+    0x5143: "qualcomm",
+    0x8086: "intel",
+}
+"""By PCI vendor id."""
+
+REGISTERS = {"amd": 256, "nvidia": 255, "apple": 128, "qualcomm": 128, "intel": 64, "arm": 64, "broadcom": 32}
+"""See `Target.registers`. Vulkan has no way to ask. Intel's and Qualcomm's are at the subgroup sizes below."""
+
+_NARROW_SUBGROUPS = {"intel": 16, "qualcomm": 64}
+"""These share one register file among a subgroup's lanes, so their default size would halve each lane's part."""
+_COMPUTE_STAGE = 0x20
+_ONE_SUBGROUP_SIZE = ("swiftshader", "lavapipe", "nvidia")
+_UNIT_COUNTS = {
+    "VK_AMD_shader_core_properties2": ("ShaderCoreProperties2AMD", "activeComputeUnitCount"),
+    "VK_NV_shader_sm_builtins": ("ShaderSMBuiltinsPropertiesNV", "shaderSMCount"),
+    "VK_ARM_shader_core_builtins": ("ShaderCoreBuiltinsPropertiesARM", "shaderCoreCount"),
+}
 
 
 class Limits(NamedTuple):
@@ -149,27 +174,27 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
     controls = float_controls(device_properties(handle, "FloatControlsProperties", has_float_controls), enabled)
     enabled = tuple(sorted((*enabled, *controls)))
     # Mesa's drivers for Apple's GPUs give Mesa's id.
-    vendor = "apple" if family in ("honeykrisp", "kosmickrisp") else hardware.VENDORS.get(properties.vendorID, "")
+    vendor = "apple" if family in ("honeykrisp", "kosmickrisp") else VENDORS.get(properties.vendorID, "")
     has_control = {"subgroupSizeControl", "computeFullSubgroups"} <= set(enabled)
     control = device_properties(handle, "SubgroupSizeControlProperties") if has_control else None
-    subgroups = hardware.subgroups(subgroup.subgroupSize, control, vendor, family)
+    lanes = subgroups(subgroup.subgroupSize, control, vendor, family)
     target = Target(
         name=text(properties.deviceName),
         vulkan_version=version,
         kind=_KINDS.get(properties.deviceType, "other"),
         vendor=vendor,
-        compute_units=hardware.compute_units(handle, offered),
-        registers=hardware.REGISTERS.get(vendor, Target("").registers),
+        compute_units=compute_units(handle, offered),
+        registers=REGISTERS.get(vendor, Target("").registers),
         driver=family,
         driver_version=_mesa_version(driver_version),
         features=enabled,
         extensions=extensions,
-        subgroup_size=subgroups.size,
+        subgroup_size=lanes.size,
         subgroup_operations=tuple(
             name for bit, name in enumerate(_SUBGROUP_OPERATIONS) if subgroup.supportedOperations >> bit & 1
         ),
         max_workgroup_size=tuple(limits.maxComputeWorkGroupSize),
-        max_workgroup_invocations=min(limits.maxComputeWorkGroupInvocations, subgroups.most_invocations),
+        max_workgroup_invocations=min(limits.maxComputeWorkGroupInvocations, lanes.most_invocations),
         max_groups=tuple(limits.maxComputeWorkGroupCount),
         max_shared_bytes=limits.maxComputeSharedMemorySize,
         max_push_constant_bytes=limits.maxPushConstantsSize,
@@ -193,7 +218,7 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
     largest_buffer = device_properties(
         handle, "Maintenance4Properties", "maintenance4" in target.features
     ).maxBufferSize
-    own_limits = Limits(min(largest, largest_buffer or largest), subgroups.is_pinned)
+    own_limits = Limits(min(largest, largest_buffer or largest), lanes.is_pinned)
     return Adapter(index, target.name, target.kind, driver_version, target, own_limits, handle, queue_family)
 
 
@@ -231,3 +256,32 @@ def _is_old_lavapipe(family: str, driver_version: str) -> bool:
 def _mesa_version(driver_version: str) -> tuple[int, ...]:
     mesa = re.search(r"Mesa (\d+)\.(\d+)\.(\d+)", driver_version)
     return tuple(map(int, mesa.groups())) if mesa else ()
+
+
+def compute_units(handle: Handle, offered: Collection[str]) -> int | None:
+    for extension, (name, field) in _UNIT_COUNTS.items():
+        if extension in offered:
+            return int(getattr(device_properties(handle, name), field)) or None
+    return None
+
+
+class Subgroups(NamedTuple):
+    size: int | None
+    """That of every pipeline with subgroup operations, if it can be made certain and the subgroups full."""
+    is_pinned: bool = False
+    """Whether a pipeline must ask for that size."""
+    most_invocations: int = 1 << 31
+    """In a workgroup, at that size."""
+
+
+def subgroups(default: int, control: Struct | None, vendor: str, driver: str) -> Subgroups:
+    """`control` is the VkPhysicalDeviceSubgroupSizeControlProperties of a device that has both of its features."""
+    if control is None:
+        return Subgroups(default if driver in _ONE_SUBGROUP_SIZE else None)
+    if control.minSubgroupSize == control.maxSubgroupSize:
+        return Subgroups(default)
+    if control.requiredSubgroupSizeStages & _COMPUTE_STAGE:
+        size = min(max(_NARROW_SUBGROUPS.get(vendor, default), control.minSubgroupSize), control.maxSubgroupSize)
+        return Subgroups(size, True, size * control.maxComputeWorkgroupSubgroups)
+    # MoltenVK can pin nothing, and its least size is a guess. Apple's own GPUs have the one size that it reports.
+    return Subgroups(default if (vendor, driver) == ("apple", "moltenvk") else None)

@@ -126,9 +126,6 @@ class Context:
         with self._lock:
             return self._queue.is_idle
 
-    def free(self, allocation: Allocation) -> None:
-        allocation.free()
-
     def lend(self, allocation: Allocation) -> int | None:
         """The host address, if it has one, once no work uses it. It is shared until a matching `release`."""
         return self._locked(self._host.lend, allocation) if self.shares_host_memory else None
@@ -171,7 +168,7 @@ class Context:
             between = self.allocate(nbytes)
             self.copy(source, source_offset, between, 0, nbytes)
             self.copy(between, 0, target, target_offset, nbytes)
-            self.free(between)
+            between.free()
         elif nbytes:
             self._locked(
                 self._transfers.copy, source, source_offset, target, target_offset, nbytes, touches=(source, target)

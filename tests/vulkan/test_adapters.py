@@ -5,10 +5,9 @@ import pytest
 from spvkit.base.errors import DeviceError
 from spvkit.base.target import Target
 from spvkit.vulkan import adapters as module
-from spvkit.vulkan.adapters import Adapter, adapters, choose, max_loop_iterations
+from spvkit.vulkan.adapters import Adapter, adapters, choose, max_loop_iterations, subgroups
 from spvkit.vulkan.binding import vk
 from spvkit.vulkan.context import Context
-from spvkit.vulkan.hardware import subgroups
 
 DEVICES = [
     ("llvmpipe (LLVM 15.0.6, 256 bits)", "software", "lavapipe"),

@@ -40,7 +40,7 @@ def test_size_classes_are_aligned_stable_and_tight():
 @pytest.mark.device
 def test_a_freed_allocation_comes_back(context):
     first = context.allocate(1000)
-    context.free(first)
+    first.free()
     assert context.allocate(1010) is first
     assert context.allocate(1010) is not first
 
@@ -58,7 +58,7 @@ def test_live_allocations_never_overlap_and_holes_join_again(context):
     heap.spare_limit = MIB
     for _ in range(3000):
         if live and rng.random() < 0.45:
-            context.free(live.pop(rng.randrange(len(live))))
+            live.pop(rng.randrange(len(live))).free()
         else:
             live.append(context.allocate(int(2 ** rng.uniform(0, 19))))
     live.sort(key=lambda array: (id(array.block), array.offset))
@@ -67,7 +67,7 @@ def test_live_allocations_never_overlap_and_holes_join_again(context):
     for array in live:
         assert array.offset % context.target.binding_alignment == 0
         assert array.offset + array.nbytes <= array.block.nbytes
-        context.free(array)
+        array.free()
     heap.spare_limit = 0
     context.synchronize()
     assert heap.reserved_bytes == 0
@@ -81,7 +81,7 @@ def test_spare_memory_is_bounded_and_outlives_work_in_flight(bench, context):
         big = context.allocate(size * MIB)
         bench.add(total, big, 1)
         bench.add(big, total, 0)
-        context.free(big)
+        big.free()
         assert context._heap.reserved_bytes <= (4 + 40 + size) * MIB
     assert bench.read(total) == [10] * 4
 
@@ -96,7 +96,7 @@ def test_out_of_memory_frees_spares_then_reports_sizes(bench, context, monkeypat
         return real(device, info, *rest) if fits else vk.VK_ERROR_OUT_OF_DEVICE_MEMORY
 
     monkeypatch.setattr(vk, "vkAllocateMemory", with_64_mib)
-    context.free(context.allocate(40 * MIB))
+    context.allocate(40 * MIB).free()
     assert context.allocate(32 * MIB).nbytes == 32 * MIB
     with pytest.raises(DeviceError, match=r"out of memory .* 33,554,432 bytes were asked for, with 37,748,736 of"):
         context.allocate(32 * MIB)
@@ -115,7 +115,7 @@ def test_out_of_memory_frees_spares_then_reports_sizes(bench, context, monkeypat
 @pytest.mark.parametrize("cured", [True, False], ids=["until spares are freed", "for good"])
 def test_any_call_may_run_out_of_memory(bench, context, monkeypatch, name, cured):
     kept = context.allocate(16)
-    context.free(context.allocate(20 * MIB))
+    context.allocate(20 * MIB).free()
     real, refusals = getattr(vk, name), []
 
     def short_of_memory(*arguments):
@@ -146,7 +146,7 @@ def test_the_count_of_blocks_is_kept_to_though_the_driver_would_allow_more(conte
     first, _ = context.allocate(17 * MIB), context.allocate(17 * MIB)
     with pytest.raises(DeviceError, match="out of memory"):
         context.allocate(20 * MIB)
-    context.free(first)
+    first.free()
     assert context.allocate(20 * MIB).nbytes == 20 * MIB
 
 

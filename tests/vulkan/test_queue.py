@@ -48,7 +48,7 @@ def test_one_array_may_be_both_source_and_target(bench, arrays):
 def test_hazards_outlive_recycling(bench, context, arrays, through_the_block):
     a, b, c, _ = arrays
     bench.add(b, a, 1)
-    context.free(b)
+    b.free()
     if through_the_block:
         context._heap._release_spares(0)
     again = context.allocate(16)
@@ -188,7 +188,7 @@ def test_threads_share_a_context(bench, context):
         for _ in range(100):
             following = context.allocate(16)
             bench.add(current, following, step)
-            context.free(current)
+            current.free()
             current = following
         results[step] = bench.read(current)
 
@@ -203,7 +203,7 @@ def test_threads_share_a_context(bench, context):
 def test_finalizers_may_fire_inside_the_lock(bench, context):
     allocation, pipeline = context.allocate(16), bench.pipeline()
     with context._lock:
-        context.free(allocation)
+        allocation.free()
         del pipeline
         gc.collect()
     assert context.allocate(16) is allocation
@@ -263,7 +263,7 @@ def test_a_lost_device_fails_every_later_use(bench, context, arrays, monkeypatch
         return vk.VK_ERROR_DEVICE_LOST
 
     bench.add(arrays[0], arrays[1], 1)
-    context.free(arrays[2])
+    arrays[2].free()
     with monkeypatch.context() as patch, pytest.raises(DeviceError, match=r"is lost.*VK_ERROR_DEVICE_LOST"):
         patch.setattr(vk, name, lost)
         context.synchronize()

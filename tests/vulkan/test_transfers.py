@@ -49,7 +49,7 @@ def test_an_upload_comes_after_earlier_work_and_keeps_no_hold_on_its_data(bench,
 def test_an_upload_to_recycled_memory_spares_work_in_flight(bench, context):
     source, result = bench.array([1] * 4), context.allocate(16)
     bench.add(source, result, 0)
-    context.free(source)
+    source.free()
     assert bench.array([2] * 4) is source
     assert (bench.read(result), bench.read(source)) == ([1] * 4, [2] * 4)
 

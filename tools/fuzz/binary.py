@@ -20,13 +20,12 @@ from spvkit.spirv import binary
 from spvkit.spirv.grammar import core
 from spvkit.spirv.graph import control_flow_graph
 from spvkit.spirv.listing import Listing
-from spvkit.spirv.novelty import first_unknown
 from spvkit.spirv.operands import shape
 from spvkit.spirv.reflection import Reflection
 from spvkit.spirv.requirements import problems
 from spvkit.spirv.rewrite import allow_aliasing, for_driver
 from spvkit.spirv.summary import summary
-from spvkit.spirv.tools import assemble
+from spvkit.spirv.tools import assemble, first_unknown
 
 SHADERS = Path(__file__).resolve().parents[2] / "shaders"
 EDGES = (0, 1, 2, 3, 8, 16, 32, 64, 0xFFFF, 0x7FFFFFFF, 0x80000000, 0xFFFFFFFF)

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING
 from spvkit.base.errors import InvalidModuleError
 from spvkit.spirv.binary import read
 from spvkit.spirv.listing import Listing
-from spvkit.spirv.palette import COLOURED, Palette
 from spvkit.spirv.summary import summary
-from spvkit.spirv.text import clipped, counted, printable, printable_lines
+from spvkit.spirv.text import COLOURED, Palette, clipped, counted, printable, printable_lines
 
 if TYPE_CHECKING:
     from spvkit.api.modules.module import Module
