@@ -17,11 +17,11 @@ from spirv.samples import compiled
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
-NOT_RUN = ("", "text", "json", "mlir", "sh")
+NOT_RUN = ("", "text", "json", "mlir", "sh", "{toctree}")
 
 
 def blocks(page):
-    return re.findall(r"^```(\w*)\n(.*?)^```", PAGES[page], re.DOTALL | re.MULTILINE)
+    return re.findall(r"^```(\S*)\n(.*?)^```", PAGES[page], re.DOTALL | re.MULTILINE)
 
 
 def python_of(page):
@@ -89,4 +89,4 @@ def test_a_page_names_only_what_exists(page):
 
 
 def test_the_readme_lists_every_page():
-    assert {*re.findall(r"\(docs/(\w+\.md)", PAGES["README.md"]), "README.md"} == set(PAGES)
+    assert {*re.findall(r"\(docs/(\w+\.md)", PAGES["README.md"]), "README.md", "index.md"} == set(PAGES)

@@ -7,14 +7,18 @@ import inspect
 import os
 import pkgutil
 import re
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 
 import spvkit as sk
 
 PINNED = Path(__file__).with_name("public_names.txt")
-MANUAL = "".join(page.read_text(encoding="utf-8") for page in sorted(PINNED.parents[1].glob("docs/*.md")))
-DOCUMENTED = {"__call__", *re.findall(r"[`.](\w+)", MANUAL)}
+REFERENCE = "".join(page.read_text(encoding="utf-8") for page in PINNED.parents[1].glob("docs/reference/*.rst"))
+DOCUMENTED = {
+    attrgetter(name)(sk): re.findall(r"\w+", members)
+    for name, members in re.findall(r"autoclass:: spvkit\.([\w.]+).*\n +:members:([\w,\s]+)", REFERENCE)
+}
 """A class's other members are for spvkit's own use."""
 
 
@@ -35,7 +39,7 @@ def lines(name, value):
         yield f"class {name}"
         own = [base for base in reversed(value.__mro__) if base.__module__.startswith("spvkit")]
         for member, part in sorted({key: part for base in own for key, part in vars(base).items()}.items()):
-            if member in DOCUMENTED and (not member.startswith("_") or member == "__call__"):
+            if member in DOCUMENTED.get(value, ()):
                 yield f"{name}.{member}{signature(getattr(value, member)) if not isinstance(part, property) else ''}"
     else:
         yield name + (signature(value) if inspect.isfunction(value) else "")

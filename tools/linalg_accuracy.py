@@ -1,4 +1,4 @@
-"""Prints the tables of errors in docs/linalg.md, for the default device."""
+"""Prints the errors that docs/accuracy.md sums up, for the default device."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-/* Runs a saved spvkit program with Vulkan alone; docs/programs.md has the format.
+/* Runs a saved spvkit program with Vulkan alone; docs/format.md has the format.
  *
  *     cc -std=c11 run_program.c -lvulkan -o run_program
  *     ./run_program FOLDER ARGUMENT...

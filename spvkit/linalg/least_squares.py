@@ -45,9 +45,10 @@ def pinv(x: Any, /, rcond: Any = None, hermitian: bool = False, *, rtol: Any = N
 
 
 def lstsq(a: Any, b: Any, rcond: Any = None) -> LstsqResult:
-    """The shortest x that minimizes |a @ x - b|. As in NumPy, `residuals` is empty unless `a` is tall and of full rank.
+    """The shortest x that minimizes `norm(a @ x - b)`.
 
-    A traced function cannot choose a shape by the rank, so there it is given for every tall matrix.
+    As in NumPy, `residuals` is empty unless `a` is tall and of full rank. A traced function cannot choose a shape by
+    the rank, so there it is given for every tall matrix.
     """
     a, b = as_inexact(a, b)
     require_matrices(a, "lstsq")

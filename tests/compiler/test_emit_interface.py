@@ -1,4 +1,4 @@
-"""The interface that docs/kernels.md promises. None of this needs a driver."""
+"""The interface that docs/modules.md promises. None of this needs a driver."""
 
 import re
 

@@ -1,1 +1,1 @@
-"""Programs on disk. docs/programs.md is the specification of the format."""
+"""Programs on disk. docs/format.md is the specification of the format."""
