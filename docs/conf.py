@@ -29,6 +29,7 @@ suppress_warnings = ["misc.highlighting_failure"]  # Pygments has no lexer for M
 NUMPY = "https://numpy.org/doc/stable/reference"
 PYTORCH = "https://docs.pytorch.org/docs/stable"
 COUNTERPARTS = {"spvkit": np, "spvkit.lang": np, "spvkit.linalg": np.linalg, "spvkit.fft": np.fft}
+PUBLIC_NAME = re.compile(r"@?(sk|sl|spvkit)\.([\w.]+)")
 UNLIKE_NUMPY = {"spvkit.load", "spvkit.dtype", "spvkit.lang.load", "spvkit.lang.select", "spvkit.lang.dot"}
 
 
@@ -53,14 +54,21 @@ class Namespace(SphinxDirective):
 
 
 def link_to_counterpart(app, what, name, value, options, lines):
-    module, _, short = name.rpartition(".")
-    if module == "spvkit.nn":
-        page = "torch.nn.functional." + ("scaled_dot_product_attention" if short == "attention" else short)
-        lines += ["", f"See `{page} <{PYTORCH}/generated/{page}.html>`__."]
-    elif what == "function" and hasattr(COUNTERPARTS.get(module), short) and name not in UNLIKE_NUMPY:
+    """Begins with NumPy's or PyTorch's page, so that a docstring needs to say only what it adds."""
+    owner, _, short = name.rpartition(".")
+    if owner == "spvkit.nn":
+        site, page = (
+            PYTORCH,
+            "torch.nn.functional." + ("scaled_dot_product_attention" if short == "attention" else short),
+        )
+    elif owner == "spvkit.Array" and hasattr(np.ndarray, short) and short not in ("device", "to_device"):
+        site, page = NUMPY, f"numpy.ndarray.{short}"
+    elif what == "function" and hasattr(COUNTERPARTS.get(owner), short) and name not in UNLIKE_NUMPY:
         # An alias such as np.abs has no page, so the link takes the function's own name.
-        page = f"{COUNTERPARTS[module].__name__}.{getattr(COUNTERPARTS[module], short).__name__}"
-        lines += ["", f"See `{page} <{NUMPY}/generated/{page}.html>`__."]
+        site, page = NUMPY, f"{COUNTERPARTS[owner].__name__}.{getattr(COUNTERPARTS[owner], short).__name__}"
+    else:
+        return
+    lines[:0] = [f"Like `{page} <{site}/generated/{page}.html>`__.", ""]
 
 
 def hide_context(app, what, name, value, options, signature, result):
@@ -76,8 +84,8 @@ def link_names(app, tree):
         text = literal.astext()
         if app.env.docname == "functions" and text in sk.__all__:
             text = f"sk.{text}"
-        if (found := re.match(r"@?s([kl])\.([\w.]+)", text)) and not isinstance(literal.parent, addnodes.pending_xref):
-            target = f"spvkit.lang.{found[2]}" if found[1] == "l" else f"spvkit.{found[2]}"
+        if (found := PUBLIC_NAME.match(text)) and not isinstance(literal.parent, addnodes.pending_xref):
+            target = f"spvkit.lang.{found[2]}" if found[1] == "sl" else f"spvkit.{found[2]}"
             link = addnodes.pending_xref("", literal.deepcopy(), refdomain="py", reftype="obj", reftarget=target)
             literal.replace_self(link)
 

@@ -57,6 +57,7 @@ class Model:
         self._runners: dict[Device, Runner] = {}
 
     def __call__(self, /, *positional: Any, **named: Any) -> dict[str, Any]:
+        """Gives a dict of new device arrays, by output name, without waiting for them."""
         results = self._with_inputs(self._trace if active_trace() else self._run, positional, named)
         return {name: list(x) if isinstance(x, tuple) else x for name, x in zip(self.outputs, results, strict=True)}
 
@@ -119,7 +120,7 @@ def _with_own_results(graph: Graph) -> Graph:
 
 
 def load(model: AnyPath | ModelProto | bytes, *, device: Any = None) -> Model:
-    """From a file, with any external data beside it, or from a ModelProto or its bytes."""
+    """The model in a file, with any external data beside it, or in a ModelProto or its bytes."""
     path = None if isinstance(model, ModelProto | bytes) else as_path(model)
     with naming(str(path) if path else None):
         if isinstance(model, ModelProto):

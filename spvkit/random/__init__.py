@@ -48,16 +48,18 @@ def _of_shared(name: str, method: str | None = None) -> Callable[..., Any]:
 
 
 def seed(seed: Any = None) -> None:
-    """In place, so that jitted functions which have used the shared generator see it."""
+    """Seeds the shared generator in place, so that jitted functions which have used it see the change."""
     state = _shared().state
     state[...] = seeded_state(seed, state.device)
 
 
 def rand(*shape: int) -> Array:
+    """`random(shape)`."""
     return _shared().random(shape)
 
 
 def randn(*shape: int) -> Array:
+    """`standard_normal(shape)`."""
     return _shared().standard_normal(shape)
 
 

@@ -35,6 +35,7 @@ class Program:
         self.parameters = parameters_of(signature, call)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        """Runs the plan, and gives what the function returns."""
         compiled = self._compiled
         if active_trace():
             raise CompileError(
@@ -118,7 +119,7 @@ class Program:
 
 
 def load(folder: AnyPath, *, device: Any = None) -> Program:
-    """A saved program, checked against its modules and against the device, on which it then runs."""
+    """The saved program in a folder, checked against its modules and against the device, on which it then runs."""
     from spvkit.api.programs.saved.reader import read_program
 
     saved = read_program(folder, lambda: as_device(device).target)
