@@ -50,7 +50,7 @@ class _Term(NamedTuple):
 
 @takes_out
 def einsum(subscripts: Any, /, *operands: Any, dtype: Any = None, optimize: Any = True) -> Array:
-    """NumPy's einsum. The order is always chosen, whatever `optimize` says."""
+    """Operands are contracted two at a time in a greedy order, whatever `optimize` says."""
     given: Sequence[Any] = operands
     if not isinstance(subscripts, str):
         subscripts, given = from_lists((subscripts, *operands))

@@ -37,7 +37,7 @@ def exp2(x: Any, /) -> Array:
 
 @fused("x")
 def cbrt(x: Any, /) -> Array:
-    """A third is not a float, so a step of Newton's method corrects the power."""
+    # A third is not a float, so a step of Newton's method corrects the power.
     dtype = float_type(tracing.traced(x).dtype)
     wide = sk.astype(x, dtype.accumulator)
     root = sk.copysign(sk.pow(sk.abs(wide), 1 / 3), wide)

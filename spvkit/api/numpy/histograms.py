@@ -157,7 +157,7 @@ def _digitize(x: Any, bins: Any, right: bool) -> Array:
 
 @takes_out
 def interp(x: Any, /, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Array:
-    """The broken line through the points (xp, fp), where xp increases."""
+    """Interpolates linearly between the points (xp, fp), where xp increases."""
     if hasattr(x, "dtype") or hasattr(xp, "dtype"):
         x, xp = as_compared(x, xp)
     return _interp(x, xp, fp, left, right)

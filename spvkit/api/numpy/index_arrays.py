@@ -107,7 +107,7 @@ def _require_places(x: Any, kth: Any, axis: int | None) -> None:
 
 
 def partition(x: Any, /, kth: Any, axis: int | None = -1) -> Array:
-    """A sorted array is partitioned at every place, so this sorts."""
+    """It sorts the whole axis."""
     _require_places(x, kth, axis)
     return sk.sort(x, axis=axis)
 

@@ -26,7 +26,7 @@ def _parts(arrays: Any) -> list[Array]:
 
 @takes_out
 def concat(arrays: Any, /, axis: int | None = 0, *, dtype: Any = None) -> Array:
-    """Along an axis that they have. With None, they are flattened first."""
+    """Joins along an existing axis. With `axis=None`, the arrays are flattened first."""
     parts = [part.ravel() if axis is None else part for part in _parts(arrays)]
     first = parts[0]
     axis = as_axis(0 if axis is None else axis, first.ndim)
@@ -43,7 +43,7 @@ def concat(arrays: Any, /, axis: int | None = 0, *, dtype: Any = None) -> Array:
 
 @takes_out
 def stack(arrays: Any, /, axis: int = 0, *, dtype: Any = None) -> Array:
-    """Along a new axis."""
+    """Joins along a new axis."""
     parts = _parts(arrays)
     if others := [part.shape for part in parts if part.shape != parts[0].shape]:
         raise ShapeError(f"only arrays of one shape can be stacked, not {parts[0].shape} and {others[0]}")

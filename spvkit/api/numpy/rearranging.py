@@ -38,7 +38,7 @@ def _pairs(given: Any, rank: int, what: str) -> tuple[tuple[Any, Any], ...]:
 
 
 def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
-    """NumPy's, with the modes constant, edge, reflect, symmetric and wrap."""
+    """The modes are constant, edge, reflect, symmetric and wrap."""
     array = as_array(x)
     if mode not in _PAD_MODES:
         raise UnsupportedError(f"pad has no mode {mode!r}; choose from {', '.join(_PAD_MODES)}")

@@ -80,7 +80,7 @@ def _unique(x: Any, wanted: tuple[int, ...], axis: int | None = None, equal_nan:
 
 
 def unique_values(x: Any, /) -> Array:
-    """In these four functions each NaN is distinct. They wait for the number of distinct elements."""
+    """Sorted, with each NaN distinct. It waits for the number of distinct elements."""
     return _unique(x, (0,))[0]
 
 
