@@ -78,7 +78,7 @@ def candidates(fit: Fit) -> Iterator[tuple[list[int], mpf]]:
 
 
 def check_range(fit: Fit, coefficients: list[int]) -> None:
-    """Horner's sums must fit the formats that `series.polynomial` reads them in."""
+    """Horner's sums must fit the formats that `functions.polynomial` reads them in."""
     for x in mp.linspace(0, fit.high, NODES):
         *earlier, last = itertools.accumulate(reversed(coefficients), lambda total, c, x=x: total * x + c)
         if max(map(abs, earlier)) >= UNIT or not 0 < last < 2 * UNIT:

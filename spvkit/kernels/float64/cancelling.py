@@ -6,8 +6,7 @@ from spvkit import lang as sl
 from spvkit.base.dtypes import float32, int32, uint32, uint64
 from spvkit.kernels import near_one
 from spvkit.kernels.float64.encoding import isnan, nan_if
-from spvkit.kernels.float64.functions import wide_exp, wide_log1p
-from spvkit.kernels.float64.series import whole_and_fraction
+from spvkit.kernels.float64.functions import whole_and_fraction, wide_exp, wide_log1p
 from spvkit.kernels.float64.wide import (
     Wide,
     add,

@@ -4,9 +4,20 @@ from __future__ import annotations
 
 from spvkit import lang as sl
 from spvkit.base.dtypes import uint64
-from spvkit.kernels.float64.digits import DIGIT_BITS, division_step
 from spvkit.kernels.float64.encoding import is_zero, isfinite, isnan, nan_if
-from spvkit.kernels.float64.wide import Wide, add, choose, is_smaller, normalized, pack, subtract, unpack, with_sign
+from spvkit.kernels.float64.wide import (
+    DIGIT_BITS,
+    Wide,
+    add,
+    choose,
+    division_step,
+    is_smaller,
+    normalized,
+    pack,
+    subtract,
+    unpack,
+    with_sign,
+)
 from spvkit.kernels.float64.words import TOP_BIT, top_bit
 from spvkit.kernels.notation import Scalar
 
