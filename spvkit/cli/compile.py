@@ -5,26 +5,27 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterator
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from spvkit.api.array.arguments import ArraySpec, as_target
+from spvkit.api.jit.jit import Jit
+from spvkit.api.kernel.kernel import Kernel
+from spvkit.api.modules.module import Module
+from spvkit.api.programs.program import Program
 from spvkit.base.errors import BadValueError
 from spvkit.base.target import NAMED, Target
 from spvkit.cli.front_ends import front_end_for
-from spvkit.cli.streams import Commands, write_output, write_text
+from spvkit.cli.streams import write_output, write_text
+from spvkit.cli.user_code import find, running
+from spvkit.cli.values import split_values
+from spvkit.compiler.pipeline import stages
+from spvkit.compiler.tensor.program import plan_program
+from spvkit.ir.printer import print_function
 from spvkit.spirv.text import counted, printable, printable_lines
 
-if TYPE_CHECKING:
-    from spvkit.api.jit.jit import Jit
-    from spvkit.api.kernel.kernel import Kernel
-    from spvkit.api.programs.program import Program
 
-
-def register(commands: Commands) -> None:
-    parser = commands.add_parser(
-        "compile",
-        help="compile a Python kernel or jitted function, or an ONNX or MLIR file",
-        description="Compile a kernel to a module, or a jitted function, an ONNX model or MLIR to a program.",
-    )
+def configure_compile(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Compile a kernel to a module, or a jitted function, an ONNX model or MLIR to a program."
     parser.add_argument("source", metavar="FILE[:NAME]", help="the name may be left out if the file has only one")
     parser.add_argument(
         "-a",
@@ -51,9 +52,6 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from spvkit.api.array.arguments import as_target
-    from spvkit.api.modules.module import Module
-
     emits = arguments.emit or arguments.stage is not None
     if emits and arguments.output == "-":
         arguments.usage_error("standard output cannot take both the IR and the module")
@@ -87,10 +85,6 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _compile_python(arguments: argparse.Namespace, path: str, name: str | None, target: Target) -> tuple[Any, str]:
-    from spvkit.api.array.arguments import ArraySpec
-    from spvkit.cli.user_code import find, running
-    from spvkit.cli.values import split_values
-
     positional, named = split_values(arguments.given, ArraySpec)
     if "target" in named:
         raise BadValueError("an argument named target must be given by position")
@@ -114,8 +108,6 @@ def _program_stages(program: Program) -> Iterator[tuple[str, str]]:
 
 def _guarded(stages: Iterator[tuple[str, str]], path: str) -> Iterator[tuple[str, str]]:
     """One at a time, so that the stages before a failure are still shown."""
-    from spvkit.cli.user_code import running
-
     while True:
         with running(path):
             stage = next(stages, None)
@@ -141,11 +133,6 @@ def _emit(stages: Iterator[tuple[str, str]], wanted: str | None) -> None:
 def _stages(
     function: Kernel | Jit, positional: list[Any], named: dict[str, Any], target: Target
 ) -> Iterator[tuple[str, str]]:
-    from spvkit.api.kernel.kernel import Kernel
-    from spvkit.compiler.pipeline import stages
-    from spvkit.compiler.tensor.program import plan_program
-    from spvkit.ir.printer import print_function
-
     target = target.portable()
     if isinstance(function, Kernel):
         lowered = function.lower(*positional, target=target, **named)

@@ -6,10 +6,13 @@ import argparse
 from pathlib import Path
 
 from spvkit.base.errors import InvalidModuleError
-from spvkit.cli.streams import Commands, is_terminal, name_of, read_input, write_output, write_text
+from spvkit.cli.streams import is_terminal, name_of, read_input, write_output, write_text
 from spvkit.cli.validate import add_environment_option, add_rule_options
+from spvkit.spirv.binary import is_spirv
 from spvkit.spirv.files import naming
+from spvkit.spirv.programs import cross_compile, optimize
 from spvkit.spirv.text import printable_lines
+from spvkit.spirv.tools import assemble
 
 _LANGUAGES = ("glsl", "hlsl", "msl")
 _LANGUAGE_OF_SUFFIX = {".hlsl": "hlsl", ".metal": "msl", ".msl": "msl"}
@@ -17,23 +20,21 @@ _BINARY_INPUT = "a SPIR-V binary, or - for standard input"
 _BINARY_OUTPUT = "the file to write; standard output by default"
 
 
-def register(commands: Commands) -> None:
-    asm = commands.add_parser("asm", help="assemble SPIR-V text", description="Assemble text into a SPIR-V binary.")
-    asm.add_argument("file", help="SPIR-V assembly, or - for standard input")
-    asm.add_argument("-o", "--output", default="-", metavar="FILE", help=_BINARY_OUTPUT)
-    add_environment_option(asm)
-    asm.set_defaults(run=run_asm)
+def configure_asm(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Assemble text into a SPIR-V binary."
+    parser.add_argument("file", help="SPIR-V assembly, or - for standard input")
+    parser.add_argument("-o", "--output", default="-", metavar="FILE", help=_BINARY_OUTPUT)
+    add_environment_option(parser)
+    parser.set_defaults(run=run_asm)
 
-    opt = commands.add_parser(
-        "opt",
-        help="optimize a module",
-        description="Optimize a module with SPIRV-Tools, keeping its bindings and specialization constants.",
-    )
-    opt.add_argument("file", help=_BINARY_INPUT)
-    opt.add_argument("-o", "--output", default="-", metavar="FILE", help=_BINARY_OUTPUT)
-    opt.add_argument("-O", action="append_const", dest="passes", const="-O", help="for speed (the default)")
-    opt.add_argument("-Os", action="append_const", dest="passes", const="-Os", help="for size")
-    opt.add_argument(
+
+def configure_opt(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Optimize a module with SPIRV-Tools, keeping its bindings and specialization constants."
+    parser.add_argument("file", help=_BINARY_INPUT)
+    parser.add_argument("-o", "--output", default="-", metavar="FILE", help=_BINARY_OUTPUT)
+    parser.add_argument("-O", action="append_const", dest="passes", const="-O", help="for speed (the default)")
+    parser.add_argument("-Os", action="append_const", dest="passes", const="-Os", help="for size")
+    parser.add_argument(
         "--pass",
         action="append",
         dest="passes",
@@ -41,26 +42,21 @@ def register(commands: Commands) -> None:
         metavar="NAME",
         help="a spirv-opt pass without its dashes, such as strip-debug; passes run in the order given",
     )
-    add_rule_options(opt)
-    opt.set_defaults(run=run_opt)
+    add_rule_options(parser)
+    parser.set_defaults(run=run_opt)
 
-    cross = commands.add_parser(
-        "cross",
-        help="translate a module to GLSL, HLSL or MSL",
-        description="Translate a module to shader source with SPIRV-Cross.",
-    )
-    cross.add_argument("file", help=_BINARY_INPUT)
-    cross.add_argument("-o", "--output", default="-", metavar="FILE", help=_BINARY_OUTPUT)
-    cross.add_argument("--to", choices=_LANGUAGES, help="by default what the output's suffix says, or else glsl")
-    cross.add_argument("--entry", metavar="NAME", help="the entry point, where the module has several")
-    cross.add_argument("--std", metavar="VERSION", help="the language's version: 460 or 310es; 6.2; 2.3")
-    cross.set_defaults(run=run_cross)
+
+def configure_cross(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Translate a module to shader source with SPIRV-Cross."
+    parser.add_argument("file", help=_BINARY_INPUT)
+    parser.add_argument("-o", "--output", default="-", metavar="FILE", help=_BINARY_OUTPUT)
+    parser.add_argument("--to", choices=_LANGUAGES, help="by default what the output's suffix says, or else glsl")
+    parser.add_argument("--entry", metavar="NAME", help="the entry point, where the module has several")
+    parser.add_argument("--std", metavar="VERSION", help="the language's version: 460 or 310es; 6.2; 2.3")
+    parser.set_defaults(run=run_cross)
 
 
 def run_asm(arguments: argparse.Namespace) -> int:
-    from spvkit.spirv.binary import is_spirv
-    from spvkit.spirv.tools import assemble
-
     data, name = read_input(arguments.file), name_of(arguments.file)
     if is_spirv(data):
         raise InvalidModuleError(f"{name}: this is a SPIR-V binary already; `spvkit dump --asm` gives its text")
@@ -74,8 +70,6 @@ def run_asm(arguments: argparse.Namespace) -> int:
 
 
 def run_opt(arguments: argparse.Namespace) -> int:
-    from spvkit.spirv.programs import optimize
-
     data = read_input(arguments.file)
     with naming(name_of(arguments.file)):
         optimized = optimize(data, arguments.passes or ["-O"], arguments.target_env, arguments.features)
@@ -84,8 +78,6 @@ def run_opt(arguments: argparse.Namespace) -> int:
 
 
 def run_cross(arguments: argparse.Namespace) -> int:
-    from spvkit.spirv.programs import cross_compile
-
     language = arguments.to or _LANGUAGE_OF_SUFFIX.get(Path(arguments.output).suffix.lower(), "glsl")
     data = read_input(arguments.file)
     with naming(name_of(arguments.file)):

@@ -4,28 +4,31 @@ from __future__ import annotations
 
 import argparse
 import os
+import platform
 import sys
-from typing import TYPE_CHECKING
+import textwrap
 
 from spvkit.base.errors import DeviceError, Error
+from spvkit.base.folders import cache_folder, data_folder
+from spvkit.base.version import __version__
+from spvkit.spirv import installation, library, tools
+from spvkit.vulkan import diagnosis, discovery, install, validation
+from spvkit.vulkan.adapters import Adapter, adapters, choose, survey
+from spvkit.vulkan.diagnosis import Probe
+from spvkit.vulkan.install import DriverName
+from spvkit.vulkan.instance import instance
 
-if TYPE_CHECKING:
-    from spvkit.vulkan.adapters import Adapter
-    from spvkit.vulkan.diagnosis import Probe
-    from spvkit.vulkan.install import DriverName
 
-
-def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    about = "list the Vulkan devices; * marks the default"
-    parser = commands.add_parser("devices", help=about, description=about)
+def configure_devices(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-v", "--verbose", action="store_true", help="show each device's limits and features too")
     parser.set_defaults(run=devices)
 
-    about = "check the installation: what was found, and why the rest was not"
-    commands.add_parser("doctor", help=about, description=about).set_defaults(run=doctor)
 
-    about = "unpack a software driver into your data folder, unless a GPU or SwiftShader already works"
-    parser = commands.add_parser("setup", help=about, description=about)
+def configure_doctor(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=doctor)
+
+
+def configure_setup(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help="unpack a driver afresh, even when one works")
     parser.add_argument("--driver", choices=("swiftshader", "lavapipe"), help="make sure that this one is unpacked")
     parser.set_defaults(run=setup)
@@ -38,16 +41,10 @@ def _summary(adapter: Adapter) -> str:
 
 
 def default_adapter() -> Adapter:
-    from spvkit.vulkan.adapters import adapters, choose
-
     return choose(adapters(), os.environ.get("SPVKIT_DEVICE"))
 
 
 def devices(args: argparse.Namespace) -> int:
-    import textwrap
-
-    from spvkit.vulkan.adapters import adapters, survey
-
     default = default_adapter()
     for adapter in adapters():
         print("*" if adapter is default else " ", _summary(adapter))
@@ -64,11 +61,6 @@ def _line(topic: str, text: object) -> None:
 
 
 def doctor(args: argparse.Namespace) -> int:
-    import platform
-
-    from spvkit.base.folders import cache_folder, data_folder
-    from spvkit.base.version import __version__
-
     _line("spvkit", f"{__version__}, on Python {platform.python_version()}, {sys.platform} {platform.machine()}")
     _line("data", data_folder())
     _line("cache", cache_folder())
@@ -87,8 +79,6 @@ def doctor(args: argparse.Namespace) -> int:
 
 def _check_spirv_tools() -> None:
     """Kernels run without them, so their lack is no failure."""
-    from spvkit.spirv import installation, library, tools
-
     try:
         found = library.version()
     except Error:
@@ -101,10 +91,6 @@ def _check_spirv_tools() -> None:
 
 
 def _check_vulkan() -> None:
-    from spvkit.vulkan import diagnosis, validation
-    from spvkit.vulkan.adapters import adapters, survey
-    from spvkit.vulkan.instance import instance
-
     try:
         loader = instance().loader
         _line("loader", "{}, version {}.{}.{}".format(loader.path, *loader.version))
@@ -123,8 +109,6 @@ def _check_vulkan() -> None:
 
 
 def setup(args: argparse.Namespace) -> int:
-    from spvkit.vulkan import diagnosis, discovery
-
     found = diagnosis.probe()
     unpacked = [driver.manifest.parent.name for driver in discovery.unpacked_drivers()]
     all_listed = discovery.driver_list_variable() is not None
@@ -147,8 +131,6 @@ def setup(args: argparse.Namespace) -> int:
 
 
 def _unpack(name: DriverName | None) -> Probe:
-    from spvkit.vulkan import diagnosis, install
-
     folder = install.install(name, lambda step: print(step, flush=True))
     print(f"Unpacked {folder.name} into {folder}")
     return diagnosis.probe()

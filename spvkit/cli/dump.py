@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import argparse
+import json
 import os
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from spvkit.base.collector import collector_paused
 from spvkit.base.errors import InvalidModuleError
-from spvkit.cli.streams import Commands, is_terminal, name_of, read_input, write_text
+from spvkit.cli.streams import is_terminal, name_of, read_input, write_text
+from spvkit.spirv.binary import Binary, read
 from spvkit.spirv.files import naming
+from spvkit.spirv.graph import control_flow_graph
+from spvkit.spirv.listing import Listing
+from spvkit.spirv.reflection import Reflection
+from spvkit.spirv.summary import summary
+from spvkit.spirv.text import COLOURED, PLAIN, printable, printable_lines
 
-if TYPE_CHECKING:
-    from spvkit.spirv.binary import Binary
 
-
-def register(commands: Commands) -> None:
-    parser = commands.add_parser(
-        "dump",
-        help="explain a module",
-        description="Print a summary of a module's interface, then its disassembly.",
-    )
+def configure_dump(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Print a summary of a module's interface, then its disassembly."
     parser.add_argument("file", help="a SPIR-V binary, or - for standard input")
     views = parser.add_mutually_exclusive_group()
     views.add_argument("--summary", action="store_true", help="print only the summary")
@@ -37,8 +36,6 @@ def register(commands: Commands) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from spvkit.spirv.binary import read
-
     if arguments.source and (arguments.summary or arguments.json):
         arguments.usage_error("--source goes with the disassembly or --cfg, not with --summary or --json")
     asks_driver = arguments.stats or arguments.isa
@@ -59,14 +56,6 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _show(binary: Binary, arguments: argparse.Namespace) -> None:
-    import json
-
-    from spvkit.spirv.graph import control_flow_graph
-    from spvkit.spirv.listing import Listing
-    from spvkit.spirv.reflection import Reflection
-    from spvkit.spirv.summary import summary
-    from spvkit.spirv.text import COLOURED, PLAIN
-
     coloured = is_terminal() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     palette = COLOURED if coloured else PLAIN
     if arguments.json:
@@ -86,7 +75,6 @@ def _show(binary: Binary, arguments: argparse.Namespace) -> None:
 def _from_driver(data: bytes, shows_code: bool) -> Iterator[str]:
     from spvkit.api.modules.module import Module
     from spvkit.runtime.device import default_device
-    from spvkit.spirv.text import printable, printable_lines
 
     module = Module(data)
     entries = module.reflect().entry_points

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
+import numpy as np
+
+from spvkit.api.array.arguments import ArraySpec
+from spvkit.api.numpy.creation import asarray
+from spvkit.api.programs.program import Program
 from spvkit.base.errors import ArgumentError
 from spvkit.base.progress import progress_bar
+from spvkit.base.target import Target
+from spvkit.cli.values import from_file_type, split_values, zeros
+from spvkit.runtime.device import as_device
 from spvkit.spirv.text import printable
-
-if TYPE_CHECKING:
-    from spvkit.api.programs.program import Program
-    from spvkit.base.target import Target
 
 
 class FrontEnd(Protocol):
@@ -32,9 +36,6 @@ class _Onnx:
         self._model = load(path)
 
     def run(self, texts: Sequence[str], device: str | None) -> list[tuple[str, Any]]:
-        from spvkit.cli.values import zeros
-        from spvkit.runtime.device import as_device
-
         self._model.device = as_device(device)
         positional, named = self._values(texts, zeros)
         with progress_bar("compiling", "kernels") as self._model.progress:
@@ -47,8 +48,6 @@ class _Onnx:
 
     def compile(self, texts: Sequence[str], target: Target, **lines: bool) -> Program:
         """A model has no source lines."""
-        from spvkit.api.array.arguments import ArraySpec
-
         positional, named = self._values(texts, ArraySpec)
         if "target" in named:
             raise ArgumentError("an input named target must be given by position")
@@ -56,8 +55,6 @@ class _Onnx:
             return self._model.compile(*positional, target=target, **named)
 
     def _values(self, texts: Sequence[str], make_array: Any) -> tuple[list[Any], dict[str, Any]]:
-        from spvkit.cli.values import from_file_type, split_values
-
         inputs = self._model.inputs
         positional, named = split_values(texts, make_array, inputs)
         types = [input.dtype for input in inputs.values() if not input.is_optional]
@@ -74,11 +71,6 @@ class _Mlir:
         self._function = load(path, entry)
 
     def run(self, texts: Sequence[str], device: str | None) -> list[tuple[str, Any]]:
-        import numpy as np
-
-        from spvkit.api.numpy.creation import asarray
-        from spvkit.cli.values import zeros
-
         values = [asarray(x, device=device) if isinstance(x, np.ndarray) else x for x in self._values(texts, zeros)]
         returned = self._function(*values)
         results = [(f"result_{at}", x) for at, x in enumerate(returned)] if isinstance(returned, tuple) else []
@@ -87,14 +79,10 @@ class _Mlir:
         return results + [(parameter.name, value) for parameter, value in pairs if parameter.kind == "memref"]
 
     def compile(self, texts: Sequence[str], target: Target, **lines: bool) -> Program:
-        from spvkit.api.array.arguments import ArraySpec
-
         program: Program = self._function.compile(*self._values(texts, ArraySpec), target=target, **lines)
         return program
 
     def _values(self, texts: Sequence[str], make_array: Any) -> list[Any]:
-        from spvkit.cli.values import from_file_type, split_values
-
         parameters = self._function.parameters
         values, named = split_values(texts, make_array)
         for at, parameter in enumerate(parameters):

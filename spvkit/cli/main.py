@@ -1,4 +1,4 @@
-"""The `spvkit` command. Each command's file has `register(commands)`, and keeps heavy imports inside its functions."""
+"""The `spvkit` command. Only the module of the chosen command is imported, so that a light one starts quickly."""
 
 from __future__ import annotations
 
@@ -7,14 +7,26 @@ import io
 import re
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
 from spvkit.base.errors import Error
 from spvkit.base.version import __version__
-from spvkit.cli import compile, convert, drivers, dump, run, validate
 from spvkit.cli.streams import discard_output, report, write_text
 from spvkit.spirv.text import printable
 
-_COMMAND_FILES = (dump, validate, convert, compile, run, drivers)
+_COMMANDS = {
+    "dump": ("dump", "explain a module"),
+    "validate": ("validate", "check modules"),
+    "asm": ("convert", "assemble SPIR-V text"),
+    "opt": ("convert", "optimize a module"),
+    "cross": ("convert", "translate a module to GLSL, HLSL or MSL"),
+    "compile": ("compile", "compile a Python kernel or jitted function, or an ONNX or MLIR file"),
+    "run": ("run", "run a module, a saved program, or an ONNX or MLIR file"),
+    "devices": ("drivers", "list the Vulkan devices; * marks the default"),
+    "doctor": ("drivers", "check the installation: what was found, and why the rest was not"),
+    "setup": ("drivers", "unpack a software driver into your data folder, unless a GPU or SwiftShader already works"),
+}
+"""The module that has each command's `configure_<name>(parser)`, and its line of help."""
 _INTERRUPTED = 130
 
 
@@ -24,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Assembly holds a module's strings as they are, so neither the locale nor the platform may change them.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
     try:
-        status = _run(argv)
+        status = _run(sys.argv[1:] if argv is None else argv)
         write_text("")
     except Error as error:
         report(error)
@@ -40,12 +52,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def _run(argv: Sequence[str] | None) -> int:
+def _run(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="spvkit", description="Compile, explain, check, convert and run SPIR-V.")
     parser.add_argument("--version", action="version", version=f"spvkit {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for file in _COMMAND_FILES:
-        file.register(commands)
+    chosen = next((word for word in argv if word in _COMMANDS), None)
+    for name, (module, about) in _COMMANDS.items():
+        command = commands.add_parser(name, help=about, description=about)
+        if name == chosen:
+            getattr(import_module(f"spvkit.cli.{module}"), f"configure_{name}")(command)
     try:
         arguments, rest = parser.parse_known_args(argv)
         # argparse ends a list of values at the first option, and leaves those after it over.

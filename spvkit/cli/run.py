@@ -9,22 +9,30 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from spvkit.api.array.array import Array
+from spvkit.api.array.trees import flatten, leaf_names, unflatten
+from spvkit.api.modules.module import Module
+from spvkit.api.numpy.creation import asarray
+from spvkit.api.programs.parameters import Fixed
+from spvkit.api.programs.program import load
+from spvkit.api.programs.saved.folder import MANIFEST
 from spvkit.base.dtypes import BY_NAME
 from spvkit.base.errors import ArgumentError, BadValueError
 from spvkit.cli.front_ends import front_end_for
-from spvkit.cli.streams import Commands, name_of, read_input, write_text
+from spvkit.cli.streams import name_of, read_input, write_text
+from spvkit.cli.values import file_type, is_in_file_type, parse_value, split_values, zeros
+from spvkit.runtime.device import synchronize
+from spvkit.runtime.storage import Operand
 from spvkit.spirv.files import cannot, naming, write_file
 from spvkit.spirv.text import counted, printable, printable_lines
 
 _MODULE_OPTIONS = ("groups", "threads", "entry", "constant", "push")
 
 
-def register(commands: Commands) -> None:
-    parser = commands.add_parser(
-        "run",
-        help="run a module, a saved program, or an ONNX or MLIR file",
-        description="Run the file, and print or save its results and the arrays that it writes.",
-    )
+def configure_run(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Run the file, and print or save its results and the arrays that it writes."
     parser.add_argument(
         "file", help="a SPIR-V binary, - for standard input, a saved program's folder, or a .onnx or .mlir file"
     )
@@ -53,12 +61,6 @@ def _grid(text: str) -> tuple[int, ...]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    import numpy as np
-
-    from spvkit.api.array.array import Array
-    from spvkit.api.programs.saved.folder import MANIFEST
-    from spvkit.runtime.device import synchronize
-
     path = Path(arguments.file)
     is_program = arguments.file != "-" and (path.name == MANIFEST or os.path.isdir(path))  # noqa: PTH112 (Path.is_dir can raise)
     front_end = None if is_program else front_end_for(arguments.file)
@@ -85,9 +87,6 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _run_module(arguments: argparse.Namespace) -> list[tuple[str, Any]]:
-    from spvkit.api.modules.module import Module
-    from spvkit.cli.values import parse_value, split_values, zeros
-
     data = read_input(arguments.file)
     with naming(name := name_of(arguments.file)):
         module = Module(data)
@@ -111,11 +110,6 @@ def _run_module(arguments: argparse.Namespace) -> list[tuple[str, Any]]:
 
 
 def _run_program(arguments: argparse.Namespace) -> list[tuple[str, Any]]:
-    from spvkit.api.array.trees import flatten, leaf_names, unflatten
-    from spvkit.api.programs.parameters import Fixed
-    from spvkit.api.programs.program import load
-    from spvkit.cli.values import split_values, zeros
-
     program = load(arguments.file, device=arguments.device)
     leaves = program.parameters.leaves
     positional, named = split_values(arguments.values, zeros, [leaf.name for leaf in leaves])
@@ -140,20 +134,12 @@ def _run_program(arguments: argparse.Namespace) -> list[tuple[str, Any]]:
 
 
 def _as_compiled(value: Any, kind: Any, device: str | None) -> Any:
-    from spvkit.api.numpy.creation import asarray
-    from spvkit.cli.values import is_in_file_type
-    from spvkit.runtime.storage import Operand
-
     if isinstance(kind, Operand) and is_in_file_type(value, kind.dtype):
         return asarray(value, kind.dtype, device=device)
     return value
 
 
 def _save(outputs: list[tuple[str, Any]], path: Path) -> None:
-    import numpy as np
-
-    from spvkit.cli.values import file_type
-
     arrays = [(name, array) for name, value in outputs if not (array := np.asarray(value)).dtype.hasobject]
     if path.suffix.lower() == ".npy":
         if len(arrays) != 1:

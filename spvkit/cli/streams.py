@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import argparse
 import errno
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeAlias
 
 from spvkit.base.errors import Error, FileError
 from spvkit.spirv.files import read_file, read_stream, write_file
 from spvkit.spirv.text import printable, printable_lines
-
-Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
 def name_of(path: str) -> str:

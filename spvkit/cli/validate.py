@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING
 
 from spvkit.base.errors import Error, InvalidModuleError
-from spvkit.cli.drivers import default_adapter
-from spvkit.cli.streams import Commands, name_of, read_input, report, write_text
-from spvkit.spirv.environments import ENVIRONMENTS, RELAXATIONS
+from spvkit.base.target import Target
+from spvkit.cli.streams import name_of, read_input, report, write_text
+from spvkit.spirv.binary import read_header
+from spvkit.spirv.environments import ENVIRONMENTS, RELAXATIONS, universal
 from spvkit.spirv.files import naming
+from spvkit.spirv.reflection import reflect
+from spvkit.spirv.requirements import problems
 from spvkit.spirv.text import printable
-
-if TYPE_CHECKING:
-    from spvkit.base.target import Target
+from spvkit.spirv.tools import validate
 
 
-def register(commands: Commands) -> None:
-    parser = commands.add_parser(
-        "validate",
-        help="check modules",
-        description="Check modules, by default against the universal rules of each one's SPIR-V version.",
-    )
+def configure_validate(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Check modules, by default against the universal rules of each one's SPIR-V version."
     parser.add_argument("files", nargs="+", metavar="file", help="a SPIR-V binary, or - for standard input")
     add_rule_options(parser)
     parser.add_argument(
@@ -46,8 +42,11 @@ def add_rule_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    target = default_adapter().target if arguments.device else None
-    status = 0
+    target, status = None, 0
+    if arguments.device:
+        from spvkit.cli.drivers import default_adapter
+
+        target = default_adapter().target
     for path in arguments.files:
         try:
             data = read_input(path)
@@ -63,12 +62,6 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _check(data: bytes, environment: str | None, features: list[str], target: Target | None) -> str:
-    from spvkit.spirv.binary import read_header
-    from spvkit.spirv.environments import universal
-    from spvkit.spirv.reflection import reflect
-    from spvkit.spirv.requirements import problems
-    from spvkit.spirv.tools import validate
-
     if environment or target is None:
         environment = environment or universal(read_header(data).version)
         validate(data, environment, features)
