@@ -26,6 +26,7 @@ USES = {
     "from a broadcast": lambda x, index: np.broadcast_to(x[0], x.shape)[index],
     "from a constant": lambda x, index: np.ones_like(x)[index] @ x.T,
     "every other row": lambda x, index: x[index][::2] + 1,
+    "every sixth element": lambda x, index: x[index].reshape(-1)[::6, None] + x[0],
     "read again": lambda x, index: x[index][index * 0],
     "reduced": lambda x, index: x[index].sum(0),
     "multiplied": lambda x, index: x[index] @ x.T,

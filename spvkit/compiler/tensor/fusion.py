@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from spvkit.compiler.tensor import traits
-from spvkit.ir.affine import Index, variable
+from spvkit.ir.affine import Division, Index, variable
 from spvkit.ir.core import Op, Region, Value
 from spvkit.ir.opdef import OpDef
 from spvkit.tensor.indexed_ops import CHECK, GATHER, SCAN, SCATTER
@@ -207,14 +207,22 @@ class _Fusion:
 
 
 def _spans(use: _Use, size: int) -> bool:
-    """Whether it wants every element: no stride skips one, and no index that is data chooses among them."""
+    return use.evaluations >= size and (use.place.low, use.place.high) == (0, size - 1) and _is_dense(use.place)
+
+
+def _is_dense(index: Index) -> bool:
+    """Whether it takes every value between its ends: no stride skips one, and no data chooses among them."""
     reached = 0
-    for atom, factor in sorted(use.place.terms, key=lambda term: abs(term[1])):
-        if abs(factor) > reached + 1:
+    for atom, factor in sorted(index.terms, key=lambda term: abs(term[1])):
+        if isinstance(atom, Division):
+            is_short = atom.is_remainder and atom.dividend.high - atom.dividend.low < atom.divisor - 1
+            has_gaps = is_short or not _is_dense(atom.dividend)
+        else:
+            has_gaps = atom.rank >= _FIRST_UNKNOWN
+        if has_gaps or abs(factor) > reached + 1:
             return False
         reached += abs(factor) * (atom.high - atom.low)
-    is_chosen = any(each.rank >= _FIRST_UNKNOWN for each in use.place.variables())
-    return not is_chosen and use.evaluations >= size and (use.place.low, use.place.high) == (0, size - 1)
+    return True
 
 
 def gathered_place(gather: Op, place: Index, unknown: Callable[[Value, int], Index]) -> Index:
