@@ -1,4 +1,4 @@
-"""A builder that folds constants, applies identities, shares equal ops, and lifts invariant ops out of loops."""
+"""A builder that folds constants and identities, shares equal ops and loads, and lifts invariant ops out of loops."""
 
 from __future__ import annotations
 
@@ -15,8 +15,10 @@ from spvkit.ir import scalar_ops as ops
 from spvkit.ir.builder import Builder
 from spvkit.ir.conversion_ops import BITCAST, FROM_WORDS
 from spvkit.ir.core import Attributes, Constant, Region, Value, constant
+from spvkit.ir.memory_ops import LOAD
 from spvkit.ir.opdef import Effect, OpDef
 from spvkit.ir.parallel_ops import ID
+from spvkit.ir.report_ops import ASSERT
 from spvkit.ir.types import TensorType
 
 
@@ -35,13 +37,17 @@ class FoldingBuilder(Builder):
         self._depths: dict[Value, int] = {}
         # Maps an op's key to its result, and a condition to the constant that it must be here.
         self._known: dict[Any, Value] = {}
+        # Two buffers may be one array, so any write empties this. So does a region's edge, since a loop may write.
+        self._loaded: dict[tuple[Value, ...], Sequence[Value]] = {}
 
     @contextmanager
     def inside(self, region: Region, is_loop: bool = False) -> Iterator[Region]:
         self._depths.update(dict.fromkeys(region.arguments, len(self._scopes)))
         self._scopes.append(_Scope(region, is_loop))
+        self._loaded.clear()
         with super().inside(region):
             yield region
+        self._loaded.clear()
         for key in self._scopes.pop().keys:
             del self._known[key]
 
@@ -73,9 +79,15 @@ class FoldingBuilder(Builder):
     def create(
         self, definition: OpDef, operands: Sequence[Value], attributes: Attributes, regions: Sequence[Region] = ()
     ) -> Sequence[Value]:
+        if definition is LOAD and (loaded := self._loaded.get(tuple(operands))):
+            return loaded
         if definition.effect not in (Effect.NONE, Effect.PARTIAL, Effect.CHECK):
             results = super().create(definition, operands, attributes, regions)
             self._depths.update(dict.fromkeys(results, len(self._scopes) - 1))
+            if definition is LOAD:
+                self._loaded[tuple(operands)] = results
+            elif definition.effect is Effect.WRITE and definition is not ASSERT:
+                self._loaded.clear()
             return results
         folded = self._evaluate(definition, operands, attributes) or self.simplified(definition, operands, attributes)
         return [self.refined(folded or self.shared(definition, operands, attributes))]

@@ -11,7 +11,7 @@ from math import prod
 
 from spvkit.base import dtypes
 from spvkit.base.dtypes import int32
-from spvkit.compiler.loads import LoadSharingBuilder
+from spvkit.compiler.folding import FoldingBuilder
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.affine import Atom, Division, Index, Variable, variable
 from spvkit.ir.conversion_ops import CAST
@@ -31,7 +31,7 @@ _QUOTIENTS = (ops.FLOOR_DIVIDE, ops.NATIVE_DIVIDE)
 _REMAINDERS = (ops.REMAINDER, ops.NATIVE_MODULO)
 
 
-class IndexBuilder(LoadSharingBuilder):
+class IndexBuilder(FoldingBuilder):
     def __init__(self, kernel_attributes: Attributes) -> None:
         super().__init__()
         self._kernel = kernel_attributes

@@ -23,7 +23,7 @@ _FEATURES = {
 class Natives(NamedTuple):
     registers: frozenset[DType] = frozenset()
     counts_iterations: bool = False
-    """Whether the driver limits the turns of loops, so that emulation should add none that it can do without."""
+    """Whether the driver limits the iterations of loops, so that emulation should add none that it can do without."""
     keeps_subnormals: bool = False
     """In float64."""
     rounds_quotients: bool = True

@@ -104,14 +104,14 @@ def _batches(region: Region, code: _Code, most: int) -> list[list[Op]]:
 
 class _Roller(Rewriter):
     code = staticmethod(_software_code)
-    most_turns = 6
-    """Each turn picks its operands from those of all turns, so a longer loop would run slower."""
+    most_iterations = 6
+    """Each iteration picks its operands from those of all iterations, so a longer loop would run slower."""
 
     def inline(self, region: Region, arguments: Sequence[Value]) -> list[Value]:
         if not _repeats(region.ops, self.code):
             return super().inline(region, arguments)
         self.replaced.update(zip(region.arguments, arguments, strict=True))
-        for batch in _batches(region, self.code, self.most_turns):
+        for batch in _batches(region, self.code, self.most_iterations):
             if len(batch) == 1:
                 self.copy(batch[0])
             else:
@@ -127,10 +127,10 @@ class _Roller(Rewriter):
             if op.definition in _DIFFERENCES:
                 row[1] = builder(ops.NEGATIVE, row[1])
         with builder.inside(Region([Value(int32), *(Value(dtype) for _ in batch)])) as body:
-            turn, _, *later = body.arguments
+            iteration, _, *later = body.arguments
             operands = rows[0]
             for number, row in enumerate(rows[1:], 1):
-                is_now = builder(ops.EQUAL, turn, constant(number, int32))
+                is_now = builder(ops.EQUAL, iteration, constant(number, int32))
                 operands = [builder(ops.SELECT, is_now, own, other) for own, other in zip(row, operands, strict=True)]
             body.yields = [*later, builder(_SHARED[batch[0].definition], *operands)]
         return builder.create(FOR, [constant(len(batch), int32), *[constant(0, dtype)] * len(batch)], {}, [body])
@@ -140,7 +140,7 @@ class _FallbackRoller(_Roller):
     """A matmul's tile has many multiply-adds. They run as the device's own, unless a subnormal number is near any."""
 
     code = staticmethod(_fallback_code)
-    most_turns = 64
+    most_iterations = 64
 
     def together(self, batch: list[Op]) -> Sequence[Value]:
         from spvkit.kernels.float64.hardware import may_flush

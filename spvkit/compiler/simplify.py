@@ -90,8 +90,8 @@ class _Simplifier(Rewriter):
             return carried
         if isinstance(count, Constant) and (most == 1 or self._copies * most * _weight(body) <= _MAX_UNROLLED_OPS):
             self._copies *= most
-            for turn in range(most):
-                carried = self.inline(body, [constant(turn, int32), *carried])
+            for iteration in range(most):
+                carried = self.inline(body, [constant(iteration, int32), *carried])
             self._copies //= most
             return carried
         with self._copy(body, is_loop=True) as copy:

@@ -34,7 +34,7 @@ def _is_bool_buffer(value: Value) -> bool:
     return isinstance(value.type, MemoryType) and value.type.space == "buffer" and value.dtype.is_bool
 
 
-def _is_narrow_pack(op: Op) -> bool:
+def _is_narrow_vector(op: Op) -> bool:
     """Four narrow elements move faster as whole words than as a vector, even where the device has their type."""
     return op.definition in (memory.LOAD_WIDE, memory.STORE_WIDE) and op.operands[0].dtype.itemsize < 4
 
@@ -119,7 +119,7 @@ class _Split:
         if definition in MATRIX_OPS:
             return builder.create(definition, operands, op.attributes)
         if definition in memory.ACCESSES and (
-            self._count(dtype) or _is_bool_buffer(op.operands[0]) or _is_narrow_pack(op)
+            self._count(dtype) or _is_bool_buffer(op.operands[0]) or _is_narrow_vector(op)
         ):
             return self._access(op, *operands)
         if definition is FROM_WORDS:

@@ -14,7 +14,7 @@ from spvkit.ir import scalar_ops as ops
 from spvkit.ir.core import Op, Value
 from spvkit.ir.opdef import Effect
 from spvkit.ir.report_ops import ASSERT, literal
-from spvkit.lang.composites import COMPONENTS, Vector, spread, static_position
+from spvkit.lang.composites import COMPONENTS, Vector, as_parts, static_position
 from spvkit.lang.element_types import ElementType, Shaped
 from spvkit.lang.objects import Bounds, Context, KernelObject
 from spvkit.lang.scalars import apply, as_index, assignable, select
@@ -131,7 +131,7 @@ class DeviceArray(KernelObject):
         if not self.shape:
             self.store(context, value)
             return
-        for position, part in enumerate(spread(context, value, self.shape[0], f"an element of {self.description}")):
+        for position, part in enumerate(as_parts(context, value, self.shape[0], f"an element of {self.description}")):
             self.indexed(context, position).write(context, part)
 
     def load(self, context: Context) -> Any:

@@ -88,7 +88,9 @@ class Vector(Composite):
         parts = list(self.parts)
         if isinstance(key, str):
             positions = self._swizzle(context, key)
-            given = [value] if len(positions) == 1 else spread(context, value, len(positions), f"the components {key}")
+            given = (
+                [value] if len(positions) == 1 else as_parts(context, value, len(positions), f"the components {key}")
+            )
             for position, part in zip(positions, given, strict=True):
                 parts[position] = like(context, part, parts[position], self.description)
         elif isinstance(key, tuple):
@@ -213,7 +215,7 @@ def broadcast(context: Context, function: Callable[..., Any], *operands: Any) ->
     return Vector(tuple(broadcast(context, function, *row) for row in zip(*columns, strict=True)))
 
 
-def spread(context: Context, value: Any, count: int, destination: str) -> Sequence[Any]:
+def as_parts(context: Context, value: Any, count: int, destination: str) -> Sequence[Any]:
     """The value as that many parts. One number stands for all."""
     if is_scalar(value):
         return [value] * count
@@ -227,7 +229,7 @@ def like(context: Context, value: Any, model: Any, destination: str) -> Any:
     if isinstance(model, Value | DType):
         return assignable(context, value, model if isinstance(model, DType) else model.dtype, destination)
     same_struct = isinstance(value, Struct) and structure(value) == structure(model)
-    given = value.parts if same_struct else spread(context, value, len(model.parts), destination)
+    given = value.parts if same_struct else as_parts(context, value, len(model.parts), destination)
     return model.with_parts(like(context, *pair, destination) for pair in zip(given, model.parts, strict=True))
 
 

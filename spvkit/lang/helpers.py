@@ -8,10 +8,10 @@ from functools import cached_property, update_wrapper
 from typing import Any
 
 from spvkit.lang.annotations import Annotations, conform
+from spvkit.lang.evaluator import bind, run_function
 from spvkit.lang.objects import Context, KernelObject
 from spvkit.lang.scalars import from_python
 from spvkit.lang.source import Source
-from spvkit.lang.statements import bind, run_function
 
 
 class Func(KernelObject):

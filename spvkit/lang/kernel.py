@@ -21,6 +21,7 @@ from spvkit.lang.arrays import DeviceArray
 from spvkit.lang.composites import leaves
 from spvkit.lang.divergence import Uniformity, converged
 from spvkit.lang.element_types import ElementType, Record, Shaped, model, split
+from spvkit.lang.evaluator import run_function
 from spvkit.lang.host_numbers import Arithmetic
 from spvkit.lang.objects import Bounds, Context
 from spvkit.lang.outside import Follower, Outside
@@ -34,7 +35,6 @@ from spvkit.lang.parameters import (
     scalar_note,
 )
 from spvkit.lang.source import Source
-from spvkit.lang.statements import run_function
 from spvkit.lang.syntax import returned_value
 from spvkit.lang.zeroing import zeroed
 

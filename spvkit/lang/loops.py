@@ -1,4 +1,4 @@
-"""Loops on the device. What the body assigns is carried from turn to turn.
+"""Loops on the device. What the body assigns is carried from iteration to iteration.
 
 The carried slots and their types start as a guess. The body is compiled again until it agrees with the guess.
 """
@@ -114,7 +114,7 @@ class Loop:
                 return Unusable(f"changes its type in a loop: {problem.message}")
         if structure(first) is None or structure(first) != structure(last):
             return Unusable(
-                f"is {describe(first)} before a loop and {describe(last)} after a turn; a loop on the device can "
+                f"is {describe(first)} before a loop and {describe(last)} after an iteration; a loop on the device can "
                 "change only numbers, in a structure that stays the same (sl.static_range unrolls)"
             )
         forms = list(map(self._form, *map(parts_of, values)))

@@ -47,7 +47,7 @@ class Context:
         """Whether only part of a workgroup may reach a call that needs all of it."""
         self.call_depth = 0
         self._steps = 0
-        self.unrolled_turns = 0
+        self.unrolled_iterations = 0
 
     def step(self) -> None:
         """For each expression and statement. Helpers that call others twice, and nested loops, can multiply them."""

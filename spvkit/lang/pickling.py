@@ -82,7 +82,7 @@ def _restore_helper(helper: Func, state: Portable) -> None:
 
 
 def _reduce_intrinsic(intrinsic: Intrinsic) -> Any:
-    public = (f"spvkit.lang:{name}" for name in lang.__all__ if getattr(lang, name) is intrinsic)
+    public = (f"spvkit.lang:{name}" for name, value in vars(lang).items() if value is intrinsic)
     return pkgutil.resolve_name, (next(public, f"{intrinsic.__module__}:{intrinsic.description}"),)
 
 

@@ -16,11 +16,11 @@ _ZERO_STEP = "the step of a range cannot be zero"
 
 
 class DeviceSequence(KernelObject):
-    """What a loop on the device runs over: a length, and an item for each turn."""
+    """What a loop on the device runs over: a length, and an item for each iteration."""
 
     is_never_empty = False
 
-    def at(self, context: Context, turn: Value) -> Any:
+    def at(self, context: Context, iteration: Value) -> Any:
         raise NotImplementedError
 
 
@@ -53,7 +53,7 @@ class Range(DeviceSequence):
         return self.known
 
     def length(self, context: Context) -> Any:
-        """The number of turns. A device step of zero gives none."""
+        """The number of iterations. A device step of zero gives none."""
         if self.known is not None:
             return len(self.known)
         start, stop = (cast(context, bound, self.dtype) for bound in (self.start, self.stop))
@@ -70,18 +70,20 @@ class Range(DeviceSequence):
             stride = cast(context, abs(self.step), self.unsigned)
         # The distance can pass the range of a signed type, but never that of the unsigned one.
         last = cast(context, apply(context, ops.SUBTRACT, apply(context, ops.SUBTRACT, high, low), 1), self.unsigned)
-        turns = apply(context, ops.ADD, apply(context, ops.FLOOR_DIVIDE, last, stride), 1)
+        iterations = apply(context, ops.ADD, apply(context, ops.FLOOR_DIVIDE, last, stride), 1)
         runs = apply(context, ops.AND, apply(context, ops.LESS, low, high), apply(context, ops.NOT_EQUAL, stride, 0))
-        return cast(context, select(context, runs, apply(context, ops.MINIMUM, turns, 2**31 - 1), 0), dtypes.int32)
+        return cast(context, select(context, runs, apply(context, ops.MINIMUM, iterations, 2**31 - 1), 0), dtypes.int32)
 
-    def at(self, context: Context, turn: Value) -> Value:
-        turn = cast(context, turn, self.dtype)
+    def at(self, context: Context, iteration: Value) -> Value:
+        iteration = cast(context, iteration, self.dtype)
         if self.step != 1:
             step = self.step
             if not isinstance(step, Value):
                 step = (step - self.dtype.least) % (1 << self.dtype.bits) + self.dtype.least
-            turn = apply(context, ops.MULTIPLY, turn, cast(context, step, self.dtype))
-        return turn if self.start == 0 else apply(context, ops.ADD, turn, cast(context, self.start, self.dtype))
+            iteration = apply(context, ops.MULTIPLY, iteration, cast(context, step, self.dtype))
+        return (
+            iteration if self.start == 0 else apply(context, ops.ADD, iteration, cast(context, self.start, self.dtype))
+        )
 
 
 def _is_narrow(bound: Any) -> bool:

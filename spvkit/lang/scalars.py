@@ -92,7 +92,7 @@ def cast(context: Context, value: Any, dtype: DType) -> Value:
 
 
 def widened(context: Context, value: Any) -> Any:
-    """A device value of a narrow type in the type in which its sums are kept. Anything else stays as it is."""
+    """A device value of a narrow type in its accumulator's type. Anything else stays as it is."""
     return cast(context, value, value.dtype.accumulator) if isinstance(value, Value) else value
 
 

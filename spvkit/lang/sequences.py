@@ -15,7 +15,7 @@ from spvkit.lang.ranges import DeviceSequence, Range
 from spvkit.lang.scalars import apply, from_python
 from spvkit.lang.state import KernelList
 
-MAX_UNROLLED_TURNS = 100_000
+MAX_UNROLLED_ITERATIONS = 100_000
 _SHORT = 64
 """A range of at most this known length is unrolled under `enumerate`, `zip` and `reversed`."""
 
@@ -31,8 +31,8 @@ class _Computed(DeviceSequence):
     def length(self, context: Context) -> Any:
         return self._count
 
-    def at(self, context: Context, turn: Value) -> Any:
-        return self._item(turn)
+    def at(self, context: Context, iteration: Value) -> Any:
+        return self._item(iteration)
 
 
 def on_device(context: Context, iterable: Any) -> DeviceSequence | None:
@@ -42,7 +42,7 @@ def on_device(context: Context, iterable: Any) -> DeviceSequence | None:
 
 
 def _first_items(iterable: Iterable[Any]) -> list[Any]:
-    return list(islice(iterable, MAX_UNROLLED_TURNS + 1))
+    return list(islice(iterable, MAX_UNROLLED_ITERATIONS + 1))
 
 
 def unrolled(context: Context, iterable: Any) -> list[Any]:
@@ -55,9 +55,11 @@ def unrolled(context: Context, iterable: Any) -> list[Any]:
     if isinstance(iterable, set | frozenset):
         raise context.error("a set has no fixed order; sort it first")
     items = _first_items(iterable) if is_own else context.outside.call(_first_items, iterable)
-    context.unrolled_turns += len(items)
-    if context.unrolled_turns > MAX_UNROLLED_TURNS:
-        raise context.error(f"the kernel unrolls more than {MAX_UNROLLED_TURNS:,} turns in all; loop over a range")
+    context.unrolled_iterations += len(items)
+    if context.unrolled_iterations > MAX_UNROLLED_ITERATIONS:
+        raise context.error(
+            f"the kernel unrolls more than {MAX_UNROLLED_ITERATIONS:,} iterations in all; loop over a range"
+        )
     return list(map(from_python, items))
 
 
@@ -70,12 +72,12 @@ def _all_on_device(context: Context, *iterables: Any) -> list[DeviceSequence]:
 
 
 def enumerated(context: Context, iterable: Any, start: Any = 0) -> Any:
-    def number(turn: Any) -> Any:
-        return turn + start if type(turn) is type(start) is int else apply(context, ops.ADD, turn, start)
+    def number(iteration: Any) -> Any:
+        return iteration + start if type(iteration) is type(start) is int else apply(context, ops.ADD, iteration, start)
 
     for inner in _all_on_device(context, iterable):
-        return _Computed(inner.length(context), lambda turn: (number(turn), inner.at(context, turn)))  # noqa: B023
-    return tuple((number(turn), item) for turn, item in enumerate(unrolled(context, iterable)))
+        return _Computed(inner.length(context), lambda iteration: (number(iteration), inner.at(context, iteration)))  # noqa: B023
+    return tuple((number(iteration), item) for iteration, item in enumerate(unrolled(context, iterable)))
 
 
 def zipped(context: Context, *iterables: Any, strict: bool = False) -> Any:
@@ -85,7 +87,7 @@ def zipped(context: Context, *iterables: Any, strict: bool = False) -> Any:
     if strict:
         raise context.error("zip cannot be strict on the device; assert that the lengths are equal")
     count = reduce(partial(apply, context, ops.MINIMUM), (each.length(context) for each in inner))
-    return _Computed(count, lambda turn: tuple(each.at(context, turn) for each in inner))
+    return _Computed(count, lambda iteration: tuple(each.at(context, iteration) for each in inner))
 
 
 def backwards(context: Context, iterable: Any) -> Any:
@@ -94,4 +96,4 @@ def backwards(context: Context, iterable: Any) -> Any:
         return tuple(reversed(unrolled(context, iterable)))
     count = found[0].length(context)
     last = apply(context, ops.SUBTRACT, count, 1)
-    return _Computed(count, lambda turn: found[0].at(context, apply(context, ops.SUBTRACT, last, turn)))
+    return _Computed(count, lambda iteration: found[0].at(context, apply(context, ops.SUBTRACT, last, iteration)))

@@ -24,7 +24,7 @@ IRRELEVANT = Unusable("has no value here")
 
 # Hidden variables of a call. Each flag is a Python bool or a device bool.
 SKIPPING = "$skipping"  # break, continue or return has run: the rest of the loop's body, or of the function, is skipped
-BROKEN = "$broken"  # break or return has run: the innermost loop takes no more turns
+BROKEN = "$broken"  # break or return has run: the innermost loop takes no more iterations
 RETURNED = "$returned"
 RESULT = "$result"
 

@@ -106,7 +106,7 @@ def returned_value(statements: Sequence[ast.stmt]) -> ast.Return | None:
 def _assigned_at_breaks(
     statements: Sequence[ast.stmt], before: frozenset[str] = frozenset()
 ) -> Iterator[frozenset[str]]:
-    """For each break that leaves the loop with this body, the names that its turn has surely assigned."""
+    """For each break that leaves the loop with this body, the names that its iteration has surely assigned."""
     for statement in statements:
         if isinstance(statement, ast.Break):
             yield before

@@ -122,10 +122,10 @@ def _attend(
     sl.barrier()
 
     def score_block(column: Scalar) -> None:
-        sums = matrices.zero_sums(dtype, scoring)
+        sums = matrices.zero_accumulator(dtype, scoring)
         for left, depth in zip(lefts, depths, strict=True):
             matrices.multiply_add(sums, left, matrices.load_factor("b", inputs, (depth, column), dtype, scoring, True))
-        matrices.store_sums(sums, products, (own, column))
+        matrices.store_accumulator(sums, products, (own, column))
 
     def own_scores(start: Scalar) -> Any:
         _stage(inputs, 0, key, start, (tiling.keys, tiling.features), dtype)
@@ -144,7 +144,7 @@ def _attend(
     peak = _over_row(scores, row, part, parts, peak, sl.maximum)
     # A row that sees no key has weights of 0, and the result 0.
     shift, total = sl.select(peak == -inf, 0, peak), float32(0)
-    results = [matrices.zero_sums(narrow, block) for _ in range(tiling.outputs // block[1])]
+    results = [matrices.zero_accumulator(narrow, block) for _ in range(tiling.outputs // block[1])]
 
     def add_values(depth: Scalar) -> None:
         left = matrices.load_factor("a", weights, (own, depth), narrow, block)
@@ -171,7 +171,7 @@ def _attend(
     inverse = sl.select(total == 0, 0, 1 / total)
     for number, sums in enumerate(results):
         sl.barrier()
-        matrices.store_sums(sums, scores, (own, 0))
+        matrices.store_accumulator(sums, scores, (own, 0))
         sl.barrier()
         for at in range(part, block[1], parts):
             if (top + row < length) & (number * block[1] + at < out.shape[3]):

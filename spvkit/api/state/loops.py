@@ -1,7 +1,7 @@
 """Loops that compute only with plain data, such as one that fills a table. They need not be followed.
 
 A value is plain if nothing that Python makes from plain values can reach state or the trace. So once every value that a
-loop names is plain, and guarded if it comes from outside, no turn of it can do anything else.
+loop names is plain, and guarded if it comes from outside, no iteration of it can do anything else.
 """
 
 from __future__ import annotations

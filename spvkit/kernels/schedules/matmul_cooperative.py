@@ -72,7 +72,7 @@ def matmul_cooperative(
     subgroups, subgroup = tiling[0] * _ACROSS, sl.subgroup_id()
     rows = [(subgroup // _ACROSS * tiling[1] + at) * block[0] for at in range(tiling[1])]
     columns = [(subgroup % _ACROSS * tiling[2] + at) * block[1] for at in range(tiling[2])]
-    sums = [[matrices.zero_sums(factors, block) for _ in columns] for _ in rows]
+    sums = [[matrices.zero_accumulator(factors, block) for _ in columns] for _ in rows]
     (put_a, block_of_a), (put_b, block_of_b) = _slabs(a, "a", factors, block), _slabs(b, "b", factors, block)
 
     def multiply(half: Scalar, state: Any) -> Any:
@@ -95,7 +95,7 @@ def matmul_cooperative(
     lanes, packs = sl.workgroup_size(0) // subgroups, block[0] * block[1] // WIDE
 
     def write(total: Any, row: Scalar, column: Scalar) -> None:
-        matrices.store_sums(total, staged, (subgroup * block[0], 0))
+        matrices.store_accumulator(total, staged, (subgroup * block[0], 0))
         sl.barrier()
         for item in range(sl.subgroup_lane(), packs, lanes):
             down, pack = divmod(item, block[1] // WIDE)

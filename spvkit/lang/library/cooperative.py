@@ -1,6 +1,6 @@
 """A tile of a matrix product that a workgroup computes together.
 
-Operands pass through shared memory, rounded on the way. The sums stay in registers: in the device's cooperative
+Operands pass through shared memory, rounded on the way. The accumulators stay in registers: in the device's cooperative
 matrices where it has them, and otherwise a few with each invocation.
 """
 
@@ -49,51 +49,53 @@ def _stage(tile: Any, array: Any, corner: Any, shape: Any, precision: DType, per
 
 @Func
 def _write(array: Any, corner: Any, shape: Any, element: Any) -> None:
-    for turn in static_range(-(-prod(shape) // _invocations())):
-        row, column = divmod(turn * _invocations() + local_index(), shape[1])
+    for at in static_range(-(-prod(shape) // _invocations())):
+        row, column = divmod(at * _invocations() + local_index(), shape[1])
         if (row < shape[0]) & _holds(array, corner[0] + row, corner[1] + column):
-            total = element(turn, row, column)
+            total = element(at, row, column)
             array[corner[0] + row, corner[1] + column] = array.dtype(total if total.dtype.is_float else int32(total))
 
 
 @Func
-def _clear(sums: Any) -> None:
-    for turn in static_range(len(sums)):
-        sums[turn] = 0
+def _clear(accumulators: Any) -> None:
+    for at in static_range(len(accumulators)):
+        accumulators[at] = 0
 
 
 @Func
-def _multiply_plainly(sums: Any, a: Any, b: Any) -> None:
-    totals = list(sums)
-    places = [divmod(turn * _invocations() + local_index(), b.shape[1]) for turn in static_range(len(sums))]
+def _multiply_plainly(accumulators: Any, a: Any, b: Any) -> None:
+    totals = list(accumulators)
+    places = [divmod(at * _invocations() + local_index(), b.shape[1]) for at in static_range(len(accumulators))]
     barrier()
     for k in range(a.shape[1]):
-        # Where the workgroup spans whole rows, all of an invocation's sums are in one column.
+        # Where the workgroup spans whole rows, all of an invocation's accumulators are in one column.
         first = b[k, places[0][1]]
-        for turn, (row, column) in enumerate(places):
+        for at, (row, column) in enumerate(places):
             factor = b[k, column] if _invocations() % b.shape[1] else first
-            totals[turn] += a[min(row, a.shape[0] - 1), k] * factor
+            totals[at] += a[min(row, a.shape[0] - 1), k] * factor
     barrier()
-    for turn, total in enumerate(totals):
-        sums[turn] = total
+    for at, total in enumerate(totals):
+        accumulators[at] = total
 
 
 @Func
-def _store_plainly(sums: Any, array: Any, corner: Any, shape: Any) -> None:
-    _write(array, corner, shape, lambda turn, row, column: sums[turn])
+def _store_plainly(accumulators: Any, array: Any, corner: Any, shape: Any) -> None:
+    _write(array, corner, shape, lambda at, row, column: accumulators[at])
 
 
 @Func
-def _for_own_blocks(sums: Any, padded: Any, block: Any, subgroups: int, action: Any) -> None:
-    """The subgroups take the blocks of the tile in turn."""
-    for turn in static_range(len(sums)):
-        down, across = divmod(turn * subgroups + subgroup_id(), padded[1] // block[1])
+def _for_own_blocks(accumulators: Any, padded: Any, block: Any, subgroups: int, action: Any) -> None:
+    """The subgroups take the blocks of the tile round-robin."""
+    for at in static_range(len(accumulators)):
+        down, across = divmod(at * subgroups + subgroup_id(), padded[1] // block[1])
         if down < padded[0] // block[0]:
-            action(sums[turn], down * block[0], across * block[1])
+            action(accumulators[at], down * block[0], across * block[1])
 
 
 @Func
-def _multiply_natively(sums: Any, padded: Any, block: Any, subgroups: int, a: Any, b: Any, precision: DType) -> None:
+def _multiply_natively(
+    accumulators: Any, padded: Any, block: Any, subgroups: int, a: Any, b: Any, precision: DType
+) -> None:
     def multiply(total: Any, row: Any, column: Any) -> None:
         for k in range(0, b.shape[0], block[2]):
             matrices.multiply_add(
@@ -103,17 +105,19 @@ def _multiply_natively(sums: Any, padded: Any, block: Any, subgroups: int, a: An
             )
 
     barrier()
-    _for_own_blocks(sums, padded, block, subgroups, multiply)
+    _for_own_blocks(accumulators, padded, block, subgroups, multiply)
     barrier()
 
 
 @Func
 def _store_natively(
-    sums: Any, padded: Any, block: Any, subgroups: int, tile: Any, array: Any, corner: Any, shape: Any
+    accumulators: Any, padded: Any, block: Any, subgroups: int, tile: Any, array: Any, corner: Any, shape: Any
 ) -> None:
-    _for_own_blocks(sums, padded, block, subgroups, lambda total, i, j: matrices.store_sums(total, tile, (i, j)))
+    _for_own_blocks(
+        accumulators, padded, block, subgroups, lambda total, i, j: matrices.store_accumulator(total, tile, (i, j))
+    )
     barrier()
-    _write(array, corner, shape, lambda turn, row, column: tile[row, column])
+    _write(array, corner, shape, lambda at, row, column: tile[row, column])
     barrier()
 
 
@@ -139,8 +143,8 @@ class CooperativeMatrix(KernelObject):
             subgroups = invocations // context.target.subgroup_size
             padded = _round_up(shape[0], block[0]), _round_up(shape[1], block[1])
             each = -(-prod(padded) // (block[0] * block[1] * subgroups))
-            sums = tuple(matrices.zero_sums.call(context, [precision, block], {}) for _ in range(each))
-            self._state = [sums, padded, block, subgroups]
+            accumulators = tuple(matrices.zero_accumulator.call(context, [precision, block], {}) for _ in range(each))
+            self._state = [accumulators, padded, block, subgroups]
         else:
             self._state = [allocate(context, "local", -(-prod(shape) // invocations), precision.accumulator)]
             _clear.call(context, self._state, {})
@@ -179,7 +183,7 @@ class CooperativeMatrix(KernelObject):
     def store(self, context: Context, array: Any, corner: Any) -> None:
         array, corner = _part(context, array, corner)
         if self._precision.is_float and not array.memory.dtype.is_float:
-            raise context.error(f"float32 sums need an array of floats, not of {array.memory.dtype}")
+            raise context.error(f"a float32 accumulator needs an array of floats, not of {array.memory.dtype}")
         if self._block:
             tile = scratch(context, self._state[1], self._precision.accumulator)
             _store_natively.call(context, [*self._state, tile, array, corner, self._shape], {})

@@ -35,7 +35,7 @@ def _address(context: Context, array: DeviceArray, line: Any, along: Value) -> V
 
 
 @Intrinsic
-def zero_sums(context: Context, factors: DType, block: Block) -> Value:
+def zero_accumulator(context: Context, factors: DType, block: Block) -> Value:
     return context.builder(matrix_ops.MATRIX_ZEROS, dtype=factors.accumulator, rows=block[0], columns=block[1])
 
 
@@ -55,11 +55,11 @@ def load_factor(
 
 
 @Intrinsic
-def multiply_add(context: Context, sums: Value, a: Value, b: Value) -> None:
-    context.builder.do(matrix_ops.MATRIX_MULTIPLY_ADD, sums, a, b)
+def multiply_add(context: Context, accumulator: Value, a: Value, b: Value) -> None:
+    context.builder.do(matrix_ops.MATRIX_MULTIPLY_ADD, accumulator, a, b)
 
 
 @Intrinsic
-def store_sums(context: Context, sums: Value, tile: DeviceArray, corner: Any) -> None:
+def store_accumulator(context: Context, accumulator: Value, tile: DeviceArray, corner: Any) -> None:
     address = _address(context, tile, corner[0], as_index(context, corner[1]))
-    context.builder.do(matrix_ops.MATRIX_STORE, tile.memory, address, sums, stride=tile.shape[1])
+    context.builder.do(matrix_ops.MATRIX_STORE, tile.memory, address, accumulator, stride=tile.shape[1])

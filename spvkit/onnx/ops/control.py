@@ -24,9 +24,9 @@ from spvkit.onnx.walk import Body
 from spvkit.tensor.trace import active_trace
 
 Step = Callable[[Array, list[Any]], list[Any]]
-"""From the number of the turn and the state, to the next state followed by the values to collect."""
+"""From the number of the iteration and the state, to the next state followed by the values to collect."""
 
-_MOST_TRACED_TURNS = 1 << 20
+_MOST_TRACED_ITERATIONS = 1 << 20
 """Exporters write a huge count for a loop that only its condition ends."""
 MAX_ITERATIONS = 1 << 24
 """Of a loop that no condition ends. Each waits for the device, so this many take about an hour."""
@@ -59,13 +59,13 @@ def if_(condition: bool, *, then_branch: Body, else_branch: Body) -> list[Any]:
     return branch()
 
 
-def repeat(turns: int, step: Step, state: Sequence[Any]) -> list[Any]:
-    """The last state, then each collected value with a first axis for the turn."""
-    _require_few(turns)
+def repeat(iterations: int, step: Step, state: Sequence[Any]) -> list[Any]:
+    """The last state, then each collected value with a first axis for the iteration."""
+    _require_few(iterations)
     if not active_trace():
         rows = []
-        for turn in range(turns):
-            results = step(on_device(np.array(turn, np.int32)), list(state))
+        for iteration in range(iterations):
+            results = step(on_device(np.array(iteration, np.int32)), list(state))
             state = results[: len(state)]
             rows.append(results[len(state) :])
         return [*state, *map(_stacked, zip(*rows, strict=True))]
@@ -79,34 +79,34 @@ def repeat(turns: int, step: Step, state: Sequence[Any]) -> list[Any]:
     for before, after in zip(state, trial, strict=False):
         if not isinstance(before, Array) or (before.shape, before.dtype) != (after.shape, after.dtype):
             leave_trace()
-    tables = [sk.zeros((turns, *row.shape), row.dtype) for row in trial[len(state) :]]
+    tables = [sk.zeros((iterations, *row.shape), row.dtype) for row in trial[len(state) :]]
 
     def advance(carried: Any) -> Any:
-        turn, state, tables = carried
-        results = list(map(on_device, step(turn, state)))
+        iteration, state, tables = carried
+        results = list(map(on_device, step(iteration, state)))
         rows = zip(tables, results[len(state) :], strict=True)
-        return turn + 1, results[: len(state)], [_with_row(table, turn, row) for table, row in rows]
+        return iteration + 1, results[: len(state)], [_with_row(table, iteration, row) for table, row in rows]
 
-    if turns and not setting.get().is_trial:
+    if iterations and not setting.get().is_trial:
         _, state, tables = sk.while_loop(
-            lambda carried: carried[0] < turns, advance, (sk.zeros((), sk.int32), state, tables)
+            lambda carried: carried[0] < iterations, advance, (sk.zeros((), sk.int32), state, tables)
         )
     return [*state, *tables]
 
 
-def _with_row(table: Array, turn: Array, row: Array) -> Array:
+def _with_row(table: Array, iteration: Array, row: Array) -> Array:
     places = (positions(length, axis, row.ndim) for axis, length in enumerate(row.shape))
-    return scatter(table, (turn, *places), row, unique=True)
+    return scatter(table, (iteration, *places), row, unique=True)
 
 
 def _stacked(rows: Sequence[Value]) -> Array:
     """By assignment, which takes the same kernel for any number of rows."""
     first = on_device(rows[0])
     table = sk.empty((len(rows), *first.shape), first.dtype, device=first.device)
-    for turn, row in enumerate(rows):
+    for iteration, row in enumerate(rows):
         if row.shape != first.shape:
             raise ShapeError(f"a scan output changes its shape from {first.shape} to {row.shape}")
-        table[turn] = row
+        table[iteration] = row
     return table
 
 
@@ -116,31 +116,31 @@ def _no_rows(row: Declared) -> Host:
 
 
 @op("Loop")
-def loop(turns: int | None = None, goes_on: bool | None = None, *initial: Any, body: Body) -> list[Any]:
+def loop(iterations: int | None = None, goes_on: bool | None = None, *initial: Any, body: Body) -> list[Any]:
     """As in onnxruntime, the body's condition counts even where the node has none."""
     true, state = np.array(True), list(initial)
-    if goes_on is False or (turns is not None and turns <= 0):
+    if goes_on is False or (iterations is not None and iterations <= 0):
         return [*state, *map(_no_rows, body.graph.declared_outputs[1 + len(state) :])]
     if active_trace():
-        if turns is None or turns > _MOST_TRACED_TURNS:
+        if iterations is None or iterations > _MOST_TRACED_ITERATIONS:
             leave_trace()
 
-        def step(turn: Array, state: list[Any]) -> list[Any]:
-            condition, *results = body(turn.astype(sk.int64), true, *state)
+        def step(iteration: Array, state: list[Any]) -> list[Any]:
+            condition, *results = body(iteration.astype(sk.int64), true, *state)
             if isinstance(condition, Array) or not condition.item():
                 leave_trace()
             return results
 
-        return repeat(turns or 0, step, state)
+        return repeat(iterations or 0, step, state)
     rows = []
-    for turn in count() if turns is None else range(turns):
-        condition, *results = body(on_device(np.array(turn, np.int64)), true, *map(on_device, state))
+    for iteration in count() if iterations is None else range(iterations):
+        condition, *results = body(on_device(np.array(iteration, np.int64)), true, *map(on_device, state))
         state = results[: len(state)]
         rows.append(results[len(state) :])
         if not known(condition).item():
             break
-        if not turn and _keeps_its_condition(body.graph):
-            _require_few(inf if turns is None else turns)
+        if not iteration and _keeps_its_condition(body.graph):
+            _require_few(inf if iterations is None else iterations)
     return [*state, *map(_stacked, zip(*rows, strict=True))]
 
 
@@ -159,8 +159,10 @@ def scan(
     series = [sk.moveaxis(x, axis, 0)[:: -1 if backwards else 1] for x, axis, backwards in given]
     if len(set(map(len, series))) > 1:
         raise ShapeError("its scan inputs differ in length")
-    row: Any = (lambda x, turn: take(x, turn, 0)) if active_trace() else (lambda x, turn: x[int(turn)])
-    results = repeat(len(series[0]), lambda turn, state: body(*state, *(row(x, turn) for x in series)), state)
+    row: Any = (
+        (lambda x, iteration: take(x, iteration, 0)) if active_trace() else (lambda x, iteration: x[int(iteration)])
+    )
+    results = repeat(len(series[0]), lambda iteration, state: body(*state, *(row(x, iteration) for x in series)), state)
     made = zip(results[len(state) :], scan_output_axes or zeros, scan_output_directions or zeros, strict=False)
     return [
         *results[: len(state)],

@@ -48,10 +48,10 @@ def _beside(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
 def _of_tuples(x: Array, indices: Array, batch_axes: int = 0) -> tuple[Array, ...]:
     """The coordinates of the slices that the last axis of the indices selects."""
     whole = x.shape[batch_axes + indices.shape[-1] :]
-    rank, spread = indices.ndim - 1 + len(whole), indices.shape[:-1] + (1,) * len(whole)
+    rank, shape = indices.ndim - 1 + len(whole), indices.shape[:-1] + (1,) * len(whole)
     return (
         *(positions(x.shape[axis], axis, rank) for axis in range(batch_axes)),
-        *(_wrapped(indices[..., at], x, batch_axes + at).reshape(spread) for at in range(indices.shape[-1])),
+        *(_wrapped(indices[..., at], x, batch_axes + at).reshape(shape) for at in range(indices.shape[-1])),
         *(positions(length, at - len(whole), rank) for at, length in enumerate(whole)),
     )
 

@@ -13,7 +13,7 @@ from spvkit.onnx.tensors import element_type
 from spvkit.onnx.values import Value, along, converted, widened
 
 
-def spread(parameter: Array, x: Array, axis: int, block_size: int = 0) -> Value:
+def broadcastable(parameter: Array, x: Array, axis: int, block_size: int = 0) -> Value:
     """A scale or a zero point, which is for the whole tensor, each slice along the axis, or each block along it."""
     if parameter.size == 1:
         return parameter.reshape(())
@@ -54,16 +54,16 @@ def quantize(
         if scale.dtype.bits >= 16 and scale.dtype.is_float
         else sk.float32
     )
-    scaled = converted(x, working) / converted(spread(scale, x, axis, block_size), working)
-    return quantized(scaled, None if zero is None else spread(zero, x, axis, block_size), dtype, saturate)
+    scaled = converted(x, working) / converted(broadcastable(scale, x, axis, block_size), working)
+    return quantized(scaled, None if zero is None else broadcastable(zero, x, axis, block_size), dtype, saturate)
 
 
 @op("DequantizeLinear", "com.microsoft.DequantizeLinear")
 def dequantize(
     x: Array, scale: Array, zero: Array | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Value:
-    steps = centred(x, None if zero is None else spread(zero, x, axis, block_size)).astype(sk.float32)
-    values = steps * widened(spread(scale, x, axis, block_size))
+    steps = centred(x, None if zero is None else broadcastable(zero, x, axis, block_size)).astype(sk.float32)
+    values = steps * widened(broadcastable(scale, x, axis, block_size))
     return converted(values, element_type(output_dtype) if output_dtype else scale.dtype)
 
 
@@ -107,7 +107,7 @@ def conv_integer(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Array:
-    weights = centred(w, None if w_zero is None else spread(w_zero, w, 0))
+    weights = centred(w, None if w_zero is None else broadcastable(w_zero, w, 0))
     return conv(
         centred(x, x_zero), weights, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides
     )
@@ -136,4 +136,4 @@ def quantized_conv(
         x, w, x_zero, w_zero, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides
     )
     sums = sums if bias is None else sums + along(bias, 1, sums.ndim)
-    return quantized(sums * (x_scale * spread(w_scale, sums, 1) / scale), zero, zero.dtype)
+    return quantized(sums * (x_scale * broadcastable(w_scale, sums, 1) / scale), zero, zero.dtype)

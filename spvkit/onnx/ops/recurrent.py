@@ -94,11 +94,11 @@ def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[
 def _unrolled(
     advance: Callable[..., list[Array]], shares: Array, lengths: Array | None, state: list[Array]
 ) -> list[Array]:
-    def step(turn: Array, state: list[Array]) -> list[Array]:
-        after = advance(take(shares, turn, 0), *state)
+    def step(iteration: Array, state: list[Array]) -> list[Array]:
+        after = advance(take(shares, iteration, 0), *state)
         if lengths is None:
             return [*after, after[0]]
-        goes_on = turn < lengths[:, None]
+        goes_on = iteration < lengths[:, None]
         return [*(sk.where(goes_on, *pair) for pair in zip(after, state, strict=True)), sk.where(goes_on, after[0], 0)]
 
     *last, series = repeat(len(shares), step, state)

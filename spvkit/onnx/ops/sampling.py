@@ -89,13 +89,13 @@ def deform_conv(
     (batch, channels, *lengths), counts = x.shape, offsets.shape[2:]
     window = geometry(lengths, w.shape[2:], strides, pads, dilations)
     # The axes are the batch, the group of offsets, the channel in it, the window's and the output's.
-    rank, spread = 3 + 2 * len(lengths), (batch, offset_group, 1, *window.size)
-    moves = sk.moveaxis(offsets.reshape(*spread, len(lengths), *counts), len(spread), 0)
-    places = window_positions(window, counts, rank, len(spread), 3)
+    rank, leading = 3 + 2 * len(lengths), (batch, offset_group, 1, *window.size)
+    moves = sk.moveaxis(offsets.reshape(*leading, len(lengths), *counts), len(leading), 0)
+    places = window_positions(window, counts, rank, len(leading), 3)
     each = channels // offset_group
     planes = positions(batch, 0, rank), positions(offset_group, 1, rank) * each + positions(each, 2, rank)
     columns = _sampled(x, planes, [place + widened(move) for place, move in zip(places, moves, strict=True)], "linear")
-    columns = columns if mask is None else columns * mask.reshape(*spread, *counts)
+    columns = columns if mask is None else columns * mask.reshape(*leading, *counts)
     product = widened(w).reshape(group, len(w) // group, -1) @ columns.reshape(batch, group, -1, math.prod(counts))
     y: Array = product.reshape(batch, len(w), *counts)
     return y if bias is None else y + along(bias, 1, y.ndim)

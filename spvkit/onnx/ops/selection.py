@@ -106,8 +106,8 @@ def non_max_suppression(
         if not goes_on:
             break
     table = sk.zeros((*scores.shape[:2], len(picks)), sk.int32, device=scores.device)
-    for turn, best in enumerate(picks):
-        table[..., turn] = best
+    for rank, best in enumerate(picks):
+        table[..., rank] = best
     picked = sk.nonzero(table >= 0)
     return sk.stack([*picked[:2], gather(table, *picked)], axis=1).astype(sk.int64)
 
