@@ -26,6 +26,7 @@ from spvkit.onnx.values import MAX_KNOWN, known, on_device
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Choice = TypeVar("_Choice")
+_Functions = Sequence[Callable[..., Any]]
 
 _FORMS: dict[str, Callable[[Any], Any]] = {
     "Array": on_device,
@@ -41,13 +42,19 @@ _FORMS: dict[str, Callable[[Any], Any]] = {
 
 
 class Importer:
-    def __init__(self, function: Callable[..., Any], choices: Mapping[str, Collection[str]]) -> None:
-        self.function = function
+    def __init__(
+        self, function: Callable[..., Any], choices: Mapping[str, Collection[str]], forwards_to: _Functions
+    ) -> None:
+        self.function, self._forwards_to = function, forwards_to
         self.choices = choices
 
     @cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
         return inspect.signature(self.function).parameters
+
+    def takes(self, attribute: str) -> bool:
+        others = (inspect.signature(function).parameters for function in self._forwards_to)
+        return attribute in self.parameters or any(attribute in parameters for parameters in others)
 
     @cached_property
     def _inputs(self) -> list[inspect.Parameter]:
@@ -79,15 +86,18 @@ class Importer:
 _IMPORTERS: dict[str, dict[int, Importer]] = {}
 
 
-def op(*names: str, since: int = 1, **choices: Collection[str]) -> Callable[[_Function], _Function]:
+def op(
+    *names: str, since: int = 1, forwards_to: _Functions = (), **choices: Collection[str]
+) -> Callable[[_Function], _Function]:
     """A name outside ONNX's own domain has that domain and a dot before it.
 
-    `choices` has the supported values of an attribute, where the standard has more.
+    `choices` has the supported values of an attribute, where the standard has more. `forwards_to` has the
+    functions whose parameters the importer's `**` stands for.
     """
 
     def register(function: _Function) -> _Function:
         for name in names:
-            _IMPORTERS.setdefault(name, {})[since] = Importer(function, choices)
+            _IMPORTERS.setdefault(name, {})[since] = Importer(function, choices, forwards_to)
         return function
 
     return register

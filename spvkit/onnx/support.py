@@ -104,7 +104,7 @@ def _lacks(node: NodeProto, name: str, opset: int) -> Iterator[str]:
             return
     if importer := importer_for(name, opset):
         for attribute in node.attribute:
-            if attribute.name not in importer.parameters:
+            if not importer.takes(attribute.name):
                 yield f"{name} with the attribute {attribute.name}"
             elif (text := attribute.s.decode(errors="replace")) not in importer.choices.get(attribute.name, [text]):
                 yield f"{name} with the {attribute.name} {text}"

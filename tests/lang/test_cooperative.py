@@ -79,7 +79,7 @@ def test_the_devices_own_matrices_are_used_where_it_has_them(precision):
 @pytest.mark.parametrize(
     ("precision", "factors", "result", "cause"),
     [("int8", "uint8", "int32", "integers that int8 holds"), ("float16", "int8", "float32", "must be floats"),
-     ("float16", "float16", "int32", "need an array of floats"), ("float32", "complex64", "float32", "real numbers")],
+     ("float16", "float16", "int32", "needs an array of floats"), ("float32", "complex64", "float32", "real numbers")],
 )  # fmt: skip
 def test_arrays_of_the_wrong_kind_are_refused(precision, factors, result, cause):
     specs = [sk.ArraySpec((8, 8), dtype) for dtype in (factors, factors, result)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import spvkit as sk
 from spvkit.api.array.array import Array
@@ -36,7 +36,12 @@ class Geometry(NamedTuple):
 
 
 def geometry(
-    lengths: Sequence[int], size: Sequence[int], strides: Ints, pads: Ints, dilations: Ints, auto_pad: str = "NOTSET"
+    lengths: Sequence[int],
+    size: Sequence[int],
+    strides: Ints = None,
+    pads: Ints = None,
+    dilations: Ints = None,
+    auto_pad: str = "NOTSET",
 ) -> Geometry:
     rank = len(size)
     pads = pads if pads and auto_pad != "VALID" else [0] * 2 * rank
@@ -55,20 +60,11 @@ def _halved(totals: Sequence[int], extra_before: int) -> tuple[tuple[int, int], 
     return tuple(((total + extra_before) // 2, total - (total + extra_before) // 2) for total in totals)
 
 
-@op("Conv")
+@op("Conv", forwards_to=[geometry])
 def conv(
-    x: Array,
-    w: Array,
-    bias: Array | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = None,
-    group: int = 1,
-    kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
+    x: Array, w: Array, bias: Array | None = None, *, group: int = 1, kernel_shape: Ints = None, **sliding: Any
 ) -> Array:
-    window = geometry(x.shape[2:], w.shape[2:], strides, pads, dilations, auto_pad)
+    window = geometry(x.shape[2:], w.shape[2:], **sliding)
     return convolve(x, w, bias, window.stride, window.padding, window.dilation, group)
 
 

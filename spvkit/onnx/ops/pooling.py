@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 import spvkit as sk
 from spvkit.api.array.array import Array
@@ -33,21 +34,12 @@ def _window_axes(x: Array) -> tuple[int, ...]:
     return tuple(range(2 - x.ndim, 0))
 
 
-@op("MaxPool")
+@op("MaxPool", forwards_to=[geometry])
 def max_pool(
-    x: Array,
-    *,
-    kernel_shape: list[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Ints = None,
-    pads: Ints = None,
-    storage_order: int = 0,
-    strides: Ints = None,
-    outputs: int,
+    x: Array, *, kernel_shape: list[int], ceil_mode: int = 0, storage_order: int = 0, outputs: int, **sliding: Any
 ) -> list[Array]:
     lengths, axes = x.shape[2:], _window_axes(x)
-    window = _rounded_up(geometry(lengths, kernel_shape, strides, pads, dilations, auto_pad), lengths, ceil_mode)
+    window = _rounded_up(geometry(lengths, kernel_shape, **sliding), lengths, ceil_mode)
     patches = windows(x, *window, x.dtype.least)
     greatest = sk.max(patches, axes)
     if outputs == 1:
@@ -65,21 +57,13 @@ def max_pool(
     return [greatest, (planes * math.prod(lengths) + first).astype(sk.int64)]
 
 
-@op("AveragePool")
+@op("AveragePool", forwards_to=[geometry])
 @rounds_once
 def average_pool(
-    x: Array,
-    *,
-    kernel_shape: list[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
+    x: Array, *, kernel_shape: list[int], ceil_mode: int = 0, count_include_pad: int = 0, **sliding: Any
 ) -> Value:
     lengths = x.shape[2:]
-    declared = geometry(lengths, kernel_shape, strides, pads, dilations, auto_pad)
+    declared = geometry(lengths, kernel_shape, **sliding)
     window = _rounded_up(declared, lengths, ceil_mode)
     totals = sk.sum(windows(x, *window, 0.0), _window_axes(x))
     count: Value = 1
@@ -92,22 +76,10 @@ def average_pool(
     return totals / count
 
 
-@op("LpPool")
+@op("LpPool", forwards_to=[geometry])
 @rounds_once
-def lp_pool(
-    x: Array,
-    *,
-    kernel_shape: list[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Ints = None,
-    p: int = 2,
-    pads: Ints = None,
-    strides: Ints = None,
-) -> Array:
-    window = _rounded_up(
-        geometry(x.shape[2:], kernel_shape, strides, pads, dilations, auto_pad), x.shape[2:], ceil_mode
-    )
+def lp_pool(x: Array, *, kernel_shape: list[int], ceil_mode: int = 0, p: int = 2, **sliding: Any) -> Array:
+    window = _rounded_up(geometry(x.shape[2:], kernel_shape, **sliding), x.shape[2:], ceil_mode)
     return sk.sum(windows(sk.abs(x) ** p, *window, 0.0), _window_axes(x)) ** (1 / p)
 
 
@@ -137,6 +109,6 @@ def max_unpool(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Array:
-    axes = zip(x.shape[2:], *geometry(x.shape[2:], kernel_shape, strides, pads, None), strict=True)
+    axes = zip(x.shape[2:], *geometry(x.shape[2:], kernel_shape, strides, pads), strict=True)
     shape = shape or [*x.shape[:2], *((n - 1) * stride - sum(padding) + size for n, size, stride, padding, _ in axes)]
     return scatter(sk.zeros(math.prod(shape), x.dtype), (checked(indices, math.prod(shape), 0, 0),), x).reshape(shape)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.manipulation import as_axis
 from spvkit.base.dtypes import DType
-from spvkit.onnx.ops.convolution import Ints, conv
+from spvkit.onnx.ops.convolution import conv, geometry
 from spvkit.onnx.ops.shapes import sliced
 from spvkit.onnx.registry import op
 from spvkit.onnx.tensors import element_type
@@ -93,27 +95,15 @@ def quantized_matmul(
     return quantized(matmul_integer(a, b, a_zero, b_zero) * factor, by_row(zero), zero.dtype)
 
 
-@op("ConvInteger")
+@op("ConvInteger", forwards_to=[conv, geometry])
 def conv_integer(
-    x: Array,
-    w: Array,
-    x_zero: Array | None = None,
-    w_zero: Array | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = None,
-    group: int = 1,
-    kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
+    x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None, **attributes: Any
 ) -> Array:
     weights = centred(w, None if w_zero is None else broadcastable(w_zero, w, 0))
-    return conv(
-        centred(x, x_zero), weights, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides
-    )
+    return conv(centred(x, x_zero), weights, **attributes)
 
 
-@op("QLinearConv")
+@op("QLinearConv", forwards_to=[conv, geometry])
 def quantized_conv(
     x: Array,
     x_scale: Array,
@@ -124,16 +114,8 @@ def quantized_conv(
     scale: Array,
     zero: Array,
     bias: Array | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = None,
-    group: int = 1,
-    kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
+    **attributes: Any,
 ) -> Array:
-    sums = conv_integer(
-        x, w, x_zero, w_zero, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides
-    )
+    sums = conv_integer(x, w, x_zero, w_zero, **attributes)
     sums = sums if bias is None else sums + along(bias, 1, sums.ndim)
     return quantized(sums * (x_scale * broadcastable(w_scale, sums, 1) / scale), zero, zero.dtype)

@@ -9,7 +9,7 @@ import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.onnx.ops import pooling
 from spvkit.onnx.ops.activations import leaky_relu, sigmoid
-from spvkit.onnx.ops.convolution import Ints
+from spvkit.onnx.ops.convolution import geometry
 from spvkit.onnx.ops.indexing import gather_
 from spvkit.onnx.ops.packed import fields
 from spvkit.onnx.ops.quantized import centred, dequantize, dynamic_quantize, matmul_integer, quantize, quantized
@@ -153,17 +153,7 @@ def quantized_global_average_pool(*operands: Array, channels_last: int = 0) -> A
     return _through_floats(_channels_first(pooling.global_average_pool, channels_last), *operands)
 
 
-@op("com.microsoft.QLinearAveragePool")
-def quantized_average_pool(
-    *operands: Array,
-    kernel_shape: list[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    channels_last: int = 0,
-    count_include_pad: int = 0,
-    pads: Ints = None,
-    strides: Ints = None,
-) -> Array:
-    window: Any = {"kernel_shape": kernel_shape, "auto_pad": auto_pad, "pads": pads, "strides": strides}
-    window |= {"ceil_mode": ceil_mode, "count_include_pad": count_include_pad}
-    return _through_floats(_channels_first(lambda x: pooling.average_pool(x, **window)[0], channels_last), *operands)
+@op("com.microsoft.QLinearAveragePool", forwards_to=[pooling.average_pool, geometry])
+def quantized_average_pool(*operands: Array, channels_last: int = 0, **attributes: Any) -> Array:
+    pool = _channels_first(lambda x: pooling.average_pool(x, **attributes)[0], channels_last)
+    return _through_floats(pool, *operands)
