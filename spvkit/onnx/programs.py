@@ -84,4 +84,5 @@ def compile_model(
             constants[need.name] = np.array(given[need.name])
     by_position = [parameter._replace(keyword_only=False) for parameter in program.parameters.parameters]
     program.parameters = Parameters("model", by_position, program.parameters.leaves)
+    program._owns_hosts = True
     return program

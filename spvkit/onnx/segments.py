@@ -30,7 +30,6 @@ from spvkit.onnx.stages import Stage, form, stages_of
 from spvkit.onnx.values import Host, NeedsData, Setting, setting
 from spvkit.onnx.walk import Values, Walker, fetch
 from spvkit.runtime.device import Device
-from spvkit.runtime.storage import View
 from spvkit.tensor.trace import active_trace
 
 
@@ -129,11 +128,9 @@ class _Segment:
     @collector_paused()
     def compile(self, captured: Captured, target: Target, options: Options) -> Compiled:
         """The NumPy arrays that it captured are the model's constants, so they are uploaded once."""
-        shared, routing = setting.get(), captured.routing
+        shared, options = setting.get(), options._replace(dynamic_sizes=self._sizes_vary)
         assert shared.device
-        inputs = tuple(View.upload(shared.device, x) if isinstance(x, np.ndarray) else x for x in routing.inputs)
-        captured = captured._replace(routing=routing._replace(inputs=inputs))
-        return captured.compile(target, options._replace(dynamic_sizes=self._sizes_vary), shared.progress)
+        return captured.compile(target, options, shared.progress).with_hosts_on(shared.device)
 
 
 class _Known(Node):

@@ -55,7 +55,7 @@ class Executable:
         self.entry = entry or reflection.entry_points[0]
         self._context = device.context
         self._constants = constants
-        self._robust = robust
+        self.is_robust = robust
         self._guesses_work = guesses_work or robust
         self.invocations = prod(size or 1 for size in self.entry.workgroup_size or ())
         shared_bindings: dict[tuple[int, int], list[Variable]] = {}
@@ -97,7 +97,7 @@ class Executable:
     def specialized(self, constants: Mapping[int, bytes]) -> Executable:
         """The same code with other values for its specialization constants."""
         return Executable(
-            self.device, self.code, self._reflection, self.entry, constants, self._robust, self._guesses_work
+            self.device, self.code, self._reflection, self.entry, constants, self.is_robust, self._guesses_work
         )
 
     @cached_property
@@ -166,7 +166,7 @@ class Executable:
 
     def _validate(self, code: bytes) -> None:
         """A driver may crash on an invalid module, so one from elsewhere never reaches it unchecked."""
-        if self._robust or can_validate():
+        if self.is_robust or can_validate():
             validate(code, self.device.target.environment, self.device.target.features)
 
     def inspect(self) -> Inspection:
@@ -187,7 +187,7 @@ class Executable:
             self._bindings,
             push_bytes,
             self._constants,
-            self._robust,
+            self.is_robust,
             self._guesses_work,
             loop_bounds=self._loop_bounds() if self._guesses_work and reflection.has_loops else None,
             uses_subgroups=any(name.startswith(_SUBGROUP_CAPABILITIES) for name in reflection.capabilities),

@@ -10,7 +10,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from spvkit.base.cache import BoundedCache
-from spvkit.base.errors import Error
+from spvkit.base.dtypes import DEFAULTS
+from spvkit.base.errors import DeviceError, Error
 from spvkit.base.location import UNKNOWN, Location, call_site
 from spvkit.base.target import Target
 from spvkit.compiler.options import Options
@@ -43,15 +44,18 @@ def compile_graph(
     options: Options,
     progress: Progress | None = None,
     is_exported: bool = False,
+    is_trusted: bool = True,
 ) -> tuple[Plan, Sequence[bytes]]:
     """The plan and its modules. The types of the graph's parameters and `alignments` describe the inputs.
 
     Modules that are exported carry the names of the graph and its parameters, which are then part of the key.
+    In a graph that is not trusted, hand-written kernels load only through descriptors, which a driver can check.
     """
     parameters, ops = graph.body.arguments, list(graph.body.walk())
     # The tuner shows the names of the kernels that it times.
     names = (graph.name, *(value.name for value in parameters)) if is_exported or options.tunes else None
-    key = _structure(graph.body, {}), graph.attributes["writes"], tuple(alignments.items()), names, target, options
+    settings = tuple(alignments.items()), target, options, is_trusted, DEFAULTS[float]
+    key = _structure(graph.body, {}), graph.attributes["writes"], names, settings
 
     def own(place: Location | None) -> Location | None:
         place = ops[place.line].location if place and place.file == _PLACEHOLDER else place
@@ -69,7 +73,7 @@ def compile_graph(
             for position, value in enumerate(shared.body.arguments):
                 value.name = "" if isinstance(value.type, TensorType) else f"number{position}"
         try:
-            found = _plans.keep(key, _compile(shared, alignments, target, options, progress))
+            found = _plans.keep(key, _compile(shared, alignments, target, options, progress, is_trusted))
         except Error as error:
             error.location = own(error.location) or call_site()
             raise
@@ -114,7 +118,12 @@ class _WithPlaceholders(Rewriter):
 
 
 def _compile(
-    graph: Function, alignments: Mapping[int, int], target: Target, options: Options, progress: Progress | None
+    graph: Function,
+    alignments: Mapping[int, int],
+    target: Target,
+    options: Options,
+    progress: Progress | None,
+    is_trusted: bool,
 ) -> tuple[Plan, list[bytes]]:
     tuner = None
     if options.tunes:
@@ -126,7 +135,8 @@ def _compile(
     progress = progress or (lambda done, total: None)
     progress(0, len(kernels))
     for recipe, own_options in kernels:
-        codes.append(compile_recipe(recipe, own_options, target))
+        own_target = target if is_trusted or isinstance(recipe, Recipe) else target._replace(loads_by_address=False)
+        codes.append(compile_recipe(recipe, own_options, own_target))
         progress(len(codes), len(kernels))
     sites = [_sites(kernel, code) for (kernel, _), code in zip(kernels, codes, strict=True)]
 
@@ -149,6 +159,10 @@ def compile_recipe(recipe: Recipe | Launched, options: Options, target: Target) 
 
         return compile_kernel(recipe.build(target), target, options)
 
+    if isinstance(recipe, Launched) and recipe.code.module:
+        if options.pages:
+            raise DeviceError(f"{recipe.code.function.name} was compiled for arrays that take one binding each")
+        return recipe.code.module
     key = recipe, options, target
     if known := _modules.get(key):
         return known

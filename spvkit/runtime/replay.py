@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,22 +23,22 @@ class _Dispatch(NamedTuple):
 
 
 class Replay:
-    def __init__(self, plan: Plan, modules: Sequence[bytes], device: Device, trusted: bool = True) -> None:
-        """Modules that are not `trusted` to stay inside their buffers run with the driver's own bounds checks."""
+    def __init__(self, plan: Plan, modules: Sequence[bytes], device: Device, untrusted: Container[int] = ()) -> None:
+        """The modules at the positions `untrusted` may leave their buffers, so the driver checks their bounds."""
         self.device = device
         self._sizes = [(size, padded(size)) for size in plan.buffers]
         self._flow = plan.flow
         known = device.executables
         guessed = {step.kernel for step in plan.steps if step.is_hand_written}
-        found = [known.get((code, trusted)) for code in modules]
+        found = [known.get((code, at in untrusted)) for at, code in enumerate(modules)]
         executables = [
-            old or Executable(device, code, robust=not trusted, guesses_work=at in guessed, is_deferred=True)
+            old or Executable(device, code, robust=at in untrusted, guesses_work=at in guessed, is_deferred=True)
             for at, (old, code) in enumerate(zip(found, modules, strict=True))
         ]
         if new := [executable for executable, old in zip(executables, found, strict=True) if not old]:
             build_together(device, new)
         for executable in new:
-            known.keep((executable.code, trusted), executable)
+            known.keep((executable.code, executable.is_robust), executable)
         sizes = plan.sizes
         self._dispatches = [_prepare(step, executables[step.kernel], sizes, plan) for step in plan.steps]
         written = [slot for slot, input in enumerate(plan.inputs) if input.written]

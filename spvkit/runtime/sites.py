@@ -39,9 +39,12 @@ def decode_sites(table: Iterable[Any], trusted: bool) -> tuple[Site, ...]:
             raise ValueError
     except (ValueError, TypeError, KeyError, RecursionError):
         raise InvalidModuleError(DAMAGED) from None
-    return tuple(
-        sites if trusted else (s._replace(text=printable_lines(s.text), location=_quotable(s.location)) for s in sites)
-    )
+    return tuple(sites if trusted else map(made_safe, sites))
+
+
+def made_safe(site: Site) -> Site:
+    """For one from elsewhere."""
+    return site._replace(text=printable_lines(site.text), location=_quotable(site.location))
 
 
 def _quotable(place: Location | None) -> Location | None:

@@ -27,6 +27,8 @@ class KernelCode:
     for_target: Callable[[Target], Function] | None = None
     """Builds it anew with the same parameters, if it can make use of what a target has."""
     fast_math: bool = False
+    module: bytes = b""
+    """A saved program's kernel comes compiled. Its `function` then only declares the parameters."""
 
     def __str__(self) -> str:
         function = self.function

@@ -64,7 +64,8 @@ def test_a_small_temporary_may_follow_a_large_one_into_its_memory():
 def test_a_program_with_pages_is_saved_and_runs_where_bindings_are_larger(tmp_path):
     x = sample(700)
     with_limit(lambda x: sk.scatter_add(x, sk.arange(0, 700, 7), 1.0), x).save(tmp_path / "p")
-    assert_matches(sk.load(tmp_path / "p")(x), x + (np.arange(700) % 7 == 0).astype(np.float32))
+    for program in sk.load(tmp_path / "p"), sk.load(tmp_path / "p", recompile=False):
+        assert_matches(program(x), x + (np.arange(700) % 7 == 0).astype(np.float32))
 
 
 def test_more_pages_than_bindings_are_refused():

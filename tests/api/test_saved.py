@@ -123,7 +123,7 @@ def test_saving_does_not_write_through_links(tmp_path):
 def test_a_save_that_stops_at_any_file_changes_nothing(saved, monkeypatch, destination, failure):
     program = sk.jit(lambda x: (x + example.WEIGHTS, x.sum())).compile(example.WEIGHTS, target=MINIMAL)
     before, replace = contents(saved.parent), files.replace_file
-    for successes in range(len(program.modules) + 2):
+    for successes in range(len(program.modules) + 3):
         outcomes = iter([None] * successes + [failure])
 
         def replace_or_fail(path, data, outcomes=outcomes):
@@ -148,7 +148,7 @@ def test_an_interrupt_just_after_the_manifest_keeps_the_new_program(saved, monke
     monkeypatch.setattr(files, "replace_file", replace_then_stop)
     with pytest.raises(KeyboardInterrupt):
         sk.jit(lambda x: x + 1).compile(example.WEIGHTS, target=MINIMAL).save(saved)
-    assert (len(read(saved).modules), len(contents(saved))) == (1, 2)
+    assert (len(read(saved).modules), len(contents(saved))) == (1, 3)
 
 
 def test_a_first_save_that_was_killed_can_be_repeated(saved):
@@ -174,7 +174,7 @@ def test_savers_and_a_loader_at_once_always_see_one_whole_program(saved, exists)
         if (folder / "manifest.json").exists():
             read(folder)
     assert [saver.returncode for saver in savers] == [0, 0]
-    assert (len(read(folder).modules), len(contents(folder))) == (1, 3)
+    assert (len(read(folder).modules), len(contents(folder))) == (1, 4)
 
 
 def test_a_save_waits_while_windows_has_the_manifest_open(saved, monkeypatch):
@@ -474,5 +474,6 @@ def test_a_loaded_module_cannot_reach_past_its_buffers(tmp_path):
     for path, value in ("arguments.0.shape", [8]), ("buffers.0.bytes", 32), ("results.0.shape", [8]):
         change(tmp_path, path, value)
     x = sk.zeros(4096)
-    sk.load(tmp_path)(x[:8])
+    with pytest.warns(RuntimeWarning, match="runs its saved modules"):
+        sk.load(tmp_path)(x[:8])
     assert np.flatnonzero(np.asarray(x)).tolist() == list(range(8))

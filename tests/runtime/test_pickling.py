@@ -103,7 +103,7 @@ def test_a_program_takes_its_weights_to_the_default_device(open_device, tmp_path
     twin = round_trip(program)
     y = twin(host[2:, 3:], k=2.0)["y"]
     np.testing.assert_array_equal(np.asarray(y), host[2:, 3:] @ host[1:, ::2] * 2 + host[0, :3])
-    assert y.device is sk.default_device() and twin._compiled.trusted is not loaded
+    assert y.device is sk.default_device() and bool(twin._compiled.untrusted) is loaded
 
 
 def test_a_program_is_checked_against_the_device_that_it_reaches():

@@ -10,7 +10,7 @@ from workloads import MODELS, Workload, repeats
 
 import spvkit as sk
 
-_FUNCTIONS: dict[str, Any] = {
+FUNCTIONS: dict[str, Any] = {
     "matmul": lambda a, b: a @ b,
     "gelu": lambda x, w, b: sk.nn.gelu(x * w + b, approximate="tanh"),
     "softmax": lambda x: sk.nn.softmax(x),
@@ -29,7 +29,7 @@ def prepare(workload: Workload) -> Contender:
         def function(*arrays: Any) -> Any:
             return next(iter(model(**dict(zip(names, arrays, strict=True))).values()))
     else:
-        function = sk.jit(_FUNCTIONS[workload.kind])
+        function = sk.jit(FUNCTIONS[workload.kind])
 
     def run() -> None:
         for _ in repeats(workload):

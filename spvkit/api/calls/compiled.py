@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -65,14 +65,23 @@ class Routing(NamedTuple):
 
 
 class Compiled:
-    def __init__(self, name: str, plan: Plan, codes: Sequence[bytes], target: Target, routing: Routing) -> None:
+    def __init__(
+        self,
+        name: str,
+        plan: Plan,
+        codes: Sequence[bytes],
+        target: Target,
+        routing: Routing,
+        untrusted: Container[int] = (),
+    ) -> None:
         self.name = name
         self.plan = plan
         self.codes = codes
         self.target = target
         self.routing = routing
         self.writes = any(input.written for input in plan.inputs)
-        self.trusted = True
+        self.untrusted = untrusted
+        """The positions of the modules that may leave their buffers."""
         self._replays: dict[Device, Replay] = {}
         used = {position for step in plan.steps for position in step.scalars.values()}
         first_made = routing.formulas.leaves if routing.formulas else math.inf
@@ -104,12 +113,18 @@ class Compiled:
             for step in self.plan.steps
         )
         plan = self.plan._replace(steps=tuple(steps))
-        return Compiled, (self.name, plan, self.codes, self.target, self.routing), {"trusted": self.trusted}
+        return Compiled, (self.name, plan, self.codes, self.target, self.routing, self.untrusted)
+
+    def with_hosts_on(self, device: Device) -> Compiled:
+        """For captured NumPy arrays that never change, which a call would otherwise upload."""
+        inputs = tuple(View.upload(device, x) if isinstance(x, np.ndarray) else x for x in self.routing.inputs)
+        routing = self.routing._replace(inputs=inputs)
+        return Compiled(self.name, self.plan, self.codes, self.target, routing, self.untrusted)
 
     def run(self, leaves: Sequence[Any], device: Device) -> Any:
         """Takes a call's values, of the kinds that this was compiled for, on this device or the host."""
         if (replay := self._replays.get(device)) is None:
-            replay = self._replays[device] = Replay(self.plan, self.codes, device, self.trusted)
+            replay = self._replays[device] = Replay(self.plan, self.codes, device, self.untrusted)
         scalars = self._zeros.copy()
         for position, leaf, fit, what in self._numbers:
             scalars[position] = fit(leaves[leaf], what)

@@ -17,7 +17,6 @@ from spvkit.api.array.staging import overlap
 from spvkit.api.calls.compiled import Argument, Compiled
 from spvkit.api.calls.signature import Call, Given, Signature
 from spvkit.api.jit.capture import Captured, capture
-from spvkit.api.programs.program import Program
 from spvkit.api.state.history import History
 from spvkit.base.cache import BoundedCache
 from spvkit.base.dtypes import DEFAULTS
@@ -30,6 +29,7 @@ from spvkit.runtime.storage import View
 from spvkit.tensor.trace import Trace, active_trace
 
 if TYPE_CHECKING:
+    from spvkit.api.programs.program import Program
     from spvkit.api.state.watch import Watch
 
 _MAX_VARIANTS = 64
@@ -171,6 +171,8 @@ class Jit:
         return self._export(arguments, keywords, target, export_options(self._chosen_options(), keywords, own))
 
     def _export(self, arguments: tuple[Any, ...], keywords: dict[str, Any], target: Any, options: Options) -> Program:
+        from spvkit.api.programs.program import Program
+
         leaves, call = self._signature.split(arguments, keywords)
         given, call = Given(leaves, arguments, keywords), call.with_dense_arrays()
         target = None if target is None else as_target(target)
@@ -178,7 +180,9 @@ class Jit:
         known = target or (common_device(leaves).target if any(isinstance(leaf, View) for leaf in leaves) else None)
         captured = self._capture_for_good(given, call, known)
         target = target or common_device(leaves, captured.device).target
-        return Program(self._compiler(captured, target.portable(), options), self._signature, call)
+        return Program(
+            self._compiler(captured, target.portable(), options), (captured.function, options), self._signature, call
+        )
 
     def lower(self, /, *arguments: Any, **keywords: Any) -> Function:
         """The function's tensor IR, before any pass."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from spvkit.api.array.arguments import common_device
 from spvkit.api.array.formulas import call_within_limit
@@ -15,11 +15,18 @@ from spvkit.api.modules.module import Module
 from spvkit.api.programs.needs import Needs, needs_of, require_device
 from spvkit.api.programs.parameters import parameters_of
 from spvkit.api.programs.plan_text import plan_text
+from spvkit.api.programs.saved.interfaces import Interface, interface_of
 from spvkit.base.errors import BadValueError, CompileError
+from spvkit.compiler.options import Options
+from spvkit.ir.core import Function
 from spvkit.runtime.device import Device, as_device
+from spvkit.runtime.plans import compile_graph
 from spvkit.runtime.storage import View
 from spvkit.spirv.files import AnyPath
 from spvkit.tensor.trace import active_trace
+
+if TYPE_CHECKING:
+    from spvkit.api.programs.saved.graphs import SavedGraph
 
 
 class Program:
@@ -27,11 +34,16 @@ class Program:
 
     _device: Device | None = None
     """Where it was loaded."""
+    _traced: tuple[Function, Options] | None = None
+    """What it was compiled from. One that was loaded or unpickled has only `_saved_graph`."""
+    _recompiles = True
+    _owns_hosts = False
+    """Whether nobody can change the NumPy arrays that it captured, so that they are uploaded only once."""
 
-    def __init__(self, compiled: Compiled, signature: Signature, call: Call) -> None:
+    def __init__(self, compiled: Compiled, traced: tuple[Function, Options], signature: Signature, call: Call) -> None:
         """The call's arrays must be dense, so that any other can be copied to fit."""
-        self._compiled = compiled
-        self._checked: set[Device] = set()
+        self._compiled, self._traced = compiled, traced
+        self._on_device: dict[Device, Compiled] = {}
         self.parameters = parameters_of(signature, call)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
@@ -43,10 +55,10 @@ class Program:
             )
         leaves = self.parameters.bind(arguments, keywords)
         device = common_device([*leaves, *compiled.routing.inputs], self._device)
-        if device not in self._checked:
+        if device not in self._on_device:
             if device.target.portable() != compiled.target:
                 require_device(compiled, self.modules, self._needs, device.target)
-            self._checked.add(device)
+            self._on_device[device] = self._compile_for(device)
         copies = DenseCopies()
         if compiled.writes:
             self._prepare_writes(leaves, copies)
@@ -56,9 +68,21 @@ class Program:
                 staged = formulas(staged, call_within_limit)
             except (ArithmeticError, ValueError, TypeError) as problem:
                 raise BadValueError(f"{compiled.name} cannot compute with these numbers: {problem}") from None
-        results = compiled.run(staged, device)
+        results = self._on_device[device].run(staged, device)
         copies.copy_back()
         return copies.with_views_of_originals(results)
+
+    def _compile_for(self, device: Device) -> Compiled:
+        """The modules are portable, and so slower than jit's. They run only where the user asked for just those."""
+        compiled, target = self._compiled, device.target
+        if self._traced and target.portable() == compiled.target:
+            graph, options = self._traced
+            compiled = Compiled(compiled.name, *compile_graph(graph, {}, target, options), target, compiled.routing)
+        elif not self._traced and self._recompiles and self._saved_graph:
+            compiled = self._saved_graph.compile(compiled, self._interfaces, target)
+        if self._owns_hosts:
+            compiled = compiled.with_hosts_on(device)
+        return compiled
 
     def _prepare_writes(self, leaves: list[Any], copies: DenseCopies) -> None:
         """The kernels order their reads and writes as if no two inputs shared memory."""
@@ -85,7 +109,7 @@ class Program:
         """Writes a folder that `sk.load` runs with no source. Captured arrays are saved as they are now."""
         from spvkit.api.programs.saved.writer import save
 
-        save(folder, self._compiled, self.modules, self.parameters, self._needs)
+        save(folder, self._compiled, self._interfaces, self.parameters, self._needs, self._saved_graph)
 
     @property
     def written_leaves(self) -> list[int]:
@@ -95,6 +119,16 @@ class Program:
     @cached_property
     def _needs(self) -> Needs:
         return needs_of(self._compiled, self.modules)
+
+    @cached_property
+    def _interfaces(self) -> list[Interface]:
+        return list(map(interface_of, self.modules))
+
+    @cached_property
+    def _saved_graph(self) -> SavedGraph | None:
+        from spvkit.api.programs.saved.graphs import saved_graph
+
+        return self._traced and saved_graph(*self._traced, self._compiled, self._interfaces)
 
     @cached_property
     def modules(self) -> list[Module]:
@@ -107,7 +141,8 @@ class Program:
 
     def __getstate__(self) -> dict[str, Any]:
         """Like an array, it arrives on the default device, which its first call checks."""
-        return {"_compiled": self._compiled, "_checked": set(), "parameters": self.parameters, "_needs": self._needs}
+        kept = "_compiled", "parameters", "_needs", "_saved_graph", "_recompiles", "_owns_hosts"
+        return {name: getattr(self, name) for name in kept} | {"_on_device": {}}
 
     def _repr_html_(self) -> str:
         from spvkit.api.modules.display import program_html
@@ -118,16 +153,22 @@ class Program:
         return f"<spvkit.Program {self._compiled.name}, {len(self._compiled.codes)} modules>"
 
 
-def load(folder: AnyPath, *, device: Any = None) -> Program:
-    """The saved program in a folder, checked against its modules and against the device, on which it then runs."""
+def load(folder: AnyPath, *, device: Any = None, recompile: bool = True) -> Program:
+    """The saved program in a folder, checked against its modules and against the device, on which it then runs.
+
+    Its graph is compiled for that device, so that it runs as fast as under `jit`. With `recompile=False` it runs the
+    saved modules, as other hosts do: they start sooner, and may be several times slower.
+    """
     from spvkit.api.programs.saved.reader import read_program
 
     saved = read_program(folder, lambda: as_device(device).target)
     chosen, compiled = as_device(device), saved.compiled
     sources: Sequence[Any] = compiled.routing.inputs
     inputs = tuple(source if isinstance(source, Argument) else source(chosen) for source in sources)
-    compiled.routing, compiled.trusted = compiled.routing._replace(inputs=inputs), False
+    compiled.routing, compiled.untrusted = compiled.routing._replace(inputs=inputs), range(len(compiled.codes))
     program = Program.__new__(Program)
-    program._compiled, program._device, program._checked = compiled, chosen, {chosen}
+    program._compiled, program._device, program._recompiles = compiled, chosen, recompile
     program.modules, program.parameters, program._needs = saved.modules, saved.parameters, saved.needs
+    program._interfaces, program._saved_graph = saved.interfaces, saved.graph
+    program._on_device = {chosen: program._compile_for(chosen)}
     return program

@@ -30,7 +30,7 @@ MAX_MANIFEST_BYTES = 16 << 20
 
 _PLAIN_NAME = re.compile(r"\w[\w.-]{0,199}", re.ASCII)
 _LOCK = ".spvkit-lock"
-_OWN_NAME = re.compile(r"(?:constant\d+|runs\d+|\d+_\w*)\.[0-9a-f]{16}\.(?:spv|bin)|\.spvkit-[0-9a-f]{12}")
+_OWN_NAME = re.compile(r"(?:constant\d+|runs\d+|graph|\d+_\w*)\.[0-9a-f]{16}\.(?:spv|bin|ir)|\.spvkit-[0-9a-f]{12}")
 """Of a program's files, and of their drafts."""
 _PATIENCE = 10
 """Seconds for which another process may be in the way."""

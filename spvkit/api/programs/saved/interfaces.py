@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import struct
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -9,7 +11,8 @@ from spvkit.api.modules.module import Module
 from spvkit.api.modules.slots import Slot, arguments_of, slots_of
 from spvkit.base.dtypes import BY_NAME
 from spvkit.base.errors import BadValueError, InvalidModuleError
-from spvkit.kernels.report_layout import WORDS_BY_KIND
+from spvkit.compiler.tensor.plan import Plan
+from spvkit.kernels.report_layout import LAUNCH, WORDS_BY_KIND
 from spvkit.runtime.sites import read_sites
 from spvkit.spirv.binary import little_endian
 from spvkit.spirv.records import Member
@@ -40,6 +43,20 @@ class Interface(NamedTuple):
             "scalar_bytes": sum(member.size or 0 for member in self.members),
             "scalars_in": "buffer" if self.spilled else "push_constants",
         }
+
+    def scalars(self, plan: Plan, number: int, positions: Sequence[int]) -> list[dict[str, Any]]:
+        """Those of one dispatch. `positions` has the place of each of the plan's scalars among a call's values."""
+        step, scalars = plan.steps[number], []
+        constants = step.constants | {LAUNCH: number + 1}
+        for member in self.members:
+            name = member.name or ""
+            if (at := step.scalars.get(name)) is not None:
+                source = {"argument": positions[at], "dtype": plan.scalars[at].dtype.name}
+            else:
+                bits = struct.pack("<" + BY_NAME[member.type].code, constants.get(name, 0))
+                source = {"word": int.from_bytes(bits, "little")}
+            scalars.append({"name": name, "offset": member.offset, **source})
+        return scalars
 
 
 def interface_of(module: Module) -> Interface:

@@ -98,14 +98,14 @@ class PlanReader:
         self._names += [""] * len(literals)
         computations = []
         for field in self._manifest.get("computed").items():
-            operands = tuple(map(self._number, field.get("operands").items(most=3)))
+            operands = tuple(map(self.number, field.get("operands").items(most=3)))
             if (function := field.get("function").text()) not in FUNCTIONS or not operands:
                 field.refuse("must be a known function of numbers")
             computations.append(Computation(function, operands, field.get("type").name()))
             self._names.append(next(filter(None, map(self._names.__getitem__, operands)), ""))
         return Formulas(len(self._leaves), literals, computations) if literals or computations else None
 
-    def _number(self, field: Field) -> int:
+    def number(self, field: Field) -> int:
         position = field.position(len(self._names), "arguments and numbers")
         if self._names[position] is None:
             field.refuse(f"names {self._leaves[position].name}, which is not a number")
@@ -194,7 +194,7 @@ class PlanReader:
             field.refuse("is read before any dispatch writes it")
 
     def _scalar(self, field: Field, member: Member) -> int:
-        leaf, dtype = self._number(field.get("argument")), field.get("dtype").choice(BY_NAME)
+        leaf, dtype = self.number(field.get("argument")), field.get("dtype").choice(BY_NAME)
         if member.type != dtype.passed_as:
             field.get("dtype").refuse(f"is {dtype}, but the module has {printable(member.type)}")
         return self._scalars.setdefault((leaf, dtype), len(self._scalars))
@@ -211,7 +211,7 @@ class PlanReader:
 
     def _result(self, field: Field) -> Any:
         if (kind := field.get("kind").choice({kind: kind for kind in ("array", "number", "value")})) != "array":
-            return decode_value(field) if kind == "value" else Number(self._number(field.get("argument")))
+            return decode_value(field) if kind == "value" else Number(self.number(field.get("argument")))
         slot, dtype = field.get("buffer").position(len(self._sizes), "buffers"), field.get("dtype").choice(BY_NAME)
         of_input = slot < len(self._inputs)
         if not (self._inputs[slot].dtype is dtype if of_input else slot in self._outputs):

@@ -12,6 +12,7 @@ from spvkit.api.programs.needs import LIMITS, Needs, require_device
 from spvkit.api.programs.parameters import Fixed, Leaf, Parameter, Parameters, count_leaves
 from spvkit.api.programs.saved.fields import Field
 from spvkit.api.programs.saved.folder import MANIFEST, VERSION, between_saves, digest_of, read_manifest, read_named_file
+from spvkit.api.programs.saved.graphs import MAX_GRAPH_BYTES, SavedGraph
 from spvkit.api.programs.saved.interfaces import Interface, interface_of
 from spvkit.api.programs.saved.plans import MAX_BUFFER_BYTES, PlanReader, read_shape
 from spvkit.api.programs.saved.values import decode_structure
@@ -39,8 +40,10 @@ class Saved(NamedTuple):
     compiled: Compiled
     """Each of its constants is a function that uploads it to a device."""
     modules: list[Module]
+    interfaces: list[Interface]
     parameters: Parameters
     needs: Needs
+    graph: SavedGraph | None
 
 
 def read_program(path: AnyPath, get_target: Callable[[], Target]) -> Saved:
@@ -56,8 +59,9 @@ def read_program(path: AnyPath, get_target: Callable[[], Target]) -> Saved:
         manifest, files = between_saves(folder, lambda: _read_files(folder))
         needs, parameters = _needs(manifest.get("requires")), _parameters(manifest)
         read = [_module(files, entry) for entry in manifest.get("modules").items()]
-        modules = [module for module, _ in read]
-        plan, routing = PlanReader(manifest, files, parameters.leaves, [interface for _, interface in read]).read()
+        modules, interfaces = [module for module, _ in read], [interface for _, interface in read]
+        plan, routing = (reader := PlanReader(manifest, files, parameters.leaves, interfaces)).read()
+        graph = _graph(manifest.get("graph"), files, reader) if manifest.has("graph") else None
         compiled_for = Target(manifest.get("target").name(), needs.vulkan)
         compiled = Compiled(parameters.name, plan, list(map(bytes, modules)), compiled_for, routing)
         target = get_target()
@@ -68,7 +72,7 @@ def read_program(path: AnyPath, get_target: Callable[[], Target]) -> Saved:
         # Last, since every other check can say more about what is wrong.
         if manifest.get("digest").text() != _digest(manifest):
             raise InvalidModuleError("it has changed since it was saved: its digest differs")
-    return Saved(compiled, modules, parameters, needs)
+    return Saved(compiled, modules, interfaces, parameters, needs, graph)
 
 
 def _digest(manifest: Field) -> str:
@@ -85,6 +89,7 @@ def _read_files(folder: Path) -> tuple[Field, dict[str, bytes]]:
             f"its format is version {version}, but spvkit {__version__} reads up to {VERSION}; upgrade spvkit"
         )
     entries = [(entry, MAX_BYTES) for entry in manifest.get("modules").items()]
+    entries += [(manifest.get("graph"), MAX_GRAPH_BYTES)] if manifest.has("graph") else []
     for buffer in manifest.get("buffers").items():
         most = buffer.get("bytes").integer(0, MAX_BUFFER_BYTES)
         entries += [(buffer, most)] if buffer.get("role").value == "constant" else []
@@ -124,6 +129,11 @@ def _parameters(manifest: Field) -> Parameters:
     arguments = manifest.get("arguments").items(sum(count_leaves(parameter.structure) for parameter in parameters))
     leaves = [Leaf(item.get("name").name(), item.get("kind").choice(_ARGUMENT_KINDS)(item)) for item in arguments]
     return Parameters(manifest.get("name").name(), parameters, leaves)
+
+
+def _graph(field: Field, files: Mapping[str, bytes], reader: PlanReader) -> SavedGraph:
+    numbers = list(map(reader.number, field.get("numbers").items()))
+    return SavedGraph(files[field.get("file").text()], numbers, field.get("target").value, field.get("options").value)
 
 
 def _module(files: Mapping[str, bytes], entry: Field) -> tuple[Module, Interface]:

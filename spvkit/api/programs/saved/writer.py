@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,25 +12,30 @@ from spvkit.api.array.arguments import python_number
 from spvkit.api.array.captured_storage import CapturedStorage
 from spvkit.api.array.formulas import Formulas
 from spvkit.api.calls.compiled import Argument, Compiled, Number, Result
-from spvkit.api.modules.module import Module
 from spvkit.api.programs.needs import Needs
 from spvkit.api.programs.parameters import Fixed, Leaf, Parameters
 from spvkit.api.programs.saved.fields import MAX_ITEMS
 from spvkit.api.programs.saved.flows import encode_flow
 from spvkit.api.programs.saved.folder import FORMAT, MAX_MANIFEST_BYTES, VERSION, describe_file, digest_of, write_folder
-from spvkit.api.programs.saved.interfaces import Interface, interface_of
+from spvkit.api.programs.saved.graphs import SavedGraph
+from spvkit.api.programs.saved.interfaces import Interface
 from spvkit.api.programs.saved.values import encode_structure, encode_value
-from spvkit.base.dtypes import BY_NAME, DType
+from spvkit.base.dtypes import DType
 from spvkit.base.errors import BadValueError
 from spvkit.base.version import __version__
-from spvkit.kernels.report_layout import LAUNCH
 from spvkit.runtime.storage import Operand
 from spvkit.spirv.files import AnyPath, as_path
 
 
-def save(folder: AnyPath, compiled: Compiled, modules: Sequence[Module], parameters: Parameters, needs: Needs) -> None:
+def save(
+    folder: AnyPath,
+    compiled: Compiled,
+    interfaces: Sequence[Interface],
+    parameters: Parameters,
+    needs: Needs,
+    graph: SavedGraph | None,
+) -> None:
     files: dict[str, bytes] = {}
-    interfaces = list(map(interface_of, modules))
     plan, formulas = compiled.plan, compiled.routing.formulas or Formulas(0, (), ())
     manifest: dict[str, Any] = {
         "format": FORMAT,
@@ -44,7 +48,7 @@ def save(folder: AnyPath, compiled: Compiled, modules: Sequence[Module], paramet
         "literals": [encode_value(x if isinstance(x, np.generic) else python_number(x)) for x in formulas.literals],
         "computed": [step._asdict() for step in formulas.steps],
         "buffers": _buffers(compiled, files),
-        "modules": [_module(at, module, interfaces[at], files) for at, module in enumerate(modules)],
+        "modules": [_module(at, code, interfaces[at], files) for at, code in enumerate(compiled.codes)],
         "dispatches": [_dispatch(at, interfaces[step.kernel], compiled) for at, step in enumerate(plan.steps)],
         "flow": encode_flow(plan.flow or tuple(range(len(plan.steps)))),
         "results": [_result(result, compiled) for result in compiled.routing.results],
@@ -56,6 +60,9 @@ def save(folder: AnyPath, compiled: Compiled, modules: Sequence[Module], paramet
     }
     if max(plan.sizes, default=0) > plan.page_bytes:
         manifest["page_bytes"] = plan.page_bytes
+    if graph:
+        settings = {key: getattr(graph, key) for key in ("numbers", "target", "options")}
+        manifest["graph"] = _add_file(files, "graph", "ir", graph.text) | settings
     text = _laid_out(manifest | {"digest": digest_of(manifest)})
     if len(text) > MAX_MANIFEST_BYTES or any(len(part) > MAX_ITEMS for part in manifest.values() if type(part) is list):
         raise BadValueError(f"{compiled.name} is too large to save: it has {len(plan.steps):,} dispatches")
@@ -112,32 +119,18 @@ def _buffers(compiled: Compiled, files: dict[str, bytes]) -> list[dict[str, Any]
     return buffers
 
 
-def _module(position: int, module: Module, interface: Interface, files: dict[str, bytes]) -> dict[str, Any]:
-    return {**_add_file(files, f"{position}_{interface.entry_point}", "spv", bytes(module)), **interface.summary()}
+def _module(position: int, code: bytes, interface: Interface, files: dict[str, bytes]) -> dict[str, Any]:
+    return {**_add_file(files, f"{position}_{interface.entry_point}", "spv", code), **interface.summary()}
 
 
 def _dispatch(number: int, interface: Interface, compiled: Compiled) -> dict[str, Any]:
     step = compiled.plan.steps[number]
-    constants = step.constants | {LAUNCH: number + 1}
-    scalars: list[dict[str, Any]] = []
-    for member in interface.members:
-        name = member.name or ""
-        if name in step.scalars:
-            position = step.scalars[name]
-            source = {
-                "argument": compiled.routing.scalars[position],
-                "dtype": compiled.plan.scalars[position].dtype.name,
-            }
-        else:
-            bits = struct.pack("<" + BY_NAME[member.type].code, constants.get(name, 0))
-            source = {"word": int.from_bytes(bits, "little")}
-        scalars.append({"name": name, "offset": member.offset, **source})
     return {
         "module": step.kernel,
         "buffers": step.slots,
         **({"pages": step.pages} if step.pages else {}),
         "groups": step.groups,
-        "scalars": scalars,
+        "scalars": interface.scalars(compiled.plan, number, compiled.routing.scalars),
         "operations": step.operations,
         "traffic": step.traffic,
         **({"sites": [site.fields() for site in step.sites]} if step.sites else {}),
