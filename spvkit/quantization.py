@@ -71,9 +71,9 @@ def dequantize(values: Any, scales: Any, /, *, axis: int = -1, block_size: int |
     if scales.dtype is dtypes.float8_e8m0fnu:
         # The least scale is a float32 subnormal, which a driver may take for 0. So it is applied in two steps.
         codes = sk.astype(sk.bitcast(scales, sk.uint8), sk.int32)
-        lines = lines * _spread(sk.where(codes == 0, 0.5, sk.ones((), sk.float32)), size, length)
+        lines = lines * _per_element(sk.where(codes == 0, 0.5, sk.ones((), sk.float32)), size, length)
         scales = sk.where(codes == _NAN_SCALE, math.nan, _power_of_two(sk.maximum(codes, 1)))
-    return _restored(lines * _spread(sk.astype(scales, sk.float32), size, length), axis)
+    return _restored(lines * _per_element(sk.astype(scales, sk.float32), size, length), axis)
 
 
 @fused("x", "values", "scales")
@@ -111,17 +111,17 @@ def _quantize_floats(lines: Array, dtype: DType, size: int) -> tuple[Array, Arra
     codes = sk.maximum(exponents - math.floor(math.log2(format_of(dtype).greatest_finite)), 0)
     # A driver may take a subnormal number for 0, so that is rebuilt from its bits, at 2**126 times its size.
     fractions = sk.copysign(sk.astype(magnitudes, sk.float32), lines) * 2.0**-23
-    is_subnormal, spread = magnitudes < 1 << 23, _spread(codes, size, lines.shape[-1])
-    powers = sk.where(is_subnormal, sk.maximum(128 - spread, 1), 254 - spread)
+    is_subnormal, own_codes = magnitudes < 1 << 23, _per_element(codes, size, lines.shape[-1])
+    powers = sk.where(is_subnormal, sk.maximum(128 - own_codes, 1), 254 - own_codes)
     scaled = sk.where(is_subnormal, fractions, lines) * _power_of_two(powers)
-    values = sk.astype(sk.where(_spread(is_finite, size, lines.shape[-1]), scaled, 0.0), dtype, saturate=True)
+    values = sk.astype(sk.where(_per_element(is_finite, size, lines.shape[-1]), scaled, 0.0), dtype, saturate=True)
     return values, sk.bitcast(sk.astype(sk.where(is_finite, codes, _NAN_SCALE), sk.uint8), sk.float8_e8m0fnu)
 
 
 def _quantize_integers(lines: Array, dtype: DType, size: int) -> tuple[Array, Array]:
     scales = _block_maxima(sk.abs(lines), size) / dtype.greatest
     # A block of zeros divides to NaN, which the saturating cast makes 0.
-    return sk.astype(sk.round(lines / _spread(scales, size, lines.shape[-1])), dtype, saturate=True), scales
+    return sk.astype(sk.round(lines / _per_element(scales, size, lines.shape[-1])), dtype, saturate=True), scales
 
 
 def _power_of_two(codes: Array) -> Array:
@@ -141,7 +141,7 @@ def _block_maxima(lines: Array, size: int) -> Array:
     return maxima
 
 
-def _spread(blocks: Array, size: int, length: int) -> Array:
+def _per_element(blocks: Array, size: int, length: int) -> Array:
     """One element for each block, repeated for the block's members."""
     *rows, count = blocks.shape
     return sk.broadcast_to(blocks[..., None], (*rows, count, size)).reshape(*rows, count * size)[..., :length]

@@ -47,7 +47,7 @@ class Machine:
     def __init__(
         self, kernel: Function, groups: tuple[int, ...], subgroup_size: int = 32, max_iterations: int = MAX_ITERATIONS
     ) -> None:
-        self.invocations = Invocations(kernel.attributes.get("workgroup_size", (1, 1, 1)), groups, subgroup_size)
+        self.invocations = Invocations(kernel.attributes["workgroup_size"], groups, subgroup_size)
         self.max_iterations = max_iterations
         self.batch = range(0)
         """The numbers of the running invocations."""
@@ -454,11 +454,3 @@ class _Subgroups:
 
 def _combiner(op: Op) -> Any:
     return SUBGROUP_COMBINERS[op.attributes["combine"]].numpy
-
-
-def evaluate(function: Function, *arguments: Any) -> list[Any]:
-    """What a function yields, if it is a tensor function or does only arithmetic on scalars."""
-    parameters = function.body.arguments
-    held = [np.asarray(given, value.dtype.dtype) for value, given in zip(parameters, arguments, strict=True)]
-    with np.errstate(all="ignore"):
-        return list(map(np.asarray, Machine(function, (1, 1, 1)).region(function.body, Frame(np.arange(1)), held)))

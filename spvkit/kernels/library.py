@@ -7,17 +7,17 @@ from spvkit.base.dtypes import DType
 from spvkit.ir.opdef import REGISTRY
 from spvkit.kernels import complex_parts, floats, integer_bits, integer_pairs, integers, neighbours
 from spvkit.kernels.by_name import op_functions
-from spvkit.kernels.math import division, exponentials, fast, log_sums, rounded, trigonometry
+from spvkit.kernels.math import division, exponentials, fast, rounded, trigonometry
 from spvkit.lang import native
 from spvkit.lang.objects import KernelObject
 
-_FUNCTIONS = op_functions(floats, division, exponentials, log_sums, trigonometry)
+_FUNCTIONS = op_functions(floats, division, exponentials, trigonometry)
 # SwiftShader would turn a plain division by a constant into a product with its rounded reciprocal.
 _ACCURATE = _FUNCTIONS | {"divide": native.exact_divide}
 _WITH_ZERO = _ACCURATE | {
     "multiply": floats.multiply_with_zero,
     "divide": floats.divide_with_zero,
-    "logaddexp": log_sums.with_zero,
+    "logaddexp": exponentials.logaddexp_with_zero,
 }
 _ROUNDED = op_functions(rounded)
 _FAST = (

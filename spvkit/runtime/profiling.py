@@ -61,7 +61,7 @@ class Profile:
         write_file(path, json.dumps({"traceEvents": events}).encode())
 
     def __repr__(self) -> str:
-        """A row for each kernel and grid, the dearest first."""
+        """A row for each kernel and grid, the most expensive first."""
         times: dict[tuple[str, tuple[int, int, int], int], list[float]] = {}
         for name, groups, device, _, duration_ns in self._timings:
             times.setdefault((name, groups, device), []).append(duration_ns / 1e6)

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 
 from spvkit.spirv.binary import Binary, Op
 from spvkit.spirv.declarations import Function
-from spvkit.spirv.listing import Listing
+from spvkit.spirv.listing import Listing, Sources
 from spvkit.spirv.operands import NUMBER
-from spvkit.spirv.sources import Sources
 from spvkit.spirv.text import clipped, printable
 
 _WIDEST_LINE = 100

@@ -7,28 +7,34 @@ from __future__ import annotations
 
 import re
 import struct
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
+from contextlib import suppress
+from functools import cached_property
 
 from spvkit.spirv.binary import Binary, Op, read_whole
 from spvkit.spirv.declarations import Declarations, builtin, enum_name
-from spvkit.spirv.fields import FieldReader
-from spvkit.spirv.grammar import find_extended, generator_name
+from spvkit.spirv.grammar import Grammar, core, find_extended, generator_name
 from spvkit.spirv.operands import (
     EXTENDED,
     ID_KINDS,
     NUMBER,
+    RAW,
     SURPLUS,
     UNEXPLAINED,
+    Field,
+    Fields,
+    MissingOperandError,
     Words,
+    decode,
+    decode_tail,
     enumerants,
     shape,
     string,
     string_bytes,
 )
 from spvkit.spirv.scalars import Scalar, scalar_type
-from spvkit.spirv.sources import Sources
-from spvkit.spirv.text import PLAIN, Palette, printable
+from spvkit.spirv.text import PLAIN, Palette, clipped, printable
 
 _RESULT_WIDTH = 12
 _INDENT = " " * (_RESULT_WIDTH + len(" = "))
@@ -48,6 +54,8 @@ _LONGEST_NAME = 80
 _C_NAMES = {"int8": "char", "int16": "short", "int32": "int", "int64": "long"}
 _C_NAMES |= {f"u{name}": f"u{c_name}" for name, c_name in _C_NAMES.items()}
 _C_NAMES |= {"float16": "half", "float32": "float", "float64": "double"}
+
+_LINE_DIRECTIVE = re.compile(r'\s*#\s*line\s+(\d{1,9})\b(?:\s+"([^"]*)")?')
 
 
 def disassemble(data: bytes, raw_id: bool = False) -> str:
@@ -226,3 +234,121 @@ def _from_definition(op: Op, declarations: Declarations, names: dict[int, str]) 
             literal = scalar.text(op.words[2:])
             return literal and f"{operand(0)}_{literal.replace('-', 'n')}"
     return None
+
+
+class FieldReader:
+    """Operands whose meaning depends on the rest of the module: extended instructions and typed literals.
+
+    It never fails: words that don't fit what the module says of them come back unexplained.
+    """
+
+    def __init__(self, declarations: Declarations) -> None:
+        self._declarations = declarations
+        self._sets = {id: find_extended(name) for id, name in declarations.imports.items()}
+
+    def tail(self, op: Op) -> Fields:
+        """The operands after the leading ids."""
+        words = op.words[shape(op.opcode).ids :]
+        if op.name in EXTENDED:
+            return self._extended(op)
+        if op.name != "OpSwitch" or not words:
+            return decode_tail(op.opcode, words)
+        scalar = self.literal_type(op)
+        if scalar and len(words) % (scalar.words + 1) == 0:
+            return decode_tail(op.opcode, words, scalar.words)
+        return (Field(RAW, words),)
+
+    def grammar(self, op: Op) -> Grammar:
+        """The one that has the kinds of this instruction's fields."""
+        return (self._sets.get(op.words[2]) if op.name in EXTENDED else None) or core()
+
+    def extended_name(self, op: Op) -> str | None:
+        grammar = self._sets.get(op.words[2]) if op.name in EXTENDED else None
+        return grammar.by_opcode[op.words[3]].name if grammar and op.words[3] in grammar.by_opcode else None
+
+    def literal_type(self, op: Op) -> Scalar | None:
+        """The type of a constant's value, or of a switch's cases."""
+        type_id = self._value_types.get(op.words[0], 0) if op.name == "OpSwitch" else op.words[0]
+        return scalar_type(self._declarations.definitions.get(type_id))
+
+    @cached_property
+    def _value_types(self) -> dict[int, int]:
+        bodies = (function.ops for function in self._declarations.functions.values())
+        scopes = (self._declarations.definitions.values(), *bodies)
+        return {op.words[1]: op.words[0] for ops in scopes for op in ops if shape(op.opcode).result == 1}
+
+    def _extended(self, op: Op) -> Fields:
+        number, operands = Field("LiteralExtInstInteger", op.words[3:4]), op.words[4:]
+        if self.extended_name(op):
+            grammar = self.grammar(op)
+            with suppress(MissingOperandError):
+                return number, *decode(grammar.by_opcode[op.words[3]].operands, operands, grammar)
+        elif self._declarations.imports.get(op.words[2], "").startswith("NonSemantic."):
+            # Whatever such an instruction means, all its operands are ids.
+            return number, *(Field("IdRef", (word,)) for word in operands)
+        return (Field(RAW, op.words[3:]),)
+
+
+class Sources:
+    """The source text that a module carries, line by line. Files that it only names are never opened.
+
+    It reads OpSource with OpLine, and NonSemantic.Shader.DebugInfo's DebugSource with DebugLine.
+    """
+
+    def __init__(self, binary: Binary, declarations: Declarations, reader: FieldReader) -> None:
+        self._declarations = declarations
+        self._reader = reader
+        self._lines: defaultdict[str, dict[int, str]] = defaultdict(dict)
+        self._last: tuple[str, int] | None = None
+        for file, pieces, has_preprocessor in self._texts(binary):
+            # A long text is cut into pieces at any byte, so they are joined before they are decoded.
+            self._index(file, b"".join(pieces).decode("utf-8-sig", "replace"), has_preprocessor)
+
+    def quote(self, op: Op) -> str | None:
+        """`file:line: text` for an instruction that moves on to another line."""
+        if op.name == "OpFunctionEnd":
+            self._last = None
+        place = self._place(op)
+        if place is None or place == self._last:
+            return None
+        file, line = self._last = place
+        text = self._lines[file].get(line, "")
+        return printable(f"{clipped(file, 200)}:{line}" + (f": {text}" if text else ""))
+
+    def _place(self, op: Op) -> tuple[str, int] | None:
+        if op.name == "OpLine":
+            return self._file(op.words[0]), op.words[1]
+        if self._reader.extended_name(op) == "DebugLine" and len(op.words) > 5:
+            source, line = (self._declarations.definitions.get(id) for id in op.words[4:6])
+            if source and len(source.words) > 4 and line and line.name == "OpConstant":
+                return self._file(source.words[4]), line.words[2]
+        return None
+
+    def _file(self, id: int) -> str:
+        return self._declarations.strings.get(id, f"%{id}")
+
+    def _texts(self, binary: Binary) -> list[tuple[str, list[bytes], bool]]:
+        # Each string is taken once, so that the texts together are no larger than the module.
+        unused = {op.words[0]: op.words[1:] for op in self._declarations.all("OpString")}
+        texts: list[tuple[str, list[bytes], bool]] = []
+        for op in binary.ops:
+            name = self._reader.extended_name(op) or op.name
+            if name == "OpSource" and len(op.words) > 3:
+                is_c_like = enum_name("SourceLanguage", op.words[0]) != "Unknown"
+                texts.append((self._file(op.words[2]), [string_bytes(op.words[3:])], is_c_like))
+            elif name == "OpSourceContinued" and texts:
+                texts[-1][1].append(string_bytes(op.words))
+            elif name == "DebugSource" and len(op.words) > 5:
+                texts.append((self._file(op.words[4]), [string_bytes(unused.pop(op.words[5], ()))], True))
+            elif name == "DebugSourceContinued" and len(op.words) > 4 and texts:
+                texts[-1][1].append(string_bytes(unused.pop(op.words[4], ())))
+        return texts
+
+    def _index(self, file: str, text: str, has_preprocessor: bool) -> None:
+        number = 1
+        for line in text.split("\n") if text else ():
+            if has_preprocessor and (directive := _LINE_DIRECTIVE.match(line)):
+                number, file = int(directive[1]), directive[2] or file
+            else:
+                self._lines[file][number] = clipped(line.strip().replace("\t", " "), 200)
+                number += 1

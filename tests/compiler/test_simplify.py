@@ -6,13 +6,14 @@ from collections import Counter
 import numpy as np
 import pytest
 from compiler.kernel_generator import EDGES, INT
+from evaluation import evaluate
 
 import spvkit as sk
 from spvkit import lang as sl
 from spvkit.base.dtypes import int32
 from spvkit.compiler.bounds import guard_accesses
 from spvkit.compiler.simplify import simplify
-from spvkit.interpreter.machine import Machine, evaluate
+from spvkit.interpreter.machine import Machine
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Function, Region, Value, constant

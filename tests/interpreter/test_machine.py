@@ -8,6 +8,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from evaluation import evaluate
 
 import spvkit as sk
 import spvkit.ir
@@ -15,7 +16,7 @@ import spvkit.tensor
 from spvkit import lang as sl
 from spvkit.interpreter import atomics
 from spvkit.interpreter.invocations import SUBGROUP_SIZES
-from spvkit.interpreter.machine import Machine, evaluate
+from spvkit.interpreter.machine import Machine
 from spvkit.ir.opdef import REGISTRY
 from spvkit.ir.parallel_ops import GRID_IDS, SUBGROUP_IDS
 from spvkit.ir.parser import parse_function

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from evaluation import evaluate
 
 import spvkit as sk
 from spvkit.base.target import Target
@@ -10,7 +11,7 @@ from spvkit.compiler.options import Options
 from spvkit.compiler.pipeline import stages
 from spvkit.compiler.tensor.program import plan_program
 from spvkit.interpreter.checker import Checker
-from spvkit.interpreter.machine import Machine, evaluate
+from spvkit.interpreter.machine import Machine
 from spvkit.ir.types import MemoryType
 
 _OPERATIONS = ("basic", "vote", "arithmetic", "ballot", "shuffle", "quad")

@@ -5,10 +5,10 @@ import itertools
 import numpy as np
 import pytest
 from compiler.kernel_generator import BOOL, EDGES, GRID, INT, UINT
+from evaluation import evaluate
 
 from spvkit.base import dtypes
 from spvkit.compiler.simplify import simplify
-from spvkit.interpreter.machine import evaluate
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.builder import Builder
 from spvkit.ir.conversion_ops import BITCAST, CAST

@@ -12,7 +12,6 @@ from spvkit.base.target import Target
 from spvkit.compiler.emit.instructions import CONVERSIONS, instruction_for
 from spvkit.compiler.emit.interface import Interface, accessed_pointer, accessed_type, storage_class
 from spvkit.compiler.emit.lines import LineMarker
-from spvkit.compiler.emit.modes import declare_float_modes, declare_reconvergence, has_fast_math_modes
 from spvkit.compiler.emit.types import TypedWriter
 from spvkit.compiler.options import Options
 from spvkit.compiler.widen import is_aligned
@@ -32,6 +31,13 @@ _MOST_NAMESAKES = 100
 _SIGNED_MATRICES = [f"Matrix{operand}SignedComponentsKHR" for operand in ("A", "B", "C", "Result")]
 
 _BY_ADDRESS = "PhysicalStorageBuffer"
+
+_FLOATS = {16: dtypes.float16, 32: dtypes.float32, 64: dtypes.float64}
+_REARRANGING = "AllowRecip", "AllowContract", "AllowReassoc", "AllowTransform"
+_RECONVERGENCE = {
+    "shaderMaximalReconvergence": ("SPV_KHR_maximal_reconvergence", "MaximallyReconvergesKHR"),
+    "shaderSubgroupUniformControlFlow": ("SPV_KHR_subgroup_uniform_control_flow", "SubgroupUniformControlFlowKHR"),
+}
 
 
 def emit(kernel: Function, target: Target, options: Options) -> bytes:
@@ -54,9 +60,9 @@ def emit(kernel: Function, target: Target, options: Options) -> bytes:
     writer.write("modes", "OpEntryPoint", "GLCompute", function, kernel.name, *interface.variables)
     writer.write("modes", "OpExecutionMode", function, "LocalSize", *kernel.attributes["workgroup_size"])
     if not options.fast_math:
-        declare_float_modes(writer, target, function)
+        _declare_float_modes(writer, target, function)
     if not kernel.attributes.get("is_scheduled"):
-        declare_reconvergence(writer, target, function)
+        _declare_reconvergence(writer, target, function)
     for table in ("arrays", "sites"):
         for line in kernel.attributes.get(table, "").splitlines():
             writer.declare("OpString", line, section="sources")
@@ -248,7 +254,7 @@ class _Emitter:
             self.define(op.results[0], id)
 
     def _keep_exact(self, id: int) -> None:
-        is_by_mode = not self.fast_math and has_fast_math_modes(self.interface.target)
+        is_by_mode = not self.fast_math and _has_fast_math_modes(self.interface.target)
         self.writer.decorate(id, *(("FPFastMathMode", "None") if is_by_mode else ("NoContraction",)))
 
     def _converted(self, op: Op, instruction: str, value: Value) -> int:
@@ -507,3 +513,40 @@ class _Emitter:
             "OpAccessChain", writer.pointer(_BY_ADDRESS, type), self.in_block[pointer, dtype], *path
         )
         return writer.result("OpLoad", type, element, writer.enumerant("MemoryAccess", "Aligned"), dtype.itemsize)
+
+
+# The execution modes that hold a driver to IEEE 754, and a subgroup's lanes together. Neither is promised unasked.
+
+
+def _has_fast_math_modes(target: Target) -> bool:
+    """They keep NaN and infinity in every instruction, where SignedZeroInfNanPreserve leaves out Fma, Floor and others.
+
+    MoltenVK has one setting for a whole module, so there the older mode already covers them.
+    """
+    return "shaderFloatControls2" in target.features and target.driver != "moltenvk"
+
+
+def _declare_float_modes(writer: TypedWriter, target: Target, function: int) -> None:
+    """Call it once the code is written, when the types in use are known."""
+    used = [bits for bits in _FLOATS if bits == 32 or f"Float{bits}" in writer.capabilities]
+    # Some devices need one setting for both of the other widths.
+    widths = tuple(_FLOATS) if len(used) > 1 else used
+    wanted = [(mode, bits) for mode in ("RoundingModeRTE", "DenormPreserve") for bits in widths]
+    if _has_fast_math_modes(target):
+        flags = writer.flags("FPFastMathMode", *_REARRANGING)
+        for bits in used:
+            writer.write("modes", "OpExecutionModeId", function, "FPFastMathDefault", writer.type(_FLOATS[bits]), flags)
+    else:
+        wanted += [("SignedZeroInfNanPreserve", bits) for bits in used]
+    for mode in wanted:
+        if target.has_float_control(*mode):
+            writer.write("modes", "OpExecutionMode", function, *mode)
+
+
+def _declare_reconvergence(writer: TypedWriter, target: Target, function: int) -> None:
+    """For a kernel that is not a schedule. A software driver runs a subgroup as one thread, and needs no mode."""
+    offered = [names for feature, names in _RECONVERGENCE.items() if feature in target.features]
+    if offered and target.kind != "software" and any("GroupNonUniform" in name for name in writer.capabilities):
+        extension, mode = offered[0]
+        writer.extensions.append(extension)
+        writer.write("modes", "OpExecutionMode", function, mode)

@@ -11,7 +11,7 @@ import math
 from spvkit import lang as sl
 from spvkit.base.dtypes import float64, int32
 from spvkit.kernels.complex_math.scaling import digits, for_sums, is_huge, reaches, square_limits
-from spvkit.kernels.float64 import cancelling
+from spvkit.kernels.float64.functions import plus_squares
 from spvkit.kernels.math.parts import add, multiply, subtract, sum_error
 from spvkit.kernels.notation import Function, Scalar
 
@@ -138,7 +138,7 @@ def _square(x: Scalar) -> tuple[Scalar, Scalar]:
 def _plus_squares(start: Scalar, x: Scalar, y: Scalar) -> Scalar:
     """start + x² + y², however much of it cancels."""
     if x.dtype is float64:
-        return cancelling.plus_squares(float64(start), x, y)
+        return plus_squares(float64(start), x, y)
     (x_head, x_tail), (y_head, y_tail) = _square(x), _square(y)
     heads = add(x_head, y_head)
     # Where this sum cancels, it is exact.

@@ -6,17 +6,17 @@
 from __future__ import annotations
 
 from spvkit.kernels.by_name import op_functions
-from spvkit.kernels.float64 import arithmetic, cancelling, division, encoding, functions, hardware
+from spvkit.kernels.float64 import arithmetic, division, encoding, functions, hardware
 from spvkit.lang import native
 from spvkit.lang.objects import KernelObject
 
-_ANYWHERE = op_functions(encoding, arithmetic, cancelling, division, functions)
+_ANYWHERE = op_functions(encoding, arithmetic, division, functions)
 _WITH_ZERO = {
     "add": hardware.add_with_zero,
     "subtract": hardware.subtract_with_zero,
     "multiply": hardware.multiply_with_zero,
     "fma": arithmetic.fma,
-    "logaddexp": cancelling.logaddexp_with_zero,
+    "logaddexp": functions.logaddexp_with_zero,
 }
 _NATIVE = _ANYWHERE | op_functions(hardware)
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")

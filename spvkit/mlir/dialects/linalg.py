@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from spvkit.base.errors import ShapeError
 from spvkit.ir.core import constant
 from spvkit.mlir.attributes import AffineMap, IteratorType
+from spvkit.mlir.dialects.reductions import COMMUTATIVE, PRODUCTS, SUMS, contracted, is_zeros, reduced
 from spvkit.mlir.dialects.registry import translates
-from spvkit.mlir.dialects.structured import Structured
-from spvkit.mlir.ir import Op, Refusal, scalar_type
-from spvkit.mlir.levels.indices import Index
+from spvkit.mlir.dialects.scalars import MEANINGS
+from spvkit.mlir.ir import Block, Op, Refusal, scalar_type
+from spvkit.mlir.levels.arrays import ArrayLevel, NeedsKernel, as_array
+from spvkit.mlir.levels.indices import Index, Symbol, applied, span
 from spvkit.mlir.levels.level import Level, Values
-from spvkit.mlir.levels.views import Shaped, is_memref
+from spvkit.mlir.levels.views import Shaped, Sizes, is_memref, is_scalar, is_static, static
 from spvkit.mlir.named_ops import NAMED, Body
 
 _WINDOWED = [name for name in NAMED if "conv" in name or "pooling" in name]
@@ -62,3 +68,147 @@ def _softmax(level: Level, op: Op, x: Shaped, output: Shaped) -> list[Any]:
     total = step(lambda b, x, old: b.function("add", x, old), (powers, every), rows(0))
     result = step(lambda b, x, total, _: b.function("div", x, total), (powers, every), (total, row), (output, every))
     return [result] * len(op.results)
+
+
+@dataclass
+class Structured:
+    """A body that runs for each point of some loops, on the elements to which maps take that point."""
+
+    body: Block
+    """Takes an element of each input and output, and yields one of each output."""
+    maps: Sequence[AffineMap]
+    inputs: Values
+    outputs: Values
+    ordered: Sequence[int] = ()
+    """Loops declared not to be parallel. Through memrefs that overlap, an iteration may read an earlier one's."""
+
+    def run(self, level: Level) -> list[Any]:
+        """Gives the outputs, each as a view."""
+        operands, arguments = [*self.inputs, *self.outputs], self.body.arguments
+        if not len(self.maps) == len(operands) == len(arguments) or len(self.body.yields) != len(self.outputs):
+            raise Refusal("needs a map and a block argument for each operand, and a yielded value for each output")
+        self.uses = Counter(value for op in self.body.walk() for value in op.operands)
+        self.shape = shape = _loop_sizes(self.maps, operands)
+        self.output_maps = self.maps[len(self.inputs) :]
+        positions = [own.positions for own in self.output_maps]
+        # Then an element of an output belongs to one point of the kept loops, and to all points of the others.
+        is_plain = all(
+            None not in own and len(set(own)) == len(own) and set(own) == set(positions[0]) for own in positions
+        )
+        self.kept = [axis for axis in range(len(shape)) if all(axis in own for own in positions)]
+        self.reduced = [axis for axis in range(len(shape)) if axis not in self.kept]
+        is_replaced = is_plain and is_static(sizes := [shape[axis] for axis in self.reduced]) and 0 not in sizes
+        self.targets = [
+            output if is_memref(output) else level.destination(output, keeps=bool(self.uses[old]) or not is_replaced)
+            for output, old in zip(self.outputs, arguments[len(self.inputs) :], strict=True)
+        ]
+        if 0 in shape:
+            return self.targets
+        is_recurrence = any(map(is_memref, self.outputs)) and not set(self.ordered).isdisjoint(self.kept)
+        if not is_plain or not positions or is_recurrence:
+            level.nest(shape, [], lambda at, point, nothing: self._point(at, point) or nothing)
+        elif not self.reduced:
+            level.each(shape, self._point)
+        elif not self._as_arrays(level):
+            level.nest(tuple(shape[axis] for axis in self.kept), [], self._accumulate)
+        return self.targets
+
+    def _elements(self, level: Level, point: Sequence[Index], operands: Values, first: int = 0) -> list[Any]:
+        """An element that the body does not use is not read."""
+        triples = zip(operands, self.maps[first:], self.body.arguments[first:], strict=False)
+        return [
+            value
+            if is_scalar(value)
+            else level.load(value if self.uses[name] else level.undefined((), value.dtype), applied(own, point))
+            for value, own, name in triples
+        ]
+
+    def _evaluate(self, level: Level, point: Sequence[Index], old: Values, body: Block | None = None) -> Values:
+        arguments, outer = [*self._elements(level, point, self.inputs), *old], level.session.iteration
+        level.session.iteration = point
+        try:
+            return level.run(body or self.body, arguments)
+        finally:
+            level.session.iteration = outer
+
+    def _old(self, level: Level, point: Sequence[Index]) -> list[Any]:
+        return self._elements(level, point, self.targets, len(self.inputs))
+
+    def _write(self, level: Level, point: Sequence[Index], values: Values) -> None:
+        for target, own, value in zip(self.targets, self.output_maps, values, strict=True):
+            level.write(target, applied(own, point), value)
+
+    def _point(self, level: Level, point: Sequence[Index]) -> Any:
+        self._write(level, point, self._evaluate(level, point, self._old(level, point)))
+
+    def _accumulate(self, level: Level, outer: Sequence[Index], nothing: Values) -> Values:
+        def point(inner: Sequence[Index]) -> list[Index]:
+            given = dict(zip(self.kept + self.reduced, (*outer, *inner), strict=True))
+            return [given[axis] for axis in range(len(given))]
+
+        first, sizes = point([0] * len(self.reduced)), tuple(self.shape[axis] for axis in self.reduced)
+        old = [
+            level.load(target, applied(own, first)) for target, own in zip(self.targets, self.output_maps, strict=True)
+        ]
+        self._write(level, first, level.nest(sizes, old, lambda at, inner, old: self._evaluate(at, point(inner), old)))
+        return nothing
+
+    def _combiners(self) -> list[Op] | None:
+        """The op that updates each output, if that is all which its old value is used for."""
+        combiners = []
+        for new, old in zip(self.body.yields, self.body.arguments[len(self.inputs) :], strict=True):
+            op = new.op
+            if not op or op not in self.body.ops or op.name not in COMMUTATIVE or old not in op.operands:
+                return None
+            combiners += [op] * (self.uses[new] == self.uses[old] == 1)
+        return combiners if len(combiners) == len(self.outputs) else None
+
+    def _as_arrays(self, level: Level) -> bool:
+        if not isinstance(level, ArrayLevel) or not (combiners := self._combiners()):
+            return False
+        terms = Block(self.body.arguments, [op for op in self.body.body if op not in combiners])
+        try:
+            with level.vectorized(self.shape) as point:
+                self._evaluate(level, point, old := self._old(level, point), terms)
+                pairs = zip(combiners, self.body.arguments[len(self.inputs) :], old, strict=True)
+                self._write(level, point, [self._combined(level, *pair) for pair in pairs])
+        except NeedsKernel:
+            return False
+        return True
+
+    def _combined(self, level: Level, op: Op, name: Any, old: Any) -> Any:
+        def combine(a: Any, b: Any) -> Any:
+            return MEANINGS[op.name](level, op, a, b)
+
+        shape, term = static(self.shape), op.operands[op.operands[0] is name]
+        total = None
+        if op.name in SUMS and term.op in self.body.ops and term.op.name in PRODUCTS and not old.dtype.is_bool:
+            a, b = (as_array(level.scalar(factor)) for factor in level.values(term.op.operands))
+            total = contracted(a, b, shape, self.reduced)
+            if total is not None and is_zeros(old):
+                # A matmul starts from zero by itself.
+                return total
+        if total is None:
+            total = reduced(level, op.name, combine, as_array(level.scalar(*level.values([term])), shape), self.reduced)
+        return combine(old, total)
+
+
+def _loop_sizes(maps: Sequence[AffineMap], operands: Values) -> Sizes:
+    shaped = [(own, value.shape) for own, value in zip(maps, operands, strict=True) if not is_scalar(value)]
+    sizes: dict[int, Index] = {}
+    for own, shape in shaped:
+        for axis, size in zip(own.positions, shape, strict=True):
+            if axis is not None and not isinstance(sizes.get(axis), int):
+                sizes[axis] = size
+    if len(sizes) != maps[0].inputs:
+        raise Refusal("has a loop whose size no operand gives")
+    loops = tuple(sizes[axis] for axis in range(len(sizes)))
+    point = [Symbol(None, 0, size - 1).index if isinstance(size, int) else Symbol(None).index for size in loops]
+    for own, shape in shaped:
+        for axis, index, size in zip(own.positions, applied(own, point), shape, strict=True):
+            low, high = span(index)
+            is_known = isinstance(size, int) and high - low < 2**31 and (axis is not None or 0 not in loops)
+            if is_known and (high + 1 != size if axis is not None else low < 0 or high >= static([size])[0]):
+                shapes = " and ".join(str(shape) for _, shape in shaped)
+                raise Refusal(f"has operands whose shapes {shapes} do not fit together", ShapeError)
+    return loops

@@ -7,11 +7,11 @@ from typing import Any
 
 from spvkit.base import dtypes
 from spvkit.mlir.attributes import AffineMap, CombiningKind, IteratorType
+from spvkit.mlir.dialects.linalg import Structured
 from spvkit.mlir.dialects.memrefs import HINTS
 from spvkit.mlir.dialects.registry import TRANSLATIONS, translates
 from spvkit.mlir.dialects.scalars import combined, cut_to, identity, unsigned
 from spvkit.mlir.dialects.shapes import mixed, reshaped
-from spvkit.mlir.dialects.structured import Structured
 from spvkit.mlir.dialects.tensors import as_index
 from spvkit.mlir.ir import Op, Refusal, Type, scalar_type, split
 from spvkit.mlir.levels.indices import Index, flattened, highest, unflattened

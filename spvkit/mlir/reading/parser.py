@@ -20,8 +20,10 @@ from xdsl.utils.mlir_lexer import StringLiteral
 
 from spvkit.base.errors import CompileError, Error
 from spvkit.base.location import Location
-from spvkit.mlir.dialects.every import TRANSLATIONS
-from spvkit.mlir.dialects.registry import unsupported
+
+# Importing a dialect registers its translations.
+from spvkit.mlir.dialects import affine, arith, constants, control, linalg, memrefs, tensors, vectors  # noqa: F401
+from spvkit.mlir.dialects.registry import TRANSLATIONS, unsupported
 from spvkit.mlir.ir import Refusal
 from spvkit.mlir.reading.draft import SYNTAX, Draft
 from spvkit.mlir.reading.literals import Plain, element_of, from_bytes, from_numbers

@@ -11,14 +11,12 @@ from spvkit.base.errors import CompileError, Error
 from spvkit.base.location import Location
 from spvkit.mlir.attributes import is_named, typed
 from spvkit.mlir.branches import structured
-from spvkit.mlir.dialects.every import TRANSLATIONS
-from spvkit.mlir.dialects.registry import unsupported
+from spvkit.mlir.dialects.registry import TRANSLATIONS, unsupported
 from spvkit.mlir.ir import Block, Op, Refusal, Value, blaming
 from spvkit.mlir.named_ops import generalize
 from spvkit.mlir.reading import formats  # noqa: F401 (it declares syntax)
-from spvkit.mlir.reading.draft import SYNTAX
 from spvkit.mlir.reading.literals import from_bytes, plain, type_of
-from spvkit.mlir.reading.parser import Reader, xdsl_syntax
+from spvkit.mlir.reading.parser import Reader
 
 MAX_OPS = 200_000
 
@@ -130,10 +128,6 @@ class Symbols:
         given = self._found[self._open[-1]]
         type = op.type if op.results else plain({**given.attributes, **given.properties}["type"])
         return from_bytes(self._reader.blobs[value], type.element, type.static_shape)
-
-
-def has_custom_syntax(name: str) -> bool:
-    return name in SYNTAX or xdsl_syntax(name) is not None
 
 
 def _parsed(text: str, path: str) -> Reader:
