@@ -17,7 +17,7 @@ from spvkit.base.dtypes import int32, uint32, uint64
 from spvkit.base.target import Target
 from spvkit.compiler.emit.interface import ADDRESS, buffer_parameters, scalar_bytes
 from spvkit.compiler.simplify import simplify
-from spvkit.compiler.spreads import Spreads
+from spvkit.compiler.uniformity import Uniformity
 from spvkit.compiler.widen import is_aligned, split_address
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.conversion_ops import BITCAST, CAST, FROM_WORDS, WORD
@@ -59,25 +59,25 @@ def load_by_address(kernel: Function, target: Target) -> Function:
     }
     words = dict(list(words.items())[: max(room, 0)])
     runs: dict[Op, _Run] = {}
-    _find_runs(kernel.body, words, spreads := Spreads(kernel), runs)
-    addressed = _Addressed(words, runs, spreads, kernel.attributes["subgroup_size"]).function(kernel)
+    _find_runs(kernel.body, words, uniformity := Uniformity(kernel), runs)
+    addressed = _Addressed(words, runs, uniformity, kernel.attributes["subgroup_size"]).function(kernel)
     addressed.body.arguments += [word for own in words.values() for word in own]
     return addressed
 
 
-def _find_runs(region: Region, buffers: dict[Value, list[Value]], spreads: Spreads, runs: dict[Op, _Run]) -> None:
+def _find_runs(region: Region, buffers: dict[Value, list[Value]], uniformity: Uniformity, runs: dict[Op, _Run]) -> None:
     families: dict[tuple[Value, Value], list[tuple[int, Op]]] = defaultdict(list)
     for op in region.ops:
         for inner in op.regions:
-            _find_runs(inner, buffers, spreads, runs)
+            _find_runs(inner, buffers, uniformity, runs)
         if op.definition in (LOAD, LOAD_WIDE) and accessed_memory(op) in buffers:
             base, offset = split_address(op.operands[1])
             families[op.operands[0], base].append((offset, op))
-    is_converged = region in spreads.converged
+    is_converged = region in uniformity.converged
     for (memory, base), loads in families.items():
         longest = _LONGEST_RUN // memory.dtype.itemsize
-        spread = spreads.of(base)
-        offsets = spread and tuple(offset - spread.offsets[0] for offset in spread.offsets)
+        lanes = uniformity.of(base)
+        offsets = lanes and tuple(offset - lanes.offsets[0] for offset in lanes.offsets)
         # An idle lane's address may be past the end, and the clamp would then move the others too.
         if offsets and (max(offsets) - min(offsets) > longest // 2 or (any(offsets) and not is_converged)):
             offsets = None
@@ -108,9 +108,11 @@ def _before_cast(index: Value) -> Value:
 
 
 class _Addressed(Rewriter):
-    def __init__(self, words: dict[Value, list[Value]], runs: dict[Op, _Run], spreads: Spreads, lanes: int) -> None:
+    def __init__(
+        self, words: dict[Value, list[Value]], runs: dict[Op, _Run], uniformity: Uniformity, lanes: int
+    ) -> None:
         super().__init__()
-        self.words, self.runs, self.spreads, self.lanes = words, runs, spreads, lanes
+        self.words, self.runs, self.uniformity, self.lanes = words, runs, uniformity, lanes
         self.pointers: dict[tuple[Region, Value, Value, _Run], list[Value]] = {}
         self.loaded: dict[object, Value] = {}
 
@@ -174,8 +176,8 @@ class _Addressed(Rewriter):
         op = _before_cast(index).op
         if not op or op.definition is not ops.MINIMUM:
             return None
-        operands = sorted(op.operands, key=self.spreads.is_uniform)
-        return operands if self.spreads.is_uniform(operands[1]) else None
+        operands = sorted(op.operands, key=self.uniformity.is_uniform)
+        return operands if self.uniformity.is_uniform(operands[1]) else None
 
     def _is_loaded(self, index: Value) -> bool:
         op = _before_cast(index).op
@@ -183,8 +185,8 @@ class _Addressed(Rewriter):
 
     def _in_first_lane(self, value: Value) -> Value:
         """Computed anew from the lane's number, so that the driver sees it to be uniform."""
-        if (spread := self.spreads.of(value)) and not spread.grain and value.type is int32:
-            return constant(spread.offsets[0], int32)
-        if (op := value.op) is None or self.spreads.is_uniform(value):
+        if (lanes := self.uniformity.of(value)) and not lanes.multiple and value.type is int32:
+            return constant(lanes.offsets[0], int32)
+        if (op := value.op) is None or self.uniformity.is_uniform(value):
             return self.current(value)
         return self.builder(op.definition, *map(self._in_first_lane, op.operands), **op.attributes)

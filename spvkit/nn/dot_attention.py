@@ -11,7 +11,8 @@ from spvkit.api.array.array import Array
 from spvkit.api.numpy.definition import fused
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
 from spvkit.base.target import Target
-from spvkit.kernels.schedules.teams import has_uniform_loads, team_for
+from spvkit.kernels.schedules.clusters import Cluster
+from spvkit.kernels.schedules.heuristics import heuristics_for
 from spvkit.nn.matrix_attention import attend_by_matrices, tiling_for
 from spvkit.nn.online_softmax import attend
 from spvkit.nn.operands import real_result_type
@@ -57,7 +58,8 @@ def attention(
     is_large = dtype.bits < 64 and prod((*leading, length, count, features + outputs)) >= _LEAST_FOR_TILES
     target = tracing.current().target
     height, width = _tile(target, length) if is_large else (1, 4 if dtype.bits < 64 else 1)
-    sharing = team_for(target) if is_large and target and not has_uniform_loads(target) else ("uniform", 1)
+    device = target and heuristics_for(target)
+    sharing = device.cluster if is_large and device and not device.has_uniform_loads else Cluster()
     step = max(_MAX_TURNS // (features + outputs + 3), 1) * width
     rows = prod(leading[:-1]), prod(leading[-1:]), length
     out = sk.empty((*rows, outputs), dtype=dtype.accumulator)

@@ -16,9 +16,9 @@ from spvkit import lang as sl
 from spvkit.api.kernel.kernel import kernel
 from spvkit.base.dtypes import DType, float16, float32, uint32
 from spvkit.kernels.notation import Function, Memory, Scalar
-from spvkit.kernels.schedules.choice import ceil_divide, largest_workgroup
-from spvkit.kernels.schedules.matmul_cooperative import PADDING
+from spvkit.kernels.schedules.gpu.matmul_cooperative import PADDING
 from spvkit.kernels.schedules.registry import family_for
+from spvkit.kernels.schedules.work import ceil_divide, largest_workgroup
 from spvkit.lang.library import matrices
 from spvkit.nn.online_softmax import masked
 from spvkit.tensor.trace import active_trace

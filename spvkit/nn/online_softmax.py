@@ -8,7 +8,7 @@ from typing import Any
 from spvkit import lang as sl
 from spvkit.api.kernel.kernel import kernel
 from spvkit.kernels.notation import Scalar
-from spvkit.kernels.schedules.teams import from_teammate
+from spvkit.kernels.schedules.clusters import Cluster, from_lane
 
 INVOCATIONS = 32
 
@@ -35,8 +35,8 @@ def _weights(scores: Any, peak: Scalar, total: Scalar) -> tuple[Any, Scalar, Sca
 @sl.func
 def _shared(array: Any, own: Any, feature: Scalar, dtype: Any, sharing: Any) -> list[Scalar]:
     """One feature of each key of a block. Each lane of a team loads only its `own` keys."""
-    (way, team), loaded = sharing, [dtype(array[column, feature]) for column in own]
-    return [from_teammate(value, teammate, way) for value in loaded for teammate in range(team)]
+    cluster, loaded = Cluster(*sharing), [dtype(array[column, feature]) for column in own]
+    return [from_lane(value, lane, cluster) for value in loaded for lane in range(cluster.size)]
 
 
 @kernel(workgroup_size=INVOCATIONS, check_bounds=False)

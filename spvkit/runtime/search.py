@@ -60,7 +60,7 @@ def fastest(
         first = next(iter(candidates))
         times = dict.fromkeys(launches, np.inf)
         for done in range(_ROUNDS):
-            # In turns, so that a slow spell of the machine falls on all of them.
+            # Round robin, so that a slow spell of the machine falls on all of them.
             for label in [label for label in times if times[label] <= _HOPELESS * min(times.values())]:
                 times[label] = min(times[label], _seconds(launches[label], device))
             progress(len(candidates) + done + 1, total)

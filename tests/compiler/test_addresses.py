@@ -12,8 +12,8 @@ import spvkit as sk
 from spvkit import lang as sl
 from spvkit.compiler.options import Options
 from spvkit.compiler.pipeline import compile_kernel
-from spvkit.compiler.spreads import Spreads
 from spvkit.compiler.tensor.program import plan_program
+from spvkit.compiler.uniformity import Uniformity
 from spvkit.ir.control_ops import WHILE
 
 BY_ADDRESS = SETUPS["lavapipe"][0]._replace(driver_version=(26, 2), loads_by_address=True, vulkan_version=(1, 3))
@@ -78,6 +78,6 @@ def carried(out: sl.Buffer[sk.int32], count: int, first: sl.Const[bool], step: s
 def test_a_loop_keeps_an_index_uniform_only_if_no_part_of_it_differs(differing):
     kernel = sk.kernel(carried).lower(**{part: part == differing for part in ("first", "step", "end")})
     kernel.attributes = {**kernel.attributes, "subgroup_size": 8}
-    spreads, (loop,) = Spreads(kernel), [op for op in kernel.body.walk() if op.definition is WHILE]
-    assert (loop.regions[1] in spreads.converged) == (differing is None)
-    assert any(map(spreads.is_uniform, loop.results)) == (differing is None)
+    uniformity, (loop,) = Uniformity(kernel), [op for op in kernel.body.walk() if op.definition is WHILE]
+    assert (loop.regions[1] in uniformity.converged) == (differing is None)
+    assert any(map(uniformity.is_uniform, loop.results)) == (differing is None)

@@ -47,25 +47,25 @@ def centred(xp, a):
 
 # By name: the function, its arguments' shapes and type, and the first kernel's schedule on a GPU with matrix units.
 PROGRAMS = {
-    "odd tiles": (product, [(33, 37), (37, 65)], "float32", "matmul_tiles"),
-    "transposed tiles": (transposed_product, [(36, 68), (24, 36)], "int32", "matmul_tiles"),
-    "split depth": (product, [(9, 1031), (1031, 6)], "float32", "matmul_tiles"),
+    "odd tiles": (product, [(33, 37), (37, 65)], "float32", "matmul_tiled"),
+    "transposed tiles": (transposed_product, [(36, 68), (24, 36)], "int32", "matmul_tiled"),
+    "split depth": (product, [(9, 1031), (1031, 6)], "float32", "matmul_tiled"),
     "float16": (product, [(33, 70), (70, 65)], "float16", "matmul_cooperative"),
     "transposed float16": (transposed_product, [(72, 36), (20, 72)], "float16", "matmul_cooperative"),
     "bfloat16": (product, [(2, 8, 12), (2, 12, 8)], "bfloat16", "matmul_cooperative"),
     "int8, split depth": (product, [(20, 520), (520, 36)], "int8", "matmul_cooperative"),
     "transposed uint8": (transposed_product, [(67, 9), (35, 67)], "uint8", "matmul_cooperative"),
     "float16 convolution": (convolution, [(2, 5, 6, 7), (9, 5, 3, 3)], "float16", "matmul_cooperative"),
-    "short rows": (centred, [(11, 70)], "float32", "subgroup_rows"),
-    "long rows": (centred, [(3, 1301)], "float32", "subgroup_rows"),
-    "vector times matrix": (product, [(130,), (130, 37)], "float16", "shared_rows"),
-    "columns": (lambda xp, a: xp.max(a, axis=0) - xp.sum(a, axis=0), [(67, 50)], "float32", "shared_rows"),
-    "transpose": (lambda xp, a: a.T + 1, [(45, 70)], "float32", "transposed"),
+    "short rows": (centred, [(11, 70)], "float32", "reduce_subgroup"),
+    "long rows": (centred, [(3, 1301)], "float32", "reduce_subgroup"),
+    "vector times matrix": (product, [(130,), (130, 37)], "float16", "reduce_workgroup"),
+    "columns": (lambda xp, a: xp.max(a, axis=0) - xp.sum(a, axis=0), [(67, 50)], "float32", "reduce_workgroup"),
+    "transpose": (lambda xp, a: a.T + 1, [(45, 70)], "float32", "transpose"),
     "permutation": (
         lambda xp, a, b: xp.permute_dims(a, (0, 2, 3, 1)) * b,
         [(2, 17, 5, 7), (17,)],
         "int8",
-        "transposed",
+        "transpose",
     ),
 }
 
@@ -119,7 +119,7 @@ def test_a_small_result_of_a_deep_product_is_spread_over_many_workgroups():
 )
 def test_matrix_units_are_not_used_where_they_would_round_or_wrap(function, dtype):
     _, kernels = planned(function, [sk.ArraySpec((32, 32), dtype)] * 2)
-    assert kernels[-1][0].schedule.description == "matmul_tiles"
+    assert kernels[-1][0].schedule.description == "matmul_tiled"
 
 
 @pytest.mark.device

@@ -1,7 +1,7 @@
 """Every variant of the schedules for software drivers, at sizes small enough for the checker and with ragged edges."""
 
 import random
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -10,22 +10,16 @@ from nn import nn_reference
 from tensor_checks import SCHEDULES, assert_matches, sample
 
 import spvkit as sk
+from spvkit.base.cache import BoundedCache
 from spvkit.compiler.options import Options
 from spvkit.compiler.simplify import simplify
-from spvkit.compiler.tensor import blocking, packing, scalar_code, steps
+from spvkit.compiler.tensor import packing, scalar_code, steps
 from spvkit.compiler.tensor.program import plan_program
 from spvkit.interpreter.checker import Checker
 from spvkit.ir.memory_ops import LOAD
-from spvkit.kernels.schedules import (
-    blocks,
-    elementwise,
-    held_rows,
-    matmul_costs,
-    matmul_panels,
-    matmul_register_tiles,
-    rows,
-    team_rows,
-)
+from spvkit.kernels.schedules import heuristics
+from spvkit.kernels.schedules.software import blocked, matmul_costs, matmul_registers
+from spvkit.runtime import plans
 
 NEW_LAVAPIPE = SETUPS["lavapipe"][0]._replace(driver_version=(26, 2), max_shared_bytes=32768)
 BY_ADDRESS = NEW_LAVAPIPE._replace(loads_by_address=True, max_push_constant_bytes=256)
@@ -33,37 +27,30 @@ BY_ADDRESS = NEW_LAVAPIPE._replace(loads_by_address=True, max_push_constant_byte
 
 @pytest.fixture
 def chosen(monkeypatch):
-    """Treats all work as large. Gives the list to which each choice is added."""
-    for module, name in (
-        (blocking, "LEAST_WORK"),
-        (blocks, "_WORK_PER_STEP"),
-        (blocks, "_LEAST_BLOCKS"),
-        (held_rows, "_WORK_PER_HELD"),
-        (elementwise, "_LEAST_FOR_TURNS"),
-        (rows, "_LEAST_FOR_LONG_TURNS"),
-        (scalar_code, "_SMALL_WORK"),
-        (scalar_code, "SMALL_PRODUCT"),
-        (scalar_code, "LEAST_FOR_ADDRESSES"),
-        (team_rows, "_LEAST_FOR_LONG_TURNS"),
-        *((packing, name) for name in ("SMALL_PRODUCT", "_LEAST_WORK", "_NEAR")),
-    ):
-        monkeypatch.setattr(module, name, 1)
-    monkeypatch.setattr(blocks, "_MOST_STEPS", 80)
-    monkeypatch.setattr(packing, "_LEAST_REUSE", 24)
-    monkeypatch.setattr(matmul_register_tiles, "_SLAB", 24 * 32)
-    monkeypatch.setattr(matmul_register_tiles, "_LONGEST_TURN", 96)
-    monkeypatch.setattr(matmul_panels, "_MOST_HELD", 96)
-    monkeypatch.setattr(matmul_costs, "_COMPILE", dict.fromkeys(matmul_costs._COMPILE, 0))
-    choices, schedule = [], steps.schedule
+    """Treats all work as large. Gives the list to which the name of each default schedule is added."""
+    small = {name: 1 for name in heuristics.Heuristics._fields if name.startswith("least_")}
+    small |= {"compile_cost": 0, "max_block_steps": 80, "max_register_loop": 96, "max_panel_loop": 96}
+    for name, device in heuristics.DEVICES.items():
+        monkeypatch.setitem(heuristics.DEVICES, name, device._replace(**small, pack_reuse=24, near_cache=1))
+    for name in ("_SMALL_WORK", "SMALL_PRODUCT", "LEAST_FOR_ADDRESSES"):
+        monkeypatch.setattr(scalar_code, name, 1)
+    monkeypatch.setattr(packing, "SMALL_PRODUCT", 1)
+    monkeypatch.setattr(blocked, "_LEAST_BLOCKS", 1)
+    monkeypatch.setattr(matmul_registers, "_SHARED_TILE", 24 * 32)
+    monkeypatch.setattr(plans, "_plans", BoundedCache(8))
+    names, variants = [], steps.variants
 
     def spy(*arguments):
-        choices.append(scheduled := schedule(*arguments))
-        return scheduled
+        names.append(next(variants(*arguments)).name)
+        return variants(*arguments)
 
-    monkeypatch.setattr(steps, "schedule", spy)
-    matmul_costs.choose.cache_clear()
-    yield choices
-    matmul_costs.choose.cache_clear()
+    monkeypatch.setattr(steps, "variants", spy)
+    caches = heuristics.heuristics_for, matmul_costs.cheapest
+    for cached in caches:
+        cached.cache_clear()
+    yield names
+    for cached in caches:
+        cached.cache_clear()
 
 
 def layer(name, **keywords):
@@ -77,24 +64,24 @@ def centred(xp, a):
 # By name: the function, its arguments' shapes, and the schedule of its first kernel.
 PROGRAMS = {
     "odd matmul": (lambda xp, a, b, c: a @ b + c, [(21, 53), (53, 131), (21, 131)], "matmul_registers"),
-    "whole packs": (lambda xp, a, b: a @ b.T, [(20, 56), (140, 56)], "matmul_registers"),
+    "whole vectors": (lambda xp, a, b: a @ b.T, [(20, 56), (140, 56)], "matmul_registers"),
     "few columns": (lambda xp, a, b: a @ b, [(2, 133, 28), (2, 28, 3)], "matmul_registers"),
     "convolution": (layer("conv", padding=1), [(2, 3, 9, 11), (6, 3, 3, 3)], "matmul_registers"),
     "strided convolution": (layer("conv", stride=2), [(1, 2, 21, 17), (5, 2, 2, 5)], "matmul_registers"),
-    "depthwise": (layer("conv", padding=1, groups=3), [(2, 3, 7, 11), (3, 1, 3, 3)], "blocks"),
-    "pooling": (layer("max_pool", kernel_size=(7, 5), stride=2, padding=2), [(1, 2, 12, 17)], "blocks"),
-    "transpose": (lambda xp, a: xp.permute_dims(a, (0, 2, 1)) + 1, [(2, 18, 37)], "blocks"),
-    "stencil": (lambda xp, a: a[2:, 1:] + a[:-2, 1:] - a[1:-1, :-1], [(13, 22)], "blocks"),
-    "odd broadcast": (lambda xp, a, b: a * b, [(5, 13), (13,)], "blocks"),
-    "column sums": (lambda xp, a: xp.sum(a, axis=1), [(2, 37, 13)], "blocks"),
-    "chunked column sums": (lambda xp, a: xp.sum(a, axis=1), [(2, 4201, 5)], "blocks"),
-    "matrix by vector": (lambda xp, a, b: a @ b, [(19, 43), (43,)], "blocks"),
-    "held rows": (centred, [(9, 44)], "held_rows"),
-    "odd held rows": (centred, [(9, 35)], "held_rows"),
-    "long turns": (lambda xp, a: xp.sum(a, axis=1), [(3, 283)], "rows"),
-    "long rows by vector": (lambda xp, a, b: a @ b, [(7, 107), (107,)], "blocks"),
-    "long centred rows": (centred, [(3, 1101)], "rows"),
-    "turns": (lambda xp, a: a + 1, [(5003,)], "elementwise"),
+    "depthwise": (layer("conv", padding=1, groups=3), [(2, 3, 7, 11), (3, 1, 3, 3)], "blocked"),
+    "pooling": (layer("max_pool", kernel_size=(7, 5), stride=2, padding=2), [(1, 2, 12, 17)], "blocked"),
+    "transpose": (lambda xp, a: xp.permute_dims(a, (0, 2, 1)) + 1, [(2, 18, 37)], "blocked"),
+    "stencil": (lambda xp, a: a[2:, 1:] + a[:-2, 1:] - a[1:-1, :-1], [(13, 22)], "blocked"),
+    "odd broadcast": (lambda xp, a, b: a * b, [(5, 13), (13,)], "blocked"),
+    "column sums": (lambda xp, a: xp.sum(a, axis=1), [(2, 37, 13)], "blocked"),
+    "chunked column sums": (lambda xp, a: xp.sum(a, axis=1), [(2, 4201, 5)], "blocked"),
+    "matrix by vector": (lambda xp, a, b: a @ b, [(19, 43), (43,)], "blocked"),
+    "resident rows": (centred, [(9, 44)], "reduce_persistent"),
+    "odd resident rows": (centred, [(9, 35)], "reduce_persistent"),
+    "unrolled rows": (lambda xp, a: xp.sum(a, axis=1), [(3, 283)], "reduce_serial"),
+    "long rows by vector": (lambda xp, a, b: a @ b, [(7, 107), (107,)], "blocked"),
+    "long centred rows": (centred, [(3, 1101)], "reduce_serial"),
+    "iterations": (lambda xp, a: a + 1, [(5003,)], "elementwise"),
 }
 
 
@@ -108,9 +95,9 @@ def prepared(name):
 @pytest.mark.parametrize("name", [name for name in PROGRAMS if "chunked" not in name])
 def test_under_the_checker(chosen, name):
     function, inputs, expected, schedule = prepared(name)
-    target = SETUPS["swiftshader"][0] if name == "turns" else NEW_LAVAPIPE
+    target = SETUPS["swiftshader"][0] if name == "iterations" else NEW_LAVAPIPE
     plan, kernels = plan_program(function.lower(*inputs), {}, target, Options())
-    assert chosen[0][0].schedule.description == schedule
+    assert chosen[0] == schedule
     found = run_plan(plan, kernels, inputs, lambda recipe, _, grid: Checker(recipe.build(), grid, target.subgroup_size))
     np.testing.assert_array_equal(found[: expected.nbytes].view(np.float32).reshape(expected.shape), expected)
 
@@ -118,18 +105,21 @@ def test_under_the_checker(chosen, name):
 @pytest.mark.parametrize(
     ("name", "target", "schedule"),
     [
-        *((name, BY_ADDRESS, "matmul_braids") for name in ("odd matmul", "few columns", "convolution")),
+        *((name, BY_ADDRESS, "matmul_microkernel") for name in ("odd matmul", "few columns", "convolution")),
         *((name, SETUPS["swiftshader"][0], "matmul_panels") for name in ("odd matmul", "few columns", "convolution")),
-        *((name, BY_ADDRESS, "team_rows") for name in ("long turns", "long rows by vector", "long centred rows")),
-        ("long rows by vector", SETUPS["swiftshader"][0], "team_rows"),
-        *((name, BY_ADDRESS, "blocks") for name in ("column sums", "transpose")),
+        *(
+            (name, BY_ADDRESS, "reduce_cluster")
+            for name in ("unrolled rows", "long rows by vector", "long centred rows")
+        ),
+        ("long rows by vector", SETUPS["swiftshader"][0], "reduce_cluster"),
+        *((name, BY_ADDRESS, "blocked") for name in ("column sums", "transpose")),
     ],
 )
 def test_a_drivers_own_schedules_under_the_checker(chosen, monkeypatch, name, target, schedule):
-    monkeypatch.setattr(matmul_register_tiles, "candidates", lambda *_: ())
+    monkeypatch.setitem(matmul_costs.CANDIDATES, "matmul_registers", lambda work: ())
     function, inputs, expected, _ = prepared(name)
     plan, kernels = plan_program(function.lower(*inputs), {}, target, Options())
-    assert chosen[-1][0].schedule.description == schedule
+    assert chosen[-1] == schedule
     found = run_plan(plan, kernels, inputs, lambda recipe, _, grid: Checker(recipe.build(), grid, target.subgroup_size))
     np.testing.assert_array_equal(found[: expected.nbytes].view(np.float32).reshape(expected.shape), expected)
 
@@ -141,9 +131,9 @@ def drawn_product(draw):
         size, stride = draw.choice((1, 2, 3, 5)), draw.choice((1, 1, 2))
         image = draw.randint(1, 2), draw.randint(2, 9), draw.randint(5, 11), draw.randint(5, 19)
         return layer("conv", stride=stride, padding=draw.randint(0, 2)), [image, (m, image[1], size, size)]
-    batch, turns_a, turns_b = draw.choice(((), (), (3,))), draw.random() < 0.3, draw.random() < 0.3
-    shapes = [(*batch, *((k, m) if turns_a else (m, k))), (n, k + 1) if turns_b else (k + 1, n), (n,)]
-    return lambda xp, a, b, c: (a.mT if turns_a else a) @ (b.T if turns_b else b)[1:] + c, shapes
+    batch, flips_a, flips_b = draw.choice(((), (), (3,))), draw.random() < 0.3, draw.random() < 0.3
+    shapes = [(*batch, *((k, m) if flips_a else (m, k))), (n, k + 1) if flips_b else (k + 1, n), (n,)]
+    return lambda xp, a, b, c: (a.mT if flips_a else a) @ (b.T if flips_b else b)[1:] + c, shapes
 
 
 @pytest.mark.device
@@ -153,13 +143,13 @@ def test_any_variant_of_matmul(chosen, monkeypatch, seed):
     draw = random.Random(seed)
     function, shapes = drawn_product(draw)
 
-    def any_variant(shape, target):
-        every = list(matmul_costs.candidates(shape, target))
-        schedule = draw.choice([every[0].schedule] * 3 + [every[-1].schedule])
-        return draw.choice([each for each in every if each.schedule == schedule]).choice()
+    @cache
+    def any_candidate(work):
+        every = [(name, own) for name, find in matmul_costs.CANDIDATES.items() if (own := list(find(work)))]
+        name, own = draw.choice([every[0]] * 3 + [every[-1]])
+        return {name: [draw.choice(own)]}
 
-    any_variant.cache_clear = matmul_costs.choose.cache_clear
-    monkeypatch.setattr(matmul_costs, "choose", any_variant)
+    monkeypatch.setattr(matmul_costs, "cheapest", lambda name, work: any_candidate(work).get(name, []))
     inputs = [sample(shape, "int32", seed).astype(np.float32) for shape in shapes]
     on_device = partial(function, sk) if seed % 4 == 0 else sk.jit(lambda *arrays: function(sk, *arrays))
     np.testing.assert_array_equal(on_device(*map(sk.asarray, inputs)), function(np, *inputs))
@@ -196,7 +186,7 @@ def test_on_the_device(chosen, name):
 
 @pytest.mark.device
 @pytest.mark.parametrize(
-    "name", ["whole packs", "depthwise", "transpose", "chunked column sums", "long rows by vector"]
+    "name", ["whole vectors", "depthwise", "transpose", "chunked column sums", "long rows by vector"]
 )
 def test_with_dynamic_sizes(chosen, name):
     _, inputs, expected, _ = prepared(name)

@@ -180,7 +180,7 @@ def test_attention_stores_no_scores():
 def test_one_kernel(layer):
     """Where loads go by address, a product may first copy its two operands."""
     plan, kernels = planned(layer, spec(8, 32, 32, 32), spec(32, 32, 3, 3), spec(32))
-    copies = 2 * (kernels[plan.steps[-1].kernel][0].schedule.description == "matmul_braids")
+    copies = 2 * (kernels[plan.steps[-1].kernel][0].schedule.description == "matmul_microkernel")
     assert len(plan.steps) <= 1 + copies
 
 

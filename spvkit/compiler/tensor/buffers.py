@@ -53,7 +53,7 @@ class BufferPlan:
         self._free: list[int] = []
         reads = {run: _reads(run) for run in runs}
         self._last_reader = {tensor: run for run in runs for tensor in reads[run]}
-        self._leads_to_input = {tensor for last in written.values() for tensor in history(last)}
+        self._becomes_input = {tensor for last in written.values() for tensor in history(last)}
         self._next = {base: made for run in runs for made in _made(run) if (base := base_of(made))}
         kept = {*outputs, *written.values()}
         for run in runs:
@@ -102,9 +102,9 @@ class BufferPlan:
     def _may_replace(self, run: Group | Op, base: Value, result: Value) -> bool:
         if self._last_reader[base] is not run or base in self._outputs:
             return False
-        if base in self._leads_to_input and result not in self._leads_to_input:
+        if base in self._becomes_input and result not in self._becomes_input:
             return False
-        return self.slots[base] >= self._inputs or (result in self._leads_to_input and result not in self._outputs)
+        return self.slots[base] >= self._inputs or (result in self._becomes_input and result not in self._outputs)
 
     def _copy(self, source: Value, target: Value) -> None:
         if nbytes(source):

@@ -1,7 +1,7 @@
 """Rewrites reductions, contractions, scans and sorts into the sizes that the schedules are made for.
 
-Keeping every loop short gives work to all cores, bounds rounding error, and stays far below the number of turns at
-which some drivers cut a loop off.
+Keeping every loop short gives work to all cores, bounds rounding error, and stays far below the number of iterations
+at which some drivers cut a loop off.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from spvkit.ir.builder import Builder
 from spvkit.ir.control_ops import IF
 from spvkit.ir.core import Function, Op, Value, constant
 from spvkit.ir.rewriter import Rewriter
-from spvkit.kernels.schedules.matmul_tiles import depth_slices
+from spvkit.kernels.schedules.gpu.matmul_tiled import depth_slices
 from spvkit.tensor.indexed_ops import GATHER, SCAN, SORT
 from spvkit.tensor.layout import Layout, contiguous, strided
 from spvkit.tensor.opaque_ops import TARGET_HAS, truth_of

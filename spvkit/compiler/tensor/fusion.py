@@ -21,7 +21,7 @@ from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, UPDATE, VIEW, 
 
 _MAX_OPS = 120
 _MAX_STAGES = 8
-_MAX_TURNS = 60_000
+_MAX_ITERATIONS = 60_000
 """Of all the loops over one row. Some drivers cut an invocation off at 65,535."""
 _MAX_INDICES = 2
 """An op wanted at more places than this in one kernel is stored, or a chain of stencils would grow without bound."""
@@ -69,7 +69,7 @@ def fuse(
     """The groups and the opaque ops, in an order in which they can run.
 
     A kernel has `bindings`, of which a tensor takes as many as it has `pages`. `limits_loops` is for a driver that
-    counts an invocation's turns: an op that loops then stays out of other loops.
+    counts an invocation's iterations: an op that loops then stays out of other loops.
     """
     return _Fusion(region, results, bindings, pages, limits_loops).runs[::-1]
 
@@ -143,7 +143,7 @@ class _Fusion:
         if op.definition is REDUCE:
             if not by_row or group.contraction or len(group.reductions) >= _MAX_STAGES:
                 return False
-            if sum(map(row_length, (op, *group.reductions))) + columns > _MAX_TURNS:
+            if sum(map(row_length, (op, *group.reductions))) + columns > _MAX_ITERATIONS:
                 return False
             return columns == group.columns if group.reductions else columns in (1, row_length(op))
         if value in self.epilogues:
@@ -151,7 +151,7 @@ class _Fusion:
         if len(places) > _MAX_INDICES:
             return False
         evaluations = sum({use.place: use.evaluations for use in uses}.values())
-        is_cheap = value in self.decodes or (op.attributes.get("op") not in traits.DEAR and len(sources) <= 1)
+        is_cheap = value in self.decodes or (op.attributes.get("op") not in traits.EXPENSIVE and len(sources) <= 1)
         return is_cheap or evaluations <= _MAX_INDICES * size + _FREE_REPEATS
 
     def _join(self, op: Op, group: Group, uses: list[_Use]) -> None:

@@ -15,26 +15,20 @@ from spvkit.compiler.tensor.scalar_code import SMALL_PRODUCT
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Function, Op, Value
 from spvkit.ir.rewriter import Rewriter
-from spvkit.kernels.schedules.choice import ceil_divide
+from spvkit.kernels.schedules.heuristics import heuristics_for
+from spvkit.kernels.schedules.work import ceil_divide
 from spvkit.tensor.indexed_ops import GATHER
 from spvkit.tensor.layout import contiguous, strided
 from spvkit.tensor.primitives import CONTRACT, GENERATED, IOTA, MAP, VIEW, layout_of, tensor_of, view, viewed_tensor
 
-_SPAN = 2
+_VECTORS = 2
 """The vectors across a panel."""
-_COPY = 45
-"""Packing an element takes as long as this many multiply-adds."""
-_CACHED = 1 << 20
 _ACROSS = 0.4, 1.0
-"""The share of time that reading across the depth adds, up to that many elements and beyond."""
-_NEAR = 1 << 15
+"""The share of time that reading across the depth adds, for a matrix that stays in the cache and one that does not."""
 _FEW_ROWS = 24
-"""B is as good as packed if its columns lie side by side, and it is this small or meets this few rows."""
+"""B is as good as packed if its columns lie side by side, and it stays in the nearest cache or meets this few rows."""
 _SHALLOW = 32
 """Up to this depth the stores take most of the time, and panels let a lane store its two columns as one."""
-_LEAST_REUSE = 64
-_LEAST_WORK = 1 << 22
-"""The uses of each packed element, and the multiply-adds, that repay the copy and its kernel."""
 
 
 def pack_operands(function: Function, target: Target, is_dynamic: bool) -> Function:
@@ -49,54 +43,56 @@ class _Packing(Rewriter):
         super().__init__()
         assert target.subgroup_size
         self.lanes, self.page_bytes = target.subgroup_size, page_bytes(target)
-        self.is_dynamic, self.decodes = is_dynamic, decodes
+        self.device, self.is_dynamic, self.decodes = heuristics_for(target), is_dynamic, decodes
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         if op.definition is not CONTRACT or (side := self._side(*op.operands)) is None:
             return super().rewrite(op, operands)
-        span = min(ceil_divide(tensor_of(op.results[0]).shape[1 + side], self.lanes), _SPAN)
-        operands[side] = _in_panels(self.builder, operands[side], side, span, self.lanes)
-        return [self.builder(CONTRACT, *operands, packed=side, panel=span * self.lanes)]
+        vectors = min(ceil_divide(tensor_of(op.results[0]).shape[1 + side], self.lanes), _VECTORS)
+        operands[side] = _in_panels(self.builder, operands[side], side, vectors, self.lanes)
+        return [self.builder(CONTRACT, *operands, packed=side, panel=vectors * self.lanes)]
 
     def _side(self, a: Value, b: Value) -> int | None:
         """The operand to pack, if any."""
         (batches, m, k), n = tensor_of(a).shape, tensor_of(b).shape[2]
-        sources = viewed_tensor(a), viewed_tensor(b)
+        sources, device = (viewed_tensor(a), viewed_tensor(b)), self.device
         has_windows = tensor_of(b).size > tensor_of(sources[1]).size
-        costs = _COPY * m + m * n * _across(b, 1) * (not has_windows), _COPY * n + m * n * _across(a, 2)
-        # Windows need divisions for each element, which are dear where the sizes are push constants.
+        across_a, across_b = _across(a, 2, device.last_cache), _across(b, 1, device.last_cache) * (not has_windows)
+        costs = device.pack_cost * m + m * n * across_b, device.pack_cost * n + m * n * across_a
+        # Windows need divisions for each element, which are expensive where the sizes are push constants.
         side = int(costs[1] <= costs[0] or (self.is_dynamic and has_windows))
         count, reuse = (n, m) if side else (m, n)
-        if reuse < _LEAST_REUSE or batches * m * n * k < (SMALL_PRODUCT if self.is_dynamic else _LEAST_WORK):
+        least = SMALL_PRODUCT if self.is_dynamic else device.least_for_packing
+        if reuse < device.pack_reuse or batches * m * n * k < least:
             return None
-        has_vectors = not has_windows and _across(b, 1) and n >= _SPAN * self.lanes
-        if has_vectors and (k * n <= _NEAR and k > _SHALLOW if side else m <= _FEW_ROWS):
+        has_vectors = across_b and n >= _VECTORS * self.lanes
+        if has_vectors and (k * n <= device.near_cache and k > _SHALLOW if side else m <= _FEW_ROWS):
             return None
-        largest = max(batches * (count + _SPAN * self.lanes) * k, *(tensor_of(source).size for source in sources))
+        largest = max(batches * (count + _VECTORS * self.lanes) * k, *(tensor_of(source).size for source in sources))
         is_plain = a.dtype.itemsize == 4 and self.decodes.isdisjoint(sources)
         return side if is_plain and 4 * largest <= self.page_bytes else None
 
 
-def _across(operand: Value, depth_axis: int) -> float:
+def _across(operand: Value, depth_axis: int, cache: int) -> float:
     shape, op = tensor_of(operand).shape, operand.op
     layout = layout_of(op.attributes) if op and op.definition is VIEW else contiguous(shape)
-    return 0 if layout.strides[depth_axis] == 1 else _ACROSS[shape[1] * shape[2] > _CACHED]
+    return 0 if layout.strides[depth_axis] == 1 else _ACROSS[shape[1] * shape[2] > cache]
 
 
-def _in_panels(builder: Builder, operand: Value, side: int, span: int, lanes: int) -> Value:
+def _in_panels(builder: Builder, operand: Value, side: int, vectors: int, lanes: int) -> Value:
     """The same matrices, as views of a gather in the order of the panels. The last panel repeats its last line.
 
-    Each lane gets `span` neighbours, so at each depth a panel has the first of every lane's, then the second.
+    Each lane gets `vectors` neighbours, so at each depth a panel has the first of every lane's, then the second.
     """
     batches, *sizes = tensor_of(operand).shape
     count, depth = sizes if side == 0 else sizes[::-1]
-    panels = ceil_divide(count, span * lanes)
-    order, padded = contiguous((batches, panels, depth, span, lanes)), panels * span * lanes
+    panels = ceil_divide(count, vectors * lanes)
+    order, padded = contiguous((batches, panels, depth, vectors, lanes)), panels * vectors * lanes
 
     def counting(length: int, *strides: int) -> Value:
         return view(builder, builder(IOTA, length=length), strided(order.shape, strides))
 
-    place = counting(padded, 0, span * lanes, 0, 1, span), counting(depth, 0, 0, 1, 0, 0)
+    place = counting(padded, 0, vectors * lanes, 0, 1, vectors), counting(depth, 0, 0, 1, 0, 0)
     stored = builder(GATHER, operand, counting(batches, 1, 0, 0, 0, 0), *(place if side == 0 else place[::-1]))
     lines = view(builder, stored, order.permuted((0, 1, 4, 3, 2)))
     strides = (depth, 1) if side == 0 else (1, depth)

@@ -5,7 +5,7 @@ A Recipe is cheap to make and to compare, so it is the key of the caches; IR is 
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from spvkit.base.dtypes import DType, int32
 from spvkit.base.location import Location
@@ -13,8 +13,7 @@ from spvkit.base.target import Target
 from spvkit.compiler.grid import Grid
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Constant, Function, Value
-from spvkit.ir.memory_ops import ATOMIC, LOAD, STORE
-from spvkit.ir.opdef import REGISTRY
+from spvkit.ir.opdef import OpDef
 from spvkit.ir.report_ops import ASSERT
 from spvkit.ir.scalar_ops import AND, GREATER_EQUAL, LESS
 from spvkit.ir.types import memory_type
@@ -22,18 +21,40 @@ from spvkit.lang.helpers import Func
 from spvkit.lang.kernel import add_parameter
 from spvkit.lang.objects import Context, Intrinsic
 from spvkit.lang.scalars import cast
+from spvkit.tensor.indexed_ops import CHECK
 from spvkit.tensor.primitives import scalar_attributes
 
 
-class Node(NamedTuple):
-    """A step of scalar code. Its operands are the numbers of earlier nodes."""
+class Apply(NamedTuple):
+    """An op of the kernel IR, or CHECK on one element. Its operands are the numbers of earlier nodes."""
 
-    kind: str
-    """A scalar op, or one of variable, constant, scalar, load, store, check, first and atomic.KIND."""
+    definition: OpDef
     dtype: DType
-    operands: tuple[int, ...] = ()
-    detail: Any = None
-    """A variable's name, a constant's bits, or the position of a scalar, a buffer or a check."""
+    operands: tuple[int, ...]
+    attributes: tuple[tuple[str, Any], ...] = ()
+    buffer: int | None = None
+    """The position of the one that it accesses."""
+
+
+class Literal(NamedTuple):
+    dtype: DType
+    bits: bytes
+
+
+class Parameter(NamedTuple):
+    source: str | int
+    """The name of a hook's parameter, or the position of a kernel's scalar."""
+    dtype: DType
+
+
+class First(NamedTuple):
+    """The value of its first operand. The others are evaluated for their checks."""
+
+    dtype: DType
+    operands: tuple[int, ...]
+
+
+Node: TypeAlias = Apply | Literal | Parameter | First
 
 
 def check_text(position: int) -> str:
@@ -82,7 +103,7 @@ class _Code(NamedTuple):
 
     def argument(self, given: Any) -> Any:
         if not isinstance(given, Hook):
-            return tuple(map(self.argument, given)) if isinstance(given, tuple) else given
+            return getattr(given, "_make", tuple)(map(self.argument, given)) if isinstance(given, tuple) else given
         if (names := given.parameters) is None:
             value = self.evaluate(given.node, {}, {})
             return value.number if isinstance(value, Constant) and value.type is int32 else value
@@ -91,36 +112,24 @@ class _Code(NamedTuple):
     def evaluate(self, number: int, variables: dict[str, Any], done: dict[int, Any]) -> Any:
         if number not in done:
             node = self.nodes[number]
-            done[number] = self._step(
-                node, [self.evaluate(operand, variables, done) for operand in node.operands], variables
-            )
+            operands = [self.evaluate(operand, variables, done) for operand in getattr(node, "operands", ())]
+            done[number] = self._step(node, operands, variables)
         return done[number]
 
-    def _step(self, node: Node, operands: list[Value], variables: dict[str, Any]) -> Any:
-        builder = self.context.builder
-        hints = {"masked": True} if len(operands) > 2 else {}  # Only a scatter has bounds, past which it drops a value.
-        match node.kind:
-            case "variable":
-                return cast(self.context, variables[node.detail], node.dtype)
-            case "constant":
-                return Constant.of(node.dtype, node.detail)
-            case "scalar":
-                return self.scalars[node.detail]
-            case "load":
-                return builder(LOAD, self.buffers[node.detail], *operands)
-            case "store":
-                builder.do(STORE, self.buffers[node.detail], *operands, **hints)
-                return None
-            case "first":
+    def _step(self, node: Node, operands: list[Value], variables: dict[str, Any]) -> Value | None:
+        match node:
+            case Literal(dtype, bits):
+                return Constant.of(dtype, bits)
+            case Parameter(source, dtype):
+                return self.scalars[source] if isinstance(source, int) else cast(self.context, variables[source], dtype)
+            case First():
                 return operands[0]
-            case "check":
-                value, low, high = operands
-                holds = builder(AND, builder(GREATER_EQUAL, value, low), builder(LESS, value, high))
-                builder.do(ASSERT, holds, value, high, text=check_text(node.detail), error="")
-                return value
-        if node.kind.startswith("atomic."):
-            return builder(
-                ATOMIC, self.buffers[node.detail], *operands, kind=node.kind.removeprefix("atomic."), **hints
-            )
-        definition = REGISTRY[node.kind]
-        return builder(definition, *operands, **scalar_attributes(definition, node.dtype))
+        builder, attributes = self.context.builder, dict(node.attributes)
+        if node.definition is CHECK:
+            value, low, high = operands
+            holds = builder(AND, builder(GREATER_EQUAL, value, low), builder(LESS, value, high))
+            builder.do(ASSERT, holds, value, high, **attributes)
+            return value
+        if node.buffer is None:
+            return builder(node.definition, *operands, **scalar_attributes(node.definition, node.dtype))
+        return next(iter(builder.create(node.definition, [self.buffers[node.buffer], *operands], attributes)), None)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from spvkit.base.dtypes import DType, Number, int32
 from spvkit.base.target import Target
 from spvkit.compiler.tensor.fusion import Group, gathered_place, row_length
-from spvkit.compiler.tensor.recipe import Hook, Node
+from spvkit.compiler.tensor.recipe import Apply, First, Hook, Literal, Node, Parameter, check_text
 from spvkit.ir.affine import Atom, Division, Index, Variable, variable
 from spvkit.ir.core import Constant, Op, Value, constant
-from spvkit.ir.memory_ops import WIDE
+from spvkit.ir.memory_ops import ATOMIC, LOAD, STORE, WIDE
+from spvkit.ir.opdef import REGISTRY, OpDef
+from spvkit.ir.scalar_ops import ADD, MAXIMUM, MINIMUM, MULTIPLY, NATIVE_DIVIDE, NATIVE_MODULO, POW
 from spvkit.tensor.indexed_ops import CHECK, GATHER, SCATTER
 from spvkit.tensor.primitives import EMPTY, IOTA, MAP, SPLAT, UPDATE, VIEW, layout_of, tensor_of
 
@@ -65,8 +67,14 @@ class ScalarCode:
         """Whether loads through device addresses are there to be had, and repay their longer compile."""
         return target.loads_by_address and not self.is_general and _steps(self.group) >= LEAST_FOR_ADDRESSES
 
-    def node(self, kind: str, dtype: DType, *operands: int, detail: object = None) -> int:
-        return self.nodes.setdefault(Node(kind, dtype, operands, detail), len(self.nodes))
+    def node(self, node: Node) -> int:
+        return self.nodes.setdefault(node, len(self.nodes))
+
+    def apply(self, definition: OpDef, dtype: DType, *operands: int) -> int:
+        return self.node(Apply(definition, dtype, operands))
+
+    def parameter(self, source: str | int, dtype: DType) -> int:
+        return self.node(Parameter(source, dtype))
 
     def variable(self, source: str | int, extent: int) -> Index:
         """A new index, to be listed after those that change more slowly."""
@@ -86,18 +94,18 @@ class ScalarCode:
     def size(self, number: int) -> int:
         """For large work, a kernel for many shapes still knows which sizes suit wide accesses."""
         if self.dynamic and not self.is_general and number % WIDE == 0:
-            return self.node("multiply", int32, self.number(number // WIDE), self._constant(WIDE, int32))
+            return self.apply(MULTIPLY, int32, self.number(number // WIDE), self._constant(WIDE, int32))
         return self.number(number)
 
     def index(self, index: Index) -> int:
         if index not in self._memo:
             parts = [
-                self._atom(atom) if factor == 1 else self.node("multiply", int32, self._atom(atom), self.size(factor))
+                self._atom(atom) if factor == 1 else self.apply(MULTIPLY, int32, self._atom(atom), self.size(factor))
                 for atom, factor in sorted(index.terms, key=_by_structure)
             ]
             total = self.size(index.offset) if index.offset else parts.pop(0) if parts else self._constant(0, int32)
             for part in parts:
-                total = self.node("add", int32, total, part)
+                total = self.apply(ADD, int32, total, part)
             self._memo[index] = total
         return self._memo[index]
 
@@ -113,9 +121,9 @@ class ScalarCode:
         """An element of a packed operand. Even a kernel for many shapes knows the width of its lines."""
         address = self.index(line)
         for index, length in zip((part, lane), tensor_of(stored).shape[-2:], strict=True):
-            address = self.node("multiply", int32, address, self._constant(length, int32))
-            address = self.node("add", int32, address, self.index(index))
-        return self._access("load", stored, address)
+            address = self.apply(MULTIPLY, int32, address, self._constant(length, int32))
+            address = self.apply(ADD, int32, address, self.index(index))
+        return self._access(LOAD, stored, address)
 
     def result(self, place: Index, anchor: Callable[[Op], int] | None = None) -> int:
         """One of the elements that the group stores."""
@@ -126,38 +134,41 @@ class ScalarCode:
         root = self.group.root
         if update := self.group.rooted_in(UPDATE):
             place = layout_of(update.attributes).address(place)
-        value = self.node("variable", root.dtype, detail="value")
+        value = self.parameter("value", root.dtype)
         if scatter := self.group.rooted_in(SCATTER):
             address, combine = self.element(scatter.operands[2], place), scatter.attributes["combine"]
-            kind = f"atomic.{combine}" if combine else "store"
-            access = self._access(kind, root, address, value, address, self.number(tensor_of(root).size))
+            # A value whose address is out of bounds is dropped.
+            operands = address, value, address, self.number(tensor_of(root).size)
+            definition, attributes = (ATOMIC, {"kind": combine}) if combine else (STORE, {})
+            access = self._access(definition, root, *operands, **attributes, masked=True)
         else:
-            access = self._access("store", root, self.index(place), value)
+            access = self._access(STORE, root, self.index(place), value)
         return Hook(access, (*parameters, "value"))
 
     def _compute(self, value: Value, place: Index, anchor: Callable[[Op], int] | None) -> int:
         op = value.op
         if op is None or value in self.group.loads:
             self.addresses.append(place)
-            return self._access("load", value, self.index(place))
+            return self._access(LOAD, value, self.index(place))
         if op.definition is MAP:
             if exponent := _kept_exponent(op):
                 base = self.element(op.operands[0], place, anchor)
-                return self.node("pow", value.dtype, base, self._constant(exponent.number, exponent.dtype))
+                return self.apply(POW, value.dtype, base, self._constant(exponent.number, exponent.dtype))
             operands = [self.element(operand, place, anchor) for operand in op.operands]
-            return self.node(op.attributes["op"], value.dtype, *operands)
+            return self.apply(REGISTRY[op.attributes["op"]], value.dtype, *operands)
         if op.definition is GATHER:
             source = gathered_place(op, place, lambda index, length: self._clamped(index, place, length, anchor))
             found = self.element(op.operands[0], source, anchor)
             # A source that is the same along an axis needs no index there, but the index must still be checked.
             unread, self._unread = sorted(self._unread), set()
-            return self.node("first", value.dtype, found, *unread) if unread and self.checks else found
+            return self.node(First(value.dtype, (found, *unread))) if unread and self.checks else found
         if op.definition is CHECK:
             ends = [self._splat(constant(op.attributes[end], value.dtype)) for end in ("low", "high")]
             checked = self.element(op.operands[0], place, anchor)
-            return self.node("check", value.dtype, checked, *ends, detail=self.checks.setdefault(op, len(self.checks)))
+            text = check_text(self.checks.setdefault(op, len(self.checks)))
+            return self.node(Apply(CHECK, value.dtype, (checked, *ends), (("text", text), ("error", ""))))
         if op.definition is EMPTY:
-            return self.node("constant", value.dtype, detail=bytes(4 * value.dtype.words))
+            return self.node(Literal(value.dtype, bytes(4 * value.dtype.words)))
         if op.definition is IOTA:
             return self.index(place)
         if op.definition is SPLAT:
@@ -166,8 +177,8 @@ class ScalarCode:
         return anchor(op)
 
     def _clamped(self, index: Value, place: Index, length: int, anchor: Callable[[Op], int] | None) -> Index:
-        raised = self.node("maximum", int32, self.element(index, place, anchor), self._constant(0, int32))
-        self._unread.add(clamped := self.node("minimum", int32, raised, self.number(length - 1)))
+        raised = self.apply(MAXIMUM, int32, self.element(index, place, anchor), self._constant(0, int32))
+        self._unread.add(clamped := self.apply(MINIMUM, int32, raised, self.number(length - 1)))
         return self.variable(clamped, length)
 
     def _splat(self, scalar: Value) -> int:
@@ -179,38 +190,37 @@ class ScalarCode:
                 self._memo[scalar] = make(scalar.number, scalar.dtype)
         return self._memo[scalar]
 
-    def _access(self, kind: str, tensor: Value, address: int, *rest: int) -> int:
+    def _access(self, definition: OpDef, tensor: Value, address: int, *rest: int, **attributes: Any) -> int:
         """`rest` are the operands that follow the address."""
         place = self.places[tensor]
         self.buffers.setdefault(place.slot, (place.name, tensor.dtype))
         if place.base_offset:
-            base_offset = self.node(
-                "multiply", int32, self._splat(place.base_offset), self._constant(place.alignment, int32)
-            )
-            address = self.node("add", int32, base_offset, address)
-        return self.node(kind, tensor.dtype, address, *rest, detail=list(self.buffers).index(place.slot))
+            base = self.apply(MULTIPLY, int32, self._splat(place.base_offset), self._constant(place.alignment, int32))
+            address = self.apply(ADD, int32, base, address)
+        buffer = list(self.buffers).index(place.slot)
+        return self.node(Apply(definition, tensor.dtype, (address, *rest), tuple(attributes.items()), buffer))
 
     def _atom(self, atom: Atom) -> int:
         if isinstance(atom, Variable):
             source = self._variables[atom.rank]
             if isinstance(source, str):
-                return self.node("variable", int32, detail=source)
+                return self.parameter(source, int32)
             self._unread.discard(source)
             return source
         if atom not in self._memo:
             self.divisions.append(atom)
-            kind = "native.modulo" if atom.is_remainder else "native.divide"
+            op = NATIVE_MODULO if atom.is_remainder else NATIVE_DIVIDE
             make = self._constant if atom.dividend.variables() <= self._fixed else self.number
-            self._memo[atom] = self.node(kind, int32, self.index(atom.dividend), make(atom.divisor, int32))
+            self._memo[atom] = self.apply(op, int32, self.index(atom.dividend), make(atom.divisor, int32))
         return self._memo[atom]
 
     def _constant(self, number: Number, dtype: DType) -> int:
-        return self.node("constant", dtype, detail=constant(number, dtype).bits)
+        return self.node(Literal(dtype, constant(number, dtype).bits))
 
     def _scalar(self, name: str, dtype: DType, source: Value | Number) -> int:
         taken = any(name == other for other, _, _ in self.scalars)
         self.scalars.append((f"{name}.{len(self.scalars)}" if taken else name, dtype, source))
-        return self.node("scalar", dtype, detail=len(self.scalars) - 1)
+        return self.parameter(len(self.scalars) - 1, dtype)
 
 
 def _by_structure(term: tuple[Atom, int]) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ from spvkit.base.dtypes import DType, int32
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Value, constant
 from spvkit.kernels import sorting
-from spvkit.kernels.schedules.choice import ceil_divide
+from spvkit.kernels.schedules.work import ceil_divide
 from spvkit.lang.kernel import KernelSource
 from spvkit.lang.parameters import Argument, BufferArgument
 from spvkit.tensor.opaque_ops import LAUNCH, KernelCode

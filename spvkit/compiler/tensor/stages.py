@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from spvkit.base.dtypes import float32, int32
 from spvkit.compiler.tensor.fusion import reduced_place, row_length
 from spvkit.compiler.tensor.recipe import Hook
 from spvkit.compiler.tensor.scalar_code import ScalarCode
 from spvkit.ir.affine import Index
 from spvkit.ir.core import Op
+from spvkit.ir.opdef import REGISTRY
+from spvkit.ir.scalar_ops import MINIMUM
+from spvkit.kernels.schedules.accumulators import Stage
 from spvkit.tensor.primitives import tensor_of
 
 _LONGEST_PLAIN_SUM = 32
@@ -23,7 +24,7 @@ class Stages:
         self.totals: dict[Op, str] = {}
         self.steps: list[Index] = []
         """For each stage, the variable that runs along the row."""
-        self.hooks: tuple[Any, ...] = ()
+        self.hooks: tuple[Stage, ...] = ()
         for reduction in reversed(code.group.reductions):
             (source,), combine = reduction.operands, reduction.attributes["combine"]
             self.steps.append(code.variable("column", row_length(reduction)))
@@ -33,11 +34,11 @@ class Stages:
             is_long = (code.dynamic and not is_fixed) or row_length(reduction) > _LONGEST_PLAIN_SUM
             is_compensated = combine == "add" and source.dtype is float32 and is_long
             combining = combiner(code, reduction), source.dtype, source.dtype.identity(combine), is_compensated
-            self.hooks += ((Hook(length, names), load, *combining),)
+            self.hooks += (Stage(Hook(length, names), load, *combining),)
             self.totals[reduction] = f"total{len(self.totals)}"
 
     def total(self, reduction: Op) -> int:
-        return self.code.node("variable", reduction.results[0].dtype, detail=self.totals[reduction])
+        return self.code.parameter(self.totals[reduction], reduction.results[0].dtype)
 
     def result(self, place: Index, *names: str) -> Hook:
         return Hook(self.code.result(place, self.total), (*names, *self.totals.values()))
@@ -45,8 +46,8 @@ class Stages:
 
 def combiner(code: ScalarCode, op: Op) -> Hook:
     dtype = op.results[0].dtype
-    operands = (code.node("variable", dtype, detail=name) for name in "ab")
-    return Hook(code.node(op.attributes["combine"], dtype, *operands), ("a", "b"))
+    operands = (code.parameter(name, dtype) for name in "ab")
+    return Hook(code.apply(REGISTRY[op.attributes["combine"]], dtype, *operands), ("a", "b"))
 
 
 def chunks_of(reduction: Op) -> int:
@@ -61,4 +62,4 @@ def length_of(code: ScalarCode, reduction: Op, row: Index) -> int:
     if not chunk or (line % chunk == 0 and not code.is_general):
         return length
     rest = row.divmod(chunks_of(reduction))[1].times(-chunk).shifted(line)
-    return code.node("minimum", int32, length, code.index(rest))
+    return code.apply(MINIMUM, int32, length, code.index(rest))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
@@ -20,9 +20,9 @@ from spvkit.compiler.tensor.fusion import Group
 from spvkit.compiler.tensor.launched import Launched
 from spvkit.compiler.tensor.plan import Input, Plan, Scalar, Step
 from spvkit.compiler.tensor.recipe import Recipe
-from spvkit.compiler.tensor.scalar_code import Place, ScalarCode
-from spvkit.compiler.tensor.scheduling import schedule
-from spvkit.compiler.tensor.traits import DEAR
+from spvkit.compiler.tensor.scalar_code import Place
+from spvkit.compiler.tensor.scheduling import Variant, variants
+from spvkit.compiler.tensor.traits import EXPENSIVE
 from spvkit.ir.affine import variable
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Constant, Function, Op, Value
@@ -30,7 +30,6 @@ from spvkit.ir.opdef import REGISTRY
 from spvkit.ir.scalar_ops import FLOAT_FUNCTIONS, POW
 from spvkit.ir.types import MemoryType, TensorType
 from spvkit.kernels.report_layout import THREADS, Site
-from spvkit.kernels.schedules.choice import Choice
 from spvkit.kernels.schedules.registry import family_for
 from spvkit.tensor.indexed_ops import SCAN, SCATTER
 from spvkit.tensor.layout import contiguous
@@ -68,44 +67,46 @@ class Steps:
 
     def group(self, group: Group, places: Mapping[Value, Place]) -> range:
         family = "plain" if self._is_bulky(group) else self.family
+        found = variants(group, places, self.target, family, self.options.dynamic_sizes)
+        chosen = next(found)
         # The order of a scatter's writes differs from run to run, so its variants cannot be compared.
-        if self.tuner and _operations(group) + _traffic(group) >= _LEAST_TO_TUNE and not group.rooted_in(SCATTER):
-            return self._scheduled(group, places, family, self._tuned(self.tuner, group, places, family))
-        return self._scheduled(group, places, family)
+        is_fixed = family == "plain" or chosen.code.is_general or group.rooted_in(SCATTER)
+        if self.tuner and not is_fixed and _operations(group) + _traffic(group) >= _LEAST_TO_TUNE:
+            label = self._tuned(self.tuner, group, places, family)
+            chosen = next(variant for variant in (chosen, *found) if variant.label == label)
+        return self._scheduled(chosen, family)
 
-    def _tuned(self, tuner: Tuner, group: Group, places: Mapping[Value, Place], family: str) -> str | None:
+    def _tuned(self, tuner: Tuner, group: Group, places: Mapping[Value, Place], family: str) -> str:
         tensors = [*group.loads, group.root]
         apart = {tensor: Place(slot, "", pages=places[tensor].pages) for slot, tensor in enumerate(tensors)}
         inputs = tuple(Input("", tensor.dtype, tensor_of(tensor).size, tensor is group.root) for tensor in tensors)
         scalars = tuple(Scalar(scalar.name, scalar.dtype) for scalar in self.scalars)
 
-        def trial(family: str, variant: str | None = None) -> Trial:
-            alone = Steps("trial", list(self.scalars), self.target, self.options._replace(reports_faults=False))
-            alone._scheduled(group, apart, family, variant)
-            plan = Plan(inputs, scalars, (), tuple(alone.steps), (), page_bytes=page_bytes(self.target))
-            return Trial(plan, list(alone.kernels))
+        def trials(family: str) -> Iterator[tuple[str, Trial]]:
+            for variant in variants(group, apart, self.target, family, self.options.dynamic_sizes):
+                alone = Steps("trial", list(self.scalars), self.target, self.options._replace(reports_faults=False))
+                alone._scheduled(variant, family)
+                plan = Plan(inputs, scalars, (), tuple(alone.steps), (), page_bytes=page_bytes(self.target))
+                yield variant.label, Trial(plan, list(alone.kernels))
 
-        usual, _ = schedule(ScalarCode(group, apart, self.options.dynamic_sizes), self.target, family)
-        if len(variants := _variants(usual)) == 1:
-            return None
-        name = f"{self.name}_{usual.schedule.description}"
-        return tuner(name, partial(trial, "plain"), {variant: trial(family, variant) for variant in variants})
+        usual, *others = by_label = dict(trials(family))
+        name = f"{self.name}_{usual.partition(',')[0]}"
+        return tuner(name, lambda: next(trials("plain"))[1], by_label) if others else usual
 
-    def _scheduled(self, group: Group, places: Mapping[Value, Place], family: str, variant: str | None = None) -> range:
-        code = ScalarCode(group, places, self.options.dynamic_sizes)
-        choice, hooks = schedule(code, self.target, family)
-        choice = _variants(choice).get(variant, choice) if variant else choice
+    def _scheduled(self, variant: Variant, family: str) -> range:
+        _, dispatch, code, hooks = variant
+        group, places = code.group, code.places
         output = places[group.root].slot
         names = [
             name or ("out" if slot == output else f"in{at}")
             for at, (slot, (name, _)) in enumerate(code.buffers.items())
         ]
         recipe = Recipe(
-            f"{self.name}_{choice.schedule.description}",
-            choice.schedule,
-            tuple((hooks | choice.parameters).items()),
-            choice.workgroup_size,
-            None if self.options.dynamic_sizes else choice.groups,
+            f"{self.name}_{variant.name}",
+            dispatch.function,
+            tuple((hooks | dispatch.parameters).items()),
+            dispatch.workgroup_size,
+            None if self.options.dynamic_sizes else dispatch.groups,
             tuple(zip(names, (dtype for _, dtype in code.buffers.values()), strict=True)),
             tuple((name, dtype) for name, dtype, _ in code.scalars),
             tuple(code.nodes),
@@ -118,7 +119,7 @@ class Steps:
             (recipe, self.options._replace(source=False, strip=False)),
             [by_slot[slot] for slot in code.buffers],
             {name: source for name, _, source in code.scalars},
-            choice.groups,
+            dispatch.groups,
             [op.location for op in group.ops],
             operations=_operations(group),
             traffic=_traffic(group),
@@ -208,7 +209,7 @@ class Steps:
         for op in group.ops:
             for dtype in {value.dtype.part for value in (*op.operands, *op.results)}:
                 is_function = op.definition is MAP and REGISTRY[op.attributes["op"]] in (*FLOAT_FUNCTIONS, POW)
-                is_long = not natives.has(dtype) and (dtype.is_float or op.attributes.get("op") in DEAR)
+                is_long = not natives.has(dtype) and (dtype.is_float or op.attributes.get("op") in EXPENSIVE)
                 if dtype.bits == 64 and op.definition is not VIEW and (is_function or is_long):
                     return True
         return any(op.results[0].dtype.is_complex and op.definition is not VIEW for op in group.ops)
@@ -218,14 +219,6 @@ class Steps:
 def _analysed(kernel: Function) -> tuple[Proof, bool]:
     """A factorization launches one kernel a thousand times."""
     return Proof(kernel), grid.reads_grid_size(kernel)
-
-
-def _variants(usual: Choice) -> dict[str, Choice]:
-    """By a label that says what they are."""
-    return {
-        f"{choice.schedule.description}, {choice.workgroup_size} invocations, {choice.parameters}": choice
-        for choice in (usual, *usual.others())
-    }
 
 
 def _traffic(group: Group) -> int:

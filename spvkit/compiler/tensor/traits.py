@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from math import prod
 
-from spvkit.ir import scalar_ops
 from spvkit.ir.core import Constant, Op, Value
+from spvkit.ir.scalar_ops import FLOAT_FUNCTIONS, FLOOR_DIVIDE, POW, REMAINDER
 from spvkit.tensor.indexed_ops import CHECK
 from spvkit.tensor.primitives import CONTRACT, GENERATED, MAP, REDUCE, SPLAT, VIEW, layout_of, tensor_of
 
 _MAX_FORMULA = 32
 _MAX_PARTS = 4
 """The most stored tensors that a decode reads: values, scales, zero points, and a scale of the scales."""
-DEAR = {op.name for op in (*scalar_ops.FLOAT_FUNCTIONS, scalar_ops.POW, scalar_ops.FLOOR_DIVIDE, scalar_ops.REMAINDER)}
+EXPENSIVE = {op.name for op in (*FLOAT_FUNCTIONS, POW, FLOOR_DIVIDE, REMAINDER)}
 
 
 def length(op: Op) -> int:
     """What it counts for in a kernel's length. A function of wider numbers takes more code."""
-    return max(op.results[0].dtype.itemsize, 4) if op.attributes.get("op") in DEAR else 1
+    return max(op.results[0].dtype.itemsize, 4) if op.attributes.get("op") in EXPENSIVE else 1
 
 
 def may_loop(op: Op) -> bool:
@@ -44,7 +44,7 @@ def formulas(ops: list[Op], stored: set[Value]) -> set[Value]:
 
 
 def _is_cheap(op: Op) -> bool:
-    return op.definition in (VIEW, CHECK, *GENERATED) or (op.definition is MAP and op.attributes["op"] not in DEAR)
+    return op.definition in (VIEW, CHECK, *GENERATED) or (op.definition is MAP and op.attributes["op"] not in EXPENSIVE)
 
 
 def epilogues(ops: list[Op]) -> set[Value]:

@@ -44,6 +44,10 @@ def register(schedule: Schedule[Work, Setting]) -> None:
     named[schedule.name] = schedule
 
 
+def has_schedules(kind: str, family: str) -> bool:
+    return any(family in schedule.families for schedule in _BY_KIND.get(kind, {}).values())
+
+
 def variants(kind: str, family: str, work: Work) -> Iterator[tuple[Schedule[Work, Any], Any]]:
     """Every setting of every schedule that matches, with the default first."""
     found = [each for each in _BY_KIND.get(kind, {}).values() if family in each.families and each.matches(work)]

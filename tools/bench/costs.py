@@ -1,7 +1,7 @@
-"""Fits the prices from which matmul's default schedule is chosen on a software driver.
+"""Fits the costs from which matmul's default schedule is chosen on a software driver.
 
-For each of many shapes it times the variants that the tuner would try first, and some drawn at random. The prices are
-the non-negative ones with the least relative error over all of them. Paste them into `matmul_costs.PRICES`.
+For each of many shapes it times the variants that the tuner would try first, and some drawn at random. The costs are
+the non-negative ones with the least relative error over all of them. Paste them into `heuristics.DEVICES`.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import json
 import random
 import statistics
 from collections.abc import Iterator
-from math import exp, log
+from math import exp, log, prod
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -22,17 +22,17 @@ from cliffs import Case, convolution, product
 from harness import Contender, check, race
 
 import spvkit as sk
-from spvkit.base.target import Target
-from spvkit.kernels.schedules import matmul_costs
-from spvkit.kernels.schedules.choice import Choice, MatmulShape
-from spvkit.kernels.schedules.matmul_counts import Candidate, Counts
+from spvkit.kernels.schedules.heuristics import Counts, Heuristics, heuristics_for
+from spvkit.kernels.schedules.software import matmul_costs
+from spvkit.kernels.schedules.software.matmul_costs import Candidate
+from spvkit.kernels.schedules.work import Matmul
 
 _BEST = 3
 """Of each schedule."""
 _WITHIN = 2.5
-"""No variant is drawn that the present prices take for this many times as slow as its schedule's best."""
+"""No variant is drawn that the present costs take for this many times as slow as its schedule's best."""
 _PULL = 0.5
-"""The weight of each present price beside one sample. It settles those of which the samples say little."""
+"""The weight of each present cost beside one sample. It settles those of which the samples say little."""
 
 
 class Sample(NamedTuple):
@@ -45,7 +45,7 @@ class Sample(NamedTuple):
 
 
 def cases(seed: int, count: int) -> Iterator[tuple[str, Case]]:
-    """Drawn at random, so that the prices owe nothing to the shapes on which they are judged."""
+    """Drawn at random, so that the costs owe nothing to the shapes on which they are judged."""
     draw = random.Random(seed)
 
     def size(least: int, most: int) -> int:
@@ -64,28 +64,29 @@ def cases(seed: int, count: int) -> Iterator[tuple[str, Case]]:
             yield name, case
 
 
-def variants(shape: MatmulShape, target: Target, drawn: int) -> list[Candidate]:
+def variants(work: Matmul, drawn: int) -> list[tuple[str, Candidate]]:
     def cost(candidate: Candidate) -> float:
-        return matmul_costs.cost(candidate, matmul_costs.driver_of(target))
+        return candidate.cost(heuristics_for(work.target))
 
-    every, chosen = sorted(matmul_costs.candidates(shape, target), key=cost), []
-    for schedule in dict.fromkeys(candidate.schedule for candidate in every):
-        own = [candidate for candidate in every if candidate.schedule == schedule]
+    ranked = {name: own for name, find in matmul_costs.CANDIDATES.items() if (own := sorted(find(work), key=cost))}
+    least, chosen = min(cost(own[0]) for own in ranked.values()), []
+    for name, own in ranked.items():
         rest = [candidate for candidate in own[_BEST:] if cost(candidate) < _WITHIN * cost(own[0])]
-        is_near = cost(own[0]) < 1.5 * cost(every[0])
-        chosen += own[:_BEST] + random.sample(rest, min(drawn, len(rest))) if is_near else own[:1]
+        is_near = cost(own[0]) < 1.5 * least
+        tried = own[:_BEST] + random.sample(rest, min(drawn, len(rest))) if is_near else own[:1]
+        chosen += [(name, candidate) for candidate in tried]
     return chosen
 
 
 def measure(name: str, case: Case, drawn: int) -> list[Sample]:
     arrays = [np.random.default_rng(0).standard_normal(shape, np.float32) for shape in case.shapes]
     expected, operands = case.function(np, *arrays), list(map(sk.asarray, arrays))
-    found: list[Candidate] = []
+    found: list[tuple[str, Candidate]] = []
 
     def contender(number: int) -> Contender:
-        def choose(shape: MatmulShape, target: Target) -> Choice:
-            found[:] = found or variants(shape, target, drawn)
-            return found[number].choice()
+        def cheapest(schedule: str, work: Matmul) -> list[Candidate]:
+            found[:] = found or variants(work, drawn)
+            return [found[number][1]] if schedule == found[number][0] else []
 
         def run() -> float:
             with sk.profile() as profile:
@@ -93,44 +94,51 @@ def measure(name: str, case: Case, drawn: int) -> list[Sample]:
             return sum(launch.seconds for launch in profile.launches if "matmul" in launch.name)
 
         function = sk.jit(lambda *operands: case.function(sk, *operands))
-        with mock.patch.object(matmul_costs, "choose", choose):
+        with mock.patch.object(matmul_costs, "cheapest", cheapest):
             return check(name, Contender(run, lambda: np.asarray(function(*operands)), times_itself=True), expected)
 
     contenders = {0: contender(0)}
     contenders |= {number: contender(number) for number in range(1, len(found))}
     times = race(contenders, 7, min)
     return [
-        Sample(name, each.schedule, list(each.counts), each.groups, times[at] * 1e9, str(each.choice().parameters))
-        for at, each in enumerate(found)
+        Sample(
+            name,
+            schedule,
+            [count * subgroups for count in counts],
+            prod(dispatch.groups),
+            times[at] * 1e9,
+            str(dispatch.parameters),
+        )
+        for at, (schedule, (dispatch, counts, subgroups, _)) in enumerate(found)
     ]
 
 
-def fit(samples: list[Sample], driver: str) -> dict[str, Counts]:
-    """The machine's speed drifts from case to case, so each has a factor of its own, found by turns."""
+def fit(samples: list[Sample], device: Heuristics) -> dict[str, Counts]:
+    """The machine's speed drifts from case to case, so each has a factor of its own, found by alternating fits."""
     schedules, names = (np.array(column) for column in zip(*((s.schedule, s.case) for s in samples), strict=True))
     work = np.array([np.array(s.counts) * (1 + 1 / s.groups) / s.nanoseconds for s in samples])
-    factors, prices = np.ones(len(samples)), {}
+    factors, costs = np.ones(len(samples)), {}
     for _ in range(20):
         ratios = np.ones(len(samples))
         for schedule in map(str, np.unique(schedules)):
             own = schedules == schedule
-            present = np.array(matmul_costs.PRICES[driver, schedule])
+            present = np.array(device.matmul_costs[schedule])
             pull = np.diag(_PULL / np.maximum(present, 1e-3))
             system = np.vstack([work[own] * factors[own, None], pull]), np.r_[ratios[own], pull @ present]
-            prices[schedule] = scipy.optimize.nnls(*system)[0]
-            ratios[own] = work[own] @ prices[schedule]
+            costs[schedule] = scipy.optimize.nnls(*system)[0]
+            ratios[own] = work[own] @ costs[schedule]
         for name in np.unique(names):
             factors[names == name] = np.clip(1 / np.median(ratios[names == name]), 0.8, 1.25)
         factors /= np.median(factors)
-    return {schedule: Counts(*(float(f"{price:.2g}") for price in each)) for schedule, each in prices.items()}
+    return {schedule: Counts(*(float(f"{cost:.2g}") for cost in each)) for schedule, each in costs.items()}
 
 
-def losses(samples: list[Sample], prices: dict[str, Counts]) -> list[float]:
-    """For each case, the time of the variant with the least price over that of the fastest."""
+def losses(samples: list[Sample], costs: dict[str, Counts]) -> list[float]:
+    """For each case, the time of the variant with the least cost over that of the fastest."""
     found = []
     for name in dict.fromkeys(sample.case for sample in samples):
         own = [sample for sample in samples if sample.case == name]
-        cheapest = min(own, key=lambda s: float(np.dot(s.counts, prices[s.schedule])) * (1 + 1 / s.groups))
+        cheapest = min(own, key=lambda s: float(np.dot(s.counts, costs[s.schedule])) * (1 + 1 / s.groups))
         found.append(cheapest.nanoseconds / min(sample.nanoseconds for sample in own))
     return found
 
@@ -149,10 +157,10 @@ def main() -> None:
         samples += measure(name, case, options.drawn)
         if options.json:
             options.json.write_text(json.dumps(samples))
-    prices = fit(samples, driver := matmul_costs.driver_of(sk.default_device().target))
-    for schedule, each in prices.items():
-        print(f'("{driver}", "{schedule}"): Counts{tuple(each)},')
-    lost = losses(samples, prices)
+    costs = fit(samples, heuristics_for(sk.default_device().target))
+    for schedule, each in costs.items():
+        print(f'"{schedule}": Counts{tuple(each)},')
+    lost = losses(samples, costs)
     print(
         f"Over {len(lost)} cases and {len(samples)} variants, the cheapest takes "
         f"{statistics.geometric_mean(lost):.2f} times as long as the fastest, and at worst {max(lost):.2f}."

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from spvkit import lang as sl
-from spvkit.base.target import Target
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Function, Scalar
-from spvkit.kernels.schedules.choice import Choice, ceil_divide, largest_workgroup
+from spvkit.kernels.schedules.heuristics import heuristics_for
+from spvkit.kernels.schedules.registry import FAMILIES, Schedule, register
+from spvkit.kernels.schedules.work import Dispatch, Scan, dispatch_1d
 
 
 @sl.func
@@ -21,13 +22,15 @@ def scan(count: Scalar, length: Function, start: Function, load: Function, combi
         return total
 
     if row < count:
-        total, packs = start(row), length(row) // WIDE
-        for pack in range(packs):
-            total = advance(total, pack * WIDE, WIDE)
+        total, vectors = start(row), length(row) // WIDE
+        for vector in range(vectors):
+            total = advance(total, vector * WIDE, WIDE)
         for leftover in range(length(row) % WIDE):
-            total = advance(total, packs * WIDE + leftover, 1)
+            total = advance(total, vectors * WIDE + leftover, 1)
 
 
-def choose(count: int, target: Target) -> Choice:
-    size = largest_workgroup(target, 16 if target.kind == "software" else 64)
-    return Choice(scan, size, (ceil_divide(count, size), 1, 1), {})
+def _dispatch(work: Scan, size: int) -> Dispatch:
+    return dispatch_1d(scan, work.target, work.rows, size)
+
+
+register(Schedule("scan", "scan", FAMILIES, lambda work: [heuristics_for(work.target).scan_workgroup], _dispatch))

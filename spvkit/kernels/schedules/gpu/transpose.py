@@ -1,0 +1,59 @@
+"""Elementwise work that reads across the way it writes.
+
+A workgroup computes a tile down its columns, which is along the source's memory, and stores it from shared memory
+along its lines.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from spvkit import lang as sl
+from spvkit.base.dtypes import DType
+from spvkit.kernels.notation import Function, Scalar
+from spvkit.kernels.schedules.registry import Schedule, register
+from spvkit.kernels.schedules.work import Dispatch, Transpose, ceil_divide, largest_workgroup
+
+_SETTINGS = (32, 256), (16, 256), (32, 128), (16, 128), (32, 512), (64, 256), (64, 512)
+"""The side of a tile, and the workgroup's size."""
+
+
+@sl.func
+def transpose(shape: Any, compute: Function, store: Function, dtype: DType, side: int) -> None:
+    # The padding puts a column's elements in different banks.
+    (lines, columns), tile = shape, sl.shared((side, side + 1), dtype)
+    rest, across = divmod(sl.group_id(0), (columns + side - 1) // side)
+    plane, down = divmod(rest, (lines + side - 1) // side)
+    slow, fast = divmod(sl.local_id(0), side)
+    others = [first + slow for first in range(0, side, sl.workgroup_size(0) // side)]
+
+    def visit(line: Scalar, column: Scalar, action: Function) -> None:
+        y, x = down * side + line, across * side + column
+        if (y < lines) & (x < columns):
+            action((plane * lines + y) * columns + x, line, column)
+
+    def fill(i: Scalar, line: Scalar, column: Scalar) -> None:
+        tile[line, column] = compute(i)
+
+    for column in others:
+        visit(fast, column, fill)
+    sl.barrier()
+    for line in others:
+        visit(line, fast, lambda i, line, column: store(i, tile[line, column]))
+
+
+def _settings(work: Transpose) -> list[tuple[int, int]]:
+    def fits(side: int, size: int) -> bool:
+        has_room = side * (side + 1) * 4 * work.dtype.words <= work.target.max_shared_bytes
+        return size == largest_workgroup(work.target, size) and (side == 16 or (has_room and work.dtype.words <= 2))
+
+    return [setting for setting in _SETTINGS if fits(*setting)]
+
+
+def _dispatch(work: Transpose, setting: tuple[int, int]) -> Dispatch:
+    side, size = setting
+    tiles = work.planes * ceil_divide(work.lines, side) * ceil_divide(work.columns, side)
+    return Dispatch(transpose, size, (tiles, 1, 1), {"side": side, "dtype": work.dtype})
+
+
+register(Schedule("transpose", "transpose", ("gpu",), _settings, _dispatch))

@@ -1,0 +1,114 @@
+"""What the schedules assume of a device's speed, as one value. None of it changes what a kernel computes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from spvkit.base.target import Target
+from spvkit.kernels.schedules.clusters import Cluster
+
+
+class Counts(NamedTuple):
+    """Of the events in a matmul, each for all the lanes of a subgroup."""
+
+    multiply_adds: float = 0
+    broadcasts: float = 0
+    """Values that go from one lane, or from one address, to all lanes."""
+    vector_loads: float = 0
+    """Elements that come with their neighbours."""
+    loads: float = 0
+    addresses: float = 0
+    """Those that are computed anew, and are not a fixed distance from another."""
+    spills: float = 0
+    iterations: float = 0
+    other_ops: float = 0
+    """Those of prologues and epilogues."""
+    vector_stores: float = 0
+    stores: float = 0
+    cache_misses: float = 0
+
+
+class Heuristics(NamedTuple):
+    matmul_costs: Mapping[str, Counts]
+    """The nanoseconds that each event takes in each software schedule. `tools/bench/run costs` fits them."""
+    compile_cost: float
+    """The nanoseconds to compile a multiply-add, divided by the few hundred runs that are taken to repay it."""
+    cluster: Cluster = Cluster()
+    has_uniform_loads: bool = False
+    """Whether a load from one address in all lanes is a scalar load."""
+    serial_workgroup: int = 128
+    scan_workgroup: int = 64
+    """The workgroup sizes where each invocation reduces, or scans, a row."""
+    elementwise_iterations: int = 1
+    long_row_vectors: int = 4
+    """The vectors that an iteration over a long row loads."""
+
+    # The elements from which faster code repays its longer compile.
+    least_for_vectors: int = 1024
+    least_for_iterations: int = 1 << 15
+    least_for_unrolling: int = 1 << 20
+    least_for_blocks: int = 1 << 16
+    least_per_block_step: int = 1 << 14
+    least_per_resident: int = 8192
+
+    # Longer code takes seconds to compile, and outgrows the processor's instruction caches.
+    max_block_steps: int = 320
+    max_resident: int = 128
+    """The elements of a row that one lane keeps in registers."""
+    max_register_loop: int = 512
+    max_panel_loop: int = 1024
+    """The multiply-adds in one iteration."""
+
+    # The processor under a software driver. Caches are in elements.
+    vector_registers: int = 16
+    """Those of AVX2, the fewest that a driver with loads by address is likely to have."""
+    cache_line: int = 16
+    near_cache: int = 1 << 15
+    core_cache: int = 1 << 17
+    last_cache: int = 1 << 20
+
+    pack_cost: int = 45
+    """Copying an element of a matmul's operand into a panel takes as long as this many multiply-adds."""
+    pack_reuse: int = 64
+    least_for_packing: int = 1 << 22
+    """The uses of each packed element, and the multiply-adds, that repay the copy and its kernel."""
+
+
+DEVICES = {
+    "swiftshader": Heuristics(
+        {
+            "matmul_panels": Counts(0.3, 0.88, 1.1, 1.6, 14, 7.8, 4.5, 0.33, 1.1, 1.5, 1.7),
+            "matmul_registers": Counts(0.36, 0, 7.6, 6.9, 0, 1.2, 0, 0.63, 7, 6.8, 0),
+        },
+        compile_cost=2500,
+        elementwise_iterations=16,  # It takes as long to start a subgroup as to load several values.
+        long_row_vectors=2,
+        max_register_loop=1024,
+    ),
+    "lavapipe 26": Heuristics(
+        {
+            "matmul_microkernel": Counts(0.048, 0.25, 0.022, 0.8, 0.18, 0.094, 2.7, 0.039, 0.42, 2, 0.077),
+            "matmul_registers": Counts(0.18, 0.38, 1.7, 4, 0.3, 0.29, 0, 0.099, 3, 5, 0),
+        },
+        compile_cost=250,
+        has_uniform_loads=True,
+    ),
+    "other": Heuristics({"matmul_registers": Counts(0.16, 3.9, 4.7, 9.4, 0, 0.21, 0, 0.64, 3.7, 5.1, 0)}, 500),
+}
+"""The costs of "other" were measured on an older lavapipe."""
+
+
+@lru_cache(maxsize=16)
+def heuristics_for(target: Target) -> Heuristics:
+    is_new_lavapipe = target.driver == "lavapipe" and target.driver_version >= (26,)
+    found = DEVICES.get("lavapipe 26" if is_new_lavapipe else target.driver, DEVICES["other"])
+    if target.kind == "software":
+        # It gives each core whole workgroups, so a few long rows need small ones.
+        found = found._replace(serial_workgroup=16, scan_workgroup=16)
+    if target.driver == "swiftshader" and "quad" in target.subgroup_operations:
+        return found._replace(cluster=Cluster("quad", 4))  # There a quad swap is one instruction.
+    if target.driver == "lavapipe" and target.subgroup_size:
+        return found._replace(cluster=Cluster("broadcast", target.subgroup_size))
+    return found
