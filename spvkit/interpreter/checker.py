@@ -10,10 +10,9 @@ import numpy as np
 
 from spvkit.base.errors import Error, KernelError
 from spvkit.base.location import Location
-from spvkit.interpreter.frames import Frame
+from spvkit.interpreter.frames import Access, Frame, Memory, Pointer
 from spvkit.interpreter.invocations import Array
 from spvkit.interpreter.machine import MAX_ITERATIONS, Machine, index_pairs
-from spvkit.interpreter.memory import Access, Memory, Pointer
 from spvkit.interpreter.races import History, Kind, Race, Stamps
 from spvkit.ir.control_ops import IF
 from spvkit.ir.core import Function, Op

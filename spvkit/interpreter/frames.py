@@ -1,4 +1,4 @@
-"""What the invocations that run one stretch of code together hold in their registers.
+"""What the invocations that run one stretch of code together hold in their registers, and the memory behind it.
 
 A value that is the same for all of them is stored once; any other has a leading axis with a lane for each. There are
 no masks: a branch or a loop that only some take runs in a narrower frame, so its cost follows the work that it does.
@@ -6,7 +6,7 @@ no masks: a branch or a loop that only some take runs in a narrower frame, so it
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from spvkit.base.dtypes import as_dtype
 from spvkit.interpreter.invocations import Array
 from spvkit.ir.core import Constant, Op, Value
 from spvkit.ir.types import MatrixType, MemoryType, PointerType, Type, VectorType
+
+_WORD = 4
 
 
 class Frame(dict[Value, Any]):
@@ -67,3 +69,45 @@ def _shape(type: Type) -> tuple[int, ...]:
     if isinstance(type, MatrixType):
         return type.rows, type.columns
     return (type.width,) if isinstance(type, VectorType) else ()
+
+
+class Memory:
+    """One buffer, or all the copies of a shared or local array that a batch of workgroups has, end to end."""
+
+    def __init__(self, elements: Array, length: int, owners: int = 0) -> None:
+        self.elements = elements
+        self.length = length
+        """Of one copy."""
+        self.owners = owners
+        """How many invocations use each copy; 0 for a buffer."""
+
+
+class Pointer(NamedTuple):
+    """What a value of a memory type holds. Several may lead to one memory."""
+
+    memory: Memory
+    elements: Array
+    """The memory's, seen as this pointer's element type."""
+    length: int
+    name: str
+
+    def as_type(self, dtype: Array) -> Pointer:
+        length = -(-self.length * self.elements.itemsize // dtype.itemsize)
+        return self._replace(elements=self.elements.view(dtype), length=length)
+
+
+class Access(NamedTuple):
+    """The lanes of a memory op whose indices are good."""
+
+    pointer: Pointer
+    frame: Frame
+    places: Array
+    """In the pointer's elements; with more axes for a wide access or a matrix."""
+
+
+def buffer_memory(contents: Array) -> Memory:
+    """A copy, padded as a device's binding is: to whole words, and with an element 0 even when it is empty."""
+    per_word = max(_WORD // contents.itemsize, 1)
+    elements = np.zeros(max(-(-contents.size // per_word), 1) * per_word, contents.dtype)
+    elements[: contents.size] = contents.reshape(-1)
+    return Memory(elements, max(contents.size, 1))

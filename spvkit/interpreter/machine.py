@@ -11,9 +11,8 @@ import numpy as np
 
 from spvkit.base.errors import CompileError, KernelError
 from spvkit.interpreter import atomics
-from spvkit.interpreter.frames import Frame, bits, junk, pick
+from spvkit.interpreter.frames import Access, Frame, Memory, Pointer, bits, buffer_memory, junk, pick
 from spvkit.interpreter.invocations import Array, Invocations
-from spvkit.interpreter.memory import Access, Memory, Pointer, buffer_memory
 from spvkit.interpreter.races import Kind
 from spvkit.ir.core import Function, Op, Region, Value
 from spvkit.ir.meanings import meaning

@@ -7,8 +7,8 @@ from array import array
 from typing import NamedTuple
 
 from spvkit.base.errors import InvalidModuleError
+from spvkit.spirv.files import MAX_BYTES
 from spvkit.spirv.grammar import Version
-from spvkit.spirv.limits import MAX_BYTES
 from spvkit.spirv.operands import MissingOperandError, Words, decode_tail, shape
 from spvkit.spirv.text import counted
 

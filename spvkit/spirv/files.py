@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from spvkit.base.errors import ArgumentError, FileError, InvalidModuleError
-from spvkit.spirv.limits import MAX_BYTES
 from spvkit.spirv.text import printable
 
 AnyPath: TypeAlias = str | os.PathLike[str]
+MAX_BYTES = 64 << 20
+"""The time and memory of a reader follow the size of the file, and nothing in it."""
 
 
 @contextmanager

@@ -12,7 +12,6 @@ from spvkit.base.errors import InvalidModuleError
 from spvkit.spirv.binary import Op
 from spvkit.spirv.constants import Constants
 from spvkit.spirv.declarations import Declarations, Decorations, builtin, enum_name, parameter
-from spvkit.spirv.limits import MAX_TYPE_DEPTH
 from spvkit.spirv.operands import string
 from spvkit.spirv.records import Member
 from spvkit.spirv.scalars import scalar_type
@@ -20,6 +19,8 @@ from spvkit.spirv.text import clipped
 
 ARRAYS = ("OpTypeArray", "OpTypeRuntimeArray", "OpTypeNodePayloadArrayAMDX")
 _LONGEST_TEXT = 200
+MAX_TYPE_DEPTH = 255
+"""Types within types; SPIR-V's universal limit for structures."""
 
 
 class Type(NamedTuple):

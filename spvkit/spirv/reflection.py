@@ -14,7 +14,6 @@ from spvkit.spirv.constants import Constants
 from spvkit.spirv.declarations import VARIABLES, Declarations, builtin, enum_name, parameter
 from spvkit.spirv.grammar import find_extended
 from spvkit.spirv.layouts import Type, Types, round_up
-from spvkit.spirv.limits import MAX_REFLECTED_ITEMS
 from spvkit.spirv.operands import EXTENDED, ID_KINDS, UNEXPLAINED, Words, decode_tail, shape, string
 from spvkit.spirv.records import EntryPoint, Member, Pointee, SpecConstant, Variable, plain
 from spvkit.spirv.scalars import Number, shortest
@@ -25,6 +24,8 @@ __all__ = ["Choices", "EntryPoint", "Member", "Pointee", "Reflection", "SpecCons
 Choices: TypeAlias = Mapping[str, Number] | Mapping[int, Number] | Mapping[str | int, Number]
 """Values for specialization constants, by name or SpecId."""
 
+MAX_REFLECTED_ITEMS = 250_000
+"""Members written out in full, plus what each entry point reaches. Types that share parts can describe billions."""
 _SPECIALIZABLE = ("OpSpecConstant", "OpSpecConstantTrue", "OpSpecConstantFalse")
 _PUBLISHED = (
     "capabilities",

@@ -7,8 +7,8 @@ from spirv.samples import SHADERS, assembled, big_endian, compute, with_word
 
 from spvkit.base.errors import InvalidModuleError
 from spvkit.spirv import binary
+from spvkit.spirv.files import MAX_BYTES
 from spvkit.spirv.graph import control_flow_graph
-from spvkit.spirv.limits import MAX_BYTES
 from spvkit.spirv.listing import Listing, disassemble
 from spvkit.spirv.reflection import reflect
 from spvkit.spirv.summary import summary

@@ -24,11 +24,6 @@ def shape_of(op: Op, sizes: Sequence[Index]) -> Sizes:
     return mixed(op.type.shape or (), sizes)
 
 
-def inside(level: Level, indices: Sequence[Index], shape: Sizes) -> Any:
-    pairs = zip(indices, shape, strict=True)
-    return level.all([test for index, size in pairs for test in (level.less(-1, index), level.less(index, size))])
-
-
 def as_index(level: Level, value: Any) -> Index:
     return level.index(level.cast(signed(level, value), dtypes.int32))
 
@@ -163,7 +158,7 @@ def _pack(level: Level, op: Op, source: Shaped, packed: Shaped, *rest: Any) -> S
         place = [indices[order.index(a)] * tiles.get(a, 1) + inner.get(a, 0) for a in range(len(order))]
         if not pads:
             return at.load(source, place)
-        is_inside = inside(at, place, source.shape)
+        is_inside = at.is_inside(place, source.shape)
         return at("select", is_inside, at.load(source, place, is_inside), at.scalar(rest[0]))
 
     return level.fill(level.destination(packed, keeps=False), element)

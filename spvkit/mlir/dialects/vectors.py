@@ -215,9 +215,9 @@ def _transfer(op: Op, shape: Sizes, start: Sequence[Index], masks: Values) -> La
         moves = {axis: index for axis, index in zip(axes, indices, strict=True) if axis is not None}
         place = [first + moves.get(axis, 0) for axis, first in enumerate(start)]
         checked = [axis for axis, is_sure in zip(axes, in_bounds, strict=True) if axis is not None and not is_sure]
-        tests = [test for axis in checked for test in (at.less(-1, place[axis]), at.less(place[axis], shape[axis]))]
+        is_inside = at.is_inside([place[axis] for axis in checked], [shape[axis] for axis in checked])
         own = [moves[axis] for axis in sorted(moves)]
-        return place, at.all([*tests, *(at.load(mask, own or [0] * len(mask.shape)) for mask in masks)])
+        return place, at.all([is_inside, *(at.load(mask, own or [0] * len(mask.shape)) for mask in masks)])
 
     return lane
 

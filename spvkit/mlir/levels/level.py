@@ -235,6 +235,10 @@ class Level(ABC):
         for memref, place, is_chosen in self._ways(target, indices, mask):
             self.write(memref, place, value, is_chosen)
 
+    def is_inside(self, indices: Sequence[Index], shape: Sequence[Index]) -> Any:
+        pairs = zip(indices, shape, strict=True)
+        return self.all([test for index, size in pairs for test in (self.less(-1, index), self.less(index, size))])
+
     def inside(self, indices: Sequence[Index], shape: Sizes, mask: Any = TRUE) -> list[Index]:
         """The indices, checked where the mask is true. A level may know more of those that it gives back."""
         if len(indices) != len(shape):
@@ -245,8 +249,7 @@ class Level(ABC):
         ]
 
     def checked(self, index: Index, size: Index, axis: int, mask: Any) -> Index:
-        is_inside = self.all([self.less(-1, index), self.less(index, size)])
-        holds = self("bitwise_or", is_inside, self("bitwise_invert", mask))
+        holds = self("bitwise_or", self.is_inside([index], [size]), self("bitwise_invert", mask))
         shown = [self.computed(each, index_type(each)) for each in (index, size)]
         self.check(holds, f"{self.op.name}: {bounds_text(axis)}", *shown, error="index")
         return index

@@ -21,8 +21,7 @@ from spvkit.base.errors import FileError, InvalidModuleError
 from spvkit.base.target import Target
 from spvkit.base.version import __version__
 from spvkit.runtime.storage import Operand
-from spvkit.spirv.files import AnyPath, as_path, naming
-from spvkit.spirv.limits import MAX_BYTES
+from spvkit.spirv.files import MAX_BYTES, AnyPath, as_path, naming
 from spvkit.spirv.text import printable
 from spvkit.spirv.tools import validate
 from spvkit.tensor.layout import contiguous
