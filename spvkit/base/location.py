@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 _PACKAGE = __file__.rsplit(os.sep, 2)[0] + os.sep
 _COMMAND_LINE = _PACKAGE + "cli" + os.sep
+_NOT_THE_USERS = _PACKAGE, "<frozen importlib"
 
 
 class Location(NamedTuple):
@@ -53,7 +54,7 @@ def is_asked_by_spvkit() -> bool:
 def user_frame() -> FrameType | None:
     """The frame of user code that called into spvkit; None when the command line did."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame is not None and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
         if frame.f_code.co_filename.startswith(_COMMAND_LINE):
             return None
         frame = frame.f_back

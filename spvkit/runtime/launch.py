@@ -16,6 +16,7 @@ from spvkit.compiler import grid
 from spvkit.compiler.emit.interface import buffer_parameters, spec_parameters
 from spvkit.compiler.emit.lines import source_texts
 from spvkit.compiler.options import Options
+from spvkit.compiler.paging import page_bytes
 from spvkit.compiler.pipeline import compile_kernel
 from spvkit.compiler.proofs import Proof
 from spvkit.ir.core import Function, Value
@@ -28,7 +29,7 @@ from spvkit.runtime.disk_cache import cached
 from spvkit.runtime.executable import Executable
 from spvkit.runtime.picking import picker
 from spvkit.runtime.sites import with_source
-from spvkit.runtime.storage import Range
+from spvkit.runtime.storage import Range, paged
 
 _WORK_PER_INVOCATION = 16
 """A guess, which the queue corrects by timing."""
@@ -108,14 +109,18 @@ class _Module:
         self._executable = executable = Executable(
             device, compile_cached(kernel, device.target, options), guesses_work=True
         )
-        self._splits, self._sites = options.split_grid, with_source(executable.sites, kernel)
+        self._splits, self._pages, self._sites = (
+            options.split_grid,
+            options.pages,
+            with_source(executable.sites, kernel),
+        )
         self._constants = [(positions[value], "<" + value.dtype.code) for value in spec_parameters(kernel)]
         self._specialized: BoundedCache[bytes, Executable] = BoundedCache(64)
         by_name = {name: at for at, name in enumerate([*(value.name for value in positions), *THREADS, *grid.MEMBERS])}
         by_name[LAUNCH] = by_name[THREADS[0]]  # Any word will do, since the executable fills it in.
         self.members = picker([by_name[name] for name in executable.member_names])
         self.pack = executable.packer.pack
-        self.run = None if self._constants or self._splits else executable.runner(False, self._sites)
+        self.run = None if self._constants or self._splits or self._pages else executable.runner(False, self._sites)
         """The short way, where one pipeline and one dispatch will do."""
 
     def launch(
@@ -127,6 +132,8 @@ class _Module:
             (self.pack(*self.members([*scalars, *members.values()])), piece, grid.share(work, piece, groups))
             for piece, members in parts
         ]
+        if self._pages:
+            ranges = paged(ranges, self._pages, page_bytes(executable.device.target))
         executable.run_pieces(ranges, pieces, aliased, self._sites)
 
     def _with_constants(self, scalars: Sequence[Any]) -> Executable:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 from spvkit.compiler.grid import Grid
@@ -11,7 +10,7 @@ from spvkit.compiler.tensor.plan import Branch, Flow, Plan, Step
 from spvkit.runtime.device import Device
 from spvkit.runtime.executable import Executable, build_together
 from spvkit.runtime.picking import picker
-from spvkit.runtime.storage import Range, Storage, padded
+from spvkit.runtime.storage import Range, Storage, padded, paged
 
 
 class _Dispatch(NamedTuple):
@@ -94,19 +93,9 @@ def _prepare(step: Step, executable: Executable, sizes: Sequence[int], plan: Pla
         return pack(*values)
 
     slots, page = step.slots, plan.page_bytes
-    pick: Callable[[list[Range]], tuple[Range, ...]] = picker(slots)
+    pick = whole = picker(slots)
     # A small tensor may lie in a slot that a large one had.
     if step.pages or any(sizes[slot] > page for slot in slots):
-        pick = partial(_paged, list(zip(slots, step.pages or [1] * len(slots), strict=True)), page)
+        pick = lambda ranges: paged(whole(ranges), step.pages or [1] * len(slots), page)  # noqa: E731
     run = executable.runner(len(set(slots)) < len(slots), step.sites, "" if step.is_hand_written else plan.prefix)
     return _Dispatch(run, pick, push if passed else pack(*fixed), step.groups, step.operations + step.traffic)
-
-
-def _paged(slots: Sequence[tuple[int, int]], page: int, ranges: list[Range]) -> tuple[Range, ...]:
-    """A page that lies past the end is never accessed, and is bound to the start."""
-    return tuple(
-        (allocation, offset + start, min(page, size - start)) if start < size else (allocation, offset, 16)
-        for slot, count in slots
-        for allocation, offset, size in [ranges[slot]]
-        for start in range(0, count * page, page)
-    )

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from spvkit.base.dtypes import DType, as_dtype
-from spvkit.base.errors import DeviceError
 from spvkit.ir.memory_ops import WIDE
 from spvkit.tensor.layout import Layout, contiguous
 from spvkit.tensor.shapes import checked_size
@@ -57,13 +57,13 @@ def padded(nbytes: int) -> int:
     return max(-(-nbytes // _GRANULE), 1) * _GRANULE
 
 
-def require_bindable(nbytes: int, device: Device) -> None:
-    if nbytes > device.target.max_binding_bytes:
-        limit = device.target.max_binding_bytes
-        raise DeviceError(
-            f"an array spans {nbytes:,} bytes, but {device.name} can bind at most {limit:,} at once; pass parts of it, "
-            "or launch a kernel from a jitted function, which spreads an array over several bindings"
-        )
+def paged(ranges: Iterable[Range], pages: Iterable[int], page: int) -> tuple[Range, ...]:
+    """Each range as that many bindings. A page that lies past the end is never accessed, and is bound to the start."""
+    return tuple(
+        (allocation, offset + start, min(page, size - start)) if start < size else (allocation, offset, _GRANULE)
+        for (allocation, offset, size), count in zip(ranges, pages, strict=True)
+        for start in range(0, count * page, page)
+    )
 
 
 class View:
@@ -113,6 +113,11 @@ class View:
         if self._binding is None:
             self._binding = self._bind()
         return self._binding
+
+    def bound(self) -> tuple[Range, Layout]:
+        """The range to bind, and the layout counted from its start."""
+        range, base_offset, operand = self.binding()
+        return range, operand.layout.shifted(base_offset) if base_offset else operand.layout
 
     def _bind(self) -> Binding:
         itemsize, device = self.dtype.itemsize, self.storage.device

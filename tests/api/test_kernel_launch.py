@@ -64,7 +64,7 @@ def test_calls_in_flight_together():
         ({"x": X.astype(np.int32)}, TypeError, "parameter x must be an array of float32, not of int32"),
         ({"x": X[0]}, ValueError, r"parameter x must have rank 2, but the array has the shape \(4,\)"),
         ({"x": X.tolist()}, TypeError, "parameter x must be an array of float32 with rank 2, not list"),
-        ({"x": sk.ArraySpec((3, 4), "float32")}, TypeError, "needs an array to launch on"),
+        ({"x": sk.ArraySpec((3, 4), "float32")}, TypeError, "needs an array to run on"),
         ({"extra": 1}, TypeError, "unexpected keyword argument 'extra'"),
         ({"threads": None}, TypeError, "either groups= or threads="),
         ({"groups": 1}, TypeError, "either groups= or threads="),
@@ -210,7 +210,7 @@ def test_threads_compile_and_launch_one_kernel_together():
         assert list(pool.map(work, range(6))) == [{n % 3} for n in range(6)]
 
 
-def test_an_array_larger_than_one_binding_is_refused(monkeypatch):
+def test_an_array_larger_than_one_binding_is_bound_as_pages(monkeypatch):
     @sk.kernel(workgroup_size=1)
     def total(x, out):
         for value in x:
@@ -220,5 +220,18 @@ def test_an_array_larger_than_one_binding_is_refused(monkeypatch):
     monkeypatch.setattr(device, "target", device.target._replace(max_binding_bytes=1024))
     total(np.ones(256, np.float32), out, groups=1)
     assert out[0] == 256
+    host = np.arange(700, dtype=np.float32)
+    x = sk.asarray(host)
+    for part in np.s_[:257], np.s_[:], np.s_[3:], np.s_[::-2], np.s_[400:]:
+        view, total_on_device = x[part], sk.zeros(1)
+        for given in host[part], view, view:
+            total(given, total_on_device, groups=1)
+        assert total_on_device.item() == 3 * host[part].sum()
+    total(x[1:5], x, groups=1)
+    total(np.ones(1, np.float32), host[::-1], groups=1)
+    assert (x[0].item(), host[-1]) == (10, 700)
     with pytest.raises(sk.DeviceError, match="can bind at most 1,024"):
-        total(np.ones(257, np.float32), out, groups=1)
+        total.compile(x, out).kernel()(x, out, groups=1)
+    monkeypatch.setattr(device, "target", device.target._replace(max_storage_buffers=3))
+    with pytest.raises(sk.DeviceError, match="need 4 bindings of 1,024 bytes"):
+        total(x, out, groups=1)

@@ -86,10 +86,9 @@ def test_a_real_array_past_the_limit():
         x[len(x) - 1 - sl.global_id(0)] = 7
 
     x = sk.ones(count, sk.int32)
-    with pytest.raises(sk.DeviceError, match="from a jitted function"):
-        mark(x, threads=64)
-    sk.jit(lambda x: mark(x, threads=64))(x)
-    assert (x[3:] + 1).sum().item() == 2 * (count - 3) + 6 * 64
+    mark(x, threads=64)
+    sk.jit(lambda x: mark(x[:-64], threads=64))(x)
+    assert (x[3:] + 1).sum().item() == 2 * (count - 3) + 6 * 128
     assert x[np.array([0, -1])].tolist() == [1, 7]
 
 

@@ -10,7 +10,6 @@ from compiler.kernel_generator import CASTS, EDGES, INT, KINDS, PARAMETERS, PREL
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.api.kernel.checking import HostArguments
 from spvkit.compiler import grid
 from spvkit.compiler.options import Options
 from spvkit.compiler.pipeline import stages
@@ -108,11 +107,10 @@ class Case:
         return arrays, first[min(first)] if first else None
 
     def compare_interpreter(self):
-        lowered = self.lowered()
-        host, groups = HostArguments(lowered), (GROUPS, 1, 1)
-        self._compare_fault("the checker", lambda: Checker(lowered.function, groups).run(host.flat))
+        host, groups = self.lowered(), (GROUPS, 1, 1)
+        self._compare_fault("the checker", lambda: Checker(host.function, groups).run(host.flat))
         previous = None
-        for stage, function in stages(lowered.function, Options(split_grid=self.seed % 8 == 0)):
+        for stage, function in stages(host.function, Options(split_grid=self.seed % 8 == 0)):
             if function is not previous:
                 verify(function)
                 placement = (0, 0, 0, *groups) if function.body.arguments[-1].name in grid.MEMBERS else ()

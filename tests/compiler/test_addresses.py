@@ -40,7 +40,7 @@ def test_only_the_runtimes_own_modules_use_addresses():
 def test_a_program_saved_from_the_device_uses_none(tmp_path):
     x = np.arange(200 * 300, dtype=np.float32).reshape(200, 300) % 5
     sk.jit(lambda x: x @ x.T).compile(sk.asarray(x)).save(tmp_path / "product.spvk")
-    program = sk.load(tmp_path / "product.spvk")
+    program = sk.load(tmp_path / "product.spvk", recompile=False)
     assert not any(ADDRESSES in module.reflect().capabilities for module in program.modules)
     np.testing.assert_array_equal(program(x), x @ x.T)
 

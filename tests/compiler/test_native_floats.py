@@ -7,7 +7,6 @@ import pytest
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.api.kernel.checking import HostArguments
 from spvkit.base.target import FLOAT_CONTROLS, Target
 from spvkit.compiler.options import Options
 from spvkit.compiler.pipeline import compile_kernel, stages
@@ -51,7 +50,7 @@ def test_native_float16_code_means_what_numpy_does():
     x, y = np.random.default_rng(0).integers(2**16, size=(2, 4096), dtype=np.uint16).view(np.float16)
     lowered = halves.lower_launch([x, y, np.zeros((3, len(x)), np.float16)])
     *_, (_, final) = stages(lowered.function, Options(reports_faults=False), target_with(CONTROLS))
-    results = Machine(final, (len(x) // final.attributes["workgroup_size"][0], 1, 1)).run(HostArguments(lowered).flat)
+    results = Machine(final, (len(x) // final.attributes["workgroup_size"][0], 1, 1)).run(lowered.flat)
     got = [result for result in results if np.size(result) == 3 * len(x)]
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(got[0].reshape(3, -1), [x * y + x, x / y - y, x * np.float16(0)])

@@ -5,7 +5,6 @@ import pytest
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.api.kernel.checking import HostArguments
 from spvkit.base.target import named_target
 from spvkit.compiler.options import Options
 from spvkit.compiler.pipeline import stages
@@ -48,7 +47,7 @@ def test_the_loop_that_stands_for_a_float_atomic_loses_nothing_and_has_no_race()
     lowered = kernel.lower_launch([np.zeros(3, np.float32)])
     *_, (_, final) = stages(lowered.function, Options(reports_faults=False), named_target("vulkan1.1"))
     assert any(op.definition is COMPARE_EXCHANGE for op in final.body.walk())
-    assert Checker(final, (6, 1, 1)).run(HostArguments(lowered).flat)[0].tolist() == [64, 64, 64]
+    assert Checker(final, (6, 1, 1)).run(lowered.flat)[0].tolist() == [64, 64, 64]
 
 
 def test_invocations_may_write_different_fields_of_one_struct():

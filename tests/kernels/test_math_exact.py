@@ -150,8 +150,10 @@ def test_remainder_takes_the_divisors_sign(dtype):
         (np.float32([1.0001, 70000]), np.float16),
     ],
 )
-def test_a_conversion_and_the_one_that_undoes_it_both_round(values, between, is_saved):
+def test_a_conversion_and_the_one_that_undoes_it_both_round(values, between, is_saved, tmp_path):
     function = sk.jit(lambda x: x.astype(between).astype(x.dtype))
-    found = np.asarray((function.compile(values) if is_saved else function)(values))
+    if is_saved:
+        function.compile(values).save(tmp_path)
+    found = np.asarray((sk.load(tmp_path, recompile=False) if is_saved else function)(values))
     with np.errstate(over="ignore"):
         assert found.tobytes() == values.astype(between).astype(values.dtype).tobytes()

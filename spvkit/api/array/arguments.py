@@ -1,4 +1,4 @@
-"""What kernels, modules and programs share in taking arguments: grids, targets, devices and host arrays."""
+"""What kernels, modules and programs share in taking arguments: grids, targets, devices and numbers."""
 
 from __future__ import annotations
 
@@ -109,41 +109,6 @@ def scalar_argument(value: Any, dtype: DType, what: str) -> Number:
     if loses_a_part and not (dtype.is_bool and type(value) is int and value in (0, 1)):
         raise DTypeError(f"{what} must be {dtype}, not {value!r}")
     return dtype.fit(value, what)
-
-
-class HostArrays:
-    """The NumPy arrays of one call: uploaded before it, and copied back if it writes them."""
-
-    def __init__(self, device: Device) -> None:
-        self._device = device
-        self._uploads: dict[Any, View] = {}
-        self._written: dict[View, np.ndarray[Any, Any]] = {}
-
-    def upload(self, host: np.ndarray[Any, Any]) -> View:
-        """An array that is passed twice is one array on the device too."""
-        key = host.__array_interface__["data"][0], host.shape, host.strides, host.dtype
-        if key not in self._uploads:
-            self._uploads[key] = View.upload(self._device, self.to_device(host))
-        return self._uploads[key]
-
-    def will_write(self, host: np.ndarray[Any, Any], what: str) -> None:
-        view = self.upload(host)
-        if not host.flags.writeable:
-            raise BadValueError(f"{what} is written, but the NumPy array is read-only")
-        if any(np.shares_memory(host, other) for done, other in self._written.items() if done is not view):
-            raise BadValueError(f"{what} overlaps another NumPy array that is written; pass views of one spvkit array")
-        self._written[view] = host
-
-    def copy_back(self) -> None:
-        for view, host in self._written.items():
-            host[...] = self.from_device(view.download(), host)
-
-    def to_device(self, host: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-        """What is uploaded for the array."""
-        return host
-
-    def from_device(self, downloaded: np.ndarray[Any, Any], host: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-        return downloaded
 
 
 def require_writable(view: View, what: str) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from spvkit.api.array.arguments import HostArrays
 from spvkit.base.errors import BadValueError, DTypeError
 from spvkit.lang.element_types import WORD, Record, element_type
 from spvkit.runtime.device import Device, as_device
@@ -57,11 +56,3 @@ class StructArray:
 
     def __repr__(self) -> str:
         return f"<spvkit.StructArray of shape {self.shape} and dtype {self.dtype} on {self.device.name}>"
-
-
-class HostArraysWithStructs(HostArrays):
-    def to_device(self, host: _Host) -> _Host:
-        return words_of(host) if host.dtype.names else host
-
-    def from_device(self, downloaded: _Host, host: _Host) -> _Host:
-        return structs_in(downloaded, host.shape, host.dtype) if host.dtype.names else downloaded

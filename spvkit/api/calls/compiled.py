@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from spvkit.api.array.arguments import HostArrays
 from spvkit.api.array.array import Array
+from spvkit.api.array.binder import Binder
 from spvkit.api.array.formulas import Formulas
 from spvkit.api.array.trees import Structure, joiner
 from spvkit.base.dtypes import DType
-from spvkit.base.errors import ArgumentError, DeviceError
+from spvkit.base.errors import DeviceError
 from spvkit.base.location import Location
 from spvkit.base.target import Target
 from spvkit.compiler.tensor.plan import Plan
@@ -128,32 +128,31 @@ class Compiled:
         scalars = self._zeros.copy()
         for position, leaf, fit, what in self._numbers:
             scalars[position] = fit(leaves[leaf], what)
-        hosts: HostArrays | None = None
+        binder: Binder | None = None
         inputs: list[View] = []
         ranges = []
         for direct, base_offset, alignment in self._sources:
             if direct is None or not isinstance(view := leaves[direct], View):
-                hosts = hosts or HostArrays(device)
-                view = self._indirect_input(len(inputs), leaves, device, hosts)
+                binder = binder or Binder(device)
+                view = self._indirect_input(len(inputs), leaves, device, binder)
             binding = view._binding or view.binding()
             if base_offset is not None:
                 scalars[base_offset] = binding.base_offset // alignment
             inputs.append(view)
             ranges.append(binding.range)
         outputs = replay(ranges, scalars)
-        if hosts:
-            hosts.copy_back()
+        if binder:
+            binder.copy_back()
         return self._make_result(leaves, inputs, outputs)
 
-    def _indirect_input(self, slot: int, leaves: Sequence[Any], device: Device, hosts: HostArrays) -> View:
+    def _indirect_input(self, slot: int, leaves: Sequence[Any], device: Device, binder: Binder) -> View:
         source, input = self.routing.inputs[slot], self.plan.inputs[slot]
         array = leaves[source.leaf] if isinstance(source, Argument) else source
-        if isinstance(array, np.ndarray):
-            if input.written:
-                hosts.will_write(array, f"the argument {input.name}")
-            return hosts.upload(array)
         if not isinstance(array, View):
-            raise ArgumentError(f"the argument {input.name} needs an array to run on, not {type(array).__name__}")
+            view = binder.buffer(array, what := f"the argument {input.name}")
+            if input.written:
+                binder.will_write(array, what)
+            return view
         if array.storage.device is not device:
             raise DeviceError(f"{self.name} captured an array on {array.storage.device!r}, but runs on {device!r}")
         return (

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 import numpy as np
 
 from spvkit.api.array.arguments import as_target, common_device, export_options
-from spvkit.api.array.staging import overlap
+from spvkit.api.array.binder import overlap
 from spvkit.api.calls.compiled import Argument, Compiled
 from spvkit.api.calls.signature import Call, Given, Signature
 from spvkit.api.jit.capture import Captured, capture

@@ -5,10 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, update_wrapper
-from itertools import chain, compress, count
-from typing import Any, NamedTuple, overload
-
-import numpy as np
+from itertools import compress
+from typing import TYPE_CHECKING, Any, overload
 
 from spvkit.api.array.arguments import (
     as_target,
@@ -17,18 +15,19 @@ from spvkit.api.array.arguments import (
     export_options,
     launch_grid,
     python_number,
-    require_writable,
 )
-from spvkit.api.array.struct_arrays import HostArraysWithStructs, StructArray, structs_in, words_of
+from spvkit.api.array.binder import Binder
+from spvkit.api.array.struct_arrays import StructArray
 from spvkit.api.kernel.parameters import Parameter
 from spvkit.api.kernel.relaunch import MAX_VARIANTS, Launchers, filler
 from spvkit.api.modules.module import Module
 from spvkit.base.cache import BoundedCache
 from spvkit.base.dtypes import DType
-from spvkit.base.errors import ArgumentError, BadValueError
+from spvkit.base.errors import ArgumentError, BadValueError, DeviceError
 from spvkit.base.target import Target
 from spvkit.compiler.grid import Grid, exceeds
 from spvkit.compiler.options import Options
+from spvkit.compiler.paging import page_bytes
 from spvkit.ir.core import Function
 from spvkit.lang.annotations import Buffer
 from spvkit.lang.kernel import Built, Host, KernelSource
@@ -38,24 +37,15 @@ from spvkit.lang.parameters import Argument, BufferArgument, NumberArgument, Rec
 from spvkit.lang.pickling import Portable, importable_name, portable
 from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.launch import Launcher, compile_cached
-from spvkit.runtime.storage import Range, View, require_bindable
+from spvkit.runtime.storage import Range, View
+from spvkit.tensor.layout import Layout
 from spvkit.tensor.opaque_ops import KernelCode
 from spvkit.tensor.trace import Trace, active_trace
 
+if TYPE_CHECKING:
+    from spvkit.api.kernel.checking import HostLaunch
+
 DEFAULT_WORKGROUP_SIZE = 64
-
-
-class Lowered(NamedTuple):
-    """A launch as IR. The three sequences run parallel, and list the function's parameters in order.
-
-    A ConstArgument stands for no parameter and a DType for one. A BufferArgument stands for its memory, its offset,
-    its extents and, if it is strided, its strides; its value is a NumPy array or a View.
-    """
-
-    function: Function
-    names: Sequence[str]
-    kinds: Sequence[Argument]
-    values: Sequence[Any]
 
 
 class Kernel:
@@ -143,42 +133,61 @@ class Kernel:
     def _launch(self, values: Sequence[Any], grid: Grid, threads: Grid, wanted: Any) -> None:
         kinds = self._kinds(values)
         device = common_device([v.words if isinstance(v, StructArray) else v for v in values], wanted)
-        hosts = HostArraysWithStructs(device)
+        binder, target = Binder(device), device.target
         arrays: list[tuple[Any, str]] = []
         ranges: list[Range] = []
         scalars: list[Any] = []
-        for parameter, whole_kind, whole in zip(self._parameters, kinds, values, strict=True):
-            for _, kind, value in parameter.plain(whole_kind, whole):
-                if isinstance(kind, DType | NumberArgument):
-                    scalars.append(kind.passed(value) if isinstance(kind, DType) else python_number(value))
-                elif isinstance(kind, BufferArgument):
-                    view = _on_device(value, hosts, parameter.what)
-                    bound, base_offset, (_, (shape, strides, offset), _) = view.binding()
-                    require_bindable(bound[2], device)
-                    layout = (base_offset + offset, *shape, *strides) if kind.strided else (base_offset, *shape)
-                    if not view.layout.repeats_elements:
-                        view.as_argument = kind, bound, layout, device
-                    arrays.append((value, parameter.what))
-                    ranges.append(bound)
-                    scalars += layout
-        launcher = self._launcher(kinds, values, scalars, device, exceeds(grid, device.target))
+
+        def buffer(array: Any, parameter: Parameter) -> tuple[Range, Layout]:
+            arrays.append((array, parameter.what))
+            return binder.buffer(array, parameter.what).bound()
+
+        needs_pages = False
+        for parameter, kind, value in zip(self._parameters, kinds, values, strict=True):
+            parts = parameter.bind(kind, value, buffer, DType.passed)
+            if type(kind) in (BufferArgument, RecordArgument):
+                ranges.append(bound := parts.pop(0))
+                # The short way neither binds pages nor refuses a write.
+                if bound[2] > target.max_binding_bytes:
+                    needs_pages = True
+                elif isinstance(value, View) and not value.layout.repeats_elements:
+                    value.as_argument = kind, bound, parts, device
+            scalars += parts
+        pages = self._pages(ranges, target) if needs_pages else ()
+        launcher = self._launcher(kinds, values, scalars, device, exceeds(grid, target), pages)
         for array, what in compress(arrays, launcher.written):
-            (require_writable if isinstance(array, View) else hosts.will_write)(array, what)
+            binder.will_write(array, what)
         launcher.launch(tuple(ranges), scalars, grid, threads)
-        hosts.copy_back()
+        binder.copy_back()
+
+    def _pages(self, ranges: Sequence[Range], target: Target) -> tuple[int, ...]:
+        """How many bindings each array takes."""
+        pages = tuple(-(-size // page_bytes(target)) for _, _, size in ranges)
+        if sum(pages) > target.max_storage_buffers:
+            raise DeviceError(
+                f"the arrays of {self.name} need {sum(pages)} bindings of {page_bytes(target):,} bytes, but "
+                f"{target.name} has {target.max_storage_buffers}; pass parts of them"
+            )
+        return pages
 
     def _launcher(
-        self, kinds: Sequence[Argument], values: Sequence[Any], scalars: list[Any], device: Device, splits: bool
+        self,
+        kinds: Sequence[Argument],
+        values: Sequence[Any],
+        scalars: list[Any],
+        device: Device,
+        splits: bool,
+        pages: tuple[int, ...],
     ) -> Launcher:
         """It also completes the scalars."""
-        key = Launchers.key(kinds, device, splits)
+        key = Launchers.key(kinds, device, splits) + pages
         for fill, launcher in self._launchers.get(key, ()):
             if launcher.guards.hold() and (not fill or fill(scalars)):
                 return launcher
         function, guards, arithmetic = self._build(
             kinds, device.target, self._is_debugged, Host(self._numbers(kinds, values))
         )
-        launcher = Launcher(function, guards, device, self._options._replace(split_grid=splits))
+        launcher = Launcher(function, guards, device, self._options._replace(split_grid=splits, pages=pages))
         self._launchers.add(key, fill := arithmetic and filler(self.name, arithmetic), launcher)
         if fill:
             fill(scalars)
@@ -190,16 +199,12 @@ class Kernel:
 
     def check(self, /, *arguments: Any, groups: Any = None, threads: Any = None, **keywords: Any) -> Any:
         """Interprets the launch on copies of the arguments, and raises KernelError for a race or another fault."""
-        from spvkit.api.kernel.checking import SETTINGS, check_launch
+        from spvkit.api.kernel.checking import SETTINGS
 
         settings = {name: keywords.pop(name) for name in SETTINGS if name in keywords.keys() - self._source.declared}
         keywords.pop("device", None)
-        values = self._bind(arguments, keywords)
-        arrays = check_launch(self, values, *launch_grid(groups, threads, self.workgroup_size), **settings)
-        for name, kind, value in zip(self._source.declared, self._kinds(values), values, strict=True):
-            if isinstance(kind, RecordArgument):
-                arrays[name] = structs_in(arrays[name], value.shape, value.dtype)
-        return arrays
+        values, grid = self._bind(arguments, keywords), launch_grid(groups, threads, self.workgroup_size)
+        return self.lower_launch(values).check(*grid, **settings)
 
     def compile(self, /, *arguments: Any, target: Any = None, **keywords: Any) -> Module:
         """The kernel's module. It needs arguments only if a parameter has no type or is a Const.
@@ -215,27 +220,13 @@ class Kernel:
         target = None if target is None else as_target(target)
         return self._build(self._partial_kinds(arguments, keywords), target, self._is_debugged, Host())[0]
 
-    def lower_launch(self, values: Sequence[Any]) -> Lowered:
+    def lower_launch(self, values: Sequence[Any]) -> HostLaunch:
         """For the checker: the IR before any pass, for no particular target, with every bound in place."""
+        from spvkit.api.kernel.checking import HostLaunch
+
         kinds = self._kinds(values)
-        plain: list[Any] = []
-        words = {id(v): words_of(v) for v in values if isinstance(v, np.ndarray) and v.dtype.names}
-        for parameter, whole_kind, whole in zip(self._parameters, kinds, values, strict=True):
-            is_array = isinstance(whole_kind, RecordArgument)
-            for name, kind, value in parameter.plain(whole_kind, whole):
-                plain.append((name, kind, words.get(id(value), value) if is_array else value))
-        names, plain_kinds, parts = ([part[column] for part in plain] for column in range(3))
-        numbers = self._numbers(kinds, values)
-        function, _, arithmetic = self._build(kinds, None, True, Host(numbers, is_checker=True))
-        if arithmetic:
-            places = chain(map(names.index, numbers), count(len(names)))
-            given = {position: number.example for position, number in arithmetic.arguments}
-            scalars = [given.get(position) for position in range(max(given) + 1)]
-            filler(self.name, arithmetic, DType.fit)(scalars)
-            converted = [value for value in scalars if value is not None]
-            for passed, value, at in zip(arithmetic.passed, converted, places, strict=False):
-                names[at : at + 1], plain_kinds[at : at + 1], parts[at : at + 1] = [""], [passed.dtype], [value]
-        return Lowered(function, names, plain_kinds, parts)
+        host = Host(self._numbers(kinds, values), is_checker=True)
+        return HostLaunch(self._parameters, kinds, values, lambda: self._build(kinds, None, True, host))
 
     def _build(self, kinds: Sequence[Argument], target: Target | None, checks: bool, host: Host) -> Built:
         """`checks` is for finding what an unchecked kernel would touch, as its padding invocations do too."""
@@ -284,12 +275,6 @@ def _kernel_calls() -> Follower:
     from spvkit.api.state.kernel_calls import KernelCalls
 
     return KernelCalls()
-
-
-def _on_device(array: Any, hosts: HostArraysWithStructs, what: str) -> View:
-    if not isinstance(array, View | np.ndarray):
-        raise ArgumentError(f"{what} needs an array to launch on, not {type(array).__name__}")
-    return array if isinstance(array, View) else hosts.upload(array)
 
 
 @overload

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -26,9 +26,14 @@ from spvkit.lang.parameters import (
     scalar_members,
 )
 from spvkit.runtime.storage import View
+from spvkit.tensor.layout import Layout
 from spvkit.tensor.trace import require_untraced
 
-WORDS = BufferArgument(dtypes.uint32, 1)
+BufferBinder: TypeAlias = Callable[[Any, "Parameter"], tuple[Any, Layout]]
+"""Gives the memory that stands for an array, and the array's layout in it."""
+ScalarBinder: TypeAlias = Callable[[DType, Any], Any]
+"""Gives what stands for a number that fits the type."""
+
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -125,20 +130,22 @@ class Parameter:
             ) from None
         return ConstArgument(value, repr(value))
 
-    def plain(self, kind: Argument, value: Any) -> Iterator[tuple[str, Argument, Any]]:
-        """The argument as arrays and checked numbers, each with its name and kind, in the order of the IR's."""
-        if isinstance(kind, RecordArgument):
-            yield self.name, WORDS, value.words if isinstance(value, StructArray) else value
-            yield from ((f"{self.name}.shape{axis}", dtypes.int32, n) for axis, n in enumerate(value.shape))
-        elif isinstance(kind, DType):
-            yield self.name, kind, scalar_argument(value, kind, self.what)
-        elif isinstance(kind, Shaped | Record):
-            for (name, dtype), number in zip(
-                scalar_members(self.name, model(kind)), self._numbers(kind, value), strict=True
-            ):
-                yield name, dtype, scalar_argument(number, dtype, self.what)
-        else:
-            yield self.name, kind, value
+    def bind(self, kind: Argument, value: Any, buffer: BufferBinder, scalar: ScalarBinder) -> list[Any]:
+        """The arguments of the kernel's IR for this parameter, whether it is launched, traced or checked.
+
+        A layout is Python integers. A Python number stays one, since the kernel's arithmetic on it decides its type.
+        """
+        if isinstance(kind, (BufferArgument, RecordArgument)):
+            memory, (shape, strides, offset) = buffer(value, self)
+            # An array of structs is words, and then its own extents.
+            rest = value.shape if isinstance(kind, RecordArgument) else strides * kind.strided
+            return [memory, offset, *shape, *rest]
+        if isinstance(kind, DType):
+            return [scalar(kind, scalar_argument(value, kind, self.what))]
+        if isinstance(kind, Shaped | Record):
+            members = zip(scalar_members(self.name, model(kind)), self._numbers(kind, value), strict=True)
+            return [scalar(dtype, scalar_argument(number, dtype, self.what)) for (_, dtype), number in members]
+        return [python_number(value)] if isinstance(kind, NumberArgument) else []
 
     def _numbers(self, type: ElementType, value: Any) -> Iterator[Any]:
         if isinstance(type, DType):

@@ -8,6 +8,7 @@ from typing import Any
 from spvkit.api.array import tracing
 from spvkit.api.array.arguments import require_writable
 from spvkit.api.array.array import Array
+from spvkit.api.array.struct_arrays import StructArray
 from spvkit.api.array.traced_numbers import converted, is_traced, known, on_device_rules, pinned, value_of
 from spvkit.api.kernel.parameters import Parameter
 from spvkit.base.dtypes import DType, int32
@@ -21,8 +22,9 @@ from spvkit.ir.types import MemoryType
 from spvkit.lang.annotations import Const
 from spvkit.lang.host_numbers import Number, computed
 from spvkit.lang.kernel import Built
-from spvkit.lang.parameters import Argument, BufferArgument, NumberArgument
+from spvkit.lang.parameters import Argument, NumberArgument
 from spvkit.runtime.storage import View
+from spvkit.tensor.layout import Layout
 from spvkit.tensor.opaque_ops import LAUNCH, LAUNCH_REPORTING, KernelCode
 from spvkit.tensor.primitives import SPLAT
 from spvkit.tensor.trace import Cell, require_untraced
@@ -75,15 +77,13 @@ def arguments_for(parameter: Parameter, kind: Argument, value: Any) -> list[Any]
         return [converted(value, kind.type)]
     if isinstance(kind, DType) and isinstance(value, Array) and not value.ndim:
         return [_scalar(value, kind, parameter.what)]
-    arguments: list[Array | Value] = []
-    for _, part_kind, part in parameter.plain(kind, value):
-        if isinstance(part_kind, DType):
-            arguments.append(constant(part, part_kind))
-        elif isinstance(part_kind, BufferArgument):
-            array = tracing.writable(part)
-            shape, strides, offset = array.layout
-            arguments += [array, *(constant(n, int32) for n in (offset, *shape, *strides * part_kind.strided))]
-    return arguments
+    parts = parameter.bind(kind, value, _buffer, lambda dtype, number: constant(number, dtype))
+    return [constant(part, int32) if type(part) is int else part for part in parts]
+
+
+def _buffer(value: Any, parameter: Parameter) -> tuple[Array, Layout]:
+    array = tracing.writable(value.words if isinstance(value, StructArray) else value)
+    return array, array.layout
 
 
 def fits(built: Built, parts: Sequence[Any]) -> bool:

@@ -111,7 +111,7 @@ class ModuleKernel:
         if count := prod(grid):
             aliased = len({allocation for allocation, _, _ in launch.ranges}) < len(launch.ranges)
             executable.runner(aliased)(tuple(launch.ranges), scalars, grid, count * executable.invocations)
-            launch.copy_back()
+            launch.binder.copy_back()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ModuleKernel, self._made_from

@@ -7,16 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from spvkit.api.array.arguments import HostArrays
-from spvkit.api.array.staging import DenseCopies
+from spvkit.api.array.binder import Binder
 from spvkit.api.array.struct_arrays import StructArray
 from spvkit.api.modules.declared_arrays import DeclaredArray
 from spvkit.api.modules.packing import pack_block
 from spvkit.api.modules.slots import Slot
-from spvkit.base.dtypes import BY_NAME
-from spvkit.base.errors import ArgumentError, BadValueError
+from spvkit.base.errors import ArgumentError, DeviceError
 from spvkit.runtime.device import Device
-from spvkit.runtime.storage import Range, View, require_bindable
+from spvkit.runtime.storage import Range, View
 from spvkit.tensor.layout import Layout, contiguous
 from spvkit.tensor.trace import require_untraced
 
@@ -30,11 +28,7 @@ class LaunchBuffers:
         """A value for each member that describes an array."""
         self._members = members
         self._declared = declared
-        self._hosts = HostArrays(device)
-        self._copies = DenseCopies()
-        self._swapped: list[tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]] = []
-        # The device may hand out an allocation again as soon as its view is gone.
-        self._alive: list[View] = []
+        self.binder = Binder(device)
 
     def add(self, slot: Slot, value: Any, what: str) -> None:
         array = _as_array(slot, value, what)
@@ -45,44 +39,23 @@ class LaunchBuffers:
         if slot.used:
             slot.require_dtype(dtype, what)
             slot.require_size(nbytes := layout.size * dtype.itemsize, what)
-            if isinstance(array, View):
-                view = self._stage(array, slot, what)
-                layout = view.binding().operand.layout.shifted(view.binding().base_offset)
-            else:
-                view = array.words if isinstance(array, StructArray) else self._upload(array, slot, what)
-            self._alive.append(view)
-            allocation, start, reach = view.binding().range
-            require_bindable(reach, view.storage.device)
+            view = self.binder.buffer(array, what, isinstance(array, View) and not self._takes_layout(slot, array))
+            if slot.written:
+                self.binder.will_write(array, what)
+            (allocation, start, reach), in_binding = view.bound()
+            layout = in_binding if isinstance(array, View) else layout
+            if reach > (limit := (device := view.storage.device).target.max_binding_bytes):
+                raise DeviceError(
+                    f"{what} spans {reach:,} bytes, but {device.name} can bind at most {limit:,}; pass parts of it"
+                )
             # An exact range is what the shader's own length and the driver's bounds checks go by. None can be empty.
             is_exact = not slot.own_dtype and slot.variables[0].descriptor == "storage_buffer"
             self.ranges.append((allocation, start, max(nbytes, 1) if is_exact else reach))
         self._describe(slot, layout)
 
-    def copy_back(self) -> None:
-        self._copies.copy_back()
-        self._hosts.copy_back()
-        for host, native in self._swapped:
-            host[...] = native
-
-    def _upload(self, host: np.ndarray[Any, Any], slot: Slot, what: str) -> View:
-        if slot.written and not host.flags.writeable:
-            raise BadValueError(f"{what} is written, but the NumPy array is read-only")
-        if host.dtype.name not in BY_NAME:
-            native = host.astype(host.dtype.newbyteorder("="), copy=False)
-            if slot.written and native is not host:
-                self._swapped.append((host, native))
-            # Elements that no device array can have travel as words or single bytes, on one more axis.
-            host = native[..., None].view(np.bool_ if native.itemsize % 4 else np.uint32)
-        if slot.written:
-            self._hosts.will_write(host, what)
-        return self._hosts.upload(host)
-
-    def _stage(self, view: View, slot: Slot, what: str) -> View:
-        if slot.written:
-            self._copies.will_write(view, what)
+    def _takes_layout(self, slot: Slot, view: View) -> bool:
         strides = [] if view.layout.is_contiguous else [f"stride{axis}" for axis in range(len(view.layout.shape))]
-        takes_layout = slot.own_dtype and all(f"{slot.name}.{part}" in self._members for part in ("offset", *strides))
-        return view if takes_layout else self._copies.dense(view)
+        return bool(slot.own_dtype) and all(f"{slot.name}.{part}" in self._members for part in ("offset", *strides))
 
     def _describe(self, slot: Slot, layout: Layout) -> None:
         values = {f"{slot.name}.offset": layout.offset}

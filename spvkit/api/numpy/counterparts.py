@@ -11,7 +11,7 @@ import numpy as np
 
 import spvkit as sk
 from spvkit.api.array.array import Array
-from spvkit.api.array.staging import overlap
+from spvkit.api.array.binder import overlap
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.manipulation import as_axis
 from spvkit.api.numpy.scans import scan

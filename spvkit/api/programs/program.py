@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from spvkit.api.array.arguments import common_device
+from spvkit.api.array.binder import Binder, is_dense, overlap
 from spvkit.api.array.formulas import call_within_limit
-from spvkit.api.array.staging import DenseCopies, is_dense, overlap
 from spvkit.api.calls.compiled import Argument, Compiled
 from spvkit.api.calls.signature import Call, Signature
 from spvkit.api.modules.module import Module
@@ -59,18 +59,18 @@ class Program:
             if device.target.portable() != compiled.target:
                 require_device(compiled, self.modules, self._needs, device.target)
             self._on_device[device] = self._compile_for(device)
-        copies = DenseCopies()
+        binder = Binder(device)
+        staged = [binder.buffer(leaf, "", needs_dense=True) if isinstance(leaf, View) else leaf for leaf in leaves]
         if compiled.writes:
-            self._prepare_writes(leaves, copies)
-        staged = [copies.dense(leaf) if isinstance(leaf, View) else leaf for leaf in leaves]
+            self._prepare_writes(leaves, binder)
         if formulas := compiled.routing.formulas:
             try:
                 staged = formulas(staged, call_within_limit)
             except (ArithmeticError, ValueError, TypeError) as problem:
                 raise BadValueError(f"{compiled.name} cannot compute with these numbers: {problem}") from None
         results = self._on_device[device].run(staged, device)
-        copies.copy_back()
-        return copies.with_views_of_originals(results)
+        binder.copy_back()
+        return binder.with_views_of_originals(results)
 
     def _compile_for(self, device: Device) -> Compiled:
         """The modules are portable, and so slower than jit's. They run only where the user asked for just those."""
@@ -84,7 +84,7 @@ class Program:
             compiled = compiled.with_hosts_on(device)
         return compiled
 
-    def _prepare_writes(self, leaves: list[Any], copies: DenseCopies) -> None:
+    def _prepare_writes(self, leaves: list[Any], binder: Binder) -> None:
         """The kernels order their reads and writes as if no two inputs shared memory."""
         inputs, sources = self._compiled.plan.inputs, self._compiled.routing.inputs
         arrays = [leaves[source.leaf] if isinstance(source, Argument) else source for source in sources]
@@ -103,7 +103,7 @@ class Program:
                         "a program is compiled for separate arrays, so pass a copy"
                     )
             if isinstance(array, View) and not is_dense(array):
-                copies.will_write(array, f"the argument {input.name}")
+                binder.will_write(array, f"the argument {input.name}")
 
     def save(self, folder: AnyPath) -> None:
         """Writes a folder that `sk.load` runs with no source. Captured arrays are saved as they are now."""

@@ -1,0 +1,140 @@
+"""Turns the arrays of one call into buffers on its device, for kernels, modules, jitted functions and programs."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+import spvkit as sk
+from spvkit.api.array.arguments import require_writable
+from spvkit.api.array.array import Array, ReadOnlyArray, as_class
+from spvkit.api.array.struct_arrays import StructArray, structs_in, words_of
+from spvkit.api.array.trees import flatten, unflatten
+from spvkit.base.errors import ArgumentError, BadValueError
+from spvkit.runtime.device import Device
+from spvkit.runtime.storage import View
+from spvkit.tensor.layout import Layout, strided
+
+
+def is_dense(view: View) -> bool:
+    """Whether it is row-major and starts where a descriptor can."""
+    return view.layout.is_contiguous and not view.binding().base_offset
+
+
+def overlap(a: Any, b: Any) -> bool:
+    """Whether two arrays, each on the host or the device, share an element."""
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return bool(np.shares_memory(a, b))
+    if not (isinstance(a, View) and isinstance(b, View) and a.storage is b.storage):
+        return False
+    (a_first, a_end), (b_first, b_end) = ([end * x.dtype.itemsize for end in x.layout.span] for x in (a, b))
+    if a_end <= b_first or b_end <= a_first:
+        return False
+    # NumPy solves this exactly for strided arrays. It touches none of the bytes, so they are never committed.
+    memory = np.empty(max(a_end, b_end), np.uint8).data
+
+    def on_host(x: View) -> np.ndarray[Any, Any]:
+        (shape, strides, offset), size = x.layout, x.dtype.itemsize
+        return np.ndarray(shape, f"V{size}", memory, offset * size, [stride * size for stride in strides])
+
+    return overlap(on_host(a), on_host(b))
+
+
+def _composed(whole: Layout, part: Layout) -> Layout | None:
+    """`part` counts the elements of `whole` in row-major order. None if one of its axes would cross a row's end."""
+    if not part.size:
+        return part
+    whole = whole.merged()
+    first, *seconds = (np.array(np.unravel_index(part.offset + n, whole.shape)) for n in (0, *part.strides))
+    steps = np.reshape([second - first for second in seconds], (-1, len(whole.shape)))
+    reach = steps * (np.array(part.shape, int)[:, None] - 1)
+    if (first + reach.clip(max=0).sum(0) < 0).any() or (first + reach.clip(min=0).sum(0) >= whole.shape).any():
+        return None
+    return strided(part.shape, (steps @ whole.strides).tolist(), whole.offset + int(first @ whole.strides))
+
+
+def identity(array: Any) -> Hashable:
+    """Equal for two arrays that are the same elements in the same order."""
+    if isinstance(array, np.ndarray):
+        return array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
+    return array.storage, array.dtype, array.layout
+
+
+class Binder:
+    """An array that cannot be bound where it lies is copied: once, however often it is passed.
+
+    The copies live as long as the binder, since the device may hand out memory again as soon as its view is gone.
+    """
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._copies: dict[Hashable, tuple[Any, View]] = {}
+        """Each with its original, which keeps a NumPy array's address from being another's."""
+        self._written: dict[Hashable, Any] = {}
+
+    def buffer(self, array: Any, what: str, needs_dense: bool = False) -> View:
+        """Takes a device array, a NumPy array or a StructArray. `needs_dense` is for code that takes no layout."""
+        if isinstance(array, StructArray):
+            return array.words
+        if not isinstance(array, View | np.ndarray):
+            raise ArgumentError(f"{what} needs an array to run on, not {type(array).__name__}")
+        if isinstance(array, View) and (not needs_dense or is_dense(array)):
+            return array
+        if (key := identity(array)) not in self._copies:
+            if isinstance(array, View):
+                self._copies[key] = array, sk.copy(Array(array.storage, array.dtype, array.layout))
+            else:
+                self._copies[key] = array, View.upload(self._device, words_of(array) if _has_structs(array) else array)
+        return self._copies[key][1]
+
+    def will_write(self, array: Any, what: str) -> None:
+        """For an array that `buffer` has taken. A copy would not see the writes to another array that overlaps it."""
+        if isinstance(array, StructArray):
+            return
+        if isinstance(array, View):
+            require_writable(array, what)
+        elif not array.flags.writeable:
+            raise BadValueError(f"{what} is written, but the NumPy array is read-only")
+        key = identity(array)
+        for other_key, other in self._written.items():
+            if other_key != key and (key in self._copies or other_key in self._copies) and overlap(array, other):
+                if isinstance(array, View):
+                    raise BadValueError(f"{what} overlaps another array that is written; pass a copy of one")
+                raise BadValueError(
+                    f"{what} overlaps another NumPy array that is written; pass views of one spvkit array"
+                )
+        self._written[key] = array
+
+    def copy_back(self) -> None:
+        """It waits only if a NumPy array was written."""
+        for key, array in self._written.items():
+            if key not in self._copies:
+                continue
+            copy = self._copies[key][1]
+            if isinstance(array, View):
+                Array(array.storage, array.dtype, array.layout)[...] = copy
+            else:
+                elements = copy.download()
+                array[...] = structs_in(elements, array.shape, array.dtype) if _has_structs(array) else elements
+
+    def with_views_of_originals(self, results: Any) -> Any:
+        """A write to a view of a copy would be lost. One that no strides can move to the original is read-only."""
+        if not self._copies:
+            return results
+        originals = {copy.storage: array for array, copy in self._copies.values() if isinstance(array, View)}
+
+        def moved(leaf: Any) -> Any:
+            if not (isinstance(leaf, Array) and leaf.storage in originals):
+                return leaf
+            original = originals[leaf.storage]
+            layout = _composed(original.layout, leaf.layout) if original.dtype.itemsize == leaf.itemsize else None
+            return type(leaf)(original.storage, leaf.dtype, layout) if layout else as_class(ReadOnlyArray, leaf)
+
+        leaves: list[Any] = []
+        return unflatten(flatten(results, leaves), map(moved, leaves))
+
+
+def _has_structs(host: np.ndarray[Any, Any]) -> bool:
+    return host.dtype.type is np.void
