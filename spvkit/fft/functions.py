@@ -13,8 +13,8 @@ from spvkit.tensor.shapes import as_axes, as_integer, as_integers
 
 _FORWARD, _INVERSE = Kind(is_inverse=False), Kind(is_inverse=True)
 _FROM_REAL, _TO_REAL = _FORWARD._replace(to_half=True), _INVERSE._replace(from_half=True)
-_FORWARD_POWERS = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}
-"""The power of the length that a forward transform is divided by. The inverse takes the rest."""
+_FORWARD_POWERS = {None: 0, "backward": 0, "ortho": 1, "forward": 2}
+"""The power of the length's square root that a forward transform is divided by. The inverse takes the rest."""
 
 
 def _along_one(x: Any, n: Any, axis: Any, norm: Any, kind: Kind) -> Array:
@@ -31,7 +31,7 @@ def _along_many(x: Any, s: Any, axes: Any, norm: Any, kind: Kind) -> Array:
         raise BadValueError(f'norm must be "backward", "ortho" or "forward", not {norm!r}')
     if kind.to_half and array.dtype.is_complex:
         raise DTypeError(f"this transform takes real numbers, not {array.dtype}")
-    power = 1 - _FORWARD_POWERS[norm] if kind.is_inverse else _FORWARD_POWERS[norm]
+    power = 2 - _FORWARD_POWERS[norm] if kind.is_inverse else _FORWARD_POWERS[norm]
     steps = [(axis, length, Kind(kind.is_inverse)) for axis, length in _lengths(array.shape, s, axes, kind.from_half)]
     if not steps:
         if kind.from_half or kind.to_half:
@@ -39,7 +39,7 @@ def _along_many(x: Any, s: Any, axes: Any, norm: Any, kind: Kind) -> Array:
         return copy(array)
     steps[-1] = *steps[-1][:2], kind
     for axis, length, step in steps if kind.from_half else reversed(steps):
-        array = transform(array, length, axis, step, length**-power)
+        array = transform(array, length=length, axis=axis, root_power=power, **step._asdict())
     return array
 
 

@@ -6,6 +6,7 @@ from math import prod
 from typing import NamedTuple
 
 from spvkit.api.array.array import Array
+from spvkit.api.array.composite import composite
 from spvkit.api.numpy.creation import empty
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ShapeError
@@ -40,8 +41,12 @@ class _Transfer(NamedTuple):
         return target
 
 
-def transform(x: Array, length: int, axis: int, kind: Kind, scale: float) -> Array:
-    """An inverse is the conjugate of the forward transform of the conjugate."""
+@composite("fft.transform")
+def transform(
+    x: Array, *, length: int, axis: int, is_inverse: bool, from_half: bool, to_half: bool, root_power: int
+) -> Array:
+    """Divided by that power of the length's square root. An inverse is the conjugated transform of the conjugate."""
+    kind, scale = Kind(is_inverse, from_half, to_half), length ** (-root_power / 2)
     if length > MAX_LENGTH:
         raise ShapeError(f"a transform has at most {MAX_LENGTH:,} points, not {length:,}")
     before, after = x.shape[:axis], x.shape[axis + 1 :]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from spvkit.ir.core import Attributes, Region, Value
@@ -36,6 +37,19 @@ def require(condition: object, problem: str) -> None:
 
 
 REGISTRY: dict[str, OpDef] = {}
+_DIALECTS = {
+    "tensor": ("tensor.movement", "tensor.opaque_ops"),
+    "array": ("api.numpy.scattering",),
+    **{name: (name,) for name in ("nn", "linalg", "fft", "random", "sparse")},
+}
+"""For the first part of an op's name, the modules that declare such ops."""
+
+
+def op_named(name: str) -> OpDef:
+    """Loads its dialect if need be. KeyError if there is no such op."""
+    for module in () if name in REGISTRY else _DIALECTS.get(name.partition(".")[0], ()):
+        import_module(f"spvkit.{module}")
+    return REGISTRY[name]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

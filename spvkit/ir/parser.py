@@ -1,4 +1,4 @@
-"""Reads the text form of the IR. An op is known once the module that declares it has been imported."""
+"""Reads the text form of the IR."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from spvkit.base.location import UNKNOWN, Location
 from spvkit.ir import control_ops, conversion_ops, matrix_ops, memory_ops, parallel_ops, report_ops, scalar_ops  # noqa: F401
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
-from spvkit.ir.opdef import REGISTRY
+from spvkit.ir.opdef import op_named
 from spvkit.ir.printer import PLAIN_NAME
 from spvkit.ir.types import (
     MATRIX_USES,
@@ -124,7 +124,7 @@ class _Parser:
                 self.expect("=")
                 break
         start = self.position
-        definition = self.read("an op", REGISTRY.__getitem__)
+        definition = self.read("an op", op_named)
         operands = self.items(self.operand, "(", ")")
         attributes = self.attributes(definition.attributes)
         regions = []

@@ -13,6 +13,10 @@ from weakref import WeakValueDictionary
 
 from spvkit.base.dtypes import DType
 
+Dim: TypeAlias = int
+"""The length of an axis."""
+Shape: TypeAlias = tuple[Dim, ...]
+
 Space: TypeAlias = Literal["buffer", "shared", "local"]
 SPACES: tuple[Space, ...] = ("buffer", "shared", "local")
 
@@ -84,7 +88,7 @@ class TensorType:
     """An immutable array value, whose elements are numbered in row-major order."""
 
     element: DType
-    shape: tuple[int, ...]
+    shape: Shape
     format: str = ""
     """The levels of a sparse tensor, as text. Only `sparse.unpack` takes a tensor that has one."""
 
@@ -128,5 +132,5 @@ def memory_type(space: Space, element: DType, length: int | None = None) -> Memo
     return _intern(MemoryType, space, element, length)
 
 
-def tensor_type(element: DType, shape: tuple[int, ...], format: str = "") -> TensorType:
+def tensor_type(element: DType, shape: Shape, format: str = "") -> TensorType:
     return _intern(TensorType, element, shape, format)

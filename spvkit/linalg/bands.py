@@ -35,7 +35,7 @@ _ALL_LOGS_LENGTH = 1 << 22
 _FAILED = -1
 
 
-def diagonalize(a: Array, scales: Array, is_bidiagonal: bool, *bases: Array) -> tuple[Array, list[Array]]:
+def diagonalize(a: Array, scales: Array, is_bidiagonal: bool, *bases: Array) -> list[Array]:
     """The scaled eigenvalues in rising order, or singular values in falling order, and the bases turned to match.
 
     The bases of a bidiagonal matrix are the right one, then the left. What fails to converge is NaN.
@@ -59,7 +59,7 @@ def diagonalize(a: Array, scales: Array, is_bidiagonal: bool, *bases: Array) -> 
     arranged = [blank(a, *basis.shape[1:]) for basis in turned]
     for side, (basis, target) in enumerate(zip(turned, arranged, strict=True)):
         place_vectors(basis, ranks, values, target, is_bidiagonal and not side, threads=basis.size)
-    return values, arranged
+    return [values, *arranged]
 
 
 @kernel(check_bounds=False)

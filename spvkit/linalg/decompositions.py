@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import spvkit as sk
 from spvkit.api.array.array import Array
+from spvkit.api.array.composite import composite
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.inexact import as_inexact
 from spvkit.api.numpy.ranges import iota
@@ -44,9 +45,13 @@ def qr(x: Any, /, mode: str = "reduced") -> Any:
         kept = a.shape[-2] if mode == "complete" else min(a.shape[-2:])
         r = sk.copy(a[..., :kept, :])
         return r if mode == "r" else QRResult(identities(a, a.shape[-2], kept), r)
-    q, r = triangular(stacked(a), mode != "r", mode == "complete")
-    r = unstacked(r, a.shape[:-2])
-    return r if q is None else QRResult(unstacked(q, a.shape[:-2]), r)
+    factors = [unstacked(part, a.shape[:-2]) for part in _qr(stacked(a), mode=mode)]
+    return factors[0] if mode == "r" else QRResult(*factors)
+
+
+@composite("linalg.qr")
+def _qr(a: Array, *, mode: str) -> list[Array]:
+    return [part for part in triangular(a, mode != "r", mode == "complete") if part is not None]
 
 
 def eigh(x: Any, /, UPLO: str = "L") -> EigResult:
@@ -65,10 +70,15 @@ def _hermitian(x: Any, triangle: str, name: str, wants_vectors: bool) -> list[Ar
         raise BadValueError(f'UPLO must be "L" or "U", not {triangle!r}')
     if not a.size:
         return [_no_values(a, a.dtype.part), sk.copy(a)]
-    h, scales = normalized(_mirrored(stacked(a), triangle in "Ll"))
+    return _finished(a, "Eigenvalues", _eigh(stacked(a), is_lower=triangle in "Ll", wants_vectors=wants_vectors))
+
+
+@composite("linalg.eigh")
+def _eigh(a: Array, *, is_lower: bool, wants_vectors: bool) -> list[Array]:
+    h, scales = normalized(_mirrored(a, is_lower))
     reflections = make_hessenberg(h, is_hermitian=True)
     bases = [reflections.product(a.shape[-1])] if wants_vectors else []
-    return _finished(a, "Eigenvalues", *diagonalize(h, scales, False, *bases))
+    return diagonalize(h, scales, False, *bases)
 
 
 @fused("a")
@@ -93,8 +103,7 @@ def _general(x: Any, name: str, wants_vectors: bool) -> list[Array]:
     if not a.size:
         dtype = complex_of(a.dtype.part)
         return [_no_values(a, dtype), sk.empty_like(a, dtype=dtype)]
-    values, vectors = eigensystems(stacked(a), wants_vectors)
-    return _finished(a, "Eigenvalues", values, [] if vectors is None else [vectors])
+    return _finished(a, "Eigenvalues", eigensystems(stacked(a), wants_vectors=wants_vectors))
 
 
 def svd(x: Any, /, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
@@ -107,35 +116,39 @@ def svd(x: Any, /, full_matrices: bool = True, compute_uv: bool = True, hermitia
     if not a.size:
         left, right = (rows, columns) if full_matrices else (min(rows, columns),) * 2
         return SVDResult(identities(a, rows, left), _no_values(a, a.dtype.part), identities(a, right, columns))
-    s, conjugate_v, u = _finished(a, "SVD", *_singular(stacked(a), True, bool(full_matrices)))
+    s, conjugate_v, u = _finished(a, "SVD", _svd(stacked(a), wants_vectors=True, is_full=bool(full_matrices)))
     return SVDResult(u, s, conjugate_v.mT)
 
 
 def svdvals(x: Any, /) -> Array:
     (a,) = as_inexact(x)
     require_matrices(a, "svdvals")
-    return _finished(a, "SVD", *_singular(stacked(a), False, False))[0] if a.size else _no_values(a, a.dtype.part)
+    if not a.size:
+        return _no_values(a, a.dtype.part)
+    return _finished(a, "SVD", _svd(stacked(a), wants_vectors=False, is_full=False))[0]
 
 
-def _singular(a: Array, wants_vectors: bool, is_full: bool) -> tuple[Array, list[Array]]:
+@composite("linalg.svd")
+def _svd(a: Array, *, wants_vectors: bool, is_full: bool) -> list[Array]:
     """S, and then P and U such that A = U S Pᵀ."""
     if a.shape[1] < a.shape[2]:
-        values, bases = _singular(a.mT, wants_vectors, is_full)
-        return values, bases[::-1]
+        values, *bases = _svd(a.mT, wants_vectors=wants_vectors, is_full=is_full)
+        return [values, *bases[::-1]]
     (b, scales), q = normalized(a), None
     if is_tall(b) and not is_full:
         q, b = triangular(b, wants_vectors)
     left, right = bidiagonalize(b)
     bases = [right.product(b.shape[2]), left.product(b.shape[1 if is_full else 2])] if wants_vectors else []
-    values, bases = diagonalize(b, scales, True, *bases)
-    return values, bases if q is None else [bases[0], q @ bases[1]]
+    parts = diagonalize(b, scales, True, *bases)
+    return parts if q is None else [*parts[:2], q @ parts[2]]
 
 
 def _no_values(a: Array, dtype: DType) -> Array:
     return sk.empty((*a.shape[:-2], min(a.shape[-2:])), dtype, device=a.device)
 
 
-def _finished(a: Array, what: str, values: Array, bases: list[Array]) -> list[Array]:
+def _finished(a: Array, what: str, parts: list[Array]) -> list[Array]:
+    """The first part is the values."""
     problem = f"{what} did not converge; the usual cause is a matrix that holds NaN or infinity"
-    raise_where(sk.isnan(values[:, 0]), a.shape[:-2], problem)
-    return [unstacked(part, a.shape[:-2]) for part in (values, *bases)]
+    raise_where(sk.isnan(parts[0][:, 0]), a.shape[:-2], problem)
+    return [unstacked(part, a.shape[:-2]) for part in parts]

@@ -7,6 +7,7 @@ import math
 import spvkit as sk
 from spvkit import lang as sl
 from spvkit.api.array.array import Array
+from spvkit.api.array.composite import composite
 from spvkit.api.kernel.kernel import kernel
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.gathering import gather
@@ -36,7 +37,8 @@ _BALANCING_ROUNDS = 12
 _NO_EXPONENT = -(1 << 20)
 
 
-def eigensystems(a: Array, wants_vectors: bool) -> tuple[Array, Array | None]:
+@composite("linalg.eig")
+def eigensystems(a: Array, *, wants_vectors: bool) -> list[Array]:
     """Of matrices that are not empty. One that is not finite, or does not converge, gives NaN."""
     count, order, _ = a.shape
     dtype = complex_of(a.dtype.part)
@@ -51,14 +53,14 @@ def eigensystems(a: Array, wants_vectors: bool) -> tuple[Array, Array | None]:
     split_blocks(h, state, unscaled, splitting, threads=count * order)
     values = unscaled * scales[:, None]
     if not wants_vectors:
-        return values, None
+        return [values]
     h = sk.astype(h, dtype, copy=False) @ splitting
     triangle, solutions = sk.conj(splitting.mT) @ h[:, :order], identities(h, order, order)
     for k in reversed(range(order - 1)):
         solve_shifted_row(triangle, unscaled, solutions, k, threads=count * (order - k - 1))
     vectors = blank(h, order, order)
     finish_vectors(h[:, order:] @ solutions, values, powers, vectors, not a.dtype.is_complex, threads=count * order)
-    return values, sk.take_along_axis(vectors, sk.argsort(chosen)[..., None], axis=1)
+    return [values, sk.take_along_axis(vectors, sk.argsort(chosen)[..., None], axis=1)]
 
 
 @fused("a")

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 
+import spvkit as sk
 from spvkit import lang as sl
 from spvkit.api.array.array import Array
+from spvkit.api.array.composite import composite
 from spvkit.api.kernel.kernel import kernel
 from spvkit.base.dtypes import int32
 from spvkit.kernels.notation import Memory
@@ -27,24 +29,29 @@ def eliminate(a: Array) -> Array:
     return record
 
 
-def substitute(a: Array) -> None:
-    """After `eliminate`, replaces the columns to the right of the square part by the solutions."""
-    count, rows, columns = a.shape
+@composite("linalg.solve")
+def solutions(a: Array, b: Array) -> tuple[Array, Array]:
+    """With a flag for each matrix that is singular."""
+    count, rows, sides = b.shape
+    record = eliminate(joined := sk.concat([a, b], axis=2))
     for k in reversed(range(rows)):
-        solve_row(a, k, threads=count * (columns - rows))
+        solve_row(joined, k, threads=count * sides)
+    return sk.copy(joined[..., rows:]), record[:, SINGULAR]
 
 
+@composite("linalg.det")
 def determinants(a: Array) -> tuple[Array, Array, Array]:
-    """Overwrites the matrices. Gives each determinant whole, and as a fraction and a power of two."""
-    record, results = eliminate(a), blank(a, 2)
+    """Each whole, and as a fraction and a power of two."""
+    record, results = eliminate(a := sk.copy(a)), blank(a, 2)
     multiply_pivots(a, record, results, threads=len(a))
     return results[:, 0], results[:, 1], record[:, EXPONENT]
 
 
+@composite("linalg.cholesky")
 def lower_factors(a: Array) -> tuple[Array, Array]:
     """Cholesky's, and a flag for each matrix that is not positive definite."""
     count, rows, _ = a.shape
-    lower, failed = zeros(a, rows, rows), zeros(a, dtype=int32)
+    a, lower, failed = sk.copy(a), zeros(a, rows, rows), zeros(a, dtype=int32)
     for k in range(rows):
         factor_column(a, lower, failed, k, threads=count * (rows - k))
     return lower, failed

@@ -11,7 +11,7 @@ from spvkit.api.numpy.creation import as_arrays
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.inexact import as_inexact
 from spvkit.base.errors import ShapeError
-from spvkit.linalg.elimination import SINGULAR, determinants, eliminate, lower_factors, substitute
+from spvkit.linalg.elimination import determinants, lower_factors, solutions
 from spvkit.linalg.stacks import identities, raise_where, require_matrices, stacked, unstacked
 from spvkit.tensor.shapes import as_integer, broadcast_shapes
 
@@ -39,11 +39,9 @@ def _solve(a: Array, b: Array) -> Array:
         # One matrix is factored once, and the stack is just more columns.
         columns = _solve(a.reshape(order, order), sk.moveaxis(b, -2, 0).reshape(order, -1))
         return sk.moveaxis(columns.reshape(order, *batch, sides), 0, -2)
-    joined = sk.concat([stacked(sk.broadcast_to(a, (*batch, order, order))), stacked(b)], axis=2)
-    record = eliminate(joined)
-    raise_where(record[:, SINGULAR], batch, "Singular matrix")
-    substitute(joined)
-    return unstacked(sk.copy(joined[..., order:]), batch)
+    x, is_singular = solutions(stacked(sk.broadcast_to(a, (*batch, order, order))), stacked(b))
+    raise_where(is_singular, batch, "Singular matrix")
+    return unstacked(x, batch)
 
 
 def inv(x: Any, /) -> Array:
@@ -67,7 +65,7 @@ def _determinants(x: Any, name: str) -> list[Array]:
     if not a.size:
         one = sk.ones(a.shape[:-2], a.dtype, device=a.device)
         return [one, one, sk.zeros_like(one, dtype=sk.int32)]
-    return [unstacked(part, a.shape[:-2]) for part in determinants(sk.copy(stacked(a)))]
+    return [unstacked(part, a.shape[:-2]) for part in determinants(stacked(a))]
 
 
 @fused("fraction", "power")
@@ -81,7 +79,7 @@ def cholesky(x: Any, /, *, upper: bool = False) -> Array:
     require_matrices(a, "cholesky", square=True)
     if not a.size:
         return sk.copy(a)
-    lower, failed = lower_factors(sk.copy(stacked(a.mT if upper else a)))
+    lower, failed = lower_factors(stacked(a.mT if upper else a))
     raise_where(failed, a.shape[:-2], "Matrix is not positive definite")
     return unstacked(lower.mT if upper else lower, a.shape[:-2])
 

@@ -8,7 +8,9 @@ from typing import Any
 import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
+from spvkit.api.array.composite import composite
 from spvkit.api.numpy.definition import fused
+from spvkit.api.numpy.manipulation import as_axis
 from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.nn.operands import on_floats, per_channel
 from spvkit.tensor.shapes import as_axes, as_integer
@@ -26,6 +28,11 @@ def softmax(x: Any, /, axis: int = -1) -> Array:
     """`exp(x) / sum(exp(x), axis)`."""
     if not x.ndim:
         return softmax(x[None], axis).reshape(())
+    return _softmax(x, axis=as_axis(axis, x.ndim))
+
+
+@composite("nn.softmax")
+def _softmax(x: Array, *, axis: int) -> Array:
     powers = sk.exp(_shifted(x, axis))
     return powers / sk.sum(powers, axis, keepdims=True)
 
@@ -35,6 +42,11 @@ def log_softmax(x: Any, /, axis: int = -1) -> Array:
     """`x - log(sum(exp(x), axis))`."""
     if not x.ndim:
         return log_softmax(x[None], axis).reshape(())
+    return _log_softmax(x, axis=as_axis(axis, x.ndim))
+
+
+@composite("nn.log_softmax")
+def _log_softmax(x: Array, *, axis: int) -> Array:
     shifted = _shifted(x, axis)
     return shifted - sk.log(sk.sum(sk.exp(shifted), axis, keepdims=True))
 

@@ -9,13 +9,15 @@ from typing import Any
 import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
+from spvkit.api.array.composite import composite
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.gathering import gather
 from spvkit.base.errors import BadValueError, ShapeError
+from spvkit.ir.types import Shape
 from spvkit.nn.operands import batched, for_each_rank, per_axis, per_channel, result_type, widened
 from spvkit.nn.windows import Padding, along, reach, regrouped, windows
 from spvkit.tensor.primitives import CONTRACT
-from spvkit.tensor.shapes import as_integer, checked_size
+from spvkit.tensor.shapes import as_integer, as_integers, checked_size
 
 _LEAST_PRODUCTS = 2**22
 
@@ -27,22 +29,36 @@ def convolve(
     """x is (N, C, ...) and w is (O, C / groups, ...), with any number of spatial axes."""
     x, w, dtype = tracing.traced(x), tracing.traced(w), result_type(x, w, bias)
     _check_weight(x, w, groups)
-    (batch, channels), (outputs, own_channels, *size) = x.shape[:2], w.shape
+    channels, own_channels = x.shape[1], w.shape[1]
     if channels != own_channels * groups:
         raise ShapeError(
             f"a weight of shape {w.shape} with groups={groups} takes {own_channels * groups} channels, "
             f"but the input, of shape {x.shape}, has {channels}"
         )
-    patches, rank = windows(widened(x, dtype), size, stride, padding, dilation), len(size)
+    y = _convolution(widened(x, dtype), widened(w, dtype), **_attributes(stride, padding, dilation, groups))
+    return sk.astype(y if bias is None else y + per_channel(bias, y, "bias"), dtype, copy=False)
+
+
+def _attributes(stride: Sequence[int], padding: Padding, dilation: Sequence[int], groups: int) -> dict[str, Any]:
+    before, after = ([pair[side] for pair in padding] for side in range(2))
+    given = {"stride": stride, "before": before, "after": after, "dilation": dilation}
+    return {name: as_integers(numbers, name) for name, numbers in given.items()} | {
+        "groups": as_integer(groups, "groups")
+    }
+
+
+@composite("nn.conv")
+def _convolution(
+    x: Array, w: Array, *, stride: Shape, before: Shape, after: Shape, dilation: Shape, groups: int
+) -> Array:
+    batch, (outputs, own_channels, *size) = len(x), w.shape
+    patches, rank = windows(x, size, stride, list(zip(before, after, strict=True)), dilation), len(size)
     shape = checked_size((batch, outputs, *patches.shape[2 : 2 + rank]))
     patches = sk.permute_dims(patches, (0, 1, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank)))
-    depth, wide = own_channels * prod(size), widened(w, dtype)
-    filters = regrouped(
-        wide.viewed(wide.layout.broadcast((batch, *w.shape))), (batch * groups, outputs // groups, depth)
-    )
+    depth = own_channels * prod(size)
+    filters = regrouped(w.viewed(w.layout.broadcast((batch, *w.shape))), (batch * groups, outputs // groups, depth))
     columns = regrouped(patches, (batch * groups, depth, prod(shape[2:])))
-    y = tracing.wrap(tracing.apply(CONTRACT, tracing.tensor(filters), tracing.tensor(columns))).reshape(shape)
-    return sk.astype(y if bias is None else y + per_channel(bias, y, "bias"), dtype, copy=False)
+    return tracing.wrap(tracing.apply(CONTRACT, tracing.tensor(filters), tracing.tensor(columns))).reshape(shape)
 
 
 @fused("x", "w", "bias")
@@ -56,42 +72,49 @@ def convolve_transposed(
     dilation: Sequence[int],
     groups: int,
 ) -> Array:
-    """w is (C, O / groups, ...). Each input is multiplied by each tap, and each output sums the products that reach it.
+    """w is (C, O / groups, ...)."""
+    x, w, dtype = tracing.traced(x), tracing.traced(w), result_type(x, w, bias)
+    _check_weight(x, w, groups)
+    if x.shape[1] != len(w):
+        raise ShapeError(f"a weight of shape {w.shape} takes {len(w)} channels, not those of an input of {x.shape}")
+    padding = [(before, after - extra) for (before, after), extra in zip(padding, output_padding, strict=True)]
+    y = _transposed(widened(x, dtype), widened(w, dtype), **_attributes(stride, padding, dilation, groups))
+    return sk.astype(y if bias is None else y + per_channel(bias, y, "bias"), dtype, copy=False)
+
+
+@composite("nn.conv_transpose")
+def _transposed(
+    x: Array, w: Array, *, stride: Shape, before: Shape, after: Shape, dilation: Shape, groups: int
+) -> Array:
+    """Each input is multiplied by each tap, and each output sums the products that reach it.
 
     No weight meets padding, which an infinite one would make NaN.
     """
-    x, w, dtype = tracing.traced(x), tracing.traced(w), result_type(x, w, bias)
-    _check_weight(x, w, groups)
     (batch, channels, *lengths), (_, own_outputs, *size) = x.shape, w.shape
-    if channels != len(w):
-        raise ShapeError(f"a weight of shape {w.shape} takes {len(w)} channels, not those of an input of {x.shape}")
+    padding = tuple(zip(before, after, strict=True))
     counts = [
-        (reach(length, step) if length else 0) + reach(taps, gap) - 1 - sum(ends) + extra
-        for length, step, taps, gap, ends, extra in zip(
-            lengths, stride, size, dilation, padding, output_padding, strict=True
-        )
+        (reach(length, step) if length else 0) + reach(taps, gap) - 1 - sum(ends)
+        for length, step, taps, gap, ends in zip(lengths, stride, size, dilation, padding, strict=True)
     ]
     if any(count < 1 for count in counts):
-        raise ShapeError(f"the padding {tuple(padding)} leaves no output of an input of shape {x.shape}")
+        raise ShapeError(f"the padding {padding} leaves no output of an input of shape {x.shape}")
     shape = checked_size((batch, groups * own_outputs, *counts))
-    columns = widened(x, dtype).reshape(batch, groups, channels // groups, prod(lengths))
-    filters = widened(w, dtype).reshape(groups, channels // groups, own_outputs, prod(size))
+    columns = x.reshape(batch, groups, channels // groups, prod(lengths))
+    filters = w.reshape(groups, channels // groups, own_outputs, prod(size))
 
     def some_outputs(start: int, stop: int) -> Array:
         rows = filters[:, :, start:stop].reshape(groups, channels // groups, -1).mT
         products = (rows @ columns).reshape(batch, groups, -1, *size, *lengths)
-        for count, step, (before, _), gap in zip(counts, stride, padding, dilation, strict=True):
-            products = _overlap_add(products, 3 + len(size), count, step, before, gap)
+        for count, step, first, gap in zip(counts, stride, before, dilation, strict=True):
+            products = _overlap_add(products, 3 + len(size), count, step, first, gap)
         return products
 
-    if x.size and w.size:
-        # The products are stored, so where they far outnumber the outputs, a few channels go at a time.
-        width = max(max(4 * prod(shape), _LEAST_PRODUCTS) // (batch * groups * prod(size) * prod(lengths)), 1)
-        parts = [some_outputs(start, start + width) for start in range(0, own_outputs, width)]
-        y = (sk.concat(parts, 2) if len(parts) > 1 else parts[0]).reshape(shape)
-    else:
-        y = sk.zeros(shape, columns.dtype)
-    return sk.astype(y if bias is None else y + per_channel(bias, y, "bias"), dtype, copy=False)
+    if not (x.size and w.size):
+        return sk.zeros(shape, x.dtype)
+    # The products are stored, so where they far outnumber the outputs, a few channels go at a time.
+    width = max(max(4 * prod(shape), _LEAST_PRODUCTS) // (batch * groups * prod(size) * prod(lengths)), 1)
+    parts = [some_outputs(start, start + width) for start in range(0, own_outputs, width)]
+    return (sk.concat(parts, 2) if len(parts) > 1 else parts[0]).reshape(shape)
 
 
 def _overlap_add(products: Array, axis: int, count: int, step: int, before: int, gap: int) -> Array:

@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
+from spvkit.api.array.composite import composite
 from spvkit.api.numpy.definition import fused
+from spvkit.api.numpy.ranges import iota
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
-from spvkit.base.target import Target
-from spvkit.kernels.schedules.clusters import Cluster
-from spvkit.kernels.schedules.heuristics import heuristics_for
-from spvkit.nn.matrix_attention import attend_by_matrices, tiling_for
-from spvkit.nn.online_softmax import attend
+from spvkit.ir.opdef import require
+from spvkit.ir.types import Shape, TensorType, tensor_type
 from spvkit.nn.operands import real_result_type
-from spvkit.tensor.layout import Shape
 from spvkit.tensor.shapes import broadcast_shapes
-
-_LEAST_FOR_TILES = 1 << 22
-_MAX_TURNS = 60_000
-"""Of an invocation's loops in one launch: some drivers cut them short at 65,535."""
 
 
 @fused("query", "key", "value", "attn_mask")
@@ -35,7 +29,7 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Array:
-    """`softmax(query @ key.mT * scale + mask) @ value`, without storing the scores.
+    """`softmax(query @ key.mT * scale + mask) @ value`, without storing many scores.
 
     `query`, `key` and `value` are (..., L, E), (..., S, E) and (..., S, F), and the leading axes broadcast. `attn_mask`
     broadcasts to (..., L, S): one of bool is true where a query may see a key, and one of floats is added. With
@@ -48,43 +42,55 @@ def attention(
     (length, features), (count, outputs) = q.shape[-2:], v.shape[-2:]
     if dropout_p != 0:
         raise BadValueError("attention has no dropout: dropout_p must be 0")
-    mask = 0 if attn_mask is None else _by_heads(_mask(attn_mask, (*leading, length, count), dtype), leading)
+    masks = [] if attn_mask is None else [_by_heads(_mask(attn_mask, (*leading, length, count), dtype), leading)]
     if not prod((*leading, length, count, outputs)):
         return sk.zeros((*leading, length, outputs), dtype=dtype)
-    factor: Any = max(features, 1) ** -0.5 if scale is None else scale
-    if dtype.bits == 64:
-        factor = tracing.wrap(tracing.tensor(factor, dtype))
-    # A large tile reuses its loads, but is much code: too much for little work, or with functions of 64 bits.
-    is_large = dtype.bits < 64 and prod((*leading, length, count, features + outputs)) >= _LEAST_FOR_TILES
-    target = tracing.current().target
-    height, width = _tile(target, length) if is_large else (1, 4 if dtype.bits < 64 else 1)
-    device = target and heuristics_for(target)
-    sharing = device.cluster if is_large and device and not device.has_uniform_loads else Cluster()
-    step = max(_MAX_TURNS // (features + outputs + 3), 1) * width
-    rows = prod(leading[:-1]), prod(leading[-1:]), length
-    out = sk.empty((*rows, outputs), dtype=dtype.accumulator)
-    if tiling := tiling_for((q.dtype, k.dtype, v.dtype), features, outputs):
-        inputs = *(_by_heads(x, leading) for x in (q, k, v)), out, mask
-        attend_by_matrices(inputs, factor, tiling, attn_mask is not None, bool(is_causal))
-        return sk.astype(out.reshape(*leading, length, outputs), dtype, copy=False)
-    state = sk.empty((*rows, 2), dtype=dtype.accumulator) if count > step else 0
-    arrays = *(_by_heads(x, leading) for x in (q, k, v)), out, mask, state
-    options = attn_mask is not None, count > step, bool(is_causal)
-    threads = -(-length // height), rows[1], rows[0]
-    for first in range(0, min(count, length) if is_causal else count, step):
-        attend(*arrays, factor, first, min(first + step, count), (height, width, *sharing), options, threads=threads)
-    return sk.astype(out.reshape(*leading, length, outputs), dtype, copy=False)
+    factor = tracing.wrap(tracing.tensor(max(features, 1) ** -0.5 if scale is None else scale, dtype.accumulator))
+    fills = [sk.full((), -inf, factor.dtype) for mask in masks if mask.dtype.is_bool]
+    inputs = (_by_heads(x, leading) for x in (sk.broadcast_to(q, (*leading, length, features)), k, v))
+    result = _attention(*inputs, factor, *masks, *fills, is_causal=bool(is_causal), zeroes_masked_rows=True)
+    return sk.astype(result.reshape(*leading, length, outputs), dtype, copy=False)
 
 
 scaled_dot_product_attention = attention
 
 
-def _tile(target: Target | None, length: int) -> tuple[int, int]:
-    """The queries and keys of an invocation. On a GPU each of their scores takes about four registers."""
-    if target is None or target.kind == "software":
-        return 4 if length >= 16 else 1, 16
-    height = min(max(target.registers // 32, 1), 4) if length >= 16 else 1
-    return height, 8 if target.registers >= 128 else 4
+def _result(q: TensorType, k: TensorType, v: TensorType, scale: TensorType, *masking: Any, **flags: bool) -> TensorType:
+    (batch, heads, length, features), (_, _, count, _) = q.shape, k.shape
+    require(k.shape[3] == features and v.shape[2:3] == (count,) and len(v.shape) == 4, "has lengths that differ")
+    require(all(x.shape[0] in (1, batch) and not heads % x.shape[1] for x in (k, v)), "cannot share these heads")
+    require(q.size * k.size * v.size or not features, "needs queries and keys")
+    for mask in masking[:1]:
+        scores = batch, heads, length, count
+        require(all(n in (1, m) for n, m in zip(mask.shape, scores, strict=True)), "cannot broadcast its mask")
+    fills = [scale] * sum(mask.element.is_bool for mask in masking[:1])
+    require(scale.element.is_float and not scale.shape and list(masking[1:]) == fills, "needs single floats")
+    return tensor_type(scale.element, (*q.shape[:3], v.shape[3]))
+
+
+@composite("nn.attention", _result)
+def _attention(
+    q: Array, k: Array, v: Array, scale: Array, *masking: Array, is_causal: bool, zeroes_masked_rows: bool
+) -> Array:
+    """Of arrays that are (batch, heads, positions, features), in the scale's type. Groups of heads may share k and v.
+
+    `masking` is nothing, a mask to add, or a mask of bool and the score that stands where it is false. A query that
+    sees no key gives NaN, as softmax does, or zeros.
+    """
+    heads = q.shape[1]
+    q, k, v = (sk.astype(x, scale.dtype, copy=False) for x in (q, k, v))
+    k, v = (x if x.shape[1] in (1, heads) else sk.repeat(x, heads // x.shape[1], 1) for x in (k, v))
+    scores = q @ k.mT * scale
+    if masking:
+        scores = sk.where(masking[0], scores, masking[1]) if masking[1:] else scores + masking[0]
+    if is_causal:
+        scores = sk.where(iota(q.shape[2])[:, None] >= iota(k.shape[2]), scores, -inf)
+    if not zeroes_masked_rows:
+        return sk.nn.softmax(scores) @ v
+    peak = sk.max(scores, -1, keepdims=True)
+    powers = sk.exp(scores - sk.where(peak == -inf, 0, peak))
+    total = sk.sum(powers, -1, keepdims=True)
+    return powers / sk.where(total == 0, 1, total) @ v
 
 
 def _leading_axes(q: Array, k: Array, v: Array, shares_heads: bool) -> Shape:

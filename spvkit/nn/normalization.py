@@ -9,6 +9,7 @@ from typing import Any
 import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
+from spvkit.api.array.composite import composite
 from spvkit.api.numpy.definition import fused
 from spvkit.base import dtypes
 from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
@@ -16,9 +17,19 @@ from spvkit.nn.operands import per_channel, real_result_type, shaped, widened
 from spvkit.tensor.shapes import as_integer, as_integers
 
 
-def _unit_rows(rows: Array, eps: Any, centers: bool = True) -> Array:
-    gaps = rows - sk.mean(rows, -1, keepdims=True) if centers else rows
-    return gaps * sk.rsqrt(sk.mean(gaps * gaps, -1, keepdims=True) + eps)
+def unit_rows(rows: Array, eps: Any, centers: bool = True) -> Array:
+    return (_layer_normed if centers else _rms_normed)(rows, tracing.wrap(tracing.tensor(eps, rows.dtype)))
+
+
+@composite("nn.layer_norm")
+def _layer_normed(rows: Array, eps: Array) -> Array:
+    """Over the last axis, with no weight or bias."""
+    return _rms_normed(rows - sk.mean(rows, -1, keepdims=True), eps)
+
+
+@composite("nn.rms_norm")
+def _rms_normed(rows: Array, eps: Array) -> Array:
+    return rows * sk.rsqrt(sk.mean(rows * rows, -1, keepdims=True) + eps)
 
 
 def _affine(y: Array, weight: Any, bias: Any, fit: Callable[[Any, str], Array]) -> Array:
@@ -32,7 +43,7 @@ def _over_last_axes(x: Any, normalized_shape: Any, weight: Any, bias: Any, eps: 
     if not shape or x.shape[-len(shape) :] != shape:
         raise ShapeError(f"normalized_shape must be one or more of the last axes of {x.shape}, not {shape}")
     rows = widened(x, dtype).reshape(*x.shape[: -len(shape)], prod(shape))
-    y = _unit_rows(rows, eps, centers).reshape(x.shape)
+    y = unit_rows(rows, eps, centers).reshape(x.shape)
     return sk.astype(_affine(y, weight, bias, lambda operand, what: shaped(operand, shape, what)), dtype, copy=False)
 
 
@@ -83,7 +94,7 @@ def _group_norm(x: Any, weight: Any, bias: Any, groups: int, eps: float) -> Arra
     x, dtype = _with_channels(x), real_result_type(x, weight, bias)
     if as_integer(groups, "num_groups") < 1 or x.shape[1] % groups:
         raise BadValueError(f"num_groups must be a positive divisor of the {x.shape[1]} channels, not {groups}")
-    y = _unit_rows(widened(x, dtype).reshape(len(x), groups, prod(x.shape[1:]) // groups), eps).reshape(x.shape)
+    y = unit_rows(widened(x, dtype).reshape(len(x), groups, prod(x.shape[1:]) // groups), eps).reshape(x.shape)
     return sk.astype(_affine(y, weight, bias, lambda operand, what: per_channel(operand, x, what)), dtype, copy=False)
 
 

@@ -14,7 +14,7 @@ from spvkit.api.numpy.dtype_functions import float_type
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
 from spvkit.base.promotion import common_type
-from spvkit.tensor.layout import Shape
+from spvkit.ir.types import Shape
 from spvkit.tensor.shapes import as_integers
 
 _Function = TypeVar("_Function", bound=Callable[..., Array])

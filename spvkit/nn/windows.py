@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
-from spvkit.api.numpy.gathering import gather
 from spvkit.api.numpy.ranges import iota
+from spvkit.api.numpy.rearranging import padded
 from spvkit.base.errors import ShapeError
-from spvkit.tensor.layout import Shape, contiguous, strided
-from spvkit.tensor.shapes import checked_size
+from spvkit.ir.types import Shape
+from spvkit.tensor.layout import contiguous, strided
 
 Padding: TypeAlias = Sequence[tuple[int, int]]
 """For each spatial axis, the elements added before and after it. A negative number crops."""
@@ -33,23 +32,6 @@ def reach(size: int, dilation: int) -> int:
     return (size - 1) * dilation + 1
 
 
-def padded(x: Array, padding: Padding, fill: Any = 0) -> Array:
-    if not any(map(any, padding)):
-        return x
-    lengths = x.shape[2:]
-    shape = checked_size((*x.shape[:2], *(max(n + sum(ends), 0) for n, ends in zip(lengths, padding, strict=True))))
-    if not x.size:
-        return sk.full(shape, fill, dtype=x.dtype)
-    indices = [along(axis, x.ndim, length) for axis, length in enumerate(shape)]
-    inside: Any = None
-    for axis, ((before, after), length) in enumerate(zip(padding, lengths, strict=True), 2):
-        position = indices[axis] = indices[axis] - before if before else indices[axis]
-        for test in [position >= 0] * (before > 0) + [position < length] * (after > 0):
-            inside = test if inside is None else inside & test
-    values = gather(x, *indices)
-    return values if inside is None else sk.where(inside, values, fill)
-
-
 def windows(
     x: Any, size: Sequence[int], stride: Sequence[int], padding: Padding, dilation: Sequence[int], fill: Any = 0
 ) -> Array:
@@ -66,7 +48,7 @@ def windows(
         counts.append(room // step + 1)
         # Padding that no window reaches needs no test.
         needed.append((before, max(after - room % step, min(after, 0))))
-    source = padded(x, needed, fill)
+    source = padded(x, [(0, 0), (0, 0), *needed], fill)
     strides = source.layout.strides
     steps = [apart * step for steps in (stride, dilation) for apart, step in zip(strides[2:], steps, strict=True)]
     return source.viewed(strided((*x.shape[:2], *counts, *size), (*strides[:2], *steps), source.layout.offset))

@@ -12,6 +12,7 @@ from typing import Any
 import spvkit as sk
 from spvkit import lang as sl
 from spvkit.api.array.array import Array
+from spvkit.api.array.composite import composite
 from spvkit.api.kernel.kernel import kernel
 from spvkit.base.dtypes import uint32, uint64
 from spvkit.base.errors import BadValueError, CompileError, DTypeError
@@ -54,8 +55,13 @@ def _advance(state: Any, before: Any) -> None:
 
 def draw(state: Array, shape: tuple[int, ...], each: int) -> Array:
     """`each` words for every element, along a last axis."""
-    words = sk.empty((*shape, each), uint32, device=state.device)
     _advance(state, before := sk.empty_like(state), threads=1)
+    return _words(before, shape=(*shape, each))
+
+
+@composite("random.philox")
+def _words(state: Array, *, shape: tuple[int, ...]) -> Array:
+    words = sk.empty(shape, uint32, device=state.device)
     if words.size:
-        _fill(before, words.ravel(), threads=-(-words.size // 4))
+        _fill(state, words.ravel(), threads=-(-words.size // 4))
     return words

@@ -5,22 +5,21 @@ result[kept indices, column] = the sum of value * factors[axis][index along axis
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 
 import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.gathering import gather
-from spvkit.api.numpy.ranges import iota
 from spvkit.api.numpy.scattering import scatter
 from spvkit.base.dtypes import DType
-from spvkit.kernels.sparse.segments import Digit
+from spvkit.kernels.sparse.segments import Digit, Factor
 from spvkit.sparse.levels import Tree
-from spvkit.sparse.segments import Factor, fits_one_kernel, segment_sums, summed_in
+from spvkit.sparse.segments import column_spans, segment_sums, summed_in
 from spvkit.sparse.steps import BEYOND, below, ranks, take
 from spvkit.tensor.formats import Level
 from spvkit.tensor.indexed_ops import ATOMIC_TYPES
-from spvkit.tensor.shapes import MAX_ELEMENTS, checked_size
+from spvkit.tensor.shapes import checked_size
 
 
 def contract(tree: Tree, factors: Mapping[int, Array], kept: Sequence[int], dtype: DType) -> Array:
@@ -29,20 +28,14 @@ def contract(tree: Tree, factors: Mapping[int, Array], kept: Sequence[int], dtyp
     shape = checked_size((*(tree.description.shape[axis] for axis in kept), columns))
     if not prod(shape) or not tree.capacities[-1] or 0 in tree.description.shape:
         return sk.zeros(shape, dtype)
-    wide, fits = summed_in(dtype), fits_one_kernel(len(factors))
-    if _has_segments(tree, kept) and (fits or columns == 1):
+    wide = summed_in(dtype)
+    if _has_segments(tree, kept):
         sums = _by_segments(tree, factors, wide)
-    elif len(kept) == 1 and fits and wide not in ATOMIC_TYPES:
+    elif len(kept) == 1 and wide not in ATOMIC_TYPES:
         sums = _by_sorting(tree, factors, kept[0], wide)
     else:
         sums = _by_scattering(tree, factors, kept, sk.zeros(shape, wide))
     return sk.astype(sums, dtype)
-
-
-def column_spans(entries: int, columns: int) -> Iterator[Array]:
-    """The columns, in as few parts as let a value for each entry and column be numbered."""
-    most = max(MAX_ELEMENTS // entries, 1)
-    return (first + iota(min(most, columns - first)) for first in range(0, columns, most))
 
 
 def _tile_depth(tree: Tree) -> int:
@@ -68,9 +61,6 @@ def _products(
 
 def _by_segments(tree: Tree, factors: Mapping[int, Array], dtype: DType) -> Array:
     depth, values = _tile_depth(tree), tree.values[: tree.capacities[-1]]
-    if not fits_one_kernel(len(factors)):
-        products = _products(tree, factors, tree.indices(factors, len(tree.levels)), iota(1), dtype)
-        values, factors = products[:, 0], {}
     tile, axis = tree.levels[depth:], tree.levels[0].axis
     summed = [level for level in tile if level.axis != axis]
     tiling = {"tile": _size(summed)}

@@ -12,9 +12,9 @@ import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.ranges import iota
 from spvkit.base.errors import BadValueError
+from spvkit.ir.types import Shape
 from spvkit.sparse.steps import BEYOND, below, ranks, take
 from spvkit.tensor.formats import COMPRESSED, DENSE, Format, Level, groups
-from spvkit.tensor.layout import Shape
 from spvkit.tensor.trace import active_trace
 
 

@@ -7,12 +7,12 @@ from typing import Any, TypeVar, cast
 
 import spvkit as sk
 from spvkit.api.array.array import Array
-from spvkit.api.jit.jit import Jit
+from spvkit.api.array.composite import composite
 from spvkit.api.kernel.kernel import Kernel
+from spvkit.api.numpy.definition import at_once
 from spvkit.api.numpy.gathering import gather
 from spvkit.api.numpy.ranges import iota
 from spvkit.api.numpy.scattering import scatter
-from spvkit.compiler.options import Options
 from spvkit.kernels.sparse import search
 from spvkit.tensor.shapes import MAX_ELEMENTS
 
@@ -28,7 +28,7 @@ def staged(*static: str) -> Callable[[_Function], _Function]:
     """Makes the body part of the present trace, or else jits it with kernels that serve many shapes."""
 
     def decorate(body: _Function) -> _Function:
-        return cast(_Function, Jit(body, static, Options(dynamic_sizes=True), watch=False))
+        return cast(_Function, at_once(body, static))
 
     return decorate
 
@@ -66,11 +66,16 @@ def ranks(known: Sequence[Array], wanted: Sequence[Array] | int, counts_ties: bo
     def rows(words: Sequence[Array]) -> Array:
         return words[0][:, None] if len(words) == 1 else sk.stack(list(words), axis=1)
 
-    count, keys = (wanted, None) if isinstance(wanted, int) else (len(wanted[0]), rows(wanted))
+    count, keys = (wanted, []) if isinstance(wanted, int) else (len(wanted[0]), [rows(wanted)])
     if not count or not len(known[0]):
         return sk.zeros(count, sk.int32)
+    return _ranks(rows(known), *keys, count=count, counts_ties=counts_ties)
+
+
+@composite("sparse.ranks")
+def _ranks(known: Array, wanted: Array | None = None, *, count: int, counts_ties: bool) -> Array:
     found = sk.empty(count, sk.int32)
-    _rank_keys(rows(known), keys, found, len(known), counts_ties, threads=-(-count // search.KEYS_AN_INVOCATION))
+    _rank_keys(known, wanted, found, known.shape[1], counts_ties, threads=-(-count // search.KEYS_AN_INVOCATION))
     return found
 
 

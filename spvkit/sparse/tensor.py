@@ -14,13 +14,13 @@ from spvkit.api.array.trees import Node
 from spvkit.api.numpy.definition import as_operands
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
+from spvkit.ir.types import Shape
 from spvkit.runtime.device import Device
 from spvkit.sparse import conversion, products, scipy_formats
 from spvkit.sparse.levels import Description
 from spvkit.sparse.steps import detached
 from spvkit.sparse.stored import Stored
 from spvkit.tensor.formats import Format, as_format
-from spvkit.tensor.layout import Shape
 from spvkit.tensor.shapes import as_axes
 
 

@@ -16,7 +16,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
-from spvkit.tensor.layout import Shape
+from spvkit.ir.types import Shape
 from spvkit.tensor.shapes import MAX_ELEMENTS, as_integers
 
 DENSE, COMPRESSED, SINGLETON = "dense", "compressed", "singleton"

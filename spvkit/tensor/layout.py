@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
+
+import numpy as np
 
 from spvkit.base.errors import ShapeError
 from spvkit.ir.affine import Index
-
-Shape: TypeAlias = tuple[int, ...]
+from spvkit.ir.types import Shape
 
 
 class Layout(NamedTuple):
@@ -38,6 +39,17 @@ class Layout(NamedTuple):
             return (self.offset, self.offset + 1) if size else (0, 0)
         reach = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
         return self.offset + sum(r for r in reach if r < 0), self.offset + sum(r for r in reach if r > 0) + 1
+
+    def is_permutation_of(self, size: int) -> bool:
+        """Whether it reaches each of so many elements once."""
+        by_stride = sorted(range(len(self.shape)), key=self.strides.__getitem__, reverse=True)
+        return self.size == size and self.permuted(by_stride).is_contiguous
+
+    def without_repeats(self) -> Layout:
+        """With the length 1 for each axis that is broadcast."""
+        if not self.repeats_elements:
+            return self
+        return self._replace(shape=tuple(n if step else 1 for n, step in zip(self.shape, self.strides, strict=True)))
 
     def shifted(self, amount: int) -> Layout:
         return self._replace(offset=self.offset + amount) if amount and self.size else self
@@ -70,6 +82,18 @@ class Layout(NamedTuple):
         """The same elements in the same order, in the fewest axes."""
         lengths, strides = zip(*self._runs() or [(1, 0)], strict=True)
         return strided(lengths, strides, self.offset) if self.size else self
+
+    def composed(self, part: Layout) -> Layout | None:
+        """`part` counts these elements in row-major order. None if one of its axes would cross a row's end."""
+        if self.is_contiguous or not part.size:
+            return part.shifted(self.offset)
+        whole = self.merged()
+        first, *seconds = (np.array(np.unravel_index(part.offset + n, whole.shape)) for n in (0, *part.strides))
+        steps = np.reshape([second - first for second in seconds], (-1, len(whole.shape)))
+        reach = steps * (np.array(part.shape, int)[:, None] - 1)
+        if (first + reach.clip(max=0).sum(0) < 0).any() or (first + reach.clip(min=0).sum(0) >= whole.shape).any():
+            return None
+        return strided(part.shape, (steps @ whole.strides).tolist(), whole.offset + int(first @ whole.strides))
 
     def address(self, position: Index) -> Index:
         """Where the element with this row-major number lies."""

@@ -1,7 +1,7 @@
-"""The tensor level of the IR. Every array function is built from these ops.
+"""The tensor ops that compute, and the strided ones that lowering makes of movement.
 
-An op sees its operand as elements numbered in row-major order, so one `view` does all of reshape, transpose, slice
-and broadcast.
+An op sees its operand as elements numbered in row-major order, so one `view` does all of reshape, permute, slice,
+flip and broadcast.
 """
 
 from __future__ import annotations
@@ -19,8 +19,8 @@ from spvkit.ir.conversion_ops import BITCAST, CAST, SATURATE
 from spvkit.ir.core import Attributes, Region, Value
 from spvkit.ir.meanings import meaning
 from spvkit.ir.opdef import REGISTRY, IllFormed, OpDef, require
-from spvkit.ir.types import TensorType, Type, tensor_type
-from spvkit.tensor.layout import Layout, Shape, contiguous
+from spvkit.ir.types import Shape, TensorType, Type, tensor_type
+from spvkit.tensor.layout import Layout, contiguous
 
 COMBINERS = {
     definition.name: definition for definition in (ops.ADD, ops.MULTIPLY, ops.MINIMUM, ops.MAXIMUM, ops.AND, ops.OR)
@@ -103,6 +103,12 @@ def _contract_rule(types: Sequence[Type], attributes: Attributes, regions: Seque
     return (tensor_type(a.element, (*a.shape[:2], b.shape[2])),)
 
 
+def _matmul_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    a, b = (as_tensor(type).shape for type in types)
+    require(len(a) == len(b) >= 2 and a[:-2] == b[:-2] and a[-1] == b[-2], "needs shapes that fit together")
+    return (tensor_type(attributes["dtype"], (*a[:-1], b[-1])),)
+
+
 def _addresses(shape: Shape, strides: tuple[int, ...], offset: int) -> Any:
     return offset + np.tensordot(np.array(strides, int), np.indices(shape), 1)
 
@@ -159,6 +165,14 @@ UPDATE = OpDef("tensor.update", ("base", "value"), _update_rule, _LAYOUT, numpy=
 """A copy of the base with the value in place of one view of it."""
 REDUCE = OpDef("tensor.reduce", ("source",), _reduce_rule, {"combine": str, "chunk": int}, numpy=_reduce)
 """Along the last axis. A chunk other than 0 leaves one partial result for each run of that many elements."""
+MATMUL = OpDef(
+    "tensor.matmul",
+    ("a", "b"),
+    _matmul_rule,
+    {"dtype": DType},
+    numpy=lambda a, b, dtype: a.astype(dtype) @ b.astype(dtype),
+)
+"""Of two equal stacks of matrices, cast to the dtype. It is lowered to `contract`, whose stack is one axis."""
 CONTRACT = OpDef(
     "tensor.contract",
     ("a", "b"),

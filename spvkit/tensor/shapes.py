@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from spvkit.base.errors import ArgumentError, AxisError, BadValueError, Error, IndexingError, ShapeError
-from spvkit.tensor.layout import Layout, Shape, strided
+from spvkit.ir.types import Shape
+from spvkit.tensor.layout import Layout, strided
 
 MAX_ELEMENTS = 2**31 - 1
 """Addresses on the device are int32."""

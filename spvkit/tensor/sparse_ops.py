@@ -10,9 +10,8 @@ from spvkit.base.errors import Error
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Attributes, Region, Value
 from spvkit.ir.opdef import IllFormed, OpDef, require
-from spvkit.ir.types import TensorType, Type, tensor_type
+from spvkit.ir.types import Shape, TensorType, Type, tensor_type
 from spvkit.tensor.formats import Format
-from spvkit.tensor.layout import Shape
 
 
 def pack_attributes(format: Format, shape: Shape) -> dict[str, Any]:

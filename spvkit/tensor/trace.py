@@ -14,14 +14,14 @@ from spvkit.base.dtypes import DType
 from spvkit.base.errors import CompileError, DeviceError
 from spvkit.base.guards import Guards
 from spvkit.base.location import UNKNOWN, Location, call_site
-from spvkit.base.target import Target
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Attributes, Region, Value
 from spvkit.ir.opdef import OpDef
 from spvkit.ir.types import Type
+from spvkit.tensor import views
 from spvkit.tensor.host_arrays import Used
 from spvkit.tensor.layout import Layout, contiguous
-from spvkit.tensor.primitives import UPDATE, tensor_of, view
+from spvkit.tensor.primitives import tensor_of
 
 UNKNOWN_VALUE = (
     "a traced value is not known until the jitted function runs, so Python cannot branch on it, convert it or use it "
@@ -61,21 +61,19 @@ class Cell:
         self._value = value
 
     def read(self, layout: Layout) -> Value:
-        return view(self.trace.builder, self.value, layout)
+        if layout == contiguous(tensor_of(value := self.value).shape):
+            return value
+        return views.read(self.trace.located_builder(), value, layout)
 
     def write(self, layout: Layout, value: Value) -> None:
         if not self.parameter and layout == contiguous(tensor_of(self.value).shape):
             self.value = value
         elif layout.size:
-            self.value = self.trace.apply(UPDATE, self.value, value, **layout._asdict())
+            self.value = views.write(self.trace.located_builder(), self.value, layout, value)
 
 
 class Trace:
-    def __init__(self, target: Target | None = None, schedule: str | None = None) -> None:
-        self.schedule = schedule
-        """The family of schedules that the user asked for, if any."""
-        self.target = target
-        """What it will most likely be compiled for, if that is known. The IR must be right for any."""
+    def __init__(self) -> None:
         self.guards = Guards()
         """Of the kernels that it launches."""
         self.builder = Builder()
@@ -210,8 +208,11 @@ class Trace:
     def create(
         self, definition: OpDef, operands: Sequence[Value], attributes: Attributes, regions: Sequence[Region] = ()
     ) -> Sequence[Value]:
+        return self.located_builder().create(definition, operands, attributes, regions)
+
+    def located_builder(self) -> Builder:
         self.builder.location = self.location or call_site() or UNKNOWN
-        return self.builder.create(definition, operands, attributes, regions)
+        return self.builder
 
 
 def require_readable(storage: Any) -> None:

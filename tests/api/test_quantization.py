@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 import spvkit as sk
+from spvkit.base.target import named_target
+from spvkit.compiler.lower.lowering import lower
 from spvkit.compiler.tensor.decompose import decompose
 from spvkit.compiler.tensor.fusion import fuse
 from spvkit.quantization import dequantize, matmul, pack, quantize, unpack
@@ -136,7 +138,7 @@ def weight_specs(dtype, k, n):
 
 def stored_sizes(function, *specs):
     """The elements that each kernel stores."""
-    body = decompose(sk.jit(function).lower(*specs)).body
+    body = decompose(lower(sk.jit(function).lower(*specs), named_target("vulkan1.1"), "plain")).body
     return [group.size for group in fuse(body, body.yields, bindings=9, pages=lambda tensor: 1, limits_loops=False)]
 
 

@@ -10,8 +10,7 @@ from spvkit.compiler.options import Options
 from spvkit.compiler.pipeline import compile_kernel
 from spvkit.compiler.tensor.program import plan_program
 from spvkit.interpreter.checker import Checker
-from spvkit.nn.matrix_attention import attention_kernel, tiling_for
-from spvkit.tensor.trace import Trace
+from spvkit.kernels.schedules.gpu.attention_matrices import attend, tiling_for
 
 
 def whole_numbers(shapes, dtype):
@@ -165,8 +164,10 @@ def test_narrow_attention_uses_matrix_units_where_there_are_any(is_causal, dtype
 @pytest.mark.parametrize("dtype", ["float16", "int8"])
 def test_attention_for_a_gpu_has_no_race_and_gives_numpys_answer(dtype):
     (q, k, v, mask, expected), (_, scale, tolerance) = attention_case(False, dtype), ATTENTIONS[dtype]
-    with Trace(TENSOR_CORES).active():
-        tiling = tiling_for((getattr(sk, dtype),), q.shape[-1], v.shape[-1])
-    arguments = q, k, v, np.zeros(expected.shape, np.float32), mask[None, None], scale, tuple(tiling), (True, False)
-    found = attention_kernel(tiling.invocations).check(*arguments, groups=(2, 2), subgroup_size=32)
+    tiling = tiling_for(TENSOR_CORES, getattr(sk, dtype), q.shape[-1], v.shape[-1])
+    out, flags = np.zeros(expected.shape, np.float32), (False, True)
+    arguments = q, k, v, mask[None, None], np.float32(scale), np.float32(-np.inf), out, tuple(tiling), flags
+    found = sk.kernel(attend, workgroup_size=tiling.invocations, check_bounds=False).check(
+        *arguments, groups=(2, 2), subgroup_size=32
+    )
     np.testing.assert_allclose(found["out"], expected, rtol=0, atol=tolerance / 2)

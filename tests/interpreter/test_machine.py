@@ -20,6 +20,7 @@ from spvkit.interpreter.machine import Machine
 from spvkit.ir.opdef import REGISTRY
 from spvkit.ir.parallel_ops import GRID_IDS, SUBGROUP_IDS
 from spvkit.ir.parser import parse_function
+from spvkit.tensor.composite import is_composite
 
 for package in (spvkit.ir, spvkit.tensor):
     for module in pkgutil.iter_modules(package.__path__):
@@ -39,9 +40,11 @@ def run(body, *arrays, size=1, subgroup_size=32):
 def test_every_op_has_a_meaning():
     """But those that stand for something else: a launch for its kernel, a pack for its arrays, an item for a wait,
     and a device address for its buffer. `together` is gone before a kernel leaves the language, and
-    `target_has` once a Target is known."""
+    `target_has` once a Target is known. A composite means its decomposition."""
     lacking = {
-        name for name, definition in REGISTRY.items() if not (definition.numpy or hasattr(Machine, f"on_{name}"))
+        name
+        for name, definition in REGISTRY.items()
+        if not (definition.numpy or is_composite(definition) or hasattr(Machine, f"on_{name}"))
     }
     assert lacking == {
         *(

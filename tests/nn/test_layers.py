@@ -6,9 +6,9 @@ from nn import nn_reference
 from tensor_checks import assert_matches, sample
 
 import spvkit as sk
+from spvkit.compiler.lower import attention
 from spvkit.compiler.options import Options
 from spvkit.compiler.tensor.program import plan_program
-from spvkit.nn import dot_attention
 
 pytestmark = pytest.mark.device
 
@@ -144,8 +144,9 @@ def test_the_short_forms_that_pytorch_takes():
 
 @pytest.mark.parametrize("is_causal", [False, True])
 def test_attention_over_several_launches(monkeypatch, is_causal):
-    monkeypatch.setattr(dot_attention, "_MAX_TURNS", 25)
-    monkeypatch.setattr(dot_attention, "_LEAST_FOR_TILES", 1 if is_causal else 1 << 22)
+    monkeypatch.setattr(attention, "_MAX_ITERATIONS", 25)
+    monkeypatch.setattr(attention, "_MOST_SCORES_STORED", 0)
+    monkeypatch.setattr(attention, "_LEAST_FOR_TILES", 1 if is_causal else 1 << 22)
     arrays, keywords = [sample((2, 141, 4), seed=seed) * 3 for seed in range(3)], {"is_causal": is_causal}
     result = sk.jit(lambda *given: sk.nn.attention(*given, **keywords))(*arrays)
     assert_matches(result, expected(ATTENTION, arrays, keywords))

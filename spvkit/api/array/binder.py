@@ -15,7 +15,6 @@ from spvkit.api.array.trees import flatten, unflatten
 from spvkit.base.errors import ArgumentError, BadValueError
 from spvkit.runtime.device import Device
 from spvkit.runtime.storage import View
-from spvkit.tensor.layout import Layout, strided
 
 
 def is_dense(view: View) -> bool:
@@ -40,19 +39,6 @@ def overlap(a: Any, b: Any) -> bool:
         return np.ndarray(shape, f"V{size}", memory, offset * size, [stride * size for stride in strides])
 
     return overlap(on_host(a), on_host(b))
-
-
-def _composed(whole: Layout, part: Layout) -> Layout | None:
-    """`part` counts the elements of `whole` in row-major order. None if one of its axes would cross a row's end."""
-    if not part.size:
-        return part
-    whole = whole.merged()
-    first, *seconds = (np.array(np.unravel_index(part.offset + n, whole.shape)) for n in (0, *part.strides))
-    steps = np.reshape([second - first for second in seconds], (-1, len(whole.shape)))
-    reach = steps * (np.array(part.shape, int)[:, None] - 1)
-    if (first + reach.clip(max=0).sum(0) < 0).any() or (first + reach.clip(min=0).sum(0) >= whole.shape).any():
-        return None
-    return strided(part.shape, (steps @ whole.strides).tolist(), whole.offset + int(first @ whole.strides))
 
 
 def identity(array: Any) -> Hashable:
@@ -129,7 +115,7 @@ class Binder:
             if not (isinstance(leaf, Array) and leaf.storage in originals):
                 return leaf
             original = originals[leaf.storage]
-            layout = _composed(original.layout, leaf.layout) if original.dtype.itemsize == leaf.itemsize else None
+            layout = original.layout.composed(leaf.layout) if original.dtype.itemsize == leaf.itemsize else None
             return type(leaf)(original.storage, leaf.dtype, layout) if layout else as_class(ReadOnlyArray, leaf)
 
         leaves: list[Any] = []

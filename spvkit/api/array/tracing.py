@@ -29,9 +29,9 @@ from spvkit.base.errors import ArgumentError, DTypeError
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.core import Value, constant
 from spvkit.ir.opdef import OpDef
-from spvkit.ir.types import tensor_type
+from spvkit.ir.types import Shape, tensor_type
 from spvkit.runtime.storage import Storage, View
-from spvkit.tensor.layout import Shape, contiguous
+from spvkit.tensor.layout import contiguous
 from spvkit.tensor.primitives import MAP, SPLAT, tensor_of
 from spvkit.tensor.shapes import broadcast_shapes, checked_size
 from spvkit.tensor.trace import Cell, Trace, active_trace, require_untraced
@@ -76,7 +76,9 @@ def storage_cell(view: View, name: str, source: Any) -> Cell:
     from spvkit.api.array.aliases import reinterpreted
 
     trace, storage = current(), view.storage
-    type = tensor_type(view.dtype, (storage.nbytes // view.dtype.itemsize,))
+    size = storage.nbytes // view.dtype.itemsize
+    is_whole = view.layout.is_contiguous and view.layout.size == size
+    type = tensor_type(view.dtype, view.layout.shape if is_whole else (size,))
     cell: Cell = trace.once(storage, lambda: trace.tensor_parameter(name, type, source))
     return reinterpreted(cell, view.dtype)
 

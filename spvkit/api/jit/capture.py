@@ -18,6 +18,8 @@ from spvkit.base.dtypes import DType
 from spvkit.base.errors import CompileError
 from spvkit.base.guards import Guards
 from spvkit.base.target import Target
+from spvkit.compiler.dead_code import remove_dead_code
+from spvkit.compiler.lower.recognition import recognize_attention
 from spvkit.compiler.options import Options
 from spvkit.ir.core import Function
 from spvkit.ir.types import TensorType, tensor_type
@@ -40,8 +42,6 @@ class Captured(NamedTuple):
     """Where it must run, if it captured an array or named a device."""
     guards: Guards
     """Of the kernels that it launches."""
-    target: Target | None
-    """What it was traced for. Libraries choose their kernels by that, so it can be compiled for no other."""
     is_exported: bool
     """Whether it is for a program."""
 
@@ -65,7 +65,7 @@ def capture(
     """
     signature.check(call)
     with (trace or Trace()).active() as trace:
-        target, trace.conditions = trace.target, None if given is None else []
+        trace.conditions = None if given is None else []
         named = enumerate(zip(signature.leaf_names(call), call.kinds, strict=True))
         leaves = [_stand_in(trace, name, kind, leaf, given, is_aliased) for leaf, (name, kind) in named]
         for leaf, subclass in call.classes:
@@ -99,8 +99,8 @@ def capture(
     formulas, places = formulas_for(trace, numbers, count)
     results = tuple(Number(places[result.position]) if type(result) is Number else result for result in results)
     routing = Routing(inputs, tuple(map(places.__getitem__, scalars)), results, structure, formulas)
-    lowered = Function(signature.name, body, {"writes": writes})
-    return Captured(lowered, alignments, routing, trace.device, trace.guards, target, given is None)
+    remove_dead_code(graph := Function(signature.name, body, {"writes": writes}))
+    return Captured(recognize_attention(graph), alignments, routing, trace.device, trace.guards, given is None)
 
 
 def _stand_in(trace: Trace, name: str, kind: LeafKind, leaf: int, given: Sequence[Any] | None, is_aliased: bool) -> Any:

@@ -117,9 +117,8 @@ class Jit:
         self, given: Given, call: Call, device: Device, lists: list[list[_Entry]], is_aliased: bool = False
     ) -> tuple[_Entry, Sequence[Any]]:
         """Gives the entry and this call's values, and adds the entry to the lists if it may hold again."""
-        captured, watch = self._capture(given, call, device.target, self._history, is_aliased)
-        if (target := common_device(given.leaves, captured.device or device).target) != device.target:
-            captured, watch = self._capture(given, call, target, self._history, is_aliased)
+        captured, watch = self._capture(given, call, self._history, is_aliased)
+        target = common_device(given.leaves, captured.device or device).target
         compiled, formulas = self._compiler(captured, target, self._chosen_options()), captured.routing.formulas
         if watch:
             guard, values, prepare, finish = watch.guard(formulas), watch.values(), watch.host_writes(), watch.finish
@@ -134,10 +133,10 @@ class Jit:
         return entry, formulas(values) if formulas else values
 
     def _capture(
-        self, given: Given, call: Call, target: Target | None, history: History | None, is_aliased: bool = False
+        self, given: Given, call: Call, history: History | None, is_aliased: bool = False
     ) -> tuple[Captured, Watch | None]:
         """Without `history`, for a program."""
-        trace, leaves = Trace(target, self._chosen_options().schedule), given.leaves if history else None
+        trace, leaves = Trace(), given.leaves if history else None
         watch = None
         if self._watches:
             from spvkit.api.state.watch import Watch
@@ -153,14 +152,14 @@ class Jit:
             if captured.guards.hold():
                 return captured, watch
             raise CompileError("a kernel reads a variable that this jitted function changes; pass it as an argument")
-        return self._capture(given, call, target, simpler, is_aliased)
+        return self._capture(given, call, simpler, is_aliased)
 
-    def _capture_for_good(self, given: Given, call: Call, target: Target | None) -> Captured:
+    def _capture_for_good(self, given: Given, call: Call) -> Captured:
         """A function may fill a cache when it is first called. After that it must change nothing."""
-        captured, watch = self._capture(given, call, target, None)
+        captured, watch = self._capture(given, call, None)
         if watch and watch.refusal:
             watch.apply_changes()
-            captured, watch = self._capture(given, call, target, None)
+            captured, watch = self._capture(given, call, None)
         if watch and watch.refusal:
             raise watch.refusal
         return captured
@@ -176,18 +175,16 @@ class Jit:
         leaves, call = self._signature.split(arguments, keywords)
         given, call = Given(leaves, arguments, keywords), call.with_dense_arrays()
         target = None if target is None else as_target(target)
-        # A function that has no device array yet may name its device while it is traced. It is then traced for any.
-        known = target or (common_device(leaves).target if any(isinstance(leaf, View) for leaf in leaves) else None)
-        captured = self._capture_for_good(given, call, known)
+        captured = self._capture_for_good(given, call)
         target = target or common_device(leaves, captured.device).target
         return Program(
             self._compiler(captured, target.portable(), options), (captured.function, options), self._signature, call
         )
 
     def lower(self, /, *arguments: Any, **keywords: Any) -> Function:
-        """The function's tensor IR, before any pass."""
+        """The function's logical IR, which is the same for every device."""
         leaves, call = self._signature.split(arguments, keywords)
-        return self._capture_for_good(Given(leaves, arguments, keywords), call, None).function
+        return self._capture_for_good(Given(leaves, arguments, keywords), call).function
 
     def _chosen_options(self) -> Options:
         return self._options.with_environment()

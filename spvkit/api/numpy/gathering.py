@@ -16,6 +16,7 @@ from spvkit.base.dtypes import int32
 from spvkit.base.errors import DTypeError, IndexingError
 from spvkit.ir.core import Value
 from spvkit.tensor.indexed_ops import GATHER
+from spvkit.tensor.movement import VIEWS
 from spvkit.tensor.primitives import GENERATED, MAP, VIEW
 from spvkit.tensor.shapes import broadcast_shapes
 
@@ -47,6 +48,8 @@ def _is_positional(index: Value, depth: int = 8) -> bool:
     """Whether a few ops make it from positions and numbers, so that it needs no buffer."""
     if not (op := index.op) or op.definition in GENERATED:
         return bool(op)
+    if op.definition in VIEWS:
+        return _is_positional(op.operands[0], depth)
     return bool(depth) and op.definition in (MAP, VIEW) and all(_is_positional(each, depth - 1) for each in op.operands)
 
 

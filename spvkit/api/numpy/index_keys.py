@@ -13,7 +13,7 @@ from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.ranges import iota
 from spvkit.base.dtypes import BY_NAME, float32
 from spvkit.base.errors import IndexingError, ShapeError
-from spvkit.tensor.layout import Shape
+from spvkit.ir.types import Shape
 from spvkit.tensor.shapes import as_integer, broadcast_shapes, checked_size, indexed
 from spvkit.tensor.trace import active_trace, require_eager
 

@@ -22,6 +22,7 @@ from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
 from spvkit.ir.core import Value
 from spvkit.runtime.storage import Storage
 from spvkit.tensor.layout import contiguous
+from spvkit.tensor.movement import DYNAMIC_SLICE
 from spvkit.tensor.shapes import as_axes, as_integer, indexed
 from spvkit.tensor.trace import active_trace, require_eager
 
@@ -87,8 +88,11 @@ def _setitem(x: Array, key: Any, value: Any) -> None:
 
 @fused("view")
 def _selected(view: Any, position: int, /, *indices: Any) -> Array:
-    every = spread(view, tuple(map(from_start, indices, view.shape)), position)
-    return gather(view, *every)
+    starts, rest = tuple(map(from_start, indices, view.shape)), view.shape[len(indices) :]
+    if any(start.ndim for start in starts) or not view.size:
+        return gather(view, *spread(view, starts, position))
+    part = tracing.apply(DYNAMIC_SLICE, *map(tracing.tensor, (view, *starts)), shape=(1,) * len(starts) + rest)
+    return tracing.wrap(part).reshape(rest)
 
 
 @takes_out

@@ -7,13 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.creation import as_arrays, as_viewable, empty, is_sequence
 from spvkit.api.numpy.definition import takes_out
 from spvkit.api.numpy.dtype_functions import result_type
 from spvkit.api.numpy.manipulation import as_axis, atleast_1d, atleast_2d, atleast_3d, expand_dims, moveaxis, sliced
+from spvkit.base.dtypes import as_dtype
 from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
-from spvkit.tensor.shapes import as_integer, as_integers
+from spvkit.tensor.movement import CONCAT
+from spvkit.tensor.shapes import as_integer, as_integers, as_shape
+from spvkit.tensor.trace import active_trace
 
 
 def _parts(arrays: Any) -> list[Array]:
@@ -35,7 +39,11 @@ def concat(arrays: Any, /, axis: int | None = 0, *, dtype: Any = None) -> Array:
         if part.ndim != first.ndim or (part.shape[:axis], part.shape[axis + 1 :]) != (before, after):
             raise ShapeError(f"the shapes {first.shape} and {part.shape} cannot be joined along axis {axis}")
     bounds = list(accumulate((part.shape[axis] for part in parts), initial=0))
-    result = empty((*before, bounds[-1], *after), result_type(*parts) if dtype is None else dtype, device=first.device)
+    shape, dtype = as_shape((*before, bounds[-1], *after)), result_type(*parts) if dtype is None else dtype
+    if active_trace():
+        return tracing.wrap(tracing.apply(CONCAT, *(tracing.tensor(x, as_dtype(dtype)) for x in parts), axis=axis))
+    # At once, each part is copied by a kernel that is cached, whatever the others are.
+    result = empty(shape, dtype, device=first.device)
     for part, (start, stop) in zip(parts, pairwise(bounds), strict=True):
         sliced(result, axis, start, stop)[...] = part
     return result

@@ -11,12 +11,12 @@ from spvkit.api.array.traced_numbers import value_of
 from spvkit.api.numpy.creation import as_arrays
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.elementwise import astype, conj, multiply
-from spvkit.api.numpy.manipulation import broadcast_to, moveaxis, permute_dims
+from spvkit.api.numpy.manipulation import moveaxis, permute_dims
 from spvkit.api.numpy.reductions import sum as total
 from spvkit.base import dtypes
 from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
 from spvkit.base.promotion import promote
-from spvkit.tensor.primitives import CONTRACT
+from spvkit.tensor.primitives import MATMUL
 from spvkit.tensor.shapes import as_axes, as_integer, as_integers, broadcast_shapes, checked_size
 
 
@@ -36,16 +36,14 @@ def matmul(x1: Any, x2: Any, /) -> Array:
     except ShapeError:
         raise ShapeError(f"{problem}: their leading axes cannot be broadcast together") from None
     shape = checked_size((*batch, *[m] * (x1.ndim > 1), *[n] * (x2.ndim > 1)))
-    if prod(b.shape[:-2]) == 1:
-        # One right-hand matrix serves the whole batch, which is then just more rows.
-        a, b = a.reshape(1, prod(batch) * m, k), b.reshape(1, k, n)
-    else:
-        a, b = (broadcast_to(x, (*batch, *x.shape[-2:])).reshape(prod(batch), *x.shape[-2:]) for x in (a, b))
     dtype = promote(a.dtype, b.dtype, widens_signs=True)
     if dtype.category == "packed":
         raise DTypeError(f"matmul does not take {dtype}; unpack it first")
     counted = dtypes.int32 if dtype.is_bool else dtype.accumulator
-    product = tracing.wrap(tracing.apply(CONTRACT, tracing.tensor(a, counted), tracing.tensor(b, counted)))
+    factors = (
+        tracing.tensor(x, counted if tracing.is_weak_operand(x) else None, (*batch, *x.shape[-2:])) for x in (a, b)
+    )
+    product = tracing.wrap(tracing.apply(MATMUL, *factors, dtype=counted))
     return tracing.wrap(tracing.tensor(product.reshape(shape), dtype))
 
 

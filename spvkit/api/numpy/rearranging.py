@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from spvkit.api.numpy.manipulation import as_axis, broadcast_to, diagonal, expan
 from spvkit.api.numpy.ranges import iota
 from spvkit.base import dtypes
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError, UnsupportedError
+from spvkit.tensor.movement import PAD
 from spvkit.tensor.shapes import as_integer, as_integers, as_shape
 from spvkit.tensor.trace import require_eager
 
@@ -59,26 +62,35 @@ def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: A
 def _pad(x: Array, fill: Any, widths: tuple[tuple[int, ...], ...], mode: str, fills: Any) -> Array:
     """`fills` has a pair for each axis, where `fill` does not serve all."""
     shape = as_shape([length + sum(pair) for length, pair in zip(x.shape, widths, strict=True)])
-    places = _coordinates(shape)
+    if mode == "constant" and not fills:
+        return padded(x, widths, fill)
+    if mode == "constant":
+        for axis, side in product(range(x.ndim), range(2)):
+            own = [[widths[axis][side] * ((at, end) == (axis, side)) for end in range(2)] for at in range(x.ndim)]
+            x = padded(x, own, fills[axis][side])
+        return copy(x)
     sources = [
-        _source(place - before if before else place, length, mode) if length and (before or after) else place
-        for place, length, (before, after) in zip(places, x.shape, widths, strict=True)
+        _source(place - before if before else place, length, mode) if before or after else place
+        for place, length, (before, after) in zip(_coordinates(shape), x.shape, widths, strict=True)
     ]
-    result = gather(x, *sources) if x.size and x.ndim else full(shape, x if x.size else 0, x.dtype)
-    for axis, (before, after) in enumerate(widths if mode == "constant" else ()):
-        first, last = fills[axis] if fills else (fill, fill)
-        if before:
-            result = where(places[axis] < before, full((), first, x.dtype), result)
-        if after:
-            result = where(places[axis] >= shape[axis] - after, full((), last, x.dtype), result)
-    return result
+    return gather(x, *sources)
+
+
+def padded(x: Array, widths: Sequence[Sequence[int]], fill: Any) -> Array:
+    """Inside a trace, with a pair of widths for each axis. A negative one crops."""
+    before, after = (tuple(pair[side] for pair in widths) for side in range(2))
+    if not any(before + after):
+        return copy(x)
+    as_shape(list(map(sum, zip(before, x.shape, after, strict=True))))
+    operands = tracing.tensor(x), tracing.tensor(full((), fill, x.dtype))
+    return tracing.wrap(tracing.apply(PAD, *operands, before=before, after=after))
 
 
 def _source(place: Array, length: int, mode: str) -> Array:
     """The position on an axis that a position beyond its ends repeats. A gather clamps, which is the mode edge."""
     if mode == "wrap":
         return place % length
-    if mode in ("constant", "edge") or length == 1:
+    if mode == "edge" or length == 1:
         return place
     period = 2 * length - 2 * (mode == "reflect")
     phase = place % period

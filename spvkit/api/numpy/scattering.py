@@ -11,6 +11,7 @@ from spvkit import lang as sl
 from spvkit.api.array import tracing
 from spvkit.api.array.arguments import require_writable
 from spvkit.api.array.array import Array
+from spvkit.api.array.composite import composite
 from spvkit.api.kernel.kernel import Kernel
 from spvkit.api.numpy.assignment import assign, assigned
 from spvkit.api.numpy.creation import as_array
@@ -31,8 +32,11 @@ from spvkit.api.numpy.sorting import order_of
 from spvkit.base.errors import BadValueError, DTypeError
 from spvkit.base.promotion import promote_weak
 from spvkit.kernels import segments
+from spvkit.tensor import views
 from spvkit.tensor.indexed_ops import ATOMIC_COMBINERS, ATOMIC_TYPES, SCATTER
 from spvkit.tensor.layout import Layout, contiguous
+from spvkit.tensor.movement import DYNAMIC_UPDATE_SLICE
+from spvkit.tensor.primitives import tensor_of
 from spvkit.tensor.shapes import broadcast_shapes
 
 _IN_KERNELS = {"add": operator.add, "multiply": operator.mul, "minimum": sl.minimum, "maximum": sl.maximum}
@@ -82,6 +86,16 @@ def _write_selected(view: Any, values: Any, position: int, combine: str | None, 
     if combine and promote_weak(view.dtype, own := tracing.traced(values).dtype) is not view.dtype:
         raise DTypeError(f"values of {own} cannot be combined into an array of {view.dtype}; cast them")
     positions = list(map(from_start, indices, view.shape))
+    whole = tensor_of(view.storage.value)
+    if (
+        not (combine or any(index.ndim for index in indices))
+        and view.size
+        and view.layout.is_permutation_of(whole.size)
+    ):
+        part = tracing.wrap(tracing.tensor(values, view.dtype, shape))[(None,) * len(indices)]
+        updated = tracing.apply(DYNAMIC_UPDATE_SLICE, *map(tracing.tensor, (view, part, *positions)))
+        view.storage.value = views.undo(tracing.current().builder, whole.shape, view.layout, updated)
+        return
     if not combine and getattr(values, "shape", ()) != ():
         positions = _last_of_each(positions, view.shape[: len(indices)])
     every = spread(view, tuple(positions), position)
@@ -148,13 +162,21 @@ def _write(x: Array, indices: Sequence[Array], values: Array, combine: str | Non
 def _totals_by_place(places: Array, values: Array, combine: str) -> tuple[Array, Array]:
     """For the types that have no atomics: each place once with all its values combined, and -1 for its repeats."""
     order, count = order_of([sk.bitcast(places, sk.uint32)]), places.size
-    places, values, stride = gather(places, order), gather(values, order), 1
-    while stride < count:
-        combined = sk.empty_like(values)
-        _combine_back(_IN_KERNELS[combine], places, values, combined, stride, threads=count)
-        values, stride = combined, stride * segments.REACH
+    places = gather(places, order)
+    values = _segmented_scan(places, gather(values, order), combine=combine)
     following = iota(count) + 1
     return sk.where((following == count) | (gather(places, following) != places), places, -1), values
+
+
+@composite("array.segmented_scan")
+def _segmented_scan(keys: Array, values: Array, *, combine: str) -> Array:
+    """Running totals, which start anew wherever the key changes."""
+    stride = 1
+    while stride < len(keys):
+        combined = sk.empty_like(values)
+        _combine_back(_IN_KERNELS[combine], keys, values, combined, stride, threads=len(keys))
+        values, stride = combined, stride * segments.REACH
+    return values
 
 
 def _last_of_each(indices: list[Array], shape: tuple[int, ...]) -> list[Array]:

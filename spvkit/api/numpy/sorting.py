@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
+from spvkit.api.array.composite import composite
 from spvkit.api.kernel.kernel import Kernel
 from spvkit.api.numpy.checks import in_bounds
 from spvkit.api.numpy.creation import host_array
@@ -151,10 +152,15 @@ def _searchsorted(x1: Any, x2: Any, sorter: Any, counts_equals: bool) -> Array:
         raise DTypeError(f"searchsorted does not take {table.dtype}")
     if table.ndim != 1 or (sorter is not None and sorter.shape != table.shape):
         raise ShapeError(f"searchsorted needs one axis to search, and a sorter as long; the array is {table.shape}")
-    out = sk.empty(values.size, sk.int32)
     keys = (
         *keys_of(table if sorter is None else gather(table, in_bounds(sorter, len(table), 0, least=0))),
         *keys_of(values.reshape(-1)),
     )
-    _count_before(*keys, out, counts_equals, threads=values.size)
-    return out.reshape(values.shape)
+    return _ranks(*keys, counts_equals=counts_equals).reshape(values.shape)
+
+
+@composite("array.searchsorted")
+def _ranks(table: Array, keys: Array, *, counts_equals: bool) -> Array:
+    out = sk.empty(len(keys), sk.int32)
+    _count_before(table, keys, out, counts_equals, threads=len(keys))
+    return out

@@ -1,4 +1,4 @@
-"""Rewrites reductions, contractions, scans and sorts into the sizes that the schedules are made for.
+"""Rewrites reductions, contractions and scans into the sizes that the schedules are made for.
 
 Keeping every loop short gives work to all cores, bounds rounding error, and stays far below the number of iterations
 at which some drivers cut a loop off.
@@ -10,17 +10,13 @@ from collections.abc import Sequence
 from math import prod
 
 from spvkit.base import dtypes
-from spvkit.base.target import Target
 from spvkit.compiler.tensor.narrowing import narrow_integers
-from spvkit.compiler.tensor.sorting import lower_sort
 from spvkit.ir.builder import Builder
-from spvkit.ir.control_ops import IF
 from spvkit.ir.core import Function, Op, Value, constant
 from spvkit.ir.rewriter import Rewriter
 from spvkit.kernels.schedules.gpu.matmul_tiled import depth_slices
-from spvkit.tensor.indexed_ops import GATHER, SCAN, SORT
+from spvkit.tensor.indexed_ops import GATHER, SCAN
 from spvkit.tensor.layout import Layout, contiguous, strided
-from spvkit.tensor.opaque_ops import TARGET_HAS, truth_of
 from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, SPLAT, VIEW, layout_of, tensor_of, view
 
 MAX_ROW = 4096
@@ -37,20 +33,18 @@ _MANY_ROWS = 1024
 """Enough to keep a device busy with one row for each invocation."""
 
 
-def decompose(function: Function, busy_groups: int = 0, target: Target | None = None) -> Function:
+def decompose(function: Function, busy_groups: int = 0) -> Function:
     """Integers are narrowed last, since the sum of a chunk may fit 32 bits where the whole does not."""
-    return narrow_integers(_Decompose(busy_groups, target).function(function))
+    return narrow_integers(_Decompose(busy_groups).function(function))
 
 
 class _Decompose(Rewriter):
-    def __init__(self, busy_groups: int, target: Target | None) -> None:
+    def __init__(self, busy_groups: int) -> None:
         """`busy_groups` is for GPUs, which a contraction with fewer workgroups would leave partly idle."""
         super().__init__()
-        self.busy_groups, self.target = busy_groups, target
+        self.busy_groups = busy_groups
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
-        if op.definition is IF and (test := truth_of(op.operands[0]).op) and test.definition is TARGET_HAS:
-            return self.inline(op.regions[0 if getattr(self.target, test.attributes["field"]) else 1], [])
         if op.definition is REDUCE and not op.attributes["chunk"]:
             return [_reduce(self.builder, operands[0], op.attributes["combine"])]
         if op.definition is CONTRACT:
@@ -58,8 +52,6 @@ class _Decompose(Rewriter):
         if op.definition is SCAN and not op.attributes["chunk"]:
             combine = op.attributes["combine"]
             return [_scan(self.builder, operands[0], combine, combine == "add" and operands[0].dtype.is_float)]
-        if op.definition is SORT:
-            return [lower_sort(self.builder, *operands)]
         return super().rewrite(op, operands)
 
 

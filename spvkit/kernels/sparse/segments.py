@@ -10,6 +10,7 @@ carry.
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from spvkit import lang as sl
@@ -32,6 +33,22 @@ class Digit(NamedTuple):
     step: int
 
 
+class Factor(NamedTuple):
+    """A matrix, of which each entry takes one row: that of its tile's index, if it has any, and its own digits."""
+
+    matrix: Any
+    indices: Any
+    digits: tuple[Digit, ...]
+
+
+def factors_of(arrays: Iterable[Any], indexed: Sequence[int], digits: Sequence[int]) -> Iterator[Factor]:
+    """From the op's last operands and its attributes. There a digit is four numbers, starting with its factor."""
+    arrays = iter(arrays)
+    for number, has_indices in enumerate(indexed):
+        own = (Digit(*digits[at + 1 : at + 4]) for at in range(0, len(digits), 4) if digits[at] == number)
+        yield Factor(next(arrays), next(arrays) if has_indices else None, tuple(own))
+
+
 class Walk(NamedTuple):
     """What the loop is generated from. A tile is the dense levels under the last level that stores coordinates."""
 
@@ -48,7 +65,7 @@ class Walk(NamedTuple):
     layer_stride: int = 1
     digits: tuple[tuple[Digit, ...], ...] = ()
     """For each factor, the tile's levels along its axis."""
-    window_pack: int = 0
+    window_vector: int = 0
     """Unless 0, the pack with which a subgroup takes its runs as one, on a target where that pays.
 
     It needs one column, one layer, and runs that fill their workgroups.
@@ -150,7 +167,7 @@ def sum_runs(
     `sums` gets a row for each segment, of what the run that ends it has, and after those a row for each run's carry.
     `unfinished` gets the segment that each carry belongs to.
     """
-    lanes = native.addressed_lanes() if walk.window_pack else 1
+    lanes = native.addressed_lanes() if walk.window_vector else 1
     columns = 1 if is_vector else columns
     number, share = divmod(sl.global_id(0), walk.layers * columns)
     if number // lanes >= len(unfinished) // lanes:
@@ -177,7 +194,7 @@ def sum_runs(
     entry = sl.clip(max(first - END_WEIGHT * segment, starts[segment]), 0, capacity)
     if lanes > 1:
         hooks: Any = load, lambda at: _clamp(end_of(at), count), lambda at: last - END_WEIGHT * at, store
-        shape = lanes, walk.window_pack
+        shape = lanes, walk.window_vector
         segment, carry = sum_in_windows((entry, segment), shape, capacity, segments + number, hooks, zero)
         totals = [carry]
     else:

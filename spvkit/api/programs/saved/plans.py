@@ -23,11 +23,12 @@ from spvkit.api.programs.saved.values import decode_structure, decode_value
 from spvkit.base.dtypes import BY_NAME, DType
 from spvkit.compiler.grid import Grid
 from spvkit.compiler.tensor.plan import Input, Plan, Scalar, Step
+from spvkit.ir.types import Shape
 from spvkit.runtime.sites import decode_sites
 from spvkit.runtime.storage import Operand
 from spvkit.spirv.records import Member
 from spvkit.spirv.text import printable
-from spvkit.tensor.layout import Shape, strided
+from spvkit.tensor.layout import strided
 from spvkit.tensor.shapes import MAX_ELEMENTS
 
 _MAX_RANK = 64

@@ -8,20 +8,17 @@ Integers give exact scores. Their result is float32, so each weight meets the va
 
 from __future__ import annotations
 
-from functools import cache
-from math import inf
+from math import inf, nan
 from typing import Any, NamedTuple
 
 from spvkit import lang as sl
-from spvkit.api.kernel.kernel import kernel
 from spvkit.base.dtypes import DType, float16, float32, uint32
+from spvkit.base.target import Target
 from spvkit.kernels.notation import Function, Memory, Scalar
 from spvkit.kernels.schedules.gpu.matmul_cooperative import PADDING
-from spvkit.kernels.schedules.registry import family_for
+from spvkit.kernels.schedules.plain.attention_online import masked
 from spvkit.kernels.schedules.work import ceil_divide, largest_workgroup
 from spvkit.lang.library import matrices
-from spvkit.nn.online_softmax import masked
-from spvkit.tensor.trace import active_trace
 
 _SUBGROUPS = 4
 _LIFT = 2.0**15
@@ -55,12 +52,9 @@ class Tiling(NamedTuple):
         )
 
 
-def tiling_for(dtypes: tuple[DType, ...], features: int, outputs: int) -> Tiling | None:
-    """None unless the trace is for a GPU's schedules, on a target with matrices of that one type and room for them."""
-    trace = active_trace()
-    if not trace or not (target := trace.target) or family_for(target, trace.schedule) != "gpu" or len(set(dtypes)) > 1:
-        return None
-    scoring, size, is_float = target.matrix_block(dtypes[0].name), target.subgroup_size, dtypes[0].is_float
+def tiling_for(target: Target, dtype: DType, features: int, outputs: int) -> Tiling | None:
+    """None unless the target has matrices of that type, and room for them."""
+    scoring, size, is_float = target.matrix_block(dtype.name), target.subgroup_size, dtype.is_float
     block = scoring if is_float else target.matrix_block(float16.name)
     if not scoring or not block or scoring[:2] != block[:2] or not size or size % block[0] or not features:
         return None
@@ -95,12 +89,12 @@ def _over_row(scratch: Memory, row: Scalar, part: Scalar, parts: int, value: Sca
     return total
 
 
-def _attend(
-    queries: Any, keys: Any, values: Any, out: Any, mask: Any, scale: Any, tile: sl.Const, options: sl.Const
+def attend(
+    queries: Any, keys: Any, values: Any, mask: Any, scale: Any, fill: Any, out: Any, tile: sl.Const, flags: sl.Const
 ) -> None:
-    """The arrays are (batch, heads, positions, features). `mask` is a number unless `options` says that it is used."""
-    known: Any = tile, options
-    tiling, (has_mask, is_causal), dtype = Tiling(*known[0]), known[1], queries.dtype
+    """The arrays are (batch, heads, positions, features). `mask` and `fill` may be None."""
+    known: Any = tile, flags
+    tiling, (is_causal, zeroes_masked_rows), dtype = Tiling(*known[0]), known[1], queries.dtype
     block, (heads, length) = tiling.block, out.shape[1:3]
     top, head, batch = sl.group_id(0) * tiling.queries, sl.group_id(1), sl.group_id(2)
     query, key, value = [x[min(batch, len(x) - 1), head // (heads // x.shape[1])] for x in (queries, keys, values)]
@@ -134,15 +128,17 @@ def _attend(
             score_block(column)
         sl.barrier()
         line = [float32(products[row, column]) * scale for column in columns]
-        if has_mask:
-            line = [masked(x, mask, (batch, head, top + row, start + at)) for x, at in zip(line, columns, strict=True)]
+        if mask is not None:
+            line = [
+                masked(x, mask, fill, (batch, head, top + row, start + at)) for x, at in zip(line, columns, strict=True)
+            ]
         return [sl.select(start + at < seen, x, -inf) for x, at in zip(line, columns, strict=True)]
 
     peak = float32(-inf)
     for start in range(0, stop, tiling.keys):
         peak = max(peak, *own_scores(start))
     peak = _over_row(scores, row, part, parts, peak, sl.maximum)
-    # A row that sees no key has weights of 0, and the result 0.
+    # A row that sees no key has weights of 0.
     shift, total = sl.select(peak == -inf, 0, peak), float32(0)
     results = [matrices.zero_accumulator(narrow, block) for _ in range(tiling.outputs // block[1])]
 
@@ -168,7 +164,7 @@ def _attend(
         sl.barrier()
 
     total = _over_row(scores, row, part, parts, total, lambda a, b: a + b)
-    inverse = sl.select(total == 0, 0, 1 / total)
+    inverse = sl.select(total == 0, 0 if zeroes_masked_rows else nan, 1 / total)
     for number, sums in enumerate(results):
         sl.barrier()
         matrices.store_accumulator(sums, scores, (own, 0))
@@ -176,15 +172,3 @@ def _attend(
         for at in range(part, block[1], parts):
             if (top + row < length) & (number * block[1] + at < out.shape[3]):
                 out[batch, head, top + row, number * block[1] + at] = scores[row, at] * inverse
-
-
-@cache
-def attention_kernel(invocations: int) -> Any:
-    return kernel(workgroup_size=invocations, check_bounds=False)(_attend)
-
-
-def attend_by_matrices(arrays: tuple[Any, ...], scale: Any, tiling: Tiling, has_mask: bool, is_causal: bool) -> None:
-    """`arrays` are the queries, keys, values, the float32 result and the mask."""
-    batch, heads, length, _ = arrays[3].shape
-    groups = ceil_divide(length, tiling.queries), heads, batch
-    attention_kernel(tiling.invocations)(*arrays, scale, tuple(tiling), (has_mask, is_causal), groups=groups)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from math import inf
+from math import inf, nan
 from typing import Any
 
 from spvkit import lang as sl
-from spvkit.api.kernel.kernel import kernel
 from spvkit.kernels.notation import Scalar
 from spvkit.kernels.schedules.clusters import Cluster, from_lane
 
@@ -14,10 +13,10 @@ INVOCATIONS = 32
 
 
 @sl.func
-def masked(score: Scalar, mask: Any, place: Any) -> Scalar:
+def masked(score: Scalar, mask: Any, fill: Any, place: Any) -> Scalar:
     """An axis of length 1 serves every position."""
     entry = mask[tuple([min(at, length - 1) for at, length in zip(place, mask.shape, strict=True)])]
-    return sl.select(entry, score, -inf) if mask.dtype.is_bool else score + entry
+    return sl.select(entry, score, fill) if mask.dtype.is_bool else score + entry
 
 
 @sl.func
@@ -33,35 +32,32 @@ def _weights(scores: Any, peak: Scalar, total: Scalar) -> tuple[Any, Scalar, Sca
 
 
 @sl.func
-def _shared(array: Any, own: Any, feature: Scalar, dtype: Any, sharing: Any) -> list[Scalar]:
-    """One feature of each key of a block. Each lane of a team loads only its `own` keys."""
-    cluster, loaded = Cluster(*sharing), [dtype(array[column, feature]) for column in own]
+def _shared(array: Any, own: Any, feature: Scalar, dtype: Any, cluster: Cluster) -> list[Scalar]:
+    """One feature of each key of a block. Each lane of a cluster loads only its `own` keys."""
+    loaded = [dtype(array[column, feature]) for column in own]
     return [from_lane(value, lane, cluster) for value in loaded for lane in range(cluster.size)]
 
 
-@kernel(workgroup_size=INVOCATIONS, check_bounds=False)
 def attend(  # type: ignore[no-untyped-def]
-    queries, keys, values, out, mask, state, scale, first: int, stop: int, tile: sl.Const, options: sl.Const
+    queries, keys, values, mask, scale, fill, out, state, first: int, stop: int, tile: sl.Const, flags: sl.Const
 ) -> None:
     """Takes the keys `first` to `stop` into `out`. The arrays are (batch, heads, positions, features).
 
-    An invocation has a tile of queries by keys, and a workgroup reads the same keys, which its teams share. `state`
-    carries each row's peak and total from one launch to the next. It and `mask` are numbers where `options` says that
-    they are not used.
+    An invocation has a tile of queries by keys, and a workgroup reads the same keys, which its clusters share. `state`
+    carries each row's peak and total from one launch to the next. It, `mask` and `fill` may be None.
     """
-    known: Any = tile, options
-    (height, width, way, team), (has_mask, has_state, is_causal) = known
+    known: Any = tile, flags
+    (height, width, cluster), (is_causal, zeroes_masked_rows) = known
+    has_state = state is not None
     dtype, heads, length = out.dtype, out.shape[1], out.shape[2]
     top, head, batch = sl.global_id(0) * height, sl.group_id(1), sl.group_id(2)
-    # A number would have only 32 bits.
-    scale = scale[()] if dtype.bits == 64 else scale
-    seat = sl.local_id(0) % team
-    if top - seat * height >= length:
+    lane = sl.local_id(0) % cluster.size
+    if top - lane * height >= length:
         return
     query, key, value = [
         array[min(batch, len(array) - 1), head // (heads // array.shape[1])] for array in (queries, keys, values)
     ]
-    # Rows past the end repeat the last. An invocation that has no others only serves its team.
+    # Rows past the end repeat the last. An invocation that has no others only serves its cluster.
     rows = [min(top + i, length - 1) for i in range(height)]
     peaks, totals = [dtype(-inf)] * height, [dtype(0)] * height
     if has_state and first > 0:
@@ -69,24 +65,27 @@ def attend(  # type: ignore[no-untyped-def]
     if is_causal:
         stop = min(stop, (sl.group_id(0) + 1) * INVOCATIONS * height)
     for start in range(first, stop, width):
-        places = [start + (j ^ seat if way == "quad" else j) for j in range(width)]
+        places = [start + (j ^ lane if cluster.exchange == "quad" else j) for j in range(width)]
         columns = [min(place, stop - 1) for place in places]
-        own = [min(start + j + seat, stop - 1) for j in range(0, width, team)]
+        own = [min(start + j + lane, stop - 1) for j in range(0, width, cluster.size)]
         scores = [[dtype(0)] * width for _ in rows]
         for feature in range(queries.shape[3]):
-            q, k = [dtype(query[row, feature]) for row in rows], _shared(key, own, feature, dtype, (way, team))
+            q, k = [dtype(query[row, feature]) for row in rows], _shared(key, own, feature, dtype, cluster)
             scores = [[sl.fma(q[i], k[j], scores[i][j]) for j in range(width)] for i in range(height)]
         blocks = []
         for i, row in enumerate(rows):
             line = [score * scale for score in scores[i]]
-            if has_mask:
-                line = [masked(line[j], mask, (batch, head, row, columns[j])) for j in range(width)]
+            if mask is not None:
+                line = [masked(line[j], mask, fill, (batch, head, row, columns[j])) for j in range(width)]
             seen = min(stop, row + 1) if is_causal else stop
             line = [sl.select(places[j] < seen, line[j], -inf) for j in range(width)]
-            blocks.append(_weights(line, peaks[i], totals[i]))
+            weights, factor, peak, total = _weights(line, peaks[i], totals[i])
+            if not zeroes_masked_rows:
+                factor = sl.select((total == 0) & (start + width >= len(key)), nan, factor)
+            blocks.append((weights, factor, peak, total))
         peaks, totals = [block[2] for block in blocks], [block[3] for block in blocks]
         for feature in range(values.shape[3]):
-            v = _shared(value, own, feature, dtype, (way, team))
+            v = _shared(value, own, feature, dtype, cluster)
             earlier = [sl.select(start > 0, out[batch, head, row, feature], 0) for row in rows]
             results = []
             for old, (weights, factor, _, _) in zip(earlier, blocks, strict=True):
@@ -94,7 +93,7 @@ def attend(  # type: ignore[no-untyped-def]
                 for j in sl.static_range(width):
                     result = sl.fma(weights[j], v[j], result)
                 results.append(result)
-            if team == 1 or top < length:
+            if cluster.size == 1 or top < length:
                 for row, result in zip(rows, results, strict=True):
                     out[batch, head, row, feature] = result
     if has_state and top < length:

@@ -1,0 +1,1 @@
+"""From the logical IR to strided primitives and launches, for one target."""

@@ -1,0 +1,100 @@
+"""The schedules of attention that never store the scores: an online softmax, and two passes on matrix units."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import prod
+from typing import Any
+
+from spvkit.compiler.lower.lowering import OpWork
+from spvkit.compiler.lower.strided import HandKernel, Strided
+from spvkit.kernels.schedules.clusters import Cluster
+from spvkit.kernels.schedules.gpu import attention_matrices
+from spvkit.kernels.schedules.gpu.attention_matrices import Tiling
+from spvkit.kernels.schedules.heuristics import heuristics_for
+from spvkit.kernels.schedules.plain import attention_online
+from spvkit.kernels.schedules.registry import FAMILIES, Schedule, register
+
+_LEAST_FOR_TILES = 1 << 22
+_LEAST_FOR_MATMULS = 1 << 16
+"""Both count multiply-adds."""
+_MOST_SCORES_STORED = 1 << 22
+_MOST_SCORES_WRITTEN_OUT = 1 << 26
+"""Code that spells out the softmax has set memory aside for them."""
+_MAX_ITERATIONS = 60_000
+"""Of an invocation's loops in one launch: some drivers cut them short at 65,535."""
+
+
+def _arguments(work: OpWork) -> tuple[list[Any], Strided, tuple[Any, ...]]:
+    """What both kernels take: the operands, the result, and the flags."""
+    builder, (q, k, v, scale, *masking), given = work.builder, work.operands, work.attributes
+    mask, fill = (*masking, None, None)[:2]
+    operands = [q, k, v, mask, builder.scalar(scale), fill and builder.scalar(fill)]
+    out = builder.empty(scale.dtype, (*q.shape[:3], v.shape[3]))
+    return operands, out, (given["is_causal"], given["zeroes_masked_rows"])
+
+
+def _scores(work: OpWork) -> int:
+    q, k = work.operands[:2]
+    return prod(q.shape[:3]) * k.shape[2]
+
+
+def _products(work: OpWork) -> int:
+    return _scores(work) * (work.operands[0].shape[3] + work.operands[2].shape[3])
+
+
+def _tiles(work: OpWork) -> Iterator[tuple[int, int, Cluster]]:
+    """The queries and keys of an invocation, and the lanes that share their loads of keys."""
+    (q, _, _, scale, *_), target = work.operands, work.builder.target
+    is_long = q.shape[2] >= 16
+    # A large tile reuses its loads, but is much code: too much for little work, or with functions of 64 bits.
+    if scale.dtype.bits < 64 and _products(work) >= _LEAST_FOR_TILES:
+        device = heuristics_for(target)
+        cluster = Cluster() if device.has_uniform_loads else device.cluster
+        if target.kind == "software":
+            yield 4 if is_long else 1, 16, cluster
+        else:
+            # Each score takes about four registers.
+            height = min(max(target.registers // 32, 1), 4) if is_long else 1
+            yield height, 8 if target.registers >= 128 else 4, cluster
+    yield 1, 4 if scale.dtype.bits < 64 else 1, Cluster()
+
+
+def _online(work: OpWork, tile: tuple[int, int, Cluster]) -> list[Strided]:
+    builder, (operands, out, flags) = work.builder, _arguments(work)
+    (batch, heads, length, outputs), (count, features) = out.shape, operands[1].shape[2:]
+    step = max(_MAX_ITERATIONS // (features + outputs + 3), 1) * tile[1]
+    end = min(count, length) if work.attributes["is_causal"] else count
+    state = builder.empty(out.dtype, (batch, heads, length, 2)) if count > step else None
+    kernel = HandKernel(attention_online.attend, attention_online.INVOCATIONS)
+    threads = -(-length // tile[0]), heads, batch
+    for first in range(0, end, step):
+        stop = min(first + step, count)
+        written = builder.launch(kernel, *operands, out, state, first, stop, tile, flags, threads=threads)
+        out, state = written[0], state and written[1]
+    return [out]
+
+
+def _tilings(work: OpWork) -> list[Tiling]:
+    q, k, v = work.operands[:3]
+    is_uniform = q.dtype is k.dtype is v.dtype
+    tiling = is_uniform and attention_matrices.tiling_for(work.builder.target, q.dtype, q.shape[3], v.shape[3])
+    return [tiling] if tiling else []
+
+
+def _on_matrices(work: OpWork, tiling: Tiling) -> list[Strided]:
+    operands, out, flags = _arguments(work)
+    batch, heads, length, _ = out.shape
+    threads = -(-length // tiling.queries) * tiling.invocations, heads, batch
+    kernel = HandKernel(attention_matrices.attend, tiling.invocations)
+    return work.builder.launch(kernel, *operands, out, tuple(tiling), flags, threads=threads)
+
+
+def _online_priority(work: OpWork) -> int:
+    """The decomposition's matmuls are about twice as fast, but take several dispatches and store the scores."""
+    most = _MOST_SCORES_STORED if work.attributes["zeroes_masked_rows"] else _MOST_SCORES_WRITTEN_OUT
+    return 1 if _scores(work) > most or _products(work) < _LEAST_FOR_MATMULS else -1
+
+
+register(Schedule("online_softmax", "nn.attention", FAMILIES, _tiles, _online, priority=_online_priority))
+register(Schedule("matrix_units", "nn.attention", ("gpu",), _tilings, _on_matrices, matches=_tilings, priority=2))
