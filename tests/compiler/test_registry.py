@@ -44,8 +44,9 @@ def test_the_best_match_comes_first_and_later_settings_are_made_on_demand():
 
 @sl.func
 def strided(count, compute, store, each):
-    for i in range(sl.global_id(0), count, (count + each - 1) // each):
-        if sl.global_id(0) * each < count:
+    invocations = (count + each - 1) // each
+    if sl.global_id(0) < invocations:
+        for i in range(sl.global_id(0), count, invocations):
             store(i, compute(i))
 
 

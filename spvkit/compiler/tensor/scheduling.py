@@ -6,25 +6,31 @@ from collections.abc import Callable, Iterator, Mapping
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
+from spvkit.base.dtypes import float32, int32
 from spvkit.base.target import Target
 from spvkit.compiler.tensor import patterns
-from spvkit.compiler.tensor.blocking import block_hooks, find_blocks
 from spvkit.compiler.tensor.fusion import Group, reduced_place, row_length
 from spvkit.compiler.tensor.recipe import Hook
 from spvkit.compiler.tensor.scalar_code import Place, ScalarCode
-from spvkit.compiler.tensor.stages import Stages, combiner, length_of
-from spvkit.ir.core import Value
+from spvkit.ir.affine import Index
+from spvkit.ir.core import Op, Value
+from spvkit.ir.memory_ops import WIDE
+from spvkit.ir.opdef import REGISTRY
+from spvkit.ir.scalar_ops import MINIMUM
 from spvkit.kernels.schedules import gpu, plain, registry, software  # noqa: F401
-from spvkit.kernels.schedules.accumulators import Rows
+from spvkit.kernels.schedules.accumulators import Rows, Stage
+from spvkit.kernels.schedules.heuristics import heuristics_for
 from spvkit.kernels.schedules.matmul import Product
-from spvkit.kernels.schedules.work import Blocks, Dispatch, Elementwise, Matmul, Reduction, Scan, Transpose
-from spvkit.tensor.indexed_ops import SCAN
+from spvkit.kernels.schedules.work import MAX_UNROLL, Blocks, Dispatch, Elementwise, Matmul, Reduction, Transpose
+from spvkit.tensor.indexed_ops import SCAN, SCATTER
 from spvkit.tensor.primitives import tensor_of, viewed_tensor
 
 _DIVISION_CODE = 10
 """A division by a push constant compiles as slowly as this many other ops."""
 _Described: TypeAlias = tuple[Any, dict[str, Any]] | None
 """The work and its hooks, if the group is of that kind."""
+_BLOCK_AXES = "plane", "y", "x"
+_LONGEST_PLAIN_SUM = 32
 
 
 class Variant(NamedTuple):
@@ -51,7 +57,7 @@ def variants(
 ) -> Iterator[Variant]:
     """All the ways to run the group, with the default first. The later ones cost nothing until they are asked for."""
     kinds = {kind: describe for kind, describe in _kinds(group).items() if registry.has_schedules(kind, family)}
-    blocks = find_blocks(ScalarCode(group, places, dynamic), target) if "blocks" in kinds else None
+    blocks = _find_blocks(ScalarCode(group, places, dynamic), target) if "blocks" in kinds else None
     for kind, describe in kinds.items():
         if described := describe(code := ScalarCode(group, places, dynamic), _Context(target, family, blocks)):
             work, hooks = described
@@ -66,12 +72,8 @@ def _kinds(group: Group) -> dict[str, Callable[[ScalarCode, _Context], _Describe
     if group.rooted_in(SCAN):
         return {"scan": _scan}
     if group.reductions:
-        return {"blocks": _blocks, "reduction": _reduction}
-    return {"blocks": _blocks, "transpose": _transpose, "elementwise": _elementwise}
-
-
-def _blocks(code: ScalarCode, context: _Context) -> _Described:
-    return (context.blocks, block_hooks(code, context.blocks)) if context.blocks else None
+        return {"blocks": _block_hooks, "reduction": _reduction}
+    return {"blocks": _block_hooks, "transpose": _transpose, "elementwise": _elementwise}
 
 
 def _transpose(code: ScalarCode, context: _Context) -> _Described:
@@ -95,9 +97,9 @@ def _flat_hooks(code: ScalarCode) -> dict[str, Any]:
 
 def _reduction(code: ScalarCode, context: _Context) -> _Described:
     group, (target, family, blocks) = code.group, context
-    count, reductions = group.size // group.columns, group.reductions[::-1]
+    count, reductions = group.size // group.columns, group.reductions
     row = code.variable("row", count)
-    stages = Stages(code, row, ("row",))
+    stages = _Stages(code, row, ("row",))
     # On a GPU the matrix decides, and not the vector that it is multiplied by.
     loads = patterns.largest(code.addresses) if family == "gpu" else code.addresses
     work = Reduction(
@@ -106,7 +108,7 @@ def _reduction(code: ScalarCode, context: _Context) -> _Described:
         count,
         code.is_general,
         lengths=tuple(map(row_length, reductions)),
-        combiners=tuple((op.attributes["combine"], op.results[0].dtype) for op in reductions),
+        is_basic=all(op.results[0].dtype.is_basic for op in reductions),
         columns=None if code.dynamic else group.columns,
         is_chunked=any(op.attributes["chunk"] for op in reductions),
         is_contiguous=any(patterns.steps_by_one(loads, step) for step in stages.steps),
@@ -126,12 +128,12 @@ def _scan(code: ScalarCode, context: _Context) -> _Described:
     count = tensor_of(starts).size
     row = code.variable("row", count)
     place = reduced_place(scan, row, code.variable("column", row_length(scan)))
-    return Scan(context.target, count), {
+    return Elementwise(context.target, context.family, count, code.is_general), {
         "count": Hook(code.number(count)),
-        "length": Hook(length_of(code, scan, row), ("row",)),
+        "length": Hook(_length_of(code, scan, row), ("row",)),
         "start": Hook(code.element(starts, row), ("row",)),
         "load": Hook(code.element(source, place), ("row", "column")),
-        "combine": combiner(code, scan),
+        "combine": _combiner(code, scan),
         "store": code.store(place, "row", "column"),
     }
 
@@ -179,3 +181,117 @@ def _matmul(code: ScalarCode, context: _Context) -> _Described:
     work = work._replace(panel=panel, packs_a=packed == 0, prologue=prologue, epilogue=len(code.nodes) - before)
     work = work._replace(line=lines[0] if lines else None, taps=prod(taps[:1]), window=prod(taps[:2]))
     return work, {"product": product}
+
+
+def _chunks(code: ScalarCode) -> int:
+    """Chunks of one line lie far apart, so each goes to a plane of its own."""
+    return max(map(_chunks_of, code.group.reductions), default=1)
+
+
+def _find_blocks(code: ScalarCode, target: Target) -> Blocks | None:
+    """The axes along which the group gains from blocks of results, if it does."""
+    group, chunks = code.group, _chunks(code)
+    count, length = group.size // chunks, max(map(row_length, group.reductions), default=1)
+    if code.is_general or group.columns > 1 or group.rooted_in(SCATTER) or count == 1:
+        return None
+    if group.size * length < heuristics_for(target).least_for_blocks or (chunks > 1 and len(group.reductions) > 1):
+        return None
+    # A trial run, with one variable for the results, shows how the loads split it up.
+    trial = ScalarCode(group, code.places, dynamic=False)
+    part, position = trial.variable("part", chunks), trial.variable("position", count)
+    stages = _Stages(trial, position.times(chunks).plus(part), ())
+    if not group.reductions:
+        trial.store(position)
+        trial.result(position)
+    line, lines, *_ = *(sizes := patterns.periods(trial.divisions, position)), count // prod(sizes), 1
+    work = Blocks(target, group.size // (line * lines), lines, line, length, not code.dynamic, code.by_address(target))
+    if group.reductions:
+        return _for_reductions(work, trial, position, stages.steps[0])
+    if axis := patterns.transposed_axis(trial.addresses, position, count):
+        return work._replace(planes=count // prod(axis), lines=axis[0], line=axis[1], pattern="transposing")
+    if sizes and len(trial.addresses) > len(group.loads) + 1:
+        return work._replace(pattern="overlapping")
+    # Without blocks, each element of a vector would need divisions of its own.
+    return work if sizes and (line % WIDE or code.dynamic) else None
+
+
+def _for_reductions(work: Blocks, trial: ScalarCode, position: Index, step: Index) -> Blocks | None:
+    taps = patterns.periods(trial.divisions, step)
+    walked = [address for address in trial.addresses if step.variables() & address.variables()]
+    if taps:
+        return work._replace(taps=taps[0], pattern="overlapping")
+    if work.length <= MAX_UNROLL or not all(patterns.steps_by_one([address], step) for address in walked):
+        return work
+    return None if all(patterns.follows(address, position) for address in walked) else work._replace(pattern="along")
+
+
+def _block_hooks(code: ScalarCode, context: _Context) -> _Described:
+    if not (work := context.blocks):
+        return None
+    chunks = _chunks(code)
+    sizes = work.planes, work.lines, work.line
+    plane, y, x = map(code.variable, _BLOCK_AXES, sizes)
+    part, outer = plane.divmod(work.planes // chunks) if chunks > 1 else (Index(), plane)
+    place = outer.times(work.lines).plus(y).times(work.line).plus(x).times(chunks).plus(part)
+    stages = _Stages(code, place, _BLOCK_AXES, is_fixed=work.is_window)
+    return work, {
+        "shape": tuple(Hook(code.size(length)) for length in sizes),
+        "stages": stages.hooks,
+        "compute": stages.result(place, *_BLOCK_AXES),
+        "store": code.store(place, *_BLOCK_AXES),
+    }
+
+
+class _Stages:
+    """`names` are those of the variables that `row` is made of. `is_fixed` compiles in the lengths of whole rows."""
+
+    def __init__(self, code: ScalarCode, row: Index, names: tuple[str, ...], is_fixed: bool = False) -> None:
+        self.code = code
+        self.totals: dict[Op, str] = {}
+        self.steps: list[Index] = []
+        """For each stage, the variable that runs along the row."""
+        self.hooks: tuple[Stage, ...] = ()
+        for reduction in reversed(code.group.reductions):
+            (source,), combine = reduction.operands, reduction.attributes["combine"]
+            self.steps.append(code.variable("column", row_length(reduction)))
+            length = code.fix(self.steps[-1]) if is_fixed else _length_of(code, reduction, row)
+            element = code.element(source, reduced_place(reduction, row, self.steps[-1]), self.total)
+            load = Hook(element, (*names, "column", *self.totals.values()))
+            is_long = (code.dynamic and not is_fixed) or row_length(reduction) > _LONGEST_PLAIN_SUM
+            is_compensated = combine == "add" and source.dtype is float32 and is_long
+            combining = (
+                _combiner(code, reduction),
+                combine,
+                source.dtype,
+                source.dtype.identity(combine),
+                is_compensated,
+            )
+            self.hooks += (Stage(Hook(length, names), load, *combining),)
+            self.totals[reduction] = f"total{len(self.totals)}"
+
+    def total(self, reduction: Op) -> int:
+        return self.code.parameter(self.totals[reduction], reduction.results[0].dtype)
+
+    def result(self, place: Index, *names: str) -> Hook:
+        return Hook(self.code.result(place, self.total), (*names, *self.totals.values()))
+
+
+def _combiner(code: ScalarCode, op: Op) -> Hook:
+    dtype = op.results[0].dtype
+    operands = (code.parameter(name, dtype) for name in "ab")
+    return Hook(code.apply(REGISTRY[op.attributes["combine"]], dtype, *operands), ("a", "b"))
+
+
+def _chunks_of(reduction: Op) -> int:
+    """The rows into which it cuts each line of its source."""
+    return -(-tensor_of(reduction.operands[0]).shape[-1] // row_length(reduction))
+
+
+def _length_of(code: ScalarCode, reduction: Op, row: Index) -> int:
+    """The node for the length of a row. The last chunk of a line may be short."""
+    line, chunk = tensor_of(reduction.operands[0]).shape[-1], reduction.attributes["chunk"]
+    length = code.size(row_length(reduction))
+    if not chunk or (line % chunk == 0 and not code.is_general):
+        return length
+    rest = row.divmod(_chunks_of(reduction))[1].times(-chunk).shifted(line)
+    return code.apply(MINIMUM, int32, length, code.index(rest))

@@ -15,6 +15,8 @@ class Stage(NamedTuple):
     length: Function
     load: Function
     combine: Function
+    op: str
+    """The name of the scalar op that combines."""
     dtype: DType
     identity: Number
     is_compensated: bool

@@ -13,7 +13,7 @@ MAX_UNROLL = 32
 
 
 class Elementwise(NamedTuple):
-    """Its hooks are `count`, `compute(i)` and `store(i, value)`."""
+    """Its hooks are `count`, `compute(i)` and `store(i, value)`. It also describes a scan, whose rows it counts."""
 
     target: Target
     family: str
@@ -40,8 +40,9 @@ class Reduction(NamedTuple):
     rows: int
     is_general: bool
     lengths: tuple[int, ...]
-    combiners: tuple[tuple[str, DType], ...]
-    """For each stage, the length of a row, and the scalar op with its type."""
+    """For each stage, the length of a row."""
+    is_basic: bool
+    """Whether all totals have types of 32 bits."""
     columns: int | None
     """The results for each row, if they are known at compile time."""
     is_chunked: bool
@@ -51,11 +52,6 @@ class Reduction(NamedTuple):
     shares_operand: bool
     """Whether all rows also read one operand, as in a matrix-vector product."""
     by_address: bool
-
-
-class Scan(NamedTuple):
-    target: Target
-    rows: int
 
 
 class Blocks(NamedTuple):

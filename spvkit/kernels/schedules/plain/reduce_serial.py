@@ -8,7 +8,7 @@ from typing import Any
 
 from spvkit import lang as sl
 from spvkit.ir.memory_ops import WIDE
-from spvkit.kernels.notation import Scalar
+from spvkit.kernels.notation import Function, Scalar
 from spvkit.kernels.schedules.accumulators import Rows, Stage, accumulate, new_accumulator, total_of
 from spvkit.kernels.schedules.heuristics import heuristics_for
 from spvkit.kernels.schedules.plain.elementwise import store_vector
@@ -25,7 +25,7 @@ def _share(total: Scalar, lane: Scalar, lanes: int) -> Scalar:
 
 
 @sl.func
-def partial_total(stage: Stage, row: Scalar, totals: Any, lane: Scalar, lanes: int, width: int) -> Scalar:
+def _partial_total(stage: Stage, row: Scalar, totals: Any, lane: Scalar, lanes: int, width: int) -> Scalar:
     """Reduces this lane's share of a row: vectors of `width`, then leftovers."""
     length, load, acc = stage.length(row), stage.load, new_accumulator(stage)
     for i in range(_share(length // width, lane, lanes)):
@@ -57,13 +57,22 @@ def finish_row(rows: Rows, row: Scalar, totals: Any, lane: Scalar, lanes: int, w
 
 
 @sl.func
+def reduce_row(rows: Rows, row: Scalar, is_there: Scalar, share: Any, over_lanes: Function) -> None:
+    """`share` is this lane, the row's lanes and a width. over_lanes(total, stage) combines the totals of all lanes."""
+    totals: Any = ()
+    for stage in rows.stages:
+        # Vulkan brings a subgroup's lanes together again only where the whole workgroup runs, so no branch holds this.
+        own = _partial_total(stage, row, totals, *share) if is_there else stage.dtype(stage.identity)
+        totals = (*totals, over_lanes(own, stage))
+    if is_there:
+        finish_row(rows, row, totals, *share)
+
+
+@sl.func
 def reduce_serial(rows: Rows, width: int) -> None:
     row = sl.global_id(0)
     if row < rows.size:
-        totals: Any = ()
-        for stage in rows.stages:
-            totals = (*totals, partial_total(stage, row, totals, 0, 1, width))
-        finish_row(rows, row, totals, 0, 1, width)
+        reduce_row(rows, row, True, (0, 1, width), lambda total, stage: total)
 
 
 def _settings(work: Reduction) -> Iterator[tuple[int, int]]:

@@ -7,7 +7,7 @@ from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Function, Scalar
 from spvkit.kernels.schedules.heuristics import heuristics_for
 from spvkit.kernels.schedules.registry import FAMILIES, Schedule, register
-from spvkit.kernels.schedules.work import Dispatch, Scan, dispatch_1d
+from spvkit.kernels.schedules.work import Dispatch, Elementwise, dispatch_1d
 
 
 @sl.func
@@ -29,8 +29,8 @@ def scan(count: Scalar, length: Function, start: Function, load: Function, combi
             total = advance(total, vectors * WIDE + leftover, 1)
 
 
-def _dispatch(work: Scan, size: int) -> Dispatch:
-    return dispatch_1d(scan, work.target, work.rows, size)
+def _dispatch(work: Elementwise, size: int) -> Dispatch:
+    return dispatch_1d(scan, work.target, work.size, size)
 
 
 register(Schedule("scan", "scan", FAMILIES, lambda work: [heuristics_for(work.target).scan_workgroup], _dispatch))

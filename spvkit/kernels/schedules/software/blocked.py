@@ -15,7 +15,7 @@ from spvkit.kernels.notation import Function, Scalar
 from spvkit.kernels.schedules.accumulators import Stage, accumulate, new_accumulator, total_of
 from spvkit.kernels.schedules.heuristics import heuristics_for
 from spvkit.kernels.schedules.registry import Schedule, register
-from spvkit.kernels.schedules.software.reduce_cluster import prefers_clusters
+from spvkit.kernels.schedules.software.reductions import prefers_clusters
 from spvkit.kernels.schedules.software.strips import (
     Strip,
     place_interleaved,

@@ -1,7 +1,6 @@
 """Reductions along contiguous rows, with the lanes of a subgroup cluster side by side in each.
 
-A cluster then reads few streams, which the processor can prefetch, and by address each load is one vector. It may take
-several rows, to share an operand such as a matrix's vector.
+A cluster then reads few streams, which the processor can prefetch, and by address each load is one vector.
 """
 
 from __future__ import annotations
@@ -26,7 +25,7 @@ _LEAST_PER_LANE = 8
 @sl.func
 def _totals(stage: Stage, rows: Any, earlier: Any, lane: Scalar, cluster: Cluster, width: int, unroll: int) -> Any:
     """The rows have one length. Unrolled iterations come first, then one element for each lane, then what is left."""
-    (_, load, combine, dtype, identity, _), lanes, length = stage, cluster.size, stage.length(rows[0])
+    (_, load, combine, _, dtype, identity, _), lanes, length = stage, cluster.size, stage.length(rows[0])
     accs, stride = [new_accumulator(stage)] * len(rows), width * unroll * lanes
 
     def step(columns: Any, counts: Scalar) -> Any:
@@ -47,7 +46,10 @@ def _totals(stage: Stage, rows: Any, earlier: Any, lane: Scalar, cluster: Cluste
 
 @sl.func
 def reduce_cluster(rows: Rows, cluster: Cluster, width: int, unroll: int, height: int) -> None:
-    """A cluster has `height` rows. In an iteration a lane reads `unroll` vectors of `width` from each."""
+    """In an iteration a lane reads `unroll` vectors of `width` from each of its cluster's `height` rows.
+
+    Several rows share an operand, such as a matrix's vector.
+    """
     number, lane = divmod(sl.global_id(0), cluster.size)
     if number * height >= rows.size:
         return
@@ -90,3 +92,52 @@ def _dispatch(work: Reduction, unroll: int) -> Dispatch:
 
 
 register(Schedule("reduce_cluster", "reduction", ("software",), _unrolls, _dispatch, _matches, priority=1))
+
+
+@sl.func
+def reduce_persistent(rows: Rows, cluster: Cluster, width: int) -> None:
+    """The row stays in registers. Every stage has the length `rows.columns`, which is a multiple of `width`.
+
+    The code has no loop, so simplification shares the loads and the arithmetic that the stages have in common: a
+    softmax reads each element once, and takes its exponential once.
+    """
+    vectors = rows.columns // width
+    row, lane = divmod(sl.global_id(0), cluster.size)
+    if row < rows.size:
+        own = [first + lane for first in range(0, vectors, cluster.size)]
+        places = [[min(vector, vectors - 1) * width + part for part in range(width)] for vector in own]
+        totals: Any = ()
+        for _, load, combine, _, dtype, identity, _ in rows.stages:
+            partials = [tree_reduce([load(row, at, *totals) for at in vector], combine) for vector in places]
+            partials[-1] = sl.select(own[-1] < vectors, partials[-1], dtype(identity))
+            mine = tree_reduce(partials, combine)
+            totals = (*totals, tree_reduce([from_lane(mine, other, cluster) for other in range(cluster.size)], combine))
+        values = [[rows.compute(row, at, *totals) for at in vector] for vector in places]
+        for vector, columns, results in zip(own, places, values, strict=True):
+            if vector < vectors:
+                for at, value in zip(columns, results, strict=True):
+                    rows.store(row, at, value)
+
+
+def _fits_registers(work: Reduction) -> bool:
+    device = heuristics_for(work.target)
+    lanes, is_whole = device.cluster.size, not work.is_chunked and set(work.lengths) == {work.columns}
+    return (
+        work.is_contiguous and is_whole and lanes > 1 and WIDE * lanes <= work.lengths[0] <= device.max_resident * lanes
+    )
+
+
+def _priority(work: Reduction) -> int:
+    """The other schedules read the row again for each stage, but compile sooner."""
+    device, length = heuristics_for(work.target), work.lengths[0]
+    return 2 if work.rows * length >= ceil_divide(length, device.cluster.size) * device.least_per_resident else -1
+
+
+def _resident(work: Reduction, size: int) -> Dispatch:
+    cluster, width = heuristics_for(work.target).cluster, 1 if work.lengths[0] % WIDE else WIDE
+    return dispatch_1d(reduce_persistent, work.target, work.rows * cluster.size, size, cluster=cluster, width=width)
+
+
+register(
+    Schedule("reduce_persistent", "reduction", ("software",), lambda work: [64], _resident, _fits_registers, _priority)
+)
