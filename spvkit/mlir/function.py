@@ -3,28 +3,43 @@
 from __future__ import annotations
 
 import inspect
+import keyword
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+import spvkit as sk
 from spvkit.api.array import tracing
-from spvkit.api.array.arguments import common_device
-from spvkit.api.array.array import Array
+from spvkit.api.array.arguments import ArraySpec, array_dtype, common_device, is_number, scalar_argument
+from spvkit.api.array.array import Array, ReadOnlyArray
+from spvkit.api.array.traced_numbers import is_traced, is_weak
 from spvkit.api.jit.jit import Jit
+from spvkit.api.numpy.creation import host_array
 from spvkit.api.programs.program import Program
-from spvkit.base.errors import ArgumentError, BadValueError, CompileError, FileError, InvalidModuleError
+from spvkit.base import dtypes
+from spvkit.base.dtypes import DType
+from spvkit.base.errors import (
+    ArgumentError,
+    BadValueError,
+    CompileError,
+    DTypeError,
+    FileError,
+    InvalidModuleError,
+    ShapeError,
+)
 from spvkit.compiler.options import Options
 from spvkit.ir import core
-from spvkit.mlir.ir import Op, Refusal, blaming
-from spvkit.mlir.levels.arrays import ArrayLevel
-from spvkit.mlir.levels.level import Session
-from spvkit.mlir.levels.views import NotStatic, Store
-from spvkit.mlir.parameters import in_trace, parameters_of
+from spvkit.mlir.ir import Op, Refusal, Type, Value, blaming
+from spvkit.mlir.levels.arrays import ArrayLevel, as_array, as_tensor
+from spvkit.mlir.levels.level import Session, wrapped
+from spvkit.mlir.levels.views import NotStatic, Store, require_same, whole
 from spvkit.runtime.device import Device
 from spvkit.spirv.files import AnyPath, read_file
 from spvkit.spirv.text import printable
+from spvkit.tensor.layout import contiguous
+from spvkit.tensor.primitives import tensor_of
 from spvkit.tensor.trace import Cell, active_trace
 
 if TYPE_CHECKING:
@@ -60,7 +75,7 @@ class Function:
         self.name = _chosen(symbols, name and name.removeprefix("@"), path)
         self._source = text, path, self.name
         self._op = symbols[self.name]
-        self.parameters = parameters_of(self._op.region.arguments)
+        self.parameters = _parameters_of(self._op.region.arguments)
         self._held: dict[tuple[Op, Device | None], Any] = {}
         self._passing_integers = self._jit([])
         self._compiling_integers = self._jit([parameter.name for parameter in self.parameters if parameter.is_integer])
@@ -115,7 +130,7 @@ class Function:
             if (op, device) not in self._held:
                 self._held[op, device] = Array.upload(device, values) if device else np.array(values)
             held = trace.kept_hosts[id(self._held[op, device])] = self._held[op, device]
-            return in_trace(held)
+            return _in_trace(held)
 
         op, stores = self._op, dict[Cell, Store]()
         level, trace = ArrayLevel(Session(captured), op), tracing.current()
@@ -157,3 +172,85 @@ def _chosen(symbols: Symbols, name: str | None, path: str) -> str:
     if len(roots) > 1:
         raise BadValueError(f"{file} has several functions, so name one of them: {listed}")
     return roots[0]
+
+
+class Parameter(NamedTuple):
+    name: str
+    kind: str
+    """One of scalar, tensor, vector and memref."""
+    shape: tuple[int | None, ...] | None
+    dtype: DType
+
+    def __str__(self) -> str:
+        return f"the argument {self.name}"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind == "scalar" and self.dtype.is_integer
+
+    def example(self) -> Any:
+        """What to compile for, when the caller does not say."""
+        if self.kind == "scalar":
+            return self.dtype.zero
+        if self.shape is None or None in self.shape:
+            raise ArgumentError(f"{self} has a dynamic shape, so compiling needs an array or an ArraySpec for each")
+        return ArraySpec(self.shape, self.dtype)
+
+    def prepared(self, given: Any) -> Any:
+        """Before the trace: a number of the right kind, or an array."""
+        if is_number(given) and (self.kind == "scalar" or self.shape == ()):
+            number = scalar_argument(given, self.dtype, str(self))
+            return number if self.kind == "scalar" else np.array(number, self.dtype.dtype)
+        if isinstance(given, list | tuple):
+            return host_array(given, self.dtype)
+        if not isinstance(given, Array | np.ndarray | ArraySpec):
+            raise ArgumentError(
+                f"{self} must be {'a number' if self.kind == 'scalar' else 'an array'}, not {given!r:.40}"
+            )
+        return given
+
+    def value(self, given: Any, type: Type, stores: dict[Cell, Store]) -> Any:
+        """In the trace. `stores` lets memrefs that share memory see each other's writes."""
+        if type.kind == "scalar" and isinstance(given, int):
+            return wrapped(given, type.dtype)
+        if (is_traced(given) and is_weak(given)) or is_number(given):
+            given = tracing.wrap(tracing.tensor(given, type.dtype))
+        array = self._typed(given, type)
+        try:
+            require_same(array.shape, array.shape if type.shape is None else type.shape)
+        except Refusal:
+            raise ShapeError(f"{self} is a {type}, but this array has the shape {array.shape}") from None
+        if type.kind != "memref":
+            return as_array(array) if type.kind == "scalar" else as_tensor(array, self.name)
+        cell, (shape, strides, offset) = array.storage, array.layout
+        everything = contiguous(tensor_of(cell.value).shape)
+        own = Store(array.dtype, array.viewed(everything), self.name, is_memref=True)
+        store = stores.setdefault(cell, own)
+        is_dense = array.layout.is_contiguous and array.size == everything.size
+        store.is_constant |= isinstance(given, ReadOnlyArray)
+        store.has_layout |= type.has_layout or not (is_dense or type.is_strided)
+        return whole(store, shape) if is_dense else whole(store, everything.shape).strided(offset, shape, strides)
+
+    def _typed(self, given: Any, type: Type) -> Array:
+        array = _in_trace(given)
+        found, wanted = array_dtype(array, str(self)), type.dtype
+        if found is wanted:
+            return array
+        fits = found.bits == wanted.bits or (found, type.element) == (dtypes.int32, dtypes.index)
+        if type.kind != "memref" and found.is_integer and wanted.is_integer and fits:
+            return sk.astype(array, wanted)
+        raise DTypeError(f"{self} is a {type}, which needs an array of {wanted}, not {found}")
+
+
+def _in_trace(array: Any) -> Array:
+    """So that a write to it reaches the caller."""
+    return tracing.writable(array) if isinstance(array, np.ndarray) else tracing.traced(array)
+
+
+def _parameters_of(arguments: Sequence[Value]) -> tuple[Parameter, ...]:
+    names = [argument.name for argument in arguments]
+    if len(set(names)) < len(names) or not all(name.isidentifier() and not keyword.iskeyword(name) for name in names):
+        names = [f"arg{position}" for position in range(len(names))]
+    return tuple(
+        Parameter(name, v.type.kind, v.type.shape, v.type.dtype) for name, v in zip(names, arguments, strict=True)
+    )

@@ -2,32 +2,47 @@
 
 from __future__ import annotations
 
+import json
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from spvkit.api.array.arguments import common_device, launch_grid, scalar_argument
-from spvkit.api.modules.declared_arrays import declared_arrays, declared_scalars
-from spvkit.api.modules.foreign_buffers import LaunchBuffers
+from spvkit.api.array.binder import Binder
+from spvkit.api.array.struct_arrays import StructArray
 from spvkit.api.modules.packing import by_key, flattened, member_keys, pack_block, pack_number
 from spvkit.api.modules.slots import Slot, arguments_of
-from spvkit.base.dtypes import DType
-from spvkit.base.errors import ArgumentError, BadValueError, CompileError, DeviceError
+from spvkit.base.dtypes import BY_NAME, DType
+from spvkit.base.errors import (
+    ArgumentError,
+    BadValueError,
+    CompileError,
+    DeviceError,
+    DTypeError,
+    InvalidModuleError,
+    ShapeError,
+)
 from spvkit.compiler.grid import exceeds
 from spvkit.kernels.report_layout import LAUNCH, THREADS
 from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.executable import Executable
+from spvkit.runtime.storage import Range, View
 from spvkit.spirv.files import naming
-from spvkit.spirv.reflection import Choices, reflect
+from spvkit.spirv.reflection import Choices, Reflection, reflect
 from spvkit.spirv.requirements import problems
 from spvkit.spirv.rewrite import for_driver
 from spvkit.spirv.text import counted, printable
-from spvkit.tensor.trace import active_trace
+from spvkit.tensor.layout import Layout, contiguous
+from spvkit.tensor.trace import active_trace, require_untraced
 
 if TYPE_CHECKING:
     from spvkit.api.modules.module import Module
     from spvkit.vulkan.inspection import Inspection
+_ARRAY = "spvkit.array "
+_SCALAR = "spvkit.scalar "
 
 
 def _as_words(constants: Choices, types: Mapping[str, DType]) -> dict[Any, Any]:
@@ -52,8 +67,8 @@ class ModuleKernel:
         self._code = for_driver(bytes(module))
         with naming(self._file):
             whole = reflect(self._code)
-            self._declared = declared_arrays(whole)
-            self._in_words = declared_scalars(whole)
+            self._declared = _declared_arrays(whole)
+            self._in_words = _declared_scalars(whole)
         if not isinstance(constants, Mapping | None):
             raise ArgumentError(f"constants must be a dict by name or SpecId, not {type(constants).__name__}")
         self._made_from = module, entry_point, dict(constants or {})
@@ -103,7 +118,7 @@ class ModuleKernel:
             raise DeviceError(
                 f"{self.name} cannot run {grid} workgroups: {device.name} allows {device.target.max_groups}"
             )
-        launch = LaunchBuffers(device, self.members, self._declared)
+        launch = _LaunchBuffers(device, self.members, self._declared)
         for slot, value in given:
             launch.add(slot, value, f"{self.name}'s buffer {slot}")
         reporting = zip((*THREADS, LAUNCH), (*threads, 0), strict=True)
@@ -183,3 +198,99 @@ class ModuleKernel:
 def _is_described(slot: Slot, members: Sequence[str | int]) -> bool:
     """A kernel of spvkit's may read an array's length and none of its elements."""
     return any(str(key).startswith(f"{slot.name}.") for key in members)
+
+
+class _LaunchBuffers:
+    """`members` has the names in the module's block of scalars, where spvkit's own kernels ask for layouts."""
+
+    def __init__(self, device: Device, members: Collection[str | int], declared: Mapping[Any, _DeclaredArray]) -> None:
+        self.ranges: list[Range] = []
+        self.layouts: dict[str, int] = {}
+        """A value for each member that describes an array."""
+        self._members = members
+        self._declared = declared
+        self.binder = Binder(device)
+
+    def add(self, slot: Slot, value: Any, what: str) -> None:
+        array = _as_array(slot, value, what)
+        dtype, shape = np.dtype(array.dtype), array.layout.shape if isinstance(array, View) else array.shape
+        layout = contiguous(shape)
+        if declared := self._declared.get(slot.name):
+            declared.require(dtype, shape, what)
+        if slot.used:
+            slot.require_dtype(dtype, what)
+            slot.require_size(nbytes := layout.size * dtype.itemsize, what)
+            view = self.binder.buffer(array, what, isinstance(array, View) and not self._takes_layout(slot, array))
+            if slot.written:
+                self.binder.will_write(array, what)
+            (allocation, start, reach), in_binding = view.bound()
+            layout = in_binding if isinstance(array, View) else layout
+            if reach > (limit := (device := view.storage.device).target.max_binding_bytes):
+                raise DeviceError(
+                    f"{what} spans {reach:,} bytes, but {device.name} can bind at most {limit:,}; pass parts of it"
+                )
+            # An exact range is what the shader's own length and the driver's bounds checks go by. None can be empty.
+            is_exact = not slot.own_dtype and slot.variables[0].descriptor == "storage_buffer"
+            self.ranges.append((allocation, start, max(nbytes, 1) if is_exact else reach))
+        self._describe(slot, layout)
+
+    def _takes_layout(self, slot: Slot, view: View) -> bool:
+        strides = [] if view.layout.is_contiguous else [f"stride{axis}" for axis in range(len(view.layout.shape))]
+        return bool(slot.own_dtype) and all(f"{slot.name}.{part}" in self._members for part in ("offset", *strides))
+
+    def _describe(self, slot: Slot, layout: Layout) -> None:
+        values = {f"{slot.name}.offset": layout.offset}
+        for axis, (length, stride) in enumerate(zip(layout.shape, layout.strides, strict=True)):
+            values |= {f"{slot.name}.shape{axis}": length, f"{slot.name}.stride{axis}": stride}
+        self.layouts |= {name: value for name, value in values.items() if name in self._members}
+
+
+def _as_array(slot: Slot, value: Any, what: str) -> Any:
+    if isinstance(value, View):
+        require_untraced(value.storage)
+        return value
+    if isinstance(value, StructArray):
+        return value
+    block = slot.variables[0]
+    if isinstance(value, Mapping) and not slot.written and not block.runtime_array:
+        value = pack_block(block.members or (), slot.size, value, what)
+    if isinstance(value, bytes | bytearray):
+        return np.frombuffer(value, np.uint8)
+    if isinstance(value, np.ndarray | np.void):
+        return np.asarray(value)
+    raise ArgumentError(f"{what} must be an array, not {type(value).__name__}")
+
+
+class _DeclaredArray(NamedTuple):
+    """An array that a kernel of spvkit's was compiled for, which its module lists in a string."""
+
+    shape: tuple[int | None, ...]
+    """None for a length that is passed at run time."""
+    itemsize: int
+    is_struct: bool
+
+    def require(self, dtype: np.dtype[Any], shape: tuple[int, ...], what: str) -> None:
+        if bool(dtype.names) != self.is_struct or (self.is_struct and dtype.itemsize != self.itemsize):
+            wanted = f"structs of {self.itemsize} bytes" if self.is_struct else "numbers"
+            raise DTypeError(f"{what} must be an array of {wanted}, not of {dtype}")
+        if len(shape) != len(self.shape) or any(n not in (None, m) for n, m in zip(self.shape, shape, strict=True)):
+            fixed = tuple(length for length in self.shape if length is not None)
+            wanted = f"rank {len(self.shape)}" + (f" and end in the extents {fixed}" if fixed else "")
+            raise ShapeError(f"{what} must have {wanted}, but the array has the shape {shape}")
+
+
+def _declared_arrays(reflection: Reflection) -> dict[str, _DeclaredArray]:
+    try:
+        records = [json.loads(text.removeprefix(_ARRAY)) for text in reflection.strings if text.startswith(_ARRAY)]
+        return {r["name"]: _DeclaredArray(tuple(r["shape"]), int(r["itemsize"]), bool(r["struct"])) for r in records}
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+        raise InvalidModuleError("the module's list of array parameters is damaged") from None
+
+
+def _declared_scalars(reflection: Reflection) -> dict[str, DType]:
+    """The push constants that are the words of another type."""
+    try:
+        records = [text.removeprefix(_SCALAR) for text in reflection.strings if text.startswith(_SCALAR)]
+        return {name: BY_NAME[dtype] for name, dtype in map(json.loads, records)}
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise InvalidModuleError("the module's list of scalar parameters is damaged") from None

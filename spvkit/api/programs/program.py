@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from spvkit.api.array.arguments import common_device
@@ -14,10 +15,10 @@ from spvkit.api.calls.signature import Call, Signature
 from spvkit.api.modules.module import Module
 from spvkit.api.programs.needs import Needs, needs_of, require_device
 from spvkit.api.programs.parameters import parameters_of
-from spvkit.api.programs.plan_text import plan_text
 from spvkit.api.programs.saved.interfaces import Interface, interface_of
 from spvkit.base.errors import BadValueError, CompileError
 from spvkit.compiler.options import Options
+from spvkit.compiler.tensor.plan import Branch, Flow, Plan
 from spvkit.ir.core import Function
 from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.plans import compile_graph
@@ -137,7 +138,7 @@ class Program:
 
     def __str__(self) -> str:
         compiled, kernels = self._compiled, [module.reflect().entry_points[0].name for module in self.modules]
-        return plan_text(f"{compiled.name} for {compiled.target.name}", compiled.plan, kernels)
+        return _plan_text(f"{compiled.name} for {compiled.target.name}", compiled.plan, kernels)
 
     def __getstate__(self) -> dict[str, Any]:
         """Like an array, it arrives on the default device, which its first call checks."""
@@ -172,3 +173,31 @@ def load(folder: AnyPath, *, device: Any = None, recompile: bool = True) -> Prog
     program._interfaces, program._saved_graph = saved.interfaces, saved.graph
     program._on_device = {chosen: program._compile_for(chosen)}
     return program
+
+
+def _plan_text(title: str, plan: Plan, kernels: Sequence[str]) -> str:
+    names = [input.name for input in plan.inputs] + [f"temporary{at}" for at in range(len(plan.buffers))]
+    for position, slot in enumerate(plan.outputs):
+        names[slot] = f"result{position}"
+
+    def lines(flow: Flow, indent: str) -> Iterator[str]:
+        for item in flow:
+            if isinstance(item, int):
+                step, head = plan.steps[item], f"{indent}{item}: "
+                yield f"{head}{kernels[step.kernel]}({', '.join(names[slot] for slot in step.slots)})"
+                groups = " x ".join(map(str, step.groups))
+                yield f"{indent}   {groups} groups, {step.operations:,} operations, {step.traffic:,} bytes"
+                if step.lines:
+                    yield f"{indent}   from {', '.join(f'{PurePath(at.file).name}:{at.line}' for at in step.lines)}"
+            elif isinstance(item, Branch):
+                yield from (f"{indent}if {names[item.truth]}:", *lines(item.then, indent + "  "))
+                yield from (f"{indent}else:", *lines(item.otherwise, indent + "  "))
+            else:
+                yield from (f"{indent}loop:", *lines(item.test, indent + "  "))
+                yield from (f"{indent}  leave unless {names[item.truth]}", *lines(item.body, indent + "  "))
+                yield from (f"{indent}  swap {names[a]} and {names[b]}" for a, b in item.swaps)
+
+    temporary = sum(plan.buffers) - sum(plan.buffers[slot - len(plan.inputs)] for slot in plan.outputs)
+    count = len(plan.steps)
+    heading = f"{title}: {count} dispatch{'es' * (count != 1)}, {temporary:,} bytes of temporaries"
+    return "\n".join([heading, *lines(plan.flow or tuple(range(count)), "  ")])

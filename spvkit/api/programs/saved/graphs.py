@@ -23,7 +23,7 @@ from spvkit.api.calls.compiled import Compiled
 from spvkit.api.programs.saved.interfaces import Interface
 from spvkit.base.collector import collector_paused
 from spvkit.base.dtypes import DEFAULTS
-from spvkit.base.errors import Error
+from spvkit.base.errors import CompileError, Error
 from spvkit.base.target import Target
 from spvkit.compiler.options import Options
 from spvkit.compiler.tensor.launched import Launched
@@ -130,14 +130,14 @@ class SavedGraph(NamedTuple):
 def saved_graph(
     graph: Function, options: Options, compiled: Compiled, interfaces: Sequence[Interface]
 ) -> SavedGraph | None:
-    """None if it would not give the modules, as after tuning."""
+    """None if it would not give the modules, as after tuning, or is past the limits of its text."""
     text = print_function(_Exporting().function(graph), locations=not options.strip).encode()
     settings = compiled.target._asdict(), {name: getattr(options, name) for name in _OPTIONS}
     saved = SavedGraph(text, list(compiled.routing.scalars), *json.loads(json.dumps(settings)))
     try:
         require(len(text) <= MAX_GRAPH_BYTES, "it is too long")
         saved._match(saved._parsed(), compiled, interfaces)
-    except IllFormed:
+    except (IllFormed, CompileError):
         return None
     return saved
 

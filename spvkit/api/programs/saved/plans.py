@@ -1,4 +1,4 @@
-"""Reads a manifest's buffers, dispatches and results, and refuses those that do not fit each other or the modules."""
+"""Reads a manifest's buffers, dispatches, flow and results, and refuses what does not fit the rest or the modules."""
 
 from __future__ import annotations
 
@@ -17,12 +17,11 @@ from spvkit.api.calls.compiled import Argument, Number, Result, Routing
 from spvkit.api.modules.slots import Slot
 from spvkit.api.programs.parameters import Fixed, Leaf, count_leaves
 from spvkit.api.programs.saved.fields import Field
-from spvkit.api.programs.saved.flows import FlowReader
 from spvkit.api.programs.saved.interfaces import Interface
-from spvkit.api.programs.saved.values import decode_structure, decode_value
+from spvkit.api.programs.saved.values import MAX_DEPTH, decode_structure, decode_value
 from spvkit.base.dtypes import BY_NAME, DType
 from spvkit.compiler.grid import Grid
-from spvkit.compiler.tensor.plan import Input, Plan, Scalar, Step
+from spvkit.compiler.tensor.plan import Branch, Flow, Input, Loop, Plan, Scalar, Step
 from spvkit.ir.types import Shape
 from spvkit.runtime.sites import decode_sites
 from spvkit.runtime.storage import Operand
@@ -84,7 +83,7 @@ class PlanReader:
         if manifest.has("flow"):
             own = enumerate(plan.buffers, len(self._inputs))
             temporaries = {slot: size for slot, size in own if slot not in self._outputs}
-            flow = FlowReader(len(steps), self._sizes, temporaries).read(manifest.get("flow"))
+            flow = _FlowReader(len(steps), self._sizes, temporaries).read(manifest.get("flow"))
             plan = plan._replace(flow=None if flow == tuple(range(len(steps))) else flow)
         if manifest.has("page_bytes"):
             if (page := manifest.get("page_bytes").integer(_LEAST_PAGE, 1 << 31)).bit_count() != 1:
@@ -224,3 +223,46 @@ class PlanReader:
         if first < 0 or end > min(self._sizes[slot] // dtype.itemsize, MAX_ELEMENTS):
             field.refuse(f"reaches outside the {self._sizes[slot]:,} bytes of its buffer")
         return Result(slot if of_input else self._outputs[slot], dtype, layout, of_input)
+
+
+class _FlowReader:
+    """`sizes` has the bytes of every slot, and `temporaries` those of the slots that may change places."""
+
+    def __init__(self, steps: int, sizes: Sequence[int], temporaries: Mapping[int, int]) -> None:
+        self._steps, self._sizes, self._temporaries = steps, sizes, temporaries
+        self._next = 0
+
+    def read(self, field: Field) -> Flow:
+        flow = self._flow(field, 0)
+        if self._next != self._steps:
+            field.refuse(f"leaves out dispatch {self._next}")
+        return flow
+
+    def _flow(self, field: Field, depth: int) -> Flow:
+        if depth == MAX_DEPTH:
+            field.refuse(f"is nested more than the limit of {MAX_DEPTH} deep")
+        return tuple(self._item(item, depth + 1) for item in field.items())
+
+    def _item(self, field: Field, depth: int) -> int | Branch | Loop:
+        if not isinstance(field.value, dict):
+            if field.position(self._steps, "dispatches") != self._next:
+                field.refuse(f"must be {self._next}: each dispatch stands once, in order")
+            self._next += 1
+            return self._next - 1
+        if field.has("if"):
+            arms = self._flow(field.get("then"), depth), self._flow(field.get("else"), depth)
+            return Branch(self._truth(field.get("if")), *arms)
+        test, body = self._flow(field.get("test"), depth), self._flow(field.get("do"), depth)
+        return Loop(test, self._truth(field.get("while")), body, tuple(map(self._swap, field.get("swap").items())))
+
+    def _truth(self, field: Field) -> int:
+        slot = field.position(len(self._sizes), "buffers")
+        if not self._sizes[slot]:
+            field.refuse("names an empty buffer")
+        return slot
+
+    def _swap(self, field: Field) -> tuple[int, int]:
+        a, b = (item.position(len(self._sizes), "buffers") for item in field.items(2))
+        if self._temporaries.get(a, -1) != self._temporaries.get(b):
+            field.refuse("must name two temporaries of one size")
+        return a, b

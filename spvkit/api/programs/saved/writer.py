@@ -15,14 +15,14 @@ from spvkit.api.calls.compiled import Argument, Compiled, Number, Result
 from spvkit.api.programs.needs import Needs
 from spvkit.api.programs.parameters import Fixed, Leaf, Parameters
 from spvkit.api.programs.saved.fields import MAX_ITEMS
-from spvkit.api.programs.saved.flows import encode_flow
 from spvkit.api.programs.saved.folder import FORMAT, MAX_MANIFEST_BYTES, VERSION, describe_file, digest_of, write_folder
 from spvkit.api.programs.saved.graphs import SavedGraph
 from spvkit.api.programs.saved.interfaces import Interface
-from spvkit.api.programs.saved.values import encode_structure, encode_value
+from spvkit.api.programs.saved.values import MAX_DEPTH, encode_structure, encode_value
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import BadValueError
 from spvkit.base.version import __version__
+from spvkit.compiler.tensor.plan import Branch, Flow, Loop
 from spvkit.runtime.storage import Operand
 from spvkit.spirv.files import AnyPath, as_path
 
@@ -50,7 +50,7 @@ def save(
         "buffers": _buffers(compiled, files),
         "modules": [_module(at, code, interfaces[at], files) for at, code in enumerate(compiled.codes)],
         "dispatches": [_dispatch(at, interfaces[step.kernel], compiled) for at, step in enumerate(plan.steps)],
-        "flow": encode_flow(plan.flow or tuple(range(len(plan.steps)))),
+        "flow": _flow(plan.flow or tuple(range(len(plan.steps)))),
         "results": [_result(result, compiled) for result in compiled.routing.results],
         "parameters": [
             {"name": name, "keyword_only": keyword_only, "structure": encode_structure(structure)}
@@ -135,6 +135,23 @@ def _dispatch(number: int, interface: Interface, compiled: Compiled) -> dict[str
         "traffic": step.traffic,
         **({"sites": [site.fields() for site in step.sites]} if step.sites else {}),
     }
+
+
+def _flow(flow: Flow, depth: int = 0) -> list[Any]:
+    if depth == MAX_DEPTH:
+        raise BadValueError(f"a saved program's branches and loops can be nested at most {MAX_DEPTH} deep")
+
+    def item(part: int | Branch | Loop) -> Any:
+        if isinstance(part, int):
+            return part
+        if isinstance(part, Branch):
+            return {"if": part.truth, "then": inner(part.then), "else": inner(part.otherwise)}
+        return {"test": inner(part.test), "while": part.truth, "do": inner(part.body), "swap": part.swaps}
+
+    def inner(part: Flow) -> list[Any]:
+        return _flow(part, depth + 1)
+
+    return list(map(item, flow))
 
 
 def _result(result: Any, compiled: Compiled) -> dict[str, Any]:
