@@ -22,6 +22,7 @@ from spvkit.compiler.tensor.scalar_code import Place
 from spvkit.compiler.tensor.steps import Kernel, Steps, Tuner
 from spvkit.ir.control_ops import IF, WHILE
 from spvkit.ir.core import Function, Op, Region, Value
+from spvkit.ir.opdef import require
 from spvkit.ir.types import TensorType
 from spvkit.ir.verifier import verify
 from spvkit.kernels.schedules.registry import family_for
@@ -68,6 +69,9 @@ class _Planner:
         body, writes = self.function.body, self.function.attributes["writes"]
         count = len(body.yields) - len(writes)
         written = {body.arguments[at]: last for at, last in zip(writes, body.yields[count:], strict=True)}
+        # A saved graph may come from anywhere, and no op's type rule sees this.
+        for old, new in written.items():
+            require(old.dtype is new.dtype and nbytes(old) == nbytes(new), "it writes another type")
         given = {
             tensor: Place(slot, tensor.name, *self.base_offsets.get(tensor, ()))._replace(pages=self._pages(tensor))
             for slot, tensor in enumerate(self.inputs)

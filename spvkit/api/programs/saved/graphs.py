@@ -91,6 +91,8 @@ class SavedGraph(NamedTuple):
             outputs=tuple(plan.outputs[position] for position in outputs),
             prefix=saved.name,
         )
+        sizes = [[each.sizes[slot] for slot in each.outputs] for each in (plan, saved.plan)]
+        require(sizes[0] == sizes[1], "it has results of other sizes on this device")
         untrusted = {step.kernel for step in plan.steps if step.is_hand_written}
         return Compiled(saved.name, plan, codes, target, saved.routing._replace(scalars=tuple(self.numbers)), untrusted)
 
@@ -159,10 +161,7 @@ class _Exporting(Rewriter):
 
 def _require_traceable(graph: Function) -> None:
     """What tracing ensures and the compiler relies on, beyond the type rules."""
-    body, writes = graph.body, graph.attributes["writes"]
-    last_values = body.yields[len(body.yields) - len(writes) :]
-    require(list(writes) == sorted(set(writes) & set(range(len(body.arguments)))), "it writes an unknown parameter")
-    require([body.arguments[at].type for at in writes] == [v.type for v in last_values], "it writes another type")
+    body = graph.body
     for op in body.walk():
         has_hints = op.definition not in LAUNCHES and not op.attributes.keys().isdisjoint(op.definition.hints)
         require(not (has_hints or op.attributes.get("chunk")), "it has attributes that only the compiler sets")
