@@ -193,6 +193,8 @@ ATTENTIONS = {
     "scale of data": lambda xp, q, k, v, m: library(xp, q @ k.mT / (v.max() - 9)) @ v,
     "kept": lambda xp, q, k, v, m: library(xp, xp.where(m > 0, q @ k.mT * 0.3, -np.inf)) @ v,
     "filled": lambda xp, q, k, v, m: softmax(xp, xp.where(m <= 0, -1e4, q @ k.mT)) @ v,
+    "zeroed rows": lambda xp, q, k, v, m: xp.where(m[:, :1] < 0, 0, library(xp, q @ k.mT + m)) @ v,
+    "zeroed NaN": lambda xp, q, k, v, m: xp.where(xp.isnan(p := library(xp, q @ k.mT + m)), 0, p) @ v,
     "one head": lambda xp, q, k, v, m: library(xp, q[0, 0] @ k[0, 0].T + m) @ v[0, 0],
     "reshaped": lambda xp, q, k, v, m: library(xp, (q @ k.mT + m).reshape(6, *m.shape)) @ v[0, 0],
 }
@@ -202,6 +204,7 @@ OTHERS = {
     "a scale for each key": lambda q, k, v, m: sk.nn.softmax(q @ k.mT * m) @ v,
     "dividing by the scores": lambda q, k, v, m: sk.nn.softmax(2 / (q @ k.mT)) @ v,
     "rounded weights": lambda q, k, v, m: sk.nn.softmax(q @ k.mT).astype(sk.float16).astype(sk.float32) @ v,
+    "zeroed keys": lambda q, k, v, m: sk.where(m[0] < 0, 0, sk.nn.softmax(q @ k.mT)) @ v,
     "totals of columns": lambda q, k, v, m: (
         (e := sk.exp((s := q @ k.mT) - s.max(-1, keepdims=True))) / e.sum(-1)[..., None, :] @ v
     ),

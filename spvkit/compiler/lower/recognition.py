@@ -47,6 +47,8 @@ class _Attention(NamedTuple):
     mask: Op | None
     operands: tuple[int, int]
     """Which operand of each of those two the scores are."""
+    zeroed: Value | None
+    """Where the weights are replaced by 0: a mask of whole rows, or their own `isnan`."""
 
 
 class _Matcher:
@@ -57,9 +59,10 @@ class _Matcher:
 
     def attention(self) -> _Attention | None:
         weights, values = self.last.operands
-        if not (values.dtype.is_float and tensor_of(weights).size * tensor_of(values).size):
+        if not (values.dtype.is_float and _size(weights) * _size(values)):
             return None
-        if not (masked := self._softmax_operand(self._source(weights))):
+        zeroed, weights = self._zeroing(self._source(weights))
+        if not (masked := self._softmax_operand(weights)):
             return None
         mask, in_mask, scaled = self._step(masked, {"add": (0, 1), "select": (1, 2)})
         scale, in_scale, product = self._step(scaled, {"multiply": (0, 1), "divide": (0,)})
@@ -67,9 +70,26 @@ class _Matcher:
             return None
         self.taken.add(scores)
         # A cast to any other type is a rounding that its writer wants.
-        types = {x.dtype for op in self.taken for x in op.results} | {x.dtype for x in scores.operands}
+        types = {x.dtype for op in self.taken for x in op.results if x is not zeroed}
+        types |= {x.dtype for x in scores.operands}
         is_plain = types <= {values.dtype, values.dtype.accumulator} and values.dtype.bits >= 16
-        return _Attention(scores, scale, mask, (in_scale, in_mask)) if is_plain else None
+        return _Attention(scores, scale, mask, (in_scale, in_mask), zeroed) if is_plain else None
+
+    def _zeroing(self, value: Value) -> tuple[Value | None, Value]:
+        """The condition and weights of `where(condition, 0, weights)`, as exports treat a query that sees no key."""
+        if not ((op := value.op) and _is_map(op, "select") and (test := op.operands[0].op)):
+            return None, value
+        condition, fill, weights = op.operands
+        if not (isinstance(zero := _single(fill), Constant) and zero.number == 0):
+            return None, value
+        if test.definition is BROADCAST and tensor_of(test.operands[0]).shape[-1:] == (1,):
+            self.taken.add(op)
+            return condition, self._source(weights)
+        # This form takes another pass over the values, which pays only if the scores are more.
+        if _is_map(test, "isnan") and test.operands[0] is weights and _size(weights) >= _size(self.last.operands[1]):
+            self.taken |= {op, test}
+            return condition, self._source(weights)
+        return None, value
 
     def _source(self, value: Value, takes: bool = True) -> Value:
         """Before any casts, and reshapes of the leading axes."""
@@ -132,7 +152,8 @@ class _Replacer(Rewriter):
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         if op not in self.found:
             return super().rewrite(op, operands)
-        builder, (scores, scale, mask, (in_scale, in_mask)), dtype = self.builder, self.found[op], op.results[0].dtype
+        builder, dtype = self.builder, op.results[0].dtype
+        scores, scale, mask, (in_scale, in_mask), zeroed = self.found[op]
         *leading, _, _ = shape = tensor_of(op.results[0]).shape
 
         def by_heads(x: Value) -> Value:
@@ -165,7 +186,32 @@ class _Replacer(Rewriter):
         q, transposed = map(self.current, scores.operands)
         inputs = by_heads(q), builder(PERMUTE, by_heads(transposed), axes=(0, 1, 3, 2)), by_heads(operands[1])
         result = builder(op_named("nn.attention"), *inputs, factor, *masking, is_causal=False, zeroes_masked_rows=False)
-        return [reshape(builder, result, shape)]
+        result = reshape(builder, result, shape)
+        return [self._with_zeros(result, zeroed, operands[1]) if zeroed else result]
+
+    def _with_zeros(self, result: Value, zeroed: Value, values: Value) -> Value:
+        """Weights are zeroed by whole rows, so the same rows of the result are."""
+        builder, shape, test = self.builder, tensor_of(result).shape, zeroed.op
+        assert test
+        if test.definition is BROADCAST:
+            by_rows = *tensor_of(zeroed).shape[:-1], shape[-1]
+            condition = reshape(builder, builder(BROADCAST, self.current(test.operands[0]), shape=by_rows), shape)
+        else:
+            # A NaN came from the weights if its column of the values is finite.
+            columns = builder(PERMUTE, values, axes=(*range(len(shape) - 2), len(shape) - 1, len(shape) - 2))
+            finite = builder(REDUCE, _test(builder, "isfinite", columns), combine="bitwise_and", chunk=0)
+            finite = builder(BROADCAST, reshape(builder, finite, (*shape[:-2], 1, shape[-1])), shape=shape)
+            condition = _test(builder, "bitwise_and", _test(builder, "isnan", result), finite)
+        zeros = builder(SPLAT, constant(0, result.dtype), shape=shape)
+        return builder(MAP, condition, zeros, result, op="select", dtype=result.dtype)
+
+
+def _size(value: Value) -> int:
+    return tensor_of(value).size
+
+
+def _test(builder: Builder, name: str, *operands: Value) -> Value:
+    return builder(MAP, *operands, op=name, dtype=dtypes.bool)
 
 
 def _is_map(op: Op, *names: str) -> bool:
@@ -188,7 +234,7 @@ def _single(value: Value) -> Value | None:
     if value.op and value.op.definition is SPLAT:
         return value.op.operands[0]
     value = value.op.operands[0] if value.op and value.op.definition is BROADCAST else value
-    return value if tensor_of(value).size == 1 else None
+    return value if _size(value) == 1 else None
 
 
 def _reciprocal(builder: Builder, one: Value, x: Value) -> Value:
@@ -202,4 +248,4 @@ def _negated(builder: Builder, mask: Value) -> Value:
     """Before it is broadcast, so that it is stored small."""
     if mask.op and mask.op.definition is BROADCAST:
         return builder(BROADCAST, _negated(builder, mask.op.operands[0]), **mask.op.attributes)
-    return builder(MAP, mask, op="bitwise_invert", dtype=dtypes.bool)
+    return _test(builder, "bitwise_invert", mask)

@@ -11,7 +11,7 @@ from spvkit.api.array.array import Array
 from spvkit.api.numpy.dtype_functions import working_type
 from spvkit.api.numpy.manipulation import as_axis
 from spvkit.onnx.ops.elementwise import divide
-from spvkit.onnx.ops.shapes import flatten, sliced
+from spvkit.onnx.ops.shapes import sliced
 from spvkit.onnx.registry import op
 from spvkit.onnx.values import Value, converted, dtype_of, namespace, on_device, positions, widened
 from spvkit.tensor.shapes import as_axes
@@ -101,7 +101,8 @@ def _along_an_axis(name: str, function: Callable[[Array, int], Array]) -> None:
     @op(name)
     def over_the_rest(x: Array, *, axis: int = 1) -> Array:
         """Until opset 13, all the axes from this one on count as one."""
-        return function(flatten(x, axis=as_axis(axis, x.ndim)), 1).reshape(x.shape)
+        axis = as_axis(axis, x.ndim)
+        return function(x.reshape(*x.shape[:axis], math.prod(x.shape[axis:])), axis).reshape(x.shape)
 
     @op(name, since=13)
     def over_one(x: Array, *, axis: int = -1) -> Array:
