@@ -7,7 +7,6 @@ import pytest
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.api.array import tracing
 
 pytestmark = pytest.mark.device
 
@@ -111,12 +110,11 @@ def test_a_function_runs_where_its_captured_arrays_and_device_arguments_say(othe
         sk.jit(lambda: sk.zeros(2, device="no such device"))()
 
 
-def test_a_function_is_traced_for_the_device_that_it_runs_on(other):
+def test_a_function_runs_on_the_device_of_what_it_captures(other):
     there = sk.ones(1, device=other)
-    targets = [sk.default_device().target, other.target]
-    add = sk.jit(lambda x: x + there * targets.index(tracing.current().target or other.target))
-    host = np.zeros(1, np.float32)
-    assert (add(host).item(), add.compile(host)(host).item(), add.compile(there)(there).item()) == (1, 1, 2)
+    add, host = sk.jit(lambda x: x + there), np.zeros(1, np.float32)
+    results = add(host), add.compile(host)(host), add.compile(there)(there)
+    assert [(result.item(), result.device) for result in results] == [(1, other), (1, other), (2, other)]
 
 
 def test_lists_and_fill_values_follow_the_arrays_device(other):

@@ -9,6 +9,7 @@ from tensor_checks import assert_matches, sample
 
 import spvkit as sk
 from spvkit.base.target import named_target
+from spvkit.compiler.lower import attention
 from spvkit.compiler.lower.lowering import lower
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Constant, Function, Value
@@ -221,7 +222,8 @@ def attention_operands(length):
 @pytest.mark.device
 @pytest.mark.parametrize("length", [9, 40], ids=["online", "decomposed"])
 @pytest.mark.parametrize("name", ATTENTIONS)
-def test_attention_that_is_written_out_becomes_the_composite(name, length):
+def test_attention_that_is_written_out_becomes_the_composite(name, length, monkeypatch):
+    monkeypatch.setattr(attention, "_MOST_SCORES_WRITTEN_OUT", 0 if length == 9 else 1 << 26)
     arrays, function = attention_operands(length), sk.jit(lambda *arrays: ATTENTIONS[name](sk, *arrays))
     found = names(function.lower(*arrays))
     assert "nn.attention" in found and "tensor.matmul" not in found
@@ -235,6 +237,12 @@ def test_it_does_in_other_types(name, dtype):
     specs = [spec(*array.shape, dtype=dtype) for array in attention_operands(9)]
     function = sk.jit(lambda *arrays: ATTENTIONS[name](sk, *arrays)).lower(*specs)
     assert "nn.attention" in names(function) and function.body.yields[0].dtype is dtype
+
+
+def test_attention_with_a_mask_compiles_for_a_device_of_four_buffers():
+    arrays = attention_operands(9)
+    modules = sk.jit(sk.nn.attention).compile(*arrays, target="vulkan1.1").modules
+    assert len(modules) > 1 == len(sk.jit(sk.nn.attention).compile(*arrays[:3], target="vulkan1.1").modules)
 
 
 @pytest.mark.parametrize("name", OTHERS)

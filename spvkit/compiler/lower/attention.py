@@ -8,6 +8,7 @@ from typing import Any
 
 from spvkit.compiler.lower.lowering import OpWork
 from spvkit.compiler.lower.strided import HandKernel, Strided
+from spvkit.ir.types import TensorType
 from spvkit.kernels.schedules.clusters import Cluster
 from spvkit.kernels.schedules.gpu import attention_matrices
 from spvkit.kernels.schedules.gpu.attention_matrices import Tiling
@@ -60,10 +61,13 @@ def _tiles(work: OpWork) -> Iterator[tuple[int, int, Cluster]]:
     yield 1, 4 if scale.dtype.bits < 64 else 1, Cluster()
 
 
+def _keys_a_launch(work: OpWork, tile: tuple[int, int, Cluster]) -> int:
+    return max(_MAX_ITERATIONS // (work.operands[0].shape[3] + work.operands[2].shape[3] + 3), 1) * tile[1]
+
+
 def _online(work: OpWork, tile: tuple[int, int, Cluster]) -> list[Strided]:
     builder, (operands, out, flags) = work.builder, _arguments(work)
-    (batch, heads, length, outputs), (count, features) = out.shape, operands[1].shape[2:]
-    step = max(_MAX_ITERATIONS // (features + outputs + 3), 1) * tile[1]
+    (batch, heads, length, _), count, step = out.shape, operands[1].shape[2], _keys_a_launch(work, tile)
     end = min(count, length) if work.attributes["is_causal"] else count
     state = builder.empty(out.dtype, (batch, heads, length, 2)) if count > step else None
     kernel = HandKernel(attention_online.attend, attention_online.INVOCATIONS)
@@ -77,8 +81,8 @@ def _online(work: OpWork, tile: tuple[int, int, Cluster]) -> list[Strided]:
 
 def _tilings(work: OpWork) -> list[Tiling]:
     q, k, v = work.operands[:3]
-    is_uniform = q.dtype is k.dtype is v.dtype
-    tiling = is_uniform and attention_matrices.tiling_for(work.builder.target, q.dtype, q.shape[3], v.shape[3])
+    suits = q.dtype is k.dtype is v.dtype and _can_bind(work, 1)
+    tiling = suits and attention_matrices.tiling_for(work.builder.target, q.dtype, q.shape[3], v.shape[3])
     return [tiling] if tiling else []
 
 
@@ -92,9 +96,21 @@ def _on_matrices(work: OpWork, tiling: Tiling) -> list[Strided]:
 
 def _online_priority(work: OpWork) -> int:
     """The decomposition's matmuls are about twice as fast, but take several dispatches and store the scores."""
-    most = _MOST_SCORES_STORED if work.attributes["zeroes_masked_rows"] else _MOST_SCORES_WRITTEN_OUT
-    return 1 if _scores(work) > most or _products(work) < _LEAST_FOR_MATMULS else -1
+    if not work.attributes["zeroes_masked_rows"]:
+        return 1 if _scores(work) > _MOST_SCORES_WRITTEN_OUT else -1
+    return 1 if _scores(work) > _MOST_SCORES_STORED or _products(work) < _LEAST_FOR_MATMULS else -1
 
 
-register(Schedule("online_softmax", "nn.attention", FAMILIES, _tiles, _online, priority=_online_priority))
-register(Schedule("matrix_units", "nn.attention", ("gpu",), _tilings, _on_matrices, matches=_tilings, priority=2))
+def _can_bind(work: OpWork, outputs: int) -> bool:
+    """A number that the device has computed takes a buffer too."""
+    operands, _, _ = _arguments(work)
+    tensors = [x for x in operands if isinstance(x, Strided) or (x and isinstance(x.type, TensorType))]
+    return len(tensors) + outputs <= work.builder.target.max_storage_buffers
+
+
+def _suits_online(work: OpWork) -> bool:
+    return _can_bind(work, 1 + (work.operands[1].shape[2] > _keys_a_launch(work, next(_tiles(work)))))
+
+
+register(Schedule("online_softmax", "nn.attention", FAMILIES, _tiles, _online, _suits_online, _online_priority))
+register(Schedule("matrix_units", "nn.attention", ("gpu",), _tilings, _on_matrices, _tilings, priority=2))
