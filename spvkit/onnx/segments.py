@@ -137,7 +137,7 @@ class _Known(Node):
     """Takes a value that is known while tracing into a jitted function or out of it, by compiling it in."""
 
     def __init__(self, value: Any) -> None:
-        self.value = value
+        self.value, self.form = value, form(value)
 
     def _to_tree(self) -> tuple[Hashable, dict[str, Any]]:
         return self, {}
@@ -147,15 +147,15 @@ class _Known(Node):
         return static.value
 
     def __hash__(self) -> int:
-        return hash(form(self.value))
+        return hash(self.form)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Known) and form(self.value) == form(other.value)
+        return isinstance(other, _Known) and self.form == other.form
 
 
 def _marked(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _marked(item) for name, item in value.items()}
+        return {name: item if type(item) is Array else _marked(item) for name, item in value.items()}
     if isinstance(value, tuple | list):
         return type(value)(map(_marked, value))
     return value if isinstance(value, Array) else _Known(value)

@@ -27,7 +27,7 @@ class Stage(NamedTuple):
 
 def form(value: Any) -> Hashable:
     """All of a value or an attribute that a plan depends on."""
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, (np.ndarray, np.generic)):
         return value.dtype, value.shape, value.tobytes()
     if isinstance(value, list | tuple):
         return tuple(map(form, value))
