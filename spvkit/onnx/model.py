@@ -29,7 +29,7 @@ from spvkit.onnx.inputs import bind, declared, disagreement
 from spvkit.onnx.protos import ModelProto
 from spvkit.onnx.segments import Runner
 from spvkit.onnx.support import own_functions, require_supported
-from spvkit.onnx.values import NeedsData, Setting, setting
+from spvkit.onnx.values import NeedsData, Setting
 from spvkit.onnx.walk import MALFORMED, Values, Walker, fetch
 from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.plans import Progress
@@ -73,9 +73,7 @@ class Model:
                 if input.shape is None or not all(isinstance(length, int) for length in input.shape):
                     raise ArgumentError(f"the input {name!r} is {input}, and a program needs its whole shape; give it")
                 named[name] = ArraySpec(input.shape, input.dtype)
-        target = self.device if target is None else target
-        compile = partial(_compile, self._graph, self._functions, list(self.outputs), target, self.progress)
-        return self._with_inputs(compile, positional, named)
+        return self._with_inputs(partial(self._compile, self.device if target is None else target), positional, named)
 
     def _with_inputs(
         self, work: Callable[[dict[str, Any]], _Result], positional: Sequence[Any], named: dict[str, Any]
@@ -89,8 +87,55 @@ class Model:
                 raise ShapeError(f"{hint}; {error.message}") from None
             raise
 
-    def _trace(self, given: dict[str, Any]) -> list[Any]:
-        return _trace_in_jit(self._graph, self._functions, given, as_device(self.device or tracing.current().device))
+    def _trace(self, given: Values) -> list[Any]:
+        """Inside `jit`. A NumPy array is captured like any other, unless its elements decide a shape."""
+        values = {name: tracing.traced(x) if isinstance(x, np.ndarray) else x for name, x in given.items()}
+        while True:
+            try:
+                return self._trace_whole(values, as_device(self.device or tracing.current().device))
+            except _NeedsInput as need:
+                if not isinstance(given[need.name], np.ndarray):
+                    raise
+                values[need.name] = given[need.name]
+
+    def _trace_whole(self, given: Values, device: Device | None = None) -> list[Any]:
+        """A NumPy array among the values is a constant."""
+        graph, values, walker = self._graph, dict(given), Walker(self._functions)
+        try:
+            with Setting(device).active():
+                for node in graph.nodes:
+                    walker.apply(node, graph, values)
+                return [fetch(name, graph, values) for name in graph.outputs]
+        except NeedsData as need:
+            for name, value in given.items():
+                if isinstance(value, Array) and value is need.array:
+                    raise _NeedsInput(name, node.label) from None
+            raise CompileError(
+                f"at {node.label}, shapes or control flow depend on data, so the model cannot become one program; "
+                "run it as it is"
+            ) from None
+
+    def _compile(self, target: Any, given: Values) -> Program:
+        """An input whose elements decide a shape is compiled in, and is not one of the program's arguments."""
+        constants: Values = {name: value for name, value in given.items() if value is None}
+
+        def model(**inputs: Any) -> dict[str, Any]:
+            return dict(zip(self.outputs, self._trace_whole(inputs | constants), strict=True))
+
+        jitted = Jit(model, (), Options(), watch=False, compiler=partial(Captured.compile, progress=self.progress))
+        while True:
+            try:
+                inputs = {name: given[name] for name in given if name not in constants}
+                program = jitted._export((), inputs, as_target(target), Options().with_environment())
+                break
+            except _NeedsInput as need:
+                if not isinstance(given[need.name], np.ndarray | Array):
+                    raise
+                constants[need.name] = np.array(given[need.name])
+        by_position = [parameter._replace(keyword_only=False) for parameter in program.parameters.parameters]
+        program.parameters = Parameters("model", by_position, program.parameters.leaves)
+        program._owns_hosts = True
+        return program
 
     def _run(self, given: dict[str, Any]) -> list[Any]:
         leaves: list[Any] = []
@@ -100,11 +145,8 @@ class Model:
         device = common_device(leaves, self.device)
         runner = self._runners.get(device) or self._runners.setdefault(device, Runner(self._functions, device))
         values = unflatten(structure, (Array.upload(device, x) if isinstance(x, np.ndarray) else x for x in leaves))
-        token = setting.set(replace(runner.setting, indices=[], progress=self.progress))
-        try:
+        with replace(runner.setting, indices=[], progress=self.progress).active():
             return runner.run(self._graph, values, {name: x for name, x in given.items() if isinstance(x, np.ndarray)})
-        finally:
-            setting.reset(token)
 
     def __getstate__(self) -> dict[str, Any]:
         """Like an unpickled array, an unpickled model belongs to the default device."""
@@ -142,60 +184,3 @@ class _NeedsInput(CompileError):
     def __init__(self, name: str, reader: str) -> None:
         super().__init__(f"{reader} needs the elements of the input {name!r} while compiling; give it as a NumPy array")
         self.name = name
-
-
-def _trace_whole(graph: Graph, functions: Functions, given: Values, device: Device | None = None) -> list[Any]:
-    """A NumPy array among the values is a constant."""
-    values, walker = dict(given), Walker(functions)
-    token = setting.set(Setting(device))
-    try:
-        for node in graph.nodes:
-            walker.apply(node, graph, values)
-        return [fetch(name, graph, values) for name in graph.outputs]
-    except NeedsData as need:
-        for name, value in given.items():
-            if isinstance(value, Array) and value is need.array:
-                raise _NeedsInput(name, node.label) from None
-        raise CompileError(
-            f"at {node.label}, shapes or control flow depend on data, so the model cannot become one program; "
-            "run it as it is"
-        ) from None
-    finally:
-        setting.reset(token)
-
-
-def _trace_in_jit(graph: Graph, functions: Functions, given: Values, device: Device) -> list[Any]:
-    """A NumPy array is captured like any other, unless its elements decide a shape."""
-    values = {name: tracing.traced(x) if isinstance(x, np.ndarray) else x for name, x in given.items()}
-    while True:
-        try:
-            return _trace_whole(graph, functions, values, device)
-        except _NeedsInput as need:
-            if not isinstance(given[need.name], np.ndarray):
-                raise
-            values[need.name] = given[need.name]
-
-
-def _compile(
-    graph: Graph, functions: Functions, outputs: Sequence[str], target: Any, progress: Progress | None, given: Values
-) -> Program:
-    """An input whose elements decide a shape is compiled in, and is not one of the program's arguments."""
-    constants: Values = {name: value for name, value in given.items() if value is None}
-
-    def model(**inputs: Any) -> dict[str, Any]:
-        return dict(zip(outputs, _trace_whole(graph, functions, inputs | constants), strict=True))
-
-    jitted = Jit(model, (), Options(), watch=False, compiler=partial(Captured.compile, progress=progress))
-    while True:
-        try:
-            inputs = {name: given[name] for name in given if name not in constants}
-            program = jitted._export((), inputs, as_target(target), Options().with_environment())
-            break
-        except _NeedsInput as need:
-            if not isinstance(given[need.name], np.ndarray | Array):
-                raise
-            constants[need.name] = np.array(given[need.name])
-    by_position = [parameter._replace(keyword_only=False) for parameter in program.parameters.parameters]
-    program.parameters = Parameters("model", by_position, program.parameters.leaves)
-    program._owns_hosts = True
-    return program

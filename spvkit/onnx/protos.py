@@ -18,38 +18,10 @@ class MissingExtra(Error, ImportError):
     """The onnx package is not installed."""
 
 
-def _messages() -> dict[str, type]:
-    package = find_spec("onnx")
-    if not (package and package.origin):
-        raise MissingExtra("ONNX models need spvkit's extra onnx: pip install 'onnx>=1.24'")
-    return run_path(str(Path(package.origin).with_name("onnx_ml_pb2.py")))
-
-
-__all__ = [
-    "AttributeProto",
-    "FunctionProto",
-    "GraphProto",
-    "ModelProto",
-    "NodeProto",
-    "OperatorSetIdProto",
-    "SparseTensorProto",
-    "TensorProto",
-    "TypeProto",
-    "ValueInfoProto",
-]
-
 if TYPE_CHECKING:
-    from onnx import (
-        AttributeProto,
-        FunctionProto,
-        GraphProto,
-        ModelProto,
-        NodeProto,
-        OperatorSetIdProto,
-        SparseTensorProto,
-        TensorProto,
-        TypeProto,
-        ValueInfoProto,
-    )
+    from onnx.onnx_ml_pb2 import *  # noqa: F403
+elif (_package := find_spec("onnx")) and _package.origin:
+    _generated = run_path(str(Path(_package.origin).with_name("onnx_ml_pb2.py")))
+    globals().update({name: _generated[name] for name in _generated["DESCRIPTOR"].message_types_by_name})
 else:
-    globals().update({name: message for name, message in _messages().items() if name in __all__})
+    raise MissingExtra("ONNX models need spvkit's extra onnx: pip install 'onnx>=1.24'")

@@ -99,16 +99,14 @@ class _Segment:
         if self._stages:
             raise _HasStages(self._stages)
         graph, values, end, needed = self._graph, dict(given), self._start, None
-        token = setting.set(own := Setting(setting.get().device, can_cut=True))
         try:
-            for node in graph.nodes[end:]:
-                self._walker.apply(node, graph, values)
-                end += 1
+            with Setting(setting.get().device, can_cut=True).active() as own:
+                for node in graph.nodes[end:]:
+                    self._walker.apply(node, graph, values)
+                    end += 1
         except NeedsData as need:
             named = (*given.items(), *_live(values, graph, end).items())
             needed = None if need.array is None else next((name for name, x in named if x is need.array), None)
-        finally:
-            setting.reset(token)
         if needed in given or end == self._start:
             # A value that enters can be read before the segment, so there is no need for a cut.
             tracing.current().builder.region.ops.clear()

@@ -6,7 +6,8 @@ A sequence is a tuple of values, and an absent or empty optional value is None.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import wraps
@@ -56,6 +57,14 @@ class Setting:
     indices: list[tuple[Array, int]] = field(default_factory=list)
     """The arrays that the current trace has used as indices, each with the length of the axis."""
     progress: Progress | None = None
+
+    @contextmanager
+    def active(self) -> Iterator[Setting]:
+        token = setting.set(self)
+        try:
+            yield self
+        finally:
+            setting.reset(token)
 
 
 setting: ContextVar[Setting] = ContextVar("spvkit_onnx_setting")
@@ -134,12 +143,9 @@ def checked(indices: Array, length: int, axis: int, least: int | None = None) ->
 
 def within(values: Array, low: int, high: int, text: str) -> Array:
     """A bad one raises at the next wait, with the name of the node. A trial's values mean nothing."""
-    shared = setting.get()
-    return (
-        values
-        if shared.is_trial
-        else _in_range(values, low, high, "index", f"{literal(printable(shared.node))}: {text}")
-    )
+    if (shared := setting.get()).is_trial:
+        return values
+    return _in_range(values, low, high, "index", f"{literal(printable(shared.node))}: {text}")
 
 
 _in_range = fused("values")(in_range)

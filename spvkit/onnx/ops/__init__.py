@@ -1,26 +1,7 @@
 """The importers, by family. Importing this package registers them; see `registry`."""
 
-from spvkit.onnx.ops import (  # noqa: F401
-    activations,
-    casts,
-    control,
-    convolution,
-    draws,
-    elementwise,
-    indexing,
-    normalization,
-    packed,
-    pooling,
-    products,
-    quantized,
-    recurrent,
-    reductions,
-    resize,
-    runtime_fused,
-    runtime_quantized,
-    sampling,
-    selection,
-    sequences,
-    shapes,
-    signal,
-)
+from importlib import import_module
+from pkgutil import iter_modules
+
+for _family in iter_modules(__path__):
+    import_module(f"{__name__}.{_family.name}")

@@ -1,4 +1,4 @@
-"""Activations. Those that are not here are expanded from their definitions."""
+"""Activations. onnxruntime's optimizer writes some. Those that are not here are expanded from their definitions."""
 
 from __future__ import annotations
 
@@ -23,33 +23,36 @@ def parametric_relu(x: Array, slope: Array) -> Array:
     return sk.where(x < 0, x * slope, x)
 
 
-@op("Sigmoid")
-def sigmoid(x: Array) -> Array:
-    return sk.nn.sigmoid(x)
-
-
 @op("Gelu", "com.microsoft.Gelu")
 def gelu(x: Array, *, approximate: str = "none") -> Array:
     return sk.nn.gelu(x, approximate=approximate)
 
 
-def softplus(x: Array) -> Array:
-    return sk.logaddexp(x, 0.0)
+@op("com.microsoft.BiasGelu")
+def bias_gelu(x: Array, bias: Array) -> Array:
+    return sk.nn.gelu(x + bias)
+
+
+@op("com.microsoft.FastGelu")
+def fast_gelu(x: Array, bias: Array | None = None) -> Array:
+    return sk.nn.gelu(x if bias is None else x + bias, approximate="tanh")
+
+
+@op("com.microsoft.QuickGelu")
+def quick_gelu(x: Array, *, alpha: float = 1.702) -> Array:
+    return x * sk.nn.sigmoid(x * alpha)
+
+
+@op("Elu")
+def elu(x: Array, *, alpha: float = 1.0) -> Array:
+    return sk.nn.elu(x, alpha)
 
 
 def hard_sigmoid(x: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Array:
     return sk.clip(alpha * x + beta, 0, 1)
 
 
-def hard_swish(x: Array) -> Array:
-    return x * hard_sigmoid(x, alpha=1 / 6)
-
-
-def elu(x: Array, *, alpha: float = 1.0) -> Array:
-    return sk.where(x < 0, alpha * sk.expm1(x), x)
-
-
-op("Softplus")(rounds_once(softplus))
 op("HardSigmoid")(rounds_once(hard_sigmoid))
-op("HardSwish")(rounds_once(hard_swish))
-op("Elu")(rounds_once(elu))
+op("HardSwish")(rounds_once(lambda x: x * hard_sigmoid(x, alpha=1 / 6)))
+op("Softplus")(rounds_once(lambda x: sk.logaddexp(x, 0.0)))
+op("Sigmoid")(lambda x: sk.nn.sigmoid(x))

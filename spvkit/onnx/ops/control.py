@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from math import inf
 from typing import Any
@@ -41,11 +42,8 @@ def _keeps_its_condition(body: Graph) -> bool:
     """Whether the condition that it yields is the same in each iteration that runs."""
     changing = {body.inputs[0], *body.inputs[2:]}
     for node in body.nodes:
-        if (
-            node.call
-            or node.op.startswith(("Random", "Bernoulli", "If", "Loop"))
-            or not changing.isdisjoint(node.reads)
-        ):
+        may_differ = node.call or node.op.startswith(("Random", "Bernoulli", "If", "Loop"))
+        if may_differ or not changing.isdisjoint(node.reads):
             changing.update(node.outputs)
     return body.outputs[0] not in changing
 
@@ -71,11 +69,8 @@ def repeat(iterations: int, step: Step, state: Sequence[Any]) -> list[Any]:
         return [*state, *map(_stacked, zip(*rows, strict=True))]
     state = list(map(on_device, state))
     # This trial gives the shapes. Nothing uses its values, so it costs no kernel, and loops inside it need no more.
-    token = setting.set(replace(setting.get(), is_trial=True))
-    try:
+    with replace(setting.get(), is_trial=True).active():
         trial = step(sk.zeros((), sk.int32), state)
-    finally:
-        setting.reset(token)
     for before, after in zip(state, trial, strict=False):
         if not isinstance(before, Array) or (before.shape, before.dtype) != (after.shape, after.dtype):
             leave_trace()
@@ -159,15 +154,11 @@ def scan(
     series = [sk.moveaxis(x, axis, 0)[:: -1 if backwards else 1] for x, axis, backwards in given]
     if len(set(map(len, series))) > 1:
         raise ShapeError("its scan inputs differ in length")
-    row: Any = (
-        (lambda x, iteration: take(x, iteration, 0)) if active_trace() else (lambda x, iteration: x[int(iteration)])
-    )
-    results = repeat(len(series[0]), lambda iteration, state: body(*state, *(row(x, iteration) for x in series)), state)
+    pick: Any = partial(take, axis=0) if active_trace() else lambda x, iteration: x[int(iteration)]
+    results = repeat(len(series[0]), lambda at, state: body(*state, *(pick(x, at) for x in series)), state)
     made = zip(results[len(state) :], scan_output_axes or zeros, scan_output_directions or zeros, strict=False)
-    return [
-        *results[: len(state)],
-        *(sk.moveaxis(x[:: -1 if backwards else 1], 0, axis) for x, axis, backwards in made),
-    ]
+    collected = (sk.moveaxis(x[:: -1 if backwards else 1], 0, axis) for x, axis, backwards in made)
+    return [*results[: len(state)], *collected]
 
 
 @op("Scan", since=8)

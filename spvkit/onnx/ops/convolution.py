@@ -42,7 +42,9 @@ def geometry(
     pads: Ints = None,
     dilations: Ints = None,
     auto_pad: str = "NOTSET",
+    kernel_shape: Ints = None,
 ) -> Geometry:
+    """`kernel_shape` only repeats the size of a convolution's weights."""
     rank = len(size)
     pads = pads if pads and auto_pad != "VALID" else [0] * 2 * rank
     padding = tuple(zip(pads[:rank], pads[rank:], strict=True))
@@ -61,30 +63,24 @@ def _halved(totals: Sequence[int], extra_before: int) -> tuple[tuple[int, int], 
 
 
 @op("Conv", forwards_to=[geometry])
-def conv(
-    x: Array, w: Array, bias: Array | None = None, *, group: int = 1, kernel_shape: Ints = None, **sliding: Any
-) -> Array:
+def conv(x: Array, w: Array, bias: Array | None = None, *, group: int = 1, **sliding: Any) -> Array:
     window = geometry(x.shape[2:], w.shape[2:], **sliding)
     return convolve(x, w, bias, window.stride, window.padding, window.dilation, group)
 
 
-@op("ConvTranspose")
+@op("ConvTranspose", forwards_to=[geometry])
 def conv_transpose(
     x: Array,
     w: Array,
     bias: Array | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = None,
     group: int = 1,
-    kernel_shape: Ints = None,
     output_padding: Ints = None,
     output_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
+    **sliding: Any,
 ) -> Array:
-    lengths = x.shape[2:]
-    window = geometry(lengths, w.shape[2:], strides, pads, dilations, auto_pad)
+    lengths, auto_pad = x.shape[2:], sliding.get("auto_pad", "NOTSET")
+    window = geometry(lengths, w.shape[2:], **sliding)
     padding, extra = window.padding, tuple(output_padding or [0] * len(lengths))
     if output_shape or auto_pad.startswith("SAME"):
         wanted = output_shape or [length * stride for length, stride in zip(lengths, window.stride, strict=True)]
@@ -106,11 +102,9 @@ def window_positions(
     ]
 
 
-@op("Col2Im")
-def columns_to_image(
-    x: Array, image: list[int], block: list[int], *, dilations: Ints = None, pads: Ints = None, strides: Ints = None
-) -> Value:
-    window = geometry(image, block, strides, pads, dilations)
+@op("Col2Im", forwards_to=[geometry])
+def columns_to_image(x: Array, image: list[int], block: list[int], **sliding: Any) -> Value:
+    window = geometry(image, block, **sliding)
     batch, channels, counts = x.shape[0], x.shape[1] // math.prod(block), window.counts(image)
     columns = widened(x).reshape(batch, channels, *block, *counts)
     places = window_positions(window, counts, columns.ndim, 2 + len(block), 2)

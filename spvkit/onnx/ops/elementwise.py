@@ -1,4 +1,4 @@
-"""Functions of each element."""
+"""Functions of each element, and changes of its type."""
 
 from __future__ import annotations
 
@@ -9,41 +9,31 @@ from typing import Any
 import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.checks import require
+from spvkit.base.dtypes import DType
 from spvkit.base.errors import BadValueError
 from spvkit.base.promotion import promote
 from spvkit.onnx.registry import chosen, op
+from spvkit.onnx.tensors import element_type
 from spvkit.onnx.values import MAX_KNOWN, Value, converted, dtype_of, known, namespace, on_device, setting, widened
 from spvkit.spirv.text import printable
 from spvkit.tensor.shapes import broadcast_shapes
 
 _SAME_NAMES = "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Expm1 IsNaN Log Log1p Sin Sinh Tan Tanh"
 _FOLDING = {
-    "Abs": "abs",
-    "Add": "add",
-    "And": "logical_and",
-    "BitwiseAnd": "bitwise_and",
+    **{name: name.lower() for name in ("Abs", "Add", "Ceil", "Floor", "Reciprocal", "Round", "Sign", "Sqrt", "Where")},
+    **{name: name.lower() for name in ("Equal", "Greater", "Less")},
+    **{name: f"logical_{name.lower()}" for name in ("And", "Not", "Or", "Xor")},
+    **{f"Bitwise{name}": f"bitwise_{name.lower()}" for name in ("And", "Or", "Xor")},
     "BitwiseNot": "bitwise_invert",
-    "BitwiseOr": "bitwise_or",
-    "BitwiseXor": "bitwise_xor",
-    "Ceil": "ceil",
-    "Equal": "equal",
-    "Floor": "floor",
-    "Greater": "greater",
     "GreaterOrEqual": "greater_equal",
-    "Less": "less",
     "LessOrEqual": "less_equal",
     "Mul": "multiply",
     "Neg": "negative",
-    "Not": "logical_not",
-    "Or": "logical_or",
-    "Reciprocal": "reciprocal",
-    "Round": "round",
-    "Sign": "sign",
-    "Sqrt": "sqrt",
     "Sub": "subtract",
-    "Where": "where",
-    "Xor": "logical_xor",
 }
+_MANTISSA_BITS = 23
+_ROUNDING_OFFSETS = {"up": (1 << _MANTISSA_BITS) - 1, "nearest": 1 << _MANTISSA_BITS - 1, "down": 0}
+_NAN_EXPONENT = 255
 
 
 def _on_device(name: str) -> None:
@@ -145,3 +135,39 @@ def dropout(x: Array, ratio: Any = 0.5, training_mode: bool = False, *, seed: in
     if training_mode and known(ratio).item():
         raise BadValueError("dropping at random, for training, is not supported")
     return [x, sk.ones(x.shape, sk.bool)]
+
+
+def cast_to(x: Value, dtype: DType, saturate: int = 1, round_mode: str = "up") -> Value:
+    if dtype_of(x) is dtype or (dtype.in_numpy and dtype_of(x).in_numpy):
+        return converted(x, dtype)
+    if dtype is sk.float8_e8m0fnu:
+        return _power_of_two(on_device(x), saturate, round_mode)
+    return sk.astype(on_device(x), dtype, saturate=bool(saturate) and dtype.is_float and dtype.bits == 8)
+
+
+def _power_of_two(x: Array, saturate: int, round_mode: str) -> Array:
+    """The type is float32's exponent field, and the mantissa's carry rounds it."""
+    bits = sk.bitcast(converted(x, sk.float32), sk.uint32) & 0x7FFFFFFF
+    exponent = (bits + chosen(_ROUNDING_OFFSETS, round_mode, "the round_mode")) >> _MANTISSA_BITS
+    exponent = sk.where(bits <= 1 << _MANTISSA_BITS - 1, 0, sk.minimum(exponent, _NAN_EXPONENT - bool(saturate)))
+    is_nan = bits > _NAN_EXPONENT << _MANTISSA_BITS
+    return sk.bitcast(sk.where(is_nan, _NAN_EXPONENT, exponent).astype(sk.uint8), sk.float8_e8m0fnu)
+
+
+@op("Cast")
+def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    return cast_to(x, element_type(to), saturate, round_mode)
+
+
+@op("CastLike")
+def cast_like(x: Value, target: Any, *, saturate: int = 1, round_mode: str = "up") -> Value:
+    return cast_to(x, dtype_of(target), saturate, round_mode)
+
+
+@op("BitCast")
+def bit_cast(x: Array, *, to: int) -> Array:
+    dtype = element_type(to)
+    if x.dtype.is_bool or dtype.is_bool:
+        # A bool is a byte of 0 or 1.
+        return sk.bitcast(x.astype(sk.uint8), dtype) if not dtype.is_bool else x.astype(sk.bool)
+    return sk.bitcast(x, dtype)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.manipulation import as_axis
+from spvkit.nn.normalization import unit_rows
 from spvkit.nn.windows import windows
 from spvkit.onnx.registry import chosen, op
 from spvkit.onnx.tensors import element_type
@@ -17,6 +18,11 @@ from spvkit.onnx.values import Value, converted, rounds_once, widened
 def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
     mean = sk.mean(x, axes, keepdims=True)
     return mean, sk.mean(sk.square(x - mean), axes, keepdims=True)
+
+
+def _normalized(x: Array, axis: int, epsilon: float, centers: bool = True) -> Array:
+    """Over all the axes from this one on."""
+    return unit_rows(x.reshape(*x.shape[:axis], math.prod(x.shape[axis:])), epsilon, centers).reshape(x.shape)
 
 
 def _by_channel(vector: Array, x: Array) -> Value:
@@ -51,8 +57,7 @@ def batch_normalization(
 @op("InstanceNormalization")
 @rounds_once
 def instance_normalization(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Value:
-    mean, variance = _moments(x, tuple(range(2, x.ndim)))
-    return (x - mean) * sk.rsqrt(variance + epsilon) * _by_channel(scale, x) + _by_channel(bias, x)
+    return _normalized(x, 2, epsilon) * _by_channel(scale, x) + _by_channel(bias, x)
 
 
 @op("MeanVarianceNormalization")
@@ -68,20 +73,15 @@ def mean_variance_normalization(x: Array, *, axes: Sequence[int] = (0, 2, 3), ep
 def layer_normalization(
     x: Array, scale: Array, bias: Array | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> list[Array]:
-    mean, variance = _moments(x, tuple(range(as_axis(axis, x.ndim), x.ndim)))
-    factor = sk.rsqrt(variance + epsilon)
-    scaled = (x - mean) * factor * scale
-    return [
-        scaled if bias is None else scaled + bias,
-        *(part.astype(element_type(stash_type)) for part in (mean, factor)),
-    ]
+    scaled = _normalized(x, axis := as_axis(axis, x.ndim), epsilon) * scale
+    mean, variance = _moments(x, tuple(range(axis, x.ndim)))
+    statistics = (part.astype(element_type(stash_type)) for part in (mean, sk.rsqrt(variance + epsilon)))
+    return [scaled if bias is None else scaled + bias, *statistics]
 
 
 @op("RMSNormalization", "SimplifiedLayerNormalization")
 def rms_normalization(x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Value:
-    wide = widened(x)
-    squares = sk.mean(sk.square(wide), tuple(range(as_axis(axis, x.ndim), x.ndim)), keepdims=True)
-    return converted(wide * sk.rsqrt(squares + epsilon) * scale, scale.dtype)
+    return converted(_normalized(widened(x), as_axis(axis, x.ndim), epsilon, centers=False) * scale, scale.dtype)
 
 
 @op("LpNormalization")
@@ -97,3 +97,26 @@ def local_response(x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.
     squares = sk.square(x).reshape(x.shape[0], 1, x.shape[1], math.prod(x.shape[2:]))
     near = windows(squares, (size, 1), (1, 1), (((size - 1) // 2, size // 2), (0, 0)), (1, 1), 0.0)
     return x / (bias + alpha / size * near.sum((-2, -1)).reshape(x.shape)) ** beta
+
+
+@op("com.microsoft.SkipLayerNormalization")
+def skip_layer_normalization(
+    x: Array,
+    skip: Array,
+    scale: Array,
+    shift: Array | None = None,
+    bias: Array | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Value]:
+    total = x + skip if bias is None else x + skip + bias
+    return [*layer_normalization(total, scale, shift, epsilon=epsilon), total]
+
+
+@op("com.microsoft.SkipSimplifiedLayerNormalization")
+def skip_rms_normalization(
+    x: Array, skip: Array, scale: Array, bias: Array | None = None, *, epsilon: float = 1e-12
+) -> list[Value]:
+    """The second and third outputs are for training, and onnxruntime leaves them unset."""
+    total = x + skip if bias is None else x + skip + bias
+    return [rms_normalization(total, scale, epsilon=epsilon), None, None, total]

@@ -11,7 +11,7 @@ import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.scattering import scatter
 from spvkit.nn.windows import windows
-from spvkit.onnx.ops.convolution import Geometry, Ints, geometry, window_positions
+from spvkit.onnx.ops.convolution import Geometry, geometry, window_positions
 from spvkit.onnx.registry import op
 from spvkit.onnx.values import Value, checked, positions, rounds_once
 
@@ -99,16 +99,10 @@ def global_lp_pool(x: Array, *, p: int = 2) -> Array:
     return sk.sum(sk.abs(x) ** p, _window_axes(x), keepdims=True) ** (1 / p)
 
 
-@op("MaxUnpool")
+@op("MaxUnpool", forwards_to=[geometry])
 def max_unpool(
-    x: Array,
-    indices: Array,
-    shape: list[int] | None = None,
-    *,
-    kernel_shape: list[int],
-    pads: Ints = None,
-    strides: Ints = None,
+    x: Array, indices: Array, shape: list[int] | None = None, *, kernel_shape: list[int], **sliding: Any
 ) -> Array:
-    axes = zip(x.shape[2:], *geometry(x.shape[2:], kernel_shape, strides, pads), strict=True)
+    axes = zip(x.shape[2:], *geometry(x.shape[2:], kernel_shape, **sliding), strict=True)
     shape = shape or [*x.shape[:2], *((n - 1) * stride - sum(padding) + size for n, size, stride, padding, _ in axes)]
     return scatter(sk.zeros(math.prod(shape), x.dtype), (checked(indices, math.prod(shape), 0, 0),), x).reshape(shape)

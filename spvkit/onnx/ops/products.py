@@ -34,3 +34,21 @@ def einsum(*operands: Array, equation: str) -> Value:
 @rounds_once
 def determinant(x: Array) -> Value:
     return sk.linalg.det(x)
+
+
+@op("com.microsoft.FusedMatMul")
+def fused_matmul(
+    a: Array,
+    b: Array,
+    *,
+    alpha: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Array:
+    def arranged(x: Array, transposes: int, starts_with_rows: int) -> Array:
+        x = sk.moveaxis(x, 0, -2) if starts_with_rows else x
+        return x.mT if transposes and x.ndim > 1 else x
+
+    return arranged(a, transA, transBatchA) @ arranged(b, transB, transBatchB) * alpha

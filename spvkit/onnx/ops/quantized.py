@@ -49,13 +49,8 @@ def quantize(
     saturate: int = 1,
 ) -> Array:
     dtype = zero.dtype if zero is not None else element_type(output_dtype) if output_dtype else sk.uint8
-    working = (
-        element_type(precision)
-        if precision
-        else scale.dtype
-        if scale.dtype.bits >= 16 and scale.dtype.is_float
-        else sk.float32
-    )
+    working = scale.dtype if scale.dtype.bits >= 16 and scale.dtype.is_float else sk.float32
+    working = element_type(precision) if precision else working
     scaled = converted(x, working) / converted(broadcastable(scale, x, axis, block_size), working)
     return quantized(scaled, None if zero is None else broadcastable(zero, x, axis, block_size), dtype, saturate)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import spvkit as sk
 from spvkit.api.array.array import Array
-from spvkit.onnx.ops.activations import elu, hard_sigmoid, leaky_relu, relu, sigmoid, softplus
+from spvkit.onnx.ops.activations import elu, hard_sigmoid, leaky_relu, relu
 from spvkit.onnx.ops.control import repeat
 from spvkit.onnx.ops.indexing import reverse_sequence, sequence_lengths, take
 from spvkit.onnx.registry import chosen, op
@@ -18,30 +18,18 @@ from spvkit.onnx.values import converted, widened
 Activation = Callable[[Array], Array]
 
 
-def _affine(x: Array, alpha: float = 1.0, beta: float = 0.0) -> Array:
-    return alpha * x + beta
-
-
-def _scaled_tanh(x: Array, alpha: float = 1.0, beta: float = 1.0) -> Array:
-    return alpha * sk.tanh(beta * x)
-
-
-def _thresholded(x: Array, alpha: float = 1.0) -> Array:
-    return sk.where(x > alpha, x, 0)
-
-
-_ACTIVATIONS: dict[str, Callable[..., Array]] = {
-    "affine": _affine,
+_ACTIVATIONS: dict[str, Any] = {
+    "affine": lambda x, alpha=1.0, beta=0.0: alpha * x + beta,
     "elu": elu,
     "hardsigmoid": hard_sigmoid,
     "leakyrelu": leaky_relu,
     "relu": relu,
-    "scaledtanh": _scaled_tanh,
-    "sigmoid": sigmoid,
-    "softplus": softplus,
-    "softsign": lambda x: x / (1 + sk.abs(x)),
+    "scaledtanh": lambda x, alpha=1.0, beta=1.0: alpha * sk.tanh(beta * x),
+    "sigmoid": lambda x: sk.nn.sigmoid(x),
+    "softplus": lambda x: sk.logaddexp(x, 0.0),
+    "softsign": lambda x: sk.nn.softsign(x),
     "tanh": lambda x: sk.tanh(x),
-    "thresholdedrelu": _thresholded,
+    "thresholdedrelu": lambda x, alpha=1.0: sk.where(x > alpha, x, 0),
 }
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 

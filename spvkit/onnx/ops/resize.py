@@ -130,9 +130,8 @@ def resize(
             counts = (taps >= 0) & (taps < axis.old) | (not exclude_outside)
             x = _filtered(x, at, taps, kernel[1]((taps - centres[:, None]) * stretch) * counts)
         else:
-            x = take(
-                x, on_device(chosen(_ROUNDINGS, nearest_mode, "the nearest_mode")(centres, axis).astype(np.int32)), at
-            )
+            nearest = chosen(_ROUNDINGS, nearest_mode, "the nearest_mode")(centres, axis)
+            x = take(x, on_device(nearest.astype(np.int32)), at)
         if source is _cropped:
             is_outside = on_device(along((centres < 0) | (centres > axis.old - 1), at, x.ndim))
             x = sk.where(is_outside, x.dtype.python_type(extrapolation_value), x)

@@ -8,7 +8,7 @@ from typing import Any
 import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.onnx.ops import pooling
-from spvkit.onnx.ops.activations import leaky_relu, sigmoid
+from spvkit.onnx.ops.activations import leaky_relu
 from spvkit.onnx.ops.convolution import geometry
 from spvkit.onnx.ops.indexing import gather_
 from spvkit.onnx.ops.packed import fields
@@ -128,7 +128,7 @@ def _channels_first(function: Callable[[Array], Value], channels_last: int) -> C
 
 op("com.microsoft.QLinearAdd")(lambda *operands: _through_floats(sk.add, *operands))
 op("com.microsoft.QLinearMul")(lambda *operands: _through_floats(sk.multiply, *operands))
-op("com.microsoft.QLinearSigmoid")(lambda *operands: _through_floats(sigmoid, *operands))
+op("com.microsoft.QLinearSigmoid")(lambda *operands: _through_floats(sk.nn.sigmoid, *operands))
 
 
 @op("com.microsoft.QLinearLeakyRelu")

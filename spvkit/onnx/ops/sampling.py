@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import spvkit as sk
@@ -11,7 +12,7 @@ from spvkit.api.array.array import Array
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.gathering import gather
 from spvkit.api.numpy.ranges import iota
-from spvkit.onnx.ops.convolution import Ints, geometry, window_positions
+from spvkit.onnx.ops.convolution import geometry, window_positions
 from spvkit.onnx.ops.resize import cubic, tent
 from spvkit.onnx.registry import chosen, op
 from spvkit.onnx.values import Value, along, checked, converted, known, positions, rounds_once, widened
@@ -70,7 +71,7 @@ def grid_sample(
     return _sampled(x, [positions(x.shape[at], at, x.ndim) for at in (0, 1)], centres, mode, edge)
 
 
-@op("DeformConv")
+@op("DeformConv", forwards_to=[geometry])
 @rounds_once
 def deform_conv(
     x: Array,
@@ -79,15 +80,12 @@ def deform_conv(
     bias: Array | None = None,
     mask: Array | None = None,
     *,
-    dilations: Ints = None,
     group: int = 1,
-    kernel_shape: Ints = None,
     offset_group: int = 1,
-    pads: Ints = None,
-    strides: Ints = None,
+    **sliding: Any,
 ) -> Array:
     (batch, channels, *lengths), counts = x.shape, offsets.shape[2:]
-    window = geometry(lengths, w.shape[2:], strides, pads, dilations)
+    window = geometry(lengths, w.shape[2:], **sliding)
     # The axes are the batch, the group of offsets, the channel in it, the window's and the output's.
     rank, leading = 3 + 2 * len(lengths), (batch, offset_group, 1, *window.size)
     moves = sk.moveaxis(offsets.reshape(*leading, len(lengths), *counts), len(leading), 0)
@@ -139,28 +137,26 @@ def _pooled_regions(
     return converted(sk.where(greatest == -math.inf, 0, greatest), x.dtype)
 
 
-def _roi_align(default_transformation: str, since: int) -> None:
-    @op("RoiAlign", since=since)
-    def roi_align(
-        x: Array,
-        rois: Array,
-        images: Array,
-        *,
-        coordinate_transformation_mode: str = default_transformation,
-        mode: str = "avg",
-        output_height: int = 1,
-        output_width: int = 1,
-        sampling_ratio: int = 0,
-        spatial_scale: float = 1.0,
-    ) -> Value:
-        counts = output_height, output_width
-        start, size, widest = _bins(rois, counts, spatial_scale, coordinate_transformation_mode == "half_pixel")
-        rows, columns = [sampling_ratio] * 2 if sampling_ratio else [max(int(n), 1) for n in known(widest)]
-        return _pooled_regions(x, start, size, images, counts, (rows, columns), sampling_ratio, mode)
+@op("RoiAlign", since=16)
+def roi_align(
+    x: Array,
+    rois: Array,
+    images: Array,
+    *,
+    coordinate_transformation_mode: str = "half_pixel",
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Value:
+    counts = output_height, output_width
+    start, size, widest = _bins(rois, counts, spatial_scale, coordinate_transformation_mode == "half_pixel")
+    rows, columns = [sampling_ratio] * 2 if sampling_ratio else [max(int(n), 1) for n in known(widest)]
+    return _pooled_regions(x, start, size, images, counts, (rows, columns), sampling_ratio, mode)
 
 
-_roi_align("output_half_pixel", since=10)
-_roi_align("half_pixel", since=16)
+op("RoiAlign", since=10)(partial(roi_align, coordinate_transformation_mode="output_half_pixel"))
 
 
 @op("MaxRoiPool")
@@ -171,11 +167,8 @@ def max_roi_pool(x: Array, rois: Array, *, pooled_shape: list[int], spatial_scal
     pooled = gather(x, along(images, 0, 4), *(positions(length, at + 1, 4) for at, length in enumerate(x.shape[1:])))
     for axis, count in zip((2, 3), pooled_shape, strict=True):
         start, end = (along(corners[:, first + 3 - axis], 0, 5) for first in (0, 2))
-        step, bins, pixels = (
-            sk.maximum(end - start + 1, 1) / count,
-            positions(count, axis, 5),
-            positions(x.shape[axis], axis + 1, 5),
-        )
+        step = sk.maximum(end - start + 1, 1) / count
+        bins, pixels = positions(count, axis, 5), positions(x.shape[axis], axis + 1, 5)
         is_in_bin = (pixels >= sk.floor(bins * step) + start) & (pixels < sk.ceil((bins + 1) * step) + start)
         pooled = sk.max(sk.where(is_in_bin, sk.expand_dims(pooled, axis), -math.inf), axis + 1)
     return sk.where(pooled == -math.inf, 0, pooled)

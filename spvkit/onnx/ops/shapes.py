@@ -166,22 +166,15 @@ def tile(x: Array, repeats: list[int]) -> Array:
 
 @op("Pad")
 def pad(
-    x: Array,
-    pads: list[int],
-    value: Host | None = None,
-    axes: list[int] | None = None,
-    *,
-    mode: str = "constant",
+    x: Array, pads: list[int], value: Host | None = None, axes: list[int] | None = None, *, mode: str = "constant"
 ) -> Value:
     padded = as_axes(axes, x.ndim)
     widths = dict(zip(padded, zip(pads[: len(padded)], pads[len(padded) :], strict=True), strict=True))
     pairs = [widths.get(axis, (0, 0)) for axis in range(x.ndim)]
     added = [(max(before, 0), max(after, 0)) for before, after in pairs]
     kept = tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in pairs)
-    if mode != "constant":
-        return sk.pad(
-            x[kept], added, mode=chosen({name: name for name in ("reflect", "edge", "wrap")}, mode, "the mode")
-        )
+    if chosen({name: name != "constant" for name in ("constant", "reflect", "edge", "wrap")}, mode, "the mode"):
+        return sk.pad(x[kept], added, mode=mode)
     fill = np.asarray(value).item() if value is not None and np.size(value) else 0
     return sk.pad(x, added, constant_values=x.dtype.python_type(fill))[kept]
 

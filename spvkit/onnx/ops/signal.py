@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +13,12 @@ from spvkit.api.numpy.manipulation import as_axis
 from spvkit.onnx.ops.indexing import take
 from spvkit.onnx.registry import op
 from spvkit.onnx.tensors import element_type
-from spvkit.onnx.values import Value, converted, on_device, positions, rounds_once
+from spvkit.onnx.values import Value, converted, on_device, positions, rounds_once, widened
 
 
-def _transformed(x: Array, length: int | None, axis: int, inverse: int, onesided: int) -> Array:
+@op("DFT", since=20)
+@rounds_once
+def dft(x: Array, length: int | None = None, axis: int = -2, *, inverse: int = 0, onesided: int = 0) -> Any:
     axis = as_axis(axis, x.ndim)
     signal = x[..., 0] if x.shape[-1] == 1 else x[..., 0] + 1j * x[..., 1]
     if inverse and onesided:
@@ -24,26 +27,18 @@ def _transformed(x: Array, length: int | None, axis: int, inverse: int, onesided
     return sk.stack([spectrum.real, spectrum.imag], axis=-1)
 
 
-def _dft(default_axis: int, since: int) -> None:
-    @op("DFT", since=since)
-    @rounds_once
-    def dft(
-        x: Array, length: int | None = None, axis: int = default_axis, *, inverse: int = 0, onesided: int = 0
-    ) -> Array:
-        return _transformed(x, length, axis, inverse, onesided)
-
-
-_dft(1, since=17)
-_dft(-2, since=20)
+@op("DFT", since=17, forwards_to=[dft])
+def dft_by_attribute(x: Array, length: int | None = None, *, axis: int = 1, **flags: int) -> Any:
+    return dft(x, length, axis, **flags)
 
 
 @op("STFT")
-@rounds_once
-def stft(x: Array, step: int, window: Array | None = None, length: int | None = None, *, onesided: int = 1) -> Array:
+def stft(x: Array, step: int, window: Array | None = None, length: int | None = None, *, onesided: int = 1) -> Any:
     x = x if x.ndim == 3 else x[..., None]
     length = length or (x.shape[1] if window is None else len(window))
     frames = take(x, positions((x.shape[1] - length) // step + 1, 0, 2) * step + positions(length, 1, 2), 1)
-    return _transformed(frames if window is None else frames * window[:, None], length, 2, 0, onesided)
+    (spectrum,) = dft(frames if window is None else widened(frames) * window[:, None], length, 2, onesided=onesided)
+    return converted(spectrum, x.dtype)
 
 
 @op("MelWeightMatrix")
