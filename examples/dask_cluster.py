@@ -49,6 +49,7 @@ def main():
         model = sk.load(folder)
 
     settings = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 100}
+    settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # Even without a dashboard it takes a port.
     with LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster, Client(cluster) as client:
         client.register_plugin(OneDevice())
         started = time.perf_counter()
