@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from spvkit.api.array.array import Array
+from spvkit.api.numpy.dtype_functions import as_inexact
 from spvkit.api.numpy.elementwise import copy
-from spvkit.api.numpy.inexact import as_inexact
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
 from spvkit.fft.transform import Kind, transform
 from spvkit.tensor.shapes import as_axes, as_integer, as_integers

@@ -8,7 +8,7 @@ import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.array.composite import composite
 from spvkit.api.numpy.definition import fused
-from spvkit.api.numpy.inexact import as_inexact
+from spvkit.api.numpy.dtype_functions import as_inexact
 from spvkit.api.numpy.ranges import iota
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import BadValueError

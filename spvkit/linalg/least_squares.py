@@ -9,7 +9,7 @@ import numpy as np
 import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.definition import fused
-from spvkit.api.numpy.inexact import as_inexact
+from spvkit.api.numpy.dtype_functions import as_inexact
 from spvkit.base.errors import ArgumentError, ShapeError
 from spvkit.linalg.decompositions import svd, svdvals
 from spvkit.linalg.numbers import epsilon

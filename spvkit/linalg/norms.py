@@ -9,7 +9,7 @@ from typing import Any
 import spvkit as sk
 from spvkit.api.array.array import Array, as_result
 from spvkit.api.numpy.definition import fused
-from spvkit.api.numpy.inexact import as_inexact
+from spvkit.api.numpy.dtype_functions import as_inexact
 from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.linalg.decompositions import svdvals
 from spvkit.linalg.stacks import binary_scale, require_matrices

@@ -9,7 +9,7 @@ import spvkit as sk
 from spvkit.api.array.array import Array, as_result
 from spvkit.api.numpy.creation import as_arrays
 from spvkit.api.numpy.definition import fused
-from spvkit.api.numpy.inexact import as_inexact
+from spvkit.api.numpy.dtype_functions import as_inexact
 from spvkit.base.errors import ShapeError
 from spvkit.linalg.elimination import determinants, lower_factors, solutions
 from spvkit.linalg.stacks import identities, raise_where, require_matrices, stacked, unstacked

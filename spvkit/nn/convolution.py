@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import gcd, prod
 from typing import Any
 
@@ -14,7 +14,7 @@ from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.gathering import gather
 from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.ir.types import Shape
-from spvkit.nn.operands import batched, for_each_rank, per_axis, per_channel, result_type, widened
+from spvkit.nn.operands import for_each_rank, per_axis, per_channel, result_type, widened
 from spvkit.nn.windows import Padding, along, reach, regrouped, windows
 from spvkit.tensor.primitives import CONTRACT
 from spvkit.tensor.shapes import as_integer, as_integers, checked_size
@@ -147,51 +147,43 @@ def _named_padding(name: str, size: Sequence[int], stride: Sequence[int], dilati
     return [(total // 2, total - total // 2) for total in totals]
 
 
-def _conv(rank: int) -> Callable[..., Array]:
-    def conv(
-        x: Any, /, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
-    ) -> Array:
-        """The cross-correlation of x, (N, C, ...) or (C, ...), with weight, (O, C / groups, ...), plus bias.
+def conv(
+    x: Any, /, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
+) -> Array:
+    """The cross-correlation of x, (N, C, ...) or (C, ...), with weight, (O, C / groups, ...), plus bias.
 
-        `stride`, `padding` and `dilation` are one integer, or one for each spatial axis. `padding` may also be "valid",
-        or "same" with a stride of 1.
-        """
-        x, restore = batched(x, rank)
-        stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
-        if isinstance(padding, str):
-            pairs = _named_padding(padding, tracing.traced(weight).shape[2:], stride, dilation)
-        else:
-            pairs = [(amount, amount) for amount in per_axis(padding, rank, "padding", 0)]
-        return restore(convolve(x, weight, bias, stride, pairs, dilation, groups))
-
-    return conv
-
-
-def _conv_transpose(rank: int) -> Callable[..., Array]:
-    def conv_transpose(
-        x: Any,
-        /,
-        weight: Any,
-        bias: Any = None,
-        stride: Any = 1,
-        padding: Any = 0,
-        output_padding: Any = 0,
-        groups: int = 1,
-        dilation: Any = 1,
-    ) -> Array:
-        """The transposed convolution of x, (N, C, ...) or (C, ...), with weight, (C, O / groups, ...), plus bias."""
-        x, restore = batched(x, rank)
-        stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
-        extra = per_axis(output_padding, rank, "output_padding", 0)
-        if any(amount >= max(step, gap) for amount, step, gap in zip(extra, stride, dilation, strict=True)):
-            raise BadValueError(f"output_padding {extra} must be less than the stride {stride} or the dilation")
+    `stride`, `padding` and `dilation` are one integer, or one for each spatial axis. `padding` may also be "valid",
+    or "same" with a stride of 1.
+    """
+    rank = x.ndim - 2
+    stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
+    if isinstance(padding, str):
+        pairs = _named_padding(padding, tracing.traced(weight).shape[2:], stride, dilation)
+    else:
         pairs = [(amount, amount) for amount in per_axis(padding, rank, "padding", 0)]
-        return restore(convolve_transposed(x, weight, bias, stride, pairs, extra, dilation, groups))
-
-    return conv_transpose
+    return convolve(x, weight, bias, stride, pairs, dilation, groups)
 
 
-conv1d, conv2d, conv3d = for_each_rank("conv", _conv, "x", "weight", "bias")
-conv_transpose1d, conv_transpose2d, conv_transpose3d = for_each_rank(
-    "conv_transpose", _conv_transpose, "x", "weight", "bias"
-)
+def conv_transpose(
+    x: Any,
+    /,
+    weight: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+) -> Array:
+    """The transposed convolution of x, (N, C, ...) or (C, ...), with weight, (C, O / groups, ...), plus bias."""
+    rank = x.ndim - 2
+    stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
+    extra = per_axis(output_padding, rank, "output_padding", 0)
+    if any(amount >= max(step, gap) for amount, step, gap in zip(extra, stride, dilation, strict=True)):
+        raise BadValueError(f"output_padding {extra} must be less than the stride {stride} or the dilation")
+    pairs = [(amount, amount) for amount in per_axis(padding, rank, "padding", 0)]
+    return convolve_transposed(x, weight, bias, stride, pairs, extra, dilation, groups)
+
+
+conv1d, conv2d, conv3d = for_each_rank(conv, "weight", "bias")
+conv_transpose1d, conv_transpose2d, conv_transpose3d = for_each_rank(conv_transpose, "weight", "bias")

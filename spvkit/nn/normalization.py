@@ -47,6 +47,7 @@ def _over_last_axes(x: Any, normalized_shape: Any, weight: Any, bias: Any, eps: 
     return sk.astype(_affine(y, weight, bias, lambda operand, what: shaped(operand, shape, what)), dtype, copy=False)
 
 
+@fused("x", "weight", "bias")
 def layer_norm(
     x: Any, /, normalized_shape: Any = None, weight: Any = None, bias: Any = None, eps: float = 1e-5
 ) -> Array:
@@ -54,24 +55,15 @@ def layer_norm(
 
     `normalized_shape` gives their lengths. The default is the last axis alone.
     """
-    return _layer_norm(x, weight, bias, normalized_shape, eps)
-
-
-@fused("x", "weight", "bias")
-def _layer_norm(x: Any, weight: Any, bias: Any, normalized_shape: Any, eps: float) -> Array:
     return _over_last_axes(x, normalized_shape, weight, bias, eps, centers=True)
 
 
+@fused("x", "weight")
 def rms_norm(x: Any, /, normalized_shape: Any = None, weight: Any = None, eps: float | None = None) -> Array:
     """`x / sqrt(mean(x**2) + eps) * weight`, over the last axes, as in `layer_norm`.
 
     The default `eps` is 2⁻²³, or 2⁻⁵² for float64.
     """
-    return _rms_norm(x, weight, normalized_shape, eps)
-
-
-@fused("x", "weight")
-def _rms_norm(x: Any, weight: Any, normalized_shape: Any, eps: float | None) -> Array:
     if eps is None:
         eps = 2.0 ** (-52 if real_result_type(x, weight) is dtypes.float64 else -23)
     return _over_last_axes(x, normalized_shape, weight, None, eps, centers=False)
@@ -84,17 +76,13 @@ def _with_channels(x: Any) -> Array:
     return array
 
 
+@fused("x", "weight", "bias")
 def group_norm(x: Any, /, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Array:
     """`(x - mean) / sqrt(var + eps) * weight + bias`, over each of a sample's `num_groups` groups of channels."""
-    return _group_norm(x, weight, bias, num_groups, eps)
-
-
-@fused("x", "weight", "bias")
-def _group_norm(x: Any, weight: Any, bias: Any, groups: int, eps: float) -> Array:
     x, dtype = _with_channels(x), real_result_type(x, weight, bias)
-    if as_integer(groups, "num_groups") < 1 or x.shape[1] % groups:
-        raise BadValueError(f"num_groups must be a positive divisor of the {x.shape[1]} channels, not {groups}")
-    y = unit_rows(widened(x, dtype).reshape(len(x), groups, prod(x.shape[1:]) // groups), eps).reshape(x.shape)
+    if as_integer(num_groups, "num_groups") < 1 or x.shape[1] % num_groups:
+        raise BadValueError(f"num_groups must be a positive divisor of the {x.shape[1]} channels, not {num_groups}")
+    y = unit_rows(widened(x, dtype).reshape(len(x), num_groups, prod(x.shape[1:]) // num_groups), eps).reshape(x.shape)
     return sk.astype(_affine(y, weight, bias, lambda operand, what: per_channel(operand, x, what)), dtype, copy=False)
 
 

@@ -72,20 +72,21 @@ def per_axis(value: Any, rank: int, what: str, least: int = 1) -> tuple[int, ...
     return numbers * (rank // len(numbers))
 
 
-def batched(x: Any, rank: int) -> tuple[Array, Callable[[Array], Array]]:
-    """x as (N, C, ...) with `rank` spatial axes, and what takes N off a result again if x came without it."""
-    array = tracing.traced(x)
-    if array.ndim not in (rank + 1, rank + 2):
-        axes = ", ".join("DHW"[-rank:] if rank > 1 else "L")
-        raise ShapeError(f"the input must be (N, C, {axes}) or (C, {axes}), but has the shape {array.shape}")
-    return (array, lambda y: y) if array.ndim == rank + 2 else (array[None], lambda y: y[0])
+def for_each_rank(body: Callable[..., Any], *operands: str) -> list[Callable[..., Any]]:
+    """The array functions for 1, 2 and 3 spatial axes. The body takes x as (N, C, ...), and they also without N."""
 
+    def of_rank(rank: int) -> Callable[..., Any]:
+        @wraps(body)
+        def function(x: Any, /, *arguments: Any, **keywords: Any) -> Any:
+            if (x := tracing.traced(x)).ndim == rank + 2:
+                return body(x, *arguments, **keywords)
+            if x.ndim != rank + 1:
+                axes = ", ".join("DHW"[-rank:] if rank > 1 else "L")
+                raise ShapeError(f"the input must be (N, C, {axes}) or (C, {axes}), but has the shape {x.shape}")
+            y = body(x[None], *arguments, **keywords)
+            return tuple(part[0] for part in y) if isinstance(y, tuple) else y[0]
 
-def for_each_rank(name: str, make: Callable[[int], Callable[..., Any]], *operands: str) -> list[Callable[..., Any]]:
-    """The array functions `name`1d to `name`3d."""
-    functions = []
-    for rank in 1, 2, 3:
-        body = make(rank)
-        body.__name__ = body.__qualname__ = f"{name}{rank}d"
-        functions.append(fused(*operands)(body))
-    return functions
+        function.__name__ = function.__qualname__ = f"{body.__name__}{rank}d"
+        return fused("x", *operands)(function)
+
+    return list(map(of_rank, (1, 2, 3)))

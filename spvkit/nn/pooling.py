@@ -13,7 +13,7 @@ from spvkit.api.numpy.gathering import gather
 from spvkit.api.numpy.ranges import iota
 from spvkit.base import dtypes
 from spvkit.base.errors import BadValueError, ShapeError
-from spvkit.nn.operands import batched, for_each_rank, per_axis, result_type, widened
+from spvkit.nn.operands import for_each_rank, per_axis, result_type, widened
 from spvkit.nn.windows import Padding, along, reach, regrouped, windows
 from spvkit.tensor.shapes import MAX_ELEMENTS, checked_size
 
@@ -31,11 +31,8 @@ class _Sliding(NamedTuple):
 def _sliding(x: Array, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool) -> _Sliding:
     rank = _spatial_rank(x)
     size, dilation = per_axis(kernel_size, rank, "kernel_size"), per_axis(dilation, rank, "dilation")
-    stride = (
-        size
-        if stride is None or (isinstance(stride, tuple | list) and not stride)
-        else per_axis(stride, rank, "stride")
-    )
+    is_default = stride is None or (isinstance(stride, tuple | list) and not stride)
+    stride = size if is_default else per_axis(stride, rank, "stride")
     padding, pairs = per_axis(padding, rank, "padding", 0), []
     for length, taps, step, margin, gap in zip(x.shape[2:], size, stride, padding, dilation, strict=True):
         if margin > reach(taps, gap) // 2:
@@ -59,63 +56,53 @@ def _rows(patches: Array) -> Array:
     return regrouped(patches, (*checked_size(patches.shape[:first]), prod(patches.shape[first:])))
 
 
-def _greatest(x: Array, patches: Callable[[Array, Any], Array], return_indices: bool) -> list[Array]:
+def _greatest(x: Array, patches: Callable[[Array, Any], Array], return_indices: bool) -> Any:
     """`patches(array, fill)` gives the windows. An index counts the elements of a channel in row-major order."""
     dtype = result_type(x)
     values = _rows(patches(widened(x, dtype), dtype.least if dtype.is_integer else -inf))
     greatest = sk.max(values, -1)
-    results = [sk.astype(greatest, dtype, copy=False)]
-    if return_indices:
-        count = prod(x.shape[2:])
-        positions = _rows(patches(iota(count).reshape(1, 1, *x.shape[2:]), count))
-        results.append(sk.min(sk.where((values == greatest[..., None]) | (values != values), positions, count), -1))
-    return results
+    maxima, count = sk.astype(greatest, dtype, copy=False), prod(x.shape[2:])
+    if not return_indices:
+        return maxima
+    positions = _rows(patches(iota(count).reshape(1, 1, *x.shape[2:]), count))
+    return maxima, sk.min(sk.where((values == greatest[..., None]) | (values != values), positions, count), -1)
 
 
-def _max_pool(rank: int) -> Callable[..., Any]:
-    def max_pool(
-        x: Any,
-        /,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
-        dilation: Any = 1,
-        ceil_mode: bool = False,
-        return_indices: bool = False,
-    ) -> Any:
-        """The maximum of each window, which is NaN if the window has one. `stride` defaults to `kernel_size`.
+def max_pool(
+    x: Any,
+    /,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """The maximum of each window, which is NaN if the window has one. `stride` defaults to `kernel_size`.
 
-        `return_indices` adds the int32 position of each first maximum in its flattened channel.
-        """
-        x, restore = batched(x, rank)
-        sliding = _sliding(x, kernel_size, stride, padding, dilation, ceil_mode)
-        results = tuple(map(restore, _greatest(x, lambda a, fill: windows(a, *sliding, fill), return_indices)))
-        return results if return_indices else results[0]
-
-    return max_pool
+    `return_indices` adds the int32 position of each first maximum in its flattened channel.
+    """
+    sliding = _sliding(x, kernel_size, stride, padding, dilation, ceil_mode)
+    return _greatest(x, lambda a, fill: windows(a, *sliding, fill), return_indices)
 
 
-def _avg_pool(rank: int) -> Callable[..., Array]:
-    def avg_pool(
-        x: Any,
-        /,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
-        ceil_mode: bool = False,
-        count_include_pad: bool = True,
-        divisor_override: int | None = None,
-    ) -> Array:
-        """The mean of each window. `stride` defaults to `kernel_size`."""
-        x, restore = batched(x, rank)
-        dtype, sliding = float_type(result_type(x)), _sliding(x, kernel_size, stride, padding, 1, ceil_mode)
-        if divisor_override == 0:
-            raise BadValueError("divisor_override cannot be 0")
-        total = sk.sum(_rows(windows(widened(x, dtype), *sliding)), -1)
-        divisor = divisor_override or _counted(x, total, sliding, count_include_pad)
-        return restore(sk.astype(total / divisor, dtype, copy=False))
-
-    return avg_pool
+def avg_pool(
+    x: Any,
+    /,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Array:
+    """The mean of each window. `stride` defaults to `kernel_size`."""
+    dtype, sliding = float_type(result_type(x)), _sliding(x, kernel_size, stride, padding, 1, ceil_mode)
+    if divisor_override == 0:
+        raise BadValueError("divisor_override cannot be 0")
+    total = sk.sum(_rows(windows(widened(x, dtype), *sliding)), -1)
+    divisor = divisor_override or _counted(x, total, sliding, count_include_pad)
+    return sk.astype(total / divisor, dtype, copy=False)
 
 
 def _counted(x: Array, total: Array, sliding: _Sliding, includes_padding: bool) -> Any:
@@ -152,32 +139,19 @@ def _adaptive_windows(x: Array, output_size: Any, fill: Any) -> tuple[Array, Any
     return sk.where(inside, gather(x, *indices), fill), elements.reshape(1, 1, *counts)
 
 
-def _adaptive_max_pool(rank: int) -> Callable[..., Any]:
-    def adaptive_max_pool(x: Any, /, output_size: Any, return_indices: bool = False) -> Any:
-        """`max_pool` with windows chosen to give `output_size`, in which None keeps an axis."""
-        x, restore = batched(x, rank)
-        results = _greatest(x, lambda a, fill: _adaptive_windows(a, output_size, fill)[0], return_indices)
-        return tuple(map(restore, results)) if return_indices else restore(results[0])
-
-    return adaptive_max_pool
+def adaptive_max_pool(x: Any, /, output_size: Any, return_indices: bool = False) -> Any:
+    """`max_pool` with windows chosen to give `output_size`, in which None keeps an axis."""
+    return _greatest(x, lambda a, fill: _adaptive_windows(a, output_size, fill)[0], return_indices)
 
 
-def _adaptive_avg_pool(rank: int) -> Callable[..., Array]:
-    def adaptive_avg_pool(x: Any, /, output_size: Any) -> Array:
-        """`avg_pool` with windows chosen to give `output_size`, in which None keeps an axis."""
-        x, restore = batched(x, rank)
-        dtype = float_type(result_type(x))
-        patches, elements = _adaptive_windows(widened(x, dtype), output_size, 0)
-        return restore(sk.astype(sk.sum(_rows(patches), -1) / elements, dtype, copy=False))
-
-    return adaptive_avg_pool
+def adaptive_avg_pool(x: Any, /, output_size: Any) -> Array:
+    """`avg_pool` with windows chosen to give `output_size`, in which None keeps an axis."""
+    dtype = float_type(result_type(x))
+    patches, elements = _adaptive_windows(widened(x, dtype), output_size, 0)
+    return sk.astype(sk.sum(_rows(patches), -1) / elements, dtype, copy=False)
 
 
-max_pool1d, max_pool2d, max_pool3d = for_each_rank("max_pool", _max_pool, "x")
-avg_pool1d, avg_pool2d, avg_pool3d = for_each_rank("avg_pool", _avg_pool, "x")
-adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = for_each_rank(
-    "adaptive_max_pool", _adaptive_max_pool, "x"
-)
-adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = for_each_rank(
-    "adaptive_avg_pool", _adaptive_avg_pool, "x"
-)
+max_pool1d, max_pool2d, max_pool3d = for_each_rank(max_pool)
+avg_pool1d, avg_pool2d, avg_pool3d = for_each_rank(avg_pool)
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = for_each_rank(adaptive_max_pool)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = for_each_rank(adaptive_avg_pool)

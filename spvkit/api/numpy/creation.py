@@ -1,4 +1,4 @@
-"""Functions that make arrays."""
+"""Array creation: from existing data, and from a shape and a value."""
 
 from __future__ import annotations
 
@@ -14,15 +14,15 @@ from spvkit.api.array.array import Array, ArrayScalar, NumPyArgument, ReadOnlyAr
 from spvkit.api.array.struct_arrays import StructArray
 from spvkit.api.array.traced_numbers import TracedNumber, is_traced
 from spvkit.api.array.trees import flatten
-from spvkit.api.numpy.casts import cast_target
-from spvkit.api.numpy.definition import as_operands
+from spvkit.api.numpy.definition import as_operands, fused
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DEFAULTS, OF_PYTHON, DType, as_dtype
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
 from spvkit.base.promotion import promote_weak
-from spvkit.ir.conversion_ops import cast_array
+from spvkit.ir.conversion_ops import BITCAST, CAST, SATURATE, cast_array
+from spvkit.ir.opdef import IllFormed, OpDef
 from spvkit.runtime.device import as_device
-from spvkit.tensor.primitives import EMPTY
+from spvkit.tensor.primitives import EMPTY, MAP
 from spvkit.tensor.shapes import MAX_RANK, as_shape
 from spvkit.tensor.trace import active_trace
 
@@ -55,6 +55,54 @@ def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | 
         array = sk.copy(tracing.traced(host)).to_device(device)
         return array if dtype in (None, array.dtype) else sk.bitcast(array, dtype)
     return Array.upload(as_device(device), host, dtype)
+
+
+def array(obj: Any, /, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0, device: Any = None) -> Array:
+    result = sk.asarray(obj, dtype, device=device, copy=copy)
+    return result[(None,) * (ndmin - result.ndim)] if ndmin else result
+
+
+def ascontiguousarray(obj: Any, /, dtype: Any = None) -> Array:
+    result = sk.atleast_1d(sk.asarray(obj, dtype))
+    return result if result.layout.is_contiguous else sk.copy(result)
+
+
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None, saturate: bool = False) -> Array:
+    """With `saturate`, a value past the type's range gives the nearest finite one, and NaN gives 0 in an integer."""
+    dtype = cast_target(x, dtype)
+    if device is not None:
+        x = x.to_device(device) if isinstance(x, Array) else sk.asarray(x, device=device)
+    if saturate:
+        return _convert(x, SATURATE, dtype)
+    is_typed = isinstance(x, Array) and not (tracing.is_weak_operand(x) or is_traced(x))
+    return x if not copy and is_typed and x.dtype is dtype else _convert(x, CAST, dtype)
+
+
+def cast_target(x: Any, spelling: Any) -> dtypes.DType:
+    """Python's `float` and `complex` name the default type, or 64 bits for an array whose floats have them."""
+    dtype, own = as_dtype(spelling), getattr(x, "dtype", None)
+    if (spelling is float or spelling is complex) and own is not None and as_dtype(own).part is dtypes.float64:
+        return dtypes.complex128 if dtype.is_complex else dtypes.float64
+    return dtype
+
+
+def bitcast(x: Any, dtype: Any, /) -> Array:
+    """A new array with the same bits, read as another type of the same size."""
+    return _convert(x, BITCAST, as_dtype(dtype))
+
+
+@fused("x", is_copy=True)
+def _convert(x: Any, definition: OpDef, dtype: dtypes.DType) -> Array:
+    if definition is CAST and not tracing.operand_types([x])[0]:
+        return tracing.wrap(tracing.tensor(x, dtype))
+    value = tracing.tensor(x)
+    if value.dtype is dtype and definition is not SATURATE:
+        return tracing.wrap(value)
+    try:
+        definition.result_types([value.dtype], {"to": dtype}, ())
+    except IllFormed as problem:
+        raise DTypeError(f"{definition.name} {problem}") from None
+    return tracing.wrap(tracing.apply(MAP, value, op=definition.name, dtype=dtype))
 
 
 def _holds_arrays(items: list[Any] | tuple[Any, ...], depth: int = MAX_RANK) -> bool:

@@ -41,22 +41,22 @@ def fused(*operands: str, is_copy: bool = False) -> Callable[[_Function], _Funct
             return result if is_copy and not isinstance(arguments[0], ArrayScalar) else as_result(result)
 
         names = [name for name in inspect.signature(body).parameters if name != "out"]
-        assert names[: len(operands)] == list(operands), "operands come first"
+        positions = list(map(names.index, operands))
         eager: dict[bool, Jit] = {}
         writing = takes_out(body)
 
         @wraps(writing)
         def function(*arguments: Any, **keywords: Any) -> Any:
             if not _SEQUENCES.isdisjoint(map(type, (*arguments, *keywords.values()) if keywords else arguments)):
-                given, named = arguments[: len(operands)], [name for name in operands if name in keywords]
-                converted = as_operands(*given, *(keywords[name] for name in named))
-                arguments = (*converted[: len(given)], *arguments[len(given) :])
-                keywords.update(zip(named, converted[len(given) :], strict=True))
+                given: dict[Any, Any] = {**dict(enumerate(arguments)), **keywords}
+                keys = [key for key in (*positions, *operands) if key in given]
+                given.update(zip(keys, as_operands(*map(given.get, keys)), strict=True))
+                arguments, keywords = tuple(map(given.pop, range(len(arguments)))), given
             has_out = "out" in keywords
             if active_trace():
                 return call_untraced(writing if has_out else body, arguments, keywords)
             if has_out not in eager:
-                eager[has_out] = at_once(writing if has_out else body, names[len(operands) :])
+                eager[has_out] = at_once(writing if has_out else body, [n for n in names if n not in operands])
             result = eager[has_out].run(arguments, keywords)
             return keywords["out"] if has_out and keywords["out"] is not None else result
 

@@ -1,16 +1,19 @@
-"""Questions about element types. None of them touches a device."""
+"""Data type functions, and the types that computations take. None but `as_inexact` touches a device."""
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
-from spvkit.api.array.tracing import is_weak_operand
+from spvkit.api.numpy.creation import as_arrays, astype, cast_target
+from spvkit.base import dtypes
 from spvkit.base.dtypes import DEFAULTS, DType, as_dtype, float32, float64
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError
-from spvkit.base.promotion import common_type, complex_of
+from spvkit.base.promotion import common_type, complex_of, promote
 
 _KINDS = {
     "bool": ("bool",),
@@ -21,6 +24,10 @@ _KINDS = {
     "complex floating": ("complex",),
     "numeric": ("int", "uint", "float", "complex"),
 }
+dtype = as_dtype
+number, integer, floating, complexfloating = np.number, np.integer, np.floating, np.complexfloating
+bool_ = dtypes.bool
+_ABSTRACT = {"int": np.signedinteger, "uint": np.unsignedinteger, "float": floating, "complex": complexfloating}
 
 
 class FloatInfo(NamedTuple):
@@ -71,6 +78,13 @@ def working_type(dtype: DType) -> DType:
     return float64 if dtype.is_integer and dtype.bits >= 32 else float_type(dtype).accumulator
 
 
+def total_type(x: Any, dtype: Any) -> DType:
+    own = tracing.traced(x).dtype
+    if dtype is not None:
+        return cast_target(x, dtype)
+    return {"bool": dtypes.int64, "int": dtypes.int64, "uint": dtypes.uint64}.get(own.category, own)
+
+
 def finfo(type: Any, /) -> FloatInfo:
     """The limits of a float type, or of the parts of a complex one."""
     dtype = dtype_of(type).part
@@ -100,7 +114,7 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
         if type(given) in DEFAULTS:
             weak.append(DEFAULTS[type(given)])
         else:
-            (weak if isinstance(given, Array) and is_weak_operand(given) else typed).append(dtype_of(given))
+            (weak if isinstance(given, Array) and tracing.is_weak_operand(given) else typed).append(dtype_of(given))
     return common_type(typed, weak, widens_signs=True)
 
 
@@ -125,3 +139,28 @@ def isdtype(dtype: Any, kind: Any) -> bool:
     if kind not in _KINDS:
         raise BadValueError(f"{kind!r} is not a kind of type; choose from {', '.join(map(repr, _KINDS))}")
     return dtype.category in _KINDS[kind]
+
+
+def issubdtype(dtype: Any, kind: Any, /) -> bool:
+    """`kind` is a type, or one of NumPy's abstract types. Unlike NumPy, it counts the narrow types in their kinds."""
+    own = dtypes.as_dtype(dtype)
+    if isinstance(kind, type) and issubclass(kind, np.generic) and kind not in np.sctypeDict.values():
+        return issubclass(_ABSTRACT.get(own.category, np.generic), kind)
+    return own is dtypes.as_dtype(kind)
+
+
+def as_inexact(*operands: Any) -> list[Array]:
+    """For algorithms that exist only in single and double precision: in their common type of those."""
+    arrays = as_arrays(*operands)
+    # Python's integers have no width of their own to keep.
+    types = [
+        (statistic_type if hasattr(given, "dtype") else float_type)(array.dtype)
+        for given, array in zip(operands, arrays, strict=True)
+    ]
+    dtype = reduce(promote, map(_inexact, types))
+    return [astype(array, dtype, copy=False) for array in arrays]
+
+
+def _inexact(dtype: DType) -> DType:
+    real = float64 if dtype.part.bits == 64 else float32
+    return complex_of(real) if dtype.is_complex else real

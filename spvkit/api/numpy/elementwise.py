@@ -15,8 +15,7 @@ from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
 from spvkit.api.array.traced_numbers import compute, is_traced, value_of
 from spvkit.api.array.weak_arrays import WeakArray, differ_when_rounded
-from spvkit.api.numpy.casts import astype as astype
-from spvkit.api.numpy.creation import host_array
+from spvkit.api.numpy.creation import astype, host_array
 from spvkit.api.numpy.definition import as_operands, at_once, fused, takes_out
 from spvkit.api.numpy.mixed_arithmetic import integer_type, map_mixed
 from spvkit.base import dtypes
@@ -290,3 +289,12 @@ def imag(x: Any, /) -> Array:
 @fused("x")
 def conj(x: Any, /) -> Array:
     return _map(ops.CONJ, x) if tracing.traced(x).dtype.is_complex else copy(x)
+
+
+# NumPy's names for what the Array API calls otherwise.
+absolute, conjugate, around = abs, conj, round
+arcsin, arccos, arctan, arctan2 = asin, acos, atan, atan2
+arcsinh, arccosh, arctanh = asinh, acosh, atanh
+power, mod, true_divide = pow, remainder, divide
+invert = bitwise_not = bitwise_invert
+left_shift, right_shift = bitwise_left_shift, bitwise_right_shift

@@ -74,9 +74,9 @@ def are_inside(indices: Sequence[Array], shape: Sequence[int]) -> Array:
 
 def along_last_axis(x: Array, positions: Array) -> Array:
     """`take_along_axis` for positions that are known to be in range."""
-    return gather(x, *positions_in(x)[:-1], positions)
+    return gather(x, *open_grid(x.shape, x.device)[:-1], positions)
 
 
-def positions_in(x: Array) -> list[Array]:
-    """For each axis, the positions along it, shaped to broadcast against the array."""
-    return [iota(n, device=x.device).reshape(n, *[1] * (x.ndim - 1 - axis)) for axis, n in enumerate(x.shape)]
+def open_grid(shape: Sequence[int], device: Any = None) -> list[Array]:
+    """For each axis, the positions along it, shaped to broadcast with the others."""
+    return [iota(n, device).reshape(n, *[1] * (len(shape) - 1 - axis)) for axis, n in enumerate(shape)]

@@ -8,15 +8,12 @@ from typing import Any
 import numpy as np
 
 import spvkit as sk
-from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.checks import require
 from spvkit.api.numpy.creation import as_arrays, is_sequence
 from spvkit.api.numpy.definition import fused, takes_out
-from spvkit.api.numpy.dtype_functions import statistic_type, working_type
-from spvkit.api.numpy.gathering import gather
+from spvkit.api.numpy.dtype_functions import total_type, working_type
 from spvkit.api.numpy.ranges import iota
-from spvkit.api.numpy.reductions import total_type
 from spvkit.api.numpy.scattering import scatter
 from spvkit.api.numpy.sorting import as_compared, comparable
 from spvkit.base import dtypes
@@ -153,31 +150,3 @@ def _digitize(x: Any, bins: Any, right: bool) -> Array:
     rises = edges[0] <= edges[-1]
     found = sk.searchsorted(sk.where(rises, edges, edges[::-1]), x, side="left" if right else "right")
     return sk.where(rises, found, edges.size - found)
-
-
-@takes_out
-def interp(x: Any, /, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Array:
-    """Interpolates linearly between the points (xp, fp), where xp increases."""
-    if hasattr(x, "dtype") or hasattr(xp, "dtype"):
-        x, xp = as_compared(x, xp)
-    return _interp(x, xp, fp, left, right)
-
-
-@fused("x", "xp", "fp", "left", "right")
-def _interp(x: Any, xp: Any, fp: Any, left: Any, right: Any) -> Array:
-    xp, fp = tracing.traced(xp), tracing.traced(fp)
-    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
-        raise ShapeError(f"interp needs two vectors of one length above 0, not the shapes {xp.shape} and {fp.shape}")
-    dtype = statistic_type(sk.result_type(x, xp, fp))
-    types = [dtype, *map(working_type, tracing.operand_types([x, xp, fp])[0])]
-    working = sk.result_type(*types)
-    x, xp, fp = sk.astype(x, working.part), sk.astype(xp, working.part), sk.astype(fp, working)
-    after = sk.searchsorted(xp, x, side="right")
-    (x0, x1), (y0, y1) = ((gather(table, after - 1), gather(table, after)) for table in (xp, fp))
-    slope = (y1 - y0) / (x1 - x0)
-    # Beside an infinite value, only the other end gives a number.
-    line = slope * (x - x0) + y0
-    line = sk.where(sk.isnan(line), slope * (x - x1) + y1, line)
-    line = sk.where((x == x0) | ((y0 == y1) & ~sk.isnan(x)), y0, line)
-    line = sk.where(x < xp[0], fp[0] if left is None else left, line)
-    return sk.astype(sk.where(x > xp[-1], fp[-1] if right is None else right, line), dtype)

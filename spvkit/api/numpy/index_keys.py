@@ -20,7 +20,7 @@ from spvkit.tensor.trace import active_trace, require_eager
 
 class Selection(NamedTuple):
     view: Array
-    """What the slices select, with the axes that arrays index moved to the front."""
+    """What the slices selection_of, with the axes that arrays index moved to the front."""
     indices: tuple[Any, ...]
     """For those axes. They have been checked, and may be negative."""
     position: int
@@ -53,7 +53,7 @@ def is_advanced(part: Any) -> bool:
     return bool(part.ndim or not _holds_integers(part) or isinstance(part, np.ndarray) or active_trace())
 
 
-def select(x: Array, parts: list[Any]) -> Selection:
+def selection_of(x: Array, parts: list[Any]) -> Selection:
     """Beside an array, an integer counts as one too."""
     unnamed = x.ndim - sum(_axes_taken(part) for part in parts)
     chosen = [at for at, part in enumerate(parts) if not (part is None or part is ... or isinstance(part, slice))]
@@ -97,7 +97,7 @@ def result_shape(view: Array, indices: tuple[Any, ...], position: int) -> Shape:
     return checked_size((*rest[:position], *common, *rest[position:]))
 
 
-def spread(view: Array, indices: tuple[Array, ...], position: int) -> list[Array]:
+def index_per_axis(view: Array, indices: tuple[Array, ...], position: int) -> list[Array]:
     """An index for every axis of the view, shaped to broadcast to the result."""
     rest = view.shape[len(indices) :]
     after, rank = len(rest) - position, max(index.ndim for index in indices)

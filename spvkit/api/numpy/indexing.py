@@ -1,7 +1,8 @@
-"""Reading and writing by index. A basic index gives a view; integer arrays and masks give a copy."""
+"""Indexing routines. A basic index gives a view; integer arrays and masks give a copy."""
 
 from __future__ import annotations
 
+import math
 from math import prod
 from typing import Any
 
@@ -10,20 +11,24 @@ import numpy as np
 import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.aliases import Alias
+from spvkit.api.array.arguments import common_device
 from spvkit.api.array.array import Array, Element, as_class
+from spvkit.api.numpy import index_keys
 from spvkit.api.numpy.assignment import assign
+from spvkit.api.numpy.checks import require
 from spvkit.api.numpy.creation import as_array, as_arrays
-from spvkit.api.numpy.definition import fused, takes_out
-from spvkit.api.numpy.gathering import from_start, gather, positions_in
-from spvkit.api.numpy.index_keys import checked, is_advanced, is_mask, parts_of, result_shape, select, spread
+from spvkit.api.numpy.definition import as_operands, fused, takes_out
+from spvkit.api.numpy.gathering import from_start, gather, open_grid
+from spvkit.api.numpy.index_keys import checked, is_advanced, is_mask, parts_of, selection_of
 from spvkit.api.numpy.ranges import iota
 from spvkit.api.numpy.scattering import assign_where, scatter, write_at
-from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
+from spvkit.base import dtypes
+from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
 from spvkit.ir.core import Value
 from spvkit.runtime.storage import Storage
 from spvkit.tensor.layout import contiguous
 from spvkit.tensor.movement import DYNAMIC_SLICE
-from spvkit.tensor.shapes import as_axes, as_integer, indexed
+from spvkit.tensor.shapes import as_axes, as_integer, as_shape, indexed
 from spvkit.tensor.trace import active_trace, require_eager
 
 _BASIC = frozenset((int, slice, type(None), type(...)))
@@ -60,7 +65,7 @@ def _element(view: Array) -> Array:
 
 
 def _gathered(x: Array, parts: list[Any]) -> Array:
-    view, indices, position = select(x, parts)
+    view, indices, position = selection_of(x, parts)
     return _selected(view, position, *indices)
 
 
@@ -90,7 +95,7 @@ def _setitem(x: Array, key: Any, value: Any) -> None:
 def _selected(view: Any, position: int, /, *indices: Any) -> Array:
     starts, rest = tuple(map(from_start, indices, view.shape)), view.shape[len(indices) :]
     if any(start.ndim for start in starts) or not view.size:
-        return gather(view, *spread(view, starts, position))
+        return gather(view, *index_keys.index_per_axis(view, starts, position))
     part = tracing.apply(DYNAMIC_SLICE, *map(tracing.tensor, (view, *starts)), shape=(1,) * len(starts) + rest)
     return tracing.wrap(part).reshape(rest)
 
@@ -121,7 +126,7 @@ def _along_axis(x: Array, indices: Any, axis: int) -> tuple[Any, int]:
 
 def _lines(x: Array, index: Any, axis: int) -> list[Any]:
     """The index of every axis, for one that runs along this axis."""
-    return [index if at == axis else every for at, every in enumerate(positions_in(x))]
+    return [index if at == axis else every for at, every in enumerate(open_grid(x.shape, x.device))]
 
 
 def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Array:
@@ -133,7 +138,7 @@ def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Array:
 @fused("x", "index")
 def _take_along_axis(x: Any, index: Any, axis: int) -> Array:
     every = _lines(x, from_start(index, x.shape[axis]), axis)
-    result_shape(x, tuple(every), 0)
+    index_keys.result_shape(x, tuple(every), 0)
     return gather(x, *every)
 
 
@@ -173,3 +178,62 @@ def _nonzero(counts: Any, shape: tuple[int, ...], total: int) -> tuple[Array, ..
     if len(shape) == 1:
         return (flat,)
     return tuple(flat // max(prod(shape[axis + 1 :]), 1) % max(length, 1) for axis, length in enumerate(shape))
+
+
+def flatnonzero(x: Any, /) -> Array:
+    return sk.nonzero(sk.ravel(x))[0]
+
+
+def argwhere(x: Any, /) -> Array:
+    return sk.stack(sk.nonzero(sk.atleast_1d(x)), axis=1)[:, : sk.ndim(x)]
+
+
+def indices(dimensions: Any, dtype: Any = int, *, device: Any = None) -> Array:
+    lines = [sk.arange(length, dtype=dtype, device=device) for length in as_shape(dimensions)]
+    return sk.stack(sk.meshgrid(*lines, indexing="ij", copy=False)) if lines else sk.empty(0, dtype, device=device)
+
+
+def ix_(*lines: Any) -> tuple[Array, ...]:
+    """Indices that select every combination of these positions or masks."""
+    given = as_arrays(*lines)
+    if any(line.ndim != 1 for line in given):
+        raise ShapeError("ix_ takes vectors")
+    positions = (flatnonzero(line) if line.dtype.is_bool or not line.size else line for line in given)
+    return sk.meshgrid(*positions, indexing="ij", sparse=True, copy=False)
+
+
+def tril_indices(n: int, k: int = 0, m: int | None = None, *, device: Any = None) -> tuple[Array, ...]:
+    return sk.nonzero(sk.tril(sk.ones((n, n if m is None else m), dtypes.bool, device=device), k))
+
+
+def triu_indices(n: int, k: int = 0, m: int | None = None, *, device: Any = None) -> tuple[Array, ...]:
+    return sk.nonzero(sk.triu(sk.ones((n, n if m is None else m), dtypes.bool, device=device), k))
+
+
+def unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
+    flat, shape = as_array(indices), as_shape(shape)
+    if not flat.dtype.is_integer:
+        raise DTypeError(f"an index must be an integer, not {flat.dtype}")
+    require((flat >= 0) & (flat < math.prod(shape)), f"an index is out of bounds for the shape {shape}")
+    flat = sk.astype(flat, dtypes.int32, copy=False)
+    return tuple(flat // math.prod(shape[axis + 1 :]) % length for axis, length in enumerate(shape))
+
+
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
+    """The choice of the first condition that holds."""
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise BadValueError("select needs at least one condition, and a choice for each")
+    *choicelist, default = as_operands(*choicelist, default)
+    dtype = sk.result_type(*map(tracing.as_python_number, (*choicelist, default)))
+    result = sk.asarray(default, dtype, device=None if active_trace() else common_device((*condlist, *choicelist)))
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        result = sk.where(condition, choice, result)
+    return result
+
+
+def fill_diagonal(x: Array, /, val: Any) -> None:
+    if not isinstance(x, Array):
+        raise ArgumentError(f"fill_diagonal writes a device array, not a {type(x).__name__}")
+    if x.ndim != 2:
+        raise ShapeError(f"fill_diagonal takes a matrix, not the shape {x.shape}")
+    sk.diagonal(x)[...] = val

@@ -5,12 +5,13 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
+import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
 from spvkit.api.array.traced_numbers import value_of
-from spvkit.api.numpy.creation import as_arrays
+from spvkit.api.numpy.creation import as_arrays, astype
 from spvkit.api.numpy.definition import fused
-from spvkit.api.numpy.elementwise import astype, conj, multiply
+from spvkit.api.numpy.elementwise import conj, multiply
 from spvkit.api.numpy.manipulation import moveaxis, permute_dims
 from spvkit.api.numpy.reductions import sum as total
 from spvkit.base import dtypes
@@ -115,3 +116,27 @@ def outer(x1: Any, x2: Any, /) -> Array:
 def _typed_if_integer(x: Any) -> Any:
     """NumPy's products take a Python integer as an array, so they do not wrap in the other operand's type."""
     return astype(x, dtypes.int64) if type(value_of(x)) is int else x
+
+
+@fused("a", "b")
+def inner(a: Any, b: Any, /) -> Array:
+    return sk.tensordot(a, b, axes=((-1,), (-1,))) if sk.ndim(a) and sk.ndim(b) else sk.dot(a, b)
+
+
+@fused("a", "b")
+def vdot(a: Any, b: Any, /) -> Array:
+    return sk.vecdot(*map(sk.ravel, as_arrays(a, b)))
+
+
+@fused("a", "b")
+def kron(a: Any, b: Any) -> Array:
+    rank = max(sk.ndim(a), sk.ndim(b))
+    a, b = (sk.expand_dims(x, tuple(range(rank - x.ndim))) for x in as_arrays(a, b))
+    product = sk.expand_dims(a, tuple(range(1, 2 * rank, 2))) * sk.expand_dims(b, tuple(range(0, 2 * rank, 2)))
+    return product.reshape([m * n for m, n in zip(a.shape, b.shape, strict=True)])
+
+
+@fused("x")
+def trace(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
+    """NumPy's, over the first two axes; that of `linalg` is over the last two."""
+    return sk.sum(sk.diagonal(x, offset, axis1, axis2), -1, dtype)

@@ -1,22 +1,28 @@
-"""NumPy's functions on device arrays: each runs as its twin in spvkit, or is refused."""
+"""NumPy's functions on device arrays: each runs as its counterpart in spvkit, or is refused."""
 
 from __future__ import annotations
 
 import dis
+import inspect
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
+from spvkit.api.array.binder import overlap
 from spvkit.api.array.trees import flatten, unflatten
-from spvkit.api.numpy.counterparts import call_function, call_ufunc, function_twin, ufunc_twin
+from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.index_keys import parts_of
+from spvkit.api.numpy.manipulation import as_axis
+from spvkit.api.numpy.scans import scan
 from spvkit.api.numpy.scattering import write_at
 from spvkit.base.errors import ArgumentError, Error
 from spvkit.base.location import user_frame
+from spvkit.ir.opdef import REGISTRY
 from spvkit.tensor.trace import active_trace
 
 _TO_THE_HOST = (np.save, np.savez, np.savez_compressed, np.savetxt, np.array2string, np.array_repr, np.array_str)
@@ -25,6 +31,33 @@ _ABOUT_TYPES = (np.result_type, np.can_cast, np.common_type, np.iscomplexobj, np
 """They read no element, and their callers expect NumPy's own answer."""
 _ON_THE_HOST = "to have NumPy compute it on the host, pass np.asarray(x)"
 _COMBINES = (np.add, np.multiply, np.minimum, np.maximum)
+
+_NAMESPACES = {"numpy": None, "numpy.linalg": "linalg", "numpy.fft": "fft"}
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+_UFUNC_METHODS = {
+    "reduce": {
+        "add": "sum",
+        "multiply": "prod",
+        "maximum": "max",
+        "minimum": "min",
+        "fmax": "nanmax",
+        "fmin": "nanmin",
+        "logical_and": "all",
+        "logical_or": "any",
+    },
+    "accumulate": {"add": "cumsum", "multiply": "cumprod"},
+}
+_ALWAYS_SO = {
+    "order": ("C", "K"),
+    "subok": (False, True),
+    "where": (True,),
+    "casting": ("same_kind",),
+    "kind": ("stable", "mergesort", "quicksort", "heapsort"),
+}
+"""Options of NumPy's that change nothing here, with these values."""
+_AXES_IN_PLACE = [(-2, -1)] * 3, [(-1,), (-2, -1), (-1,)]
+"""What `host @= x` passes to matmul. They are its own."""
+_RENAMED = {"newshape": "shape", "optimize": None, "overwrite_input": None}
 
 
 def _with_arrays(convert: Callable[[Array], Any], tree: Any) -> Any:
@@ -59,8 +92,8 @@ def _array_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], keywords
         # NumPy could not go on with the written array, so `host += x` rebinds the name to a view on the device.
         inputs = tracing.writable(inputs[0]), *inputs[1:]
         keywords["out"] = inputs[:1]
-    twin = ufunc_twin(ufunc, method)
-    own = twin and partial(call_ufunc, twin, ufunc, method, inputs, dict(keywords))
+    counterpart = ufunc_counterpart(ufunc, method)
+    own = counterpart and partial(call_ufunc, counterpart, ufunc, method, inputs, dict(keywords))
     return _on_device(own, what)
 
 
@@ -72,6 +105,93 @@ def _array_function(function: Any, types: Any, arguments: tuple[Any, ...], keywo
         arguments, keywords = _with_arrays(convert, (arguments, keywords))
         # The implementation does not come back here, whatever kind of container still holds a device array.
         return getattr(function, "_implementation", function)(*arguments, **keywords)
-    twin = function_twin(function)
-    own = twin and partial(call_function, twin, function, arguments, keywords)
+    counterpart = function_counterpart(function)
+    own = counterpart and partial(call_function, counterpart, function, arguments, keywords)
     return _on_device(own, f"{function.__module__}.{function.__name__}")
+
+
+def ufunc_counterpart(ufunc: np.ufunc, method: str) -> Callable[..., Any] | None:
+    if getattr(np, ufunc.__name__, None) is not ufunc:
+        return None
+    if method == "accumulate" and ufunc in (np.minimum, np.maximum):
+        return _RUNNING[ufunc.__name__]
+    name = ufunc.__name__ if method in ("__call__", "outer") else _UFUNC_METHODS.get(method, {}).get(ufunc.__name__)
+    return getattr(sk, name, None) if name else None
+
+
+def _running(name: str) -> Callable[..., Array]:
+    @fused("x")
+    def accumulate(x: Array, axis: int) -> Array:
+        return scan(REGISTRY[name], x, as_axis(axis, x.ndim), x.dtype)
+
+    return accumulate
+
+
+_RUNNING = {name: _running(name) for name in ("minimum", "maximum")}
+
+
+def call_ufunc(
+    counterpart: Callable[..., Any], ufunc: np.ufunc, method: str, inputs: Any, keywords: dict[str, Any]
+) -> Any:
+    if len(keywords.get("out", ())) == 1:
+        (keywords["out"],) = keywords["out"]
+    if ufunc in _COMPARISONS and type(inputs[0]) is np.ndarray and not inputs[0].ndim:
+        # NumPy has wrapped a scalar, which must not widen the other side.
+        inputs = inputs[0][()], *inputs[1:]
+    if ufunc is np.matmul and keywords.get("axes") in _AXES_IN_PLACE:
+        del keywords["axes"]
+    if method in _UFUNC_METHODS:
+        keywords.setdefault("axis", 0)
+    elif keywords.get("dtype") is not None and ufunc not in _COMPARISONS:
+        dtype = keywords.pop("dtype")
+        inputs = tuple(sk.astype(operand, dtype, copy=False) for operand in inputs)
+    if method == "outer":
+        inputs = sk.reshape(inputs[0], sk.shape(inputs[0]) + (1,) * sk.ndim(inputs[1])), inputs[1]
+    return _call(counterpart, inputs, keywords)
+
+
+def call_function(counterpart: Callable[..., Any], function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
+    theirs, own = _parameters(function), list(_parameters(counterpart).values())
+    keywords = {key: value for key, value in keywords.items() if key not in theirs or value is not theirs[key].default}
+    # NumPy lets its arrays be named, where spvkit takes them by position.
+    for name, parameter in list(zip(theirs, own, strict=False))[len(arguments) :]:
+        if parameter.kind is parameter.POSITIONAL_ONLY and name in keywords:
+            arguments = (*arguments, keywords.pop(name))
+    return _call(counterpart, arguments, keywords)
+
+
+def _copy_to(dst: Any, src: Any, *, where: Any = True) -> None:
+    dst[...] = src if where is True else sk.where(where, src, dst)
+
+
+def function_counterpart(function: Any) -> Callable[..., Any] | None:
+    if function is np.copyto:
+        return _copy_to
+    if function in (np.shares_memory, np.may_share_memory):
+        return overlap
+    if function.__module__ not in _NAMESPACES:
+        return None
+    inner = _NAMESPACES[function.__module__]
+    return getattr(sk if inner is None else getattr(sk, inner), function.__name__, None)
+
+
+@cache
+def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    try:
+        return dict(inspect.signature(function).parameters)
+    except ValueError:
+        # Before 2.4, NumPy's functions in C have no signature.
+        return {}
+
+
+def _call(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """With keywords as NumPy spells them. One that would change the meaning and is not known here is refused."""
+    known, given = _parameters(function), {}
+    for key, value in keywords.items():
+        name = key if key in known else _RENAMED.get(key, key)
+        is_idle = value is None or (isinstance(value, str | bool) and value in _ALWAYS_SO.get(key, ()))
+        if name in known:
+            given[name] = value
+        elif name and not is_idle:
+            raise ArgumentError(f"it has no {key}=")
+    return function(*arguments, **given)

@@ -13,12 +13,11 @@ import numpy as np
 import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
-from spvkit.api.jit.jit import Jit
+from spvkit.api.numpy.definition import at_once
 from spvkit.api.numpy.dtype_functions import float_type
 from spvkit.base import dtypes
 from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype
 from spvkit.base.errors import ArgumentError, BadValueError
-from spvkit.compiler.options import Options
 from spvkit.runtime.device import as_device
 from spvkit.tensor.primitives import IOTA
 from spvkit.tensor.shapes import as_integer, as_shape
@@ -29,7 +28,7 @@ _GREATEST = sys.float_info.max
 
 def _generator(body: Callable[..., Array]) -> Callable[..., Array]:
     """Like `fused`, for a body with no operand to take a device from: the device comes before its arguments."""
-    eager = Jit(body, list(signature(body).parameters), Options(dynamic_sizes=True), watch=False)
+    eager = at_once(body, list(signature(body).parameters))
 
     def function(device: Any, *arguments: Any) -> Array:
         if active_trace():

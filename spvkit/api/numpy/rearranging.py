@@ -11,12 +11,11 @@ import numpy as np
 import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array, ReadOnlyArray, as_class
-from spvkit.api.numpy.creation import as_array, as_arrays, full, zeros_like
+from spvkit.api.numpy.creation import as_array, as_arrays, astype, full, zeros_like
 from spvkit.api.numpy.definition import fused, takes_out
-from spvkit.api.numpy.elementwise import astype, copy, minimum, where
-from spvkit.api.numpy.gathering import gather
+from spvkit.api.numpy.elementwise import copy, minimum, where
+from spvkit.api.numpy.gathering import gather, open_grid
 from spvkit.api.numpy.manipulation import as_axis, broadcast_to, diagonal, expand_dims
-from spvkit.api.numpy.ranges import iota
 from spvkit.base import dtypes
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError, UnsupportedError
 from spvkit.tensor.movement import PAD
@@ -24,11 +23,6 @@ from spvkit.tensor.shapes import as_integer, as_integers, as_shape
 from spvkit.tensor.trace import require_eager
 
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
-
-
-def _coordinates(shape: tuple[int, ...]) -> list[Array]:
-    """For each axis, the positions along it, shaped to broadcast with the others."""
-    return [iota(length).reshape(length, *[1] * (len(shape) - axis - 1)) for axis, length in enumerate(shape)]
 
 
 def _pairs(given: Any, rank: int, what: str) -> tuple[tuple[Any, Any], ...]:
@@ -71,7 +65,7 @@ def _pad(x: Array, fill: Any, widths: tuple[tuple[int, ...], ...], mode: str, fi
         return copy(x)
     sources = [
         _source(place - before if before else place, length, mode) if before or after else place
-        for place, length, (before, after) in zip(_coordinates(shape), x.shape, widths, strict=True)
+        for place, length, (before, after) in zip(open_grid(shape), x.shape, widths, strict=True)
     ]
     return gather(x, *sources)
 
@@ -128,15 +122,24 @@ def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Array:
 @fused("x")
 def _repeat_evenly(x: Array, count: int, axis: int) -> Array:
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    spread = broadcast_to(expand_dims(x, axis + 1), (*before, length, count, *after))
-    return copy(spread).reshape((*before, length * count, *after))
+    repeated = broadcast_to(expand_dims(x, axis + 1), (*before, length, count, *after))
+    return copy(repeated).reshape((*before, length * count, *after))
 
 
 @fused("x", "counts")
 def _repeat_each(x: Array, counts: Array, total: int, axis: int) -> Array:
-    places = _coordinates((*x.shape[:axis], total, *x.shape[axis + 1 :]))
+    places = open_grid((*x.shape[:axis], total, *x.shape[axis + 1 :]))
     places[axis] = sk.searchsorted(sk.cumulative_sum(counts, dtype=counts.dtype), places[axis], side="right")
     return gather(x, *places)
+
+
+def delete(x: Any, /, obj: Any, axis: int | None = None) -> Array:
+    """A copy without the positions, the slice or the mask."""
+    array = as_array(x).ravel() if axis is None else as_array(x)
+    axis = as_axis(0 if axis is None else axis, array.ndim)
+    is_kept = sk.ones(array.shape[axis], dtypes.bool, device=array.device)
+    is_kept[list(obj) if isinstance(obj, tuple) else obj] = False
+    return sk.take(array, sk.flatnonzero(is_kept), axis=axis)
 
 
 @fused("x")
@@ -150,9 +153,9 @@ def roll(x: Any, /, shift: Any, axis: Any = None) -> Array:
         raise ShapeError(f"roll has {len(shifts)} shifts for {len(axes)} axes")
     if not array.size or not shifts or not axes:
         return copy(array)
-    places = _coordinates(rolled.shape)
-    for turn in range(max(len(shifts), len(axes))):
-        at, amount = axes[turn % len(axes)], shifts[turn % len(shifts)]
+    places = open_grid(rolled.shape)
+    for entry in range(max(len(shifts), len(axes))):
+        at, amount = axes[entry % len(axes)], shifts[entry % len(shifts)]
         if isinstance(amount, Array) and amount.dtype.is_integer and not amount.ndim:
             moved = places[at] - astype(amount % rolled.shape[at], dtypes.int32)
         else:
@@ -166,7 +169,7 @@ def _triangle(x: Any, k: int, is_lower: bool) -> Array:
     if not array.ndim:
         raise ShapeError("an array of rank 0 has no triangles")
     height, width = (array.shape * 2)[-2:]
-    rows, columns = _coordinates((height, width))
+    rows, columns = open_grid((height, width))
     edge = rows + min(max(as_integer(k, "k"), -height), width)
     return where(columns <= edge if is_lower else columns >= edge, array, zeros_like(array))
 
@@ -192,6 +195,6 @@ def diag(x: Any, /, k: int = 0) -> Array:
 
 @fused("array")
 def _diagonal_matrix(array: Array, k: int) -> Array:
-    rows, columns = _coordinates((array.size + abs(k),) * 2)
+    rows, columns = open_grid((array.size + abs(k),) * 2)
     line = pad(array, (max(k, 0), max(-k, 0))) if k else array
     return where(rows + k == columns, line, zeros_like(line))

@@ -9,13 +9,13 @@ from typing import Any
 
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
-from spvkit.api.numpy.casts import astype, cast_target
+from spvkit.api.numpy.creation import astype, cast_target
 from spvkit.api.numpy.definition import fused
-from spvkit.api.numpy.dtype_functions import statistic_type, working_type
+from spvkit.api.numpy.dtype_functions import statistic_type, total_type, working_type
 from spvkit.api.numpy.elementwise import isnan, sqrt, square, where
 from spvkit.api.numpy.manipulation import permute_dims
 from spvkit.api.numpy.ranges import iota
-from spvkit.api.numpy.running_products import running_product
+from spvkit.api.numpy.scans import running_product
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
@@ -51,14 +51,7 @@ def _reduce(combine: OpDef, x: Any, axis: Any, keepdims: bool, dtype: DType | No
     return result.reshape([1 if at in reduced else length for at, length in enumerate(x.shape)]) if keepdims else result
 
 
-def total_type(x: Any, dtype: Any) -> DType:
-    own = tracing.traced(x).dtype
-    if dtype is not None:
-        return cast_target(x, dtype)
-    return {"bool": dtypes.int64, "int": dtypes.int64, "uint": dtypes.uint64}.get(own.category, own)
-
-
-def _spread_types(x: Any, dtype: Any) -> tuple[DType, DType]:
+def _variance_types(x: Any, dtype: Any) -> tuple[DType, DType]:
     """Those of the steps and of the result. A real type that is asked for does not drop the imaginary parts."""
     own = tracing.traced(x).dtype
     result = statistic_type(own if dtype is None else cast_target(x, dtype)).part
@@ -102,6 +95,9 @@ def min(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
     return _extreme(ops.MINIMUM, x, axis, keepdims)
 
 
+amax, amin = max, min
+
+
 @fused("x")
 def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Array:
     return _position(ops.MAXIMUM, x, axis, keepdims)
@@ -139,7 +135,7 @@ def var(
     """`ddof` is NumPy's name for `correction`."""
     if not (isinstance(correction, Array | Real) and isinstance(ddof, Array | Real)) or (correction and ddof):
         raise ArgumentError("give one real number, as either correction or ddof")
-    working, dtype = _spread_types(x, dtype)
+    working, dtype = _variance_types(x, dtype)
     wide = astype(x, working, copy=False)
     gaps = wide - mean(wide, axis, keepdims=True)
     squares = square(gaps.real) + square(gaps.imag) if working.is_complex else square(gaps)
@@ -151,7 +147,7 @@ def var(
 def std(
     x: Any, /, axis: Any = None, dtype: Any = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False
 ) -> Array:
-    working, dtype = _spread_types(x, dtype)
+    working, dtype = _variance_types(x, dtype)
     # A narrow type may hold the deviation and not its square.
     variance = var(astype(x, working, copy=False), axis, correction=correction, ddof=ddof, keepdims=keepdims)
     return astype(sqrt(variance), dtype, copy=False)

@@ -13,20 +13,12 @@ from spvkit.api.array.arguments import require_writable
 from spvkit.api.array.array import Array
 from spvkit.api.array.composite import composite
 from spvkit.api.kernel.kernel import Kernel
+from spvkit.api.numpy import index_keys
 from spvkit.api.numpy.assignment import assign, assigned
 from spvkit.api.numpy.creation import as_array
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.gathering import are_inside, as_int32, from_start, gather
-from spvkit.api.numpy.index_keys import (
-    around_mask,
-    is_advanced,
-    is_mask,
-    parts_of,
-    require_fitting_mask,
-    result_shape,
-    select,
-    spread,
-)
+from spvkit.api.numpy.index_keys import index_per_axis, is_advanced, is_mask, parts_of, result_shape, selection_of
 from spvkit.api.numpy.ranges import iota
 from spvkit.api.numpy.sorting import order_of
 from spvkit.base.errors import BadValueError, DTypeError
@@ -72,7 +64,7 @@ def _scatter(x: Any, values: Any, combine: str | None, unique: bool, /, *indices
 def write_at(x: Array, parts: list[Any], values: Any, combine: str | None = None) -> None:
     """`x[parts] = values`, or NumPy's `ufunc.at`."""
     require_writable(x, "the array")
-    view, indices, position = select(x, parts)
+    view, indices, position = selection_of(x, parts)
     if isinstance(values, list | tuple | range):
         values = sk.asarray(values, None if combine else x.dtype, device=x.device)
     _write_selected(view, values, position, combine, *indices)
@@ -98,7 +90,7 @@ def _write_selected(view: Any, values: Any, position: int, combine: str | None, 
         return
     if not combine and getattr(values, "shape", ()) != ():
         positions = _last_of_each(positions, view.shape[: len(indices)])
-    every = spread(view, tuple(positions), position)
+    every = index_per_axis(view, tuple(positions), position)
     _write(view, every, tracing.wrap(assigned(values, view.dtype, shape)), combine)
 
 
@@ -110,13 +102,13 @@ def assign_where(x: Array, parts: list[Any], value: Any) -> bool:
     mask, *others = filter(is_advanced, parts)
     if others or not is_mask(mask):
         return False
-    view, axis, own_axis = around_mask(x, parts)
+    view, axis, own_axis = index_keys.around_mask(x, parts)
     shape = getattr(value, "shape", ())
     surplus = max(len(shape) - (view.ndim - mask.ndim), 0)
     if (shape not in ((), (1,)) if axis else shape[:surplus] not in ((), (1,))) or (x.size and not mask.size):
         return False
     require_writable(x, "the array")
-    require_fitting_mask(mask, x, own_axis)
+    index_keys.require_fitting_mask(mask, x, own_axis)
     _assign_where(sk.moveaxis(view, range(axis, axis + mask.ndim), range(mask.ndim)), mask, value)
     return True
 
@@ -184,7 +176,7 @@ def _last_of_each(indices: list[Array], shape: tuple[int, ...]) -> list[Array]:
     places = _addresses(indices, contiguous(shape))
     if places.size <= 1 or 0 in shape:
         return indices
-    turns, latest = iota(places.size).reshape(places.shape), sk.empty(shape, sk.int32)
-    _store(latest, places, sk.zeros_like(turns))
-    _store(latest, places, turns, "maximum")
-    return [sk.where(gather(latest.reshape(-1), places) == turns, indices[0], -1), *indices[1:]]
+    entries, latest = iota(places.size).reshape(places.shape), sk.empty(shape, sk.int32)
+    _store(latest, places, sk.zeros_like(entries))
+    _store(latest, places, entries, "maximum")
+    return [sk.where(gather(latest.reshape(-1), places) == entries, indices[0], -1), *indices[1:]]

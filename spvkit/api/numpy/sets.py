@@ -11,7 +11,7 @@ import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.creation import as_array
 from spvkit.api.numpy.definition import fused, takes_out
-from spvkit.api.numpy.gathering import gather, positions_in
+from spvkit.api.numpy.gathering import gather, open_grid
 from spvkit.api.numpy.mixed_arithmetic import integer_type
 from spvkit.api.numpy.ranges import iota
 from spvkit.api.numpy.scattering import scatter
@@ -55,7 +55,7 @@ def _summary(items: Any, order: Any, ranks: Any, distinct: int, wanted: tuple[in
     """The fields of UniqueAll at these positions."""
     starts = sk.searchsorted(ranks, iota(distinct + 1))
     firsts = gather(order, starts[:-1])
-    values = gather(items, firsts[:, None], positions_in(items)[1])
+    values = gather(items, firsts[:, None], open_grid(items.shape, items.device)[1])
     fields = values, firsts, _unsorted(ranks, order), sk.astype(starts[1:] - starts[:-1], int)
     return tuple(fields[position] for position in wanted)
 

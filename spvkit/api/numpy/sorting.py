@@ -20,7 +20,7 @@ from spvkit.base.errors import BadValueError, DTypeError, ShapeError
 from spvkit.base.promotion import common_type
 from spvkit.kernels import segments
 from spvkit.tensor.indexed_ops import SORT
-from spvkit.tensor.shapes import as_axes, as_integer
+from spvkit.tensor.shapes import as_axes, as_integer, as_integers
 
 _KINDS = (None, "stable", "quicksort", "mergesort", "heapsort")
 _LEAST_CHUNK = 64
@@ -90,6 +90,35 @@ def sort(
 ) -> Array:
     lines, position = _lines(x, axis)
     return sk.copy(sk.moveaxis(along_last_axis(lines, _order(lines, descending, kind)), -1, position))
+
+
+def lexsort(keys: Any, /) -> Array:
+    """The stable order along the last axis, by the last key first."""
+    return _lexsort(*sk.broadcast_arrays(*keys))
+
+
+@fused()
+def _lexsort(*keys: Array) -> Array:
+    if not keys or not keys[0].ndim:
+        raise ShapeError("lexsort needs at least one key, with an axis to sort along")
+    return order_of([word for key in reversed(keys) for word in keys_of(tracing.traced(key))])
+
+
+def _require_places(x: Any, kth: Any, axis: int | None) -> None:
+    length = sk.size(x, axis)
+    if any(not -length <= place < length for place in as_integers(kth, "kth")):
+        raise BadValueError(f"kth is {kth}, out of bounds for an axis of length {length}")
+
+
+def partition(x: Any, /, kth: Any, axis: int | None = -1) -> Array:
+    """It sorts the whole axis."""
+    _require_places(x, kth, axis)
+    return sk.sort(x, axis=axis)
+
+
+def argpartition(x: Any, /, kth: Any, axis: int | None = -1) -> Array:
+    _require_places(x, kth, axis)
+    return sk.argsort(x, axis=axis)
 
 
 @fused("x")

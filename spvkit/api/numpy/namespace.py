@@ -1,16 +1,22 @@
-"""What the Array API lets other libraries ask of a namespace."""
+"""The namespace's constants, and what the Array API lets other libraries ask of it."""
 
 from __future__ import annotations
 
+import math
 from types import ModuleType
 from typing import Any
 
 import spvkit as sk
+from spvkit.api.array.array import Array
 from spvkit.base import dtypes
 from spvkit.base.dtypes import BY_NAME, DEFAULTS, DType
 from spvkit.base.errors import BadValueError
 from spvkit.runtime.device import Device, as_device
 from spvkit.tensor.shapes import MAX_RANK
+
+e, inf, nan, pi = math.e, math.inf, math.nan, math.pi
+newaxis = None
+ndarray = Array
 
 _VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 __array_api_version__ = _VERSIONS[-1]
