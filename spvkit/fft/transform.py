@@ -1,17 +1,23 @@
-"""The transform along one axis: mixed radix, or Bluestein's convolution where the length has a large prime factor."""
+"""The transform along one axis: mixed radix, or Bluestein's convolution where the length has a large prime factor.
+
+Three kernels serve every length. To them an array is (outer, length, inner), and its middle axis is transformed.
+"""
 
 from __future__ import annotations
 
+import math
 from math import prod
 from typing import NamedTuple
 
+from spvkit import lang as sl
 from spvkit.api.array.array import Array
 from spvkit.api.array.composite import composite
+from spvkit.api.kernel.kernel import kernel
 from spvkit.api.numpy.creation import empty
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ShapeError
 from spvkit.base.promotion import complex_of
-from spvkit.fft import kernels
+from spvkit.kernels.notation import Memory, Scalar
 
 MAX_LENGTH = 1 << 26
 """The kernels' indices, which reach a dozen times the length, fit int32. No common device binds a longer table."""
@@ -28,7 +34,7 @@ class Kind(NamedTuple):
 
 
 class _Transfer(NamedTuple):
-    """The switches of `kernels.transfer`."""
+    """The switches of `transfer`."""
 
     has_factors: bool = False
     is_half: bool = False
@@ -37,12 +43,12 @@ class _Transfer(NamedTuple):
 
     def run(self, source: Array, length: int, padded: int, dtype: DType, factors: Array, scale: float = 1) -> Array:
         target = empty((len(source), padded, source.shape[2]), dtype, device=source.device)
-        kernels.transfer(source, target, factors, dtype.part.dtype.type(scale), length, *self, threads=target.size)
+        transfer(source, target, factors, dtype.part.dtype.type(scale), length, *self, threads=target.size)
         return target
 
 
 @composite("fft.transform")
-def transform(
+def along_axis(
     x: Array, *, length: int, axis: int, is_inverse: bool, from_half: bool, to_half: bool, root_power: int
 ) -> Array:
     """Divided by that power of the length's square root. An inverse is the conjugated transform of the conjugate."""
@@ -78,14 +84,14 @@ def _forward(lines: Array, roots: Array) -> Array:
     source = lines.reshape(len(lines), -1)
     target, done = empty(source.shape, source.dtype, device=source.device), 1
     for radix in _radices(len(roots)):
-        kernels.butterflies(source, target, roots, radix, done, threads=source.size // radix)
+        butterflies(source, target, roots, radix, done, threads=source.size // radix)
         source, target, done = target, source, done * radix
     return source.reshape(lines.shape)
 
 
 def _roots(like: Array, count: int, period: int, dtype: DType, chirp_bits: int = 0) -> Array:
     table = empty(count, dtype, device=like.device)
-    kernels.fill_roots(table, period, chirp_bits, threads=count)
+    fill_roots(table, period, chirp_bits, threads=count)
     return table
 
 
@@ -102,3 +108,86 @@ def _radices(length: int) -> list[int]:
 def _padded(least: int) -> int:
     """A length of at least this that is quick to transform."""
     return min(odd << (-(-least // odd) - 1).bit_length() for odd in (1, 3, 5))
+
+
+@kernel(check_bounds=False)
+def fill_roots(table: Memory, period: int, chirp_bits: int) -> None:
+    """table[k] = exp(-2πi k / period). With `chirp_bits`, k's distance from the nearer end, squared, stands for k."""
+    k = sl.global_id(0)
+    if k < len(table):
+        distance, square = min(k, len(table) - k), 0
+        for bit in range(chirp_bits - 1, -1, -1):
+            square = (2 * square + ((distance >> bit) & 1) * distance) % period
+        table[k] = _root(sl.select(chirp_bits > 0, square, k), period, table.dtype.part)
+
+
+@sl.func
+def _root(k: Scalar, period: Scalar, real: Scalar) -> Scalar:
+    """Whole quarter turns are taken out in integers, so the angle is small and its rounding matters little."""
+    quarters = (4 * k + period // 2) // period
+    angle = real(4 * k - quarters * period) / real(period) * (math.pi / 2)
+    cosine, sine = sl.cos(angle), sl.sin(angle)
+    is_odd, is_opposite = (quarters & 1) != 0, (quarters & 2) != 0
+    root = complex(sl.select(is_odd, -sine, cosine), sl.select(is_odd, -cosine, -sine))
+    return sl.select(is_opposite, -root, root)
+
+
+@kernel(check_bounds=False)
+def butterflies(source: Memory, target: Memory, roots: Memory, radix: int, done: int) -> None:
+    """One pass of Stockham's algorithm: merges `radix` transforms of length `done`. Inner axes are flattened."""
+    length = len(roots)
+    inner, gap = source.shape[1] // length, source.shape[1] // radix
+    outer, at = divmod(sl.global_id(0), gap)
+    if outer < len(source):
+        run, root_step = done * inner, length // (done * radix)
+        within = at % run
+        first, root = (at - within) * radix + within, within // inner * root_step
+        if radix == 4:
+            a = source[outer, at]
+            b, c, d = [source[outer, at + q * gap] * roots[q * root] for q in (1, 2, 3)]
+            even, odd, even_gap, odd_gap = a + c, b + d, a - c, b - d
+            rotated = complex(odd_gap.imag, -odd_gap.real)
+            for p, value in enumerate((even + odd, even_gap + rotated, even - odd, even_gap - rotated)):
+                target[outer, first + p * run] = value
+        else:
+            for p in range(radix):
+                step, power, total = root + p * done * root_step, 0, source[outer, at]
+                for q in range(1, radix):
+                    power += step - sl.select(power + step < length, 0, length)
+                    total += source[outer, at + q * gap] * roots[power]
+                target[outer, first + p * run] = total
+
+
+@kernel(check_bounds=False)
+def transfer(
+    source: Memory,
+    target: Memory,
+    factors: Memory,
+    scale: Scalar,
+    length: int,
+    has_factors: bool,
+    is_half: bool,
+    conjugates_source: bool,
+    conjugates_target: bool,
+) -> None:
+    """target = scale * factors * source, where the source is first cut or padded to `length`, and then to fit.
+
+    With `is_half` the source is the first half of a Hermitian sequence of that length.
+    """
+    line, inner = divmod(sl.global_id(0), target.shape[2])
+    outer, k = divmod(line, target.shape[1])
+    if outer < len(target):
+        is_mirrored = is_half & (2 * k > length)
+        at = sl.select(is_mirrored, length - k, k)
+        value = factors.dtype(0)
+        if k < length and at < source.shape[1]:
+            value = factors.dtype(source[outer, at, inner])
+        imaginary = sl.select(is_mirrored != conjugates_source, -value.imag, value.imag)
+        value = complex(value.real, sl.select(is_half & ((k == 0) | (2 * k == length)), 0.0, imaginary))
+        if has_factors:
+            value *= factors[k]
+        if target.dtype.is_complex:
+            imaginary = sl.select(conjugates_target, -value.imag, value.imag)
+            target[outer, k, inner] = complex(value.real * scale, imaginary * scale)
+        else:
+            target[outer, k, inner] = value.real * scale

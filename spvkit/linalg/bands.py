@@ -11,20 +11,9 @@ from spvkit import lang as sl
 from spvkit.api.array.array import Array
 from spvkit.api.kernel.kernel import kernel
 from spvkit.kernels.notation import Function, Memory, Scalar
+from spvkit.linalg import rotations
 from spvkit.linalg.numbers import epsilon
-from spvkit.linalg.rotations import (
-    LOGGED,
-    SETTLED,
-    SWEEPS,
-    Log,
-    givens,
-    has_failed,
-    is_negligible,
-    new_log,
-    record,
-    rotate,
-    until_settled,
-)
+from spvkit.linalg.rotations import LOGGED, SETTLED, SWEEPS, Log, givens, is_negligible, record
 from spvkit.linalg.stacks import blank
 
 _SWEEPS_FOR_EACH_VALUE = 30
@@ -36,7 +25,7 @@ _FAILED = -1
 
 
 def diagonalize(a: Array, scales: Array, is_bidiagonal: bool, *bases: Array) -> list[Array]:
-    """The scaled eigenvalues in rising order, or singular values in falling order, and the bases turned to match.
+    """The scaled eigenvalues in rising order, or singular values in falling order, and the bases rotated to match.
 
     The bases of a bidiagonal matrix are the right one, then the left. What fails to converge is NaN.
     """
@@ -51,13 +40,13 @@ def diagonalize(a: Array, scales: Array, is_bidiagonal: bool, *bases: Array) -> 
         for side, basis in enumerate(bases):
             replay(basis, *log, side, sides, threads=count * basis.shape[1])
 
-    log = new_log(a, 3, sweeps * sides * order, real)
-    state, (band, *turned) = until_settled(step, order, log, band, *bases)
+    log = rotations.new_log(a, 3, sweeps * sides * order, real)
+    state, (band, *rotated) = rotations.until_settled(step, order, log, band, *bases)
     ranks, values = blank(a, order, dtype=state.dtype), blank(a, order, dtype=real)
     rank_values(band, state, ranks, is_bidiagonal, threads=ranks.size)
     place_values(band, ranks, scales, values, is_bidiagonal, threads=ranks.size)
-    arranged = [blank(a, *basis.shape[1:]) for basis in turned]
-    for side, (basis, target) in enumerate(zip(turned, arranged, strict=True)):
+    arranged = [blank(a, *basis.shape[1:]) for basis in rotated]
+    for side, (basis, target) in enumerate(zip(rotated, arranged, strict=True)):
         place_vectors(basis, ranks, values, target, is_bidiagonal and not side, threads=basis.size)
     return [values, *arranged]
 
@@ -71,7 +60,7 @@ def take_band(a: Memory, band: Memory, is_upper: bool) -> None:
 
 
 @kernel(check_bounds=False)
-def iterate(band: Memory, state: Memory, places: Memory, turns: Memory, sweeps: int, is_bidiagonal: sl.Const) -> None:
+def iterate(band: Memory, state: Memory, places: Memory, cos_sin: Memory, sweeps: int, is_bidiagonal: sl.Const) -> None:
     """Sweeps over the last block that is not yet diagonal, at most this often."""
     m, order = sl.global_id(0), band.shape[1] >> 1
     if m < len(band):
@@ -90,15 +79,12 @@ def iterate(band: Memory, state: Memory, places: Memory, turns: Memory, sweeps: 
                 break
             sweep = _bidiagonal_sweep if is_bidiagonal else _tridiagonal_sweep
             logged = sweep(
-                band[m], first, last, lambda entry, at, c, s: record(places, turns, m, entry, at, c, s), logged
+                band[m], first, last, lambda entry, at, c, s: record(places, cos_sin, m, entry, at, c, s), logged
             )
             taken += 1
         gives_up = last >= 0 and taken > _SWEEPS_FOR_EACH_VALUE * order
-        state[m, SETTLED], state[m, SWEEPS], state[m, LOGGED] = (
-            order + 1 if gives_up else order - 1 - last,
-            taken,
-            logged,
-        )
+        settled = order + 1 if gives_up else order - 1 - last
+        state[m, SETTLED], state[m, SWEEPS], state[m, LOGGED] = settled, taken, logged
 
 
 @sl.func
@@ -162,11 +148,11 @@ def _bidiagonal_sweep(z: Memory, first: Scalar, last: Scalar, log: Function, ent
 
 
 @kernel(check_bounds=False)
-def replay(basis: Memory, state: Memory, places: Memory, turns: Memory, side: int, sides: int) -> None:
+def replay(basis: Memory, state: Memory, places: Memory, cos_sin: Memory, side: int, sides: int) -> None:
     m, row = divmod(sl.global_id(0), basis.shape[1])
     if m < len(basis):
         for entry in range(side, state[m, LOGGED], sides):
-            rotate(basis, m, row, places[m, entry], True, turns[m, entry, 0], turns[m, entry, 1])
+            rotations.rotate(basis, m, row, places[m, entry], True, cos_sin[m, entry, 0], cos_sin[m, entry, 1])
 
 
 @kernel(check_bounds=False)
@@ -178,7 +164,7 @@ def rank_values(band: Memory, state: Memory, ranks: Memory, by_size: bool) -> No
         for j in range(ranks.shape[1]):
             other = sl.select(by_size, -abs(band[m, 2 * j]), band[m, 2 * j])
             rank += int((other < own) | ((other == own) & (j < i)))
-        ranks[m, i] = _FAILED if has_failed(state, m, ranks.shape[1]) else 2 * rank + int(band[m, 2 * i] < 0)
+        ranks[m, i] = _FAILED if rotations.has_failed(state, m, ranks.shape[1]) else 2 * rank + int(band[m, 2 * i] < 0)
 
 
 @kernel(check_bounds=False)

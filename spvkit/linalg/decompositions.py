@@ -8,7 +8,6 @@ import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.array.composite import composite
 from spvkit.api.numpy.definition import fused
-from spvkit.api.numpy.dtype_functions import as_inexact
 from spvkit.api.numpy.ranges import iota
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import BadValueError
@@ -16,7 +15,7 @@ from spvkit.base.promotion import complex_of
 from spvkit.linalg.bands import diagonalize
 from spvkit.linalg.eigenvectors import eigensystems
 from spvkit.linalg.householder import bidiagonalize, is_tall, make_hessenberg, triangular
-from spvkit.linalg.stacks import identities, normalized, raise_where, require_matrices, stacked, unstacked
+from spvkit.linalg.stacks import as_matrices, identities, normalized, raise_where, stacked, unstacked
 
 
 class QRResult(NamedTuple):
@@ -37,8 +36,7 @@ class SVDResult(NamedTuple):
 
 def qr(x: Any, /, mode: str = "reduced") -> Any:
     """`mode` is "reduced" or "complete", or "r" for R alone."""
-    (a,) = as_inexact(x)
-    require_matrices(a, "qr")
+    a = as_matrices(x, "qr")
     if mode not in ("reduced", "complete", "r"):
         raise BadValueError(f'mode must be "reduced", "complete" or "r", not {mode!r}')
     if not a.size:
@@ -64,8 +62,7 @@ def eigvalsh(x: Any, /, UPLO: str = "L") -> Array:
 
 
 def _hermitian(x: Any, triangle: str, name: str, wants_vectors: bool) -> list[Array]:
-    (a,) = as_inexact(x)
-    require_matrices(a, name, square=True)
+    a = as_matrices(x, name, square=True)
     if triangle not in ("L", "U", "l", "u"):
         raise BadValueError(f'UPLO must be "L" or "U", not {triangle!r}')
     if not a.size:
@@ -98,8 +95,7 @@ def eigvals(x: Any, /) -> Array:
 
 
 def _general(x: Any, name: str, wants_vectors: bool) -> list[Array]:
-    (a,) = as_inexact(x)
-    require_matrices(a, name, square=True)
+    a = as_matrices(x, name, square=True)
     if not a.size:
         dtype = complex_of(a.dtype.part)
         return [_no_values(a, dtype), sk.empty_like(a, dtype=dtype)]
@@ -108,8 +104,7 @@ def _general(x: Any, name: str, wants_vectors: bool) -> list[Array]:
 
 def svd(x: Any, /, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     """x = U diag(S) Vh, with S falling. `hermitian` is NumPy's hint, and changes nothing."""
-    (a,) = as_inexact(x)
-    require_matrices(a, "svd")
+    a = as_matrices(x, "svd")
     if not compute_uv:
         return svdvals(a)
     rows, columns = a.shape[-2:]
@@ -121,8 +116,7 @@ def svd(x: Any, /, full_matrices: bool = True, compute_uv: bool = True, hermitia
 
 
 def svdvals(x: Any, /) -> Array:
-    (a,) = as_inexact(x)
-    require_matrices(a, "svdvals")
+    a = as_matrices(x, "svdvals")
     if not a.size:
         return _no_values(a, a.dtype.part)
     return _finished(a, "SVD", _svd(stacked(a), wants_vectors=False, is_full=False))[0]

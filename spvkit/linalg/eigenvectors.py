@@ -15,19 +15,9 @@ from spvkit.api.numpy.ranges import iota
 from spvkit.base.dtypes import int32
 from spvkit.base.promotion import complex_of
 from spvkit.kernels.notation import Memory, Scalar
+from spvkit.linalg import numbers
 from spvkit.linalg.householder import make_hessenberg
-from spvkit.linalg.numbers import (
-    conjugated,
-    epsilon,
-    exponent,
-    format_of,
-    over,
-    shifted,
-    size,
-    squared,
-    times,
-    underflow_floor,
-)
+from spvkit.linalg.numbers import conjugated, epsilon, exponent, over, shifted, size, squared, times
 from spvkit.linalg.rotations import givens, has_failed
 from spvkit.linalg.schur import make_block_triangular
 from spvkit.linalg.stacks import blank, identities, normalized, zeros
@@ -100,7 +90,7 @@ def improve_balance(a: Memory, powers: Memory, improved: Memory) -> None:
             row = sl.select(a[m, i, j] == 0, row, max(row, exponent(size(a[m, i, j])) + gap))
             column = sl.select(a[m, j, i] == 0, column, max(column, exponent(size(a[m, j, i])) - gap))
         step = sl.select(min(row, column) == _NO_EXPONENT, 0, sl.sign(row - column) * (abs(row - column) >> 2))
-        reach = format_of(a.dtype).bias // 2 - 1
+        reach = numbers.format_of(a.dtype).bias // 2 - 1
         improved[m, i] = sl.clip(powers[m, i] + step, -reach, reach)
 
 
@@ -154,10 +144,8 @@ def solve_shifted_row(triangle: Memory, values: Memory, x: Memory, k: int) -> No
         for i in range(k + 1, j + 1):
             total += triangle[m, k, i] * x[m, i, j]
         # Equal eigenvalues are moved apart by a rounding error. The column then grows, and is scaled back.
-        gap, least = (
-            values[m, j] - values[m, k],
-            max(epsilon(x.dtype) * size(values[m, j]), underflow_floor(x.dtype) ** 2),
-        )
+        gap = values[m, j] - values[m, k]
+        least = max(epsilon(x.dtype) * size(values[m, j]), numbers.underflow_floor(x.dtype) ** 2)
         x[m, k, j] = total / sl.select(size(gap) < least, x.dtype(least), gap)
         growth = exponent(size(x[m, k, j]))
         for i in range(k, sl.select(growth > 4, j + 1, k)):

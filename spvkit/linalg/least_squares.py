@@ -13,7 +13,7 @@ from spvkit.api.numpy.dtype_functions import as_inexact
 from spvkit.base.errors import ArgumentError, ShapeError
 from spvkit.linalg.decompositions import svd, svdvals
 from spvkit.linalg.numbers import epsilon
-from spvkit.linalg.stacks import require_matrices
+from spvkit.linalg.stacks import as_matrices, require_matrices
 from spvkit.tensor.trace import active_trace
 
 
@@ -36,8 +36,7 @@ def matrix_rank(x: Any, /, tol: Any = None, hermitian: bool = False, *, rtol: An
 
 def pinv(x: Any, /, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Array:
     """Singular values up to `rtol` times the largest count as zero. `rcond` is NumPy's older name for it."""
-    (a,) = as_inexact(x)
-    require_matrices(a, "pinv")
+    a = as_matrices(x, "pinv")
     if rcond is not None and rtol is not None:
         raise ArgumentError("give either rcond or rtol, not both")
     u, s, vh = svd(a, full_matrices=False)

@@ -12,7 +12,7 @@ from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.dtype_functions import as_inexact
 from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.linalg.decompositions import svdvals
-from spvkit.linalg.stacks import binary_scale, require_matrices
+from spvkit.linalg.stacks import as_matrices, binary_scale
 from spvkit.tensor.shapes import as_axes
 
 
@@ -45,8 +45,7 @@ def _vector_norm(a: Array, axes: tuple[int, ...], order: float) -> Array:
 
 
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
-    (a,) = as_inexact(x)
-    require_matrices(a, "matrix_norm")
+    a = as_matrices(x, "matrix_norm")
     if not isinstance(ord, str | Real) or ord not in ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf):
         raise BadValueError(f'the order of a matrix norm must be "fro", "nuc", ±1, ±2 or ±inf, not {ord!r}')
     if isinstance(ord, str):

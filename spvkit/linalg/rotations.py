@@ -27,13 +27,12 @@ class Log(NamedTuple):
     state: Array
     places: Array
     """The first of the two neighbouring rows or columns that each rotation mixes."""
-    turns: Array
-    """Its cosine and sine."""
+    cos_sin: Array
 
 
 def new_log(like: Array, fields: int, capacity: int, dtype: DType) -> Log:
-    places, turns = blank(like, capacity, dtype=int32), blank(like, capacity, 2, dtype=dtype)
-    return Log(zeros(like, fields, dtype=int32), places, turns)
+    places, cos_sin = blank(like, capacity, dtype=int32), blank(like, capacity, 2, dtype=dtype)
+    return Log(zeros(like, fields, dtype=int32), places, cos_sin)
 
 
 def until_settled(step: Callable[..., None], order: int, log: Log, *arrays: Array) -> tuple[Array, list[Array]]:
@@ -75,8 +74,8 @@ def givens(f: Scalar, g: Scalar) -> tuple[Scalar, Scalar, Scalar]:
 
 
 @sl.func
-def record(places: Memory, turns: Memory, m: Scalar, entry: Scalar, at: Scalar, c: Scalar, s: Scalar) -> None:
-    places[m, entry], turns[m, entry, 0], turns[m, entry, 1] = at, c, s
+def record(places: Memory, cos_sin: Memory, m: Scalar, entry: Scalar, at: Scalar, c: Scalar, s: Scalar) -> None:
+    places[m, entry], cos_sin[m, entry, 0], cos_sin[m, entry, 1] = at, c, s
 
 
 @sl.func

@@ -9,19 +9,9 @@ from spvkit import lang as sl
 from spvkit.api.array.array import Array
 from spvkit.api.kernel.kernel import kernel
 from spvkit.kernels.notation import Memory, Scalar
+from spvkit.linalg import rotations
 from spvkit.linalg.numbers import size
-from spvkit.linalg.rotations import (
-    LOGGED,
-    SETTLED,
-    SWEEPS,
-    Log,
-    givens,
-    is_negligible,
-    new_log,
-    record,
-    rotate,
-    until_settled,
-)
+from spvkit.linalg.rotations import LOGGED, SETTLED, SWEEPS, Log, givens, is_negligible, record, rotate
 
 FIRST, RESUME, TOP, BOTTOM = range(3, 7)
 """The rest of the state: the block's first row, the step at which a sweep goes on (or 0), and the last window."""
@@ -42,12 +32,12 @@ def make_block_triangular(h: Array) -> tuple[Array, Array]:
         chase_bulge(h, *log, threads=count)
         replay_outside(h, *log, threads=count * rows)
 
-    state, (h,) = until_settled(step, order, new_log(h, 7, 2 * min(_WINDOW, order), h.dtype), h)
+    state, (h,) = rotations.until_settled(step, order, rotations.new_log(h, 7, 2 * min(_WINDOW, order), h.dtype), h)
     return state, h
 
 
 @kernel(check_bounds=False)
-def chase_bulge(h: Memory, state: Memory, places: Memory, turns: Memory) -> None:
+def chase_bulge(h: Memory, state: Memory, places: Memory, cos_sin: Memory) -> None:
     m, order = sl.global_id(0), h.shape[2]
     if m < len(h):
         first, last, top = state[m, FIRST], order - 1 - state[m, SETTLED], state[m, RESUME]
@@ -74,10 +64,10 @@ def chase_bulge(h: Memory, state: Memory, places: Memory, turns: Memory) -> None
                     if k > first:
                         h[m, at, k - 1], h[m, at + 1, k - 1] = y, 0
                     columns = bottom + 1 - k
-                    for turn in range(columns + min(k + 3, last) + 1 - top):
-                        in_rows = turn >= columns
-                        rotate(h, m, sl.select(in_rows, top - columns, k) + turn, at, in_rows, c, s)
-                    record(places, turns, m, logged, at, c, s)
+                    for line in range(columns + min(k + 3, last) + 1 - top):
+                        in_rows = line >= columns
+                        rotate(h, m, sl.select(in_rows, top - columns, k) + line, at, in_rows, c, s)
+                    record(places, cos_sin, m, logged, at, c, s)
                     logged += 1
             state[m, FIRST], state[m, RESUME] = first, sl.select(stop < last, stop, 0)
             state[m, TOP], state[m, BOTTOM] = top, bottom
@@ -121,7 +111,7 @@ def _first_column(h: Memory, first: Scalar, last: Scalar, sweeps: Scalar) -> tup
 
 
 @kernel(check_bounds=False)
-def replay_outside(h: Memory, state: Memory, places: Memory, turns: Memory) -> None:
+def replay_outside(h: Memory, state: Memory, places: Memory, cos_sin: Memory) -> None:
     """In the rows above the window, the columns to its right, and the rows below the square part."""
     m, line = divmod(sl.global_id(0), h.shape[1])
     order = h.shape[2]
@@ -130,4 +120,4 @@ def replay_outside(h: Memory, state: Memory, places: Memory, turns: Memory) -> N
         matters = (h.shape[1] > order) | ((line >= state[m, FIRST]) & (line < order - state[m, SETTLED]))
         if matters & (in_rows | (line > state[m, BOTTOM])):
             for entry in range(state[m, LOGGED]):
-                rotate(h, m, line, places[m, entry], in_rows, turns[m, entry, 0], turns[m, entry, 1])
+                rotate(h, m, line, places[m, entry], in_rows, cos_sin[m, entry, 0], cos_sin[m, entry, 1])

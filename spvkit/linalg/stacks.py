@@ -11,6 +11,7 @@ import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.checks import in_range, report
 from spvkit.api.numpy.definition import fused
+from spvkit.api.numpy.dtype_functions import as_inexact
 from spvkit.api.numpy.ranges import iota
 from spvkit.ir.report_ops import LinAlgError
 from spvkit.linalg.numbers import bits_type, format_of
@@ -20,6 +21,12 @@ from spvkit.tensor.trace import active_trace
 def require_matrices(x: Array, name: str, square: bool = False) -> None:
     if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
         raise LinAlgError(f"{name} takes {'square ' * square}matrices, not an array of shape {x.shape}")
+
+
+def as_matrices(x: Any, name: str, square: bool = False) -> Array:
+    (a,) = as_inexact(x)
+    require_matrices(a, name, square)
+    return a
 
 
 def raise_where(failed: Array, batch: tuple[int, ...], problem: str) -> None:

@@ -41,8 +41,8 @@ def exponential(words: Array, scale: Any, dtype: DType) -> Array:
 def normal(words: Array, loc: Any, scale: Any, dtype: DType) -> Array:
     """By Box and Muller's transform, which unlike rejection takes a fixed number of words."""
     radius = sk.sqrt(2 * _exponential(words, dtype))
-    turn = _fraction(words[..., dtype.words :], dtype.accumulator)
-    return sk.astype(radius * sk.cos(2 * math.pi * turn) * scale + loc, dtype)
+    fraction = _fraction(words[..., dtype.words :], dtype.accumulator)
+    return sk.astype(radius * sk.cos(2 * math.pi * fraction) * scale + loc, dtype)
 
 
 @fused("words", "low", "last")

@@ -117,10 +117,10 @@ class Generator(Node):
             chosen = sk.zeros(shape, dtypes.int32, device=population.device)
         elif p is not None:
             chosen = self._by_weight(as_arrays(self.state, p)[1], count, wanted, replace)
+        elif replace:
+            chosen = self.integers(count, size=wanted, dtype=dtypes.int32)
         else:
-            chosen = (
-                self.integers(count, size=wanted, dtype=dtypes.int32) if replace else self.permutation(count)[:wanted]
-            )
+            chosen = self.permutation(count)[:wanted]
         return population[(*[slice(None)] * (axis % population.ndim), chosen.reshape(shape))]
 
     def _by_weight(self, weights: Array, count: int, wanted: int, replace: bool) -> Array:

@@ -2,6 +2,8 @@
 
 The state is four words on the device: the key, then the number of draws so far. Words 4n to 4n + 3 of a draw are
 Philox of the counter (n, 0, draws), so they depend neither on the device nor on how the work is divided.
+
+That is Philox4x32-10, from Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3".
 """
 
 from __future__ import annotations
@@ -16,9 +18,29 @@ from spvkit.api.array.composite import composite
 from spvkit.api.kernel.kernel import kernel
 from spvkit.base.dtypes import uint32, uint64
 from spvkit.base.errors import BadValueError, CompileError, DTypeError
-from spvkit.random.philox import philox
+from spvkit.lang import native
 from spvkit.tensor.shapes import as_integer
 from spvkit.tensor.trace import active_trace
+
+_MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
+_KEY_STEPS = 0x9E3779B9, 0xBB67AE85
+_ROUNDS = 10
+
+
+@sl.func
+def philox(counter: tuple[Any, ...], key: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Four random words, from four words of counter and two of key."""
+    (a, b, c, d), (low, high) = counter, key
+    first, second = uint32(_MULTIPLIERS[0]), uint32(_MULTIPLIERS[1])
+    for _ in sl.static_range(_ROUNDS):
+        a, b, c, d = (
+            native.multiply_high(c, second) ^ b ^ low,
+            c * second,
+            native.multiply_high(a, first) ^ d ^ high,
+            a * first,
+        )
+        low, high = low + _KEY_STEPS[0], high + _KEY_STEPS[1]
+    return a, b, c, d
 
 
 def seeded_state(seed: Any, device: Any) -> Array:

@@ -14,10 +14,9 @@ from spvkit.api.array.array import Array
 from spvkit.api.numpy.checks import report
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
 from spvkit.ir.types import Shape
-from spvkit.sparse.checks import check_now
 from spvkit.sparse.levels import Description, Tree
 from spvkit.sparse.steps import below, detached
-from spvkit.sparse.stored import Stored
+from spvkit.sparse.stored import Stored, check_now
 from spvkit.tensor.formats import Format, as_format
 from spvkit.tensor.shapes import as_integers
 from spvkit.tensor.trace import active_trace

@@ -15,8 +15,7 @@ from spvkit.api.numpy.scattering import scatter
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import DTypeError, ShapeError
 from spvkit.base.promotion import common_type
-from spvkit.sparse.contraction import contract
-from spvkit.sparse.segments import column_spans, summed_in
+from spvkit.sparse.contraction import column_spans, contract, summed_in
 from spvkit.sparse.steps import BEYOND, below, staged
 from spvkit.sparse.stored import Stored
 from spvkit.tensor.shapes import as_axes, checked_size

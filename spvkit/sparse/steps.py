@@ -13,7 +13,7 @@ from spvkit.api.numpy.definition import at_once
 from spvkit.api.numpy.gathering import gather
 from spvkit.api.numpy.ranges import iota
 from spvkit.api.numpy.scattering import scatter
-from spvkit.kernels.sparse import search
+from spvkit.kernels import searching
 from spvkit.tensor.shapes import MAX_ELEMENTS
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -21,7 +21,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 BEYOND = MAX_ELEMENTS
 """Greater than any index. It stands in the unused part of a list of them, which so stays sorted and out of range."""
 
-_rank_keys = Kernel(search.rank_keys)
+_rank_keys = Kernel(searching.rank_keys)
 
 
 def staged(*static: str) -> Callable[[_Function], _Function]:
@@ -75,7 +75,7 @@ def ranks(known: Sequence[Array], wanted: Sequence[Array] | int, counts_ties: bo
 @composite("sparse.ranks")
 def _ranks(known: Array, wanted: Array | None = None, *, count: int, counts_ties: bool) -> Array:
     found = sk.empty(count, sk.int32)
-    _rank_keys(known, wanted, found, known.shape[1], counts_ties, threads=-(-count // search.KEYS_AN_INVOCATION))
+    _rank_keys(known, wanted, found, known.shape[1], counts_ties, threads=-(-count // searching.KEYS_AN_INVOCATION))
     return found
 
 

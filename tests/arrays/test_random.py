@@ -9,7 +9,7 @@ import pytest
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.random.philox import philox
+from spvkit.random.streams import philox
 
 pytestmark = pytest.mark.device
 

@@ -23,7 +23,7 @@ from spvkit.api.numpy.ranges import iota
 from spvkit.api.numpy.sorting import order_of
 from spvkit.base.errors import BadValueError, DTypeError
 from spvkit.base.promotion import promote_weak
-from spvkit.kernels import segments
+from spvkit.kernels import searching
 from spvkit.tensor import views
 from spvkit.tensor.indexed_ops import ATOMIC_COMBINERS, ATOMIC_TYPES, SCATTER
 from spvkit.tensor.layout import Layout, contiguous
@@ -33,7 +33,7 @@ from spvkit.tensor.shapes import broadcast_shapes
 
 _IN_KERNELS = {"add": operator.add, "multiply": operator.mul, "minimum": sl.minimum, "maximum": sl.maximum}
 _ON_TRUTH = {"add": "maximum", "multiply": "minimum"}
-_combine_back = Kernel(segments.combine_back, check_bounds=False)
+_combine_back = Kernel(searching.combine_back, check_bounds=False)
 
 
 def scatter_add(x: Any, key: Any, values: Any, /) -> Array:
@@ -167,7 +167,7 @@ def _segmented_scan(keys: Array, values: Array, *, combine: str) -> Array:
     while stride < len(keys):
         combined = sk.empty_like(values)
         _combine_back(_IN_KERNELS[combine], keys, values, combined, stride, threads=len(keys))
-        values, stride = combined, stride * segments.REACH
+        values, stride = combined, stride * searching.REACH
     return values
 
 

@@ -18,13 +18,13 @@ from spvkit.api.numpy.gathering import along_last_axis, gather
 from spvkit.api.numpy.ranges import iota
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
 from spvkit.base.promotion import common_type
-from spvkit.kernels import segments
+from spvkit.kernels import searching
 from spvkit.tensor.indexed_ops import SORT
 from spvkit.tensor.shapes import as_axes, as_integer, as_integers
 
 _KINDS = (None, "stable", "quicksort", "mergesort", "heapsort")
 _LEAST_CHUNK = 64
-_count_before = Kernel(segments.count_before, check_bounds=False)
+_count_before = Kernel(searching.count_before, check_bounds=False)
 
 
 class TopK(NamedTuple):

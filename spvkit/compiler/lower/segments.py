@@ -1,4 +1,4 @@
-"""The schedule of the sums over a sparse tensor's segments: a merge path, whose kernels are in `kernels/sparse`."""
+"""The schedule of the sums over a sparse tensor's segments: a merge path, whose kernels are in `kernels`."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from spvkit.compiler.lower.lowering import OpWork
 from spvkit.compiler.lower.strided import HandKernel, Strided
 from spvkit.compiler.tensor.scalar_code import LEAST_FOR_ADDRESSES
 from spvkit.ir.memory_ops import WIDE
+from spvkit.kernels import merge_path
+from spvkit.kernels.merge_path import Walk, factors_of
 from spvkit.kernels.schedules.registry import FAMILIES, Schedule, register
-from spvkit.kernels.sparse import segments
-from spvkit.kernels.sparse.segments import Walk, factors_of
 from spvkit.tensor.layout import contiguous
 from spvkit.tensor.shapes import checked_size
 
@@ -35,7 +35,7 @@ def _fits(work: OpWork) -> bool:
 def _sizes(work: OpWork) -> tuple[int, int, int, int]:
     """The entries, the segments, the columns, and the length of the merged sequence."""
     (entries,), (starts,), *arrays = (operand.shape for operand in work.operands)
-    (items,) = checked_size((segments.END_WEIGHT * (starts - 1) + entries // work.attributes["layers"],))
+    (items,) = checked_size((merge_path.END_WEIGHT * (starts - 1) + entries // work.attributes["layers"],))
     return entries, starts - 1, arrays[0][1] if arrays else 1, items
 
 
@@ -69,11 +69,11 @@ def _merge_path(work: OpWork, setting: tuple[Walk, int, bool]) -> list[Strided]:
         rows[at] = matrix.shape[0]
     outputs = builder.empty(walk.dtype, ((count + runs) * width,)), builder.empty(int32, (runs,))
     sums, unfinished = builder.launch(
-        HandKernel(segments.sum_runs, _WORKGROUP_SIZE, by_address=is_large),
+        HandKernel(merge_path.sum_runs, _WORKGROUP_SIZE, by_address=is_large),
         *(values, starts, *buffers, *outputs, run, columns // walk.width, *rows, walk, columns == walk.width),
         threads=(runs * width // walk.width, 1, 1),
     )
-    sums, carrying = builder.reshape(sums, (count + runs, width)), HandKernel(segments.add_carries, bounds="zero")
+    sums, carrying = builder.reshape(sums, (count + runs, width)), HandKernel(merge_path.add_carries, bounds="zero")
     (sums,) = builder.launch(carrying, sums, unfinished, threads=(runs * width, 1, 1))
     return [Strided(sums.base, contiguous((count * walk.layers, columns)))]
 

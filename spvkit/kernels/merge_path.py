@@ -11,15 +11,19 @@ carry.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from spvkit import lang as sl
 from spvkit.base.dtypes import DType, uint32
-from spvkit.kernels.notation import Memory, Scalar
-from spvkit.kernels.sparse import Constant
-from spvkit.kernels.sparse.search import first_not
-from spvkit.kernels.sparse.windows import sum_in_windows
+from spvkit.kernels.notation import Function, Memory, Scalar
+from spvkit.kernels.searching import first_not
 from spvkit.lang import native
+
+if TYPE_CHECKING:
+    Constant: TypeAlias = Any
+    """`sl.Const`, under a name that lets a type checker allow any use of the value."""
+else:
+    from spvkit.lang import Const as Constant
 
 END_WEIGHT = 2
 """The entries that the end of a segment counts as, so that runs of short and of long segments take about as long."""
@@ -54,7 +58,7 @@ class Walk(NamedTuple):
 
     dtype: DType
     """That of the sums."""
-    pack: int
+    vector: int
     """The neighbouring entries that are read at once."""
     width: int
     """The neighbouring columns that an invocation sums."""
@@ -66,7 +70,7 @@ class Walk(NamedTuple):
     digits: tuple[tuple[Digit, ...], ...] = ()
     """For each factor, the tile's levels along its axis."""
     window_vector: int = 0
-    """Unless 0, the pack with which a subgroup takes its runs as one, on a target where that pays.
+    """Unless 0, the vector with which a subgroup takes its runs as one, on a target where that pays.
 
     It needs one column, one layer, and runs that fill their workgroups.
     """
@@ -111,7 +115,7 @@ def _tree_sum(terms: Any) -> Scalar:
 
 @sl.func
 def _take(state: _State, last: Scalar, base: Scalar, products: Any, zero: Scalar) -> _State:
-    """Adds what the segment has, in this run, of the pack at `base`."""
+    """Adds what the segment has, in this run, of the vector at `base`."""
     entry, segment, end, totals = state
     stop = max(entry, min(end, base + len(products), last - END_WEIGHT * segment))
     low, high = entry - base, stop - base
@@ -124,24 +128,24 @@ def _take(state: _State, last: Scalar, base: Scalar, products: Any, zero: Scalar
 
 
 @sl.func
-def _advance(state: _State, last: Scalar, limit: Scalar, pack: int, hooks: Any, zero: Scalar) -> _State:
-    """Takes the items before `last`, as long as their packs end by `limit`.
+def _advance(state: _State, last: Scalar, limit: Scalar, vector: int, hooks: Any, zero: Scalar) -> _State:
+    """Takes the items before `last`, as long as their vectors end by `limit`.
 
-    A turn reads one aligned pack, ends at most one segment, and gives the rest of the pack to the next, so a pack is
-    read again only if several segments end in it. An inner loop over the ends would leave most lanes idle.
+    An iteration reads one aligned vector, ends at most one segment, and gives the rest of the vector to the next, so
+    a vector is read again only if several segments end in it. An inner loop over the ends would leave most lanes idle.
     """
     load, end_of, store = hooks
-    whole = limit // pack * pack
+    whole = limit // vector * vector
     while (state.entry + END_WEIGHT * state.segment < last) & (state.entry < whole):
-        base = state.entry // pack * pack
-        products = [load(base + at) for at in range(pack)]
+        base = state.entry // vector * vector
+        products = [load(base + at) for at in range(vector)]
         entry, segment, end, totals = _take(state, last, base, products, zero)
-        is_done = end < min(base + pack + 1, last - END_WEIGHT * segment)
+        is_done = end < min(base + vector + 1, last - END_WEIGHT * segment)
         if is_done:
             store(segment, totals)
             end = end_of(segment + 1)
         state = _State(entry, segment + int(is_done), end, [sl.select(is_done, zero, total) for total in totals])
-        if pack > 1:
+        if vector > 1:
             state = _take(state, last, base, products, zero)
     return state
 
@@ -199,9 +203,9 @@ def sum_runs(
         totals = [carry]
     else:
         state, hooks = _State(entry, segment, end_of(segment), [zero] * walk.width), (end_of, store)
-        if walk.pack > 1:
-            state = _advance(state, last, capacity, walk.pack, (load, *hooks), zero)
-        # What is left is part of a pack, and the ends of the segments after the last entry.
+        if walk.vector > 1:
+            state = _advance(state, last, capacity, walk.vector, (load, *hooks), zero)
+        # What is left is part of a vector, and the ends of the segments after the last entry.
         state = _advance(state, last, capacity + 1, 1, (lambda at: load(min(at, capacity - 1)), *hooks), zero)
         segment, totals = state.segment, state.totals
     store(segments + number, totals)
@@ -222,3 +226,92 @@ def add_carries(sums: Memory, unfinished: Memory) -> None:
                 total += sums[segments + following, column]
                 following += 1
             sums[segment, column] += total
+
+
+# A run that a whole subgroup takes, for a driver on which neighbouring loads are one vector.
+#
+# An iteration reads a window of entries, a vector for each lane, and the end of one segment for each lane. It sums the
+# window once, starting again wherever a segment starts, and each lane then fetches the sum at its segment's last entry.
+# No branch depends on the lengths of the segments, and no sum sees a neighbour's entries, which may be NaN.
+
+
+@sl.func
+def _from_below(value: Scalar, distance: int, lanes: int) -> Scalar:
+    """The lowest lanes get those of the highest."""
+    return native.shuffle(value, (sl.subgroup_lane() - distance) & (lanes - 1))
+
+
+@sl.func
+def _share_totals(values: Any, combine: Function, lanes: int) -> Scalar:
+    """Combines each value over the lanes. The first total goes to the lowest lanes, and so on in equal shares."""
+    if lanes == 1:
+        return values[0]
+    half, lane = len(values) // 2, sl.subgroup_lane()
+    is_upper = lane & lanes // 2 != 0
+    halved = [
+        combine(sl.select(is_upper, high, low), native.shuffle(sl.select(is_upper, low, high), lane ^ lanes // 2))
+        for low, high in zip(values[: max(half, 1)], values[half:], strict=False)
+    ]
+    return _share_totals(halved, combine, lanes // 2)
+
+
+@sl.func
+def _pick(values: Any, index: Scalar) -> Scalar:
+    """By the low bits of the index."""
+    half = len(values) // 2
+    if not half:
+        return values[0]
+    return sl.select(index & half != 0, _pick(values[half:], index), _pick(values[:half], index))
+
+
+@sl.func
+def _start_flags(start: Scalar, is_reached: Scalar, lanes: int, vector: int) -> Scalar:
+    """A bit for each entry of this lane's vector, set where some lane's segment starts."""
+    bit = sl.select(is_reached, uint32(1) << uint32(start & 31), uint32(0))
+    words = [sl.select(start >> 5 == word, bit, uint32(0)) for word in range(-(-lanes * vector // 32))]
+    word = _share_totals(words, lambda a, b: a | b, lanes)
+    return word >> uint32(sl.subgroup_lane() * vector & 31) & uint32((1 << vector) - 1)
+
+
+@sl.func
+def _segment_sums(products: Any, flags: Scalar, start: Scalar, stop: Scalar, lanes: int, zero: Scalar) -> Scalar:
+    """The sum of the window from `start` to `stop`, between which no flag is set."""
+    vector, running = len(products), [products[0]]
+    for at in sl.static_range(1, vector):
+        running = [*running, products[at] + sl.select(flags & uint32(1 << at) != 0, zero, running[-1])]
+    # Each lane's last sum takes in those below, down to a lane with a flag.
+    tail = running[-1]
+    for step in sl.static_range(lanes.bit_length() - 1):
+        tail += sl.select(flags != 0, zero, _from_below(tail, 1 << step, lanes))
+        flags |= _from_below(flags, 1 << step, lanes)
+    holder = (stop - 1) // vector
+    total = _pick([native.shuffle(each, holder & (lanes - 1)) for each in running], stop - 1)
+    total += sl.select(start // vector < holder, native.shuffle(tail, (holder - 1) & (lanes - 1)), zero)
+    return sl.select(start < stop, total, zero)
+
+
+@sl.func
+def sum_in_windows(place: Any, shape: Any, capacity: Scalar, spare: Scalar, hooks: Any, zero: Scalar) -> Any:
+    """From an entry and its segment, gives the segment that the run leaves unfinished, and the lane's share of its sum.
+
+    `capacity` must be at least one window, and at least every end. `bound_of` gives the first entry that, in that
+    segment, is not of this run. A lane whose segment goes on stores to its row `spare`, which is quicker than not to.
+    """
+    (entry, segment), (lanes, vector), (load, end_of, bound_of, store) = place, shape, hooks
+    lane, size, carry = sl.subgroup_lane(), lanes * vector, zero
+    while entry < bound_of(segment):
+        base, own = min(entry, capacity - size), segment + lane
+        end, bound = end_of(own), min(bound_of(own), base + size + 1)
+        is_done = end < bound
+        stop = max(min(end, bound, base + size), entry) - base
+        start = sl.select(lane == 0, entry - base, _from_below(stop, 1, lanes))
+        flags = _start_flags(start, (lane == 0) | (_from_below(int(is_done), 1, lanes) != 0), lanes, vector)
+        # The broadcasts tell the driver that all lanes hold the same.
+        ended = sl.subgroup_broadcast(_share_totals([int(is_done)], lambda a, b: a + b, lanes), 0)
+        final = min(ended, lanes - 1)
+        entry, segment = base + sl.subgroup_broadcast(native.shuffle(stop, final), 0), segment + ended
+        products = [load(base + vector * lane + at)[0] for at in range(vector)]
+        total = _segment_sums(products, flags, start, stop, lanes, zero) + carry
+        store(sl.select(is_done, own, spare), [total])
+        carry = sl.select(lane == 0, native.shuffle(sl.select(is_done, zero, total), final), zero)
+    return segment, carry

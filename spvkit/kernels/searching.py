@@ -1,12 +1,24 @@
-"""Binary searches."""
+"""Kernels on sorted keys: binary searches, and a scan that restarts with each key."""
 
 from __future__ import annotations
 
 from spvkit import lang as sl
 from spvkit.kernels.notation import Function, Memory, Scalar
-from spvkit.kernels.sparse import Constant
+
+REACH = 32
+"""How many values one pass of `combine_back` combines."""
 
 KEYS_AN_INVOCATION = 16
+
+
+def combine_back(combine: Function, keys: Memory, values: Memory, out: Memory, stride: int) -> None:
+    """One pass of a scan that restarts with each key. Passes with strides of 1, REACH, REACH² and so on complete it."""
+    i = sl.global_id(0)
+    if i < len(keys):
+        total, at, taken = values[i], i - stride, 1
+        while taken < REACH and at >= 0 and keys[max(at, 0)] == keys[i]:
+            total, at, taken = combine(values[at], total), at - stride, taken + 1
+        out[i] = total
 
 
 @sl.func
@@ -19,7 +31,7 @@ def first_not(is_before: Function, high: Scalar, low: Scalar = 0) -> Scalar:
     return low
 
 
-def rank_keys(known: Memory, wanted: Memory, ranks: Memory, words: Constant, counts_ties: Constant) -> None:
+def rank_keys(known: Memory, wanted: Memory, ranks: Memory, words: sl.Const, counts_ties: sl.Const) -> None:
     """For each wanted key, how many known ones come before it. A key is a row of `words` integers.
 
     Both lists are sorted, so the rank of an invocation's last key, and each one found, narrow its other searches.
@@ -45,3 +57,11 @@ def rank_keys(known: Memory, wanted: Memory, ranks: Memory, words: Constant, cou
         for at in range(count):
             low = rank(first + at, high, low)
             ranks[first + at] = low
+
+
+def count_before(table: Memory, keys: Memory, out: Memory, counts_equals: bool) -> None:
+    """For each key, how many of the sorted table's come before it."""
+    i = sl.global_id(0)
+    if i < len(keys):
+        key = keys[i]
+        out[i] = first_not(lambda at: (table[at] < key) | (counts_equals & (table[at] == key)), len(table))
