@@ -113,19 +113,15 @@ class Legalizer(Rewriter):
         return [self._legal(CAST, result, to=op.results[0].dtype)]
 
     def _conversion(self, definition: OpDef, value: Value, to: DType) -> list[Value] | None:
-        source = value.dtype
+        source, natives = value.dtype, self.setting.natives
         if source is to and definition is not SATURATE:
             return [value]
-        if (
-            definition is CAST
-            and {source, to} == {dtypes.float16, dtypes.float32}
-            and self.setting.natives.has(dtypes.float16)
-        ):
+        if definition is CAST and {source, to} == {dtypes.float16, dtypes.float32} and natives.has(dtypes.float16):
             return None
         if definition is not BITCAST:
             helper = library.conversion(source, to, definition is SATURATE)
-            known = to, definition is SATURATE, self.setting.natives.registers, self.setting.natives.rounds_conversions
+            known = to, definition is SATURATE, natives.registers, natives.rounds_conversions
             return self.call(helper, [value], *known) if helper else None
-        if self.setting.natives.has(source) and self.setting.natives.has(to):
+        if natives.has(source) and natives.has(to):
             return None
         return [self._legal(FROM_WORDS, *(self._legal(WORD, value, index=k) for k in range(to.words)), to=to)]

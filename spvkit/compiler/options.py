@@ -16,7 +16,7 @@ class Options(NamedTuple):
     strip: bool = False
     """It does not even carry their numbers."""
     guards_loops: bool = False
-    """Report it if the driver cut a loop short; see `loop_guard`."""
+    """Report it if the driver cut a loop short; see `reports.guard_loops`."""
     split_grid: bool = False
     """The grid is past the device's limit, so it runs as several dispatches; see `grid`."""
     emulate: bool = False

@@ -8,7 +8,6 @@ from spvkit.base.collector import collector_paused
 from spvkit.base.errors import CompileError, InvalidModuleError
 from spvkit.base.target import Target
 from spvkit.compiler.addresses import load_by_address
-from spvkit.compiler.assertions import lower_assertions
 from spvkit.compiler.atomics import lower_atomics
 from spvkit.compiler.bounds import guard_accesses
 from spvkit.compiler.emit.module import emit
@@ -16,17 +15,15 @@ from spvkit.compiler.grid import offset_ids
 from spvkit.compiler.indices import IndexBuilder
 from spvkit.compiler.legalize import legalize
 from spvkit.compiler.limits import check_limits, check_size, size_of
-from spvkit.compiler.loop_guard import guard_loops
 from spvkit.compiler.natives import natives_of
 from spvkit.compiler.options import Options
 from spvkit.compiler.paging import page_buffers
-from spvkit.compiler.pairs import pair_words
 from spvkit.compiler.reciprocals import ReciprocalBuilder
-from spvkit.compiler.reports import lower_prints
+from spvkit.compiler.reports import guard_loops, lower_assertions, lower_prints
 from spvkit.compiler.simplify import simplify
 from spvkit.compiler.split import split_values
 from spvkit.compiler.subgroup_ids import count_by_lanes, number_subgroups
-from spvkit.compiler.widen import widen_accesses
+from spvkit.compiler.widen import pair_words, widen_accesses
 from spvkit.ir.core import Function
 from spvkit.ir.verifier import verify
 from spvkit.spirv.tools import can_validate, validate

@@ -91,9 +91,8 @@ class _Analysis:
             if op.definition is ASSERT:
                 proved = self.interval(op.operands[0]) == _TRUE
             elif op.definition is IF:
-                proved = self._arm(op.regions[0], op.operands[0], _TRUE) and self._arm(
-                    op.regions[1], op.operands[0], _FALSE
-                )
+                (condition,), (then, otherwise) = op.operands, op.regions
+                proved = self._arm(then, condition, _TRUE) and self._arm(otherwise, condition, _FALSE)
             elif op.definition is FOR:
                 most = self.interval(op.operands[0])[1]
                 self.known[op.regions[0].arguments[0]] = 0, most - 1
@@ -149,13 +148,10 @@ class _Analysis:
             return int(high < last_low), int(low < last_high)
         if op.definition is ops.NOT_EQUAL:
             return int(high < last_low or last_high < low), 1
-        if op.definition in (ops.INVERT, ops.AND, ops.OR) and op.results[0].dtype.is_bool:
-            combine = min if op.definition is ops.AND else max
-            return (
-                (1 - high, 1 - low)
-                if op.definition is ops.INVERT
-                else (combine(low, last_low), combine(high, last_high))
-            )
+        if op.definition is ops.INVERT and op.results[0].dtype.is_bool:
+            return 1 - high, 1 - low
+        if op.definition in (ops.AND, ops.OR) and op.results[0].dtype.is_bool:
+            return mapped("minimum" if op.definition is ops.AND else "maximum", *intervals)
         if op.definition is ops.SELECT and low == high:
             return intervals[2 - low]
         return mapped(_ON_NATURAL_NUMBERS.get(name, name) if min(low, last_low) >= 0 else name, *intervals)

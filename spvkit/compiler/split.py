@@ -51,12 +51,8 @@ class _Split:
             passed = parameter
             if isinstance(dtype := parameter.type, DType) and not dtype.is_basic:
                 passed = Value(vector_type(uint32, dtype.words) if dtype.words > 1 else uint32, name=parameter.name)
-                words = (
-                    [self.builder(ops.EXTRACT, passed, lane=k) for k in range(dtype.words)]
-                    if dtype.words > 1
-                    else [passed]
-                )
-                self.parts[parameter] = self._from_words(words, dtype)
+                lanes = [self.builder(ops.EXTRACT, passed, lane=k) for k in range(dtype.words) if dtype.words > 1]
+                self.parts[parameter] = self._from_words(lanes or [passed], dtype)
             self.builder.region.arguments.append(passed)
         self._copy(body)
         return self.builder.region
@@ -130,11 +126,8 @@ class _Split:
         if definition is ops.SELECT:
             pairs = zip(self._of(op.operands[1:2]), self._of(op.operands[2:]), strict=True)
             return [builder(ops.SELECT, operands[0], a, b) for a, b in pairs]
-        if (
-            op.regions
-            or definition is memory.WORDS
-            or not any(self._count(v.dtype) for v in (*op.operands, *op.results))
-        ):
+        is_emulated = any(self._count(value.dtype) for value in (*op.operands, *op.results))
+        if op.regions or definition is memory.WORDS or not is_emulated:
             return builder.create(definition, operands, op.attributes, list(map(self._region, op.regions)))
         if definition is WORD:
             return [operands[op.attributes["index"]]]
@@ -143,11 +136,8 @@ class _Split:
         if definition is ops.VECTOR:
             return operands
         if definition is memory.ALLOCATE:
-            return [
-                builder(
-                    definition, **{**op.attributes, "dtype": uint32, "length": op.attributes["length"] * dtype.words}
-                )
-            ]
+            length = op.attributes["length"] * dtype.words
+            return builder.create(definition, (), {**op.attributes, "dtype": uint32, "length": length})
         raise builder.error(f"{definition.name} on {dtype} needs a device that has that type, and cannot be emulated")
 
     def _access(self, op: Op, array: Value, address: Value, *stored: Value) -> Sequence[Value]:
@@ -166,20 +156,14 @@ class _Split:
         if lanes == 1 and (unit := self.natives.unit(dtype)):
             units = builder(memory.UNITS, array, dtype=unit)
             if words:
-                return builder.create(
-                    memory.STORE, [units, address, builder(FROM_WORDS, *words, to=unit)], op.attributes
-                )
+                element = builder(FROM_WORDS, *words, to=unit)
+                return builder.create(memory.STORE, [units, address, element], op.attributes)
             found = builder(memory.LOAD, units, address, **op.attributes)
             return self._from_words([builder(WORD, found, index=0)], dtype)
         place, bits = [builder(memory.WORDS, array), address], 8 * dtype.itemsize
         if words:
-            return call(
-                builder,
-                narrow_buffers.store if lanes == 1 else narrow_buffers.store_four,
-                *place,
-                *words,
-                known=(bits,),
-            )
+            store = narrow_buffers.store if lanes == 1 else narrow_buffers.store_four
+            return call(builder, store, *place, *words, known=(bits,))
         loaded = call(builder, narrow_buffers.load if lanes == 1 else narrow_buffers.load_four, *place, known=(bits,))
         parts = [part for word in loaded for part in self._from_words([word], dtype)]
         return [builder(ops.VECTOR, *parts)] if is_vector else parts

@@ -10,10 +10,13 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from spvkit.base.dtypes import int32
+from spvkit.base.dtypes import int32, uint32, uint64
+from spvkit.base.target import Target
+from spvkit.compiler.natives import Natives
 from spvkit.ir import scalar_ops as ops
+from spvkit.ir.conversion_ops import BITCAST, FROM_WORDS, WORD
 from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
-from spvkit.ir.memory_ops import LOAD, LOAD_WIDE, STORE, STORE_WIDE, WIDE
+from spvkit.ir.memory_ops import LOAD, LOAD_WIDE, STORE, STORE_WIDE, UNITS, WIDE, accessed_memory
 from spvkit.ir.opdef import Effect
 from spvkit.ir.rewriter import Rewriter
 from spvkit.ir.types import MemoryType
@@ -31,11 +34,11 @@ class Span(NamedTuple):
 
 
 def widen_accesses(function: Function) -> Function:
-    spans = full_spans(function, WIDE, lambda op: op.operands[0].dtype.itemsize <= 4)
-    return Merger(spans).function(function) if spans else function
+    spans = _full_spans(function, WIDE, lambda op: op.operands[0].dtype.itemsize <= 4)
+    return _Merger(spans).function(function) if spans else function
 
 
-def full_spans(function: Function, width: int, takes: Callable[[Op], bool]) -> dict[Span, list[tuple[int, Op]]]:
+def _full_spans(function: Function, width: int, takes: Callable[[Op], bool]) -> dict[Span, list[tuple[int, Op]]]:
     """The aligned spans of this width whose every element is accessed, each with its accesses by element."""
     spans: dict[Span, list[tuple[int, Op]]] = defaultdict(list)
 
@@ -79,7 +82,7 @@ def is_aligned(value: Value, width: int, depth: int = 12) -> bool:
     return quantifier(is_aligned(operand, width, depth - 1) for operand in reversed(value.op.operands))
 
 
-class Merger(Rewriter):
+class _Merger(Rewriter):
     """A span is loaded where its first load stood, and stored where its last store did."""
 
     def __init__(self, spans: dict[Span, list[tuple[int, Op]]]) -> None:
@@ -108,3 +111,48 @@ class Merger(Rewriter):
 
     def _address(self, span: Span) -> Value:
         return self.builder(ops.ADD, self.current(span.base), constant(span.start, int32))
+
+
+def pair_words(function: Function, target: Target, natives: Natives) -> Function:
+    """Moves wide accesses of 32-bit elements, and stores of two neighbours, as 64-bit integers.
+
+    lavapipe tests and moves each element of each lane by itself, whatever its size, so this halves the work. A user's
+    kernel keeps the types that it declares.
+    """
+    if target.driver != "lavapipe" or not natives.has(uint64) or not function.attributes.get("is_scheduled"):
+        return function
+    # Lone pairs are not worth making a saved program need 64-bit integers.
+    pairs = _full_spans(function, 2, _stores_a_word) if target.loads_by_address else {}
+    return _Pairs(pairs).function(function) if pairs or any(map(_is_four_words, function.body.walk())) else function
+
+
+def _stores_a_word(op: Op) -> bool:
+    return op.definition is STORE and op.operands[0].dtype.itemsize == 4
+
+
+def _is_four_words(op: Op) -> bool:
+    return op.definition in (LOAD_WIDE, STORE_WIDE) and op.operands[0].dtype.itemsize == 4
+
+
+class _Pairs(_Merger):
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        if not _is_four_words(op):
+            return super().rewrite(op, operands)
+        builder, dtype = self.builder, operands[0].dtype
+        if op.definition is STORE_WIDE:
+            self.store(op, operands[1], [builder(ops.EXTRACT, operands[2], lane=lane) for lane in range(WIDE)])
+            return []
+        pairs = [builder(LOAD, *place) for place in self._places(op, operands[1], WIDE)]
+        words = [builder(WORD, pair, index=index) for pair in pairs for index in (0, 1)]
+        return [builder(ops.VECTOR, *(builder(BITCAST, word, to=dtype) for word in words))]
+
+    def store(self, op: Op, address: Value, values: list[Value]) -> None:
+        words = [self.builder(BITCAST, value, to=uint32) for value in values]
+        for at, place in enumerate(self._places(op, address, len(words))):
+            self.builder.do(STORE, *place, self.builder(FROM_WORDS, *words[2 * at : 2 * at + 2], to=uint64))
+
+    def _places(self, op: Op, address: Value, words: int) -> list[tuple[Value, Value]]:
+        builder = self.builder
+        memory = builder(UNITS, self.current(accessed_memory(op)), dtype=uint64)
+        first = builder(ops.NATIVE_SHIFT_RIGHT, address, constant(1, int32))
+        return [(memory, builder(ops.ADD, first, constant(at, int32))) for at in range(words // 2)]

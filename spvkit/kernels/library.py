@@ -64,7 +64,7 @@ def implementation(
     if dtype.is_complex and dtype.accumulator is dtype:
         from spvkit.kernels import complex_math
 
-        return complex_math.implementation(name)
+        return complex_math.FUNCTIONS.get(name)
     return None
 
 

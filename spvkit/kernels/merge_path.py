@@ -11,19 +11,13 @@ carry.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from spvkit import lang as sl
 from spvkit.base.dtypes import DType, uint32
-from spvkit.kernels.notation import Function, Memory, Scalar
+from spvkit.kernels.notation import Constant, Function, Memory, Scalar
 from spvkit.kernels.searching import first_not
 from spvkit.lang import native
-
-if TYPE_CHECKING:
-    Constant: TypeAlias = Any
-    """`sl.Const`, under a name that lets a type checker allow any use of the value."""
-else:
-    from spvkit.lang import Const as Constant
 
 END_WEIGHT = 2
 """The entries that the end of a segment counts as, so that runs of short and of long segments take about as long."""

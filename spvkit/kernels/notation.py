@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    Constant: TypeAlias = Any
+    """`sl.Const`, under a name that lets a type checker allow any use of the value."""
+else:
+    from spvkit.lang import Const as Constant  # noqa: F401
 
 Scalar: TypeAlias = Any
 """A device value, or a Python number."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from spvkit import lang as sl
-from spvkit.kernels.notation import Function, Memory, Scalar
+from spvkit.kernels.notation import Constant, Function, Memory, Scalar
 
 REACH = 32
 """How many values one pass of `combine_back` combines."""
@@ -31,7 +31,7 @@ def first_not(is_before: Function, high: Scalar, low: Scalar = 0) -> Scalar:
     return low
 
 
-def rank_keys(known: Memory, wanted: Memory, ranks: Memory, words: sl.Const, counts_ties: sl.Const) -> None:
+def rank_keys(known: Memory, wanted: Memory, ranks: Memory, words: Constant, counts_ties: Constant) -> None:
     """For each wanted key, how many known ones come before it. A key is a row of `words` integers.
 
     Both lists are sorted, so the rank of an invocation's last key, and each one found, narrow its other searches.

@@ -9,17 +9,8 @@ import math
 
 from spvkit import lang as sl
 from spvkit.base.dtypes import float32, int32, uint32
-from spvkit.kernels.math.parts import (
-    FRACTION_MASK,
-    LEAST_NORMAL,
-    add,
-    bits,
-    from_bits,
-    leading_half,
-    multiply,
-    subtract,
-    sum_error,
-)
+from spvkit.kernels.math import parts
+from spvkit.kernels.math.parts import FRACTION_MASK, add, bits, from_bits, leading_half, multiply, subtract
 from spvkit.kernels.notation import Function, Scalar
 from spvkit.lang import native
 
@@ -31,7 +22,7 @@ def _coin(a: Scalar, b: Scalar = 0.0) -> Scalar:
 
 @sl.func
 def _is_normal(x: Scalar) -> Scalar:
-    return (abs(x) >= LEAST_NORMAL) & (abs(x) < math.inf)
+    return (abs(x) >= parts.LEAST_NORMAL) & (abs(x) < math.inf)
 
 
 @sl.func
@@ -43,7 +34,7 @@ def _moved(x: Scalar, steps: Scalar, is_outward: Scalar) -> Scalar:
 
 @sl.func
 def flushed(x: Scalar) -> Scalar:
-    return from_bits(bits(x) & sl.select(abs(x) < LEAST_NORMAL, -(1 << 31), -1))
+    return from_bits(bits(x) & sl.select(abs(x) < parts.LEAST_NORMAL, -(1 << 31), -1))
 
 
 @sl.func
@@ -135,13 +126,13 @@ def from_integer(word: Scalar) -> Scalar:
     high = uint32(word - low) >> 8 if word.dtype is uint32 else (word - low) >> 8
     large, small = multiply(native.cast(int32(high), float32), 256.0), native.cast(int32(low), float32)
     total = add(large, small)
-    return _either_neighbour(total, sum_error(large, small, total), True)
+    return _either_neighbour(total, parts.sum_error(large, small, total), True)
 
 
 @sl.func
 def loose_add(a: Scalar, b: Scalar) -> Scalar:
     total = add(a, b)
-    return _either_neighbour(total, sum_error(a, b, total), _coin(a, b))
+    return _either_neighbour(total, parts.sum_error(a, b, total), _coin(a, b))
 
 
 @sl.func

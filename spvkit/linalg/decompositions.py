@@ -13,8 +13,8 @@ from spvkit.base.dtypes import DType
 from spvkit.base.errors import BadValueError
 from spvkit.base.promotion import complex_of
 from spvkit.linalg.bands import diagonalize
-from spvkit.linalg.eigenvectors import eigensystems
 from spvkit.linalg.householder import bidiagonalize, is_tall, make_hessenberg, triangular
+from spvkit.linalg.schur import eigensystems
 from spvkit.linalg.stacks import as_matrices, identities, normalized, raise_where, stacked, unstacked
 
 

@@ -10,18 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from spvkit.api.array import traced_numbers
 from spvkit.api.array.arguments import array_dtype, is_number, python_number
 from spvkit.api.array.array import Array, ReadOnlyArray, as_class
 from spvkit.api.array.captured_storage import CapturedStorage
-from spvkit.api.array.traced_numbers import (
-    TracedNumber,
-    compute,
-    converted,
-    dtype_of,
-    is_scalar,
-    is_traced,
-    is_weak,
-)
+from spvkit.api.array.traced_numbers import TracedNumber, compute, dtype_of, is_scalar, is_traced, is_weak
 from spvkit.api.array.weak_arrays import MAX_CASES, Case, WeakArray
 from spvkit.base import dtypes
 from spvkit.base.dtypes import OF_PYTHON, DType
@@ -191,7 +184,7 @@ def _cases(definition: OpDef, operands: Sequence[Any], types: Sequence[DType], s
     given = [_with_conditions(x) if type(x) is WeakArray else [(None, as_python_number(x))] for x in operands[selects:]]
     if (sum if selects else prod)(map(len, given)) > MAX_CASES:
         return None
-    given = [[(where, converted(n, types[-1].python_type)) for where, n in cases] for cases in given]
+    given = [[(where, traced_numbers.converted(n, types[-1].python_type)) for where, n in cases] for cases in given]
 
     def case(conditions: Sequence[Any], number: Any) -> Case:
         values = [tensor(condition, dtypes.bool, shape) for condition in conditions if condition is not None]

@@ -18,9 +18,9 @@ from spvkit.base.dtypes import DType
 from spvkit.base.errors import CompileError
 from spvkit.base.guards import Guards
 from spvkit.base.target import Target
-from spvkit.compiler.dead_code import remove_dead_code
 from spvkit.compiler.lower.recognition import recognize_attention
 from spvkit.compiler.options import Options
+from spvkit.compiler.simplify import remove_dead_code
 from spvkit.ir.core import Function
 from spvkit.ir.types import TensorType, tensor_type
 from spvkit.runtime.device import Device

@@ -11,24 +11,12 @@ import builtins
 import contextlib
 import gc
 import operator
+import types
 from collections import defaultdict
 from collections.abc import Iterator, MappingView
 from functools import cached_property, partial, partialmethod, singledispatchmethod
 from itertools import filterfalse
-from types import (
-    BuiltinFunctionType,
-    CellType,
-    CodeType,
-    FunctionType,
-    GeneratorType,
-    MappingProxyType,
-    MemberDescriptorType,
-    MethodDescriptorType,
-    MethodType,
-    MethodWrapperType,
-    ModuleType,
-    WrapperDescriptorType,
-)
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 from weakref import ProxyTypes
 
@@ -36,40 +24,20 @@ import numpy as np
 
 from spvkit.api.array.array import Array
 from spvkit.api.array.traced_numbers import TracedNumber
-from spvkit.api.calls.objects import (
-    ABSENT,
-    IMMUTABLE_TYPE,
-    MEMOIZED,
-    SCALARS,
-    SLOTS,
-    UNKNOWN,
-    Unknown,
-    can_change,
-    container_type,
-    inherited,
-    is_a,
-    is_constant,
-    is_fixed,
-    is_followed,
-    is_index,
-    is_library_class,
-    is_transparent,
-    package_of,
-    peek,
-    slots_of,
-)
+from spvkit.api.calls import objects
+from spvkit.api.calls.objects import ABSENT, SCALARS, UNKNOWN, Unknown, can_change, inherited, is_a, is_constant, peek
 from spvkit.api.state import impurity
 from spvkit.api.state.host_arrays import HostArrays
 from spvkit.api.state.outside import HOLDS_ARRAYS, Outside
 from spvkit.base.errors import CompileError
 from spvkit.base.location import outside_call_site
 
-_CELL = vars(CellType)["cell_contents"]
+_CELL = vars(types.CellType)["cell_contents"]
 _OF_FUNCTIONS = [vars(FunctionType)[name] for name in ("__code__", "__defaults__", "__kwdefaults__")]
 _REFLECTIVE = (getattr, hasattr, setattr, delattr, vars, operator.attrgetter, operator.methodcaller)
 _REFERENT = operator.attrgetter("__repr__.__self__")
 _IMPURE_MODULES = ("numpy.random", "os", "time")
-_BOUND_IN_C = (BuiltinFunctionType, MethodWrapperType)
+_BOUND_IN_C = (types.BuiltinFunctionType, types.MethodWrapperType)
 _PARTS = {
     MethodType: ("__func__", "__self__"),
     partial: ("func", "args", "keywords"),
@@ -97,7 +65,7 @@ class Accesses:
         self.hosts = hosts
         self.impurity: CompileError | None = None
         """The first thing that the function did which a later call could not repeat."""
-        self._entered: set[tuple[CodeType, type]] = set()
+        self._entered: set[tuple[types.CodeType, type]] = set()
         self._escaped: dict[int, Any] = {}
         self._iterated: dict[int, Any] = {}
         self._loose: list[Any] = []
@@ -111,7 +79,7 @@ class Accesses:
             self.impurity = CompileError(f"this function cannot be jitted, because {problem}", outside_call_site())
 
     def global_name(self, namespace: dict[str, Any], name: str) -> Any:
-        if is_fixed(namespace.get("__name__")):
+        if objects.is_fixed(namespace.get("__name__")):
             return self._fixed(namespace.get(name, ABSENT))
         self.outside.root(namespace)
         return ABSENT if name not in namespace and hasattr(builtins, name) else self.outside.read(namespace, name)
@@ -121,7 +89,7 @@ class Accesses:
             self.outside.root(value)
         return value
 
-    def enter(self, code: CodeType, first_argument: Any) -> None:
+    def enter(self, code: types.CodeType, first_argument: Any) -> None:
         """For a frame that starts. Python itself may have found its function, as a method such as `__add__`."""
         outside, kind = self.outside, type(first_argument)
         if (code.co_name.startswith("__") or code.co_freevars) and (code, kind) not in self._entered:
@@ -131,7 +99,7 @@ class Accesses:
                     if type(method) is FunctionType and method.__code__ is code and name.startswith("__"):
                         self.class_attribute(kind, name)
         for function in outside.functions.pop(code, ()):
-            for slot in () if is_fixed(function.__globals__.get("__name__")) else _OF_FUNCTIONS:
+            for slot in () if objects.is_fixed(function.__globals__.get("__name__")) else _OF_FUNCTIONS:
                 # The frame has taken its defaults already, so no stand-in could reach it.
                 if peek(function, slot) and type(value := outside.read(function, slot, may_trace=False)) is dict:
                     for name in list(value):
@@ -164,7 +132,7 @@ class Accesses:
             return self.hosts.attribute(owner, name)
         if is_a(owner, ModuleType) and not name.startswith("__"):
             value = self.global_name(vars(owner), name)
-            if value is ABSENT and is_fixed(owner.__name__):
+            if value is ABSENT and objects.is_fixed(owner.__name__):
                 value = self._fixed(getattr(owner, name, ABSENT))
             return UNKNOWN if value is ABSENT else value
         if name == "__dict__" and is_a(owner, type):
@@ -207,16 +175,16 @@ class Accesses:
         made = type(found)
         if found is not ABSENT and inherited(made, "__get__") is ABSENT:
             return found
-        if made in (FunctionType, MethodDescriptorType, WrapperDescriptorType, MEMOIZED):
+        if made in (FunctionType, types.MethodDescriptorType, types.WrapperDescriptorType, objects.MEMOIZED):
             return found if instance is ABSENT else found.__get__(instance, kind)
         if made in (staticmethod, classmethod) and type(function := self.attribute(found, "__func__")) is FunctionType:
             return function if made is staticmethod else MethodType(function, kind)
         if made is type(vars(dict)["fromkeys"]):
             return found.__get__(None, kind)
-        if instance is not ABSENT and made is property and is_followed(found.fget):
+        if instance is not ABSENT and made is property and objects.is_followed(found.fget):
             return Awaited(self.outside.root(found.fget).value)
-        if instance is not ABSENT and made in SLOTS:
-            if made is MemberDescriptorType or type(instance) is CellType or _is_stored(instance, found):
+        if instance is not ABSENT and made in objects.SLOTS:
+            if made is MemberDescriptorType or type(instance) is types.CellType or _is_stored(instance, found):
                 value = self.outside.read(instance, found, may_trace=made is MemberDescriptorType and can_change(kind))
                 if value is not ABSENT:
                     return value
@@ -225,7 +193,7 @@ class Accesses:
         elif (
             found is not ABSENT
             and instance is not ABSENT
-            and not (is_fixed(made.__module__) or is_followed(inherited(made, "__get__")))
+            and not (objects.is_fixed(made.__module__) or objects.is_followed(inherited(made, "__get__")))
         ):
             # An extension's descriptor, such as a cached property of pandas.
             self.all_attributes(instance)
@@ -242,7 +210,7 @@ class Accesses:
             self.outside.will_write(self.outside.root(owner).value, name)
         elif not is_raw and FunctionType in (type(inherited(kind, f"__{verb}attr__")) for verb in ("set", "del")):
             self.escape(owner)
-        elif type(found := inherited(kind, name)) is MemberDescriptorType or kind is CellType:
+        elif type(found := inherited(kind, name)) is MemberDescriptorType or kind is types.CellType:
             self.outside.will_write(owner, found)
         elif _is_data_descriptor(found):
             self.escape((self.class_attribute(kind, name), owner))
@@ -265,7 +233,7 @@ class Accesses:
             found = [self.global_name(vars(owner), name) for name in list(vars(owner)) if not name.startswith("__")]
             # `getattr(np, name)` is not taken for a call of `np.load`.
             return found if owner.__name__ in _IMPURE_MODULES else list(filterfalse(impurity.of_function, found))
-        slots = [] if is_a(owner, type) else slots_of(kind)
+        slots = [] if is_a(owner, type) else objects.slots_of(kind)
         return [
             *found,
             self.outside.namespace(owner),
@@ -287,7 +255,7 @@ class Accesses:
         """For `container[key]`."""
         if is_a(container, np.ndarray) and (view := self.hosts.item(container, key)) is not None:
             return view
-        if is_a(container, tuple) and type(key) in (int, slice) and is_index(key):
+        if is_a(container, tuple) and type(key) in (int, slice) and objects.is_index(key):
             with contextlib.suppress(IndexError, ValueError):
                 return tuple.__getitem__(container, key)
         if self.is_place(container, key, "__getitem__"):
@@ -303,7 +271,7 @@ class Accesses:
         return UNKNOWN
 
     def is_place(self, container: Any, key: Any, method: str) -> bool:
-        base = container_type(type(container))
+        base = objects.container_type(type(container))
         if base in (None, set) or type(inherited(type(container), method)) is FunctionType:
             return False
         return is_constant(key) if issubclass(base, dict) else type(key) is int
@@ -349,13 +317,13 @@ class Accesses:
             return [value.start, value.stop, value.step]
         names = (name for base in kind.__mro__ for name in _PARTS.get(base) or vars(base).get("_used_attributes", ()))
         parts = [self.own_attribute(value, name) for name in names]
-        if container_type(kind):
+        if objects.container_type(kind):
             parts += self.outside.read_all(value)
-            if kind is container_type(kind):
+            if kind is objects.container_type(kind):
                 return parts
-        is_view = is_a(value, (MappingView, MappingProxyType)) or (is_a(value, Iterator) and not is_outside)
+        is_view = is_a(value, (MappingView, types.MappingProxyType)) or (is_a(value, Iterator) and not is_outside)
         if is_view and not can_change(kind):
-            return [] if kind is GeneratorType else self._referents(value, is_outside)
+            return [] if kind is types.GeneratorType else self._referents(value, is_outside)
         if is_outside and not is_iterated:
             self.refuse(impurity.of_object(value))
         if callable(value) and not is_iterated:
@@ -365,10 +333,10 @@ class Accesses:
         if id(value) not in self._loose_ids:
             self._loose_ids.add(id(value))
             self._loose.append(value)
-        is_numpys = package_of(kind.__module__) == "numpy" and not kind.__flags__ & IMMUTABLE_TYPE
+        is_numpys = objects.package_of(kind.__module__) == "numpy" and not kind.__flags__ & objects.IMMUTABLE_TYPE
         if is_numpys or is_a(value, HOLDS_ARRAYS) or (self._reflects and not is_a(value, (ModuleType, FunctionType))):
             parts += self._attributes_of(value)
-        elif not is_transparent(kind) and not is_library_class(kind) and not is_iterated:
+        elif not objects.is_transparent(kind) and not objects.is_library_class(kind) and not is_iterated:
             parts += self.hosts.foreign(value)
         return parts
 
@@ -401,7 +369,7 @@ class Accesses:
 def _is_stored(instance: Any, getter: Any) -> bool:
     """Whether a getter that is written in C gives what a guard can find again."""
     return is_constant(value := peek(instance, getter)) or (
-        not is_fixed(type(instance).__module__) and value is peek(instance, getter)
+        not objects.is_fixed(type(instance).__module__) and value is peek(instance, getter)
     )
 
 

@@ -7,44 +7,19 @@ import functools
 import inspect
 import itertools
 import operator
+import types
 import weakref
 from collections import deque
 from contextvars import Context, ContextVar
-from types import (
-    BuiltinFunctionType,
-    CodeType,
-    FunctionType,
-    MethodDescriptorType,
-    MethodType,
-    MethodWrapperType,
-    SimpleNamespace,
-    WrapperDescriptorType,
-)
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from spvkit.api.array.array import Array
 from spvkit.api.array.traced_numbers import is_traced, pinned, value_of
-from spvkit.api.calls.objects import (
-    ABSENT,
-    MEMOIZED,
-    OUTPUT,
-    UNKNOWN,
-    Unknown,
-    can_change,
-    container_type,
-    contents,
-    inherited,
-    is_a,
-    is_constant,
-    is_fixed,
-    is_followed,
-    is_index,
-    is_library_class,
-    memory_of,
-    package_of,
-)
+from spvkit.api.calls import objects
+from spvkit.api.calls.objects import ABSENT, UNKNOWN, Unknown, container_type, is_a, is_constant
 from spvkit.api.state import impurity
 from spvkit.api.state.accesses import Accesses, Awaited
 from spvkit.api.state.history import NeedsIdentity, NeedsRealNumbers
@@ -70,14 +45,14 @@ class Calls:
         """By the id of each stand-in: the guard's expression for its argument, and that argument."""
         self.identified: dict[int, Location | None] = {}
         """The arrays whose `id` the user's code has taken, and where."""
-        self.memoized: set[CodeType] = set()
+        self.memoized: set[types.CodeType] = set()
         """That of the functions which keep their results in a cache from outside."""
 
     def call(self, function: Any, arguments: list[Any], keywords: tuple[str, ...]) -> Any:
         """Its result, as far as that is known. The keywords name the last arguments."""
         accesses = self._accesses
         function, arguments = self._unwrapped(function, arguments)
-        if is_followed(function):
+        if objects.is_followed(function):
             return Awaited(function)
         if function is print:
             for value in arguments[len(arguments) - len(keywords) :]:
@@ -88,7 +63,7 @@ class Calls:
                 self.show(value, function is str.format)
         if function is map and arguments[0] is type and any(map(is_traced, _items(arguments))):
             raise NeedsRealNumbers
-        if type(function) is MEMOIZED:
+        if type(function) is objects.MEMOIZED:
             return self._memoized(function, arguments, keywords)
         if type(function) is weakref.ref:
             return self._outside.observe(function, operator.call)
@@ -125,16 +100,16 @@ class Calls:
         function, first = self._unwrapped(function, [])
         if function is print:
             return MUTED
-        if type(function) is MEMOIZED:
+        if type(function) is objects.MEMOIZED:
             return self._memoized(function, [*first, Unknown(*packed)], ())
-        if is_followed(function):
+        if objects.is_followed(function):
             self.iterate(Unknown(*packed))
             return Awaited(function)
         if any(id(owner) in self._outside.reached and impurity.is_random_source(owner) for owner in first):
             self._accesses.refuse(impurity.RANDOM)
         for value in function, *first, *packed:
             self._accesses.escape(value)
-        if first and type(function) is WrapperDescriptorType and not container_type(type(first[0])):
+        if first and type(function) is types.WrapperDescriptorType and not container_type(type(first[0])):
             self._accesses.all_attributes(first[0])
         return UNKNOWN
 
@@ -143,19 +118,19 @@ class Calls:
         accesses, kind = self._accesses, type(function)
         if kind in (MethodType, BuiltinFunctionType) and impurity.is_standard_stream(function.__self__):
             return print, []
-        if kind is MethodType and type(function.__func__) in (FunctionType, MEMOIZED):
+        if kind is MethodType and type(function.__func__) in (FunctionType, objects.MEMOIZED):
             if id(function) in self._outside.reached:
                 return accesses.attribute(function, "__func__"), [accesses.attribute(function, "__self__"), *arguments]
             return function.__func__, [function.__self__, *arguments]
-        if kind in (BuiltinFunctionType, MethodWrapperType):
-            method = inherited(type(function.__self__), function.__name__)
-            if kind is MethodWrapperType:
+        if kind in (BuiltinFunctionType, types.MethodWrapperType):
+            method = objects.inherited(type(function.__self__), function.__name__)
+            if kind is types.MethodWrapperType:
                 method = vars(function.__objclass__)[function.__name__]
-            if type(method) in (MethodDescriptorType, WrapperDescriptorType):
+            if type(method) in (types.MethodDescriptorType, types.WrapperDescriptorType):
                 if id(function) in self._outside.reached and not is_constant(function.__self__):
                     self._outside.root(function.__self__)
                 return method, [function.__self__, *arguments]
-        elif can_change(kind) and type(inherited(kind, "__call__")) is FunctionType:
+        elif objects.can_change(kind) and type(objects.inherited(kind, "__call__")) is FunctionType:
             return accesses.class_attribute(kind, "__call__"), [function, *arguments]
         return function, arguments
 
@@ -178,7 +153,7 @@ class Calls:
         if _is_among(function, (getattr, hasattr, setattr, delattr)):
             value = self._attribute(function in (setattr, delattr), False, first, *others)
             return value if function is getattr else UNKNOWN
-        if type(function) in (MethodDescriptorType, WrapperDescriptorType):
+        if type(function) in (types.MethodDescriptorType, types.WrapperDescriptorType):
             return self._method(function, function.__name__, first, *map(value_of, others))
         return ABSENT
 
@@ -204,9 +179,9 @@ class Calls:
         if name in ("__getattribute__", "__setattr__", "__delattr__"):
             return self._attribute(name != "__getattribute__", True, owner, *others)
         if is_a(owner, np.ndarray):
-            if name in VIEWING and all(is_index(other) or is_a(other, (np.dtype, type)) for other in others):
+            if name in VIEWING and all(objects.is_index(other) or is_a(other, (np.dtype, type)) for other in others):
                 with contextlib.suppress(ValueError, TypeError):
-                    if memory_of(view := method(owner, *others)) is memory_of(owner):
+                    if objects.memory_of(view := method(owner, *others)) is objects.memory_of(owner):
                         return view
         elif is_a(owner, dict) and name in ("get", "__getitem__", "setdefault") and others and is_constant(others[0]):
             value = outside.read(owner, others[0])
@@ -225,7 +200,7 @@ class Calls:
                 return outside.observe(owner, ContextVar.get, *[ABSENT] * len(others))
         elif impurity.is_random_source(owner) and id(owner) in outside.reached:
             accesses.refuse(impurity.RANDOM)
-        elif method.__objclass__ is object or can_change(type(owner)):
+        elif method.__objclass__ is object or objects.can_change(type(owner)):
             accesses.all_attributes(owner)
         return ABSENT
 
@@ -248,7 +223,7 @@ class Calls:
     def require_same_identities(self) -> None:
         """Once the function has run. An `id` matters beyond this call if a container from outside may have it."""
         keyed = (each.value for each in self._outside.reached.values() if is_a(each.value, (dict, set)))
-        if not self.identified or not any(int in map(type, contents(each)) for each in keyed):
+        if not self.identified or not any(int in map(type, objects.contents(each)) for each in keyed):
             return
         for identity, location in self.identified.items():
             if reached := self._outside.reached.get(identity):
@@ -269,11 +244,11 @@ class Calls:
 
     def _is_plain(self, container: Any, method: str) -> bool:
         kind = type(container)
-        return bool(container_type(kind)) and type(inherited(kind, method)) is not FunctionType
+        return bool(container_type(kind)) and type(objects.inherited(kind, method)) is not FunctionType
 
     def show(self, value: Any, names_attributes: bool = False) -> None:
         """For what is compared or turned into text. A namespace does that with all its attributes."""
-        if is_a(value, SimpleNamespace) or (names_attributes and id(value) in self._outside.reached):
+        if is_a(value, types.SimpleNamespace) or (names_attributes and id(value) in self._outside.reached):
             self._accesses.all_attributes(value)
         self._accesses.escape(value)
 
@@ -330,7 +305,7 @@ def _is_among(function: Any, choices: tuple[Any, ...]) -> bool:
 def _may_draw(function: Any) -> bool:
     """From a generator that it is given. Python's and spvkit's functions only pass one on."""
     module = "" if type(function) is Unknown else getattr(getattr(function, "__objclass__", function), "__module__", "")
-    return package_of(module) == "numpy" or not is_fixed(module)
+    return objects.package_of(module) == "numpy" or not objects.is_fixed(module)
 
 
 def is_output(function: Any) -> bool:
@@ -338,11 +313,11 @@ def is_output(function: Any) -> bool:
     if type(function) in (MethodType, BuiltinFunctionType) and impurity.is_standard_stream(function.__self__):
         return True
     is_function = type(function) in (FunctionType, MethodType, BuiltinFunctionType)
-    return function is print or (is_function and function.__module__ in OUTPUT)
+    return function is print or (is_function and function.__module__ in objects.OUTPUT)
 
 
 def _is_kernel(function: Any) -> bool:
-    return is_library_class(type(function)) and hasattr(function, "workgroup_size")
+    return objects.is_library_class(type(function)) and hasattr(function, "workgroup_size")
 
 
 def _items(arguments: list[Any]) -> list[Any]:

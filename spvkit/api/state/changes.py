@@ -16,25 +16,8 @@ import numpy as np
 from spvkit.api.array.array import Array
 from spvkit.api.array.traced_numbers import TracedNumber
 from spvkit.api.array.trees import MAX_DEPTH, Node
-from spvkit.api.calls.objects import (
-    ABSENT,
-    IMMUTABLE_TYPE,
-    SLOTS,
-    container_type,
-    contents,
-    inherited,
-    is_a,
-    is_constant,
-    is_fixed,
-    is_hashed_by_value,
-    is_transparent,
-    namespace_of,
-    package_of,
-    peek,
-    poke,
-    refill,
-    slots_of,
-)
+from spvkit.api.calls import objects
+from spvkit.api.calls.objects import ABSENT, container_type, is_a, is_constant, poke
 from spvkit.api.calls.source import Source
 from spvkit.api.state.host_arrays import HostArrays
 from spvkit.api.state.outside import Outside, Reached
@@ -78,21 +61,21 @@ class Changes:
         if is_refilled:
             self._refill(name, owner)
         for key in (key for key in reached.before if key in reached.unread or key in changed):
-            if not is_refilled or type(key) in SLOTS:
+            if not is_refilled or type(key) in objects.SLOTS:
                 self._poke(name, owner, key)
         if is_appended:
             added = islice(container_type(type(owner)).__iter__(owner), reached.length, None)
             source.assign(source.call(container_type(type(owner)).extend, name, self._list(added)))
 
     def _poke(self, name: str, owner: Any, key: Any) -> None:
-        value = peek(owner, key)
+        value = objects.peek(owner, key)
         where, what = self._expression(key), self._expression(value)
         is_plain = type(owner) is dict and value is not ABSENT
         self._source.add(f"{name}[{where}] = {what}" if is_plain else self._source.call(poke, name, where, what))
 
     def _refill(self, name: str, container: Any) -> None:
-        items = contents(container)
-        self._source.add(self._source.call(refill, name, self._list(items), self._list(items.values())))
+        items = objects.contents(container)
+        self._source.add(self._source.call(objects.refill, name, self._list(items), self._list(items.values())))
 
     def _list(self, values: Iterable[Any], depth: int = 0) -> str:
         values = list(values)
@@ -101,7 +84,7 @@ class Changes:
         return f"[{', '.join(self._expression(value, depth) for value in values)}]"
 
     def _expression(self, value: Any, depth: int = 0) -> str:
-        if value is ABSENT or type(value) in SLOTS or is_constant(value):
+        if value is ABSENT or type(value) in objects.SLOTS or is_constant(value):
             return self._source.constant(value)
         if id(value) not in self._names:
             self._kept.append(value)
@@ -131,8 +114,8 @@ class Changes:
             return source.assign(source.call(MethodType, *map(self._expression, (value.__func__, value.__self__))))
         if container_type(kind) in (array, bytearray):
             return source.assign(source.call(copy.copy, source.constant(copy.copy(value))))
-        is_data = container_type(kind) or kind is SimpleNamespace or not is_fixed(kind.__module__)
-        if (is_transparent(kind) and is_data) or (_has_plain_layout(kind) and self._holds_traced(value)):
+        is_data = container_type(kind) or kind is SimpleNamespace or not objects.is_fixed(kind.__module__)
+        if (objects.is_transparent(kind) and is_data) or (_has_plain_layout(kind) and self._holds_traced(value)):
             base = container_type(kind) or (SimpleNamespace if is_a(value, SimpleNamespace) else object)
             self._unfilled.append((name := source.assign(source.call(base.__new__, source.constant(kind))), value))
             return name
@@ -143,7 +126,9 @@ class Changes:
                 self._location,
             )
         is_shared = (
-            is_a(value, (type, ModuleType)) or package_of(kind.__module__) == "spvkit" or is_hashed_by_value(value)
+            is_a(value, (type, ModuleType))
+            or objects.package_of(kind.__module__) == "spvkit"
+            or objects.is_hashed_by_value(value)
         )
         self.is_repeatable &= not value.__closure__ if kind is FunctionType else is_shared
         return source.constant(value)
@@ -157,9 +142,9 @@ class Changes:
                 source.add(source.call(deque.__init__, name, "()", source.constant(value.maxlen)))
             if container_type(type(value)):
                 self._refill(name, value)
-            if namespace := namespace_of(value):
-                self._refill(source.call(namespace_of, name), namespace)
-            for slot in slots_of(type(value)):
+            if namespace := objects.namespace_of(value):
+                self._refill(source.call(objects.namespace_of, name), namespace)
+            for slot in objects.slots_of(type(value)):
                 self._poke(name, value, slot)
 
     def _holds_traced(self, value: Any) -> bool:
@@ -192,4 +177,4 @@ def _is_empty(value: Any) -> bool:
 
 
 def _has_plain_layout(kind: type) -> bool:
-    return inherited(kind, "__new__") is object.__new__ and not kind.__flags__ & IMMUTABLE_TYPE
+    return objects.inherited(kind, "__new__") is object.__new__ and not kind.__flags__ & objects.IMMUTABLE_TYPE

@@ -23,16 +23,8 @@ import numpy as np
 from spvkit.api.array.array import NumPyArgument
 from spvkit.api.array.formulas import FUNCTIONS
 from spvkit.api.array.traced_numbers import TracedNumber, compute, is_scalar, is_traced, value_of
-from spvkit.api.calls.objects import (
-    ABSENT,
-    IGNORED,
-    UNFOLLOWED,
-    UNKNOWN,
-    Unknown,
-    is_a,
-    is_constant,
-    package_of,
-)
+from spvkit.api.calls import objects
+from spvkit.api.calls.objects import ABSENT, UNKNOWN, Unknown, is_a
 from spvkit.api.state import impurity
 from spvkit.api.state.accesses import Accesses, Awaited
 from spvkit.api.state.calls import MUTED, Calls, is_output
@@ -147,13 +139,13 @@ class Follower:
     def _start(self, frame: FrameType) -> Listener | None:
         if self.is_muted:
             return self._start_memoized(frame) if frame.f_code in self.calls.memoized else None
-        package = package_of(frame.f_globals.get("__name__"))
+        package = objects.package_of(frame.f_globals.get("__name__"))
         if package == "random" and impurity.takes_entropy(frame):
             self.accesses.refuse(impurity.RANDOM)
         caller = self.shadows.get(frame.f_back) if frame.f_back else None
-        if package in IGNORED or frame.f_code.co_filename.startswith("<frozen importlib"):
+        if package in objects.IGNORED or frame.f_code.co_filename.startswith("<frozen importlib"):
             return partial(self._at_return, self.mute())
-        if package in UNFOLLOWED or not (caller or package in self.accesses.outside.packages):
+        if package in objects.UNFOLLOWED or not (caller or package in self.accesses.outside.packages):
             return None
         shadow = self.shadows[frame] = _Shadow(self, frame, caller)
         shadow.report(frame, "call", None)
@@ -163,7 +155,7 @@ class Follower:
         """It runs at once, so that its cache never holds a traced array. A program may have no device for that."""
         outside, trace = self.accesses.outside, active_trace()
         given = (x for each in frame.f_locals.values() for x in (each.values() if type(each) is dict else (each,)))
-        is_untraced = all(is_constant(value_of(value)) or id(value) in outside.reached for value in given)
+        is_untraced = all(objects.is_constant(value_of(value)) or id(value) in outside.reached for value in given)
         return (
             partial(self._at_return, trace.suspend())
             if trace and trace.conditions is not None and is_untraced

@@ -21,25 +21,8 @@ from spvkit.api.array.array import Array
 from spvkit.api.array.struct_arrays import StructArray
 from spvkit.api.array.traced_numbers import TracedNumber
 from spvkit.api.array.trees import MAX_DEPTH, Node
-from spvkit.api.calls.objects import (
-    ABSENT,
-    SCALARS,
-    SLOTS,
-    container_type,
-    contents,
-    inherited,
-    is_a,
-    is_constant,
-    is_fixed,
-    is_hashed_by_value,
-    is_transparent,
-    memory_of,
-    namespace_of,
-    package_of,
-    peek,
-    poke,
-    refill,
-)
+from spvkit.api.calls import objects
+from spvkit.api.calls.objects import ABSENT, SLOTS, contents, is_a, is_constant, namespace_of, peek, poke
 from spvkit.api.calls.source import Source
 from spvkit.api.state.history import History
 from spvkit.base.errors import CompileError
@@ -150,11 +133,11 @@ class Outside:
     def add(self, value: Any, name: str, path: int) -> Reached:
         reached = self.reached[id(value)] = Reached(value, name, path)
         if is_a(value, np.ndarray):
-            self.by_memory[id(memory_of(value))].append(reached)
+            self.by_memory[id(objects.memory_of(value))].append(reached)
         if type(value) is FunctionType:
             self.functions[value.__code__].append(value)
-        if not is_fixed(module := _module_of(value)):
-            self.packages.add(package_of(module))
+        if not objects.is_fixed(module := _module_of(value)):
+            self.packages.add(objects.package_of(module))
         return reached
 
     def check(self, expression: str, value: Any, path: int, may_trace: bool = False, depth: int = 0) -> Any:
@@ -172,8 +155,8 @@ class Outside:
             if not (may_vary and self._history and self._history.varies(path, value)):
                 self.require(f"(v := {expression}) is {constant(value)} or {constant(is_same)}(v, {constant(value)})")
                 return value
-        elif not (is_tuple or is_transparent(kind) or is_a(value, _INTERCHANGEABLE)):
-            is_equal = f" or type(v) is {constant(kind)} and v == {constant(value)}" * is_hashed_by_value(value)
+        elif not (is_tuple or objects.is_transparent(kind) or is_a(value, _INTERCHANGEABLE)):
+            is_equal = f" or type(v) is {constant(kind)} and v == {constant(value)}" * objects.is_hashed_by_value(value)
             self.require(f"(v := {expression}) is {constant(value)}{is_equal}")
             self.add(value, constant(value), path).is_pinned = True
             return value
@@ -232,7 +215,7 @@ class Outside:
         """The `__dict__` of an object, which is from outside if the object is."""
         namespace, reached = namespace_of(owner), self.reached.get(id(owner))
         if reached and namespace is not None and id(namespace) not in self.reached:
-            is_plain = type(inherited(type(owner), "__getattribute__")) is not FunctionType
+            is_plain = type(objects.inherited(type(owner), "__getattribute__")) is not FunctionType
             name = f"{reached.name}.__dict__" if is_plain else f"{self.source.constant(namespace_of)}({reached.name})"
             self.add(namespace, name, reached.path).is_namespace = True
         return namespace
@@ -282,7 +265,7 @@ class Outside:
         if is_a(container, dict) and (reached.written_at or reached.lacks_a_key):
             self.read_all(container)
             return
-        base = container_type(type(container))
+        base = objects.container_type(type(container))
         length = base.__len__(container) if reached.length is None else reached.length
         found = f"{self.source.constant(len if type(container) is base else base.__len__)}({reached.name})"
         self.require(f"{found} > 0" if is_truth_enough and length else f"{found} == {length}")
@@ -335,9 +318,9 @@ class Outside:
         for reached in self.reached.values():
             owner = reached.value
             if reached.has_other_keys():
-                refill(owner, reached.keys, map(reached.before.get, reached.keys or ()))
+                objects.refill(owner, reached.keys, map(reached.before.get, reached.keys or ()))
             while reached.has_grown():
-                container_type(type(owner)).pop(owner)
+                objects.container_type(type(owner)).pop(owner)
             for key in reached.changed_places():
                 poke(owner, key, reached.before[key])
         for owner, key, value, stand_in in self.replaced:
@@ -359,7 +342,7 @@ def _module_of(value: Any) -> Any:
 
 
 def _is_same_constant(a: Any, b: Any) -> bool:
-    return type(a) in SCALARS and is_same(a, b)
+    return type(a) in objects.SCALARS and is_same(a, b)
 
 
 def _has_contents(container: Any, expected: dict[Any, Any]) -> bool:

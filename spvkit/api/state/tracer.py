@@ -101,11 +101,8 @@ def call_untraced(function: Callable[..., Any], arguments: tuple[Any, ...], keyw
     It stays set if an argument could lead back to the user's code.
     """
     tracer, given = active_tracer(), (*arguments, *keywords.values())
-    if (
-        not tracer
-        or tracer.tool
-        or not all(is_a(x, (Array, np.ndarray, TracedNumber)) or is_constant(x) for x in given)
-    ):
+    are_inert = (is_a(x, (Array, np.ndarray, TracedNumber)) or is_constant(x) for x in given)
+    if not tracer or tracer.tool or not all(are_inert):
         return function(*arguments, **keywords)
     sys.settrace(None)
     try:

@@ -11,22 +11,14 @@ import itertools
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.base.target import Target
-from spvkit.compiler.barriers import ordered_buffers
 from spvkit.compiler.emit.types import STORAGE_CLASSES, TypedWriter
-from spvkit.ir import memory_ops
-from spvkit.ir.core import Function, Op, Value
+from spvkit.ir import memory_ops, types
+from spvkit.ir.control_ops import FOR, WHILE
+from spvkit.ir.core import Function, Op, Region, Value
 from spvkit.ir.matrix_ops import MATRIX_ZEROS
-from spvkit.ir.parallel_ops import SUBGROUP_IDS
-from spvkit.ir.types import (
-    AtomicType,
-    MemoryType,
-    PointerType,
-    Type,
-    VectorType,
-    atomic_type,
-    pointer_type,
-    vector_type,
-)
+from spvkit.ir.memory_ops import ACCESSES, accessed_memory, written_memory
+from spvkit.ir.parallel_ops import BARRIER, SUBGROUP_IDS
+from spvkit.ir.types import MemoryType, PointerType, Type, VectorType
 from spvkit.kernels.report_layout import BUFFER as REPORT
 from spvkit.kernels.report_layout import LAUNCH
 
@@ -103,15 +95,15 @@ def accessed_pointer(op: Op) -> PointerType:
     memory = op.operands[0].type
     assert isinstance(memory, MemoryType)
     if op.definition in (memory_ops.LOAD_WIDE, memory_ops.STORE_WIDE):
-        return pointer_type(memory.space, vector_type(memory.element, memory_ops.WIDE))
+        return types.pointer_type(memory.space, types.vector_type(memory.element, memory_ops.WIDE))
     is_atomic = op.definition in (memory_ops.ATOMIC, memory_ops.COMPARE_EXCHANGE)
-    return pointer_type(memory.space, atomic_type(memory.element) if is_atomic else memory.element)
+    return types.pointer_type(memory.space, types.atomic_type(memory.element) if is_atomic else memory.element)
 
 
 def accessed_type(op: Op) -> Type:
     """Atomic and plain accesses share a variable."""
     pointee = accessed_pointer(op).pointee
-    return pointee.element if isinstance(pointee, AtomicType) else pointee
+    return pointee.element if isinstance(pointee, types.AtomicType) else pointee
 
 
 def _stored(dtype: DType) -> DType:
@@ -149,11 +141,11 @@ class Interface:
                 self.writer.require("ImageBuffer")
                 self.arrays[buffer, dtypes.uint32] = self._bound(image, buffer.name, binding, "UniformConstant")
                 continue
-            types = [type for memory, type in accesses if memory is buffer] or [_stored(buffer.dtype)]
-            for type in types:
+            elements = [type for memory, type in accesses if memory is buffer] or [_stored(buffer.dtype)]
+            for type in elements:
                 variable = self._bound(self.block(type, buffer.dtype, buffer in written), buffer.name, binding)
                 self.arrays[buffer, type] = variable
-                if buffer in written and len(types) > 1:
+                if buffer in written and len(elements) > 1:
                     self.writer.decorate(variable, "Aliased")
                 if buffer in coherent:
                     # Without this, a barrier need not show one invocation's writes to the others.
@@ -225,7 +217,7 @@ class Interface:
     def load_id(self, kind: str, axis: int) -> int:
         writer = self.writer
         word = writer.type(dtypes.uint32)
-        type = word if kind in SUBGROUP_IDS else writer.type(vector_type(dtypes.uint32, 3))
+        type = word if kind in SUBGROUP_IDS else writer.type(types.vector_type(dtypes.uint32, 3))
         if kind not in self._builtins:
             self._builtins[kind] = self._variable("Input", type, kind)
             writer.decorate(self._builtins[kind], "BuiltIn", _BUILTINS[kind])
@@ -270,3 +262,35 @@ class Interface:
         if space == "Input" or (writer.version >= (1, 4) and not is_local):
             self.variables.append(variable)
         return variable
+
+
+def ordered_buffers(kernel: Function) -> dict[Op, set[Value]]:
+    """For each barrier, the written buffers that may be accessed both before and after it.
+
+    Ordering buffers flushes caches, so most barriers order none. No two invocations of a schedule touch one element of
+    its result. Buffers that are one memory are left to `spirv.rewrite.allow_aliasing`.
+    """
+    written = set() if kernel.attributes.get("is_scheduled") else written_memory(kernel) & set(kernel.body.arguments)
+    steps = _steps(kernel.body)
+    first: dict[Value, int] = {}
+    last: dict[Value, int] = {}
+    for position, op in enumerate(steps):
+        if op.definition in ACCESSES and (buffer := accessed_memory(op)) in written:
+            first.setdefault(buffer, position)
+            last[buffer] = position
+    ordered: dict[Op, set[Value]] = {}
+    for position, op in enumerate(steps):
+        if op.definition is BARRIER:
+            ordered.setdefault(op, set()).update(each for each in first if first[each] < position < last[each])
+    return ordered
+
+
+def _steps(region: Region) -> list[Op]:
+    """Its ops in an order in which they may run. An outermost loop stands twice, which shows every order inside it."""
+    steps: list[Op] = []
+    for op in region.ops:
+        if op.definition in (FOR, WHILE):
+            steps += [inner for part in op.regions for inner in part.walk()] * 2
+        else:
+            steps += [op, *(inner for part in op.regions for inner in _steps(part))]
+    return steps

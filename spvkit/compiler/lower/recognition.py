@@ -7,7 +7,7 @@ from math import prod
 from typing import NamedTuple
 
 from spvkit.base import dtypes
-from spvkit.compiler.dead_code import remove_dead_code
+from spvkit.compiler.simplify import remove_dead_code
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
 from spvkit.ir.opdef import op_named

@@ -8,10 +8,5 @@ from __future__ import annotations
 
 from spvkit.kernels.by_name import op_functions
 from spvkit.kernels.complex_math import arithmetic, functions
-from spvkit.lang.objects import KernelObject
 
-_FUNCTIONS = op_functions(arithmetic, functions)
-
-
-def implementation(name: str) -> KernelObject | None:
-    return _FUNCTIONS.get(name)
+FUNCTIONS = op_functions(arithmetic, functions)

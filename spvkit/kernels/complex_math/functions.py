@@ -10,7 +10,7 @@ import math
 
 from spvkit import lang as sl
 from spvkit.base.dtypes import float64, int32
-from spvkit.kernels.complex_math.scaling import digits, for_sums, is_huge, reaches, square_limits
+from spvkit.kernels.complex_math.arithmetic import digits, for_sums, is_huge, reaches, square_limits
 from spvkit.kernels.float64.functions import plus_squares
 from spvkit.kernels.math.parts import add, multiply, subtract, sum_error
 from spvkit.kernels.notation import Function, Scalar
@@ -127,8 +127,8 @@ def tan(z: Scalar) -> Scalar:
 @sl.func
 def _square(x: Scalar) -> tuple[Scalar, Scalar]:
     """The rounded square and exactly what it lacks, by Dekker's split of x into halves."""
-    spread = multiply(x, 2.0 ** ((digits(x) + 1) // 2) + 1)
-    head = subtract(spread, subtract(spread, x))
+    scaled = multiply(x, 2.0 ** ((digits(x) + 1) // 2) + 1)
+    head = subtract(scaled, subtract(scaled, x))
     tail, square = subtract(x, head), multiply(x, x)
     lost = add(subtract(multiply(head, head), square), multiply(add(head, head), tail))
     return square, add(lost, multiply(tail, tail))

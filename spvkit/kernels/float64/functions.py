@@ -7,42 +7,9 @@ import math
 from spvkit import lang as sl
 from spvkit.base.dtypes import float32, int32, uint32, uint64
 from spvkit.kernels import near_one
-from spvkit.kernels.float64 import coefficients
-from spvkit.kernels.float64.encoding import (
-    BIAS,
-    INFINITY,
-    ONE,
-    bits,
-    exponent_field,
-    is_below_zero,
-    is_zero,
-    isfinite,
-    isinf,
-    isnan,
-    nan_if,
-    size_bits,
-)
-from spvkit.kernels.float64.wide import (
-    SPARE_BITS,
-    Wide,
-    add,
-    choose,
-    constant,
-    divide,
-    fields,
-    from_integer,
-    is_smaller,
-    magnitude,
-    multiply,
-    normalized,
-    pack,
-    scaled,
-    sqrt,
-    square,
-    subtract,
-    unpack,
-    with_sign,
-)
+from spvkit.kernels.float64 import coefficients, encoding, wide
+from spvkit.kernels.float64.encoding import ONE, bits, is_zero, isfinite, isinf, isnan, nan_if, size_bits
+from spvkit.kernels.float64.wide import Wide, add, choose, constant, divide, multiply, pack, scaled, unpack
 from spvkit.kernels.float64.words import (
     TOP_BIT,
     full_product,
@@ -110,7 +77,7 @@ def polynomial(x: Scalar, coefficients: tuple[int, ...]) -> Scalar:
 
 @sl.func
 def series(x: Scalar, coefficients: tuple[int, ...]) -> Wide:
-    return normalized(False, 0, polynomial(x, coefficients))
+    return wide.normalized(False, 0, polynomial(x, coefficients))
 
 
 @sl.func
@@ -129,7 +96,7 @@ def _wide_expm1(x: Wide) -> Wide:
     size = fraction(x)
     shifted = sl.select(x.negative, -size, size) + uint64(1 << 64 + _EXPM1_EXPONENT)
     near_zero = multiply(x, series(shifted, coefficients.EXPM1))
-    return choose(x.exponent < _EXPM1_EXPONENT, near_zero, subtract(wide_exp(x), constant(0)))
+    return choose(x.exponent < _EXPM1_EXPONENT, near_zero, wide.subtract(wide_exp(x), constant(0)))
 
 
 @sl.func
@@ -145,34 +112,34 @@ def expm1(x: Scalar) -> Scalar:
 @sl.func
 def sinh(x: Scalar) -> Scalar:
     argument = unpack(x)
-    grown = _wide_expm1(magnitude(argument))
+    grown = _wide_expm1(wide.magnitude(argument))
     twice = add(grown, divide(grown, add(grown, constant(0))))
-    return nan_if(isnan(x), pack(with_sign(scaled(twice, -1), argument.negative)))
+    return nan_if(isnan(x), pack(wide.with_sign(scaled(twice, -1), argument.negative)))
 
 
 @sl.func
 def cosh(x: Scalar) -> Scalar:
-    grown = wide_exp(magnitude(unpack(x)))
+    grown = wide_exp(wide.magnitude(unpack(x)))
     return nan_if(isnan(x), pack(scaled(add(grown, divide(constant(0), grown)), -1)))
 
 
 @sl.func
 def tanh(x: Scalar) -> Scalar:
     argument = unpack(x)
-    grown = _wide_expm1(scaled(magnitude(argument), 1))
-    return nan_if(isnan(x), pack(with_sign(divide(grown, add(grown, constant(1))), argument.negative)))
+    grown = _wide_expm1(scaled(wide.magnitude(argument), 1))
+    return nan_if(isnan(x), pack(wide.with_sign(divide(grown, add(grown, constant(1))), argument.negative)))
 
 
 @sl.func
 def erf(x: Scalar) -> Scalar:
     argument = unpack(x)
-    size, squared = magnitude(argument), square(argument)
+    size, squared = wide.magnitude(argument), wide.square(argument)
     near_zero = multiply(size, series(fraction(squared), coefficients.ERF))
     # The polynomial is fitted up to 6. From there on, it is enough that it stays bounded.
-    place = fraction(divide(subtract(size, constant(0)), add(size, constant(1, 3 << 62))))
-    rest = multiply(wide_exp(with_sign(squared, True)), series(place, coefficients.ERFC))
-    result = choose(size.exponent < 0, near_zero, subtract(constant(0), scaled(rest, 2)))
-    return nan_if(isnan(x), pack(with_sign(result, argument.negative)))
+    place = fraction(divide(wide.subtract(size, constant(0)), add(size, constant(1, 3 << 62))))
+    rest = multiply(wide_exp(wide.with_sign(squared, True)), series(place, coefficients.ERFC))
+    result = choose(size.exponent < 0, near_zero, wide.subtract(constant(0), scaled(rest, 2)))
+    return nan_if(isnan(x), pack(wide.with_sign(result, argument.negative)))
 
 
 @sl.func
@@ -180,16 +147,16 @@ def split_log2(x: Wide, excess: Wide | None = None) -> tuple[Scalar, Wide]:
     """log2 |x|, as an int32 and a rest within ±1/2. `excess` is x - 1, where that is known better than x."""
     is_high = high(x.significand) > _ROOT_TWO_WORD
     whole, m = x.exponent + int32(is_high), sl.select(is_high, x.significand >> 2, x.significand >> 1)
-    above = normalized(is_high, 1, sl.select(is_high, _UNIT - m, m - _UNIT))
+    above = wide.normalized(is_high, 1, sl.select(is_high, _UNIT - m, m - _UNIT))
     # m is (1 + s) / (1 - s).
-    s = divide(above if excess is None else choose(whole == 0, excess, above), normalized(False, 1, m + _UNIT))
-    return whole, multiply(scaled(s, 1), series(fraction(square(s)), coefficients.LOG2))
+    s = divide(above if excess is None else choose(whole == 0, excess, above), wide.normalized(False, 1, m + _UNIT))
+    return whole, multiply(scaled(s, 1), series(fraction(wide.square(s)), coefficients.LOG2))
 
 
 @sl.func
 def _wide_log2(x: Wide, excess: Wide | None = None) -> Wide:
     whole, rest = split_log2(x, excess)
-    return add(from_integer(whole), rest)
+    return add(wide.from_integer(whole), rest)
 
 
 @sl.func
@@ -199,8 +166,8 @@ def wide_log1p(x: Wide) -> Wide:
 
 @sl.func
 def _with_edges(x: Scalar, logarithm: Wide) -> Scalar:
-    result = sl.select(is_zero(x), -math.inf, sl.select(bits(x) == INFINITY, x, pack(logarithm)))
-    return nan_if(isnan(x) | is_below_zero(x), result)
+    result = sl.select(is_zero(x), -math.inf, sl.select(bits(x) == encoding.INFINITY, x, pack(logarithm)))
+    return nan_if(isnan(x) | encoding.is_below_zero(x), result)
 
 
 @sl.func
@@ -220,31 +187,31 @@ def log10(x: Scalar) -> Scalar:
 
 @sl.func
 def log1p(x: Scalar) -> Scalar:
-    result = sl.select(bits(x) == INFINITY, x, pack(with_sign(wide_log1p(unpack(x)), top_bit(x))))
+    result = sl.select(bits(x) == encoding.INFINITY, x, pack(wide.with_sign(wide_log1p(unpack(x)), top_bit(x))))
     result = sl.select(top_bit(x) & (size_bits(x) == ONE), -math.inf, result)
     return nan_if(isnan(x) | (top_bit(x) & (size_bits(x) > ONE)), result)
 
 
 @sl.func
 def asinh(x: Scalar) -> Scalar:
-    size = magnitude(unpack(x))
-    squared = square(size)
-    excess = add(size, divide(squared, add(constant(0), sqrt(add(constant(0), squared)))))
-    return sl.select(sl.isfinite(x), pack(with_sign(wide_log1p(excess), top_bit(x))), x)
+    size = wide.magnitude(unpack(x))
+    squared = wide.square(size)
+    excess = add(size, divide(squared, add(constant(0), wide.sqrt(add(constant(0), squared)))))
+    return sl.select(sl.isfinite(x), pack(wide.with_sign(wide_log1p(excess), top_bit(x))), x)
 
 
 @sl.func
 def acosh(x: Scalar) -> Scalar:
-    size = magnitude(unpack(x))
-    above = subtract(size, constant(0))
-    excess = add(above, sqrt(multiply(above, add(size, constant(0)))))
+    size = wide.magnitude(unpack(x))
+    above = wide.subtract(size, constant(0))
+    excess = add(above, wide.sqrt(multiply(above, add(size, constant(0)))))
     return nan_if(top_bit(x) | (bits(x) < ONE), sl.select(sl.isfinite(x), pack(wide_log1p(excess)), x))
 
 
 @sl.func
 def atanh(x: Scalar) -> Scalar:
-    size = magnitude(unpack(x))
-    twice = wide_log1p(divide(scaled(size, 1), subtract(constant(0), size)))
+    size = wide.magnitude(unpack(x))
+    twice = wide_log1p(divide(scaled(size, 1), wide.subtract(constant(0), size)))
     result = sl.select(size_bits(x) == ONE, math.inf, pack(scaled(twice, -1)))
     return nan_if(size_bits(x) > ONE, sl.copysign(result, x))
 
@@ -255,7 +222,7 @@ def _wide_pow(x: Wide, y: Wide) -> Wide:
     whole, rest = split_log2(x)
     # The products may differ in sign, so y is held where both still fit `whole_and_fraction`.
     held = Wide(y.negative, sl.select(whole == 0, y.exponent, min(y.exponent, _HUGE_POWER_EXPONENT)), y.significand)
-    first, first_rest = whole_and_fraction(multiply(held, from_integer(whole)))
+    first, first_rest = whole_and_fraction(multiply(held, wide.from_integer(whole)))
     second, second_rest = whole_and_fraction(multiply(held, rest))
     total = first_rest + second_rest
     return wide_exp2(first + second + int32(total < first_rest), total)
@@ -278,12 +245,12 @@ def pow(x: Scalar, y: Scalar) -> Scalar:
 
 @sl.func
 def rsqrt(x: Scalar) -> Scalar:
-    return nan_if(isnan(x) | is_below_zero(x), pack(divide(constant(0), sqrt(unpack(x)))))
+    return nan_if(isnan(x) | encoding.is_below_zero(x), pack(divide(constant(0), wide.sqrt(unpack(x)))))
 
 
 @sl.func
 def hypot(x: Scalar, y: Scalar) -> Scalar:
-    length = pack(sqrt(add(square(unpack(x)), square(unpack(y)))))
+    length = pack(wide.sqrt(add(wide.square(unpack(x)), wide.square(unpack(y)))))
     return sl.select(isinf(x) | isinf(y), math.inf, nan_if(isnan(x) | isnan(y), length))
 
 
@@ -293,7 +260,7 @@ def _turns(x: Scalar) -> tuple[Scalar, Scalar]:
 
     Some 60 of them are left where x is nearest to a right angle. A tiny x is read as a larger tiny one.
     """
-    angle = fields(x)
+    angle = wide.fields(x)
     # The bits of 1 / 2 pi that are skipped would only add whole turns.
     skipped = max(angle.exponent - coefficients.LEAST_ANGLE_EXPONENT, 0)
     words = [uint64(word) for word in coefficients.TURNS_PER_RADIAN]
@@ -301,7 +268,7 @@ def _turns(x: Scalar) -> tuple[Scalar, Scalar]:
         wanted = skipped & 64 * distance != 0
         words = [sl.select(wanted, words[min(i + distance, len(words) - 1)], words[i]) for i in range(distance + 3)]
     first, second, third = (shift_in(words[i], words[i + 1], skipped & 63) for i in range(3))
-    factor = angle.significand >> SPARE_BITS
+    factor = angle.significand >> wide.SPARE_BITS
     upper, middle = full_product(factor, second)
     lower = middle + upper_product(factor, third)
     return upper + factor * first + uint64(lower < middle), lower
@@ -315,13 +282,13 @@ def _sine(upper: Scalar, lower: Scalar) -> Wide:
     # No float64 is within 2**-62 right angles of a multiple of one, so the head is not 0.
     zeros = leading_zeros(head)
     right_angles = Wide(top_bit(upper), -1 - zeros, shift_in(head, tail, zeros))
-    return multiply(right_angles, series(fraction(square(right_angles)), coefficients.SIN))
+    return multiply(right_angles, series(fraction(wide.square(right_angles)), coefficients.SIN))
 
 
 @sl.func
 def _odd_result(x: Scalar, of_size: Wide) -> Scalar:
-    result = nan_if(~isfinite(x), pack(with_sign(of_size, of_size.negative != top_bit(x))))
-    return sl.select(exponent_field(x) < BIAS + coefficients.LEAST_ANGLE_EXPONENT, x, result)
+    result = nan_if(~isfinite(x), pack(wide.with_sign(of_size, of_size.negative != top_bit(x))))
+    return sl.select(encoding.exponent_field(x) < encoding.BIAS + coefficients.LEAST_ANGLE_EXPONENT, x, result)
 
 
 @sl.func
@@ -343,19 +310,19 @@ def tan(x: Scalar) -> Scalar:
 
 @sl.func
 def _angle(rise: Wide, run: Wide) -> Scalar:
-    steep = is_smaller(run, rise)
+    steep = wide.is_smaller(run, rise)
     slope = divide(choose(steep, run, rise), choose(steep, rise, run))
-    from_axis = multiply(slope, series(fraction(square(slope)), coefficients.ATAN))
+    from_axis = multiply(slope, series(fraction(wide.square(slope)), coefficients.ATAN))
     right_angle = constant(*coefficients.HALF_PI)
     axis = choose(steep, right_angle, scaled(right_angle, 1))
-    turned = add(axis, with_sign(from_axis, steep != run.negative))
-    return pack(with_sign(choose(steep | run.negative, turned, from_axis), rise.negative))
+    turned = add(axis, wide.with_sign(from_axis, steep != run.negative))
+    return pack(wide.with_sign(choose(steep | run.negative, turned, from_axis), rise.negative))
 
 
 @sl.func
 def _other_side(x: Wide) -> Wide:
     """sqrt(1 - x**2), from factors that are exact where it matters."""
-    return magnitude(sqrt(multiply(subtract(constant(0), x), add(constant(0), x))))
+    return wide.magnitude(wide.sqrt(multiply(wide.subtract(constant(0), x), add(constant(0), x))))
 
 
 @sl.func
@@ -395,14 +362,16 @@ def _exact_square(x: Wide) -> tuple[Wide, Wide]:
     """Its first 60 or 61 bits, which leave `add` room to be exact, and the rest."""
     upper, lower = full_product(x.significand, x.significand)
     rest = upper << 61 | lower >> 3
-    return normalized(False, 2 * x.exponent + 1, upper & ~uint64(7)), normalized(False, 2 * x.exponent - 60, rest)
+    head = wide.normalized(False, 2 * x.exponent + 1, upper & ~uint64(7))
+    return head, wide.normalized(False, 2 * x.exponent - 60, rest)
 
 
 @sl.func
 def plus_squares(start: Scalar, x: Scalar, y: Scalar) -> Scalar:
     """start + x² + y². The terms come by size, so a sum is exact for as long as a later one can cancel it."""
     a, b = unpack(x), unpack(y)
-    large, small = _exact_square(choose(is_smaller(a, b), b, a)), _exact_square(choose(is_smaller(a, b), a, b))
+    large = _exact_square(choose(wide.is_smaller(a, b), b, a))
+    small = _exact_square(choose(wide.is_smaller(a, b), a, b))
     return pack(add(add(add(add(unpack(start), large[0]), small[0]), large[1]), small[1]))
 
 
@@ -426,7 +395,7 @@ def _leading(negative: Scalar, words: near_one.Long) -> Wide:
     is_short = top == 0
     upper, lower = sl.select(is_short, middle, top), sl.select(is_short, bottom, middle)
     distance = leading_zeros(upper)
-    return normalized(negative, sl.select(is_short, 127, 191) - distance, shift_in(upper, lower, distance))
+    return wide.normalized(negative, sl.select(is_short, 127, 191) - distance, shift_in(upper, lower, distance))
 
 
 @sl.func
@@ -442,8 +411,8 @@ def _cancelled(needed: Scalar, a: Wide, z: Wide) -> Wide:
 def _ordered(x: Scalar, y: Scalar) -> tuple[Wide, Wide, Wide]:
     """The larger, the smaller, and the exponential of their difference."""
     a, b = unpack(x), unpack(y)
-    gap = subtract(a, b)
-    return choose(gap.negative, b, a), choose(gap.negative, a, b), wide_exp(with_sign(gap, True))
+    gap = wide.subtract(a, b)
+    return choose(gap.negative, b, a), choose(gap.negative, a, b), wide_exp(wide.with_sign(gap, True))
 
 
 @sl.func
@@ -453,7 +422,7 @@ def logaddexp(x: Scalar, y: Scalar) -> Scalar:
     allowed = max(_MOST_CANCELLED - max(smaller.exponent, 0), 2)
     cancels = _cancels(larger, ratio, allowed)
     if cancels:
-        ratio = _cancelled(cancels, magnitude(larger), magnitude(smaller))
+        ratio = _cancelled(cancels, wide.magnitude(larger), wide.magnitude(smaller))
     increase = wide_log1p(ratio)
     return nan_if(isnan(x) | isnan(y), pack(choose(cancels, increase, add(larger, increase))))
 

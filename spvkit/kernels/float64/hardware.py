@@ -9,18 +9,8 @@ from __future__ import annotations
 
 from spvkit import lang as sl
 from spvkit.base.dtypes import uint64
-from spvkit.kernels.float64 import arithmetic
-from spvkit.kernels.float64.encoding import (
-    FRACTION_BITS,
-    TOP_EXPONENT,
-    exponent_field,
-    is_zero,
-    isfinite,
-    nan_if,
-    negative,
-    signed,
-    size_bits,
-)
+from spvkit.kernels.float64 import arithmetic, encoding
+from spvkit.kernels.float64.encoding import FRACTION_BITS, is_zero, isfinite, negative, signed, size_bits
 from spvkit.kernels.float64.words import high, top_bit
 from spvkit.kernels.notation import Scalar
 from spvkit.lang import native
@@ -50,8 +40,8 @@ def multiply(a: Scalar, b: Scalar) -> Scalar:
     has_zero = is_zero(a) | is_zero(b)
     product = sl.select(has_zero, multiply_with_zero(a, b), native.exact_multiply(a, b))
     # A flushed operand gives zero, or NaN with an infinity.
-    field = exponent_field(product)
-    if ((field == 0) | (field == TOP_EXPONENT)) & ~has_zero:
+    field = encoding.exponent_field(product)
+    if ((field == 0) | (field == encoding.TOP_EXPONENT)) & ~has_zero:
         product = arithmetic.multiply(a, b)
     return product
 
@@ -84,4 +74,4 @@ def subtract_with_zero(a: Scalar, b: Scalar) -> Scalar:
 
 @sl.func
 def multiply_with_zero(a: Scalar, b: Scalar) -> Scalar:
-    return nan_if(~(isfinite(a) & isfinite(b)), signed(uint64(0), top_bit(a) != top_bit(b)))
+    return encoding.nan_if(~(isfinite(a) & isfinite(b)), signed(uint64(0), top_bit(a) != top_bit(b)))

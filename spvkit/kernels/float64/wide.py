@@ -11,17 +11,9 @@ from typing import Any, NamedTuple
 
 from spvkit import lang as sl
 from spvkit.base.dtypes import float32, int32, int64, uint32, uint64
+from spvkit.kernels.float64 import words
 from spvkit.kernels.float64.encoding import BIAS, FRACTION_BITS, INFINITY, TOP_EXPONENT, bits, exponent_field, signed
-from spvkit.kernels.float64.words import (
-    TOP_BIT,
-    full_product,
-    high,
-    leading_zeros,
-    low,
-    shift_left,
-    shift_right_sticky,
-    top_bit,
-)
+from spvkit.kernels.float64.words import TOP_BIT, high, low, shift_left, shift_right_sticky, top_bit
 from spvkit.kernels.notation import Scalar
 from spvkit.lang import native
 
@@ -58,7 +50,7 @@ def constant(exponent: Scalar, significand: int = TOP_BIT) -> Wide:
 
 @sl.func
 def normalized(negative: Scalar, exponent: Scalar, significand: Scalar) -> Wide:
-    distance = leading_zeros(significand)
+    distance = words.leading_zeros(significand)
     return Wide(
         negative, sl.select(significand == 0, _ZERO_EXPONENT, exponent - distance), shift_left(significand, distance)
     )
@@ -139,7 +131,7 @@ def subtract(a: Wide, b: Wide) -> Wide:
 
 @sl.func
 def multiply(a: Wide, b: Wide) -> Wide:
-    upper, lower = full_product(a.significand, b.significand)
+    upper, lower = words.full_product(a.significand, b.significand)
     is_full = top_bit(upper)
     significand = sl.select(is_full, upper, upper << 1) | uint64(lower != 0)
     return Wide(a.negative != b.negative, a.exponent + b.exponent + int32(is_full), significand)

@@ -6,19 +6,8 @@ import math
 
 from spvkit import lang as sl
 from spvkit.base.dtypes import float32, int32
-from spvkit.kernels.math.parts import (
-    FRACTION_BITS,
-    FRACTION_MASK,
-    LEAST_NORMAL,
-    add,
-    bits,
-    flip_sign,
-    from_bits,
-    multiply,
-    power_of_two,
-    significand,
-    subtract,
-)
+from spvkit.kernels.math import parts
+from spvkit.kernels.math.parts import FRACTION_BITS, add, bits, flip_sign, multiply, significand, subtract
 from spvkit.kernels.notation import Scalar
 from spvkit.lang import native
 
@@ -33,7 +22,7 @@ def _steps_left(x: Scalar, y: Scalar) -> Scalar:
     rest -= sl.select(rest >= divisor, divisor, 0)
     places = (bits(abs(x)) >> FRACTION_BITS) - (bits(abs(y)) >> FRACTION_BITS)
     while places > 0:
-        radix = power_of_two(min(places, _DIGIT_BITS))
+        radix = parts.power_of_two(min(places, _DIGIT_BITS))
         digit = int32(sl.round(native.exact_divide(native.cast(rest, float32) * radix, native.cast(divisor, float32))))
         # The products wrap, but their difference is smaller than the divisor.
         rest = rest * int32(radix) - digit * divisor
@@ -44,13 +33,13 @@ def _steps_left(x: Scalar, y: Scalar) -> Scalar:
 @sl.func
 def _from_steps(steps: Scalar, y: Scalar) -> Scalar:
     """So many of y's last places, with y's sign."""
-    unit = from_bits(bits(abs(y)) & ~FRACTION_MASK)
+    unit = parts.from_bits(bits(abs(y)) & ~parts.FRACTION_MASK)
     return flip_sign(multiply(multiply(native.cast(steps, float32), 2.0**-FRACTION_BITS), unit), bits(y))
 
 
 @sl.func
 def _is_defined(x: Scalar, y: Scalar) -> Scalar:
-    return sl.isfinite(x) & (abs(y) >= LEAST_NORMAL)
+    return sl.isfinite(x) & (abs(y) >= parts.LEAST_NORMAL)
 
 
 @sl.func
@@ -74,5 +63,5 @@ def floor_divide(x: Scalar, y: Scalar) -> Scalar:
     # That is a whole number but for its rounding errors. NumPy takes the nearest, and the lower of two.
     below = sl.floor(quotient)
     nearest = sl.select(subtract(quotient, below) > 0.5, add(below, 1.0), below)
-    by_zero = (abs(y) < LEAST_NORMAL) & (abs(x) > 0)
+    by_zero = (abs(y) < parts.LEAST_NORMAL) & (abs(x) > 0)
     return sl.select(_is_defined(x, y), nearest, sl.select(by_zero, flip_sign(math.inf, signs), math.nan))

@@ -11,52 +11,34 @@ import math
 from spvkit import lang as sl
 from spvkit.base.dtypes import float32, int32, uint32
 from spvkit.kernels import near_one
-from spvkit.kernels.math import coefficients
-from spvkit.kernels.math.parts import (
-    FRACTION_BITS,
-    FRACTION_MASK,
-    LEAST_NORMAL,
-    add,
-    at_most,
-    bits,
-    flip_sign,
-    from_bits,
-    leading_half,
-    multiply,
-    nearest_whole,
-    odd_series,
-    polynomial,
-    power_of_two,
-    split_constant,
-    subtract,
-    sum_error,
-)
+from spvkit.kernels.math import coefficients, parts
+from spvkit.kernels.math.parts import add, bits, flip_sign, leading_half, multiply, polynomial, power_of_two, subtract
 from spvkit.kernels.notation import Scalar
 from spvkit.lang import native
 
 LN2 = math.log(2)
-LN2_HEAD, LN2_TAIL = split_constant(LN2)
+LN2_HEAD, LN2_TAIL = parts.split_constant(LN2)
 
 # The first and last float32 whose exp is a normal number.
 EXP_LEAST, EXP_GREATEST = -87.33654, 88.72283
 
 _ROOT_HALF_BITS = 0x3F3504F3
-_LOG10_2_HEAD, _LOG10_2_TAIL = split_constant(math.log10(2))
+_LOG10_2_HEAD, _LOG10_2_TAIL = parts.split_constant(math.log10(2))
 
 # From here on, sqrt(x**2 + 1) and sqrt(x**2 - 1) round to x.
 _LARGE = 2.0**13
 
 _SLOPE = 2 / LN2
-_SLOPE_HEAD, _SLOPE_TAIL = split_constant(_SLOPE)
+_SLOPE_HEAD, _SLOPE_TAIL = parts.split_constant(_SLOPE)
 
 # Each has few bits, so that products with it are exact. Beside it are the head and tail of its log2.
-_LOW_CENTRE, _MIDDLE_CENTRE, _HIGH_CENTRE = ((c, *split_constant(math.log2(c))) for c in (51 / 64, 1.0, 5 / 4))
+_LOW_CENTRE, _MIDDLE_CENTRE, _HIGH_CENTRE = ((c, *parts.split_constant(math.log2(c))) for c in (51 / 64, 1.0, 5 / 4))
 
 
 @sl.func
 def reduce(x: Scalar) -> tuple[Scalar, Scalar]:
     """n, in the low bits of an integer, and r."""
-    whole, n = nearest_whole(x * (1 / LN2))
+    whole, n = parts.nearest_whole(x * (1 / LN2))
     return n, subtract(subtract(x, multiply(whole, LN2_HEAD)), multiply(whole, LN2_TAIL))
 
 
@@ -68,7 +50,7 @@ def reduced_expm1(r: Scalar) -> Scalar:
 @sl.func
 def scaled(x: Scalar, n: Scalar) -> Scalar:
     """x * 2**n, if that is a normal number."""
-    return from_bits(bits(x) + (n << FRACTION_BITS))
+    return parts.from_bits(bits(x) + (n << parts.FRACTION_BITS))
 
 
 @sl.func
@@ -90,7 +72,7 @@ def expm1(x: Scalar) -> Scalar:
 @sl.func
 def _half_exp(x: Scalar) -> Scalar:
     """For x >= 0. It is finite a little further than exp is."""
-    n, r = reduce(at_most(x, 89.5))
+    n, r = reduce(parts.at_most(x, 89.5))
     quarter = multiply(add(1.0, reduced_expm1(r)), power_of_two(n - 2))
     return add(quarter, quarter)
 
@@ -99,7 +81,7 @@ def _half_exp(x: Scalar) -> Scalar:
 def sinh(x: Scalar) -> Scalar:
     size = abs(x)
     half = _half_exp(size)
-    return flip_sign(sl.select(size < 1, odd_series(size, x * x, coefficients.SINH), half - 0.25 / half), bits(x))
+    return flip_sign(sl.select(size < 1, parts.odd_series(size, x * x, coefficients.SINH), half - 0.25 / half), bits(x))
 
 
 @sl.func
@@ -111,8 +93,8 @@ def cosh(x: Scalar) -> Scalar:
 @sl.func
 def tanh(x: Scalar) -> Scalar:
     """expm1(2x) / (expm1(2x) + 2). The quotient damps the error of a large n, so log(2) needs no tail."""
-    twice = 2.0 * at_most(abs(x), 10.0)
-    whole, n = nearest_whole(twice * (1 / LN2))
+    twice = 2.0 * parts.at_most(abs(x), 10.0)
+    whole, n = parts.nearest_whole(twice * (1 / LN2))
     scale = power_of_two(n)
     grown = add(multiply(scale, reduced_expm1(sl.fma(whole, -LN2, twice))), subtract(scale, 1.0))
     return flip_sign(grown / add(grown, 2.0), bits(x))
@@ -130,8 +112,8 @@ def erf(x: Scalar) -> Scalar:
 @sl.func
 def decompose(x: Scalar) -> tuple[Scalar, Scalar]:
     """The floats e and m for which a positive, normal x is 2**e m, with m from sqrt(1/2) to sqrt(2)."""
-    whole = (bits(x) - _ROOT_HALF_BITS) & ~FRACTION_MASK
-    return native.cast(whole, float32) * 2.0**-FRACTION_BITS, from_bits(bits(x) - whole)
+    whole = (bits(x) - _ROOT_HALF_BITS) & ~parts.FRACTION_MASK
+    return native.cast(whole, float32) * 2.0**-parts.FRACTION_BITS, parts.from_bits(bits(x) - whole)
 
 
 @sl.func
@@ -146,7 +128,7 @@ def _reduced_log(m: Scalar) -> Scalar:
 @sl.func
 def _with_edges(x: Scalar, logarithm: Scalar) -> Scalar:
     positive = sl.select(x < math.inf, logarithm, x)
-    return sl.select(x < LEAST_NORMAL, sl.select(x > -LEAST_NORMAL, -math.inf, math.nan), positive)
+    return sl.select(x < parts.LEAST_NORMAL, sl.select(x > -parts.LEAST_NORMAL, -math.inf, math.nan), positive)
 
 
 @sl.func
@@ -237,7 +219,7 @@ def _wide_log2(x: Scalar) -> tuple[Scalar, Scalar]:
 @sl.func
 def _wide_exp2(head: Scalar, tail: Scalar) -> Scalar:
     """2**(head + tail), for a sum within ±250. Only the last addition rounds much, so 3**3 is exactly 27."""
-    whole, _ = nearest_whole(add(head, tail))
+    whole, _ = parts.nearest_whole(add(head, tail))
     head = subtract(head, whole)
     fraction = leading_half(add(head, tail))
     r_head = multiply(fraction, LN2_HEAD)
@@ -255,7 +237,7 @@ def pow(x: Scalar, y: Scalar) -> Scalar:
     y_head = leading_half(y)
     head = multiply(y_head, log_head)
     tail = add(multiply(subtract(y, y_head), log_head), multiply(y, log_tail))
-    in_range = (abs(head) < 200) & (base >= LEAST_NORMAL) & sl.isfinite(x) & sl.isfinite(y)
+    in_range = (abs(head) < 200) & (base >= parts.LEAST_NORMAL) & sl.isfinite(x) & sl.isfinite(y)
     limit = sl.select(base == 1, 1.0, sl.select((base > 1) == (y > 0), math.inf, 0.0))
     size = sl.select(in_range, _wide_exp2(head, tail), limit)
 
@@ -268,7 +250,7 @@ def pow(x: Scalar, y: Scalar) -> Scalar:
 
 @sl.func
 def sqrt(x: Scalar) -> Scalar:
-    return sl.select(x <= -LEAST_NORMAL, math.nan, native.sqrt(x))
+    return sl.select(x <= -parts.LEAST_NORMAL, math.nan, native.sqrt(x))
 
 
 @sl.func
@@ -312,7 +294,7 @@ def _ordered_sum(large: Scalar, small: Scalar) -> tuple[Scalar, Scalar]:
 @sl.func
 def _lifted_exp(x: Scalar, x_tail: Scalar, offset: float) -> tuple[Scalar, Scalar]:
     """(exp(x + x_tail) + offset) 2**_LIFT, in two floats, to about 30 bits."""
-    whole, n = nearest_whole(x * (1 / LN2))
+    whole, n = parts.nearest_whole(x * (1 / LN2))
     r, r_tail = _ordered_sum(subtract(x, multiply(whole, LN2_HEAD)), subtract(x_tail, multiply(whole, LN2_TAIL)))
     half = leading_half(r)
     grown, lost = _ordered_sum(r, multiply(multiply(half, half), 0.5))
@@ -348,7 +330,7 @@ def _ordered(x: Scalar, y: Scalar) -> tuple[Scalar, Scalar, Scalar, Scalar]:
     """The larger, the smaller, their rounded difference, and what that lacks."""
     larger, smaller = sl.select(x > y, x, y), sl.select(x > y, y, x)
     gap = subtract(smaller, larger)
-    return larger, smaller, gap, sum_error(smaller, -larger, gap)
+    return larger, smaller, gap, parts.sum_error(smaller, -larger, gap)
 
 
 @sl.func

@@ -10,23 +10,9 @@ import math
 
 from spvkit import lang as sl
 from spvkit.base.dtypes import float32, int32, uint32
-from spvkit.kernels.math import coefficients
+from spvkit.kernels.math import coefficients, parts
 from spvkit.kernels.math.coefficients import HALF_PI, TWO_OVER_PI
-from spvkit.kernels.math.parts import (
-    FRACTION_BITS,
-    FRACTION_MASK,
-    add,
-    bits,
-    flip_sign,
-    from_bits,
-    leading_half,
-    multiply,
-    nearest_whole,
-    odd_series,
-    polynomial,
-    split_constant,
-    subtract,
-)
+from spvkit.kernels.math.parts import FRACTION_BITS, add, bits, flip_sign, multiply, odd_series, subtract
 from spvkit.kernels.notation import Scalar
 
 # Below 2**12, q has 12 bits, so its products with the first pieces of HALF_PI are exact.
@@ -41,7 +27,7 @@ _DIGITS = sum(word << 32 * place for place, word in enumerate(reversed(TWO_OVER_
 _WORDS = tuple(_DIGITS >> (FRACTION_BITS - _FAR_EXPONENT + 2 + 32 * place) & 0xFFFFFFFF for place in range(6, -1, -1))
 
 _STEP = math.pi / 2 / QUARTER_TURN
-_STEP_HEAD, _STEP_TAIL = split_constant(_STEP)
+_STEP_HEAD, _STEP_TAIL = parts.split_constant(_STEP)
 
 # What float32 rounds off pi/2.
 _HALF_PI_TAIL = math.pi / 2 - round(math.pi * 2**22) / 2**23
@@ -59,7 +45,7 @@ def reduce(angle: Scalar) -> tuple[Scalar, Scalar]:
 @sl.func
 def _reduce_near(angle: Scalar) -> tuple[Scalar, Scalar]:
     """Cody and Waite's method: subtract q pi/2 in pieces."""
-    whole, quadrant = nearest_whole(angle * (2 / math.pi))
+    whole, quadrant = parts.nearest_whole(angle * (2 / math.pi))
     first, second, third, fourth = (multiply(whole, piece) for piece in HALF_PI)
     exact = subtract(subtract(angle, first), second)
     r = subtract(exact, third)
@@ -73,7 +59,7 @@ def _reduce_far(angle: Scalar) -> tuple[Scalar, Scalar]:
     SwiftShader runs this for every angle, so it has no loop, no table in memory and no shift by a variable.
     """
     excess = bits(angle) - ((127 + _FAR_EXPONENT) << FRACTION_BITS)
-    whole = from_bits((excess & (7 << FRACTION_BITS | FRACTION_MASK)) + bits(float32(2**FRACTION_BITS)))
+    whole = parts.from_bits((excess & (7 << FRACTION_BITS | parts.FRACTION_MASK)) + bits(float32(2**FRACTION_BITS)))
     factor = uint32(int32(whole))
     words = [uint32(word) for word in _WORDS]
     for distance in (64, 32, 16, 8):
@@ -86,7 +72,7 @@ def _reduce_far(angle: Scalar) -> tuple[Scalar, Scalar]:
     high = int32(factor * words[0] + _high_product(factor, words[1]) + carries)
     quadrant = (high + QUARTER_TURN // 2) & -QUARTER_TURN
     steps = high - quadrant
-    head = leading_half(float32(steps))
+    head = parts.leading_half(float32(steps))
     tail = add(float32(steps - int32(head)), multiply(float32(int32(low)), 2.0**-32))
     return quadrant, add(multiply(head, _STEP_HEAD), head * _STEP_TAIL + tail * _STEP)
 
@@ -114,7 +100,7 @@ def _high_product(a: Scalar, b: Scalar) -> Scalar:
 @sl.func
 def _sine(quadrant: Scalar, r: Scalar) -> Scalar:
     square = r * r
-    sine, cosine = odd_series(r, square, coefficients.SIN), polynomial(square, (1.0, *coefficients.COS))
+    sine, cosine = odd_series(r, square, coefficients.SIN), parts.polynomial(square, (1.0, *coefficients.COS))
     return flip_sign(sl.select(quadrant & QUARTER_TURN == 0, sine, cosine), quadrant)
 
 
