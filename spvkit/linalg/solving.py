@@ -19,17 +19,9 @@ from spvkit.api.numpy.dtype_functions import as_inexact
 from spvkit.base.dtypes import int32
 from spvkit.base.errors import ShapeError
 from spvkit.kernels.notation import Memory
+from spvkit.linalg import stacks
 from spvkit.linalg.numbers import exponent, format_of, over, shifted, size, squared
-from spvkit.linalg.stacks import (
-    as_matrices,
-    blank,
-    identities,
-    raise_where,
-    require_matrices,
-    stacked,
-    unstacked,
-    zeros,
-)
+from spvkit.linalg.stacks import as_matrices, identities, raise_where, require_matrices, stacked, unstacked
 from spvkit.tensor.shapes import as_integer, broadcast_shapes
 
 PIVOT, SWAPS, SINGULAR, EXPONENT = range(4)
@@ -116,7 +108,7 @@ def matrix_power(x: Any, n: int, /) -> Array:
 def eliminate(a: Array) -> Array:
     """Makes the square part on the left upper triangular, in place, and gives the record."""
     count, rows, columns = a.shape
-    record = zeros(a, 4, dtype=int32)
+    record = stacks.zeros(a, 4, dtype=int32)
     for k in range(rows):
         choose_pivot(a, record, k, threads=count)
         if k + 1 < rows:
@@ -137,7 +129,7 @@ def solutions(a: Array, b: Array) -> tuple[Array, Array]:
 @composite("linalg.det")
 def determinants(a: Array) -> tuple[Array, Array, Array]:
     """Each whole, and as a fraction and a power of two."""
-    record, results = eliminate(a := sk.copy(a)), blank(a, 2)
+    record, results = eliminate(a := sk.copy(a)), stacks.blank(a, 2)
     multiply_pivots(a, record, results, threads=len(a))
     return results[:, 0], results[:, 1], record[:, EXPONENT]
 
@@ -146,7 +138,7 @@ def determinants(a: Array) -> tuple[Array, Array, Array]:
 def lower_factors(a: Array) -> tuple[Array, Array]:
     """Cholesky's, and a flag for each matrix that is not positive definite."""
     count, rows, _ = a.shape
-    a, lower, failed = sk.copy(a), zeros(a, rows, rows), zeros(a, dtype=int32)
+    a, lower, failed = sk.copy(a), stacks.zeros(a, rows, rows), stacks.zeros(a, dtype=int32)
     for k in range(rows):
         factor_column(a, lower, failed, k, threads=count * (rows - k))
     return lower, failed

@@ -7,20 +7,10 @@ import math
 from spvkit import lang as sl
 from spvkit.base.dtypes import float32, int32, uint32, uint64
 from spvkit.kernels import near_one
-from spvkit.kernels.float64 import coefficients, encoding, wide
+from spvkit.kernels.float64 import coefficients, encoding, wide, words
 from spvkit.kernels.float64.encoding import ONE, bits, is_zero, isfinite, isinf, isnan, nan_if, size_bits
 from spvkit.kernels.float64.wide import Wide, add, choose, constant, divide, multiply, pack, scaled, unpack
-from spvkit.kernels.float64.words import (
-    TOP_BIT,
-    full_product,
-    high,
-    leading_zeros,
-    low,
-    shift_in,
-    shift_right,
-    top_bit,
-    upper_product,
-)
+from spvkit.kernels.float64.words import high, low, shift_in, shift_right, top_bit
 from spvkit.kernels.math.parts import power_of_two
 from spvkit.kernels.notation import Scalar
 from spvkit.lang import native
@@ -68,7 +58,7 @@ def polynomial(x: Scalar, coefficients: tuple[int, ...]) -> Scalar:
     """
     total = uint64(coefficients[-1] % _WRAP)
     for power in sl.static_range(len(coefficients) - 1, 0, -1):
-        product = upper_product(x, total)
+        product = words.upper_product(x, total)
         if min(coefficients[power:]) < 0:
             product -= sl.select(top_bit(total), x, uint64(0))
         total = product + coefficients[power - 1] % _WRAP
@@ -237,7 +227,7 @@ def pow(x: Scalar, y: Scalar) -> Scalar:
 
     # The bits of y from its units on.
     tail = power.significand << uint64(uint32(power.exponent))
-    is_odd, is_whole = tail == TOP_BIT, (power.exponent >= 0) & (tail << 1 == 0)
+    is_odd, is_whole = tail == words.TOP_BIT, (power.exponent >= 0) & (tail << 1 == 0)
     undefined = isnan(x) | isnan(y) | (top_bit(x) & ~at_limit & ~is_whole)
     result = nan_if(undefined, sl.select(is_odd, sl.copysign(size, x), size))
     return sl.select(is_zero(y) | (bits(x) == ONE), 1.0, result)
@@ -263,14 +253,14 @@ def _turns(x: Scalar) -> tuple[Scalar, Scalar]:
     angle = wide.fields(x)
     # The bits of 1 / 2 pi that are skipped would only add whole turns.
     skipped = max(angle.exponent - coefficients.LEAST_ANGLE_EXPONENT, 0)
-    words = [uint64(word) for word in coefficients.TURNS_PER_RADIAN]
+    limbs = [uint64(word) for word in coefficients.TURNS_PER_RADIAN]
     for distance in (16, 8, 4, 2, 1):
         wanted = skipped & 64 * distance != 0
-        words = [sl.select(wanted, words[min(i + distance, len(words) - 1)], words[i]) for i in range(distance + 3)]
-    first, second, third = (shift_in(words[i], words[i + 1], skipped & 63) for i in range(3))
+        limbs = [sl.select(wanted, limbs[min(i + distance, len(limbs) - 1)], limbs[i]) for i in range(distance + 3)]
+    first, second, third = (shift_in(limbs[i], limbs[i + 1], skipped & 63) for i in range(3))
     factor = angle.significand >> wide.SPARE_BITS
-    upper, middle = full_product(factor, second)
-    lower = middle + upper_product(factor, third)
+    upper, middle = words.full_product(factor, second)
+    lower = middle + words.upper_product(factor, third)
     return upper + factor * first + uint64(lower < middle), lower
 
 
@@ -280,7 +270,7 @@ def _sine(upper: Scalar, lower: Scalar) -> Wide:
     falling = sl.select(upper & _QUARTER_TURN == 0, uint64(0), ~uint64(0))
     head, tail = (upper << 2 | lower >> 62) ^ falling, lower << 2 ^ falling
     # No float64 is within 2**-62 right angles of a multiple of one, so the head is not 0.
-    zeros = leading_zeros(head)
+    zeros = words.leading_zeros(head)
     right_angles = Wide(top_bit(upper), -1 - zeros, shift_in(head, tail, zeros))
     return multiply(right_angles, series(fraction(wide.square(right_angles)), coefficients.SIN))
 
@@ -360,7 +350,7 @@ _LEAST_EXPONENT = -1080
 @sl.func
 def _exact_square(x: Wide) -> tuple[Wide, Wide]:
     """Its first 60 or 61 bits, which leave `add` room to be exact, and the rest."""
-    upper, lower = full_product(x.significand, x.significand)
+    upper, lower = words.full_product(x.significand, x.significand)
     rest = upper << 61 | lower >> 3
     head = wide.normalized(False, 2 * x.exponent + 1, upper & ~uint64(7))
     return head, wide.normalized(False, 2 * x.exponent - 60, rest)
@@ -381,20 +371,20 @@ def _words(x: Wide, count: int) -> near_one.Long:
     distance = -1 - x.exponent
     moved = shift_right(x.significand, distance & 31)
     parts = high(moved), low(moved), low(x.significand) << uint32(32 - (distance & 31))
-    words = [uint32(0)] * count
+    limbs = [uint32(0)] * count
     for place in sl.static_range(count):
         for k, part in enumerate(parts[: place + 1]):
-            words[place] = sl.select(distance >> 5 == place - k, part, words[place])
-    return tuple(words)
+            limbs[place] = sl.select(distance >> 5 == place - k, part, limbs[place])
+    return tuple(limbs)
 
 
 @sl.func
-def _leading(negative: Scalar, words: near_one.Long) -> Wide:
+def _leading(negative: Scalar, limbs: near_one.Long) -> Wide:
     """Reads it as a whole number."""
-    top, middle, bottom = (native.from_words(uint64, words[k + 1], words[k]) for k in (0, 2, 4))
+    top, middle, bottom = (native.from_words(uint64, limbs[k + 1], limbs[k]) for k in (0, 2, 4))
     is_short = top == 0
     upper, lower = sl.select(is_short, middle, top), sl.select(is_short, bottom, middle)
-    distance = leading_zeros(upper)
+    distance = words.leading_zeros(upper)
     return wide.normalized(negative, sl.select(is_short, 127, 191) - distance, shift_in(upper, lower, distance))
 
 
