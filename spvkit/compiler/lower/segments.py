@@ -1,4 +1,4 @@
-"""The schedule of the sums over a sparse tensor's segments: a merge path, whose kernels are in `kernels`."""
+"""The schedule of the sums over a sparse tensor's segments: a merge path, in `kernels.merge_path`."""
 
 from __future__ import annotations
 
