@@ -21,8 +21,7 @@ from spvkit.spirv.records import EntryPoint, Variable
 from spvkit.spirv.reflection import Reflection, reflect
 from spvkit.spirv.rewrite import allow_aliasing, for_metal
 from spvkit.spirv.tools import can_validate, validate
-from spvkit.vulkan.inspection import Inspection
-from spvkit.vulkan.pipeline import Binding, Pipeline, Source
+from spvkit.vulkan.pipeline import Binding, Inspection, Pipeline, Source
 
 _SUBGROUP_CAPABILITIES = "GroupNonUniform", "Subgroup", "CooperativeMatrix"
 _pack_word = struct.Struct("<I").pack

@@ -11,18 +11,8 @@ from typing import NamedTuple
 
 from spvkit.base.errors import DeviceError
 from spvkit.base.target import FLOAT_CONTROLS, DeviceKind, Target
-from spvkit.vulkan import features
-from spvkit.vulkan.binding import (
-    Handle,
-    Struct,
-    device_properties,
-    extension_names,
-    listing,
-    struct,
-    text,
-    unpack_version,
-    vk,
-)
+from spvkit.vulkan import binding, features
+from spvkit.vulkan.binding import Handle, Struct, device_properties, listing, text, unpack_version, vk
 from spvkit.vulkan.instance import instance, no_device
 
 _KINDS: dict[int, DeviceKind] = {1: "integrated", 2: "discrete", 3: "virtual", 4: "software"}
@@ -140,8 +130,7 @@ def survey() -> Survey:
     if vk.vkEnumeratePhysicalDevices(instance().handle, count, vk.ffi.NULL) == vk.VK_ERROR_INITIALIZATION_FAILED:
         return found
     for handle in listing(vk.vkEnumeratePhysicalDevices, "VkPhysicalDevice", instance().handle):
-        properties = struct("VkPhysicalDeviceProperties")
-        vk.vkGetPhysicalDeviceProperties(handle, properties)
+        properties = binding.query(vk.vkGetPhysicalDeviceProperties, "VkPhysicalDeviceProperties", handle)
         name, (major, minor, _) = text(properties.deviceName), unpack_version(properties.apiVersion)
         if (major, minor) < (1, 1):
             found.left_out.append(f"{name} has Vulkan {major}.{minor}, and spvkit needs 1.1")
@@ -159,7 +148,7 @@ def _compute_family(handle: Handle) -> int | None:
 
 
 def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int, int], queue_family: int) -> Adapter:
-    offered = extension_names(vk.vkEnumerateDeviceExtensionProperties, handle, vk.ffi.NULL)
+    offered = binding.extension_names(vk.vkEnumerateDeviceExtensionProperties, handle, vk.ffi.NULL)
     extensions = features.wanted_extensions(offered)
     driver = device_properties(handle, "DriverProperties", version >= (1, 2) or "VK_KHR_driver_properties" in offered)
     family = _FAMILIES.get(driver.driverID, "")
@@ -215,10 +204,8 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
     )
     target = _as_worst_case(target, os.environ.get("SPVKIT_WORST_CASE", ""))
     largest = device_properties(handle, "Maintenance3Properties").maxMemoryAllocationSize
-    largest_buffer = device_properties(
-        handle, "Maintenance4Properties", "maintenance4" in target.features
-    ).maxBufferSize
-    own_limits = Limits(min(largest, largest_buffer or largest), lanes.is_pinned)
+    maintenance4 = device_properties(handle, "Maintenance4Properties", "maintenance4" in target.features)
+    own_limits = Limits(min(largest, maintenance4.maxBufferSize or largest), lanes.is_pinned)
     return Adapter(index, target.name, target.kind, driver_version, target, own_limits, handle, queue_family)
 
 

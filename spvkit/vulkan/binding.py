@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib.util
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -63,13 +64,17 @@ def field_types(struct_name: str) -> dict[str, Any]:
 def struct(name: str, /, **fields: Any) -> Struct:
     """A zeroed struct with its `sType` and `fields` set, which keeps alive all that it points to.
 
-    Strings and lists become C arrays; a struct is copied where the field holds one by value.
+    Strings and lists become C arrays, and a list sets the count that stands before it. A struct is copied where the
+    field holds one by value.
     """
     types = field_types(name)
     pointer = vk.ffi.new(f"{name}*")
     if "sType" in types:
         pointer.sType = _structure_types()[name.upper()]
     owned: list[Any] = []
+    for count, field in pairwise(types):
+        if count.endswith("Count") and isinstance(fields.get(field), list):
+            fields[count] = len(fields[field])
     for field, value in fields.items():
         setattr(pointer, field, _to_c(value, types[field], owned))
     # Any method of the list keeps it alive. One written in Python could swallow a Ctrl-C.
@@ -117,6 +122,12 @@ def listing(function: Callable[..., int | None], item_type: str, *arguments: Any
         item.sType = kind
     check(function(*arguments, count, items) or 0, f"list each {item_type}")
     return items
+
+
+def query(function: Callable[..., None], name: str, *arguments: Any) -> Struct:
+    """The struct that a function fills in as its last argument."""
+    function(*arguments, answer := struct(name))
+    return answer
 
 
 def device_properties(handle: Handle, name: str, supported: bool = True) -> Struct:

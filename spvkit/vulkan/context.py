@@ -20,10 +20,9 @@ from spvkit.vulkan.descriptors import Buffers, Descriptors
 from spvkit.vulkan.device import Device, OutOfMemoryError
 from spvkit.vulkan.heap import Heap
 from spvkit.vulkan.host_memory import HostMemory
-from spvkit.vulkan.inspection import Inspection
 from spvkit.vulkan.instance import FORKED
 from spvkit.vulkan.memory import READBACK, Allocation, array_types
-from spvkit.vulkan.pipeline import Pipeline, Pipelines, Source
+from spvkit.vulkan.pipeline import Inspection, Pipeline, Pipelines, Source
 from spvkit.vulkan.queue import Queue
 from spvkit.vulkan.timestamps import Timestamps, listeners
 from spvkit.vulkan.transfers import Transfers

@@ -117,7 +117,7 @@ class Descriptors:
                 vk.VK_DESCRIPTOR_TYPE_STORAGE_TEXEL_BUFFER,
             )
             sizes = [struct("VkDescriptorPoolSize", type=kind, descriptorCount=capacity) for kind in kinds]
-            pool = self._device.create("DescriptorPool", maxSets=POOL_SETS, poolSizeCount=len(sizes), pPoolSizes=sizes)
+            pool = self._device.create("DescriptorPool", maxSets=POOL_SETS, pPoolSizes=sizes)
             self._pools.append(pool)
             self._sets_left, self._descriptors_left = POOL_SETS, capacity
         self._sets_left -= sets

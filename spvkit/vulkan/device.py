@@ -9,7 +9,7 @@ from typing import NoReturn
 from spvkit.base.errors import DeviceError
 from spvkit.vulkan import features
 from spvkit.vulkan.adapters import Adapter
-from spvkit.vulkan.binding import Handle, chain, check, extension_names, result_name, struct, vk
+from spvkit.vulkan.binding import Handle, chain, check, extension_names, query, result_name, struct, vk
 from spvkit.vulkan.instance import instance
 
 HOST_MEMORY = "VK_EXT_external_memory_host"
@@ -40,8 +40,7 @@ class Device:
         """Once set, every use raises it."""
         self._instance = instance()
         target = adapter.target
-        self._properties = struct("VkPhysicalDeviceProperties")
-        vk.vkGetPhysicalDeviceProperties(adapter.handle, self._properties)
+        self._properties = query(vk.vkGetPhysicalDeviceProperties, "VkPhysicalDeviceProperties", adapter.handle)
         self.limits = self._properties.limits
         self.live_blocks = 0
         offered = extension_names(vk.vkEnumerateDeviceExtensionProperties, adapter.handle, vk.ffi.NULL)
@@ -50,15 +49,11 @@ class Device:
         # Addresses are not among the target's features, so that a foreign module which needs them is still refused.
         enabled = [*target.features, *["bufferDeviceAddress"] * target.loads_by_address]
         requests = features.request(target.vulkan_version, target.extensions, enabled)
-        queue = struct(
-            "VkDeviceQueueCreateInfo", queueFamilyIndex=adapter.queue_family, queueCount=1, pQueuePriorities=[1.0]
-        )
+        queue = struct("VkDeviceQueueCreateInfo", queueFamilyIndex=adapter.queue_family, pQueuePriorities=[1.0])
         info = struct(
             "VkDeviceCreateInfo",
             pNext=chain(requests),
-            queueCreateInfoCount=1,
-            pQueueCreateInfos=queue,
-            enabledExtensionCount=len(self.extensions),
+            pQueueCreateInfos=[queue],
             ppEnabledExtensionNames=self.extensions,
         )
         handle = vk.ffi.new("VkDevice*")

@@ -115,16 +115,13 @@ class Instance:
         # The loader hides drivers such as MoltenVK from an application that does not ask for them.
         portable = _PORTABILITY in extension_names(vk.vkEnumerateInstanceExtensionProperties, vk.ffi.NULL)
         extensions = [_PORTABILITY] * portable + list(validation.EXTENSIONS) * validate
-        layers = [validation.LAYER] * validate
         major, minor = self.version
         info = struct(
             "VkInstanceCreateInfo",
             pNext=validation.instance_features() if validate else vk.ffi.NULL,
             flags=vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR if portable else 0,
             pApplicationInfo=struct("VkApplicationInfo", pEngineName="spvkit", apiVersion=major << 22 | minor << 12),
-            enabledLayerCount=len(layers),
-            ppEnabledLayerNames=layers,
-            enabledExtensionCount=len(extensions),
+            ppEnabledLayerNames=[validation.LAYER] * validate,
             ppEnabledExtensionNames=extensions,
         )
         handle = vk.ffi.new("VkInstance*")

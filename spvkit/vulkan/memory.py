@@ -8,7 +8,7 @@ from struct import Struct as Packer
 from typing import Any, NamedTuple
 
 from spvkit.base.errors import DeviceError
-from spvkit.vulkan.binding import Handle, Struct, struct, vk
+from spvkit.vulkan.binding import Handle, Struct, query, struct, vk
 from spvkit.vulkan.device import Device, OutOfMemoryError
 
 DEVICE_LOCAL, HOST_VISIBLE, HOST_COHERENT, HOST_CACHED = 1, 2, 4, 8
@@ -45,11 +45,11 @@ def pick_type(flags_of_types: Sequence[int], allowed: int, use: Sequence[int]) -
 def memory_type(device: Device, use: Sequence[int], among: int = ~0) -> MemoryType:
     # Buffers of one usage all accept the same types, so a small one can answer for them.
     sample = _create_buffer(device, 256)
-    allowed = _requirements(device, sample).memoryTypeBits & among
+    allowed = query(vk.vkGetBufferMemoryRequirements, "VkMemoryRequirements", device.handle, sample).memoryTypeBits
     device.destroy("Buffer", sample)
-    memory = _memory_properties(device)
+    memory = query(vk.vkGetPhysicalDeviceMemoryProperties, "VkPhysicalDeviceMemoryProperties", device.adapter.handle)
     types = memory.memoryTypes[0 : memory.memoryTypeCount]
-    number = pick_type([entry.propertyFlags for entry in types], allowed, use)
+    number = pick_type([entry.propertyFlags for entry in types], allowed & among, use)
     heap = types[number].heapIndex
     return MemoryType(number, heap, memory.memoryHeaps[heap].size, bool(use[-1] & HOST_VISIBLE))
 
@@ -59,21 +59,14 @@ def array_types(device: Device, shares_host_memory: bool) -> list[MemoryType]:
     if not shares_host_memory:
         return [memory_type(device, PRIVATE)]
     found, among = [memory_type(device, UNIFIED)], ~0
-    memory = _memory_properties(device)
+    memory = query(vk.vkGetPhysicalDeviceMemoryProperties, "VkPhysicalDeviceMemoryProperties", device.adapter.handle)
     with contextlib.suppress(DeviceError):
         while True:
-            among &= ~sum(
-                1 << n for n in range(memory.memoryTypeCount) if memory.memoryTypes[n].heapIndex == found[-1].heap
-            )
+            heaps = (entry.heapIndex for entry in memory.memoryTypes[0 : memory.memoryTypeCount])
+            among &= ~sum(1 << number for number, heap in enumerate(heaps) if heap == found[-1].heap)
             # The host reads uncached memory far more slowly than the device copies it out, so these are not mapped.
             found.append(memory_type(device, _ANY, among))
     return found
-
-
-def _memory_properties(device: Device) -> Struct:
-    memory = struct("VkPhysicalDeviceMemoryProperties")
-    vk.vkGetPhysicalDeviceMemoryProperties(device.adapter.handle, memory)
-    return memory
 
 
 def _create_buffer(device: Device, nbytes: int, imported: Struct = None) -> Handle:
@@ -87,12 +80,6 @@ def _create_buffer(device: Device, nbytes: int, imported: Struct = None) -> Hand
     )
     external = struct("VkExternalMemoryBufferCreateInfo", handleTypes=imported.handleType) if imported else vk.ffi.NULL
     return device.create("Buffer", pNext=external, size=nbytes, usage=usage)
-
-
-def _requirements(device: Device, buffer: Handle) -> Any:
-    requirements = struct("VkMemoryRequirements")
-    vk.vkGetBufferMemoryRequirements(device.handle, buffer, requirements)
-    return requirements
 
 
 class Allocation:
@@ -149,7 +136,7 @@ class Block:
 
     def _back(self, memory_type: MemoryType, imported: Struct) -> None:
         device = self._device
-        needs = _requirements(device, self.buffer)
+        needs = query(vk.vkGetBufferMemoryRequirements, "VkMemoryRequirements", device.handle, self.buffer)
         size = needs.size
         if imported and (size != self.nbytes or not needs.memoryTypeBits >> memory_type.number & 1):
             raise DeviceError("a buffer cannot lie in this host memory")

@@ -6,15 +6,14 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from spvkit.base.collector import collector_paused
 from spvkit.base.errors import DeviceError
 from spvkit.vulkan.adapters import Adapter
 from spvkit.vulkan.batch import LoopPaces, Pace
-from spvkit.vulkan.binding import Handle, Struct, struct, vk
+from spvkit.vulkan.binding import Handle, Struct, listing, struct, text, vk
 from spvkit.vulkan.device import Device
-from spvkit.vulkan.inspection import CAPTURE_FLAGS, Inspection, inspect, require_inspectable
 
 
 class Binding(NamedTuple):
@@ -46,27 +45,19 @@ class Layout:
         self._require_within_limits(push_bytes)
         # A set that the module skips still needs a layout: an empty one.
         self.set_layouts = vk.ffi.new("VkDescriptorSetLayout[]", [self._set_layout(n) for n in range(self.set_count)])
+        ranges = [struct("VkPushConstantRange", stageFlags=vk.VK_SHADER_STAGE_COMPUTE_BIT, size=push_bytes)]
         self.handle = device.create(
-            "PipelineLayout",
-            setLayoutCount=self.set_count,
-            pSetLayouts=self.set_layouts,
-            pushConstantRangeCount=int(push_bytes > 0),
-            pPushConstantRanges=struct(
-                "VkPushConstantRange", stageFlags=vk.VK_SHADER_STAGE_COMPUTE_BIT, size=push_bytes
-            ),
+            "PipelineLayout", pSetLayouts=list(self.set_layouts), pPushConstantRanges=ranges if push_bytes else []
         )
 
     def _require_within_limits(self, push_bytes: int) -> None:
         adapter = self._device.adapter
         uniforms = sum(binding.uniform for binding in self.bindings)
+        storage = sum(not (binding.uniform or binding.texel) for binding in self.bindings)
         for needed, limit, what in (
             (self.set_count, adapter.target.max_descriptor_sets, "descriptor sets"),
             (uniforms, adapter.target.max_uniform_buffers, "uniform buffers"),
-            (
-                sum(not (b.uniform or b.texel) for b in self.bindings),
-                adapter.target.max_storage_buffers,
-                "storage buffers",
-            ),
+            (storage, adapter.target.max_storage_buffers, "storage buffers"),
             (push_bytes, adapter.target.max_push_constant_bytes, "bytes of push constants"),
         ):
             if needed > limit:
@@ -88,7 +79,7 @@ class Layout:
             for binding in self.bindings
             if binding.set == number
         ]
-        return self._device.create("DescriptorSetLayout", bindingCount=len(entries), pBindings=entries)
+        return self._device.create("DescriptorSetLayout", pBindings=entries)
 
     def destroy(self) -> None:
         self._device.destroy("PipelineLayout", self.handle)
@@ -143,6 +134,8 @@ class Source(NamedTuple):
         return tuple(self.bindings), self.push_bytes
 
 
+CAPTURE_FLAGS = 0x40 | 0x80
+"""Of VkPipelineCreateFlagBits: keep the statistics, and the internal representations."""
 _BYTES_WORTH_THREADS = 32 << 10
 _PLAIN_BYTES = 8 << 10
 """An element operation of a longer module may be so many times slower, as an emulated type's or a function's is."""
@@ -177,9 +170,14 @@ class Pipelines:
             pool.shutdown(cancel_futures=True)
 
     def inspect(self, source: Source) -> Inspection:
-        require_inspectable(self._device)
+        device = self._device
+        if "pipelineExecutableInfo" not in device.adapter.target.features:
+            raise DeviceError(
+                f"{device.adapter.name} does not tell what it made of a module: "
+                "it lacks VK_KHR_pipeline_executable_properties"
+            )
         pipeline = self._compile(source, CAPTURE_FLAGS)
-        return inspect(self._device, pipeline.handle)
+        return inspect(device, pipeline.handle)
 
     def _layout(self, source: Source) -> Layout:
         if source.interface not in self._layouts:
@@ -245,13 +243,7 @@ def _specialization(constants: Mapping[int, bytes]) -> Struct:
         for (identifier, value), offset in zip(constants.items(), offsets, strict=False)
     ]
     data = b"".join(slots)
-    return struct(
-        "VkSpecializationInfo",
-        mapEntryCount=len(entries),
-        pMapEntries=entries,
-        dataSize=len(data),
-        pData=vk.ffi.new("char[]", data),
-    )
+    return struct("VkSpecializationInfo", pMapEntries=entries, dataSize=len(data), pData=vk.ffi.new("char[]", data))
 
 
 def _without_bounds_checks() -> Struct:
@@ -259,3 +251,38 @@ def _without_bounds_checks() -> Struct:
     # SwiftShader keeps all its checks while any of the three asks for them, even vertex inputs in a compute pipeline.
     kinds = dict.fromkeys(("storageBuffers", "uniformBuffers", "vertexInputs"), disabled)
     return struct("VkPipelineRobustnessCreateInfoEXT", **kinds)
+
+
+class Inspection(NamedTuple):
+    """What a driver made of a pipeline."""
+
+    statistics: dict[str, bool | int | float]
+    """By the driver's own names."""
+    machine_code: str
+    """Empty if the driver shows none."""
+
+
+def inspect(device: Device, pipeline: Handle) -> Inspection:
+    """For a compute pipeline that was made with CAPTURE_FLAGS, which has one executable."""
+    info = struct("VkPipelineExecutableInfoKHR", pipeline=pipeline)
+    query = device.function("vkGetPipelineExecutableStatisticsKHR")
+    figures = listing(query, "VkPipelineExecutableStatisticKHR", device.handle, info)
+    return Inspection({text(figure.name): _value(figure) for figure in figures}, _machine_code(device, info))
+
+
+def _value(figure: Any) -> bool | int | float:
+    value = figure.value
+    number: bool | int | float = (bool(value.b32), value.i64, value.u64, value.f64)[figure.format]
+    return number
+
+
+def _machine_code(device: Device, info: Any) -> str:
+    query = device.function("vkGetPipelineExecutableInternalRepresentationsKHR")
+    forms = listing(query, "VkPipelineExecutableInternalRepresentationKHR", device.handle, info)
+    rooms = [vk.ffi.new("char[]", form.dataSize + 1) for form in forms]
+    for form, room in zip(forms, rooms, strict=True):
+        form.pData = room
+    device.check(query(device.handle, info, vk.ffi.new("uint32_t*", len(forms)), forms), "read the machine code")
+    # Drivers list them in the order of compilation, so the last is the nearest to the machine.
+    texts = [text(room) for form, room in zip(forms, rooms, strict=True) if form.isText]
+    return texts[-1] if texts else ""

@@ -38,11 +38,8 @@ def raise_messages() -> None:
 
 
 def instance_features() -> Struct:
-    return struct(
-        "VkValidationFeaturesEXT",
-        enabledValidationFeatureCount=1,
-        pEnabledValidationFeatures=[vk.VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT],
-    )
+    checks = [vk.VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT]
+    return struct("VkValidationFeaturesEXT", pEnabledValidationFeatures=checks)
 
 
 def _collect(severity: int, kinds: int, data: Struct, user_data: Any) -> int:

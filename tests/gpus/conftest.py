@@ -5,9 +5,8 @@ import os
 import pytest
 
 import spvkit as sk
-from spvkit.vulkan import inspection
 from spvkit.vulkan.binding import vk
-from spvkit.vulkan.pipeline import Pipelines
+from spvkit.vulkan.pipeline import CAPTURE_FLAGS, Pipelines, inspect
 from spvkit.vulkan.transfers import Transfers
 
 collect_ignore_glob = [] if os.environ.get("SPVKIT_SIMULATED") else ["test_*.py"]
@@ -21,8 +20,8 @@ def pipelines(monkeypatch):
     def inspected(self, source, flags=0):
         if self._device.adapter.kind == "software":
             return compile(self, source, flags)
-        pipeline = compile(self, source, inspection.CAPTURE_FLAGS)
-        made.append((source.entry_point, inspection.inspect(self._device, pipeline.handle)))
+        pipeline = compile(self, source, CAPTURE_FLAGS)
+        made.append((source.entry_point, inspect(self._device, pipeline.handle)))
         return pipeline
 
     def download_zeros(self, source, offset, out):

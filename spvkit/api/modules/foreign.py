@@ -40,7 +40,7 @@ from spvkit.tensor.trace import active_trace, require_untraced
 
 if TYPE_CHECKING:
     from spvkit.api.modules.module import Module
-    from spvkit.vulkan.inspection import Inspection
+    from spvkit.vulkan.pipeline import Inspection
 _ARRAY = "spvkit.array "
 _SCALAR = "spvkit.scalar "
 
