@@ -21,17 +21,11 @@ from spvkit.vulkan.instance import instance
 
 def configure_devices(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-v", "--verbose", action="store_true", help="show each device's limits and features too")
-    parser.set_defaults(run=devices)
-
-
-def configure_doctor(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(run=doctor)
 
 
 def configure_setup(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help="unpack a driver afresh, even when one works")
     parser.add_argument("--driver", choices=("swiftshader", "lavapipe"), help="make sure that this one is unpacked")
-    parser.set_defaults(run=setup)
 
 
 def _summary(adapter: Adapter) -> str:
@@ -44,7 +38,7 @@ def default_adapter() -> Adapter:
     return choose(adapters(), os.environ.get("SPVKIT_DEVICE"))
 
 
-def devices(args: argparse.Namespace) -> int:
+def run_devices(args: argparse.Namespace) -> None:
     default = default_adapter()
     for adapter in adapters():
         print("*" if adapter is default else " ", _summary(adapter))
@@ -53,14 +47,13 @@ def devices(args: argparse.Namespace) -> int:
             print(textwrap.fill(f"{name}: {shown}", 100, initial_indent=" " * 6, subsequent_indent=" " * 8))
     for reason in survey().left_out:
         print(f"  left out: {reason}")
-    return 0
 
 
 def _line(topic: str, text: object) -> None:
     print(f"{topic:<12} {text}".replace("\n", "\n" + " " * 13), flush=True)
 
 
-def doctor(args: argparse.Namespace) -> int:
+def run_doctor(args: argparse.Namespace) -> int:
     _line("spvkit", f"{__version__}, on Python {platform.python_version()}, {sys.platform} {platform.machine()}")
     _line("data", data_folder())
     _line("cache", cache_folder())
@@ -108,7 +101,7 @@ def _check_vulkan() -> None:
     _line("default", f"{default.name} works")
 
 
-def setup(args: argparse.Namespace) -> int:
+def run_setup(args: argparse.Namespace) -> None:
     found = diagnosis.probe()
     unpacked = [driver.manifest.parent.name for driver in discovery.unpacked_drivers()]
     all_listed = discovery.driver_list_variable() is not None
@@ -127,7 +120,6 @@ def setup(args: argparse.Namespace) -> int:
     if found.problem:
         raise DeviceError(found.problem)
     print(f"Ready: {found.name}")
-    return 0
 
 
 def _unpack(name: DriverName | None) -> Probe:

@@ -32,10 +32,9 @@ def configure_dump(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--isa", action="store_true", help="print those figures and the driver's machine code")
     parser.add_argument("--raw-id", action="store_true", help="show ids as numbers, not names")
     parser.add_argument("--source", action="store_true", help="interleave the source lines that the module carries")
-    parser.set_defaults(run=run, usage_error=parser.error)
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run_dump(arguments: argparse.Namespace) -> None:
     if arguments.source and (arguments.summary or arguments.json):
         arguments.usage_error("--source goes with the disassembly or --cfg, not with --summary or --json")
     asks_driver = arguments.stats or arguments.isa
@@ -45,14 +44,13 @@ def run(arguments: argparse.Namespace) -> int:
     if asks_driver:
         with naming(name_of(arguments.file)):
             _write(_from_driver(data, arguments.isa))
-        return 0
+        return
     # A large module is a million tuples with no cycle among them, which the collector would walk again and again.
     with collector_paused(), naming(name_of(arguments.file)):
         binary = read(data)
         _show(binary, arguments)
         if binary.damage:
             raise InvalidModuleError(str(binary.damage))
-    return 0
 
 
 def _show(binary: Binary, arguments: argparse.Namespace) -> None:

@@ -16,17 +16,17 @@ from spvkit.spirv.text import printable
 
 _COMMANDS = {
     "dump": ("dump", "explain a module"),
-    "validate": ("validate", "check modules"),
-    "asm": ("convert", "assemble SPIR-V text"),
-    "opt": ("convert", "optimize a module"),
-    "cross": ("convert", "translate a module to GLSL, HLSL or MSL"),
+    "validate": ("tools", "check modules"),
+    "asm": ("tools", "assemble SPIR-V text"),
+    "opt": ("tools", "optimize a module"),
+    "cross": ("tools", "translate a module to GLSL, HLSL or MSL"),
     "compile": ("compile", "compile a Python kernel or jitted function, or an ONNX or MLIR file"),
     "run": ("run", "run a module, a saved program, or an ONNX or MLIR file"),
     "devices": ("drivers", "list the Vulkan devices; * marks the default"),
     "doctor": ("drivers", "check the installation: what was found, and why the rest was not"),
     "setup": ("drivers", "unpack a software driver into your data folder, unless a GPU or SwiftShader already works"),
 }
-"""The module that has each command's `configure_<name>(parser)`, and its line of help."""
+"""The module that has each command's `run_<name>` and any `configure_<name>(parser)`, and its line of help."""
 _INTERRUPTED = 130
 
 
@@ -60,7 +60,10 @@ def _run(argv: Sequence[str]) -> int:
     for name, (module, about) in _COMMANDS.items():
         command = commands.add_parser(name, help=about, description=about)
         if name == chosen:
-            getattr(import_module(f"spvkit.cli.{module}"), f"configure_{name}")(command)
+            functions = vars(import_module(f"spvkit.cli.{module}"))
+            command.set_defaults(run=functions[f"run_{name}"], usage_error=command.error)
+            if configure := functions.get(f"configure_{name}"):
+                configure(command)
     try:
         arguments, rest = parser.parse_known_args(argv)
         # argparse ends a list of values at the first option, and leaves those after it over.

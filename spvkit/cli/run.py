@@ -51,7 +51,6 @@ def configure_run(parser: argparse.ArgumentParser) -> None:
     module.add_argument("--entry", metavar="NAME", help="the entry point or MLIR function, where there are several")
     module.add_argument("--constant", action="append", metavar="NAME=VALUE", help="by name or SpecId")
     module.add_argument("--push", metavar="VALUES", help="all the push constants, as a Python list or dict")
-    parser.set_defaults(run=run, usage_error=parser.error)
 
 
 def _grid(text: str) -> tuple[int, ...]:
@@ -60,7 +59,7 @@ def _grid(text: str) -> tuple[int, ...]:
     return tuple(map(int, re.split("[,x]", text)))
 
 
-def run(arguments: argparse.Namespace) -> int:
+def run_run(arguments: argparse.Namespace) -> None:
     path = Path(arguments.file)
     is_program = arguments.file != "-" and (path.name == MANIFEST or os.path.isdir(path))  # noqa: PTH112 (Path.is_dir can raise)
     front_end = None if is_program else front_end_for(arguments.file)
@@ -76,14 +75,13 @@ def run(arguments: argparse.Namespace) -> int:
     synchronize()
     if arguments.output is not None:
         _save(outputs, Path(arguments.output))
-        return 0
+        return
     for name, value in outputs:
         if isinstance(value, np.ndarray):
             shape = ",".join(map(str, value.shape))
             write_text(printable_lines(f"{printable(name)}: {value.dtype}[{shape}]\n{value}\n"))
         else:
             write_text(printable(f"{name}: {value!r}") + "\n")
-    return 0
 
 
 def _run_module(arguments: argparse.Namespace) -> list[tuple[str, Any]]:
@@ -123,7 +121,9 @@ def _run_program(arguments: argparse.Namespace) -> list[tuple[str, Any]]:
     values = [
         named[name] if name in named else kind if isinstance(kind, Fixed) else next(rest) for name, kind in leaves
     ]
-    values = [_as_compiled(value, leaf.kind, arguments.device) for value, leaf in zip(values, leaves, strict=True)]
+    for at, (_, kind) in enumerate(leaves):
+        if isinstance(kind, Operand) and is_in_file_type(values[at], kind.dtype):
+            values[at] = asarray(values[at], kind.dtype, device=arguments.device)
     remaining = iter(values)
     returned = program(
         **{name: unflatten(structure, remaining) for name, structure, _ in program.parameters.parameters}
@@ -131,12 +131,6 @@ def _run_program(arguments: argparse.Namespace) -> list[tuple[str, Any]]:
     results: list[Any] = []
     names = [] if returned is None else leaf_names(flatten(returned, results), "result")
     return [*zip(names, results, strict=True), *((leaves[at].name, values[at]) for at in program.written_leaves)]
-
-
-def _as_compiled(value: Any, kind: Any, device: str | None) -> Any:
-    if isinstance(kind, Operand) and is_in_file_type(value, kind.dtype):
-        return asarray(value, kind.dtype, device=device)
-    return value
 
 
 def _save(outputs: list[tuple[str, Any]], path: Path) -> None:

@@ -12,22 +12,12 @@ from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import CompileError, OutOfRangeError
 from spvkit.base.location import UNKNOWN, Location
-from spvkit.ir import control_ops, conversion_ops, matrix_ops, memory_ops, parallel_ops, report_ops, scalar_ops  # noqa: F401
+from spvkit.ir import control_ops, conversion_ops, matrix_ops, memory_ops, parallel_ops, report_ops, scalar_ops, types  # noqa: F401
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
 from spvkit.ir.opdef import op_named
 from spvkit.ir.printer import PLAIN_NAME
-from spvkit.ir.types import (
-    MATRIX_USES,
-    SPACES,
-    Type,
-    atomic_type,
-    matrix_type,
-    memory_type,
-    pointer_type,
-    tensor_type,
-    vector_type,
-)
+from spvkit.ir.types import SPACES, Type
 
 MAX_NESTING = 100
 
@@ -186,12 +176,14 @@ class _Parser:
         self.expect("<")
         type: Type
         if kind == "pointer":
-            type = pointer_type(self.word("a space", SPACES), self.after_comma(lambda: self.type(_POINTEES)))
+            type = types.pointer_type(self.word("a space", SPACES), self.after_comma(lambda: self.type(_POINTEES)))
         elif kind == "atomic":
-            type = atomic_type(self.dtype())
+            type = types.atomic_type(self.dtype())
         elif kind == "matrix":
             element, rows, columns = self.dtype(), self.after_comma(self.size), self.after_comma(self.size)
-            type = matrix_type(element, rows, columns, self.after_comma(lambda: self.word("a use", MATRIX_USES)))
+            type = types.matrix_type(
+                element, rows, columns, self.after_comma(lambda: self.word("a use", types.MATRIX_USES))
+            )
         else:
             type = self.sized_type(kind)
         self.expect(">")
@@ -205,12 +197,12 @@ class _Parser:
             else:
                 sizes.append(self.size())
         if kind == "tensor":
-            return tensor_type(element, tuple(sizes), format)
+            return types.tensor_type(element, tuple(sizes), format)
         if len(sizes) != (kind != "buffer"):
             raise self.error(f"a {kind} type has {'no' if kind == 'buffer' else 'one'} size")
         if kind == "vector":
-            return vector_type(element, *sizes)
-        return memory_type(next(space for space in SPACES if space == kind), element, *sizes)
+            return types.vector_type(element, *sizes)
+        return types.memory_type(next(space for space in SPACES if space == kind), element, *sizes)
 
     def attributes(self, kinds: Mapping[str, builtins.type] | None = None) -> dict[str, Any]:
         pairs = self.items(lambda: self.attribute(kinds or {}), "[", "]") if self.next == "[" else []

@@ -14,7 +14,8 @@ import numpy as np
 
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType, as_dtype
-from spvkit.base.promotion import complex_of
+from spvkit.base.errors import DTypeError
+from spvkit.base.promotion import common_type, complex_of
 from spvkit.ir import folds
 from spvkit.ir.core import Attributes, Region
 from spvkit.ir.opdef import Effect, FoldRule, IllFormed, OpDef, require
@@ -215,3 +216,25 @@ VECTOR = OpDef("vector", ("*parts",), _vector_rule, numpy=lambda *parts: np.stac
 EXTRACT = OpDef(
     "extract", ("vector",), _extract_rule, {"lane": int}, numpy=lambda a, lane: a[..., lane], fold=folds.extract
 )
+
+
+# NumPy's rules for operands of mixed types, which kernels and tensor code share
+
+_ON_BOOLS = {ADD: OR, MAXIMUM: OR, MULTIPLY: AND, MINIMUM: AND}
+
+
+def on_bools(definition: OpDef) -> OpDef:
+    """The logical op that NumPy means by this one on booleans, or the op itself."""
+    return _ON_BOOLS.get(definition, definition)
+
+
+def operand_type(definition: OpDef, typed: list[DType], weak: list[DType], widens_signs: bool = False) -> DType:
+    """The type to which all operands are cast. `weak` has the default types of the Python numbers among them."""
+    kinds = KINDS[definition]
+    only_inexact = kinds in (FLOATS, INEXACT)
+    dtype = common_type(typed, [*weak, dtypes.float32] if only_inexact else weak, widens_signs)
+    if dtype.is_bool and "bool" not in kinds:
+        return dtypes.int32
+    if dtype.category not in kinds:
+        raise DTypeError(f"{definition.name} does not take {dtype}")
+    return dtype

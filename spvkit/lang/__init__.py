@@ -25,6 +25,9 @@ from spvkit.lang.intrinsics import (
     bit_count as bit_count,
     bit_reverse as bit_reverse,
     bitcast as bitcast,
+    clip as clip,
+    count_leading_zeros as count_leading_zeros,
+    count_trailing_zeros as count_trailing_zeros,
     cross as cross,
     dot as dot,
     global_id as global_id,
@@ -48,12 +51,8 @@ from spvkit.lang.intrinsics import (
     workgroup_size as workgroup_size,
 )
 from spvkit.lang.library.cooperative import cooperative_matrix as cooperative_matrix
-from spvkit.lang.library.numbers import (
-    clip as clip,
-    count_leading_zeros as count_leading_zeros,
-    count_trailing_zeros as count_trailing_zeros,
-)
 from spvkit.lang.library.workgroups import workgroup_reduce as workgroup_reduce, workgroup_scan as workgroup_scan
+from spvkit.lang.objects import Intrinsic as _Intrinsic
 from spvkit.lang.python_builtins import scalar_function as _scalar_function
 from spvkit.lang.subgroups import (
     quad_swap as quad_swap,
@@ -74,47 +73,22 @@ func = _Func
 vec2, vec3, vec4 = (_Shaped(_float32, (n,)) for n in (2, 3, 4))
 mat2, mat3, mat4 = (_Shaped(_float32, (n, n)) for n in (2, 3, 4))
 
-abs = _scalar_function(_OPS["abs"])
-acos = _scalar_function(_OPS["acos"])
-acosh = _scalar_function(_OPS["acosh"])
-asin = _scalar_function(_OPS["asin"])
-asinh = _scalar_function(_OPS["asinh"])
-atan = _scalar_function(_OPS["atan"])
-atan2 = _scalar_function(_OPS["atan2"])
-atanh = _scalar_function(_OPS["atanh"])
-ceil = _scalar_function(_OPS["ceil"])
-conj = _scalar_function(_OPS["conj"])
-copysign = _scalar_function(_OPS["copysign"])
-cos = _scalar_function(_OPS["cos"])
-cosh = _scalar_function(_OPS["cosh"])
+
+def _functions(names: str) -> list[_Intrinsic]:
+    return [_scalar_function(_OPS[name]) for name in names.split()]
+
+
+abs, sign, signbit, copysign, conj = _functions("abs sign signbit copysign conj")
+minimum, maximum, nextafter = _functions("minimum maximum nextafter")
+floor, ceil, trunc, round = _functions("floor ceil trunc round")
+isfinite, isinf, isnan = _functions("isfinite isinf isnan")
+pow, sqrt, hypot, exp, expm1 = _functions("pow sqrt hypot exp expm1")
+log, log2, log10, log1p, logaddexp = _functions("log log2 log10 log1p logaddexp")
+sin, cos, tan, asin, acos, atan, atan2 = _functions("sin cos tan asin acos atan atan2")
+sinh, cosh, tanh, asinh, acosh, atanh = _functions("sinh cosh tanh asinh acosh atanh")
 erf = _scalar_function(_OPS["erf"], "The error function.")
-exp = _scalar_function(_OPS["exp"])
-expm1 = _scalar_function(_OPS["expm1"])
-floor = _scalar_function(_OPS["floor"])
 fma = _scalar_function(_OPS["fma"], "`a * b + c`, rounded once or twice.")
-hypot = _scalar_function(_OPS["hypot"])
-isfinite = _scalar_function(_OPS["isfinite"])
-isinf = _scalar_function(_OPS["isinf"])
-isnan = _scalar_function(_OPS["isnan"])
-log = _scalar_function(_OPS["log"])
-log10 = _scalar_function(_OPS["log10"])
-log1p = _scalar_function(_OPS["log1p"])
-log2 = _scalar_function(_OPS["log2"])
-logaddexp = _scalar_function(_OPS["logaddexp"])
-maximum = _scalar_function(_OPS["maximum"])
-minimum = _scalar_function(_OPS["minimum"])
-nextafter = _scalar_function(_OPS["nextafter"])
-pow = _scalar_function(_OPS["pow"])
-round = _scalar_function(_OPS["round"])
 rsqrt = _scalar_function(_OPS["rsqrt"], "`1 / sqrt(x)`.")
-sign = _scalar_function(_OPS["sign"])
-signbit = _scalar_function(_OPS["signbit"])
-sin = _scalar_function(_OPS["sin"])
-sinh = _scalar_function(_OPS["sinh"])
-sqrt = _scalar_function(_OPS["sqrt"])
-tan = _scalar_function(_OPS["tan"])
-tanh = _scalar_function(_OPS["tanh"])
-trunc = _scalar_function(_OPS["trunc"])
 
 if not typing.TYPE_CHECKING:
     __all__ = sorted(name for name, value in globals().items() if name[0] != "_" and not inspect.ismodule(value))

@@ -6,10 +6,12 @@ The IR has no jumps. break, continue and return set the flags of `state`, and la
 from __future__ import annotations
 
 import ast
+import builtins
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from inspect import Parameter, Signature
+from types import FunctionType
 from typing import Any
 
 from spvkit.base import dtypes
@@ -22,18 +24,15 @@ from spvkit.ir.opdef import OpDef
 from spvkit.lang import python_builtins, syntax, texts
 from spvkit.lang.annotations import conform
 from spvkit.lang.branches import branch
-from spvkit.lang.composites import Composite, Origin, broadcast, with_origin
+from spvkit.lang.composites import Composite, Origin, broadcast, matmul, with_origin
 from spvkit.lang.copies import later_reads, require_kept
 from spvkit.lang.element_types import Record, Shaped
-from spvkit.lang.linear_algebra import matmul
 from spvkit.lang.loops import Loop
 from spvkit.lang.objects import Context, Intrinsic, KernelObject, is_compile_time
 from spvkit.lang.places import Place, attribute_place, item_place, resizable, temporary
-from spvkit.lang.ranges import DeviceSequence
 from spvkit.lang.scalars import apply, cast, from_python, negate, truth
-from spvkit.lang.scopes import Scope
-from spvkit.lang.sequences import on_device, unrolled
-from spvkit.lang.state import BROKEN, IRRELEVANT, RESULT, RETURNED, SKIPPING, KernelList, Slot, Unusable
+from spvkit.lang.sequences import DeviceSequence, on_device, unrolled
+from spvkit.lang.state import BROKEN, IRRELEVANT, RESULT, RETURNED, SKIPPING, KernelList, Slot, Unusable, Variables
 
 MAX_CALL_DEPTH = 32
 _OPERATORS: dict[type[ast.AST], tuple[Callable[..., Any], OpDef | None]] = {
@@ -60,6 +59,39 @@ _OPERATORS: dict[type[ast.AST], tuple[Callable[..., Any], OpDef | None]] = {
     ast.GtE: (operator.ge, ops.GREATER_EQUAL),
 }
 _CONVERSIONS: dict[str, Callable[[Any], str]] = {"s": str, "r": repr, "a": ascii}
+
+
+class Scope:
+    """Looks up a call's own variables, then those of enclosing functions, then the function's closure and module."""
+
+    def __init__(self, context: Context, function: FunctionType, names: set[str], outer: Scope | None = None) -> None:
+        """`names` are those that the code assigns, which are local from its first line, as in Python."""
+        self.context = context
+        self.function = function
+        self.names = names
+        self.outer = outer
+        self.variables = Variables(context.journal.now)
+
+    def assign(self, name: str, value: Any) -> None:
+        self.context.journal.write(self.variables, name, value)
+
+    def look_up(self, name: str) -> Any:
+        if name in self.names:
+            value = self.variables[name]
+            if isinstance(value, Unusable):
+                raise self.context.error(f"{name} {value.reason}")
+            return value
+        if self.outer:
+            return self.outer.look_up(name)
+        function = self.function
+        if name in function.__code__.co_freevars and function.__closure__:
+            cell = function.__closure__[function.__code__.co_freevars.index(name)]
+            return from_python(self.context.outside.attribute(cell, "cell_contents"))
+        if name in function.__globals__:
+            return from_python(self.context.outside.global_name(function.__globals__, name))
+        if hasattr(builtins, name):
+            return getattr(builtins, name)
+        raise self.context.error(f"{name} is not defined")
 
 
 def run_function(

@@ -10,10 +10,11 @@ from spvkit.base.dtypes import float64, int64, kernel_dtype, uint64
 from spvkit.ir import parallel_ops
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.conversion_ops import BITCAST, SATURATE
-from spvkit.lang import composites, linear_algebra, scalars
+from spvkit.lang import composites, scalars
 from spvkit.lang.allocation import allocate
 from spvkit.lang.arrays import DeviceArray
 from spvkit.lang.composites import broadcast, typed
+from spvkit.lang.helpers import Func
 from spvkit.lang.objects import Context, Intrinsic, describe
 from spvkit.lang.python_builtins import scalar_function
 from spvkit.lang.scalars import apply, compile_time_integer
@@ -45,8 +46,8 @@ subgroup_id = _subgroup_id("subgroup_id", "The subgroup's number in its workgrou
 num_subgroups = _subgroup_id("num_subgroups", "The number of subgroups in a workgroup.")
 bit_count = scalar_function(ops.BIT_COUNT, "The number of ones among all the bits of an integer's type.")
 bit_reverse = scalar_function(ops.BIT_REVERSE, "All the bits of an integer's type, in the opposite order.")
-dot, cross = Intrinsic(linear_algebra.dot), Intrinsic(linear_algebra.cross)
-norm, normalize = Intrinsic(linear_algebra.norm), Intrinsic(linear_algebra.normalize)
+dot, cross = Intrinsic(composites.dot), Intrinsic(composites.cross)
+norm, normalize = Intrinsic(composites.norm), Intrinsic(composites.normalize)
 
 
 @Intrinsic
@@ -141,3 +142,21 @@ def saturating_cast(context: Context, value: Any, dtype: Any) -> Any:
 def vector(context: Context, *items: Any) -> composites.Vector:
     """A vector of these numbers, or a matrix of these rows, in their common type."""
     return composites.vector(context, items)
+
+
+@Func
+def clip(x: Any, low: Any, high: Any) -> Any:
+    """`x`, held between the two bounds."""
+    return min(max(x, low), high)
+
+
+@Func
+def count_trailing_zeros(x: Any) -> Any:
+    """The zero bits below the lowest one; the type's width for 0."""
+    return bit_count(~x & (x - 1))
+
+
+@Func
+def count_leading_zeros(x: Any) -> Any:
+    """The zero bits above the highest one; the type's width for 0."""
+    return count_trailing_zeros(bit_reverse(x))

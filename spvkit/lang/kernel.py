@@ -16,6 +16,7 @@ from spvkit.base.location import Location
 from spvkit.base.target import Target
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Function, constant
+from spvkit.lang import parameters
 from spvkit.lang.annotations import Annotations, Buffer, Const, SpecConstant, value_annotation
 from spvkit.lang.arrays import DeviceArray
 from spvkit.lang.composites import leaves
@@ -25,20 +26,10 @@ from spvkit.lang.evaluator import run_function
 from spvkit.lang.host_numbers import Arithmetic
 from spvkit.lang.objects import Bounds, Context
 from spvkit.lang.outside import Follower, Outside
-from spvkit.lang.parameters import (
-    Argument,
-    BufferArgument,
-    RecordArgument,
-    add_parameter,
-    array_note,
-    parameter,
-    scalar_note,
-)
+from spvkit.lang.parameters import Argument, BufferArgument, RecordArgument
 from spvkit.lang.source import Source
 from spvkit.lang.syntax import returned_value
 from spvkit.lang.zeroing import zeroed
-
-__all__ = ["BufferArgument", "Declared", "KernelSource", "add_parameter"]
 
 RESERVED = ("groups", "threads", "device")
 
@@ -132,7 +123,9 @@ class KernelSource:
         values = {
             name: context.numbers.argument(name, numbers[name])
             if name in numbers
-            else parameter(context, name, kind, split(declared.dtype)[1] if isinstance(declared, Buffer) else ())
+            else parameters.parameter(
+                context, name, kind, split(declared.dtype)[1] if isinstance(declared, Buffer) else ()
+            )
             for (name, declared), kind in zip(self.declared.items(), arguments, strict=True)
         }
         tree = self.source.tree
@@ -153,8 +146,12 @@ class KernelSource:
             raise error.with_traceback(None) from None
         arithmetic = context.numbers.finished()
         attributes: dict[str, Any] = {"workgroup_size": context.workgroup_size}
-        notes = [array_note(name, value) for name, value in values.items() if isinstance(value, DeviceArray)]
-        notes += [scalar_note(v) for v in context.body.arguments if isinstance(v.type, DType) and not v.type.is_basic]
+        notes = [parameters.array_note(name, value) for name, value in values.items() if isinstance(value, DeviceArray)]
+        notes += [
+            parameters.scalar_note(v)
+            for v in context.body.arguments
+            if isinstance(v.type, DType) and not v.type.is_basic
+        ]
         if notes:
             attributes["arrays"] = "\n".join(notes)
         if defaults := self._spec_defaults():

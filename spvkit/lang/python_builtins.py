@@ -23,9 +23,8 @@ from spvkit.lang.composites import Vector, broadcast, leaves
 from spvkit.lang.element_types import element_type
 from spvkit.lang.objects import Context, Intrinsic, KernelObject, describe, is_compile_time
 from spvkit.lang.outside import state_of
-from spvkit.lang.ranges import Range
 from spvkit.lang.scalars import apply, cast, from_python, scalar_type, select
-from spvkit.lang.sequences import backwards, enumerated, unrolled, zipped
+from spvkit.lang.sequences import Range, backwards, enumerated, unrolled, zipped
 from spvkit.lang.state import KernelList
 from spvkit.lang.texts import print_line
 

@@ -88,9 +88,9 @@ class RecordArray(DeviceArray):
 
     def _on_bytes(self, context: Context, at: int, name: str, *arguments: Value) -> Any:
         # The helpers are kernel code, and this module is part of what compiles that.
-        from spvkit.lang.library import packed_fields
+        from spvkit.lang import atomics
 
-        helper: KernelObject = getattr(packed_fields, name)
+        helper: KernelObject = getattr(atomics, name)
         size = min(self.type.itemsize, WORD)
         words = [self.word(context, at), self.word(context, at + size - 1)]
         return helper.call(context, [*words, self.offset, size, *arguments], {})

@@ -15,7 +15,7 @@ from spvkit.ir import scalar_ops as ops
 from spvkit.ir.conversion_ops import CAST, SATURATE
 from spvkit.ir.core import Value, constant
 from spvkit.ir.opdef import OpDef
-from spvkit.ir.signatures import operand_type
+from spvkit.ir.scalar_ops import operand_type
 from spvkit.lang.objects import Context, KernelObject, describe
 from spvkit.lang.state import KernelList
 

@@ -15,15 +15,8 @@ from spvkit.lang.composites import Vector, counted, map_leaves, typed
 from spvkit.lang.objects import Context, Intrinsic, describe
 from spvkit.lang.scalars import apply, as_index, cast, compile_time_integer, select, widened
 
-COMBINERS = {
-    "add": "add",
-    "multiply": "multiply",
-    "min": "minimum",
-    "max": "maximum",
-    "and": "bitwise_and",
-    "or": "bitwise_or",
-    "xor": "bitwise_xor",
-}
+COMBINERS = {"add": "add", "multiply": "multiply", "min": "minimum", "max": "maximum"}
+COMBINERS |= {name: f"bitwise_{name}" for name in ("and", "or", "xor")}
 """The scalar op for each name that a reduction or a scan takes."""
 MAX_LANES = 128
 

@@ -12,27 +12,11 @@ from collections.abc import Container, Iterator
 from contextlib import suppress
 from functools import cached_property
 
+from spvkit.spirv import operands
 from spvkit.spirv.binary import Binary, Op, read_whole
 from spvkit.spirv.declarations import Declarations, builtin, enum_name
 from spvkit.spirv.grammar import Grammar, core, find_extended, generator_name
-from spvkit.spirv.operands import (
-    EXTENDED,
-    ID_KINDS,
-    NUMBER,
-    RAW,
-    SURPLUS,
-    UNEXPLAINED,
-    Field,
-    Fields,
-    MissingOperandError,
-    Words,
-    decode,
-    decode_tail,
-    enumerants,
-    shape,
-    string,
-    string_bytes,
-)
+from spvkit.spirv.operands import EXTENDED, ID_KINDS, NUMBER, RAW, Field, Fields, Words, shape, string, string_bytes
 from spvkit.spirv.scalars import Scalar, scalar_type
 from spvkit.spirv.text import PLAIN, Palette, clipped, printable
 
@@ -81,7 +65,13 @@ class Listing:
         # Instructions made of ids alone, which most are, need no decoding.
         self._tails = {op.offset: self.reader.tail(op) for op in binary.ops if len(op.words) > shape(op.opcode).ids}
         # A raw word may be an id, so any id of that number must keep it.
-        raw = {word for tail in self._tails.values() for kind, words in tail if kind in UNEXPLAINED for word in words}
+        raw = {
+            word
+            for tail in self._tails.values()
+            for kind, words in tail
+            if kind in operands.UNEXPLAINED
+            for word in words
+        }
         self._ids = _Spellings({} if raw_id else _friendly_names(self.declarations, raw), palette)
         self._tail_texts: dict[tuple[int, Words], str] = {}
         self._padding = _RESULT_WIDTH + len(palette.id(""))
@@ -110,7 +100,7 @@ class Listing:
         name, _, _, leading, result = shape(op.opcode)
         parts = [self._ids[word] for word in op.words[:leading]]
         if len(op.words) > leading:
-            if self._tails[op.offset][-1].kind == SURPLUS:
+            if self._tails[op.offset][-1].kind == operands.SURPLUS:
                 # The assembler would start a new instruction at the surplus, so the word count must be spelled out.
                 parts.append(self._tail_text(op, spelling=False) + self._palette.comment(f" ; {name}") * bool(name))
                 return _INDENT + " ".join((_unknown(op), *parts))
@@ -141,7 +131,7 @@ class Listing:
         return " ".join(parts + [self._palette.comment(f"; {remark}") for remark in remarks])
 
     def _spell(self, op: Op, kind: str, words: Words) -> str | None:
-        if kind in UNEXPLAINED:
+        if kind in operands.UNEXPLAINED:
             return None
         if kind == "LiteralInteger":
             return self._palette.number(str(words[0]))
@@ -157,7 +147,7 @@ class Listing:
             return (None if numbered else self.reader.extended_name(op)) or str(words[0])
         if kind == "LiteralSpecConstantOpInteger":
             return shape(words[0]).name.removeprefix("Op")
-        found = enumerants(self.reader.grammar(op).kinds[kind], words[0])
+        found = operands.enumerants(self.reader.grammar(op).kinds[kind], words[0])
         return "|".join(enumerant.name for enumerant in found) if found else None
 
 
@@ -252,10 +242,10 @@ class FieldReader:
         if op.name in EXTENDED:
             return self._extended(op)
         if op.name != "OpSwitch" or not words:
-            return decode_tail(op.opcode, words)
+            return operands.decode_tail(op.opcode, words)
         scalar = self.literal_type(op)
         if scalar and len(words) % (scalar.words + 1) == 0:
-            return decode_tail(op.opcode, words, scalar.words)
+            return operands.decode_tail(op.opcode, words, scalar.words)
         return (Field(RAW, words),)
 
     def grammar(self, op: Op) -> Grammar:
@@ -278,14 +268,14 @@ class FieldReader:
         return {op.words[1]: op.words[0] for ops in scopes for op in ops if shape(op.opcode).result == 1}
 
     def _extended(self, op: Op) -> Fields:
-        number, operands = Field("LiteralExtInstInteger", op.words[3:4]), op.words[4:]
+        number, words = Field("LiteralExtInstInteger", op.words[3:4]), op.words[4:]
         if self.extended_name(op):
             grammar = self.grammar(op)
-            with suppress(MissingOperandError):
-                return number, *decode(grammar.by_opcode[op.words[3]].operands, operands, grammar)
+            with suppress(operands.MissingOperandError):
+                return number, *operands.decode(grammar.by_opcode[op.words[3]].operands, words, grammar)
         elif self._declarations.imports.get(op.words[2], "").startswith("NonSemantic."):
             # Whatever such an instruction means, all its operands are ids.
-            return number, *(Field("IdRef", (word,)) for word in operands)
+            return number, *(Field("IdRef", (word,)) for word in words)
         return (Field(RAW, op.words[3:]),)
 
 

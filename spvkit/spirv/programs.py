@@ -9,10 +9,10 @@ from contextlib import suppress
 
 from spvkit.base.errors import BadValueError, FileError, InvalidModuleError
 from spvkit.spirv import binary, tools
-from spvkit.spirv.environments import RELAXATIONS, universal
 from spvkit.spirv.installation import program
 from spvkit.spirv.reflection import reflect
 from spvkit.spirv.text import printable_lines
+from spvkit.spirv.tools import RELAXATIONS, universal
 
 # Versions that have subgroup operations; SPIRV-Cross's own defaults lack even compute shaders.
 _DEFAULT_VERSIONS = {"glsl": "460", "hlsl": "6.2", "msl": "2.3"}

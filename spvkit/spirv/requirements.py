@@ -89,20 +89,14 @@ def _limits(entry: EntryPoint, variables: tuple[Variable, ...], target: Target) 
         yield f"{entry.local_bytes} bytes of local variables", str(_SOFTWARE_LOCAL_BYTES)
     if entry.push_constant_bytes > target.max_push_constant_bytes:
         yield f"{entry.push_constant_bytes} bytes of push constants", str(target.max_push_constant_bytes)
-    # Variables on one binding are views of one descriptor.
-    buffers = {(variable.set, variable.binding): variable for variable in variables if _is_storage_buffer(variable)}
-    if (count := sum(buffer.descriptor_count or 1 for buffer in buffers.values())) > target.max_storage_buffers:
-        yield f"{count} storage buffers", str(target.max_storage_buffers)
-    uniforms = {(v.set, v.binding): v.descriptor_count or 1 for v in variables if v.descriptor == "uniform_buffer"}
-    if (count := sum(uniforms.values())) > target.max_uniform_buffers:
-        yield f"{count} uniform buffers", str(target.max_uniform_buffers)
+    for kind, most in ("storage", target.max_storage_buffers), ("uniform", target.max_uniform_buffers):
+        # Variables on one binding are views of one descriptor.
+        counts = {(v.set, v.binding): v.descriptor_count or 1 for v in variables if v.descriptor == f"{kind}_buffer"}
+        if (count := sum(counts.values())) > most:
+            yield f"{count} {kind} buffers", str(most)
     if (count := max((v.set + 1 for v in variables if v.set is not None), default=0)) > target.max_descriptor_sets:
         yield f"{count} descriptor sets", str(target.max_descriptor_sets)
     largest = {"storage_buffer": target.max_binding_bytes, "uniform_buffer": target.max_uniform_bytes}
     for buffer in sorted(variables, key=lambda variable: (variable.set or 0, variable.binding or 0)):
         if buffer.descriptor in largest and (buffer.size or 0) > (most := largest[buffer.descriptor]):
             yield f"{buffer.size} bytes at set {buffer.set}, binding {buffer.binding}", str(most)
-
-
-def _is_storage_buffer(variable: Variable) -> bool:
-    return variable.descriptor == "storage_buffer"

@@ -5,18 +5,50 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 from functools import cache
+from typing import NamedTuple
 
 from spvkit.base.errors import BadValueError, FileError, InvalidModuleError
 from spvkit.base.location import Location
 from spvkit.spirv import binary, library
 from spvkit.spirv.binary import Binary, Op
-from spvkit.spirv.environments import ENVIRONMENTS, NEWEST_VERSION, RELAXATIONS, universal
 from spvkit.spirv.formats import other_language
 from spvkit.spirv.grammar import core, find_extended
 from spvkit.spirv.operands import EXTENDED, UNEXPLAINED, decode_tail, shape, string
 from spvkit.spirv.text import printable, printable_lines
 
+NEWEST_VERSION = (1, 6)
 OLDEST_VALIDATOR = 2025, 2
+
+ENVIRONMENTS = (
+    *(f"spv1.{minor}" for minor in range(NEWEST_VERSION[1] + 1)),
+    *(f"vulkan{version}" for version in ("1.0", "1.1", "1.1spv1.4", "1.2", "1.3", "1.4")),
+    *(f"opencl{version}{profile}" for version in ("1.2", "2.0", "2.1", "2.2") for profile in ("", "embedded")),
+    *(f"opengl{version}" for version in ("4.0", "4.1", "4.2", "4.3", "4.5")),
+)
+"""The sets of rules that a module can be held to, by spirv-val's names for them."""
+
+
+class Relaxation(NamedTuple):
+    flag: str
+    """As spirv-val spells it."""
+    switch: str
+    """As the library's spvValidatorOptionsSet... functions spell it."""
+
+
+RELAXATIONS = {
+    "scalarBlockLayout": Relaxation("--scalar-block-layout", "ScalarBlockLayout"),
+    "uniformBufferStandardLayout": Relaxation("--uniform-buffer-standard-layout", "UniformBufferStandardLayout"),
+    "workgroupMemoryExplicitLayoutScalarBlockLayout": Relaxation(
+        "--workgroup-scalar-block-layout", "WorkgroupScalarBlockLayout"
+    ),
+    "maintenance4": Relaxation("--allow-localsizeid", "AllowLocalSizeId"),
+}
+"""The Vulkan features that loosen a rule."""
+
+
+def universal(version: tuple[int, int]) -> str:
+    """The rules of the SPIR-V specification alone, for the nearest version that exists."""
+    return "spv{}.{}".format(*max((1, 0), min(version, NEWEST_VERSION)))
 
 
 class TooNewError(InvalidModuleError):

@@ -92,7 +92,7 @@ def test_setup_unpacks_only_what_is_needed(data, monkeypatch, found, options, un
     monkeypatch.setattr(discovery, "can_unpack", lambda: True)
     monkeypatch.setattr(diagnosis, "probe", lambda: found)
     monkeypatch.setattr(drivers, "_unpack", lambda name: asked.append(name) or SWIFTSHADER)
-    assert drivers.setup(argparse.Namespace(**{"force": False, "driver": None, **options})) == 0
+    drivers.run_setup(argparse.Namespace(**{"force": False, "driver": None, **options}))
     assert asked == unpacked
 
 
@@ -100,7 +100,7 @@ def test_setup_without_apt_passes_on_the_remedy(data, monkeypatch):
     monkeypatch.setattr(discovery, "can_unpack", lambda: False)
     monkeypatch.setattr(diagnosis, "probe", lambda: NOTHING)
     with pytest.raises(DeviceError, match="no device"):
-        drivers.setup(argparse.Namespace(force=False, driver=None))
+        drivers.run_setup(argparse.Namespace(force=False, driver=None))
 
 
 class Repository:

@@ -12,10 +12,10 @@ from typing import Any
 
 from spvkit.base.errors import InvalidModuleError
 from spvkit.spirv import binary, tools
-from spvkit.spirv.environments import universal
 from spvkit.spirv.installation import program
 from spvkit.spirv.listing import disassemble
 from spvkit.spirv.reflection import Member, Reflection, Variable, reflect
+from spvkit.spirv.tools import universal
 
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|;[^\n]*|[^\s";]+', re.DOTALL)
 _DESCRIPTORS = {

@@ -5,8 +5,7 @@ from spirv.samples import assembled, big_endian, compute, newer_than_the_grammar
 
 from spvkit.base.errors import BadValueError, InvalidModuleError
 from spvkit.spirv import binary
-from spvkit.spirv.environments import ENVIRONMENTS
-from spvkit.spirv.tools import TooNewError, assemble, validate
+from spvkit.spirv.tools import ENVIRONMENTS, TooNewError, assemble, validate
 
 
 def test_an_error_gives_the_word_and_the_instruction():

@@ -24,7 +24,7 @@ from spvkit.base.errors import BadValueError, DTypeError
 from spvkit.base.promotion import common_type
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.opdef import REGISTRY, OpDef
-from spvkit.ir.signatures import on_bools, operand_type
+from spvkit.ir.scalar_ops import on_bools, operand_type
 from spvkit.tensor.shapes import as_integer
 from spvkit.tensor.trace import active_trace
 

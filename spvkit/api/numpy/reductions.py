@@ -22,7 +22,7 @@ from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
 from spvkit.base.promotion import promote
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.opdef import OpDef
-from spvkit.ir.signatures import on_bools
+from spvkit.ir.scalar_ops import on_bools
 from spvkit.tensor.primitives import REDUCE
 from spvkit.tensor.shapes import as_axes, as_integer
 

@@ -17,7 +17,7 @@ from spvkit.base.errors import BadValueError, DTypeError
 from spvkit.compiler.tensor.decompose import SCAN_CHUNK
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.opdef import OpDef
-from spvkit.ir.signatures import on_bools
+from spvkit.ir.scalar_ops import on_bools
 from spvkit.tensor.indexed_ops import SCAN
 from spvkit.tensor.shapes import as_axes, as_integer
 

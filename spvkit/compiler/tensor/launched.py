@@ -12,7 +12,7 @@ from spvkit.ir.core import Constant, Function, Value, constant
 from spvkit.ir.memory_ops import LOAD
 from spvkit.ir.rewriter import Rewriter
 from spvkit.ir.types import memory_type
-from spvkit.lang.kernel import add_parameter
+from spvkit.lang.parameters import add_parameter
 from spvkit.tensor.opaque_ops import KernelCode
 
 _KEPT = "workgroup_size", "is_scheduled", "by_address", "checks_padding"

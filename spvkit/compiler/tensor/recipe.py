@@ -18,8 +18,8 @@ from spvkit.ir.report_ops import ASSERT
 from spvkit.ir.scalar_ops import AND, GREATER_EQUAL, LESS
 from spvkit.ir.types import memory_type
 from spvkit.lang.helpers import Func
-from spvkit.lang.kernel import add_parameter
 from spvkit.lang.objects import Context, Intrinsic
+from spvkit.lang.parameters import add_parameter
 from spvkit.lang.scalars import cast
 from spvkit.tensor.indexed_ops import CHECK
 from spvkit.tensor.primitives import scalar_attributes

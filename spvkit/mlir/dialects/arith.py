@@ -22,14 +22,8 @@ from spvkit.mlir.levels import indices
 from spvkit.mlir.levels.indices import Index
 from spvkit.mlir.levels.level import FALSE, TRUE, Level
 
-_COMPARISONS = {
-    "eq": "equal",
-    "ne": "not_equal",
-    "lt": "less",
-    "le": "less_equal",
-    "gt": "greater",
-    "ge": "greater_equal",
-}
+_ORDERED = {"eq": "equal", "gt": "greater", "ge": "greater_equal", "lt": "less", "le": "less_equal"}
+_COMPARISONS = _ORDERED | {"ne": "not_equal"}
 
 
 def _magnitude(level: Level, a: Any) -> Any:
@@ -104,13 +98,10 @@ def _integer(is_signed: bool, meaning: str | Callable[..., Any], level: Level, o
     return cut_to(level, level(meaning, *values) if isinstance(meaning, str) else meaning(level, *values), dtype)
 
 
-def _on_indices(function: Callable[..., Any], level: Level, op: Op, *operands: Index) -> Any:
-    return function(*operands)
-
-
 for _names, _attributes, _is_signed, _meaning, _on_index in _OPS:
     elementwise(_names, _attributes)(partial(_integer, _is_signed, _meaning))
-    ON_INDICES.update(dict.fromkeys(_names.split() if _on_index else (), partial(_on_indices, _on_index)))  # type: ignore[arg-type]
+    if _on_index:
+        ON_INDICES.update(dict.fromkeys(_names.split(), lambda level, op, a, b, known=_on_index: known(a, b)))
 
 
 @elementwise("arith.andi arith.ori arith.xori index.and index.or index.xor")
@@ -187,20 +178,9 @@ _FUNCTIONS = {
     **{f"arith.{name}f": meaning for name, meaning in _BASIC.items()},
     **{"math.absf": "abs", "math.powf": "pow", "math.roundeven": "round"},
 }
-_COMPLEX = {
-    f"complex.{name}": meaning
-    for name, meaning in {
-        **_BASIC,
-        "create": "complex",
-        "re": "real",
-        "im": "imag",
-        "abs": "abs",
-        "conj": "conj",
-    }.items()
-}
+_COMPLEX = _BASIC | {"create": "complex", "re": "real", "im": "imag", "abs": "abs", "conj": "conj"}
 _APPROXIMATE = ("exp", "log", "log2", "sin", "cos", "sqrt", "rsqrt")
 """The driver's own forms of these are approximations everywhere. Its tanh and pow are NaN for ordinary inputs."""
-_ORDERED = {"eq": "equal", "gt": "greater", "ge": "greater_equal", "lt": "less", "le": "less_equal"}
 _OPPOSITES = {"eq": "ne", "ne": "eq", "gt": "le", "ge": "lt", "lt": "ge", "le": "gt", "no": "rd"}
 
 
@@ -213,9 +193,9 @@ def _function(level: Level, op: Op, *operands: Any) -> Any:
     return level(name, *floats(*operands))
 
 
-@elementwise(" ".join(_COMPLEX), "fastmath")
+@elementwise(" ".join(f"complex.{name}" for name in _COMPLEX), "fastmath")
 def _complex(level: Level, op: Op, *operands: Any) -> Any:
-    return level(_COMPLEX[op.name], *operands)
+    return level(_COMPLEX[op.name.removeprefix("complex.")], *operands)
 
 
 @elementwise("arith.select")

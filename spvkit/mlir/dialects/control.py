@@ -8,7 +8,7 @@ from typing import Any
 
 from spvkit.base import dtypes
 from spvkit.ir.report_ops import literal
-from spvkit.mlir.dialects.reductions import reduced
+from spvkit.mlir.dialects.linalg import reduced
 from spvkit.mlir.dialects.registry import translates
 from spvkit.mlir.dialects.scalars import signed, unsigned
 from spvkit.mlir.dialects.shapes import mixed

@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import inf, prod
 from typing import Any
 
+import spvkit as sk
+from spvkit.api.array import tracing
+from spvkit.api.array.array import Array
 from spvkit.base.errors import ShapeError
 from spvkit.ir.core import constant
 from spvkit.mlir.attributes import AffineMap, IteratorType
-from spvkit.mlir.dialects.reductions import COMMUTATIVE, PRODUCTS, SUMS, contracted, is_zeros, reduced
 from spvkit.mlir.dialects.registry import translates
-from spvkit.mlir.dialects.scalars import MEANINGS
+from spvkit.mlir.dialects.scalars import MEANINGS, signed
 from spvkit.mlir.ir import Block, Op, Refusal, scalar_type
-from spvkit.mlir.levels.arrays import ArrayLevel, NeedsKernel, as_array
+from spvkit.mlir.levels.arrays import ArrayLevel, NeedsKernel, as_array, as_tensor
 from spvkit.mlir.levels.indices import Index, Symbol, applied, span
 from spvkit.mlir.levels.level import Level, Values
-from spvkit.mlir.levels.views import Shaped, Sizes, is_memref, is_scalar, is_static, static
+from spvkit.mlir.levels.views import Shaped, Sizes, is_memref, is_scalar, is_static, require_same, static
 from spvkit.mlir.named_ops import NAMED, Body
+from spvkit.tensor.primitives import SPLAT
 
+SUMS = ("arith.addf", "arith.addi", "complex.add")
+PRODUCTS = ("arith.mulf", "arith.muli", "complex.mul")
+EXTREMES = tuple(f"arith.{end}{kind}" for end in ("max", "min") for kind in ("imumf", "numf", "si", "ui"))
+COMMUTATIVE = (*SUMS, *PRODUCTS, *EXTREMES, "arith.andi", "arith.ori", "arith.xori")
 _WINDOWED = [name for name in NAMED if "conv" in name or "pooling" in name]
 _CASTING = [f"linalg.{name}" for name in ("matmul", "batch_matmul", "batch_reduce_matmul", "contract")]
 
@@ -50,6 +58,9 @@ def _index(level: Level, op: Op) -> Index:
 def _softmax(level: Level, op: Op, x: Shaped, output: Shaped) -> list[Any]:
     rank, dtype = len(x.shape), x.dtype
     kept = [axis for axis in range(rank) if axis != range(rank).index(op["dimension"])]
+    if isinstance(level, ArrayLevel) and op.results and dtype.is_float and is_static(x.shape):
+        require_same(x.shape, output.shape)
+        return [as_tensor(sk.nn.softmax(level.array_of(x), op["dimension"]))]
     every, row = AffineMap.picking(rank, range(rank)), AffineMap.picking(rank, kept)
 
     def step(build: Any, *operands: tuple[Shaped, AffineMap]) -> Any:
@@ -184,8 +195,8 @@ class Structured:
         total = None
         if op.name in SUMS and term.op in self.body.ops and term.op.name in PRODUCTS and not old.dtype.is_bool:
             a, b = (as_array(level.scalar(factor)) for factor in level.values(term.op.operands))
-            total = contracted(a, b, shape, self.reduced)
-            if total is not None and is_zeros(old):
+            total = _contracted(a, b, shape, self.reduced)
+            if total is not None and _is_zeros(old):
                 # A matmul starts from zero by itself.
                 return total
         if total is None:
@@ -212,3 +223,61 @@ def _loop_sizes(maps: Sequence[AffineMap], operands: Values) -> Sizes:
                 shapes = " and ".join(str(shape) for _, shape in shaped)
                 raise Refusal(f"has operands whose shapes {shapes} do not fit together", ShapeError)
     return loops
+
+
+# Reductions at the array level, where they get the tuned schedules
+
+
+def reduced(level: Level, name: str, combine: Callable[[Any, Any], Any], x: Array, axes: Sequence[int]) -> Array:
+    """Keeps the axes, with a size of 1. `name` is that of the op which `combine` applies, if it is only one."""
+    over: dict[str, Any] = {"axis": tuple(axes), "keepdims": True}
+    if x.dtype.is_bool and name in ("arith.andi", "arith.ori"):
+        return (sk.all if name == "arith.andi" else sk.any)(x, **over)
+    if name in SUMS + PRODUCTS and not x.dtype.is_bool:
+        return (sk.sum if name in SUMS else sk.prod)(x, dtype=x.dtype, **over)
+    if name not in EXTREMES or x.dtype.is_bool:
+        return _by_halves(combine, x, axes)
+    extreme, never = (sk.max, -inf) if "max" in name else (sk.min, inf)
+    if name.endswith("numf"):
+        result = extreme(sk.where(sk.isnan(x), min(max(never, x.dtype.least), x.dtype.greatest), x), **over)
+        return sk.where(sk.all(sk.isnan(x), **over), float("nan"), result)
+    ordered = x if name.endswith("f") else signed(level, x, name.endswith("si"))
+    return as_array(level.cast(extreme(ordered, **over), x.dtype))
+
+
+def _by_halves(combine: Callable[[Any, Any], Any], x: Array, axes: Sequence[int]) -> Array:
+    """Neighbours are combined, so the order of the elements is kept."""
+    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    rows = sk.moveaxis(x, tuple(axes), tuple(range(-len(axes), 0))).reshape(prod(shape), -1)
+    tail = None
+    while (length := rows.shape[1]) > 1:
+        if length % 2:
+            tail = rows[:, -1:] if tail is None else combine(rows[:, -1:], tail)
+        rows = as_array(combine(rows[:, : length - 1 : 2], rows[:, 1::2]), (prod(shape), length // 2))
+    return as_array(rows if tail is None else combine(rows, tail), rows.shape).reshape(shape)
+
+
+def _is_zeros(x: Any) -> bool:
+    op = tracing.tensor(as_array(x)).op
+    return bool(op and op.definition is SPLAT and op.operands[0] is constant(0, x.dtype))
+
+
+def _contracted(a: Array, b: Array, shape: Sequence[int], axes: Sequence[int]) -> Array | None:
+    """The sum of a * b over the axes, as a matmul. None if it is no more than a reduction."""
+    a, b = (x.reshape((1,) * (len(shape) - x.ndim) + x.shape) for x in (a, b))
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+    rows, columns = ([axis for axis in kept if x.shape[axis] > y.shape[axis]] for x, y in ((a, b), (b, a)))
+    if not (rows or columns) or any(not a.shape[axis] == b.shape[axis] == shape[axis] for axis in axes):
+        return None
+    if rows and columns and rows[-1] > columns[-1]:
+        a, b, rows, columns = b, a, columns, rows
+    batch = [axis for axis in kept if axis not in rows + columns]
+
+    def stacked(x: Array, *groups: Sequence[int]) -> Array:
+        order = [axis for group in groups for axis in group]
+        return sk.permute_dims(x, order).reshape([prod(x.shape[axis] for axis in group) for group in groups[:3]])
+
+    product = sk.matmul(stacked(a, batch, rows, axes, columns), stacked(b, batch, axes, columns, rows))
+    order = [*batch, *rows, *columns, *axes]
+    sizes = [1 if axis in axes else max(a.shape[axis], b.shape[axis]) for axis in order]
+    return sk.permute_dims(product.reshape(sizes), [order.index(axis) for axis in range(len(shape))])

@@ -142,9 +142,8 @@ def _bitcast(level: Level, op: Op, source: Shaped) -> Shaped:
         first = (indices[-1] if indices else 0) * new
         value = at("bitwise_right_shift", bits(at, indices, first // old), at.cast(at.scalar(first % old), wide))
         for part in range(1, new // old):
-            value = at(
-                "bitwise_or", value, at("bitwise_left_shift", bits(at, indices, first // old + part), part * old)
-            )
+            higher = bits(at, indices, first // old + part)
+            value = at("bitwise_or", value, at("bitwise_left_shift", higher, part * old))
         to = op.type.dtype
         return at("bitcast", at.cast(value, narrow), to=to) if to.is_float else cut_to(at, value, to)
 
@@ -176,9 +175,8 @@ def _read(level: Level, op: Op, source: Shaped, lane: Lane, otherwise: Any = Non
         value = at.load(source, place, is_active)
         if is_active is TRUE:
             return value
-        return at(
-            "select", is_active, value, at.scalar(otherwise) if is_scalar(otherwise) else at.load(otherwise, indices)
-        )
+        fallback = at.scalar(otherwise) if is_scalar(otherwise) else at.load(otherwise, indices)
+        return at("select", is_active, value, fallback)
 
     return level.generate(op.type.static_shape, op.type.dtype, element)
 
@@ -290,11 +288,8 @@ def _combiner(op: Op, type: Type) -> str:
 
 def _accumulated(level: Level, op: Op, inputs: Values, first: Any, maps: Sequence[AffineMap], mask: Any) -> Any:
     """Combines each input, or the product of two, into `first`. A mask has an axis for each loop."""
-    types = [
-        *(operand.type for operand in op.operands[: len(inputs)]),
-        *[scalar_type(dtypes.bool)] * bool(mask),
-        op.type,
-    ]
+    masks = [mask] if mask else []
+    types = [*(operand.type for operand in op.operands[: len(inputs)]), *[scalar_type(dtypes.bool)] * len(masks)]
 
     def update(body: Body, *values: Any) -> Any:
         factors = [body.cast(value, values[-1]) for value in values[: len(inputs)]]
@@ -304,19 +299,18 @@ def _accumulated(level: Level, op: Op, inputs: Values, first: Any, maps: Sequenc
 
     if mask:
         maps = [*maps[:-1], AffineMap.picking(maps[0].inputs, range(maps[0].inputs)), maps[-1]]
-    body, output = Body(types, op.location).finished(update), level.splat((), first) if is_scalar(first) else first
-    (result,) = Structured(body, maps, [*inputs, *[mask] * bool(mask)], [output]).run(level)
+    body = Body([*types, op.type], op.location).finished(update)
+    output = level.splat((), first) if is_scalar(first) else first
+    (result,) = Structured(body, maps, [*inputs, *masks], [output]).run(level)
     return level.load(result, ()) if is_scalar(first) else result
 
 
 @translates("vector.contract", "indexing_maps iterator_types kind")
 def _contract(level: Level, op: Op, a: Shaped, b: Shaped, first: Any, mask: Any = None) -> Any:
-    kept = op["indexing_maps"][-1].positions
-    if [kind is IteratorType.parallel for kind in op["iterator_types"]] != [
-        axis in kept for axis in range(op["indexing_maps"][0].inputs)
-    ]:
+    maps, is_parallel = op["indexing_maps"], [kind is IteratorType.parallel for kind in op["iterator_types"]]
+    if is_parallel != [axis in maps[-1].positions for axis in range(maps[0].inputs)]:
         raise Refusal("needs its parallel iterators to be the axes of its result")
-    return _accumulated(level, op, [a, b], first, op["indexing_maps"], mask)
+    return _accumulated(level, op, [a, b], first, maps, mask)
 
 
 @translates("vector.outerproduct", "kind")
@@ -355,9 +349,8 @@ def _scan(level: Level, op: Op, source: Shaped, initial: Shaped) -> list[Any]:
             return [*others[:axis], index, *others[axis:]]
 
         def step(at: Level, index: Index, total: Values) -> Values:
-            at.write(
-                result, place(index + 1), new := combined(at, name, total[0], at.load(source, place(index + 1 - lag)))
-            )
+            new = combined(at, name, total[0], at.load(source, place(index + 1 - lag)))
+            at.write(result, place(index + 1), new)
             return [new]
 
         at.write(result, place(0), first := at.load(initial, others) if lag else at.load(source, place(0)))
@@ -366,18 +359,11 @@ def _scan(level: Level, op: Op, source: Shaped, initial: Shaped) -> list[Any]:
 
     level.nest(initial.shape, [], row)
     last = source.shape[axis] - 1
-    return [
-        result,
-        level.generate(initial.shape, source.dtype, lambda at, i: at.load(result, [*i[:axis], last, *i[axis:]])),
-    ]
+    totals = level.generate(initial.shape, source.dtype, lambda at, i: at.load(result, [*i[:axis], last, *i[axis:]]))
+    return [result, totals]
 
 
-_MASKED = {
-    "vector.contract": _contract,
-    "vector.multi_reduction": _reduce_axes,
-    "vector.reduction": _reduce,
-    "vector.outerproduct": _outer_product,
-}
+_MASKED = ("vector.contract", "vector.multi_reduction", "vector.reduction", "vector.outerproduct")
 
 
 @translates("vector.mask")
@@ -386,7 +372,7 @@ def _masked(level: Level, op: Op, mask: Shaped, otherwise: Shaped | None = None)
     if not op.region.body:
         result = level.values(op.region.yields)
     elif (inner := op.region.body[0]).name in _MASKED:
-        result = _MASKED[inner.name](level, inner, *level.values(inner.operands), mask=mask)  # type: ignore[operator]
+        result = TRANSLATIONS[inner.name].run(level, inner, *level.values(inner.operands), mask=mask)
     elif inner.name in ("vector.transfer_read", "vector.transfer_write"):
         *groups, masks = split(level.values(inner.operands), inner.segments)
         result = TRANSLATIONS[inner.name].run(level, inner, *groups, [*masks, mask])

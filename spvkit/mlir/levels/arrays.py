@@ -25,36 +25,12 @@ from spvkit.ir.core import Constant
 from spvkit.ir.opdef import OpDef
 from spvkit.mlir.attributes import Space
 from spvkit.mlir.ir import Block, Op, Refusal, Value
+from spvkit.mlir.levels import views
 from spvkit.mlir.levels.indices import Index, Symbol, ceiling_divide, flattened, form, highest, minimum, span, terms
 from spvkit.mlir.levels.kernel import TOO_LONG, changing, hints_of
 from spvkit.mlir.levels.launching import Kernel
-from spvkit.mlir.levels.level import (
-    FALSE,
-    TRUE,
-    Arm,
-    Element,
-    Level,
-    LoopBody,
-    Session,
-    Step,
-    Update,
-    Values,
-    index_type,
-)
-from spvkit.mlir.levels.views import (
-    Formula,
-    NotStatic,
-    Shaped,
-    Sizes,
-    Store,
-    View,
-    is_memref,
-    is_scalar,
-    is_static,
-    room_for,
-    static,
-    whole,
-)
+from spvkit.mlir.levels.level import FALSE, TRUE, Arm, Element, Level, LoopBody, Session, Step, Update, Values
+from spvkit.mlir.levels.views import Formula, NotStatic, Shaped, Sizes, Store, View, is_memref, is_static, static
 from spvkit.tensor.layout import Layout, contiguous, strided
 from spvkit.tensor.opaque_ops import TARGET_HAS
 from spvkit.tensor.primitives import MAP, SPLAT, tensor_of
@@ -83,7 +59,7 @@ def as_array(scalar: Any, shape: tuple[int, ...] | None = None) -> Array:
 
 
 def as_tensor(array: Array, name: str = "temporary") -> View:
-    return whole(Store(array.dtype, as_array(array), name), array.shape)
+    return views.whole(Store(array.dtype, as_array(array), name), array.shape)
 
 
 class ArrayLevel(Level):
@@ -132,7 +108,7 @@ class ArrayLevel(Level):
 
     def allocate(self, shape: Sizes, dtype: DType, space: Space | None = None) -> View:
         self.require_order()
-        return whole(Store(dtype, sk.empty(room_for(shape), dtype), is_memref=space is not None), shape)
+        return views.whole(Store(dtype, sk.empty(views.room_for(shape), dtype), is_memref=space is not None), shape)
 
     def copy(self, source: Shaped, keeps: bool = True) -> View:
         """A source with sizes that only the device knows is read as far as they can go, which is safe."""
@@ -141,7 +117,7 @@ class ArrayLevel(Level):
             return super().copy(source, keeps)
         outer, self._reads_ahead = self._reads_ahead, True
         try:
-            return replace(super().copy(replace(source, shape=room_for(source.shape))), shape=source.shape)
+            return replace(super().copy(replace(source, shape=views.room_for(source.shape))), shape=source.shape)
         finally:
             self._reads_ahead = outer
 
@@ -149,7 +125,7 @@ class ArrayLevel(Level):
         """The check joins the kernel that uses the index."""
         if not isinstance(size, int) or not size:
             return super().checked(index, size, axis, mask)
-        position = as_array(self("select", mask, self.computed(index, index_type(index)), 0))
+        position = as_array(self("select", mask, self.exact(index), 0))
         return Symbol(as_int32(in_bounds(position, size, axis, f"{self.op.name}: ", 0)), 0, size - 1).index
 
     def array_of(self, value: Any) -> Array:
@@ -295,9 +271,8 @@ class ArrayLevel(Level):
             def shifted(level: Level, counter: Index, values: Values) -> Values:
                 return body(level, number * size + counter, values)
 
-            return self._kernel(
-                lambda level: level.loop(minimum(size, count - number * size), values, shifted)
-            ).launch()
+            length = minimum(size, count - number * size)
+            return self._kernel(lambda level: level.loop(length, values, shifted)).launch()
 
         return self._step_through(ceiling_divide(count, size), carried, piece, stores)
 
@@ -352,7 +327,7 @@ class ArrayLevel(Level):
 
     def _values(self, arrays: Sequence[Any], like: Values) -> list[Any]:
         pairs = zip(arrays, like, strict=False)
-        return [own if is_memref(own) else array if is_scalar(own) else as_tensor(array) for array, own in pairs]
+        return [own if is_memref(own) else array if views.is_scalar(own) else as_tensor(array) for array, own in pairs]
 
     def _with_stores(self, stores: Sequence[Store], arrays: Sequence[Array], run: Callable[[], Values]) -> list[Any]:
         """A region of the trace cannot write to an array from outside it, so it works on copies, which it gives."""
@@ -388,16 +363,14 @@ def _kernel_segments(block: Block) -> Iterator[tuple[Sequence[Op], Sequence[Valu
     Gives each op by itself; or some ops, those of their results that are used later, and True.
     """
     ops, start = block.body, 0
-    last_use = {value: at for at, op in enumerate(block.ops) for inner in _with_nested(op) for value in inner.operands}
+    last_use = {
+        value: at for at, op in enumerate(block.ops) for own in Block([], [op]).walk() for value in own.operands
+    }
     while start < len(ops):
         stop = _end_of_lifetime(ops, start, last_use) or _end_of_stores(ops, start)
         results = [value for op in ops[start:stop] for value in op.results if last_use.get(value, 0) >= stop]
         yield ops[start : stop or start + 1], results, bool(stop)
         start = stop or start + 1
-
-
-def _with_nested(op: Op) -> Iterator[Op]:
-    return Block([], [op]).walk()
 
 
 def _lives_in_a_kernel(op: Op) -> bool:

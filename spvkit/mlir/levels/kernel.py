@@ -26,22 +26,11 @@ from spvkit.ir.report_ops import ASSERT
 from spvkit.ir.types import memory_type
 from spvkit.mlir.attributes import Space
 from spvkit.mlir.ir import Op, Refusal
+from spvkit.mlir.levels import views
 from spvkit.mlir.levels.grid import Access, Loop
 from spvkit.mlir.levels.indices import Index, Linear, Symbol, flattened, highest, leaves, span
-from spvkit.mlir.levels.level import TRUE, Arm, Level, LoopBody, Step, Update, Values, index_type
-from spvkit.mlir.levels.views import (
-    Formula,
-    NotStatic,
-    Shaped,
-    Sizes,
-    Store,
-    View,
-    chosen,
-    is_memref,
-    is_scalar,
-    room_for,
-    whole,
-)
+from spvkit.mlir.levels.level import TRUE, Arm, Level, LoopBody, Step, Update, Values
+from spvkit.mlir.levels.views import NotStatic, Shaped, Sizes, Store, View, is_memref, is_scalar, room_for, whole
 
 _LOCAL_WORDS = 2048
 """How much an invocation keeps in its own arrays, before the rest goes to a buffer."""
@@ -185,7 +174,7 @@ class KernelLevel(Level):
 
     def is_outside(self, value: Shaped) -> bool:
         """Whether the level around the kernel has all that it is made of."""
-        if isinstance(value, Formula):
+        if isinstance(value, views.Formula):
             return value.level is not self
         choice = value.store.choice
         if choice and not (isinstance(choice.condition, Array) and all(map(self.is_outside, choice.memrefs))):
@@ -271,9 +260,7 @@ class KernelLevel(Level):
         with self._in_loop(loop, region):
             values = body(self, counter.index, self._with_scalars(homes, region.arguments[1:]))
             region.yields, has_moved = self._bring_home(homes, values)
-        iterations = self.computed(count, index_type(count))
-        iterations = iterations if iterations.dtype is int32 else self("saturating_cast", iterations, to=int32)
-        results = self.build().create(FOR, [self.own(iterations), *firsts], {}, [region])
+        results = self.build().create(FOR, [self.own(self.saturated(count)), *firsts], {}, [region])
         loop.op, loop.is_parallel = self.builder.region.ops[-1], is_parallel and not has_moved
         return self._with_scalars(homes, results)
 
@@ -331,7 +318,7 @@ class KernelLevel(Level):
             is_own = like.born is not None and min(first.born, second.born) > self.iteration_began
             return lambda results: self.reborn(like) if is_own else like
         if is_memref(like) and all(_is_older(value, newest) for _, value in defined):
-            return lambda results: chosen(condition, first, second) if len(defined) > 1 else like
+            return lambda results: views.chosen(condition, first, second) if len(defined) > 1 else like
         if is_memref(like) or like.shape != defined[-1][1].shape:
             raise changing()
         home = self.allocate(like.shape, like.dtype)

@@ -22,19 +22,8 @@ from spvkit.ir.opdef import REGISTRY, OpDef
 from spvkit.mlir.attributes import Space
 from spvkit.mlir.dialects.registry import TRANSLATIONS
 from spvkit.mlir.ir import Block, Op, Refusal, Type, Value, blaming, split
-from spvkit.mlir.levels.indices import (
-    Index,
-    Linear,
-    Symbol,
-    flattened,
-    form,
-    highest,
-    is_wide,
-    may_wrap,
-    span,
-    terms,
-    unflattened,
-)
+from spvkit.mlir.levels import indices as algebra
+from spvkit.mlir.levels.indices import Index, Linear, Symbol, form, highest, is_wide, span, terms
 from spvkit.mlir.levels.views import Formula, Shaped, Sizes, Store, View, require_same, room_for, writable
 
 Values: TypeAlias = Sequence[Any]
@@ -154,7 +143,7 @@ class Level(ABC):
         """Computes an index. Any other scalar is given back."""
         if not isinstance(value, int | Linear):
             return value
-        return self.cast(self.computed(value, index_type(value)), dtypes.int64)
+        return self.cast(self.exact(value), dtypes.int64)
 
     def computed(self, index: Index, dtype: DType = dtypes.int32, made: dict[Any, Any] | None = None) -> Any:
         """The low bits of an index. 32 are enough for an address, which is in bounds only if it fits."""
@@ -167,10 +156,13 @@ class Level(ABC):
             total = term if total is None else self("add", total, term)
         return total
 
+    def exact(self, index: Index) -> Any:
+        """In the narrowest type that holds it."""
+        return self.computed(index, index_type(index))
+
     def saturated(self, index: Index) -> Any:
         """In 32 bits. Wrapping could turn a bad index into a good one."""
-        value = self.computed(index, index_type(index))
-        return self("saturating_cast", value, to=dtypes.int32) if is_wide(index) else value
+        return self("saturating_cast", self.exact(index), to=dtypes.int32) if is_wide(index) else self.exact(index)
 
     def _symbol(self, symbol: Symbol, dtype: DType, made: dict[Any, Any]) -> Any:
         if not symbol.operands:
@@ -182,10 +174,10 @@ class Level(ABC):
         if isinstance(value, int):
             return int(wrapped(value, dtypes.int64).number)
         if isinstance(value, Linear):
-            if may_wrap(value):
+            if algebra.may_wrap(value):
                 return Symbol(self.scalar(value)).index
             is_deep = any(symbol.depth > _MAX_INDEX_DEPTH for symbol in terms(value))
-            return Symbol(self.computed(value, index_type(value)), *span(value)).index if is_deep else value
+            return Symbol(self.exact(value), *span(value)).index if is_deep else value
         if value.dtype not in (dtypes.int32, dtypes.int64):
             raise Refusal(f"has a value of {value.dtype} where it needs an index")
         if isinstance(value, Constant):
@@ -250,7 +242,7 @@ class Level(ABC):
 
     def checked(self, index: Index, size: Index, axis: int, mask: Any) -> Index:
         holds = self("bitwise_or", self.is_inside([index], [size]), self("bitwise_invert", mask))
-        shown = [self.computed(each, index_type(each)) for each in (index, size)]
+        shown = [self.exact(each) for each in (index, size)]
         self.check(holds, f"{self.op.name}: {bounds_text(axis)}", *shown, error="index")
         return index
 
@@ -259,7 +251,7 @@ class Level(ABC):
         assert view.store.choice
         (condition, memrefs), place = view.store.choice, view.place(indices)
         if view.frame != (frame := room_for(memrefs[0].shape)):
-            place = unflattened(flattened(place, view.frame), frame)
+            place = algebra.unflattened(algebra.flattened(place, view.frame), frame)
         conditions = condition, self("bitwise_invert", condition)
         return [(memref, place, self.all([mask, own])) for memref, own in zip(memrefs, conditions, strict=True)]
 

@@ -5,7 +5,7 @@ A format is a list of words. Any word that is not in this table is a keyword or 
 | `%`, `%*` | A group of one operand, or of any number |
 | `t0`, `r`, `f` | The types of the group 0; the result types; a function type with both |
 | `t*` | One type for all the operands |
-| `>t0`, `>index` | No text: a result has the type of the group 0, or this one |
+| `>t0`, `>e0`, `>index` | No text: a result has the type of the group 0, of its elements, or this one |
 | `{}`, `traits`, `region` | Attributes, if any; attributes, or an alias of them; a region |
 | `name=how` | An attribute, read by the method of Draft called `how` |
 | `(? word ... ?)` | Optional, and present if its first word is. `word!name` also sets that attribute |
@@ -110,7 +110,8 @@ class Draft:
         elif word == "r":
             self.results = self.listed("()" if self.sees("(") else "", parser.parse_type)
         elif word[0] == ">" and word[1:]:
-            self.results.append(INDEX if word == ">index" else self.value(self.groups[int(word[2:])][0]).type)
+            like: Any = INDEX if word == ">index" else self.value(self.groups[int(word[2:])][0]).type
+            self.results.append(like.element_type if word[1] == "e" else like)
         elif word == "{}":
             self.attributes.update(parser.parse_optional_attr_dict())
         elif word == "region":

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from xdsl.dialects import builtin
-from xdsl.dialects.builtin import i1
 
 from spvkit.mlir.attributes import AffineMap, Rounding
 from spvkit.mlir.ir import Refusal
@@ -17,6 +16,8 @@ _FAST = "(? fastmath fastmath=keywords ?)"
 _SLICE = "static_offsets=mixed static_sizes=mixed static_strides=mixed {}"
 _RECAST = "offset : static_offsets=mixed , sizes : static_sizes=mixed , strides : static_strides=mixed"
 _PREFETCH = ", isWrite=keyword , locality < localityHint=integer > , isDataCache=keyword {} : t0"
+_KIND_AND_MAPS = "(? kind = kind=attribute ?) (? indexing_maps = indexing_maps=attribute ?)"
+_INS_OUTS = "(? ins ( %* : t0 ) ?) (? outs ( %* : t1 ) ?)"
 _KIND = "kind=keywords ,"
 
 formats(
@@ -45,10 +46,12 @@ formats(
         "memref.reinterpret_cast": f"% to {_RECAST} {{}} : t0 to r",
         "memref.transpose": "% permutation=bare_map {} : t0 to r",
         "memref.atomic_rmw": "kind=keyword % , % [ %* ] {} : ( t0 , t1 ) -> r",
+        "memref.generic_atomic_rmw": "% [ %* ] : t0 region {} >e0",
         "memref.prefetch": f"% [ %* ] {_PREFETCH}",
         "memref.alloca_scope": "(? -> r ?) region {}",
         "affine.prefetch": f"% map=subscripts {_PREFETCH}",
         "affine.apply affine.min affine.max": "map=applied {} >index",
+        "affine.load": "% map=subscripts {} : t0 >e0",
         "affine.store": "% , % map=subscripts {} : t1",
         "affine.vector_load": "% map=subscripts {} : t0 , r",
         "affine.vector_store": "% , % map=subscripts {} : t1 , t0",
@@ -59,6 +62,8 @@ formats(
         "scf.execute_region": "(? -> r ?) (? no_inline!no_inline ?) region {}",
         "scf.forall.in_parallel": "region {}",
         "linalg.softmax": "dimension ( dimension=integer ) {} ins ( % : t0 ) outs ( % : t1 ) (? -> r ?)",
+        "linalg.generic": f"traits {_INS_OUTS} (? attrs = {{}} ?) region (? -> r ?)",
+        f"{' '.join(NAMED)} linalg.elementwise linalg.contract": f"{_KIND_AND_MAPS} {{}} {_INS_OUTS} {{}} (? -> r ?)",
         "vector.contract": "traits % , % , % {} : t0 , t1 into t2 >t2",
         "vector.multi_reduction": f"{_KIND} % , % {{}} reduction_dims=attribute : t0 to t1 >t1",
         "vector.reduction": f"{_KIND} % (? , % ?) {_FAST} {{}} : t0 into r",
@@ -119,18 +124,6 @@ def _test(draft: Draft) -> None:
     draft.results = [type.__class__(builtin.i1, *shape) if hasattr(type, "element_type") else builtin.i1]
 
 
-@syntax("affine.load")
-def _affine_load(draft: Draft) -> None:
-    draft.read("% map=subscripts {} : t0")
-    draft.results = [draft.groups[0][0].type.element_type]
-
-
-@syntax("memref.generic_atomic_rmw")
-def _atomic_body(draft: Draft) -> None:
-    draft.read("% [ %* ] : t0 region {}")
-    draft.results = [draft.groups[0][0].type.element_type]
-
-
 @syntax("memref.distinct_objects")
 def _distinct(draft: Draft) -> None:
     draft.read("%* {} : t0")
@@ -164,41 +157,18 @@ def _pack(draft: Draft) -> None:
     draft.groups = [source, destination, padding, tiles]
 
 
-def _operands(draft: Draft) -> None:
-    draft.read("(? ins ( %* : t0 ) ?) (? outs ( %* : t1 ) ?)")
-
-
-def _tensors_are_results(draft: Draft) -> None:
-    draft.results = [output.type for output in draft.groups[1] if isinstance(output.type, builtin.TensorType)]
-
-
-@syntax("linalg.generic")
-def _generic(draft: Draft) -> None:
-    draft.read("traits")
-    _operands(draft)
-    draft.read("(? attrs = {} ?) region (? -> r ?)")
-
-
-@syntax(*NAMED, "linalg.elementwise", "linalg.contract")
-def _named(draft: Draft) -> None:
-    draft.read("(? kind = kind=attribute ?) (? indexing_maps = indexing_maps=attribute ?) {}")
-    _operands(draft)
-    draft.read("{} (? -> r ?)")
-
-
 @syntax("linalg.transpose", "linalg.broadcast", "linalg.reduce", "linalg.map")
 def _with_axes(draft: Draft) -> None:
     if draft.name in ("linalg.reduce", "linalg.map") and draft.has("{"):
         draft.properties["payload"] = draft.keyword()
-        draft.properties["payload_attributes"] = {
-            n: plain(a) for n, a in draft.parser.parse_optional_attr_dict().items()
-        }
+        given = draft.parser.parse_optional_attr_dict()
+        draft.properties["payload_attributes"] = {name: plain(attribute) for name, attribute in given.items()}
         draft.read("}")
-    _operands(draft)
+    draft.read(_INS_OUTS)
     draft.read("(? permutation = permutation=attribute ?) (? dimensions = dimensions=attribute ?) {}")
     if draft.sees("("):
         draft.regions.append(draft.parser.parse_region(draft.listed("()", draft.parser.parse_argument)))
-    _tensors_are_results(draft)
+    draft.results = [output.type for output in draft.groups[1] if isinstance(output.type, builtin.TensorType)]
 
 
 def _carried(draft: Draft, keyword: str) -> list[Any]:
@@ -231,7 +201,7 @@ def _while(draft: Draft) -> None:
 @syntax("cf.cond_br")
 def _branch(draft: Draft) -> None:
     draft.read("% (? weights ( branch_weights=attribute ) ?)")
-    draft.groups[0] = [draft.parser.resolve_operand(draft.groups[0][0], i1)]
+    draft.groups[0] = [draft.parser.resolve_operand(draft.groups[0][0], builtin.i1)]
     for group in (1, 2):
         draft.read(",")
         draft.successors.append(draft.parser.parse_successor())

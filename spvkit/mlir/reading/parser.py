@@ -22,7 +22,7 @@ from spvkit.base.errors import CompileError, Error
 from spvkit.base.location import Location
 
 # Importing a dialect registers its translations.
-from spvkit.mlir.dialects import affine, arith, constants, control, linalg, memrefs, tensors, vectors  # noqa: F401
+from spvkit.mlir.dialects import affine, arith, control, linalg, memrefs, tensors, vectors  # noqa: F401
 from spvkit.mlir.dialects.registry import TRANSLATIONS, unsupported
 from spvkit.mlir.ir import Refusal
 from spvkit.mlir.reading.draft import SYNTAX, Draft
@@ -172,22 +172,16 @@ class Reader(Parser):
     def affine_expression(self, operand: Callable[[], AffineExpr | None]) -> AffineExpr:
         return SemiAffineParser(self._parser_state)._parse_affine_expr(operand)
 
-    def _parse_builtin_dense_attr(self) -> Any:
-        return self._dense(None)
-
-    def _parse_builtin_dense_resource_attr(self) -> Any:
-        return self._resource(None)
-
-    def elements(self, type: Any) -> Plain:
+    def elements(self, type: Any) -> Any:
         """A constant whose type is known, and so is not in the text."""
         is_dense = self.parse_keyword_in(("dense", "dense_resource")) == "dense"
-        return self._dense(type) if is_dense else self._resource(type)
+        return (self._parse_builtin_dense_attr if is_dense else self._parse_builtin_dense_resource_attr)(type)
 
     def _type_of_elements(self) -> Any:
         self.parse_punctuation(":")
         return self._parse_dense_literal_type()
 
-    def _dense(self, type: Any) -> Plain:
+    def _parse_builtin_dense_attr(self, type: Any = None) -> Any:
         """A NumPy array, of rank 0 for a splat. xDSL would expand the splat, and misread a float's hexadecimal bits."""
         start = self.pos
         with self.in_angle_brackets():
@@ -208,7 +202,7 @@ class Reader(Parser):
         except (ValueError, TypeError, OverflowError):
             self.raise_error(f"these elements do not make a {type}", start)
 
-    def _resource(self, type: Any) -> Plain:
+    def _parse_builtin_dense_resource_attr(self, type: Any = None) -> Any:
         """Its name, for its bytes come at the end of the file."""
         with self.in_angle_brackets():
             name = self.parse_identifier_or_str_literal()
