@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from math import inf, prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import spvkit as sk
 from spvkit.api.array.array import Array
@@ -14,34 +14,20 @@ from spvkit.api.numpy.ranges import iota
 from spvkit.base import dtypes
 from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.nn.operands import for_each_rank, per_axis, result_type, widened
-from spvkit.nn.windows import Padding, along, reach, regrouped, windows
+from spvkit.nn.windows import Window, along, regrouped, windows
 from spvkit.tensor.shapes import MAX_ELEMENTS, checked_size
 
 
-class _Sliding(NamedTuple):
-    """The arguments of `windows`."""
-
-    size: tuple[int, ...]
-    stride: tuple[int, ...]
-    padding: Padding
-    """With what ceil_mode adds at the end."""
-    dilation: tuple[int, ...]
-
-
-def _sliding(x: Array, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool) -> _Sliding:
+def _window(x: Array, kernel_size: Any, stride: Any, padding: Any, dilation: Any) -> Window:
     rank = _spatial_rank(x)
     size, dilation = per_axis(kernel_size, rank, "kernel_size"), per_axis(dilation, rank, "dilation")
     is_default = stride is None or (isinstance(stride, tuple | list) and not stride)
     stride = size if is_default else per_axis(stride, rank, "stride")
-    padding, pairs = per_axis(padding, rank, "padding", 0), []
-    for length, taps, step, margin, gap in zip(x.shape[2:], size, stride, padding, dilation, strict=True):
-        if margin > reach(taps, gap) // 2:
-            raise BadValueError(f"the padding {padding} must be at most half of the window {size}")
-        room = length + 2 * margin - reach(taps, gap)
-        extra = -room % step
-        # A last window that would start past the input is left out.
-        pairs.append((margin, margin + extra * (bool(ceil_mode) and room + extra < margin + length)))
-    return _Sliding(size, stride, pairs, dilation)
+    margins = per_axis(padding, rank, "padding", 0)
+    window = Window(size, stride, [(margin, margin) for margin in margins], dilation)
+    if any(margin > reach // 2 for margin, reach in zip(margins, window.reach, strict=True)):
+        raise BadValueError(f"the padding {margins} must be at most half of the window {size}")
+    return window
 
 
 def _spatial_rank(x: Array) -> int:
@@ -61,11 +47,11 @@ def _greatest(x: Array, patches: Callable[[Array, Any], Array], return_indices: 
     dtype = result_type(x)
     values = _rows(patches(widened(x, dtype), dtype.least if dtype.is_integer else -inf))
     greatest = sk.max(values, -1)
-    maxima, count = sk.astype(greatest, dtype, copy=False), prod(x.shape[2:])
+    largest, count = sk.astype(greatest, dtype, copy=False), prod(x.shape[2:])
     if not return_indices:
-        return maxima
+        return largest
     positions = _rows(patches(iota(count).reshape(1, 1, *x.shape[2:]), count))
-    return maxima, sk.min(sk.where((values == greatest[..., None]) | (values != values), positions, count), -1)
+    return largest, sk.min(sk.where((values == greatest[..., None]) | (values != values), positions, count), -1)
 
 
 def max_pool(
@@ -82,8 +68,12 @@ def max_pool(
 
     `return_indices` adds the int32 position of each first maximum in its flattened channel.
     """
-    sliding = _sliding(x, kernel_size, stride, padding, dilation, ceil_mode)
-    return _greatest(x, lambda a, fill: windows(a, *sliding, fill), return_indices)
+    return maxima(x, _window(x, kernel_size, stride, padding, dilation), ceil_mode, return_indices)
+
+
+def maxima(x: Array, window: Window, ceil_mode: bool, return_indices: bool) -> Any:
+    window = window.rounded_up(x.shape[2:]) if ceil_mode else window
+    return _greatest(x, lambda a, fill: windows(a, *window, fill), return_indices)
 
 
 def avg_pool(
@@ -97,25 +87,26 @@ def avg_pool(
     divisor_override: int | None = None,
 ) -> Array:
     """The mean of each window. `stride` defaults to `kernel_size`."""
-    dtype, sliding = float_type(result_type(x)), _sliding(x, kernel_size, stride, padding, 1, ceil_mode)
     if divisor_override == 0:
         raise BadValueError("divisor_override cannot be 0")
-    total = sk.sum(_rows(windows(widened(x, dtype), *sliding)), -1)
-    divisor = divisor_override or _counted(x, total, sliding, count_include_pad)
-    return sk.astype(total / divisor, dtype, copy=False)
+    return means(x, _window(x, kernel_size, stride, padding, 1), ceil_mode, count_include_pad, divisor_override)
 
 
-def _counted(x: Array, total: Array, sliding: _Sliding, includes_padding: bool) -> Any:
-    """The elements of each window that its average counts. What ceil_mode adds never counts."""
+def means(x: Array, window: Window, ceil_mode: bool, counts_padding: bool, divisor: int | None = None) -> Array:
+    """The padding that ceil_mode adds never counts."""
+    dtype, extended = float_type(result_type(x)), window.rounded_up(x.shape[2:]) if ceil_mode else window
+    total = sk.sum(_rows(windows(widened(x, dtype), *extended)), -1)
     count: Any = 1
-    for axis, (taps, step, (margin, after)) in enumerate(zip(*sliding[:3], strict=True), 2):
-        border = margin * bool(includes_padding)
-        if after == border:
+    for axis, (taps, step, (before, after), gap) in enumerate(zip(*window, strict=True), 2):
+        # The elements that count lie from `low` to `high`.
+        low, high = (-before, x.shape[axis] + after) if counts_padding else (0, x.shape[axis])
+        if low == -before and x.shape[axis] + extended.padding[axis - 2][1] <= high:
             count = count * taps
         else:
-            start = along(axis, x.ndim, total.shape[axis]) * step - margin
-            count = count * (sk.minimum(start + taps, x.shape[axis] + border) - sk.maximum(start, -border))
-    return count
+            start = along(axis, x.ndim, total.shape[axis]) * step - before
+            first, end = (sk.clip(-((start - bound) // gap), 0, taps) for bound in (low, high))
+            count = count * (end - first)
+    return sk.astype(total / (divisor or count), dtype, copy=False)
 
 
 def _adaptive_windows(x: Array, output_size: Any, fill: Any) -> tuple[Array, Any]:

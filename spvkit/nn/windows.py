@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
@@ -30,6 +30,28 @@ def regrouped(x: Array, shape: Shape) -> Array:
 def reach(size: int, dilation: int) -> int:
     """The elements from a window's first to its last."""
     return (size - 1) * dilation + 1
+
+
+class Window(NamedTuple):
+    """The arguments of `windows`."""
+
+    size: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: Padding
+    dilation: tuple[int, ...]
+
+    @property
+    def reach(self) -> list[int]:
+        return list(map(reach, self.size, self.dilation))
+
+    def rounded_up(self, lengths: Sequence[int]) -> Window:
+        """With padding for one more window, if the last leaves elements over and the next starts inside the input."""
+        padding = []
+        for length, (before, after), extent, step in zip(lengths, self.padding, self.reach, self.stride, strict=True):
+            steps = -(-(length + before + after - extent) // step)
+            steps -= steps * step >= length + before
+            padding.append((before, max(steps * step + extent - length - before, 0)))
+        return self._replace(padding=tuple(padding))
 
 
 def windows(

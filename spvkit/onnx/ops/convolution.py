@@ -1,38 +1,26 @@
-"""Convolutions, and the geometry of sliding windows that pooling shares."""
+"""Convolutions and pooling, whose sliding windows have the same attributes."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from functools import reduce
+from typing import Any, TypeAlias
 
 import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.scattering import scatter
 from spvkit.base.errors import BadValueError
 from spvkit.nn.convolution import convolve, convolve_transposed
+from spvkit.nn.pooling import maxima, means
+from spvkit.nn.windows import Window
 from spvkit.onnx.registry import chosen, op
-from spvkit.onnx.values import Value, converted, positions, widened
+from spvkit.onnx.values import Value, checked, converted, positions, rounds_once, widened
 
 Ints: TypeAlias = Sequence[int] | None
 
 _EXTRA_BEFORE = {"NOTSET": None, "": None, "VALID": None, "SAME_UPPER": 0, "SAME_LOWER": 1}
 """Whether the odd element of an automatic padding goes at the start."""
-
-
-class Geometry(NamedTuple):
-    size: tuple[int, ...]
-    stride: tuple[int, ...]
-    padding: tuple[tuple[int, int], ...]
-    dilation: tuple[int, ...]
-
-    @property
-    def reach(self) -> list[int]:
-        return [(size - 1) * dilation + 1 for size, dilation in zip(self.size, self.dilation, strict=True)]
-
-    def counts(self, lengths: Sequence[int]) -> list[int]:
-        axes = zip(lengths, self.padding, self.reach, self.stride, strict=True)
-        return [(length + sum(padding) - reach) // stride + 1 for length, padding, reach, stride in axes]
 
 
 def geometry(
@@ -43,12 +31,12 @@ def geometry(
     dilations: Ints = None,
     auto_pad: str = "NOTSET",
     kernel_shape: Ints = None,
-) -> Geometry:
+) -> Window:
     """`kernel_shape` only repeats the size of a convolution's weights."""
     rank = len(size)
     pads = pads if pads and auto_pad != "VALID" else [0] * 2 * rank
     padding = tuple(zip(pads[:rank], pads[rank:], strict=True))
-    window = Geometry(tuple(size), tuple(strides or [1] * rank), padding, tuple(dilations or [1] * rank))
+    window = Window(tuple(size), tuple(strides or [1] * rank), padding, tuple(dilations or [1] * rank))
     if {len(lengths), *map(len, window)} != {rank} or min(*window.size, *window.stride, *window.dilation) < 1:
         raise BadValueError(f"its window needs a positive size, stride and dilation for each of {len(lengths)} axes")
     if (extra_before := chosen(_EXTRA_BEFORE, auto_pad, "the auto_pad")) is None:
@@ -91,9 +79,7 @@ def conv_transpose(
     return convolve_transposed(x, w, bias, window.stride, padding, extra, window.dilation, group)
 
 
-def window_positions(
-    window: Geometry, counts: Sequence[int], rank: int, count_axis: int, size_axis: int
-) -> list[Array]:
+def window_positions(window: Window, counts: Sequence[int], rank: int, count_axis: int, size_axis: int) -> list[Array]:
     """For each axis of the image, where each element of each window lies."""
     axes = enumerate(zip(counts, *window, strict=True))
     return [
@@ -105,9 +91,70 @@ def window_positions(
 @op("Col2Im", forwards_to=[geometry])
 def columns_to_image(x: Array, image: list[int], block: list[int], **sliding: Any) -> Value:
     window = geometry(image, block, **sliding)
-    batch, channels, counts = x.shape[0], x.shape[1] // math.prod(block), window.counts(image)
+    batch, channels = x.shape[0], x.shape[1] // math.prod(block)
+    axes = zip(image, window.padding, window.reach, window.stride, strict=True)
+    counts = [(length + sum(padding) - reach) // stride + 1 for length, padding, reach, stride in axes]
     columns = widened(x).reshape(batch, channels, *block, *counts)
     places = window_positions(window, counts, columns.ndim, 2 + len(block), 2)
     planes = positions(batch, 0, columns.ndim), positions(channels, 1, columns.ndim)
     blank = sk.zeros((batch, channels, *image), columns.dtype)
     return converted(scatter(blank, (*planes, *places), columns, "add"), x.dtype)
+
+
+def _window_axes(x: Array) -> tuple[int, ...]:
+    return tuple(range(2 - x.ndim, 0))
+
+
+@op("MaxPool", forwards_to=[geometry])
+def max_pool(
+    x: Array, *, kernel_shape: list[int], ceil_mode: int = 0, storage_order: int = 0, outputs: int, **sliding: Any
+) -> list[Array]:
+    lengths = x.shape[2:]
+    pooled = maxima(x, geometry(lengths, kernel_shape, **sliding), bool(ceil_mode), return_indices=outputs > 1)
+    if outputs == 1:
+        return [pooled]
+    greatest, first = pooled
+    if storage_order:
+        digits = [first // math.prod(lengths[at + 1 :]) % length for at, length in enumerate(lengths)]
+        first = reduce(sk.add, [digit * math.prod(lengths[:at]) for at, digit in enumerate(digits)])
+    planes = positions(x.shape[0], 0, x.ndim) * x.shape[1] + positions(x.shape[1], 1, x.ndim)
+    return [greatest, (planes * math.prod(lengths) + first).astype(sk.int64)]
+
+
+@op("AveragePool", forwards_to=[geometry])
+def average_pool(
+    x: Array, *, kernel_shape: list[int], ceil_mode: int = 0, count_include_pad: int = 0, **sliding: Any
+) -> Array:
+    return means(x, geometry(x.shape[2:], kernel_shape, **sliding), bool(ceil_mode), bool(count_include_pad))
+
+
+@op("LpPool", forwards_to=[geometry])
+@rounds_once
+def lp_pool(x: Array, *, kernel_shape: list[int], ceil_mode: int = 0, p: int = 2, **sliding: Any) -> Array:
+    window = geometry(x.shape[2:], kernel_shape, **sliding)
+    return means(sk.abs(x) ** p, window, bool(ceil_mode), counts_padding=True, divisor=1) ** (1 / p)
+
+
+@op("GlobalAveragePool")
+def global_average_pool(x: Array) -> Array:
+    return sk.mean(x, _window_axes(x), keepdims=True)
+
+
+@op("GlobalMaxPool")
+def global_max_pool(x: Array) -> Array:
+    return sk.max(x, _window_axes(x), keepdims=True)
+
+
+@op("GlobalLpPool")
+@rounds_once
+def global_lp_pool(x: Array, *, p: int = 2) -> Array:
+    return sk.sum(sk.abs(x) ** p, _window_axes(x), keepdims=True) ** (1 / p)
+
+
+@op("MaxUnpool", forwards_to=[geometry])
+def max_unpool(
+    x: Array, indices: Array, shape: list[int] | None = None, *, kernel_shape: list[int], **sliding: Any
+) -> Array:
+    axes = zip(x.shape[2:], *geometry(x.shape[2:], kernel_shape, **sliding), strict=True)
+    shape = shape or [*x.shape[:2], *((n - 1) * stride - sum(padding) + size for n, size, stride, padding, _ in axes)]
+    return scatter(sk.zeros(math.prod(shape), x.dtype), (checked(indices, math.prod(shape), 0, 0),), x).reshape(shape)

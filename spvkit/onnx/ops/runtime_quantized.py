@@ -7,9 +7,8 @@ from typing import Any
 
 import spvkit as sk
 from spvkit.api.array.array import Array
-from spvkit.onnx.ops import pooling
 from spvkit.onnx.ops.activations import leaky_relu
-from spvkit.onnx.ops.convolution import geometry
+from spvkit.onnx.ops.convolution import average_pool, geometry, global_average_pool
 from spvkit.onnx.ops.indexing import gather_
 from spvkit.onnx.ops.packed import fields
 from spvkit.onnx.ops.quantized import centred, dequantize, dynamic_quantize, matmul_integer, quantize, quantized
@@ -150,10 +149,10 @@ def quantized_concat(scale: Array, zero: Array, *operands: Array, axis: int) -> 
 
 @op("com.microsoft.QLinearGlobalAveragePool")
 def quantized_global_average_pool(*operands: Array, channels_last: int = 0) -> Array:
-    return _through_floats(_channels_first(pooling.global_average_pool, channels_last), *operands)
+    return _through_floats(_channels_first(global_average_pool, channels_last), *operands)
 
 
-@op("com.microsoft.QLinearAveragePool", forwards_to=[pooling.average_pool, geometry])
+@op("com.microsoft.QLinearAveragePool", forwards_to=[average_pool, geometry])
 def quantized_average_pool(*operands: Array, channels_last: int = 0, **attributes: Any) -> Array:
-    pool = _channels_first(lambda x: pooling.average_pool(x, **attributes)[0], channels_last)
+    pool = _channels_first(lambda x: average_pool(x, **attributes), channels_last)
     return _through_floats(pool, *operands)
