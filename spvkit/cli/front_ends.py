@@ -59,9 +59,8 @@ class _Onnx:
         positional, named = split_values(texts, make_array, inputs)
         types = [input.dtype for input in inputs.values() if not input.is_optional]
         positional[: len(types)] = map(from_file_type, positional, types)
-        return positional, named | {
-            name: from_file_type(named[name], inputs[name].dtype) for name in inputs.keys() & named
-        }
+        named |= {name: from_file_type(named[name], inputs[name].dtype) for name in inputs.keys() & named}
+        return positional, named
 
 
 class _Mlir:

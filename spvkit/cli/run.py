@@ -125,9 +125,8 @@ def _run_program(arguments: argparse.Namespace) -> list[tuple[str, Any]]:
         if isinstance(kind, Operand) and is_in_file_type(values[at], kind.dtype):
             values[at] = asarray(values[at], kind.dtype, device=arguments.device)
     remaining = iter(values)
-    returned = program(
-        **{name: unflatten(structure, remaining) for name, structure, _ in program.parameters.parameters}
-    )
+    given = {name: unflatten(structure, remaining) for name, structure, _ in program.parameters.parameters}
+    returned = program(**given)
     results: list[Any] = []
     names = [] if returned is None else leaf_names(flatten(returned, results), "result")
     return [*zip(names, results, strict=True), *((leaves[at].name, values[at]) for at in program.written_leaves)]

@@ -22,9 +22,7 @@ _LANGUAGE_OF_SUFFIX = {".hlsl": "hlsl", ".metal": "msl", ".msl": "msl"}
 
 def _add_files(parser: argparse.ArgumentParser, form: str = "a SPIR-V binary") -> None:
     parser.add_argument("file", help=f"{form}, or - for standard input")
-    parser.add_argument(
-        "-o", "--output", default="-", metavar="FILE", help="the file to write; standard output by default"
-    )
+    parser.add_argument("-o", "--output", default="-", metavar="FILE", help="the file to write, or standard output")
 
 
 def configure_asm(parser: argparse.ArgumentParser) -> None:

@@ -252,9 +252,8 @@ class Machine:
 
     def on_atomic(self, op: Op, frame: Frame) -> list[Any]:
         kind, dtype = op.attributes["kind"], op.results[0].dtype
-        return self._atomic(
-            op, frame, atomics.exchange if kind == "exchange" else meaning(REGISTRY[kind], dtype, dtype)
-        )
+        combine = atomics.exchange if kind == "exchange" else meaning(REGISTRY[kind], dtype, dtype)
+        return self._atomic(op, frame, combine)
 
     def on_compare_exchange(self, op: Op, frame: Frame) -> list[Any]:
         return self._atomic(op, frame, atomics.compare_exchange)

@@ -55,9 +55,8 @@ def _from_words(*words: Any, to: DType) -> Any:
 def _cast_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
     require(isinstance(types[0], DType), "needs a scalar")
     source, to = types[0].element, attributes["to"]
-    require(
-        source is to or "packed" not in (source.category, to.category), f"cannot make {source} a {to}: one is a pair"
-    )
+    is_packed = "packed" in (source.category, to.category)
+    require(source is to or not is_packed, f"cannot make {source} a {to}: one is a pair")
     return (to,)
 
 

@@ -7,6 +7,7 @@ Regions have no jumps: each runs to its end and yields values to the op that hol
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -108,6 +109,7 @@ class Op:
         self.location = location
 
 
+@dataclass(eq=False, repr=False, slots=True)
 class Function:
     """A kernel, a tensor function or a library function. Its parameters are its body's arguments.
 
@@ -117,15 +119,10 @@ class Function:
     Each line of `arrays` and of `sites` is a string that the module carries for whoever launches it.
     """
 
-    __slots__ = ("attributes", "body", "location", "name")
-
-    def __init__(
-        self, name: str, body: Region, attributes: Attributes | None = None, location: Location = UNKNOWN
-    ) -> None:
-        self.name = name
-        self.body = body
-        self.attributes = attributes or {}
-        self.location = location
+    name: str
+    body: Region
+    attributes: Attributes = field(default_factory=dict)
+    location: Location = UNKNOWN
 
     def with_body(self, body: Region) -> Function:
         return Function(self.name, body, self.attributes, self.location)

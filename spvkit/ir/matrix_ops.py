@@ -21,11 +21,10 @@ def _matrix(use: str, attributes: Attributes) -> MatrixType:
 
 
 def _accumulator(type: Type) -> MatrixType:
-    if not (
-        isinstance(type, PointerType) and isinstance(type.pointee, MatrixType) and type.pointee.use == "accumulator"
-    ):
+    matrix = type.pointee if isinstance(type, PointerType) else None
+    if not (isinstance(matrix, MatrixType) and matrix.use == "accumulator"):
         raise IllFormed("needs a pointer to an accumulator matrix")
-    return type.pointee
+    return matrix
 
 
 def _place(memory: Type, address: Type, element: DType) -> None:
@@ -47,13 +46,10 @@ def _load_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[
 def _multiply_add_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
     accumulator, a, b = _accumulator(types[0]), types[1], types[2]
     depth = a.columns if isinstance(a, MatrixType) else 0
-    factors = (
-        matrix_type(a.element, accumulator.rows, depth, "a"),
-        matrix_type(a.element, depth, accumulator.columns, "b"),
-    )
-    require(
-        (a, b) == factors and a.element.accumulator is accumulator.element, f"cannot add {a} times {b} to {accumulator}"
-    )
+    left = matrix_type(a.element, accumulator.rows, depth, "a")
+    right = matrix_type(a.element, depth, accumulator.columns, "b")
+    fits = (a, b) == (left, right) and a.element.accumulator is accumulator.element
+    require(fits, f"cannot add {a} times {b} to {accumulator}")
     return ()
 
 

@@ -154,8 +154,5 @@ def bad_index_text(op: Op, axis: int) -> str:
 
 
 def written_memory(function: Function) -> set[Value]:
-    return {
-        accessed_memory(op)
-        for op in function.body.walk()
-        if op.definition in ACCESSES and op.definition.effect is Effect.WRITE
-    }
+    accesses = (op for op in function.body.walk() if op.definition in ACCESSES)
+    return {accessed_memory(op) for op in accesses if op.definition.effect is Effect.WRITE}

@@ -181,9 +181,8 @@ class _Parser:
             type = types.atomic_type(self.dtype())
         elif kind == "matrix":
             element, rows, columns = self.dtype(), self.after_comma(self.size), self.after_comma(self.size)
-            type = types.matrix_type(
-                element, rows, columns, self.after_comma(lambda: self.word("a use", types.MATRIX_USES))
-            )
+            use = self.after_comma(lambda: self.word("a use", types.MATRIX_USES))
+            type = types.matrix_type(element, rows, columns, use)
         else:
             type = self.sized_type(kind)
         self.expect(">")

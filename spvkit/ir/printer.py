@@ -74,9 +74,8 @@ class _Printer:
 
     def op(self, op: Op, indent: str) -> None:
         results = ", ".join(map(self.define, op.results)) + " = " if op.results else ""
-        self.lines.append(
-            f"{indent}{results}{op.definition.name}({self.uses(op.operands)}){_attributes(op.attributes)}"
-        )
+        call = f"{op.definition.name}({self.uses(op.operands)})"
+        self.lines.append(indent + results + call + _attributes(op.attributes))
         for name, region in zip(op.definition.regions, op.regions, strict=False):
             self.region(region, f"{self.lines.pop()} {name}", indent)
         self.lines[-1] += self.location(op.location)

@@ -79,9 +79,8 @@ def conform(context: Context, value: Any, annotation: Any, what: str) -> Any:
     elif (annotation, type(value)) in ((float, int), (complex, int), (complex, float)):
         return annotation(value)
     elif annotation is not None and (wanted := value_annotation(annotation)) and type(value) is not annotation:
-        return with_origin(
-            like(context, value, model(wanted), what), value.origin if isinstance(value, Composite) else ""
-        )
+        origin = value.origin if isinstance(value, Composite) else ""
+        return with_origin(like(context, value, model(wanted), what), origin)
     return value
 
 

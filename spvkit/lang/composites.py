@@ -112,9 +112,8 @@ class Vector(Composite):
         if context.bounds == "raise":
             index = as_index(context, index)
             holds = apply(context, ops.LESS, cast(context, index, dtypes.uint32), len(self.parts))
-            context.builder.do(
-                ASSERT, holds, index, text=f"bad index {{}} in a {action} {self.description}", error="index"
-            )
+            text = f"bad index {{}} in a {action} {self.description}"
+            context.builder.do(ASSERT, holds, index, text=text, error="index")
 
     def _positions(self, context: Context, index: tuple[Any, ...]) -> tuple[Any, ...]:
         if not 1 <= len(index) <= len(self.shape) or any(isinstance(position, slice) for position in index):

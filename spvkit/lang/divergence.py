@@ -21,10 +21,9 @@ from spvkit.ir.memory_ops import ALLOCATE, LOAD
 from spvkit.ir.opdef import Effect
 from spvkit.ir.parallel_ops import BARRIER, ID, TOGETHER
 from spvkit.ir.rewriter import Rewriter
-from spvkit.lang.allocation import scratch
 from spvkit.lang.atomics import atomic_or
 from spvkit.lang.helpers import Func
-from spvkit.lang.intrinsics import barrier, local_index
+from spvkit.lang.intrinsics import barrier, local_index, scratch
 from spvkit.lang.objects import Context
 
 _TRUE = constant(True, dtypes.bool)

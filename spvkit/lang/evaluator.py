@@ -169,9 +169,8 @@ class Evaluator:
 
     def operate(self, symbol: ast.AST, *operands: Any) -> Any:
         in_python, definition = _OPERATORS[type(symbol)]
-        on_sequences = isinstance(symbol, ast.Add | ast.Mult) and all(
-            isinstance(x, tuple | list | int) for x in operands
-        )
+        is_sequence_op = isinstance(symbol, ast.Add | ast.Mult)
+        on_sequences = is_sequence_op and all(isinstance(x, tuple | list | int) for x in operands)
         if on_sequences or is_compile_time(operands) or any(isinstance(x, DType | Shaped | Record) for x in operands):
             result = self.context.outside.call(in_python, *operands)
             return self.context.new_list(result) if type(result) is list else from_python(result)
@@ -240,9 +239,8 @@ class Evaluator:
 
     def on_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
         names = syntax.assigned_names([clause.target for clause in node.generators])
-        inner = Evaluator(
-            self.context, Scope(self.context, self.scope.function, names, self.scope), self.caller, self.tree
-        )
+        scope = Scope(self.context, self.scope.function, names, self.scope)
+        inner = Evaluator(self.context, scope, self.caller, self.tree)
         return self.context.new_list(inner._comprehend(node.elt, node.generators))
 
     on_GeneratorExp = on_ListComp
@@ -458,9 +456,8 @@ class Evaluator:
     def _for_on_device(self, node: ast.For, span: DeviceSequence) -> None:
         context, count = self.context, cast(self.context, span.length(self.context), dtypes.int32)
         if not (syntax.breaks(node.body) or syntax.returns(node.body)):
-            self._loop(node, span.is_never_empty).counted(
-                count, lambda iteration: self._iteration(node, span.at(context, iteration))
-            )
+            loop = self._loop(node, span.is_never_empty)
+            loop.counted(count, lambda iteration: self._iteration(node, span.at(context, iteration)))
             return
         counter = f"$iteration{self.loop_depth}"
 

@@ -147,11 +147,8 @@ class KernelSource:
         arithmetic = context.numbers.finished()
         attributes: dict[str, Any] = {"workgroup_size": context.workgroup_size}
         notes = [parameters.array_note(name, value) for name, value in values.items() if isinstance(value, DeviceArray)]
-        notes += [
-            parameters.scalar_note(v)
-            for v in context.body.arguments
-            if isinstance(v.type, DType) and not v.type.is_basic
-        ]
+        in_words = (v for v in context.body.arguments if isinstance(v.type, DType) and not v.type.is_basic)
+        notes += map(parameters.scalar_note, in_words)
         if notes:
             attributes["arrays"] = "\n".join(notes)
         if defaults := self._spec_defaults():

@@ -187,6 +187,5 @@ def negate(context: Context, condition: bool | Value) -> bool | Value:
 
 def select(context: Context, condition: Any, a: Any, b: Any) -> Value:
     dtype = scalar_type(context, [a, b], "select")
-    return context.builder(
-        ops.SELECT, cast(context, condition, dtypes.bool), cast(context, a, dtype), cast(context, b, dtype)
-    )
+    holds = cast(context, condition, dtypes.bool)
+    return context.builder(ops.SELECT, holds, cast(context, a, dtype), cast(context, b, dtype))

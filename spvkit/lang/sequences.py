@@ -7,7 +7,7 @@ from functools import partial, reduce
 from itertools import islice
 from typing import Any
 
-from spvkit.base import dtypes
+from spvkit.base.dtypes import int32, int64, uint32, uint64
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.core import Value
 from spvkit.ir.report_ops import ASSERT
@@ -43,9 +43,7 @@ class Range(DeviceSequence):
             if not is_scalar(bound) or scalar_type(context, [bound]).category not in ("bool", "int", "uint"):
                 raise context.error(f"range needs integers, not {describe(bound)}")
         # As Python's integers, the bounds and the loop's variable do not wrap at a narrow type's width.
-        bounds = tuple(
-            cast(context, b, dtypes.int32) if isinstance(b, Value) and b.dtype.bits < 32 else b for b in bounds
-        )
+        bounds = tuple(cast(context, b, int32) if isinstance(b, Value) and b.dtype.bits < 32 else b for b in bounds)
         self.start, self.stop, self.step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
         if self.step == 0:
             raise context.error(_ZERO_STEP)
@@ -53,8 +51,8 @@ class Range(DeviceSequence):
             context.builder.do(ASSERT, apply(context, ops.NOT_EQUAL, self.step, 0), text=_ZERO_STEP, error="value")
         self.dtype = scalar_type(context, [self.start, self.stop, 0])
         if self.dtype.bits < scalar_type(context, [self.step]).bits:
-            self.dtype = dtypes.int64
-        self.unsigned = dtypes.uint64 if self.dtype.bits == 64 else dtypes.uint32
+            self.dtype = int64
+        self.unsigned = uint64 if self.dtype.bits == 64 else uint32
         self.known = range(*bounds) if is_compile_time(bounds) else None
         self.is_never_empty = bool(self.known)
 
@@ -68,7 +66,7 @@ class Range(DeviceSequence):
         if self.known is not None:
             return len(self.known)
         start, stop = (cast(context, bound, self.dtype) for bound in (self.start, self.stop))
-        if self.start == 0 and self.step == 1 and self.dtype is dtypes.int32:
+        if self.start == 0 and self.step == 1 and self.dtype is int32:
             return apply(context, ops.MAXIMUM, stop, 0)
         stride: Any
         if isinstance(self.step, Value):
@@ -83,7 +81,7 @@ class Range(DeviceSequence):
         last = cast(context, apply(context, ops.SUBTRACT, apply(context, ops.SUBTRACT, high, low), 1), self.unsigned)
         iterations = apply(context, ops.ADD, apply(context, ops.FLOOR_DIVIDE, last, stride), 1)
         runs = apply(context, ops.AND, apply(context, ops.LESS, low, high), apply(context, ops.NOT_EQUAL, stride, 0))
-        return cast(context, select(context, runs, apply(context, ops.MINIMUM, iterations, 2**31 - 1), 0), dtypes.int32)
+        return cast(context, select(context, runs, apply(context, ops.MINIMUM, iterations, 2**31 - 1), 0), int32)
 
     def at(self, context: Context, iteration: Value) -> Value:
         iteration = cast(context, iteration, self.dtype)

@@ -155,9 +155,8 @@ class _Graph:
         (flag,), first, rest = split(end.operands, end.segments)
         if end.name == "cf.cond_br":
             return [(None, end.successors[1], rest), (flag, end.successors[0], first)]
-        cases = zip(
-            end.get("case_values", ()), end.successors[1:], split(rest, end["case_operand_segments"]), strict=True
-        )
+        groups = split(rest, end["case_operand_segments"])
+        cases = zip(end.get("case_values", ()), end.successors[1:], groups, strict=True)
         return [(None, end.successors[0], first), *((self._equals(out, flag, n), to, own) for n, to, own in cases)]
 
     def _followers(self, block: Block, after_loop: bool, out: Block, state: _State) -> None:
@@ -208,9 +207,8 @@ class _Graph:
         body.arguments = [inside.get(key) or Value(value.type) for key, value in carried.items()]
         self._add(body, "scf.yield", list(carried.values()), [])
         test = Block([Value(type) for type in types])
-        self._add(
-            test, "scf.condition", [self._equals(test, test.arguments[0], self.numbers[header]), *test.arguments], []
-        )
+        goes_on = self._equals(test, test.arguments[0], self.numbers[header])
+        self._add(test, "scf.condition", [goes_on, *test.arguments], [])
         first = [self._or_poison(out, state, *pair) for pair in zip(carried, types, strict=True)]
         state.update(zip(carried, self._add(out, "scf.while", first, types, regions=[test, body]), strict=True))
         for value in header.arguments:

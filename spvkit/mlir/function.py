@@ -18,17 +18,9 @@ from spvkit.api.array.traced_numbers import is_traced, is_weak
 from spvkit.api.jit.jit import Jit
 from spvkit.api.numpy.creation import host_array
 from spvkit.api.programs.program import Program
-from spvkit.base import dtypes
+from spvkit.base import dtypes, errors
 from spvkit.base.dtypes import DType
-from spvkit.base.errors import (
-    ArgumentError,
-    BadValueError,
-    CompileError,
-    DTypeError,
-    FileError,
-    InvalidModuleError,
-    ShapeError,
-)
+from spvkit.base.errors import ArgumentError, BadValueError, CompileError, DTypeError, FileError, ShapeError
 from spvkit.compiler.options import Options
 from spvkit.ir import core
 from spvkit.mlir.ir import Op, Refusal, Type, Value, blaming
@@ -59,7 +51,7 @@ def load(path: AnyPath, function: str | None = None) -> Function:
         return Function(data.decode("utf-8-sig"), str(path), function)
     except UnicodeDecodeError as problem:
         raise FileError(f"{printable(str(path))} is not UTF-8 text: see byte {problem.start}") from None
-    except InvalidModuleError as problem:
+    except errors.InvalidModuleError as problem:
         raise FileError(problem.message) from None
 
 

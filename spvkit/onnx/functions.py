@@ -57,13 +57,11 @@ def _standard_function(schema: Any, node: Node, inputs: Sequence[Any]) -> bytes:
     version = max((version for version in versions if version <= node.opset), default=min(versions))
     if not schema.has_context_dependent_function:
         return bytes(schema.get_function_with_opset_version(version))
-    types = [
-        TypeProto()
-        if x is None
-        else helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(x.dtype)), x.shape)
-        for x in inputs
-    ]
-    serialized = [type.SerializeToString() for type in types]
+
+    def type_of(x: Any) -> TypeProto:
+        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(x.dtype)), x.shape)
+
+    serialized = [b"" if x is None else type_of(x).SerializeToString() for x in inputs]
     if not (body := schema.get_context_dependent_function_with_opset_version(version, node.call, serialized)):
         raise InvalidModuleError("ONNX does not define it for these attributes and inputs")
     return bytes(body)

@@ -43,9 +43,8 @@ def declared(value: ValueInfoProto, has_default: bool = False) -> Declared:
         d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None for d in tensor.shape.dim
     )
     dtype = element_type(tensor.elem_type) if tensor.elem_type else None
-    return Declared(
-        dtype, shape if tensor.HasField("shape") and not is_sequence else None, is_sequence, is_optional or has_default
-    )
+    has_shape = tensor.HasField("shape") and not is_sequence
+    return Declared(dtype, shape if has_shape else None, is_sequence, is_optional or has_default)
 
 
 def bind(inputs: Mapping[str, Declared], positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:

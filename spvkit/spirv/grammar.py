@@ -18,23 +18,14 @@ _Json: TypeAlias = dict[str, Any]
 _Key = TypeVar("_Key")
 _Entry = TypeVar("_Entry")
 
-_EXTENDED_FILES = {
-    "GLSL.std.450": "glsl.std.450",
-    "OpenCL.std": "opencl.std.100",
-    "DebugInfo": "debuginfo",
-    "OpenCL.DebugInfo.100": "opencl.debuginfo.100",
-    "NonSemantic.Shader.DebugInfo.100": "nonsemantic.shader.debuginfo.100",
-    "NonSemantic.DebugPrintf": "nonsemantic.debugprintf",
-    "NonSemantic.DebugBreak": "nonsemantic.debugbreak",
-    "NonSemantic.ClspvReflection": "nonsemantic.clspvreflection",
-    "NonSemantic.VkspReflection": "nonsemantic.vkspreflection",
-    "SPV_AMD_gcn_shader": "spv-amd-gcn-shader",
-    "SPV_AMD_shader_ballot": "spv-amd-shader-ballot",
-    "SPV_AMD_shader_explicit_vertex_parameter": "spv-amd-shader-explicit-vertex-parameter",
-    "SPV_AMD_shader_trinary_minmax": "spv-amd-shader-trinary-minmax",
-    "Arm.MotionEngine.100": "arm.motion-engine.100",
-    "TOSA.001000.1": "tosa.001000.1",
-}
+_EXTENDED_SETS = (
+    *("GLSL.std.450", "DebugInfo", "OpenCL.DebugInfo.100", "NonSemantic.Shader.DebugInfo.100", "TOSA.001000.1"),
+    *(f"NonSemantic.{name}" for name in ("DebugPrintf", "DebugBreak", "ClspvReflection", "VkspReflection")),
+    *("SPV_AMD_gcn_shader", "SPV_AMD_shader_ballot"),
+    *("SPV_AMD_shader_explicit_vertex_parameter", "SPV_AMD_shader_trinary_minmax"),
+)
+_EXTENDED_FILES = {name: name.lower().replace("_", "-") for name in _EXTENDED_SETS}
+_EXTENDED_FILES |= {"OpenCL.std": "opencl.std.100", "Arm.MotionEngine.100": "arm.motion-engine.100"}
 
 
 class Operand(NamedTuple):

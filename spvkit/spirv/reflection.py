@@ -58,9 +58,8 @@ class Reflection:
         models = [op.words for op in declarations.all("OpMemoryModel")]
 
         self.version = binary.header.version
-        self.capabilities = tuple(
-            dict.fromkeys(enum_name("Capability", op.words[0]) for op in declarations.all("OpCapability"))
-        )
+        capabilities = (enum_name("Capability", op.words[0]) for op in declarations.all("OpCapability"))
+        self.capabilities = tuple(dict.fromkeys(capabilities))
         self.extensions = tuple(dict.fromkeys(string(op.words) for op in declarations.all("OpExtension")))
         self.has_loops = any(op.name == "OpLoopMerge" for op in binary.ops)
         self.strings = tuple(declarations.strings.values())
@@ -369,10 +368,8 @@ class _Usage:
         if len(op.words) <= leading:
             return op.words
         tail = decode_tail(op.opcode, op.words[leading:])
-        return [
-            *op.words[:leading],
-            *(word for kind, words in tail if kind in ID_KINDS or kind in UNEXPLAINED for word in words),
-        ]
+        possible_ids = (word for kind, words in tail if kind in ID_KINDS or kind in UNEXPLAINED for word in words)
+        return [*op.words[:leading], *possible_ids]
 
     def _extended_ids(self, op: Op) -> Iterable[int]:
         set_name, number, operands = self._declarations.imports.get(op.words[2], ""), op.words[3], op.words[4:]

@@ -61,9 +61,8 @@ def _features(reflection: Reflection, target: Target) -> Iterator[str]:
         if not enablers:
             yield printable(f"{need} is not one that spvkit knows for Vulkan, so {target.name} cannot take it")
         elif offered.isdisjoint(enablers):
-            yield printable(
-                f"{need} needs {' or '.join(map(_spelled, enablers))}, which is not enabled on {target.name}"
-            )
+            choices = " or ".join(map(_spelled, enablers))
+            yield printable(f"{need} needs {choices}, which is not enabled on {target.name}")
 
 
 def _spelled(enabler: str) -> str:

@@ -59,17 +59,15 @@ def allow_aliasing(data: bytes) -> bytes:
     barrier may have left buffers out, since no one buffer was used on both sides of it.
     """
     module = binary.read_whole(data)
-    declarations = Declarations(module)
-    buffers = [variable.id for variable in Reflection(module).variables if variable.descriptor == "storage_buffer"]
+    declarations, reflection = Declarations(module), Reflection(module)
+    buffers = [variable.id for variable in reflection.variables if variable.descriptor == "storage_buffer"]
     holders = _promise_holders(buffers, declarations)
     barriers = {op.words[2] for op in module.ops if op.name == "OpControlBarrier"}
     uniform = core().kinds["MemorySemantics"].by_name["UniformMemory"].value
     constants = (op for op in module.ops if op.name == "OpConstant" and op.words[1] in barriers)
     semantics = [op for op in constants if op.words[2] and not op.words[2] & uniform]
     wider = {op.words[1]: id for id, op in enumerate(semantics, module.header.bound)}
-    is_glsl = any(
-        op.name == "OpMemoryModel" and enum_name("MemoryModel", op.words[1]) == "GLSL450" for op in module.ops
-    )
+    is_glsl = reflection.memory_model == "GLSL450"
     added = [
         _made("OpDecorate", id, core().kinds["Decoration"].by_name[name].value)
         for id in buffers
@@ -106,11 +104,8 @@ def for_metal(data: bytes) -> bytes:
     entry_points = sum(op.name == "OpEntryPoint" for op in module.ops)
     if not single or entry_points > 1 or ("SignedZeroInfNanPreserve", 32) not in modes:
         return data
-    marks = {
-        op.words[0]: op
-        for op in module.ops
-        if op.name == "OpDecorate" and enum_name("Decoration", op.words[1]) == "NoContraction"
-    }
+    decorations = (op for op in module.ops if op.name == "OpDecorate")
+    marks = {op.words[0]: op for op in decorations if enum_name("Decoration", op.words[1]) == "NoContraction"}
     one, minus_one, minus_zero, glsl, bound = range(module.header.bound, module.header.bound + 5)
     fma = extended("GLSL.std.450").instructions["Fma"].opcode
     ops: list[Op] = []
@@ -141,11 +136,8 @@ def _promise_holders(buffers: list[int], declarations: Declarations) -> set[int]
     for id, op in reversed(declarations.definitions.items()):
         if id in holders:
             holders.update(_types_within(op))
-    pointers = {
-        op.words[0]
-        for op in declarations.all("OpTypePointer", "OpTypeUntypedPointerKHR")
-        if enum_name("StorageClass", op.words[1]) in ("StorageBuffer", "Uniform")
-    }
+    types = declarations.all("OpTypePointer", "OpTypeUntypedPointerKHR")
+    pointers = {op.words[0] for op in types if enum_name("StorageClass", op.words[1]) in ("StorageBuffer", "Uniform")}
     for function in declarations.functions.values():
         holders.update(
             op.words[1] for op in function.ops if op.name == "OpFunctionParameter" and op.words[0] in pointers

@@ -143,9 +143,8 @@ def first_unknown(module: Binary) -> str | None:
 def _has_unknown_words(op: Op) -> bool:
     if op.name in ("OpSwitch", *EXTENDED):
         return False
-    return not op.name or any(
-        kind in UNEXPLAINED for kind, _ in decode_tail(op.opcode, op.words[shape(op.opcode).ids :])
-    )
+    tail = decode_tail(op.opcode, op.words[shape(op.opcode).ids :])
+    return not op.name or any(kind in UNEXPLAINED for kind, _ in tail)
 
 
 def _extensions(module: Binary) -> list[str]:

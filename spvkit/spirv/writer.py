@@ -53,9 +53,8 @@ class Writer:
 
     def extended(self, instruction_set: str, name: str, type: int, *operands: int) -> int:
         imported = self.unique("OpExtInstImport", instruction_set, section="imports")
-        return self.result(
-            "OpExtInst", type, imported, grammar.extended(instruction_set).instructions[name].opcode, *operands
-        )
+        opcode = grammar.extended(instruction_set).instructions[name].opcode
+        return self.result("OpExtInst", type, imported, opcode, *operands)
 
     def encode(self, name: str, *operands: Operand) -> list[int]:
         instruction = _GRAMMAR.instructions[name]

@@ -169,9 +169,8 @@ class Context:
             self.copy(between, 0, target, target_offset, nbytes)
             between.free()
         elif nbytes:
-            self._locked(
-                self._transfers.copy, source, source_offset, target, target_offset, nbytes, touches=(source, target)
-            )
+            ends = source, source_offset, target, target_offset
+            self._locked(self._transfers.copy, *ends, nbytes, touches=(source, target))
 
     def pipeline(self, *fields: Any, **named: Any) -> Pipeline:
         """From the fields of a Source."""

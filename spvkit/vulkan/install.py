@@ -149,7 +149,6 @@ def _gather_lavapipe(apt: _Apt, folder: Path, report: Callable[[str], None]) -> 
 def _unpacked_dependencies(library: Path, tree: Path) -> list[Path]:
     """The libraries in `tree` that `library` needs, directly or not."""
     folders = sorted({str(found.parent) for found in tree.rglob("lib*.so*")})
-    resolved = re.findall(
-        r"=> (.+) \(0x", _run("ldd", library, variables={"LD_LIBRARY_PATH": os.pathsep.join(folders)})
-    )
+    listed = _run("ldd", library, variables={"LD_LIBRARY_PATH": os.pathsep.join(folders)})
+    resolved = re.findall(r"=> (.+) \(0x", listed)
     return [Path(path) for path in resolved if Path(path).is_relative_to(tree)]

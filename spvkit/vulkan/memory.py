@@ -154,9 +154,8 @@ class Block:
         device.stats.device_allocations += 1
         device.check(vk.vkBindBufferMemory(device.handle, self.buffer, self._memory, 0), "bind memory")
         if has_address:
-            self.device_address = vk.vkGetBufferDeviceAddress(
-                device.handle, struct("VkBufferDeviceAddressInfo", buffer=self.buffer)
-            )
+            request = struct("VkBufferDeviceAddressInfo", buffer=self.buffer)
+            self.device_address = vk.vkGetBufferDeviceAddress(device.handle, request)
         if imported:
             self.pointer = vk.ffi.cast("char*", imported.pHostPointer)
         elif memory_type.mapped:

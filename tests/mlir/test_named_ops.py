@@ -115,3 +115,12 @@ def test_named_ops_equal_their_generalizations(tmp_path, monkeypatch):
         arguments = arguments_for(inputs)
         *found, expected = (evaluated(mlir.load(path, name), arguments) for path in (custom, generic, general))
         np.testing.assert_array_equal(found, [expected] * 2, name)
+
+
+def test_softmax_is_the_composite_of_nn(tmp_path):
+    type = "tensor<3x9xf32>"
+    (path := tmp_path / "softmax.mlir").write_text(f"""func.func @f(%x: {type}) -> {type} {{
+      %y = linalg.softmax dimension(0) ins(%x : {type}) outs(%x : {type}) -> {type}
+      return %y : {type}
+    }}""")
+    assert "nn.softmax" in str(mlir.load(path).lower())

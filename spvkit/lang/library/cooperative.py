@@ -11,10 +11,9 @@ from typing import Any
 
 from spvkit.base.dtypes import DType, bfloat16, float16, float32, int8, int32, uint8, uint32
 from spvkit.ir.core import Value
-from spvkit.lang.allocation import allocate, scratch
 from spvkit.lang.arrays import DeviceArray
 from spvkit.lang.helpers import Func
-from spvkit.lang.intrinsics import barrier, local_index, static_range, subgroup_id
+from spvkit.lang.intrinsics import allocate, barrier, local_index, scratch, static_range, subgroup_id
 from spvkit.lang.library import matrices
 from spvkit.lang.library.workgroups import workgroup_reduce
 from spvkit.lang.objects import Context, Intrinsic, KernelObject, describe

@@ -46,12 +46,10 @@ def load_factor(
     """The block of factor "a" or "b" whose first element is at this row and column."""
     line, along = corner[::-1] if by_columns else corner
     word = context.builder(ops.FLOOR_DIVIDE, as_index(context, along), constant(32 // dtype.bits, int32))
-    rows, columns = (block[0], block[2]) if use == "a" else (block[2], block[1])
+    shape = {"rows": block[0], "columns": block[2]} if use == "a" else {"rows": block[2], "columns": block[1]}
     layout = {"use": use, "stride": words.shape[1], "by_columns": by_columns}
     address = _address(context, words, line, word)
-    return context.builder(
-        matrix_ops.MATRIX_LOAD, words.memory, address, dtype=dtype, rows=rows, columns=columns, **layout
-    )
+    return context.builder(matrix_ops.MATRIX_LOAD, words.memory, address, dtype=dtype, **shape, **layout)
 
 
 @Intrinsic

@@ -13,10 +13,9 @@ from spvkit.ir.core import Region, Value
 from spvkit.ir.opdef import REGISTRY
 from spvkit.ir.parallel_ops import TOGETHER
 from spvkit.lang import subgroups
-from spvkit.lang.allocation import scratch
 from spvkit.lang.composites import leaves, map_leaves, structure, typed
 from spvkit.lang.helpers import Func
-from spvkit.lang.intrinsics import barrier, local_index, num_subgroups, subgroup_id
+from spvkit.lang.intrinsics import barrier, local_index, num_subgroups, scratch, subgroup_id
 from spvkit.lang.objects import Context, Intrinsic, KernelObject, describe
 from spvkit.lang.python_builtins import call
 from spvkit.lang.scalars import apply, assignable, cast, select, widened

@@ -39,17 +39,15 @@ def _store(level: Level, op: Op, value: Any, memref: View, *operands: Index) -> 
 @translates("affine.if", "condition")
 def _if(level: Level, op: Op, *operands: Index) -> list[Any]:
     tests = zip(applied(op["condition"].map, operands), op["condition"].is_equality, strict=True)
-    return either(
-        level, level.all([level.equal(e, 0) if is_zero else level.less(-1, e) for e, is_zero in tests]), op.regions
-    )
+    holds = level.all([level.equal(e, 0) if is_zero else level.less(-1, e) for e, is_zero in tests])
+    return either(level, holds, op.regions)
 
 
 @translates("affine.for", "lowerBoundMap upperBoundMap step", is_grouped=True)
 def _for(level: Level, op: Op, lower: Sequence[Index], upper: Sequence[Index], carried: Values) -> list[Any]:
     start = reduce(maximum, applied(op["lowerBoundMap"], lower))
-    return sequential(
-        level, op.region, start, reduce(minimum, applied(op["upperBoundMap"], upper)), op["step"], carried
-    )
+    stop = reduce(minimum, applied(op["upperBoundMap"], upper))
+    return sequential(level, op.region, start, stop, op["step"], carried)
 
 
 @translates("affine.parallel", "reductions lowerBoundsMap lowerBoundsGroups upperBoundsMap upperBoundsGroups steps")
@@ -58,15 +56,11 @@ def _parallel(level: Level, op: Op, *operands: Index) -> list[Any]:
         groups = split(applied(op[f"{side}BoundsMap"], inputs), op[f"{side}BoundsGroups"])
         return tuple(reduce(extreme, group) for group in groups)
 
-    def combine(name: str, at: Level, a: Any, b: Any) -> Any:
-        return combined(at, name, a, b)
-
     count, kinds = op["lowerBoundsMap"].inputs, op["reductions"]
     bounds = ends("lower", maximum, operands[:count]), ends("upper", minimum, operands[count:]), op["steps"]
     first = [identity(COMBINERS[kind], result.type) for kind, result in zip(kinds, op.results, strict=True)]
-    return list(
-        parallel(level, op.region, bounds, first, [(COMBINERS[k], partial(combine, COMBINERS[k])) for k in kinds])
-    )
+    combiners = [(COMBINERS[kind], partial(combined, name=COMBINERS[kind])) for kind in kinds]
+    return list(parallel(level, op.region, bounds, first, combiners))
 
 
 def _basis(op: Op, operands: Sequence[Index], rank: int) -> list[Index]:

@@ -255,9 +255,8 @@ def _convert(level: Level, op: Op, a: Any) -> Any:
     if mode is Rounding.to_nearest_away:
         is_tie = level("equal", level("subtract", size, low), level("subtract", high, size))
         return level("select", is_tie, level("copysign", above, nearest), nearest)
-    outwards = (
-        FALSE if mode is Rounding.toward_zero else level("less" if mode is Rounding.downward else "greater", a, 0)
-    )
+    away_from_zero = "less" if mode is Rounding.downward else "greater"
+    outwards = FALSE if mode is Rounding.toward_zero else level(away_from_zero, a, 0)
     chosen = level("select", level.all([outwards, level("less", low, size)]), above, below)
     return level("select", level("isfinite", a), level("copysign", chosen, level("saturating_cast", a, to=to)), nearest)
 

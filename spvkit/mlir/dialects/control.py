@@ -97,9 +97,8 @@ def _for(level: Level, op: Op, start: Any, stop: Any, step: Any, *carried: Any) 
     count = level("select", runs, level("add", level("floor_divide", last, unsigned(level, step)), 1), 0)
 
     def iterate(at: Level, index: Index, values: Values) -> Values:
-        return at.run(
-            op.region, [at("add", start, at("multiply", at.cast(at.scalar(index), step.dtype), step)), *values]
-        )
+        counter = at("add", start, at("multiply", at.cast(at.scalar(index), step.dtype), step))
+        return at.run(op.region, [counter, *values])
 
     return list(level.loop(level.index(level("saturating_cast", count, to=dtypes.int64)), carried, iterate))
 
@@ -172,6 +171,5 @@ def _forall(level: Level, op: Op, starts: Any, stops: Any, steps: Any, shared: V
             results[insert.operands[1]] = insert_slice(at, insert, source, [results[insert.operands[1]]], *place)
         return list(results.values())
 
-    return list(
-        level.nest(tuple(count_of(*axis) for axis in zip(*bounds, strict=True)), shared, iterate, is_parallel=True)
-    )
+    counts = tuple(count_of(*axis) for axis in zip(*bounds, strict=True))
+    return list(level.nest(counts, shared, iterate, is_parallel=True))

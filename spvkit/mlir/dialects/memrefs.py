@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -73,16 +74,13 @@ def _atomic(level: Level, op: Op, value: Any, memref: View, *indices: Index) -> 
     level.inside(indices, memref.shape)
     if kind in _ATOMICS and (memref.dtype.category == "int" or kind[:3] not in ("max", "min")):
         return level.atomic(writable(memref), indices, _ATOMICS[kind], value)
-    return level.atomic(
-        writable(memref), indices, lambda at, old: combined(at, COMBINERS[op["kind"]], old, value), value
-    )
+    return level.atomic(writable(memref), indices, partial(combined, b=value, name=COMBINERS[op["kind"]]), value)
 
 
 @translates("memref.generic_atomic_rmw")
 def _atomic_body(level: Level, op: Op, memref: View, *indices: Index) -> Any:
-    return level.atomic(
-        writable(memref), level.inside(indices, memref.shape), lambda at, old: at.run(op.region, [old])[0], None
-    )
+    target, place = writable(memref), level.inside(indices, memref.shape)
+    return level.atomic(target, place, lambda at, old: at.run(op.region, [old])[0], None)
 
 
 @translates("memref.transpose", "permutation")

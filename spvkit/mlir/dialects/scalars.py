@@ -67,7 +67,7 @@ def _translate(level: Level, op: Op, *operands: Any) -> Any:
     return targets
 
 
-def combined(level: Level, name: str, a: Any, b: Any) -> Any:
+def combined(level: Level, a: Any, b: Any, name: str) -> Any:
     """By the op of this name, with no flags."""
     return MEANINGS[name](level, Op(name, [], {}, level.op.location), level.scalar(a), level.scalar(b))
 

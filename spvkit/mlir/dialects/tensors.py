@@ -95,10 +95,8 @@ def _concatenate(level: Level, op: Op, *parts: Shaped) -> Shaped:
 def _pad(level: Level, op: Op, sources: list[Shaped], lows: list[Index], highs: list[Index]) -> Shaped:
     (source,), low, high = sources, mixed(op["static_low"], lows), mixed(op["static_high"], highs)
     sizes = [before + size + after for before, size, after in zip(low, source.shape, high, strict=True)]
-    shape = tuple(
-        size if known is None or isinstance(size, int) else known
-        for size, known in zip(sizes, op.type.shape or (), strict=True)
-    )
+    pairs = zip(sizes, op.type.shape or (), strict=True)
+    shape = tuple(size if known is None or isinstance(size, int) else known for size, known in pairs)
     result = level.generate(shape, source.dtype, lambda at, indices: at.run(op.region, indices)[0])
     if any(isinstance(amount, int) and amount < 0 for amount in (*low, *high)):
         raise Refusal("cannot pad by a negative amount")
@@ -119,9 +117,8 @@ def _gather(level: Level, op: Op, source: Shaped, indices: Shaped) -> Shaped:
     axes, rank, batch = op["gather_dims"], len(source.shape), indices.shape[:-1]
     keeps = len(op.type.shape or ()) == len(batch) + rank
     rest = [1 if axis in axes else size for axis, size in enumerate(source.shape) if keeps or axis not in axes]
-    return level.generate(
-        (*batch, *rest), source.dtype, lambda at, own: at.load(source, _coordinates(at, indices, axes, rank, own))
-    )
+    shape = *batch, *rest
+    return level.generate(shape, source.dtype, lambda at, i: at.load(source, _coordinates(at, indices, axes, rank, i)))
 
 
 @translates("tensor.scatter", "scatter_dims unique")

@@ -321,7 +321,7 @@ def _outer_product(level: Level, op: Op, a: Shaped, b: Any, first: Any = None, m
         return _accumulated(level, op, [a, b], first, maps, mask)
     name = "arith.mulf" if a.dtype.is_float else "arith.muli"
     return generated(
-        level, op, lambda at, i: combined(at, name, at.load(a, i[:1]), b if rank == 1 else at.load(b, i[1:]))
+        level, op, lambda at, i: combined(at, at.load(a, i[:1]), b if rank == 1 else at.load(b, i[1:]), name)
     )
 
 
@@ -349,7 +349,7 @@ def _scan(level: Level, op: Op, source: Shaped, initial: Shaped) -> list[Any]:
             return [*others[:axis], index, *others[axis:]]
 
         def step(at: Level, index: Index, total: Values) -> Values:
-            new = combined(at, name, total[0], at.load(source, place(index + 1 - lag)))
+            new = combined(at, total[0], at.load(source, place(index + 1 - lag)), name)
             at.write(result, place(index + 1), new)
             return [new]
 

@@ -363,9 +363,8 @@ def _kernel_segments(block: Block) -> Iterator[tuple[Sequence[Op], Sequence[Valu
     Gives each op by itself; or some ops, those of their results that are used later, and True.
     """
     ops, start = block.body, 0
-    last_use = {
-        value: at for at, op in enumerate(block.ops) for own in Block([], [op]).walk() for value in own.operands
-    }
+    nested = ((at, inner) for at, op in enumerate(block.ops) for inner in Block([], [op]).walk())
+    last_use = {value: at for at, inner in nested for value in inner.operands}
     while start < len(ops):
         stop = _end_of_lifetime(ops, start, last_use) or _end_of_stores(ops, start)
         results = [value for op in ops[start:stop] for value in op.results if last_use.get(value, 0) >= stop]

@@ -13,6 +13,7 @@ import numpy as np
 
 import spvkit as sk
 from spvkit.api.array.array import Array
+from spvkit.api.numpy.gathering import open_grid
 from spvkit.api.numpy.scattering import scatter
 from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.onnx.graph import Graph
@@ -20,7 +21,7 @@ from spvkit.onnx.inputs import Declared
 from spvkit.onnx.ops.indexing import take
 from spvkit.onnx.registry import op
 from spvkit.onnx.stages import MANY_NODES
-from spvkit.onnx.values import Host, Value, known, leave_trace, on_device, positions, setting
+from spvkit.onnx.values import Host, Value, known, leave_trace, on_device, setting
 from spvkit.onnx.walk import Body
 from spvkit.tensor.trace import active_trace
 
@@ -80,18 +81,13 @@ def repeat(iterations: int, step: Step, state: Sequence[Any]) -> list[Any]:
         iteration, state, tables = carried
         results = list(map(on_device, step(iteration, state)))
         rows = zip(tables, results[len(state) :], strict=True)
-        return iteration + 1, results[: len(state)], [_with_row(table, iteration, row) for table, row in rows]
+        tables = [scatter(table, (iteration, *open_grid(row.shape)), row, unique=True) for table, row in rows]
+        return iteration + 1, results[: len(state)], tables
 
     if iterations and not setting.get().is_trial:
-        _, state, tables = sk.while_loop(
-            lambda carried: carried[0] < iterations, advance, (sk.zeros((), sk.int32), state, tables)
-        )
+        first = sk.zeros((), sk.int32), state, tables
+        _, state, tables = sk.while_loop(lambda carried: carried[0] < iterations, advance, first)
     return [*state, *tables]
-
-
-def _with_row(table: Array, iteration: Array, row: Array) -> Array:
-    places = (positions(length, axis, row.ndim) for axis, length in enumerate(row.shape))
-    return scatter(table, (iteration, *places), row, unique=True)
 
 
 def _stacked(rows: Sequence[Value]) -> Array:

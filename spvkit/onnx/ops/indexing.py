@@ -9,7 +9,7 @@ import numpy as np
 
 import spvkit as sk
 from spvkit.api.array.array import Array
-from spvkit.api.numpy.gathering import from_start, gather
+from spvkit.api.numpy.gathering import from_start, gather, open_grid
 from spvkit.api.numpy.manipulation import as_axis
 from spvkit.api.numpy.scattering import scatter
 from spvkit.base.errors import IndexingError, ShapeError
@@ -40,9 +40,8 @@ def _beside(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     axis = as_axis(axis, x.ndim)
     if indices.ndim != x.ndim or any(indices.shape[at] > x.shape[at] for at in range(x.ndim) if at != axis):
         raise ShapeError(f"indices of shape {indices.shape} do not fit the shape {x.shape}")
-    return tuple(
-        _wrapped(indices, x, at) if at == axis else positions(n, at, x.ndim) for at, n in enumerate(indices.shape)
-    )
+    places = open_grid(indices.shape)
+    return *places[:axis], _wrapped(indices, x, axis), *places[axis + 1 :]
 
 
 def _of_tuples(x: Array, indices: Array, batch_axes: int = 0) -> tuple[Array, ...]:
@@ -104,7 +103,7 @@ def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "no
 def tensor_scatter(
     cache: Array, update: Array, starts: Array | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> Array:
-    places = [positions(length, at, update.ndim) for at, length in enumerate(update.shape)]
+    places = open_grid(update.shape)
     if starts is not None:
         places[axis] = places[axis] + along(starts, 0, update.ndim)
     if chosen({"linear": False, "circular": True}, mode, "the mode"):
@@ -122,14 +121,13 @@ def one_hot(indices: Array, depth: int, values: Array, *, axis: int = -1) -> Arr
 
 
 def sequence_lengths(lengths: Array, most: int) -> Value:
-    return converted(
-        within(lengths, 0, most + 1, "the length of a sequence, {}, is negative or not below {}"), sk.int32
-    )
+    text = "the length of a sequence, {}, is negative or not below {}"
+    return converted(within(lengths, 0, most + 1, text), sk.int32)
 
 
 @op("ReverseSequence")
 def reverse_sequence(x: Array, lengths: Array, *, batch_axis: int = 1, time_axis: int = 0) -> Array:
-    places = [positions(length, at, x.ndim) for at, length in enumerate(x.shape)]
+    places = open_grid(x.shape)
     ends, time = along(sequence_lengths(lengths, x.shape[time_axis]), batch_axis, x.ndim), places[time_axis]
     places[time_axis] = sk.where(time < ends, ends - 1 - time, time)
     return gather(x, *places)

@@ -58,9 +58,8 @@ def _in_groups(steps: Array, scales: Array, offsets: Array | None = None) -> Arr
 
 def _q2_k(blocks: Array) -> Array:
     pairs = fields(blocks[:, :16], 4)
-    return _in_groups(
-        _planes(blocks[:, 16:80], 2, 32), _half(blocks, 80) * pairs[..., 0], _half(blocks, 82) * pairs[..., 1]
-    )
+    scales, offsets = _half(blocks, 80) * pairs[..., 0], _half(blocks, 82) * pairs[..., 1]
+    return _in_groups(_planes(blocks[:, 16:80], 2, 32), scales, offsets)
 
 
 def _q3_k(blocks: Array) -> Array:

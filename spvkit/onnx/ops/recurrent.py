@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import spvkit as sk
 from spvkit.api.array.array import Array
-from spvkit.onnx.ops.activations import elu, hard_sigmoid, leaky_relu, relu
 from spvkit.onnx.ops.control import repeat
+from spvkit.onnx.ops.elementwise import elu, hard_sigmoid, leaky_relu, relu
 from spvkit.onnx.ops.indexing import reverse_sequence, sequence_lengths, take
 from spvkit.onnx.registry import chosen, op
 from spvkit.onnx.values import converted, widened

@@ -7,8 +7,8 @@ from typing import Any
 
 import spvkit as sk
 from spvkit.api.array.array import Array
-from spvkit.onnx.ops.activations import leaky_relu
 from spvkit.onnx.ops.convolution import average_pool, geometry, global_average_pool
+from spvkit.onnx.ops.elementwise import leaky_relu
 from spvkit.onnx.ops.indexing import gather_
 from spvkit.onnx.ops.packed import fields
 from spvkit.onnx.ops.quantized import centred, dequantize, dynamic_quantize, matmul_integer, quantize, quantized

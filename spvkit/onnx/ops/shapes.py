@@ -149,13 +149,11 @@ def split_(
 def slice_(
     x: Value, starts: list[int], ends: list[int], axes: list[int] | None = None, steps: list[int] | None = None
 ) -> Value:
-    for start, end, axis, step in zip(
-        starts, ends, axes or range(len(starts)), steps or [1] * len(starts), strict=True
-    ):
+    count = len(starts)
+    for start, end, axis, step in zip(starts, ends, axes or range(count), steps or [1] * count, strict=True):
         # Going backwards, Python takes a start before the first element for nothing, and ONNX for that element.
-        x = sliced(
-            x, axis, slice(max(start, -x.shape[as_axis(axis, x.ndim)]), None if end in _OPEN_ENDS else end, step)
-        )
+        first = max(start, -x.shape[as_axis(axis, x.ndim)])
+        x = sliced(x, axis, slice(first, None if end in _OPEN_ENDS else end, step))
     return x
 
 
