@@ -11,6 +11,7 @@ import spvkit as sk
 from spvkit.base.target import named_target
 from spvkit.compiler.lower import attention
 from spvkit.compiler.lower.lowering import lower
+from spvkit.compiler.simplify import remove_dead_code
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Constant, Function, Value
 from spvkit.ir.parser import parse_function
@@ -170,12 +171,33 @@ def test_any_view_is_read_and_written_by_its_moves_and_lowered_to_one_op():
         function = Function("f", builder.region)
         unnamed += any(op.definition in (VIEW, UPDATE) for op in builder.region.ops)
         expected = [view, np.broadcast_to(view, repeated.shape), np.where(np.isin(base, view), -base, base)]
-        lowered = lower(function, TARGET, "plain")
+        remove_dead_code(lowered := lower(function, TARGET, "plain"))
         for each in function, lowered:
             for got, wanted in zip(evaluated(each, base, -view), expected, strict=True):
                 np.testing.assert_array_equal(got, wanted)
         assert len(lowered.body.ops) <= 4 - (layout == contiguous(shape))
     assert unnamed < 20
+
+
+def temporary_bytes(function, *specs):
+    plan = sk.jit(function).compile(*specs, target="vulkan1.1")._compiled.plan
+    return sum(plan.buffers) - sum(plan.sizes[slot] for slot in plan.outputs)
+
+
+@pytest.mark.parametrize("use", [lambda row: row, sk.argsort, sk.fft.fft], ids=["returned", "launched", "composite"])
+@pytest.mark.parametrize("key", [0, np.s_[::-1, 3]], ids=str)
+def test_a_part_that_is_kept_from_before_a_write_leaves_the_write_in_place(key, use):
+    def replace(x, y):
+        old = x[key].copy()
+        x[key] = y
+        return use(old)
+
+    assert temporary_bytes(replace, spec(64, 64), spec(64)) < 64 * 64
+
+
+@pytest.mark.parametrize("join", [lambda x: sk.stack([x]), lambda x: sk.concat([x[:0], x, x[:0]])])
+def test_joining_one_part_stores_nothing(join):
+    assert not temporary_bytes(lambda x: join(x * 2) + 1, MATRIX)
 
 
 def softmax(xp, x):

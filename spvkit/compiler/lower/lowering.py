@@ -16,8 +16,9 @@ from spvkit.ir.types import TensorType
 from spvkit.kernels.schedules.registry import variants
 from spvkit.tensor.composite import decomposition, is_composite
 from spvkit.tensor.indexed_ops import SCATTER, SORT
+from spvkit.tensor.movement import VIEWS
 from spvkit.tensor.opaque_ops import LAUNCHES, OPAQUE, TARGET_HAS, truth_of
-from spvkit.tensor.primitives import UPDATE, tensor_of
+from spvkit.tensor.primitives import UPDATE, VIEW, tensor_of
 
 _SCHEDULES = {"nn.attention": "attention", "sparse.segment_sums": "segments", "tensor.sort": "sorting"}
 """The modules of this package that register schedules. Each is imported when its op is first met."""
@@ -54,10 +55,14 @@ class _Lowering:
     def _inline(self, region: Region, arguments: Sequence[Any], site: Location | None) -> list[Any]:
         lowered = self.lowered
         lowered.update(zip(region.arguments, arguments, strict=True))
+        used = {*region.yields, *(x for op in region.ops if op.definition not in VIEWS for x in op.operands)}
         for op in region.ops:
             self.builder.location = site or op.location
             results = self._op(op, [lowered.get(operand, operand) for operand in op.operands], site)
             lowered.update(zip(op.results, results, strict=True))
+            if op.definition in (*VIEWS, VIEW) and op.results[0] in used:
+                # Were it stored only where it is used, a write to its base in between could not be in place.
+                self.builder.value(results[0])
         return [lowered.get(value, value) for value in region.yields]
 
     def _op(self, op: Op, operands: list[Any], site: Location | None) -> Sequence[Any]:

@@ -75,6 +75,9 @@ def _update_slice(builder: StridedBuilder, x: Strided, value: Strided, **bounds:
 
 @lowers(movement.CONCAT)
 def _concat(builder: StridedBuilder, *parts: Strided, axis: int) -> Strided:
+    parts = tuple(part for part in parts if part.shape[axis]) or parts
+    if len(parts) == 1:
+        return parts[0]
     edges = list(accumulate((part.shape[axis] for part in parts), initial=0))
     before, after = parts[0].shape[:axis], parts[0].shape[axis + 1 :]
     result, layout = builder.empty(parts[0].dtype, (*before, edges[-1], *after))

@@ -10,7 +10,7 @@ from spvkit.base.dtypes import DType, int32
 from spvkit.base.target import Target
 from spvkit.compiler.grid import Grid
 from spvkit.ir.builder import Builder
-from spvkit.ir.core import Value, constant
+from spvkit.ir.core import Region, Value, constant
 from spvkit.ir.memory_ops import written_memory
 from spvkit.ir.types import Shape
 from spvkit.lang.kernel import KernelSource
@@ -60,9 +60,10 @@ class StridedBuilder(Builder):
     def __init__(self, target: Target) -> None:
         super().__init__()
         self.target = target
+        self._views: dict[tuple[Region, Strided], Value] = {}
 
     def value(self, x: Strided) -> Value:
-        return view(self, *x)
+        return self._views.get(key := (self.region, x)) or self._views.setdefault(key, view(self, *x))
 
     def dense(self, x: Strided) -> Strided:
         return x if x.is_whole else Strided.of(self.value(x))
