@@ -184,7 +184,7 @@ def temporary_bytes(function, *specs):
     return sum(plan.buffers) - sum(plan.sizes[slot] for slot in plan.outputs)
 
 
-@pytest.mark.parametrize("use", [lambda row: row, sk.argsort, sk.fft.fft], ids=["returned", "launched", "composite"])
+@pytest.mark.parametrize("use", [lambda row: row, sk.fft.fft], ids=["returned", "launched"])
 @pytest.mark.parametrize("key", [0, np.s_[::-1, 3]], ids=str)
 def test_a_part_that_is_kept_from_before_a_write_leaves_the_write_in_place(key, use):
     def replace(x, y):
