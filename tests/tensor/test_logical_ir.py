@@ -253,6 +253,20 @@ def test_attention_that_is_written_out_becomes_the_composite(name, length, monke
         assert_matches(function(*arrays), ATTENTIONS[name](np, *arrays))
 
 
+@pytest.mark.device
+@pytest.mark.parametrize("rows", [lambda xp, p, m: xp.isnan(p), lambda xp, p, m: m[:, :1] == -np.inf])
+def test_weights_that_are_zeroed_still_meet_values_that_are_not_finite(rows):
+    def attend(xp, q, k, v, m):
+        weights = library(xp, q @ k.mT + m)
+        return xp.where(rows(xp, weights, m), 0, weights) @ v
+
+    arrays, function = attention_operands(9), sk.jit(lambda *arrays: attend(sk, *arrays))
+    arrays[2][0, 0, 3, :2] = np.inf, np.nan
+    assert "nn.attention" in names(function.lower(*arrays))
+    with np.errstate(invalid="ignore"):
+        assert_matches(function(*arrays), attend(np, *arrays))
+
+
 @pytest.mark.parametrize("dtype", [sk.float16, sk.bfloat16, sk.float64], ids=str)
 @pytest.mark.parametrize("name", ["divided", "kept"])
 def test_it_does_in_other_types(name, dtype):

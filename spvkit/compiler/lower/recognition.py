@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod
+from math import nan, prod
 from typing import NamedTuple
 
 from spvkit.base import dtypes
@@ -85,8 +85,7 @@ class _Matcher:
         if test.definition is BROADCAST and tensor_of(test.operands[0]).shape[-1:] == (1,):
             self.taken.add(op)
             return condition, self._source(weights)
-        # This form takes another pass over the values, which pays only if the scores are more.
-        if _is_map(test, "isnan") and test.operands[0] is weights and _size(weights) >= _size(self.last.operands[1]):
+        if _is_map(test, "isnan") and test.operands[0] is weights:
             self.taken |= {op, test}
             return condition, self._source(weights)
         return None, value
@@ -190,20 +189,20 @@ class _Replacer(Rewriter):
         return [self._with_zeros(result, zeroed, operands[1]) if zeroed else result]
 
     def _with_zeros(self, result: Value, zeroed: Value, values: Value) -> Value:
-        """Weights are zeroed by whole rows, so the same rows of the result are."""
+        """Weights are zeroed by whole rows, so the same rows of the result are, where the values are finite."""
         builder, shape, test = self.builder, tensor_of(result).shape, zeroed.op
         assert test
         if test.definition is BROADCAST:
             by_rows = *tensor_of(zeroed).shape[:-1], shape[-1]
             condition = reshape(builder, builder(BROADCAST, self.current(test.operands[0]), shape=by_rows), shape)
         else:
-            # A NaN came from the weights if its column of the values is finite.
-            columns = builder(PERMUTE, values, axes=(*range(len(shape) - 2), len(shape) - 1, len(shape) - 2))
-            finite = builder(REDUCE, _test(builder, "isfinite", columns), combine="bitwise_and", chunk=0)
-            finite = builder(BROADCAST, reshape(builder, finite, (*shape[:-2], 1, shape[-1])), shape=shape)
-            condition = _test(builder, "bitwise_and", _test(builder, "isnan", result), finite)
-        zeros = builder(SPLAT, constant(0, result.dtype), shape=shape)
-        return builder(MAP, condition, zeros, result, op="select", dtype=result.dtype)
+            condition = _test(builder, "isnan", result)
+        columns = builder(PERMUTE, values, axes=(*range(len(shape) - 2), len(shape) - 1, len(shape) - 2))
+        finite = builder(REDUCE, _test(builder, "isfinite", columns), combine="bitwise_and", chunk=0)
+        finite = builder(BROADCAST, reshape(builder, finite, (*shape[:-2], 1, shape[-1])), shape=shape)
+        zeros, nans = (builder(SPLAT, constant(number, result.dtype), shape=shape) for number in (0, nan))
+        zeroed_rows = builder(MAP, finite, zeros, nans, op="select", dtype=result.dtype)
+        return builder(MAP, condition, zeroed_rows, result, op="select", dtype=result.dtype)
 
 
 def _size(value: Value) -> int:
