@@ -45,6 +45,7 @@ def _launch_rule(types: Sequence[Type], attributes: Attributes, regions: Sequenc
     parameters, arguments = attributes["kernel"].function.body.arguments, attributes["arguments"]
     require(len(arguments) == len(parameters), "needs an operand for each of the kernel's parameters")
     require(all(0 <= at < len(types) for at in (*arguments, *attributes["writes"])), "names an operand that it lacks")
+    require(all(0 <= count <= 2**31 for count in attributes["groups"]), "has more groups than an id counts")
     for parameter, position in zip(parameters, arguments, strict=True):
         given = types[position]
         is_scalar = not isinstance(given, TensorType) or given.size == 1

@@ -131,6 +131,13 @@ def test_a_graph_that_does_not_give_the_modules_is_not_used(damage, tmp_path):
     sk.load(tmp_path, recompile=False)
 
 
+def test_a_graph_with_a_grid_that_no_launch_has_is_refused_at_once(tmp_path):
+    sk.jit(with_a_kernel).compile(X, 1.0).save(tmp_path)
+    rewrite_graph(tmp_path, b"groups = (1,", b"groups = (%d," % 2**50)
+    with pytest.warns(RuntimeWarning, match="more groups"):
+        sk.load(tmp_path)
+
+
 def test_a_changed_graph_file_is_damage(tmp_path):
     sk.jit(lambda x: x + 2).compile(X).save(tmp_path)
     (path,) = tmp_path.glob("graph.*")

@@ -275,16 +275,27 @@ def test_the_manual_has_the_table_of_ops():
     )
 
 
+REPEATED = """func.func @f(%n: i32, %x: f32) -> f32 {
+  %0 = arith.constant 0 : i32
+  %1 = arith.constant 1 : i32
+  %r = scf.for %i = %0 to %n step %1 iter_args(%a = %x) -> f32 : i32 {
+    %b = arith.addf %a, %x : f32
+    scf.yield %b : f32
+  }
+  return %r : f32
+}"""
+
+
 def test_a_loop_of_unknown_length_is_in_pieces_only_for_a_driver_that_cuts_loops(load):
-    lowered = load("""func.func @f(%n: i32, %x: f32) -> f32 {
-      %0 = arith.constant 0 : i32
-      %1 = arith.constant 1 : i32
-      %r = scf.for %i = %0 to %n step %1 iter_args(%a = %x) -> f32 : i32 {
-        %b = arith.addf %a, %x : f32
-        scf.yield %b : f32
-      }
-      return %r : f32
-    }""").lower()
+    lowered = load(REPEATED).lower()
     for limit in (None, 65535):
         plan, _ = plan_program(lowered, {}, NAMED["vulkan1.1"]._replace(max_loop_iterations=limit), Options())
         assert (plan.flow is None) == (limit is None)
+
+
+@device
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("limit", [None, 65535])
+def test_such_a_loop_that_was_saved_for_one_kind_of_driver_runs_on_the_other(limit, load, tmp_path):
+    load(REPEATED).compile(3, 1.5, target=NAMED["vulkan1.1"]._replace(max_loop_iterations=limit)).save(tmp_path / "p")
+    assert sk.load(tmp_path / "p")(3, 1.5).item() == 6

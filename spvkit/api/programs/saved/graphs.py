@@ -40,7 +40,7 @@ from spvkit.runtime.disk_cache import cached
 from spvkit.runtime.plans import compile_graph, compile_recipe
 from spvkit.runtime.sites import made_safe
 from spvkit.spirv.text import clipped, printable
-from spvkit.tensor.opaque_ops import LAUNCHES, KernelCode
+from spvkit.tensor.opaque_ops import LAUNCHES, TARGET_HAS, KernelCode
 from spvkit.tensor.shapes import MAX_ELEMENTS
 
 MAX_GRAPH_BYTES = 16 << 20
@@ -132,7 +132,7 @@ class SavedGraph(NamedTuple):
 def saved_graph(
     graph: Function, options: Options, compiled: Compiled, interfaces: Sequence[Interface]
 ) -> SavedGraph | None:
-    """None if it would not give the modules, as after tuning, or is past the limits of its text."""
+    """None if it would not give the modules, as after tuning, or is past what a saved graph may hold."""
     text = print_function(_Exporting().function(graph), locations=not options.strip).encode()
     settings = compiled.target._asdict(), {name: getattr(options, name) for name in _OPTIONS}
     saved = SavedGraph(text, list(compiled.routing.scalars), *json.loads(json.dumps(settings)))
@@ -165,6 +165,8 @@ def _require_traceable(graph: Function) -> None:
     for op in body.walk():
         has_hints = op.definition not in LAUNCHES and not op.attributes.keys().isdisjoint(op.definition.hints)
         require(not (has_hints or op.attributes.get("chunk")), "it has attributes that only the compiler sets")
+        # Only one arm is compared with the saved modules, and the other's kernels have none.
+        require(op.definition is not TARGET_HAS, "it depends on the target")
     for value in (*body.arguments, *(result for op in body.walk() for result in op.results)):
         shape = value.type.shape if isinstance(value.type, TensorType) else ()
         require(min(shape, default=0) >= 0 and prod(n or 1 for n in shape) <= MAX_ELEMENTS, f"it has a {value.type}")
