@@ -97,7 +97,7 @@ class FoldingBuilder(Builder):
 
     def shared(self, definition: OpDef, operands: Sequence[Value], attributes: Attributes) -> Value:
         """The pure op as given: an equal one if there is one, else a new one outside as many loops as can be."""
-        key = (definition, *operands, *attributes.items())
+        key = (definition, *operands, *sorted(attributes.items()))
         if key not in self._known:
             op = self.make(definition, operands, attributes)
             # A tensor that left its loop would have to be stored, however large it is.

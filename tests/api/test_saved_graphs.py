@@ -43,6 +43,7 @@ def with_a_write(x, scale):
 
 FUNCTIONS = {
     "layer": lambda x, scale: sk.nn.softmax(x @ X * scale) / x,
+    "work that a composite shares": lambda x, scale: (sk.nn.layer_norm(x), x.var(1), x.mean(1, keepdims=True)),
     "convolution": lambda x, scale: sk.nn.conv2d(x.reshape(1, 1, 8, 8), X[:3, :3].reshape(1, 1, 3, 3), padding=1),
     "attention": lambda x, scale: sk.nn.attention(x, x, x, is_causal=True),
     "sorting": lambda x, scale: (sk.cumsum(x, axis=1), sk.sort(x)),
