@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from types import FrameType
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 _PACKAGE = __file__.rsplit(os.sep, 2)[0] + os.sep
 _COMMAND_LINE = _PACKAGE + "cli" + os.sep
-_NOT_THE_USERS = _PACKAGE, "<frozen importlib"
+_NOT_THE_USERS = _PACKAGE, "<frozen importlib", contextlib.__file__
 
 
 class Location(NamedTuple):

@@ -179,8 +179,11 @@ def test_a_wrong_input_is_named_at_the_callers_line(inputs, kind, cause):
 def test_a_token_outside_the_vocabulary_is_refused():
     model = spvkit.onnx.load(parsed("(int64[n] ids) => (float[n] y) { y = Gather(w, ids) }", weights={"w": floats(40)}))
     assert_alike(model([39, -40]).values(), [floats(40)[[39, 0]]])
-    with pytest.raises(IndexError, match="the input 'ids' holds the index 40, for an axis of length 40"):
+    with pytest.raises(IndexError, match="the input 'ids' holds the index 40, for an axis of length 40") as refused:
         model([0, 40])
+    with pytest.raises(IndexError) as fault:
+        model(sk.asarray([0, 40]))["y"].tolist()
+    assert refused.value.location.file == fault.value.location.file == __file__
 
 
 def test_a_plain_model_loads_without_the_slow_imports(tmp_path):
