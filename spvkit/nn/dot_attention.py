@@ -11,6 +11,7 @@ from spvkit.api.array.array import Array
 from spvkit.api.array.composite import composite
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.ranges import iota
+from spvkit.base.dtypes import DType
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
 from spvkit.ir.opdef import require
 from spvkit.ir.types import Shape, TensorType, tensor_type
@@ -48,14 +49,16 @@ def attention(
     factor = tracing.wrap(tracing.tensor(max(features, 1) ** -0.5 if scale is None else scale, dtype.accumulator))
     fills = [sk.full((), -inf, factor.dtype) for mask in masks if mask.dtype.is_bool]
     inputs = (_by_heads(x, leading) for x in (sk.broadcast_to(q, (*leading, length, features)), k, v))
-    result = _attention(*inputs, factor, *masks, *fills, is_causal=bool(is_causal), zeroes_masked_rows=True)
+    result = _attention(
+        *inputs, factor, *masks, *fills, is_causal=bool(is_causal), zeroes_masked_rows=True, score_type=factor.dtype
+    )
     return sk.astype(result.reshape(*leading, length, outputs), dtype, copy=False)
 
 
 scaled_dot_product_attention = attention
 
 
-def _result(q: TensorType, k: TensorType, v: TensorType, scale: TensorType, *masking: Any, **flags: bool) -> TensorType:
+def _result(q: TensorType, k: TensorType, v: TensorType, scale: TensorType, *masking: Any, **flags: Any) -> TensorType:
     (batch, heads, length, features), (_, _, count, _) = q.shape, k.shape
     require(k.shape[3] == features and v.shape[2:3] == (count,) and len(v.shape) == 4, "has lengths that differ")
     require(all(x.shape[0] in (1, batch) and not heads % x.shape[1] for x in (k, v)), "cannot share these heads")
@@ -70,19 +73,30 @@ def _result(q: TensorType, k: TensorType, v: TensorType, scale: TensorType, *mas
 
 @composite("nn.attention", _result)
 def _attention(
-    q: Array, k: Array, v: Array, scale: Array, *masking: Array, is_causal: bool, zeroes_masked_rows: bool
+    q: Array,
+    k: Array,
+    v: Array,
+    scale: Array,
+    *masking: Array,
+    is_causal: bool,
+    zeroes_masked_rows: bool,
+    score_type: DType,
 ) -> Array:
     """Of arrays that are (batch, heads, positions, features), in the scale's type. Groups of heads may share k and v.
 
     `masking` is nothing, a mask to add, or a mask of bool and the score that stands where it is false. A query that
-    sees no key gives NaN, as softmax does, or zeros.
+    sees no key gives NaN, as softmax does, or zeros. The scores are rounded to `score_type` after each step.
     """
     heads = q.shape[1]
     q, k, v = (sk.astype(x, scale.dtype, copy=False) for x in (q, k, v))
     k, v = (x if x.shape[1] in (1, heads) else sk.repeat(x, heads // x.shape[1], 1) for x in (k, v))
-    scores = q @ k.mT * scale
+
+    def rounded(scores: Array) -> Array:
+        return sk.astype(sk.astype(scores, score_type), scale.dtype)
+
+    scores = rounded(rounded(q @ k.mT) * scale)
     if masking:
-        scores = sk.where(masking[0], scores, masking[1]) if masking[1:] else scores + masking[0]
+        scores = sk.where(masking[0], scores, masking[1]) if masking[1:] else rounded(scores + masking[0])
     if is_causal:
         scores = sk.where(iota(q.shape[2])[:, None] >= iota(k.shape[2]), scores, -inf)
     if not zeroes_masked_rows:

@@ -165,7 +165,7 @@ def test_narrow_attention_uses_matrix_units_where_there_are_any(is_causal, dtype
 def test_attention_for_a_gpu_has_no_race_and_gives_numpys_answer(dtype):
     (q, k, v, mask, expected), (_, scale, tolerance) = attention_case(False, dtype), ATTENTIONS[dtype]
     tiling = tiling_for(TENSOR_CORES, getattr(sk, dtype), q.shape[-1], v.shape[-1])
-    out, flags = np.zeros(expected.shape, np.float32), (False, True)
+    out, flags = np.zeros(expected.shape, np.float32), (False, True, sk.float32)
     arguments = q, k, v, mask[None, None], np.float32(scale), np.float32(-np.inf), out, tuple(tiling), flags
     found = sk.kernel(attend, workgroup_size=tiling.invocations, check_bounds=False).check(
         *arguments, groups=(2, 2), subgroup_size=32

@@ -281,6 +281,17 @@ def test_attention_with_a_mask_compiles_for_a_device_of_four_buffers():
     assert len(modules) > 1 == len(sk.jit(sk.nn.attention).compile(*arrays[:3], target="vulkan1.1").modules)
 
 
+@pytest.mark.device
+@pytest.mark.parametrize("limit", [0, 1 << 26], ids=["online", "decomposed"])
+def test_scores_of_float16_are_rounded_as_they_were_written(limit, monkeypatch):
+    monkeypatch.setattr(attention, "_MOST_SCORES_WRITTEN_OUT", limit)
+    q, k, v, mask = (np.round(x * 2).astype(np.float16) for x in attention_operands(9))
+    mask[1], mask[2] = np.finfo(np.float16).min, 4096
+    function = sk.jit(lambda *arrays: ATTENTIONS["divided"](sk, *arrays))
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(function(q, k, v, mask), ATTENTIONS["divided"](np, q, k, v, mask), atol=0.01)
+
+
 @pytest.mark.parametrize("name", OTHERS)
 def test_what_only_resembles_attention_stays_as_it_is(name):
     assert "nn.attention" not in names(sk.jit(OTHERS[name]).lower(*attention_operands(9)))

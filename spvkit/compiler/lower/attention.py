@@ -32,7 +32,7 @@ def _arguments(work: OpWork) -> tuple[list[Any], Strided, tuple[Any, ...]]:
     mask, fill = (*masking, None, None)[:2]
     operands = [q, k, v, mask, builder.scalar(scale), fill and builder.scalar(fill)]
     out = builder.empty(scale.dtype, (*q.shape[:3], v.shape[3]))
-    return operands, out, (given["is_causal"], given["zeroes_masked_rows"])
+    return operands, out, (given["is_causal"], given["zeroes_masked_rows"], given["score_type"])
 
 
 def _scores(work: OpWork) -> int:

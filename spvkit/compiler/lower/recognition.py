@@ -7,6 +7,7 @@ from math import nan, prod
 from typing import NamedTuple
 
 from spvkit.base import dtypes
+from spvkit.base.dtypes import DType
 from spvkit.compiler.simplify import remove_dead_code
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
@@ -49,6 +50,7 @@ class _Attention(NamedTuple):
     """Which operand of each of those two the scores are."""
     zeroed: Value | None
     """Where the weights are replaced by 0: a mask of whole rows, or their own `isnan`."""
+    score_type: DType
 
 
 class _Matcher:
@@ -64,6 +66,7 @@ class _Matcher:
         zeroed, weights = self._zeroing(self._source(weights))
         if not (masked := self._softmax_operand(weights)):
             return None
+        later = set(self.taken)
         mask, in_mask, scaled = self._step(masked, {"add": (0, 1), "select": (1, 2)})
         scale, in_scale, product = self._step(scaled, {"multiply": (0, 1), "divide": (0,)})
         if not (scores := self._source(product).op) or scores.definition is not MATMUL:
@@ -73,7 +76,11 @@ class _Matcher:
         types = {x.dtype for op in self.taken for x in op.results if x is not zeroed}
         types |= {x.dtype for x in scores.operands}
         is_plain = types <= {values.dtype, values.dtype.accumulator} and values.dtype.bits >= 16
-        return _Attention(scores, scale, mask, (in_scale, in_mask), zeroed) if is_plain else None
+        # The composite rounds the scores after every step, or after none.
+        score_type = min((op.results[0].dtype for op in self.taken - later), key=lambda type: type.bits)
+        is_rounded_alike = all(op.results[0].dtype is score_type for op in (scale, mask) if op)
+        found = _Attention(scores, scale, mask, (in_scale, in_mask), zeroed, score_type)
+        return found if is_plain and is_rounded_alike else None
 
     def _zeroing(self, value: Value) -> tuple[Value | None, Value]:
         """The condition and weights of `where(condition, 0, weights)`, as exports treat a query that sees no key."""
@@ -152,7 +159,7 @@ class _Replacer(Rewriter):
         if op not in self.found:
             return super().rewrite(op, operands)
         builder, dtype = self.builder, op.results[0].dtype
-        scores, scale, mask, (in_scale, in_mask), zeroed = self.found[op]
+        scores, scale, mask, (in_scale, in_mask), zeroed, score_type = self.found[op]
         *leading, _, _ = shape = tensor_of(op.results[0]).shape
 
         def by_heads(x: Value) -> Value:
@@ -162,7 +169,7 @@ class _Replacer(Rewriter):
             value = _single(step.operands[_other(step, at)])
             assert value
             value = self.current(value)
-            is_scalar = isinstance(value.type, dtypes.DType)
+            is_scalar = isinstance(value.type, DType)
             value = builder(SPLAT, value, shape=()) if is_scalar else reshape(builder, value, ())
             for type in step.results[0].dtype, dtype:
                 value = value if value.dtype is type else builder(MAP, value, op="cast", dtype=type)
@@ -184,7 +191,8 @@ class _Replacer(Rewriter):
             masking = [by_heads(keeps if in_mask == 1 else _negated(builder, keeps)), number(mask, in_mask)]
         q, transposed = map(self.current, scores.operands)
         inputs = by_heads(q), builder(PERMUTE, by_heads(transposed), axes=(0, 1, 3, 2)), by_heads(operands[1])
-        result = builder(op_named("nn.attention"), *inputs, factor, *masking, is_causal=False, zeroes_masked_rows=False)
+        flags = {"is_causal": False, "zeroes_masked_rows": False, "score_type": score_type}
+        result = builder(op_named("nn.attention"), *inputs, factor, *masking, **flags)
         result = reshape(builder, result, shape)
         return [self._with_zeros(result, zeroed, operands[1]) if zeroed else result]
 

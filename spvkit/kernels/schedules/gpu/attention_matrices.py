@@ -16,7 +16,7 @@ from spvkit.base.dtypes import DType, float16, float32, uint32
 from spvkit.base.target import Target
 from spvkit.kernels.notation import Function, Memory, Scalar
 from spvkit.kernels.schedules.gpu.matmul_cooperative import PADDING
-from spvkit.kernels.schedules.plain.attention_online import masked
+from spvkit.kernels.schedules.plain.attention_online import score_of
 from spvkit.kernels.schedules.work import ceil_divide, largest_workgroup
 from spvkit.lang.library import matrices
 
@@ -94,7 +94,7 @@ def attend(
 ) -> None:
     """The arrays are (batch, heads, positions, features). `mask` and `fill` may be None."""
     known: Any = tile, flags
-    tiling, (is_causal, zeroes_masked_rows), dtype = Tiling(*known[0]), known[1], queries.dtype
+    tiling, (is_causal, zeroes_masked_rows, score_type), dtype = Tiling(*known[0]), known[1], queries.dtype
     block, (heads, length) = tiling.block, out.shape[1:3]
     top, head, batch = sl.group_id(0) * tiling.queries, sl.group_id(1), sl.group_id(2)
     query, key, value = [x[min(batch, len(x) - 1), head // (heads // x.shape[1])] for x in (queries, keys, values)]
@@ -127,11 +127,10 @@ def attend(
         for column in range(0, tiling.keys, block[1]):
             score_block(column)
         sl.barrier()
-        line = [float32(products[row, column]) * scale for column in columns]
-        if mask is not None:
-            line = [
-                masked(x, mask, fill, (batch, head, top + row, start + at)) for x, at in zip(line, columns, strict=True)
-            ]
+        line = [
+            score_of(float32(products[row, at]), scale, mask, fill, (batch, head, top + row, start + at), score_type)
+            for at in columns
+        ]
         return [sl.select(start + at < seen, x, -inf) for x, at in zip(line, columns, strict=True)]
 
     peak = float32(-inf)

@@ -13,10 +13,13 @@ INVOCATIONS = 32
 
 
 @sl.func
-def masked(score: Scalar, mask: Any, fill: Any, place: Any) -> Scalar:
-    """An axis of length 1 serves every position."""
+def score_of(product: Scalar, scale: Scalar, mask: Any, fill: Any, place: Any, score_type: Any) -> Scalar:
+    """Scaled and masked, and rounded after each step. An axis of the mask of length 1 serves every position."""
+    score = scale.dtype(score_type(scale.dtype(score_type(product)) * scale))
+    if mask is None:
+        return score
     entry = mask[tuple([min(at, length - 1) for at, length in zip(place, mask.shape, strict=True)])]
-    return sl.select(entry, score, fill) if mask.dtype.is_bool else score + entry
+    return sl.select(entry, score, fill) if mask.dtype.is_bool else scale.dtype(score_type(score + entry))
 
 
 @sl.func
@@ -47,7 +50,7 @@ def attend(  # type: ignore[no-untyped-def]
     carries each row's peak and total from one launch to the next. It, `mask` and `fill` may be None.
     """
     known: Any = tile, flags
-    (height, width, cluster), (is_causal, zeroes_masked_rows) = known
+    (height, width, cluster), (is_causal, zeroes_masked_rows, score_type) = known
     has_state = state is not None
     dtype, heads, length = out.dtype, out.shape[1], out.shape[2]
     top, head, batch = sl.global_id(0) * height, sl.group_id(1), sl.group_id(2)
@@ -74,9 +77,10 @@ def attend(  # type: ignore[no-untyped-def]
             scores = [[sl.fma(q[i], k[j], scores[i][j]) for j in range(width)] for i in range(height)]
         blocks = []
         for i, row in enumerate(rows):
-            line = [score * scale for score in scores[i]]
-            if mask is not None:
-                line = [masked(line[j], mask, fill, (batch, head, row, columns[j])) for j in range(width)]
+            line = [
+                score_of(scores[i][j], scale, mask, fill, (batch, head, row, columns[j]), score_type)
+                for j in range(width)
+            ]
             seen = min(stop, row + 1) if is_causal else stop
             line = [sl.select(places[j] < seen, line[j], -inf) for j in range(width)]
             weights, factor, peak, total = _weights(line, peaks[i], totals[i])
