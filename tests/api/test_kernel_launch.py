@@ -140,7 +140,7 @@ def test_a_long_loop_is_right_or_an_error():
     limit, out = sk.default_device().target.max_loop_iterations, np.zeros(4, np.int32)
     for outer, inner in ((1, 100_000), (400, 250), (1, 60_000), (3, 5)):
         if limit and outer * inner > limit:
-            with pytest.raises(sk.KernelError, match=f"{limit:,} turns") as caught:
+            with pytest.raises(sk.KernelError, match=f"{limit:,} iterations") as caught:
                 total(outer, inner, out, groups=1)
             assert caught.value.location.file == __file__
         else:
