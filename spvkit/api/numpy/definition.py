@@ -19,6 +19,7 @@ from spvkit.runtime.storage import View
 from spvkit.tensor.trace import active_trace
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_OUT = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
 _SEQUENCES = frozenset((list, tuple, range))
 
 
@@ -40,10 +41,10 @@ def fused(*operands: str, is_copy: bool = False) -> Callable[[_Function], _Funct
             result = plain(*arguments, **keywords)
             return result if is_copy and not isinstance(arguments[0], ArrayScalar) else as_result(result)
 
-        names = [name for name in inspect.signature(body).parameters if name != "out"]
+        writing = takes_out(body)
+        names = [name for name in inspect.signature(writing).parameters if name != "out"]
         positions = list(map(names.index, operands))
         eager: dict[bool, Jit] = {}
-        writing = takes_out(body)
 
         @wraps(writing)
         def function(*arguments: Any, **keywords: Any) -> Any:
@@ -77,9 +78,9 @@ def takes_out(body: _Function) -> _Function:
         store(out, body(*arguments, **keywords), body.__name__)
         return out
 
+    # This is most of the time of importing the array functions, so it is done once for each.
     signature = inspect.signature(body)
-    out = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
-    parameters = sorted({**signature.parameters, "out": out}.values(), key=lambda parameter: parameter.kind)
+    parameters = sorted({**signature.parameters, "out": _OUT}.values(), key=lambda parameter: parameter.kind)
     function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     return cast(_Function, function)
 
