@@ -17,6 +17,7 @@ from spvkit.api.numpy.creation import empty
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ShapeError
 from spvkit.base.promotion import complex_of
+from spvkit.ir.opdef import require
 from spvkit.kernels.notation import Memory, Scalar
 
 MAX_LENGTH = 1 << 26
@@ -52,6 +53,7 @@ def along_axis(
     x: Array, *, length: int, axis: int, is_inverse: bool, from_half: bool, to_half: bool, root_power: int
 ) -> Array:
     """Divided by that power of the length's square root. An inverse is the conjugated transform of the conjugate."""
+    require(length > 0 and 0 <= axis < x.ndim and x.dtype.part.is_float, "needs a point, an axis and floats")
     kind, scale = Kind(is_inverse, from_half, to_half), length ** (-root_power / 2)
     if length > MAX_LENGTH:
         raise ShapeError(f"a transform has at most {MAX_LENGTH:,} points, not {length:,}")

@@ -15,7 +15,7 @@ from spvkit.base.promotion import complex_of
 from spvkit.linalg.bands import diagonalize
 from spvkit.linalg.householder import bidiagonalize, is_tall, make_hessenberg, triangular
 from spvkit.linalg.schur import eigensystems
-from spvkit.linalg.stacks import as_matrices, identities, normalized, raise_where, stacked, unstacked
+from spvkit.linalg.stacks import as_matrices, identities, normalized, raise_where, require_stack, stacked, unstacked
 
 
 class QRResult(NamedTuple):
@@ -49,6 +49,7 @@ def qr(x: Any, /, mode: str = "reduced") -> Any:
 
 @composite("linalg.qr")
 def _qr(a: Array, *, mode: str) -> list[Array]:
+    require_stack(a, square=False)
     return [part for part in triangular(a, mode != "r", mode == "complete") if part is not None]
 
 
@@ -72,6 +73,7 @@ def _hermitian(x: Any, triangle: str, name: str, wants_vectors: bool) -> list[Ar
 
 @composite("linalg.eigh")
 def _eigh(a: Array, *, is_lower: bool, wants_vectors: bool) -> list[Array]:
+    require_stack(a)
     h, scales = normalized(_mirrored(a, is_lower))
     reflections = make_hessenberg(h, is_hermitian=True)
     bases = [reflections.product(a.shape[-1])] if wants_vectors else []
@@ -125,6 +127,7 @@ def svdvals(x: Any, /) -> Array:
 @composite("linalg.svd")
 def _svd(a: Array, *, wants_vectors: bool, is_full: bool) -> list[Array]:
     """S, and then P and U such that A = U S Pᵀ."""
+    require_stack(a, square=False)
     if a.shape[1] < a.shape[2]:
         values, *bases = _svd(a.mT, wants_vectors=wants_vectors, is_full=is_full)
         return [values, *bases[::-1]]

@@ -23,7 +23,7 @@ from spvkit.linalg import numbers, rotations
 from spvkit.linalg.householder import make_hessenberg
 from spvkit.linalg.numbers import conjugated, epsilon, exponent, over, shifted, size, squared, times
 from spvkit.linalg.rotations import LOGGED, SETTLED, SWEEPS, Log, givens, has_failed, is_negligible, record, rotate
-from spvkit.linalg.stacks import blank, identities, normalized, zeros
+from spvkit.linalg.stacks import blank, identities, normalized, require_stack, zeros
 
 FIRST, RESUME, TOP, BOTTOM = range(3, 7)
 """The rest of the state: the block's first row, the step at which a sweep goes on (or 0), and the last window."""
@@ -142,6 +142,7 @@ def replay_outside(h: Memory, state: Memory, places: Memory, cos_sin: Memory) ->
 @composite("linalg.eig")
 def eigensystems(a: Array, *, wants_vectors: bool) -> list[Array]:
     """Of matrices that are not empty. One that is not finite, or does not converge, gives NaN."""
+    require_stack(a)
     count, order, _ = a.shape
     dtype = complex_of(a.dtype.part)
     permuted, chosen = _permuted(a)

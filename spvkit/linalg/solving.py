@@ -119,6 +119,7 @@ def eliminate(a: Array) -> Array:
 @composite("linalg.solve")
 def solutions(a: Array, b: Array) -> tuple[Array, Array]:
     """With a flag for each matrix that is singular."""
+    stacks.require_stack(a)
     count, rows, sides = b.shape
     record = eliminate(joined := sk.concat([a, b], axis=2))
     for k in reversed(range(rows)):
@@ -129,6 +130,7 @@ def solutions(a: Array, b: Array) -> tuple[Array, Array]:
 @composite("linalg.det")
 def determinants(a: Array) -> tuple[Array, Array, Array]:
     """Each whole, and as a fraction and a power of two."""
+    stacks.require_stack(a)
     record, results = eliminate(a := sk.copy(a)), stacks.blank(a, 2)
     multiply_pivots(a, record, results, threads=len(a))
     return results[:, 0], results[:, 1], record[:, EXPONENT]
@@ -137,6 +139,7 @@ def determinants(a: Array) -> tuple[Array, Array, Array]:
 @composite("linalg.cholesky")
 def lower_factors(a: Array) -> tuple[Array, Array]:
     """Cholesky's, and a flag for each matrix that is not positive definite."""
+    stacks.require_stack(a)
     count, rows, _ = a.shape
     a, lower, failed = sk.copy(a), stacks.zeros(a, rows, rows), stacks.zeros(a, dtype=int32)
     for k in range(rows):

@@ -13,6 +13,7 @@ from spvkit.api.numpy.checks import in_range, report
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.dtype_functions import as_inexact
 from spvkit.api.numpy.ranges import iota
+from spvkit.ir.opdef import require
 from spvkit.ir.report_ops import LinAlgError
 from spvkit.linalg.numbers import bits_type, format_of
 from spvkit.tensor.trace import active_trace
@@ -27,6 +28,12 @@ def as_matrices(x: Any, name: str, square: bool = False) -> Array:
     (a,) = as_inexact(x)
     require_matrices(a, name, square)
     return a
+
+
+def require_stack(a: Array, square: bool = True) -> None:
+    """What the kernels of a composite rely on."""
+    require(a.ndim == 3 and a.size and a.dtype.part in (sk.float32, sk.float64), "needs a stack of matrices of floats")
+    require(not square or a.shape[1] == a.shape[2], "needs square matrices")
 
 
 def raise_where(failed: Array, batch: tuple[int, ...], problem: str) -> None:

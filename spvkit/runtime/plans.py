@@ -44,17 +44,15 @@ def compile_graph(
     options: Options,
     progress: Progress | None = None,
     is_exported: bool = False,
-    is_trusted: bool = True,
 ) -> tuple[Plan, Sequence[bytes]]:
     """The plan and its modules. The types of the graph's parameters and `alignments` describe the inputs.
 
     Modules that are exported carry the names of the graph and its parameters, which are then part of the key.
-    In a graph that is not trusted, hand-written kernels load only through descriptors, which a driver can check.
     """
     parameters, ops = graph.body.arguments, list(graph.body.walk())
     # The tuner shows the names of the kernels that it times.
     names = (graph.name, *(value.name for value in parameters)) if is_exported or options.tunes else None
-    settings = tuple(alignments.items()), target, options, is_trusted, DEFAULTS[float]
+    settings = tuple(alignments.items()), target, options, DEFAULTS[float]
     key = _structure(graph.body, {}), graph.attributes["writes"], names, settings
 
     def own(place: Location | None) -> Location | None:
@@ -73,7 +71,7 @@ def compile_graph(
             for position, value in enumerate(shared.body.arguments):
                 value.name = "" if isinstance(value.type, TensorType) else f"number{position}"
         try:
-            found = _plans.keep(key, _compile(shared, alignments, target, options, progress, is_trusted))
+            found = _plans.keep(key, _compile(shared, alignments, target, options, progress))
         except Error as error:
             error.location = own(error.location) or call_site()
             raise
@@ -118,12 +116,7 @@ class _WithPlaceholders(Rewriter):
 
 
 def _compile(
-    graph: Function,
-    alignments: Mapping[int, int],
-    target: Target,
-    options: Options,
-    progress: Progress | None,
-    is_trusted: bool,
+    graph: Function, alignments: Mapping[int, int], target: Target, options: Options, progress: Progress | None
 ) -> tuple[Plan, list[bytes]]:
     tuner = None
     if options.tunes:
@@ -135,8 +128,7 @@ def _compile(
     progress = progress or (lambda done, total: None)
     progress(0, len(kernels))
     for recipe, own_options in kernels:
-        own_target = target if is_trusted or isinstance(recipe, Recipe) else target._replace(loads_by_address=False)
-        codes.append(compile_recipe(recipe, own_options, own_target))
+        codes.append(compile_recipe(recipe, own_options, target))
         progress(len(codes), len(kernels))
     sites = [_sites(kernel, code) for (kernel, _), code in zip(kernels, codes, strict=True)]
 

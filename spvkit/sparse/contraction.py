@@ -126,14 +126,14 @@ def segment_sums(
 
 def _result(values: TensorType, starts: TensorType, *arrays: TensorType, dtype: DType, **given: Any) -> TensorType:
     factors, layers = list(factors_of(arrays, given["indexed"], given["digits"])), given["layers"]
-    (columns,) = {factor.matrix.shape[1:] for factor in factors} or {(1,)}
+    ((columns,),) = {factor.matrix.shape[1:] for factor in factors} or {(1,)}
     lists = [starts, *(factor.indices for factor in factors if factor.indices)]
     require(all(x.element is sk.int32 and len(x.shape) == 1 for x in lists), "needs vectors of int32")
     require(starts.size > 1 and all(x.size for x in (values, *arrays)), "takes no empty array")
     require(min(layers, given["tile"], given["layer_stride"]) > 0, "needs a tile that is not empty")
     require(not values.size % (layers * given["layer_stride"]), "needs whole tiles")
     require(all(x.size * given["tile"] * layers >= values.size for x in lists[1:]), "needs an index for each tile")
-    return tensor_type(dtype, ((starts.size - 1) * layers, *columns))
+    return tensor_type(dtype, ((starts.size - 1) * layers, columns))
 
 
 @composite("sparse.segment_sums", _result)

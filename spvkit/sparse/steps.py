@@ -13,6 +13,7 @@ from spvkit.api.numpy.definition import at_once
 from spvkit.api.numpy.gathering import gather
 from spvkit.api.numpy.ranges import iota
 from spvkit.api.numpy.scattering import scatter
+from spvkit.ir.opdef import require
 from spvkit.kernels import searching
 from spvkit.tensor.shapes import MAX_ELEMENTS
 
@@ -74,6 +75,7 @@ def ranks(known: Sequence[Array], wanted: Sequence[Array] | int, counts_ties: bo
 
 @composite("sparse.ranks")
 def _ranks(known: Array, wanted: Array | None = None, *, count: int, counts_ties: bool) -> Array:
+    require(known.ndim == 2 and (wanted is None or wanted.shape == (count, known.shape[1])), "needs keys that match")
     found = sk.empty(count, sk.int32)
     _rank_keys(known, wanted, found, known.shape[1], counts_ties, threads=-(-count // searching.KEYS_AN_INVOCATION))
     return found

@@ -70,7 +70,8 @@ def test_a_loaded_program_is_compiled_for_the_device_from_its_graph(name, tmp_pa
             np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-6)
     (compiled,) = copy._on_device.values()
     assert compiled.target == sk.default_device().target
-    assert set(compiled.untrusted) == {step.kernel for step in compiled.plan.steps if step.is_hand_written}
+    launched = {step.kernel for step in compiled.plan.steps if step.is_hand_written}
+    assert set(compiled.untrusted) == (launched if name == "kernel" else set())
 
 
 def test_programs_run_the_modules_that_jit_runs(tmp_path):

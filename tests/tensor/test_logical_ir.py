@@ -129,6 +129,39 @@ def test_an_op_that_does_not_fit_is_refused_at_its_line(name, old, new):
         parse_function(text.replace(old, new))
 
 
+FFT = "axis = {}, from_half = false, is_inverse = false, length = {}, root_power = 0, to_half = false"
+SEGMENTS = "digits = (), dtype = float32, indexed = (1), layer_stride = 1, layers = 1, tile = 1"
+ATTENTION = "is_causal = false, score_type = float32, zeroes_masked_rows = true"
+
+
+@pytest.mark.parametrize(
+    ("name", "types", "attributes"),
+    [
+        ("linalg.cholesky", "float32,1,4,2", ""),
+        ("linalg.det", "float32,1,4,2", ""),
+        ("linalg.det", "int32,1,4,4", ""),
+        ("linalg.solve", "float32,1,4,2 float32,1,4,1", ""),
+        ("linalg.solve", "float32,1,4,4 float32,1,9,1", ""),
+        ("linalg.eig", "float32,1,2,4", "wants_vectors = true"),
+        ("linalg.eigh", "float32,1,0,0", "is_lower = true, wants_vectors = true"),
+        ("linalg.qr", "float32,4,4", 'mode = "r"'),
+        ("linalg.svd", "float32,0,4,4", "is_full = true, wants_vectors = true"),
+        ("fft.transform", "float32,4", FFT.format(0, 0)),
+        ("fft.transform", "float32,4", FFT.format(-1, 4)),
+        ("array.segmented_scan", "int32,9 float32,4", 'combine = "add"'),
+        ("sparse.ranks", "int32,4,1 int32,2,1", "count = 9, counts_ties = true"),
+        ("sparse.segment_sums", "float32,9 int32,3 float32,4,1 int32,2", SEGMENTS),
+        ("sparse.segment_sums", "float32,2 int32,3 float32,4 int32,2", SEGMENTS),
+        ("nn.attention", "float32,1,1,4,2 float32,1,1,9,2 float32,1,1,4,2 float32", ATTENTION),
+    ],
+)
+def test_a_composite_refuses_operands_that_its_unchecked_kernels_would_overrun(name, types, attributes):
+    declared = ", ".join(f"%x{at}: tensor<{type}>" for at, type in enumerate(types.split()))
+    operands = ", ".join(f"%x{at}" for at in range(len(types.split())))
+    with pytest.raises(sk.CompileError, match=f"{name} (needs|has lengths|does not fit)"):
+        parse_function(f"func f ({declared}) {{ {name}({operands}) [{attributes}] }}")
+
+
 @pytest.mark.parametrize("name", [name for name in OPS if name.startswith("tensor.")])
 @pytest.mark.parametrize("position", [-1, 2])
 def test_lowering_keeps_the_meaning(name, position):

@@ -26,6 +26,8 @@ def composite(name: str, result: Callable[..., TensorType] | None = None) -> Cal
     Its positional parameters are arrays, which it must not write. Those that are keyword-only are the attributes: a
     bool, int, str, DType or tuple of ints. It gives an array or a sequence of them. `result` takes the same with
     types for arrays, and spares tracing a decomposition that a schedule may replace.
+
+    The op may come from a saved program, so the body or `result` must `require` all that its unchecked kernels rely on.
     """
 
     def decorate(body: _Function) -> _Function:

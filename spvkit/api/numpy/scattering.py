@@ -23,6 +23,7 @@ from spvkit.api.numpy.ranges import iota
 from spvkit.api.numpy.sorting import order_of
 from spvkit.base.errors import BadValueError, DTypeError
 from spvkit.base.promotion import promote_weak
+from spvkit.ir.opdef import require
 from spvkit.kernels import searching
 from spvkit.tensor import views
 from spvkit.tensor.indexed_ops import ATOMIC_COMBINERS, ATOMIC_TYPES, SCATTER
@@ -163,6 +164,7 @@ def _totals_by_place(places: Array, values: Array, combine: str) -> tuple[Array,
 @composite("array.segmented_scan")
 def _segmented_scan(keys: Array, values: Array, *, combine: str) -> Array:
     """Running totals, which start anew wherever the key changes."""
+    require(keys.shape == values.shape == (keys.size,), "needs two vectors of one length")
     stride = 1
     while stride < len(keys):
         combined = sk.empty_like(values)

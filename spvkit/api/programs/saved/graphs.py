@@ -4,8 +4,8 @@ It comes from a folder that anybody may have written, so three rules hold:
 
 - It is used only if compiling it for the saved target gives exactly the saved plan and modules. So it cannot mean
   anything else than what other hosts run, even after the IR or the compiler has changed.
-- Generated kernels stay inside their buffers, given the type rules of the ops and `_require_traceable`. They alone run
-  without the driver's bounds checks, and may load by address.
+- spvkit's own kernels stay inside their buffers, given the type rules of the ops and `_require_traceable`. They alone
+  run without the driver's bounds checks, and may load by address.
 - It has no kernel's code. A launch only declares the kernel's parameters, and runs the saved module.
 """
 
@@ -79,11 +79,9 @@ class SavedGraph(NamedTuple):
         modules, outputs = json.loads(cached(key, lambda: json.dumps(self._match(graph, saved, interfaces)).encode()))
         kernels: dict[tuple[int, str], KernelCode] = {}
         for op, module in zip(_launches(graph), modules, strict=True):
-            # One without a module is never dispatched.
-            if module is not None:
-                code = replace(op.attributes["kernel"], module=saved.codes[module])
-                op.attributes = {**op.attributes, "kernel": kernels.setdefault((module, str(code)), code)}
-        plan, codes = compile_graph(graph, {}, target, self._options()._replace(source=False), is_trusted=False)
+            code = replace(op.attributes["kernel"], module=saved.codes[module])
+            op.attributes = {**op.attributes, "kernel": kernels.setdefault((module, str(code)), code)}
+        plan, codes = compile_graph(graph, {}, target, self._options()._replace(source=False))
         plan = plan._replace(
             inputs=saved.plan.inputs,
             scalars=tuple(scalar._replace(name=printable(scalar.name)) for scalar in plan.scalars),
@@ -93,7 +91,8 @@ class SavedGraph(NamedTuple):
         )
         sizes = [[each.sizes[slot] for slot in each.outputs] for each in (plan, saved.plan)]
         require(sizes[0] == sizes[1], "it has results of other sizes on this device")
-        untrusted = {step.kernel for step in plan.steps if step.is_hand_written}
+        foreign = {saved.codes[module] for module in modules}
+        untrusted = {at for at, code in enumerate(codes) if code in foreign}
         return Compiled(saved.name, plan, codes, target, saved.routing._replace(scalars=tuple(self.numbers)), untrusted)
 
     def _parsed(self) -> Function:
@@ -126,6 +125,7 @@ class SavedGraph(NamedTuple):
             for each in ((plan, self.numbers), (saved.plan, saved.routing.scalars))
         )
         require(found == expected, differs)
+        require(None not in declared.values(), "it has a launch that never runs")
         return list(declared.values()), list(map(plan.outputs.index, saved.plan.outputs))
 
 
