@@ -41,6 +41,12 @@ def with_a_write(x, scale):
     return x.max(0), x[::-1], x.sum(1)
 
 
+def with_a_large_sparse_matrix(x, scale):
+    rows = sk.arange(8, dtype=sk.int32)
+    matrix = sk.sparse.pack(x[0] * scale, [sk.arange(9, dtype=sk.int32), rows], (8, 1 << 30), "csr")
+    return matrix.sum(axis=1)
+
+
 FUNCTIONS = {
     "layer": lambda x, scale: sk.nn.softmax(x @ X * scale) / x,
     "work that a composite shares": lambda x, scale: (sk.nn.layer_norm(x), x.var(1), x.mean(1, keepdims=True)),
@@ -48,6 +54,7 @@ FUNCTIONS = {
     "attention": lambda x, scale: sk.nn.attention(x, x, x, is_causal=True),
     "sorting": lambda x, scale: (sk.cumsum(x, axis=1), sk.sort(x)),
     "solving": lambda x, scale: sk.linalg.solve(x, x[0] * scale),
+    "sparse": with_a_large_sparse_matrix,
     "kernel": with_a_kernel,
     "control": with_control,
     "write": with_a_write,

@@ -52,6 +52,11 @@ def test_it_gives_what_numpy_gives(case):
     check(CASES[case], X)
 
 
+@pytest.mark.parametrize(("start", "stop"), [(-1.7345479901708288e16, 1e-6), (-7.3, -0.1), (3.1, -2.2), (0.1, 9.7)])
+def test_linspace_without_its_end_is_the_start_of_a_longer_one(start, stop):
+    assert sk.linspace(start, stop, 376, endpoint=False).tolist() == sk.linspace(start, stop, 377).tolist()[:-1]
+
+
 def test_linspace_has_exact_ends_and_does_not_overflow():
     values = np.asarray(sk.linspace(-3e38, 3e38, 4))
     assert (values[0], values[-1]) == (np.float32(-3e38), np.float32(3e38)) and np.isfinite(values).all()

@@ -47,7 +47,7 @@ def _progression(start: Any, step: Any, count: int, dtype: DType) -> Array:
     wide = dtype.accumulator if dtype.is_integer else float_type(dtype).accumulator
     values = sk.astype(_positions(count), wide, copy=False)
     if _cancels(start, step, wide):
-        values = sk.where(values == 0, start, _from_zero(start, step, count))
+        values = sk.where(values == 0, start, _from_zero(start, step, count, count - 1))
     elif (start, step) != (0, 1):  # A bare iota is an index that the compiler can reason about.
         values = values * step + start
     return sk.astype(values, dtype, copy=False)
@@ -58,9 +58,12 @@ def _cancels(start: Any, step: Any, dtype: DType) -> bool:
     return dtype is dtypes.float32 and {type(start), type(step)} <= {int, float} and -math.inf < start * step < 0
 
 
-def _from_zero(start: float, step: float, count: int) -> Array:
-    """A progression in float32, counted outwards from the two elements around zero, which the host computes."""
-    before, positions = int(min(-start / step, count - 1)), _positions(count)
+def _from_zero(start: float, step: float, count: int, last: int) -> Array:
+    """A progression in float32, counted outwards from the two elements around zero, which the host computes.
+
+    `last` is the position of its end, even if that is left out, so that leaving it out changes no other element.
+    """
+    before, positions = int(min(-start / step, last)), _positions(count)
     is_before = positions <= before
     distance = sk.astype(positions - before - sk.astype(~is_before, dtypes.int32), dtypes.float32)
     return distance * step + sk.where(is_before, before * step + start, (before + 1) * step + start)
@@ -119,7 +122,9 @@ def _spaced(start: Any, stop: Any, step: Any, count: int, steps: int, dtype: DTy
         is_early |= (positions < steps) & sk.isfinite(sk.astype(positions, wide) * step)
     distance = sk.where(is_early, positions, positions - steps)
     end = sk.where(is_early, sk.full((), start, wide), sk.full((), stop, wide))
-    inner = _from_zero(start, step, count) if _cancels(start, step, wide) else sk.astype(distance, wide) * step + end
+    inner = sk.astype(distance, wide) * step + end
+    if _cancels(start, step, wide):
+        inner = _from_zero(start, step, count, steps)
     values = sk.where(distance == 0, end, inner)
     return sk.astype(sk.floor(values) if dtype.is_integer else values, dtype)
 

@@ -168,7 +168,7 @@ def _require_traceable(graph: Function) -> None:
         # Only one arm is compared with the saved modules, and the other's kernels have none.
         require(op.definition is not TARGET_HAS, "it depends on the target")
     for value in (*body.arguments, *(result for op in body.walk() for result in op.results)):
-        shape = value.type.shape if isinstance(value.type, TensorType) else ()
+        shape = value.type.shape if isinstance(value.type, TensorType) and not value.type.format else ()
         require(min(shape, default=0) >= 0 and prod(n or 1 for n in shape) <= MAX_ELEMENTS, f"it has a {value.type}")
 
 
