@@ -296,6 +296,11 @@ def test_a_loop_of_unknown_length_is_in_pieces_only_for_a_driver_that_cuts_loops
 @device
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("limit", [None, 65535])
-def test_such_a_loop_that_was_saved_for_one_kind_of_driver_runs_on_the_other(limit, load, tmp_path):
+def test_such_a_loop_that_was_saved_for_one_kind_of_driver_is_right_or_refused_on_the_other(limit, load, tmp_path):
     load(REPEATED).compile(3, 1.5, target=NAMED["vulkan1.1"]._replace(max_loop_iterations=limit)).save(tmp_path / "p")
-    assert sk.load(tmp_path / "p")(3, 1.5).item() == 6
+    if sk.default_device().target.max_loop_iterations:
+        # Modules for a named target have no guard against a loop that is cut short.
+        with pytest.raises(sk.DeviceError, match="the driver stops at"):
+            sk.load(tmp_path / "p")(3, 1.5)
+    else:
+        assert sk.load(tmp_path / "p")(3, 1.5).item() == 6
