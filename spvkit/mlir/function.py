@@ -218,7 +218,7 @@ class Parameter(NamedTuple):
         everything = contiguous(tensor_of(cell.value).shape)
         own = Store(array.dtype, array.viewed(everything), self.name, is_memref=True)
         store = stores.setdefault(cell, own)
-        is_dense = array.layout.is_contiguous and array.size == everything.size
+        is_dense = array.layout.is_all_of(everything.size)
         store.is_constant |= isinstance(given, ReadOnlyArray)
         store.has_layout |= type.has_layout or not (is_dense or type.is_strided)
         return whole(store, shape) if is_dense else whole(store, everything.shape).strided(offset, shape, strides)

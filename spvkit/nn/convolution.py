@@ -114,7 +114,7 @@ def _transposed(
     # The products are stored, so where they far outnumber the outputs, a few channels go at a time.
     width = max(max(4 * prod(shape), _LEAST_PRODUCTS) // (batch * groups * prod(size) * prod(lengths)), 1)
     parts = [some_outputs(start, start + width) for start in range(0, own_outputs, width)]
-    return (sk.concat(parts, 2) if len(parts) > 1 else parts[0]).reshape(shape)
+    return sk.concat(parts, 2).reshape(shape)
 
 
 def _overlap_add(products: Array, axis: int, count: int, step: int, before: int, gap: int) -> Array:

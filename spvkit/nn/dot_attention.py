@@ -130,7 +130,7 @@ def _mask(given: Any, scores: Shape, dtype: Any) -> Array:
     if mask.ndim > len(scores) or any(n not in (1, m) for n, m in zip(mask.shape[::-1], scores[::-1], strict=False)):
         raise ShapeError(f"an attn_mask of shape {mask.shape} cannot be broadcast to the scores, which are {scores}")
     # A broadcast view is cut back to what it repeats, so that it is never stored in full.
-    mask = mask[tuple(slice(None if stride else 1) for stride in mask.layout.strides)]
+    mask = mask.viewed(mask.layout.without_repeats())
     return mask if mask.dtype.is_bool or mask.dtype.bits <= 32 else sk.astype(mask, dtype.accumulator, copy=False)
 
 

@@ -40,10 +40,14 @@ class Layout(NamedTuple):
         reach = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
         return self.offset + sum(r for r in reach if r < 0), self.offset + sum(r for r in reach if r > 0) + 1
 
+    def is_all_of(self, size: int) -> bool:
+        """Whether it reaches each of so many elements once, in their order."""
+        return self.is_contiguous and self.size == size
+
     def is_permutation_of(self, size: int) -> bool:
         """Whether it reaches each of so many elements once."""
         by_stride = sorted(range(len(self.shape)), key=self.strides.__getitem__, reverse=True)
-        return self.size == size and self.permuted(by_stride).is_contiguous
+        return self.permuted(by_stride).is_all_of(size)
 
     def without_repeats(self) -> Layout:
         """With the length 1 for each axis that is broadcast."""

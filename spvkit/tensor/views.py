@@ -57,15 +57,14 @@ def write(builder: Builder, base: Value, layout: Layout, value: Value) -> Value:
     moved = _permute(builder, reshape(builder, base, moves.shape), moves.axes)
     value = reshape(builder, value, moves.sliced)
     value = builder(FLIP, value, axes=moves.flipped) if moves.flipped else value
-    updated = builder(UPDATE_SLICE, moved, value, **moves.bounds)
-    return reshape(builder, _permute(builder, updated, _inverse(moves.axes)), shape)
+    return _restore(builder, builder(UPDATE_SLICE, moved, value, **moves.bounds), moves, shape)
 
 
 def undo(builder: Builder, shape: Shape, layout: Layout, value: Value) -> Value:
     """The tensor of this shape whose view is the value. The layout must be a permutation of all its elements."""
     moves = _moves(shape, layout)
     assert moves
-    return reshape(builder, _permute(builder, reshape(builder, value, moves.sliced), _inverse(moves.axes)), shape)
+    return _restore(builder, reshape(builder, value, moves.sliced), moves, shape)
 
 
 def reshape(builder: Builder, source: Value, shape: Shape) -> Value:
@@ -78,14 +77,16 @@ def _permute(builder: Builder, source: Value, axes: tuple[int, ...]) -> Value:
     return source if list(axes) == sorted(axes) else builder(PERMUTE, source, axes=axes)
 
 
-def _inverse(axes: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(map(axes.index, range(len(axes))))
+def _restore(builder: Builder, moved: Value, moves: _Moves, shape: Shape) -> Value:
+    """Reverses the permutation and the first reshape."""
+    inverse = tuple(map(moves.axes.index, range(len(moves.axes))))
+    return reshape(builder, _permute(builder, moved, inverse), shape)
 
 
 @lru_cache(maxsize=4096)
 def _moves(shape: Shape, layout: Layout) -> _Moves | None:
     """The source's own shape is tried first, then the one whose rows are the longest that the strides allow."""
-    if layout.is_contiguous and layout.size == prod(shape):
+    if layout.is_all_of(prod(shape)):
         return _within(shape, contiguous(shape))
     for view in layout, layout.merged():
         strides = sorted(filter(None, map(abs, view.strides)), reverse=True)

@@ -70,8 +70,7 @@ def storage_cell(view: View, name: str, source: Any) -> Cell:
 
     trace, storage = current(), view.storage
     size = storage.nbytes // view.dtype.itemsize
-    is_whole = view.layout.is_contiguous and view.layout.size == size
-    type = tensor_type(view.dtype, view.layout.shape if is_whole else (size,))
+    type = tensor_type(view.dtype, view.layout.shape if view.layout.is_all_of(size) else (size,))
     cell: Cell = trace.once(storage, lambda: trace.tensor_parameter(name, type, source))
     return reinterpreted(cell, view.dtype)
 

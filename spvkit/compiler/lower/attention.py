@@ -15,6 +15,7 @@ from spvkit.kernels.schedules.gpu.attention_matrices import Tiling
 from spvkit.kernels.schedules.heuristics import heuristics_for
 from spvkit.kernels.schedules.plain import attention_online
 from spvkit.kernels.schedules.registry import FAMILIES, Schedule, register
+from spvkit.kernels.schedules.work import ceil_divide
 
 _LEAST_FOR_TILES = 1 << 22
 _LEAST_FOR_MATMULS = 1 << 16
@@ -26,13 +27,20 @@ _MAX_ITERATIONS = 60_000
 """Of an invocation's loops in one launch: some drivers cut them short at 65,535."""
 
 
-def _arguments(work: OpWork) -> tuple[list[Any], Strided, tuple[Any, ...]]:
-    """What both kernels take: the operands, the result, and the flags."""
-    builder, (q, k, v, scale, *masking), given = work.builder, work.operands, work.attributes
+def _inputs(work: OpWork) -> list[Any]:
+    """The first arguments of both kernels."""
+    builder, (q, k, v, scale, *masking) = work.builder, work.operands
     mask, fill = (*masking, None, None)[:2]
-    operands = [q, k, v, mask, builder.scalar(scale), fill and builder.scalar(fill)]
-    out = builder.empty(scale.dtype, (*q.shape[:3], v.shape[3]))
-    return operands, out, (given["is_causal"], given["zeroes_masked_rows"], given["score_type"])
+    return [q, k, v, mask, builder.scalar(scale), fill and builder.scalar(fill)]
+
+
+def _output(work: OpWork) -> Strided:
+    q, _, v, scale = work.operands[:4]
+    return work.builder.empty(scale.dtype, (*q.shape[:3], v.shape[3]))
+
+
+def _flags(work: OpWork) -> tuple[Any, ...]:
+    return tuple(work.attributes[name] for name in ("is_causal", "zeroes_masked_rows", "score_type"))
 
 
 def _scores(work: OpWork) -> int:
@@ -66,12 +74,12 @@ def _keys_a_launch(work: OpWork, tile: tuple[int, int, Cluster]) -> int:
 
 
 def _online(work: OpWork, tile: tuple[int, int, Cluster]) -> list[Strided]:
-    builder, (operands, out, flags) = work.builder, _arguments(work)
+    builder, operands, out, flags = work.builder, _inputs(work), _output(work), _flags(work)
     (batch, heads, length, _), count, step = out.shape, operands[1].shape[2], _keys_a_launch(work, tile)
     end = min(count, length) if work.attributes["is_causal"] else count
     state = builder.empty(out.dtype, (batch, heads, length, 2)) if count > step else None
     kernel = HandKernel(attention_online.attend, attention_online.INVOCATIONS)
-    threads = -(-length // tile[0]), heads, batch
+    threads = ceil_divide(length, tile[0]), heads, batch
     for first in range(0, end, step):
         stop = min(first + step, count)
         written = builder.launch(kernel, *operands, out, state, first, stop, tile, flags, threads=threads)
@@ -87,9 +95,9 @@ def _tilings(work: OpWork) -> list[Tiling]:
 
 
 def _on_matrices(work: OpWork, tiling: Tiling) -> list[Strided]:
-    operands, out, flags = _arguments(work)
+    operands, out, flags = _inputs(work), _output(work), _flags(work)
     batch, heads, length, _ = out.shape
-    threads = -(-length // tiling.queries) * tiling.invocations, heads, batch
+    threads = ceil_divide(length, tiling.queries) * tiling.invocations, heads, batch
     kernel = HandKernel(attention_matrices.attend, tiling.invocations)
     return work.builder.launch(kernel, *operands, out, tuple(tiling), flags, threads=threads)
 
@@ -103,8 +111,7 @@ def _online_priority(work: OpWork) -> int:
 
 def _can_bind(work: OpWork, outputs: int) -> bool:
     """A number that the device has computed takes a buffer too."""
-    operands, _, _ = _arguments(work)
-    tensors = [x for x in operands if isinstance(x, Strided) or (x and isinstance(x.type, TensorType))]
+    tensors = [x for x in _inputs(work) if isinstance(x, Strided) or (x and isinstance(x.type, TensorType))]
     return len(tensors) + outputs <= work.builder.target.max_storage_buffers
 
 

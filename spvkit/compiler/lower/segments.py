@@ -13,6 +13,7 @@ from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels import merge_path
 from spvkit.kernels.merge_path import Walk, factors_of
 from spvkit.kernels.schedules.registry import FAMILIES, Schedule, register
+from spvkit.kernels.schedules.work import ceil_divide
 from spvkit.tensor.layout import contiguous
 from spvkit.tensor.shapes import checked_size
 
@@ -53,14 +54,14 @@ def _settings(work: OpWork) -> Iterator[tuple[Walk, int, bool]]:
     if is_large and columns == walk.layers == 1 and target.loads_by_address:
         # An iteration ends at most one segment for each lane, so longer vectors need longer segments.
         walk = walk._replace(window_vector=16 if entries >= 24 * count else 8 if entries >= 2 * count else 4)
-    yield walk, max(run, _SHORTEST_RUN, -(-items // _MOST_RUNS)), is_large
+    yield walk, max(run, _SHORTEST_RUN, ceil_divide(items, _MOST_RUNS)), is_large
 
 
 def _merge_path(work: OpWork, setting: tuple[Walk, int, bool]) -> list[Strided]:
     """The result is a view of a work buffer, so the step that takes it out of there fuses with what follows."""
     builder, (values, starts, *arrays), (walk, run, is_large) = work.builder, work.operands, setting
     _, count, columns, items = _sizes(work)
-    runs, width = -(-items // run), walk.layers * columns
+    runs, width = ceil_divide(items, run), walk.layers * columns
     runs += -runs % _WORKGROUP_SIZE if walk.window_vector else 0
     buffers: list[Any] = [None] * (2 * _MOST_FACTORS)
     rows = [0] * _MOST_FACTORS

@@ -7,6 +7,7 @@ from spvkit.compiler.lower.lowering import OpWork
 from spvkit.compiler.lower.strided import HandKernel, Strided
 from spvkit.kernels import sorting
 from spvkit.kernels.schedules.registry import FAMILIES, Schedule, register
+from spvkit.kernels.schedules.work import ceil_divide
 from spvkit.tensor.indexed_ops import SORT
 
 
@@ -18,7 +19,7 @@ def _merge_sort(work: OpWork, merge_span: int) -> list[Strided]:
 
     def launch(kernel: HandKernel, inputs: list[Strided], span: int, *numbers: int) -> list[Strided]:
         outputs = (builder.empty(dtype, (size,)) for dtype in (keys.dtype, int32))
-        threads = rows * -(-length // span), 1, 1
+        threads = rows * ceil_divide(length, span), 1, 1
         return builder.launch(kernel, *inputs, *outputs, rows, length, *numbers, threads=threads)
 
     run = sorting.FIRST_RUN

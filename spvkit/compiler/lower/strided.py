@@ -13,6 +13,7 @@ from spvkit.ir.builder import Builder
 from spvkit.ir.core import Region, Value, constant
 from spvkit.ir.memory_ops import written_memory
 from spvkit.ir.types import Shape
+from spvkit.kernels.schedules.work import ceil_divide
 from spvkit.lang.kernel import KernelSource
 from spvkit.lang.objects import Bounds
 from spvkit.lang.parameters import Argument, BufferArgument, ConstArgument
@@ -40,7 +41,7 @@ class Strided(NamedTuple):
     @property
     def is_whole(self) -> bool:
         """Whether it has the base's elements in their order, so that what ignores shapes can take the base."""
-        return self.layout.is_contiguous and self.layout.size == tensor_of(self.base).size
+        return self.layout.is_all_of(tensor_of(self.base).size)
 
     def broadcast(self, shape: Shape) -> Strided:
         return Strided(self.base, self.layout.broadcast(shape))
@@ -107,7 +108,7 @@ class StridedBuilder(Builder):
             else:
                 kinds.append(ConstArgument(argument, repr(argument)))
         code, writes = _built(kernel, tuple(kinds), self.target)
-        groups = -(-threads[0] // kernel.workgroup_size), *threads[1:]
+        groups = ceil_divide(threads[0], kernel.workgroup_size), *threads[1:]
         attributes = {"kernel": code, "groups": groups, "arguments": tuple(range(len(operands))), "writes": writes}
         return list(map(Strided, self.create(LAUNCH, operands, attributes), map(layouts.__getitem__, writes)))
 

@@ -61,7 +61,7 @@ def epilogues(ops: list[Op]) -> set[Value]:
         keeps_order = op.definition in (MAP, CHECK)
         if op.definition is VIEW:
             layout = layout_of(op.attributes)
-            keeps_order = layout.is_contiguous and layout.size == tensor_of(op.operands[0]).size
+            keeps_order = layout.is_all_of(tensor_of(op.operands[0]).size)
         if is_anchor or (
             keeps_order and any(source in found and last[source] == last[value] for source in op.operands)
         ):

@@ -170,7 +170,7 @@ class ArrayLevel(Level):
         # In the order of memory, a write of every element is a new value, and no update of the old.
         order = sorted(range(len(layout.shape)), key=layout.strides.__getitem__, reverse=True)
         values, layout = sk.permute_dims(as_array(values, layout.shape), order), layout.permuted(order)
-        if layout.is_contiguous and layout.size == (type := tensor_of(cell.value)).size:
+        if layout.is_all_of((type := tensor_of(cell.value)).size):
             values, layout = values.reshape(type.shape), contiguous(type.shape)
         cell.write(layout, tracing.tensor(values))
 
