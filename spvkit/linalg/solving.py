@@ -18,6 +18,7 @@ from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.dtype_functions import as_inexact
 from spvkit.base.dtypes import int32
 from spvkit.base.errors import ShapeError
+from spvkit.ir.types import TensorType
 from spvkit.kernels.notation import Memory
 from spvkit.linalg import stacks
 from spvkit.linalg.numbers import exponent, format_of, over, shifted, size, squared
@@ -125,6 +126,22 @@ def solutions(a: Array, b: Array) -> tuple[Array, Array]:
     for k in reversed(range(rows)):
         solve_row(joined, k, threads=count * sides)
     return sk.copy(joined[..., rows:]), record[:, SINGULAR]
+
+
+def _triangular_type(a: TensorType, b: TensorType, is_lower: bool) -> TensorType:
+    stacks.require_system(a, b)
+    return b
+
+
+@composite("linalg.solve_triangular", _triangular_type)
+def triangular_solutions(a: Array, b: Array, *, is_lower: bool) -> Array:
+    """Reads one triangle of `a`. A zero on its diagonal gives infinities or NaN."""
+    count, rows, sides = b.shape
+    step = -1 if is_lower else 1
+    joined = sk.concat([a[:, ::step, ::step], b[:, ::step]], axis=2)
+    for k in reversed(range(rows)):
+        solve_row(joined, k, threads=count * sides)
+    return sk.copy(joined[:, ::step, rows:])
 
 
 @composite("linalg.det")

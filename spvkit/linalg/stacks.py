@@ -15,6 +15,7 @@ from spvkit.api.numpy.dtype_functions import as_inexact
 from spvkit.api.numpy.ranges import iota
 from spvkit.ir.opdef import require
 from spvkit.ir.report_ops import LinAlgError
+from spvkit.ir.types import TensorType
 from spvkit.linalg.numbers import bits_type, format_of
 from spvkit.tensor.trace import active_trace
 
@@ -30,10 +31,17 @@ def as_matrices(x: Any, name: str, square: bool = False) -> Array:
     return a
 
 
-def require_stack(a: Array, square: bool = True) -> None:
+def require_stack(a: Array | TensorType, square: bool = True) -> None:
     """What the kernels of a composite rely on."""
-    require(a.ndim == 3 and a.size and a.dtype.part in (sk.float32, sk.float64), "needs a stack of matrices of floats")
+    part = (a.dtype if isinstance(a, Array) else a.element).part
+    require(len(a.shape) == 3 and a.size and part in (sk.float32, sk.float64), "needs a stack of matrices of floats")
     require(not square or a.shape[1] == a.shape[2], "needs square matrices")
+
+
+def require_system(a: TensorType, b: TensorType) -> None:
+    require_stack(a)
+    require_stack(b, square=False)
+    require(a.element is b.element and a.shape[:2] == b.shape[:2], "needs right-hand sides that fit the matrices")
 
 
 def raise_where(failed: Array, batch: tuple[int, ...], problem: str) -> None:

@@ -19,15 +19,16 @@ _decomposers: dict[OpDef, Decomposer] = {}
 
 
 def declare_composite(
-    name: str, attributes: Mapping[str, type], decompose: Decomposer, result: Callable[..., TensorType] | None = None
+    name: str, attributes: Mapping[str, type], decompose: Decomposer, result: Callable[..., Any] | None = None
 ) -> OpDef:
-    """Its results are those of its decomposition, unless `result` works one out from the types and attributes."""
+    """Its results are those of its decomposition, unless `result` works them out from the types and attributes."""
 
     def rule(types: Sequence[Type], given: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
         operands = list(map(as_tensor, types))
         try:
             if result:
-                return (result(*operands, **given),)
+                found = result(*operands, **given)
+                return found if isinstance(found, list) else [found]
             return [value.type for value in decomposition(definition, operands, given).body.yields]
         except (Error, TypeError, ValueError, LookupError, ArithmeticError, StopIteration) as problem:
             raise IllFormed(f"does not fit its operands: {getattr(problem, 'message', problem)}") from problem

@@ -20,7 +20,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _KINDS: dict[str, type] = {"bool": bool, "int": int, "str": str, "DType": DType, "Shape": tuple, "tuple": tuple}
 
 
-def composite(name: str, result: Callable[..., TensorType] | None = None) -> Callable[[_Function], _Function]:
+def composite(
+    name: str, result: Callable[..., TensorType | list[TensorType]] | None = None
+) -> Callable[[_Function], _Function]:
     """The body is the decomposition, which is the schedule of priority 0. Outside a trace it simply runs.
 
     Its positional parameters are arrays, which it must not write. Those that are keyword-only are the attributes: a
