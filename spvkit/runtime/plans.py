@@ -118,12 +118,12 @@ class _WithPlaceholders(Rewriter):
 def _compile(
     graph: Function, alignments: Mapping[int, int], target: Target, options: Options, progress: Progress | None
 ) -> tuple[Plan, list[bytes]]:
-    tuner = None
     if options.tunes:
-        from spvkit.runtime.tuning import tuner_for
+        from spvkit.runtime.tuning import plan_tuned
 
-        tuner = tuner_for(target)
-    plan, kernels = plan_program(graph, alignments, target, options._replace(tunes=False), tuner)
+        plan, kernels = plan_tuned(graph, alignments, target, options._replace(tunes=False))
+    else:
+        plan, kernels = plan_program(graph, alignments, target, options)
     codes: list[bytes] = []
     progress = progress or (lambda done, total: None)
     progress(0, len(kernels))

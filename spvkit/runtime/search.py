@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spvkit.base.dtypes import as_dtype
-from spvkit.base.errors import CompileError
+from spvkit.base.errors import CompileError, DeviceError
 from spvkit.base.progress import progress_bar
 from spvkit.runtime.device import Device
 from spvkit.runtime.disk_cache import cached
@@ -49,7 +49,7 @@ def fastest(
         for done, (label, prepare) in enumerate(candidates.items(), 1):
             try:
                 launch, results = prepare()
-            except CompileError as refusal:
+            except (CompileError, DeviceError) as refusal:
                 _log.info("%s with %s is left out: %s", name, label, refusal.message)
             else:
                 if all(map(_agree, results, expected)):

@@ -1,5 +1,6 @@
 """The tuner: it checks its candidates, keeps what it found, and leaves the caller's arrays alone."""
 
+import itertools
 import logging
 
 import numpy as np
@@ -8,7 +9,13 @@ from tensor_checks import assert_matches, sample
 
 import spvkit as sk
 from spvkit import lang as sl
+from spvkit.api.array.array import Array
+from spvkit.api.array.composite import composite
+from spvkit.compiler.lower.strided import Strided
+from spvkit.ir.core import constant
+from spvkit.kernels.schedules.registry import FAMILIES, Schedule, register
 from spvkit.runtime import plans, search
+from spvkit.tensor.primitives import SPLAT
 
 pytestmark = pytest.mark.device
 
@@ -43,6 +50,34 @@ def test_a_jitted_function_is_tuned_once_for_a_driver(searches, monkeypatch):
     monkeypatch.setattr(sk.default_device(), "driver_version", "another")
     monkeypatch.setenv("SPVKIT_TUNE", "1")
     assert run()
+
+
+def test_a_composite_gets_its_fastest_right_variant(searches, monkeypatch):
+    @composite("test.double")
+    def double(x: "Array") -> "Array":
+        return x + x
+
+    def multiply(work, factor):
+        return [work.builder.map("multiply", sk.uint32, work.operands[0], constant_like(work, factor))]
+
+    def constant_like(work, number):
+        return Strided.of(work.builder(SPLAT, constant(number, sk.uint32), shape=()))
+
+    def run(x):
+        plans._plans.clear()
+        tuned = sk.jit(lambda x: double(x[::-1].T), tune=True, schedule="plain")
+        assert_matches(tuned(x), 2 * x[::-1].T)
+
+    timings = itertools.count()
+    register(Schedule("product", "test.double", FAMILIES, lambda work: [2, 3], multiply, priority=-1))
+    monkeypatch.setattr(search, "_seconds", lambda launch, device: 0.9 ** next(timings))
+    x = np.arange(600 * 500, dtype=np.uint32).reshape(600, 500)
+    with pytest.warns(UserWarning, match="other results with product, 3"):
+        run(x)
+    assert [line.partition(":")[0] for line in searches() if line.endswith("kept")] == ["test.double with product, 2"]
+    run(x)
+    run(x[:9])
+    assert not searches()
 
 
 def test_tuning_needs_a_device():

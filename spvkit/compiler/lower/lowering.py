@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from spvkit.base.location import Location
 from spvkit.base.target import Target
@@ -34,13 +34,17 @@ class OpWork(NamedTuple):
     """Call it to lower the op's decomposition."""
 
 
-def lower(function: Function, target: Target, family: str) -> Function:
-    return function.with_body(_Lowering(target, family).region(function.body, None, is_outermost=True))
+Chooser: TypeAlias = Callable[[Op, Sequence[Strided], Sequence[str]], int]
+"""Takes an op, its operands, and a label for each variant with the default first. Gives the best one's position."""
+
+
+def lower(function: Function, target: Target, family: str, choose: Chooser | None = None) -> Function:
+    return function.with_body(_Lowering(target, family, choose).region(function.body, None, is_outermost=True))
 
 
 class _Lowering:
-    def __init__(self, target: Target, family: str) -> None:
-        self.builder, self.family = StridedBuilder(target), family
+    def __init__(self, target: Target, family: str, choose: Chooser | None) -> None:
+        self.builder, self.family, self.choose = StridedBuilder(target), family, choose
         self.lowered: dict[Value, Any] = {}
         """A Strided for each dense tensor, and a Value for anything else."""
 
@@ -88,7 +92,10 @@ class _Lowering:
         if (name := op.definition.name) in _SCHEDULES:
             import_module(f"{__package__}.{_SCHEDULES[name]}")
         work = OpWork(operands, op.attributes, self.builder, decompose)
-        schedule, setting = next(variants(name, self.family, work))
+        schedule, setting = first = next(found := variants(name, self.family, work))
+        if self.choose and (every := [first, *found])[1:]:
+            labels = [each.name if own is None else f"{each.name}, {own}" for each, own in every]
+            schedule, setting = every[self.choose(op, operands, labels)]
         results: Sequence[Strided] = schedule.apply(work, setting)
         return results
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from spvkit.base.dtypes import int32
 from spvkit.base.errors import DeviceError
 from spvkit.base.target import Target
-from spvkit.compiler.lower.lowering import lower
+from spvkit.compiler.lower.lowering import Chooser, lower
 from spvkit.compiler.options import Options
 from spvkit.compiler.paging import page_bytes
 from spvkit.compiler.simplify import simplify
@@ -33,7 +33,12 @@ _LEAST_BINDINGS = 4
 
 
 def plan_program(
-    function: Function, alignments: Mapping[int, int], target: Target, options: Options, tuner: Tuner | None = None
+    function: Function,
+    alignments: Mapping[int, int],
+    target: Target,
+    options: Options,
+    tuner: Tuner | None = None,
+    choose: Chooser | None = None,
 ) -> tuple[Plan, list[Kernel]]:
     """The plan, and its kernels.
 
@@ -41,7 +46,8 @@ def plan_program(
     `alignments` is for the parameters that do not start their binding: a number that divides the distance.
     """
     family = family_for(target, options.schedule)
-    function = simplify(decompose(lower(function, target, family), target.busy_groups if family == "gpu" else 0))
+    function = lower(function, target, family, choose)
+    function = simplify(decompose(function, target.busy_groups if family == "gpu" else 0))
     if family == "software" and target.loads_by_address:
         function = pack_operands(function, target, options.dynamic_sizes)
     localize(function.body)

@@ -48,7 +48,7 @@ class Trial(NamedTuple):
 Tuner: TypeAlias = Callable[[str, Callable[[], Trial], Mapping[str, Trial]], str]
 """Takes a name, the plain variant, and the variants by label with the usual one first. Gives the best one's label."""
 
-_LEAST_TO_TUNE = 1 << 20
+LEAST_TO_TUNE = 1 << 20
 """In operations and bytes. Below it, a kernel's time is mostly that of its launch."""
 
 
@@ -71,7 +71,7 @@ class Steps:
         chosen = next(found)
         # The order of a scatter's writes differs from run to run, so its variants cannot be compared.
         is_fixed = family == "plain" or chosen.code.is_general or group.rooted_in(SCATTER)
-        if self.tuner and not is_fixed and _operations(group) + _traffic(group) >= _LEAST_TO_TUNE:
+        if self.tuner and not is_fixed and _operations(group) + _traffic(group) >= LEAST_TO_TUNE:
             label = self._tuned(self.tuner, group, places, family)
             chosen = next(variant for variant in (chosen, *found) if variant.label == label)
         return self._scheduled(chosen, family)
