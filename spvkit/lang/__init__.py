@@ -4,7 +4,7 @@
 import inspect
 import typing
 
-from spvkit.base.dtypes import float32 as _float32
+from spvkit.base import dtypes as _dtypes
 from spvkit.ir.opdef import REGISTRY as _OPS
 from spvkit.lang.annotations import Buffer as Buffer, Const as Const, SpecConstant as SpecConstant
 from spvkit.lang.atomics import (
@@ -70,8 +70,23 @@ from spvkit.lang.subgroups import (
 )
 
 func = _Func
-vec2, vec3, vec4 = (_Shaped(_float32, (n,)) for n in (2, 3, 4))
-mat2, mat3, mat4 = (_Shaped(_float32, (n, n)) for n in (2, 3, 4))
+
+
+def _vectors(dtype: _dtypes.DType) -> list[_Shaped]:
+    return [_Shaped(dtype, (n,)) for n in (2, 3, 4)]
+
+
+def _matrices(dtype: _dtypes.DType) -> list[_Shaped]:
+    return [_Shaped(dtype, (m, n)) for m in (2, 3, 4) for n in (2, 3, 4)]
+
+
+vec2, vec3, vec4 = _vectors(_dtypes.float32)
+dvec2, dvec3, dvec4 = _vectors(_dtypes.float64)
+ivec2, ivec3, ivec4 = _vectors(_dtypes.int32)
+uvec2, uvec3, uvec4 = _vectors(_dtypes.uint32)
+bvec2, bvec3, bvec4 = _vectors(_dtypes.bool)
+mat2, mat2x3, mat2x4, mat3x2, mat3, mat3x4, mat4x2, mat4x3, mat4 = _matrices(_dtypes.float32)
+dmat2, dmat2x3, dmat2x4, dmat3x2, dmat3, dmat3x4, dmat4x2, dmat4x3, dmat4 = _matrices(_dtypes.float64)
 
 
 def _functions(names: str) -> list[_Intrinsic]:

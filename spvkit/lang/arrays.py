@@ -14,7 +14,7 @@ from spvkit.ir import scalar_ops as ops
 from spvkit.ir.core import Op, Value
 from spvkit.ir.opdef import Effect
 from spvkit.ir.report_ops import ASSERT, literal
-from spvkit.lang.composites import COMPONENTS, Vector, as_parts, static_position
+from spvkit.lang.composites import Vector, as_parts, static_position, swizzle
 from spvkit.lang.element_types import ElementType, Shaped
 from spvkit.lang.objects import Bounds, Context, KernelObject
 from spvkit.lang.scalars import apply, as_index, assignable, select
@@ -112,10 +112,13 @@ class DeviceArray(KernelObject):
 
     def member(self, context: Context, name: str) -> DeviceArray | None:
         """The window on a vector's component or a struct's field, if there is one of that name."""
+        found = self.components(context, name)
+        return found[0] if len(found) == 1 else None
+
+    def components(self, context: Context, name: str) -> list[Self]:
+        """The windows that a swizzle picks, if this one is on a vector."""
         is_vector = len(self.shape) == self.element_rank == 1
-        if is_vector and name in tuple(COMPONENTS[: self.shape[0]]):
-            return self.indexed(context, COMPONENTS.index(name))
-        return None
+        return [self.indexed(context, position) for position in swizzle(name, self.shape[0])] if is_vector else []
 
     def read(self, context: Context) -> Any:
         """The element in the window; the window itself while it spans several."""

@@ -19,7 +19,7 @@ from spvkit.ir.report_ops import ASSERT
 from spvkit.lang.objects import Context, KernelObject, describe
 from spvkit.lang.scalars import apply, as_index, assignable, cast, from_python, is_scalar, scalar_type, select, widened
 
-COMPONENTS = "xyzw"
+_COMPONENTS = ("xyzw", "rgba", "stpq")
 
 Origin: TypeAlias = Literal["", "copy", "hidden copy"]
 """In NumPy a copy would be a view. It is hidden if a loop or a call made it, and no assignment. See `copies`."""
@@ -67,9 +67,10 @@ class Vector(Composite):
         return picked[0] if len(picked) == 1 else Vector(picked)
 
     def _swizzle(self, context: Context, name: str) -> list[int]:
-        if len(self.shape) > 1 or not name or not set(name) <= set(COMPONENTS[: len(self.parts)]):
+        positions = swizzle(name, len(self.parts)) if len(self.shape) == 1 else []
+        if not positions:
             super().attribute(context, name)
-        return list(map(COMPONENTS.index, name))
+        return positions
 
     def item(self, context: Context, index: Any) -> Any:
         if isinstance(index, tuple):
@@ -91,10 +92,7 @@ class Vector(Composite):
         parts = list(self.parts)
         if isinstance(key, str):
             positions = self._swizzle(context, key)
-            given = (
-                [value] if len(positions) == 1 else as_parts(context, value, len(positions), f"the components {key}")
-            )
-            for position, part in zip(positions, given, strict=True):
+            for position, part in zip(positions, components(context, key, value), strict=True):
                 parts[position] = like(context, part, parts[position], self.description)
         elif isinstance(key, tuple):
             first, *rest = self._positions(context, key)
@@ -155,6 +153,19 @@ def describe_fields(names: Sequence[str]) -> str:
 
 def shape_of(value: Any) -> tuple[int, ...]:
     return value.shape if isinstance(value, Vector) else ()
+
+
+def swizzle(name: str, length: int) -> list[int]:
+    """The positions that a name such as `zyx` picks from a vector; none if it is no swizzle."""
+    letters = next((letters for letters in _COMPONENTS if set(name) <= set(letters[:length])), None)
+    return list(map(letters.index, name)) if letters else []
+
+
+def components(context: Context, name: str, value: Any) -> Sequence[Any]:
+    """What an assignment to a swizzle gives each of its components."""
+    if len(set(name)) < len(name):
+        raise context.error(f"{name} cannot be assigned to, since it names a component twice")
+    return [value] if len(name) == 1 else as_parts(context, value, len(name), f"the components {name}")
 
 
 def static_position(context: Context, index: Any, length: int) -> int:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from spvkit.base.dtypes import DType, as_dtype, kernel_dtype
-from spvkit.base.errors import ArgumentError, CompileError, DTypeError
+from spvkit.base.errors import ArgumentError, DTypeError
+from spvkit.ir.core import constant
 from spvkit.lang import composites
 from spvkit.lang.composites import Struct, describe_fields, describe_shape, field_position, leaves, like, map_leaves
-from spvkit.lang.objects import Context, KernelObject
+from spvkit.lang.objects import Context, HostArray, KernelObject
 from spvkit.lang.scalars import cast
 
 WORD = 4
+_MAX_HOST_ELEMENTS = 256
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,18 +35,57 @@ class Shaped(KernelObject):
         return f"the type {self!r}"
 
     def call(self, context: Context, arguments: list[Any], keywords: dict[str, Any]) -> Any:
-        """Takes all the elements in row-major order, grouped in any way, or one for all. It casts them."""
-        given, size = leaves(tuple(arguments)), prod(self.shape)
-        if keywords or len(given) not in (0, 1, size):
-            raise context.error(f"{describe_shape(self.shape)} takes {size} numbers or one for all, not {len(given)}")
-        remaining = iter(given if len(given) == size else (given or [0]) * size)
+        if keywords:
+            raise context.error(f"{describe_shape(self.shape)} takes its elements by position")
+        remaining = iter(self._elements(arguments))
         return map_leaves(context, lambda dtype: cast(context, next(remaining), dtype), model(self))
 
     def __call__(self, *arguments: Any) -> Any:
-        raise CompileError(f"{self!r} can only be called in a kernel; on the host, use a NumPy array or a tuple")
+        """Outside a kernel it gives a NumPy array, which kernels read as a constant of this type."""
+        if not isinstance(self.element, DType):
+            raise ArgumentError(f"{self!r} can only be called in a kernel")
+        elements = np.array(self._elements([np.asarray(argument) for argument in arguments]))
+        return elements.astype(self.element.dtype).reshape(self.shape).view(_HostVector)
+
+    def _elements(self, arguments: Sequence[Any]) -> list[Any]:
+        """In row-major order, by the rules of GLSL's constructors."""
+        arguments = [argument.tolist() if isinstance(argument, np.ndarray) else argument for argument in arguments]
+        given, size = leaves(tuple(arguments)), prod(self.shape)
+        if len(self.shape) == 2 and len(arguments) == 1:
+            cells = list(np.ndindex(self.shape))
+            if (rows := _rows(arguments[0])) and len(given) != size:
+                return [rows[i][j] if i < len(rows) and j < len(rows[i]) else int(i == j) for i, j in cells]
+            if len(given) == 1:
+                return [given[0] if i == j else 0 for i, j in cells]
+        if len(given) <= 1:
+            return (given or [0]) * size
+        # The last argument may have elements to spare, but none may be left unused.
+        starts = list(accumulate((len(leaves(argument)) for argument in arguments), initial=0))
+        if len(given) < size or starts[-2] >= size:
+            raise ArgumentError(f"{describe_shape(self.shape)} takes {size} numbers or one, not {len(given)}")
+        return given[:size]
 
     def __repr__(self) -> str:
         return f"{'Vector' if len(self.shape) == 1 else 'Matrix'}[{', '.join(map(str, (self.element, *self.shape)))}]"
+
+
+def _rows(value: Any) -> list[list[Any]]:
+    """Those of a matrix; none for anything else."""
+    parts = composites.parts_of(value) if composites.structure(value) else ()
+    return [leaves(part) for part in parts] if all(map(composites.structure, parts)) else []
+
+
+class _HostVector(HostArray):
+    def in_kernel(self) -> Any:
+        # NumPy hands the class on to whatever is computed from one, such as a picture times a colour.
+        if self.ndim not in (1, 2) or not 0 < self.size <= _MAX_HOST_ELEMENTS:
+            return np.asarray(self)
+        dtype = as_dtype(self.dtype)
+        return composites.Vector(
+            tuple(row.in_kernel() for row in self)
+            if self.ndim == 2
+            else tuple(constant(number, dtype) for number in self.tolist())
+        )
 
 
 class Field(NamedTuple):

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 from functools import update_wrapper
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from spvkit.base.errors import CompileError
 from spvkit.base.target import Target
 from spvkit.ir.builder import Builder
@@ -117,6 +119,13 @@ class Intrinsic(KernelObject):
 
     def __repr__(self) -> str:
         return f"<kernel function {self.description}>"
+
+
+class HostArray(np.ndarray[Any, Any]):
+    """A NumPy array that stands for a value of the kernel language."""
+
+    def in_kernel(self) -> Any:
+        raise NotImplementedError
 
 
 def is_compile_time(value: Any) -> bool:

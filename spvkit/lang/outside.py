@@ -23,7 +23,7 @@ _STABLE_PACKAGES = ("spvkit", "numpy", "math")
 _PURE_MODULES = ("builtins", "math", "cmath", "_operator", "spvkit.base", "spvkit.lang", "spvkit.kernels")
 """Their functions read only their arguments, and their objects never change."""
 _IMMUTABLE = (int, float, complex, str, bytes, range, slice, type(None), type(...), np.generic, np.dtype, DType, Value)
-_CONTAINERS = (list, dict, set, frozenset, np.ndarray)
+_CONTAINERS = (list, dict, set, frozenset)
 
 
 class Follower(Protocol):
@@ -97,7 +97,7 @@ class Outside:
             return []
         if isinstance(value, tuple | KernelList):
             return [found for part in value for found in self.watch(part, is_inner)]
-        if type(value) not in _CONTAINERS:
+        if type(value) not in _CONTAINERS and not isinstance(value, np.ndarray):
             is_function = isinstance(value, BuiltinFunctionType | type)
             module = value.__module__ if is_function else type(value).__module__
             return [] if _is_pure(module) and (is_function or module != "builtins") else [value]

@@ -13,7 +13,7 @@ import numpy as np
 from spvkit.ir.core import Value
 from spvkit.ir.opdef import REGISTRY
 from spvkit.lang.arrays import DeviceArray
-from spvkit.lang.composites import Composite, Vector, leaves, vector
+from spvkit.lang.composites import Composite, Vector, components, leaves, vector
 from spvkit.lang.objects import Context, Intrinsic, KernelObject, describe, is_compile_time
 from spvkit.lang.scalars import apply, from_python, is_scalar
 from spvkit.lang.state import KernelList
@@ -47,6 +47,8 @@ def attribute_place(context: Context, parent: Place, name: str) -> Place:
     if isinstance(owner, DeviceArray):
         if window := owner.member(context, name):
             return _in_memory(context, window)
+        if windows := owner.components(context, name):
+            return _swizzled(context, windows, name)
         owner = parent.get()
     write = _replacer(context, parent, name) if isinstance(owner, Composite) else temporary(context, owner).set
     return Place(partial(_attribute, context, owner, name), write)
@@ -60,6 +62,14 @@ def resizable(context: Context, items: list[Any]) -> KernelList:
 
 def _in_memory(context: Context, window: DeviceArray) -> Place:
     return Place(partial(window.read, context), partial(window.write, context), window)
+
+
+def _swizzled(context: Context, windows: list[DeviceArray], name: str) -> Place:
+    def write(value: Any) -> None:
+        for window, part in zip(windows, components(context, name, value), strict=True):
+            window.write(context, part)
+
+    return Place(lambda: Vector(tuple(window.read(context) for window in windows)), write)
 
 
 def _replacer(context: Context, parent: Place, key: Any) -> Callable[[Any], None]:

@@ -16,7 +16,7 @@ from spvkit.ir.conversion_ops import CAST, SATURATE
 from spvkit.ir.core import Value, constant
 from spvkit.ir.opdef import OpDef
 from spvkit.ir.scalar_ops import operand_type
-from spvkit.lang.objects import Context, KernelObject, describe
+from spvkit.lang.objects import Context, HostArray, KernelObject, describe
 from spvkit.lang.state import KernelList
 
 _UNSIGNED = {dtypes.uint32, dtypes.uint64}
@@ -37,7 +37,7 @@ def from_python(value: Any) -> Any:
         return constant(number, dtype) if dtype and not dtype.is_bool else number
     if isinstance(value, int) and not is_number(value):
         return int(value)
-    return value
+    return value.in_kernel() if isinstance(value, HostArray) else value
 
 
 def _types(context: Context, values: Sequence[Any], user: str) -> tuple[list[DType], list[DType]]:

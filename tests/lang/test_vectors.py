@@ -101,3 +101,67 @@ def test_a_component_in_memory_is_accessed_alone():
 def test_the_last_axes_must_fit():
     with pytest.raises(ValueError, match=r"parameter b must have rank 2 and end in the extents \(3,\)"):
         each(products, A, B[:, :2], M, A, groups=1)
+
+
+SKY = sl.vec3(0.5, sl.vec2(2, 4))
+
+
+def test_constructors_follow_glsl():
+    @sk.kernel(workgroup_size=1)
+    def run(v: sl.vec4, out: sl.Buffer[sl.vec4], matrices: sl.Buffer[sl.mat3]):
+        p = sl.ivec2(v)
+        out[0] = sl.vec4(p, sl.uvec3(7, 8, 9))
+        out[1] = sl.vec4(sl.bvec2(v.x, 0), sl.vec2(p) / 2)
+        out[2] = sl.vec4(SKY.bgr * v.w, np.array([6]))
+        matrices[0], matrices[1] = sl.mat3(v.w), sl.mat3(sl.mat2(v))
+        matrices[2] = sl.mat3(sl.mat4(v, 2 * v, 3 * v, 4 * v))
+
+    v, out, matrices = np.float32([1.5, -3.5, 5, 2]), np.zeros((3, 4), np.float32), np.zeros((3, 3, 3), np.float32)
+    run(sl.vec4(v), out, matrices, groups=1)
+    assert out.tolist() == [[1, -3, 7, 8], [1, 0, 0.5, -1.5], [8, 4, 1, 6]]
+    expected = [2 * np.eye(3), [[1.5, -3.5, 0], [5, 2, 0], [0, 0, 1]], np.outer([1, 2, 3], v[:3])]
+    np.testing.assert_array_equal(matrices, expected)
+    np.testing.assert_array_equal([sl.mat3(2), sl.mat3(sl.mat2(v))], expected[:2])
+
+
+@pytest.mark.parametrize("arguments", [(1, 2), (1, 2, 3, 4), ((1, 2, 3), 4)])
+def test_a_constructor_needs_every_element_and_uses_every_argument(arguments):
+    with pytest.raises(sk.CompileError, match="a vector of 3 takes 3 numbers or one"):
+        each(lambda a, b, m: sl.vec3(*arguments), A, B, M, A.copy(), groups=1)
+
+
+def test_a_constant_from_the_host_is_a_vector_and_is_watched():
+    tint = sl.vec3(1, 2, 3)
+
+    @sl.func
+    def tinted(a, b, m):
+        colour = tint
+        for _ in range(2):
+            colour *= a
+        return colour
+
+    for tint[0] in (1, 5):
+        each(tinted, A, B, M, out := np.zeros_like(A), groups=1)
+        np.testing.assert_allclose(out, A * A * tint, rtol=1e-6)
+
+
+def test_a_swizzle_in_memory_touches_only_its_components():
+    @sk.kernel(workgroup_size=2)
+    def run(pixels: sl.Buffer[sl.vec4]):
+        if sl.local_id(0):
+            pixels[0].gr = pixels[0].st * 10
+        else:
+            pixels[0].ba += 1
+
+    assert run.check(np.float32([[1, 2, 3, 4]]), groups=1)["pixels"].tolist() == [[20, 10, 4, 5]]
+
+
+def test_a_swizzle_keeps_to_one_alphabet_and_assigns_each_component_once():
+    @sl.func
+    def twice(a, b, m):
+        a.xx = b.xy
+        return a
+
+    for function, message in ((twice, "names a component twice"), (lambda a, b, m: a.xgz, "no attribute xgz")):
+        with pytest.raises(sk.CompileError, match=message):
+            each(function, A, B, M, A.copy(), groups=1)
