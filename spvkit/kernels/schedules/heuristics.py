@@ -30,12 +30,35 @@ class Counts(NamedTuple):
     cache_misses: float = 0
 
 
+class Streaming(NamedTuple):
+    """The defaults of the GPU schedules that memory bounds. They follow from each design's sizes, and are not timed."""
+
+    workgroup: int = 256
+    largest_workgroup: int = 256
+    """For a row that stays in registers, and a tile that stays in shared memory."""
+    unroll: int = 4
+    """The vector loads that an invocation has in flight."""
+    resident: int = 32
+    """The most words of a row that an invocation keeps in registers."""
+
+
+STREAMING = {
+    "amd": Streaming(largest_workgroup=512),
+    "nvidia": Streaming(largest_workgroup=512),
+    "intel": Streaming(largest_workgroup=512, unroll=2, resident=16),
+    "qualcomm": Streaming(unroll=2, resident=16),
+    "arm": Streaming(workgroup=64, unroll=2, resident=16),
+    "broadcom": Streaming(workgroup=64, unroll=1, resident=8),
+}
+
+
 class Heuristics(NamedTuple):
     matmul_costs: Mapping[str, Counts]
     """The nanoseconds that each event takes in each software schedule. `tools/bench/run costs` fits them."""
     compile_cost: float
     """The nanoseconds to compile a multiply-add, divided by the few hundred runs that are taken to repay it."""
     cluster: Cluster = Cluster()
+    streaming: Streaming = Streaming()
     has_uniform_loads: bool = False
     """Whether a load from one address in all lanes is a scalar load."""
     serial_workgroup: int = 128
@@ -104,6 +127,7 @@ DEVICES = {
 def heuristics_for(target: Target) -> Heuristics:
     is_new_lavapipe = target.driver == "lavapipe" and target.driver_version >= (26,)
     found = DEVICES.get("lavapipe 26" if is_new_lavapipe else target.driver, DEVICES["other"])
+    found = found._replace(streaming=STREAMING.get(target.vendor, found.streaming))
     if target.kind == "software":
         # It gives each core whole workgroups, so a few long rows need small ones.
         found = found._replace(serial_workgroup=16, scan_workgroup=16)
