@@ -109,15 +109,23 @@ class Executable:
         codes = (f"{m.size}s" if m.shape else dtypes.BY_NAME[m.type].code for m in self._members)
         return struct.Struct("<" + "".join(codes))
 
+    @property
+    def needs_own_buffer(self) -> bool:
+        """Whether each launch does, for its scalars or for what it prints."""
+        return bool(self._spilled or (self.sites and not self._shares_report))
+
+    def pipeline(self, aliased: bool, prefix: str) -> Pipeline:
+        pipeline = self._aliasing_pipeline if aliased else self._pipeline
+        return pipeline.named(prefix + pipeline.name) if prefix else pipeline
+
     def runner(self, aliased: bool = False, sites: Sequence[Site] = (), prefix: str = "") -> Runner:
         """`aliased` says that one array may stand behind several of the buffers. `sites` stand for the module's own.
 
         A profile shows the `prefix` before the entry point's name.
         """
         sites = sites or self.sites
-        pipeline, dispatch = self._aliasing_pipeline if aliased else self._pipeline, self._context.dispatch
-        pipeline = pipeline.named(prefix + pipeline.name) if prefix else pipeline
-        if self._spilled or (self.sites and not self._shares_report):
+        pipeline, dispatch = self.pipeline(aliased, prefix), self._context.dispatch
+        if self.needs_own_buffer:
             return lambda ranges, scalars, groups, work: self._run(pipeline, ranges, [(scalars, groups, work)], sites)
         if not self.sites:
             return partial(dispatch, pipeline)
@@ -125,7 +133,7 @@ class Executable:
 
         def run(ranges: tuple[Range, ...], scalars: bytes, groups: Grid, work: int) -> None:
             report, number = enter(sites)
-            dispatch(pipeline, (*ranges, report), scalars[:-4] + _pack_word(number), groups, work)
+            dispatch(pipeline, (*ranges, report), numbered(scalars, number), groups, work)
 
         return run
 
@@ -140,7 +148,7 @@ class Executable:
             report = None if self._shares_report else self.device.reports.open(self.sites, number)
             ranges = (*ranges, report.range if report else shared)
         for scalars, groups, work in pieces:
-            scalars = scalars[:-4] + _pack_word(number) if self._is_numbered else scalars
+            scalars = numbered(scalars, number) if self._is_numbered else scalars
             if self._spilled:
                 block = Storage(self.device, len(scalars))
                 self._context.upload(block.allocation, 0, scalars)
@@ -201,6 +209,11 @@ class Executable:
             for member in (() if self._spilled else self._members)
             if member.type in ("int32", "uint32") and ("." not in (name := member.name or "") or ".shape" in name)
         ]
+
+
+def numbered(scalars: bytes, number: int) -> bytes:
+    """A launch that may fail has its number as its last scalar."""
+    return scalars[:-4] + _pack_word(number)
 
 
 def build_together(device: Device, executables: Sequence[Executable]) -> None:

@@ -1,16 +1,33 @@
-"""Runs a plan on a device. All that does not depend on the arguments is worked out once."""
+"""Runs a plan on a device. All that does not depend on the arguments is worked out once, and its commands recorded.
+
+A recording is right for the very buffers and scalars that it was made with. So a plan asks the heap for the temporaries
+that it had before, and its steps are cut into segments where they start or stop using what changes from call to call.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+import marshal
+import weakref
+from collections.abc import Callable, Container, Hashable, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
+from spvkit.base.cache import BoundedCache
 from spvkit.compiler.grid import Grid
 from spvkit.compiler.tensor.plan import Branch, Flow, Plan, Step
+from spvkit.kernels.report_layout import Site
 from spvkit.runtime.device import Device
-from spvkit.runtime.executable import Executable, build_together
+from spvkit.runtime.executable import Executable, build_together, numbered
 from spvkit.runtime.picking import picker
 from spvkit.runtime.storage import Range, Storage, padded, paged
+from spvkit.vulkan.pipeline import Pipeline
+from spvkit.vulkan.recording import Launch, Recording, divided
+
+LEAST_TO_RECORD = 4
+"""Fewer steps are launched sooner than their recording is found."""
+_VERSIONS = 8
+"""Of one segment. Results take turns among a few allocations."""
+_FIRST_PATIENCE, _LAST_PATIENCE = 4, 256
 
 
 class _Dispatch(NamedTuple):
@@ -19,14 +36,19 @@ class _Dispatch(NamedTuple):
     push: bytes | Callable[[Sequence[Any]], bytes]
     groups: Grid
     work: int
+    pipeline: Pipeline | None
+    """None if each launch needs a buffer of its own, and so cannot be recorded."""
+    sites: Sequence[Site]
+    uses: frozenset[int]
+    """Positions among a call's values, which are its ranges and then its scalars."""
 
 
 class Replay:
     def __init__(self, plan: Plan, modules: Sequence[bytes], device: Device, untrusted: Container[int] = ()) -> None:
         """The modules at the positions `untrusted` may leave their buffers, so the driver checks their bounds."""
         self.device = device
+        self._plan = plan
         self._sizes = [(size, padded(size)) for size in plan.buffers]
-        self._flow = plan.flow
         known = device.executables
         guessed = {step.kernel for step in plan.steps if step.is_hand_written}
         found = [known.get((code, at in untrusted)) for at, code in enumerate(modules)]
@@ -43,42 +65,189 @@ class Replay:
         written = [slot for slot, input in enumerate(plan.inputs) if input.written]
         self._results = [*written, *plan.outputs] if any(executable.sites for executable in executables) else []
         """The slots whose reader must wait for all the steps, since any may find that the call has failed."""
+        self._key = None if plan.flow is None and len(plan.steps) < LEAST_TO_RECORD else object()
+        if self._key:
+            weakref.finalize(self, device.context.kept.pop, self._key, None).atexit = False
 
     def __call__(self, ranges: list[Range], scalars: Sequence[Any]) -> list[tuple[Storage, Range]]:
-        """Takes a range for each input, and extends that list. Gives the new storage of each later slot."""
-        device, owned = self.device, []
-        for size, bound in self._sizes:
-            storage = Storage(device, size)
-            ranges.append(whole := (storage.allocation, 0, bound))
-            owned.append((storage, whole))
-        if self._flow is None:
-            for run, pick, push, groups, work in self._dispatches:
-                run(pick(ranges), push if isinstance(push, bytes) else push(scalars), groups, work)
+        """Takes a range for each input, and extends that list. Gives the storage of each later slot, of which the
+        caller may keep only the outputs'."""
+        device = self.device
+        if self._key:
+            # Whoever takes it has it alone. Another thread, or a call after an error, starts afresh.
+            workspace = device.context.kept.pop(self._key, None) or _Workspace(device, self._plan, self._dispatches)
+            owned = workspace.run(ranges, scalars)
+            device.context.kept[self._key] = workspace
         else:
-            self._follow(self._flow, ranges, scalars)
+            owned = []
+            for size, bound in self._sizes:
+                storage = Storage(device, size)
+                ranges.append(whole := (storage.allocation, 0, bound))
+                owned.append((storage, whole))
+            _launch(self._dispatches, ranges, scalars)
         if self._results:
             device.context.mark_used([ranges[slot][0] for slot in self._results])
         return owned
 
-    def _follow(self, flow: Flow, ranges: list[Range], scalars: Sequence[Any]) -> None:
-        for item in flow:
-            if isinstance(item, int):
-                run, pick, push, groups, work = self._dispatches[item]
-                run(pick(ranges), push if isinstance(push, bytes) else push(scalars), groups, work)
+
+class _Workspace:
+    """A plan's temporaries, and what was recorded with them. Between calls the heap has it, and may drop it."""
+
+    def __init__(self, device: Device, plan: Plan, dispatches: Sequence[_Dispatch]) -> None:
+        self._device, self._dispatches, self._outputs = device, dispatches, plan.outputs
+        self._flow = tuple(range(len(dispatches))) if plan.flow is None else plan.flow
+        slots = list(enumerate(plan.buffers, len(plan.inputs)))
+        self._owned: list[Any] = [
+            (None, None) if slot in plan.outputs else self._allocate(size) for slot, size in slots
+        ]
+        self._output_sizes = [(at, size) for at, (slot, size) in enumerate(slots) if slot in plan.outputs]
+        self.nbytes = sum(storage.allocation.nbytes for storage, _ in self._owned if storage)
+        self._blocks: dict[int, list[Any]] = {}
+        """By the id of a flow: its items, with each stretch of steps as one `_Stretch`."""
+
+    def _allocate(self, size: int) -> tuple[Storage, Range]:
+        storage = Storage(self._device, size)
+        return storage, (storage.allocation, 0, padded(size))
+
+    def run(self, ranges: list[Range], scalars: Sequence[Any]) -> list[tuple[Storage, Range]]:
+        owned = self._owned.copy()
+        for at, size in self._output_sizes:
+            owned[at] = self._allocate(size)
+        ranges += [whole for _, whole in owned]
+        # Bytes tell apart what Python finds equal, such as 0.0 and -0.0. Later versions depend on reference counts.
+        self._follow(self._flow, ranges, scalars, [marshal.dumps(scalar, 2) for scalar in scalars])
+        return owned
+
+    def _follow(self, flow: Flow, ranges: list[Range], scalars: Sequence[Any], exact: list[Any]) -> None:
+        for item in self._blocks.get(id(flow)) or self._blocks.setdefault(id(flow), self._grouped(flow)):
+            if isinstance(item, _Stretch):
+                item.run(ranges, scalars, ranges + exact)
             elif isinstance(item, Branch):
-                self._follow(item.then if self._holds(ranges[item.truth]) else item.otherwise, ranges, scalars)
+                self._follow(item.then if self._holds(ranges[item.truth]) else item.otherwise, ranges, scalars, exact)
             else:
-                self._follow(item.test, ranges, scalars)
+                self._follow(item.test, ranges, scalars, exact)
                 while self._holds(ranges[item.truth]):
-                    self._follow(item.body, ranges, scalars)
+                    self._follow(item.body, ranges, scalars, exact)
                     for a, b in item.swaps:
                         ranges[a], ranges[b] = ranges[b], ranges[a]
-                    self._follow(item.test, ranges, scalars)
+                    self._follow(item.test, ranges, scalars, exact)
+
+    def _grouped(self, flow: Sequence[Any]) -> list[Any]:
+        items: list[Any] = []
+        for are_steps, group in groupby(flow, lambda item: isinstance(item, int)):
+            own = list(group)
+            items += [_Stretch(self._device, [self._dispatches[at] for at in own], self._outputs)] if are_steps else own
+        return items
 
     def _holds(self, truth: Range) -> bool:
-        self.device.context.download(truth[0], truth[1], byte := bytearray(1))
-        self.device.collect_reports()
+        self._device.context.download(truth[0], truth[1], byte := bytearray(1))
+        self._device.collect_reports()
         return bool(byte[0])
+
+
+class _Stretch:
+    """Steps that run one after another. It learns which of their values change, and cuts its segments by those."""
+
+    def __init__(self, device: Device, dispatches: Sequence[_Dispatch], outputs: Sequence[int]) -> None:
+        self._device, self._dispatches, self._outputs = device, dispatches, frozenset(outputs)
+        self._segments: list[_Segment] = []
+        self._uses = frozenset[int]().union(*(dispatch.uses for dispatch in dispatches))
+        self._steady: dict[int, Any] | None = None
+        """The values that have not changed, by position."""
+        self._misses, self._patience = 0, _FIRST_PATIENCE
+        """The calls in a row in which most steps met new values, and the number at which it starts afresh."""
+
+    def run(self, ranges: list[Range], scalars: Sequence[Any], values: list[Any]) -> None:
+        if len(self._dispatches) < LEAST_TO_RECORD:
+            return _launch(self._dispatches, ranges, scalars)
+        if self._steady is None:
+            self._steady, self._segments = {at: values[at] for at in self._uses - self._outputs}, []
+            return _launch(self._dispatches, ranges, scalars)
+        if not self._segments or self._pick_steady(values) != self._steady_values:
+            self._cut({at: value for at, value in self._steady.items() if values[at] == value}, len(ranges))
+        missed = sum([segment.run(ranges, scalars, values) for segment in self._segments])
+        self._misses = self._misses + 1 if 2 * missed > len(self._dispatches) else 0
+        # What changed once, such as weights that were loaded anew, must not count as changing for ever.
+        if self._misses == self._patience:
+            self._steady, self._misses, self._patience = None, 0, min(2 * self._patience, _LAST_PATIENCE)
+        return None
+
+    def _cut(self, steady: dict[int, Any], slots: int) -> None:
+        changing = self._uses.difference(steady)
+
+        def kind(dispatch: _Dispatch) -> object:
+            """Buffers come back where scalars may never, so steps that use them are kept apart."""
+            return {at < slots for at in dispatch.uses & changing}, not dispatch.sites, not dispatch.pipeline
+
+        # Ctrl-C must not leave segments that rely on other values than those that are checked.
+        self._segments = []
+        self._steady, self._pick_steady, self._steady_values = steady, picker(list(steady)), tuple(steady.values())
+        self._segments = [_Segment(self._device, list(own), changing) for _, own in groupby(self._dispatches, kind)]
+
+
+class _Segment:
+    """Steps with a recording for each of the few sets of values that they have met twice."""
+
+    def __init__(self, device: Device, dispatches: Sequence[_Dispatch], changing: frozenset[int]) -> None:
+        self._device, self._dispatches = device, dispatches
+        used = {at for dispatch in dispatches for at in dispatch.uses & changing}
+        self._pick = picker(list(used))
+        self._sites = [dispatch.sites for dispatch in dispatches if dispatch.sites]
+        self._versions: BoundedCache[Hashable, list[Launch | Recording]] = BoundedCache(_VERSIONS)
+        self._versions[(), None] = []
+        self._replays, self._review = 0, 2
+
+    def run(self, ranges: list[Range], scalars: Sequence[Any], values: list[Any]) -> int:
+        """Gives the number of steps that it launched one by one, as their values were new."""
+        if not self._dispatches[0].pipeline:
+            _launch(self._dispatches, ranges, scalars)
+            return 0
+        context = self._device.context
+        report = self._device.reports.enter_all(self._sites) if self._sites else None
+        parts = self._versions.get(key := (self._pick(values), report))
+        if parts is None:
+            self._versions.keep(key, [])
+            for launch in self._launches(ranges, scalars, report):
+                context.dispatch(*launch)
+            return len(self._dispatches)
+        self._replays += 1
+        if not parts or (self._replays == self._review and self._has_sped_up(parts)):
+            parts = self._versions[key] = context.record(self._launches(ranges, scalars, report))
+        if self._replays >= self._review:
+            self._review *= 2
+        for part in parts:
+            if isinstance(part, Launch):
+                context.dispatch(*part)
+            elif not context.replay(part):
+                self._versions[key] = []
+                for launch in part.launches:
+                    context.dispatch(*launch)
+        return 0
+
+    def _launches(self, ranges: list[Range], scalars: Sequence[Any], report: tuple[Range, int] | None) -> list[Launch]:
+        launches = []
+        for at, (_, pick, push, groups, work, pipeline, _, _) in enumerate(self._dispatches):
+            assert pipeline
+            buffers, pushed = pick(ranges), push if isinstance(push, bytes) else push(scalars)
+            if report:
+                buffers, pushed = (*buffers, report[0]), numbered(pushed, report[1] + at)
+            launches.append(Launch(pipeline, buffers, pushed, groups, work))
+        return launches
+
+    @staticmethod
+    def _has_sped_up(parts: Sequence[Launch | Recording]) -> bool:
+        """A new pipeline is taken to be slow, so the first recordings are shorter than they need be."""
+
+        def cost(parts: Sequence[object]) -> int:
+            return sum(1 + isinstance(part, Launch) for part in parts)
+
+        launches = [launch for part in parts for launch in ([part] if isinstance(part, Launch) else part.launches)]
+        return 4 * cost(divided(launches)) <= 3 * cost(parts)
+
+
+def _launch(dispatches: Sequence[_Dispatch], ranges: list[Range], scalars: Sequence[Any]) -> None:
+    for run, pick, push, groups, work, _, _, _ in dispatches:
+        run(pick(ranges), push if isinstance(push, bytes) else push(scalars), groups, work)
 
 
 def _prepare(step: Step, executable: Executable, sizes: Sequence[int], plan: Plan) -> _Dispatch:
@@ -97,5 +266,14 @@ def _prepare(step: Step, executable: Executable, sizes: Sequence[int], plan: Pla
     # A small tensor may lie in a slot that a large one had.
     if step.pages or any(sizes[slot] > page for slot in slots):
         pick = lambda ranges: paged(whole(ranges), step.pages or [1] * len(slots), page)  # noqa: E731
-    run = executable.runner(len(set(slots)) < len(slots), step.sites, "" if step.is_hand_written else plan.prefix)
-    return _Dispatch(run, pick, push if passed else pack(*fixed), step.groups, step.operations + step.traffic)
+    aliased, prefix = len(set(slots)) < len(slots), "" if step.is_hand_written else plan.prefix
+    return _Dispatch(
+        executable.runner(aliased, step.sites, prefix),
+        pick,
+        push if passed else pack(*fixed),
+        step.groups,
+        step.operations + step.traffic,
+        None if executable.needs_own_buffer else executable.pipeline(aliased, prefix),
+        executable.sites and (step.sites or executable.sites),
+        frozenset((*slots, *(len(sizes) + position for _, position in passed))),
+    )

@@ -79,20 +79,30 @@ class Reports:
         # Registered after the context's own, so that it runs while the device is still open.
         atexit.register(self._at_exit)
 
-    def enter(self, sites: Sequence[Site]) -> tuple[Range, int]:
-        """The shared buffer, and the number of the launch that is about to be recorded."""
+    def enter(self, sites: Sequence[Site], following: int = 0) -> tuple[Range, int]:
+        """The shared buffer, and the number of the launch that is about to be recorded, with so many others."""
         try:
             log = self._local.log
         except AttributeError:
             log = self._local.log = self._new_log()
         launches = log.launches
-        if len(launches) >= MAX_LAUNCHES:
+        if len(launches) + following >= MAX_LAUNCHES:
             self._context.synchronize()
             self._read(None)
         launches.append(sites)
         if not sites[0].location:
             log.callers[len(launches)] = call_site()
         return log.range, len(launches)
+
+    def enter_all(self, launches: Sequence[Sequence[Site]]) -> tuple[Range, int]:
+        """The same for the first of launches that get consecutive numbers."""
+        first = self.enter(launches[0], len(launches) - 1)
+        log, caller = self._local.log, None
+        for sites in launches[1:]:
+            log.launches.append(sites)
+            if not sites[0].location:
+                log.callers[len(log.launches)] = caller = caller or call_site()
+        return first
 
     def _new_log(self) -> _Log:
         with self._lock:

@@ -23,7 +23,7 @@ LEAST_SHARE = 1 / MAX_COMMANDS
 AIM_SECONDS = 0.1
 _GREATEST_GROWTH = 4
 _UNBOUNDED = 2.0**32
-_SHORT = 1 / 8
+SHORT = 1 / 8
 """A launch that takes less of AIM_SECONDS is not timed."""
 # The element operations that take a device several times as long as a submission takes the host, and that the slowest
 # device does in AIM_SECONDS.
@@ -47,7 +47,7 @@ class Pace:
     def expect(self, capacity: float) -> None:
         self.capacity = capacity
         """The work that takes AIM_SECONDS."""
-        self.batch_work = min(self._worth_starting, capacity * _SHORT)
+        self.batch_work = min(self._worth_starting, capacity * SHORT)
         """The work that fills a batch. A launch with more is timed."""
 
 
@@ -80,9 +80,8 @@ class Batch:
         self.submit_info = struct("VkSubmitInfo", commandBufferCount=1, pCommandBuffers=commands)
         self.fence = device.create("Fence")
         self.fences = vk.ffi.new("VkFence[]", [self.fence])
-        self.between_commands = self.commands, *_barrier_arguments(0, 0)
         host_access = vk.VK_ACCESS_HOST_READ_BIT | vk.VK_ACCESS_HOST_WRITE_BIT
-        self.before_the_host = self.commands, *_barrier_arguments(vk.VK_PIPELINE_STAGE_HOST_BIT, host_access)
+        self.before_the_host = self.commands, *barrier_arguments(vk.VK_PIPELINE_STAGE_HOST_BIT, host_access)
         self.last_epoch = 0
         self.paces: set[Pace] = set()
         """Those that learn their share from this batch."""
@@ -118,7 +117,7 @@ def box(groups: Grid, first: int, most: int) -> tuple[Grid, Grid]:
     return (0, 0, z), (width, height, min(most // (width * height), depth - z))
 
 
-def _barrier_arguments(more_stages: int, more_access: int) -> tuple[object, ...]:
+def barrier_arguments(more_stages: int, more_access: int) -> tuple[object, ...]:
     """For vkCmdPipelineBarrier: all earlier shaders and transfers come before all later ones."""
     stages = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.VK_PIPELINE_STAGE_TRANSFER_BIT
     writes = vk.VK_ACCESS_SHADER_WRITE_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT

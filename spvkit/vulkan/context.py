@@ -24,6 +24,7 @@ from spvkit.vulkan.instance import FORKED
 from spvkit.vulkan.memory import READBACK, Allocation, array_types
 from spvkit.vulkan.pipeline import Inspection, Pipeline, Pipelines, Source
 from spvkit.vulkan.queue import Queue
+from spvkit.vulkan.recording import Launch, Recorder, Recording
 from spvkit.vulkan.timestamps import Timestamps, listeners
 from spvkit.vulkan.transfers import Transfers
 
@@ -50,11 +51,13 @@ class Context:
         self._queue = Queue(device)
         self.shares_host_memory = adapter.kind in ("software", "integrated") and not force_staging
         self._heap = Heap(device, self._queue, array_types(device, self.shares_host_memory))
-        self._transfers = Transfers(device, self._queue)
+        self.kept = self._heap.kept
+        self._transfers = Transfers(device, self._queue, self._heap.spare_limit)
         self._host = HostMemory(device, self._queue)
         self._timestamps = Timestamps(device, self._queue)
         self._pipelines = Pipelines(device)
         self._descriptors = Descriptors(device, self._after_recorded_work)
+        self._recorder = Recorder(device, self._descriptors)
         open_contexts.add(self)
         atexit.register(self.close)
 
@@ -178,7 +181,7 @@ class Context:
 
     def pipelines(self, *sources: Source) -> list[Pipeline]:
         def create() -> list[Pipeline]:
-            self._destroy_dropped_pipelines()
+            self._destroy_dropped()
             self._queue.wait_if_driver_would()
             return self._pipelines.create(sources)
 
@@ -217,6 +220,24 @@ class Context:
         else:
             record()
 
+    def record(self, launches: Sequence[Launch]) -> list[Launch | Recording]:
+        """Nothing runs. Gives recordings for `replay`, and between them the launches that are too long for one."""
+
+        def record() -> list[Launch | Recording]:
+            self._destroy_dropped()
+            return self._recorder.record(launches)
+
+        return self._locked(record)
+
+    def replay(self, recording: Recording) -> bool:
+        """False if it can no longer run as it was recorded. Nothing has run then."""
+        with self._lock:
+            touches = recording.reads + recording.writes if self._host.shared else ()
+            return self._locked(self._replay, recording, touches=touches)
+
+    def _replay(self, recording: Recording) -> bool:
+        return not listeners and recording.is_bound_by(self._descriptors) and self._queue.replay(recording)
+
     def synchronize(self) -> None:
         self._locked(self._synchronize)
 
@@ -226,14 +247,17 @@ class Context:
         self._after_wait()
 
     def _after_wait(self) -> None:
-        self._destroy_dropped_pipelines()
+        self._destroy_dropped()
         self._heap.trim()
+        self._transfers.trim()
         validation.raise_messages()
 
     def _after_recorded_work(self, action: Callable[[], None]) -> None:
         self._queue.after(self._queue.latest, action)
 
-    def _destroy_dropped_pipelines(self) -> None:
+    def _destroy_dropped(self) -> None:
+        while self._recorder.dropped:
+            self._after_recorded_work(functools.partial(self._recorder.free, self._recorder.dropped.pop()))
         while self._pipelines.dropped:
             self._after_recorded_work(functools.partial(self._pipelines.destroy, self._pipelines.dropped.pop()))
 
@@ -267,8 +291,8 @@ class Context:
         # So is memory that another library's array still points to.
         if not self._host.is_lending:
             self._timestamps.flush()
-            parts = self._queue, self._descriptors, self._pipelines, self._transfers, self._host, self._heap
-            for part in (*parts, self._device):
+            parts = self._queue, self._recorder, self._descriptors, self._pipelines, self._transfers, self._host
+            for part in (*parts, self._heap, self._device):
                 part.close()
 
     def _disown(self) -> None:

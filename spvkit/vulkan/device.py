@@ -25,6 +25,8 @@ class Stats:
     """Counts since the context was made."""
 
     dispatches: int = 0
+    replayed: int = 0
+    """Those of the dispatches that ran from a recording."""
     barriers: int = 0
     """Those that a hazard called for; the one that closes each submission is not counted."""
     submissions: int = 0

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
+from typing import Any
 
 from spvkit.vulkan.device import Device, OutOfMemoryError
 from spvkit.vulkan.memory import Allocation, Block, MemoryType
@@ -35,7 +36,7 @@ def size_class(nbytes: int) -> int:
 
 
 class Heap:
-    """Only `reuse` and an allocation's `free` work without the context's lock: each is one atomic list operation."""
+    """Only `reuse`, `kept` and an allocation's `free` are used without the context's lock, by atomic operations."""
 
     def __init__(self, device: Device, queue: Queue, memory_types: Sequence[MemoryType]) -> None:
         """Each type is on a heap of its own, and is used when those before it are full."""
@@ -47,6 +48,8 @@ class Heap:
         self._largest = limit & -_step(limit)
         self._blocks: list[Block] = []
         self._freed: dict[int, list[Allocation]] = {}
+        self.kept: dict[Hashable, Any] = {}
+        """Spare memory that its last user would like back, oldest first. Dropping an entry frees its `nbytes`."""
         self.reserved_bytes = 0
         self.spare_limit = min(self._total_bytes // 8, _GREATEST_SPARE)
         """How many bytes of freed allocations survive a `trim`."""
@@ -128,9 +131,16 @@ class Heap:
         self._release_spares(0)
 
     def _release_spares(self, keep: int) -> None:
-        excess = sum(size * len(freed) for size, freed in self._freed.items()) - keep
+        sizes = {key: entry.nbytes for key, entry in self.kept.copy().items()}
+        held = sum(sizes.values())
+        excess = held + sum(size * len(freed) for size, freed in self._freed.items()) - keep
         if excess <= 0:
             return
+        # Half of the room is left to what anybody can reuse.
+        for key, nbytes in sizes.items():
+            if held > keep // 2:
+                self.kept.pop(key, None)
+                held -= nbytes
         for size in sorted(self._freed, reverse=True):
             while excess > 0 and (allocation := self.reuse(size)):
                 allocation.block.give_back(allocation)

@@ -21,11 +21,15 @@ from spvkit.vulkan.batch import LEAST_SHARE, Batch, Grid, Pace, box
 from spvkit.vulkan.binding import Handle, struct, vk
 from spvkit.vulkan.descriptors import Bound
 from spvkit.vulkan.device import Device, OutOfMemoryError
+from spvkit.vulkan.encoder import Encoder
 from spvkit.vulkan.memory import Allocation
 from spvkit.vulkan.pipeline import Pipeline
+from spvkit.vulkan.recording import Recording
 
 RING = 4
-"""At most this many batches are in flight; recording another waits for the oldest."""
+"""With this many batches in flight, a command that needs another waits for the oldest."""
+_RING_FOR_UPLOADS = 16
+"""An upload waits only at this many."""
 _LONGEST_TRANSFER = 256 << 20
 """In bytes. Even a slow device moves them well inside its watchdog's time."""
 _WAIT_SLICE_NS = 50_000_000
@@ -33,9 +37,6 @@ _POLL_SECONDS = 300e-6
 """Little work ends sooner than a sleeping thread wakes."""
 _FIRST_ROOM = 1 / 4
 """An idle device gets a short batch, to work on while the next is recorded."""
-
-_COMPUTE_BIND_POINT = 1
-_COMPUTE_SHADER = 0x20
 
 
 @dataclass(slots=True)
@@ -57,24 +58,24 @@ class Queue:
         handle = vk.ffi.new("VkQueue*")
         vk.vkGetDeviceQueue(device.handle, device.adapter.queue_family, 0, handle)
         self._handle = handle[0]
-        self._batches = [Batch(device) for _ in range(RING)]
+        self._batches = [Batch(device) for _ in range(_RING_FOR_UPLOADS)]
+        self._encoders = [Encoder(batch.commands) for batch in self._batches]
         self._submitted = self._retired = 0
-        """Counts of batches; batch n is at n % RING."""
+        """Counts of batches; batch n is at n % _RING_FOR_UPLOADS."""
         self._epoch = 1
         self._finished = 0
         """The device is known to be done with this epoch and all before it."""
+        self._launched = 0
+        """The epoch of the last launch."""
         self._deferred: list[tuple[int, Callable[[], None]]] = []
         self.interrupted = False
         """Whether the user gave up the last wait."""
         self.unfinished: _LongLaunch | None = None
         """One that Ctrl-C cut short. It must be finished before all else, or its arrays would be half written."""
 
-        self._batch = self._batches[0]
+        self._batch, self._encoder = self._batches[0], self._encoders[0]
         self._commands: Handle = None
         """The command buffer being recorded, if any."""
-        self._pipeline: Pipeline | None = None
-        self._bound: Bound | None = None
-        self._pushed = b""
         self._transfer_work = Pace(device).batch_work
         is_software = device.adapter.kind == "software"
         self._least_piece = 2 * (os.cpu_count() or 1) if is_software else device.adapter.target.busy_groups
@@ -87,10 +88,6 @@ class Queue:
 
         self._begin_info = struct("VkCommandBufferBeginInfo", flags=vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
         self._region = struct("VkBufferCopy")
-        self._null = vk.ffi.NULL
-        self._bind_pipeline = vk.vkCmdBindPipeline
-        self._bind_sets = vk.vkCmdBindDescriptorSets
-        self._push = vk.vkCmdPushConstants
         self._dispatch = vk.vkCmdDispatch
         self._pipeline_barrier = vk.vkCmdPipelineBarrier
 
@@ -106,6 +103,23 @@ class Queue:
         if self._room <= 0 and not self._is_timing:
             self.submit()
         return None
+
+    def replay(self, recording: Recording) -> bool:
+        """It counts as one command. False if its launches have turned out too slow for one batch."""
+        if (load := recording.load) > 1:
+            return False
+        commands = self._access(recording.reads, recording.writes)
+        self._launched = self._epoch
+        self._batch.paces.update(recording.guessed)
+        self._batch.guessed_launches += sum(recording.guessed.values())
+        self._room -= load
+        self._encoder.forget()
+        vk.vkCmdExecuteCommands(commands, 1, recording.commands)
+        self._stats.dispatches += len(recording.launches)
+        self._stats.replayed += len(recording.launches)
+        self._stats.barriers += recording.barriers
+        self._spend(recording.work)
+        return True
 
     def finish(self, launch: _LongLaunch) -> None:
         """Workgroups may run in any order, so in pieces too. Each ends a batch, whose time sizes the later ones."""
@@ -136,16 +150,8 @@ class Queue:
     def _bind(self, pipeline: Pipeline, bound: Bound, push: bytes, pace: Pace) -> Handle:
         """The command buffer, made ready for a launch."""
         commands = self._access(bound.reads, bound.writes)
-        if pipeline is not self._pipeline:
-            self._pipeline, self._pushed = pipeline, b""
-            self._bind_pipeline(commands, _COMPUTE_BIND_POINT, pipeline.handle)
-        if bound is not self._bound and bound.set_count:
-            self._bound = bound
-            layout = pipeline.layout.handle
-            self._bind_sets(commands, _COMPUTE_BIND_POINT, layout, 0, bound.set_count, bound.sets, 0, self._null)
-        if (push := push + bound.locations) and push != self._pushed:
-            self._pushed = push
-            self._push(commands, pipeline.layout.handle, _COMPUTE_SHADER, 0, len(push), push)
+        self._launched = self._epoch
+        self._encoder.bind(pipeline, bound, push)
         if pace.is_guessed:
             self._batch.paces.add(pace)
             self._batch.guessed_launches += 1
@@ -155,7 +161,7 @@ class Queue:
         """What `record` adds runs by itself, with two timestamps around it."""
         commands, last_stage = self._access((), ()), vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT
         vk.vkCmdResetQueryPool(commands, pool, first_query, 2)
-        self._pipeline_barrier(*self._batch.between_commands)
+        self._encoder.barrier()
         vk.vkCmdWriteTimestamp(commands, last_stage, pool, first_query)
         self._is_timing = True
         try:
@@ -171,6 +177,23 @@ class Queue:
             self._region[0] = (source.offset + source_offset + start, target.offset + target_offset + start, size)
             vk.vkCmdCopyBuffer(commands, source.block.buffer, target.block.buffer, 1, self._region)
             self._spend(size // 4)
+
+    def upload(self, staged: Allocation, position: int, target: Allocation, offset: int, nbytes: int) -> None:
+        """A short copy that neither waits for the device nor hurries to start it."""
+        if self._commands is None:
+            self._begin(_RING_FOR_UPLOADS)
+        commands = self._access((staged,), (target,))
+        self._region[0] = (staged.offset + position, target.offset + offset, nbytes)
+        vk.vkCmdCopyBuffer(commands, staged.block.buffer, target.block.buffer, 1, self._region)
+        self._room -= nbytes / _LONGEST_TRANSFER
+        self._spend(0)
+
+    def keep_busy(self) -> bool:
+        """Submits unless the device has launches to work on, and none waits here. Tells whether any are unfinished."""
+        has_launches = not self.has_finished(self._launched)
+        if not has_launches or self._launched > self._last_submitted:
+            self.submit()
+        return has_launches
 
     def fill(self, target: Allocation, offset: int, nbytes: int, word: int) -> None:
         """`offset` and `nbytes` are multiples of 4."""
@@ -192,7 +215,7 @@ class Queue:
             if allocation.used == epoch:
                 conflict = True
         if conflict:
-            self._pipeline_barrier(*self._batch.between_commands)
+            self._encoder.barrier()
             self._stats.barriers += 1
             self._epoch = epoch = epoch + 1
         for allocation in reads:
@@ -206,15 +229,15 @@ class Queue:
         if self._room <= 0:
             self.submit()
 
-    def _begin(self) -> None:
-        if self._submitted - self._retired == RING:
-            self.wait(self._batches[self._retired % RING].last_epoch)
-        device, batch = self._device, self._batches[self._submitted % RING]
+    def _begin(self, ring: int = RING) -> None:
+        if self._submitted - self._retired >= ring:
+            self.wait(self._batches[(self._submitted - ring) % _RING_FOR_UPLOADS].last_epoch)
+        device, batch = self._device, self._batches[at := self._submitted % _RING_FOR_UPLOADS]
         device.check(vk.vkResetFences(device.handle, 1, batch.fences), "reset a fence")
         device.check(vk.vkResetCommandPool(device.handle, batch.pool, 0), "reset a command buffer")
         device.check(vk.vkBeginCommandBuffer(batch.commands, self._begin_info), "begin a command buffer")
         room = _FIRST_ROOM if self._submitted == self._retired else 1.0
-        self._batch, self._commands, self._room = batch, batch.commands, room
+        self._batch, self._encoder, self._commands, self._room = batch, self._encoders[at], batch.commands, room
         batch.guessed_launches, batch.was_slow, batch.timed = 0, False, None
         batch.paces.clear()
 
@@ -225,7 +248,8 @@ class Queue:
         batch, end, queue_submit = self._batch, vk.vkEndCommandBuffer, vk.vkQueueSubmit
         batch.submitted_at = perf_counter()
         self._pipeline_barrier(*batch.before_the_host)
-        self._commands = self._pipeline = self._bound = None
+        self._encoder.forget()
+        self._commands = None
         batch.last_epoch = self._epoch
         self._epoch += 1
         self._submitted += 1
@@ -250,7 +274,7 @@ class Queue:
 
     @property
     def _last_submitted(self) -> int:
-        return self._batches[(self._submitted - 1) % RING].last_epoch
+        return self._batches[(self._submitted - 1) % _RING_FOR_UPLOADS].last_epoch
 
     def has_finished(self, epoch: int) -> bool:
         while epoch > self._finished and self._retired < self._submitted and self._retire_oldest(0):
@@ -280,7 +304,7 @@ class Queue:
             self.wait(self._last_submitted)
 
     def _retire_oldest(self, timeout_ns: int) -> bool:
-        batch, asked_at = self._batches[self._retired % RING], perf_counter()
+        batch, asked_at = self._batches[self._retired % _RING_FOR_UPLOADS], perf_counter()
         result = vk.vkWaitForFences(self._device.handle, 1, batch.fences, 1, timeout_ns)
         if result == vk.VK_TIMEOUT:
             batch.was_slow |= timeout_ns > 0

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from spvkit.vulkan.binding import vk
-from spvkit.vulkan.device import Device
+from spvkit.vulkan.device import Device, OutOfMemoryError
 from spvkit.vulkan.memory import READBACK, UPLOAD, Allocation, Block, memory_type
 from spvkit.vulkan.queue import Queue
 
 CHUNK_BYTES = 4 << 20
 _FEW_BYTES = 16
 _UPLOAD_CHUNKS = 4
+"""They keep a device busy that only copies. More are made while it has launches to run first."""
 _READBACK_CHUNKS = 2
 
 
 class Transfers:
-    def __init__(self, device: Device, queue: Queue) -> None:
+    def __init__(self, device: Device, queue: Queue, staging_limit: int) -> None:
         self._device = device
         self._queue = queue
+        self._staging_limit = staging_limit
         self._blocks: list[Block] = []
         self._upload_chunks: list[Allocation] = []
         """A ring; the first is being filled, and the others may still be read by the device."""
@@ -47,18 +50,34 @@ class Transfers:
             size = min(CHUNK_BYTES, nbytes - start)
             chunk, position = self._upload_room(size)
             vk.ffi.memmove(chunk.address(position), source + start, size)
-            self._queue.copy(chunk, position, target, offset + start, size)
+            self._queue.upload(chunk, position, target, offset + start, size)
 
     def _upload_room(self, nbytes: int) -> tuple[Allocation, int]:
-        chunks = self._upload_chunks = self._upload_chunks or self._chunks(UPLOAD, _UPLOAD_CHUNKS)
-        if self._upload_position + nbytes > CHUNK_BYTES:
-            # The full chunk sets off now, so that the device empties it while the host fills the next.
-            self._queue.submit()
-            self._queue.wait(chunks[1].used)
-            self._upload_chunks, self._upload_position = chunks[1:] + chunks[:1], 0
+        if not self._upload_chunks or self._upload_position + nbytes > CHUNK_BYTES:
+            self._upload_chunks, self._upload_position = self._turned(self._upload_chunks), 0
         position = self._upload_position
         self._upload_position += (nbytes + 15) & ~15
         return self._upload_chunks[0], position
+
+    def _turned(self, chunks: list[Allocation]) -> list[Allocation]:
+        """The ring with a free chunk in front."""
+        if not chunks:
+            return self._chunks(UPLOAD, 1)
+        queue, turned = self._queue, chunks[1:] + chunks[:1]
+        # The full chunk sets off now, so that the device empties it while the host fills the next.
+        most = self._staging_limit // CHUNK_BYTES if queue.keep_busy() else _UPLOAD_CHUNKS
+        if len(chunks) < most and not queue.has_finished(turned[0].used):
+            with suppress(OutOfMemoryError):
+                return self._chunks(UPLOAD, 1) + turned
+        queue.wait(turned[0].used)
+        return turned
+
+    def trim(self) -> None:
+        """Gives back the chunks that were made while the device was busy."""
+        chunks = self._upload_chunks
+        while len(chunks) > _UPLOAD_CHUNKS and self._queue.has_finished(chunks[1].used):
+            self._blocks.remove(block := chunks.pop(1).block)
+            block.destroy()
 
     def download(self, source: Allocation, offset: int, out: Any) -> None:
         target = vk.ffi.from_buffer(out, require_writable=True)

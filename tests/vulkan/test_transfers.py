@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from spvkit.base.errors import DeviceError
-from spvkit.vulkan import transfers
+from spvkit.vulkan import queue, transfers
+from spvkit.vulkan.binding import vk
 
 pytestmark = pytest.mark.device
 
@@ -83,3 +84,24 @@ def test_no_transfer_reaches_a_neighbour(context):
     ):
         with pytest.raises(DeviceError, match="outside an allocation of 256"):
             transfer()
+
+
+def test_uploads_do_not_wait_for_other_work(bench, context, monkeypatch):
+    monkeypatch.setattr(transfers, "CHUNK_BYTES", 1024)
+    data, busy, target = np.arange(10_000, dtype=np.uint32), bench.array([0] * 4), context.allocate(40_000)
+    context.synchronize()
+    blocks = context._device.live_blocks
+
+    def never_done(device, count, fences, all, timeout_ns):
+        assert not timeout_ns, "the host waits"
+        return vk.VK_TIMEOUT
+
+    with monkeypatch.context() as patch:
+        patch.setattr(vk, "vkWaitForFences", never_done)
+        context.fill(target, 0, 4, 0)
+        for _ in range(queue.RING):
+            bench.add(busy, busy, 1)
+            context._queue.submit()
+        context.upload(target, 0, data)
+    assert bench.read(target, len(data)) == data.tolist() and bench.read(busy) == [queue.RING] * 4
+    assert context._device.live_blocks <= blocks + 5

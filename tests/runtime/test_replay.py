@@ -1,0 +1,167 @@
+"""A warm call runs recorded commands, and nobody can tell."""
+
+import gc
+import threading
+
+import numpy as np
+import pytest
+
+import spvkit as sk
+from spvkit import lang as sl
+from spvkit.vulkan import descriptors
+
+pytestmark = pytest.mark.device
+
+STEPS = 40
+
+
+@sk.kernel(bounds="zero")
+def add(x: sl.Buffer[sk.float32], y: sl.Buffer[sk.float32], out: sl.Buffer[sk.float32], by: float):
+    i = sl.global_id(0)
+    out[i] = x[len(x) - 1 - i] + sl.copysign(y[i], by) + by
+
+
+def chain(x, w, by):
+    for step in range(STEPS):
+        add(x, w, x := sk.empty_like(x), by if step == STEPS // 2 else 1.0, threads=len(x))
+    return x
+
+
+def expected(x, w, by):
+    return x + (STEPS - 1) * (w + 1) + np.copysign(w, by) + by
+
+
+@pytest.fixture
+def device(open_device):
+    return open_device()
+
+
+@pytest.fixture
+def function(device):
+    """Warm, so that its kernel is known to be fast."""
+    jitted, x = sk.jit(chain), sk.ones(64, device=device)
+    for _ in range(20):
+        np.asarray(jitted(x, x, 1.0))
+    return jitted
+
+
+def recorded_anew(device, action):
+    stats = device.context.stats
+    before = stats.dispatches - stats.replayed
+    action()
+    return stats.dispatches - stats.replayed - before
+
+
+def test_only_steps_whose_values_change_are_recorded_again(device, function, monkeypatch):
+    w, hosts = sk.ones(64, device=device), [np.arange(64, dtype=np.float32) * n for n in range(12)]
+    inputs, results = [sk.asarray(host, device=device) for host in hosts], []
+    numbers = [*map(float, range(6)), 0.0, 0.0, -0.0, 0.0, -0.0, -0.0]
+    counts = [
+        recorded_anew(device, lambda x=x, by=by: results.append(function(x, w, by)))
+        for x, by in zip(inputs, numbers, strict=True)
+    ]
+    for result, host, by in zip(results, hosts, numbers, strict=True):
+        np.testing.assert_array_equal(np.asarray(result), expected(host, 1, by))
+    assert max(counts[6:]) == 3
+    w[:] = 2
+    counts = [recorded_anew(device, lambda: np.asarray(function(inputs[1], w, 5.0))) for _ in range(3)]
+    monkeypatch.setattr(device.context, "record", None)
+    np.testing.assert_array_equal(np.asarray(function(inputs[1], w, 5.0)), expected(hosts[1], 2, 5))
+    assert counts[-1] == 0
+
+
+def test_results_feed_later_calls_with_no_wait(device, function):
+    x, w = sk.zeros(64, device=device), sk.ones(64, device=device)
+    for _ in range(30):
+        x = function(x, w, 1.0)
+        x += 1
+    assert (np.asarray(x) == 30 * (2 * STEPS + 1)).all()
+
+
+def test_threads_have_their_own_temporaries(device, function):
+    w, found = sk.ones(64, device=device), {}
+
+    def work(n):
+        x = sk.full(64, float(n), device=device)
+        found[n] = {float(value) for _ in range(20) for value in np.asarray(function(x, w, 1.0))}
+
+    threads = [threading.Thread(target=work, args=(n,)) for n in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert found == {n: {n + 2.0 * STEPS} for n in range(4)}
+
+
+@pytest.mark.parametrize("loss", ["memory", "descriptors", "speed", "profile"])
+def test_a_recording_that_no_longer_holds_is_not_used(device, function, monkeypatch, loss):
+    context, x = device.context, sk.ones(64, device=device)
+
+    def call():
+        assert (np.asarray(function(x, x, 1.0)) == 1 + 2 * STEPS).all()
+
+    assert [recorded_anew(device, call) for _ in range(4)][-1] == 0
+    if loss == "profile":
+        with sk.profile() as profile:
+            call()
+            device.synchronize()
+        assert len(profile.launches) == STEPS
+        return
+    if loss == "memory":
+        context._heap.release_unused()
+        assert not context.kept
+    elif loss == "descriptors":
+        monkeypatch.setattr(descriptors, "MAX_POOLS", len(context._descriptors._pools))
+        context._descriptors._sets_left = 0
+        np.asarray(sk.ones(7, device=device) * 2)
+    else:
+        for executable in device.executables.values():
+            executable.pipeline(False, "").pace.share = 1
+    assert recorded_anew(device, call) >= STEPS - 1
+    assert [recorded_anew(device, call) for _ in range(20)][-1] == 0
+
+
+def test_temporaries_count_as_spare_memory_and_go_with_their_function(device):
+    context, x = device.context, sk.ones(1 << 12, device=device)
+    context._heap.spare_limit = 5 * x.nbytes
+    functions = [sk.jit(lambda x, by=by: chain(x, x, by)) for by in (1.0, 2.0, 3.0)]
+    for function in functions:
+        np.asarray(function(x))
+    assert 0 < sum(entry.nbytes for entry in context.kept.values()) <= 5 * x.nbytes
+    del functions, function
+    gc.collect()
+    assert not context.kept
+
+
+def test_a_fault_names_its_own_step(device):
+    @sk.kernel(workgroup_size=1)
+    def follow(table: sl.Buffer[sk.int32], at: sl.Buffer[sk.int32]):
+        at[0] = table[at[0]]
+
+    @sk.jit
+    def walk(table, at):
+        at = sk.copy(at)
+        for _ in range(5):
+            follow(table, at, threads=1)
+        return sk.take(table[:3], at)
+
+    table, at = sk.asarray(np.int32([1, 2, 0, 3, 9]), device=device), sk.zeros(1, sk.int32, device=device)
+    for _ in range(8):
+        assert walk(table, at).tolist() == [0]
+    assert device.context.stats.replayed
+    for start, text in (3, "out of bounds"), (4, "bad index 9"):
+        at[0] = start
+        with pytest.raises(IndexError, match=text):
+            walk(table, at).tolist()
+    at[0] = 1
+    assert walk(table, at).tolist() == [1]
+
+
+def test_the_body_of_a_loop_is_replayed(device, function):
+    @sk.jit
+    def repeated(x, w):
+        return sk.while_loop(lambda x: x[0] < 1000, lambda x: chain(x, w, 1.0), x)
+
+    found = repeated(sk.zeros(64, device=device), sk.ones(64, device=device))
+    assert recorded_anew(device, lambda: repeated(found * 0, found * 0 + 1)) < 4 * STEPS
+    assert (np.asarray(found) == 13 * 2 * STEPS).all()
