@@ -1,6 +1,7 @@
 """The kernel language: `from spvkit import lang as sl`. It compiles Python to IR and knows nothing of launching."""
 
 # ruff: noqa: I001
+import builtins
 import inspect
 import typing
 
@@ -51,6 +52,51 @@ from spvkit.lang.intrinsics import (
     workgroup_size as workgroup_size,
 )
 from spvkit.lang.library.cooperative import cooperative_matrix as cooperative_matrix
+from spvkit.lang.library.generators import rng as rng
+from spvkit.lang.library.glsl import (
+    atan as atan,
+    bitfield_extract as bitfield_extract,
+    bitfield_insert as bitfield_insert,
+    degrees as degrees,
+    determinant as determinant,
+    distance as distance,
+    exp2 as exp2,
+    faceforward as faceforward,
+    find_lsb as find_lsb,
+    find_msb as find_msb,
+    float_bits_to_int as float_bits_to_int,
+    float_bits_to_uint as float_bits_to_uint,
+    fract as fract,
+    frexp as frexp,
+    imul_extended as imul_extended,
+    int_bits_to_float as int_bits_to_float,
+    inverse as inverse,
+    ldexp as ldexp,
+    mix as mix,
+    modf as modf,
+    outer_product as outer_product,
+    pack_double2x32 as pack_double2x32,
+    pack_half2x16 as pack_half2x16,
+    pack_snorm2x16 as pack_snorm2x16,
+    pack_snorm4x8 as pack_snorm4x8,
+    pack_unorm2x16 as pack_unorm2x16,
+    pack_unorm4x8 as pack_unorm4x8,
+    radians as radians,
+    reflect as reflect,
+    refract as refract,
+    smoothstep as smoothstep,
+    step as step,
+    transpose as transpose,
+    uadd_carry as uadd_carry,
+    umul_extended as umul_extended,
+    unpack_double2x32 as unpack_double2x32,
+    unpack_half2x16 as unpack_half2x16,
+    unpack_snorm2x16 as unpack_snorm2x16,
+    unpack_snorm4x8 as unpack_snorm4x8,
+    unpack_unorm2x16 as unpack_unorm2x16,
+    unpack_unorm4x8 as unpack_unorm4x8,
+    usub_borrow as usub_borrow,
+)
 from spvkit.lang.library.workgroups import workgroup_reduce as workgroup_reduce, workgroup_scan as workgroup_scan
 from spvkit.lang.objects import Intrinsic as _Intrinsic
 from spvkit.lang.python_builtins import scalar_function as _scalar_function
@@ -99,11 +145,18 @@ floor, ceil, trunc, round = _functions("floor ceil trunc round")
 isfinite, isinf, isnan = _functions("isfinite isinf isnan")
 pow, sqrt, hypot, exp, expm1 = _functions("pow sqrt hypot exp expm1")
 log, log2, log10, log1p, logaddexp = _functions("log log2 log10 log1p logaddexp")
-sin, cos, tan, asin, acos, atan, atan2 = _functions("sin cos tan asin acos atan atan2")
+sin, cos, tan, asin, acos, atan2 = _functions("sin cos tan asin acos atan2")
 sinh, cosh, tanh, asinh, acosh, atanh = _functions("sinh cosh tanh asinh acosh atanh")
 erf = _scalar_function(_OPS["erf"], "The error function.")
 fma = _scalar_function(_OPS["fma"], "`a * b + c`, rounded once or twice.")
 rsqrt = _scalar_function(_OPS["rsqrt"], "`1 / sqrt(x)`.")
+
+# GLSL's names for what Python, NumPy or an operator already has.
+min, max, any, all = builtins.min, builtins.max, builtins.any, builtins.all
+clamp, length, inversesqrt, round_even = clip, norm, rsqrt, round
+bitfield_reverse, uint_bits_to_float = bit_reverse, int_bits_to_float
+mod, matrix_comp_mult, not_, equal, not_equal = _functions("remainder multiply bitwise_invert equal not_equal")
+less_than, less_than_equal, greater_than, greater_than_equal = _functions("less less_equal greater greater_equal")
 
 if not typing.TYPE_CHECKING:
     __all__ = sorted(name for name, value in globals().items() if name[0] != "_" and not inspect.ismodule(value))

@@ -279,7 +279,9 @@ def counted(context: Context, value: Any, user: str) -> Value:
 
 
 def dot(context: Context, a: Any, b: Any) -> Any:
-    """The sum of the products of two vectors' elements."""
+    """The sum of the products of two vectors' elements, or the product of two numbers."""
+    if is_scalar(a) and is_scalar(b):
+        return apply(context, ops.MULTIPLY, a, b)
     if len(shape_of(a)) != 1 or shape_of(a) != shape_of(b):
         raise context.error(f"dot needs two vectors of one length, not {describe(a)} and {describe(b)}")
     dtype = scalar_type(context, [*a.parts, *b.parts])
@@ -312,7 +314,9 @@ def cross(context: Context, a: Any, b: Any) -> Vector:
 
 
 def norm(context: Context, v: Any) -> Any:
-    """The Euclidean length of a vector."""
+    """The Euclidean length of a vector, or the size of a number."""
+    if is_scalar(v):
+        return apply(context, ops.ABS, cast(context, v, float_of(scalar_type(context, [v]))))
     if len(shape_of(v)) != 1:
         raise context.error(f"norm needs a vector, not {describe(v)}")
     dtype = float_of(scalar_type(context, v.parts))

@@ -1,7 +1,8 @@
-"""Refuses a write to a vector or a struct that NumPy would make in the original, and that a kernel would lose.
+"""A write to a vector or a struct that NumPy would make in the original is made there, or refused.
 
 They are values, so a variable holds a copy. After an assignment that is plain to see, and only a write that nothing
-reads is refused. A loop's variable or a helper's parameter looks like the original, so it must be stored or returned.
+reads is refused. A loop's variable looks like the original, so it must be stored or returned. So does a helper's
+parameter: if the helper does neither, its changes are copied back to the argument, as for GLSL's `inout`.
 """
 
 from __future__ import annotations
@@ -37,6 +38,26 @@ def require_kept(context: Context, function: ast.AST, write: ast.Name, value: An
             f"{name} is a copy, so this write would not reach the original; write to the element itself, as in "
             f"a[i].x = ..., or store or return {name}. To change only a copy, assign {name} to a new name first"
         )
+
+
+def changes_argument(function: ast.AST, write: ast.Name) -> bool:
+    """Whether a write to a parameter is meant for the caller: the name keeps its object, which is not handed on."""
+    parents, names = _index(function)
+    if any(isinstance(use.ctx, ast.Store) and not isinstance(parents[use], ast.AugAssign) for use in names[write.id]):
+        return False
+    field = _field(write, parents)
+    reads = (read for read in later_reads(function, write) if field is None or _field(read, parents) in (None, field))
+    return not any(_is_handed_on(read, parents) for read in reads)
+
+
+def written_field(function: ast.AST, write: ast.Name, value: Any) -> str | None:
+    """None for a write to a vector, or to more than one known field of a struct."""
+    field = _field(write, _index(function)[0])
+    return field if isinstance(value, Struct) and field in value.names else None
+
+
+def is_statement(function: ast.AST, node: ast.expr) -> bool:
+    return isinstance(_index(function)[0][node], ast.Expr)
 
 
 def later_reads(function: ast.AST, use: ast.Name) -> Iterator[ast.Name]:

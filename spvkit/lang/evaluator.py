@@ -8,7 +8,8 @@ from __future__ import annotations
 import ast
 import builtins
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from inspect import Parameter, Signature
 from types import FunctionType
@@ -25,7 +26,7 @@ from spvkit.lang import python_builtins, syntax, texts
 from spvkit.lang.annotations import conform
 from spvkit.lang.branches import branch
 from spvkit.lang.composites import Composite, Origin, broadcast, matmul, with_origin
-from spvkit.lang.copies import later_reads, require_kept
+from spvkit.lang.copies import changes_argument, is_statement, later_reads, require_kept, written_field
 from spvkit.lang.element_types import Record, Shaped
 from spvkit.lang.loops import Loop
 from spvkit.lang.objects import Context, Intrinsic, KernelObject, is_compile_time
@@ -71,6 +72,8 @@ class Scope:
         self.names = names
         self.outer = outer
         self.variables = Variables(context.journal.now)
+        self.changes: dict[str, dict[str | None, None]] = {}
+        """For each parameter whose argument can be changed, the fields to copy back; None stands for all."""
 
     def assign(self, name: str, value: Any) -> None:
         self.context.journal.write(self.variables, name, value)
@@ -95,14 +98,21 @@ class Scope:
 
 
 def run_function(
-    context: Context, tree: ast.FunctionDef | ast.Lambda, function: Any, outer: Scope | None, arguments: dict[str, Any]
+    context: Context,
+    tree: ast.FunctionDef | ast.Lambda,
+    function: Any,
+    outer: Scope | None,
+    arguments: dict[str, Any],
+    given: Mapping[str, Any] = {},
 ) -> Any:
-    """Inlines one call, and gives what it returns."""
+    """Inlines one call, and gives what it returns. `given` has the arguments as the caller passed them."""
     if context.call_depth >= MAX_CALL_DEPTH:
         raise context.error(f"calls are nested more than {MAX_CALL_DEPTH} deep; recursion must end at compile time")
     body, assigned = syntax.function_body(tree)
     scope = Scope(context, function, assigned | set(arguments), outer)
     scope.variables.update(arguments, **{SKIPPING: False, BROKEN: False, RETURNED: False, RESULT: IRRELEVANT})
+    homes = {name: context.homes[x] for name, x in given.items() if isinstance(x, Composite) and x in context.homes}
+    scope.changes = {name: {} for name in homes}
     caller = context.builder.location
     if caller.caller and caller[:3] == caller.caller[:3]:
         caller = caller.caller  # A message shows a recursive call once.
@@ -112,6 +122,9 @@ def run_function(
         evaluator.block(body)
     finally:
         context.call_depth -= 1
+    for name, fields in scope.changes.items():
+        if fields:
+            homes[name](scope.look_up(name), None if None in fields else list(filter(None, fields)))
     result = scope.variables[RESULT]
     if result is IRRELEVANT or result is None:
         return None
@@ -143,13 +156,13 @@ class Evaluator:
         self.caller = caller
         self.loop_depth = 0
 
-    def visit(self, node: ast.expr | ast.stmt) -> Any:
+    def visit(self, node: ast.expr | ast.stmt, method: Callable[[Any], Any] | None = None) -> Any:
         builder = self.context.builder
         outer = builder.location
         builder.location = Location(self.file, node.lineno, node.col_offset + 1, self.caller)
         try:
             self.context.step()
-            method = getattr(self, "on_" + type(node).__name__, None)
+            method = method or getattr(self, "on_" + type(node).__name__, None)
             if method is None:
                 raise self.context.error(syntax.unsupported(node))
             return method(node)
@@ -190,14 +203,25 @@ class Evaluator:
 
     def changed_place(self, target: ast.expr) -> Place:
         """`place`, for a write that changes an object in Python."""
+        self._note_change(target)
+        return self.place(target)
+
+    def _note_change(self, target: ast.expr, fields: Iterable[str] | None = None, may_be_lost: bool = False) -> None:
+        """`fields` are all that changes of the target. `may_be_lost` lets it be a copy that is plain to see."""
         root = target
         while isinstance(root, ast.Subscript | ast.Attribute):
             root = root.value
-        if isinstance(root, ast.Name) and root.id in self.scope.names:
-            require_kept(self.context, self.tree, root, self.scope.variables[root.id])
-        elif isinstance(root, ast.Name) and isinstance(self.visit(root), Composite):
-            raise self.context.error(f"{root.id} is a copy in this inner function; pass it in, and return the new one")
-        return self.place(target)
+        if not isinstance(root, ast.Name):
+            return
+        value = self.scope.variables[root.id]
+        if root.id not in self.scope.names:
+            if isinstance(self.visit(root), Composite):
+                raise self.context.error(f"{root.id} is a copy in this function; pass it in, or give it a new name")
+        elif root.id in self.scope.changes and changes_argument(self.tree, root):
+            changed = fields if fields and root is target else [written_field(self.tree, root, value)]
+            self.scope.changes[root.id].update(dict.fromkeys(changed))
+        elif not (may_be_lost and isinstance(value, Composite) and value.origin == "copy"):
+            require_kept(self.context, self.tree, root, value)
 
     def assign(self, target: ast.expr, value: Any, is_hidden: bool = False) -> None:
         if isinstance(target, ast.Name):
@@ -333,20 +357,41 @@ class Evaluator:
         return slice(*parts)
 
     def on_Call(self, node: ast.Call) -> Any:
-        callee, arguments = self.visit(node.func), self._unpacked(node.args, self._argument)
+        argument = partial(self._argument, node)
+        callee, arguments = self.visit(node.func), self._unpacked(node.args, argument)
         if any(keyword.arg is None for keyword in node.keywords):
             raise self.context.error("** in a call is not supported in a kernel")
-        keywords = {str(keyword.arg): self._argument(keyword.value) for keyword in node.keywords}
-        return python_builtins.call(self.context, callee, arguments, keywords)
+        keywords = {str(keyword.arg): argument(keyword.value) for keyword in node.keywords}
+        result = python_builtins.call(self.context, callee, arguments, keywords)
+        for value in (*arguments, *keywords.values()):
+            if isinstance(value, Composite):
+                self.context.homes.pop(value, None)
+        return result
 
-    def _argument(self, node: ast.expr) -> Any:
-        """A helper's write to it is lost only if the caller could see it."""
-        value = self.visit(node)
+    def _argument(self, call: ast.Call, node: ast.expr) -> Any:
+        """A vector or struct that has a place gets a home there, for the changes that a helper makes to it."""
+        if not isinstance(node, ast.Name | ast.Subscript | ast.Attribute):
+            return with_origin(self.visit(node), "")
+        place, value = self.visit(node, self._read_place)
         if not isinstance(value, Composite):
             return value
-        if isinstance(node, ast.Name):
-            return with_origin(value, "hidden copy") if any(later_reads(self.tree, node)) else value
-        return with_origin(value, "hidden copy" if isinstance(node, ast.Subscript | ast.Attribute) else "")
+
+        def store(new: Any, fields: Iterable[str] | None) -> None:
+            self._note_change(node, fields, may_be_lost=not is_statement(self.tree, call))
+            if fields is None:
+                place.set(with_origin(new, value.origin))
+            for field in fields or ():
+                attribute_place(self.context, place, field).set(new.item(self.context, field))
+
+        # A new object, which stands for this argument alone.
+        is_seen = not isinstance(node, ast.Name) or any(later_reads(self.tree, node))
+        argument = replace(value, origin="hidden copy" if is_seen else value.origin)
+        self.context.homes[argument] = store
+        return argument
+
+    def _read_place(self, node: ast.expr) -> tuple[Place, Any]:
+        place = self.place(node)
+        return place, place.get()
 
     def _unpacked(self, nodes: list[ast.expr], evaluate: Callable[[ast.expr], Any]) -> list[Any]:
         values = []
@@ -528,7 +573,7 @@ class Evaluator:
 
         def call(context: Context, /, *arguments: Any, **keywords: Any) -> Any:
             bound = bind(context, name, signature, arguments, keywords)
-            return run_function(context, node, scope.function, scope, bound)
+            return run_function(context, node, scope.function, scope, bound, bound)
 
         return Intrinsic(call, name)
 

@@ -29,11 +29,12 @@ class Func(KernelObject):
 
     def call(self, context: Context, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         context.outside.watch(self.source.function.__defaults__)
+        given = bind(context, self.description, self.signature, arguments, keywords)
         bound = {
             name: conform(context, from_python(value), self.annotations[name], f"{self.description}'s parameter {name}")
-            for name, value in bind(context, self.description, self.signature, arguments, keywords).items()
+            for name, value in given.items()
         }
-        result = run_function(context, self.source.tree, self.source.function, None, bound)
+        result = run_function(context, self.source.tree, self.source.function, None, bound, given)
         return conform(context, result, self.annotations["return"], f"the result of {self.description}")
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:

@@ -18,7 +18,7 @@ from spvkit.lang.branches import same
 from spvkit.lang.composites import leaves, map_leaves, parts_of, rebuilt, structure
 from spvkit.lang.objects import Context, describe
 from spvkit.lang.scalars import cast, is_scalar, scalar_type
-from spvkit.lang.state import IRRELEVANT, UNASSIGNED, Changes, KernelList, Slot, Unusable
+from spvkit.lang.state import IRRELEVANT, UNASSIGNED, Changes, Slot, Unusable, Variables
 
 _Form: TypeAlias = Any
 """A value with a DType in place of each scalar."""
@@ -40,12 +40,29 @@ class Loop:
 
     def conditional(self, test: Callable[[], Any], body: Callable[[], None]) -> None:
         region, changes = self._settle([], body)
-        with self.context.builder.inside(self._region([])) as header, self.context.journal.undone() as tested:
+        with self.context.builder.inside(self._region([])) as header, self.context.journal.undone():
             self._bind(header.arguments)
-            header.yields = [cast(self.context, test(), dtypes.bool)]
-        if tested.keys() - self.carried.keys():
-            raise self.context.error("the condition of a while loop cannot change a list")
-        self._finish(self.context.builder.create(WHILE, self._current(), {}, [header, region]), changes)
+            with self.context.journal.undone() as tested:
+                header.yields = [cast(self.context, test(), dtypes.bool)]
+        if tested:
+            self._rotated(test, body)
+        else:
+            self._finish(self.context.builder.create(WHILE, self._current(), {}, [header, region]), changes)
+
+    def _rotated(self, test: Callable[[], Any], body: Callable[[], None]) -> None:
+        """A loop's header can change nothing, so a test that does runs before the loop and after each iteration."""
+        context = self.context
+        goes_on = Slot(Variables(context.journal.now), "the condition")
+
+        def run_test() -> None:
+            context.journal.write(goes_on.holder, goes_on.key, cast(context, test(), dtypes.bool))
+
+        def iteration() -> None:
+            body()
+            run_test()
+
+        run_test()
+        Loop(context, [*self.carried, goes_on], self.kept).conditional(lambda: goes_on.value, iteration)
 
     def _settle(self, leading: list[DType], body: Callable[..., None]) -> tuple[Region, Changes]:
         first_error: CompileError | None = None
@@ -92,7 +109,7 @@ class Loop:
             else:
                 continue
             if isinstance(form, Unusable):
-                if isinstance(slot.holder, KernelList):
+                if not isinstance(slot.holder, Variables):
                     raise self.context.error(f"{slot} {form.reason}")
                 # Only an error if it is read: the name may just be used again for something else.
                 self.context.journal.write(slot.holder, slot.key, form)

@@ -48,6 +48,8 @@ class Context:
         self.diverges = False
         """Whether only part of a workgroup may reach a call that needs all of it."""
         self.call_depth = 0
+        self.homes: dict[Any, Callable[[Any, Iterable[str] | None], None]] = {}
+        """For each vector or struct that a call in progress was passed: stores some fields of a new value, or all."""
         self._steps = 0
         self.unrolled_iterations = 0
 

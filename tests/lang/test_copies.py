@@ -64,26 +64,23 @@ def lost_in_a_tuple(ps, vs):
         v[1] = 0
 
 
-def lost_in_a_helper(ps, vs):
-    age(ps[0])
+def lost_in_a_helper_of_a_copy(ps, vs):
+    p = ps[0]
+    age(p)
 
 
-def lost_by_keyword(ps, vs):
-    age(p=ps[0])
+def lost_in_a_helper_in_a_loop(ps, vs):
+    for p in ps:
+        age(p)
 
 
-def lost_in_a_helper_of_a_field(ps, vs):
-    double(ps[0].position)
+def lost_in_a_helper_that_rebinds(ps, vs):
+    def renew(p):
+        p.life = 1
+        p = ps[1]
+        return p.life
 
-
-def lost_in_a_helper_with_a_result(ps, vs):
-    vs[0].x = squared_life(ps[0])
-
-
-def lost_from_a_variable(ps, vs):
-    v = sl.vec3(1, 2, 3)
-    double(v)
-    vs[0] = v
+    vs[0].x = renew(ps[0])
 
 
 def lost_when_the_result_is_dropped(ps, vs):
@@ -179,6 +176,48 @@ def test_a_write_that_is_kept_works(function):
     ps, vs = arrays()
     run(function, ps, vs, threads=1)
     assert ps["life"].tolist() == [4, 4]
+
+
+@sl.func
+def survives(p):
+    if p.life <= 2:
+        return False
+    age(p=p)
+    double(p.position)
+    return True
+
+
+def test_a_helper_changes_its_argument():
+    def function(ps, vs):
+        while survives(ps[0]):
+            vs[0].x += 1
+        p, v = Particle(position=1, life=3), sl.vec3(1, 2, 3)
+        vs[0].yz = squared_life(p), squared_life(p) + aged(p).life
+        for i in range(p.life):
+            if i % 40 == 0:
+                double(v)
+        vs[1], ps[1] = v, p
+
+    ps, vs = arrays()
+    ps["position"] = 1
+    checked = run.check(function, ps, vs, threads=1)
+    run(function, ps, vs, threads=1)
+    for particles, vectors in ((ps, vs), (checked["ps"], checked["vs"])):
+        assert particles["life"].tolist() == [2, 81] and particles["position"][:, 0].tolist() == [8, 1]
+        assert vectors.tolist() == [[4, 9, 161], [8, 16, 24]]
+
+
+def test_a_helper_writes_only_the_fields_that_it_changes():
+    @sl.func
+    def count_neighbours(p, ps):
+        for other in ps.position:
+            p.life += sl.distance(p.position, other) < 1
+
+    @sk.kernel(workgroup_size=2)
+    def count(ps: sl.Buffer[Particle]):
+        count_neighbours(ps[sl.global_id(0)], ps)
+
+    assert count.check(arrays()[0], groups=1)["ps"]["life"].tolist() == [7, 7]
 
 
 def test_a_helper_may_change_a_value_that_no_one_else_sees():
