@@ -7,11 +7,13 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from pathlib import Path
 
 from spvkit.base.collector import collector_paused
 from spvkit.base.errors import InvalidModuleError
 from spvkit.cli.streams import is_terminal, name_of, read_input, write_text
 from spvkit.spirv.binary import Binary, read
+from spvkit.spirv.c_header import c_header
 from spvkit.spirv.files import naming
 from spvkit.spirv.graph import control_flow_graph
 from spvkit.spirv.listing import Listing
@@ -28,6 +30,7 @@ def configure_dump(parser: argparse.ArgumentParser) -> None:
     views.add_argument("--asm", action="store_true", help="print only the disassembly, which spirv-as accepts")
     views.add_argument("--json", action="store_true", help="print the reflection as JSON")
     views.add_argument("--cfg", action="store_true", help="print the control-flow graph for Graphviz")
+    views.add_argument("--header", choices=["c"], help="print structs for its blocks and constants for its bindings")
     views.add_argument("--stats", action="store_true", help="print the driver's figures, such as registers and spills")
     parser.add_argument("--isa", action="store_true", help="print those figures and the driver's machine code")
     parser.add_argument("--raw-id", action="store_true", help="show ids as numbers, not names")
@@ -35,10 +38,11 @@ def configure_dump(parser: argparse.ArgumentParser) -> None:
 
 
 def run_dump(arguments: argparse.Namespace) -> None:
-    if arguments.source and (arguments.summary or arguments.json):
-        arguments.usage_error("--source goes with the disassembly or --cfg, not with --summary or --json")
+    if arguments.source and (arguments.summary or arguments.json or arguments.header):
+        arguments.usage_error("--source goes with the disassembly or --cfg, not with --summary, --json or --header")
     asks_driver = arguments.stats or arguments.isa
-    if asks_driver and any(getattr(arguments, name) for name in ("summary", "asm", "json", "cfg", "source", "raw_id")):
+    others = "summary", "asm", "json", "cfg", "header", "source", "raw_id"
+    if asks_driver and any(getattr(arguments, name) for name in others):
         arguments.usage_error("--stats and --isa go with no other option")
     data = read_input(arguments.file)
     if asks_driver:
@@ -58,6 +62,9 @@ def _show(binary: Binary, arguments: argparse.Namespace) -> None:
     palette = COLOURED if coloured else PLAIN
     if arguments.json:
         _write([json.dumps(Reflection(binary).to_dict(), indent=2)])
+    elif arguments.header:
+        if not binary.damage:  # A header for a part of a module would compile, and mislead.
+            _write(c_header(Reflection(binary), Path(arguments.file).stem))
     elif arguments.cfg:
         _write(control_flow_graph(binary, arguments.raw_id, arguments.source))
     elif arguments.summary:
