@@ -145,6 +145,14 @@ def _printed(name, type):
     return ["scf.if %true {", *lines, f"vector.print {name} : {element}", "}" * len(sizes), "}"]
 
 
+def printed_on_cpu(module):
+    """By its function @entry."""
+    flags = ["--convert-elementwise-to-linalg", BUFFERIZE]
+    lowered = opt(module, *flags, *(f"--{name}" for name in _TO_LLVM.split()), script=_DECOMPOSE)
+    (library,) = (Path(RUNNER).resolve().parents[1] / "lib").glob("libmlir_c_runner_utils.so.*")
+    return _run([RUNNER, "-e=entry", "--entry-point-result=void", f"--shared-libs={library}"], lowered)
+
+
 def on_cpu(text, calls):
     """For each name and its arguments: the results, and then the memref arguments as the call leaves them."""
     known, shown = signatures(text), {}
@@ -163,12 +171,7 @@ def on_cpu(text, calls):
         ]
         lines += [line for pair in shown[name] for line in _printed(*pair)]
     module = opt(text).rstrip().removesuffix("}") + "func.func @entry() {\n" + "\n".join(lines) + "\nreturn } }"
-    flags = ["--convert-elementwise-to-linalg", BUFFERIZE]
-    lowered = opt(module, *flags, *(f"--{name}" for name in _TO_LLVM.split()), script=_DECOMPOSE)
-    (library,) = (Path(RUNNER).resolve().parents[1] / "lib").glob("libmlir_c_runner_utils.so.*")
-    numbers = map(
-        int, _run([RUNNER, "-e=entry", "--entry-point-result=void", f"--shared-libs={library}"], lowered).split()
-    )
+    numbers = map(int, printed_on_cpu(module).split())
 
     def read(type):
         _, sizes, element = _parts(type)

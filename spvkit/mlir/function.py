@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import keyword
+import linecache
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -46,6 +47,8 @@ def load(path: AnyPath, function: str | None = None) -> Function:
         raise ArgumentError(f"function takes a name, not {type(function).__name__}")
     try:
         data = read_file(path)
+        # Errors quote their lines from that cache, which may hold the file as it was before an edit.
+        linecache.cache.pop(str(path), None)
         if data.startswith(_BYTECODE):
             raise FileError(f"{printable(str(path))} is MLIR bytecode; `mlir-opt` writes it as text")
         return Function(data.decode("utf-8-sig"), str(path), function)
@@ -160,7 +163,8 @@ def _chosen(symbols: Symbols, name: str | None, path: str) -> str:
             raise BadValueError(f"{file} has no function {printable(name)}; it has {listed}")
         return name
     public = [own for own, is_public in functions.items() if is_public] or list(functions)
-    roots = ["main"] if "main" in functions else [own for own in public if own not in symbols.callees()] or public
+    callees = symbols.callees()
+    roots = ["main"] if "main" in functions else [own for own in public if own not in callees] or public
     if len(roots) > 1:
         raise BadValueError(f"{file} has several functions, so name one of them: {listed}")
     return roots[0]

@@ -17,11 +17,15 @@ _PRODUCTS = {
     "matvec": "mk k m",
     "vecmat": "k kn n",
     "matmul": "mk kn mn",
+    "matmul_transpose_a": "km kn mn",
+    "matmul_transpose_b": "mk nk mn",
     "quantized_matmul": "mk kn   mn",
     "mmt4d": "mkxz nkyz mnxy",
     "batch_matvec": "bmk bk bm",
     "batch_vecmat": "bk bkn bn",
     "batch_matmul": "bmk bkn bmn",
+    "batch_matmul_transpose_a": "bkm bkn bmn",
+    "batch_matmul_transpose_b": "bmk bnk bmn",
     "quantized_batch_matmul": "bmk bkn   bmn",
     "batch_reduce_matmul": "bmk bkn mn",
     "batch_mmt4d": "bmkxz bnkyz bmnxy",
@@ -57,8 +61,8 @@ _FUNCTIONS: dict[str, tuple[str, ...]] = {
 """The op that each of linalg's functions is on floats, integers, i1 and complex numbers."""
 
 _ELEMENTWISE = [*(name for name in _FUNCTIONS if not name.startswith(("max_", "min_"))), "square", "reciprocal"]
-_FILLS = ("fill", "fill_rng_2d", "copy")
-NAMED = tuple(f"linalg.{name}" for name in (*_PRODUCTS, *_WINDOWED.split(), *_ELEMENTWISE, *_FILLS))
+_OTHERS = ("fill", "fill_rng_2d", "copy", "elemwise_unary", "elemwise_binary")
+NAMED = tuple(f"linalg.{name}" for name in (*_PRODUCTS, *_WINDOWED.split(), *_ELEMENTWISE, *_OTHERS))
 WITH_AXES = tuple(f"linalg.{name}" for name in ("elementwise", "contract", "map", "reduce", "transpose", "broadcast"))
 
 
@@ -137,6 +141,11 @@ def _builder(name: str, op: Op) -> Callable[..., Value]:
     if name.startswith("pooling"):
         function = name.split("_", 2)[2].replace("sum", "add")
         return lambda body, value, _, old: body.function(function, old, body.cast(value, old, is_unsigned))
+    if name.startswith("elemwise"):
+        function = op.get("fun", "exp" if name.endswith("unary") else "add")
+        return lambda body, *values: body.function(
+            function, *(body.cast(v, values[-1], is_unsigned) for v in values[:-1])
+        )
     if name == "elementwise" or name in _ELEMENTWISE:
         return lambda body, *values: body.function(op["kind"] if name == "elementwise" else name, *values[:-1])
     return partial(_sum_of_products, is_unsigned)

@@ -8,9 +8,11 @@ from mlir_oracle import arguments_for, opt, signatures
 
 from spvkit import mlir
 from spvkit.ir.core import Constant
-from spvkit.mlir.named_ops import NAMED
+from spvkit.mlir.named_ops import NAMED as ALL_NAMED
 from spvkit.mlir.reading import symbols
 
+NAMED = [name for name in ALL_NAMED if "_transpose_" not in name and "elemwise" not in name]
+"""Those that MLIR 22 still has."""
 PRODUCTS = {
     "dot": "5 5 -",
     "matvec": "3x5 5 3",

@@ -18,7 +18,8 @@ TAG = "%g = memref.alloc() : memref<1xi32>\n"
 GENERIC = "`mlir-opt --mlir-print-op-generic`"
 
 VALID = {
-    "%0 = index.add %i, %i": f"2:6: xDSL cannot parse the custom syntax of index.add; {GENERIC}",
+    "%v = vector.broadcast %x : f32 to vector<2xf32>\n"
+    "%0:2 = vector.to_elements %v : vector<2xf32>": f"syntax of vector.to_elements; {GENERIC}",
     "%0 = tosa.abs %t : (tensor<?xf32>) -> tensor<?xf32>": "2:6: the op tosa.abs is not supported",
     '%0 = "gpu.lane_id"() : () -> index': "2:6: the op gpu.lane_id is not supported",
     TAG + "memref.dma_wait %g[%i], %i : memref<1xi32>": "3:1: the op memref.dma_wait is not supported",
@@ -157,3 +158,45 @@ def test_damaged_text_never_gives_another_exception(path, tmp_path):
         except sk.Error as error:
             outcomes.add(error.message)
     assert outcomes
+
+
+UNREADABLE = """
+func.func @tosa(%t: tensor<2xf32>) -> tensor<2xf32> { // }
+  %0 = scf.execute_region -> tensor<2xf32> {
+    %1 = tosa.abs %t {note = "{"} : (tensor<2xf32>) -> tensor<2xf32>
+    scf.yield %1 : tensor<2xf32>
+  }
+  return %0 : tensor<2xf32>
+}
+memref.global "private" @odd : memref<2xi7> = dense<1>
+ml_program.global private @weights(dense<4> : tensor<4xi32>) : tensor<4xi32>
+func.func private @sparse() { %0 = arith.constant sparse<[[1]], [2.0]> : tensor<4xf32> return } func.func @caller(
+    %t: tensor<2xf32>) -> tensor<2xf32> {
+  %0 = call @tosa(%t) : (tensor<2xf32>) -> tensor<2xf32>
+  return %0 : tensor<2xf32>
+}
+func.func @main(%t: f32) -> f32 { %0 = arith.negf %t : f32 return %0 : f32 }
+func.func @last() { %0 = gpu.lane_id %1 = arith.constant dense<1> : tensor<2xi7> return }
+"""
+
+
+@pytest.mark.parametrize("flags", [None, [], ["--mlir-print-op-generic"]], ids=["written", "custom", "generic"])
+def test_only_what_is_called_must_be_readable(load, flags):
+    text = UNREADABLE if flags is None else opt(UNREADABLE, *flags)
+    assert "negative" in str(load(text).lower())
+    line = 1 + text[: text.index("tosa.abs")].count("\n")
+    for name in ("tosa", "caller"):
+        with pytest.raises(sk.CompileError, match=rf"f.mlir:{line}:\d+: the op tosa.abs is not supported"):
+            load(text, name)
+
+
+def test_an_error_quotes_the_line_as_it_is_after_an_edit(load):
+    for op in ("tosa.abs", "tosa.exp"):
+        with pytest.raises(sk.CompileError, match=f"\n +%0 = {op} %t"):
+            load(f"{HEAD}%0 = {op} %t : (tensor<?xf32>) -> tensor<?xf32>\nreturn }}")
+
+
+@pytest.mark.parametrize("head", ["func.fnc @main", "fnc.func @main", "func.func main"])
+def test_a_misspelt_function_is_not_passed_over_for_its_helper(load, head):
+    with pytest.raises(sk.CompileError, match=r"f\.mlir:2:"):
+        load(f"func.func @helper() {{ return }}\n{head}() {{ call @helper() : () -> () return }}", is_valid=False)

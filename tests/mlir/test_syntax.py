@@ -94,3 +94,21 @@ def test_rare_forms_and_empty_regions(load):
         messages = [attributes["msg"] for name, _, attributes in ops_of(text) if name == "cf.assert"]
         assert messages == ['café "{}"']
         assert "kernel" in str(load(text, is_valid=False).lower())
+
+
+INDICES = """func.func @f(%i: index, %v: vector<2xf32>) {
+  %0 = index.constant -3
+  %1 = index.ceildivs %i, %0
+  %2 = index.xor %1, %i
+  %3 = index.cmp sle(%2, %i)
+  %4 = index.casts %2 : index to i32
+  %5 = index.sizeof
+  %6 = index.bool.constant true
+  %7 = vector.reduction <add>, %v, fastmath<reassoc> : vector<2xf32> into f32
+  %8 = vector.interleave %v, %v : vector<2xf32> -> vector<4xf32>
+  return
+}"""
+
+
+def test_index_ops_and_a_comma_before_flags():
+    assert ops_of(INDICES) == ops_of(opt(INDICES, "--mlir-print-op-generic"))

@@ -29,7 +29,7 @@ PRODUCTS = ("arith.mulf", "arith.muli", "complex.mul")
 EXTREMES = tuple(f"arith.{end}{kind}" for end in ("max", "min") for kind in ("imumf", "numf", "si", "ui"))
 COMMUTATIVE = (*SUMS, *PRODUCTS, *EXTREMES, "arith.andi", "arith.ori", "arith.xori")
 _WINDOWED = [name for name in NAMED if "conv" in name or "pooling" in name]
-_CASTING = [f"linalg.{name}" for name in ("matmul", "batch_matmul", "batch_reduce_matmul", "contract")]
+_CASTING = ["linalg.contract", *(name for name in NAMED if "matmul" in name and "quantized" not in name)]
 
 
 @translates("linalg.generic", "indexing_maps iterator_types doc library_call", is_grouped=True)
@@ -37,6 +37,7 @@ _CASTING = [f"linalg.{name}" for name in ("matmul", "batch_matmul", "batch_reduc
 @translates("linalg.transpose", "permutation", is_grouped=True)
 @translates("linalg.broadcast linalg.reduce", "dimensions", is_grouped=True)
 @translates(_CASTING, "indexing_maps cast", is_grouped=True)
+@translates("linalg.elemwise_unary linalg.elemwise_binary", "fun cast", is_grouped=True)
 @translates("linalg.copy", "cast", is_grouped=True)
 @translates(_WINDOWED, "strides dilations", is_grouped=True)
 @translates([*NAMED, "linalg.map"], is_grouped=True)

@@ -123,9 +123,18 @@ def _collapse(level: Level, op: Op, source: Shaped) -> Shaped:
     return _regrouped(level, op, source, shape)
 
 
+def _inferred(op: Op, source: Shaped) -> Sizes:
+    """Before MLIR 19 an expansion lists no sizes, and each of its groups has at most one that is dynamic."""
+    shape: list[Any] = list(op.type.shape or ())
+    for group, whole in zip(op["reassociation"], source.shape, strict=True):
+        known = product(shape[axis] for axis in group if shape[axis] is not None)
+        shape = [whole // known if size is None and axis in group else size for axis, size in enumerate(shape)]
+    return tuple(shape)
+
+
 @translates("tensor.expand_shape memref.expand_shape", "reassociation static_output_shape")
 def _expand(level: Level, op: Op, source: Shaped, *sizes: Index) -> Shaped:
-    shape = mixed(op["static_output_shape"], sizes)
+    shape = mixed(op["static_output_shape"], sizes) if "static_output_shape" in op.attributes else _inferred(op, source)
     require_same([product(shape[axis] for axis in group) for group in op["reassociation"]], source.shape)
     return _regrouped(level, op, source, shape)
 

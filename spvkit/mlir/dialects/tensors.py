@@ -142,7 +142,7 @@ def _tiles(op: Op, plain: Sizes, packed: Sizes, operands: Sequence[Index]) -> tu
     return tiles, order
 
 
-@translates("linalg.pack", _PACKING)
+@translates("linalg.pack tensor.pack", _PACKING)
 def _pack(level: Level, op: Op, source: Shaped, packed: Shaped, *rest: Any) -> Shaped:
     pads = len(rest) - op["static_inner_tiles"].count(None)
     tiles, order = _tiles(op, source.shape, packed.shape, rest[pads:])
@@ -161,7 +161,7 @@ def _pack(level: Level, op: Op, source: Shaped, packed: Shaped, *rest: Any) -> S
     return level.fill(level.destination(packed, keeps=False), element)
 
 
-@translates("linalg.unpack", _PACKING)
+@translates("linalg.unpack tensor.unpack", _PACKING)
 def _unpack(level: Level, op: Op, packed: Shaped, plain: Shaped, *rest: Index) -> Shaped:
     tiles, order = _tiles(op, plain.shape, packed.shape, rest)
 
@@ -183,7 +183,7 @@ def _to_tensor(level: Level, op: Op, memref: View) -> Shaped:
 
 
 @translates("bufferization.clone")
-@translates("bufferization.to_buffer", "read_only")
+@translates("bufferization.to_memref bufferization.to_buffer", "read_only")
 def _to_buffer(level: Level, op: Op, source: Shaped) -> Shaped:
     memref = level.assign(level.allocate(source.shape, source.dtype, Space.DEFAULT), source)
     memref.store.has_layout = op.type.has_layout

@@ -14,7 +14,7 @@ from spvkit.mlir.dialects.scalars import combined, cut_to, identity, unsigned
 from spvkit.mlir.dialects.shapes import mixed, reshaped
 from spvkit.mlir.dialects.tensors import as_index
 from spvkit.mlir.ir import Op, Refusal, Type, scalar_type, split
-from spvkit.mlir.levels.indices import Index, flattened, highest, unflattened
+from spvkit.mlir.levels.indices import Index, Linear, flattened, highest, unflattened
 from spvkit.mlir.levels.level import TRUE, Element, Level, Values
 from spvkit.mlir.levels.views import Formula, Shaped, Sizes, View, is_memref, is_scalar, static
 from spvkit.mlir.named_ops import Body
@@ -31,7 +31,7 @@ def _part(view: View, offsets: Sequence[Index], sizes: Sequence[Index], rank: in
     return part.picked(range(full - rank, full))
 
 
-@translates("vector.broadcast")
+@translates("vector.broadcast vector.splat")
 def _broadcast(level: Level, op: Op, source: Any) -> Shaped:
     if is_scalar(source):
         return level.splat(op.type.static_shape, source)
@@ -72,6 +72,21 @@ def _extract(level: Level, op: Op, source: Shaped, *dynamic: Index) -> Any:
 def _insert(level: Level, op: Op, value: Any, vector: Shaped, *dynamic: Index) -> Shaped:
     position, part = _position(level, op, vector, dynamic), level.splat((), value) if is_scalar(value) else value
     return level.inserted(part, vector, lambda view: _part(view, position, [1] * len(position), len(part.shape)))
+
+
+def _one_position(level: Level, vector: Shaped, given: Values) -> Sequence[Index]:
+    return level.inside([own if isinstance(own, int | Linear) else as_index(level, own) for own in given], vector.shape)
+
+
+@translates("vector.extractelement")
+def _extract_element(level: Level, op: Op, source: Shaped, *position: Any) -> Any:
+    return level.load(source, _one_position(level, source, position))
+
+
+@translates("vector.insertelement")
+def _insert_element(level: Level, op: Op, value: Any, vector: Shaped, *position: Any) -> Shaped:
+    level.write(result := level.destination(vector), _one_position(level, vector, position), level.scalar(value))
+    return result
 
 
 def _unit_strides(op: Op) -> None:

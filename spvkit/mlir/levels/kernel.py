@@ -22,7 +22,7 @@ from spvkit.ir.core import Constant, Region
 from spvkit.ir.memory_ops import ALLOCATE, ATOMIC, COMPARE_EXCHANGE, HINTS, LOAD, STORE
 from spvkit.ir.opdef import OpDef
 from spvkit.ir.parallel_ops import ID
-from spvkit.ir.report_ops import ASSERT
+from spvkit.ir.report_ops import ASSERT, PRINT
 from spvkit.ir.types import memory_type
 from spvkit.mlir.attributes import Space
 from spvkit.mlir.ir import Op, Refusal
@@ -79,7 +79,7 @@ class KernelLevel(Level):
         self.written: dict[Store, None] = {}
         self.made: set[Store] = set()
         """The arrays that were allocated for it."""
-        self.has_checks = False
+        self.has_checks = self.prints = False
         self.root = Loop(1)
         self.loops: tuple[Loop, ...] = ()
         self.updates: list[tuple[int, View, Op]] = []
@@ -103,6 +103,12 @@ class KernelLevel(Level):
         if condition is not TRUE:
             self.has_checks = True
             self.build().do(ASSERT, *map(self.own, (condition, *shown)), text=text, error=error)
+
+    def print(self, text: str, *shown: Any) -> Values:
+        """Gives nothing, so that it can be the arm of a branch."""
+        self.prints = True
+        self.build().do(PRINT, *map(self.own, shown), text=text)
+        return []
 
     def allocate(self, shape: Sizes, dtype: DType, space: Space | None = None) -> View:
         length = max(prod(room_for(shape)), 1)

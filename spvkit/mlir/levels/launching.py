@@ -52,7 +52,9 @@ class Kernel:
         coordinates = (index for store in written.values() for access in store.accesses for index in access.coordinates)
         uniform = {leaf for leaf in leaves(coordinates) if isinstance(leaf.value, Array)}
         part = max((size for _, _, size in level.scratch.values()), default=1)
-        self._grid = choose_grid(level.root, written, uniform, min(MAX_INVOCATIONS, _SCRATCH_ELEMENTS // part))
+        # One invocation prints each line once, and in order.
+        budget = 1 if level.prints else min(MAX_INVOCATIONS, _SCRATCH_ELEMENTS // part)
+        self._grid = choose_grid(level.root, written, uniform, budget)
         self.invocations = prod(loop.lanes for loop in self._grid)
         self.iterations = level.root.iterations()
 
@@ -85,7 +87,7 @@ class Kernel:
 
     def launch(self) -> Values:
         level = self.level
-        if level.written or level.has_checks:
+        if level.written or level.has_checks or level.prints:
             size = min(_WORKGROUP_SIZE, self.invocations, max(_SHARED_WORDS // max(level.words["shared"], 1), 1))
             arguments: dict[core.Value, Any] = {memory: store.array for store, memory in level.buffers.items()}
             for dtype, (memory, _, part) in level.scratch.items():

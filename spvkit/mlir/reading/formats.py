@@ -18,6 +18,8 @@ _RECAST = "offset : static_offsets=mixed , sizes : static_sizes=mixed , strides 
 _PREFETCH = ", isWrite=keyword , locality < localityHint=integer > , isDataCache=keyword {} : t0"
 _KIND_AND_MAPS = "(? kind = kind=attribute ?) (? indexing_maps = indexing_maps=attribute ?)"
 _INS_OUTS = "(? ins ( %* : t0 ) ?) (? outs ( %* : t1 ) ?)"
+_ON_TWO_INDICES = "add sub mul divs divu ceildivs ceildivu floordivs rems remu maxs maxu mins minu shl shrs shru"
+_OUTPUT_SHAPE = "(? output_shape static_output_shape=mixed ?)"
 _KIND = "kind=keywords ,"
 
 formats(
@@ -40,6 +42,7 @@ formats(
         "tensor.gather": "% [ % ] gather_dims ( gather_dims=attribute ) (? unique!unique ?) {} : f",
         "tensor.scatter": "% into % [ % ] scatter_dims ( scatter_dims=attribute ) (? unique!unique ?) {} : f",
         "memref.atomic_yield bufferization.dealloc_tensor": "% {} : t0",
+        "tensor.expand_shape memref.expand_shape": f"% reassociation=attribute {_OUTPUT_SHAPE} {{}} : t0 into r",
         "memref.copy": "% , % {} : t0 to t1",
         "memref.realloc": "% (? ( % ) ?) {} : t0 to r",
         "tensor.reshape memref.reshape": "% ( % ) {} : f",
@@ -66,13 +69,13 @@ formats(
         f"{' '.join(NAMED)} linalg.elementwise linalg.contract": f"{_KIND_AND_MAPS} {{}} {_INS_OUTS} {{}} (? -> r ?)",
         "vector.contract": "traits % , % , % {} : t0 , t1 into t2 >t2",
         "vector.multi_reduction": f"{_KIND} % , % {{}} reduction_dims=attribute : t0 to t1 >t1",
-        "vector.reduction": f"{_KIND} % (? , % ?) {_FAST} {{}} : t0 into r",
+        "vector.reduction": f"{_KIND} % (? , %* ?) {_FAST} {{}} : t0 into r",
         "vector.scan": f"{_KIND} % , % {{}} : t0 , t1 >t0 >t1",
         "vector.transpose": "% , permutation=attribute {} : t0 to r",
         "vector.shape_cast vector.extract_strided_slice": "% {} : t0 to r",
         "vector.insert_strided_slice": "% , % {} : t0 into t1 >t1",
         "vector.constant_mask": "mask_dim_sizes=attribute {} : r",
-        "vector.mask": "% (? , % ?) region {} : t0 (? -> r ?)",
+        "vector.mask": "% (? , %* ?) region {} : t0 (? -> r ?)",
         "vector.yield": "%* (? : t0 ?) {}",
         "vector.step": "{} : r",
         "vector.from_elements": "%* {} : r",
@@ -80,8 +83,15 @@ formats(
         "vector.maskedstore": "% [ %* ] , % , % {} : t0 , t2 , t3",
         "vector.gather": "% [ %* ] [ % ] , % , % {} : t0 , t2 , t3 , t4 into r",
         "vector.scatter": "% [ %* ] [ % ] , % , % {} : t0 , t2 , t3 , t4 (? -> r ?)",
+        "vector.splat": "% {} : r",
+        "vector.extractelement": "% [ %* (? : t1 ?) ] {} : t0 >e0",
+        "vector.insertelement": "% , % [ %* (? : t2 ?) ] {} : t1 >t1",
+        "vector.interleave": "% , % {} : t* -> r",
         "bufferization.to_buffer": "% (? read_only!read_only ?) {} : t0 to r",
-        "bufferization.to_tensor": "% (? restrict!restrict ?) (? writable!writable ?) {} : t0 to r",
+        " ".join(f"index.{name}" for name in f"{_ON_TWO_INDICES} and or xor".split()): "% , % {} >index",
+        "index.casts index.castu": "% {} : t0 to r",
+        "index.constant": "{} value=integer >index",
+        "index.sizeof": "{} >index",
     }
 )
 
@@ -142,13 +152,40 @@ def _global(draft: Draft) -> None:
 
 @syntax("vector.outerproduct")
 def _outer_product(draft: Draft) -> None:
-    draft.read("% , % (? , % ?) {} : t0 , t1")
+    draft.read("% , % (? , %* ?) {} : t0 , t1")
     left, right = (group[0].type for group in draft.groups[:2])
     columns = right.get_shape() if isinstance(right, builtin.VectorType) else ()
     draft.results = [builtin.VectorType(left.element_type, [*left.get_shape(), *columns])]
 
 
-@syntax("linalg.pack", "linalg.unpack")
+@syntax("index.cmp", "index.bool.constant")
+def _index_test(draft: Draft) -> None:
+    draft.read("pred=keyword ( % , % ) {}" if draft.name == "index.cmp" else "{} value=attribute")
+    draft.results = [builtin.i1]
+
+
+@syntax("vector.print")
+def _print(draft: Draft) -> None:
+    draft.read("%* (? : t0 ?)")
+    for _ in range(2):
+        draft.read("(? str stringLiteral=keyword ?) (? punctuation punctuation=keywords ?)")
+    draft.read("{}")
+
+
+@syntax("bufferization.to_tensor", "bufferization.to_memref")
+def _between_tensor_and_memref(draft: Draft) -> None:
+    """Before MLIR 20, only the memref's type is given."""
+    draft.read("% (? read_only!read_only ?) (? restrict!restrict ?) (? writable!writable ?) {} :")
+    type: Any = draft.parser.parse_type()
+    if draft.has("to"):
+        draft.read("r")
+    elif draft.name.endswith("tensor"):
+        draft.results = [builtin.TensorType(type.element_type, type.get_shape())]
+    else:
+        draft.results = [type]
+
+
+@syntax("linalg.pack", "linalg.unpack", "tensor.pack", "tensor.unpack")
 def _pack(draft: Draft) -> None:
     draft.read("% (? padding_value ( % : t1 ) ?) (? outer_dims_perm = outer_dims_perm=attribute ?)")
     draft.read("inner_dims_pos = inner_dims_pos=attribute inner_tiles = static_inner_tiles=mixed")

@@ -22,11 +22,12 @@ from spvkit.base.errors import CompileError, Error
 from spvkit.base.location import Location
 
 # Importing a dialect registers its translations.
-from spvkit.mlir.dialects import affine, arith, control, linalg, memrefs, tensors, vectors  # noqa: F401
+from spvkit.mlir.dialects import affine, arith, control, linalg, memrefs, printing, tensors, vectors  # noqa: F401
 from spvkit.mlir.dialects.registry import TRANSLATIONS, unsupported
 from spvkit.mlir.ir import Refusal
 from spvkit.mlir.reading.draft import SYNTAX, Draft
 from spvkit.mlir.reading.literals import Plain, element_of, from_bytes, from_numbers
+from spvkit.mlir.reading.skipping import Unread, end_of_member
 
 MAX_NESTING = 48
 MAX_EXPANSION = 1_000_000
@@ -60,6 +61,8 @@ class Reader(Parser):
         self._text, self._path = text, path
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
         self._depth = 0
+        self._is_in_member = False
+        self.unread: list[Unread] = []
         self._alias_lengths: dict[str, int] = {}
         self.places: dict[Operation, tuple[str, Location]] = {}
         """Each op's name, and where that stands."""
@@ -81,7 +84,42 @@ class Reader(Parser):
             raise CompileError(f"{name} expands to more than {MAX_EXPANSION:,} characters", self.location(start))
         self._alias_lengths[name] = len(text) + added
 
+    def explained(self, problem: Exception) -> Error:
+        if isinstance(problem, Error):
+            return problem
+        if isinstance(problem, ParseError):
+            return CompileError(f"syntax error: {problem.msg}", self.location(problem.span.start))
+        if isinstance(problem, RecursionError):
+            return CompileError("this is nested too deeply", self.location(self.pos))
+        # xDSL meets some malformed text with an assertion or a failed conversion.
+        return CompileError(f"cannot parse what ends here: {problem}", self.location(self.pos))
+
     def parse_operation(self) -> Operation:
+        """A member of a module that cannot be read is skipped, since nothing may use it."""
+        token = self._current_token
+        if self._is_in_member or token.text.strip('"') in ("module", "builtin.module"):
+            return self._operation()
+        scope = self.ssa_values, self.blocks, self.forward_block_references, self.forward_ssa_references, self._depth
+        self.ssa_values, self.forward_ssa_references, self._is_in_member = dict(scope[0]), dict(scope[3]), True
+        known = len(self.places)
+        try:
+            return self._operation()
+        except Exception as problem:
+            error, start = self.explained(problem), token.span.start
+            if "." not in token.text or not (end := end_of_member(self._text, token.span.end)):
+                raise
+            self.unread.append(Unread.of(self._text[start:end], error))
+            self.ssa_values, self.blocks, self.forward_block_references, self.forward_ssa_references, self._depth = (
+                scope
+            )
+            while len(self.places) > known:
+                self.places.popitem()
+            self._resume_from(end)
+            return _unregistered("unread").create()
+        finally:
+            self._is_in_member = False
+
+    def _operation(self) -> Operation:
         names = self._parse_op_result_list()
         token = self._current_token
         location = self.location(token.span.start)

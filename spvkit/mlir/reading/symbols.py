@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from xdsl import ir as xdsl
-from xdsl.utils.exceptions import ParseError
 
 from spvkit.base.errors import CompileError, Error
 from spvkit.base.location import Location
@@ -22,7 +21,7 @@ MAX_OPS = 200_000
 
 
 class Symbols:
-    """The functions and globals of a file. One that nothing uses may hold anything that parses."""
+    """The functions and globals of a file. One that nothing uses may hold anything."""
 
     def __init__(self, text: str, path: str) -> None:
         self._reader = _parsed(text, path)
@@ -42,16 +41,23 @@ class Symbols:
                     raise CompileError(f"@{symbol} is defined twice", location)
                 if name == "func.func" and op.regions and op.regions[0].blocks:
                     self.functions[symbol] = plain(given.get("sym_visibility")) not in ("private", "nested")
+        unread = self._reader.unread
+        self._errors = {member.symbol: member.error for member in unread}
+        self.functions |= {str(member.symbol): member.is_public for member in unread if member.is_function}
+        for member in unread:
+            if not self.functions or (member.is_function and not member.symbol):
+                raise member.error
 
     def callees(self) -> set[str]:
         calls = [op for op, (name, _) in self._reader.places.items() if name == "func.call"]
-        return {plain({**op.attributes, **op.properties}.get("callee")) for op in calls}
+        unread = {name for member in self._reader.unread for name in member.callees}
+        return {plain({**op.attributes, **op.properties}.get("callee")) for op in calls} | unread
 
     def __getitem__(self, name: str) -> Op:
         if name in self._open:
             raise Refusal(f"makes @{name} recursive, which SPIR-V does not allow")
         if name not in self._found:
-            raise Refusal(f"names @{name}, which this file does not define")
+            raise self._errors.get(name) or Refusal(f"names @{name}, which this file does not define")
         if name not in self._converted:
             self._open.append(name)
             self._converted[name] = op = self._op(self._found[name])
@@ -136,13 +142,8 @@ def _parsed(text: str, path: str) -> Reader:
         # Making the parser already reads a token.
         Reader.__init__(reader, text, path)
         reader.parse_module()
-    except ParseError as problem:
-        raise CompileError(f"syntax error: {problem.msg}", reader.location(problem.span.start)) from None
-    except RecursionError:
-        raise CompileError("this is nested too deeply", reader.location(reader.pos)) from None
     except Error:
         raise
     except Exception as problem:
-        # xDSL meets some malformed text with an assertion or a failed conversion.
-        raise CompileError(f"cannot parse what ends here: {problem}", reader.location(reader.pos)) from problem
+        raise reader.explained(problem) from None
     return reader
