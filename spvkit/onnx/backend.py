@@ -11,7 +11,6 @@ from onnx.backend import base
 
 from spvkit.base.errors import DeviceError, Error
 from spvkit.onnx.model import Model, load
-from spvkit.onnx.support import require_supported
 
 
 class BackendRep(base.BackendRep):
@@ -47,7 +46,7 @@ class Backend(base.Backend):
     @classmethod
     def is_compatible(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
         try:
-            require_supported(model)
+            load(model)
         except Error:
             return False
         return cls.supports_device(device)

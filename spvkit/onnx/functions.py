@@ -9,39 +9,31 @@ import numpy as np
 
 from spvkit.base.cache import BoundedCache
 from spvkit.base.errors import InvalidModuleError
-from spvkit.onnx.graph import Graph, Node, Reader, domain_of, opsets_of
+from spvkit.onnx.graph import Graph, Node, Reader, opsets_of
 from spvkit.onnx.protos import AttributeProto, FunctionProto, NodeProto, TypeProto
-
-
-def schema_for(node: NodeProto, opset: int) -> Any:
-    from onnx import defs
-
-    try:
-        return defs.get_schema(node.op_type, opset, domain_of(node.domain))
-    except (defs.SchemaError, TypeError):
-        return None
+from spvkit.onnx.registry import schema_for
 
 
 class Functions:
     def __init__(self, own: Mapping[str, FunctionProto], reader: Reader) -> None:
-        self._own = {name: function.SerializeToString() for name, function in own.items()}
+        self.own = {name: function.SerializeToString() for name, function in own.items()}
         self._reader = reader
         self._bodies: BoundedCache[Any, Graph] = BoundedCache(4096)
 
     def body(self, node: Node, inputs: Sequence[Any]) -> Graph:
         """Equal calls share one body. The standard's functions may differ with the types and shapes of their inputs."""
-        is_own = node.op in self._own
+        is_own = node.op in self.own
         types = is_own or tuple(None if x is None else (np.dtype(x.dtype), x.shape) for x in inputs)
         key = node.op, node.call, node.opset, types
         return self._bodies.get(key) or self._bodies.keep(key, self._expand(node, inputs))
 
     def _expand(self, node: Node, inputs: Sequence[Any]) -> Graph:
         call = NodeProto.FromString(node.call or b"")
-        if node.op in self._own:
-            function = FunctionProto.FromString(self._own[node.op])
+        if node.op in self.own:
+            function = FunctionProto.FromString(self.own[node.op])
             defaults = list(function.attribute_proto)
         else:
-            schema = schema_for(call, node.opset)
+            schema = schema_for(node.op, node.opset)
             function = FunctionProto.FromString(_standard_function(schema, node, inputs))
             defaults = [entry.default_value for entry in schema.attributes.values() if entry.default_value.name]
         _bind(function.node, {attribute.name: attribute for attribute in (*defaults, *call.attribute)})

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from spvkit.base.errors import InvalidModuleError
 from spvkit.onnx.inputs import Declared, declared
-from spvkit.onnx.protos import AttributeProto, GraphProto, NodeProto, OperatorSetIdProto
-from spvkit.onnx.registry import importer_for
+from spvkit.onnx.phases import with_whole_phases
+from spvkit.onnx.protos import AttributeProto, GraphProto, NodeProto, OperatorSetIdProto, TensorProto
+from spvkit.onnx.registry import LAST_OPSET, importer_for, lacks
 from spvkit.onnx.tensors import Weight, decode, decode_sparse
 from spvkit.onnx.values import MAX_KNOWN, Host
+from spvkit.spirv.text import printable
+
+_ADOPTED = {"com.microsoft.CausalConvWithState", "com.microsoft.LinearAttention"}
+"""Ops of onnxruntime's that became standard ones."""
 
 
 @dataclass(eq=False)
@@ -26,11 +31,16 @@ class Node:
     attributes: dict[str, Any] = field(default_factory=dict)
     call: bytes | None = None
     """The NodeProto without its names, if it calls a function."""
+    lacks: tuple[str, ...] = ()
+    """What keeps it from running."""
+
+    @property
+    def subgraphs(self) -> list[Graph]:
+        return [value for value in self.attributes.values() if isinstance(value, Graph)]
 
     @property
     def reads(self) -> list[str]:
-        graphs = (value for value in self.attributes.values() if isinstance(value, Graph))
-        return [*filter(None, self.inputs), *(name for graph in graphs for name in graph.captures)]
+        return [*filter(None, self.inputs), *(name for graph in self.subgraphs for name in graph.captures)]
 
 
 class Graph:
@@ -38,7 +48,7 @@ class Graph:
         self, inputs: Sequence[str], constants: dict[str, Host | Weight], nodes: Sequence[Node], outputs: Sequence[str]
     ) -> None:
         self.inputs, self.outputs = tuple(inputs), tuple(outputs)
-        self.nodes = _needed(_ordered(nodes), outputs)
+        self.nodes = _needed(with_whole_phases(_ordered(nodes)), outputs)
         self.last_use = {name: position for position, node in enumerate(self.nodes) for name in node.reads}
         self.last_use |= dict.fromkeys(filter(None, outputs), len(self.nodes))
         self.constants = {name: value for name, value in constants.items() if name in self.last_use}
@@ -95,6 +105,13 @@ def _anonymous(call: NodeProto) -> NodeProto:
     return NodeProto(input=inputs, output=outputs, attribute=call.attribute, op_type=call.op_type, domain=call.domain)
 
 
+def _standardized(proto: NodeProto) -> NodeProto:
+    """Without the attributes that only onnxruntime has, where they are off."""
+    kept = [own for own in proto.attribute if own.i or own.name not in ("state_window", "channels_last")]
+    kept = [own for own in kept if (own.name, own.i) != ("ndim", 1)]
+    return NodeProto(name=proto.name, op_type=proto.op_type, input=proto.input, output=proto.output, attribute=kept)
+
+
 class Reader(NamedTuple):
     opsets: Mapping[str, int]
     functions: frozenset[str]
@@ -103,9 +120,15 @@ class Reader(NamedTuple):
 
     def graph(self, proto: GraphProto, raw_data: Sequence[bytes | None] = ()) -> Graph:
         raw_data = raw_data or [None] * len(proto.initializer)
-        arrays = {t.name: decode(t, self.path, raw) for t, raw in zip(proto.initializer, raw_data, strict=True)}
+        stored = zip(proto.initializer, raw_data, strict=True)
+        arrays = {t.name: decode(t, self.path, raw) for t, raw in stored if t.data_type != TensorProto.STRING}
+        strings = [NodeProto(op_type="Constant", output=[t.name]) for t in proto.initializer if t.name not in arrays]
+        for node in strings:
+            node.attribute.add(name="value", t=TensorProto(data_type=TensorProto.STRING))
         arrays |= {tensor.values.name: decode_sparse(tensor, self.path) for tensor in proto.sparse_initializer}
-        graph = self.body([v.name for v in proto.input], proto.node, [v.name for v in proto.output], arrays)
+        graph = self.body(
+            [v.name for v in proto.input], [*strings, *proto.node], [v.name for v in proto.output], arrays
+        )
         graph.declared_outputs = list(map(declared, proto.output))
         return graph
 
@@ -114,7 +137,7 @@ class Reader(NamedTuple):
     ) -> Graph:
         nodes = []
         for node in map(self._node, protos):
-            if node.op == "Constant" and (importer := importer_for(node.op, node.opset)):
+            if node.op == "Constant" and not node.lacks and (importer := importer_for(node.op, node.opset)):
                 arrays[node.outputs[0]] = importer.function(**node.attributes)
             else:
                 nodes.append(node)
@@ -123,7 +146,13 @@ class Reader(NamedTuple):
 
     def _node(self, proto: NodeProto) -> Node:
         op, opset = qualified(proto.domain, proto.op_type, proto.overload), self.opsets.get(domain_of(proto.domain), 1)
+        if op in _ADOPTED:
+            proto, op, opset = _standardized(proto), proto.op_type, LAST_OPSET
         node = Node(op, opset, _trimmed(proto.input), _trimmed(proto.output), f"{name_of(proto)} ({op})")
+        if not proto.output:
+            raise InvalidModuleError(f"{name_of(proto)} ({printable(op)}) has no outputs")
+        if op not in self.functions and (missing := tuple(lacks(op, opset, proto.attribute))):
+            return replace(node, lacks=missing)
         if op in self.functions or not importer_for(op, opset):
             node.call = _anonymous(proto).SerializeToString()
         node.attributes = {attribute.name: self._attribute(attribute) for attribute in proto.attribute}

@@ -14,7 +14,7 @@ from spvkit.api.numpy.creation import host_array
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
 from spvkit.base.promotion import promote_weak
-from spvkit.onnx.protos import TypeProto, ValueInfoProto
+from spvkit.onnx.protos import TensorProto, TypeProto, ValueInfoProto
 from spvkit.onnx.tensors import element_type
 
 
@@ -42,7 +42,7 @@ def declared(value: ValueInfoProto, has_default: bool = False) -> Declared:
     shape = tuple(
         d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None for d in tensor.shape.dim
     )
-    dtype = element_type(tensor.elem_type) if tensor.elem_type else None
+    dtype = element_type(tensor.elem_type) if tensor.elem_type not in (0, TensorProto.STRING) else None
     has_shape = tensor.HasField("shape") and not is_sequence
     return Declared(dtype, shape if has_shape else None, is_sequence, is_optional or has_default)
 

@@ -28,7 +28,7 @@ from spvkit.onnx.graph import Graph, Node, Reader, opsets_of
 from spvkit.onnx.inputs import bind, declared, disagreement
 from spvkit.onnx.protos import ModelProto
 from spvkit.onnx.segments import Runner
-from spvkit.onnx.support import own_functions, require_supported
+from spvkit.onnx.support import own_functions, require_readable, require_supported
 from spvkit.onnx.values import NeedsData, Setting
 from spvkit.onnx.walk import MALFORMED, Values, Walker, fetch
 from spvkit.runtime.device import Device, as_device
@@ -43,7 +43,7 @@ class Model:
     """An ONNX model. Calling it with its inputs gives a dict of arrays by output name."""
 
     def __init__(self, proto: ModelProto, raw_data: Sequence[bytes | None], path: Path | None, device: Any) -> None:
-        require_supported(proto)
+        require_readable(proto)
         functions = own_functions(proto)
         reader = Reader(opsets_of(proto.opset_import), frozenset(functions), path)
         defaults = {tensor.name for tensor in proto.graph.initializer}
@@ -51,11 +51,12 @@ class Model:
         self.outputs = {value.name: declared(value) for value in proto.graph.output}
         self.progress: Progress | None = None
         self._graph = _with_own_results(reader.graph(proto.graph, raw_data))
+        self._functions = Functions(functions, reader)
+        require_supported(proto, self._graph, self._functions)
         if not all(isinstance(name, str) for name in (*self.inputs, *self.outputs)):
             raise InvalidModuleError("the model is damaged: the name of an input or output is not UTF-8")
         if self._graph.captures:
             raise InvalidModuleError(f"the value {self._graph.captures[0]!r} is used, but nothing makes it")
-        self._functions = Functions(functions, reader)
         self.device = None if device is None else as_device(device)
         self._runners: dict[Device, Runner] = {}
 

@@ -14,7 +14,7 @@ A parameter named `outputs` gets the number of the node's outputs. Several resul
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -22,11 +22,21 @@ import numpy as np
 
 from spvkit.api.array.array import Array
 from spvkit.base.errors import BadValueError
+from spvkit.onnx.protos import AttributeProto, TensorProto
 from spvkit.onnx.values import MAX_KNOWN, known, on_device
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Choice = TypeVar("_Choice")
 _Functions = Sequence[Callable[..., Any]]
+
+FIRST_OPSET, LAST_OPSET = 7, 29
+STRINGS = "tensors of strings"
+_UNEXPANDABLE = {"SequenceMap"}
+"""Its function depends on the type of a sequence, which an empty tuple does not have."""
+_BLOCKED_LAYOUT = (
+    "com.microsoft.nchwc, whose weights are in an order that suits one processor and that the file does not record "
+    "(have onnxruntime save the model at ORT_ENABLE_EXTENDED)"
+)
 
 _FORMS: dict[str, Callable[[Any], Any]] = {
     "Array": on_device,
@@ -43,7 +53,7 @@ _FORMS: dict[str, Callable[[Any], Any]] = {
 
 class Importer:
     def __init__(
-        self, function: Callable[..., Any], choices: Mapping[str, Collection[str]], forwards_to: _Functions
+        self, function: Callable[..., Any], choices: Mapping[str, Collection[Any]], forwards_to: _Functions
     ) -> None:
         self.function, self._forwards_to = function, forwards_to
         self.choices = choices
@@ -54,14 +64,21 @@ class Importer:
 
     def takes(self, attribute: str) -> bool:
         others = (inspect.signature(function).parameters for function in self._forwards_to)
-        return attribute in self.parameters or any(attribute in parameters for parameters in others)
+        return (
+            attribute in self.parameters
+            or attribute in self.choices
+            or any(attribute in parameters for parameters in others)
+        )
 
     @cached_property
     def _inputs(self) -> list[inspect.Parameter]:
         return [parameter for parameter in self.parameters.values() if parameter.kind < parameter.KEYWORD_ONLY]
 
     def __call__(self, inputs: Sequence[Any], attributes: Mapping[str, Any], outputs: int) -> list[Any]:
-        keywords = {**attributes, "outputs": outputs} if "outputs" in self.parameters else attributes
+        keywords = {
+            key: value for key, value in attributes.items() if key in self.parameters or key not in self.choices
+        }
+        keywords |= {"outputs": outputs} if "outputs" in self.parameters else {}
         parameters = [self._inputs[min(at, len(self._inputs) - 1)] for at in range(len(inputs))]
         # A lambda has no annotations, and takes arrays.
         forms = ["Array" if p.annotation is p.empty else p.annotation.removesuffix(" | None") for p in parameters]
@@ -87,12 +104,12 @@ _IMPORTERS: dict[str, dict[int, Importer]] = {}
 
 
 def op(
-    *names: str, since: int = 1, forwards_to: _Functions = (), **choices: Collection[str]
+    *names: str, since: int = 1, forwards_to: _Functions = (), **choices: Collection[Any]
 ) -> Callable[[_Function], _Function]:
     """A name outside ONNX's own domain has that domain and a dot before it.
 
-    `choices` has the supported values of an attribute, where the standard has more. `forwards_to` has the
-    functions whose parameters the importer's `**` stands for.
+    `choices` has the supported values of an attribute, where the op has more; the importer need not take it.
+    `forwards_to` has the functions whose parameters the importer's `**` stands for.
     """
 
     def register(function: _Function) -> _Function:
@@ -106,6 +123,41 @@ def op(
 def importer_for(name: str, opset: int) -> Importer | None:
     versions = _IMPORTERS.get(name, {})
     return versions.get(max((since for since in versions if since <= opset), default=0))
+
+
+def schema_for(name: str, opset: int) -> Any:
+    from onnx import defs
+
+    domain, _, op_type = name.rpartition(".")
+    try:
+        return defs.get_schema(op_type, opset, domain)
+    except (defs.SchemaError, TypeError):
+        return None
+
+
+def lacks(name: str, opset: int, attributes: Sequence[AttributeProto]) -> Iterator[str]:
+    """What keeps a node from running."""
+    if "." not in name and (nearest := min(max(opset, FIRST_OPSET), LAST_OPSET)) != opset:
+        # Outside the range, an op is supported if it has not changed since.
+        own, supported = schema_for(name, opset), schema_for(name, nearest)
+        if own and supported and own.since_version != supported.since_version:
+            yield f"{name} of opset {opset} (onnx.version_converter can bring it to opset {nearest})"
+            return
+    if importer := importer_for(name, opset):
+        for attribute in attributes:
+            given = attribute.i if attribute.type == AttributeProto.INT else attribute.s.decode(errors="replace")
+            if not importer.takes(attribute.name):
+                yield f"{name} with the attribute {attribute.name}"
+            elif given not in importer.choices.get(attribute.name, [given]):
+                yield f"{name} with the {attribute.name} {given}"
+            elif attribute.t.data_type == TensorProto.STRING or (name, given) == ("Cast", TensorProto.STRING):
+                yield STRINGS
+        return
+    schema = schema_for(name, opset)
+    if name in _UNEXPANDABLE or not (schema and (schema.has_function or schema.has_context_dependent_function)):
+        yield _BLOCKED_LAYOUT if name.startswith("com.microsoft.nchwc.") else name
+        return
+    yield from (f"{name} with the attribute {own.name}" for own in attributes if own.name not in schema.attributes)
 
 
 def chosen(choices: Mapping[Any, _Choice], key: Any, what: str) -> _Choice:

@@ -1,47 +1,63 @@
-"""Finds all that a model needs and spvkit lacks, before any work is done."""
+"""Finds all that a model is sure to need and spvkit lacks, before any work is done."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from functools import cache
 from typing import NamedTuple
 
 from spvkit.base.errors import CompileError, InvalidModuleError
-from spvkit.onnx.functions import schema_for
-from spvkit.onnx.graph import domain_of, name_of, opsets_of, qualified
+from spvkit.onnx.functions import Functions
+from spvkit.onnx.graph import Graph, Node, opsets_of, qualified
 from spvkit.onnx.protos import AttributeProto, FunctionProto, ModelProto, NodeProto, TensorProto
-from spvkit.onnx.registry import importer_for
+from spvkit.onnx.registry import LAST_OPSET, STRINGS
 from spvkit.spirv.text import printable
 
-FIRST_OPSET, LAST_OPSET = 7, 29
 MAX_NESTING = 32
 """Of subgraphs and calls of functions."""
 MAX_NODES = 200_000
 """With every call expanded. A few kilobytes of functions that call each other can stand for billions."""
-_UNEXPANDABLE = {"SequenceMap"}
-"""Its function depends on the type of a sequence, which an empty tuple does not have."""
 
 
 def own_functions(model: ModelProto) -> dict[str, FunctionProto]:
     return {qualified(function.domain, function.name, function.overload): function for function in model.functions}
 
 
-def require_supported(model: ModelProto) -> None:
-    opsets = opsets_of(model.opset_import)
-    if (opset := opsets.get("", 0)) > LAST_OPSET:
+def require_readable(model: ModelProto) -> None:
+    if (opset := opsets_of(model.opset_import).get("", 0)) > LAST_OPSET:
         from onnx.defs import onnx_opset_version
 
         if opset > (last := onnx_opset_version()):
             raise CompileError(f"the model has opset {opset}, but the installed onnx package ends at {last}")
-    survey = _Survey(own_functions(model))
-    survey.visit(model.graph.node, opsets, 0, {})
+    _Survey(own_functions(model)).visit(model.graph.node, 0, {})
+
+
+def require_supported(model: ModelProto, graph: Graph, functions: Functions) -> None:
+    """A node in a branch that may never be taken raises only when it is reached."""
+
+    @cache
+    def lacking(graph: Graph) -> dict[Node, None]:
+        found: dict[Node, None] = {}
+        for node in graph.nodes:
+            inner = [functions.body(node, ())] if node.op in functions.own else node.subgraphs
+            parts = list(map(lacking, inner))
+            found |= {node: None} if node.lacks else {}
+            if node.op != "If" or all(parts):
+                found |= {culprit: None for part in parts for culprit in part}
+        return found
+
+    missing: dict[str, list[str]] = defaultdict(list)
+    for node in lacking(graph):
+        for lack in node.lacks:
+            missing[lack].append(node.label.removesuffix(f" ({node.op})"))
     for value in (*model.graph.input, *model.graph.output):
         if value.type.tensor_type.elem_type == TensorProto.STRING:
-            survey.missing["tensors of strings"].append(repr(value.name))
+            missing[STRINGS].append(repr(value.name))
         elif value.type.WhichOneof("value") in ("map_type", "sparse_tensor_type", "opaque_type"):
-            survey.missing["maps, and sparse or opaque values"].append(repr(value.name))
-    if survey.missing:
-        lines = [printable(f"  {what}: {', '.join(places)}") for what, places in survey.missing.items()]
+            missing["maps, and sparse or opaque values"].append(repr(value.name))
+    if missing:
+        lines = [printable(f"  {what}: {', '.join(dict.fromkeys(places))}") for what, places in missing.items()]
         raise CompileError("\n".join(["the model needs what spvkit does not support:", *lines]))
 
 
@@ -55,27 +71,20 @@ class _Extent(NamedTuple):
 class _Survey:
     def __init__(self, functions: Mapping[str, FunctionProto]) -> None:
         self.functions = functions
-        self.missing: dict[str, list[str]] = defaultdict(list)
         self._extents: dict[Hashable, _Extent] = {}
 
-    def visit(
-        self, nodes: Iterable[NodeProto], opsets: Mapping[str, int], depth: int, given: Mapping[str, _Extent]
-    ) -> _Extent:
+    def visit(self, nodes: Iterable[NodeProto], depth: int, given: Mapping[str, _Extent]) -> _Extent:
         """`given` has the graphs that the function around these nodes was given as attributes."""
         height = count = 0
         for node in nodes if depth <= MAX_NESTING else ():
             name = qualified(node.domain, node.op_type, node.overload)
-            graphs = self._graphs(node.attribute, opsets, depth, given)
+            graphs = self._graphs(node.attribute, depth, given)
             inner = list(graphs.values())
             if function := self.functions.get(name):
                 if (key := (name, *graphs.items())) not in self._extents:
-                    own = {**opsets, **opsets_of(function.opset_import)}
-                    defaults = self._graphs(function.attribute_proto, own, depth, {})
-                    self._extents[key] = self.visit(function.node, own, depth + 1, defaults | graphs)
+                    defaults = self._graphs(function.attribute_proto, depth, {})
+                    self._extents[key] = self.visit(function.node, depth + 1, defaults | graphs)
                 inner.append(self._extents[key])
-            else:
-                for lack in _lacks(node, name, opsets.get(domain_of(node.domain), 1)):
-                    self.missing[lack].append(name_of(node))
             height = max([height, *(1 + extent.height for extent in inner)])
             if (count := count + 1 + sum(extent.nodes for extent in inner)) > MAX_NODES:
                 raise InvalidModuleError(f"the model has more than {MAX_NODES:,} nodes, with its functions expanded")
@@ -84,33 +93,10 @@ class _Survey:
         return _Extent(height, count)
 
     def _graphs(
-        self, attributes: Iterable[AttributeProto], opsets: Mapping[str, int], depth: int, given: Mapping[str, _Extent]
+        self, attributes: Iterable[AttributeProto], depth: int, given: Mapping[str, _Extent]
     ) -> dict[str, _Extent]:
         return {
-            own.name: given.get(own.ref_attr_name) or self.visit(own.g.node, opsets, depth + 1, given)
+            own.name: given.get(own.ref_attr_name) or self.visit(own.g.node, depth + 1, given)
             for own in attributes
             if own.ref_attr_name in given or own.HasField("g")
         }
-
-
-def _lacks(node: NodeProto, name: str, opset: int) -> Iterator[str]:
-    if not node.output:
-        raise InvalidModuleError(f"{name_of(node)} ({printable(name)}) has no outputs")
-    if not domain_of(node.domain) and (nearest := min(max(opset, FIRST_OPSET), LAST_OPSET)) != opset:
-        # Outside the range, an op is supported if it has not changed since.
-        own, supported = schema_for(node, opset), schema_for(node, nearest)
-        if own and supported and own.since_version != supported.since_version:
-            yield f"{name} of opset {opset} (onnx.version_converter can bring it to opset {nearest})"
-            return
-    if importer := importer_for(name, opset):
-        for attribute in node.attribute:
-            if not importer.takes(attribute.name):
-                yield f"{name} with the attribute {attribute.name}"
-            elif (text := attribute.s.decode(errors="replace")) not in importer.choices.get(attribute.name, [text]):
-                yield f"{name} with the {attribute.name} {text}"
-            elif attribute.t.data_type == TensorProto.STRING or (name, attribute.i) == ("Cast", TensorProto.STRING):
-                yield "tensors of strings"
-        return
-    schema = schema_for(node, opset)
-    if name in _UNEXPANDABLE or not (schema and (schema.has_function or schema.has_context_dependent_function)):
-        yield name

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from spvkit.base.errors import BadValueError, Error, InvalidModuleError
+from spvkit.base.errors import BadValueError, CompileError, Error, InvalidModuleError
 from spvkit.onnx.functions import Functions
 from spvkit.onnx.graph import Graph, Node
 from spvkit.onnx.registry import importer_for
@@ -62,6 +62,8 @@ class Walker:
         values.update(pair for pair in zip(node.outputs, results, strict=False) if pair[0])
 
     def _results(self, node: Node, inputs: list[Any], graph: Graph, values: Values) -> list[Any]:
+        if node.lacks:
+            raise CompileError(printable(f"it needs what spvkit does not support: {'; '.join(node.lacks)}"))
         if node.call is None and (importer := importer_for(node.op, node.opset)):
             attributes = {
                 name: Body(value, _captured(value, graph, values), self.run) if isinstance(value, Graph) else value

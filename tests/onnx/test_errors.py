@@ -47,6 +47,34 @@ def test_every_missing_op_is_listed_at_once_with_its_nodes():
     ]
 
 
+@pytest.mark.device
+@pytest.mark.parametrize(
+    ("nodes", "lack"),
+    [
+        ("e = local.Strange(x)", "local.Strange"),
+        ("e = local.Own(x)", "StringSplit"),
+        ('s = Constant<value = string[1] {"1"}>() e = Cast<to = 1>(s)', "tensors of strings"),
+        ("e = Cast<to = 1>(words)", "tensors of strings"),
+        ("e = Relu<leak = 1>(x)", "the attribute leak"),
+    ],
+)
+def test_an_op_that_is_never_reached_does_not_refuse_the_file(nodes, lack):
+    model = spvkit.onnx.load(
+        parsed(f"""(float[2] x, bool c) => (float[2] y) <string[1] unused = {{"a"}}> {{
+            dead = local.Strange(x)
+            y, "" = local.Second(x, c)
+        }} <domain: "local", opset_import: ["": 21, "local": 1]> Second (x, c) => (y, unwanted) {{
+            unwanted = Multinomial(x)
+            y = If(c) <then_branch = t () => (float[2] e) <string[1] words = {{"1"}}> {{ {nodes} }},
+                       else_branch = f () => (float[2] g) {{ g = Neg(x) }}>
+        }} <domain: "local", opset_import: ["": 21]> Own (x) => (y) {{ y = StringSplit(x) }}
+        <domain: "local", opset_import: ["": 21]> Uncalled (x) => (y) {{ y = ImageDecoder(x) }}""")
+    )
+    assert_alike(model(floats(2), False).values(), [-floats(2)])
+    with pytest.raises(sk.CompileError, match=f"does not support: .*{lack}"):
+        model(floats(2), True)
+
+
 def test_every_standard_op_is_supported_in_every_opset_but_for_a_few():
     names = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
     lacking = set()
@@ -55,6 +83,7 @@ def test_every_standard_op_is_supported_in_every_opset_but_for_a_few():
         for name in (name for name in names if onnx.defs.has(name, opset)):
             attributes = onnx.defs.get_schema(name, opset).attributes.keys() - {"format"}
             proto.graph.node.append(onnx.helper.make_node(name, [], [name], **dict.fromkeys(attributes, 0)))
+            proto.graph.output.add(name=name)
         with pytest.raises(sk.CompileError) as caught:
             spvkit.onnx.load(proto)
         lacking.update(line.split(":")[0].strip() for line in caught.value.message.splitlines()[1:])

@@ -193,3 +193,18 @@ def test_the_backend_takes_lists_and_dicts_and_single_nodes():
     assert_alike(backend.run_model(layer(), [x]), expected := expected_of(layer(), {"x": x}))
     assert_alike([backend.prepare(layer(), "Vulkan").run({"x": x})["y"]], expected)
     assert_alike(backend.run_node(layer().graph.node[0], [x, floats(8, 6)]), [x @ floats(8, 6)])
+
+
+def test_the_exported_atan2_of_a_spectrum_is_pytorchs_also_where_a_bin_is_real_or_zero():
+    atan2 = """y = Gather<axis = -1>(s, one) x = Gather<axis = -1>(s, first) q = Div(y, x) a = Atan(q)
+        up = Add(a, pi) down = Sub(a, pi) above = Greater(y, zero) left = Less(x, zero)
+        turned = Where(above, up, down) phase = Where(left, turned, a)"""
+    numbers = {"first": np.int64(0), "one": np.int64(1), "step": np.int64(20)}
+    numbers |= {"zero": np.float32(0), "pi": np.float32(np.pi), "w": np.hanning(21)[:20].astype("f4")}
+    text = f"(float[1, 80] signal) => (float[] phase, float[] s) {{ s = STFT(signal, step, w) {atan2} }}"
+    signal = np.concatenate([np.full(20, -0.03), np.zeros(20), floats(40) - 1]).astype("f4")
+    phase, parts = map(np.asarray, spvkit.onnx.load(parsed(text, weights=numbers))(signal[None]).values())
+    assert_alike([phase], [np.arctan2(parts[..., 1] + 0, parts[..., 0] + 0)])
+    assert_alike([phase[0, 2:]], [np.angle(np.fft.rfft(signal.reshape(4, 20)[2:] * numbers["w"])).astype("f4")])
+    plain = parsed(f"(float[2, 2] s) => (float[] phase) {{ {atan2} }}", weights=numbers)
+    check(plain, {"s": np.float32([[0, 0], [-1, 0]])})

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx_checks import check, parsed
+from onnx_checks import check, expected_of, parsed
 
 import spvkit as sk
 import spvkit.onnx
@@ -134,6 +134,9 @@ def test_a_nearest_resize_breaks_ties_as_onnxruntime_does(coordinates, rounding)
         ("Pow", [np.float32([-1, 2]), np.int64([16_777_217, -3])]),
         ("Pow", [np.float16([-1]), np.int32([70_001])]),
         ("Pow", [np.int32([2, 1, -1]), np.int32([-1, -1, -3])]),
+        ("Pow", [np.float32([-1, -1]), np.float64([16_777_217, 16_777_216])]),
+        ("Clip", [np.float32([-np.inf, 1, np.inf, np.nan])]),
+        ("Clip", [np.float64([-np.inf, 1, np.inf]), np.array(2.0)]),
         ("MeanVarianceNormalization", [np.float32([[[[10_000, 10_001, 10_002]]]])]),
     ],
 )
@@ -151,12 +154,22 @@ def test_an_integer_divided_by_zero_raises(op):
             spvkit.onnx.load(proto)(**given)["y"].tolist()
 
 
-def one_node(op, inputs):
+@pytest.mark.device
+@pytest.mark.parametrize("op", ["Clip", "Clip<min = 0.5>", "Clip<max = 0.5>"])
+def test_clip_before_opset_11_has_default_bounds(op):
+    for proto, given in one_node(op, {"a": np.float32([-np.inf, 1, np.inf])}, opset=9):
+        assert spvkit.onnx.load(proto)(**given)["y"].tolist() == expected_of(proto, given)[0].tolist()
+
+
+def one_node(op, inputs, opset=21):
     """A model that takes the inputs and one that holds them, each with what to call it with."""
-    types = {name: f"{x.dtype.name.replace('float32', 'float')}{list(x.shape)}" for name, x in inputs.items()}
+    types = {
+        name: f"{x.dtype.name.replace('float32', 'float').replace('float64', 'double')}{list(x.shape)}"
+        for name, x in inputs.items()
+    }
     declared = ", ".join(f"{type} {name}" for name, type in types.items())
     rest = f"=> ({types['a']} y) {{ y = {op}({', '.join(inputs)}) }}"
-    return (parsed(f"({declared}) {rest}"), inputs), (parsed(f"() {rest}", weights=inputs), {})
+    return (parsed(f"({declared}) {rest}", opset), inputs), (parsed(f"() {rest}", opset, inputs), {})
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, TypeAlias
 
@@ -48,6 +48,10 @@ def geometry(
 
 def _halved(totals: Sequence[int], extra_before: int) -> tuple[tuple[int, int], ...]:
     return tuple(((total + extra_before) // 2, total - (total + extra_before) // 2) for total in totals)
+
+
+def channels_first(function: Callable[[Array], Value], channels_last: int) -> Callable[[Array], Value]:
+    return (lambda x: sk.moveaxis(function(sk.moveaxis(x, -1, 1)), 1, -1)) if channels_last else function
 
 
 @op("Conv", forwards_to=[geometry])

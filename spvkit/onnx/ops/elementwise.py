@@ -137,8 +137,13 @@ def is_inf(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> A
 
 @op("Clip")
 def clip(x: Value, min: Value | None = None, max: Value | None = None) -> Value:
-    raised = x if min is None else namespace(x).maximum(x, min)
-    return raised if max is None else namespace(x).minimum(raised, max)
+    """A bound that is left out is the end of the type's finite range, so it still clips an infinity."""
+    xp, dtype = namespace(x), dtype_of(x)
+    least, greatest = (sk.finfo(dtype).min, sk.finfo(dtype).max) if dtype.is_float else (dtype.least, dtype.greatest)
+    low, high = (
+        xp.asarray(end, dtype=dtype) if given is None else given for given, end in ((min, least), (max, greatest))
+    )
+    return xp.minimum(xp.maximum(x, low), high)
 
 
 @op("Dropout")
@@ -207,21 +212,6 @@ def gelu(x: Array, *, approximate: str = "none") -> Array:
     return sk.nn.gelu(x, approximate=approximate)
 
 
-@op("com.microsoft.BiasGelu")
-def bias_gelu(x: Array, bias: Array) -> Array:
-    return sk.nn.gelu(x + bias)
-
-
-@op("com.microsoft.FastGelu")
-def fast_gelu(x: Array, bias: Array | None = None) -> Array:
-    return sk.nn.gelu(x if bias is None else x + bias, approximate="tanh")
-
-
-@op("com.microsoft.QuickGelu")
-def quick_gelu(x: Array, *, alpha: float = 1.702) -> Array:
-    return x * sk.nn.sigmoid(x * alpha)
-
-
 @op("Elu")
 def elu(x: Array, *, alpha: float = 1.0) -> Array:
     return sk.nn.elu(x, alpha)
@@ -231,7 +221,30 @@ def hard_sigmoid(x: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Array:
     return sk.clip(alpha * x + beta, 0, 1)
 
 
+def hard_swish(x: Array) -> Array:
+    return x * hard_sigmoid(x, alpha=1 / 6)
+
+
 op("HardSigmoid")(rounds_once(hard_sigmoid))
-op("HardSwish")(rounds_once(lambda x: x * hard_sigmoid(x, alpha=1 / 6)))
+op("HardSwish")(rounds_once(hard_swish))
 op("Softplus")(rounds_once(lambda x: sk.logaddexp(x, 0.0)))
 op("Sigmoid")(lambda x: sk.nn.sigmoid(x))
+
+ACTIVATIONS: dict[str, Any] = {
+    "affine": lambda x, alpha=1.0, beta=0.0: alpha * x + beta,
+    "clip": lambda x, low, high: sk.minimum(sk.maximum(x, low), high),
+    "elu": elu,
+    "hardsigmoid": hard_sigmoid,
+    "hardswish": hard_swish,
+    "leakyrelu": leaky_relu,
+    "parametricsoftplus": lambda x, alpha, beta: alpha * sk.logaddexp(beta * x, 0.0),
+    "relu": relu,
+    "scaledtanh": lambda x, alpha=1.0, beta=1.0: alpha * sk.tanh(beta * x),
+    "selu": lambda x, alpha=1.6732632, gamma=1.050701: gamma * sk.nn.elu(x, alpha),
+    "sigmoid": lambda x: sk.nn.sigmoid(x),
+    "softplus": lambda x: sk.logaddexp(x, 0.0),
+    "softsign": lambda x: sk.nn.softsign(x),
+    "tanh": lambda x: sk.tanh(x),
+    "thresholdedrelu": lambda x, alpha=1.0: sk.where(x > alpha, x, 0),
+}
+"""Those that a recurrent or a fused op can name, in lower case."""

@@ -35,6 +35,12 @@ def take(x: Array, indices: Array, axis: int) -> Array:
     return gather(x, *places)
 
 
+def rows(table: Array, indices: Array) -> Array:
+    """A negative index is a fault."""
+    setting.get().indices.append((indices, len(table)))
+    return take(table, from_start(checked(indices, len(table), 0, 0), len(table)), 0)
+
+
 def _beside(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     """Each element's own coordinates, but for the one axis."""
     axis = as_axis(axis, x.ndim)

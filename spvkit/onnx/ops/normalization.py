@@ -97,26 +97,3 @@ def local_response(x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.
     squares = sk.square(x).reshape(x.shape[0], 1, x.shape[1], math.prod(x.shape[2:]))
     near = windows(squares, (size, 1), (1, 1), (((size - 1) // 2, size // 2), (0, 0)), (1, 1), 0.0)
     return x / (bias + alpha / size * near.sum((-2, -1)).reshape(x.shape)) ** beta
-
-
-@op("com.microsoft.SkipLayerNormalization")
-def skip_layer_normalization(
-    x: Array,
-    skip: Array,
-    scale: Array,
-    shift: Array | None = None,
-    bias: Array | None = None,
-    *,
-    epsilon: float = 1e-12,
-) -> list[Value]:
-    total = x + skip if bias is None else x + skip + bias
-    return [*layer_normalization(total, scale, shift, epsilon=epsilon), total]
-
-
-@op("com.microsoft.SkipSimplifiedLayerNormalization")
-def skip_rms_normalization(
-    x: Array, skip: Array, scale: Array, bias: Array | None = None, *, epsilon: float = 1e-12
-) -> list[Value]:
-    """The second and third outputs are for training, and onnxruntime leaves them unset."""
-    total = x + skip if bias is None else x + skip + bias
-    return [rms_normalization(total, scale, epsilon=epsilon), None, None, total]

@@ -10,27 +10,14 @@ from typing import Any, NamedTuple
 import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.onnx.ops.control import repeat
-from spvkit.onnx.ops.elementwise import elu, hard_sigmoid, leaky_relu, relu
+from spvkit.onnx.ops.elementwise import ACTIVATIONS
 from spvkit.onnx.ops.indexing import reverse_sequence, sequence_lengths, take
+from spvkit.onnx.ops.quantized import centred, dequantize, dynamic_quantize
 from spvkit.onnx.registry import chosen, op
 from spvkit.onnx.values import converted, widened
 
 Activation = Callable[[Array], Array]
 
-
-_ACTIVATIONS: dict[str, Any] = {
-    "affine": lambda x, alpha=1.0, beta=0.0: alpha * x + beta,
-    "elu": elu,
-    "hardsigmoid": hard_sigmoid,
-    "leakyrelu": leaky_relu,
-    "relu": relu,
-    "scaledtanh": lambda x, alpha=1.0, beta=1.0: alpha * sk.tanh(beta * x),
-    "sigmoid": lambda x: sk.nn.sigmoid(x),
-    "softplus": lambda x: sk.logaddexp(x, 0.0),
-    "softsign": lambda x: sk.nn.softsign(x),
-    "tanh": lambda x: sk.tanh(x),
-    "thresholdedrelu": lambda x, alpha=1.0: sk.where(x > alpha, x, 0),
-}
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
 
@@ -44,6 +31,8 @@ class _Cell(NamedTuple):
     limit: float | None
     couples_gates: int
     resets_last: int
+    rounded: Activation
+    """What happens to an LSTM's state before it meets the weights."""
 
     def gate(self, activation: int, x: Array) -> Array:
         return self.activations[activation](x if self.limit is None else sk.clip(x, -self.limit, self.limit))
@@ -59,7 +48,7 @@ class _Cell(NamedTuple):
         return [(1 - update) * self.gate(1, x[:, -size:] + recalled) + update * hidden]
 
     def long_term(self, x: Array, hidden: Array, memory: Array) -> list[Array]:
-        gates = (x + hidden @ self.weights.T + self.bias).reshape(len(x), 4, hidden.shape[1])
+        gates = (x + self.rounded(hidden) @ self.weights.T + self.bias).reshape(len(x), 4, hidden.shape[1])
 
         def gate(at: int, seen: Array) -> Array:
             share = gates[:, at]
@@ -74,7 +63,7 @@ def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[
     """Each takes the next alpha and beta only if it has such a parameter."""
     remaining = {"alpha": list(alphas), "beta": list(betas)}
     for name in names:
-        function = chosen(_ACTIVATIONS, name.lower(), "the activation")
+        function = chosen(ACTIVATIONS, name.lower(), "the activation")
         taken = [key for key in inspect.signature(function).parameters if remaining.get(key)]
         yield partial(function, **{key: remaining[key].pop(0) for key in taken})
 
@@ -93,8 +82,9 @@ def _unrolled(
     return [series, *(last if lengths is None else [sk.where(lengths[:, None] > 0, x, 0) for x in last])]
 
 
-def _recurrence(name: str, advance: Callable[..., list[Array]], defaults: tuple[str, ...], states: int) -> None:
-    @op(name)
+def _recurrence(
+    advance: Callable[..., list[Array]], defaults: tuple[str, ...], states: int, rounded: Activation = lambda x: x
+) -> Callable[..., list[Any]]:
     def run(
         x: Array,
         w: Array,
@@ -127,16 +117,31 @@ def _recurrence(name: str, advance: Callable[..., list[Array]], defaults: tuple[
         for at, backwards in enumerate(chosen(_DIRECTIONS, direction, "the direction")):
             bias = sk.zeros((2, r.shape[1]), series.dtype) if biases is None else widened(biases[at]).reshape(2, -1)
             own = None if peepholes is None else peepholes[at], functions[at * len(defaults) :]
-            cell = _Cell(widened(r[at]), bias[1], *own, clip, input_forget, linear_before_reset)
+            cell = _Cell(widened(r[at]), bias[1], *own, clip, input_forget, linear_before_reset, rounded)
             blank = sk.zeros((series.shape[1], r.shape[2]), series.dtype)
             state = [blank if given is None else time_first(given)[at] for given in (hidden, memory)[:states]]
-            shares = (reversed_in_time(series) if backwards else series) @ widened(w[at]).T + bias[0]
+            shares = rounded(reversed_in_time(series) if backwards else series) @ widened(w[at]).T + bias[0]
             outputs, *last = _unrolled(partial(advance, cell), shares, lengths, state)
             passes.append([reversed_in_time(outputs) if backwards else outputs, *last])
         stacks = [converted(sk.stack(parts, axis=-3), x.dtype) for parts in zip(*passes, strict=True)]
         return [sk.moveaxis(stack, -2, 0) for stack in stacks] if layout else stacks
 
+    return run
 
-_recurrence("RNN", _Cell.plain, ("tanh",), states=1)
-_recurrence("GRU", _Cell.gated, ("sigmoid", "tanh"), states=1)
-_recurrence("LSTM", _Cell.long_term, ("sigmoid", "tanh", "tanh"), states=2)
+
+_LSTM = _Cell.long_term, ("sigmoid", "tanh", "tanh"), 2
+op("RNN")(_recurrence(_Cell.plain, ("tanh",), states=1))
+op("GRU")(_recurrence(_Cell.gated, ("sigmoid", "tanh"), states=1))
+op("LSTM")(_recurrence(*_LSTM))
+_lstm_on_bytes = _recurrence(*_LSTM, rounded=lambda x: dequantize(*dynamic_quantize(x)))
+
+
+@op("com.microsoft.DynamicQuantizeLSTM", forwards_to=[_lstm_on_bytes])
+def quantized_lstm(x: Array, w: Array, r: Array, *rest: Array, **attributes: Any) -> list[Any]:
+    """Its weights are stored transposed, with a scale and a zero point for each direction, or each row of it."""
+    *states, w_scale, w_zero, r_scale, r_zero = rest
+
+    def decoded(steps: Array, scale: Array, zero: Array) -> Array:
+        return centred(steps.mT, zero.reshape(len(steps), -1, 1)) * scale.reshape(len(steps), -1, 1)
+
+    return _lstm_on_bytes(x, decoded(w, w_scale, w_zero), decoded(r, r_scale, r_zero), *states, **attributes)

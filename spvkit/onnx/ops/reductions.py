@@ -157,7 +157,7 @@ def determinant(x: Array) -> Value:
     return sk.linalg.det(x)
 
 
-@op("com.microsoft.FusedMatMul")
+@op("com.microsoft.FusedMatMul", "com.microsoft.TransposeMatMul")
 def fused_matmul(
     a: Array,
     b: Array,

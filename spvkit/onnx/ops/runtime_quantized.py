@@ -5,15 +5,33 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 import spvkit as sk
 from spvkit.api.array.array import Array
-from spvkit.onnx.ops.convolution import average_pool, geometry, global_average_pool
+from spvkit.api.numpy.gathering import gather
+from spvkit.onnx.ops.convolution import average_pool, channels_first, conv, geometry, global_average_pool
 from spvkit.onnx.ops.elementwise import leaky_relu
 from spvkit.onnx.ops.indexing import gather_
 from spvkit.onnx.ops.packed import fields
-from spvkit.onnx.ops.quantized import centred, dequantize, dynamic_quantize, matmul_integer, quantize, quantized
+from spvkit.onnx.ops.quantized import (
+    centred,
+    dequantize,
+    dynamic_quantize,
+    matmul_integer,
+    quantize,
+    quantized,
+    quantized_conv,
+)
 from spvkit.onnx.registry import chosen, importer_for, op
-from spvkit.onnx.values import Value, converted, widened
+from spvkit.onnx.values import Value, converted, on_device, widened
+
+_FP4 = [sign * sixths / 6 for sign in (1, -1) for sixths in (0, 1 / 32, 4, 6, 2, 3, 1, 1.5)]
+_NF4 = (
+    *(-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
+)
+"""The values of bitsandbytes' two kinds of 4-bit code."""
 
 
 def _unpacked(packed: Array, bits: int, rows: tuple[int, ...], length: int) -> Array:
@@ -47,6 +65,17 @@ def matmul_n_bits(
         scale, zero = (gather_(part, groups[:K], axis=1) for part in parameters)
     product = widened(a) @ ((_unpacked(b, bits, (N,), K) - widened(zero)) * widened(scale)).T
     return converted(product if bias is None else product + bias, a.dtype)
+
+
+@op("com.microsoft.MatMulBnb4", training_mode=(0, 1))
+def matmul_bnb4(
+    a: Array, b: Array, scales: Array, *, K: int, N: int, block_size: int, quant_type: int, transB: int = 1
+) -> Value:
+    """The high half of a byte comes first, and blocks run on across the ends of rows."""
+    levels = on_device(np.array(chosen({0: _FP4, 1: _NF4}, quant_type, "the quant_type"), np.float32))
+    codes = fields(b.reshape(-1), 4)[:, ::-1].reshape(-1)[: N * K]
+    weights = (gather(levels, codes) * widened(sk.repeat(scales, block_size)[: N * K])).reshape(N, K)
+    return converted(widened(a) @ (weights.T if transB else weights), a.dtype)
 
 
 @op("com.microsoft.GatherBlockQuantized")
@@ -121,10 +150,6 @@ def _through_floats(function: Callable[..., Value], *operands: Any) -> Array:
     return quantize(result, scale, sk.zeros((), operands[0].dtype) if zero is None else zero)
 
 
-def _channels_first(function: Callable[[Array], Value], channels_last: int) -> Callable[[Array], Value]:
-    return (lambda x: sk.moveaxis(function(sk.moveaxis(x, -1, 1)), 1, -1)) if channels_last else function
-
-
 op("com.microsoft.QLinearAdd")(lambda *operands: _through_floats(sk.add, *operands))
 op("com.microsoft.QLinearMul")(lambda *operands: _through_floats(sk.multiply, *operands))
 op("com.microsoft.QLinearSigmoid")(lambda *operands: _through_floats(sk.nn.sigmoid, *operands))
@@ -149,10 +174,20 @@ def quantized_concat(scale: Array, zero: Array, *operands: Array, axis: int) -> 
 
 @op("com.microsoft.QLinearGlobalAveragePool")
 def quantized_global_average_pool(*operands: Array, channels_last: int = 0) -> Array:
-    return _through_floats(_channels_first(global_average_pool, channels_last), *operands)
+    return _through_floats(channels_first(global_average_pool, channels_last), *operands)
 
 
 @op("com.microsoft.QLinearAveragePool", forwards_to=[average_pool, geometry])
 def quantized_average_pool(*operands: Array, channels_last: int = 0, **attributes: Any) -> Array:
-    pool = _channels_first(lambda x: average_pool(x, **attributes), channels_last)
+    pool = channels_first(lambda x: average_pool(x, **attributes), channels_last)
     return _through_floats(pool, *operands)
+
+
+@op("com.microsoft.QLinearWhere")
+def quantized_where(condition: Array, *operands: Array) -> Array:
+    return _through_floats(lambda x, y: sk.where(condition, x, y), *operands)
+
+
+@op("com.microsoft.QLinearConv", forwards_to=[conv, geometry])
+def quantized_conv_in_either_layout(x: Array, *operands: Array, channels_last: int = 0, **attributes: Any) -> Value:
+    return channels_first(lambda x: quantized_conv(x, *operands, **attributes), channels_last)(x)

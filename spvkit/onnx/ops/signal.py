@@ -41,6 +41,12 @@ def stft(x: Array, step: int, window: Array | None = None, length: int | None = 
     return converted(spectrum, x.dtype)
 
 
+@op("spvkit.Slope")
+def slope(y: Array, x: Array) -> Array:
+    """The tangent of a bin's phase; see `phases`."""
+    return sk.where(y == 0, y, y / sk.where(x == 0, 0, x))
+
+
 @op("MelWeightMatrix")
 def mel_weight_matrix(
     bands: int, length: int, rate: int, low: float, high: float, *, output_datatype: int = 1
