@@ -21,6 +21,7 @@ from spvkit.ir.types import TensorType
 
 _MAX_UNROLLED_OPS = 96
 _MAX_SPECULATED_OPS = 8
+_MAX_OPS_BETWEEN_BRANCHES = 256
 _COSTLY = {*ops.FLOAT_FUNCTIONS, ops.POW}
 """Each becomes dozens of ops later, so a branch around one is worth keeping."""
 
@@ -78,11 +79,26 @@ class _Simplifier(Rewriter):
         if len(inner) <= _MAX_SPECULATED_OPS and all(map(_is_cheap, inner)):
             yields = [Rewriter(builder).inline(arm, []) for arm in arms]
             return [builder(ops.SELECT, condition, a, b) for a, b in zip(*yields, strict=True)]
+        if not then.yields and not arms[1].ops and self._joins_last_branch(condition, arms[0]):
+            return []
         results = builder.create(IF, [condition], {}, arms)
         return [
             builder(ops.SELECT, condition, a, b) if builder.is_visible(a) and builder.is_visible(b) else result
             for a, b, result in zip(arms[0].yields, arms[1].yields, results, strict=True)
         ]
+
+    def _joins_last_branch(self, condition: Value, then: Region) -> bool:
+        """So the stores of a vector or a struct share one test of their bounds, and can become a wide store."""
+        around = self.builder.region.ops
+        for at in reversed(range(max(len(around) - _MAX_OPS_BETWEEN_BRANCHES, 0), len(around))):
+            last = around[at]
+            if last.definition is IF and last.operands[0] is condition and not (last.results or last.regions[1].ops):
+                last.regions[0].ops += then.ops
+                around.append(around.pop(at))
+                return True
+            if last.definition.effect is not Effect.NONE:
+                break
+        return False
 
     def _counted_loop(self, count: Value, carried: list[Value], body: Region) -> Sequence[Value]:
         builder = self.builder

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple, TypeAlias
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.base.promotion import complex_of
+from spvkit.ir import scalar_ops as ops
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Value
+from spvkit.ir.memory_ops import WIDE
 from spvkit.ir.types import Type, memory_type
 from spvkit.lang.arrays import DeviceArray, row_major_strides
 from spvkit.lang.composites import Struct, Vector, map_leaves
@@ -19,7 +21,7 @@ from spvkit.lang.element_types import ElementType, Record, model
 from spvkit.lang.helpers import Func
 from spvkit.lang.objects import Context
 from spvkit.lang.record_arrays import record_array
-from spvkit.lang.scalars import from_python
+from spvkit.lang.scalars import apply, from_python
 
 
 class BufferArgument(NamedTuple):
@@ -50,6 +52,14 @@ class NumberArgument(NamedTuple):
 
 
 Argument: TypeAlias = BufferArgument | RecordArgument | ConstArgument | NumberArgument | ElementType
+
+
+def offset_alignment(dtype: DType, element_shape: tuple[int, ...]) -> int:
+    """What the offset of a contiguous array of such vectors is a multiple of, so that an RGBA8 pixel is one word.
+
+    An array that starts elsewhere is passed as a strided one.
+    """
+    return WIDE if dtype.itemsize < 4 and element_shape and element_shape[-1] % WIDE == 0 else 1
 
 
 def add_parameter(builder: Builder, name: str, type: Type) -> Value:
@@ -104,5 +114,7 @@ def parameter(context: Context, name: str, argument: Argument, element_shape: tu
         members("words", 1)
         return record_array(context, memory, argument.dtype, members("shape", argument.rank), offset)
     shape = members("shape", argument.rank)[: argument.rank - len(element_shape)] + element_shape
+    if not argument.strided and (step := offset_alignment(argument.dtype, element_shape)) > 1:
+        offset = apply(context, ops.MULTIPLY, apply(context, ops.FLOOR_DIVIDE, offset, step), step)
     strides = members("stride", argument.rank) if argument.strided else row_major_strides(context, shape)
     return DeviceArray(memory, shape, strides, offset, context.bounds, element_rank=len(element_shape))

@@ -23,6 +23,7 @@ from spvkit.lang.parameters import (
     ConstArgument,
     NumberArgument,
     RecordArgument,
+    offset_alignment,
     scalar_members,
 )
 from spvkit.runtime.storage import View
@@ -93,7 +94,9 @@ class Parameter:
         shape = value.layout.shape if isinstance(value, View) else value.shape
         if isinstance(value, View):
             require_untraced(value.storage)
-            kind = BufferArgument(value.dtype, len(shape), not value.layout.is_contiguous)
+            step = offset_alignment(value.dtype, split(declared.dtype)[1] if declared else ())
+            is_plain = value.layout.is_contiguous and value.layout.offset % step == 0
+            kind = BufferArgument(value.dtype, len(shape), not is_plain)
         elif getattr(value.dtype, "names", None):
             kind = RecordArgument(record_of(value.dtype, self.what), len(shape))
         else:

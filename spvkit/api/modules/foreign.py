@@ -27,6 +27,7 @@ from spvkit.base.errors import (
 )
 from spvkit.compiler.grid import exceeds
 from spvkit.kernels.report_layout import LAUNCH, THREADS
+from spvkit.lang.parameters import offset_alignment
 from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.executable import Executable
 from spvkit.runtime.storage import Range, View
@@ -235,7 +236,9 @@ class _LaunchBuffers:
         self._describe(slot, layout)
 
     def _takes_layout(self, slot: Slot, view: View) -> bool:
-        strides = [] if view.layout.is_contiguous else [f"stride{axis}" for axis in range(len(view.layout.shape))]
+        step = offset_alignment(view.dtype, view.layout.shape[-1:])
+        is_plain = view.layout.is_contiguous and view.layout.offset % step == 0
+        strides = [] if is_plain else [f"stride{axis}" for axis in range(len(view.layout.shape))]
         return bool(slot.own_dtype) and all(f"{slot.name}.{part}" in self._members for part in ("offset", *strides))
 
     def _describe(self, slot: Slot, layout: Layout) -> None:
