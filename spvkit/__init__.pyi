@@ -333,6 +333,7 @@ from spvkit.base.errors import DeviceError as DeviceError
 from spvkit.base.errors import Error as Error
 from spvkit.base.errors import InvalidModuleError as InvalidModuleError
 from spvkit.base.errors import KernelError as KernelError
+from spvkit.base.target import Target as Target
 from spvkit.base.version import __version__ as __version__
 from spvkit.linalg import cross as cross
 from spvkit.runtime.device import Device as Device

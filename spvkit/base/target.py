@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple, TypeAlias
+import os
+import re
+from collections.abc import Callable, Collection
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from spvkit.base.errors import BadValueError
 
@@ -11,11 +14,31 @@ DeviceKind: TypeAlias = Literal["discrete", "integrated", "virtual", "software",
 FLOAT_CONTROLS = ("DenormPreserve", "RoundingModeRTE", "SignedZeroInfNanPreserve")
 """The execution modes that together make a device's sums, products and conversions those of IEEE 754."""
 
+SUBGROUP_OPERATIONS = ("basic", "vote", "arithmetic", "ballot", "shuffle", "shuffle_relative", "clustered", "quad")
+"""In the order of VkSubgroupFeatureFlagBits."""
+_ALL_APART = 1
+"""Of VkShaderFloatControlsIndependence. Before it comes "only float32 is apart", and after it "none is"."""
+
+VENDORS = {
+    0x1002: "amd",
+    0x1010: "imagination",
+    0x106B: "apple",
+    0x10DE: "nvidia",
+    0x13B5: "arm",
+    0x14E4: "broadcom",
+    0x5143: "qualcomm",
+    0x8086: "intel",
+}
+"""By PCI vendor id."""
+
+REGISTERS = {"amd": 256, "nvidia": 255, "apple": 128, "qualcomm": 128, "intel": 64, "arm": 64, "broadcom": 32}
+"""See `Target.registers`. Vulkan has no way to ask. Intel's and Qualcomm's are at spvkit's subgroup sizes."""
+
 _SPIRV_VERSIONS = {(1, 1): (1, 3), (1, 2): (1, 5), (1, 3): (1, 6)}
 
 
-class Target(NamedTuple):
-    """Features and limits. The defaults are what Vulkan 1.1 to 1.3 guarantee."""
+class _Fields(NamedTuple):
+    """The defaults are what Vulkan 1.1 to 1.3 guarantee."""
 
     name: str
     vulkan_version: tuple[int, int] = (1, 1)
@@ -49,6 +72,9 @@ class Target(NamedTuple):
     max_push_constant_bytes: int = 128
     max_storage_buffers: int = 4
     max_uniform_buffers: int = 12
+    max_sampled_images: int = 16
+    max_storage_images: int = 4
+    max_samplers: int = 16
     max_uniform_bytes: int = 16384
     max_descriptor_sets: int = 4
     max_binding_bytes: int = 1 << 27
@@ -67,6 +93,28 @@ class Target(NamedTuple):
     """Set on a driver that is known to round float32 quotients, roots and conversions to the nearest, unasked."""
     worst_case: str = ""
     """For tests: "1" compiles float32 as bad as Vulkan allows, and "rounding" as on a device with no rounding modes."""
+
+
+class Target(_Fields):
+    """The features and limits that a module may use: a named tuple, such as `device.target`.
+
+    The name is that of a Vulkan version or roadmap profile, or the path of a profile's JSON file, and keywords replace
+    its fields. Any other name starts from what Vulkan 1.1 guarantees.
+    """
+
+    __slots__ = ()
+
+    def __new__(cls, name: str | os.PathLike[str], *values: Any, **fields: Any) -> Target:
+        known: dict[str, Any] = {"name": os.fspath(name)}
+        if values:  # As from pickle: it is spelled out, and the name is only a label.
+            return super().__new__(cls, os.fspath(name), *values, **fields)
+        if isinstance(name, os.PathLike) or _is_profile(name):
+            from spvkit.base.profiles import read_profile
+
+            known = read_profile(os.fspath(name))
+        elif name in NAMED:
+            known = NAMED[name]._asdict()
+        return super().__new__(cls, **known | fields)
 
     def as_worst_case(self, level: str) -> Target:
         if level not in ("1", "rounding"):
@@ -116,10 +164,66 @@ class Target(NamedTuple):
         return "vulkan{}.{}".format(*self.vulkan_version)
 
 
-NAMED = {f"vulkan{major}.{minor}": Target(f"vulkan{major}.{minor}", (major, minor)) for major, minor in _SPIRV_VERSIONS}
+def float_controls(read: Callable[[str], Any], features: Collection[str]) -> list[str]:
+    """Those that a module can set for all the widths that must agree. It never sets float32's subnormals.
+
+    `read` gives a member of VkPhysicalDeviceFloatControlsProperties.
+    """
+    had = {32} | {bits for bits in (16, 64) if f"shaderFloat{bits}" in features}
+    independence = {
+        "DenormPreserve": read("denormBehaviorIndependence"),
+        "RoundingModeRTE": read("roundingModeIndependence"),
+    }
+    usable = []
+    for mode in FLOAT_CONTROLS:
+        widths = (16, 64) if mode == "DenormPreserve" else (16, 32, 64)
+        offered = {bits for bits in widths if read(f"shader{mode}Float{bits}")}
+        tied = (had - {32}, set(), had)[independence.get(mode, _ALL_APART)]
+        usable += [f"shader{mode}Float{bits}" for bits in (offered if tied <= offered else offered - tied)]
+    return usable
+
+
+def _extended(base: Target, name: str, features: str, **fields: Any) -> Target:
+    return base._replace(name=name, features=tuple(sorted({*base.features, *features.split()})), **fields)
+
+
+def _named() -> dict[str, Target]:
+    """Of what each requires, the part that spvkit's modules can use. Vulkan 1.4 has the SPIR-V of 1.3."""
+    versions = [Target(f"vulkan{major}.{minor}", (major, minor)) for major, minor in _SPIRV_VERSIONS]
+    narrow_integers = "shaderInt8 shaderInt16 storageBuffer8BitAccess storageBuffer16BitAccess"
+    shared = _extended(
+        versions[-1],
+        "",
+        "bufferDeviceAddress imageCubeArray scalarBlockLayout shaderStorageImageExtendedFormats "
+        "shaderSignedZeroInfNanPreserveFloat16 shaderSignedZeroInfNanPreserveFloat32 shaderSubgroupExtendedTypes "
+        "shaderIntegerDotProduct subgroupBroadcastDynamicId uniformBufferStandardLayout maintenance4",
+        max_workgroup_size=(256, 256, 64),
+        max_workgroup_invocations=256,
+        max_uniform_buffers=15,
+        max_uniform_bytes=65536,
+    )
+    latest = _extended(shared, "vulkan1.4", narrow_integers, max_push_constant_bytes=256, max_descriptor_sets=7)
+    roadmap2022 = shared._replace(
+        name="roadmap2022",
+        subgroup_operations=tuple(name for name in SUBGROUP_OPERATIONS if name != "clustered"),
+        max_storage_buffers=30,
+        max_sampled_images=200,
+        max_storage_images=16,
+        max_samplers=64,
+    )
+    floats = "shaderFloat16 shaderRoundingModeRTEFloat16 shaderRoundingModeRTEFloat32"
+    roadmap2024 = _extended(roadmap2022, "roadmap2024", f"{narrow_integers} {floats}", max_descriptor_sets=7)
+    return {target.name: target for target in (*versions, latest, roadmap2022, roadmap2024)}
+
+
+NAMED = _named()
 
 
 def named_target(name: str) -> Target:
-    if name not in NAMED:
-        raise BadValueError(f"unknown target {name!r}; the named targets are {', '.join(NAMED)}")
-    return NAMED[name]
+    if name not in NAMED and not _is_profile(name):
+        raise BadValueError(f"unknown target {name!r}; give one of {', '.join(NAMED)}, or a profile's .json file")
+    return Target(name)
+
+
+def _is_profile(name: str) -> bool:
+    return re.search(r"\.json(#.*)?$", name, re.IGNORECASE) is not None

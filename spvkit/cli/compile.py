@@ -48,9 +48,8 @@ def configure_compile(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--target",
-        choices=(*NAMED, "device"),
         default="vulkan1.1",
-        help="what that Vulkan version guarantees (vulkan1.1 by default), or the default device",
+        help=f"{', '.join(NAMED)}, a Vulkan profile's .json file, or device for the default one; vulkan1.1 by default",
     )
     parser.add_argument("-o", "--output", metavar="PATH", help="NAME.spv by default, or the folder NAME for a program")
     lines = parser.add_mutually_exclusive_group()

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from spvkit.base.errors import DeviceError
-from spvkit.base.target import FLOAT_CONTROLS, DeviceKind, Target
+from spvkit.base.target import REGISTERS, SUBGROUP_OPERATIONS, VENDORS, DeviceKind, Target, float_controls
 from spvkit.vulkan import binding, features
 from spvkit.vulkan.binding import Handle, Struct, device_properties, listing, text, unpack_version, vk
 from spvkit.vulkan.instance import instance, no_device
@@ -34,30 +34,11 @@ _FAMILIES = {
     28: "kosmickrisp",
 }
 """By VkDriverId."""
-_SUBGROUP_OPERATIONS = ("basic", "vote", "arithmetic", "ballot", "shuffle", "shuffle_relative", "clustered", "quad")
-"""In the order of VkSubgroupFeatureFlagBits."""
-_ALL_APART = 1
-"""Of VkShaderFloatControlsIndependence. Before it comes "only float32 is apart", and after it "none is"."""
 _LAVAPIPE_LOOP_ITERATIONS = 65535
 _FIRST_SOUND_LAVAPIPE = (26, 1, 6)
 """The oldest that was seen to run a long loop. Somewhat older ones may do so too, but a wrong guess is silent."""
 _MOST_LANES_BY_ADDRESS = 16
 """With the 32 that LP_NATIVE_VECTOR_WIDTH can ask for, such loads give wrong results."""
-
-VENDORS = {
-    0x1002: "amd",
-    0x1010: "imagination",
-    0x106B: "apple",
-    0x10DE: "nvidia",
-    0x13B5: "arm",
-    0x14E4: "broadcom",
-    0x5143: "qualcomm",
-    0x8086: "intel",
-}
-"""By PCI vendor id."""
-
-REGISTERS = {"amd": 256, "nvidia": 255, "apple": 128, "qualcomm": 128, "intel": 64, "arm": 64, "broadcom": 32}
-"""See `Target.registers`. Vulkan has no way to ask. Intel's and Qualcomm's are at the subgroup sizes below."""
 
 _NARROW_SUBGROUPS = {"intel": 16, "qualcomm": 64}
 """These share one register file among a subgroup's lanes, so their default size would halve each lane's part."""
@@ -160,8 +141,8 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
     limits = properties.limits
     enabled = features.wanted_features(handle, version, extensions)
     has_float_controls = version >= (1, 2) or "VK_KHR_shader_float_controls" in extensions
-    controls = float_controls(device_properties(handle, "FloatControlsProperties", has_float_controls), enabled)
-    enabled = tuple(sorted((*enabled, *controls)))
+    controls = device_properties(handle, "FloatControlsProperties", has_float_controls)
+    enabled = tuple(sorted((*enabled, *float_controls(functools.partial(getattr, controls), enabled))))
     # Mesa's drivers for Apple's GPUs give Mesa's id.
     vendor = "apple" if family in ("honeykrisp", "kosmickrisp") else VENDORS.get(properties.vendorID, "")
     has_control = {"subgroupSizeControl", "computeFullSubgroups"} <= set(enabled)
@@ -180,7 +161,7 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
         extensions=extensions,
         subgroup_size=lanes.size,
         subgroup_operations=tuple(
-            name for bit, name in enumerate(_SUBGROUP_OPERATIONS) if subgroup.supportedOperations >> bit & 1
+            name for bit, name in enumerate(SUBGROUP_OPERATIONS) if subgroup.supportedOperations >> bit & 1
         ),
         max_workgroup_size=tuple(limits.maxComputeWorkGroupSize),
         max_workgroup_invocations=min(limits.maxComputeWorkGroupInvocations, lanes.most_invocations),
@@ -189,6 +170,9 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
         max_push_constant_bytes=limits.maxPushConstantsSize,
         max_storage_buffers=min(limits.maxPerStageDescriptorStorageBuffers, limits.maxDescriptorSetStorageBuffers),
         max_uniform_buffers=min(limits.maxPerStageDescriptorUniformBuffers, limits.maxDescriptorSetUniformBuffers),
+        max_sampled_images=min(limits.maxPerStageDescriptorSampledImages, limits.maxDescriptorSetSampledImages),
+        max_storage_images=min(limits.maxPerStageDescriptorStorageImages, limits.maxDescriptorSetStorageImages),
+        max_samplers=min(limits.maxPerStageDescriptorSamplers, limits.maxDescriptorSetSamplers),
         max_uniform_bytes=limits.maxUniformBufferRange,
         max_descriptor_sets=limits.maxBoundDescriptorSets,
         max_binding_bytes=limits.maxStorageBufferRange,
@@ -212,22 +196,6 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
 def _as_worst_case(target: Target, level: str) -> Target:
     """Only a software driver's instructions are exact enough to be made worse by a known amount."""
     return target.as_worst_case(level) if level not in ("", "0") and target.rounds_as_ieee else target
-
-
-def float_controls(properties: Struct, features: Collection[str]) -> list[str]:
-    """Those that a module can set for all the widths that must agree. It never sets float32's subnormals."""
-    had = {32} | {bits for bits in (16, 64) if f"shaderFloat{bits}" in features}
-    independence = {
-        "DenormPreserve": properties.denormBehaviorIndependence,
-        "RoundingModeRTE": properties.roundingModeIndependence,
-    }
-    usable = []
-    for mode in FLOAT_CONTROLS:
-        widths = (16, 64) if mode == "DenormPreserve" else (16, 32, 64)
-        offered = {bits for bits in widths if getattr(properties, f"shader{mode}Float{bits}")}
-        tied = (had - {32}, set(), had)[independence.get(mode, _ALL_APART)]
-        usable += [f"shader{mode}Float{bits}" for bits in (offered if tied <= offered else offered - tied)]
-    return usable
 
 
 def max_loop_iterations(family: str, driver_version: str) -> int | None:

@@ -7,12 +7,11 @@ import pytest
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.base.target import FLOAT_CONTROLS, Target
+from spvkit.base.target import FLOAT_CONTROLS, Target, float_controls
 from spvkit.compiler.options import Options
 from spvkit.compiler.pipeline import compile_kernel, stages
 from spvkit.interpreter.machine import Machine
 from spvkit.spirv.requirements import problems
-from spvkit.vulkan.adapters import float_controls
 
 CONTROLS = [f"shader{mode}Float16" for mode in FLOAT_CONTROLS]
 
@@ -62,14 +61,17 @@ def test_native_float16_code_means_what_numpy_does():
 def test_a_control_counts_only_if_it_can_be_set_apart_from_float32(independence, has_64, usable):
     offered = {f"shader{mode}Float{bits}": bits < 64 or has_64 for mode in FLOAT_CONTROLS for bits in (16, 32, 64)}
     properties = SimpleNamespace(denormBehaviorIndependence=independence, roundingModeIndependence=1, **offered)
-    assert target_with(float_controls(properties, ("shaderFloat16", "shaderFloat64"))).has_exact_float16 == usable
+    assert (
+        target_with(float_controls(vars(properties).get, ("shaderFloat16", "shaderFloat64"))).has_exact_float16
+        == usable
+    )
 
 
 @pytest.mark.parametrize(("has_float64", "usable"), [(False, True), (True, False)])
 def test_one_rounding_mode_for_all_widths_serves_if_every_type_of_the_device_has_it(has_float64, usable):
     offered = {f"shader{mode}Float{bits}": bits < 64 for mode in FLOAT_CONTROLS for bits in (16, 32, 64)}
     properties = SimpleNamespace(denormBehaviorIndependence=2, roundingModeIndependence=2, **offered)
-    controls = float_controls(properties, ("shaderFloat16", *["shaderFloat64"] * has_float64))
+    controls = float_controls(vars(properties).get, ("shaderFloat16", *["shaderFloat64"] * has_float64))
     assert ("shaderRoundingModeRTEFloat32" in controls) == usable
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -31,9 +32,11 @@ class ArraySpec:
 
 
 def as_target(target: Any) -> Target:
-    """From a name such as "vulkan1.1", a Device, a Target, or None for the default device."""
+    """From a name such as "vulkan1.1", a profile's path, a Device, a Target, or None for the default device."""
     if isinstance(target, Target):
         return target
+    if isinstance(target, PathLike):
+        return Target(target)
     return named_target(target) if isinstance(target, str) else as_device(target).target
 
 

@@ -108,7 +108,8 @@ class SavedGraph(NamedTuple):
         self, graph: Function, saved: Compiled, interfaces: Sequence[Interface]
     ) -> tuple[list[int | None], list[int]]:
         """The saved module of each launch, and the position of each saved output among the graph's."""
-        target, differs = Target(**{name: _frozen(x) for name, x in self.target.items()}), "it compiles to other ones"
+        target = Target("")._replace(**{name: _frozen(x) for name, x in self.target.items()})
+        differs = "it compiles to other ones"
         declared: dict[KernelCode, int | None] = {op.attributes["kernel"]: None for op in _launches(graph)}
         plan, kernels = plan_program(graph, {}, target, self._options())
         require(len(plan.steps) == len(saved.plan.steps), differs)
