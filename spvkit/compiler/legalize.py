@@ -18,9 +18,9 @@ from spvkit.compiler.natives import Natives
 from spvkit.compiler.rolling import roll
 from spvkit.compiler.simplify import simplify
 from spvkit.ir import scalar_ops as ops
-from spvkit.ir.conversion_ops import BITCAST, CAST, FROM_WORDS, SATURATE, WORD
-from spvkit.ir.core import Constant, Function, Op, Region, Value
-from spvkit.ir.opdef import OpDef
+from spvkit.ir.conversion_ops import BITCAST, CAST, FROM_WORDS, NATIVE_CAST, SATURATE, WORD
+from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
+from spvkit.ir.opdef import REGISTRY, OpDef
 from spvkit.ir.parallel_ops import SUBGROUP_REDUCE, SUBGROUP_SCAN
 from spvkit.ir.rewriter import Rewriter
 from spvkit.ir.types import Type
@@ -96,6 +96,8 @@ class Legalizer(Rewriter):
             must_widen = has_zero and dtype is dtypes.float16 and not self.setting.fast_math
             if op.definition in (_RELAXED if dtype.is_float else _WRAPPING) and not must_widen:
                 return None
+        if self.setting.fast_math and op.definition is ops.POW and operands[0] is constant(2, dtypes.float32):
+            return [self.builder(REGISTRY["native.exp2"], last)]
         if op.definition is ops.FMA and is_native and self.setting.natives.keeps_subnormals:
             return None
         if isinstance(last, Constant) and (helper := library.with_known_last(name, dtype, is_native, rounds, has_zero)):
@@ -118,6 +120,8 @@ class Legalizer(Rewriter):
             return [value]
         if definition is CAST and {source, to} == {dtypes.float16, dtypes.float32} and natives.has(dtypes.float16):
             return None
+        if definition is CAST and self.setting.fast_math and {source, to} == {dtypes.uint32, dtypes.float32}:
+            return [self.builder(NATIVE_CAST, value, to=to)]
         if definition is not BITCAST:
             helper = library.conversion(source, to, definition is SATURATE)
             known = to, definition is SATURATE, natives.registers, natives.rounds_conversions

@@ -76,8 +76,16 @@ def _rows(value: Any) -> list[list[Any]]:
 
 
 class _HostVector(HostArray):
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        """Only a result of the same type is a vector too; a picture times a colour is not."""
+        is_alike = (array.shape, array.dtype) == (self.shape, self.dtype)
+        return array.view(_HostVector) if is_alike else np.asarray(array)[()]
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
     def in_kernel(self) -> Any:
-        # NumPy hands the class on to whatever is computed from one, such as a picture times a colour.
+        # NumPy also hands the class on to views and to functions such as `tile`.
         if self.ndim not in (1, 2) or not 0 < self.size <= _MAX_HOST_ELEMENTS:
             return np.asarray(self)
         dtype = as_dtype(self.dtype)

@@ -137,6 +137,17 @@ def test_parts_of_floats_are_numpys(dtype):
         np.testing.assert_array_equal(out, [*np.frexp(x), *np.modf(x), np.ldexp(x, powers)])
 
 
+def test_fast_math_takes_single_instructions():
+    @sk.kernel(fast_math=True, check_bounds=False)
+    def run(x: sl.Buffer[sk.uint32]):
+        x[sl.global_id(0)] = sk.uint32(sl.exp2(x[sl.global_id(0)]) + 0.5)
+
+    text = run.compile(target="vulkan1.1").disassemble()
+    assert all(name in text for name in ("OpConvertUToF", "Exp2", "OpConvertFToU")) and "OpSelect" not in text
+    run(x := np.arange(64, dtype=np.uint32) % 32, groups=1)
+    np.testing.assert_allclose(x, 2.0 ** (np.arange(64) % 32), rtol=1e-5)
+
+
 def test_doubles_and_long_integers():
     @sk.kernel(workgroup_size=1)
     def run(x: sk.float64, n: sk.int64, words: sl.Buffer[sl.uvec2], out):

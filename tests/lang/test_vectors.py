@@ -103,7 +103,7 @@ def test_the_last_axes_must_fit():
         each(products, A, B[:, :2], M, A, groups=1)
 
 
-SKY = sl.vec3(0.5, sl.vec2(2, 4))
+SKY = sl.vec3(0.25, sl.vec2(1, 2)) * 2
 
 
 def test_constructors_follow_glsl():
