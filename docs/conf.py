@@ -44,8 +44,8 @@ class Namespace(SphinxDirective):
             value, full = getattr(module, name), f"{module.__name__}.{name}"
             if isinstance(value, DType):
                 lines.append(f".. py:data:: {full}\n\n   An :doc:`element type </types>`.")
-            elif inspect.isclass(value) and value.__module__ == "numpy":
-                lines.append(f".. py:data:: {full}\n\n   NumPy's abstract type, for `issubdtype`.")
+            elif module is sk and sk._homes()[name] == "numpy":
+                lines.append(f".. py:data:: {full}\n\n   NumPy's own.")
             elif inspect.isfunction(value) or hasattr(value, "__wrapped__"):
                 lines.append(f".. autofunction:: {full}")
             elif not inspect.isclass(value) and not inspect.ismodule(value):

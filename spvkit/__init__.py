@@ -24,7 +24,7 @@ def __getattr__(name: str) -> object:
     if name == "__all__":
         return [public for public in __dir__() if not public.startswith("_")]
     if name not in _homes():
-        raise AttributeError(f"module 'spvkit' has no attribute {name!r}")
+        raise _import_module("spvkit.base.errors").missing_name("spvkit", "numpy", name)
     home = _homes()[name]
     value = _import_module(f"spvkit.{name}") if home == "spvkit" else getattr(_import_module(home), name)
     globals()[name] = value

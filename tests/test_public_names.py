@@ -32,7 +32,9 @@ def signature(function):
 
 
 def lines(name, value):
-    if isinstance(value, ModuleType):
+    if sk._homes().get(name[3:]) == "numpy":
+        yield name
+    elif isinstance(value, ModuleType):
         for member in sorted(value.__all__):
             yield from lines(f"{name}.{member}", getattr(value, member))
     elif inspect.isclass(value) and not issubclass(value, BaseException):

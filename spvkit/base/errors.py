@@ -74,6 +74,20 @@ class UnsupportedError(BadValueError, TypeError):
     """An option that NumPy may have, and spvkit lacks."""
 
 
+class MissingNameError(Error, AttributeError):
+    """A name that NumPy or SciPy may have, and spvkit lacks."""
+
+
+def missing_name(module: str, original: str, name: str) -> AttributeError:
+    """For a module's `__getattr__`. `original` is the module whose names it has, such as "numpy.fft"."""
+    if name.startswith("_"):
+        return AttributeError(f"module {module!r} has no attribute {name!r}")
+    return MissingNameError(
+        f"{module} has no {name!r}. If {original} has it, import that and call {original}.{name} on the host: "
+        "numpy.asarray(x) downloads an array, and spvkit.asarray uploads the result"
+    )
+
+
 class ShapeError(BadValueError):
     """Shapes that do not fit together."""
 

@@ -16,7 +16,7 @@ from spvkit.api.array.trees import flatten, leaf_names, unflatten
 from spvkit.api.modules.module import Module
 from spvkit.api.numpy.creation import asarray
 from spvkit.api.programs.parameters import Fixed
-from spvkit.api.programs.program import load
+from spvkit.api.programs.program import load_program
 from spvkit.api.programs.saved.folder import MANIFEST
 from spvkit.base.dtypes import BY_NAME
 from spvkit.base.errors import ArgumentError, BadValueError
@@ -108,7 +108,7 @@ def _run_module(arguments: argparse.Namespace) -> list[tuple[str, Any]]:
 
 
 def _run_program(arguments: argparse.Namespace) -> list[tuple[str, Any]]:
-    program = load(arguments.file, device=arguments.device)
+    program = load_program(arguments.file, arguments.device, recompile=True)
     leaves = program.parameters.leaves
     positional, named = split_values(arguments.values, zeros, [leaf.name for leaf in leaves])
     wanted = [leaf.name for leaf in leaves if not isinstance(leaf.kind, Fixed)]

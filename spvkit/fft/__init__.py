@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.creation import as_arrays
-from spvkit.api.numpy.definition import fused
+from spvkit.api.numpy.definition import fused, takes_out
 from spvkit.api.numpy.dtype_functions import as_inexact
 from spvkit.api.numpy.ranges import iota
 from spvkit.base.dtypes import DType, as_dtype
-from spvkit.base.errors import BadValueError, DTypeError, ShapeError
+from spvkit.base.errors import BadValueError, DTypeError, ShapeError, missing_name
 from spvkit.fft.transform import Kind, along_axis
 from spvkit.tensor.shapes import as_axes, as_integer, as_integers
 
@@ -87,62 +87,76 @@ def _lengths(shape: tuple[int, ...], s: Any, axes: Any, from_half: bool) -> list
     return list(zip(chosen, lengths, strict=True))
 
 
+@takes_out
 def fft(x: Any, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
     """The input is first cut, or padded with zeros, to `n` points."""
     return _along_one(x, n, axis, norm, _FORWARD)
 
 
+@takes_out
 def ifft(x: Any, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
     return _along_one(x, n, axis, norm, _INVERSE)
 
 
+@takes_out
 def rfft(x: Any, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
     """The first n // 2 + 1 terms of the transform of real numbers."""
     return _along_one(x, n, axis, norm, _FROM_REAL)
 
 
+@takes_out
 def irfft(x: Any, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
     """The `n` real numbers whose `rfft` this is. By default `n` is even."""
     return _along_one(x, n, axis, norm, _TO_REAL)
 
 
+@takes_out
 def hfft(x: Any, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
     """The real spectrum of a Hermitian signal, from its first half."""
     return _along_one(x, n, axis, norm, _FORWARD._replace(from_half=True))
 
 
+@takes_out
 def ihfft(x: Any, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Array:
     return _along_one(x, n, axis, norm, _INVERSE._replace(to_half=True))
 
 
+@takes_out
 def fftn(x: Any, /, s: Any = None, axes: Any = None, norm: str | None = "backward") -> Array:
     return _along_many(x, s, axes, norm, _FORWARD)
 
 
+@takes_out
 def ifftn(x: Any, /, s: Any = None, axes: Any = None, norm: str | None = "backward") -> Array:
     return _along_many(x, s, axes, norm, _INVERSE)
 
 
+@takes_out
 def rfftn(x: Any, /, s: Any = None, axes: Any = None, norm: str | None = "backward") -> Array:
     return _along_many(x, s, axes, norm, _FROM_REAL)
 
 
+@takes_out
 def irfftn(x: Any, /, s: Any = None, axes: Any = None, norm: str | None = "backward") -> Array:
     return _along_many(x, s, axes, norm, _TO_REAL)
 
 
+@takes_out
 def fft2(x: Any, /, s: Any = None, axes: Any = (-2, -1), norm: str | None = "backward") -> Array:
     return _along_many(x, s, axes, norm, _FORWARD)
 
 
+@takes_out
 def ifft2(x: Any, /, s: Any = None, axes: Any = (-2, -1), norm: str | None = "backward") -> Array:
     return _along_many(x, s, axes, norm, _INVERSE)
 
 
+@takes_out
 def rfft2(x: Any, /, s: Any = None, axes: Any = (-2, -1), norm: str | None = "backward") -> Array:
     return _along_many(x, s, axes, norm, _FROM_REAL)
 
 
+@takes_out
 def irfft2(x: Any, /, s: Any = None, axes: Any = (-2, -1), norm: str | None = "backward") -> Array:
     return _along_many(x, s, axes, norm, _TO_REAL)
 
@@ -186,3 +200,9 @@ def _shifted(x: Any, axes: Any, direction: int) -> Array:
     (array,) = as_arrays(x)
     chosen = as_axes(axes, array.ndim)
     return sk.roll(array, tuple(direction * (array.shape[axis] // 2) for axis in chosen), axis=chosen)
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        raise missing_name(__name__, "numpy.fft", name)

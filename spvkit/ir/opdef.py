@@ -39,7 +39,7 @@ def require(condition: object, problem: str) -> None:
 REGISTRY: dict[str, OpDef] = {}
 _DIALECTS = {
     "tensor": ("tensor.movement", "tensor.opaque_ops"),
-    "array": ("api.numpy.scattering",),
+    "array": ("api.numpy.scattering", "api.numpy.bits"),
     **{name: (name,) for name in ("nn", "linalg", "fft", "random", "sparse")},
 }
 """For the first part of an op's name, the modules that declare such ops."""

@@ -235,6 +235,9 @@ def call(context: Context, callee: Any, arguments: list[Any], keywords: dict[str
     if callee in _ON_DEVICE_VALUES:
         return _ON_DEVICE_VALUES[callee].call(context, arguments, keywords)
     if isinstance(callee, FunctionType) and str(callee.__module__).startswith("spvkit."):
+        if getattr(np, name, None) in _ON_DEVICE_VALUES:
+            # A script that imports spvkit as np may call it so.
+            return call(context, getattr(np, name), arguments, keywords)
         raise context.error(f"sk.{name}() works on arrays, outside kernels; a kernel's functions are in spvkit.lang")
     if not isinstance(callee, FunctionType):
         raise context.error(f"{name}() cannot take device values")

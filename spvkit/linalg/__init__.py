@@ -7,6 +7,7 @@ from spvkit.api.numpy.linear_algebra import matmul as matmul
 from spvkit.api.numpy.linear_algebra import tensordot as tensordot
 from spvkit.api.numpy.linear_algebra import vecdot as vecdot
 from spvkit.api.numpy.manipulation import matrix_transpose as matrix_transpose
+from spvkit.base import errors
 from spvkit.ir.report_ops import LinAlgError as LinAlgError
 from spvkit.linalg.decompositions import eig as eig
 from spvkit.linalg.decompositions import eigh as eigh
@@ -15,6 +16,10 @@ from spvkit.linalg.decompositions import eigvalsh as eigvalsh
 from spvkit.linalg.decompositions import qr as qr
 from spvkit.linalg.decompositions import svd as svd
 from spvkit.linalg.decompositions import svdvals as svdvals
+from spvkit.linalg.derived import cond as cond
+from spvkit.linalg.derived import multi_dot as multi_dot
+from spvkit.linalg.derived import tensorinv as tensorinv
+from spvkit.linalg.derived import tensorsolve as tensorsolve
 from spvkit.linalg.least_squares import lstsq as lstsq
 from spvkit.linalg.least_squares import matrix_rank as matrix_rank
 from spvkit.linalg.least_squares import pinv as pinv
@@ -34,3 +39,6 @@ from spvkit.linalg.solving import solve as solve
 
 if not typing.TYPE_CHECKING:
     __all__ = sorted(name for name, value in globals().items() if name[0] != "_" and not inspect.ismodule(value))
+
+    def __getattr__(name: str) -> object:
+        raise errors.missing_name(__name__, "numpy.linalg", name)

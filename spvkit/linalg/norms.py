@@ -17,7 +17,7 @@ from spvkit.tensor.shapes import as_axes
 
 
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
-    (a,) = as_inexact(x)
+    (a,), ord = as_inexact(x), ord.item() if getattr(ord, "shape", None) == () else ord
     if not isinstance(ord, Real) or math.isnan(ord):
         raise BadValueError(f"the order of a vector norm must be a real number, not {ord!r}")
     axes = as_axes(axis, a.ndim)

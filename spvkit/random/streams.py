@@ -11,15 +11,18 @@ from __future__ import annotations
 import secrets
 from typing import Any
 
+import numpy as np
+
 import spvkit as sk
 from spvkit import lang as sl
 from spvkit.api.array.array import Array
 from spvkit.api.array.composite import composite
 from spvkit.api.kernel.kernel import kernel
+from spvkit.api.numpy.creation import is_sequence
 from spvkit.base.dtypes import uint32, uint64
 from spvkit.base.errors import BadValueError, CompileError, DTypeError
 from spvkit.lang import native
-from spvkit.tensor.shapes import as_integer
+from spvkit.tensor.shapes import as_integer, as_integers
 from spvkit.tensor.trace import active_trace
 
 _MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
@@ -51,6 +54,10 @@ def seeded_state(seed: Any, device: Any) -> Array:
         return sk.pad(sk.stack([wide, wide >> 32], dtype=uint32), (0, 2))
     if seed is None and active_trace():
         raise CompileError("a generator that is made under jit needs a seed; make it outside to have a fresh one")
+    if is_sequence(seed):
+        seed = np.random.SeedSequence(as_integers(seed, "a seed"))
+    if hasattr(seed, "generate_state"):
+        seed = seed.generate_state(1, np.uint64).item()
     number = secrets.randbits(64) if seed is None else as_integer(seed, "a seed")
     if not 0 <= number < 2**64:
         raise BadValueError(f"a seed is an integer from 0 to 2**64 - 1, not {number}")
@@ -77,8 +84,13 @@ def _advance(state: Any, before: Any) -> None:
 
 def draw(state: Array, shape: tuple[int, ...], each: int) -> Array:
     """`each` words for every element, along a last axis."""
+    return _words(next_draw(state), shape=(*shape, each))
+
+
+def next_draw(state: Array) -> Array:
+    """The state as it was, which now belongs to one draw."""
     _advance(state, before := sk.empty_like(state), threads=1)
-    return _words(before, shape=(*shape, each))
+    return before
 
 
 @composite("random.philox")

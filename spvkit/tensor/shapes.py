@@ -9,8 +9,6 @@ from math import prod
 from operator import mul
 from typing import Any
 
-import numpy as np
-
 from spvkit.base.errors import ArgumentError, AxisError, BadValueError, Error, IndexingError, ShapeError
 from spvkit.ir.types import Shape
 from spvkit.tensor.layout import Layout, strided
@@ -32,8 +30,9 @@ def as_integer(value: Any, what: str) -> int:
 
 def as_integers(value: Any, what: str) -> tuple[int, ...]:
     """From one integer or a sequence of them."""
-    is_sequence = isinstance(value, tuple | list | range) or (isinstance(value, np.ndarray) and value.ndim == 1)
-    return tuple(as_integer(item, what) for item in (value if is_sequence else [value]))
+    if not isinstance(value, tuple | list | range):
+        value = value.tolist() if getattr(value, "ndim", 0) == 1 else [value]
+    return tuple(as_integer(item, what) for item in value)
 
 
 def as_shape(value: Any) -> Shape:

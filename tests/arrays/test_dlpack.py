@@ -1,5 +1,6 @@
 """DLPack with NumPy and PyTorch. Memory is shared exactly where the device allows it."""
 
+import ctypes
 import gc
 
 import numpy as np
@@ -95,3 +96,27 @@ def test_pytorch_takes_and_gives_arrays(name):
     assert back.dtype == tensor.dtype and back.tolist() == tensor.T.tolist()[::-1]
     torch.from_dlpack(x)[0, 0] = 1
     assert x[0, 0].item() == shares()
+
+
+def test_a_copy_is_flagged_as_one():
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    x = sk.asarray(X)
+    for array, copy, is_copied in (
+        (x, True, True),
+        (x, None, not shares()),
+        (x[::-1], None, True),
+        (x[0, 0], None, True),
+    ):
+        capsule = array.__dlpack__(max_version=(1, 0), copy=copy)
+        assert ctypes.c_uint64.from_address(pointer(capsule, b"dltensor_versioned") + 24).value == 2 * is_copied
+
+    class Copying:
+        __dlpack_device__ = X.__dlpack_device__
+
+        def __dlpack__(self, **keywords):
+            return x.__dlpack__(**keywords | {"copy": True})
+
+    with pytest.raises(BufferError, match="gave a copy"):
+        sk.from_dlpack(Copying(), copy=False)

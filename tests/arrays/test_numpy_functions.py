@@ -88,7 +88,7 @@ def test_shapes_that_depend_on_data_work_at_once_and_are_refused_under_jit():
         lambda xp, x: xp.bincount(x, minlength=2),
         lambda xp, x: xp.bincount(x, X[0], 6),
         lambda xp, x: xp.argwhere(x.reshape(2, 2)),
-        lambda xp, x: xp.delete(x, [0, -1]) + xp.triu_indices(2, 0, 1)[0] + xp.tril_indices(2)[1][1:],
+        lambda xp, x: xp.delete(x, x[1:3]) + xp.triu_indices(2, 0, 1)[0] + xp.tril_indices(2)[1][1:],
         lambda xp, x: xp.flatnonzero(x) + xp.where(x)[0],
     ):
         assert_matches(function(sk, sk.asarray(labels)), function(np, labels))
@@ -117,7 +117,7 @@ def test_out_is_written_and_returned_and_may_be_an_operand():
         (lambda x: sk.add(x, 1, out=x[0]), ValueError),
         (lambda x: sk.add(x, 1, out=[0]), TypeError),
         (lambda x: sk.add(x, 1, out=sk.broadcast_to(x[0], (3, 4))), ValueError),
-        (lambda x: x.reshape(12, order="F"), ValueError),
+        (lambda x: x.reshape(12, order="Z"), ValueError),
         (lambda x: x.astype("int32", casting="safe"), TypeError),
         (lambda x: sk.quantile(x, 1.5), ValueError),
         (lambda x: sk.histogram(x, 0), ValueError),

@@ -48,6 +48,10 @@ def downloads(monkeypatch):
         lambda x: np.einsum("ij,kj", x, x, optimize=True),
         lambda x: np.linalg.norm(x),
         lambda x: np.arange(3, like=x),
+        lambda x: np.add(x, x, where=x > 0, out=x * 3),
+        lambda x: np.subtract.reduce(x, initial=1),
+        lambda x: np.block([[x], [np.ravel(x, "F")[:4]]]),
+        lambda x: np.lib.stride_tricks.sliding_window_view(x, 2, axis=1),
     ],
 )
 @pytest.mark.filterwarnings("error")
@@ -60,21 +64,12 @@ def test_numpys_functions_run_on_the_device(function, downloads):
 @pytest.mark.parametrize(
     "function",
     [
-        np.unwrap,
-        np.spacing,
-        lambda x: np.subtract.reduce(x),
-        lambda x: np.histogram(x, "auto")[0],
-        lambda x: np.pad(x, 1, "mean"),
-        lambda x: np.polyfit(x[0], x[1], 1),
-        lambda x: np.block([[x], [x]]),
-        lambda x: np.sum(x, initial=1),
-        lambda x: np.add(x, x, where=x > 0, out=np.zeros((3, 4))),
-        lambda x: np.ravel(x, order="F"),
-        lambda x: np.ravel(x, "F"),
+        np.isnat,
+        lambda x: np.pad(x, 1, print),
+        lambda x: np.subtract.reduceat(x, [0]),
+        lambda x: np.einsum_path("ij", x),
+        lambda x: np.add(x, x, signature="ff->f"),
         np.frompyfunc(abs, 1, 1),
-        lambda x: np.putmask(x, X > 0, 0),
-        lambda x: np.divide.at(x, [0], 2),
-        lambda x: np.quantile(x, 0.5, method="hazen"),
     ],
 )
 def test_what_the_device_lacks_is_refused(function, downloads):

@@ -3,7 +3,6 @@ import pytest
 
 import spvkit as sk
 from spvkit import lang as sl
-from spvkit.api.array.struct_arrays import StructArray
 
 pytestmark = pytest.mark.device
 
@@ -78,7 +77,7 @@ def test_device_copies_shared_memory_and_parameters(name):
         p[i, j] = extra if i == j else Particle(tag=5, at=(1, 2, 3)) if i == 1 else tile[2 - i, 1 - j]
 
     host = filled(Particle, (3, 2))
-    expected, device = host[::-1, ::-1].copy(), StructArray(host)
+    expected, device = host[::-1, ::-1].copy(), sk.asarray(host)
     expected[0, 0] = expected[1, 1] = host[2, 0]
     expected[1, 0] = np.zeros((), Particle)
     expected[1, 0]["tag"], expected[1, 0]["at"] = 5, (1, 2, 3)

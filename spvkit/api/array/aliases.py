@@ -76,6 +76,21 @@ class Reinterpreted(Alias):
         return tracing.apply(MAP, numbers, op="imag" if offset % 2 else "real", dtype=self._dtype)
 
 
+def words_of(data: Array) -> Array:
+    """A vector of words that stands for the bytes of any view, padded at its end."""
+    own = tracing.writable(data)
+
+    def get() -> Value:
+        return tracing.tensor(_converted(sk.pad(own.reshape(-1), (0, -own.nbytes % 4)), sk.uint32))
+
+    def put(value: Value) -> None:
+        elements = _converted(tracing.wrap(value), own.dtype)[: own.size].reshape(own.shape)
+        own.storage.write(own.layout, tracing.tensor(elements))
+
+    alias = tracing.current().once((own.storage, own.layout), lambda: Alias(own.storage, get, put))
+    return (Array if own.flags.writeable else ReadOnlyArray)(alias, sk.uint32, contiguous((-(-own.nbytes // 4),)))
+
+
 def _converted(x: Array, dtype: DType) -> Array:
     """A vector with the same bytes, in little-endian order."""
     if x.dtype.is_complex:

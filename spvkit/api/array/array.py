@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 import spvkit as sk
-from spvkit.api.array.methods import OPERANDS, ArrayMethods
+from spvkit.api.array.methods import OPERANDS, ArrayMethods, Flags
 from spvkit.api.array.printing import described, printed
 from spvkit.api.creation import asarray
-from spvkit.base.dtypes import as_dtype
-from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, OutOfRangeError, ShapeError
+from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, MissingNameError, OutOfRangeError, ShapeError
 from spvkit.base.location import is_asked_by_spvkit
 from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.storage import Storage, View
@@ -33,6 +32,15 @@ class Array(ArrayMethods, View):
     @property
     def shape(self) -> tuple[int, ...]:
         return self.layout.shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        raise MissingNameError(f"an array's shape is fixed; write x = x.reshape({shape})")
+
+    @property
+    def flags(self) -> Flags:
+        writeable = not (isinstance(self, ReadOnlyArray) or self.layout.repeats_elements)
+        return Flags(self.layout.is_contiguous, self.layout.permuted(range(self.ndim)[::-1]).is_contiguous, writeable)
 
     @property
     def ndim(self) -> int:
@@ -90,7 +98,7 @@ class Array(ArrayMethods, View):
 
     def view(self, dtype: Any = None) -> Array:
         """The same memory, read as another type."""
-        return sk._view_as(self, self.dtype if dtype is None else as_dtype(dtype))
+        return sk._view_as(self, self.dtype if dtype is None else dtype)
 
     def viewed(self, layout: Layout) -> Array:
         return Array(self.storage, self.dtype, layout)

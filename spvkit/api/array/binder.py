@@ -10,7 +10,7 @@ import numpy as np
 import spvkit as sk
 from spvkit.api.array.arguments import require_writable
 from spvkit.api.array.array import Array, ReadOnlyArray, as_class
-from spvkit.api.array.struct_arrays import StructArray, structs_in, words_of
+from spvkit.api.array.struct_arrays import StructArray, as_words, structs_in, words_of
 from spvkit.api.array.trees import flatten, unflatten
 from spvkit.base.errors import ArgumentError, BadValueError
 from spvkit.runtime.device import Device
@@ -63,7 +63,7 @@ class Binder:
     def buffer(self, array: Any, what: str, needs_dense: bool = False) -> View:
         """Takes a device array, a NumPy array or a StructArray. `needs_dense` is for code that takes no layout."""
         if isinstance(array, StructArray):
-            return array.words
+            return as_words(self.buffer(array.data, what, needs_dense=True))
         if not isinstance(array, View | np.ndarray):
             raise ArgumentError(f"{what} needs an array to run on, not {type(array).__name__}")
         if isinstance(array, View) and (not needs_dense or is_dense(array)):
@@ -78,7 +78,7 @@ class Binder:
     def will_write(self, array: Any, what: str) -> None:
         """For an array that `buffer` has taken. A copy would not see the writes to another array that overlaps it."""
         if isinstance(array, StructArray):
-            return
+            array = array.data
         if isinstance(array, View):
             require_writable(array, what)
         elif not array.flags.writeable:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 import spvkit as sk
 from spvkit.base.dtypes import as_dtype
-from spvkit.base.errors import DTypeError, UnsupportedError
+from spvkit.base.errors import DTypeError, MissingNameError
 from spvkit.runtime.storage import View
 
 if TYPE_CHECKING:
@@ -24,8 +24,6 @@ def _method(name: str) -> Callable[..., Any]:
     def method(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
         # Code that was written for NumPy may spell out these defaults.
         given = {key: value for key, value in keywords.items() if value is not None or key not in ("out", "dtype")}
-        if given.get("order") == "C":
-            del given["order"]
         return getattr(sk, name)(self, *arguments, **given)
 
     method.__name__, method.__doc__ = name, f"See `spvkit.{name}`."
@@ -51,21 +49,56 @@ def _operators(name: str) -> tuple[Callable[[Any, Any], Array], ...]:
     return forward, reflected, in_place
 
 
-def _require_row_major(order: str) -> None:
-    if order != "C":
-        raise UnsupportedError(f'the only order is "C", not {order!r}; for "F", work on the transpose')
+def _missing(name: str, advice: str = "") -> Any:
+    """A `__getattr__` would slow every other attribute."""
+
+    def refuse(self: Any) -> None:
+        raise MissingNameError(f"a spvkit array has no {name!r}; {advice or f'use np.asarray(x).{name} on the host'}")
+
+    return property(refuse)
+
+
+class Flags(NamedTuple):
+    """NumPy's `flags`, also under their names in capitals."""
+
+    c_contiguous: bool
+    f_contiguous: bool
+    writeable: bool
+
+    def __getitem__(self, name: Any) -> Any:
+        return getattr(self, name.lower())
+
+
+class Flat:
+    """`x.flat`: the elements in row-major order. Reading copies, and assigning repeats the values as needed."""
+
+    def __init__(self, base: Array) -> None:
+        self.base = base
+
+    def __len__(self) -> int:
+        return self.base.size
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter(sk.ravel(self.base))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.asarray(self.base, dtype).ravel()
+
+    def __getitem__(self, key: Any) -> Array:
+        return sk.copy(self.base.reshape(-1)[key])
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        sk.put(self.base, sk.arange(len(self), dtype=sk.int32, device=self.base.device)[key], values)
 
 
 class ArrayMethods:
     __slots__ = ()
 
     def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
-        _require_row_major(order)
-        return sk.reshape(self, shape[0] if len(shape) == 1 else shape, copy=copy)
+        return sk.reshape(self, shape[0] if len(shape) == 1 else shape, order, copy=copy)
 
     def flatten(self, order: str = "C") -> Array:
-        _require_row_major(order)
-        return sk.reshape(self, -1, copy=True)
+        return sk.reshape(self if order == "C" else sk.ravel(self, order), -1, copy=True)
 
     def transpose(self, *axes: Any) -> Array:
         return sk.transpose(self, axes[0] if len(axes) == 1 else axes or None)
@@ -74,11 +107,36 @@ class ArrayMethods:
         self, dtype: Any, order: str = "K", casting: str = "unsafe", *, copy: bool = True, saturate: bool = False
     ) -> Array:
         """See `spvkit.astype`."""
-        _require_row_major(order.replace("K", "C"))
         own, wanted = sk.result_type(self), as_dtype(dtype)
         if casting != "unsafe" and not np.can_cast(own.dtype, wanted.dtype, cast(Any, casting)):
             raise DTypeError(f"{own} cannot be cast to {wanted} by the rule {casting!r}")
-        return sk.astype(self, dtype, copy=copy, saturate=saturate)
+        result = sk.astype(self, dtype, copy=copy, saturate=saturate)
+        return result if order == "K" else sk.asarray(result, order=order)
+
+    @property
+    def flat(self: Any) -> Flat:
+        return Flat(self)
+
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        self.flat[:] = values
+
+    def compress(self, condition: Any, axis: int | None = None, out: Any = None) -> Array:
+        return sk.compress(condition, self, axis, out=out)  # type: ignore[call-arg]
+
+    def partition(self: Any, kth: Any, axis: int = -1) -> None:
+        """In place."""
+        self[...] = sk.partition(self, kth, axis)
+
+    def byteswap(self: Any, inplace: bool = False) -> Array:
+        parts = sk.copy(self).reshape(-1).view(self.dtype.part)[:, None]
+        swapped = sk.copy(parts.view(sk.uint8)[:, ::-1]).reshape(-1).view(self.dtype).reshape(self.shape)
+        if inplace:
+            self[...] = swapped
+        return self if inplace else swapped
+
+    def tofile(self, file: Any, /, sep: str = "", format: str = "%s") -> None:
+        np.asarray(self).tofile(file, sep, format)
 
     def fill(self: Any, value: Any) -> None:
         self[...] = value
@@ -88,7 +146,7 @@ class ArrayMethods:
         self[...] = sk.sort(self, axis=axis, **options)
 
     def __rdivmod__(self, other: Any) -> tuple[Array, Array]:
-        return sk.divmod(other, self)
+        return sk.floor_divide(other, self), sk.remainder(other, self)
 
     clip, conj, copy, ravel, squeeze, swapaxes = map(_method, ("clip", "conj", "copy", "ravel", "squeeze", "swapaxes"))
     sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
@@ -96,6 +154,11 @@ class ArrayMethods:
     cumsum, cumprod, argsort, nonzero = map(_method, ("cumsum", "cumprod", "argsort", "nonzero"))
     take, repeat, searchsorted, dot = map(_method, ("take", "repeat", "searchsorted", "dot"))
     diagonal, trace, round, conjugate = map(_method, ("diagonal", "trace", "round", "conj"))
+    argpartition, choose, put = map(_method, ("argpartition", "choose", "put"))
+    resize = _missing("resize", "its size is fixed, and sk.resize gives a new array")
+    base = _missing("base", "sk.shares_memory tells whether two arrays overlap")
+    dump, dumps = _missing("dump", "use pickle.dump"), _missing("dumps", "use pickle.dumps")
+    ctypes, data, getfield, setfield, setflags = map(_missing, ("ctypes", "data", "getfield", "setfield", "setflags"))
     __divmod__ = _method("divmod")
     __neg__, __pos__, __abs__, __invert__ = map(_method, ("negative", "positive", "abs", "bitwise_invert"))
 

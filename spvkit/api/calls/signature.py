@@ -138,7 +138,7 @@ class Signature:
         for name, value in zip(self._names(len(arguments), keywords), (*arguments, *keywords.values()), strict=True):
             if name in self._static:
                 structures.append(None)
-                leaves.append(tuple(value) if type(value) is list and not self._is_users else value)
+                leaves.append(value if self._is_users else _as_constant(value))
                 kinds.append(self._static_kind(name, leaves[-1], is_guarded))
                 continue
             structures.append(flatten(value, leaves, (Node, WeakArray) if is_guarded else Node))
@@ -213,6 +213,13 @@ def _split_weak(arguments: tuple[Any, ...]) -> tuple[Sequence[Any], Call] | None
             leaves += where, number
             kinds += _NONE if where is None else where.binding().operand, type(number)
     return leaves, tuple.__new__(Call, (len(arguments), (), tuple(structures), tuple(kinds), ()))
+
+
+def _as_constant(value: Any) -> Any:
+    """For an array function's static argument, which may be given as a list or an array."""
+    if isinstance(value, Array | np.ndarray):
+        value = value.tolist()
+    return tuple(map(_as_constant, value)) if type(value) in (list, tuple) else value
 
 
 def _static(name: str, value: Any) -> Static:

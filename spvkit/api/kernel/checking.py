@@ -70,7 +70,7 @@ class HostLaunch:
         return {name: _window(flat[at], layout, given) for name, (at, layout, given) in self._places.items()}
 
     def _buffer(self, array: Any, parameter: Parameter) -> tuple[Any, Layout]:
-        memory, layout = self._memory(array.words if isinstance(array, StructArray) else array, parameter.what)
+        memory, layout = self._memory(np.asarray(array) if isinstance(array, StructArray) else array, parameter.what)
         self._places[parameter.name] = len(self.flat), layout, array
         return memory, layout
 

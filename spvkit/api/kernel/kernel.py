@@ -132,7 +132,7 @@ class Kernel:
 
     def _launch(self, values: Sequence[Any], grid: Grid, threads: Grid, wanted: Any) -> None:
         kinds = self._kinds(values)
-        device = common_device([v.words if isinstance(v, StructArray) else v for v in values], wanted)
+        device = common_device([v.data if isinstance(v, StructArray) else v for v in values], wanted)
         binder, target = Binder(device), device.target
         arrays: list[tuple[Any, str]] = []
         ranges: list[Range] = []

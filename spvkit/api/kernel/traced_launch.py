@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from spvkit.api.array import tracing
+from spvkit.api.array import aliases, tracing
 from spvkit.api.array.arguments import require_writable
 from spvkit.api.array.array import Array
 from spvkit.api.array.struct_arrays import StructArray
@@ -82,7 +82,7 @@ def arguments_for(parameter: Parameter, kind: Argument, value: Any) -> list[Any]
 
 
 def _buffer(value: Any, parameter: Parameter) -> tuple[Array, Layout]:
-    array = tracing.writable(value.words if isinstance(value, StructArray) else value)
+    array = aliases.words_of(value.data) if isinstance(value, StructArray) else tracing.writable(value)
     return array, array.layout
 
 

@@ -10,7 +10,7 @@ import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
 from spvkit.base.dtypes import int32
-from spvkit.base.errors import BadValueError
+from spvkit.base.errors import BadValueError, Error, IndexingError
 from spvkit.base.location import UNKNOWN
 from spvkit.ir.report_ops import literal
 from spvkit.tensor.indexed_ops import CHECK
@@ -46,9 +46,11 @@ def report(finding: Array, error: str, before: str, after: str = "") -> None:
     in_range(finding, -1, 0, error, f"{literal(before)}{{}}{literal(after)}")
 
 
-def require(condition: Any, problem: str) -> None:
+def require(condition: Any, problem: str, error: type[Error] = BadValueError) -> None:
     """That it holds everywhere. Outside a trace this waits for a condition that is on the device."""
     if active_trace() and isinstance(condition, Array):
-        in_range(sk.astype(sk.all(condition), int32), 1, 2, "value", literal(problem))
+        in_range(
+            sk.astype(sk.all(condition), int32), 1, 2, "index" if error is IndexingError else "value", literal(problem)
+        )
     elif not np.all(condition):
-        raise BadValueError(problem)
+        raise error(problem)

@@ -11,7 +11,7 @@ import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.arguments import array_dtype, common_device, is_number
 from spvkit.api.array.array import Array, ArrayScalar, NumPyArgument, ReadOnlyArray, as_class
-from spvkit.api.array.struct_arrays import StructArray
+from spvkit.api.array.struct_arrays import StructArray, struct_type
 from spvkit.api.array.traced_numbers import TracedNumber, is_traced
 from spvkit.api.array.trees import flatten
 from spvkit.api.numpy.definition import as_operands, fused
@@ -27,8 +27,27 @@ from spvkit.tensor.shapes import MAX_RANK, as_shape
 from spvkit.tensor.trace import active_trace
 
 
-def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Array:
+def is_column_major(order: str | None) -> bool:
+    """For a new array. "A" and "K" give rows, whatever the source has."""
+    if order not in (None, "C", "F", "A", "K"):
+        raise BadValueError(f'an order is "C", "F", "A" or "K", not {order!r}')
+    return order == "F"
+
+
+def asarray(
+    obj: Any, /, dtype: Any = None, order: str | None = None, *, device: Any = None, copy: bool | None = None
+) -> Array:
     """Copies host data to the device. A device array is given back as it is, unless something must change."""
+    if order is not None and (is_column_major(order) or order == "C"):
+        result = asarray(obj, dtype, device=device, copy=copy)
+        if result.flags[f"{order}_CONTIGUOUS"]:
+            return result
+        if copy is False:
+            raise BadValueError("copy=False was given, but a change of order needs a copy")
+        return sk.copy(result, order)
+    if (fields := struct_type(getattr(obj, "dtype", None) if dtype is None else dtype)) is not None:
+        # Only functions that move elements take structs, so the annotation stays the one that the others need.
+        return cast(Array, StructArray.of(obj, fields, device, copy))
     dtype = None if dtype is None else cast_target(obj, dtype)
     if isinstance(obj, ArrayScalar | NumPyArgument) and copy is not False:
         obj, copy = as_class(Array, obj), True
@@ -40,9 +59,6 @@ def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | 
         return result
     if copy is False:
         raise BadValueError("copy=False was given, but host data must be copied to the device")
-    if isinstance(obj, StructArray | np.ndarray) and obj.dtype.names and dtype is None:
-        # Only kernels take an array of structs, so the annotation stays the one that tensor code needs.
-        return cast(Array, obj if isinstance(obj, StructArray) else StructArray(obj, device))
     if isinstance(obj, list | tuple) and _holds_arrays(obj):
         device = device if device is not None or active_trace() else common_device(_leaves(obj))
         return _stacked(obj, dtype or sk.result_type(*map(tracing.as_python_number, _leaves(obj))), device)
@@ -57,14 +73,29 @@ def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | 
     return Array.upload(as_device(device), host, dtype)
 
 
-def array(obj: Any, /, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0, device: Any = None) -> Array:
-    result = sk.asarray(obj, dtype, device=device, copy=copy)
+def array(
+    obj: Any,
+    /,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = None,
+    ndmin: int = 0,
+    device: Any = None,
+) -> Array:
+    result = sk.asarray(obj, dtype, order, device=device, copy=copy)
     return result[(None,) * (ndmin - result.ndim)] if ndmin else result
 
 
 def ascontiguousarray(obj: Any, /, dtype: Any = None) -> Array:
-    result = sk.atleast_1d(sk.asarray(obj, dtype))
-    return result if result.layout.is_contiguous else sk.copy(result)
+    return sk.atleast_1d(asarray(obj, dtype, "C"))
+
+
+def asfortranarray(obj: Any, /, dtype: Any = None) -> Array:
+    return sk.atleast_1d(asarray(obj, dtype, "F"))
+
+
+asanyarray = asarray
 
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None, saturate: bool = False) -> Array:
@@ -157,7 +188,10 @@ def as_arrays(*operands: Any) -> list[Array]:
     device = None if active_trace() else common_device(operands)
     given = as_operands(*operands)
     is_wide = any(
-        isinstance(x, Array | np.ndarray) and array_dtype(x, "the array").part is dtypes.float64 for x in given
+        isinstance(x, Array | np.ndarray)
+        and x.dtype.kind in "fc"
+        and array_dtype(x, "the array").part is dtypes.float64
+        for x in given
     )
 
     def converted(x: Any) -> Array:
@@ -210,14 +244,22 @@ def host_array(obj: Any, dtype: DType | None = None, keeps_64_bits: bool = False
     return converted
 
 
-def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Array:
+    if is_column_major(order):
+        return empty(as_shape(shape)[::-1], dtype, device=device).T
+    if (fields := struct_type(dtype)) is not None:
+        return cast(Array, StructArray.zeros(as_shape(shape), fields, device))
     dtype, shape = as_dtype(float if dtype is None else dtype), as_shape(shape)
     if active_trace():
         return tracing.wrap(tracing.apply(EMPTY, dtype=dtype, shape=shape)).to_device(device)
     return Array.allocate(as_device(device), dtype, shape)
 
 
-def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Array:
+    if is_column_major(order) or struct_type(dtype) is not None:
+        array = empty(shape, asarray(fill_value).dtype if dtype is None else dtype, order, device=device)
+        array[...] = fill_value
+        return array
     if isinstance(fill_value, list | tuple):
         fill_value = asarray(fill_value, dtype, device=device)
     own, fill_value = getattr(fill_value, "dtype", None), tracing.as_python_number(fill_value)
@@ -237,20 +279,20 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) 
     return array
 
 
-def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
-    return full(shape, 0.0, dtype, device=device)
+def zeros(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Array:
+    return full(shape, 0.0, dtype, order, device=device)
 
 
-def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
-    return full(shape, 1.0, dtype, device=device)
+def ones(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Array:
+    return full(shape, 1.0, dtype, order, device=device)
 
 
 def _like(x: Any, dtype: Any, shape: Any, device: Any) -> dict[str, Any]:
     if isinstance(x, list | tuple) or is_number(x):
         x = asarray(x, device=device)
-    if not isinstance(x, Array | np.ndarray):
+    if not isinstance(x, Array | StructArray | np.ndarray):
         raise ArgumentError(f"expected an array, not {type(x).__name__}")
-    own_device = x.device if isinstance(x, Array) else None
+    own_device = None if isinstance(x, np.ndarray) else x.device
     return {
         "shape": x.shape if shape is None else shape,
         "dtype": x.dtype if dtype is None else dtype,
@@ -258,17 +300,19 @@ def _like(x: Any, dtype: Any, shape: Any, device: Any) -> dict[str, Any]:
     }
 
 
-def empty_like(x: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
-    return empty(**_like(x, dtype, shape, device))
+def empty_like(x: Any, /, dtype: Any = None, order: str = "K", *, shape: Any = None, device: Any = None) -> Array:
+    return empty(order=order, **_like(x, dtype, shape, device))
 
 
-def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
-    return full(fill_value=fill_value, **_like(x, dtype, shape, device))
+def full_like(
+    x: Any, /, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None, device: Any = None
+) -> Array:
+    return full(fill_value=fill_value, order=order, **_like(x, dtype, shape, device))
 
 
-def zeros_like(x: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
-    return zeros(**_like(x, dtype, shape, device))
+def zeros_like(x: Any, /, dtype: Any = None, order: str = "K", *, shape: Any = None, device: Any = None) -> Array:
+    return zeros(order=order, **_like(x, dtype, shape, device))
 
 
-def ones_like(x: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
-    return ones(**_like(x, dtype, shape, device))
+def ones_like(x: Any, /, dtype: Any = None, order: str = "K", *, shape: Any = None, device: Any = None) -> Array:
+    return ones(order=order, **_like(x, dtype, shape, device))

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection
-from functools import wraps
-from typing import Any, TypeVar, cast
+from functools import cache, wraps
+from importlib import import_module
+from types import ModuleType
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
 from spvkit.api.array.arguments import array_dtype
-from spvkit.api.array.array import ArrayScalar, as_result
+from spvkit.api.array.array import Array, ArrayScalar, as_result
+from spvkit.api.array.struct_arrays import StructArray
 from spvkit.api.jit.jit import Jit
 from spvkit.api.state.tracer import call_untraced
 from spvkit.base.dtypes import float64
@@ -45,9 +48,12 @@ def fused(*operands: str, is_copy: bool = False) -> Callable[[_Function], _Funct
         names = [name for name in inspect.signature(writing).parameters if name != "out"]
         positions = list(map(names.index, operands))
         eager: dict[bool, Jit] = {}
+        with_out = _count_with_out(plain)
 
         @wraps(writing)
         def function(*arguments: Any, **keywords: Any) -> Any:
+            if len(arguments) == with_out:
+                arguments, keywords["out"] = arguments[:-1], arguments[-1]
             if not _SEQUENCES.isdisjoint(map(type, (*arguments, *keywords.values()) if keywords else arguments)):
                 given: dict[Any, Any] = {**dict(enumerate(arguments)), **keywords}
                 keys = [key for key in (*positions, *operands) if key in given]
@@ -68,9 +74,12 @@ def fused(*operands: str, is_copy: bool = False) -> Callable[[_Function], _Funct
 
 def takes_out(body: _Function) -> _Function:
     """Adds NumPy's `out=`: the result is stored in that array, which is returned."""
+    with_out = _count_with_out(inspect.unwrap(body))
 
     @wraps(body)
     def function(*arguments: Any, out: Any = None, **keywords: Any) -> Any:
+        if len(arguments) == with_out:
+            arguments, out = arguments[:-1], arguments[-1]
         if out is None:
             return body(*arguments, **keywords)
         from spvkit.api.numpy.assignment import store
@@ -82,6 +91,69 @@ def takes_out(body: _Function) -> _Function:
     signature = inspect.signature(body)
     parameters = sorted({**signature.parameters, "out": _OUT}.values(), key=lambda parameter: parameter.kind)
     function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    return cast(_Function, function)
+
+
+def _count_with_out(plain: Callable[..., Any]) -> int | None:
+    """As in NumPy, `out` may follow the last positional argument."""
+    return None if plain.__code__.co_flags & inspect.CO_VARARGS else plain.__code__.co_argcount + 1
+
+
+class Ufunc(Protocol):
+    """A function of each element, with NumPy's options and methods."""
+
+    __name__: str
+    nin: int
+    nout: int
+    reduce: Callable[..., Array]
+    accumulate: Callable[..., Array]
+    reduceat: Callable[..., Array]
+    outer: Callable[..., Array]
+    at: Callable[..., None]
+
+    def __call__(self, *operands: Any, **options: Any) -> Array: ...
+
+
+def ufunc(plain: Callable[..., Any], nout: int = 1) -> Ufunc:
+    """It stays a Python function, which is the quickest to call. The options and methods load on first use."""
+    nin = inspect.unwrap(plain).__code__.co_argcount
+
+    @wraps(plain)
+    def function(*arguments: Any, **keywords: Any) -> Any:
+        if len(arguments) == nin and not keywords:
+            return plain(*arguments)
+        return _ufuncs().call(function, arguments, keywords)
+
+    def method(name: str) -> Callable[..., Any]:
+        return lambda *arguments, **keywords: getattr(_ufuncs(), name)(function, *arguments, **keywords)
+
+    methods = {name: method(name) for name in ("reduce", "accumulate", "reduceat", "outer", "at")}
+    vars(function).update(methods, nin=nin, nout=nout, __signature__=_ufunc_signature(nin))
+    return cast(Ufunc, function)
+
+
+@cache
+def _ufuncs() -> ModuleType:
+    return import_module("spvkit.api.numpy.ufuncs")
+
+
+@cache
+def _ufunc_signature(nin: int) -> inspect.Signature:
+    make, options = inspect.Parameter, {"where": True, "dtype": None, "casting": "same_kind"}
+    operands = [make(name, make.POSITIONAL_ONLY) for name in (["x"] if nin == 1 else ["x1", "x2"])]
+    named = [make(name, make.KEYWORD_ONLY, default=default) for name, default in options.items()]
+    return inspect.Signature([*operands, _OUT.replace(kind=make.POSITIONAL_OR_KEYWORD), *named])
+
+
+def moves_elements(body: _Function) -> _Function:
+    """For a function that only moves the elements of its first argument, which may then be an array of structs."""
+
+    @wraps(body)
+    def function(x: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if type(x) is StructArray:
+            return x.moved(lambda elements: body(elements, *arguments, **keywords))
+        return body(x, *arguments, **keywords)
+
     return cast(_Function, function)
 
 

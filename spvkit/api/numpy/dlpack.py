@@ -33,7 +33,8 @@ _CODES = {
 }
 """These pass through NumPy as unsigned integers, with the code in the capsule changed."""
 _TYPE_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 16 + 2 * ctypes.sizeof(ctypes.c_void_p)}
-"""Where each kind of capsule has its tensor."""
+"""Where each kind of capsule has its tensor. A versioned one's flags are the 64 bits before it."""
+_IS_COPIED = 2
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -63,6 +64,14 @@ def _tensor_in(capsule: Any) -> _Tensor:
     return _Tensor.from_address(_capsule_pointer(capsule, name) + _TYPE_OFFSETS[name])
 
 
+def _flags_in(capsule: Any) -> ctypes.c_uint64:
+    """A capsule without a version has none."""
+    is_versioned = _capsule_name(capsule) != b"dltensor"
+    return (
+        ctypes.c_uint64.from_address(ctypes.addressof(_tensor_in(capsule)) - 8) if is_versioned else ctypes.c_uint64()
+    )
+
+
 def _lent(x: Array, carrier: np.dtype[Any]) -> np.ndarray[Any, Any] | None:
     """The view on its own memory, which it keeps alive, if the host can see that."""
     memory = lend(x.storage) if x.size else np.empty(0, np.uint8)
@@ -71,7 +80,7 @@ def _lent(x: Array, carrier: np.dtype[Any]) -> np.ndarray[Any, Any] | None:
         return None
     strides = None if x.layout.is_contiguous else [stride * x.itemsize for stride in x.layout.strides]
     host: np.ndarray[Any, Any] = np.ndarray(x.shape, carrier, memory.data, x.layout.offset * x.itemsize, strides)
-    host.flags.writeable = not x.layout.repeats_elements
+    host.flags.writeable = x.flags.writeable
     return host
 
 
@@ -83,14 +92,16 @@ def _to_dlpack(x: Array, stream: Any, max_version: Any, dl_device: Any, copy: bo
     if x.dtype not in _CODES and (x.dtype.category == "packed" or not as_dtype(x.dtype.host).in_numpy):
         raise ExchangeError(f"{x.dtype} has no layout in DLPack; cast it first")
     carrier = np.dtype(f"u{x.dtype.itemsize}") if x.dtype in _CODES else x.dtype.dtype
-    # PyTorch aborts on a negative stride, and a broadcast view must not be written.
-    is_awkward = min(x.layout.strides, default=0) < 0 or x.layout.repeats_elements
+    # PyTorch aborts on a negative stride, and ignores that an array is read-only.
+    is_awkward = min(x.layout.strides, default=0) < 0 or not x.flags.writeable
     host = _lent(x, carrier) if copy is False or not (copy or is_awkward) else None
     if host is None and copy is False:
         raise ExchangeError(f"copy=False was given, but the host cannot see the memory of {x.storage.device.name}")
+    is_copied = host is None
     if host is None:
         host = x.download().view(carrier)
     capsule = host.__dlpack__(**({} if max_version is None else {"max_version": max_version}))
+    _flags_in(capsule).value |= _IS_COPIED * is_copied
     if x.dtype in _CODES:
         _tensor_in(capsule).code = _CODES[x.dtype]
     return capsule
@@ -102,12 +113,14 @@ class _Relabelled:
     def __init__(self, source: Any) -> None:
         self._source = source
         self.dtype: DType | None = None
+        self.is_copied = False
 
     def __dlpack__(self, **keywords: Any) -> Any:
         if tuple(self._source.__dlpack_device__()) != _DLPACK_HOST:
             keywords["dl_device"] = _DLPACK_HOST
         capsule = self._source.__dlpack__(**keywords)
         tensor = _tensor_in(capsule)
+        self.is_copied = bool(_flags_in(capsule).value & _IS_COPIED)
         self.dtype = next((t for t, code in _CODES.items() if (code, t.bits) == (tensor.code, tensor.bits)), None)
         if self.dtype:
             tensor.code = _UNSIGNED
@@ -139,6 +152,8 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
         raise
     except (BufferError, RuntimeError, ValueError) as problem:
         raise ExchangeError(f"this {type(x).__name__} cannot be taken through DLPack: {problem}") from problem
+    if copy is False and source.is_copied:
+        raise ExchangeError(f"copy=False was given, but this {type(x).__name__} gave a copy of its memory")
     dtype = source.dtype or as_dtype(host.dtype)
     host = host.view(dtype.dtype)
     may_share = host.size and not copy and not active_trace()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -9,11 +10,13 @@ import numpy as np
 
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
+from spvkit.api.array.struct_arrays import struct_type
 from spvkit.api.numpy.creation import as_arrays, astype, cast_target
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DEFAULTS, DType, as_dtype, float32, float64
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError
-from spvkit.base.promotion import common_type, complex_of, promote
+from spvkit.base.promotion import common_type as promoted
+from spvkit.base.promotion import complex_of, promote, promote_weak
 
 _KINDS = {
     "bool": ("bool",),
@@ -24,10 +27,13 @@ _KINDS = {
     "complex floating": ("complex",),
     "numeric": ("int", "uint", "float", "complex"),
 }
-dtype = as_dtype
-number, integer, floating, complexfloating = np.number, np.integer, np.floating, np.complexfloating
 bool_ = dtypes.bool
-_ABSTRACT = {"int": np.signedinteger, "uint": np.unsignedinteger, "float": floating, "complex": complexfloating}
+byte, short, intc = dtypes.int8, dtypes.int16, dtypes.int32
+ubyte, ushort, uintc = dtypes.uint8, dtypes.uint16, dtypes.uint32
+int_ = intp = long = longlong = dtypes.int64
+uint = uintp = ulong = ulonglong = dtypes.uint64
+half, single, double, csingle, cdouble = dtypes.float16, float32, float64, dtypes.complex64, dtypes.complex128
+_ABSTRACT = {"int": np.signedinteger, "uint": np.unsignedinteger, "float": np.floating, "complex": np.complexfloating}
 
 
 class FloatInfo(NamedTuple):
@@ -43,12 +49,31 @@ class FloatInfo(NamedTuple):
         """NumPy's name for `smallest_normal`."""
         return self.smallest_normal
 
+    @property
+    def smallest_subnormal(self) -> float:
+        return self.smallest_normal * self.eps
+
+    @property
+    def precision(self) -> int:
+        """The decimal digits that it always keeps."""
+        return int(-math.log10(self.eps))
+
+    @property
+    def resolution(self) -> float:
+        return 10.0**-self.precision
+
 
 class IntegerInfo(NamedTuple):
     bits: int
     max: int
     min: int
     dtype: DType
+
+
+def dtype(spelling: Any, /, align: bool = False) -> Any:
+    """The element type that a name, a NumPy dtype or a Python type stands for. That of a struct is NumPy's own."""
+    fields = struct_type(spelling, align)
+    return as_dtype(spelling) if fields is None else fields
 
 
 def dtype_of(given: Any) -> DType:
@@ -115,12 +140,31 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
             weak.append(DEFAULTS[type(given)])
         else:
             (weak if isinstance(given, Array) and tracing.is_weak_operand(given) else typed).append(dtype_of(given))
-    return common_type(typed, weak, widens_signs=True)
+    return promoted(typed, weak, widens_signs=True)
 
 
-def can_cast(from_: Any, to: Any, /) -> bool:
-    """Whether the cast is safe, as NumPy counts it: float64 takes every integer."""
+def promote_types(type1: Any, type2: Any, /) -> DType:
+    return result_type(as_dtype(type1), as_dtype(type2))
+
+
+def common_type(*arrays: Any) -> DType:
+    """The float or complex type in which statistics of these arrays are given."""
+    return result_type(*(statistic_type(dtype_of(array)) for array in arrays))
+
+
+def min_scalar_type(a: Any, /) -> DType:
+    return a.dtype if isinstance(a, Array) and a.ndim else as_dtype(np.min_scalar_type(np.asarray(a)))
+
+
+def can_cast(from_: Any, to: Any, /, casting: str = "safe") -> bool:
+    """Safe is as NumPy counts it: float64 takes every integer. Signed and unsigned integers are of the same kind."""
     source, target = dtype_of(from_), as_dtype(to)
+    if casting == "same_kind":
+        return promote_weak(target, source) is target
+    if casting in ("no", "equiv", "unsafe"):
+        return casting == "unsafe" or source is target
+    if casting != "safe":
+        raise BadValueError(f'casting is "no", "equiv", "safe", "same_kind" or "unsafe", not {casting!r}')
     if source.is_integer and (format := target.part.format):
         return target.part is float64 or source.greatest < 2 << format.mantissa_bits
     try:

@@ -13,10 +13,11 @@ import numpy as np
 import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
+from spvkit.api.array.struct_arrays import StructArray
 from spvkit.api.array.traced_numbers import compute, is_traced, value_of
 from spvkit.api.array.weak_arrays import WeakArray, differ_when_rounded
-from spvkit.api.numpy.creation import astype, host_array
-from spvkit.api.numpy.definition import as_operands, at_once, fused, takes_out
+from spvkit.api.numpy.creation import astype, host_array, is_column_major
+from spvkit.api.numpy.definition import Ufunc, as_operands, at_once, fused, moves_elements, ufunc
 from spvkit.api.numpy.mixed_arithmetic import integer_type, map_mixed
 from spvkit.base import dtypes
 from spvkit.base.dtypes import as_dtype
@@ -54,18 +55,18 @@ def _named(body: Callable[..., Array], name: str, doc: str | None = None) -> Cal
     return body
 
 
-def _unary(name: str, doc: str | None = None) -> Callable[[Any], Array]:
-    return fused("x")(_named(lambda x, /: _map(REGISTRY[name], x), name, doc))
+def _unary(name: str, doc: str | None = None) -> Ufunc:
+    return ufunc(fused("x")(_named(lambda x, /: _map(REGISTRY[name], x), name, doc)))
 
 
-def _binary(name: str) -> Callable[[Any, Any], Array]:
-    return fused("x1", "x2")(_named(lambda x1, x2, /: _map(REGISTRY[name], x1, x2), name))
+def _binary(name: str) -> Ufunc:
+    return ufunc(fused("x1", "x2")(_named(lambda x1, x2, /: _map(REGISTRY[name], x1, x2), name)))
 
 
-def _comparison(name: str, mirrored: str) -> Callable[[Any, Any], Array]:
+def _comparison(name: str, mirrored: str) -> Ufunc:
     """`mirrored` is the one that gives the same with its operands exchanged."""
     compare = fused("x1", "x2")(_named(lambda x1, x2, /: _compare(name, x1, x2), name))
-    return takes_out(_named(lambda x1, x2, /: compare(_bound(mirrored, x2, x1), _bound(name, x1, x2)), name))
+    return ufunc(_named(lambda x1, x2, /: compare(_bound(mirrored, x2, x1), _bound(name, x1, x2)), name))
 
 
 def _bound(name: str, x: Any, number: Any) -> Any:
@@ -97,11 +98,11 @@ def _compare(name: str, x1: Any, x2: Any) -> Array:
     return _map(definition, x1, x2)
 
 
-def _logical(name: str, definition: OpDef) -> Callable[[Any, Any], Array]:
+def _logical(name: str, definition: OpDef) -> Ufunc:
     def body(x1: Any, x2: Any, /) -> Array:
         return tracing.map_elements(definition, [x1, x2], [dtypes.bool] * 2, dtypes.bool)
 
-    return fused("x1", "x2")(_named(body, name))
+    return ufunc(fused("x1", "x2")(_named(body, name)))
 
 
 abs = _unary("abs")
@@ -169,6 +170,7 @@ logical_or = _logical("logical_or", ops.OR)
 logical_xor = _logical("logical_xor", ops.XOR)
 
 
+@ufunc
 @fused("x")
 def logical_not(x: Any, /) -> Array:
     return tracing.map_elements(ops.INVERT, [x], [dtypes.bool], dtypes.bool)
@@ -188,7 +190,7 @@ def round(x: Any, /, decimals: int = 0) -> Array:
     return astype(rounded, dtype)
 
 
-@takes_out
+@ufunc
 def pow(x1: Any, x2: Any, /) -> Array:
     """An integer to a negative power is refused where the power is a Python number, and otherwise cut to an integer."""
     x1, x2 = as_operands(x1, tracing.as_python_number(x2))
@@ -215,23 +217,28 @@ def _small_power(x: Any, exponent: float) -> Array:
     return _pow(x, exponent)
 
 
+@ufunc
 @fused("x")
 def square(x: Any, /) -> Array:
     return multiply(x, x)
 
 
+@ufunc
 @fused("x")
 def reciprocal(x: Any, /) -> Array:
     return divide(1, x)
 
 
+@moves_elements
 @fused("x", is_copy=True)
-def copy(x: Any, /) -> Array:
+def copy(x: Any, /, order: str = "K") -> Array:
     """A new contiguous array with the same elements."""
+    if is_column_major(order):
+        return copy(tracing.traced(x).T).T
     return tracing.wrap(tracing.tensor(x))
 
 
-@takes_out
+@ufunc
 def positive(x: Any, /) -> Array:
     return multiply(x, 1) if tracing.is_weak_operand(x) else copy(x)
 
@@ -247,6 +254,8 @@ def where(condition: Any, x1: Any = None, x2: Any = None, /) -> Any:
         a, b = (x1, x2) if type(x1) is type(x2) else (x1 * 1.0, x2 * 1.0)
         if differ_when_rounded(a, b):
             return WeakArray.of(_select_rounded((condition, a, b), {}), ((None, a), (None, b)))
+    if type(x1) is StructArray or type(x2) is StructArray:
+        return StructArray.chosen(condition, x1, x2)
     return sk.nonzero(condition) if x1 is None and x2 is None else _select(condition, x1, x2)
 
 
@@ -286,13 +295,14 @@ def imag(x: Any, /) -> Array:
     return _map(ops.IMAG, x) if array.dtype.is_complex else tracing.wrap(tracing.tensor(0, array.dtype, array.shape))
 
 
+@ufunc
 @fused("x")
 def conj(x: Any, /) -> Array:
     return _map(ops.CONJ, x) if tracing.traced(x).dtype.is_complex else copy(x)
 
 
 # NumPy's names for what the Array API calls otherwise.
-absolute, conjugate, around = abs, conj, round
+absolute, conjugate, around, fix = abs, conj, round, trunc
 arcsin, arccos, arctan, arctan2 = asin, acos, atan, atan2
 arcsinh, arccosh, arctanh = asinh, acosh, atanh
 power, mod, true_divide = pow, remainder, divide

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from spvkit.api.numpy.scattering import scatter
 from spvkit.api.numpy.sorting import as_compared, comparable
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
-from spvkit.base.errors import BadValueError, DTypeError, ShapeError
+from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError, UnsupportedError
 from spvkit.tensor.shapes import as_integer, as_shape
 from spvkit.tensor.trace import active_trace, require_eager
 
@@ -71,17 +72,103 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0, *, length: int 
 def histogram(
     x: Any, /, bins: Any = 10, range: Any = None, density: bool = False, weights: Any = None
 ) -> tuple[Array, Array]:
-    """The counts and the edges. `bins` is a number of equal bins, or their edges; the last bin has both its ends."""
+    """The counts and the edges. `bins` is a number of equal bins, a rule for it, or edges; the last bin is closed."""
     x, weights = _with_weights(x, weights)
+    edges = histogram_bin_edges(x, bins, range, weights)
+    return _counted(x, edges, weights, bool(density)), edges
+
+
+def histogram_bin_edges(x: Any, /, bins: Any = 10, range: Any = None, weights: Any = None) -> Array:
+    (x,) = as_arrays(x)
     if x.dtype.is_complex:
         raise DTypeError(f"histogram does not take {x.dtype}")
     if is_sequence(bins):
         edges = as_arrays(*as_compared(x, bins))[1]
         is_vector = edges.ndim == 1 and edges.size > 0
         require(is_vector and ~(edges[1:] < edges[:-1]), "the edges of bins must be a vector that does not decrease")
-    else:
-        edges = _equal_edges(x, as_integer(bins, "the number of bins"), range)
-    return _counted(x, edges, weights, bool(density)), edges
+        return edges
+    if isinstance(bins, str) and weights is not None:
+        raise ArgumentError("a rule for the number of bins takes no weights")
+    count = _count_by_rule(x, bins, range) if isinstance(bins, str) else as_integer(bins, "the number of bins")
+    return _equal_edges(x, count, range)
+
+
+def _count_by_rule(x: Array, rule: str, ends: Any) -> int:
+    require_eager(f"a histogram by the rule {rule!r}", "give a number of bins")
+    if rule not in _WIDTHS:
+        raise UnsupportedError(f"histogram has no rule {rule!r}; choose from {', '.join(_WIDTHS)}")
+    low, high = _equal_edges(x, 1, ends).tolist()
+    inside = x if ends is None else x[(x >= low) & (x <= high)]
+    spread = inside.max().item() - inside.min().item() if inside.size else 0
+    width = spread and _WIDTHS[rule](inside, spread)
+    return math.ceil((high - low) / (max(width, 1) if x.dtype.is_integer else width)) if width else 1
+
+
+def _freedman_diaconis(x: Array, spread: float) -> float:
+    low, high = sk.quantile(x, [0.25, 0.75]).tolist()
+    return float(2 * (high - low) * x.size ** (-1 / 3))
+
+
+def _doane(x: Array, spread: float) -> float:
+    if (n := x.size) <= 2:
+        return 0
+    skew = float(sk.mean(((x - sk.mean(x)) / sk.std(x)) ** 3))
+    return spread / (1 + math.log2(n) + math.log2(1 + abs(skew) / math.sqrt(6 * (n - 2) / (n + 1) / (n + 3))))
+
+
+_WIDTHS: dict[str, Callable[[Array, float], float]] = {
+    "sqrt": lambda x, spread: spread / math.sqrt(x.size),
+    "sturges": lambda x, spread: spread / (math.log2(x.size) + 1),
+    "rice": lambda x, spread: spread / (2 * x.size ** (1 / 3)),
+    "scott": lambda x, spread: (24 * math.sqrt(math.pi) / x.size) ** (1 / 3) * float(sk.std(x)),
+    "fd": _freedman_diaconis,
+    "doane": _doane,
+    "auto": lambda *data: min(max(_WIDTHS["fd"](*data), _WIDTHS["sqrt"](*data) / 2), _WIDTHS["sturges"](*data)),
+}
+"""Each rule's width of a bin, from the elements and the distance between their extremes."""
+
+
+def histogramdd(
+    sample: Any, bins: Any = 10, range: Any = None, density: bool = False, weights: Any = None
+) -> tuple[Array, list[Array]]:
+    """`sample` is a matrix with a point in each row, or a list of coordinates. The counts are floats, as in NumPy."""
+    is_table = hasattr(sample, "shape") or not all(map(is_sequence, sample))
+    columns = list(sk.atleast_2d(as_arrays(sample)[0].T)) if is_table else as_arrays(*sample)
+    each = list(bins) if is_sequence(bins) else [bins] * len(columns)
+    ranges = [None] * len(columns) if range is None else list(range)
+    if not len(each) == len(ranges) == len(columns) or {x.shape for x in columns} != {(columns[0].size,)}:
+        raise ShapeError("histogramdd needs vectors of one length as coordinates, and bins and a range for each")
+    edges = list(map(histogram_bin_edges, columns, each, ranges))
+    return _counted_in_cells(_with_weights(columns[0], weights)[1], bool(density), *columns, *edges), edges
+
+
+def histogram2d(
+    x: Any, y: Any, bins: Any = 10, range: Any = None, density: bool = False, weights: Any = None
+) -> tuple[Array, Array, Array]:
+    is_for_both = is_sequence(bins) and len(bins) != 2
+    counts, edges = histogramdd(as_arrays(x, y), [bins] * 2 if is_for_both else bins, range, density, weights)
+    return counts, edges[0], edges[1]
+
+
+@fused("weights")
+def _counted_in_cells(weights: Array | None, density: bool, /, *columns_and_edges: Array) -> Array:
+    rank = len(columns_and_edges) // 2
+    columns, edges = columns_and_edges[:rank], columns_and_edges[rank:]
+    shape, cells = as_shape([line.size - 1 for line in edges]), sk.zeros((), dtypes.int32)
+    for bins, count in zip(map(_bins, columns, edges), shape, strict=True):
+        cells = sk.where((cells >= 0) & (bins >= 0) & (bins < count), cells * count + bins, -1)
+    counts = _tally(cells, weights, math.prod(shape)).reshape(shape)
+    counts = sk.astype(counts, sk.result_type(*(working_type(x.dtype) for x in (*columns, weights) if x is not None)))
+    if density:
+        counts = counts / sk.sum(counts)
+        for widths in sk.ix_(*map(sk.diff, edges)):
+            counts = counts / widths
+    return counts
+
+
+def _bins(x: Array, edges: Array) -> Array:
+    x, edges = comparable(x.ravel(), edges)
+    return sk.where(x == edges[-1], edges.size - 1, sk.searchsorted(edges, x, side="right")) - 1
 
 
 def _equal_edges(x: Array, count: int, ends: Any) -> Array:
@@ -120,9 +207,8 @@ def _edges(x: Array, low: Any, high: Any, count: int, working: DType, dtype: DTy
 
 @fused("x", "edges", "weights")
 def _counted(x: Array, edges: Array, weights: Array | None, density: bool) -> Array:
-    (x, edges), count = comparable(x.ravel(), edges), edges.size - 1
-    bins = sk.where(x == edges[-1], count, sk.searchsorted(edges, x, side="right")) - 1
-    counts = _tally(bins, None if weights is None else weights.ravel(), count)
+    counts = _tally(_bins(x, edges), None if weights is None else weights.ravel(), edges.size - 1)
+    edges = comparable(x, edges)[1]
     return counts / sk.diff(sk.astype(edges, working_type(edges.dtype))) / sk.sum(counts) if density else counts
 
 

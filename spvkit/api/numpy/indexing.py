@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from math import prod
 from typing import Any
 
@@ -16,19 +15,18 @@ from spvkit.api.array.array import Array, Element, as_class
 from spvkit.api.numpy import index_keys
 from spvkit.api.numpy.assignment import assign
 from spvkit.api.numpy.checks import require
-from spvkit.api.numpy.creation import as_array, as_arrays
-from spvkit.api.numpy.definition import as_operands, fused, takes_out
+from spvkit.api.numpy.creation import as_array, as_arrays, is_sequence
+from spvkit.api.numpy.definition import as_operands, fused, moves_elements, takes_out
 from spvkit.api.numpy.gathering import from_start, gather, open_grid
 from spvkit.api.numpy.index_keys import checked, is_advanced, is_mask, parts_of, selection_of
 from spvkit.api.numpy.ranges import iota
 from spvkit.api.numpy.scattering import assign_where, scatter, write_at
-from spvkit.base import dtypes
-from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
+from spvkit.base.errors import ArgumentError, BadValueError, IndexingError, ShapeError
 from spvkit.ir.core import Value
 from spvkit.runtime.storage import Storage
 from spvkit.tensor.layout import contiguous
 from spvkit.tensor.movement import DYNAMIC_SLICE
-from spvkit.tensor.shapes import as_axes, as_integer, as_shape, indexed
+from spvkit.tensor.shapes import as_axes, as_integer, indexed
 from spvkit.tensor.trace import active_trace, require_eager
 
 _BASIC = frozenset((int, slice, type(None), type(...)))
@@ -100,20 +98,31 @@ def _selected(view: Any, position: int, /, *indices: Any) -> Array:
     return tracing.wrap(part).reshape(rest)
 
 
+@moves_elements
 @takes_out
-def take(x: Any, indices: Any, /, axis: int | None = None, *, mode: str = "raise") -> Array:
+def take(x: Any, /, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Array:
     """The slices at these positions of an axis, or of the flattened array. `mode` may also be "clip" or "wrap"."""
     array, (index,) = as_array(x), parts_of((indices,))
     array = array.reshape(-1) if axis is None else array
     (axis,) = as_axes(as_integer(axis or 0, "the axis"), array.ndim)
-    if mode not in ("raise", "clip", "wrap"):
-        raise BadValueError(f'mode must be "raise", "clip" or "wrap", not {mode!r}')
-    if mode != "raise" and (length := array.shape[axis]):
-        index = as_arrays(array, index)[1]
-        index = index.astype(sk.int32) if index.dtype.bits < 32 and not index.dtype.is_float else index
-        index = sk.clip(index, 0, length - 1) if mode == "clip" else index % length
+    if mode != "raise":
+        index = in_mode(as_arrays(array, index)[1], array.shape[axis], mode)
     index = checked(index.astype(np.int32) if is_mask(index) else index, array.shape[axis], axis)
     return _selected(sk.moveaxis(array, axis, 0), axis, index)
+
+
+def in_mode(index: Array, length: int, mode: str) -> Array:
+    """Clipped or wrapped to the length. With the mode "raise", one outside it is refused, negative or not."""
+    if mode not in ("raise", "clip", "wrap"):
+        raise BadValueError(f'mode must be "raise", "clip" or "wrap", not {mode!r}')
+    if index.size and index.dtype.part.is_float:
+        raise IndexingError(f"an index must be an integer, not {index.dtype}")
+    index = index.astype(sk.int32) if index.dtype.bits < 32 or not index.size else index
+    if mode == "raise":
+        require((index >= 0) & (index < length), f"an index is out of bounds for the length {length}")
+    return (
+        index if mode == "raise" or not length else sk.clip(index, 0, length - 1) if mode == "clip" else index % length
+    )
 
 
 def _along_axis(x: Array, indices: Any, axis: int) -> tuple[Any, int]:
@@ -129,7 +138,8 @@ def _lines(x: Array, index: Any, axis: int) -> list[Any]:
     return [index if at == axis else every for at, every in enumerate(open_grid(x.shape, x.device))]
 
 
-def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Array:
+@moves_elements
+def take_along_axis(x: Any, /, indices: Any, axis: int | None = -1) -> Array:
     """For each line along the axis, its elements at the positions in the same line of `indices`."""
     array = as_array(x).reshape(-1) if axis is None else as_array(x)
     return _take_along_axis(array, *_along_axis(array, indices, axis or 0))
@@ -142,7 +152,7 @@ def _take_along_axis(x: Any, index: Any, axis: int) -> Array:
     return gather(x, *every)
 
 
-def put_along_axis(x: Array, indices: Any, values: Any, /, axis: int | None) -> None:
+def put_along_axis(x: Array, /, indices: Any, values: Any, axis: int | None) -> None:
     """Assigns to what `take_along_axis` would read."""
     if not isinstance(x, Array):
         raise ArgumentError(f"put_along_axis writes to a spvkit array, not to a {type(x).__name__}")
@@ -188,37 +198,6 @@ def argwhere(x: Any, /) -> Array:
     return sk.stack(sk.nonzero(sk.atleast_1d(x)), axis=1)[:, : sk.ndim(x)]
 
 
-def indices(dimensions: Any, dtype: Any = int, *, device: Any = None) -> Array:
-    lines = [sk.arange(length, dtype=dtype, device=device) for length in as_shape(dimensions)]
-    return sk.stack(sk.meshgrid(*lines, indexing="ij", copy=False)) if lines else sk.empty(0, dtype, device=device)
-
-
-def ix_(*lines: Any) -> tuple[Array, ...]:
-    """Indices that select every combination of these positions or masks."""
-    given = as_arrays(*lines)
-    if any(line.ndim != 1 for line in given):
-        raise ShapeError("ix_ takes vectors")
-    positions = (flatnonzero(line) if line.dtype.is_bool or not line.size else line for line in given)
-    return sk.meshgrid(*positions, indexing="ij", sparse=True, copy=False)
-
-
-def tril_indices(n: int, k: int = 0, m: int | None = None, *, device: Any = None) -> tuple[Array, ...]:
-    return sk.nonzero(sk.tril(sk.ones((n, n if m is None else m), dtypes.bool, device=device), k))
-
-
-def triu_indices(n: int, k: int = 0, m: int | None = None, *, device: Any = None) -> tuple[Array, ...]:
-    return sk.nonzero(sk.triu(sk.ones((n, n if m is None else m), dtypes.bool, device=device), k))
-
-
-def unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
-    flat, shape = as_array(indices), as_shape(shape)
-    if not flat.dtype.is_integer:
-        raise DTypeError(f"an index must be an integer, not {flat.dtype}")
-    require((flat >= 0) & (flat < math.prod(shape)), f"an index is out of bounds for the shape {shape}")
-    flat = sk.astype(flat, dtypes.int32, copy=False)
-    return tuple(flat // math.prod(shape[axis + 1 :]) % length for axis, length in enumerate(shape))
-
-
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
     """The choice of the first condition that holds."""
     if len(condlist) != len(choicelist) or not len(condlist):
@@ -231,9 +210,15 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
     return result
 
 
-def fill_diagonal(x: Array, /, val: Any) -> None:
+def fill_diagonal(x: Array, /, val: Any, wrap: bool = False) -> None:
+    """The values are repeated as needed. With `wrap`, a tall matrix's diagonal starts again after each square."""
     if not isinstance(x, Array):
         raise ArgumentError(f"fill_diagonal writes a device array, not a {type(x).__name__}")
-    if x.ndim != 2:
-        raise ShapeError(f"fill_diagonal takes a matrix, not the shape {x.shape}")
-    sk.diagonal(x)[...] = val
+    if x.ndim < 2 or (x.ndim > 2 and len(set(x.shape)) > 1):
+        raise ShapeError(f"fill_diagonal takes a matrix, or an array with axes of one length, not the shape {x.shape}")
+    if wrap and x.ndim == 2:
+        x.flat[:: x.shape[1] + 1] = val
+        return
+    while x.ndim > 1:
+        x = sk.diagonal(x)
+    x[...] = sk.resize(sk.asarray(val, x.dtype, device=x.device), x.size) if is_sequence(val) else val

@@ -140,3 +140,25 @@ def kron(a: Any, b: Any) -> Array:
 def trace(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
     """NumPy's, over the first two axes; that of `linalg` is over the last two."""
     return sk.sum(sk.diagonal(x, offset, axis1, axis2), -1, dtype)
+
+
+@fused("x1", "x2")
+def matvec(x1: Any, x2: Any, /) -> Array:
+    return matmul(x1, sk.expand_dims(x2, -1))[..., 0]
+
+
+@fused("x1", "x2")
+def vecmat(x1: Any, x2: Any, /) -> Array:
+    """The vectors are conjugated."""
+    return matmul(sk.expand_dims(conj(x1), -2), x2)[..., 0, :]
+
+
+@fused("a", "b")
+def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Array:
+    """A vector of length 2 has a third element of 0. Two of those give only the third element of the product."""
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
+    a, b = moveaxis(tracing.traced(a), axisa, -1), moveaxis(tracing.traced(b), axisb, -1)
+    if a.shape[-1] == b.shape[-1] == 2:
+        return sk.subtract(a[..., 0] * b[..., 1], a[..., 1] * b[..., 0])
+    a, b = (sk.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, int(x.shape[-1] == 2))]) for x in (a, b))
+    return moveaxis(sk.linalg.cross(a, b), -1, axisc)

@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
-from spvkit.api.numpy.creation import as_array, as_arrays, as_viewable, as_viewables, empty, is_sequence
-from spvkit.api.numpy.definition import takes_out
+from spvkit.api.array.struct_arrays import StructArray
+from spvkit.api.numpy.creation import (
+    as_array,
+    as_arrays,
+    as_viewable,
+    as_viewables,
+    empty,
+    is_column_major,
+    is_sequence,
+)
+from spvkit.api.numpy.definition import moves_elements, takes_out
 from spvkit.api.numpy.dtype_functions import result_type
 from spvkit.api.numpy.elementwise import copy as copied
 from spvkit.base.dtypes import as_dtype
@@ -44,20 +54,33 @@ def size(x: Any, /, axis: int | None = None) -> int:
     return math.prod(shape(x)) if axis is None else len(sk.moveaxis(x, axis, 0))
 
 
-def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Array:
+@moves_elements
+def reshape(x: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
     array = as_viewable(x)
     shape = reshape_target(array.shape, shape)
+    if order != "C" and (is_column_major(order) or (order == "A" and isfortran(array))):
+        return reshape(array.T, shape[::-1], copy=copy).T
     layout = None if copy else array.layout.reshaped(shape)
     if layout is None and copy is False:
         raise BadValueError(f"copy=False was given, but this view cannot take the shape {shape} without a copy")
     return copied(array).viewed(contiguous(shape)) if layout is None else array.viewed(layout)
 
 
-def ravel(x: Any, /) -> Array:
+def isfortran(x: Any, /) -> bool:
+    return bool(x.flags.f_contiguous and not x.flags.c_contiguous)
+
+
+@moves_elements
+def ravel(x: Any, /, order: str = "C") -> Array:
     array = as_viewable(x)
+    if order == "K":
+        array = permute_dims(array, sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
+    elif is_column_major(order) or (order == "A" and isfortran(array)):
+        array = array.T
     return reshape(array, -1, copy=None if array.layout.is_contiguous else True)
 
 
+@moves_elements
 def permute_dims(x: Any, /, axes: Any) -> Array:
     array = as_viewable(x)
     if len(order := as_axes(axes, array.ndim)) != array.ndim:
@@ -89,6 +112,13 @@ def moveaxis(x: Any, /, source: Any, destination: Any) -> Array:
     return permute_dims(array, [moved[axis] if axis in moved else next(others) for axis in range(array.ndim)])
 
 
+def rollaxis(x: Any, /, axis: int, start: int = 0) -> Array:
+    """Moves the axis to before the one at `start`."""
+    rank, start = ndim(x), as_integer(start, "start")
+    axis, start = as_axis(axis, rank), rank if start == rank else as_axis(start, rank)
+    return moveaxis(x, axis, start - (axis < start))
+
+
 def expand_dims(x: Any, /, axis: Any = 0) -> Array:
     array = as_viewable(x)
     rank = array.ndim + len(as_integers(axis, "an axis"))
@@ -110,6 +140,7 @@ def flip(x: Any, /, axis: Any = None) -> Array:
     return array[tuple(slice(None, None, -1 if at in flipped else 1) for at in range(array.ndim))]
 
 
+@moves_elements
 def broadcast_to(x: Any, /, shape: Any) -> Array:
     array = as_viewable(x)
     return array.viewed(array.layout.broadcast(as_shape(shape)))
@@ -138,6 +169,7 @@ def meshgrid(*arrays: Any, indexing: str = "xy", sparse: bool = False, copy: boo
     return tuple(copied(grid) if copy else grid for grid in (lines if sparse else broadcast_arrays(*lines)))
 
 
+@moves_elements
 def diagonal(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     """The two axes go, and the diagonal becomes the last."""
     array, offset = moveaxis(x, (axis1, axis2), (-2, -1)), as_integer(offset, "the offset")
@@ -162,23 +194,24 @@ def rot90(x: Any, /, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
     return array
 
 
-def atleast_1d(x: Any, /) -> Array:
-    array = as_viewable(x)
-    return array if array.ndim else array[None]
+def _atleast(rank: int) -> Callable[..., Any]:
+    def function(*arrays: Any) -> Any:
+        views = list(map(as_viewable, arrays))
+        for axes, key in enumerate([None, None, (..., None)][:rank]):
+            views = [view if view.ndim > axes else view[key] for view in views]
+        return views[0] if len(views) == 1 else tuple(views)
+
+    function.__name__ = function.__qualname__ = f"atleast_{rank}d"
+    return function
 
 
-def atleast_2d(x: Any, /) -> Array:
-    array = atleast_1d(x)
-    return array if array.ndim > 1 else array[None]
-
-
-def atleast_3d(x: Any, /) -> Array:
-    array = atleast_2d(x)
-    return array if array.ndim > 2 else array[..., None]
+atleast_1d: Callable[..., Array] = _atleast(1)
+atleast_2d: Callable[..., Array] = _atleast(2)
+atleast_3d: Callable[..., Array] = _atleast(3)
 
 
 def _parts(arrays: Any) -> list[Array]:
-    if not isinstance(arrays, list | tuple | Array | np.ndarray):
+    if not isinstance(arrays, list | tuple | Array | StructArray | np.ndarray):
         raise ArgumentError(f"the arrays to join must be in a list or tuple, not {type(arrays).__name__}")
     if not len(arrays):
         raise BadValueError("at least one array is needed to join")
@@ -195,6 +228,8 @@ def concat(arrays: Any, /, axis: int | None = 0, *, dtype: Any = None) -> Array:
     for part in parts:
         if part.ndim != first.ndim or (part.shape[:axis], part.shape[axis + 1 :]) != (before, after):
             raise ShapeError(f"the shapes {first.shape} and {part.shape} cannot be joined along axis {axis}")
+    if any(isinstance(part, StructArray) for part in parts):
+        return cast(Array, StructArray.joined(parts, axis))
     bounds = list(accumulate((part.shape[axis] for part in parts), initial=0))
     shape, dtype = as_shape((*before, bounds[-1], *after)), result_type(*parts) if dtype is None else dtype
     if active_trace():
@@ -218,13 +253,13 @@ def stack(arrays: Any, /, axis: int = 0, *, dtype: Any = None) -> Array:
     return concat([expand_dims(part, as_integer(axis, "the axis")) for part in parts], axis, dtype=dtype)
 
 
-def hstack(arrays: Any, /) -> Array:
+def hstack(arrays: Any, /, *, dtype: Any = None) -> Array:
     parts = [atleast_1d(part) for part in _parts(arrays)]
-    return concat(parts, 0 if parts[0].ndim == 1 else 1)
+    return concat(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype)
 
 
-def vstack(arrays: Any, /) -> Array:
-    return concat([atleast_2d(part) for part in _parts(arrays)])
+def vstack(arrays: Any, /, *, dtype: Any = None) -> Array:
+    return concat([atleast_2d(part) for part in _parts(arrays)], dtype=dtype)
 
 
 def dstack(arrays: Any, /) -> Array:
@@ -248,7 +283,7 @@ def _split(x: Any, where: Any, axis: int, evenly: bool) -> list[Array]:
     axis = as_axis(axis, array.ndim)
     length = array.shape[axis]
     if is_sequence(where):
-        bounds = [0, *as_integers(where.tolist() if isinstance(where, Array) else where, "a place to split at"), length]
+        bounds = [0, *as_integers(where, "a place to split at"), length]
     else:
         count = as_integer(where, "the number of sections")
         if count < 1 or (evenly and length % count):
@@ -273,3 +308,7 @@ def hsplit(x: Any, /, indices_or_sections: Any) -> list[Array]:
 
 def vsplit(x: Any, /, indices_or_sections: Any) -> list[Array]:
     return split(x, indices_or_sections)
+
+
+def dsplit(x: Any, /, indices_or_sections: Any) -> list[Array]:
+    return split(x, indices_or_sections, 2)

@@ -6,6 +6,7 @@ import dis
 import inspect
 from collections.abc import Callable
 from functools import cache, partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -13,40 +14,22 @@ import numpy as np
 import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
-from spvkit.api.array.binder import overlap
+from spvkit.api.array.struct_arrays import StructArray
 from spvkit.api.array.trees import flatten, unflatten
-from spvkit.api.numpy.definition import fused
-from spvkit.api.numpy.index_keys import parts_of
-from spvkit.api.numpy.manipulation import as_axis
-from spvkit.api.numpy.scans import scan
-from spvkit.api.numpy.scattering import write_at
 from spvkit.base.errors import ArgumentError, Error
 from spvkit.base.location import user_frame
-from spvkit.ir.opdef import REGISTRY
 from spvkit.tensor.trace import active_trace
 
-_TO_THE_HOST = (np.save, np.savez, np.savez_compressed, np.savetxt, np.array2string, np.array_repr, np.array_str)
-"""Their purpose is to bring elements to the host."""
 _ABOUT_TYPES = (np.result_type, np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj)
 """They read no element, and their callers expect NumPy's own answer."""
 _ON_THE_HOST = "to have NumPy compute it on the host, pass np.asarray(x)"
-_COMBINES = (np.add, np.multiply, np.minimum, np.maximum)
-
-_NAMESPACES = {"numpy": None, "numpy.linalg": "linalg", "numpy.fft": "fft"}
-_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
-_UFUNC_METHODS = {
-    "reduce": {
-        "add": "sum",
-        "multiply": "prod",
-        "maximum": "max",
-        "minimum": "min",
-        "fmax": "nanmax",
-        "fmin": "nanmin",
-        "logical_and": "all",
-        "logical_or": "any",
-    },
-    "accumulate": {"add": "cumsum", "multiply": "cumprod"},
+_NAMESPACES = {
+    "numpy": None,
+    "numpy.linalg": "linalg",
+    "numpy.fft": "fft",
+    "numpy.lib.stride_tricks": "lib.stride_tricks",
 }
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 _ALWAYS_SO = {
     "order": ("C", "K"),
     "subok": (False, True),
@@ -57,13 +40,13 @@ _ALWAYS_SO = {
 """Options of NumPy's that change nothing here, with these values."""
 _AXES_IN_PLACE = [(-2, -1)] * 3, [(-1,), (-2, -1), (-1,)]
 """What `host @= x` passes to matmul. They are its own."""
-_RENAMED = {"newshape": "shape", "optimize": None, "overwrite_input": None}
+_RENAMED = {"newshape": "shape", "overwrite_input": None}
 
 
-def _with_arrays(convert: Callable[[Array], Any], tree: Any) -> Any:
+def with_arrays(convert: Callable[[Any], Any], tree: Any) -> Any:
     leaves: list[Any] = []
-    structure = flatten(tree, leaves)
-    return unflatten(structure, (convert(leaf) if isinstance(leaf, Array) else leaf for leaf in leaves))
+    structure = flatten(tree, leaves, ())
+    return unflatten(structure, (convert(leaf) if isinstance(leaf, Array | StructArray) else leaf for leaf in leaves))
 
 
 def _is_from_operator() -> bool:
@@ -83,10 +66,6 @@ def _on_device(own: Callable[[], Any] | None, what: str) -> Any:
 
 def _array_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     what = f"ufunc {ufunc.__name__}" + f".{method}" * (method != "__call__")
-    if method == "at" and isinstance(inputs[0], Array):
-        if ufunc not in _COMBINES:
-            raise ArgumentError(f"at takes add, multiply, minimum and maximum, not {ufunc.__name__}; {_ON_THE_HOST}")
-        return write_at(inputs[0], parts_of(inputs[1]), inputs[2], ufunc.__name__)
     outs = keywords.get("out", ())
     if active_trace() and outs and outs[0] is inputs[0] and isinstance(outs[0], np.ndarray) and _is_from_operator():
         # NumPy could not go on with the written array, so `host += x` rebinds the name to a view on the device.
@@ -98,11 +77,10 @@ def _array_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], keywords
 
 
 def _array_function(function: Any, types: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    if not all(issubclass(kind, Array | np.ndarray) for kind in types):
+    if not all(issubclass(kind, Array | StructArray | np.ndarray) for kind in types):
         return NotImplemented
-    if function in _TO_THE_HOST or function in _ABOUT_TYPES:
-        convert = np.asarray if function in _TO_THE_HOST else lambda x: np.empty(0, x.dtype.dtype)
-        arguments, keywords = _with_arrays(convert, (arguments, keywords))
+    if function in _ABOUT_TYPES:
+        arguments, keywords = with_arrays(lambda x: np.empty(0, np.dtype(x.dtype)), (arguments, keywords))
         # The implementation does not come back here, whatever kind of container still holds a device array.
         return getattr(function, "_implementation", function)(*arguments, **keywords)
     counterpart = function_counterpart(function)
@@ -113,21 +91,8 @@ def _array_function(function: Any, types: Any, arguments: tuple[Any, ...], keywo
 def ufunc_counterpart(ufunc: np.ufunc, method: str) -> Callable[..., Any] | None:
     if getattr(np, ufunc.__name__, None) is not ufunc:
         return None
-    if method == "accumulate" and ufunc in (np.minimum, np.maximum):
-        return _RUNNING[ufunc.__name__]
-    name = ufunc.__name__ if method in ("__call__", "outer") else _UFUNC_METHODS.get(method, {}).get(ufunc.__name__)
-    return getattr(sk, name, None) if name else None
-
-
-def _running(name: str) -> Callable[..., Array]:
-    @fused("x")
-    def accumulate(x: Array, axis: int) -> Array:
-        return scan(REGISTRY[name], x, as_axis(axis, x.ndim), x.dtype)
-
-    return accumulate
-
-
-_RUNNING = {name: _running(name) for name in ("minimum", "maximum")}
+    own = getattr(sk, ufunc.__name__, None)
+    return own if method == "__call__" else getattr(own, method, None)
 
 
 def call_ufunc(
@@ -135,19 +100,12 @@ def call_ufunc(
 ) -> Any:
     if len(keywords.get("out", ())) == 1:
         (keywords["out"],) = keywords["out"]
-    if ufunc in _COMPARISONS and type(inputs[0]) is np.ndarray and not inputs[0].ndim:
+    if method == "__call__" and ufunc in _COMPARISONS and type(inputs[0]) is np.ndarray and not inputs[0].ndim:
         # NumPy has wrapped a scalar, which must not widen the other side.
         inputs = inputs[0][()], *inputs[1:]
     if ufunc is np.matmul and keywords.get("axes") in _AXES_IN_PLACE:
         del keywords["axes"]
-    if method in _UFUNC_METHODS:
-        keywords.setdefault("axis", 0)
-    elif keywords.get("dtype") is not None and ufunc not in _COMPARISONS:
-        dtype = keywords.pop("dtype")
-        inputs = tuple(sk.astype(operand, dtype, copy=False) for operand in inputs)
-    if method == "outer":
-        inputs = sk.reshape(inputs[0], sk.shape(inputs[0]) + (1,) * sk.ndim(inputs[1])), inputs[1]
-    return _call(counterpart, inputs, keywords)
+    return _call(counterpart, inputs, keywords) if ufunc.signature else counterpart(*inputs, **keywords)
 
 
 def call_function(counterpart: Callable[..., Any], function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
@@ -160,19 +118,11 @@ def call_function(counterpart: Callable[..., Any], function: Any, arguments: Any
     return _call(counterpart, arguments, keywords)
 
 
-def _copy_to(dst: Any, src: Any, *, where: Any = True) -> None:
-    dst[...] = src if where is True else sk.where(where, src, dst)
-
-
 def function_counterpart(function: Any) -> Callable[..., Any] | None:
-    if function is np.copyto:
-        return _copy_to
-    if function in (np.shares_memory, np.may_share_memory):
-        return overlap
     if function.__module__ not in _NAMESPACES:
         return None
     inner = _NAMESPACES[function.__module__]
-    return getattr(sk if inner is None else getattr(sk, inner), function.__name__, None)
+    return getattr(sk if inner is None else attrgetter(inner)(sk), function.__name__, None)
 
 
 @cache
@@ -190,8 +140,8 @@ def _call(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: di
     for key, value in keywords.items():
         name = key if key in known else _RENAMED.get(key, key)
         is_idle = value is None or (isinstance(value, str | bool) and value in _ALWAYS_SO.get(key, ()))
-        if name in known:
-            given[name] = value
+        if name in known or any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values()):
+            given[name or key] = value
         elif name and not is_idle:
             raise ArgumentError(f"it has no {key}=")
     return function(*arguments, **given)

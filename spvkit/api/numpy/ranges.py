@@ -13,7 +13,9 @@ import numpy as np
 import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
-from spvkit.api.numpy.definition import at_once
+from spvkit.api.numpy.checks import require
+from spvkit.api.numpy.creation import as_arrays, is_sequence
+from spvkit.api.numpy.definition import at_once, fused
 from spvkit.api.numpy.dtype_functions import float_type
 from spvkit.base import dtypes
 from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype
@@ -79,9 +81,9 @@ def iota(count: int, device: Any = None) -> Array:
     return arange(count, dtype=dtypes.int32, device=device)
 
 
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Array:
+def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Array:
     given = (0, start, step) if stop is None else (start, stop, step)
-    bounds = tuple(bound.item() if isinstance(bound, Array | np.generic) else bound for bound in given)
+    bounds = tuple(bound.item() if isinstance(bound, Array | np.ndarray | np.generic) else bound for bound in given)
     if not all(type(bound) in (bool, int, float) and abs(bound) <= _GREATEST for bound in bounds) or not bounds[2]:
         raise BadValueError(f"arange needs finite real numbers and a step other than 0, not {bounds}")
     start, stop, step = bounds
@@ -100,8 +102,8 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, de
     return _progression(device, start, step if dtype.is_integer else float(step), count, dtype)
 
 
-def eye(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: Any = None) -> Array:
-    shape = as_shape((n_rows, n_rows if n_cols is None else n_cols))
+def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None, *, device: Any = None) -> Array:
+    shape = as_shape((N, N if M is None else M))
     k = min(max(as_integer(k, "k"), -shape[0]), shape[1])
     return _identity(device, *shape, k, as_dtype(float if dtype is None else dtype))
 
@@ -129,6 +131,18 @@ def _spaced(start: Any, stop: Any, step: Any, count: int, steps: int, dtype: DTy
     return sk.astype(sk.floor(values) if dtype.is_integer else values, dtype)
 
 
+@fused("start", "stop")
+def _between(start: Any, stop: Any, count: int, steps: int, dtype: Any) -> tuple[Array, Array]:
+    """`linspace` from arrays, along a new first axis, and its steps."""
+    dtype = float_type(sk.result_type(start, stop)) if dtype is None else as_dtype(dtype)
+    wide = dtypes.float64 if dtype.is_integer else float_type(dtype).accumulator
+    start, stop = sk.astype(start, wide), sk.astype(stop, wide)
+    step = (stop - start) / steps
+    positions = iota(count).reshape(count, *[1] * step.ndim)
+    values = sk.where(positions == steps, stop, sk.astype(positions, wide) * step + start)
+    return sk.astype(sk.floor(values) if dtype.is_integer else values, dtype), step
+
+
 def _end(given: Any) -> Any:
     """A Python number, or a traced one."""
     is_traced = isinstance(given, Array) and isinstance(given.storage, Cell)
@@ -146,17 +160,22 @@ def linspace(
     endpoint: bool = True,
     retstep: bool = False,
     dtype: Any = None,
+    axis: int = 0,
     *,
     device: Any = None,
 ) -> Any:
     """`num` evenly spaced values; with `retstep`, their step too."""
     (count,) = as_shape(as_integer(num, "num"))
+    steps = max(count - bool(endpoint), 1)
+    if is_sequence(start) or is_sequence(stop):
+        values, step = _between(start, stop, count, steps, dtype)
+        values = sk.moveaxis(values, 0, axis).to_device(device or values.device)
+        return (values, step) if retstep else values
     if device is None:
         device = next((end.device for end in (start, stop) if isinstance(end, Array)), None)
     ends = _end(start), _end(stop)
     given = (tracing.as_python_number(end) for end in (start, stop))
     dtype = float_type(sk.result_type(*given)) if dtype is None else as_dtype(dtype)
-    steps = max(count - bool(endpoint), 1)
     step = (ends[1] - ends[0]) / steps
     if type(step) is float and math.isinf(step):
         step = ends[1] / steps - ends[0] / steps
@@ -171,9 +190,30 @@ def logspace(
     endpoint: bool = True,
     base: float = 10.0,
     dtype: Any = None,
+    axis: int = 0,
     *,
     device: Any = None,
 ) -> Array:
     wide = None if dtype is None else float_type(as_dtype(dtype)).accumulator
-    powers = sk.pow(base, linspace(start, stop, num, endpoint, dtype=wide, device=device))
+    powers = sk.pow(base, linspace(start, stop, num, endpoint, dtype=wide, axis=axis, device=device))
     return powers if dtype is None else sk.astype(powers, dtype, copy=False)
+
+
+def geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0) -> Array:
+    """The ends are exact, and each half is counted from its own."""
+    (count,), (start, stop) = as_shape(as_integer(num, "num")), as_arrays(start, stop)
+    require((start != 0) & (stop != 0), "a geometric sequence cannot include 0")
+    return sk.moveaxis(_geometric(start, stop, count, max(count - bool(endpoint), 1), dtype), 0, axis)
+
+
+@fused("start", "stop")
+def _geometric(start: Array, stop: Array, count: int, steps: int, dtype: Any) -> Array:
+    dtype = float_type(sk.result_type(start, stop)) if dtype is None else as_dtype(dtype)
+    # Integers are cut, as in NumPy, so a whole power must not fall short by float32's rounding.
+    wide = dtypes.float64 if dtype.is_integer else sk.result_type(dtype.accumulator, start.dtype, stop.dtype)
+    start, stop = sk.broadcast_arrays(sk.astype(start, wide), sk.astype(stop, wide))
+    decades = sk.log10(stop / sk.sign(start)) - sk.log10(sk.abs(start))
+    positions = iota(count).reshape(count, *[1] * start.ndim)
+    is_early = positions <= steps // 2
+    distance = sk.astype(sk.where(is_early, positions, positions - steps), wide)
+    return sk.astype(sk.where(is_early, start, stop) * sk.pow(10.0, distance * decades / steps), dtype)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextvars import Context
 from itertools import product
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,10 +13,11 @@ import numpy as np
 import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array, ReadOnlyArray, as_class
-from spvkit.api.numpy.creation import as_array, as_arrays, astype, full, zeros_like
-from spvkit.api.numpy.definition import fused, takes_out
+from spvkit.api.numpy.creation import as_array, as_arrays, astype, full, is_sequence, zeros_like
+from spvkit.api.numpy.definition import fused, moves_elements, takes_out
 from spvkit.api.numpy.elementwise import copy, minimum, where
 from spvkit.api.numpy.gathering import gather, open_grid
+from spvkit.api.numpy.index_keys import checked, is_mask, parts_of
 from spvkit.api.numpy.manipulation import as_axis, broadcast_to, diagonal, expand_dims
 from spvkit.base import dtypes
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError, UnsupportedError
@@ -22,7 +25,9 @@ from spvkit.tensor.movement import PAD
 from spvkit.tensor.shapes import as_integer, as_integers, as_shape
 from spvkit.tensor.trace import require_eager
 
-_PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+_PAD_MODES = ("constant", "empty", "edge", "reflect", "symmetric", "wrap")
+_STATISTICS = {"maximum": "max", "minimum": "min", "mean": "mean", "median": "median"}
+_MODES_BY_AXIS = (*_STATISTICS, "linear_ramp")
 
 
 def _pairs(given: Any, rank: int, what: str) -> tuple[tuple[Any, Any], ...]:
@@ -34,16 +39,32 @@ def _pairs(given: Any, rank: int, what: str) -> tuple[tuple[Any, Any], ...]:
     return tuple(map(tuple, table))
 
 
-def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
-    """The modes are constant, edge, reflect, symmetric and wrap."""
-    array = as_array(x)
-    if mode not in _PAD_MODES:
-        raise UnsupportedError(f"pad has no mode {mode!r}; choose from {', '.join(_PAD_MODES)}")
+def pad(
+    x: Any,
+    /,
+    pad_width: Any,
+    mode: str = "constant",
+    *,
+    constant_values: Any = 0,
+    end_values: Any = 0,
+    stat_length: Any = None,
+    reflect_type: str = "even",
+) -> Array:
+    """It has NumPy's named modes, and takes no function as one."""
+    array, modes = as_array(x), _PAD_MODES + _MODES_BY_AXIS
+    if mode not in modes:
+        raise UnsupportedError(f"pad has no mode {mode!r}; choose from {', '.join(modes)}")
+    if reflect_type not in ("even", "odd"):
+        raise BadValueError(f'reflect_type is "even" or "odd", not {reflect_type!r}')
+    mode = "constant" if mode == "empty" else mode
     widths = tuple(as_integers(pair, "a width to pad by") for pair in _pairs(pad_width, array.ndim, "pad_width"))
     if any(width < 0 for pair in widths for width in pair):
         raise BadValueError(f"a width to pad by cannot be negative: {pad_width}")
     if mode != "constant" and any(any(pair) and not length for pair, length in zip(widths, array.shape, strict=True)):
         raise ShapeError(f"an empty axis of the shape {array.shape} can be padded only with a constant")
+    if mode in _MODES_BY_AXIS or (reflect_type == "odd" and mode in ("reflect", "symmetric")):
+        options = _pairs(end_values if mode == "linear_ramp" else stat_length, array.ndim, "end_values or stat_length")
+        return _pad_by_axis(array, widths, mode, options)
     if isinstance(constant_values, Array) and not constant_values.ndim:
         return _pad(array, constant_values, widths, mode, None)
     fills = _pairs(constant_values, array.ndim, "constant_values")
@@ -70,6 +91,44 @@ def _pad(x: Array, fill: Any, widths: tuple[tuple[int, ...], ...], mode: str, fi
     return gather(x, *sources)
 
 
+@fused("x")
+def _pad_by_axis(x: Array, widths: tuple[tuple[int, ...], ...], mode: str, options: Any) -> Array:
+    """Each axis in turn, so that a corner is made from the earlier axes' padding."""
+    for axis, (pair, option) in enumerate(zip(widths, options, strict=True)):
+        lines = sk.moveaxis(x, axis, 0)
+        if mode in _MODES_BY_AXIS:
+            before, after = map(_margin, (lines, lines[::-1]), pair, [mode] * 2, option)
+            lines = sk.concat([before, lines, after[::-1]])
+        else:
+            lines = _odd_reflection(lines, pair[0], pair[1], skipped=int(mode == "reflect" and len(lines) > 1))
+        x = sk.moveaxis(lines, 0, axis)
+    return copy(x)
+
+
+def _margin(lines: Array, width: int, mode: str, option: Any) -> Array:
+    """What goes before the lines."""
+    if not width:
+        return lines[:0]
+    if mode == "linear_ramp":
+        return sk.linspace(option, lines[0], width, endpoint=False, dtype=lines.dtype)  # type: ignore[no-any-return]
+    value = getattr(sk, _STATISTICS[mode])(lines[:option], 0)
+    value = astype(sk.round(value) if lines.dtype.is_integer else value, lines.dtype)
+    return broadcast_to(value, (width, *lines.shape[1:]))
+
+
+def _odd_reflection(lines: Array, before: int, after: int, skipped: int) -> Array:
+    """Through the point at each end, a whole number of periods at a time."""
+    period = len(lines) - skipped
+    while before or after:
+        reach = (len(lines) - skipped) // period * period
+        first, last = (
+            2 * line[0] - line[skipped : skipped + min(width, reach)]
+            for line, width in ((lines, before), (lines[::-1], after))
+        )
+        lines, before, after = sk.concat([first[::-1], lines, last]), before - len(first), after - len(last)
+    return lines
+
+
 def padded(x: Array, widths: Sequence[Sequence[int]], fill: Any) -> Array:
     """Inside a trace, with a pair of widths for each axis. A negative one crops."""
     before, after = (tuple(pair[side] for pair in widths) for side in range(2))
@@ -91,6 +150,7 @@ def _source(place: Array, length: int, mode: str) -> Array:
     return minimum(phase, period - (mode == "symmetric") - phase)
 
 
+@moves_elements
 @fused("x")
 def tile(x: Any, /, reps: Any) -> Array:
     array, counts = tracing.traced(x), as_shape(reps)
@@ -100,6 +160,7 @@ def tile(x: Any, /, reps: Any) -> Array:
     return copy(broadcast_to(spaced, [n for pair in pairs for n in pair])).reshape([a * b for a, b in pairs])
 
 
+@moves_elements
 def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Array:
     """Each element so many times. Counts on the device decide the shape, so under jit they must be on the host."""
     array = as_array(x).ravel() if axis is None else as_array(x)
@@ -133,20 +194,41 @@ def _repeat_each(x: Array, counts: Array, total: int, axis: int) -> Array:
     return gather(x, *places)
 
 
+def host_positions(obj: Any, length: int, axis: int) -> Any:
+    """An integer, a list of them or a mask, as checked positions on an axis."""
+    (part,) = parts_of([*obj] if isinstance(obj, tuple) else obj)
+    if is_mask(part) and part.shape != (length,):
+        raise ShapeError(f"a mask of shape {part.shape} does not fit an axis of length {length}")
+    if is_mask(part):
+        return np.flatnonzero(part)
+    # A new context has no trace, so they stay on the host.
+    return Context().run(checked, part, length, axis)
+
+
 def delete(x: Any, /, obj: Any, axis: int | None = None) -> Array:
     """A copy without the positions, the slice or the mask."""
     array = as_array(x).ravel() if axis is None else as_array(x)
     axis = as_axis(0 if axis is None else axis, array.ndim)
+    if not any(isinstance(part, Array) for part in (obj if isinstance(obj, list | tuple) else [obj])):
+        # Positions on the host leave the shape known, as jit needs.
+        kept = np.ones(array.shape[axis], bool)
+        kept[obj if isinstance(obj, slice) else host_positions(obj, kept.size, axis)] = False
+        return sk.take(array, np.flatnonzero(kept), axis=axis)
     is_kept = sk.ones(array.shape[axis], dtypes.bool, device=array.device)
     is_kept[list(obj) if isinstance(obj, tuple) else obj] = False
     return sk.take(array, sk.flatnonzero(is_kept), axis=axis)
 
 
-@fused("x")
+@moves_elements
 def roll(x: Any, /, shift: Any, axis: Any = None) -> Array:
-    """Under jit a shift may be a traced number."""
+    """A shift may be on the device, and under jit a traced number."""
+    shifts = list(shift) if is_sequence(shift) else [shift]
+    return _roll(x, axis, *(n.item() if isinstance(n, np.ndarray | np.generic) else n for n in shifts))
+
+
+@fused("x")
+def _roll(x: Any, axis: Any, /, *shifts: Any) -> Array:
     array = tracing.traced(x)
-    shifts = list(shift) if isinstance(shift, tuple | list) else [shift]
     rolled = array.ravel() if axis is None else array
     axes = [as_axis(at, rolled.ndim) for at in as_integers(0 if axis is None else axis, "an axis")]
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
@@ -198,3 +280,20 @@ def _diagonal_matrix(array: Array, k: int) -> Array:
     rows, columns = open_grid((array.size + abs(k),) * 2)
     line = pad(array, (max(k, 0), max(-k, 0))) if k else array
     return where(rows + k == columns, line, zeros_like(line))
+
+
+def diagflat(x: Any, /, k: int = 0) -> Array:
+    return diag(sk.ravel(x), k)
+
+
+def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = None, *, device: Any = None) -> Array:
+    return tril(sk.ones((N, N if M is None else M), dtype, device=device), k)
+
+
+@moves_elements
+def resize(x: Any, /, new_shape: Any) -> Array:
+    """The flattened elements, repeated as often as the shape needs."""
+    flat, shape = sk.ravel(x), as_shape(new_shape)
+    if not flat.size:
+        return sk.zeros(shape, flat.dtype, device=flat.device)
+    return tile(flat[: prod(shape)], -(-prod(shape) // flat.size))[: prod(shape)].reshape(shape)

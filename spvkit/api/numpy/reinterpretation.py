@@ -10,12 +10,13 @@ import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.aliases import reinterpreted
 from spvkit.api.array.array import Array, ArrayScalar, Element, ReadOnlyArray, as_class
+from spvkit.api.array.struct_arrays import StructArray, struct_type
 from spvkit.api.array.traced_numbers import is_traced
 from spvkit.api.array.weak_arrays import WeakArray
 from spvkit.api.numpy import elementwise
 from spvkit.api.numpy.creation import as_viewable
 from spvkit.api.numpy.definition import takes_out
-from spvkit.base.dtypes import DType
+from spvkit.base.dtypes import DType, as_dtype
 from spvkit.base.errors import DTypeError, ShapeError
 from spvkit.tensor.layout import Layout, strided
 from spvkit.tensor.trace import active_trace
@@ -49,8 +50,11 @@ def _part(x: Array, index: int) -> Array:
     return _retyped(x, x.dtype.part, strided(shape, [2 * stride for stride in strides], 2 * offset + index))
 
 
-def _view_as(x: Array, dtype: DType) -> Array:
+def _view_as(x: Array, spelling: Any) -> Array:
     """Another size of element changes the length of the last axis."""
+    if (fields := struct_type(spelling)) is not None:
+        return cast(Array, StructArray.on(x, fields))
+    dtype = as_dtype(spelling)
     (shape, strides, offset), old, new = x.layout, x.dtype.itemsize, dtype.itemsize
     for own in (x.dtype, dtype) if dtype is not x.dtype else ():
         if own.bits % 8 or (own.format and own.format.padding):
@@ -59,7 +63,7 @@ def _view_as(x: Array, dtype: DType) -> Array:
         return _retyped(x, dtype, x.layout)
     if not shape or (shape[-1] > 1 and strides[-1] != 1) or shape[-1] * old % new:
         raise ShapeError(f"a view as {dtype} needs a last axis that is contiguous and holds a whole number of them")
-    if any(distance * old % new for distance in (*strides[:-1], offset)):
+    if x.size and any(distance * old % new for distance in (*strides[:-1], offset)):
         # Elements are addressed in their own size, so misaligned ones need a copy.
         return as_class(ReadOnlyArray, _view_as(sk.copy(x), dtype))
     *outer, start = (distance * old // new for distance in (*strides[:-1], offset))

@@ -75,7 +75,7 @@ def cumprod(x: Any, /, axis: int | None = None, dtype: Any = None) -> Array:
 
 def running_product(lines: Array) -> Array:
     """Along the last axis. A short line is multiplied in order, as in NumPy; a long one keeps its exponents apart."""
-    return _in_order(lines) if lines.shape[-1] <= SCAN_CHUNK or not lines.size else _ldexp(*_scaled_products(lines))
+    return _in_order(lines) if lines.shape[-1] <= SCAN_CHUNK or not lines.size else scaled(*_scaled_products(lines))
 
 
 def _in_order(lines: Array) -> Array:
@@ -100,7 +100,7 @@ def _scaled_products(lines: Array) -> tuple[Array, Array]:
     return products[..., :length], exponents + sk.repeat(padded(shifts + more, 1, 0, 0), _CHUNK, -1)[..., :length]
 
 
-def _exponent_field(x: Array) -> Array:
+def exponent_field(x: Array) -> Array:
     assert x.dtype.format
     bits = sk.bitcast(x, BY_NAME[f"int{x.dtype.bits}"])
     return sk.astype(bits >> x.dtype.format.mantissa_bits, sk.int32) & 2 * x.dtype.format.bias + 1
@@ -109,18 +109,18 @@ def _exponent_field(x: Array) -> Array:
 def _frexp(x: Array) -> tuple[Array, Array]:
     """A significand whose larger part is from 1 to 2, and the exponent."""
     assert x.dtype.part.format
-    field = sk.maximum(_exponent_field(x.real), _exponent_field(x.imag)) if x.dtype.is_complex else _exponent_field(x)
+    field = sk.maximum(exponent_field(x.real), exponent_field(x.imag)) if x.dtype.is_complex else exponent_field(x)
     exponent = field - x.dtype.part.format.bias
-    return _ldexp(x, -exponent), exponent
+    return scaled(x, -exponent), exponent
 
 
-def _ldexp(x: Array, exponent: Array) -> Array:
+def scaled(x: Array, exponent: Array) -> Array:
     """`x * 2**exponent`, mostly by adding to the bits, since a driver may regroup a chain of products."""
     if x.dtype.is_complex:
-        return from_parts(_ldexp(x.real, exponent), _ldexp(x.imag, exponent))
+        return from_parts(scaled(x.real, exponent), scaled(x.imag, exponent))
     assert x.dtype.format
     bias, width, integer = x.dtype.format.bias, x.dtype.format.mantissa_bits, BY_NAME[f"int{x.dtype.bits}"]
-    field, exponent = _exponent_field(x), sk.astype(sk.clip(exponent, -4 * bias, 4 * bias), sk.int32)
+    field, exponent = exponent_field(x), sk.astype(sk.clip(exponent, -4 * bias, 4 * bias), sk.int32)
     added = sk.where((field > 0) & (field <= 2 * bias), sk.clip(field + exponent, 1, 2 * bias) - field, 0)
     moved = sk.bitcast(sk.bitcast(x, integer) + (sk.astype(added, integer) << width), x.dtype)
     return moved * sk.bitcast(sk.astype(sk.clip(exponent - added, 1 - bias, bias) + bias, integer) << width, x.dtype)

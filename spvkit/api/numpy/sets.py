@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import spvkit as sk
 from spvkit.api.array.array import Array
-from spvkit.api.numpy.creation import as_array
+from spvkit.api.numpy.creation import as_array, as_arrays
 from spvkit.api.numpy.definition import fused, takes_out
+from spvkit.api.numpy.dtype_functions import working_type
 from spvkit.api.numpy.gathering import gather, open_grid
 from spvkit.api.numpy.mixed_arithmetic import integer_type
 from spvkit.api.numpy.ranges import iota
@@ -105,6 +106,7 @@ def unique(
     axis: int | None = None,
     *,
     equal_nan: bool = True,
+    sorted: bool = True,
 ) -> Any:
     """NumPy's `unique`. With an axis it compares whole slices, at the cost of a sort for each element of one."""
     flags = True, return_index, return_inverse, return_counts
@@ -129,3 +131,29 @@ def _isin(x1: Any, x2: Any, invert: bool) -> Array:
     ranks = _unsorted(ranks, order)
     found = scatter(sk.full(ranks.shape, invert), (ranks[elements.size :],), not invert)
     return gather(found, ranks[: elements.size].reshape(elements.shape))
+
+
+def union1d(ar1: Any, ar2: Any) -> Array:
+    return unique(sk.concat([ar1, ar2], None))  # type: ignore[no-any-return]
+
+
+def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False) -> Any:
+    (a, a_places), (b, b_places) = (unique(x, return_index=True) for x in as_arrays(ar1, ar2))
+    is_common = isin(a, b)
+    common = sk.astype(a[is_common], sk.result_type(a, b), copy=False)
+    return (common, a_places[is_common], b_places[isin(b, a)]) if return_indices else common
+
+
+def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
+    """With `assume_unique`, the elements keep their order."""
+    a: Array = sk.ravel(ar1) if assume_unique else unique(ar1)
+    return a[isin(a, ar2, invert=True)]
+
+
+def setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
+    return sk.sort(sk.concat([setdiff1d(ar1, ar2), setdiff1d(ar2, ar1)]))
+
+
+def sort_complex(x: Any, /) -> Array:
+    ordered = sk.sort(x)
+    return sk.astype(ordered, sk.result_type(working_type(ordered.dtype), 1j), copy=False)

@@ -9,6 +9,7 @@ import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
 from spvkit.api.array.composite import composite
+from spvkit.api.array.struct_arrays import StructArray
 from spvkit.api.kernel.kernel import Kernel
 from spvkit.api.numpy.checks import in_bounds
 from spvkit.api.numpy.creation import host_array
@@ -76,25 +77,50 @@ def _order(lines: Array, descending: bool, kind: str | None) -> Array:
     return order_of([~key if descending else key for key in keys_of(lines)])
 
 
+def _has_fields(x: Any, order: Any, descending: bool) -> bool:
+    if descending if isinstance(x, StructArray) else order is not None:
+        raise BadValueError("order= names the fields of structs, which are sorted only in ascending order")
+    return isinstance(x, StructArray)
+
+
 @fused("x")
 def argsort(
-    x: Any, /, axis: int | None = -1, kind: str | None = None, *, descending: bool = False, stable: bool = True
+    x: Any,
+    /,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: Any = None,
+    *,
+    descending: bool = False,
+    stable: bool = True,
 ) -> Array:
+    if _has_fields(x, order, descending):
+        return x.argsort(axis, kind, order)  # type: ignore[no-any-return]
     lines, position = _lines(sk.atleast_1d(x), axis)
     return sk.moveaxis(_order(lines, descending, kind), -1, position)
 
 
 @fused("x")
 def sort(
-    x: Any, /, axis: int | None = -1, kind: str | None = None, *, descending: bool = False, stable: bool = True
+    x: Any,
+    /,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: Any = None,
+    *,
+    descending: bool = False,
+    stable: bool = True,
 ) -> Array:
+    if _has_fields(x, order, descending):
+        return sk.take_along_axis(x, x.argsort(axis, kind, order), axis)
     lines, position = _lines(x, axis)
     return sk.copy(sk.moveaxis(along_last_axis(lines, _order(lines, descending, kind)), -1, position))
 
 
-def lexsort(keys: Any, /) -> Array:
-    """The stable order along the last axis, by the last key first."""
-    return _lexsort(*sk.broadcast_arrays(*keys))
+def lexsort(keys: Any, /, axis: int = -1) -> Array:
+    """The stable order along the axis, by the last key first."""
+    lines = [sk.moveaxis(key, axis, -1) if key.ndim else key for key in sk.broadcast_arrays(*keys)]
+    return sk.moveaxis(_lexsort(*lines), -1, axis)
 
 
 @fused()

@@ -154,12 +154,7 @@ class Program:
         return f"<spvkit.Program {self._compiled.name}, {len(self._compiled.codes)} modules>"
 
 
-def load(folder: AnyPath, *, device: Any = None, recompile: bool = True) -> Program:
-    """The saved program in a folder, checked against its modules and against the device, on which it then runs.
-
-    Its graph is compiled for that device, so that it runs as fast as under `jit`. With `recompile=False` it runs the
-    saved modules, as other hosts do: they start sooner, and may be several times slower.
-    """
+def load_program(folder: AnyPath, device: Any, recompile: bool) -> Program:
     from spvkit.api.programs.saved.reader import read_program
 
     saved = read_program(folder, lambda: as_device(device).target)

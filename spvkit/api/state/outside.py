@@ -18,7 +18,6 @@ from typing import Any
 import numpy as np
 
 from spvkit.api.array.array import Array
-from spvkit.api.array.struct_arrays import StructArray
 from spvkit.api.array.traced_numbers import TracedNumber
 from spvkit.api.array.trees import MAX_DEPTH, Node
 from spvkit.api.calls import objects
@@ -33,7 +32,7 @@ from spvkit.tensor.trace import Trace
 _MAX_LISTED = 64
 """A longer container of constants is compared in one step, and its numbers are always compiled in."""
 
-HOLDS_ARRAYS = (Node, StructArray)
+HOLDS_ARRAYS = (Node,)
 """spvkit's own objects that are no more than their attributes."""
 _INTERCHANGEABLE = (Array, np.ndarray, MethodType, partial, CellType, *HOLDS_ARRAYS)
 """Like a transparent object, each can stand for another with the same parts."""

@@ -1,0 +1,83 @@
+"""Files, text and iterators. NumPy reads or writes them on the host, and the arrays are uploaded or downloaded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import spvkit as sk
+from spvkit.api.array.array import Array
+from spvkit.api.numpy.protocols import with_arrays
+
+
+def _named(function: Callable[..., Any], name: str, doc: str) -> Callable[..., Any]:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return function
+
+
+def _reader(name: str) -> Callable[..., Any]:
+    def function(*arguments: Any, device: Any = None, **keywords: Any) -> Any:
+        found = getattr(np, name)(*arguments, **keywords)
+        return (
+            [sk.asarray(x, device=device) for x in found] if type(found) is list else sk.asarray(found, device=device)
+        )
+
+    return _named(function, name, "The array is uploaded in the type that NumPy reads, by default float64.")
+
+
+def _writer(name: str) -> Callable[..., Any]:
+    def function(*arguments: Any, **keywords: Any) -> Any:
+        arguments, keywords = with_arrays(np.asarray, (arguments, keywords))
+        own = getattr(np, name)
+        # The implementation does not come back here, whatever kind of container still holds a device array.
+        return getattr(own, "_implementation", own)(*arguments, **keywords)
+
+    return _named(function, name, "The arrays are downloaded.")
+
+
+loadtxt, genfromtxt, fromfile, fromregex = map(_reader, ("loadtxt", "genfromtxt", "fromfile", "fromregex"))
+frombuffer, fromiter, fromstring = map(_reader, ("frombuffer", "fromiter", "fromstring"))
+save, savez, savez_compressed, savetxt = map(_writer, ("save", "savez", "savez_compressed", "savetxt"))
+array2string, array_repr, array_str = map(_writer, ("array2string", "array_repr", "array_str"))
+
+
+class _Archive(dict[str, Array]):
+    """The arrays of an .npz file, which is closed already."""
+
+    files = property(list)
+
+    def __enter__(self) -> _Archive:
+        return self
+
+    def close(self, *_: Any) -> None:
+        pass
+
+    __exit__ = close
+
+
+def _load_arrays(file: Any, device: Any) -> Any:
+    found = np.load(file)
+    if isinstance(found, np.ndarray):
+        return sk.asarray(found, device=device)
+    with found:
+        return _Archive({name: sk.asarray(found[name], device=device) for name in found.files})
+
+
+def load(folder: Any, *, device: Any = None, recompile: bool = True, allow_pickle: bool = False) -> Any:
+    """The saved program in a folder; or, as in NumPy, the arrays of an .npy or .npz file. Nothing is unpickled.
+
+    A program is checked against its modules and against the device, on which it then runs. Its graph is compiled for
+    that device, so that it runs as fast as under `jit`. With `recompile=False` it runs the saved modules, as other
+    hosts do: they start sooner, and may be several times slower.
+    """
+    path = Path(folder) if isinstance(folder, str | PathLike) else None
+    if hasattr(folder, "read") or (path and path.suffix in (".npy", ".npz") and not path.is_dir()):
+        return _load_arrays(folder, device)
+    from spvkit.api.programs.program import load_program
+
+    return load_program(folder, device, recompile)
