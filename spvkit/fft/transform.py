@@ -1,11 +1,13 @@
 """The transform along one axis: mixed radix, or Bluestein's convolution where the length has a large prime factor.
 
 Three kernels serve every length. To them an array is (outer, length, inner), and its middle axis is transformed.
+A GPU has a schedule of its own for `fft.direct`.
 """
 
 from __future__ import annotations
 
 import math
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
@@ -14,6 +16,7 @@ from spvkit.api.array.array import Array
 from spvkit.api.array.composite import composite
 from spvkit.api.kernel.kernel import kernel
 from spvkit.api.numpy.creation import empty
+from spvkit.api.numpy.definition import fused
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ShapeError
 from spvkit.base.promotion import complex_of
@@ -48,6 +51,7 @@ class _Transfer(NamedTuple):
         return target
 
 
+@fused("x")
 @composite("fft.transform")
 def along_axis(
     x: Array, *, length: int, axis: int, is_inverse: bool, from_half: bool, to_half: bool, root_power: int
@@ -62,33 +66,46 @@ def along_axis(
     kept, result_type = length // 2 + 1 if kind.to_half else length, dtype.part if kind.from_half else dtype
     if 0 in before + after:
         return empty((*before, kept, *after), result_type, device=x.device)
+    if prod(_radices(length)) == length:
+        spectrum = _direct(x, _roots(x, length, length, dtype), axis=axis, root_power=root_power, **kind._asdict())
+        return spectrum.reshape(*before, kept, *after)
     lines = x.reshape(prod(before), x.shape[axis], prod(after))
-    is_direct = prod(_radices(length)) == length
-    padded = length if is_direct else _padded(2 * length - 1)
-    roots = _roots(x, padded, padded, dtype)
-    chirp = None if is_direct else _roots(x, padded, 2 * length, dtype, padded.bit_length())
-    factors = roots if chirp is None else chirp
-    loading = _Transfer(not is_direct, kind.from_half, conjugates_source=kind.is_inverse)
-    spectrum = _forward(loading.run(lines, length, padded, dtype, factors), roots)
-    if chirp is not None:
-        # The chirp is even, so its conjugate's spectrum is its spectrum's conjugate.
-        response = _forward(_Transfer().run(chirp[None, :, None], padded, padded, dtype, roots), roots).reshape(-1)
-        filtering = _Transfer(has_factors=True, conjugates_source=True)
-        spectrum = _forward(filtering.run(spectrum, padded, padded, dtype, response, 1 / padded), roots)
-    if not is_direct or scale != 1 or any(kind):
-        storing = _Transfer(not is_direct, conjugates_source=not is_direct, conjugates_target=kind.is_inverse)
-        spectrum = storing.run(spectrum, kept, kept, result_type, factors, scale)
-    return spectrum.reshape(*before, kept, *after)
+    padded = _padded(2 * length - 1)
+    roots, chirp = _roots(x, padded, padded, dtype), _roots(x, padded, 2 * length, dtype, padded.bit_length())
+    forward = partial(_direct, axis=1, is_inverse=False, from_half=False, to_half=False, root_power=0)
+    loading = _Transfer(True, kind.from_half, conjugates_source=kind.is_inverse)
+    spectrum = forward(loading.run(lines, length, padded, dtype, chirp), roots)
+    # The chirp is even, so its conjugate's spectrum is its spectrum's conjugate.
+    response = forward(chirp.reshape(1, -1, 1), roots).reshape(-1)
+    filtering = _Transfer(has_factors=True, conjugates_source=True)
+    spectrum = forward(filtering.run(spectrum, padded, padded, dtype, response, 1 / padded), roots)
+    storing = _Transfer(has_factors=True, conjugates_source=True, conjugates_target=kind.is_inverse)
+    return storing.run(spectrum, kept, kept, result_type, chirp, scale).reshape(*before, kept, *after)
 
 
-def _forward(lines: Array, roots: Array) -> Array:
-    """Overwrites `lines`."""
-    source = lines.reshape(len(lines), -1)
-    target, done = empty(source.shape, source.dtype, device=source.device), 1
-    for radix in _radices(len(roots)):
+@composite("fft.direct")
+def _direct(
+    x: Array, roots: Array, *, axis: int, is_inverse: bool, from_half: bool, to_half: bool, root_power: int
+) -> Array:
+    """The transform whose length is that of the table of roots, and has only small factors. It gives three axes."""
+    require(
+        0 <= axis < x.ndim and roots.ndim == 1 and roots.dtype is complex_of(x.dtype.part), "needs an axis and roots"
+    )
+    lines = x.reshape(prod(x.shape[:axis]), x.shape[axis], prod(x.shape[axis + 1 :]))
+    length, dtype = len(roots), roots.dtype
+    require(0 < length <= MAX_LENGTH and prod(_radices(length)) == length, "needs a length with small factors")
+    if is_inverse or from_half or lines.dtype is not dtype or lines.shape[1] != length or length == 1:
+        lines = _Transfer(is_half=from_half, conjugates_source=is_inverse).run(lines, length, length, dtype, roots)
+    source, done = lines.reshape(len(lines), -1), 1
+    for radix in _radices(length):
+        target = empty(source.shape, dtype, device=source.device)
         butterflies(source, target, roots, radix, done, threads=source.size // radix)
-        source, target, done = target, source, done * radix
-    return source.reshape(lines.shape)
+        source, done = target, done * radix
+    spectrum, kept = source.reshape(lines.shape), length // 2 + 1 if to_half else length
+    if not (is_inverse or from_half or to_half or root_power):
+        return spectrum
+    result_type, scale = dtype.part if from_half else dtype, length ** (-root_power / 2)
+    return _Transfer(conjugates_target=is_inverse).run(spectrum, kept, kept, result_type, roots, scale)
 
 
 def _roots(like: Array, count: int, period: int, dtype: DType, chirp_bits: int = 0) -> Array:

@@ -43,7 +43,7 @@ def _scan_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[
 
 def _sort_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
     keys = as_tensor(types[0])
-    require(keys.shape and keys.element in (dtypes.uint32, dtypes.uint64), "needs an axis of uint32 or uint64 keys")
+    require(keys.shape and keys.element.category == "uint" and keys.element.bits >= 8, "needs an axis of unsigned keys")
     return (tensor_type(dtypes.int32, keys.shape),)
 
 

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.device
 AWKWARD = [np.nan, -np.inf, 0.0, -0.0, 1e-40, -1e-40, 2e-40, np.inf, -np.nan, 1.5, -2.0, 0.0]
 
 
-@pytest.mark.parametrize("shape", [(0,), (1,), (8,), (9,), (33,), (3, 0), (5, 100), (70_001,)])
+@pytest.mark.parametrize("shape", [(0,), (1,), (8,), (9,), (33,), (3, 0), (5, 100), (17, 203), (70_001,)])
 def test_argsort_is_stable(shape):
     host = sample(shape, "int32")
     assert_matches(sk.argsort(host), np.argsort(host, kind="stable"))
@@ -36,12 +36,24 @@ def test_every_kind_of_type_sorts_as_numpy(dtype):
     assert np.asarray(sk.sort(host)).tobytes() == np.sort(host, kind="stable").tobytes()
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16", "int16", "int8", "uint4", "bool"])
+def test_long_rows_of_any_type_sort_and_select_as_numpy(dtype):
+    rng = np.random.default_rng(0)
+    numbers = (
+        rng.choice([*AWKWARD, *rng.normal(0, 9, 99)], 70_001) if "float" in dtype else rng.integers(-999, 999, 17_000)
+    )
+    host = numbers.astype(getattr(sk, dtype))
+    order = np.argsort(host.astype(np.float64), kind="stable")
+    assert_matches(sk.argsort(host), order)
+    assert_matches(sk.topk(host, 3000, largest=False).indices, order[:3000])
+
+
 def test_narrow_floats_sort_by_value():
     host = sample(40).astype(ml_dtypes.float8_e4m3fn)
     assert_matches(sk.argsort(host), np.argsort(host.astype(np.float32), kind="stable"))
 
 
-@pytest.mark.parametrize(("length", "k"), [(10, 0), (10, 10), (129, 1), (5001, 7)])
+@pytest.mark.parametrize(("length", "k"), [(10, 0), (10, 10), (129, 1), (5001, 7), (300, 41), (9001, 33), (9001, 4200)])
 def test_topk_prefers_the_first_of_equals(length, k):
     host = sample((length, 2), "int32")
     for largest, sign in ((True, -1), (False, 1)):

@@ -79,6 +79,7 @@ OPS = {
     "linalg.eigh": (sk.linalg.eigh, MATRIX),
     "linalg.svd": (sk.linalg.svdvals, MATRIX),
     "fft.transform": (sk.fft.rfft, MATRIX),
+    "array.least": (lambda x: sk.topk(x, 2).indices, MATRIX),
     "array.searchsorted": (sk.searchsorted, spec(4), MATRIX),
     "sparse.segment_sums": (sparse_product, spec(6), spec(5, dtype=sk.int32), spec(6, dtype=sk.int32), spec(4)),
 }
@@ -148,6 +149,8 @@ ATTENTION = "is_causal = false, score_type = float32, zeroes_masked_rows = true"
         ("linalg.svd", "float32,0,4,4", "is_full = true, wants_vectors = true"),
         ("fft.transform", "float32,4", FFT.format(0, 0)),
         ("fft.transform", "float32,4", FFT.format(-1, 4)),
+        ("fft.direct", "complex64,1,4,1 complex64,67", FFT.replace("length = {}, ", "").format(1)),
+        ("array.least", "uint32,2,4", "count = 5"),
         ("array.segmented_scan", "int32,9 float32,4", 'combine = "add"'),
         ("sparse.ranks", "int32,4,1 int32,2,1", "count = 9, counts_ties = true"),
         ("sparse.segment_sums", "float32,9 int32,3 float32,4,1 int32,2", SEGMENTS),

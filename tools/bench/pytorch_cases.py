@@ -94,6 +94,16 @@ class Cases:
         tensors = [self.normal(rows, k, dtype=float16), self.normal(n, k, dtype=float16)]
         return self.pair(sk.nn.linear, functional.linear, tensors, operations=2 * rows * k * n, traffic=2 * k * n)
 
+    def vectors(self, rows: int, dtype: torch.dtype) -> Case:
+        """Times a matrix in the other layout than that of `linear`."""
+        k, n = self.long(14336), self.long(4096)
+        tensors = [self.normal(rows, k, dtype=dtype), self.normal(k, n, dtype=dtype)]
+        return self.pair(sk.matmul, torch.matmul, tensors, traffic=tensors[1].nbytes)
+
+    def topk(self, rows: int, length: int, k: int) -> Case:
+        x = self.normal(rows, max(self.long(length), k))
+        return self.pair(lambda x: sk.topk(x, k).values, lambda x: x.topk(k).values, [x], traffic=x.nbytes)
+
     def conv(self, dtype: torch.dtype, groups: int = 1) -> Case:
         x, w = self.normal(self.long(32), 128, 56, 56, dtype=dtype), self.normal(128, 128 // groups, 3, 3, dtype=dtype)
         ours, theirs = (partial(conv2d, padding=1, groups=groups) for conv2d in (sk.nn.conv2d, functional.conv2d))
@@ -171,6 +181,10 @@ CASES: dict[str, Callable[[Cases], Case]] = {
     ),
     "scan cumsum": lambda c: c.stream(sk.cumsum, lambda x: x.cumsum(0), (2**26,)),
     "scan sort": lambda c: c.stream(sk.sort, lambda x: x.sort().values, (2**24,)),
+    "scan cumsum rows": lambda c: c.stream(lambda x: sk.cumsum(x, axis=1), lambda x: x.cumsum(1), SQUARE),
+    "scan sort rows": lambda c: c.stream(sk.sort, lambda x: x.sort().values, (16384, 1024)),
+    "scan top 40 of a vocabulary": lambda c: c.topk(8, 128256, 40),
+    "scan top 1000": lambda c: c.topk(1, 2**24, 1000),
     "matmul f32 4096": lambda c: c.matmul(4096, 4096, 4096, float32),
     "matmul f16 8192": lambda c: c.matmul(8192, 8192, 8192, float16),
     "matmul f16 4096": lambda c: c.matmul(4096, 4096, 4096, float16),
@@ -180,6 +194,9 @@ CASES: dict[str, Callable[[Cases], Case]] = {
     "matmul f64 2048": lambda c: c.matmul(2048, 2048, 2048, float64),
     "matmul int8 4096": Cases.int8_matmul,
     "linear f16 1 row": lambda c: c.linear(1),
+    "linear f16 4 rows": lambda c: c.linear(4),
+    "linear f32 vector times matrix": lambda c: c.vectors(1, float32),
+    "linear f16 4 vectors times matrix": lambda c: c.vectors(4, float16),
     "linear f16 512 rows": lambda c: c.linear(512),
     "conv f16": lambda c: c.conv(float16),
     "conv f32": lambda c: c.conv(float32),
@@ -188,6 +205,7 @@ CASES: dict[str, Callable[[Cases], Case]] = {
     "attention d128 causal": lambda c: c.attention(2, 16, 4096, 4096, 128, is_causal=True),
     "attention decode": lambda c: c.attention(1, 32, 1, 4096, 128),
     "science fft2": Cases.fft,
+    "science fft rows": lambda c: c.stream(sk.fft.fft, torch.fft.fft, (32768, 1024), torch.complex64),
     "science stencil": lambda c: c.stream(_stencil, _stencil, SQUARE),
     "science spmv": Cases.spmv,
     "science cholesky": lambda c: c.factorization("cholesky"),

@@ -16,15 +16,15 @@ from spvkit.api.numpy.creation import host_array
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.dtype_functions import dtype_of, working_type
 from spvkit.api.numpy.gathering import along_last_axis, gather
-from spvkit.api.numpy.ranges import iota
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
 from spvkit.base.promotion import common_type
+from spvkit.ir.opdef import require
+from spvkit.ir.types import TensorType, tensor_type
 from spvkit.kernels import searching
 from spvkit.tensor.indexed_ops import SORT
 from spvkit.tensor.shapes import as_axes, as_integer, as_integers
 
 _KINDS = (None, "stable", "quicksort", "mergesort", "heapsort")
-_LEAST_CHUNK = 64
 _count_before = Kernel(searching.count_before, check_bounds=False)
 
 
@@ -53,6 +53,21 @@ def keys_of(x: Array) -> list[Array]:
     return [sk.where(sk.isnan(wide), unsigned.greatest, signed)]
 
 
+def _sort_keys(x: Array, descending: bool) -> list[Array]:
+    """In the narrowest type that holds them, since a radix sort takes a pass for each byte."""
+    if x.dtype.bits > 16 or x.dtype.is_complex:
+        return [~key if descending else key for key in keys_of(x)]
+    if x.dtype is sk.float16:
+        bits = sk.astype(sk.bitcast(x, sk.uint16), sk.int32)
+        key = sk.where(sk.isnan(x), 0xFFFF, sk.where(bits >= 0x8000, 0x10000 - bits, 0x8000 + bits))
+    elif x.dtype.is_float:
+        # The others are all values of bfloat16.
+        key = keys_of(x)[0] >> 16
+    else:
+        key = sk.astype(x, sk.int32) - (0 if x.dtype.is_bool else x.dtype.least)
+    return [sk.astype(~key if descending else key, sk.uint16 if x.dtype.is_float or x.dtype.bits > 8 else sk.uint8)]
+
+
 def order_of(keys: Sequence[Array]) -> Array:
     """The positions that sort the last axis by the first of the keys, then by the second, and so on."""
     order: Array | None = None
@@ -74,7 +89,7 @@ def _lines(x: Any, axis: int | None) -> tuple[Array, int]:
 def _order(lines: Array, descending: bool, kind: str | None) -> Array:
     if kind not in _KINDS:
         raise BadValueError(f"unknown kind of sort {kind!r}")
-    return order_of([~key if descending else key for key in keys_of(lines)])
+    return order_of(_sort_keys(lines, descending))
 
 
 def _has_fields(x: Any, order: Any, descending: bool) -> bool:
@@ -155,23 +170,19 @@ def topk(x: Any, /, k: int, axis: int = -1, *, largest: bool = True) -> TopK:
         raise DTypeError(f"topk does not take {lines.dtype}")
     if not 0 <= (k := as_integer(k, "k")) <= lines.shape[-1]:
         raise BadValueError(f"k must be from 0 to the length of the axis, {lines.shape[-1]}, not {k}")
-    (keys,) = keys_of(lines)
-    order = _first_in_order(~keys if largest else keys, k)
+    order = _least(*_sort_keys(lines, largest), count=k)
     return TopK(*(sk.copy(sk.moveaxis(part, -1, position)) for part in (along_last_axis(lines, order), order)))
 
 
-def _first_in_order(keys: Array, count: int) -> Array:
-    """Only the first few of each chunk can be among the first of all, so no long line is ever sorted."""
-    *rows, length = keys.shape
-    chunk = max(_LEAST_CHUNK, 8 << count.bit_length())
-    if length <= 2 * chunk or not count or not keys.size:
-        return order_of([keys])[..., :count]
-    chunks = -(-length // chunk)
-    places = iota(chunks * chunk)
-    padded = sk.where(places < length, along_last_axis(keys, places), keys.dtype.greatest)
-    within = order_of([padded.reshape(*rows, chunks, chunk)])[..., :count]
-    kept = (within + places[::chunk, None]).reshape(*rows, chunks * count)
-    return along_last_axis(kept, _first_in_order(along_last_axis(padded, kept), count))
+def _least_type(keys: TensorType, *, count: int) -> TensorType:
+    SORT.result_types([keys], {}, ())
+    require(0 <= count <= keys.shape[-1], "needs no more than a row has")
+    return tensor_type(sk.int32, (*keys.shape[:-1], count))
+
+
+@composite("array.least", _least_type)
+def _least(keys: Array, *, count: int) -> Array:
+    return order_of([keys])[..., :count]
 
 
 def as_compared(a: Any, b: Any) -> tuple[Any, Any]:

@@ -21,6 +21,7 @@ from spvkit.tensor.opaque_ops import LAUNCHES, OPAQUE, TARGET_HAS, truth_of
 from spvkit.tensor.primitives import UPDATE, VIEW, tensor_of
 
 _SCHEDULES = {"nn.attention": "attention", "sparse.segment_sums": "segments", "tensor.sort": "sorting"}
+_SCHEDULES |= {"array.least": "sorting", "fft.direct": "fourier"}
 """The modules of this package that register schedules. Each is imported when its op is first met."""
 
 

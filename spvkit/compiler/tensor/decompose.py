@@ -7,17 +7,26 @@ at which some drivers cut a loop off.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
+from itertools import islice
 from math import prod
 
 from spvkit.base import dtypes
+from spvkit.base.dtypes import DType, Number
+from spvkit.compiler.tensor import patterns
 from spvkit.compiler.tensor.narrowing import narrow_integers
+from spvkit.ir.affine import Index, variable
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Function, Op, Value, constant
 from spvkit.ir.rewriter import Rewriter
+from spvkit.ir.scalar_ops import SHIFT_LEFT, SHIFT_RIGHT
 from spvkit.kernels.schedules.gpu.matmul_tiled import depth_slices
+from spvkit.kernels.schedules.gpu.matvec import is_few_vectors
+from spvkit.kernels.schedules.gpu.reductions import strided_chunk
+from spvkit.kernels.schedules.gpu.scan import HEADROOM
 from spvkit.tensor.indexed_ops import GATHER, SCAN
 from spvkit.tensor.layout import Layout, contiguous, strided
-from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, SPLAT, VIEW, layout_of, tensor_of, view
+from spvkit.tensor.primitives import CONTRACT, GENERATED, IOTA, MAP, REDUCE, SPLAT, VIEW, layout_of, tensor_of, view
 
 MAX_ROW = 4096
 MAX_DEPTH = 16384
@@ -31,6 +40,7 @@ _LEAST_TILE = 16
 SCAN_CHUNK = 256
 _MANY_ROWS = 1024
 """Enough to keep a device busy with one row for each invocation."""
+_MOST_FOLLOWED = 256
 
 
 def decompose(function: Function, busy_groups: int = 0) -> Function:
@@ -40,27 +50,30 @@ def decompose(function: Function, busy_groups: int = 0) -> Function:
 
 class _Decompose(Rewriter):
     def __init__(self, busy_groups: int) -> None:
-        """`busy_groups` is for GPUs, which a contraction with fewer workgroups would leave partly idle."""
+        """`busy_groups` is for GPUs, which fewer workgroups would leave partly idle."""
         super().__init__()
         self.busy_groups = busy_groups
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         if op.definition is REDUCE and not op.attributes["chunk"]:
-            return [_reduce(self.builder, operands[0], op.attributes["combine"])]
+            return [_reduce(self.builder, operands[0], op.attributes["combine"], self.busy_groups)]
         if op.definition is CONTRACT:
             return [_contract(self.builder, *operands, busy_groups=self.busy_groups)]
         if op.definition is SCAN and not op.attributes["chunk"]:
             combine = op.attributes["combine"]
-            return [_scan(self.builder, operands[0], combine, combine == "add" and operands[0].dtype.is_float)]
+            guards_overflow = combine == "add" and operands[0].dtype.is_float
+            return [_scan(self.builder, operands[0], combine, self.busy_groups, guards_overflow)]
         return super().rewrite(op, operands)
 
 
-def _reduce(builder: Builder, source: Value, combine: str) -> Value:
+def _reduce(builder: Builder, source: Value, combine: str, busy_groups: int = 0) -> Value:
     *rows, length = tensor_of(source).shape
     if length == 0:
         return builder(SPLAT, constant(source.dtype.identity(combine), source.dtype), shape=tuple(rows))
     if length == 1:
         return view(builder, source, contiguous(tuple(rows)))
+    if (chunk := strided_chunk(prod(rows), length, busy_groups)) < length and _is_strided(source, -1):
+        return _reduce(builder, builder(REDUCE, source, combine=combine, chunk=chunk), combine)
     if length > (_MAX_ROW_AMONG_MANY if prod(rows) >= _ENOUGH_ROWS else MAX_ROW):
         for layout in _strided_layouts(source):
             if _LEAST_RUN <= (run := layout.shape[-1]) <= MAX_ROW and length % run == 0:
@@ -68,8 +81,25 @@ def _reduce(builder: Builder, source: Value, combine: str) -> Value:
                 totals = _reduce_runs(builder, source, layout, combine)
                 return _reduce(builder, view(builder, totals, contiguous((*rows, length // run))), combine)
         chunk = min(max(1 << (length // MAX_ROW).bit_length(), _MIN_CHUNK), MAX_ROW)
+        if busy_groups and prod(rows) * length >= 4 * busy_groups * MAX_ROW:
+            chunk = MAX_ROW
         return _reduce(builder, builder(REDUCE, source, combine=combine, chunk=chunk), combine)
     return builder(REDUCE, source, combine=combine, chunk=0)
+
+
+def _is_strided(value: Value, axis: int) -> bool:
+    """Whether a step along the axis is no step in the memory of the largest tensor that the value is computed from."""
+    shape = tensor_of(value).shape
+    steps = [variable(rank, 0, length - 1) for rank, length in enumerate(shape)]
+    place = reduce(Index.plus, map(Index.times, steps, contiguous(shape).strides))
+    pending, addresses = [(value, place)], []
+    for source, at in islice(pending, _MOST_FOLLOWED):
+        if not (op := source.op) or op.definition not in (VIEW, MAP, *GENERATED):
+            addresses.append(at)
+        elif op.definition not in GENERATED:
+            at = layout_of(op.attributes).address(at) if op.definition is VIEW else at
+            pending += [(operand, at) for operand in op.operands]
+    return bool(addresses) and not patterns.runs_along(patterns.largest(addresses), steps[axis])
 
 
 def _reduce_runs(builder: Builder, source: Value, layout: Layout, combine: str) -> Value:
@@ -91,19 +121,24 @@ def _strided_layouts(value: Value) -> list[Layout]:
     return []
 
 
-def _scan(builder: Builder, source: Value, combine: str, guards_overflow: bool = False) -> Value:
+def _scan(builder: Builder, source: Value, combine: str, busy_groups: int, guards_overflow: bool = False) -> Value:
     """Each chunk starts from the scanned totals of those before it, so no workgroup waits for another."""
     shape, size, dtype = tensor_of(source).shape, tensor_of(source).size, source.dtype
     if not size or shape[-1] == 1:
         return source
     rows, length = size // shape[-1], shape[-1]
     chunk = length if length <= (MAX_ROW if rows >= _MANY_ROWS else SCAN_CHUNK) else SCAN_CHUNK
+    if busy_groups:
+        # Strided rows are read well only side by side, which their chunks would not be.
+        are_enough = rows >= busy_groups or (rows >= _ENOUGH_ROWS and _is_strided(source, -1))
+        chunk = length if length <= _MAX_ROW_AMONG_MANY * (2 if are_enough else 1) else MAX_ROW
     chunks = *shape[:-1], -(-length // chunk)
     starts = builder(SPLAT, constant(dtype.identity(combine), dtype), shape=chunks)
     if chunk < length:
-        totals = _running_totals(builder, source, combine, chunk)
         if guards_overflow:
-            totals = _without_overflow(builder, source, totals, chunk)
+            totals = _running_sums(builder, source, chunk, busy_groups)
+        else:
+            totals = _scan(builder, builder(REDUCE, source, combine=combine, chunk=chunk), combine, busy_groups)
         count = tensor_of(totals).size
         own = view(builder, builder(IOTA, length=count), contiguous(chunks))
         zero, one = (builder(SPLAT, constant(number, dtypes.int32), shape=chunks) for number in (0, 1))
@@ -115,20 +150,27 @@ def _scan(builder: Builder, source: Value, combine: str, guards_overflow: bool =
     return builder(SCAN, source, starts, combine=combine, chunk=chunk)
 
 
-def _running_totals(builder: Builder, source: Value, combine: str, chunk: int) -> Value:
-    return _scan(builder, builder(REDUCE, source, combine=combine, chunk=chunk), combine)
-
-
-def _without_overflow(builder: Builder, source: Value, totals: Value, chunk: int) -> Value:
+def _running_sums(builder: Builder, source: Value, chunk: int, busy_groups: int) -> Value:
     """A chunk is summed out of order, which may overflow where the running sum does not. A scaled sum cannot."""
 
-    def scaled(value: Value, factor: float) -> Value:
-        factors = builder(SPLAT, constant(factor, value.dtype), shape=tensor_of(value).shape)
-        return builder(MAP, value, factors, op="multiply", dtype=value.dtype)
+    def apply(op: str, value: Value, number: Number | None = None, dtype: DType | None = None) -> Value:
+        others = [builder(SPLAT, constant(number, value.dtype), shape=tensor_of(value).shape)] if number else []
+        return builder(MAP, value, *others, op=op, dtype=dtype or value.dtype)
 
-    safe = scaled(_running_totals(builder, scaled(source, 2.0**-32), "add", chunk), 2.0**32)
-    is_finite = builder(MAP, totals, op="isfinite", dtype=dtypes.bool)
-    return builder(MAP, is_finite, totals, safe, op="select", dtype=totals.dtype)
+    # A driver would take a plain factor out of the sum.
+    sums = [
+        builder(REDUCE, x, combine="add", chunk=chunk)
+        for x in (source, apply("native.exact_multiply", source, 1 / HEADROOM))
+    ]
+    if busy_groups and source.dtype is dtypes.float32:
+        # A kernel stores one tensor, so one pass over the source gives both sums only as the halves of one value.
+        low, high = (apply("cast", apply("bitcast", x, dtype=dtypes.uint32), dtype=dtypes.uint64) for x in sums)
+        both = builder(MAP, low, apply(SHIFT_LEFT.name, high, 32), op="bitwise_or", dtype=dtypes.uint64)
+        halves = (apply("cast", x, dtype=dtypes.uint32) for x in (both, apply(SHIFT_RIGHT.name, both, 32)))
+        sums = [apply("bitcast", half, dtype=dtypes.float32) for half in halves]
+    totals, scaled = (_scan(builder, x, "add", busy_groups) for x in sums)
+    is_finite = apply("isfinite", totals, dtype=dtypes.bool)
+    return builder(MAP, is_finite, totals, apply("multiply", scaled, HEADROOM), op="select", dtype=totals.dtype)
 
 
 def _contract(builder: Builder, a: Value, b: Value, *, busy_groups: int = 0) -> Value:
@@ -137,8 +179,13 @@ def _contract(builder: Builder, a: Value, b: Value, *, busy_groups: int = 0) -> 
         # Tiles would be mostly empty, or would use no loaded value twice.
         rows = view(builder, a, strided((batch, m, n, k), (m * k, k, 0, 1)))
         columns = view(builder, b, strided((batch, m, n, k), (k * n, 0, 1, n)))
-        return _reduce(builder, builder(MAP, rows, columns, op="multiply", dtype=a.dtype), "add")
-    slices = max(-(-k // MAX_DEPTH), depth_slices(batch, m, n, k, busy_groups))
+        return _reduce(builder, builder(MAP, rows, columns, op="multiply", dtype=a.dtype), "add", busy_groups)
+    if busy_groups and is_few_vectors(m, n, k, a.dtype):
+        is_strided = _is_strided(b, 1) if m <= n else _is_strided(a, 2)
+        slices = k // strided_chunk(batch * max(m, n), k, busy_groups) if is_strided else 1
+    else:
+        slices = depth_slices(batch, m, n, k, busy_groups)
+    slices = max(-(-k // MAX_DEPTH), slices)
     if slices == 1:
         return builder(CONTRACT, a, b)
     # Equal slices of the depth become a batch, whose products are then summed.

@@ -22,6 +22,13 @@ def steps_by_one(addresses: Iterable[Index], step: Index) -> bool:
     return any(term in address.terms for address in addresses for term in step.terms)
 
 
+def runs_along(addresses: Iterable[Index], index: Index) -> bool:
+    """Like `steps_by_one`, but it may jump at the end of each line into which the code splits the variable."""
+    return any(
+        factor == 1 and follows(Index(((atom, 1),)), index) for address in addresses for atom, factor in address.terms
+    )
+
+
 def follows(address: Index, index: Index) -> bool:
     """Whether neighbouring values of the variable give different addresses."""
     return any(

@@ -13,7 +13,7 @@ from spvkit.base.target import Target
 from spvkit.compiler.grid import Grid
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Constant, Function, Value
-from spvkit.ir.opdef import OpDef
+from spvkit.ir.opdef import Effect, OpDef
 from spvkit.ir.report_ops import ASSERT
 from spvkit.ir.scalar_ops import AND, GREATER_EQUAL, LESS
 from spvkit.ir.types import memory_type
@@ -88,7 +88,7 @@ class Recipe(NamedTuple):
         buffers = [add_parameter(builder, name, memory_type("buffer", dtype)) for name, dtype in self.buffers]
         scalars = [add_parameter(builder, name, dtype) for name, dtype in self.scalars]
         context = Context(builder, size, bounds="unchecked", target=target)
-        code = _Code(context, self.nodes, buffers, scalars)
+        code = _Code(context, self.nodes, buffers, scalars, {})
         self.schedule.call(context, [], {name: code.argument(value) for name, value in self.arguments})
         attributes = {"workgroup_size": size, "is_scheduled": True} | ({"groups": self.groups} if self.groups else {})
         attributes |= {"by_address": True} if self.by_address else {}
@@ -100,6 +100,8 @@ class _Code(NamedTuple):
     nodes: tuple[Node, ...]
     buffers: list[Value]
     scalars: list[Value]
+    known: dict[tuple[Any, ...], Value | None]
+    """A region loads an element once, even across barriers: no schedule reads what it has stored."""
 
     def argument(self, given: Any) -> Any:
         if not isinstance(given, Hook):
@@ -113,7 +115,12 @@ class _Code(NamedTuple):
         if number not in done:
             node = self.nodes[number]
             operands = [self.evaluate(operand, variables, done) for operand in getattr(node, "operands", ())]
-            done[number] = self._step(node, operands, variables)
+            if isinstance(node, Apply) and node.definition.effect is not Effect.WRITE:
+                if (key := (self.context.builder.region, number, *operands)) not in self.known:
+                    self.known[key] = self._step(node, operands, variables)
+                done[number] = self.known[key]
+            else:
+                done[number] = self._step(node, operands, variables)
         return done[number]
 
     def _step(self, node: Node, operands: list[Value], variables: dict[str, Any]) -> Value | None:

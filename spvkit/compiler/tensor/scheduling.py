@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,7 +22,7 @@ from spvkit.kernels.schedules import gpu, plain, registry, software  # noqa: F40
 from spvkit.kernels.schedules.accumulators import Rows, Stage
 from spvkit.kernels.schedules.heuristics import heuristics_for
 from spvkit.kernels.schedules.matmul import Product
-from spvkit.kernels.schedules.work import MAX_UNROLL, Blocks, Dispatch, Elementwise, Matmul, Reduction, Transpose
+from spvkit.kernels.schedules.work import MAX_UNROLL, Blocks, Dispatch, Elementwise, Matmul, Reduction, Scan, Transpose
 from spvkit.tensor.indexed_ops import SCAN, SCATTER
 from spvkit.tensor.primitives import tensor_of, viewed_tensor
 
@@ -87,7 +88,8 @@ def _transpose(code: ScalarCode, context: _Context) -> _Described:
 
 def _elementwise(code: ScalarCode, context: _Context) -> _Described:
     hooks = _flat_hooks(code) | {"count": Hook(code.size(code.group.size))}
-    return Elementwise(context.target, context.family, code.group.size, code.is_general), hooks
+    itemsize = max(tensor.dtype.itemsize for tensor in (code.group.root, *code.group.loads))
+    return Elementwise(context.target, context.family, code.group.size, code.is_general, itemsize), hooks
 
 
 def _flat_hooks(code: ScalarCode) -> dict[str, Any]:
@@ -107,15 +109,18 @@ def _reduction(code: ScalarCode, context: _Context) -> _Described:
         family,
         count,
         code.is_general,
+        is_static=not code.dynamic,
         lengths=tuple(map(row_length, reductions)),
         is_basic=all(op.results[0].dtype.is_basic for op in reductions),
-        columns=None if code.dynamic else group.columns,
+        words=_words(group),
+        columns=group.columns,
         is_chunked=any(op.attributes["chunk"] for op in reductions),
+        is_aligned=not code.is_general and all(map(_is_aligned, reductions)),
         is_contiguous=any(patterns.steps_by_one(loads, step) for step in stages.steps),
         shares_operand=blocks is not None and blocks.pattern == "along",
         by_address=code.by_address(target),
     )
-    place = row.times(group.columns).plus(code.variable("column", group.columns))
+    place = row.times(group.columns).plus(stages.column(group.columns))
     sizes = Hook(code.number(count)), None if group.columns == 1 else Hook(code.size(group.columns))
     rows = Rows(*sizes, stages.hooks, stages.result(place, "row", "column"), code.store(place, "row", "column"))
     return work, {"rows": rows}
@@ -127,13 +132,17 @@ def _scan(code: ScalarCode, context: _Context) -> _Described:
     source, starts = scan.operands
     count = tensor_of(starts).size
     row = code.variable("row", count)
-    place = reduced_place(scan, row, code.variable("column", row_length(scan)))
-    return Elementwise(context.target, context.family, count, code.is_general), {
+    column, dtype, combine = code.variable("column", row_length(scan)), source.dtype, scan.attributes["combine"]
+    place = reduced_place(scan, row, column)
+    load = Hook(code.element(source, place), ("row", "column"))
+    is_strided = patterns.runs_along(patterns.largest(code.addresses), row) and _chunks_of(scan) == 1
+    facts = code.is_general, _is_aligned(scan) and not code.is_general, is_strided
+    length = Hook(_length_of(code, scan, row), ("row",))
+    return Scan(context.target, count, row_length(scan), dtype, combine, *facts), {
         "count": Hook(code.number(count)),
-        "length": Hook(_length_of(code, scan, row), ("row",)),
+        "longest": Hook(code.size(row_length(scan))),
+        "stage": Stage(length, load, _combiner(code, scan), combine, dtype, dtype.identity(combine), False),
         "start": Hook(code.element(starts, row), ("row",)),
-        "load": Hook(code.element(source, place), ("row", "column")),
-        "combine": _combiner(code, scan),
         "store": code.store(place, "row", "column"),
     }
 
@@ -216,7 +225,9 @@ def _find_blocks(code: ScalarCode, target: Target) -> Blocks | None:
 
 
 def _for_reductions(work: Blocks, trial: ScalarCode, position: Index, step: Index) -> Blocks | None:
-    taps = patterns.periods(trial.divisions, step)
+    taps, largest = patterns.periods(trial.divisions, step), patterns.largest(trial.addresses)
+    is_strided = patterns.runs_along(largest, position) and not patterns.runs_along(largest, step)
+    work = work._replace(is_strided=is_strided, words=_words(trial.group))
     walked = [address for address in trial.addresses if step.variables() & address.variables()]
     if taps:
         return work._replace(taps=taps[0], pattern="overlapping")
@@ -251,9 +262,11 @@ class _Stages:
         self.steps: list[Index] = []
         """For each stage, the variable that runs along the row."""
         self.hooks: tuple[Stage, ...] = ()
+        self.column = cache(partial(code.variable, "column"))
+        """By its extent. Stages of one length share it, so that their loads are the same nodes."""
         for reduction in reversed(code.group.reductions):
             (source,), combine = reduction.operands, reduction.attributes["combine"]
-            self.steps.append(code.variable("column", row_length(reduction)))
+            self.steps.append(self.column(row_length(reduction)))
             length = code.fix(self.steps[-1]) if is_fixed else _length_of(code, reduction, row)
             element = code.element(source, reduced_place(reduction, row, self.steps[-1]), self.total)
             load = Hook(element, (*names, "column", *self.totals.values()))
@@ -280,6 +293,14 @@ def _combiner(code: ScalarCode, op: Op) -> Hook:
     dtype = op.results[0].dtype
     operands = (code.parameter(name, dtype) for name in "ab")
     return Hook(code.apply(REGISTRY[op.attributes["combine"]], dtype, *operands), ("a", "b"))
+
+
+def _words(group: Group) -> int:
+    return sum(op.results[0].dtype.words for op in group.reductions)
+
+
+def _is_aligned(reduction: Op) -> bool:
+    return not (row_length(reduction) % WIDE or tensor_of(reduction.operands[0]).shape[-1] % WIDE)
 
 
 def _chunks_of(reduction: Op) -> int:

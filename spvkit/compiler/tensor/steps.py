@@ -66,7 +66,9 @@ class Steps:
         self._named: dict[Recipe, Recipe] = {}
 
     def group(self, group: Group, places: Mapping[Value, Place]) -> range:
-        family = "plain" if self._is_bulky(group) else self.family
+        # A GPU's scans have rows too long for the plain schedule, which is hardly shorter.
+        is_shared_scan = self.family == "gpu" and group.rooted_in(SCAN)
+        family = "plain" if self._is_bulky(group) and not is_shared_scan else self.family
         found = variants(group, places, self.target, family, self.options.dynamic_sizes)
         chosen = next(found)
         # The order of a scatter's writes differs from run to run, so its variants cannot be compared.

@@ -13,13 +13,30 @@ MAX_UNROLL = 32
 
 
 class Elementwise(NamedTuple):
-    """Its hooks are `count`, `compute(i)` and `store(i, value)`. It also describes a scan, whose rows it counts."""
+    """Its hooks are `count`, `compute(i)` and `store(i, value)`."""
 
     target: Target
     family: str
     size: int
     is_general: bool
     """Whether one kernel serves all small sizes, so that the default setting must not depend on them."""
+    itemsize: int
+    """Of the widest type that it loads or stores."""
+
+
+class Scan(NamedTuple):
+    """Its hooks are `count`, `longest`, an `accumulators.Stage`, `start(row)` and `store(row, column, value)`."""
+
+    target: Target
+    rows: int
+    length: int
+    dtype: DType
+    op: str
+    is_general: bool
+    is_aligned: bool
+    """As in a Reduction."""
+    is_strided: bool
+    """Whether it is neighbouring rows, and not the steps along one, that are neighbours in memory."""
 
 
 class Transpose(NamedTuple):
@@ -39,14 +56,19 @@ class Reduction(NamedTuple):
     family: str
     rows: int
     is_general: bool
+    is_static: bool
     lengths: tuple[int, ...]
     """For each stage, the length of a row."""
     is_basic: bool
     """Whether all totals have types of 32 bits."""
-    columns: int | None
-    """The results for each row, if they are known at compile time."""
+    words: int
+    """Those of all a row's totals."""
+    columns: int
+    """The results for each row."""
     is_chunked: bool
     """Whether the rows are chunks of longer ones, and so may be shorter than `lengths`."""
+    is_aligned: bool
+    """Whether all rows are whole vectors, and the kernel may rely on that."""
     is_contiguous: bool
     """Whether a step along a row is a step in memory."""
     shares_operand: bool
@@ -69,6 +91,10 @@ class Blocks(NamedTuple):
     """If the reduction runs through windows, the length of their lines."""
     pattern: Literal["across", "along", "overlapping", "transposing"] = "across"
     """How neighbouring results read memory. "along" is for long contiguous rows that share an operand."""
+    is_strided: bool = False
+    """Whether it reduces, and its largest operand lies along the lines of results and not along the reduction."""
+    words: int = 0
+    """Those of all a result's totals."""
 
     @property
     def is_window(self) -> bool:
@@ -131,6 +157,10 @@ def dispatch_1d(function: Func, target: Target, invocations: int, workgroup_size
 
 def ceil_divide(a: int, b: int) -> int:
     return -(-a // b)
+
+
+def next_power_of_two(number: int) -> int:
+    return 1 << max(number - 1, 0).bit_length()
 
 
 def largest_workgroup(target: Target, wanted: int) -> int:

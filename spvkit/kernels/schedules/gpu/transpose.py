@@ -11,6 +11,7 @@ from typing import Any
 from spvkit import lang as sl
 from spvkit.base.dtypes import DType
 from spvkit.kernels.notation import Function, Scalar
+from spvkit.kernels.schedules.heuristics import heuristics_for
 from spvkit.kernels.schedules.registry import Schedule, register
 from spvkit.kernels.schedules.work import Dispatch, Transpose, ceil_divide, largest_workgroup
 
@@ -27,19 +28,17 @@ def transpose(shape: Any, compute: Function, store: Function, dtype: DType, side
     slow, fast = divmod(sl.local_id(0), side)
     others = [first + slow for first in range(0, side, sl.workgroup_size(0) // side)]
 
-    def visit(line: Scalar, column: Scalar, action: Function) -> None:
-        y, x = down * side + line, across * side + column
-        if (y < lines) & (x < columns):
-            action((plane * lines + y) * columns + x, line, column)
+    def place(line: Scalar, column: Scalar) -> Scalar:
+        return (plane * lines + min(down * side + line, lines - 1)) * columns + min(across * side + column, columns - 1)
 
-    def fill(i: Scalar, line: Scalar, column: Scalar) -> None:
-        tile[line, column] = compute(i)
-
-    for column in others:
-        visit(fast, column, fill)
+    # No branch stands between the loads, so all are in flight together.
+    values = [compute(place(fast, column)) for column in others]
+    for column, value in zip(others, values, strict=True):
+        tile[fast, column] = value
     sl.barrier()
     for line in others:
-        visit(line, fast, lambda i, line, column: store(i, tile[line, column]))
+        if (down * side + line < lines) & (across * side + fast < columns):
+            store(place(line, fast), tile[line, fast])
 
 
 def _settings(work: Transpose) -> list[tuple[int, int]]:
@@ -47,7 +46,10 @@ def _settings(work: Transpose) -> list[tuple[int, int]]:
         has_room = side * (side + 1) * 4 * work.dtype.words <= work.target.max_shared_bytes
         return size == largest_workgroup(work.target, size) and (side == 16 or (has_room and work.dtype.words <= 2))
 
-    return [setting for setting in _SETTINGS if fits(*setting)]
+    size = heuristics_for(work.target).streaming.workgroup
+    # A line of a tile should be a whole cache line.
+    side = 16 if size < 128 else 64 if work.dtype.itemsize < 4 and min(work.lines, work.columns) >= 256 else 32
+    return [setting for setting in ((side, size), *_SETTINGS) if fits(*setting)]
 
 
 def _dispatch(work: Transpose, setting: tuple[int, int]) -> Dispatch:

@@ -9,9 +9,9 @@ from typing import Any
 from spvkit import lang as sl
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Function, Scalar
-from spvkit.kernels.schedules.accumulators import Rows, Stage, accumulate, new_accumulator, total_of
+from spvkit.kernels.schedules.accumulators import Rows, Stage, accumulate, new_accumulator, total_of, tree_reduce
 from spvkit.kernels.schedules.heuristics import heuristics_for
-from spvkit.kernels.schedules.plain.elementwise import store_vector
+from spvkit.kernels.schedules.plain.elementwise import store_all
 from spvkit.kernels.schedules.registry import FAMILIES, Schedule, register
 from spvkit.kernels.schedules.work import Dispatch, Reduction, dispatch_1d
 
@@ -25,16 +25,44 @@ def _share(total: Scalar, lane: Scalar, lanes: int) -> Scalar:
 
 
 @sl.func
-def _partial_total(stage: Stage, row: Scalar, totals: Any, lane: Scalar, lanes: int, width: int) -> Scalar:
-    """Reduces this lane's share of a row: vectors of `width`, then leftovers."""
-    length, load, acc = stage.length(row), stage.load, new_accumulator(stage)
-    for i in range(_share(length // width, lane, lanes)):
-        first = (i * lanes + lane) * width
-        acc = accumulate(stage, acc, [load(row, first + part, *totals) for part in range(width)])
+def over_row(length: Scalar, share: Any, step: Function, accs: Any) -> Any:
+    """Runs accs = step(accs, columns) on a lane's share of a row: `unroll` vectors at a time, one, then leftovers."""
+    lane, lanes, width, unroll = share
+    vectors, done = length // width, 0
+    if unroll > 1:
+        done = vectors // (lanes * unroll) * (lanes * unroll)
+        for i in range(vectors // (lanes * unroll)):
+            firsts = [((i * unroll + vector) * lanes + lane) * width for vector in range(unroll)]
+            accs = step(accs, [first + part for first in firsts for part in range(width)])
+    for i in range(_share(vectors - done, lane, lanes)):
+        accs = step(accs, [(done + i * lanes + lane) * width + part for part in range(width)])
     if width > 1:
         for leftover in range(_share(length % width, lane, lanes)):
-            acc = accumulate(stage, acc, [load(row, length // width * width + leftover * lanes + lane, *totals)])
-    return total_of(acc)
+            accs = step(accs, [vectors * width + leftover * lanes + lane])
+    return accs
+
+
+@sl.func
+def row_totals(stages: Any, rows: Any, share: Any, over_lanes: Function) -> Any:
+    """For each of these rows, which have one length, its totals. over_lanes(totals, stage) combines those of all lanes.
+
+    A row is a tuple of indices. `share` is this lane, the row's lanes, the width of a vector, and an unroll factor.
+    """
+
+    def totals_of(stage: Stage, earlier: Any) -> Any:
+        def step(accs: Any, columns: Any) -> Any:
+            return [
+                accumulate(stage, acc, [stage.load(*row, at, *own) for at in columns])
+                for acc, row, own in zip(accs, rows, earlier, strict=True)
+            ]
+
+        accs = over_row(stage.length(*rows[0]), share, step, [new_accumulator(stage)] * len(rows))
+        return over_lanes([total_of(acc) for acc in accs], stage)
+
+    known: Any = [()] * len(rows)
+    for stage in stages:
+        known = [(*old, new) for old, new in zip(known, totals_of(stage, known), strict=True)]
+    return known
 
 
 @sl.func
@@ -43,7 +71,8 @@ def finish_row(rows: Rows, row: Scalar, totals: Any, lane: Scalar, lanes: int, w
     _, columns, _, compute, store = rows
 
     def vector(first: Scalar, width: int) -> None:
-        store_vector(first, width, lambda at: compute(row, at, *totals), lambda at, value: store(row, at, value))
+        places = [first + part for part in range(width)]
+        store_all(places, lambda at: compute(row, at, *totals), lambda at, value: store(row, at, value))
 
     if columns is None:
         if lane == 0:
@@ -57,22 +86,37 @@ def finish_row(rows: Rows, row: Scalar, totals: Any, lane: Scalar, lanes: int, w
 
 
 @sl.func
-def reduce_row(rows: Rows, row: Scalar, is_there: Scalar, share: Any, over_lanes: Function) -> None:
-    """`share` is this lane, the row's lanes and a width. over_lanes(total, stage) combines the totals of all lanes."""
+def resident_row(rows: Rows, row: Scalar, is_own: Scalar, share: Any, over_lanes: Function) -> None:
+    """The row stays in registers, so `share` must cover it without a loop, and every stage must have its length.
+
+    The stages then share their loads and arithmetic: a softmax reads each element once, and takes one exponential.
+    """
+    lane, lanes, width, count = share
+    vectors, own = rows.stages[0].length(row) // width, [at * lanes + lane for at in range(count)]
+    places = [[min(vector, vectors - 1) * width + part for part in range(width)] for vector in own]
     totals: Any = ()
     for stage in rows.stages:
-        # Vulkan brings a subgroup's lanes together again only where the whole workgroup runs, so no branch holds this.
-        own = _partial_total(stage, row, totals, *share) if is_there else stage.dtype(stage.identity)
-        totals = (*totals, over_lanes(own, stage))
-    if is_there:
-        finish_row(rows, row, totals, *share)
+        partials = [tree_reduce([stage.load(row, at, *totals) for at in vector], stage.combine) for vector in places]
+        identity = stage.dtype(stage.identity)
+        partials = [sl.select(vector < vectors, part, identity) for vector, part in zip(own, partials, strict=True)]
+        totals = (*totals, *over_lanes([tree_reduce(partials, stage.combine)], stage))
+    if rows.columns is None:
+        if is_own:
+            finish_row(rows, row, totals, lane, lanes, 1)
+        return
+    values = [[rows.compute(row, at, *totals) for at in vector] for vector in places]
+    for vector, columns, results in zip(own, places, values, strict=True):
+        if is_own and vector < vectors:
+            for at, value in zip(columns, results, strict=True):
+                rows.store(row, at, value)
 
 
 @sl.func
 def reduce_serial(rows: Rows, width: int) -> None:
     row = sl.global_id(0)
     if row < rows.size:
-        reduce_row(rows, row, True, (0, 1, width), lambda total, stage: total)
+        (totals,) = row_totals(rows.stages, [(row,)], (0, 1, width, 1), lambda totals, stage: totals)
+        finish_row(rows, row, totals, 0, 1, width)
 
 
 def _settings(work: Reduction) -> Iterator[tuple[int, int]]:

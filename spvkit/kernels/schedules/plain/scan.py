@@ -5,15 +5,16 @@ from __future__ import annotations
 from spvkit import lang as sl
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Function, Scalar
+from spvkit.kernels.schedules.accumulators import Stage
 from spvkit.kernels.schedules.heuristics import heuristics_for
 from spvkit.kernels.schedules.registry import FAMILIES, Schedule, register
-from spvkit.kernels.schedules.work import Dispatch, Elementwise, dispatch_1d
+from spvkit.kernels.schedules.work import Dispatch, Scan, dispatch_1d
 
 
 @sl.func
-def scan(count: Scalar, length: Function, start: Function, load: Function, combine: Function, store: Function) -> None:
+def scan(count: Scalar, longest: Scalar, stage: Stage, start: Function, store: Function) -> None:
     """A row for each invocation."""
-    row = sl.global_id(0)
+    row, length, load, combine = sl.global_id(0), stage.length, stage.load, stage.combine
 
     def advance(total: Scalar, first: Scalar, width: int) -> Scalar:
         for part, value in enumerate([load(row, first + part) for part in range(width)]):
@@ -29,8 +30,8 @@ def scan(count: Scalar, length: Function, start: Function, load: Function, combi
             total = advance(total, vectors * WIDE + leftover, 1)
 
 
-def _dispatch(work: Elementwise, size: int) -> Dispatch:
-    return dispatch_1d(scan, work.target, work.size, size)
+def _dispatch(work: Scan, size: int) -> Dispatch:
+    return dispatch_1d(scan, work.target, work.rows, size)
 
 
 register(Schedule("scan", "scan", FAMILIES, lambda work: [heuristics_for(work.target).scan_workgroup], _dispatch))

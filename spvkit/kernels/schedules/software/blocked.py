@@ -113,7 +113,7 @@ def _strip_size(length: int, most: int, is_static: bool) -> int:
     return min(sizes, key=lambda size: ceil_divide(length, size) * (size + (1 if size % WIDE == 0 else 2)))
 
 
-def _dispatch(work: Blocks, setting: tuple[int, int]) -> Dispatch:
+def dispatch_blocks(work: Blocks, setting: tuple[int, int]) -> Dispatch:
     # By address, lanes gain from reading side by side. Interleaved stores are slower, so that takes a long reduction.
     (height, width), subgroup = setting, work.target.subgroup_size if work.by_address else None
     lanes = (
@@ -130,4 +130,4 @@ def _dispatch(work: Blocks, setting: tuple[int, int]) -> Dispatch:
     return dispatch_1d(blocked, work.target, count, 64 if count >= 1024 else 16, **parameters)
 
 
-register(Schedule("blocked", "blocks", ("software",), _settings, _dispatch, _matches))
+register(Schedule("blocked", "blocks", ("software",), _settings, dispatch_blocks, _matches))

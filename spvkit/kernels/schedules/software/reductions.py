@@ -14,7 +14,7 @@ from spvkit.kernels.notation import Scalar
 from spvkit.kernels.schedules.accumulators import Rows, Stage, accumulate, new_accumulator, total_of, tree_reduce
 from spvkit.kernels.schedules.clusters import Cluster, from_lane
 from spvkit.kernels.schedules.heuristics import heuristics_for
-from spvkit.kernels.schedules.plain.reduce_serial import finish_row
+from spvkit.kernels.schedules.plain.reduce_serial import finish_row, resident_row
 from spvkit.kernels.schedules.registry import Schedule, register
 from spvkit.kernels.schedules.work import Dispatch, Reduction, ceil_divide, dispatch_1d
 
@@ -96,32 +96,21 @@ register(Schedule("reduce_cluster", "reduction", ("software",), _unrolls, _dispa
 
 @sl.func
 def reduce_persistent(rows: Rows, cluster: Cluster, width: int) -> None:
-    """The row stays in registers. Every stage has the length `rows.columns`, which is a multiple of `width`.
+    def over_lanes(totals: Any, stage: Stage) -> Any:
+        return [tree_reduce([from_lane(totals[0], other, cluster) for other in range(cluster.size)], stage.combine)]
 
-    The code has no loop, so simplification shares the loads and the arithmetic that the stages have in common: a
-    softmax reads each element once, and takes its exponential once.
-    """
-    vectors = rows.columns // width
     row, lane = divmod(sl.global_id(0), cluster.size)
     if row < rows.size:
-        own = [first + lane for first in range(0, vectors, cluster.size)]
-        places = [[min(vector, vectors - 1) * width + part for part in range(width)] for vector in own]
-        totals: Any = ()
-        for _, load, combine, _, dtype, identity, _ in rows.stages:
-            partials = [tree_reduce([load(row, at, *totals) for at in vector], combine) for vector in places]
-            partials[-1] = sl.select(own[-1] < vectors, partials[-1], dtype(identity))
-            mine = tree_reduce(partials, combine)
-            totals = (*totals, tree_reduce([from_lane(mine, other, cluster) for other in range(cluster.size)], combine))
-        values = [[rows.compute(row, at, *totals) for at in vector] for vector in places]
-        for vector, columns, results in zip(own, places, values, strict=True):
-            if vector < vectors:
-                for at, value in zip(columns, results, strict=True):
-                    rows.store(row, at, value)
+        share = lane, cluster.size, width, ceil_divide(rows.columns // width, cluster.size)
+        resident_row(rows, row, True, share, over_lanes)
 
 
 def _fits_registers(work: Reduction) -> bool:
     device = heuristics_for(work.target)
-    lanes, is_whole = device.cluster.size, not work.is_chunked and set(work.lengths) == {work.columns}
+    lanes, is_whole = (
+        device.cluster.size,
+        work.is_static and not work.is_chunked and set(work.lengths) == {work.columns},
+    )
     return (
         work.is_contiguous and is_whole and lanes > 1 and WIDE * lanes <= work.lengths[0] <= device.max_resident * lanes
     )
