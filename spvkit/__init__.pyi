@@ -33,10 +33,12 @@ from spvkit import onnx as onnx
 from spvkit import quantization as quantization
 from spvkit import random as random
 from spvkit import sparse as sparse
+from spvkit import tree as tree
 from spvkit.api.array.arguments import ArraySpec as ArraySpec
 from spvkit.api.array.array import Array as Array
 from spvkit.api.array.struct_arrays import StructArray as StructArray
 from spvkit.api.jit.control import cond as cond
+from spvkit.api.jit.control import scan as scan
 from spvkit.api.jit.control import while_loop as while_loop
 from spvkit.api.jit.jit import jit as jit
 from spvkit.api.kernel.autotune import autotune as autotune
@@ -488,6 +490,16 @@ from spvkit.runtime.device import devices as devices
 from spvkit.runtime.device import synchronize as synchronize
 from spvkit.runtime.profiling import Profile as Profile
 from spvkit.runtime.profiling import profile as profile
+from spvkit.transforms.custom import checkpoint as checkpoint
+from spvkit.transforms.custom import custom_vjp as custom_vjp
+from spvkit.transforms.custom import stop_gradient as stop_gradient
+from spvkit.transforms.derivatives import grad as grad
+from spvkit.transforms.derivatives import hessian as hessian
+from spvkit.transforms.derivatives import jacobian as jacobian
+from spvkit.transforms.derivatives import jvp as jvp
+from spvkit.transforms.derivatives import value_and_grad as value_and_grad
+from spvkit.transforms.derivatives import vjp as vjp
+from spvkit.transforms.vmap import vmap as vmap
 
 # isort: split
 # The methods of Array find these here, as they do the public functions, since all are built on that class.

@@ -24,6 +24,7 @@ _MAX_SPECULATED_OPS = 8
 _MAX_OPS_BETWEEN_BRANCHES = 256
 _COSTLY = {*ops.FLOAT_FUNCTIONS, ops.POW}
 """Each becomes dozens of ops later, so a branch around one is worth keeping."""
+_CONTROL = {IF, FOR, WHILE}
 
 _Item = TypeVar("_Item")
 
@@ -52,7 +53,7 @@ class _Simplifier(Rewriter):
             for region in op.regions:
                 with self._copy(region, is_loop=True) as copy:
                     regions.append(copy)
-            return self.builder.create(WHILE, operands, {}, regions)
+            return self.builder.create(WHILE, operands, op.attributes, regions)
         if op.definition is ASSERT and operands[0] is constant(True, bool_):
             return []
         return self.builder.create(op.definition, operands, op.attributes)
@@ -158,9 +159,12 @@ def _collect(
     for op in region.ops:
         if op.definition.effect in (Effect.WRITE, Effect.CHECK):
             roots.append(op)
-        if not op.regions:
+        if op.definition not in _CONTROL:
             needs[op] = [*parent, *op.operands]
             needs.update(dict.fromkeys(op.results, [op]))  # noqa: RUF024
+            for inner in op.regions:
+                needs[op] += inner.yields
+                _collect(inner, [op], needs, roots)
             continue
         needs[op] = [*parent, *(op.regions[0].yields if op.definition is WHILE else op.operands[:1])]
         # Whatever stands for one result, inside the regions or out, lives and dies together.
@@ -186,7 +190,9 @@ def _columns(op: Op) -> list[Sequence[Value]]:
 def _sweep(region: Region, live: set[Op | Value]) -> None:
     region.ops = [op for op in region.ops if op in live]
     for op in region.ops:
-        if not op.regions:
+        if op.definition not in _CONTROL:
+            for inner in op.regions:
+                _sweep(inner, live)
             continue
         keep = [result in live for result in op.results]
         op.results = tuple(_kept(op.results, keep))

@@ -50,4 +50,5 @@ def _while_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence
 IF = OpDef("if", ("condition",), _if_rule, regions=("then", "else"), effect=Effect.NESTED)
 FOR = OpDef("for", ("count", "*carried"), _for_rule, regions=("body",), effect=Effect.NESTED)
 """The body takes the counter, from 0 to count - 1, and the carried values. The results are their last values."""
-WHILE = OpDef("while", ("*carried",), _while_rule, regions=("test", "body"), effect=Effect.NESTED)
+WHILE = OpDef("while", ("*carried",), _while_rule, regions=("test", "body"), effect=Effect.NESTED, hints={"count": int})
+"""The hint is the number of times that the test holds."""

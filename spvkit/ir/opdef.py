@@ -38,7 +38,8 @@ def require(condition: object, problem: str) -> None:
 
 REGISTRY: dict[str, OpDef] = {}
 _DIALECTS = {
-    "tensor": ("tensor.movement", "tensor.opaque_ops"),
+    "tensor": ("tensor.movement", "tensor.opaque_ops", "tensor.transform_ops"),
+    **dict.fromkeys(("scan", "checkpoint", "custom_vjp"), ("tensor.opaque_ops", "tensor.transform_ops")),
     "array": ("api.numpy.scattering", "api.numpy.bits"),
     **{name: (name,) for name in ("nn", "linalg", "fft", "random", "sparse")},
 }

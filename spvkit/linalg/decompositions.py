@@ -74,14 +74,14 @@ def _hermitian(x: Any, triangle: str, name: str, wants_vectors: bool) -> list[Ar
 @composite("linalg.eigh")
 def _eigh(a: Array, *, is_lower: bool, wants_vectors: bool) -> list[Array]:
     require_stack(a)
-    h, scales = normalized(_mirrored(a, is_lower))
+    h, scales = normalized(mirrored(a, is_lower))
     reflections = make_hessenberg(h, is_hermitian=True)
     bases = [reflections.product(a.shape[-1])] if wants_vectors else []
     return diagonalize(h, scales, False, *bases)
 
 
 @fused("a")
-def _mirrored(a: Array, is_lower: bool) -> Array:
+def mirrored(a: Array, is_lower: bool) -> Array:
     columns = iota(a.shape[-1])
     rows = columns[:, None]
     return sk.where(rows == columns, a.real, sk.where((rows > columns) == is_lower, a, sk.conj(a.mT)))

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import spvkit as sk
+from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
+from spvkit.api.array.composite import composite
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.dtype_functions import as_inexact
 from spvkit.base.errors import ArgumentError, ShapeError
@@ -39,8 +41,14 @@ def pinv(x: Any, /, rcond: Any = None, hermitian: bool = False, *, rtol: Any = N
     a = as_matrices(x, "pinv")
     if rcond is not None and rtol is not None:
         raise ArgumentError("give either rcond or rtol, not both")
+    tolerance = _relative(a, rtol if rcond is None else rcond)
+    return _pseudoinverse(a, sk.astype(tolerance, a.dtype.part) if active_trace() else tolerance)
+
+
+@composite("linalg.pinv")
+def _pseudoinverse(a: Array, tolerance: Array) -> Array:
     u, s, vh = svd(a, full_matrices=False)
-    return _combined(vh, s, _are_kept(s, _relative(a, rtol if rcond is None else rcond), True), sk.conj(u.mT))
+    return _combined(vh, s, _are_kept(s, tolerance, True), sk.conj(u.mT))
 
 
 def lstsq(a: Any, b: Any, rcond: Any = None) -> LstsqResult:
@@ -56,8 +64,9 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> LstsqResult:
         raise ShapeError(f"matrices of shape {a.shape} cannot be fitted to right-hand sides of shape {b.shape}")
     sides = b[:, None] if b.ndim == 1 else b
     u, s, vh = svd(a, full_matrices=False)
-    kept = _are_kept(s, epsilon(a.dtype) if isinstance(rcond, int | float) and rcond < 0 else _relative(a, rcond), True)
-    x, rank = _combined(vh, s, kept, sk.conj(u.mT) @ sides), sk.sum(kept, axis=-1)
+    tolerance = epsilon(a.dtype) if isinstance(rcond, int | float) and rcond < 0 else _relative(a, rcond)
+    rank = sk.sum(kept := _are_kept(s, tolerance, True), axis=-1)
+    x = tracing.differentiated_as(_combined(vh, s, kept, sk.conj(u.mT) @ sides), lambda: pinv(a, tolerance) @ sides)
     if rows > columns and (active_trace() or (np.asarray(rank) == columns).all()):
         residuals = sk.sum(sk.square(abs(a @ x - sides)), axis=-2)
     else:

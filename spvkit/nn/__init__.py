@@ -34,6 +34,11 @@ from spvkit.nn.dense import embedding as embedding
 from spvkit.nn.dense import linear as linear
 from spvkit.nn.dot_attention import attention as attention
 from spvkit.nn.dot_attention import scaled_dot_product_attention as scaled_dot_product_attention
+from spvkit.nn.losses import binary_cross_entropy_with_logits as binary_cross_entropy_with_logits
+from spvkit.nn.losses import cross_entropy as cross_entropy
+from spvkit.nn.losses import dropout as dropout
+from spvkit.nn.losses import mse_loss as mse_loss
+from spvkit.nn.losses import one_hot as one_hot
 from spvkit.nn.normalization import batch_norm as batch_norm
 from spvkit.nn.normalization import group_norm as group_norm
 from spvkit.nn.normalization import layer_norm as layer_norm
@@ -50,6 +55,8 @@ from spvkit.nn.pooling import avg_pool3d as avg_pool3d
 from spvkit.nn.pooling import max_pool1d as max_pool1d
 from spvkit.nn.pooling import max_pool2d as max_pool2d
 from spvkit.nn.pooling import max_pool3d as max_pool3d
+from spvkit.nn.resampling import grid_sample as grid_sample
+from spvkit.nn.resampling import interpolate as interpolate
 
 if not typing.TYPE_CHECKING:
     __all__ = sorted(name for name, value in globals().items() if name[0] != "_" and not inspect.ismodule(value))

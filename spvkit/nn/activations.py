@@ -54,25 +54,28 @@ def _log_softmax(x: Array, *, axis: int) -> Array:
 @fused("x")
 def relu(x: Any, /) -> Array:
     """`max(x, 0)`."""
-    return sk.maximum(x, 0)
+    y = sk.maximum(x, 0)
+    return tracing.differentiated_as(y, lambda: sk.where(y > 0, x, 0))
 
 
 @fused("x")
 def relu6(x: Any, /) -> Array:
     """`clip(x, 0, 6)`."""
-    return sk.clip(x, 0, 6)
+    y = sk.clip(x, 0, 6)
+    return tracing.differentiated_as(y, lambda: sk.where((y > 0) & (y < 6), x, 0))
 
 
 @fused("x", "min_val", "max_val")
 def hardtanh(x: Any, /, min_val: Any = -1.0, max_val: Any = 1.0) -> Array:
     """`clip(x, min_val, max_val)`."""
-    return sk.clip(x, min_val, max_val)
+    y = sk.clip(x, min_val, max_val)
+    return tracing.differentiated_as(y, lambda: sk.where(x > max_val, max_val, sk.where(x < min_val, min_val, x)))
 
 
 @on_floats
 def leaky_relu(x: Any, /, negative_slope: float = 0.01) -> Array:
-    """`x if x > 0 else negative_slope * x`."""
-    return sk.where(x > 0, x, x * negative_slope)
+    """`x if x >= 0 else negative_slope * x`."""
+    return sk.where(x >= 0, x, x * negative_slope)
 
 
 @fused("x", "weight")
@@ -107,7 +110,12 @@ def selu(x: Any, /) -> Array:
 @on_floats
 def sigmoid(x: Any, /) -> Array:
     """`1 / (1 + exp(-x))`."""
-    return 1 / (1 + sk.exp(-sk.asarray(x)))
+    return _sigmoid(x)
+
+
+@composite("nn.sigmoid", lambda x: x)
+def _sigmoid(x: Array) -> Array:
+    return 1 / (1 + sk.exp(-x))
 
 
 @on_floats
@@ -131,7 +139,7 @@ def hardswish(x: Any, /) -> Array:
 @on_floats
 def silu(x: Any, /) -> Array:
     """`x * sigmoid(x)`."""
-    return sk.divide(x, 1 + sk.exp(-x))
+    return tracing.differentiated_as(sk.divide(x, 1 + sk.exp(-x)), lambda: x * _sigmoid(x))
 
 
 @on_floats
@@ -167,7 +175,14 @@ def gelu(x: Any, /, approximate: str = "none") -> Array:
     if approximate == "tanh":
         # (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel for negative x.
         scale = 2 * math.sqrt(2 / math.pi)
-        return t / (1 + sk.exp(t * (-scale - scale * 0.044715 * (t * t))))
+
+        def exponent(t: Array) -> Any:
+            return t * (-scale - scale * 0.044715 * (t * t))
+
+        # Far out the sigmoid is flat, and the cube would overflow.
+        return tracing.differentiated_as(
+            t / (1 + sk.exp(exponent(t))), lambda: t * _sigmoid(-exponent(sk.clip(t, -99, 99)))
+        )
     if approximate != "none":
         raise BadValueError(f'approximate must be "none" or "tanh", not {approximate!r}')
     return 0.5 * t * (1 + sk.erf(t * math.sqrt(0.5)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import gcd, prod
+from math import prod
 from typing import Any
 
 import spvkit as sk
@@ -15,11 +15,12 @@ from spvkit.api.numpy.gathering import gather
 from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.ir.types import Shape
 from spvkit.nn.operands import for_each_rank, per_axis, per_channel, result_type, widened
-from spvkit.nn.windows import Padding, along, reach, regrouped, windows
+from spvkit.nn.windows import Padding, along, reach, regrouped, taps_reaching, windows
 from spvkit.tensor.primitives import CONTRACT
 from spvkit.tensor.shapes import as_integer, as_integers, checked_size
 
 _LEAST_PRODUCTS = 2**22
+_LEAST_COLUMNS = 64
 
 
 @fused("x", "w", "bias")
@@ -54,11 +55,24 @@ def _convolution(
     batch, (outputs, own_channels, *size) = len(x), w.shape
     patches, rank = windows(x, size, stride, list(zip(before, after, strict=True)), dilation), len(size)
     shape = checked_size((batch, outputs, *patches.shape[2 : 2 + rank]))
-    patches = sk.permute_dims(patches, (0, 1, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank)))
-    depth = own_channels * prod(size)
+    depth, pixels, taps, places = (
+        own_channels * prod(size),
+        prod(shape[2:]),
+        range(2 + rank, 2 + 2 * rank),
+        range(2, 2 + rank),
+    )
+    if batch > 1 and pixels < _LEAST_COLUMNS:
+        # The images are small, as those of a weight's gradient are, so together they make the columns of one product.
+        columns = regrouped(sk.permute_dims(patches, (1, *taps, 0, *places)), (groups, depth, batch * pixels))
+        product = _contract(regrouped(w, (groups, outputs // groups, depth)), columns)
+        return sk.swapaxes(product.reshape(outputs, batch, *shape[2:]), 0, 1)
     filters = regrouped(w.viewed(w.layout.broadcast((batch, *w.shape))), (batch * groups, outputs // groups, depth))
-    columns = regrouped(patches, (batch * groups, depth, prod(shape[2:])))
-    return tracing.wrap(tracing.apply(CONTRACT, tracing.tensor(filters), tracing.tensor(columns))).reshape(shape)
+    columns = regrouped(sk.permute_dims(patches, (0, 1, *taps, *places)), (batch * groups, depth, pixels))
+    return _contract(filters, columns).reshape(shape)
+
+
+def _contract(a: Array, b: Array) -> Array:
+    return tracing.wrap(tracing.apply(CONTRACT, tracing.tensor(a), tracing.tensor(b)))
 
 
 @fused("x", "w", "bias")
@@ -121,13 +135,7 @@ def _overlap_add(products: Array, axis: int, count: int, step: int, before: int,
     """Sums away the taps of axis 3, and with them turns the inputs along `axis` into `count` outputs."""
     rank, size, length = products.ndim, products.shape[3], products.shape[axis]
     indices = [along(at, rank, n) for at, n in enumerate(products.shape)]
-    # An output is at input * step + tap * gap, which only one tap in each period can meet.
-    common, place = gcd(step, gap), along(axis, rank, count) + before
-    period = step // common
-    first = place // common % period * pow(gap // common, -1, period) % period if period > 1 else 0
-    tap = indices[3] = first + along(3, rank, -(-size // period)) * period
-    source = indices[axis] = (place - tap * gap) // step
-    meets = (place % common == 0) & (tap < size) & (source >= 0) & (source < length)
+    indices[3], indices[axis], meets = taps_reaching(along(axis, rank, count) + before, 3, size, length, step, gap)
     return sk.sum(sk.where(meets, gather(products, *indices), 0), 3, products.dtype)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import inf, prod
 from typing import Any
 
@@ -17,6 +18,7 @@ from spvkit.ir.opdef import require
 from spvkit.ir.types import Shape, TensorType, tensor_type
 from spvkit.nn.operands import real_result_type
 from spvkit.tensor.shapes import broadcast_shapes
+from spvkit.tensor.transform_ops import STOP_GRADIENT
 
 
 @fused("query", "key", "value", "attn_mask")
@@ -87,6 +89,22 @@ def _attention(
     `masking` is nothing, a mask to add, or a mask of bool and the score that stands where it is false. A query that
     sees no key gives NaN, as softmax does, or zeros. The scores are rounded to `score_type` after each step.
     """
+    return attend(
+        q, k, v, scale, masking, iota(q.shape[2])[:, None] if is_causal else None, zeroes_masked_rows, score_type
+    )
+
+
+def attend(
+    q: Array,
+    k: Array,
+    v: Array,
+    scale: Array,
+    masking: Sequence[Array],
+    last_keys: Array | None,
+    zeroes_masked_rows: bool,
+    score_type: DType,
+) -> Array:
+    """With all its scores at once. `last_keys` is a column with the last key that each query sees."""
     heads = q.shape[1]
     q, k, v = (sk.astype(x, scale.dtype, copy=False) for x in (q, k, v))
     k, v = (x if x.shape[1] in (1, heads) else sk.repeat(x, heads // x.shape[1], 1) for x in (k, v))
@@ -97,11 +115,11 @@ def _attention(
     scores = rounded(rounded(q @ k.mT) * scale)
     if masking:
         scores = sk.where(masking[0], scores, masking[1]) if masking[1:] else rounded(scores + masking[0])
-    if is_causal:
-        scores = sk.where(iota(q.shape[2])[:, None] >= iota(k.shape[2]), scores, -inf)
+    if last_keys is not None:
+        scores = sk.where(last_keys >= iota(k.shape[2]), scores, -inf)
     if not zeroes_masked_rows:
         return sk.nn.softmax(scores) @ v
-    peak = sk.max(scores, -1, keepdims=True)
+    peak = tracing.wrap(tracing.apply(STOP_GRADIENT, tracing.tensor(sk.max(scores, -1, keepdims=True))))
     powers = sk.exp(scores - sk.where(peak == -inf, 0, peak))
     total = sk.sum(powers, -1, keepdims=True)
     return powers / sk.where(total == 0, 1, total) @ v

@@ -7,6 +7,7 @@ from math import inf, prod
 from typing import Any
 
 import spvkit as sk
+from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.dtype_functions import float_type
 from spvkit.api.numpy.gathering import gather
@@ -46,12 +47,17 @@ def _greatest(x: Array, patches: Callable[[Array, Any], Array], return_indices: 
     """`patches(array, fill)` gives the windows. An index counts the elements of a channel in row-major order."""
     dtype = result_type(x)
     values = _rows(patches(widened(x, dtype), dtype.least if dtype.is_integer else -inf))
-    greatest = sk.max(values, -1)
+    greatest = tracing.differentiated_as(sk.max(values, -1), lambda: _first_maximum(values))
     largest, count = sk.astype(greatest, dtype, copy=False), prod(x.shape[2:])
     if not return_indices:
         return largest
     positions = _rows(patches(iota(count).reshape(1, 1, *x.shape[2:]), count))
     return largest, sk.min(sk.where((values == greatest[..., None]) | (values != values), positions, count), -1)
+
+
+def _first_maximum(values: Array) -> Array:
+    """Of a window's equal maxima only one gets a derivative, as in JAX and PyTorch."""
+    return sk.sum(sk.where(iota(values.shape[-1]) == sk.argmax(values, -1, keepdims=True), values, 0), -1)
 
 
 def max_pool(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import gcd
 from typing import Any, NamedTuple, TypeAlias
 
 from spvkit.api.array import tracing
@@ -30,6 +31,19 @@ def regrouped(x: Array, shape: Shape) -> Array:
 def reach(size: int, dilation: int) -> int:
     """The elements from a window's first to its last."""
     return (size - 1) * dilation + 1
+
+
+def taps_reaching(place: Array, axis: int, taps: int, count: int, step: int, gap: int) -> tuple[Any, Any, Any]:
+    """The windows that may hold each place, along a new axis: the tap, the window's number, and whether it does.
+
+    A tap is at window * step + tap * gap, so only one in each period can meet a place.
+    """
+    common = gcd(step, gap)
+    period = step // common
+    first = place // common % period * pow(gap // common, -1, period) % period if period > 1 else 0
+    tap = first + along(axis, place.ndim, -(-taps // period)) * period
+    window = (place - tap * gap) // step
+    return tap, window, (place % common == 0) & (tap < taps) & (window >= 0) & (window < count)
 
 
 class Window(NamedTuple):

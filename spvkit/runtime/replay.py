@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import marshal
 import weakref
-from collections.abc import Callable, Container, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from spvkit.base.cache import BoundedCache
 from spvkit.compiler.grid import Grid
-from spvkit.compiler.tensor.plan import Branch, Flow, Plan, Step
+from spvkit.compiler.tensor.plan import Branch, Flow, Loop, Plan, Step
 from spvkit.kernels.report_layout import Site
 from spvkit.runtime.device import Device
 from spvkit.runtime.executable import Executable, build_together, numbered
@@ -125,12 +125,18 @@ class _Workspace:
             elif isinstance(item, Branch):
                 self._follow(item.then if self._holds(ranges[item.truth]) else item.otherwise, ranges, scalars, exact)
             else:
-                self._follow(item.test, ranges, scalars, exact)
-                while self._holds(ranges[item.truth]):
+                count = item.iterations
+                for _ in self._tested(item, ranges, scalars, exact) if count is None else range(count):
                     self._follow(item.body, ranges, scalars, exact)
                     for a, b in item.swaps:
                         ranges[a], ranges[b] = ranges[b], ranges[a]
-                    self._follow(item.test, ranges, scalars, exact)
+
+    def _tested(self, loop: Loop, ranges: list[Range], scalars: Sequence[Any], exact: list[Any]) -> Iterator[None]:
+        """Yields for as long as the loop's test holds."""
+        self._follow(loop.test, ranges, scalars, exact)
+        while self._holds(ranges[loop.truth]):
+            yield
+            self._follow(loop.test, ranges, scalars, exact)
 
     def _grouped(self, flow: Sequence[Any]) -> list[Any]:
         items: list[Any] = []

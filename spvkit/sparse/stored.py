@@ -39,9 +39,11 @@ class Stored(Node):
         values, *arrays = parts.values()
         return cls(static, values, tuple(arrays))
 
-    def packed(self) -> Value:
-        """In a trace: the sparse tensor that the arrays make now."""
-        trace, operands = tracing.current(), tuple(map(tracing.tensor, (self.values, *self.arrays)))
+    def packed(self) -> Value | None:
+        """In a trace: the sparse tensor that the arrays make now. Code that may be transformed has only the arrays."""
+        if (trace := tracing.current()).recordings or len(trace.regions) > 1:
+            return None
+        operands = tuple(map(tracing.tensor, (self.values, *self.arrays)))
         attributes = pack_attributes(self.description.format, self.description.shape)
         key = PACK, trace.regions[-1], *operands, *attributes.values()
         value: Value = trace.once(key, lambda: trace.apply(PACK, *operands, **attributes))
@@ -53,7 +55,9 @@ class Stored(Node):
             return Tree(self.description, self.values, self.arrays)
         if not self.packed_in:
             _checked_structures()[self._structure()] = self.description
-        packed, lengths = self.packed(), map(len, (self.values, *self.arrays))
+        if not (packed := self.packed()):
+            return Tree(self.description, sk.copy(self.values), list(map(sk.copy, self.arrays)))
+        lengths = map(len, (self.values, *self.arrays))
         parts = trace.once(
             (UNPACK, packed), lambda: [trace.apply(UNPACK, packed, part=at, length=n) for at, n in enumerate(lengths)]
         )

@@ -1,6 +1,6 @@
 """What a tensor function can hold that fusion does not look into: launches of kernels, and control flow.
 
-Control flow is the `if` and `while` of kernels, carrying tensors.
+Control flow is the `if` and `while` of kernels, carrying tensors, and `scan`, which is lowered to a `while`.
 """
 
 from __future__ import annotations
@@ -59,6 +59,19 @@ def _item_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[
     return (dtypes.bool,)
 
 
+def _scan_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    (body,), length, carried = regions, attributes["length"], attributes["carried"]
+    takes, gives = ([as_tensor(value.type) for value in values] for values in (body.arguments, body.yields))
+    require(length >= 0 and 0 <= carried <= len(takes), "needs a length, and the number of values that it carries")
+    require(takes[:carried] == gives[:carried], "needs a body that keeps the types of what it carries")
+    operands, results = (
+        [*own[:carried], *(tensor_type(row.element, (length, *row.shape)) for row in own[carried:])]
+        for own in (takes, gives)
+    )
+    require(list(types) == operands, "needs a body that takes what it carries, and a row of each other operand")
+    return results
+
+
 _LAUNCH = {"kernel": KernelCode, "groups": tuple, "arguments": tuple, "writes": tuple}
 _THREADS = {"threads": tuple}
 """How many invocations were asked for, if the kernel may fail."""
@@ -74,6 +87,10 @@ ITEM = OpDef("tensor.item", ("truth",), _item_rule, effect=Effect.READ)
 """The condition of an `if` or a `while`. It is all that the host reads while a function runs."""
 TARGET_HAS = OpDef("tensor.target_has", (), lambda *_: (tensor_type(dtypes.bool, ()),), {"field": str})
 """Whether a field of the Target is set. It is only ever the condition of an `if`, of which compiling keeps one arm."""
+
+_SCAN = {"length": int, "carried": int, "reverse": bool}
+SCAN_LOOP = OpDef("scan", ("*operands",), _scan_rule, _SCAN, regions=("body",), effect=Effect.NESTED)
+"""The first `carried` operands pass through the body once for each row of the others. Its other yields are stacked."""
 
 LAUNCHES = (LAUNCH, LAUNCH_REPORTING)
 OPAQUE = (*LAUNCHES, IF, WHILE)
@@ -107,7 +124,7 @@ def inputs_of(op: Op) -> list[Value]:
         fresh = {position for position in op.attributes["writes"] if is_empty(op.operands[position])}
         used = [operand for position, operand in enumerate(op.operands) if position not in fresh]
     else:
-        used = [truth_of(op.operands[0])] if op.definition is IF else list(op.operands)
+        used = [truth_of(op.operands[0])] if op.definition is IF else [x for x in op.operands if not is_empty(x)]
         used += [value for region in op.regions for value in outer_tensors(region)]
     return [value for value in dict.fromkeys(used) if isinstance(value.type, TensorType)]
 

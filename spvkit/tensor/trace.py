@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
+from weakref import ref
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from spvkit.base.location import UNKNOWN, Location, call_site
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Attributes, Region, Value
 from spvkit.ir.opdef import OpDef
+from spvkit.ir.rewriter import Rewriter
 from spvkit.ir.types import Type
 from spvkit.tensor import views
 from spvkit.tensor.host_arrays import Used
@@ -28,6 +30,7 @@ UNKNOWN_VALUE = (
     "as a size; use sk.where, or name the argument in static_argnames; to branch or loop on it, use sk.cond or "
     "sk.while_loop"
 )
+REGION_MAKERS = "sk.cond, sk.while_loop, sk.scan or sk.vmap"
 
 _active: ContextVar[Trace | None] = ContextVar("spvkit_trace", default=None)
 active_trace = _active.get
@@ -36,7 +39,7 @@ active_trace = _active.get
 class Cell:
     """What stands for storage in a trace. A write replaces its value, so every view of it sees the write."""
 
-    __slots__ = ("_value", "parameter", "region", "trace")
+    __slots__ = ("__weakref__", "_value", "parameter", "region", "trace")
 
     def __init__(self, trace: Trace, value: Value, is_parameter: bool = False) -> None:
         self.trace = trace
@@ -44,20 +47,24 @@ class Cell:
         self.parameter = value if is_parameter else None
         self.region = trace.regions[0 if is_parameter else -1]
         """Where it was made. It can be read there and further in, and written only there."""
+        if trace.recordings:
+            trace.touched.append(ref(self))
 
     @property
     def value(self) -> Value:
         if self.region not in self.trace.regions:
-            raise CompileError("this array was made inside sk.cond or sk.while_loop, and has no value here; return it")
+            raise CompileError(f"this array was made inside {REGION_MAKERS}, and has no value here; return it")
         return self._value
 
     @value.setter
     def value(self, value: Value) -> None:
         if self.region is not self.trace.regions[-1]:
             raise CompileError(
-                "a function given to sk.cond or sk.while_loop cannot write to an array from outside it; "
-                "write to a copy and return that, or carry the array through the loop"
+                f"a function given to {REGION_MAKERS} cannot write to an array from outside it; "
+                "write to a copy and return that, or pass the array in. Drawing from a random generator writes to it"
             )
+        if self.trace.recordings:
+            self.trace.touched.append(ref(self))
         self._value = value
 
     def read(self, layout: Layout) -> Value:
@@ -70,6 +77,21 @@ class Cell:
             self.value = value
         elif layout.size:
             self.value = views.write(self.trace.located_builder(), self.value, layout, value)
+
+
+class Recording:
+    """Ops that were taken out of a trace to be transformed. They may use any value from before them."""
+
+    def __init__(self, inputs: Sequence[Value]) -> None:
+        self.inputs = inputs
+        self.body = Region([Value(value.type) for value in inputs])
+        """Its arguments stand for the inputs. It yields what the recorder asks for, and then what arrays still hold."""
+        self.cells: list[Cell] = []
+
+    def resume(self, values: Sequence[Value]) -> None:
+        """Takes what stands for the body's yields in the trace, so that every array is valid again."""
+        for cell, value in zip(reversed(self.cells), reversed(values), strict=False):
+            cell._value = value
 
 
 class Trace:
@@ -99,6 +121,14 @@ class Trace:
         """Each NumPy array that an op was given, in order."""
         self.kept_hosts: dict[int, Any] = {}
         """By id, those that spvkit itself keeps from call to call."""
+        self.derivatives = 0
+        """How many derivatives will be taken of the ops that are added now."""
+        self.recordings: list[Recording] = []
+        self.touched: list[ref[Cell]] = []
+        """The cells that were made or written while recording."""
+        self.evaluate: Callable[[Any], Any] | None = None
+        """Gives an array's elements, in a trace that stands for a plain call and so may serve that call alone."""
+        self.is_for_one_call = False
         self._writable_hosts: dict[Cell, Any] = {}
         self._memo: dict[Hashable, Any] = {}
         self._hosts: dict[int, Used] = {}
@@ -123,6 +153,38 @@ class Trace:
                 yield region
         finally:
             self.regions.pop()
+
+    @contextmanager
+    def recording(self, inputs: Sequence[Value] = ()) -> Iterator[Recording]:
+        """Unlike in a region, the block may write to any array, and those that it makes outlive it."""
+        recording, region = Recording(inputs), self.regions[-1]
+        body, first_op, first_cell = recording.body, len(region.ops), len(self.touched)
+        self.recordings.append(recording)
+
+        def finish() -> None:
+            self.recordings.pop()
+            body.ops = region.ops[first_op:]
+            del region.ops[first_op:]
+            own = {*body.arguments, *(result for op in body.ops for result in op.results)}
+            cells = dict.fromkeys(cell() for cell in self.touched[first_cell:])
+            recording.cells = [cell for cell in cells if cell and cell._value in own]
+            body.yields += [cell._value for cell in recording.cells]
+
+        try:
+            yield recording
+        except Exception:
+            finish()
+            recording.resume(Rewriter(self.builder).inline(body, inputs))
+            raise
+        finish()
+
+    @contextmanager
+    def differentiated(self, times: int = 1) -> Iterator[None]:
+        self.derivatives += times
+        try:
+            yield
+        finally:
+            self.derivatives -= times
 
     def require_device(self, device: Any) -> None:
         if self.device not in (None, device):
@@ -227,7 +289,7 @@ def require_readable(storage: Any) -> None:
 
 def require_eager(what: str, instead: str = "") -> None:
     """For a function whose result has a shape that depends on data."""
-    if active_trace():
+    if (trace := active_trace()) and not trace.evaluate:
         advice = f", or {instead}" if instead else ""
         raise CompileError(
             f"the shape of {what} depends on data, but a jitted function's shapes are fixed; do it outside{advice}"

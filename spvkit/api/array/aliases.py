@@ -99,6 +99,8 @@ def _converted(x: Array, dtype: DType) -> Array:
     if dtype.is_complex:
         parts = _rows(_converted(x, dtype.part), 2)
         return _mapped("complex", dtype, parts[:, 0], parts[:, 1])
+    if x.dtype is dtype:
+        return x.reshape(-1)
     old, new = (BY_NAME[f"uint{8 * own.itemsize}"] for own in (x.dtype, dtype))
     bits = (sk.astype if x.dtype.is_bool else sk.bitcast)(x, old).reshape(-1)
     if old.bits > new.bits:

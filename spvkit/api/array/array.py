@@ -115,11 +115,18 @@ class Array(ArrayMethods, View):
         return self if device is self.device else Array.upload(device, self.__array__(), self.dtype)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        require_readable(self.storage)
+        evaluate = self._evaluator()
         if copy is False:
             raise BadValueError("a device array cannot become a NumPy array without a copy")
-        host = self.download()
+        host: np.ndarray[Any, Any] = evaluate(self) if evaluate else self.download()
         return host if dtype is None else host.astype(dtype, copy=False)
+
+    def _evaluator(self) -> Callable[[Array], Any] | None:
+        """What gives the elements inside a trace. It raises where Python cannot see them."""
+        if (trace := active_trace()) and trace.evaluate:
+            return trace.evaluate
+        require_readable(self.storage)
+        return None
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         return sk._array_namespace(api_version)
@@ -144,7 +151,7 @@ class Array(ArrayMethods, View):
     def item(self, *index: int) -> Any:
         if index:
             return (self.reshape(-1) if len(index) == 1 else self)[*index, ...].item()
-        require_readable(self.storage)
+        self._evaluator()
         if self.size != 1:
             raise ShapeError(
                 f"only an array of one element is a number or a truth value, and this has the shape {self.shape}"
@@ -175,7 +182,7 @@ class Array(ArrayMethods, View):
         return complex(self.item())
 
     def __index__(self) -> int:
-        require_readable(self.storage)
+        self._evaluator()
         if self.ndim or not self.dtype.is_integer:
             raise DTypeError(f"an array of {self.dtype} with the shape {self.shape} is not an integer")
         return int(self.item())

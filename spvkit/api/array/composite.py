@@ -36,6 +36,7 @@ def composite(
         def decompose(types: Sequence[TensorType], attributes: Attributes) -> Function:
             with Trace().active() as trace:
                 trace.location, region = UNKNOWN, trace.builder.region
+                trace.derivatives = 1
                 region.arguments = list(map(Value, types))
                 results = body(*map(tracing.wrap, region.arguments), **attributes)
                 region.yields = list(map(tracing.tensor, results if isinstance(results, Sequence) else [results]))

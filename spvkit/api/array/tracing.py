@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import product
 from math import prod
@@ -28,6 +28,7 @@ from spvkit.tensor.layout import contiguous
 from spvkit.tensor.primitives import MAP, SPLAT, tensor_of
 from spvkit.tensor.shapes import broadcast_shapes, checked_size
 from spvkit.tensor.trace import Cell, Trace, active_trace, require_untraced
+from spvkit.tensor.transform_ops import SURROGATE
 
 _WIDE = {dtypes.float32: dtypes.float64, dtypes.complex64: dtypes.complex128}
 
@@ -45,6 +46,13 @@ def apply(definition: OpDef, *operands: Value, **attributes: Any) -> Value:
 def wrap(value: Value) -> Array:
     """A new array that holds the tensor."""
     return Array(Cell(current(), value), value.dtype, contiguous(tensor_of(value).shape))
+
+
+def differentiated_as(value: Array, surrogate: Callable[[], Array]) -> Array:
+    """The value. A derivative takes that of the surrogate, which is the same function in another form."""
+    if not ((trace := active_trace()) and trace.derivatives and value.dtype.part.is_float):
+        return value
+    return wrap(apply(SURROGATE, tensor(value), tensor(surrogate(), value.dtype, value.shape)))
 
 
 def as_python_number(value: Any) -> Any:

@@ -1,10 +1,12 @@
-"""Nested tuples, lists, dicts and nodes of arguments or results."""
+"""Nested tuples, lists, dicts, dataclasses and nodes of arguments or results."""
 
 from __future__ import annotations
 
+import dataclasses
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from spvkit.base.errors import ArgumentError
 
@@ -25,13 +27,26 @@ class Node:
         raise NotImplementedError
 
 
+class _Dataclasses(type):
+    def __subclasscheck__(cls, kind: type) -> bool:
+        return dataclasses.is_dataclass(kind)
+
+
+class Dataclass(metaclass=_Dataclasses):
+    """Every dataclass is a subclass. A field with the metadata `static` is part of the structure, as in JAX."""
+
+
+CONTAINERS = Node, Dataclass
+"""What transformations and control flow take apart. To jit a dataclass is an object, whose changes it follows."""
+
+
 class Branch(NamedTuple):
     kind: type
     keys: tuple[Any, ...]
     """A dict's or a node's; otherwise the positions."""
     children: tuple[Structure, ...]
     static: Hashable = None
-    """Only a node has one."""
+    """Only a node or a dataclass has one."""
 
 
 Structure: TypeAlias = Branch | None
@@ -46,7 +61,7 @@ def flatten(tree: Any, leaves: list[Any], nodes: Any = Node, depth: int = 0) -> 
     elif kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
         keys, children = tuple(range(len(tree))), tree
     elif issubclass(kind, nodes):
-        static, parts = tree._to_tree()
+        static, parts = tree._to_tree() if hasattr(kind, "_to_tree") else _fields(tree)
         keys, children = tuple(parts), parts.values()
     else:
         leaves.append(tree)
@@ -58,11 +73,29 @@ def flatten(tree: Any, leaves: list[Any], nodes: Any = Node, depth: int = 0) -> 
     return Branch(kind, keys, tuple([flatten(child, leaves, nodes, depth + 1) for child in children]), static)
 
 
+def _fields(instance: Any) -> tuple[Hashable, dict[str, Any]]:
+    fields = [field for field in dataclasses.fields(instance) if hasattr(instance, field.name)]
+    parts = {field.name: getattr(instance, field.name) for field in fields}
+    return tuple((field.name, parts.pop(field.name)) for field in fields if field.metadata.get("static")), parts
+
+
+def _from_fields(kind: Any, static: Any, parts: dict[str, Any]) -> Any:
+    values = dict(static) | parts
+    later = {field.name for field in dataclasses.fields(kind) if not field.init}
+    instance = kind(**{name: value for name, value in values.items() if name not in later})
+    for name in later & values.keys():
+        object.__setattr__(instance, name, values[name])
+    return instance
+
+
 def ordered_like(structure: Structure, tree: Any) -> Any:
     """The tree with the keys of its dicts in the structure's order, as far as the two are alike."""
-    if structure is None or structure.static is not None:
+    if structure is None or (structure.static is not None and not issubclass(structure.kind, Dataclass)):
         return tree
     pairs = zip(structure.keys, structure.children, strict=True)
+    if structure.static is not None and type(tree) is structure.kind and not isinstance(tree, Node):
+        (static, parts), children = _fields(tree), dict(pairs)
+        return _from_fields(type(tree), static, {key: ordered_like(children.get(key), x) for key, x in parts.items()})
     if issubclass(structure.kind, dict) and isinstance(tree, dict) and tree.keys() == set(structure.keys):
         return structure.kind({key: ordered_like(child, tree[key]) for key, child in pairs})
     if type(tree) is structure.kind and isinstance(tree, tuple | list) and len(tree) == len(structure.keys):
@@ -84,7 +117,8 @@ def joiner(branch: Branch) -> Callable[[list[Any]], Any]:
     if issubclass(kind, dict):
         return lambda children: kind(zip(keys, children))  # noqa: B905 (a keyword makes zip slow)
     if static is not None:
-        return lambda children: kind._from_tree(static, dict(zip(keys, children)))  # noqa: B905
+        make = getattr(kind, "_from_tree", None) or partial(_from_fields, kind)
+        return lambda children: make(static, dict(zip(keys, children)))  # noqa: B905
     return kind if kind in (tuple, list) else lambda children: kind(*children)
 
 
@@ -94,6 +128,30 @@ def node_parts(structure: Branch, value: Any, what: str) -> dict[str, Any]:
     if type(value) is not structure.kind or static != structure.static:
         raise ArgumentError(f"{what} was compiled as a {structure.static}, so it cannot be a {static}")
     return parts
+
+
+def outline(structure: Structure, name: str = "x") -> str:
+    """For a message."""
+    if structure is None:
+        return name
+    kind, pairs = structure.kind, zip(structure.keys, structure.children, strict=True)
+    parts = {key: outline(child, name) for key, child in pairs}
+    if issubclass(kind, dict):
+        return "{" + ", ".join(f"{key!r}: {part}" for key, part in parts.items()) + "}"
+    if issubclass(kind, Node):
+        return str(structure.static)
+    inner = ", ".join([*parts.values(), *(f"{key}={value!r}" for key, value in cast(Any, structure.static) or ())])
+    return f"[{inner}]" if kind is list else f"({inner})" if kind is tuple else f"{kind.__name__}({inner})"
+
+
+def leaves_like(structure: Structure, tree: Any, what: str, nodes: Any = CONTAINERS) -> list[Any]:
+    """The leaves of a tree that must have this structure, in its order."""
+    leaves: list[Any] = []
+    if (own := flatten(ordered_like(structure, tree), leaves, nodes)) != structure:
+        raise ArgumentError(
+            f"{what} must have the same nesting of tuples, lists and dicts, not {outline(structure)} and {outline(own)}"
+        )
+    return leaves
 
 
 def leaf_names(structure: Structure, name: str) -> list[str]:

@@ -82,12 +82,7 @@ def capture(
         yields = [cell.value for cell in outputs]
     trace.freeze_changed_hosts()
     body = trace.builder.region
-    alignments = {
-        position: kind.alignment
-        for position, source in enumerate(trace.sources)
-        if isinstance(source, Argument) and not source.whole
-        if isinstance(kind := call.kinds[source.leaf], Operand) and kind.alignment
-    }
+    alignments = alignments_of(trace, call)
     count = watch.take_inputs() if watch else len(leaves)
     written = {cell.parameter: cell for cell in trace.cells if cell.parameter and cell.value is not cell.parameter}
     body.yields = [*yields, *(cell.value for cell in written.values())]
@@ -101,6 +96,16 @@ def capture(
     routing = Routing(inputs, tuple(map(places.__getitem__, scalars)), results, structure, formulas)
     remove_dead_code(graph := Function(signature.name, body, {"writes": writes}))
     return Captured(recognize_attention(graph), alignments, routing, trace.device, trace.guards, given is None)
+
+
+def alignments_of(trace: Trace, call: Call) -> dict[int, int]:
+    """By position, those of the parameters that do not start their binding."""
+    return {
+        position: kind.alignment
+        for position, source in enumerate(trace.sources)
+        if isinstance(source, Argument) and not source.whole
+        if isinstance(kind := call.kinds[source.leaf], Operand) and kind.alignment
+    }
 
 
 def _stand_in(trace: Trace, name: str, kind: LeafKind, leaf: int, given: Sequence[Any] | None, is_aliased: bool) -> Any:
@@ -118,7 +123,7 @@ def _stand_in(trace: Trace, name: str, kind: LeafKind, leaf: int, given: Sequenc
             trace.once(identity, lambda: trace.tensor_parameter(name, type, Argument(leaf))), kind.dtype, layout
         )
     example = kind(1) if given is None else given[leaf]
-    return TracedNumber(trace, example, name, leaf, (), is_argument=True)
+    return TracedNumber(trace, example, name, leaf, (), is_argument=not trace.evaluate)
 
 
 def _result(trace: Trace, leaf: Any, outputs: dict[Cell, int]) -> Any:

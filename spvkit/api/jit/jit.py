@@ -61,8 +61,12 @@ class Jit:
         options: Options,
         watch: bool = True,
         compiler: Callable[[Captured, Target, Options], Compiled] = Captured.compile,
+        is_implicit: bool = False,
     ) -> None:
-        """spvkit's own functions need no `watch` on their Python state. A front end's `compiler` adds its settings."""
+        """spvkit's own functions need no `watch` on their Python state. A front end's `compiler` adds its settings.
+
+        It `is_implicit` if the user did not ask for jit. Python may then see values, at the cost of tracing again.
+        """
         if not callable(function):
             raise ArgumentError(f"jit takes a function, not {type(function).__name__}")
         update_wrapper(self, function, updated=())
@@ -73,6 +77,7 @@ class Jit:
         self._options = options
         self._watches = watch
         self._compiler = compiler
+        self._is_implicit = is_implicit
         self._compiled: BoundedCache[Any, list[_Entry]] = BoundedCache(256)
         self._history = History()
         self._lock = threading.RLock()
@@ -137,6 +142,10 @@ class Jit:
     ) -> tuple[Captured, Watch | None]:
         """Without `history`, for a program."""
         trace, leaves = Trace(), given.leaves if history else None
+        if self._is_implicit and leaves is not None:
+            from spvkit.api.jit.evaluation import evaluate
+
+            trace.evaluate = partial(evaluate, trace, call, leaves)
         watch = None
         if self._watches:
             from spvkit.api.state.watch import Watch
@@ -195,13 +204,19 @@ class Jit:
 
         if name := importable_name(self, self._function):
             return name
-        return object.__new__, (Jit,), (self._function, self._static, self._options, self._watches)
+        state = self._function, self._static, self._options, self._watches, Captured.compile, self._is_implicit
+        return object.__new__, (Jit,), state
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         Jit.__init__(self, *state)
 
     def __repr__(self) -> str:
         return f"<spvkit jitted function {self._signature.name}>"
+
+
+def implicitly_jitted(*static: str) -> Callable[[Callable[..., Any]], Jit]:
+    """For a function that must run in a trace, and that calls one of the user's."""
+    return partial(Jit, static=static, options=Options(), is_implicit=True)
 
 
 class _Method:

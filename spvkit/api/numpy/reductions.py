@@ -68,11 +68,10 @@ def reduce(
     kept = [at for at in range(x.ndim) if at not in reduced]
     rows = permute_dims(x, kept + reduced).reshape([x.shape[at] for at in kept] + [_count(x, axis)])
     rows = astype(rows, dtype.accumulator)
+    result = plain = tracing.wrap(tracing.apply(REDUCE, tracing.tensor(rows), combine=combine.name, chunk=0))
     if combine is ops.MULTIPLY and dtype.part.is_float and rows.shape[-1] > 2:
         # Out of order, a part might overflow and then meet a zero.
-        result = running_product(rows)[..., -1]
-    else:
-        result = tracing.wrap(tracing.apply(REDUCE, tracing.tensor(rows), combine=combine.name, chunk=0))
+        result = tracing.differentiated_as(running_product(rows)[..., -1], lambda: plain)
     if initial is not None:
         first = astype(sk.full((), initial, dtype), result.dtype)
         result = tracing.map_elements(combine, [first, result], [result.dtype] * 2, result.dtype)

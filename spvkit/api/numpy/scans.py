@@ -75,7 +75,9 @@ def cumprod(x: Any, /, axis: int | None = None, dtype: Any = None) -> Array:
 
 def running_product(lines: Array) -> Array:
     """Along the last axis. A short line is multiplied in order, as in NumPy; a long one keeps its exponents apart."""
-    return _in_order(lines) if lines.shape[-1] <= SCAN_CHUNK or not lines.size else scaled(*_scaled_products(lines))
+    if lines.shape[-1] <= SCAN_CHUNK or not lines.size:
+        return _in_order(lines)
+    return tracing.differentiated_as(scaled(*_scaled_products(lines)), lambda: _in_order(lines))
 
 
 def _in_order(lines: Array) -> Array:

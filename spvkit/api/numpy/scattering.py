@@ -57,7 +57,7 @@ def _scatter(x: Any, values: Any, combine: str | None, unique: bool, /, *indices
     result, positions = sk.copy(x), list(map(as_int32, indices))
     shape = broadcast_shapes([getattr(values, "shape", ()), *(index.shape for index in positions)])
     if not (combine or unique) and getattr(values, "shape", ()) != ():
-        positions = _last_of_each([sk.broadcast_to(index, shape) for index in positions], result.shape)
+        positions = last_of_each([sk.broadcast_to(index, shape) for index in positions], result.shape)
     _write(result, positions, tracing.wrap(tracing.tensor(values, result.dtype, shape)), combine, unique)
     return result
 
@@ -90,7 +90,7 @@ def _write_selected(view: Any, values: Any, position: int, combine: str | None, 
         view.storage.value = views.undo(tracing.current().builder, whole.shape, view.layout, updated)
         return
     if not combine and getattr(values, "shape", ()) != ():
-        positions = _last_of_each(positions, view.shape[: len(indices)])
+        positions = last_of_each(positions, view.shape[: len(indices)])
     every = index_per_axis(view, tuple(positions), position)
     _write(view, every, tracing.wrap(assigned(values, view.dtype, shape)), combine)
 
@@ -173,7 +173,7 @@ def _segmented_scan(keys: Array, values: Array, *, combine: str) -> Array:
     return values
 
 
-def _last_of_each(indices: list[Array], shape: tuple[int, ...]) -> list[Array]:
+def last_of_each(indices: list[Array], shape: tuple[int, ...]) -> list[Array]:
     """Puts out of range each entry that a later one repeats. The work follows the entries, not the shape."""
     places = _addresses(indices, contiguous(shape))
     if places.size <= 1 or 0 in shape:

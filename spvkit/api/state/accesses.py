@@ -24,6 +24,7 @@ import numpy as np
 
 from spvkit.api.array.array import Array
 from spvkit.api.array.traced_numbers import TracedNumber
+from spvkit.api.array.trees import Dataclass
 from spvkit.api.calls import objects
 from spvkit.api.calls.objects import ABSENT, SCALARS, UNKNOWN, Unknown, can_change, inherited, is_a, is_constant, peek
 from spvkit.api.state import impurity
@@ -334,7 +335,8 @@ class Accesses:
             self._loose_ids.add(id(value))
             self._loose.append(value)
         is_numpys = objects.package_of(kind.__module__) == "numpy" and not kind.__flags__ & objects.IMMUTABLE_TYPE
-        if is_numpys or is_a(value, HOLDS_ARRAYS) or (self._reflects and not is_a(value, (ModuleType, FunctionType))):
+        is_tree = is_a(value, (*HOLDS_ARRAYS, Dataclass))
+        if is_numpys or is_tree or (self._reflects and not is_a(value, (ModuleType, FunctionType))):
             parts += self._attributes_of(value)
         elif not objects.is_transparent(kind) and not objects.is_library_class(kind) and not is_iterated:
             parts += self.hosts.foreign(value)

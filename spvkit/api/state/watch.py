@@ -64,8 +64,8 @@ def without_changes(trace: Trace, function: Any, operands: Sequence[Any], shared
         return result
     if changes.changed or run.hosts.changed():
         raise CompileError(
-            "under jit, a function given to sk.cond or sk.while_loop cannot change a Python object from outside it; "
-            "return the new value",
+            "a function given to sk.scan, or under jit to sk.cond or sk.while_loop, cannot change a Python object from "
+            "outside it; return the new value",
             next((reached.written_at for reached in changes.changed), None),
         )
     if run.accesses.impurity:
@@ -122,7 +122,7 @@ class Watch:
         trace.detach_hosts(lambda host: not run.hosts.is_outside(host))
         self._written_hosts = [(host, host.copy()) for host in run.hosts.changed()]
         changes = self._changes = Changes(run.outside, run.hosts, names)
-        if run.accesses.impurity and not changes.fills_a_cache:
+        if run.accesses.impurity and not (changes.fills_a_cache or trace.evaluate):
             raise run.accesses.impurity
         self._require_apart(set(changes.written), run.follower.calls.compares_containers)
         if not self._history:
@@ -265,6 +265,8 @@ class Watch:
         """None if the trace holds for this call alone."""
         run, kernels = self._run, self._trace.guards
         if run.accesses.impurity or self._raised or not (run.follower.is_complete and self._changes.is_repeatable):
+            return None
+        if self._trace.is_for_one_call:
             return None
         for host, _ in self._written_hosts:
             run.hosts.pin(host)

@@ -6,19 +6,23 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias
 
+from spvkit.base.errors import CompileError
 from spvkit.base.location import Location
 from spvkit.base.target import Target
+from spvkit.compiler.lower.loops import as_while
 from spvkit.compiler.lower.rules import RULES
 from spvkit.compiler.lower.strided import Strided, StridedBuilder
 from spvkit.ir.control_ops import IF
 from spvkit.ir.core import Attributes, Function, Op, Region, Value
+from spvkit.ir.rewriter import Rewriter
 from spvkit.ir.types import TensorType
 from spvkit.kernels.schedules.registry import variants
 from spvkit.tensor.composite import decomposition, is_composite
 from spvkit.tensor.indexed_ops import SCATTER, SORT
 from spvkit.tensor.movement import VIEWS
-from spvkit.tensor.opaque_ops import LAUNCHES, OPAQUE, TARGET_HAS, truth_of
+from spvkit.tensor.opaque_ops import LAUNCHES, OPAQUE, SCAN_LOOP, TARGET_HAS, truth_of
 from spvkit.tensor.primitives import UPDATE, VIEW, tensor_of
+from spvkit.tensor.transform_ops import BARRIER, CHECKPOINT, IDENTITIES, NO_DERIVATIVE
 
 _SCHEDULES = {"nn.attention": "attention", "sparse.segment_sums": "segments", "tensor.sort": "sorting"}
 _SCHEDULES |= {"array.least": "sorting", "fft.direct": "fourier"}
@@ -41,6 +45,20 @@ Chooser: TypeAlias = Callable[[Op, Sequence[Strided], Sequence[str]], int]
 
 def lower(function: Function, target: Target, family: str, choose: Chooser | None = None) -> Function:
     return function.with_body(_Lowering(target, family, choose).region(function.body, None, is_outermost=True))
+
+
+def settled(function: Function) -> Function:
+    """Once equal ops are shared and dead ones removed, barriers go, and a missing derivative is an error."""
+    marks = [op for op in function.body.walk() if op.definition in (BARRIER, NO_DERIVATIVE)]
+    for op in marks:
+        if op.definition is NO_DERIVATIVE:
+            raise CompileError(op.attributes["text"], op.location)
+    return _WithoutBarriers().function(function) if marks else function
+
+
+class _WithoutBarriers(Rewriter):
+    def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
+        return operands if op.definition is BARRIER else super().rewrite(op, operands)
 
 
 class _Lowering:
@@ -74,6 +92,10 @@ class _Lowering:
         builder, definition = self.builder, op.definition
         if rule := RULES.get(definition):
             return [rule(builder, *operands, **op.attributes)]
+        if definition in IDENTITIES:
+            return operands[: len(op.results)]
+        if definition in (SCAN_LOOP, CHECKPOINT):
+            return self._inline(as_while(op) if definition is SCAN_LOOP else op.regions[0], [], site)
         if is_composite(definition) or definition is SORT:
             return self._scheduled(op, operands)
         if definition is IF and (test := truth_of(op.operands[0]).op) and test.definition is TARGET_HAS:

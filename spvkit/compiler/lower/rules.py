@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import accumulate, pairwise
@@ -11,13 +12,15 @@ from typing import Any, TypeVar
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType, int32
 from spvkit.compiler.lower.strided import Strided, StridedBuilder
+from spvkit.ir.core import Constant
 from spvkit.ir.opdef import OpDef
 from spvkit.ir.types import Shape
 from spvkit.tensor import movement
 from spvkit.tensor.indexed_ops import GATHER, SCATTER
 from spvkit.tensor.layout import Layout, contiguous, strided
-from spvkit.tensor.primitives import CONTRACT, MATMUL, UPDATE, VIEW, tensor_of
+from spvkit.tensor.primitives import CONTRACT, GENERATED, MATMUL, SPLAT, UPDATE, VIEW, tensor_of
 from spvkit.tensor.shapes import indexed
+from spvkit.tensor.transform_ops import BARRIER, SCALE
 
 _Rule = TypeVar("_Rule", bound=Callable[..., Strided])
 
@@ -135,6 +138,21 @@ def _dynamic_update_slice(builder: StridedBuilder, x: Strided, value: Strided, *
     addresses = reduce(partial(builder.map, "add", int32), (*terms, x.layout.offset), first.broadcast(value.shape))
     operands = map(builder.value, (value, _select(builder, tests, addresses, -1)))
     return Strided(builder(SCATTER, x.base, *operands, combine=""), x.layout)
+
+
+@lowers(SCALE)
+def _scale(builder: StridedBuilder, tangent: Strided, factor: Strided) -> Strided:
+    zero = Strided.of(builder(SPLAT, Constant.zero(tangent.dtype), shape=()))
+    product = builder.map("multiply", tangent.dtype, tangent, factor)
+    source = factor.base.op.operands[0] if factor.base.op and factor.base.op.definition is SPLAT else None
+    if isinstance(source, Constant) and cmath.isfinite(source.number):
+        return product
+    return builder.map("select", tangent.dtype, builder.map("equal", dtypes.bool, tangent, zero), zero, product)
+
+
+@lowers(BARRIER)
+def _barrier(builder: StridedBuilder, x: Strided) -> Strided:
+    return x if x.base.op and x.base.op.definition in GENERATED else Strided(builder(BARRIER, x.base), x.layout)
 
 
 @lowers(MATMUL)

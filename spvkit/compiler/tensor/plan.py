@@ -64,6 +64,8 @@ class Loop(NamedTuple):
     body: Flow
     swaps: tuple[tuple[int, int], ...]
     """Pairs of temporaries of one size that change places after each iteration, which saves copying what it carries."""
+    iterations: int | None = None
+    """If it is known, the test need not run, and nothing waits for the device."""
 
 
 Flow: TypeAlias = tuple[int | Branch | Loop, ...]

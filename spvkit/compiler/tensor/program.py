@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from spvkit.base.dtypes import int32
 from spvkit.base.errors import DeviceError
 from spvkit.base.target import Target
-from spvkit.compiler.lower.lowering import Chooser, lower
+from spvkit.compiler.lower.lowering import Chooser, lower, settled
 from spvkit.compiler.options import Options
 from spvkit.compiler.paging import page_bytes
 from spvkit.compiler.simplify import simplify
@@ -26,7 +27,7 @@ from spvkit.ir.opdef import require
 from spvkit.ir.types import TensorType
 from spvkit.ir.verifier import verify
 from spvkit.kernels.schedules.registry import family_for
-from spvkit.tensor.opaque_ops import history, outer_tensors, truth_of
+from spvkit.tensor.opaque_ops import history, is_empty, outer_tensors, truth_of
 from spvkit.tensor.primitives import tensor_of
 
 _LEAST_BINDINGS = 4
@@ -47,7 +48,7 @@ def plan_program(
     """
     family = family_for(target, options.schedule)
     function = lower(function, target, family, choose)
-    function = simplify(decompose(function, target.busy_groups if family == "gpu" else 0))
+    function = settled(simplify(decompose(function, target.busy_groups if family == "gpu" else 0)))
     if family == "software" and target.loads_by_address:
         function = pack_operands(function, target, options.dynamic_sizes)
     localize(function.body)
@@ -70,6 +71,9 @@ class _Planner:
         self.steps = Steps(function.name, self.scalars, target, options, tuner)
         self.sizes: list[int] = []
         """Of the slots after the inputs."""
+        self.taken: list[tuple[int, int]] = []
+        self.spare: dict[int, list[int]] = defaultdict(list)
+        """By size, the slots of the branches and loops that have ended."""
 
     def finish(self) -> tuple[Plan, list[Kernel]]:
         body, writes = self.function.body, self.function.attributes["writes"]
@@ -143,7 +147,11 @@ class _Planner:
             elif isinstance(run, Copy):
                 flow += self.steps.copy(run.source, places[run.source], places[run.target])
             else:
+                outer = len(self.taken)
                 flow += self._opaque(run.op, places | {old: places[new] for old, new in run.stand_ins.items()})
+                while len(self.taken) > outer:
+                    size, slot = self.taken.pop()
+                    self.spare[size].append(slot)
         return tuple(flow), [places[result] for result in results]
 
     def _opaque(self, op: Op, places: Mapping[Value, Place]) -> Flow:
@@ -157,27 +165,35 @@ class _Planner:
         return tuple(self.steps.launch(op, [written.get(at, v) for at, v in enumerate(op.operands)], places))
 
     def _loop(self, op: Op, places: Mapping[Value, Place]) -> Flow:
-        """The loop owns what it carries. An iteration changes that in place, or fills a slot to swap with."""
+        """An iteration changes what it carries in place, in the result's slot, or fills a temporary to swap with."""
         test, body = op.regions
-        carried = [self._temporary(nbytes(first))._replace(pages=self._pages(first)) for first in op.operands]
-        flow: list[int | Loop] = []
-        for first, place in zip(op.operands, carried, strict=True):
-            flow += self.steps.copy(first, places[first], place)
-        given = [dict(zip(region.arguments, carried, strict=True)) | _outer(region, places) for region in op.regions]
-        testing, (truth,) = self._region(test, given[0], [truth_of(test.yields[0])], {})
         successors = dict(zip(body.arguments, body.yields, strict=True))
         in_place = {old: new for old, new in successors.items() if history(new)[-1] is old}
         replaced = {old: new for old, new in successors.items() if old not in in_place}
+        carried = [
+            places[result] if old in in_place else self._temporary(nbytes(old))._replace(pages=self._pages(old))
+            for old, result in zip(body.arguments, op.results, strict=True)
+        ]
+        flow: list[int | Loop] = []
+        for first, place in zip(op.operands, carried, strict=True):
+            flow += () if is_empty(first) else self.steps.copy(first, places[first], place)
+        given = [dict(zip(region.arguments, carried, strict=True)) | _outer(region, places) for region in op.regions]
+        testing, (truth,) = self._region(test, given[0], [truth_of(test.yields[0])], {})
         iteration, made = self._region(body, given[1], list(replaced.values()), in_place)
         swaps = tuple((given[1][old].slot, new.slot) for old, new in zip(replaced, made, strict=True))
-        flow.append(Loop(testing, truth.slot, iteration, swaps))
+        flow.append(Loop(testing, truth.slot, iteration, swaps, op.attributes.get("count")))
         for result, place in zip(op.results, carried, strict=True):
-            flow += self.steps.copy(result, place, places[result])
+            flow += () if place == places[result] else self.steps.copy(result, place, places[result])
         return tuple(flow)
 
     def _temporary(self, size: int) -> Place:
-        self.sizes.append(size)
-        return Place(len(self.inputs) + len(self.sizes) - 1, "")
+        if self.spare[size]:
+            slot = self.spare[size].pop()
+        else:
+            slot = len(self.inputs) + len(self.sizes)
+            self.sizes.append(size)
+        self.taken.append((size, slot))
+        return Place(slot, "")
 
     def _pages(self, tensor: Value) -> int:
         """An input that does not start its binding reaches a little further."""

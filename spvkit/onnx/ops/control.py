@@ -13,8 +13,7 @@ import numpy as np
 
 import spvkit as sk
 from spvkit.api.array.array import Array
-from spvkit.api.numpy.gathering import open_grid
-from spvkit.api.numpy.scattering import scatter
+from spvkit.api.numpy.ranges import iota
 from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.onnx.graph import Graph
 from spvkit.onnx.inputs import Declared
@@ -75,19 +74,15 @@ def repeat(iterations: int, step: Step, state: Sequence[Any]) -> list[Any]:
     for before, after in zip(state, trial, strict=False):
         if not isinstance(before, Array) or (before.shape, before.dtype) != (after.shape, after.dtype):
             leave_trace()
-    tables = [sk.zeros((iterations, *row.shape), row.dtype) for row in trial[len(state) :]]
+    if not iterations or setting.get().is_trial:
+        return [*state, *(sk.zeros((iterations, *row.shape), row.dtype) for row in trial[len(state) :])]
 
-    def advance(carried: Any) -> Any:
-        iteration, state, tables = carried
-        results = list(map(on_device, step(iteration, state)))
-        rows = zip(tables, results[len(state) :], strict=True)
-        tables = [scatter(table, (iteration, *open_grid(row.shape)), row, unique=True) for table, row in rows]
-        return iteration + 1, results[: len(state)], tables
+    def advance(carried: list[Array], iteration: Array) -> tuple[list[Array], list[Array]]:
+        results = list(map(on_device, step(iteration, carried)))
+        return results[: len(carried)], results[len(carried) :]
 
-    if iterations and not setting.get().is_trial:
-        first = sk.zeros((), sk.int32), state, tables
-        _, state, tables = sk.while_loop(lambda carried: carried[0] < iterations, advance, first)
-    return [*state, *tables]
+    last, tables = sk.scan(advance, state, iota(iterations))
+    return [*last, *tables]
 
 
 def _stacked(rows: Sequence[Value]) -> Array:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -13,9 +12,10 @@ import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.dtype_functions import working_type
 from spvkit.base.errors import BadValueError
+from spvkit.nn.resampling import filter_weight
 from spvkit.onnx.ops.indexing import take
 from spvkit.onnx.registry import chosen, op
-from spvkit.onnx.values import Host, Value, along, converted, namespace, on_device
+from spvkit.onnx.values import Host, Value, along, converted, on_device
 from spvkit.tensor.shapes import as_axes, as_shape
 
 
@@ -62,16 +62,6 @@ _ROUNDINGS: dict[str, Callable[[Host, _Axis], Host]] = {
 }
 
 
-def tent(distance: Value) -> Value:
-    return namespace(distance).maximum(1 - abs(distance), 0)
-
-
-def cubic(distance: Value, a: float = -0.75) -> Value:
-    """Keys' convolution kernel."""
-    xp, d = namespace(distance), abs(distance)
-    return xp.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, xp.where(d < 2, a * (((d - 5) * d + 8) * d - 4), 0))
-
-
 def _axes(
     lengths: Sequence[int], scales: Sequence[float] | None, sizes: Sequence[int] | None, policy: str
 ) -> list[_Axis]:
@@ -112,30 +102,34 @@ def resize(
     nearest_mode: str = "round_prefer_floor",
 ) -> Value:
     source = chosen(_COORDINATES, coordinate_transformation_mode, "the coordinate transformation")
-    filters = {"nearest": None, "linear": (1, tent), "cubic": (2, partial(cubic, a=cubic_coeff_a))}
-    kernel, dtype, resized = chosen(filters, mode, "the mode"), x.dtype, as_axes(axes, x.ndim)
+    support, dtype, resized = (
+        chosen({"nearest": 0, "linear": 1, "cubic": 2}, mode, "the mode"),
+        x.dtype,
+        as_axes(axes, x.ndim),
+    )
     plans = _axes([x.shape[at] for at in resized], scales, sizes, keep_aspect_ratio_policy)
     if roi and source is _cropped:
         plans = [axis._replace(start=roi[at], end=roi[len(plans) + at]) for at, axis in enumerate(plans)]
-    x = converted(x, working_type(dtype)) if kernel else x
+    x = converted(x, working_type(dtype)) if support else x
     for at, axis in zip(resized, plans, strict=True):
         if axis == _Axis(axis.old, axis.old, 1.0):
             continue
         # Which neighbour is nearest can turn on the last bit, so that is worked out as onnxruntime does.
-        centres = source(np.arange(axis.new, dtype=np.float64 if kernel else np.float32), axis)
-        if kernel:
+        centres = source(np.arange(axis.new, dtype=np.float64 if support else np.float32), axis)
+        if support:
             stretch = min(axis.scale, 1.0) if antialias else 1.0
-            radius = math.ceil(kernel[0] / stretch)
+            radius = math.ceil(support / stretch)
             taps = np.floor(centres)[:, None] + np.arange(1 - radius, radius + 1)
             counts = (taps >= 0) & (taps < axis.old) | (not exclude_outside)
-            x = _filtered(x, at, taps, kernel[1]((taps - centres[:, None]) * stretch) * counts)
+            weights = filter_weight(abs(taps - centres[:, None]) * stretch, support, a=cubic_coeff_a)
+            x = _filtered(x, at, taps, weights * counts)
         else:
             nearest = chosen(_ROUNDINGS, nearest_mode, "the nearest_mode")(centres, axis)
             x = take(x, on_device(nearest.astype(np.int32)), at)
         if source is _cropped:
             is_outside = on_device(along((centres < 0) | (centres > axis.old - 1), at, x.ndim))
             x = sk.where(is_outside, x.dtype.python_type(extrapolation_value), x)
-    return sk.astype(sk.round(x), dtype, saturate=True) if kernel and dtype.is_integer else converted(x, dtype)
+    return sk.astype(sk.round(x), dtype, saturate=True) if support and dtype.is_integer else converted(x, dtype)
 
 
 @op("Resize", "Upsample")

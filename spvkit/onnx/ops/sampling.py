@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,45 +11,10 @@ from spvkit.api.array.array import Array
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.gathering import gather
 from spvkit.api.numpy.ranges import iota
+from spvkit.nn.resampling import clamped, on_grid, sampled, weighted_pixels
 from spvkit.onnx.ops.convolution import geometry, window_positions
-from spvkit.onnx.ops.resize import cubic, tent
 from spvkit.onnx.registry import chosen, op
 from spvkit.onnx.values import Value, along, checked, converted, known, positions, rounds_once, widened
-
-_FILTERS: dict[str, tuple[int, Callable[[Array], Array]] | None] = {
-    "nearest": None,
-    **dict.fromkeys(("linear", "bilinear"), (1, tent)),
-    **dict.fromkeys(("cubic", "bicubic"), (2, cubic)),
-}
-_FAR = 2.0**24
-"""Beyond any image, and still an int32."""
-
-
-def _terms(x: Array, planes: Sequence[Array], centres: Sequence[Array], mode: str, edge: Any) -> Array:
-    """The weighted pixels around each point, along one further axis for each of the image's.
-
-    `planes` index the batch and the channel. `edge(index, length)` brings an index inside; with None, outside is 0.
-    """
-    kernel, added = chosen(_FILTERS, mode, "the mode"), (..., *[None] * len(centres))
-    places, weight, is_inside = [], None, sk.ones((), sk.bool)
-    for at, (centre, length) in enumerate(zip(centres, x.shape[2:], strict=True)):
-        centre = sk.clip(centre, -_FAR, _FAR)[added]
-        if kernel:
-            tap = sk.floor(centre) + (positions(2 * kernel[0], at, len(centres)) + 1 - kernel[0])
-            weight = kernel[1](tap - centre) * (1 if weight is None else weight)
-        place = (tap if kernel else sk.round(centre)).astype(sk.int32)
-        is_inside = is_inside if edge else is_inside & (place >= 0) & (place < length)
-        places.append(edge(place, length) if edge else place)
-    pixels = gather(x, *(plane[added] for plane in planes), *places)
-    return sk.where(is_inside, pixels if weight is None else pixels * weight, sk.zeros((), x.dtype))
-
-
-def _sampled(x: Array, planes: Sequence[Array], centres: Sequence[Array], mode: str, edge: Any = None) -> Array:
-    return sk.sum(_terms(x, planes, centres, mode, edge), tuple(range(-len(centres), 0)))
-
-
-def _clamped(place: Array, length: int) -> Array:
-    return sk.clip(place, 0, length - 1)
 
 
 @op("GridSample")
@@ -58,17 +22,7 @@ def _clamped(place: Array, length: int) -> Array:
 def grid_sample(
     x: Array, grid: Array, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
 ) -> Array:
-    def reflected(place: Array, length: int) -> Array:
-        # With aligned corners the mirror is at the outermost pixel's centre, and otherwise at its edge.
-        period = max(2 * (length - align_corners), 1)
-        return sk.minimum(place % period, period - (not align_corners) - place % period)
-
-    centres = []
-    for at, length in enumerate(x.shape[2:]):
-        unit = widened(grid[:, None, ..., -1 - at]) + 1
-        centres.append(unit / 2 * (length - 1) if align_corners else (unit * length - 1) / 2)
-    edge = chosen({"zeros": None, "border": _clamped, "reflection": reflected}, padding_mode, "the padding_mode")
-    return _sampled(x, [positions(x.shape[at], at, x.ndim) for at in (0, 1)], centres, mode, edge)
+    return on_grid(x, grid, mode, padding_mode, bool(align_corners))
 
 
 @op("DeformConv", forwards_to=[geometry])
@@ -92,7 +46,7 @@ def deform_conv(
     places = window_positions(window, counts, rank, len(leading), 3)
     each = channels // offset_group
     planes = positions(batch, 0, rank), positions(offset_group, 1, rank) * each + positions(each, 2, rank)
-    columns = _sampled(x, planes, [place + widened(move) for place, move in zip(places, moves, strict=True)], "linear")
+    columns = sampled(x, planes, [place + widened(move) for place, move in zip(places, moves, strict=True)], "linear")
     columns = columns if mask is None else columns * mask.reshape(*leading, *counts)
     product = widened(w).reshape(group, len(w) // group, -1) @ columns.reshape(batch, group, -1, math.prod(counts))
     y: Array = product.reshape(batch, len(w), *counts)
@@ -129,7 +83,7 @@ def _pooled_regions(
         centres.append(sk.clip(centre, 0, length - 1))
         samples = samples * across
     planes = along(converted(checked(images, len(x), 0, 0), sk.int32), 0, 6), positions(x.shape[1], 1, 6)
-    terms = _terms(widened(x), planes, centres, "linear", _clamped)
+    terms = weighted_pixels(widened(x), planes, centres, "linear", clamped)
     if chosen({"avg": True, "max": False}, mode, "the mode"):
         shares = sk.where(is_sample & is_inside, sk.sum(terms, (-2, -1)) / samples, 0)
         return converted(sk.sum(shares, (-2, -1)), x.dtype)

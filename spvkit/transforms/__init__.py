@@ -1,0 +1,1 @@
+"""`grad`, `vmap` and their kin, as rewrites of the logical IR."""
