@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.fft
+import scipy.linalg
 
 import spvkit as sk
 
@@ -15,6 +17,7 @@ import linalg_checks as checks
 
 _LENGTHS = 59, 1000, 3**7, 10_007, 2**16
 _ORDERS = 3, 30
+_BLOCKED_ORDER = 200
 
 
 def transform_row(dtype: str) -> list[str]:
@@ -34,6 +37,24 @@ def decomposition_row(dtype: str, order: int) -> list[str]:
     return [f"{getattr(checks, name + '_errors')(x, getattr(sk.linalg, name)(x)).max():.0f}" for name, x in cases]
 
 
+def blocked_row(dtype: str) -> list[str]:
+    """Each beside LAPACK's error in the same precision."""
+    hard = checks.hard_matrices(_BLOCKED_ORDER, _BLOCKED_ORDER, dtype)
+    a, b = checks.gaussian((2, 4, _BLOCKED_ORDER, _BLOCKED_ORDER), dtype)
+    positive = a @ checks.adjoint(a) + np.eye(_BLOCKED_ORDER, dtype=dtype)
+
+    def errors(library: Any, **lower: bool) -> list[float]:
+        factor = checks.wide(library.cholesky(positive, **lower))
+        return [
+            checks.qr_errors(hard, library.qr(hard)).max(),
+            checks.solve_errors(a, b, library.solve(a, b)).max(),
+            checks.errors(factor @ checks.adjoint(factor), positive, positive).max(),
+        ]
+
+    pairs = zip(errors(sk.linalg), errors(scipy.linalg, lower=True), strict=True)
+    return [f"{ours:.0f} ({theirs:.0f})" for ours, theirs in pairs]
+
+
 def main() -> None:
     def row(*cells: object) -> None:
         print("|", " | ".join(map(str, cells)), "|", flush=True)
@@ -46,6 +67,9 @@ def main() -> None:
     for dtype in "float32", "complex64", "float64", "complex128":
         for order in _ORDERS:
             row(f"`{dtype}`", order, *decomposition_row(dtype, order))
+    print(f"\n| Blocked, at order {_BLOCKED_ORDER} | `qr` | `solve` | `cholesky` |\n|---" + "|---:" * 3 + "|")
+    for dtype in "float32", "complex64":
+        row(f"`{dtype}`", *blocked_row(dtype))
 
 
 if __name__ == "__main__":

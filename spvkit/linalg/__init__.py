@@ -36,6 +36,7 @@ from spvkit.linalg.solving import inv as inv
 from spvkit.linalg.solving import matrix_power as matrix_power
 from spvkit.linalg.solving import slogdet as slogdet
 from spvkit.linalg.solving import solve as solve
+from spvkit.linalg.solving import solve_triangular as solve_triangular
 
 if not typing.TYPE_CHECKING:
     __all__ = sorted(name for name, value in globals().items() if name[0] != "_" and not inspect.ismodule(value))

@@ -10,9 +10,9 @@ import math
 from spvkit import lang as sl
 from spvkit.api.array.array import Array
 from spvkit.api.kernel.kernel import kernel
+from spvkit.kernels.factorizations.numbers import epsilon
 from spvkit.kernels.notation import Function, Memory, Scalar
 from spvkit.linalg import rotations
-from spvkit.linalg.numbers import epsilon
 from spvkit.linalg.rotations import LOGGED, SETTLED, SWEEPS, Log, givens, is_negligible, record
 from spvkit.linalg.stacks import blank
 

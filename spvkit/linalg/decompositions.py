@@ -12,10 +12,25 @@ from spvkit.api.numpy.ranges import iota
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import BadValueError
 from spvkit.base.promotion import complex_of
+from spvkit.ir.opdef import require
+from spvkit.ir.types import TensorType, tensor_type
+from spvkit.kernels.factorizations.reflections import block_rows, is_tall
 from spvkit.linalg.bands import diagonalize
-from spvkit.linalg.householder import bidiagonalize, is_tall, make_hessenberg, triangular
+from spvkit.linalg.householder import bidiagonalize, make_hessenberg, triangular
 from spvkit.linalg.schur import eigensystems
-from spvkit.linalg.stacks import as_matrices, identities, normalized, raise_where, require_stack, stacked, unstacked
+from spvkit.linalg.stacks import (
+    as_matrices,
+    identities,
+    may_be_blocked,
+    normalized,
+    raise_where,
+    require_stack,
+    stacked,
+    unstacked,
+)
+
+_MODES = "reduced", "complete", "r"
+_LEAST_COLUMNS_FOR_QR = 64
 
 
 class QRResult(NamedTuple):
@@ -37,7 +52,7 @@ class SVDResult(NamedTuple):
 def qr(x: Any, /, mode: str = "reduced") -> Any:
     """`mode` is "reduced" or "complete", or "r" for R alone."""
     a = as_matrices(x, "qr")
-    if mode not in ("reduced", "complete", "r"):
+    if mode not in _MODES:
         raise BadValueError(f'mode must be "reduced", "complete" or "r", not {mode!r}')
     if not a.size:
         kept = a.shape[-2] if mode == "complete" else min(a.shape[-2:])
@@ -47,10 +62,32 @@ def qr(x: Any, /, mode: str = "reduced") -> Any:
     return factors[0] if mode == "r" else QRResult(*factors)
 
 
-@composite("linalg.qr")
-def _qr(a: Array, *, mode: str) -> list[Array]:
+def _qr_types(a: TensorType, mode: str) -> list[TensorType]:
     require_stack(a, square=False)
-    return [part for part in triangular(a, mode != "r", mode == "complete") if part is not None]
+    require(mode in _MODES, "has no such mode")
+    count, rows, columns = a.shape
+    kept = rows if mode == "complete" else min(rows, columns)
+    return [tensor_type(a.element, (count, *sides)) for sides in ((rows, kept), (kept, columns))][mode == "r" :]
+
+
+@may_be_blocked
+@composite("linalg.qr", _qr_types)
+def _qr(a: Array, *, mode: str) -> list[Array]:
+    """Very tall matrices are cut into blocks, factored as one stack. Then so are the triangles, one above another."""
+    if mode == "complete" or not is_tall(a.shape):
+        return triangular(a, mode != "r", mode == "complete")
+    count, rows, columns = a.shape
+    blocks = rows // block_rows(a.shape)
+    height = -(-rows // blocks)
+    # Rows are dealt out in turn, so padding is at most a block's last row, where its Q is zero.
+    padded = sk.pad(a, ((0, 0), (0, blocks * height - rows), (0, 0)))
+    dealt = padded.reshape(count, height, blocks, columns).swapaxes(1, 2).reshape(-1, height, columns)
+    *inner, triangles = _qr(dealt, mode=mode)
+    *outer, r = _qr(triangles.reshape(count, -1, columns), mode=mode)
+    if mode == "r":
+        return [r]
+    q = (inner[0] @ outer[0].reshape(-1, columns, columns)).reshape(count, blocks, height, columns)
+    return [sk.copy(q.swapaxes(1, 2).reshape(count, -1, columns)[:, :rows]), r]
 
 
 def eigh(x: Any, /, UPLO: str = "L") -> EigResult:
@@ -131,13 +168,14 @@ def _svd(a: Array, *, wants_vectors: bool, is_full: bool) -> list[Array]:
     if a.shape[1] < a.shape[2]:
         values, *bases = _svd(a.mT, wants_vectors=wants_vectors, is_full=is_full)
         return [values, *bases[::-1]]
-    (b, scales), q = normalized(a), None
-    if is_tall(b) and not is_full:
-        q, b = triangular(b, wants_vectors)
+    (b, scales), q, (_, rows, columns) = normalized(a), list[Array](), a.shape
+    # QR is blocked and the bidiagonal form is not, so it pays as soon as it takes away a third of the rows.
+    if not is_full and (is_tall(a.shape) or 2 * rows >= 3 * columns >= 3 * _LEAST_COLUMNS_FOR_QR):
+        *q, b = _qr(b, mode="reduced" if wants_vectors else "r")
     left, right = bidiagonalize(b)
     bases = [right.product(b.shape[2]), left.product(b.shape[1 if is_full else 2])] if wants_vectors else []
     parts = diagonalize(b, scales, True, *bases)
-    return parts if q is None else [*parts[:2], q @ parts[2]]
+    return [*parts[:2], q[0] @ parts[2]] if q else parts
 
 
 def _no_values(a: Array, dtype: DType) -> Array:

@@ -6,12 +6,10 @@ import spvkit as sk
 from spvkit import lang as sl
 from spvkit.api.array.array import Array
 from spvkit.api.kernel.kernel import kernel
+from spvkit.kernels.factorizations.numbers import conjugated, exponent, shifted, size, squared
+from spvkit.kernels.factorizations.reflections import reflection
 from spvkit.kernels.notation import Memory, Scalar
-from spvkit.linalg.numbers import conjugated, exponent, over, shifted, size, squared
 from spvkit.linalg.stacks import blank, identities
-
-_BLOCK_ROWS = 512
-"""A taller matrix is factored in blocks, which bounds both the loops and the rounding error of their sums."""
 
 
 class Reflections:
@@ -42,40 +40,15 @@ class Reflections:
         return q
 
 
-def is_tall(a: Array) -> bool:
-    return a.shape[1] >= 2 * _block_rows(a)
-
-
-def _block_rows(a: Array) -> int:
-    return max(_BLOCK_ROWS, 4 * a.shape[2])
-
-
-def triangular(a: Array, wants_q: bool, is_complete: bool = False) -> tuple[Array | None, Array]:
-    """Q and R, of matrices that are not empty."""
+def triangular(a: Array, wants_q: bool, is_complete: bool) -> list[Array]:
+    """Q if it is wanted, and R, of matrices that are not empty."""
     _, rows, columns = a.shape
-    if is_tall(a) and not is_complete:
-        return _triangular_by_blocks(a, wants_q)
     r, rank = sk.copy(a), min(rows, columns)
     reflections, kept = Reflections(a, rank, rows), rows if is_complete else rank
     for k in range(rank):
         reflections.clear(r, k)
-    return reflections.product(kept) if wants_q else None, r if kept == rows else sk.copy(r[:, :kept])
-
-
-def _triangular_by_blocks(a: Array, wants_q: bool) -> tuple[Array | None, Array]:
-    """Factors the blocks as one stack, and then their triangles, set one above another."""
-    count, rows, columns = a.shape
-    blocks = rows // _block_rows(a)
-    height = -(-rows // blocks)
-    # Rows are dealt out in turn, so padding is at most a block's last row, where its Q is zero.
-    padded = sk.pad(a, ((0, 0), (0, blocks * height - rows), (0, 0)))
-    dealt = padded.reshape(count, height, blocks, columns).swapaxes(1, 2).reshape(-1, height, columns)
-    inner, triangles = triangular(dealt, wants_q)
-    outer, r = triangular(triangles.reshape(count, -1, columns), wants_q)
-    if inner is None or outer is None:
-        return None, r
-    q = (inner @ outer.reshape(-1, columns, columns)).reshape(count, blocks, height, columns)
-    return sk.copy(q.swapaxes(1, 2).reshape(count, -1, columns)[:, :rows]), r
+    r = r if kept == rows else sk.copy(r[:, :kept])
+    return [reflections.product(kept), r] if wants_q else [r]
 
 
 def bidiagonalize(a: Array) -> tuple[Reflections, Reflections]:
@@ -123,13 +96,7 @@ def make_reflection(a: Memory, vectors: Memory, k: int, start: int, in_rows: boo
             tail += squared(vectors[m, k, at])
             a[m, i, j] = 0
         i, j = place(k, start, in_rows)
-        head = shifted(a[m, i, j], -power)
-        tau, inverse = a.dtype(0), a.dtype(0)
-        if tail != 0 or head.imag != 0:
-            beta = -sl.copysign(sl.sqrt(squared(head) + tail), head.real)
-            gap = head - beta
-            tau, inverse = over(-gap, beta), over(sl.conj(gap), squared(gap))
-            a[m, i, j] = shifted(beta, power)
+        a[m, i, j], tau, inverse = reflection(a[m, i, j], tail, power)
         vectors[m, k, start], vectors[m, k, length] = 1, tau
         for at in range(start + 1, length):
             vectors[m, k, at] *= inverse

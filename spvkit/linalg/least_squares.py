@@ -13,8 +13,8 @@ from spvkit.api.array.composite import composite
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.dtype_functions import as_inexact
 from spvkit.base.errors import ArgumentError, ShapeError
+from spvkit.kernels.factorizations.numbers import epsilon
 from spvkit.linalg.decompositions import svd, svdvals
-from spvkit.linalg.numbers import epsilon
 from spvkit.linalg.stacks import as_matrices, require_matrices
 from spvkit.tensor.trace import active_trace
 

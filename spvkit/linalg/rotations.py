@@ -14,9 +14,19 @@ from spvkit import lang as sl
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.definition import fused
 from spvkit.base.dtypes import DType, int32
+from spvkit.kernels.factorizations.numbers import (
+    conjugated,
+    epsilon,
+    exponent,
+    over,
+    shifted,
+    size,
+    squared,
+    times,
+    underflow_floor,
+)
 from spvkit.kernels.notation import Memory, Scalar
 from spvkit.linalg.householder import place
-from spvkit.linalg.numbers import conjugated, epsilon, exponent, over, shifted, size, squared, times, underflow_floor
 from spvkit.linalg.stacks import blank, zeros
 
 SETTLED, SWEEPS, LOGGED = range(3)

@@ -18,10 +18,11 @@ from spvkit.api.numpy.gathering import gather
 from spvkit.api.numpy.ranges import iota
 from spvkit.base.dtypes import int32
 from spvkit.base.promotion import complex_of
+from spvkit.kernels.factorizations import numbers
+from spvkit.kernels.factorizations.numbers import conjugated, epsilon, exponent, over, shifted, size, squared, times
 from spvkit.kernels.notation import Memory, Scalar
-from spvkit.linalg import numbers, rotations
+from spvkit.linalg import rotations
 from spvkit.linalg.householder import make_hessenberg
-from spvkit.linalg.numbers import conjugated, epsilon, exponent, over, shifted, size, squared, times
 from spvkit.linalg.rotations import LOGGED, SETTLED, SWEEPS, Log, givens, has_failed, is_negligible, record, rotate
 from spvkit.linalg.stacks import blank, identities, normalized, require_stack, zeros
 

@@ -1,12 +1,14 @@
 """Square systems: Gaussian elimination with partial pivoting, Cholesky's, and the functions that follow from them.
 
-A step is a dispatch, so no kernel has a barrier.
+Here a column is a dispatch, which suits stacks of small matrices. Large ones get a blocked schedule.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any, NamedTuple, TypeAlias
 
 import spvkit as sk
 from spvkit import lang as sl
@@ -17,16 +19,27 @@ from spvkit.api.numpy.creation import as_arrays
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.dtype_functions import as_inexact
 from spvkit.base.dtypes import int32
-from spvkit.base.errors import ShapeError
-from spvkit.ir.types import TensorType
+from spvkit.base.errors import BadValueError, ShapeError
+from spvkit.ir.types import TensorType, tensor_type
+from spvkit.kernels.factorizations.elimination import EXPONENT, PIVOT, SINGULAR, SWAPS, multiply_pivots
+from spvkit.kernels.factorizations.numbers import over, size, squared
 from spvkit.kernels.notation import Memory
 from spvkit.linalg import stacks
-from spvkit.linalg.numbers import exponent, format_of, over, shifted, size, squared
-from spvkit.linalg.stacks import as_matrices, identities, raise_where, require_matrices, stacked, unstacked
+from spvkit.linalg.stacks import (
+    as_matrices,
+    identities,
+    may_be_blocked,
+    raise_where,
+    require_matrices,
+    stacked,
+    unstacked,
+)
 from spvkit.tensor.shapes import as_integer, broadcast_shapes
 
-PIVOT, SWAPS, SINGULAR, EXPONENT = range(4)
-"""The integers that are recorded for each matrix."""
+_Solver: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
+"""Gives the solutions, and a flag for each matrix that is singular."""
+
+_multiply_pivots = kernel(check_bounds=False)(multiply_pivots)
 
 
 class SlogdetResult(NamedTuple):
@@ -36,30 +49,51 @@ class SlogdetResult(NamedTuple):
 
 def solve(x1: Any, x2: Any, /) -> Array:
     """The X of x1 @ X = x2. Only an x2 of rank 1 is a vector; the leading axes of two stacks broadcast."""
-    a, b = as_inexact(x1, x2)
-    require_matrices(a, "solve", square=True)
+    return _system("solve", solutions, *as_inexact(x1, x2))
+
+
+def solve_triangular(a: Any, b: Any, trans: int | str = 0, lower: bool = False, unit_diagonal: bool = False) -> Array:
+    """As `solve`, from the upper triangle of `a` or the `lower`, with SciPy's arguments.
+
+    With `trans` 1 or "T" the system is that of the transpose, and with 2 or "C" that of the adjoint.
+    """
+    if not isinstance(trans, Integral | str) or trans not in (0, 1, 2, "N", "T", "C"):
+        raise BadValueError(f'trans must be 0, 1, 2, "N", "T" or "C", not {trans!r}')
+    is_transposed = trans not in (0, "N")
+
+    def solver(a: Array, b: Array) -> tuple[Array, Array]:
+        a = sk.where(sk.eye(a.shape[-1], dtype=bool, device=a.device), 1, a) if unit_diagonal else a
+        a = sk.conj(a.mT) if trans in (2, "C") else a.mT if is_transposed else a
+        x = triangular_solutions(a, b, is_lower=bool(lower) != is_transposed)
+        return x, sk.any(sk.diagonal(a, 0, 1, 2) == 0, axis=1)
+
+    return _system("solve_triangular", solver, *as_inexact(a, b))
+
+
+def _system(name: str, solver: _Solver, a: Array, b: Array) -> Array:
+    require_matrices(a, name, square=True)
     if not b.ndim or b.shape[-min(b.ndim, 2)] != a.shape[-1]:
         raise ShapeError(f"matrices of shape {a.shape} cannot be solved for right-hand sides of shape {b.shape}")
-    return _solve(a, b[:, None])[..., 0] if b.ndim == 1 else _solve(a, b)
+    return _solve(solver, a, b[:, None])[..., 0] if b.ndim == 1 else _solve(solver, a, b)
 
 
-def _solve(a: Array, b: Array) -> Array:
+def _solve(solver: _Solver, a: Array, b: Array) -> Array:
     batch, (order, sides) = broadcast_shapes([a.shape[:-2], b.shape[:-2]]), b.shape[-2:]
     b = sk.broadcast_to(b, (*batch, order, sides))
     if not b.size:
         return sk.copy(b)
     if math.prod(a.shape[:-2]) == 1 < math.prod(batch):
         # One matrix is factored once, and the stack is just more columns.
-        columns = _solve(a.reshape(order, order), sk.moveaxis(b, -2, 0).reshape(order, -1))
+        columns = _solve(solver, a.reshape(order, order), sk.moveaxis(b, -2, 0).reshape(order, -1))
         return sk.moveaxis(columns.reshape(order, *batch, sides), 0, -2)
-    x, is_singular = solutions(stacked(sk.broadcast_to(a, (*batch, order, order))), stacked(b))
+    x, is_singular = solver(stacked(sk.broadcast_to(a, (*batch, order, order))), stacked(b))
     raise_where(is_singular, batch, "Singular matrix")
     return unstacked(x, batch)
 
 
 def inv(x: Any, /) -> Array:
     a = as_matrices(x, "inv", square=True)
-    return _solve(a, sk.eye(a.shape[-1], dtype=a.dtype, device=a.device))
+    return _solve(solutions, a, sk.eye(a.shape[-1], dtype=a.dtype, device=a.device))
 
 
 def det(x: Any, /) -> Array:
@@ -117,10 +151,15 @@ def eliminate(a: Array) -> Array:
     return record
 
 
-@composite("linalg.solve")
+def _solution_types(a: TensorType, b: TensorType) -> list[TensorType]:
+    stacks.require_system(a, b)
+    return [b, tensor_type(int32, a.shape[:1])]
+
+
+@may_be_blocked
+@composite("linalg.solve", _solution_types)
 def solutions(a: Array, b: Array) -> tuple[Array, Array]:
     """With a flag for each matrix that is singular."""
-    stacks.require_stack(a)
     count, rows, sides = b.shape
     record = eliminate(joined := sk.concat([a, b], axis=2))
     for k in reversed(range(rows)):
@@ -133,6 +172,7 @@ def _triangular_type(a: TensorType, b: TensorType, is_lower: bool) -> TensorType
     return b
 
 
+@may_be_blocked
 @composite("linalg.solve_triangular", _triangular_type)
 def triangular_solutions(a: Array, b: Array, *, is_lower: bool) -> Array:
     """Reads one triangle of `a`. A zero on its diagonal gives infinities or NaN."""
@@ -144,19 +184,29 @@ def triangular_solutions(a: Array, b: Array, *, is_lower: bool) -> Array:
     return sk.copy(joined[:, ::step, rows:])
 
 
-@composite("linalg.det")
+def _determinant_types(a: TensorType) -> list[TensorType]:
+    stacks.require_stack(a)
+    return [tensor_type(dtype, a.shape[:1]) for dtype in (a.element, a.element, int32)]
+
+
+@may_be_blocked
+@composite("linalg.det", _determinant_types)
 def determinants(a: Array) -> tuple[Array, Array, Array]:
     """Each whole, and as a fraction and a power of two."""
-    stacks.require_stack(a)
     record, results = eliminate(a := sk.copy(a)), stacks.blank(a, 2)
-    multiply_pivots(a, record, results, threads=len(a))
+    _multiply_pivots(a, record, results, threads=len(a))
     return results[:, 0], results[:, 1], record[:, EXPONENT]
 
 
-@composite("linalg.cholesky")
+def _factor_types(a: TensorType) -> list[TensorType]:
+    stacks.require_stack(a)
+    return [a, tensor_type(int32, a.shape[:1])]
+
+
+@may_be_blocked
+@composite("linalg.cholesky", _factor_types)
 def lower_factors(a: Array) -> tuple[Array, Array]:
     """Cholesky's, and a flag for each matrix that is not positive definite."""
-    stacks.require_stack(a)
     count, rows, _ = a.shape
     a, lower, failed = sk.copy(a), stacks.zeros(a, rows, rows), stacks.zeros(a, dtype=int32)
     for k in range(rows):
@@ -207,24 +257,6 @@ def solve_row(a: Memory, k: int) -> None:
         for i in range(k + 1, rows):
             rest -= a[m, k, i] * a[m, i, rows + side]
         a[m, k, rows + side] = rest / a[m, k, k]
-
-
-@kernel(check_bounds=False)
-def multiply_pivots(a: Memory, record: Memory, results: Memory) -> None:
-    """The exponent is kept apart, so that only a determinant that is itself out of range overflows."""
-    m = sl.global_id(0)
-    if m < len(a):
-        fraction, power = a.dtype(1 - 2 * (record[m, SWAPS] & 1)), 0
-        for k in range(a.shape[1]):
-            own = exponent(size(a[m, k, k]))
-            fraction *= shifted(a[m, k, k], -own)
-            carried = exponent(size(fraction))
-            fraction, power = shifted(fraction, -carried), power + own + carried
-        reach = format_of(a.dtype).bias - 1
-        first = sl.clip(power, -reach, reach)
-        whole = shifted(shifted(fraction, first), sl.clip(power - first, -reach, reach))
-        results[m, 0] = sl.select(fraction == 0, a.dtype(0), whole)
-        results[m, 1], record[m, EXPONENT] = fraction, power
 
 
 @kernel(check_bounds=False)

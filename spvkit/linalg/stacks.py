@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Callable
+from functools import wraps
 from math import prod
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.checks import in_range, report
-from spvkit.api.numpy.definition import fused
+from spvkit.api.numpy.definition import at_once, fused
 from spvkit.api.numpy.dtype_functions import as_inexact
 from spvkit.api.numpy.ranges import iota
 from spvkit.ir.opdef import require
 from spvkit.ir.report_ops import LinAlgError
 from spvkit.ir.types import TensorType
-from spvkit.linalg.numbers import bits_type, format_of
+from spvkit.kernels.factorizations.numbers import bits_type, format_of
+from spvkit.kernels.factorizations.tiles import is_worth_blocking
 from spvkit.tensor.trace import active_trace
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def require_matrices(x: Array, name: str, square: bool = False) -> None:
@@ -42,6 +48,20 @@ def require_system(a: TensorType, b: TensorType) -> None:
     require_stack(a)
     require_stack(b, square=False)
     require(a.element is b.element and a.shape[:2] == b.shape[:2], "needs right-hand sides that fit the matrices")
+
+
+def may_be_blocked(function: _Function) -> _Function:
+    """For a composite that has a blocked schedule, which it can get only in a trace. Small matrices are spared one."""
+    parameters = inspect.signature(function).parameters.values()
+    traced = at_once(function, [each.name for each in parameters if each.kind is each.KEYWORD_ONLY])
+
+    @wraps(function)
+    def call(*operands: Array, **attributes: Any) -> Any:
+        if active_trace() or not is_worth_blocking(operands, operands[0].storage.device.target):
+            return function(*operands, **attributes)
+        return traced.run(operands, attributes)
+
+    return cast(_Function, call)
 
 
 def raise_where(failed: Array, batch: tuple[int, ...], problem: str) -> None:

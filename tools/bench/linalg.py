@@ -21,23 +21,28 @@ _FACTORIZATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "solve": lambda xp, a: xp.linalg.solve(a, a[..., :1]),
     "cholesky": lambda xp, a: xp.linalg.cholesky(a),
     "qr": lambda xp, a: xp.linalg.qr(a).R,
+    "inv": lambda xp, a: xp.linalg.inv(a),
+    "slogdet": lambda xp, a: xp.linalg.slogdet(a).logabsdet,
+}
+_SPECTRA: dict[str, Callable[[Any, Any], Any]] = {
     "eigh": lambda xp, a: xp.linalg.eigh(a).eigenvalues,
     "svd": lambda xp, a: xp.linalg.svd(a).S,
 }
 
 
 def _cases() -> list[Case]:
-    stacks = (10_000, 3, 3), _LARGE
+    small = 10_000, 3, 3
     return [
         *_TRANSFORMS,
-        *((name, shape, function) for name, function in _FACTORIZATIONS.items() for shape in stacks),
-        *(("eig", shape, lambda xp, a: xp.sum(xp.linalg.eig(a).eigenvalues, -1)) for shape in (stacks[0], (200, 200))),
+        *((name, shape, function) for name, function in _FACTORIZATIONS.items() for shape in (small, (1024, 1024))),
+        *((name, shape, function) for name, function in _SPECTRA.items() for shape in (small, _LARGE)),
+        *(("eig", shape, lambda xp, a: xp.sum(xp.linalg.eig(a).eigenvalues, -1)) for shape in (small, (200, 200))),
     ]
 
 
 def _operand(name: str, shape: tuple[int, ...]) -> Any:
     x = np.random.default_rng(0).standard_normal(shape, np.float32)
-    if name in ("cholesky", "eigh", "solve"):
+    if name in ("cholesky", "eigh", "solve", "inv"):
         return x @ x.mT + shape[-1] * np.eye(shape[-1], dtype=np.float32)
     return x.astype(np.complex64) if name == "fft" else x
 
@@ -52,10 +57,11 @@ def _times(name: str, shape: tuple[int, ...], function: Callable[[Any, Any], Any
 
 def main() -> None:
     print(f"On {sk.default_device().name}, after a first call: the median of 3 runs, or one run at {_LARGE}.\n")
-    print("| Function | Shape | spvkit, ms | NumPy, ms |\n|---|---|---:|---:|")
+    print("| Function | Shape | spvkit, ms | NumPy, ms | Ratio |\n|---|---|---:|---:|---:|")
     for name, shape, function in _cases():
         times = _times(name, shape, function)
-        print(f"| `{name}` | {shape} | {times['spvkit'] * 1e3:,.1f} | {times['NumPy'] * 1e3:,.1f} |", flush=True)
+        ours, numpy = times["spvkit"] * 1e3, times["NumPy"] * 1e3
+        print(f"| `{name}` | {shape} | {ours:,.1f} | {numpy:,.1f} | {ours / numpy:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

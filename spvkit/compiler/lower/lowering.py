@@ -26,6 +26,7 @@ from spvkit.tensor.transform_ops import BARRIER, CHECKPOINT, IDENTITIES, NO_DERI
 
 _SCHEDULES = {"nn.attention": "attention", "sparse.segment_sums": "segments", "tensor.sort": "sorting"}
 _SCHEDULES |= {"array.least": "sorting", "fft.direct": "fourier"}
+_SCHEDULES |= {f"linalg.{name}": "factorizations" for name in ("cholesky", "det", "qr", "solve", "solve_triangular")}
 """The modules of this package that register schedules. Each is imported when its op is first met."""
 
 
@@ -37,6 +38,7 @@ class OpWork(NamedTuple):
     builder: StridedBuilder
     decompose: Any
     """Call it to lower the op's decomposition."""
+    family: str
 
 
 Chooser: TypeAlias = Callable[[Op, Sequence[Strided], Sequence[str]], int]
@@ -114,7 +116,7 @@ class _Lowering:
 
         if (name := op.definition.name) in _SCHEDULES:
             import_module(f"{__package__}.{_SCHEDULES[name]}")
-        work = OpWork(operands, op.attributes, self.builder, decompose)
+        work = OpWork(operands, op.attributes, self.builder, decompose, self.family)
         schedule, setting = first = next(found := variants(name, self.family, work))
         if self.choose and (every := [first, *found])[1:]:
             labels = [each.name if own is None else f"{each.name}, {own}" for each, own in every]

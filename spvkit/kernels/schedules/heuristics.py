@@ -52,6 +52,28 @@ STREAMING = {
 }
 
 
+class Factoring(NamedTuple):
+    """The defaults of blocked factorizations. Those for GPUs follow from each design's sizes, and are not timed."""
+
+    workgroup: int = 256
+    """The invocations that factor a panel, while the rest of the device waits."""
+    large_block: int = 64
+    least_for_large_block: int = 4096
+    """The order from which halving the updates' traffic outweighs doubling the panels' work."""
+    least_order: int = 48
+    least_order_for_64_bits: int = 48
+    least_work: int = 0
+    """The order, and the multiply-adds, from which blocking repays its padding and its longer compile."""
+
+
+FACTORING = {
+    "amd": Factoring(workgroup=512, least_for_large_block=2048),
+    "nvidia": Factoring(workgroup=512, least_for_large_block=2048),
+    "arm": Factoring(workgroup=128, large_block=32),
+    "broadcom": Factoring(workgroup=64, large_block=32),
+}
+
+
 class Heuristics(NamedTuple):
     matmul_costs: Mapping[str, Counts]
     """The nanoseconds that each event takes in each software schedule. `tools/bench/run costs` fits them."""
@@ -59,6 +81,7 @@ class Heuristics(NamedTuple):
     """The nanoseconds to compile a multiply-add, divided by the few hundred runs that are taken to repay it."""
     cluster: Cluster = Cluster()
     streaming: Streaming = Streaming()
+    factoring: Factoring = Factoring()
     has_uniform_loads: bool = False
     """Whether a load from one address in all lanes is a scalar load."""
     serial_workgroup: int = 128
@@ -128,7 +151,11 @@ def heuristics_for(target: Target) -> Heuristics:
     is_new_lavapipe = target.driver == "lavapipe" and target.driver_version >= (26,)
     found = DEVICES.get("lavapipe 26" if is_new_lavapipe else target.driver, DEVICES["other"])
     found = found._replace(streaming=STREAMING.get(target.vendor, found.streaming))
+    found = found._replace(factoring=FACTORING.get(target.vendor, found.factoring))
     if target.kind == "software":
+        # There 64-bit arithmetic outweighs the loads that blocking saves, all the more if it is emulated.
+        wide = 256 if target.has_exact_float64 else 512
+        found = found._replace(factoring=Factoring(8, least_order=96, least_order_for_64_bits=wide, least_work=1 << 21))
         # It gives each core whole workgroups, so a few long rows need small ones.
         found = found._replace(serial_workgroup=16, scan_workgroup=16)
     if target.driver == "swiftshader" and "quad" in target.subgroup_operations:
