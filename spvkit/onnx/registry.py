@@ -62,22 +62,21 @@ class Importer:
     def parameters(self) -> Mapping[str, inspect.Parameter]:
         return inspect.signature(self.function).parameters
 
+    @cached_property
+    def _keywords(self) -> set[str]:
+        return {
+            name for function in (self.function, *self._forwards_to) for name in inspect.signature(function).parameters
+        }
+
     def takes(self, attribute: str) -> bool:
-        others = (inspect.signature(function).parameters for function in self._forwards_to)
-        return (
-            attribute in self.parameters
-            or attribute in self.choices
-            or any(attribute in parameters for parameters in others)
-        )
+        return attribute in self._keywords or attribute in self.choices
 
     @cached_property
     def _inputs(self) -> list[inspect.Parameter]:
         return [parameter for parameter in self.parameters.values() if parameter.kind < parameter.KEYWORD_ONLY]
 
     def __call__(self, inputs: Sequence[Any], attributes: Mapping[str, Any], outputs: int) -> list[Any]:
-        keywords = {
-            key: value for key, value in attributes.items() if key in self.parameters or key not in self.choices
-        }
+        keywords = {key: value for key, value in attributes.items() if key in self._keywords}
         keywords |= {"outputs": outputs} if "outputs" in self.parameters else {}
         parameters = [self._inputs[min(at, len(self._inputs) - 1)] for at in range(len(inputs))]
         # A lambda has no annotations, and takes arrays.

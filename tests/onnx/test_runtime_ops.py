@@ -71,6 +71,14 @@ def lstm(directions, dtype, by_channel, *inputs, **attributes):
     return node("DynamicQuantizeLSTM", floats(3, 2, 5), w, r, *rest, *steps, outputs=3, hidden_size=4, **attributes)
 
 
+def experts(op, tokens, *layers, **attributes):
+    width = layers[0].shape[2] * (2 if op == "QMoE" else 1)
+    return node(
+        op, floats(1, tokens, width), floats(tokens, 4), *layers, k=2, normalize_routing_weights=1, **attributes
+    )
+
+
+GATED = {"activation_type": "swiglu", "swiglu_fusion": 1, "activation_alpha": 1.702, "activation_beta": 1.0}
 MASK = ints([0, 1, 1], [1, 1, 0])
 TABLES = np.cos(floats(20, 8)), np.sin(floats(20, 8))
 IDS = integers(np.int64, 0, 20, 2, 3)
@@ -148,6 +156,21 @@ CASES = {
         node("QLinearWhere", MASK > 0, steps(2, 3), SCALE, ZERO, steps(3), SCALE * 2, ZERO, SCALE / 3, ZERO),
         node("QLinearConv", steps(1, 4, 5, 2), SCALE, ZERO, steps(3, 2, 2, 2), *(SCALE, ZERO) * 2, channels_last=1),
         node("NhwcMaxPool", steps(1, 4, 5, 2), kernel_shape=[2, 3]),
+    ],
+    "mixtures of experts": [
+        experts(
+            "MoE", 1, floats(4, 32, 16), floats(4, 32), floats(4, 16, 16), floats(4, 16), swiglu_limit=2.0, **GATED
+        ),
+        node("MoE", floats(5, 16), floats(5, 4), floats(4, 8, 16), None, floats(4, 16, 8), k=2, activation_type="gelu"),
+        experts("QMoE", 3, steps(4, 32, 8), floats(4, 32), None, steps(4, 16, 8), floats(4, 16), **GATED),
+        experts(
+            "QMoE",
+            1,
+            *(steps(4, 64, 16), floats(4, 64, 2), floats(4, 64), steps(4, 32, 16), floats(4, 32, 2), *[None] * 4),
+            *(steps(4, 64, 1), steps(4, 32, 1)),
+            block_size=16,
+            **GATED,
+        ),
     ],
     "linear attention": [
         node("CausalConvWithState", floats(2, 4, 3), floats(4, 1, 3), None, floats(2, 4, 2), outputs=2, ndim=1),

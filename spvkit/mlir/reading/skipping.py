@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from spvkit.base.errors import Error
 
-_STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
+_STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
 _NEXT = r"""func\.func\b|memref\.global\b|\{-\#|^[ \t]*(?:\w+\.\w|module\b|"\w+\.|[%#!][\w$.:-]+[ \t]*=)"""
 _PIECES = re.compile(rf"(?P<next>{_NEXT})|{_STRING}|//.*|(?P<opens>[({{\[])|(?P<closes>[)}}\]])", re.MULTILINE)
 _INNER_PIECES = re.compile(rf"{_STRING}|//.*|(?P<opens>[({{\[])|(?P<closes>[)}}\]])")

@@ -34,12 +34,12 @@ _NF4 = (
 """The values of bitsandbytes' two kinds of 4-bit code."""
 
 
-def _unpacked(packed: Array, bits: int, rows: tuple[int, ...], length: int) -> Array:
+def unpacked(packed: Array, bits: int, rows: tuple[int, ...], length: int) -> Array:
     """Each row is padded to whole bytes."""
     return fields(packed, chosen({2: 2, 4: 4, 8: 8}, bits, "bits")).reshape(*rows, -1)[..., :length]
 
 
-@op("com.microsoft.MatMulNBits")
+@op("com.microsoft.MatMulNBits", weight_prepacked=(0,))
 def matmul_n_bits(
     a: Array,
     b: Array,
@@ -57,13 +57,13 @@ def matmul_n_bits(
     blocks = -(-K // block_size)
     if zeros is None:
         zeros = sk.full((N, blocks), 1 << bits - 1, sk.int32)
-    parameters = [scales, _unpacked(zeros, bits, (N,), blocks) if zeros.dtype is sk.uint8 else zeros]
+    parameters = [scales, unpacked(zeros, bits, (N,), blocks) if zeros.dtype is sk.uint8 else zeros]
     parameters = [part.reshape(N, blocks) for part in parameters]
     if groups is None:
         scale, zero = (sk.repeat(part, block_size, axis=1)[:, :K] for part in parameters)
     else:
         scale, zero = (gather_(part, groups[:K], axis=1) for part in parameters)
-    product = widened(a) @ ((_unpacked(b, bits, (N,), K) - widened(zero)) * widened(scale)).T
+    product = widened(a) @ ((unpacked(b, bits, (N,), K) - widened(zero)) * widened(scale)).T
     return converted(product if bias is None else product + bias, a.dtype)
 
 
@@ -91,9 +91,9 @@ def gather_block_quantized(
     quantize_axis: int = 1,
 ) -> Value:
     if x.dtype is sk.uint8:
-        x = _unpacked(x, bits, x.shape[:-1], x.shape[-1] * 8 // bits)
+        x = unpacked(x, bits, x.shape[:-1], x.shape[-1] * 8 // bits)
         rows, blocks = scales.shape[:-1], scales.shape[-1]
-        zeros = sk.full((), 1 << bits - 1, sk.int32) if zeros is None else _unpacked(zeros, bits, rows, blocks)
+        zeros = sk.full((), 1 << bits - 1, sk.int32) if zeros is None else unpacked(zeros, bits, rows, blocks)
     return gather_(dequantize(x, scales, zeros, axis=quantize_axis, block_size=block_size), indices, axis=gather_axis)
 
 
