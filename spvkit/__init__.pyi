@@ -36,6 +36,9 @@ from spvkit import sparse as sparse
 from spvkit import tree as tree
 from spvkit.api.array.arguments import ArraySpec as ArraySpec
 from spvkit.api.array.array import Array as Array
+from spvkit.api.array.images import Image as Image
+from spvkit.api.array.images import Sampler as Sampler
+from spvkit.api.array.images import image as image
 from spvkit.api.array.struct_arrays import StructArray as StructArray
 from spvkit.api.jit.control import cond as cond
 from spvkit.api.jit.control import scan as scan

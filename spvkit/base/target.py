@@ -37,6 +37,23 @@ REGISTERS = {"amd": 256, "nvidia": 255, "apple": 128, "qualcomm": 128, "intel": 
 _SPIRV_VERSIONS = {(1, 1): (1, 3), (1, 2): (1, 5), (1, 3): (1, 6)}
 
 
+DESCRIPTOR_TYPES = {
+    "sampler": 0,
+    "combined_image_sampler": 1,
+    "sampled_image": 2,
+    "storage_image": 3,
+    "storage_texel_buffer": 5,
+    "uniform_buffer": 6,
+    "storage_buffer": 7,
+}
+"""Those that spvkit binds, with their VkDescriptorType."""
+
+
+def limited_as(descriptor: str) -> tuple[str, ...]:
+    """The keys of `Target.descriptor_limits` that it counts against."""
+    return ("sampled_image", "sampler") if descriptor == "combined_image_sampler" else (descriptor,)
+
+
 class _Fields(NamedTuple):
     """The defaults are what Vulkan 1.1 to 1.3 guarantee."""
 
@@ -128,6 +145,17 @@ class Target(_Fields):
         dropped = {"shaderFloatControls2", *["shaderRoundingModeRTEFloat32"] * (self.kind == "software")}
         features = tuple(name for name in self.features if name not in dropped)
         return self._replace(features=features, loads_by_address=False, rounds_as_ieee=False, worst_case="")
+
+    @property
+    def descriptor_limits(self) -> dict[str, int]:
+        """How many of each kind one kernel may have. A combined image sampler counts as both."""
+        return {
+            "storage_buffer": self.max_storage_buffers,
+            "uniform_buffer": self.max_uniform_buffers,
+            "sampled_image": self.max_sampled_images,
+            "storage_image": self.max_storage_images,
+            "sampler": self.max_samplers,
+        }
 
     @property
     def busy_groups(self) -> int:

@@ -8,7 +8,8 @@ from spvkit.base import dtypes
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.control_ops import IF
 from spvkit.ir.core import Attributes, Function, Op, Region, Value, constant
-from spvkit.ir.memory_ops import LOAD, bad_index_text, has_bounds, may_fault, split_bounds
+from spvkit.ir.image_ops import IMAGE_LOAD
+from spvkit.ir.memory_ops import LOAD, bad_index_text, has_bounds, is_at_address, is_member, may_fault, split_bounds
 from spvkit.ir.opdef import Effect
 from spvkit.ir.report_ops import ASSERT
 from spvkit.ir.rewriter import Rewriter
@@ -44,13 +45,14 @@ class _Guard(Rewriter):
             return []
         if not has_bounds(op):
             return super().rewrite(op, operands)
-        if op.definition is not LOAD:
+        if op.definition not in (LOAD, IMAGE_LOAD) or is_at_address(operands[0]) or is_member(operands[1]):
             return self._branch([op])
         # Every binding has an element 0, even for an empty array, so a lone read needs no branch.
         builder, valid = self.builder, self._tested(op)
-        address = builder(ops.SELECT, valid, operands[1], constant(0, dtypes.int32))
-        loaded = builder(LOAD, operands[0], address, **_unmasked(op))
-        return [builder(ops.SELECT, valid, loaded, constant(0, loaded.dtype))]
+        memory, *indices = split_bounds(op.definition, operands)[0]
+        chosen = (builder(ops.SELECT, valid, index, constant(0, dtypes.int32)) for index in indices)
+        loaded = builder.create(op.definition, [memory, *chosen], _unmasked(op))
+        return [builder(ops.SELECT, valid, value, constant(0, value.dtype)) for value in loaded]
 
     def _branch(self, accesses: list[Op]) -> Sequence[Value]:
         """They have the same bounds."""

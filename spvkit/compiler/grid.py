@@ -10,9 +10,11 @@ from typing import TypeAlias
 from spvkit.base.dtypes import int32
 from spvkit.base.target import Target
 from spvkit.ir import scalar_ops as ops
-from spvkit.ir.core import Function, Op, Value, constant
+from spvkit.ir.core import Function, Op, Region, Value, constant
+from spvkit.ir.layouts import GRID
 from spvkit.ir.parallel_ops import ID
 from spvkit.ir.rewriter import Rewriter
+from spvkit.ir.types import memory_type
 
 Grid: TypeAlias = tuple[int, int, int]
 
@@ -28,7 +30,19 @@ def exceeds(groups: Grid, target: Target) -> bool:
 
 def reads_grid_size(kernel: Function) -> bool:
     """`offset_ids` makes such a kernel take it as push constants, so that the queue is free to divide its launches."""
-    return any(op.definition is ID and op.attributes["kind"] == "num_groups" for op in kernel.body.walk())
+    reads = any(op.definition is ID and op.attributes["kind"] == "num_groups" for op in kernel.body.walk())
+    return reads and not is_indirect(kernel)
+
+
+def as_indirect(kernel: Function) -> Function:
+    """The kernel for a grid that is in a buffer. Its launch is never divided, and nothing is proved of it."""
+    body = Region([*kernel.body.arguments, Value(memory_type("buffer", int32), name=GRID)])
+    body.ops = kernel.body.ops
+    return kernel.with_body(body)
+
+
+def is_indirect(kernel: Function) -> bool:
+    return any(value.name == GRID for value in kernel.body.arguments)
 
 
 def pieces(groups: Grid, target: Target) -> Iterator[tuple[Grid, dict[str, int]]]:

@@ -15,6 +15,7 @@ from spvkit.compiler.grid import offset_ids
 from spvkit.compiler.indices import IndexBuilder
 from spvkit.compiler.legalize import legalize
 from spvkit.compiler.limits import check_limits, check_size, size_of
+from spvkit.compiler.members import lower_members
 from spvkit.compiler.natives import natives_of
 from spvkit.compiler.options import Options
 from spvkit.compiler.paging import page_buffers
@@ -40,6 +41,7 @@ def stages(kernel: Function, options: Options, target: Target | None = None) -> 
     if target:
         yield "numbered", (kernel := count_by_lanes(number_subgroups(kernel, target), target))
     yield "guarded", (kernel := guard_accesses(kernel, options.reports_faults))
+    yield "members", (kernel := lower_members(kernel))
     if target:
         yield "reported", (kernel := lower_prints(lower_assertions(kernel, options.strip)))
     if options.split_grid:

@@ -17,6 +17,8 @@ from spvkit.ir import scalar_ops as ops
 from spvkit.ir.control_ops import FOR, IF, WHILE
 from spvkit.ir.conversion_ops import CAST, WORD
 from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
+from spvkit.ir.layouts import GRID
+from spvkit.ir.memory_ops import LOAD
 from spvkit.ir.parallel_ops import BARRIER, ID
 from spvkit.ir.report_ops import ASSERT, PRINT, literal
 from spvkit.ir.rewriter import Rewriter
@@ -122,9 +124,14 @@ class _Assertions(_Reporter):
         inside: list[Value] = [_TRUE]
         rank: Value = _ZERO
         for axis in axes:
-            inside.append(builder(ops.LESS, ids[axis], threads := self.parameter(THREADS[axis])))
+            inside.append(builder(ops.LESS, ids[axis], threads := self._threads(axis)))
             rank = builder(ops.ADD, builder(ops.MULTIPLY, rank, threads), ids[axis])
         return _TRUE if attributes.get("checks_padding") else reduce(partial(builder, ops.AND), inside), rank
+
+    def _threads(self, axis: int) -> Value:
+        for grid in (value for value in self.builder.region.arguments if value.name == GRID):
+            return self.builder(CAST, self.builder(LOAD, grid, constant(3 + axis, dtypes.int32)), to=uint32)
+        return self.parameter(THREADS[axis])
 
     def _has_failed(self) -> Value:
         return self.builder(ops.AND, self.counts, self.builder(ops.INVERT, self.state[0]))

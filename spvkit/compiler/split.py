@@ -127,7 +127,7 @@ class _Split:
             pairs = zip(self._of(op.operands[1:2]), self._of(op.operands[2:]), strict=True)
             return [builder(ops.SELECT, operands[0], a, b) for a, b in pairs]
         is_emulated = any(self._count(value.dtype) for value in (*op.operands, *op.results))
-        if op.regions or definition is memory.WORDS or not is_emulated:
+        if op.regions or definition in (memory.WORDS, memory.MEMORY_AT) or not is_emulated:
             return builder.create(definition, operands, op.attributes, list(map(self._region, op.regions)))
         if definition is WORD:
             return [operands[op.attributes["index"]]]

@@ -16,7 +16,8 @@ from spvkit.compiler.natives import Natives
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.conversion_ops import BITCAST, FROM_WORDS, WORD
 from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
-from spvkit.ir.memory_ops import LOAD, LOAD_WIDE, STORE, STORE_WIDE, UNITS, WIDE, accessed_memory
+from spvkit.ir.layouts import struct_layouts
+from spvkit.ir.memory_ops import LOAD, LOAD_WIDE, STORE, STORE_WIDE, UNITS, WIDE, accessed_memory, is_at_address
 from spvkit.ir.opdef import Effect
 from spvkit.ir.rewriter import Rewriter
 from spvkit.ir.types import MemoryType
@@ -34,7 +35,14 @@ class Span(NamedTuple):
 
 
 def widen_accesses(function: Function) -> Function:
-    spans = _full_spans(function, WIDE, lambda op: op.operands[0].dtype.itemsize <= 4)
+    structs = struct_layouts(function)
+
+    def takes(op: Op) -> bool:
+        """Nothing says that an address is aligned for a vector."""
+        memory = accessed_memory(op)
+        return op.operands[0].dtype.itemsize <= 4 and memory.name not in structs and not is_at_address(memory)
+
+    spans = _full_spans(function, WIDE, takes)
     return _Merger(spans).function(function) if spans else function
 
 

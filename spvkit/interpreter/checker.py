@@ -16,8 +16,9 @@ from spvkit.interpreter.machine import MAX_ITERATIONS, Machine, index_pairs
 from spvkit.interpreter.races import History, Kind, Race, Stamps
 from spvkit.ir.control_ops import IF
 from spvkit.ir.core import Function, Op
+from spvkit.ir.image_ops import IMAGE_OPS, TEXEL_ACCESSES
 from spvkit.ir.matrix_ops import MATRIX_OPS
-from spvkit.ir.memory_ops import ACCESSES, bad_index_text, may_fault, written_memory
+from spvkit.ir.memory_ops import ACCESSES, bad_index_text, is_at_address, may_fault, written_memory
 from spvkit.ir.report_ops import ERRORS, assertion_text, render
 from spvkit.ir.scalar_ops import INVERT
 
@@ -47,7 +48,7 @@ class Checker(Machine):
         """The invocations past `threads` only pad workgroups, and may have bad indices and false assertions."""
         self._threads = () if kernel.attributes.get("checks_padding") else threads
         super().__init__(kernel, groups, subgroup_size, max_iterations)
-        self._accesses = [op for op in kernel.body.walk() if op.definition in (*ACCESSES, *MATRIX_OPS)]
+        self._accesses = [op for op in kernel.body.walk() if op.definition in (*ACCESSES, *MATRIX_OPS, *IMAGE_OPS)]
         self._sites = {op: site for site, op in enumerate(self._accesses, 1)}
         self._stamps = Stamps(self.invocations, len(self._sites))
         self._histories: WeakKeyDictionary[Memory, History] = WeakKeyDictionary()
@@ -61,6 +62,8 @@ class Checker(Machine):
         for parameter, pointer in zip(self.kernel.body.arguments, arguments, strict=True):
             if parameter in written:
                 self._histories[pointer.memory] = History(self._stamps, len(pointer.memory.elements))
+        if any(map(is_at_address, written)):
+            self._histories[self.addresses.memory] = History(self._stamps, len(self.addresses.memory.elements))
         try:
             super().run_batches(arguments)
         except KernelError:
@@ -186,5 +189,7 @@ def _memory_places(pointer: Pointer, places: Array) -> Array:
 
 
 def _element(op: Op, frame: Frame, lane: int) -> str:
+    if op.definition in IMAGE_OPS and op.definition not in TEXEL_ACCESSES:
+        return f"a texel of {frame[op.operands[0]].name}"
     indices = [index for index, _ in index_pairs(op)] or [op.operands[1]]
     return f"{frame[op.operands[0]].name}[{', '.join(str(frame.lanes(index)[lane]) for index in indices)}]"

@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 
 from spvkit.base.errors import CompileError, KernelError
-from spvkit.interpreter import atomics
+from spvkit.interpreter import atomics, images
+from spvkit.interpreter.addresses import AddressSpace
 from spvkit.interpreter.frames import Access, Frame, Memory, Pointer, bits, buffer_memory, junk, pick
 from spvkit.interpreter.invocations import Array, Invocations
 from spvkit.interpreter.races import Kind
 from spvkit.ir.core import Function, Op, Region, Value
 from spvkit.ir.meanings import meaning
-from spvkit.ir.memory_ops import ACCESSES, ALLOCATE, COMPARE_EXCHANGE, LOAD, WIDE, split_bounds
+from spvkit.ir.memory_ops import ALL_ACCESSES, ALLOCATE, COMPARE_EXCHANGE, LOAD, WIDE, accessed_memory, split_bounds
 from spvkit.ir.opdef import REGISTRY, Effect
 from spvkit.ir.parallel_ops import SUBGROUP_COMBINERS
 from spvkit.ir.report_ops import render
-from spvkit.ir.types import MemoryType
+from spvkit.ir.types import ImageType, MemoryType, SamplerType
 
 _MAX_LINES = 100_000
 _MAX_LANES = 1 << 15
@@ -56,14 +57,21 @@ class Machine:
         self.allocations: dict[Op, Pointer] = {}
         self.printed: list[tuple[int, str]] = []
         self.lost_lines = 0
+        self.addresses = AddressSpace({})
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
-        """Gives the arguments as the kernel leaves them. Buffers are copied; an array given twice is one memory."""
+        """Gives the arguments as the kernel leaves them. Buffers are copied; an array given twice is one memory.
+
+        An image is a BoundImage, which is changed in place, and a sampler is its SamplerState.
+        """
         memories: dict[int, Memory] = {}
         held: list[Any] = []
         for parameter, argument in zip(self.kernel.body.arguments, arguments, strict=True):
             if not isinstance(parameter.type, MemoryType):
                 held.append(parameter.dtype(argument))
+                continue
+            if isinstance(parameter.type, ImageType | SamplerType):
+                held.append(argument)
                 continue
             memory = memories.get(id(argument)) or memories.setdefault(id(argument), buffer_memory(argument))
             held.append(Pointer(memory, memory.elements, memory.length, parameter.name).as_type(parameter.dtype.dtype))
@@ -232,9 +240,16 @@ class Machine:
 
     on_units = on_words
 
+    def on_memory_at(self, op: Op, frame: Frame) -> list[Any]:
+        return [self.addresses.pointer(op.results[0].dtype.dtype, op.results[0].name or "a pointer")]
+
+    on_image_load, on_image_store = images.on_image_load, images.on_image_store
+    on_image_atomic = on_image_compare_exchange = images.on_image_atomic
+    on_sample = on_gather_texels = images.on_sample
+
     def on_load(self, op: Op, frame: Frame) -> list[Any]:
         access = self.access(op, frame, "read")
-        return _widened(op, frame, access, access.pointer.elements[access.places])
+        return [self.widened(op, frame, access, access.pointer.elements[access.places])]
 
     def on_store(self, op: Op, frame: Frame) -> list[Any]:
         access = self.access(op, frame, "write")
@@ -261,10 +276,20 @@ class Machine:
     def _atomic(self, op: Op, frame: Frame, combine: Any) -> list[Any]:
         access = self.access(op, frame, "atomic")
         operands = map(access.frame.lanes, split_bounds(op.definition, op.operands)[0][2:])
-        return _widened(op, frame, access, atomics.update(access.pointer.elements, access.places, combine, *operands))
+        old = atomics.update(access.pointer.elements, access.places, combine, *operands)
+        return [self.widened(op, frame, access, old)]
 
-    def access(self, op: Op, frame: Frame, kind: Kind, width: int = 1) -> Access:
-        pointer: Pointer = frame[op.operands[0]]
+    @staticmethod
+    def widened(op: Op, frame: Frame, access: Access, values: Array) -> Array:
+        """The result for every lane: zero where the access was dropped."""
+        if access.frame is frame:
+            return values
+        result = frame.blank(op.results[0])
+        result[access.frame.chosen] = values
+        return result
+
+    def within_bounds(self, op: Op, frame: Frame) -> Frame:
+        """The lanes whose indices are good."""
         bad: Array = None
         for index, extent in index_pairs(op):
             # Read without sign, a negative index is too large.
@@ -274,7 +299,17 @@ class Machine:
             bad = np.broadcast_to(bad, frame.numbers.shape)
             self.bad_indices(op, frame.part(np.flatnonzero(bad), op))
             frame = frame.part(np.flatnonzero(~bad), op)
+        return frame
+
+    def access(self, op: Op, frame: Frame, kind: Kind, width: int = 1) -> Access:
+        pointer, frame = frame[op.operands[0]], self.within_bounds(op, frame)
         places = frame.lanes(op.operands[1]).astype(np.intp)
+        if pointer.memory is self.addresses.memory and (source := accessed_memory(op).op):
+            low, high = (frame.lanes(word).astype(np.uint64) for word in source.operands)
+            places, is_inside = self.addresses.places(addresses := high << 32 | low, places, pointer.elements.itemsize)
+            if not is_inside.all():
+                where = f"from the address {addresses[is_inside.argmin()]:#x}, outside every array that it may reach"
+                raise self.fault(op, frame.numbers[is_inside.argmin()], f"accesses {pointer.name} {where}")
         stray = places.view(np.uintp) >= max(pointer.length - width + 1, 0)
         if width > 1:
             stray |= places % width != 0
@@ -398,15 +433,6 @@ def index_pairs(op: Op) -> list[tuple[Value, Value]]:
     return list(zip(bounds[::2], bounds[1::2], strict=True))
 
 
-def _widened(op: Op, frame: Frame, access: Access, values: Array) -> list[Any]:
-    """The result for every lane: zero where the access was dropped."""
-    if access.frame is frame:
-        return [values]
-    result = frame.blank(op.results[0])
-    result[access.frame.chosen] = values
-    return [result]
-
-
 def _deciding_values(loop: Op) -> list[int] | None:
     """The positions of the carried values that alone decide whether the loop goes on; None if more does.
 
@@ -414,7 +440,7 @@ def _deciding_values(loop: Op) -> list[int] | None:
     """
     test, body = loop.regions
     inside = {op for region in loop.regions for op in region.walk()}
-    writes = any(op.definition in ACCESSES and op.definition.effect is Effect.WRITE for op in inside)
+    writes = any(op.definition in ALL_ACCESSES and op.definition.effect is Effect.WRITE for op in inside)
     positions = {argument: k for region in loop.regions for k, argument in enumerate(region.arguments)}
     seen: set[Value] = set()
     pending = list(test.yields)

@@ -8,13 +8,17 @@ too, unless the access is `masked`.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.ir.core import Attributes, Function, Op, Region, Value
+from spvkit.ir.image_ops import TEXEL_ACCESSES
 from spvkit.ir.opdef import Effect, OpDef, require
 from spvkit.ir.report_ops import ASSERT, literal
-from spvkit.ir.types import MemoryType, Type, VectorType, memory_type, vector_type
+from spvkit.ir.types import SPACES, MemoryType, Type, VectorType, memory_type, vector_type
 
 ATOMIC_KINDS = ("add", "minimum", "maximum", "bitwise_and", "bitwise_or", "bitwise_xor", "exchange")
 FLOAT_ATOMIC_KINDS = ("add", "minimum", "maximum", "exchange")
@@ -29,7 +33,7 @@ _MASKED = {"masked": bool}
 
 def _element(types: Sequence[Type], values: int) -> DType:
     bounds = types[2 + values :]
-    require(isinstance(types[0], MemoryType), "needs memory as its first operand")
+    require(isinstance(types[0], MemoryType) and types[0].space in SPACES, "needs memory as its first operand")
     require(types[1] is dtypes.int32, "needs an int32 address")
     require(len(bounds) % 2 == 0 and all(type is dtypes.int32 for type in bounds), "needs pairs of int32 bounds")
     return types[0].element
@@ -81,6 +85,20 @@ def _words_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence
     return (memory_type("buffer", attributes.get("dtype", dtypes.uint32)),)
 
 
+def _memory_at_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    require(all(type is dtypes.uint32 for type in types), "needs the two words of an address")
+    return (memory_type("buffer", attributes["dtype"]),)
+
+
+def _member_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    require(types and list(types) == [dtypes.int32] * len(attributes["strides"]), "needs an int32 for each stride")
+    return (dtypes.int32,)
+
+
+def _member(*indices: Any, word: int, strides: tuple[int, ...]) -> Any:
+    return sum((index * np.int32(stride) for index, stride in zip(indices, strides, strict=True)), np.int32(word))
+
+
 def _advance_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
     is_count = types[1] in (dtypes.int32, dtypes.uint32)
     require(types[0] is dtypes.uint64 and is_count, "needs a uint64 pointer and a 32-bit count")
@@ -117,12 +135,18 @@ WORDS = OpDef("words", ("buffer",), _words_rule)
 """The same buffer, seen as 32-bit words."""
 UNITS = OpDef("units", ("buffer",), _words_rule, {"dtype": DType})
 """The same buffer, seen as unsigned integers of its elements' size."""
+MEMORY_AT = OpDef("memory_at", ("low", "high"), _memory_at_rule, {"dtype": DType})
+"""The buffer that starts at a device address."""
+MEMBER = OpDef("member", ("*indices",), _member_rule, {"word": int, "strides": tuple}, numpy=_member)
+"""The address of a word in an array of structs. The indices are those of the arrays around it, outermost first."""
 ADVANCE = OpDef("advance", ("pointer", "count"), _advance_rule, {"stride": int})
 """The device address that is `count` times `stride` bytes further."""
 LOAD_LANES = OpDef("load_lanes", ("*pointers",), _lanes_rule, {"dtype": DType, "offsets": tuple}, effect=Effect.READ)
 """Each lane's element at its offset from its pointer, or from the only one. All lanes hold the same pointers."""
 
 ACCESSES = (LOAD, STORE, LOAD_WIDE, STORE_WIDE, ATOMIC, COMPARE_EXCHANGE)
+ALL_ACCESSES = frozenset((*ACCESSES, *TEXEL_ACCESSES))
+"""Those of images too, which have bounds but no address."""
 
 
 def split_bounds(definition: OpDef, operands: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
@@ -132,7 +156,7 @@ def split_bounds(definition: OpDef, operands: Sequence[Value]) -> tuple[Sequence
 
 
 def has_bounds(op: Op) -> bool:
-    return op.definition in ACCESSES and bool(split_bounds(op.definition, op.operands)[1])
+    return op.definition in ALL_ACCESSES and bool(split_bounds(op.definition, op.operands)[1])
 
 
 def may_fault(op: Op) -> bool:
@@ -145,6 +169,18 @@ def accessed_memory(op: Op) -> Value:
     return memory.op.operands[0] if memory.op and memory.op.definition in (WORDS, UNITS) else memory
 
 
+def is_at_address(memory: Value) -> bool:
+    return memory.op is not None and memory.op.definition is MEMORY_AT
+
+
+def is_member(address: Value) -> bool:
+    return address.op is not None and address.op.definition is MEMBER
+
+
+def follows_addresses(function: Function) -> bool:
+    return any(op.definition is MEMORY_AT for op in function.body.walk())
+
+
 def bad_index_text(op: Op, axis: int) -> str:
     """The template that reports a bad index of an access, given the index and its extent."""
     name = literal(accessed_memory(op).name) or "an array"
@@ -154,5 +190,5 @@ def bad_index_text(op: Op, axis: int) -> str:
 
 
 def written_memory(function: Function) -> set[Value]:
-    accesses = (op for op in function.body.walk() if op.definition in ACCESSES)
+    accesses = (op for op in function.body.walk() if op.definition in ALL_ACCESSES)
     return {accessed_memory(op) for op in accesses if op.definition.effect is Effect.WRITE}

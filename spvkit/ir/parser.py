@@ -5,12 +5,13 @@ from __future__ import annotations
 import builtins
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import CompileError, OutOfRangeError
+from spvkit.base.images import DIMENSIONS, FORMATS
 from spvkit.base.location import UNKNOWN, Location
 from spvkit.ir import control_ops, conversion_ops, matrix_ops, memory_ops, parallel_ops, report_ops, scalar_ops, types  # noqa: F401
 from spvkit.ir.builder import Builder
@@ -162,6 +163,9 @@ class _Parser:
     def word(self, what: str, choices: Sequence[_Item]) -> _Item:
         return self.read(what, {str(choice): choice for choice in choices}.__getitem__)
 
+    def name_among(self, what: str, names: Iterable[str]) -> str:
+        return self.read(what, {json.dumps(name): name for name in names}.__getitem__)
+
     def size(self) -> int:
         return self.read("a size", lambda token: range(2**63).index(int(token)))
 
@@ -169,14 +173,21 @@ class _Parser:
         self.expect(",")
         return item()
 
-    def type(self, kinds: Sequence[str] = (*_POINTEES, "pointer", "tensor")) -> Type:
+    def type(self, kinds: Sequence[str] = (*_POINTEES, "pointer", "tensor", "image")) -> Type:
         if self.next in dtypes.BY_NAME:
             return self.dtype()
+        if self.accept("sampler"):
+            return types.SAMPLER
         kind = self.word("a type", kinds)
         self.expect("<")
         type: Type
         if kind == "pointer":
             type = types.pointer_type(self.word("a space", SPACES), self.after_comma(lambda: self.type(_POINTEES)))
+        elif kind == "image":
+            element, dimension = self.dtype(), self.after_comma(lambda: self.name_among("a dimension", DIMENSIONS))
+            type = types.image_type(
+                element, dimension, self.after_comma(lambda: self.name_among("a format", ["", *FORMATS]))
+            )
         elif kind == "atomic":
             type = types.atomic_type(self.dtype())
         elif kind == "matrix":

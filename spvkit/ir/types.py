@@ -11,13 +11,13 @@ from math import prod
 from typing import Any, Literal, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
-from spvkit.base.dtypes import DType
+from spvkit.base.dtypes import DType, uint32
 
 Dim: TypeAlias = int
 """The length of an axis."""
 Shape: TypeAlias = tuple[Dim, ...]
 
-Space: TypeAlias = Literal["buffer", "shared", "local"]
+Space: TypeAlias = Literal["buffer", "shared", "local", "image", "sampler"]
 SPACES: tuple[Space, ...] = ("buffer", "shared", "local")
 
 
@@ -84,6 +84,31 @@ class MemoryType:
 
 
 @dataclass(frozen=True, eq=False)
+class ImageType(MemoryType):
+    """Memory that only the ops on images reach. Its element is the type that they read and write."""
+
+    dimension: str
+    format: str
+    """That of a storage image. A texture has none."""
+
+    def __str__(self) -> str:
+        return f"image<{self.element}, {json.dumps(self.dimension)}, {json.dumps(self.format)}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return image_type, (self.element, self.dimension, self.format)
+
+
+class SamplerType(MemoryType):
+    """It is bound as memory is. In a tensor function, its argument is a constant: an encoded SamplerState."""
+
+    def __str__(self) -> str:
+        return "sampler"
+
+
+SAMPLER = SamplerType("sampler", uint32, None)
+
+
+@dataclass(frozen=True, eq=False)
 class TensorType:
     """An immutable array value, whose elements are numbered in row-major order."""
 
@@ -103,7 +128,7 @@ class TensorType:
 
 Type: TypeAlias = DType | VectorType | MatrixType | AtomicType | PointerType | MemoryType | TensorType
 
-_Compound = TypeVar("_Compound", VectorType, MatrixType, AtomicType, PointerType, MemoryType, TensorType)
+_Compound = TypeVar("_Compound", bound=Type)
 _interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 
 
@@ -130,6 +155,10 @@ def pointer_type(space: Space, pointee: Type) -> PointerType:
 
 def memory_type(space: Space, element: DType, length: int | None = None) -> MemoryType:
     return _intern(MemoryType, space, element, length)
+
+
+def image_type(element: DType, dimension: str, format: str = "") -> ImageType:
+    return _intern(ImageType, "image", element, None, dimension, format)
 
 
 def tensor_type(element: DType, shape: Shape, format: str = "") -> TensorType:

@@ -100,6 +100,15 @@ from spvkit.lang.library.glsl import (
 from spvkit.lang.library.workgroups import workgroup_reduce as workgroup_reduce, workgroup_scan as workgroup_scan
 from spvkit.lang.objects import Intrinsic as _Intrinsic
 from spvkit.lang.python_builtins import scalar_function as _scalar_function
+from spvkit.lang.resources import (
+    Image as Image,
+    Pointer as Pointer,
+    Sampler as Sampler,
+    Texture as Texture,
+    Uniform as Uniform,
+    binding as binding,
+    offset as offset,
+)
 from spvkit.lang.subgroups import (
     quad_swap as quad_swap,
     subgroup_add as subgroup_add,

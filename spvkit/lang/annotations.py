@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Any
+from typing import Annotated, Any, get_origin
 
 import numpy as np
 
@@ -68,6 +68,10 @@ def value_annotation(annotation: Any) -> ElementType | None:
 
 def conform(context: Context, value: Any, annotation: Any, what: str) -> Any:
     """Holds a value to its annotation. A Python number under a Python type stays known at compile time."""
+    if get_origin(annotation) is Annotated:
+        annotation = annotation.__origin__
+    if isinstance(value, DeviceArray) and not value.rank and value_annotation(annotation):
+        value = value.read(context)
     if isinstance(annotation, Buffer):
         found = Buffer(value.element_type, value.rank) if isinstance(value, DeviceArray) else describe(value)
         if str(found) != str(annotation):

@@ -35,6 +35,8 @@ class DeviceArray(KernelObject):
     """Of the indices already applied, as in the `a[i]` of `a[i][j]`."""
     element_rank: int = 0
     """This many axes at the end are those of a vector or a matrix, which is read and written as one value."""
+    indices: tuple[Any, ...] = ()
+    """Those already applied. One into a vector or a subarray stays a Python int if it is one."""
 
     @property
     def description(self) -> str:  # type: ignore[override]
@@ -58,13 +60,20 @@ class DeviceArray(KernelObject):
 
     def attribute(self, context: Context, name: str) -> Any:
         shape = self.shape[: self.rank]
+        if name in ("shape", "size"):
+            self._require_length(context)
         if name == "size":
             return _product(context, shape)
         known = {"shape": shape, "ndim": self.rank, "dtype": self.element_type}
         return known[name] if name in known else super().attribute(context, name)
 
     def length(self, context: Context) -> Any:
+        self._require_length(context)
         return self.shape[0] if self.rank else super().length(context)
+
+    def _require_length(self, context: Context) -> None:
+        if self.rank and memory_ops.is_at_address(self.memory):
+            raise context.error("a pointer has no length and no end; pass the length too")
 
     def items(self, context: Context) -> Iterable[Any]:
         length = self.length(context)
@@ -81,22 +90,26 @@ class DeviceArray(KernelObject):
         indices = index if isinstance(index, tuple) else (index,)
         if len(indices) > len(self.shape):
             raise context.error(f"{self.description} has rank {self.rank}, but there are {len(indices)} indices")
-        offset, bounds = self.offset, self.bounds
+        offset, bounds, applied = self.offset, self.bounds, self.indices
         for axis, (given, extent, stride) in enumerate(zip(indices, self.shape, self.strides, strict=False)):
-            if axis >= self.rank and type(given) is int:
+            if is_static := axis >= self.rank and type(given) is int:
                 given = static_position(context, given, extent)
             elif counts_from_end and type(given) is int and given < 0:
                 given = self._from_end(context, given, extent)
             position = as_index(context, given)
             step = position if stride == 1 else apply(context, ops.MULTIPLY, position, stride)
             offset = step if offset == 0 else apply(context, ops.ADD, offset, step)
-            if self.policy != "unchecked" and not (axis >= self.rank and type(given) is int):
+            applied += (given if is_static else position,)
+            if self.policy != "unchecked" and not is_static:
                 bounds += position, as_index(context, extent)
         shape, strides = self.shape[len(indices) :], self.strides[len(indices) :]
         inner = min(self.element_rank, len(shape))
-        return replace(self, shape=shape, strides=strides, offset=offset, bounds=bounds, element_rank=inner)
+        return replace(
+            self, shape=shape, strides=strides, offset=offset, bounds=bounds, element_rank=inner, indices=applied
+        )
 
     def _from_end(self, context: Context, index: int, extent: Any) -> Value:
+        self._require_length(context)
         position = apply(context, ops.ADD, extent, index)
         if self.policy == "raise":
             # The access would show the index as counted from the start.

@@ -1,4 +1,4 @@
-"""Atomic operations on buffers and shared arrays. Each gives the old value, and orders no other access."""
+"""Atomic operations on buffers, shared arrays and images. Each gives the old value, and orders no other access."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from spvkit.ir.conversion_ops import BITCAST
 from spvkit.ir.opdef import REGISTRY
 from spvkit.lang.arrays import DeviceArray
 from spvkit.lang.helpers import Func
+from spvkit.lang.images import DeviceImage
 from spvkit.lang.intrinsics import bitcast
 from spvkit.lang.objects import Context, Intrinsic, describe
 from spvkit.lang.python_builtins import scalar_function
@@ -47,6 +48,8 @@ def _on_field(context: Context, field: RecordArray, operation: Intrinsic, *value
 
 def _atomic(name: str, kind: str) -> Intrinsic:
     def build(context: Context, array: Any, index: Any, value: Any) -> Any:
+        if isinstance(array, DeviceImage):
+            return array.atomic(context, name, index, value, kind=kind)
         window = _window(context, name, array, index, kind in memory_ops.FLOAT_ATOMIC_KINDS)
         if not isinstance(window, RecordArray):
             return context.builder(memory_ops.ATOMIC, *window.operands(context, value), kind=kind, **window.hints)
@@ -73,6 +76,8 @@ atomic_exchange = _atomic("atomic_exchange", "exchange")
 @Intrinsic
 def atomic_compare_exchange(context: Context, array: Any, index: Any, expected: Any, value: Any) -> Any:
     """Stores the value if the element has the bits of `expected`."""
+    if isinstance(array, DeviceImage):
+        return array.atomic(context, "atomic_compare_exchange", index, expected, value)
     window = _window(context, "atomic_compare_exchange", array, index, True)
     if isinstance(window, RecordArray):
         return _on_field(context, window, atomic_compare_exchange, expected, value)

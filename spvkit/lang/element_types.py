@@ -102,6 +102,8 @@ class Field(NamedTuple):
     offset: int
     size: int
     """In bytes, like the offset."""
+    strides: tuple[int, ...] = ()
+    """Those of a subarray whose elements do not follow one another."""
 
 
 @dataclass(frozen=True, repr=False)

@@ -12,12 +12,13 @@ from spvkit.base.dtypes import DType, float64, int64, kernel_dtype, uint64
 from spvkit.ir import parallel_ops
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.conversion_ops import BITCAST, SATURATE
-from spvkit.ir.memory_ops import ALLOCATE
+from spvkit.ir.memory_ops import ALLOCATE, is_at_address
 from spvkit.lang import composites, scalars
 from spvkit.lang.arrays import DeviceArray, row_major
 from spvkit.lang.composites import broadcast, typed
 from spvkit.lang.element_types import WORD, Record, element_type, in_whole_words, split
 from spvkit.lang.helpers import Func
+from spvkit.lang.images import DeviceImage
 from spvkit.lang.objects import Context, Intrinsic, describe
 from spvkit.lang.python_builtins import scalar_function
 from spvkit.lang.record_arrays import record_array
@@ -93,7 +94,7 @@ def allocate(context: Context, space: str, shape: Any, dtype: Any) -> DeviceArra
         element = in_whole_words(element)
         words = prod(extents) * element.itemsize // WORD
         memory = context.builder(ALLOCATE, space=space, dtype=dtypes.uint32, length=words)
-        array = record_array(context, memory, element, extents, 0)
+        array = record_array(context, memory, element, extents, context.bounds)
     else:
         array = row_major(context, context.builder(ALLOCATE, space=space, dtype=element, length=prod(extents)), extents)
     return replace(array, element_rank=len(inner)) if inner else array
@@ -120,16 +121,19 @@ def _users_array(context: Context, space: str, shape: Any, dtype: Any) -> Device
 @Intrinsic
 def load(context: Context, array: Any, index: Any, default: Any = 0) -> Any:
     """`array[index]`, or `default` if the index is negative or too large."""
-    if not isinstance(array, DeviceArray):
-        raise context.error(f"load needs a buffer, a shared or a local array, not {describe(array)}")
-    window = replace(array, policy="zero").indexed(context, index, counts_from_end=False)
-    if window.rank:
+    if isinstance(array, DeviceImage):
+        image = replace(array, policy="zero")
+        bounds, found = tuple(image.indexed(context, index)[1]), image.load(context, index)
+    elif not isinstance(array, DeviceArray) or is_at_address(array.memory):
+        raise context.error(f"load needs a buffer, an image, a shared or a local array, not {describe(array)}")
+    elif (window := replace(array, policy="zero").indexed(context, index, counts_from_end=False)).rank:
         raise context.error(f"load needs one index for each axis of {array.description}, in a tuple")
+    else:
+        bounds, found = window.bounds, window.read(context)
     inside: Any = True
-    for position, extent in zip(window.bounds[::2], window.bounds[1::2], strict=True):
+    for position, extent in zip(bounds[::2], bounds[1::2], strict=True):
         for test in ((ops.GREATER_EQUAL, position, 0), (ops.LESS, position, extent)):
             inside = apply(context, ops.AND, inside, apply(context, *test))
-    found = window.read(context)
     other = composites.like(context, default, found, f"the default for {array.description}")
     return composites.map_leaves(context, partial(scalars.select, context, inside), found, other)
 

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import ast
 import inspect
+import json
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Complex, Integral, Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypeAlias, get_origin
 
 from spvkit.base.collector import collector_paused
 from spvkit.base.dtypes import DType, float64
-from spvkit.base.errors import CompileError, Error
+from spvkit.base.errors import ArgumentError, CompileError, Error
 from spvkit.base.guards import Guards
 from spvkit.base.location import Location
 from spvkit.base.target import Target
 from spvkit.ir.builder import Builder
-from spvkit.ir.core import Function, constant
-from spvkit.lang import parameters
+from spvkit.ir.core import Function, Value, constant
+from spvkit.ir.memory_ops import ACCESSES
+from spvkit.ir.opdef import Effect
+from spvkit.lang import interface, parameters
 from spvkit.lang.annotations import Annotations, Buffer, Const, SpecConstant, value_annotation
-from spvkit.lang.arrays import DeviceArray
 from spvkit.lang.composites import leaves
 from spvkit.lang.divergence import Uniformity, converged
 from spvkit.lang.element_types import ElementType, Record, Shaped, model, split
@@ -27,13 +29,14 @@ from spvkit.lang.host_numbers import Arithmetic
 from spvkit.lang.objects import Bounds, Context
 from spvkit.lang.outside import Follower, Outside
 from spvkit.lang.parameters import Argument, BufferArgument, RecordArgument
+from spvkit.lang.resources import Image, Pointer, Resource, Sampler, Texture, Uniform, binding, offset
 from spvkit.lang.source import Source
 from spvkit.lang.syntax import returned_value
 from spvkit.lang.zeroing import zeroed
 
 RESERVED = ("groups", "threads", "device")
 
-Declared: TypeAlias = Buffer | Const | SpecConstant | ElementType | None
+Declared: TypeAlias = Buffer | Const | SpecConstant | ElementType | Resource | None
 
 
 class Host(NamedTuple):
@@ -45,6 +48,8 @@ class Host(NamedTuple):
     make_follower: Callable[[], Follower] | None = None
     is_checker: bool = False
     """It wants barriers and unwritten memory as they are in the source."""
+    is_foreign: bool = False
+    """It is another program, which needs an interface that stays as it is when the kernel's body changes."""
 
 
 class Built(NamedTuple):
@@ -55,10 +60,17 @@ class Built(NamedTuple):
 
 
 def _has_float64(argument: Argument) -> bool:
-    element = argument.dtype if isinstance(argument, BufferArgument | RecordArgument) else argument
+    element = argument.dtype if isinstance(argument, BufferArgument | RecordArgument | Uniform | Pointer) else argument
     if not isinstance(element, DType | Shaped | Record):
         return False
     return any(dtype.part is float64 for dtype in leaves(model(element)))
+
+
+def _require_unwritten(context: Context, uniforms: Sequence[Value]) -> None:
+    for op in context.body.walk():
+        if op.definition in ACCESSES and op.definition.effect is Effect.WRITE and op.operands[0] in uniforms:
+            message = f"the uniform block {op.operands[0].name} is read-only; to write it, make it an sl.Buffer"
+            raise CompileError(message, op.location)
 
 
 class KernelSource:
@@ -67,7 +79,14 @@ class KernelSource:
         self.name = self.source.function.__name__
         self.signature = inspect.signature(function)
         annotations = Annotations(self.source.function)
+        self.places: dict[str, binding | offset] = {}
         self.declared = {name: self._declared(p, annotations) for name, p in self.signature.parameters.items()}
+
+    @property
+    def annotations(self) -> dict[str, Any]:
+        """Evaluated, and with the places that they fix."""
+        placed = {name: Annotated[self.declared[name] or Any, place] for name, place in self.places.items()}
+        return self.declared | placed
 
     def _declared(self, parameter: inspect.Parameter, annotations: Annotations) -> Declared:
         name = parameter.name
@@ -77,9 +96,18 @@ class KernelSource:
             raise self._error(name, f"a kernel needs a fixed list of parameters, not {parameter}")
         try:
             annotation = annotations[name]
+            if get_origin(annotation) is Annotated:
+                for place in (each for each in annotation.__metadata__ if isinstance(each, binding | offset)):
+                    if self.places.setdefault(name, place) is not place:
+                        raise ArgumentError("it has two places")
+                annotation = annotation.__origin__
             if annotation is Any:
                 return None
-            if annotation is None or isinstance(annotation, Buffer | Const | SpecConstant):
+            if annotation in (Texture, Image, Uniform, Pointer):
+                raise ArgumentError(f"sl.{annotation.__name__} needs its type in brackets")
+            if annotation is Sampler:
+                return Sampler()
+            if annotation is None or isinstance(annotation, Buffer | Const | SpecConstant | Resource):
                 return annotation
             declared = Const() if annotation is Const else value_annotation(annotation)
         except Exception as problem:
@@ -108,7 +136,7 @@ class KernelSource:
             context.numbers.is_guarded = host.checks_ranges
             if not self.source.location.is_internal and any(map(_has_float64, arguments)):
                 context.numbers.default_float = float64
-            kernel, arithmetic = self._built(context, arguments, host.numbers)
+            kernel, arithmetic = self._built(context, arguments, host)
             if host.is_checker or diverges or not Uniformity(kernel).diverges:
                 break
         # An invocation that has left will not write its part, even in a kernel that otherwise writes all.
@@ -117,10 +145,9 @@ class KernelSource:
         kernel = converged(kernel) if diverges else kernel
         return Built(kernel, context.outside.finished(), arithmetic)
 
-    def _built(
-        self, context: Context, arguments: Sequence[Argument], numbers: Mapping[str, Any]
-    ) -> tuple[Function, Arithmetic | None]:
-        values = {
+    def _built(self, context: Context, arguments: Sequence[Argument], host: Host) -> tuple[Function, Arithmetic | None]:
+        numbers, kinds = host.numbers, dict(zip(self.declared, arguments, strict=True))
+        values: dict[str, Any] = {
             name: context.numbers.argument(name, numbers[name])
             if name in numbers
             else parameters.parameter(
@@ -146,7 +173,14 @@ class KernelSource:
             raise error.with_traceback(None) from None
         arithmetic = context.numbers.finished()
         attributes: dict[str, Any] = {"workgroup_size": context.workgroup_size}
-        notes = [parameters.array_note(name, value) for name, value in values.items() if isinstance(value, DeviceArray)]
+        arrays = (name for name, kind in kinds.items() if isinstance(kind, BufferArgument | RecordArgument))
+        notes = [parameters.array_note(name, values[name]) for name in arrays]
+        notes += (f"spvkit.pointer {name}" for name, kind in kinds.items() if isinstance(kind, Pointer))
+        if layouts := interface.struct_layouts(self.source, kinds, host.is_foreign):
+            attributes["structs"] = json.dumps(layouts)
+            uniforms = {name: layout for name, layout in layouts.items() if layout.is_uniform}
+            notes += (f"spvkit.uniform {json.dumps(pair)}" for pair in uniforms.items())
+            _require_unwritten(context, [values[name].memory for name in uniforms])
         in_words = (v for v in context.body.arguments if isinstance(v.type, DType) and not v.type.is_basic)
         notes += map(parameters.scalar_note, in_words)
         if notes:
@@ -154,6 +188,10 @@ class KernelSource:
         if defaults := self._spec_defaults():
             attributes["spec_parameters"] = tuple(context.body.arguments.index(values[name]) for name in defaults)
             attributes["spec_defaults"] = tuple(defaults.values())
+        if host.is_foreign or self.places:
+            passed = [value for value in context.body.arguments if value.name not in defaults]
+            places = interface.places(passed, self.places, self._error)
+            attributes |= {"places": json.dumps(places)} if host.is_foreign else {}
         return Function(self.name, context.body, attributes, location), arithmetic
 
     def _spec_defaults(self) -> dict[str, int]:

@@ -9,18 +9,21 @@ from typing import Any, NamedTuple, TypeAlias
 
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
+from spvkit.base.images import DIMENSIONS
 from spvkit.base.promotion import complex_of
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Value
 from spvkit.ir.memory_ops import WIDE
-from spvkit.ir.types import Type, memory_type
+from spvkit.ir.types import SAMPLER, Type, memory_type
 from spvkit.lang.arrays import DeviceArray, row_major_strides
 from spvkit.lang.composites import Struct, Vector, map_leaves
 from spvkit.lang.element_types import ElementType, Record, model
 from spvkit.lang.helpers import Func
+from spvkit.lang.images import DeviceImage, DeviceSampler
 from spvkit.lang.objects import Context
 from spvkit.lang.record_arrays import record_array
+from spvkit.lang.resources import Image, Pointer, Resource, Sampler, Texture, Uniform
 from spvkit.lang.scalars import apply, from_python
 
 
@@ -31,7 +34,7 @@ class BufferArgument(NamedTuple):
 
 
 class RecordArgument(NamedTuple):
-    """A contiguous array of structs. It is passed as a buffer of words with rank 1, and then its own extents."""
+    """A contiguous array of structs. It is passed as a buffer of words, and then its extents."""
 
     dtype: Record
     rank: int
@@ -51,7 +54,7 @@ class NumberArgument(NamedTuple):
     """Whether it is an integer outside int32."""
 
 
-Argument: TypeAlias = BufferArgument | RecordArgument | ConstArgument | NumberArgument | ElementType
+Argument: TypeAlias = BufferArgument | RecordArgument | ConstArgument | NumberArgument | ElementType | Resource
 
 
 def offset_alignment(dtype: DType, element_shape: tuple[int, ...]) -> int:
@@ -99,22 +102,35 @@ def parameter(context: Context, name: str, argument: Argument, element_shape: tu
 
     if isinstance(argument, ConstArgument):
         return Func(argument.value) if isinstance(argument.value, FunctionType) else from_python(argument.value)
+
+    def member(kind: str) -> Value:
+        return add_parameter(builder, f"{name}.{kind}", dtypes.int32)
+
+    if isinstance(argument, Texture | Image):
+        image, _, levels = add_parameter(builder, name, argument.type), member("first_level"), member("levels")
+        return DeviceImage(image, levels, members("size", DIMENSIONS[argument.type.dimension].sizes), context.bounds)
+    if isinstance(argument, Sampler):
+        return DeviceSampler(add_parameter(builder, name, SAMPLER))
+    if isinstance(argument, Pointer):
+        address = add_parameter(builder, name, dtypes.uint64)
+        pointer = argument.window(context, address, member("length") if argument.has_length else None)
+        pointer.take_name(name)
+        return pointer
+    if isinstance(argument, Uniform | RecordArgument):
+        words = add_parameter(builder, name, memory_type("buffer", dtypes.uint32))
+        shape = members("shape", argument.rank) if isinstance(argument, RecordArgument) else ()
+        return record_array(context, words, argument.dtype, shape, context.bounds)
     if isinstance(argument, NumberArgument):
         # An exported module has no host to compute for it.
         real = context.numbers.default_float
         types = {int: dtypes.int64 if argument.is_wide else dtypes.int32, float: real, complex: complex_of(real)}
         argument = types[argument.type]
-    if not isinstance(argument, BufferArgument | RecordArgument):
+    if not isinstance(argument, BufferArgument):
         scalars = iter([add_parameter(builder, *member) for member in scalar_members(name, model(argument))])
         return map_leaves(context, lambda _: next(scalars), model(argument))
-    element = argument.dtype if isinstance(argument, BufferArgument) else dtypes.uint32
-    memory = add_parameter(builder, name, memory_type("buffer", element))
-    offset = add_parameter(builder, f"{name}.offset", dtypes.int32)
-    if isinstance(argument, RecordArgument):
-        members("words", 1)
-        return record_array(context, memory, argument.dtype, members("shape", argument.rank), offset)
-    shape = members("shape", argument.rank)[: argument.rank - len(element_shape)] + element_shape
+    memory, offset = add_parameter(builder, name, memory_type("buffer", argument.dtype)), member("offset")
+    extents = members("shape", argument.rank)[: argument.rank - len(element_shape)] + element_shape
     if not argument.strided and (step := offset_alignment(argument.dtype, element_shape)) > 1:
         offset = apply(context, ops.MULTIPLY, apply(context, ops.FLOOR_DIVIDE, offset, step), step)
-    strides = members("stride", argument.rank) if argument.strided else row_major_strides(context, shape)
-    return DeviceArray(memory, shape, strides, offset, context.bounds, element_rank=len(element_shape))
+    strides = members("stride", argument.rank) if argument.strided else row_major_strides(context, extents)
+    return DeviceArray(memory, extents, strides, offset, context.bounds, element_rank=len(element_shape))

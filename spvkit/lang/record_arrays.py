@@ -10,12 +10,13 @@ from spvkit.base.dtypes import DType
 from spvkit.ir import conversion_ops
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.core import Value
+from spvkit.ir.memory_ops import MEMBER
 from spvkit.ir.types import MemoryType
 from spvkit.lang.arrays import DeviceArray, row_major_strides
 from spvkit.lang.composites import Struct, field_position, like
 from spvkit.lang.element_types import WORD, Record, model, split
-from spvkit.lang.objects import Context, KernelObject
-from spvkit.lang.scalars import apply, assignable
+from spvkit.lang.objects import Bounds, Context, KernelObject
+from spvkit.lang.scalars import apply, as_index, assignable
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -25,6 +26,13 @@ class RecordArray(DeviceArray):
     type: DType | Record
     aligned: bool
     """Whether each of its elements starts a word."""
+    extents: tuple[Any, ...]
+    itemsize: int
+    """These two are of the whole array of structs."""
+    start: int = 0
+    """The field's byte in its struct, with every index into a subarray at 0."""
+    steps: tuple[int, ...] = ()
+    """The strides of the subarrays on the way to it."""
 
     @property
     def base_type(self) -> Any:
@@ -35,15 +43,17 @@ class RecordArray(DeviceArray):
             return super().indexed(context, index, counts_from_end)
         field = self.type.fields[field_position(context, self.type.names, index)]
         element, shape = split(field.type)
-        step = field.size // prod(shape)
+        steps = field.strides or row_major_strides(context, shape, field.size // prod(shape))
         return replace(
             self,
             shape=self.shape + shape,
-            strides=self.strides + row_major_strides(context, shape, step),
+            strides=self.strides + steps,
             offset=apply(context, ops.ADD, self.offset, field.offset),
             element_rank=self.element_rank + len(shape),
             type=element,
-            aligned=self.aligned and field.offset % WORD == 0 and (not shape or step % WORD == 0),
+            aligned=self.aligned and field.offset % WORD == 0 and (not shape or steps[-1] % WORD == 0),
+            start=self.start + field.offset,
+            steps=self.steps + steps,
         )
 
     def member(self, context: Context, name: str) -> DeviceArray | None:
@@ -77,9 +87,25 @@ class RecordArray(DeviceArray):
 
     def word(self, context: Context, byte: int = 0) -> DeviceArray:
         """The word that holds this byte of the field."""
-        position = apply(context, ops.ADD, self.offset, byte) if byte else self.offset
-        address = apply(context, ops.NATIVE_SHIFT_RIGHT, position, 2)
-        return DeviceArray(self.memory, (), (), address, self.policy, self.bounds)
+        return DeviceArray(self.memory, (), (), self._address(context, byte), self.policy, self.bounds)
+
+    def _address(self, context: Context, byte: int) -> Any:
+        outer, inner = self.indices[: len(self.extents)], self.indices[len(self.extents) :]
+        pairs = list(zip(inner, self.steps, strict=True))
+        computed = [(index, step) for index, step in pairs if type(index) is not int]
+        if self.itemsize % WORD or any(step % WORD for _, step in computed):
+            position = apply(context, ops.ADD, self.offset, byte) if byte else self.offset
+            return apply(context, ops.NATIVE_SHIFT_RIGHT, position, 2)
+        word = (self.start + byte + sum(index * step for index, step in pairs if type(index) is int)) // WORD
+        if outer:
+            element = outer[0]
+            for index, extent in zip(outer[1:], self.extents[1:], strict=True):
+                element = apply(context, ops.ADD, apply(context, ops.MULTIPLY, element, extent), index)
+            computed.insert(0, (as_index(context, element), self.itemsize))
+        if not computed:
+            return word
+        indices, steps = zip(*computed, strict=True)
+        return context.builder(MEMBER, *indices, word=word, strides=tuple(step // WORD for step in steps))
 
     @property
     def _fills_words(self) -> bool:
@@ -96,8 +122,10 @@ class RecordArray(DeviceArray):
         return helper.call(context, [*words, self.offset, size, *arguments], {})
 
 
-def record_array(context: Context, words: Value, record: Record, shape: tuple[Any, ...], offset: Any) -> RecordArray:
-    """Structs that follow one another in row-major order, from the word at `offset`."""
-    strides, start = row_major_strides(context, shape, record.itemsize), apply(context, ops.MULTIPLY, offset, WORD)
-    aligned = record.itemsize % WORD == 0
-    return RecordArray(words, shape, strides, start, context.bounds, type=record, aligned=aligned)
+def record_array(
+    context: Context, words: Value, record: Record, shape: tuple[Any, ...], policy: Bounds, element_rank: int = 0
+) -> RecordArray:
+    """Structs that follow one another in row-major order."""
+    strides, size = row_major_strides(context, shape, record.itemsize), record.itemsize
+    own: dict[str, Any] = {"type": record, "aligned": size % WORD == 0, "extents": shape, "itemsize": size}
+    return RecordArray(words, shape, strides, 0, policy, element_rank=element_rank, **own)

@@ -6,6 +6,7 @@ import os
 import threading
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from spvkit.base.cache import BoundedCache
 from spvkit.base.errors import ArgumentError
@@ -15,6 +16,7 @@ from spvkit.vulkan.context import Allocation, Context
 
 if TYPE_CHECKING:
     from spvkit.runtime.executable import Executable
+    from spvkit.runtime.storage import Storage
 
 _lock = threading.RLock()
 _devices: dict[int, Device] = {}
@@ -33,6 +35,8 @@ class Device:
         self.driver_version = adapter.driver_version
         self.target = adapter.target
         self.executables: BoundedCache[Any, Executable] = BoundedCache(1024)
+        self.addressed: WeakValueDictionary[int, Storage] = WeakValueDictionary()
+        """By its first address, all whose address has been taken."""
 
     @cached_property
     def context(self) -> Context:

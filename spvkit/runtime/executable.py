@@ -10,8 +10,10 @@ from typing import TypeAlias
 
 from spvkit.base import dtypes
 from spvkit.base.errors import InvalidModuleError
+from spvkit.base.target import DESCRIPTOR_TYPES
 from spvkit.compiler.emit.interface import ADDRESS, SPILLED
 from spvkit.compiler.grid import Grid
+from spvkit.ir.layouts import GRID
 from spvkit.kernels import report_layout
 from spvkit.kernels.report_layout import Site
 from spvkit.runtime.device import Device
@@ -19,16 +21,17 @@ from spvkit.runtime.sites import DAMAGED, read_sites
 from spvkit.runtime.storage import Range, Storage, padded
 from spvkit.spirv.records import EntryPoint, Variable
 from spvkit.spirv.reflection import Reflection, reflect
-from spvkit.spirv.rewrite import allow_aliasing, for_metal
+from spvkit.spirv.rewrite import allow_aliasing, for_metal, without_pointer_variables
 from spvkit.spirv.tools import can_validate, validate
+from spvkit.vulkan.batch import UNKNOWN_WORK, Indirect
 from spvkit.vulkan.pipeline import Binding, Inspection, Pipeline, Source
 
 _SUBGROUP_CAPABILITIES = "GroupNonUniform", "Subgroup", "CooperativeMatrix"
 _pack_word = struct.Struct("<I").pack
 
-Runner: TypeAlias = Callable[[tuple[Range, ...], bytes, Grid, int], None]
+Runner: TypeAlias = Callable[[tuple[Range, ...], bytes, Grid | Indirect, int], None]
 """Takes a range for each buffer, the packed scalars, the grid and an estimate of the work."""
-_Pieces: TypeAlias = Iterable[tuple[bytes, Grid, int]]
+_Pieces: TypeAlias = Iterable[tuple[bytes, Grid | Indirect, int]]
 """Dispatches, each with its scalars, its grid and its work."""
 
 
@@ -59,10 +62,10 @@ class Executable:
         self.invocations = prod(size or 1 for size in self.entry.workgroup_size or ())
         shared_bindings: dict[tuple[int, int], list[Variable]] = {}
         for variable in reflection.variables:
-            if variable.descriptor in ("storage_buffer", "uniform_buffer", "storage_texel_buffer"):
+            if variable.descriptor in DESCRIPTOR_TYPES:
                 shared_bindings.setdefault((variable.set or 0, variable.binding or 0), []).append(variable)
         self.buffers = [variables[0] for _, variables in sorted(shared_bindings.items())]
-        """One variable for each buffer to pass, in the order of set and binding."""
+        """One variable for each resource to pass, in the order of set and binding."""
         self._spilled = bool(self.buffers) and self.buffers[-1].name == SPILLED
         pushed = (v for v in reflection.variables if v.storage_class == "PushConstant" and v.id in self.entry.variables)
         self.scalars = self.buffers.pop() if self._spilled else next(pushed, None)
@@ -78,16 +81,22 @@ class Executable:
             Binding(
                 *place,
                 written=any(v.writable for v in variables),
-                uniform=variables[0].descriptor == "uniform_buffer",
+                kind=variables[0].descriptor or "",
                 addressed=f"{ADDRESS}{place[1]}.low" in located,
-                texel=variables[0].descriptor == "storage_texel_buffer",
                 ordered=not (variables[0] is reports and self._shares_report),
+                element=element,
             )
             for place, variables in sorted(shared_bindings.items())
+            for element in range(variables[0].descriptor_count or 1)
         ]
         if reports and reports.descriptor != "storage_buffer" and not self._shares_report:
             raise InvalidModuleError(DAMAGED)
-        self.written = [binding.written for binding in self._bindings[: len(self.buffers)]]
+        self._is_indirect = not robust and bool(self.buffers) and self.buffers[-1].name == GRID
+        self._follows_addresses = "PhysicalStorageBufferAddresses" in reflection.capabilities and not located
+        self._draws_cubes = device.target.driver == "swiftshader" and any(
+            "imageCube" in (variable.type or "") and variable.descriptor != "storage_image"
+            for variable in reflection.variables
+        )
         self._validate(code)
         # The defaults of specialization constants may never be used, so their pipeline waits for a launch.
         if not is_deferred and (constants is not None or not reflection.spec_constants):
@@ -110,12 +119,13 @@ class Executable:
         return struct.Struct("<" + "".join(codes))
 
     @property
-    def needs_own_buffer(self) -> bool:
-        """Whether each launch does, for its scalars or for what it prints."""
-        return bool(self._spilled or (self.sites and not self._shares_report))
+    def is_plain(self) -> bool:
+        """Whether a launch is just one dispatch, with no buffer of its own for its scalars or for what it prints."""
+        has_own_buffer = self._spilled or (self.sites and not self._shares_report)
+        return not (has_own_buffer or self._is_indirect or self._follows_addresses or self._draws_cubes)
 
     def pipeline(self, aliased: bool, prefix: str) -> Pipeline:
-        pipeline = self._aliasing_pipeline if aliased else self._pipeline
+        pipeline = self._aliasing_pipeline if aliased or self._follows_addresses else self._pipeline
         return pipeline.named(prefix + pipeline.name) if prefix else pipeline
 
     def runner(self, aliased: bool = False, sites: Sequence[Site] = (), prefix: str = "") -> Runner:
@@ -125,13 +135,13 @@ class Executable:
         """
         sites = sites or self.sites
         pipeline, dispatch = self.pipeline(aliased, prefix), self._context.dispatch
-        if self.needs_own_buffer:
+        if not self.is_plain:
             return lambda ranges, scalars, groups, work: self._run(pipeline, ranges, [(scalars, groups, work)], sites)
         if not self.sites:
             return partial(dispatch, pipeline)
         enter = self.device.reports.enter
 
-        def run(ranges: tuple[Range, ...], scalars: bytes, groups: Grid, work: int) -> None:
+        def run(ranges: tuple[Range, ...], scalars: bytes, groups: Grid | Indirect, work: int) -> None:
             report, number = enter(sites)
             dispatch(pipeline, (*ranges, report), numbered(scalars, number), groups, work)
 
@@ -139,10 +149,17 @@ class Executable:
 
     def run_pieces(self, ranges: tuple[Range, ...], pieces: _Pieces, aliased: bool, sites: Sequence[Site]) -> None:
         """One launch as several dispatches, which share one report."""
-        self._run(self._aliasing_pipeline if aliased else self._pipeline, ranges, pieces, sites)
+        self._run(self.pipeline(aliased, ""), ranges, pieces, sites)
 
     def _run(self, pipeline: Pipeline, ranges: tuple[Range, ...], pieces: _Pieces, sites: Sequence[Site]) -> None:
-        report, number = None, 0
+        report, number, dispatch = None, 0, self._context.dispatch
+        if self._is_indirect:
+            pieces = [(scalars, Indirect(*ranges[-1][:2]), UNKNOWN_WORK) for scalars, _, _ in pieces]
+        if self._follows_addresses:
+            reached = list(self.device.addressed.values())
+            dispatch = partial(self._context.dispatch_reaching, [storage.allocation for storage in reached])
+        if self._draws_cubes:
+            dispatch = partial(self._context.dispatch_with_cubes, dispatch)
         if self.sites:
             shared, number = self.device.reports.enter(sites)
             report = None if self._shares_report else self.device.reports.open(self.sites, number)
@@ -152,11 +169,9 @@ class Executable:
             if self._spilled:
                 block = Storage(self.device, len(scalars))
                 self._context.upload(block.allocation, 0, scalars)
-                self._context.dispatch(
-                    pipeline, (*ranges, (block.allocation, 0, padded(len(scalars)))), b"", groups, work
-                )
+                dispatch(pipeline, (*ranges, (block.allocation, 0, padded(len(scalars)))), b"", groups, work)
             else:
-                self._context.dispatch(pipeline, ranges, scalars, groups, work)
+                dispatch(pipeline, ranges, scalars, groups, work)
         if report:
             self.device.reports.expect(report)
 
@@ -188,6 +203,8 @@ class Executable:
         # The MoltenVK that brought this feature was the first to leave fast math off for a module that keeps NaN.
         if target.driver == "moltenvk" and "shaderFloatControls2" in target.features:
             code = for_metal(code)
+        if target.driver == "swiftshader" and self._follows_addresses and self.is_robust:
+            self._validate(code := without_pointer_variables(code))
         return Source(
             code,
             self.entry.name,

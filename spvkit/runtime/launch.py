@@ -20,6 +20,7 @@ from spvkit.compiler.paging import page_bytes
 from spvkit.compiler.pipeline import compile_kernel
 from spvkit.compiler.proofs import Proof
 from spvkit.ir.core import Function, Value
+from spvkit.ir.image_ops import sampled_pairs
 from spvkit.ir.memory_ops import written_memory
 from spvkit.ir.printer import print_function
 from spvkit.ir.types import MemoryType
@@ -69,6 +70,8 @@ class Launcher:
         self._proof_key = picker([*(positions[value] for value in self._proof.parameters), -3, -2, -1])
         self._chosen: BoundedCache[Any, _Module] = BoundedCache(256)
         self._proofs = 0
+        self._is_indirect = grid.is_indirect(kernel)
+        self.samples = sampled_pairs(kernel)
 
     def launch(self, ranges: tuple[Range, ...], scalars: list[Any], groups: grid.Grid, threads: grid.Grid) -> None:
         """`scalars` has a value for each of the kernel's parameters that is not a buffer, and is extended."""
@@ -89,7 +92,7 @@ class Launcher:
 
     def _choose(self, groups: grid.Grid, work: int, key: tuple[Any, ...]) -> _Module:
         """The key has the proof's scalars, and then the threads."""
-        if self._proofs >= _MOST_PROOFS and work < _WORTH_A_PROOF:
+        if self._is_indirect or (self._proofs >= _MOST_PROOFS and work < _WORTH_A_PROOF):
             return self._reporting
         self._proofs += 1
         is_proved = self._proof.holds(groups, key[-3:], dict(zip(self._proof.parameters, key, strict=False)))

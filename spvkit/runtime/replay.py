@@ -9,10 +9,12 @@ from __future__ import annotations
 import marshal
 import weakref
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from spvkit.base.cache import BoundedCache
+from spvkit.base.images import ImageView
 from spvkit.compiler.grid import Grid
 from spvkit.compiler.tensor.plan import Branch, Flow, Loop, Plan, Step
 from spvkit.kernels.report_layout import Site
@@ -37,7 +39,7 @@ class _Dispatch(NamedTuple):
     groups: Grid
     work: int
     pipeline: Pipeline | None
-    """None if each launch needs a buffer of its own, and so cannot be recorded."""
+    """None if a launch is more than one dispatch, and so cannot be recorded."""
     sites: Sequence[Site]
     uses: frozenset[int]
     """Positions among a call's values, which are its ranges and then its scalars."""
@@ -272,6 +274,8 @@ def _prepare(step: Step, executable: Executable, sizes: Sequence[int], plan: Pla
     # A small tensor may lie in a slot that a large one had.
     if step.pages or any(sizes[slot] > page for slot in slots):
         pick = lambda ranges: paged(whole(ranges), step.pages or [1] * len(slots), page)  # noqa: E731
+    if step.views:
+        pick = partial(_with_views, pick, step.views)
     aliased, prefix = len(set(slots)) < len(slots), "" if step.is_hand_written else plan.prefix
     return _Dispatch(
         executable.runner(aliased, step.sites, prefix),
@@ -279,7 +283,19 @@ def _prepare(step: Step, executable: Executable, sizes: Sequence[int], plan: Pla
         push if passed else pack(*fixed),
         step.groups,
         step.operations + step.traffic,
-        None if executable.needs_own_buffer else executable.pipeline(aliased, prefix),
+        executable.pipeline(aliased, prefix) if executable.is_plain else None,
         executable.sites and (step.sites or executable.sites),
         frozenset((*slots, *(len(sizes) + position for _, position in passed))),
     )
+
+
+def _with_views(
+    pick: Callable[[list[Range]], tuple[Range, ...]], views: Sequence[tuple[int, ImageView | int]], ranges: list[Range]
+) -> tuple[Range, ...]:
+    bound = list(pick(ranges))
+    for position, view in views:
+        if isinstance(view, int):
+            bound.insert(position, (view, 0, 0))
+        else:
+            bound[position] = bound[position][0], view, 0
+    return tuple(bound)

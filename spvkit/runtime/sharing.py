@@ -33,7 +33,7 @@ class _Loan:
 
 
 class _Adopted(Storage):
-    __slots__ = ("__weakref__", "address")
+    __slots__ = ("address",)
 
     def __init__(self, device: Device, allocation: Allocation, address: int, nbytes: int) -> None:
         self.allocation = allocation

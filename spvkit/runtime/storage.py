@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, cast
 
 import numpy as np
 
@@ -15,9 +15,10 @@ from spvkit.tensor.shapes import checked_size
 if TYPE_CHECKING:
     from spvkit.runtime.device import Device
     from spvkit.vulkan.context import Allocation
+    from spvkit.vulkan.images import ImageMemory, ImageShape
 
-Range: TypeAlias = "tuple[Allocation, int, int]"
-"""What one descriptor covers: an allocation, and an offset and a size in bytes."""
+Range: TypeAlias = tuple[Any, Any, int]
+"""What one descriptor covers. For a buffer: an allocation, and an offset and a size in bytes. See `Buffers`."""
 
 _GRANULE = 16
 """A wide access. Every range starts and ends on a multiple of it."""
@@ -27,13 +28,28 @@ class Storage:
     """Owns an allocation. Work in flight may outlive it: the queue runs whatever reuses the memory afterwards."""
 
     # The finalizer is a slot that holds a C callable, since Python drops a Ctrl-C that lands in a `def __del__`.
-    __slots__ = ("__del__", "allocation", "device", "nbytes")
+    __slots__ = ("__del__", "__weakref__", "allocation", "device", "nbytes")
 
     def __init__(self, device: Device, nbytes: int) -> None:
         self.allocation = allocation = device.context.allocate(nbytes)
         self.__del__ = allocation.free
         self.nbytes = nbytes
         self.device = device
+
+
+class ImageStorage(Storage):
+    """Owns an image. To a trace and a plan it is a tensor of one element, which only launches read and write."""
+
+    __slots__ = ("image",)
+
+    def __init__(self, device: Device, shape: ImageShape) -> None:
+        self.image: ImageMemory = device.context.create_image(shape)
+        self.__del__, self.allocation = self.image.free, cast("Allocation", self.image)
+        self.nbytes, self.device = 4, device
+
+    def copy(self, level: int, texels: View, to_image: bool) -> None:
+        offset = texels.layout.offset * texels.dtype.itemsize
+        self.device.context.copy_texels(self.image, level, texels.storage.allocation, offset, to_image)
 
 
 class Operand(NamedTuple):
@@ -59,11 +75,13 @@ def padded(nbytes: int) -> int:
 
 def paged(ranges: Iterable[Range], pages: Iterable[int], page: int) -> tuple[Range, ...]:
     """Each range as that many bindings. A page that lies past the end is never accessed, and is bound to the start."""
-    return tuple(
-        (allocation, offset + start, min(page, size - start)) if start < size else (allocation, offset, _GRANULE)
-        for (allocation, offset, size), count in zip(ranges, pages, strict=True)
-        for start in range(0, count * page, page)
-    )
+    bound: list[Range] = []
+    for (allocation, offset, size), count in zip(ranges, pages, strict=True):
+        bound.append((allocation, offset, min(page, size)))
+        for start in range(page, count * page, page):
+            is_reached = start < size
+            bound.append((allocation, offset + start * is_reached, min(page, size - start) if is_reached else _GRANULE))
+    return tuple(bound)
 
 
 class View:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import struct
 import subprocess
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -42,7 +43,18 @@ def cross_compile(data: bytes, language: str, entry_point: str | None = None, ve
     entry = reflect(data).entry_point(entry_point)
     if entry.model == "Kernel":
         raise InvalidModuleError("it is an OpenCL kernel, and SPIRV-Cross translates only shaders")
+    if language == "glsl":
+        data = _without_keywords(data)
     return _run("spirv-cross", ["-", *flags, "--entry", entry.name], data).decode(errors="replace")
+
+
+def _without_keywords(data: bytes) -> bytes:
+    """SPIRV-Cross renames what has the name of one of GLSL's keywords, but overlooks `sampler`."""
+    module, keyword = binary.read_whole(data), struct.unpack("<2I", b"sampler\0")
+    renamed = struct.unpack("<3I", b"sampler_\0\0\0\0")
+    named = {op for op in module.ops if op.name == "OpName" and op.words[1:] == keyword}
+    ops = [op._replace(words=(op.words[0], *renamed)) if op in named else op for op in module.ops]
+    return binary.write(module.header, ops) if named else data
 
 
 def _language_flags(language: str, version: str) -> list[str]:

@@ -60,6 +60,17 @@ class Variable(NamedTuple):
     members: tuple[Member, ...] | None
 
 
+class ImageFields(NamedTuple):
+    """Those of an OpTypeImage, in the specification's words."""
+
+    dim: str
+    format: str
+    scalar: str
+    arrayed: bool
+    multisampled: bool
+    depth: bool
+
+
 class EntryPoint(NamedTuple):
     name: str
     model: str

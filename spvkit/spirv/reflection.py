@@ -15,8 +15,8 @@ from spvkit.spirv.declarations import VARIABLES, Declarations, builtin, enum_nam
 from spvkit.spirv.grammar import find_extended
 from spvkit.spirv.layouts import Type, Types, round_up
 from spvkit.spirv.operands import EXTENDED, ID_KINDS, UNEXPLAINED, Words, decode_tail, shape, string
-from spvkit.spirv.records import EntryPoint, Member, Pointee, SpecConstant, Variable, plain
-from spvkit.spirv.scalars import Number, shortest
+from spvkit.spirv.records import EntryPoint, ImageFields, Member, Pointee, SpecConstant, Variable, plain
+from spvkit.spirv.scalars import Number, scalar_type, shortest
 from spvkit.spirv.text import printable
 
 __all__ = ["Choices", "EntryPoint", "Member", "Pointee", "Reflection", "SpecConstant", "Variable", "reflect"]
@@ -104,6 +104,27 @@ class Reflection:
         )
         narrow._positions = {variable.id: at for at, variable in enumerate(narrow.variables)}
         return narrow
+
+    def sampled_pairs(self) -> set[tuple[int, int]]:
+        """The ids of each image and sampler variable that the code plainly puts together."""
+        sources = {variable.id: variable.id for variable in self.variables}
+        pairs = set()
+        for op in self._binary.ops:
+            if op.name in (*_DERIVING, "OpLoad") and op.words[2] in sources:
+                sources[op.words[1]] = sources[op.words[2]]
+            elif op.name == "OpSampledImage" and sources.keys() >= set(op.words[2:]):
+                pairs.add((sources[op.words[2]], sources[op.words[3]]))
+        return pairs
+
+    def image_of(self, variable: Variable) -> ImageFields:
+        declarations = Declarations(self._binary)
+        op = declarations.definitions[declarations.definitions[variable.id].words[0]]
+        while op.name != "OpTypeImage":
+            op = declarations.definitions[op.words[2 if op.name == "OpTypePointer" else 1]]
+        _, sampled, dim, depth, arrayed, multisampled, _, format, *_ = op.words
+        scalar = scalar_type(declarations.definitions[sampled])
+        names = enum_name("Dim", dim), enum_name("ImageFormat", format), scalar.name if scalar else "void"
+        return ImageFields(*names, bool(arrayed), bool(multisampled), depth == 1)
 
     def spec_constant(self, key: str | int) -> SpecConstant:
         """By name or SpecId."""
@@ -382,7 +403,7 @@ class _Usage:
 
 
 _DERIVING = ("OpAccessChain", "OpInBoundsAccessChain", "OpPtrAccessChain", "OpCopyObject")
-_HARMLESS = (*_DERIVING, "OpLoad", "OpArrayLength", "OpLine")
+_HARMLESS = (*_DERIVING, "OpLoad", "OpArrayLength", "OpLine", "OpImageRead", "OpImageQuerySize")
 
 
 def _possibly_written(declarations: Declarations) -> set[int]:
@@ -392,9 +413,12 @@ def _possibly_written(declarations: Declarations) -> set[int]:
     """
     ops = [op for function in declarations.functions.values() for op in function.ops]
     variables = {id: id for id, op in declarations.definitions.items() if op.name in VARIABLES}
+    images = {op.words[0] for op in declarations.all("OpTypeImage")}
     # A definition stands before its uses, except in an OpPhi, which the second pass sees.
     for op in ops:
-        if op.name in _DERIVING and op.words[2] in variables:
+        # What is loaded from the variable of an image is the image, which can be written.
+        is_image = op.name == "OpLoad" and op.words[0] in images
+        if (is_image or op.name in _DERIVING) and op.words[2] in variables:
             variables[op.words[1]] = variables[op.words[2]]
     initializers = [word for op in declarations.all(*VARIABLES) for word in op.words[3:]]
     operands = [word for op in ops if op.name not in _HARMLESS for word in op.words]

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterator
 
-from spvkit.base.target import Target
+from spvkit.base.target import Target, limited_as
 from spvkit.spirv.reflection import Choices, EntryPoint, Reflection, Variable
 from spvkit.spirv.text import printable
 
@@ -93,11 +93,11 @@ def _limits(entry: EntryPoint, variables: tuple[Variable, ...], target: Target) 
         yield f"{entry.local_bytes} bytes of local variables", str(_SOFTWARE_LOCAL_BYTES)
     if entry.push_constant_bytes > target.max_push_constant_bytes:
         yield f"{entry.push_constant_bytes} bytes of push constants", str(target.max_push_constant_bytes)
-    for kind, most in ("storage", target.max_storage_buffers), ("uniform", target.max_uniform_buffers):
+    for kind, most in target.descriptor_limits.items():
         # Variables on one binding are views of one descriptor.
-        counts = {(v.set, v.binding): v.descriptor_count or 1 for v in variables if v.descriptor == f"{kind}_buffer"}
-        if (count := sum(counts.values())) > most:
-            yield f"{count} {kind} buffers", str(most)
+        own = (variable for variable in variables if kind in limited_as(variable.descriptor or ""))
+        if (count := sum({(v.set, v.binding): v.descriptor_count or 1 for v in own}.values())) > most:
+            yield f"{count} {kind.replace('_', ' ')}s", str(most)
     if (count := max((v.set + 1 for v in variables if v.set is not None), default=0)) > target.max_descriptor_sets:
         yield f"{count} descriptor sets", str(target.max_descriptor_sets)
     largest = {"storage_buffer": target.max_binding_bytes, "uniform_buffer": target.max_uniform_bytes}

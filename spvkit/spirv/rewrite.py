@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from itertools import product
+from itertools import count, product
 
+from spvkit.base.errors import DeviceError
 from spvkit.spirv import binary
 from spvkit.spirv.binary import Binary, Op
 from spvkit.spirv.declarations import DECORATE, MEMBER_DECORATE, Declarations, enum_name
@@ -53,19 +54,23 @@ def _is_note(op: Op) -> bool:
 
 
 def allow_aliasing(data: bytes) -> bytes:
-    """The same module, correct even when several of its storage buffers are bound to the same memory.
+    """The same module, correct even when several of its storage buffers or images are bound to the same memory.
 
     A driver may keep what it read from a NonWritable buffer, or reorder accesses to two that are not Aliased. And a
     barrier may have left buffers out, since no one buffer was used on both sides of it.
     """
     module = binary.read_whole(data)
     declarations, reflection = Declarations(module), Reflection(module)
-    buffers = [variable.id for variable in reflection.variables if variable.descriptor == "storage_buffer"]
+    buffers = [
+        variable.id for variable in reflection.variables if variable.descriptor in ("storage_buffer", "storage_image")
+    ]
     holders = _promise_holders(buffers, declarations)
     barriers = {op.words[2] for op in module.ops if op.name == "OpControlBarrier"}
-    uniform = core().kinds["MemorySemantics"].by_name["UniformMemory"].value
+    has_images = any(variable.descriptor == "storage_image" for variable in reflection.variables)
+    flags = core().kinds["MemorySemantics"].by_name
+    uniform = flags["UniformMemory"].value | flags["ImageMemory"].value * has_images
     constants = (op for op in module.ops if op.name == "OpConstant" and op.words[1] in barriers)
-    semantics = [op for op in constants if op.words[2] and not op.words[2] & uniform]
+    semantics = [op for op in constants if op.words[2] and op.words[2] & uniform != uniform]
     wider = {op.words[1]: id for id, op in enumerate(semantics, module.header.bound)}
     is_glsl = reflection.memory_model == "GLSL450"
     added = [
@@ -123,6 +128,59 @@ def for_metal(data: bytes) -> bytes:
             numbers = (one, 0x3F800000), (minus_one, 0xBF800000), (minus_zero, 0x80000000)
             ops += [_made("OpConstant", single, *number) for number in numbers]
     return binary.write(module.header._replace(bound=bound), [op for op in ops if op not in dropped])
+
+
+def without_pointer_variables(data: bytes) -> bytes:
+    """The same module with each local variable that holds a buffer address made a pair of words.
+
+    SwiftShader crashes where control flow chooses between two such pointers. What this cannot mend is refused.
+    """
+    module = binary.read_whole(data)
+    types = [
+        (op.words[0], enum_name("StorageClass", op.words[1]), op.words[2])
+        for op in module.ops
+        if op.name == "OpTypePointer"
+    ]
+    pointers = {id for id, space, _ in types if space == "PhysicalStorageBuffer"}
+    holders = {id for id, space, pointee in types if space in ("Function", "Private") and pointee in pointers}
+    returns = 0
+    for op in module.ops:
+        if op.name == "OpFunction":
+            returns = 0 if op.words[0] in pointers else -len(module.ops)
+        returns += op.name == "OpReturnValue"
+        is_choice = op.name in ("OpPhi", "OpSelect") and op.words[0] in pointers
+        if is_choice or returns > 1 or (op.name.endswith("AccessChain") and op.words[0] in holders):
+            raise DeviceError(
+                "SwiftShader crashes on a module that chooses between buffer references other than in a plain "
+                "variable; choose between their addresses as uvec2, or use another driver"
+            )
+    if not holders:
+        return data
+    fresh = count(module.header.bound)
+    word = next((op.words[0] for op in module.ops if op.name == "OpTypeInt" and op.words[1:] == (32, 0)), None) or next(
+        fresh
+    )
+    pair = next(
+        (op.words[0] for op in module.ops if op.name == "OpTypeVector" and op.words[1:] == (word, 2)), None
+    ) or next(fresh)
+    variables = {
+        op.words[1] for op in module.ops if op.name in ("OpVariable", "OpFunctionParameter") and op.words[0] in holders
+    }
+    replaced = {word, pair, *variables}
+    ops, first_types = list[Op](), [_made("OpTypeInt", word, 32, 0), _made("OpTypeVector", pair, word, 2)]
+    for op in module.ops:
+        if op.name.startswith("OpType"):
+            ops += first_types
+            first_types = []
+        if op.name == "OpTypePointer" and op.words[0] in holders:
+            ops.append(_made(op.name, *op.words[:2], pair))
+        elif op.name == "OpLoad" and op.words[2] in variables:
+            ops += _made("OpLoad", pair, words := next(fresh), op.words[2]), _made("OpBitcast", *op.words[:2], words)
+        elif op.name == "OpStore" and op.words[0] in variables:
+            ops += _made("OpBitcast", pair, words := next(fresh), op.words[1]), _made("OpStore", op.words[0], words)
+        elif op.name not in ("OpDecorate", "OpTypeInt", "OpTypeVector") or op.words[0] not in replaced:
+            ops.append(op)
+    return binary.write(module.header._replace(bound=next(fresh)), ops)
 
 
 def _made(name: str, *words: int) -> Op:

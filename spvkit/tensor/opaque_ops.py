@@ -13,7 +13,7 @@ from spvkit.base.target import Target
 from spvkit.ir.control_ops import IF, WHILE
 from spvkit.ir.core import Attributes, Function, Op, Region, Value
 from spvkit.ir.opdef import Effect, OpDef, require
-from spvkit.ir.types import MemoryType, TensorType, Type, tensor_type
+from spvkit.ir.types import SAMPLER, MemoryType, TensorType, Type, tensor_type
 from spvkit.tensor.indexed_ops import SCATTER
 from spvkit.tensor.primitives import EMPTY, UPDATE, as_tensor
 
@@ -49,7 +49,8 @@ def _launch_rule(types: Sequence[Type], attributes: Attributes, regions: Sequenc
     for parameter, position in zip(parameters, arguments, strict=True):
         given = types[position]
         is_scalar = not isinstance(given, TensorType) or given.size == 1
-        fits = isinstance(given, TensorType) if isinstance(parameter.type, MemoryType) else is_scalar
+        is_bound = isinstance(parameter.type, MemoryType) and parameter.type is not SAMPLER
+        fits = isinstance(given, TensorType) if is_bound else is_scalar
         require(fits and given.element is parameter.dtype, f"cannot pass a {given} for {parameter.name}")
     return [as_tensor(types[position]) for position in attributes["writes"]]
 

@@ -181,6 +181,7 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
         keeps_subnormals=family == "lavapipe" and _mesa_version(driver_version)[:1] == (22,),
         miscounts_partial_subgroups=_is_old_lavapipe(family, driver_version),
         loads_by_address=family == "lavapipe"
+        and "bufferDeviceAddress" in enabled
         and _mesa_version(driver_version) >= _FIRST_SOUND_LAVAPIPE
         and subgroup.subgroupSize <= _MOST_LANES_BY_ADDRESS,
         cooperative_matrices=() if has_unsound_matrices else features.cooperative_matrices(handle, version, enabled),

@@ -10,14 +10,25 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import pairwise
 from struct import Struct as Packer
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from spvkit.base.cache import BoundedCache
 from spvkit.vulkan.binding import struct, vk
 from spvkit.vulkan.device import Device
+from spvkit.vulkan.memory import Allocation
 
 Grid: TypeAlias = tuple[int, int, int]
 
+
+class Indirect(NamedTuple):
+    """Where three words lie that stand for a launch's grid."""
+
+    allocation: Allocation
+    offset: int
+
+
+UNKNOWN_WORK = 2**62
+"""That of a launch on an Indirect grid."""
 MAX_COMMANDS = 256
 LEAST_SHARE = 1 / MAX_COMMANDS
 AIM_SECONDS = 0.1

@@ -64,8 +64,8 @@ def field_types(struct_name: str) -> dict[str, Any]:
 def struct(name: str, /, **fields: Any) -> Struct:
     """A zeroed struct with its `sType` and `fields` set, which keeps alive all that it points to.
 
-    Strings and lists become C arrays, and a list sets the count that stands before it. A struct is copied where the
-    field holds one by value.
+    Strings and lists become C arrays, and a list sets the count that stands before it. A struct, or a tuple of its
+    members, is copied where the field holds one by value.
     """
     types = field_types(name)
     pointer = vk.ffi.new(f"{name}*")
@@ -87,7 +87,7 @@ def _to_c(value: Any, ctype: Any, owned: list[Any]) -> Any:
     elif isinstance(value, list):
         value = vk.ffi.new(vk.ffi.getctype(ctype.item, "[]"), [_to_c(item, ctype.item, owned) for item in value])
     owned.append(value)
-    return value[0] if ctype.kind == "struct" else value
+    return value[0] if ctype.kind == "struct" and not isinstance(value, tuple) else value
 
 
 def chain(structs: list[Struct]) -> Struct:

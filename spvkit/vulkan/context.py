@@ -15,11 +15,14 @@ from typing import Any, TypeVar
 from spvkit.base.errors import DeviceError
 from spvkit.vulkan import validation
 from spvkit.vulkan.adapters import Adapter
+from spvkit.vulkan.batch import Grid, Indirect
 from spvkit.vulkan.binding import vk
+from spvkit.vulkan.cubes import CubeBorders
 from spvkit.vulkan.descriptors import Buffers, Descriptors
 from spvkit.vulkan.device import Device, OutOfMemoryError
 from spvkit.vulkan.heap import Heap
 from spvkit.vulkan.host_memory import HostMemory
+from spvkit.vulkan.images import ImageMemory, Images, ImageShape
 from spvkit.vulkan.instance import FORKED
 from spvkit.vulkan.memory import READBACK, Allocation, array_types
 from spvkit.vulkan.pipeline import Inspection, Pipeline, Pipelines, Source
@@ -56,12 +59,14 @@ class Context:
         self._host = HostMemory(device, self._queue)
         self._timestamps = Timestamps(device, self._queue)
         self._pipelines = Pipelines(device)
-        self._descriptors = Descriptors(device, self._after_recorded_work)
+        self._images = Images(device, self._queue)
+        self._descriptors = Descriptors(device, self._images, self._after_recorded_work)
+        self._cubes = CubeBorders(device)
         self._recorder = Recorder(device, self._descriptors)
         open_contexts.add(self)
         atexit.register(self.close)
 
-    def _locked(self, action: Callable[..., _Result], *arguments: Any, touches: Sequence[Allocation] = ()) -> _Result:
+    def _locked(self, action: Callable[..., _Result], *arguments: Any, touches: Sequence[object] = ()) -> _Result:
         """An action that runs out of memory must be safe to repeat."""
         with self._lock:
             self._device.require_working()
@@ -78,6 +83,7 @@ class Context:
                 except OutOfMemoryError:
                     # Arrays in unreachable cycles hold memory too.
                     gc.collect()
+                    self._images.destroy_dropped()
                     self._heap.release_unused()
                     result = action(*arguments)
                 if self._host.shared:
@@ -175,6 +181,15 @@ class Context:
             ends = source, source_offset, target, target_offset
             self._locked(self._transfers.copy, *ends, nbytes, touches=(source, target))
 
+    def create_image(self, shape: ImageShape) -> ImageMemory:
+        return self._locked(self._images.create, shape)
+
+    def copy_texels(self, image: ImageMemory, level: int, buffer: Allocation, offset: int, to_image: bool) -> None:
+        self._locked(self._images.copy, image, level, buffer, offset, to_image, touches=(buffer,))
+
+    def generate_levels(self, image: ImageMemory, first: int, count: int) -> None:
+        self._locked(self._images.generate_levels, image, first, count)
+
     def pipeline(self, *fields: Any, **named: Any) -> Pipeline:
         """From the fields of a Source."""
         return self.pipelines(Source(*fields, **named))[0]
@@ -191,7 +206,7 @@ class Context:
         return self._locked(self._pipelines.inspect, source)
 
     def dispatch(
-        self, pipeline: Pipeline, buffers: Buffers, push: bytes, groups: tuple[int, int, int], work: int = 0
+        self, pipeline: Pipeline, buffers: Buffers, push: bytes, groups: Grid | Indirect, work: int = 0
     ) -> None:
         """Records a launch. `work`, a rough count of element operations, decides where submissions end."""
         with self._lock:
@@ -209,14 +224,39 @@ class Context:
             touches = [buffer[0] for buffer in buffers] if self._host.shared else ()
             return self._locked(self._dispatch, pipeline, buffers, push, groups, work, touches=touches)
 
-    def _dispatch(
-        self, pipeline: Pipeline, buffers: Buffers, push: bytes, groups: tuple[int, int, int], work: int
+    def dispatch_reaching(self, others: Sequence[Allocation], *launch: Any) -> None:
+        """`dispatch`, for a launch that may also read and write these allocations."""
+
+        def dispatch() -> None:
+            self._queue.record((), others, 0, id)
+            try:
+                self._dispatch(*launch)
+            finally:
+                for allocation in others:
+                    allocation.used = allocation.written = self._queue.latest
+
+        self._locked(dispatch, touches=[*others, *(buffer[0] for buffer in launch[1])])
+
+    def dispatch_with_cubes(
+        self, dispatch: Callable[..., None], pipeline: Pipeline, buffers: Buffers, *rest: Any
     ) -> None:
+        """Has one of the methods above launch a pipeline that samples a cube on SwiftShader."""
+
+        def update() -> None:
+            layout, descriptors = pipeline.layout, self._descriptors
+            bound = descriptors.cached.get((layout, buffers)) or descriptors.write(layout, buffers)
+            self._queue.record(bound.reads, (), 0, functools.partial(self._cubes.update, layout, bound))
+
+        with self._lock:
+            self._locked(update)
+            dispatch(pipeline, buffers, *rest)
+
+    def _dispatch(self, pipeline: Pipeline, buffers: Buffers, push: bytes, groups: Grid | Indirect, work: int) -> None:
         descriptors, layout = self._descriptors, pipeline.layout
         bound = descriptors.cached.get((layout, buffers)) or descriptors.write(layout, buffers)
         record = functools.partial(self._queue.dispatch, pipeline, bound, push, groups, work)
         if listeners:
-            self._timestamps.dispatch(pipeline.name, groups, record)
+            self._timestamps.dispatch(pipeline.name, (0, 0, 0) if isinstance(groups, Indirect) else groups, record)
         else:
             record()
 
@@ -256,6 +296,7 @@ class Context:
         self._queue.after(self._queue.latest, action)
 
     def _destroy_dropped(self) -> None:
+        self._images.destroy_dropped()
         while self._recorder.dropped:
             self._after_recorded_work(functools.partial(self._recorder.free, self._recorder.dropped.pop()))
         while self._pipelines.dropped:
@@ -292,7 +333,7 @@ class Context:
         if not self._host.is_lending:
             self._timestamps.flush()
             parts = self._queue, self._recorder, self._descriptors, self._pipelines, self._transfers, self._host
-            for part in (*parts, self._heap, self._device):
+            for part in (self._cubes, *parts, self._images, self._heap, self._device):
                 part.close()
 
     def _disown(self) -> None:

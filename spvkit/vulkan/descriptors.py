@@ -1,19 +1,27 @@
-"""Descriptor sets, written once for each layout and tuple of buffers."""
+"""Descriptor sets, written once for each layout and tuple of resources."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from spvkit.base.errors import DeviceError
+from spvkit.base.target import DESCRIPTOR_TYPES
 from spvkit.vulkan.binding import Handle, struct, vk
 from spvkit.vulkan.device import Device
-from spvkit.vulkan.memory import Allocation
+from spvkit.vulkan.memory import Tracked
 from spvkit.vulkan.pipeline import Layout
 
-Buffers: TypeAlias = tuple[tuple[Allocation, int, int], ...]
-"""An allocation, a byte offset and a byte size for each binding."""
+if TYPE_CHECKING:
+    from spvkit.vulkan.images import Images
+
+Buffers: TypeAlias = tuple[tuple[Any, Any, Any], ...]
+"""What each binding gets.
+
+A buffer is an allocation, a byte offset and a byte size. An image is an ImageMemory, an ImageView and, in a combined
+descriptor, a sampler. A sampler is an encoded SamplerState, and by itself has two zeros after it.
+"""
 
 POOL_SETS = 512
 MAX_POOLS = 16
@@ -28,11 +36,11 @@ class Bound:
     def __init__(self, layout: Layout, buffers: Buffers) -> None:
         self.set_count = layout.set_count
         self.sets = vk.ffi.new("VkDescriptorSet[]", layout.set_count)
-        self.reads: list[Allocation] = []
-        self.writes: list[Allocation] = []
+        self.reads: list[Tracked] = []
+        self.writes: list[Tracked] = []
         self.locations = b""
         for binding, (allocation, offset, _) in zip(layout.bindings, buffers, strict=True):
-            if binding.ordered:
+            if binding.ordered and binding.kind != "sampler":
                 (self.writes if binding.written else self.reads).append(allocation)
             if binding.addressed:
                 self.locations += allocation.location(offset)
@@ -46,13 +54,16 @@ class _Writer:
             "VkDescriptorSetAllocateInfo", descriptorSetCount=layout.set_count, pSetLayouts=layout.set_layouts
         )
         self.ranges = vk.ffi.new("VkDescriptorBufferInfo[]", len(layout.bindings))
+        self.images = vk.ffi.new("VkDescriptorImageInfo[]", len(layout.bindings))
         self.writes: Any = vk.ffi.new("VkWriteDescriptorSet[]", len(layout.bindings))
         for index, binding in enumerate(layout.bindings):
             write = struct(
                 "VkWriteDescriptorSet",
                 dstBinding=binding.binding,
+                dstArrayElement=binding.element,
                 descriptorCount=1,
-                descriptorType=binding.descriptor_type,
+                descriptorType=DESCRIPTOR_TYPES[binding.kind],
+                pImageInfo=self.images + index,
                 pBufferInfo=self.ranges + index,
             )
             self.writes[index] = write[0]
@@ -65,8 +76,9 @@ class Descriptors:
     right for as long as anybody can ask for it.
     """
 
-    def __init__(self, device: Device, when_unused: Callable[[Callable[[], None]], None]) -> None:
+    def __init__(self, device: Device, images: Images, when_unused: Callable[[Callable[[], None]], None]) -> None:
         self._device = device
+        self._images = images
         self._when_unused = when_unused
         self.cached: dict[tuple[Layout, Buffers], Bound] = {}
         self._writers: dict[Layout, _Writer] = {}
@@ -89,8 +101,12 @@ class Descriptors:
         device.check(vk.vkAllocateDescriptorSets(device.handle, writer.allocate_info, bound.sets), "bind buffers")
         for index, (allocation, offset, nbytes) in enumerate(buffers):
             binding = layout.bindings[index]
+            writer.writes[index].dstSet = bound.sets[binding.set]
+            if not binding.kind.endswith("buffer"):
+                writer.images[index] = self._images.descriptor(binding.kind, allocation, offset, nbytes)
+                continue
             allocation.require_range(offset, nbytes)
-            if binding.uniform:
+            if binding.kind == "uniform_buffer":
                 # A uniform block has a fixed size within this limit, so the rest of a longer buffer is out of reach.
                 nbytes = min(nbytes, target.max_uniform_bytes)
             if offset % target.binding_alignment or not 0 < nbytes <= target.max_binding_bytes:
@@ -99,9 +115,8 @@ class Descriptors:
                     f"{target.max_binding_bytes:,} bytes at a multiple of {target.binding_alignment}"
                 )
             writer.ranges[index] = (allocation.block.buffer, allocation.offset + offset, nbytes)
-            if binding.texel:
+            if binding.kind == "storage_texel_buffer":
                 writer.writes[index].pTexelBufferView = allocation.block.texel_view()
-            writer.writes[index].dstSet = bound.sets[binding.set]
         vk.vkUpdateDescriptorSets(device.handle, len(buffers), writer.writes, 0, vk.ffi.NULL)
 
     def _pool_with_room(self, sets: int, descriptors: int) -> Handle:
@@ -111,11 +126,7 @@ class Descriptors:
                 full, self._pools = self._pools, []
                 self._when_unused(functools.partial(self._destroy, full))
             capacity = max(_POOL_DESCRIPTORS, descriptors)
-            kinds = (
-                vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
-                vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER,
-                vk.VK_DESCRIPTOR_TYPE_STORAGE_TEXEL_BUFFER,
-            )
+            kinds = DESCRIPTOR_TYPES.values()
             sizes = [struct("VkDescriptorPoolSize", type=kind, descriptorCount=capacity) for kind in kinds]
             pool = self._device.create("DescriptorPool", maxSets=POOL_SETS, pPoolSizes=sizes)
             self._pools.append(pool)

@@ -48,9 +48,8 @@ class Device:
         offered = extension_names(vk.vkEnumerateDeviceExtensionProperties, adapter.handle, vk.ffi.NULL)
         self.extensions = sorted({*target.extensions, *offered & {HOST_MEMORY}})
         """The target's, and those that mean nothing to a module."""
-        # Addresses are not among the target's features, so that a foreign module which needs them is still refused.
-        enabled = [*target.features, *["bufferDeviceAddress"] * target.loads_by_address]
-        requests = features.request(target.vulkan_version, target.extensions, enabled)
+        self.has_addresses = "bufferDeviceAddress" in target.features
+        requests = features.request(target.vulkan_version, target.extensions, target.features)
         queue = struct("VkDeviceQueueCreateInfo", queueFamilyIndex=adapter.queue_family, pQueuePriorities=[1.0])
         info = struct(
             "VkDeviceCreateInfo",

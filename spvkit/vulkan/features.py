@@ -20,7 +20,15 @@ class _Group(NamedTuple):
 
 
 _CORE_FEATURES = (
+    "imageCubeArray",
     "robustBufferAccess",
+    "samplerAnisotropy",
+    "shaderImageGatherExtended",
+    "shaderSampledImageArrayDynamicIndexing",
+    "shaderStorageImageArrayDynamicIndexing",
+    "shaderStorageImageExtendedFormats",
+    "shaderStorageImageReadWithoutFormat",
+    "shaderStorageImageWriteWithoutFormat",
     "shaderFloat64",
     "shaderInt16",
     "shaderInt64",
@@ -46,7 +54,8 @@ _GROUPS = (
            "shaderSubgroupExtendedTypes"),
     _Group("VulkanMemoryModelFeatures", "VK_KHR_vulkan_memory_model", (1, 2),
            "vulkanMemoryModel vulkanMemoryModelDeviceScope vulkanMemoryModelAvailabilityVisibilityChains"),
-    _Group("Vulkan12Features", "", (1, 2), "subgroupBroadcastDynamicId"),
+    _Group("Vulkan12Features", "", (1, 2), "subgroupBroadcastDynamicId bufferDeviceAddress"),
+    _Group("ImageRobustnessFeatures", "VK_EXT_image_robustness", (1, 3), "robustImageAccess"),
     _Group("Maintenance4Features", "VK_KHR_maintenance4", (1, 3), "maintenance4"),
     _Group("SubgroupSizeControlFeatures", "VK_EXT_subgroup_size_control", (1, 3),
            "subgroupSizeControl computeFullSubgroups"),

@@ -77,7 +77,7 @@ class HostMemory:
         source = struct("VkImportMemoryHostPointerInfoEXT", handleType=_HOST_ALLOCATION, pHostPointer=pointer)
         return Block(device, memory_type(device, UNIFIED, properties.memoryTypeBits), size, source)
 
-    def finish(self, allocations: Iterable[Allocation]) -> None:
+    def finish(self, allocations: Iterable[object]) -> None:
         """Waits for a command on shared memory, since the host may read or write that as soon as the call returns."""
         self.settle()
         if not self.shared.keys().isdisjoint(allocations):

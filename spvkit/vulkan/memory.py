@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Sequence
 from struct import Struct as Packer
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from spvkit.base.errors import DeviceError
 from spvkit.vulkan.binding import Handle, Struct, query, struct, vk
@@ -39,7 +39,7 @@ def pick_type(flags_of_types: Sequence[int], allowed: int, use: Sequence[int]) -
         for number, flags in enumerate(flags_of_types):
             if allowed >> number & 1 and flags & wanted == wanted and not flags & ~_ORDINARY:
                 return number
-    raise DeviceError("the driver offers no memory type that suits buffers")
+    raise DeviceError("the driver offers no memory type that suits this use")
 
 
 def memory_type(device: Device, use: Sequence[int], among: int = ~0) -> MemoryType:
@@ -74,12 +74,20 @@ def _create_buffer(device: Device, nbytes: int, imported: Struct = None) -> Hand
         vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
         | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
         | vk.VK_BUFFER_USAGE_STORAGE_TEXEL_BUFFER_BIT * (not imported)
+        | vk.VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT
         | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
         | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
-        | vk.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT * device.adapter.target.loads_by_address
+        | vk.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT * device.has_addresses
     )
     external = struct("VkExternalMemoryBufferCreateInfo", handleTypes=imported.handleType) if imported else vk.ffi.NULL
     return device.create("Buffer", pNext=external, size=nbytes, usage=usage)
+
+
+class Tracked(Protocol):
+    """Memory whose accesses the queue orders: an allocation or an image."""
+
+    used: int
+    written: int
 
 
 class Allocation:
@@ -143,7 +151,7 @@ class Block:
         # A driver need not notice that this limit is passed.
         if device.live_blocks >= device.limits.maxMemoryAllocationCount:
             raise OutOfMemoryError(f"{device.adapter.name} allows no more than {device.live_blocks:,} blocks of memory")
-        more, has_address = imported or vk.ffi.NULL, device.adapter.target.loads_by_address
+        more, has_address = imported or vk.ffi.NULL, device.has_addresses
         if has_address:
             more = struct("VkMemoryAllocateFlagsInfo", pNext=more, flags=vk.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
         info = struct("VkMemoryAllocateInfo", pNext=more, allocationSize=size, memoryTypeIndex=memory_type.number)

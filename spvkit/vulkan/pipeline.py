@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import itertools
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from spvkit.base.collector import collector_paused
 from spvkit.base.errors import DeviceError
+from spvkit.base.target import DESCRIPTOR_TYPES, limited_as
 from spvkit.vulkan.adapters import Adapter
 from spvkit.vulkan.batch import LoopPaces, Pace
 from spvkit.vulkan.binding import Handle, Struct, listing, struct, text, vk
@@ -20,19 +22,14 @@ class Binding(NamedTuple):
     set: int
     binding: int
     written: bool
-    uniform: bool = False
+    kind: str = "storage_buffer"
+    """A storage texel buffer holds words, and covers its whole block."""
     addressed: bool = False
     """Whether its `location` follows the other push constants."""
-    texel: bool = False
-    """Whether it is a storage texel buffer of words, which covers its whole block."""
     ordered: bool = True
     """Whether launches that share it need a barrier between them."""
-
-    @property
-    def descriptor_type(self) -> int:
-        if self.texel:
-            return int(vk.VK_DESCRIPTOR_TYPE_STORAGE_TEXEL_BUFFER)
-        return int(vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER if self.uniform else vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER)
+    element: int = 0
+    """In an array of descriptors, each of which is a Binding."""
 
 
 class Layout:
@@ -51,33 +48,31 @@ class Layout:
         )
 
     def _require_within_limits(self, push_bytes: int) -> None:
-        adapter = self._device.adapter
-        uniforms = sum(binding.uniform for binding in self.bindings)
-        storage = sum(not (binding.uniform or binding.texel) for binding in self.bindings)
+        adapter, limits = self._device.adapter, self._device.adapter.target.descriptor_limits
+        counts = Counter(kind for binding in self.bindings for kind in limited_as(binding.kind))
         for needed, limit, what in (
             (self.set_count, adapter.target.max_descriptor_sets, "descriptor sets"),
-            (uniforms, adapter.target.max_uniform_buffers, "uniform buffers"),
-            (storage, adapter.target.max_storage_buffers, "storage buffers"),
+            *((counts[kind], most, f"{kind.replace('_', ' ')}s") for kind, most in limits.items()),
             (push_bytes, adapter.target.max_push_constant_bytes, "bytes of push constants"),
         ):
             if needed > limit:
                 raise DeviceError(f"the kernel needs {needed} {what}, and {adapter.name} has {limit}")
-        if len({binding[:2] for binding in self.bindings}) < len(self.bindings):
+        if len({(*binding[:2], binding.element) for binding in self.bindings}) < len(self.bindings):
             raise DeviceError("two buffers of the kernel have the same set and binding")
         if push_bytes % 4:
             raise DeviceError(f"push constants come in whole words, not as {push_bytes} bytes")
 
     def _set_layout(self, number: int) -> Handle:
+        counts = Counter((binding.binding, binding.kind) for binding in self.bindings if binding.set == number)
         entries = [
             struct(
                 "VkDescriptorSetLayoutBinding",
-                binding=binding.binding,
-                descriptorType=binding.descriptor_type,
-                descriptorCount=1,
+                binding=binding,
+                descriptorType=DESCRIPTOR_TYPES[kind],
+                descriptorCount=count,
                 stageFlags=vk.VK_SHADER_STAGE_COMPUTE_BIT,
             )
-            for binding in self.bindings
-            if binding.set == number
+            for (binding, kind), count in counts.items()
         ]
         return self._device.create("DescriptorSetLayout", pBindings=entries)
 

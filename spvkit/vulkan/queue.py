@@ -16,13 +16,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
 from time import perf_counter
+from typing import Any
 
-from spvkit.vulkan.batch import LEAST_SHARE, Batch, Grid, Pace, box
+from spvkit.vulkan.batch import LEAST_SHARE, Batch, Grid, Indirect, Pace, barrier_arguments, box
 from spvkit.vulkan.binding import Handle, struct, vk
 from spvkit.vulkan.descriptors import Bound
 from spvkit.vulkan.device import Device, OutOfMemoryError
 from spvkit.vulkan.encoder import Encoder
-from spvkit.vulkan.memory import Allocation
+from spvkit.vulkan.memory import Allocation, Tracked
 from spvkit.vulkan.pipeline import Pipeline
 from spvkit.vulkan.recording import Recording
 
@@ -91,9 +92,12 @@ class Queue:
         self._dispatch = vk.vkCmdDispatch
         self._pipeline_barrier = vk.vkCmdPipelineBarrier
 
-    def dispatch(self, pipeline: Pipeline, bound: Bound, push: bytes, groups: Grid, work: int) -> None:
+    def dispatch(self, pipeline: Pipeline, bound: Bound, push: bytes, groups: Any, work: int) -> None:
+        """`groups` is a Grid, or is Indirect with UNKNOWN_WORK."""
         pace = pipeline.loop_paces.of(push) if pipeline.loop_paces else pipeline.pace
         if work > pace.batch_work:
+            if type(groups) is Indirect:
+                return self._dispatch_indirect(pipeline, bound, push, groups, pace)
             self.unfinished = _LongLaunch(pipeline, bound, push, pace, groups, work)
             return self.finish(self.unfinished)
         x, y, z = groups
@@ -103,6 +107,25 @@ class Queue:
         if self._room <= 0 and not self._is_timing:
             self.submit()
         return None
+
+    def _dispatch_indirect(self, pipeline: Pipeline, bound: Bound, push: bytes, grid: Indirect, pace: Pace) -> None:
+        """It cannot be divided. The other barriers leave out the stage that reads the grid, which would slow them."""
+        commands, allocation = self._bind(pipeline, bound, push, pace), grid.allocation
+        reads_grid = vk.VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT, vk.VK_ACCESS_INDIRECT_COMMAND_READ_BIT
+        self._pipeline_barrier(commands, *barrier_arguments(*reads_grid))
+        allocation.used = self._epoch
+        vk.vkCmdDispatchIndirect(commands, allocation.block.buffer, allocation.offset + grid.offset)
+        self._stats.dispatches += 1
+        self._room -= pace.share
+        if self._room <= 0 and not self._is_timing:
+            self.submit()
+
+    def record(
+        self, reads: Sequence[Tracked], writes: Sequence[Tracked], work: int, command: Callable[[Handle], object]
+    ) -> None:
+        """Any other command, which is given the command buffer."""
+        command(self._access(reads, writes))
+        self._spend(work)
 
     def replay(self, recording: Recording) -> bool:
         """It counts as one command. False if its launches have turned out too slow for one batch."""
@@ -202,7 +225,7 @@ class Queue:
             vk.vkCmdFillBuffer(commands, target.block.buffer, target.offset + offset + start, size, word)
             self._spend(size // 4)
 
-    def _access(self, reads: Sequence[Allocation], writes: Sequence[Allocation]) -> Handle:
+    def _access(self, reads: Sequence[Tracked], writes: Sequence[Tracked]) -> Handle:
         """The command buffer, made ready for a command that reads and writes these."""
         if self._commands is None:
             self._begin()

@@ -12,7 +12,7 @@ from spvkit.vulkan.binding import Handle, struct, vk
 from spvkit.vulkan.descriptors import Buffers, Descriptors
 from spvkit.vulkan.device import Device
 from spvkit.vulkan.encoder import Encoder
-from spvkit.vulkan.memory import Allocation
+from spvkit.vulkan.memory import Tracked
 from spvkit.vulkan.pipeline import Pipeline
 
 _FILL = 1 / 2
@@ -85,7 +85,7 @@ class Recording:
         bounds = [descriptors.cached.get(key) or descriptors.write(*key) for key in keys]
         self._first = keys[0], bounds[0]
         device.check(vk.vkBeginCommandBuffer(encoder.commands, recorder.begin_info), "begin a command buffer")
-        used, written, self.barriers = set[Allocation](), set[Allocation](), 0
+        used, written, self.barriers = set[Tracked](), set[Tracked](), 0
         for launch, bound in zip(self.launches, bounds, strict=True):
             if not (written.isdisjoint(bound.reads) and used.isdisjoint(bound.writes)):
                 encoder.barrier()

@@ -231,12 +231,60 @@ def test_constants_that_would_make_the_module_invalid(glsl, constants, message):
         glsl("layouts.comp").kernel(constants=constants)
 
 
+TEXTURED = """
+layout(local_size_x = 2) in;
+layout(set = 0, binding = 1) uniform sampler2D combined[2];
+layout(set = 1, binding = 0) uniform utexture3D counts;
+layout(set = 1, binding = 5) uniform sampler nearest;
+layout(set = 2, binding = 0, std140) uniform Grade { float gain; vec3 lift; } grade;
+layout(set = 3, binding = 7, rgba16f) uniform image1D result;
+void main() {
+    int i = int(gl_GlobalInvocationID.x);
+    vec4 sum = texture(combined[0], vec2(0.5)) + texelFetch(combined[1], ivec2(i, 0), 1);
+    float count = texture(usampler3D(counts, nearest), vec3(0.5, 0.5, 2 * i)).r;
+    imageStore(result, i, vec4(grade.gain * sum.rgb + grade.lift, count) + imageLoad(result, i));
+}
+"""
+
+
+def test_images_samplers_and_several_sets(glsl):
+    kernel, pixels = glsl(TEXTURED).kernel(), floats(32).reshape(2, 4, 4)
+    picture, counts = sk.image(pixels, levels=2), sk.image(np.full((1, 1, 1, 1), 9, np.uint32))
+    combined, nearest = [(picture, sk.Sampler())] * 2, sk.Sampler("nearest", "border", border="white")
+    grade, result = {"gain": 2, "lift": (1, 2, 3)}, sk.image(np.zeros((2, 4)), "rgba16_float")
+    kernel(combined, counts, nearest, grade, result, groups=1)
+    kernel(combined, result=result, grade=grade, nearest=nearest, counts=counts, threads=sk.asarray([2]))
+    colours = 2 * (pixels[:, 1:3].mean((0, 1)) + pixels.reshape(2, 2, 2, 4).mean((0, 2)))[:, :3] + (1, 2, 3)
+    np.testing.assert_allclose(np.asarray(result), 2 * np.c_[colours, [9, 1]], rtol=2e-3)
+    for arguments, text in [
+        (([picture] * 2, counts, nearest, grade, result), r"needs a pair: \(image, sampler\)"),
+        ((combined[:1], counts, nearest, grade, result), "needs a list of 2"),
+        ((combined, picture, nearest, grade, result), "counts .* must be a 3d image"),
+        ((combined, counts, sk.Sampler(), grade, result), "counts .* is sampled with a filter"),
+        ((combined, counts, nearest, grade, sk.image(pixels[0], "rgba8_unorm")), "must be an image of rgba16_float"),
+        ((combined, counts, nearest, picture, result), "grade .* must be an array"),
+    ]:
+        with pytest.raises(sk.Error, match=text):
+            kernel(*arguments, groups=1)
+
+
+def test_buffer_references(glsl):
+    node, nodes = np.dtype([("next", "u8"), ("value", "f4")], align=True), []
+    for value in 1, 2, 4:
+        nodes.append(sk.asarray(np.array([(nodes[-1].address if nodes else 0, value)], node)))
+    kernel = glsl("linked_list.comp").kernel()
+    kernel(head=nodes[-1], count=3, groups=1)
+    assert np.asarray(nodes[-1])["value"] == 7
+    with pytest.raises(ValueError, match="head is 0x40, which is not the address of an array"):
+        kernel(head=64, count=3, groups=1)
+
+
 def test_what_cannot_be_bound_is_named(glsl):
-    picture = "layout(binding = 2, r32f) uniform image2D picture;"
-    with pytest.raises(sk.Error, match=r"picture \(set 0, binding 2\): it is a storage image"):
-        glsl(picture + "void main() { imageStore(picture, ivec2(0), vec4(1)); }").kernel()
-    with pytest.raises(sk.Error, match=r"many .* an array of storage buffers"):
-        glsl("layout(binding = 0) buffer B { float b; } many[2]; void main() { many[1].b = 1; }").kernel()
+    picture = "layout(binding = 2, r32f) uniform imageBuffer picture;"
+    with pytest.raises(sk.Error, match=r"picture \(set 0, binding 2\): it is a storage texel buffer"):
+        glsl(picture + "void main() { imageStore(picture, 0, vec4(1)); }").kernel()
+    with pytest.raises(sk.Error, match=r"shadow .* it is sampled<image2DDepth"):
+        glsl("layout(binding = 0) uniform sampler2DShadow shadow; void main() { texture(shadow, vec3(0)); }").kernel()
     with pytest.raises(sk.Error, match="Fragment entry point"):
         glsl("textured.frag").kernel()
     x = floats(1)
@@ -251,8 +299,6 @@ def test_nothing_invalid_or_too_large_reaches_the_driver(glsl):
         sk.Module(compute(declarations="%p = OpTypePointer CrossWorkgroup %uint")).kernel()(groups=1)
     with pytest.raises(sk.DeviceError, match="needs a workgroup of 100000x1x1"):
         sk.Module(compute(modes="LocalSize 100000 1 1")).kernel()(groups=1)
-    with pytest.raises(sk.DeviceError, match="PhysicalStorageBufferAddresses"):
-        glsl("linked_list.comp").kernel()(groups=1)
     with pytest.raises(sk.DeviceError, match="descriptor sets"):
         glsl("layout(set = 60, binding = 0) buffer B { float b; }; void main() { b = 1; }").kernel()(
             floats(1), groups=1

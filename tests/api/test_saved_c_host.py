@@ -1,9 +1,8 @@
 """The C host in examples/ runs saved programs with nothing of spvkit's."""
 
-import os
 import subprocess
-from pathlib import Path
 
+import c_hosts
 import numpy as np
 import pytest
 from api import saved_example as example
@@ -15,33 +14,19 @@ from spvkit import lang as sl
 from spvkit.api.jit.jit import Jit
 from spvkit.base.target import named_target
 from spvkit.compiler.options import Options
-from spvkit.vulkan import discovery, validation
+from spvkit.vulkan import validation
 
 pytestmark = pytest.mark.device
-SOURCE = Path(__file__).resolve().parents[2] / "examples" / "c_host" / "run_program.c"
 
 
 @pytest.fixture(scope="module")
 def executable(unavailable, tmp_path_factory):
-    path = tmp_path_factory.mktemp("host") / "run_program"
-    probe = "cc -E -include vulkan/vulkan.h -x c /dev/null"
-    if subprocess.run(probe, shell=True, capture_output=True, check=False).returncode:
-        unavailable("a C compiler or Vulkan's headers (libvulkan-dev) are not installed")
-    subprocess.run(["cc", "-std=c11", "-Wall", "-Wextra", "-Werror", SOURCE, "-lvulkan", "-o", path], check=True)
-    return path
+    return c_hosts.build("run_program", tmp_path_factory.mktemp("host"), unavailable)
 
 
 @pytest.fixture
 def host(executable, tmp_path):
-    """Runs on the driver that the tests use."""
-    environment = dict(os.environ)
-    if not discovery.driver_list_variable():
-        is_swiftshader = sk.default_device().target.driver == "swiftshader"
-        added = [driver.manifest for driver in discovery.added_drivers()]
-        manifests = [m for m in (*discovery.system_manifests(), *added) if ("swiftshader" in m.name) == is_swiftshader]
-        environment["VK_DRIVER_FILES"] = os.pathsep.join(map(str, manifests))
-    if validation.requested():
-        environment["VK_INSTANCE_LAYERS"] = "VK_LAYER_KHRONOS_validation"
+    environment = c_hosts.environment(validation.requested())
 
     def run(folder, *arguments):
         for at, argument in enumerate(arguments):

@@ -47,8 +47,10 @@ def test_storage_classes_and_decorations(target, version):
         ("gain", 0, "float32"),
         ("count", 4, "uint32"),
         ("on", 8, "uint32"),
-        *((name, 12 + 4 * n, "int32") for n, name in enumerate(["x.offset", "x.shape0", "x.shape1", "out.offset"])),
-        ("out.shape0", 28, "int32"),
+        *((name, 12 + 4 * n, "int32") for n, name in enumerate(["x.offset", "x.shape0", "x.shape1"])),
+        *((name, 24 + 4 * n, "int32") for n, name in enumerate(["unused.offset", "unused.shape0"])),
+        ("out.offset", 32, "int32"),
+        ("out.shape0", 36, "int32"),
     ]
     assert re.search(r"%own = OpVariable \S+ Function", text)
     assert re.findall(r"OpDecorate %(\w+) Coherent", text) == ["out"]

@@ -37,7 +37,7 @@ def least(open_device, monkeypatch):
         return build(self, code)
 
     def checked_dispatch(pipeline, buffers, push, groups, work=0):
-        assert sum(not binding.texel for binding in pipeline.layout.bindings) <= 4
+        assert sum(binding.kind != "storage_texel_buffer" for binding in pipeline.layout.bindings) <= 4
         assert len(push) <= 128 and max(groups) <= 65535
         assert all((allocation.offset + start) % 256 == 0 and size <= 1 << 27 for allocation, start, size in buffers)
         launches.append(pipeline)

@@ -57,7 +57,7 @@ def _shader(body="", declarations="", decorations="", **places):
     """Each keyword names a variable and gives its Binding; storage buffers are declared here."""
     for name, place in places.items():
         decorations += f"\nOpDecorate %{name} DescriptorSet {place.set}\nOpDecorate %{name} Binding {place.binding}"
-        if not place.uniform:
+        if place.kind == "storage_buffer":
             decorations += "" if place.written else f"\nOpDecorate %{name} NonWritable"
             declarations += f"\n%{name} = OpVariable %Buffer StorageBuffer"
     code = assemble(_MODULE.format(body=body, declarations=declarations, decorations=decorations), "vulkan1.1")

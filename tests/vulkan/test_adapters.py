@@ -84,7 +84,10 @@ def test_older_versions_get_the_same_features_through_extensions(monkeypatch, ve
     monkeypatch.setattr(module.instance(), "version", version)
     for older, adapter in zip(module.survey.__wrapped__().adapters, newest, strict=True):
         assert older.target.vulkan_version == min(version, adapter.target.vulkan_version)
-        assert set(adapter.target.features) - set(older.target.features) <= {"subgroupBroadcastDynamicId"}
+        assert set(adapter.target.features) - set(older.target.features) <= {
+            "subgroupBroadcastDynamicId",
+            "bufferDeviceAddress",
+        }
         Context(older).close()
 
 

@@ -20,7 +20,7 @@ def test_no_buffers_and_no_push_constants(bench, context):
 
 
 def test_sets_with_gaps_and_a_uniform_buffer(bench, context):
-    out, given = Binding(3, 7, written=True), Binding(1, 2, written=False, uniform=True)
+    out, given = Binding(3, 7, written=True), Binding(1, 2, written=False, kind="uniform_buffer")
     code = bench.shader(
         f"%from = OpAccessChain %Given %given %zero\n%value = OpLoad %uint %from\n{STORE}",
         "%U = OpTypePointer Uniform %Word\n%Given = OpTypePointer Uniform %uint\n%given = OpVariable %U Uniform",

@@ -14,8 +14,17 @@ import spvkit as sk
 from spvkit.api.array.methods import OPERANDS, ArrayMethods, Flags
 from spvkit.api.array.printing import described, printed
 from spvkit.api.creation import asarray
-from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, MissingNameError, OutOfRangeError, ShapeError
+from spvkit.base.errors import (
+    ArgumentError,
+    BadValueError,
+    CompileError,
+    DTypeError,
+    MissingNameError,
+    OutOfRangeError,
+    ShapeError,
+)
 from spvkit.base.location import is_asked_by_spvkit
+from spvkit.runtime.addresses import address_of
 from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.storage import Storage, View
 from spvkit.tensor.layout import Layout
@@ -71,6 +80,14 @@ class Array(ArrayMethods, View):
     def device(self) -> Device | None:
         """None in a trace, which belongs to no device."""
         return self.storage.device if isinstance(self.storage, Storage) else None
+
+    @property
+    def address(self) -> int:
+        """The buffer address of its first element, for `sl.Pointer`. It is good while the array's memory is alive."""
+        if active_trace():
+            raise CompileError("a jitted function cannot take an address, since it could not see what is read there")
+        require_readable(self.storage)
+        return address_of(self)
 
     @property
     def T(self) -> Array:

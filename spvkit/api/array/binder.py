@@ -1,20 +1,30 @@
-"""Turns the arrays of one call into buffers on its device, for kernels, modules, jitted functions and programs."""
+"""Turns the arguments of one call into resources on its device, for kernels, modules, jitted functions and programs."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
 
 import spvkit as sk
-from spvkit.api.array.arguments import require_writable
+from spvkit.api.array.arguments import common_device, require_writable
 from spvkit.api.array.array import Array, ReadOnlyArray, as_class
+from spvkit.api.array.images import Image
 from spvkit.api.array.struct_arrays import StructArray, as_words, structs_in, words_of
 from spvkit.api.array.trees import flatten, unflatten
+from spvkit.base.cache import BoundedCache
+from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, BadValueError
+from spvkit.base.images import ImageView
+from spvkit.runtime.addresses import bytes_from
 from spvkit.runtime.device import Device
-from spvkit.runtime.storage import View
+from spvkit.runtime.storage import Range, View
+from spvkit.tensor.layout import Layout
+from spvkit.tensor.trace import require_untraced
+
+_uniforms: BoundedCache[tuple[Device, bytes], View] = BoundedCache(64)
+"""A block that comes again is not uploaded again, so its launch keeps its descriptors."""
 
 
 def is_dense(view: View) -> bool:
@@ -48,8 +58,16 @@ def identity(array: Any) -> Hashable:
     return array.storage, array.dtype, array.layout
 
 
+def device_of(values: Iterable[Any], wanted: Any = None) -> Device:
+    """`common_device`, for arguments of any kind."""
+    handles = (x.data if isinstance(x, StructArray) else x.handle if isinstance(x, Image) else x for x in values)
+    return common_device(handles, wanted)
+
+
 class Binder:
-    """An array that cannot be bound where it lies is copied: once, however often it is passed.
+    """It has a method for each kind of resource.
+
+    An array that cannot be bound where it lies is copied: once, however often it is passed.
 
     The copies live as long as the binder, since the device may hand out memory again as soon as its view is gone.
     """
@@ -75,8 +93,39 @@ class Binder:
                 self._copies[key] = array, View.upload(self._device, words_of(array) if _has_structs(array) else array)
         return self._copies[key][1]
 
+    def array(self, array: Any, what: str) -> tuple[Range, Layout]:
+        """For code that takes a layout, which is counted from the start of the range."""
+        return self.buffer(array, what).bound()
+
+    def uniform(self, words: Any, what: str) -> Range:
+        if isinstance(words, np.ndarray):
+            key = self._device, words.tobytes()
+            words = _uniforms.get(key) or _uniforms.keep(key, View.upload(self._device, words))
+        common_device([words], self._device)
+        return self.buffer(words, what, needs_dense=True).binding().range
+
+    def image(self, image: Image, view: ImageView, what: str, sampler: int = 0) -> Range:
+        require_untraced(image.handle.storage)
+        return image.handle.storage.image, view, sampler
+
+    def sampler(self, word: int) -> Range:
+        return word, 0, 0
+
+    def address(self, value: Any, what: str) -> tuple[int, int]:
+        """From an address or a device array: the address, and the bytes from there that may be used."""
+        if isinstance(value, Array | StructArray):
+            device_of([value], self._device)
+            return value.address, value.nbytes
+        if not isinstance(value, int | np.integer) or isinstance(value, bool):
+            raise ArgumentError(f"{what} must be a device array or its address, not {type(value).__name__}")
+        return int(value), bytes_from(self._device, int(value), what)
+
+    number = staticmethod(DType.passed)
+
     def will_write(self, array: Any, what: str) -> None:
         """For an array that `buffer` has taken. A copy would not see the writes to another array that overlaps it."""
+        if isinstance(array, Image):
+            return
         if isinstance(array, StructArray):
             array = array.data
         if isinstance(array, View):

@@ -161,6 +161,10 @@ class StructArray(Node):
         return self.data.device
 
     @property
+    def address(self) -> int:
+        return self.data.address
+
+    @property
     def flags(self) -> Any:
         return self.data.flags._replace(f_contiguous=self.T.data.layout.is_contiguous)
 

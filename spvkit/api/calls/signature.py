@@ -184,6 +184,8 @@ def _kind(name: str, leaf: Any) -> LeafKind | None:
     if isinstance(leaf, View):
         require_untraced(leaf.storage)
         return leaf.binding().operand
+    if isinstance(leaf, np.ndarray) and leaf.dtype.names and leaf.size == 1:
+        return None  # The value of a uniform block, which is guarded as an object is.
     if isinstance(leaf, np.ndarray | ArraySpec):
         require_unmasked(leaf)
         return Operand(array_dtype(leaf, f"the argument {name}"), contiguous(checked_size(leaf.shape)))

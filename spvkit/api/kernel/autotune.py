@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 import spvkit as sk
-from spvkit.api.array.arguments import common_device
 from spvkit.api.array.array import Array
+from spvkit.api.array.binder import device_of
+from spvkit.api.array.images import Image
 from spvkit.api.array.struct_arrays import StructArray
 from spvkit.api.kernel.kernel import Kernel
 from spvkit.base.cache import BoundedCache
 from spvkit.base.errors import ArgumentError, BadValueError, CompileError
+from spvkit.ir.memory_ops import follows_addresses
 from spvkit.ir.printer import print_function
 from spvkit.runtime.device import Device
 from spvkit.runtime.search import Runner, fastest, winner
@@ -56,7 +58,7 @@ class TunedKernel:
                 raise CompileError(
                     f"{self._kernel.name} needs real data to be tuned on; launch it once outside jit with these shapes"
                 )
-        elif (number := self._winners.get((key, device := common_device(values, device)))) is None:
+        elif (number := self._winners.get((key, device := device_of(values, device)))) is None:
             number = self._winners.keep((key, device), self._search(key, arguments, keywords, device))
             self._winners.keep(key, number)
         self.best = self._settings[number]
@@ -76,6 +78,8 @@ class TunedKernel:
             def copied(value: Any) -> Any:
                 if isinstance(value, Array | np.ndarray | StructArray) and id(value) not in copies:
                     copies[id(value)] = sk.asarray(np.array(value), _own_dtype(value), device=device)
+                elif isinstance(value, Image) and id(value) not in copies:
+                    copies[id(value)] = value.copy()
                 return copies.get(id(value), value)
 
             given = list(map(copied, arguments)), {name: copied(value) for name, value in keywords.items()}
@@ -84,7 +88,9 @@ class TunedKernel:
 
         labels = {f"{number}: {settings}": number for number, settings in enumerate(self._settings)}
         named = {name: value for name, value in keywords.items() if name not in ("groups", "threads")}
-        code = print_function(self._sized[0].lower(*arguments, **named, **_passed(self._settings[0])))
+        code = print_function(lowered := self._sized[0].lower(*arguments, **named, **_passed(self._settings[0])))
+        if follows_addresses(lowered):
+            raise CompileError(f"{self._kernel.name} follows pointers, so its trials could not work on copies")
         candidates = {label: partial(runner, number) for label, number in labels.items()}
         search = partial(fastest, self._kernel.name, device, partial(runner, 0), candidates)
         return labels[winner(device, repr((code, key, list(labels))), search)]

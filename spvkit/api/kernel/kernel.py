@@ -8,37 +8,40 @@ from functools import partial, update_wrapper
 from itertools import compress
 from typing import TYPE_CHECKING, Any, overload
 
+import numpy as np
+
 from spvkit.api.array.arguments import (
     as_target,
     as_triple,
-    common_device,
     export_options,
     launch_grid,
     python_number,
 )
-from spvkit.api.array.binder import Binder
-from spvkit.api.array.struct_arrays import StructArray
-from spvkit.api.kernel.parameters import Parameter
+from spvkit.api.array.array import Array
+from spvkit.api.array.binder import Binder, device_of
+from spvkit.api.array.indirect import device_grid, is_on_device
+from spvkit.api.kernel.parameters import Parameter, sampler_words
 from spvkit.api.kernel.relaunch import MAX_VARIANTS, Launchers, filler
 from spvkit.api.modules.module import Module
 from spvkit.base.cache import BoundedCache
-from spvkit.base.dtypes import DType
+from spvkit.base.dtypes import uint32
 from spvkit.base.errors import ArgumentError, BadValueError, DeviceError
 from spvkit.base.target import Target
-from spvkit.compiler.grid import Grid, exceeds
+from spvkit.compiler.grid import Grid, as_indirect, exceeds
 from spvkit.compiler.options import Options
 from spvkit.compiler.paging import page_bytes
-from spvkit.ir.core import Function
+from spvkit.ir.core import Function, constant
+from spvkit.ir.image_ops import sampled_pairs
 from spvkit.lang.annotations import Buffer
 from spvkit.lang.kernel import Built, Host, KernelSource
 from spvkit.lang.objects import Bounds
 from spvkit.lang.outside import Follower
 from spvkit.lang.parameters import Argument, BufferArgument, NumberArgument, RecordArgument
 from spvkit.lang.pickling import Portable, importable_name, portable
+from spvkit.lang.resources import Image, Resource, Sampler, Texture, Uniform
 from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.launch import Launcher, compile_cached
 from spvkit.runtime.storage import Range, View
-from spvkit.tensor.layout import Layout
 from spvkit.tensor.opaque_ops import KernelCode
 from spvkit.tensor.trace import Trace, active_trace
 
@@ -46,6 +49,9 @@ if TYPE_CHECKING:
     from spvkit.api.kernel.checking import HostLaunch
 
 DEFAULT_WORKGROUP_SIZE = 64
+_ONE = 1, 1, 1
+_BOUND = frozenset((BufferArgument, RecordArgument, Texture, Image, Sampler, Uniform))
+"""The kinds whose first argument takes a binding."""
 
 
 class Kernel:
@@ -101,13 +107,25 @@ class Kernel:
     ) -> None:
         """Launches the kernel, without waiting unless it writes a NumPy array."""
         values = self._bind(arguments, keywords) if keywords or len(arguments) != len(self._parameters) else arguments
+        if type(threads) is not int and type(groups) is not int and (is_on_device(groups) or is_on_device(threads)):
+            self._launch_indirect(values, device_grid(groups, threads, self.workgroup_size, self.name), device)
+            return
         grid, threads = launch_grid(groups, threads, self.workgroup_size)
         if trace := active_trace():
             self._trace(trace, values, grid, threads, device)
         elif not self._launchers.launch_again(values, grid, threads, device):
             self._launch(values, grid, threads, device)
 
-    def _trace(self, trace: Trace, values: Sequence[Any], grid: Grid, threads: Grid, device: Any) -> None:
+    def _launch_indirect(self, values: Sequence[Any], counts: Array, device: Any) -> None:
+        if trace := active_trace():
+            self._trace(trace, values, _ONE, _ONE, device, counts)
+        else:
+            self._launch(values, _ONE, _ONE, device, counts)
+
+    def _trace(
+        self, trace: Trace, values: Sequence[Any], grid: Grid, threads: Grid, device: Any, counts: Array | None = None
+    ) -> None:
+        """With `counts`, the launch is indirect."""
         from spvkit.api.array.traced_numbers import value_of
         from spvkit.api.kernel import traced_launch
 
@@ -116,36 +134,41 @@ class Kernel:
             trace.require_device(as_device(device))
         given = zip(self._parameters, kinds, values, strict=True)
         parts = [part for each in given for part in traced_launch.arguments_for(*each)]
-        key = (debug := self._is_debugged), *kinds
+        key = (debug := self._is_debugged), (is_indirect := counts is not None), *kinds
         fitting = (
             old for old in self._codes.get(key, ()) if old[1].guards.hold() and traced_launch.fits(old[1], parts)
         )
         if not (known := next(fitting, None)):
             host = Host(self._numbers(kinds, map(value_of, values)), checks_ranges=False)
-            built = self._build(kinds, None, debug, host)
+            built, launched = self._build(kinds, None, debug, host), as_indirect if is_indirect else lambda same: same
             code = KernelCode(
-                built.function, lambda to: self._build(kinds, to, debug, host)[0], self._options.fast_math
+                launched(built.function),
+                lambda to: launched(self._build(kinds, to, debug, host)[0]),
+                self._options.fast_math,
             )
             self._codes.keep(key, [known := (code, built), *self._codes.get(key, [])[: MAX_VARIANTS - 1]])
         trace.guards.include(known[1].guards)
-        traced_launch.launch(known[0], traced_launch.with_numbers(known[1], parts), grid, threads)
+        arguments = traced_launch.with_numbers(known[1], parts) + ([] if counts is None else [counts])
+        if any(isinstance(kind, Sampler) for kind in kinds):
+            words = sampler_words(sampled_pairs(known[1].function), self._parameters, values)
+            for at, parameter in enumerate(known[1].function.body.arguments):
+                arguments[at] = constant(words[parameter.name], uint32) if parameter.name in words else arguments[at]
+        traced_launch.launch(known[0], arguments, grid, threads)
 
-    def _launch(self, values: Sequence[Any], grid: Grid, threads: Grid, wanted: Any) -> None:
+    def _launch(
+        self, values: Sequence[Any], grid: Grid, threads: Grid, wanted: Any, counts: Array | None = None
+    ) -> None:
         kinds = self._kinds(values)
-        device = common_device([v.data if isinstance(v, StructArray) else v for v in values], wanted)
+        device = device_of((*values, counts), wanted)
         binder, target = Binder(device), device.target
-        arrays: list[tuple[Any, str]] = []
+        resources: list[tuple[Any, Parameter]] = []
         ranges: list[Range] = []
         scalars: list[Any] = []
-
-        def buffer(array: Any, parameter: Parameter) -> tuple[Range, Layout]:
-            arrays.append((array, parameter.what))
-            return binder.buffer(array, parameter.what).bound()
-
         needs_pages = False
         for parameter, kind, value in zip(self._parameters, kinds, values, strict=True):
-            parts = parameter.bind(kind, value, buffer, DType.passed)
-            if type(kind) in (BufferArgument, RecordArgument):
+            parts = parameter.bind(kind, value, binder)
+            if type(kind) in _BOUND:
+                resources.append((value, parameter))
                 ranges.append(bound := parts.pop(0))
                 # The short way neither binds pages nor refuses a write.
                 if bound[2] > target.max_binding_bytes:
@@ -153,16 +176,22 @@ class Kernel:
                 elif isinstance(value, View) and not value.layout.repeats_elements:
                     value.as_argument = kind, bound, parts, device
             scalars += parts
+        if counts is not None:
+            ranges.append(counts.binding().range)
         pages = self._pages(ranges, target) if needs_pages else ()
-        launcher = self._launcher(kinds, values, scalars, device, exceeds(grid, target), pages)
-        for array, what in compress(arrays, launcher.written):
-            binder.will_write(array, what)
+        launcher = self._launcher(kinds, values, scalars, device, exceeds(grid, target), pages, counts is not None)
+        for value, parameter in compress(resources, launcher.written):
+            binder.will_write(value, parameter.what)
+        if launcher.samples:
+            words = sampler_words(launcher.samples, self._parameters, values)
+            for at, (_, parameter) in enumerate(resources):
+                ranges[at] = binder.sampler(words[parameter.name]) if parameter.name in words else ranges[at]
         launcher.launch(tuple(ranges), scalars, grid, threads)
         binder.copy_back()
 
     def _pages(self, ranges: Sequence[Range], target: Target) -> tuple[int, ...]:
         """How many bindings each array takes."""
-        pages = tuple(-(-size // page_bytes(target)) for _, _, size in ranges)
+        pages = tuple(max(-(-size // page_bytes(target)), 1) for _, _, size in ranges)
         if sum(pages) > target.max_storage_buffers:
             raise DeviceError(
                 f"the arrays of {self.name} need {sum(pages)} bindings of {page_bytes(target):,} bytes, but "
@@ -178,15 +207,17 @@ class Kernel:
         device: Device,
         splits: bool,
         pages: tuple[int, ...],
+        is_indirect: bool,
     ) -> Launcher:
         """It also completes the scalars."""
-        key = Launchers.key(kinds, device, splits) + pages
+        key = Launchers.key(kinds, device, splits) + pages + ("indirect",) * is_indirect
         for fill, launcher in self._launchers.get(key, ()):
             if launcher.guards.hold() and (not fill or fill(scalars)):
                 return launcher
         function, guards, arithmetic = self._build(
             kinds, device.target, self._is_debugged, Host(self._numbers(kinds, values))
         )
+        function = as_indirect(function) if is_indirect else function
         launcher = Launcher(function, guards, device, self._options._replace(split_grid=splits, pages=pages))
         self._launchers.add(key, fill := arithmetic and filler(self.name, arithmetic), launcher)
         if fill:
@@ -203,6 +234,7 @@ class Kernel:
 
         settings = {name: keywords.pop(name) for name in SETTINGS if name in keywords.keys() - self._source.declared}
         keywords.pop("device", None)
+        groups, threads = (np.atleast_1d(n).tolist() if is_on_device(n) else n for n in (groups, threads))
         values, grid = self._bind(arguments, keywords), launch_grid(groups, threads, self.workgroup_size)
         return self.lower_launch(values).check(*grid, **settings)
 
@@ -211,14 +243,16 @@ class Kernel:
 
         It carries names and line numbers. `source=True` adds the text, and `strip=True` leaves out the numbers.
         """
-        own = [p.name for p in self._parameters[len(arguments) :] if not isinstance(p.declared, Buffer)]
+        own = [p.name for p in self._parameters[len(arguments) :] if not isinstance(p.declared, Buffer | Resource)]
         target, options = as_target(target).portable(), export_options(self.export_options, keywords, own)
         return Module(compile_cached(self.lower(*arguments, target=target, **keywords), target, options))
 
     def lower(self, /, *arguments: Any, target: Any = None, **keywords: Any) -> Function:
         """The kernel's IR before any pass. Without a target it is code that any device can run."""
         target = None if target is None else as_target(target)
-        return self._build(self._partial_kinds(arguments, keywords), target, self._is_debugged, Host())[0]
+        return self._build(self._partial_kinds(arguments, keywords), target, self._is_debugged, Host(is_foreign=True))[
+            0
+        ]
 
     def lower_launch(self, values: Sequence[Any]) -> HostLaunch:
         """For the checker: the IR before any pass, for no particular target, with every bound in place."""
@@ -243,7 +277,8 @@ class Kernel:
 
     def _partial_kinds(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Argument]:
         given = self._bound(self._source.signature.bind_partial, arguments, keywords)
-        return [p.kind(given[p.name]) if p.name in given else p.fixed_kind() for p in self._parameters]
+        named = {p for p in self._parameters if p.name in given and not isinstance(p.declared, Resource)}
+        return [p.kind(given[p.name]) if p in named else p.fixed_kind() for p in self._parameters]
 
     def _bind(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Sequence[Any]:
         return list(self._bound(self._source.signature.bind, arguments, keywords).values())
@@ -261,7 +296,7 @@ class Kernel:
         source = self._source
         settings = self.workgroup_size, self._options.fast_math, self._debug, self._checks_bounds, self._bounds
         name = importable_name(self, source.source.function)
-        return name or (object.__new__, (Kernel,), (portable(source.source, source.declared), *settings))
+        return name or (object.__new__, (Kernel,), (portable(source.source, source.annotations), *settings))
 
     def __setstate__(self, state: tuple[Portable, Grid, bool, bool, bool, str]) -> None:
         Kernel.__init__(self, state[0].unpacked(), *state[1:])

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from math import prod
 from types import FunctionType
-from typing import Any, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 
+from spvkit import lang as sl
 from spvkit.api.array.arguments import ArraySpec, array_dtype, is_number, python_number, scalar_argument
+from spvkit.api.array.images import Image, ImageUse, Sampler, sampler_word, size_in, view_for
 from spvkit.api.array.struct_arrays import StructArray, record_of
+from spvkit.api.array.uniforms import uniform_words
 from spvkit.base import dtypes
 from spvkit.base.cache import BoundedCache
 from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype
-from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
+from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
+from spvkit.base.images import ImageView
 from spvkit.lang.annotations import Buffer, Const, SpecConstant
-from spvkit.lang.element_types import ElementType, Record, Shaped, model, split
+from spvkit.lang.element_types import WORD, ElementType, Record, Shaped, model, split
 from spvkit.lang.kernel import Declared
 from spvkit.lang.parameters import (
     Argument,
@@ -26,14 +32,22 @@ from spvkit.lang.parameters import (
     offset_alignment,
     scalar_members,
 )
+from spvkit.lang.resources import Resource
 from spvkit.runtime.storage import View
 from spvkit.tensor.layout import Layout
 from spvkit.tensor.trace import require_untraced
 
-BufferBinder: TypeAlias = Callable[[Any, "Parameter"], tuple[Any, Layout]]
-"""Gives the memory that stands for an array, and the array's layout in it."""
-ScalarBinder: TypeAlias = Callable[[DType, Any], Any]
-"""Gives what stands for a number that fits the type."""
+
+class Binds(Protocol):
+    """Gives what stands for each kind of argument: in a launch, as the Binder does, in a trace or in the checker."""
+
+    def array(self, array: Any, what: str) -> tuple[Any, Layout]: ...
+    def uniform(self, words: Any, what: str) -> Any: ...
+    def image(self, image: Image, view: ImageView, what: str) -> Any: ...
+    def sampler(self, word: int) -> Any: ...
+    def address(self, value: Any, what: str) -> tuple[int, int]: ...
+    def number(self, dtype: DType, number: Any, /) -> Any: ...
+
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -74,6 +88,12 @@ class Parameter:
         declared = self.declared
         if isinstance(declared, DType | Shaped | Record):
             return declared
+        if isinstance(declared, Resource):
+            return replace(declared, has_length=True) if isinstance(declared, sl.Pointer) else declared
+        if declared is None and isinstance(value, Sampler):
+            return sl.Sampler()
+        if declared is None and isinstance(value, Image):
+            raise ArgumentError(f"{self.what} takes an image only if it is annotated as sl.Texture or sl.Image")
         if isinstance(declared, Const) or (declared is None and (callable(value) or value is None)):
             return self._constant_kind(declared or Const(), value)
         if isinstance(value, View | np.ndarray | ArraySpec | StructArray):
@@ -133,22 +153,44 @@ class Parameter:
             ) from None
         return ConstArgument(value, repr(value))
 
-    def bind(self, kind: Argument, value: Any, buffer: BufferBinder, scalar: ScalarBinder) -> list[Any]:
+    def bind(self, kind: Argument, value: Any, binder: Binds) -> list[Any]:
         """The arguments of the kernel's IR for this parameter, whether it is launched, traced or checked.
 
         A layout is Python integers. A Python number stays one, since the kernel's arithmetic on it decides its type.
         """
-        if isinstance(kind, (BufferArgument, RecordArgument)):
-            memory, (shape, strides, offset) = buffer(value, self)
-            # An array of structs is words, and then its own extents.
-            rest = value.shape if isinstance(kind, RecordArgument) else strides * kind.strided
-            return [memory, offset, *shape, *rest]
+        what = self.what
+        if isinstance(kind, BufferArgument):
+            memory, (shape, strides, offset) = binder.array(value, what)
+            return [memory, offset, *shape, *strides * kind.strided]
         if isinstance(kind, DType):
-            return [scalar(kind, scalar_argument(value, kind, self.what))]
+            return [binder.number(kind, scalar_argument(value, kind, what))]
+        if isinstance(kind, RecordArgument):
+            return [binder.array(value, what)[0], *value.shape]
         if isinstance(kind, Shaped | Record):
             members = zip(scalar_members(self.name, model(kind)), self._numbers(kind, value), strict=True)
-            return [scalar(dtype, scalar_argument(number, dtype, self.what)) for (_, dtype), number in members]
+            return [binder.number(dtype, scalar_argument(number, dtype, what)) for (_, dtype), number in members]
+        if isinstance(kind, sl.Texture | sl.Image):
+            type = kind.type
+            use = ImageUse(type.dimension, type.element, bool(type.format), (type.format,) * bool(type.format))
+            view = view_for(value, use, what)
+            return [binder.image(value, view, what), view.first_level, view.levels, *size_in(value, view)]
+        if isinstance(kind, sl.Sampler):
+            return [binder.sampler(sampler_word(value, what))]
+        if isinstance(kind, sl.Uniform):
+            return [binder.uniform(uniform_words(kind.layout, value, what), what)]
+        if isinstance(kind, sl.Pointer):
+            return self._pointer(kind, value, binder)
         return [python_number(value)] if isinstance(kind, NumberArgument) else []
+
+    def _pointer(self, kind: sl.Pointer, value: Any, binder: Binds) -> list[Any]:
+        (address, nbytes), (element, shape) = binder.address(value, self.what), split(kind.dtype)
+        if isinstance(value, View | StructArray):
+            given = record_of(value.dtype, self.what) if isinstance(value, StructArray) else value.dtype
+            if given != element if isinstance(element, Record) else given is not element:
+                raise DTypeError(f"{self.what} must point to {element}, not to {given}")
+        if address % (alignment := WORD if isinstance(element, Record) else min(element.itemsize, 8)):
+            raise BadValueError(f"{self.what} must be a multiple of {alignment}, not {address:#x}")
+        return [binder.number(dtypes.uint64, address), min(nbytes // (element.itemsize * prod(shape)), 2**31 - 1)]
 
     def _numbers(self, type: ElementType, value: Any) -> Iterator[Any]:
         if isinstance(type, DType):
@@ -166,3 +208,14 @@ class Parameter:
             raise ShapeError(f"{self.what} must be a {self.declared}, given as a tuple, a list or a NumPy value")
         for part, item in zip(parts, value, strict=True):
             yield from self._numbers(part, item)
+
+
+def sampler_words(
+    pairs: Sequence[tuple[str, str]], parameters: Sequence[Parameter], values: Sequence[Any]
+) -> dict[str, int]:
+    """By name, each sampler as it is encoded for its textures. `pairs` has the name of a texture and of a sampler."""
+    given = {parameter.name: (value, parameter.what) for parameter, value in zip(parameters, values, strict=True)}
+    return {
+        sampler: sampler_word(*given[sampler], [given[texture] for texture, own in pairs if own == sampler])
+        for _, sampler in pairs
+    }

@@ -8,15 +8,17 @@ from typing import Any
 from spvkit.api.array import aliases, tracing
 from spvkit.api.array.arguments import require_writable
 from spvkit.api.array.array import Array
+from spvkit.api.array.images import Image
 from spvkit.api.array.struct_arrays import StructArray
 from spvkit.api.array.traced_numbers import converted, is_traced, known, on_device_rules, pinned, value_of
 from spvkit.api.kernel.parameters import Parameter
-from spvkit.base.dtypes import DType, int32
-from spvkit.base.errors import DTypeError
+from spvkit.base.dtypes import DType, int32, uint32
+from spvkit.base.errors import CompileError, DTypeError
+from spvkit.base.images import ImageView
 from spvkit.base.promotion import promote_weak
 from spvkit.compiler.grid import Grid
 from spvkit.ir.core import Value, constant
-from spvkit.ir.memory_ops import may_fault, written_memory
+from spvkit.ir.memory_ops import follows_addresses, may_fault, written_memory
 from spvkit.ir.report_ops import PRINT
 from spvkit.ir.types import MemoryType
 from spvkit.lang.annotations import Const
@@ -37,6 +39,11 @@ def launch(code: KernelCode, arguments: Sequence[Array | Value], groups: Grid, t
     layout. For a scalar it is a constant, a scalar parameter of the trace, or a tensor of one element.
     """
     body, written = code.function.body, written_memory(code.function)
+    if follows_addresses(code.function):
+        raise CompileError(
+            f"{code.function.name} follows pointers, and a jitted function could not see what is read or written "
+            "through them; launch the kernel outside, or pass an sl.Buffer"
+        )
     sources = [argument.storage if isinstance(argument, Array) else argument for argument in arguments]
     positions = {source: position for position, source in enumerate(dict.fromkeys(sources))}
     changed = dict[Cell, None]()
@@ -77,13 +84,34 @@ def arguments_for(parameter: Parameter, kind: Argument, value: Any) -> list[Any]
         return [converted(value, kind.type)]
     if isinstance(kind, DType) and isinstance(value, Array) and not value.ndim:
         return [_scalar(value, kind, parameter.what)]
-    parts = parameter.bind(kind, value, _buffer, lambda dtype, number: constant(number, dtype))
+    parts = parameter.bind(kind, value, _Tracer())
     return [constant(part, int32) if type(part) is int else part for part in parts]
 
 
-def _buffer(value: Any, parameter: Parameter) -> tuple[Array, Layout]:
-    array = aliases.words_of(value.data) if isinstance(value, StructArray) else tracing.writable(value)
-    return array, array.layout
+class _Tracer:
+    """Binds arguments to the values of the active trace."""
+
+    def array(self, array: Any, what: str) -> tuple[Array, Layout]:
+        traced = aliases.words_of(array.data) if isinstance(array, StructArray) else tracing.writable(array)
+        return traced, traced.layout
+
+    def uniform(self, words: Any, what: str) -> Array:
+        return tracing.writable(words)
+
+    def image(self, image: Image, view: ImageView, what: str) -> Array:
+        if not (handle := tracing.writable(image.handle)).storage.parameter:
+            raise CompileError(f"{what} is an image that sk.cond or a loop carries, which it cannot; use it directly")
+        return handle
+
+    def sampler(self, word: int) -> Value:
+        return constant(word, uint32)
+
+    def address(self, value: Any, what: str) -> tuple[int, int]:
+        """Any will do, since `launch` refuses a kernel that follows one."""
+        return 0, 0
+
+    def number(self, dtype: DType, number: Any) -> Value:
+        return constant(number, dtype)
 
 
 def fits(built: Built, parts: Sequence[Any]) -> bool:

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import json
 import struct
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from spvkit.api.array.arguments import common_device, launch_grid, scalar_argument
-from spvkit.api.array.binder import Binder
+from spvkit.api.array.arguments import launch_grid, scalar_argument
+from spvkit.api.array.binder import Binder, device_of
+from spvkit.api.array.images import Image, sampler_word, view_for
+from spvkit.api.array.indirect import device_grid, is_on_device
 from spvkit.api.array.struct_arrays import StructArray
-from spvkit.api.modules.packing import by_key, flattened, member_keys, pack_block, pack_number
-from spvkit.api.modules.slots import Slot, arguments_of
+from spvkit.api.array.uniforms import uniform_words
+from spvkit.api.modules.packing import by_key, flattened, is_pointer, member_keys, pack_block, pack_number
+from spvkit.api.modules.slots import BUFFERS, Slot, arguments_of
 from spvkit.base.dtypes import BY_NAME, DType
 from spvkit.base.errors import (
     ArgumentError,
@@ -26,6 +30,7 @@ from spvkit.base.errors import (
     ShapeError,
 )
 from spvkit.compiler.grid import exceeds
+from spvkit.ir.layouts import StructLayout
 from spvkit.kernels.report_layout import LAUNCH, THREADS
 from spvkit.lang.parameters import offset_alignment
 from spvkit.runtime.device import Device, as_device
@@ -38,12 +43,15 @@ from spvkit.spirv.rewrite import for_driver
 from spvkit.spirv.text import counted, printable
 from spvkit.tensor.layout import Layout, contiguous
 from spvkit.tensor.trace import active_trace, require_untraced
+from spvkit.vulkan.batch import UNKNOWN_WORK, Indirect
 
 if TYPE_CHECKING:
     from spvkit.api.modules.module import Module
     from spvkit.vulkan.pipeline import Inspection
 _ARRAY = "spvkit.array "
 _SCALAR = "spvkit.scalar "
+_UNIFORM = "spvkit.uniform "
+_POINTER = "spvkit.pointer "
 
 
 def _as_words(constants: Choices, types: Mapping[str, DType]) -> dict[Any, Any]:
@@ -70,6 +78,7 @@ class ModuleKernel:
             whole = reflect(self._code)
             self._declared = _declared_arrays(whole)
             self._in_words = _declared_scalars(whole)
+            self._uniforms = _declared_uniforms(whole)
         if not isinstance(constants, Mapping | None):
             raise ArgumentError(f"constants must be a dict by name or SpecId, not {type(constants).__name__}")
         self._made_from = module, entry_point, dict(constants or {})
@@ -93,6 +102,13 @@ class ModuleKernel:
         self.members = member_keys((self._block and self._block.members) or ())
         """The name, or else the position, of each push constant."""
         self._composites = {str(key).partition("[")[0] for key in self.members if "[" in str(key)}
+        pairs = zip(self.members, (self._block and self._block.members) or (), strict=True)
+        self._pointers = {
+            key for key, m in pairs if (is_pointer(m) and not m.shape) or _POINTER + str(key) in whole.strings
+        }
+        by_id = {variable.id: slot for slot in self.slots for variable in slot.variables}
+        pairs_of_ids = self._reflection.sampled_pairs() if any(slot.image for slot in self.slots) else ()
+        self._samples = [(by_id[texture], by_id[sampler]) for texture, sampler in pairs_of_ids]
         self._executables: dict[Device, Executable] = {}
 
     def __call__(
@@ -105,28 +121,44 @@ class ModuleKernel:
         push: Any = None,
         **named: Any,
     ) -> None:
-        """Takes buffers in (set, binding) order or by name, and push constants by name or as `push`."""
+        """Takes resources in (set, binding) order or by name, and push constants by name or as `push`."""
         if active_trace():
             raise CompileError(f"the kernel {self.name} cannot be launched inside a jitted function; launch it outside")
         members: dict[str, Any] = {}
         for name in [name for name in named if self.is_member(name)]:
             members |= flattened(name, named.pop(name), self.members)
         given = self.match_buffers(buffers, named)
-        grid, threads = launch_grid(groups, threads, self.workgroup_size)
-        device = common_device([getattr(value, "words", value) for _, value in given], device)
+        counts = (
+            device_grid(groups, threads, self.workgroup_size, self.name)
+            if any(map(is_on_device, (groups, threads)))
+            else None
+        )
+        grid, threads = (
+            launch_grid(groups, threads, self.workgroup_size) if counts is None else ((1, 1, 1), (2**31,) * 3)
+        )
+        values = [each for _, value in given for each in _nested(value)]
+        device = device_of([*values, *members.values(), counts], device)
         executable = self._executables.get(device) or self._executables.setdefault(device, self._build(device))
         if exceeds(grid, device.target):
             raise DeviceError(
                 f"{self.name} cannot run {grid} workgroups: {device.name} allows {device.target.max_groups}"
             )
-        launch = _LaunchBuffers(device, self.members, self._declared)
-        for slot, value in given:
-            launch.add(slot, value, f"{self.name}'s buffer {slot}")
+        launch = _Launch(device, self.members, self._declared, self._uniforms)
+        elements = {slot: list(_elements(slot, value, self.name)) for slot, value in given}
+        for slot, own in elements.items():
+            textures = [each for texture, sampler in self._samples if sampler is slot for each in elements[texture]]
+            for value, what in own:
+                launch.add(slot, value, what, [each for each in textures if isinstance(each[0], Image)])
         reporting = zip((*THREADS, LAUNCH), (*threads, 0), strict=True)
-        scalars = self._pack(push, members, launch.layouts | {key: n for key, n in reporting if key in self.members})
+        layouts = launch.layouts | {key: n for key, n in reporting if key in self.members}
+        scalars = self._pack(push, members, layouts, launch.binder)
         if count := prod(grid):
             aliased = len({allocation for allocation, _, _ in launch.ranges}) < len(launch.ranges)
-            executable.runner(aliased)(tuple(launch.ranges), scalars, grid, count * executable.invocations)
+            run = partial(executable.runner(aliased), tuple(launch.ranges), scalars)
+            if counts is None:
+                run(grid, count * executable.invocations)
+            else:
+                run(Indirect(counts.storage.allocation, 0), UNKNOWN_WORK)
             launch.binder.copy_back()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -152,7 +184,7 @@ class ModuleKernel:
         chosen.update(zip(rest, positional, strict=True))
         return [(slot, chosen[slot]) for slot in self.slots if slot in chosen]
 
-    def _pack(self, push: Any, members: dict[str, Any], layouts: dict[str, int]) -> bytes:
+    def _pack(self, push: Any, members: dict[str, Any], layouts: dict[str, int], binder: Binder) -> bytes:
         block, what = self._block, f"{self.name}'s push"
         size = (block and block.size) or 0
         if isinstance(push, bytes | bytearray | memoryview):
@@ -165,6 +197,8 @@ class ModuleKernel:
         if twice := (values.keys() & members.keys()) or (values | members).keys() & layouts.keys():
             raise ArgumentError(f"{what}.{printable(min(twice))} is given twice, or comes from an array already")
         values |= members | layouts
+        for name in values.keys() & self._pointers:
+            values[name] = binder.address(values[name], f"{what}.{printable(str(name))}")[0]
         for name in values.keys() & self._in_words.keys():
             dtype = self._in_words[name]
             words = memoryview(dtype.encode(scalar_argument(values[name], dtype, f"{what}.{printable(name)}"))).cast(
@@ -201,10 +235,35 @@ def _is_described(slot: Slot, members: Sequence[str | int]) -> bool:
     return any(str(key).startswith(f"{slot.name}.") for key in members)
 
 
-class _LaunchBuffers:
+def _nested(value: Any) -> list[Any]:
+    """The resources in an array of descriptors, or in a pair of an image and a sampler."""
+    parts = value if isinstance(value, tuple | list) else [value]
+    return [each for part in parts for each in (part if isinstance(part, tuple | list) else [part])]
+
+
+def _elements(slot: Slot, value: Any, kernel: str) -> Iterator[tuple[Any, str]]:
+    """The value for each of the slot's descriptors, with its description."""
+    kind = "buffer" if slot.descriptor in BUFFERS else "sampler" if slot.descriptor == "sampler" else "image"
+    what, count = f"{kernel}'s {kind} {slot}", slot.variables[0].descriptor_count or 1
+    if count == 1 and not (isinstance(value, list) and len(value) == 1 and "[" in (slot.variables[0].type or "")):
+        yield value, what
+    elif slot.used:
+        if not isinstance(value, tuple | list) or len(value) != count:
+            raise ArgumentError(f"{what} is an array of descriptors, so it needs a list of {count}")
+        yield from ((each, f"element {at} of {what}") for at, each in enumerate(value))
+
+
+class _Launch:
     """`members` has the names in the module's block of scalars, where spvkit's own kernels ask for layouts."""
 
-    def __init__(self, device: Device, members: Collection[str | int], declared: Mapping[Any, _DeclaredArray]) -> None:
+    def __init__(
+        self,
+        device: Device,
+        members: Collection[str | int],
+        declared: Mapping[Any, _DeclaredArray],
+        uniforms: Mapping[Any, StructLayout],
+    ) -> None:
+        self._uniforms = uniforms
         self.ranges: list[Range] = []
         self.layouts: dict[str, int] = {}
         """A value for each member that describes an array."""
@@ -212,7 +271,27 @@ class _LaunchBuffers:
         self._declared = declared
         self.binder = Binder(device)
 
-    def add(self, slot: Slot, value: Any, what: str) -> None:
+    def add(self, slot: Slot, value: Any, what: str, textures: Sequence[tuple[Image, str]]) -> None:
+        """`textures` are those that a sampler is used with."""
+        binder, layout = self.binder, self._uniforms.get(slot.name)
+        if slot.descriptor in BUFFERS and not (layout and not isinstance(value, bytes | bytearray | View)):
+            self._add_buffer(slot, value, what)
+        elif not slot.used:
+            return
+        elif layout and slot.descriptor in BUFFERS:
+            self.ranges.append(binder.uniform(uniform_words(layout, value, what), what))
+        elif not slot.image:
+            self.ranges.append(binder.sampler(sampler_word(value, what, textures)))
+        elif slot.descriptor != "combined_image_sampler":
+            self.ranges.append(binder.image(value, view_for(value, slot.image, what), what))
+        elif isinstance(value, tuple | list) and len(value) == 2:
+            view = view_for(value[0], slot.image, what)
+            word = sampler_word(value[1], f"the sampler of {what}", [(value[0], what)])
+            self.ranges.append(binder.image(value[0], view, what, word))
+        else:
+            raise ArgumentError(f"{what} is a combined image sampler, so it needs a pair: (image, sampler)")
+
+    def _add_buffer(self, slot: Slot, value: Any, what: str) -> None:
         array = _as_array(slot, value, what)
         dtype, shape = np.dtype(array.dtype), array.layout.shape if isinstance(array, View) else array.shape
         layout = contiguous(shape)
@@ -288,6 +367,19 @@ def _declared_arrays(reflection: Reflection) -> dict[str, _DeclaredArray]:
         return {r["name"]: _DeclaredArray(tuple(r["shape"]), int(r["itemsize"]), bool(r["struct"])) for r in records}
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         raise InvalidModuleError("the module's list of array parameters is damaged") from None
+
+
+def _declared_uniforms(reflection: Reflection) -> dict[str, StructLayout]:
+    """The blocks of a kernel of spvkit's, which take what the kernel took."""
+    sizes = {variable.name: variable.size or 0 for variable in reflection.variables}
+    try:
+        records = [json.loads(text.removeprefix(_UNIFORM)) for text in reflection.strings if text.startswith(_UNIFORM)]
+        layouts = {name: StructLayout.from_json(fields) for name, fields in records}
+        if all(0 <= layout.size - sizes[name] <= 32 for name, layout in layouts.items()):
+            return layouts
+    except (ValueError, TypeError, KeyError, RecursionError):
+        pass
+    raise InvalidModuleError("the module's list of uniform blocks is damaged")
 
 
 def _declared_scalars(reflection: Reflection) -> dict[str, DType]:

@@ -96,8 +96,12 @@ def _pack_axes(block: bytearray, start: int, member: Member, axis: int, value: A
     elif member.members is not None:
         _pack_structure(block, start, member.members, value, what)
     else:
-        packed = pack_number(value, member.scalar or member.type, what)
+        packed = pack_number(value, "uint64" if is_pointer(member) else member.scalar or member.type, what)
         block[start : start + len(packed)] = packed
+
+
+def is_pointer(member: Member) -> bool:
+    return member.type.startswith("ptr<PhysicalStorageBuffer")
 
 
 def _is_sequence(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The buffers that a module's entry point takes, and which arrays fit each."""
+"""The resources that a module's entry point takes, and which arrays fit each buffer."""
 
 from __future__ import annotations
 
@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from spvkit.api.array.images import ImageUse
 from spvkit.base.dtypes import BY_NAME
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
+from spvkit.base.images import DIMENSIONS, FORMATS
+from spvkit.base.target import DESCRIPTOR_TYPES
 from spvkit.compiler.emit.interface import SPILLED
 from spvkit.kernels.report_layout import BUFFER as REPORT
 from spvkit.spirv.records import Member, Variable
@@ -26,6 +29,11 @@ class Slot(NamedTuple):
     variables: tuple[Variable, ...]
     """Several are views of the same bytes."""
     used: bool
+    image: ImageUse | None = None
+
+    @property
+    def descriptor(self) -> str:
+        return self.variables[0].descriptor or ""
 
     @property
     def name(self) -> str | None:
@@ -90,15 +98,19 @@ class Slot(NamedTuple):
 
 
 def slots_of(whole: Reflection, narrow: Reflection) -> list[Slot]:
-    """Every buffer that the module declares, by set and binding. `narrow` has what the entry point uses."""
+    """Every resource that the module declares, by set and binding. `narrow` has what the entry point uses."""
     for variable in narrow.variables:
-        if variable.descriptor and (problem := _unbindable(variable)):
-            raise BadValueError(f"cannot bind {_placed(variable)}: it is {problem}; spvkit binds only single buffers")
+        if variable.descriptor and (problem := _unbindable(variable, narrow)):
+            raise BadValueError(f"cannot bind {_placed(variable)}: it is {problem}, which spvkit does not have")
     used = _by_place(narrow.variables)
     for variables in used.values():
-        if len({variable.descriptor for variable in variables}) > 1:
-            raise BadValueError(f"cannot bind {_placed(variables[0])}: it is both a storage and a uniform buffer")
-    return [Slot(variables, place in used) for place, variables in sorted((_by_place(whole.variables) | used).items())]
+        kinds = sorted({_spelled(variable) for variable in variables})
+        if len(kinds) > 1 or len({(v.descriptor_count, v.descriptor in BUFFERS or v.type) for v in variables}) > 1:
+            raise BadValueError(f"cannot bind {_placed(variables[0])}: it is both {kinds[0]} and {kinds[-1]}")
+    return [
+        Slot(variables, place in used, _image_use(variables[0], narrow) if place in used else None)
+        for place, variables in sorted((_by_place(whole.variables) | used).items())
+    ]
 
 
 class Arguments(NamedTuple):
@@ -122,21 +134,42 @@ def arguments_of(whole: Reflection, narrow: Reflection) -> Arguments:
     return Arguments(slots, blocks[0] if blocks else None, reports)
 
 
-def _is_buffer(variable: Variable) -> bool:
-    return variable.descriptor in BUFFERS or (variable.descriptor, variable.name) == ("storage_texel_buffer", REPORT)
+def _is_bound(variable: Variable) -> bool:
+    return variable.descriptor in DESCRIPTOR_TYPES and (
+        variable.descriptor != "storage_texel_buffer" or variable.name == REPORT
+    )
 
 
-def _unbindable(variable: Variable) -> str | None:
+def _spelled(variable: Variable) -> str:
     kind = (variable.descriptor or "").replace("_", " ")
-    if variable.descriptor_count != 1:
-        return f"an array of {kind}s"
-    return None if _is_buffer(variable) else f"{'an' if kind[0] in 'ai' else 'a'} {kind}"
+    return f"{'an' if kind[0] in 'ai' else 'a'} {kind}"
+
+
+def _unbindable(variable: Variable, reflection: Reflection) -> str | None:
+    if not _is_bound(variable):
+        return _spelled(variable)
+    if not variable.descriptor_count:
+        return "an array of descriptors without a length"
+    if not (use := _image_use(variable, reflection)):
+        return None
+    fields = reflection.image_of(variable)
+    is_unknown = use.dimension not in DIMENSIONS or (fields.format != "Unknown" and use.is_storage and not use.formats)
+    return printable(variable.type or "") if is_unknown or fields.multisampled or fields.depth else None
+
+
+def _image_use(variable: Variable, reflection: Reflection) -> ImageUse | None:
+    if "image" not in (variable.descriptor or ""):
+        return None
+    fields, is_storage = reflection.image_of(variable), variable.descriptor == "storage_image"
+    names = [name for name, format in FORMATS.items() if format.spirv == fields.format != "Unknown"]
+    dimension = fields.dim.lower() + "_array" * fields.arrayed
+    return ImageUse(dimension, BY_NAME.get(fields.scalar, BY_NAME["bool"]), is_storage, tuple(names))
 
 
 def _by_place(variables: Sequence[Variable]) -> dict[tuple[int, int], tuple[Variable, ...]]:
     places: dict[tuple[int, int], tuple[Variable, ...]] = {}
     for variable in variables:
-        if _is_buffer(variable):
+        if _is_bound(variable):
             place = variable.set or 0, variable.binding or 0
             places[place] = (*places.get(place, ()), variable)
     return places

@@ -11,6 +11,7 @@ import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.arguments import array_dtype, common_device, is_number
 from spvkit.api.array.array import Array, ArrayScalar, NumPyArgument, ReadOnlyArray, as_class
+from spvkit.api.array.images import Image
 from spvkit.api.array.struct_arrays import StructArray, struct_type
 from spvkit.api.array.traced_numbers import TracedNumber, is_traced
 from spvkit.api.array.trees import flatten
@@ -49,6 +50,8 @@ def asarray(
         # Only functions that move elements take structs, so the annotation stays the one that the others need.
         return cast(Array, StructArray.of(obj, fields, device, copy))
     dtype = None if dtype is None else cast_target(obj, dtype)
+    if isinstance(obj, Image) and copy is not False:
+        obj, copy = obj._as_array(), None
     if isinstance(obj, ArrayScalar | NumPyArgument) and copy is not False:
         obj, copy = as_class(Array, obj), True
     if isinstance(obj, Array):

@@ -20,6 +20,7 @@ from spvkit.base.errors import BadValueError, CompileError
 from spvkit.compiler.options import Options
 from spvkit.compiler.tensor.plan import Branch, Flow, Plan
 from spvkit.ir.core import Function
+from spvkit.ir.layouts import GRID
 from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.plans import compile_graph
 from spvkit.runtime.storage import View
@@ -123,6 +124,16 @@ class Program:
 
     @cached_property
     def _interfaces(self) -> list[Interface]:
+        """Saving and pickling start here."""
+        for step in self._compiled.plan.steps:
+            reflection = self.modules[step.kernel].reflect()
+            if step.views or any(variable.name == GRID for variable in reflection.variables):
+                raise CompileError(
+                    f"{self._compiled.name} cannot be saved or pickled: {reflection.entry_points[0].name} "
+                    f"{'takes an image or a sampler' if step.views else 'is dispatched indirectly'}, which a saved "
+                    "program cannot describe; export that kernel with its own compile()",
+                    step.lines[0] if step.lines else None,
+                )
         return list(map(interface_of, self.modules))
 
     @cached_property

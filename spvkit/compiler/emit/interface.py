@@ -1,24 +1,29 @@
 """A kernel's module-scope variables, each in its storage class.
 
-Buffers are StorageBuffer variables in set 0, bound in parameter order. Scalars are the members of one PushConstant
-block; when that is too large for the target, the same block is a storage buffer after the others.
+Resources are bound in set 0 in parameter order, unless the kernel's `places` say otherwise. Scalars are the members of
+one PushConstant block; when that is too large for the target, the same block is a storage buffer after the others.
 """
 
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
+from spvkit.base.images import DIMENSIONS, FORMATS
 from spvkit.base.target import Target
+from spvkit.compiler.emit.structs import Struct
 from spvkit.compiler.emit.types import STORAGE_CLASSES, TypedWriter
 from spvkit.ir import memory_ops, types
 from spvkit.ir.control_ops import FOR, WHILE
 from spvkit.ir.core import Function, Op, Region, Value
+from spvkit.ir.image_ops import IMAGE_STORE
+from spvkit.ir.layouts import fixed_places, struct_layouts
 from spvkit.ir.matrix_ops import MATRIX_ZEROS
-from spvkit.ir.memory_ops import ACCESSES, accessed_memory, written_memory
+from spvkit.ir.memory_ops import ALL_ACCESSES, accessed_memory, is_at_address, written_memory
 from spvkit.ir.parallel_ops import BARRIER, SUBGROUP_IDS
-from spvkit.ir.types import MemoryType, PointerType, Type, VectorType
+from spvkit.ir.types import SAMPLER, ImageType, MemoryType, PointerType, Type, VectorType
 from spvkit.kernels.report_layout import BUFFER as REPORT
 from spvkit.kernels.report_layout import LAUNCH
 
@@ -40,7 +45,19 @@ _BUILTINS = {
 
 
 def buffer_parameters(kernel: Function) -> list[Value]:
+    """All that are bound: images and samplers too."""
     return [parameter for parameter in kernel.body.arguments if isinstance(parameter.type, MemoryType)]
+
+
+def descriptor_counts(kernel: Function) -> Counter[str]:
+    uniforms = {name for name, layout in struct_layouts(kernel).items() if layout.is_uniform}
+
+    def kind(value: Value) -> str:
+        if isinstance(value.type, ImageType):
+            return "storage_image" if value.type.format else "sampled_image"
+        return "sampler" if value.type is SAMPLER else "uniform_buffer" if value.name in uniforms else "storage_buffer"
+
+    return Counter(map(kind, buffer_parameters(kernel)))
 
 
 def spec_parameters(kernel: Function) -> list[Value]:
@@ -48,7 +65,7 @@ def spec_parameters(kernel: Function) -> list[Value]:
     return [kernel.body.arguments[position] for position in kernel.attributes.get("spec_parameters", ())]
 
 
-def scalar_parameters(kernel: Function) -> list[Value]:
+def _used_scalars(kernel: Function) -> list[Value]:
     """The user's own, and those of the compiler's that are in use. The compiler's have a dot in their names."""
     regions = [kernel.body, *(region for op in kernel.body.walk() for region in op.regions)]
     used = {
@@ -64,12 +81,37 @@ def scalar_parameters(kernel: Function) -> list[Value]:
     return sorted(kept, key=lambda p: (p.name.startswith(ADDRESS), p.name == LAUNCH, "." in p.name))
 
 
+def scalar_offsets(kernel: Function) -> dict[Value, int]:
+    """The members of the block, in rising order. Those with fixed places are there even if they are not used."""
+    offsets: dict[Value, int] = {}
+    others = _used_scalars(kernel)
+    if places := fixed_places(kernel):
+        by_name = {value.name: value for value in kernel.body.arguments}
+        offsets = {by_name[name]: offset for name, offset in places.offsets.items()}
+        others = [value for value in others if value not in offsets and not _image_behind(kernel, value)]
+    end = _end(offsets)
+    for scalar in others:
+        offsets[scalar], end = end, end + 4 * _words(scalar)
+    return offsets
+
+
+def _image_behind(kernel: Function, scalar: Value) -> Value | None:
+    """The image whose size or number of levels this is."""
+    owner, _, part = scalar.name.partition(".")
+    images = (value for value in kernel.body.arguments if isinstance(value.type, ImageType) and value.name == owner)
+    return next(images, None) if part.startswith(("size", "levels")) else None
+
+
 def _words(scalar: Value) -> int:
     return scalar.type.width if isinstance(scalar.type, VectorType) else 1
 
 
+def _end(offsets: dict[Value, int]) -> int:
+    return max((offset + 4 * _words(scalar) for scalar, offset in offsets.items()), default=0)
+
+
 def scalar_bytes(kernel: Function) -> int:
-    return 4 * sum(map(_words, scalar_parameters(kernel)))
+    return _end(scalar_offsets(kernel))
 
 
 def spills(kernel: Function, target: Target) -> bool:
@@ -78,8 +120,8 @@ def spills(kernel: Function, target: Target) -> bool:
 
 def texel_report(kernel: Function, target: Target) -> Value | None:
     """The report buffer, if no storage buffer is left for it. Atomics also work on a storage texel buffer."""
-    buffers = buffer_parameters(kernel)
-    if len(buffers) + spills(kernel, target) <= target.max_storage_buffers or buffers[-1].name != REPORT:
+    buffers, count = buffer_parameters(kernel), descriptor_counts(kernel)["storage_buffer"] + spills(kernel, target)
+    if count <= target.max_storage_buffers or buffers[-1].name != REPORT:
         return None
     is_stored_to = any(op.definition is memory_ops.STORE and op.operands[0] is buffers[-1] for op in kernel.body.walk())
     return None if is_stored_to else buffers[-1]
@@ -123,8 +165,17 @@ class Interface:
         """Cooperative matrices need Vulkan's memory model, where each access says that others may see it."""
         self.ordered = ordered_buffers(kernel)
         self.texels = texel_report(kernel, target)
+        self.opaque: dict[Value, int] = {}
+        """The variable of each image and sampler."""
+        layouts, resources = struct_layouts(kernel), buffer_parameters(kernel)
+        self.structs = {buffer: Struct(layouts[buffer.name]) for buffer in resources if buffer.name in layouts}
+        self._places = dict(places.bindings) if (places := fixed_places(kernel)) else {}
+        last_set, last = max(self._places.values(), default=(0, -1))
+        others = [*(value for value in resources if value.name not in self._places), None]
+        self._other_places = {value: (last_set, binding) for binding, value in enumerate(others, last + 1)}
+        """Those that follow the fixed ones. The last is for the spilled scalars."""
         self._builtins: dict[str, int] = {}
-        self._blocks: dict[tuple[Type, DType, bool], int] = {}
+        self._blocks: dict[tuple[Type, DType, bool, bool], int] = {}
 
     def declare_arrays(self) -> None:
         """Must stand first in the function, where SPIR-V wants its local variables."""
@@ -134,16 +185,22 @@ class Interface:
         )
         written = memory_ops.written_memory(self.kernel)
         coherent = set() if self.has_matrices else set[Value]().union(*self.ordered.values())
-        for binding, buffer in enumerate(buffer_parameters(self.kernel)):
+        for buffer in buffer_parameters(self.kernel):
+            if buffer.type is SAMPLER or isinstance(buffer.type, ImageType):
+                self._declare_opaque(buffer, ops, buffer in written, buffer in coherent)
+                continue
             if buffer is self.texels:
                 word = self.writer.type(dtypes.uint32)
                 image = self.writer.unique("OpTypeImage", word, "Buffer", 0, 0, 0, 2, "R32ui")
                 self.writer.require("ImageBuffer")
-                self.arrays[buffer, dtypes.uint32] = self._bound(image, buffer.name, binding, "UniformConstant")
+                self.arrays[buffer, dtypes.uint32] = self._bound(image, buffer, "UniformConstant")
                 continue
             elements = [type for memory, type in accesses if memory is buffer] or [_stored(buffer.dtype)]
             for type in elements:
-                variable = self._bound(self.block(type, buffer.dtype, buffer in written), buffer.name, binding)
+                if buffer in self.structs:
+                    variable = self._declare_structs(buffer, ops, buffer in written)
+                else:
+                    variable = self._bound(self.block(type, buffer.dtype, buffer in written), buffer)
                 self.arrays[buffer, type] = variable
                 if buffer in written and len(elements) > 1:
                     self.writer.decorate(variable, "Aliased")
@@ -155,6 +212,43 @@ class Interface:
                 (memory,) = op.results
                 held = self.writer.type(memory.type.pointee if isinstance(memory.type, PointerType) else memory.type)
                 self.arrays[memory, memory.dtype] = self._variable(storage_class(memory), held, memory.name)
+
+    def _declare_opaque(self, resource: Value, ops: list[Op], is_written: bool, is_coherent: bool) -> None:
+        writer, type = self.writer, resource.type
+        variable = self.opaque[resource] = self._bound(writer.type(type), resource, "UniformConstant")
+        if isinstance(type, ImageType) and type.format:
+            is_read = any(op.operands[:1] == (resource,) and op.definition is not IMAGE_STORE for op in ops)
+            for name, holds in ("NonWritable", not is_written), ("NonReadable", not is_read), ("Coherent", is_coherent):
+                if holds:
+                    writer.decorate(variable, name)
+            for action, happens in ("Read", is_read), ("Write", is_written):
+                if happens and FORMATS[type.format].spirv == "Unknown":
+                    writer.require(f"StorageImage{action}WithoutFormat")
+
+    def _declare_structs(self, buffer: Value, ops: list[Op], is_written: bool) -> int:
+        writer, struct = self.writer, self.structs[buffer]
+        for op in ops:
+            if op.definition in (memory_ops.ATOMIC, memory_ops.COMPARE_EXCHANGE) and op.operands[0] is buffer:
+                # Atomics on a float work on its bits, and a pointer has one type.
+                member = struct.member_at(op.operands[1])
+                member.type = dtypes.uint32 if member.type is dtypes.float32 else member.type
+        block = struct.declare(writer)
+        if not struct.is_uniform:
+            array = writer.declare("OpTypeRuntimeArray", block)
+            writer.decorate(array, "ArrayStride", struct.size)
+            writer.name(block := writer.declare("OpTypeStruct", array), f"{struct.name}Buffer")
+            writer.member(block, 0, "data", 0, *["NonWritable"] * (not is_written))
+        writer.decorate(block, "Block")
+        return self._bound(block, buffer, "Uniform" if struct.is_uniform else "StorageBuffer")
+
+    def loaded(self, resource: Value) -> int:
+        """An image or a sampler."""
+        return self.writer.result("OpLoad", self.writer.type(resource.type), self.opaque[resource])
+
+    def device_scope(self) -> int:
+        if self.has_matrices:
+            self.writer.require("VulkanMemoryModelDeviceScope")
+        return self.writer.flags("Scope", "Device")
 
     def declare_spec_constants(self) -> dict[Value, int]:
         """A wide one is a constant for each of its words, so that it needs no more of a device than other values do."""
@@ -175,21 +269,23 @@ class Interface:
         return ids
 
     def load_scalars(self) -> dict[Value, int]:
-        writer, scalars = self.writer, scalar_parameters(self.kernel)
+        writer, scalars, used = self.writer, scalar_offsets(self.kernel), _used_scalars(self.kernel)
+        values = self._queried([scalar for scalar in used if scalar not in scalars])
         if not scalars:
-            return {}
+            return values
         block = writer.declare("OpTypeStruct", *map(self._member_type, scalars))
         writer.name(block, "Scalars")
         writer.decorate(block, "Block")
         spilled = spills(self.kernel, self.target)
         if spilled:
-            space, variable = "StorageBuffer", self._bound(block, SPILLED, len(buffer_parameters(self.kernel)))
+            space, variable = "StorageBuffer", self._bound(block, None)
         else:
             space, variable = "PushConstant", self._variable("PushConstant", block, "push")
-        values, offset = {}, 0
-        for member, scalar in enumerate(scalars):
-            self._member(block, member, offset, scalar.name, writable=not spilled)
-            offset += 4 * _words(scalar)
+        is_used = set(used).__contains__
+        for member, (scalar, offset) in enumerate(scalars.items()):
+            writer.member(block, member, scalar.name, offset, *["NonWritable"] * spilled)
+            if not is_used(scalar):
+                continue
             type, is_wide = writer.type(_stored(scalar.dtype)), _words(scalar) > 1
             paths = [(member, k) for k in range(_words(scalar))] if is_wide else [(member,)]
             pointers = [
@@ -203,6 +299,29 @@ class Interface:
                 value = writer.result("OpINotEqual", writer.type(dtypes.bool), value, writer.number(0))
             writer.name(value, scalar.name)
             values[scalar] = value
+        return values
+
+    def _queried(self, scalars: list[Value]) -> dict[Value, int]:
+        """An exported kernel asks its images for their sizes."""
+        writer, int32 = self.writer, dtypes.int32
+        values: dict[Value, int] = {}
+        sizes: dict[Value, int] = {}
+        for scalar in scalars:
+            image = _image_behind(self.kernel, scalar)
+            assert image and isinstance(image.type, ImageType)
+            count, number = DIMENSIONS[image.type.dimension].sizes, writer.type(int32)
+            writer.require("ImageQuery")
+            if scalar.name.endswith("levels"):
+                values[scalar] = writer.result("OpImageQueryLevels", number, self.loaded(image))
+                continue
+            if image not in sizes:
+                type = writer.type(types.vector_type(int32, count) if count > 1 else int32)
+                name, *level = ("OpImageQuerySize",) if image.type.format else ("OpImageQuerySizeLod", 0)
+                sizes[image] = writer.result(name, type, self.loaded(image), *(writer.number(0, int32) for _ in level))
+            axis = int(scalar.name[-1])
+            values[scalar] = (
+                writer.result("OpCompositeExtract", number, sizes[image], axis) if count > 1 else sizes[image]
+            )
         return values
 
     def _member_type(self, scalar: Value) -> int:
@@ -226,9 +345,9 @@ class Interface:
             value = writer.result("OpCompositeExtract", word, value, axis)
         return writer.result("OpBitcast", writer.type(dtypes.int32), value)
 
-    def block(self, element: Type, held: DType, writable: bool) -> int:
+    def block(self, element: Type, held: DType, writable: bool, coherent: bool = False) -> int:
         """It is named for what the buffer holds, which may be accessed as words or several at a time."""
-        writer, key = self.writer, (element, held, writable)
+        writer, key = self.writer, (element, held, writable, coherent)
         if key not in self._blocks:
             array = writer.declare("OpTypeRuntimeArray", writer.type(element))
             if element.element.bits < 32:
@@ -238,18 +357,15 @@ class Interface:
             block = self._blocks[key] = writer.declare("OpTypeStruct", array)
             writer.name(block, f"{'' if writable else 'ReadOnly'}Buffer_{held}{f'x{width}' * (width > 1)}")
             writer.decorate(block, "Block")
-            self._member(block, 0, 0, "data", writable)
+            writer.member(block, 0, "data", 0, *["NonWritable"] * (not writable), *["Coherent"] * coherent)
         return self._blocks[key]
 
-    def _member(self, block: int, member: int, offset: int, name: str, writable: bool) -> None:
-        self.writer.write("names", "OpMemberName", block, member, name)
-        self.writer.write("annotations", "OpMemberDecorate", block, member, "Offset", offset)
-        if not writable:
-            self.writer.write("annotations", "OpMemberDecorate", block, member, "NonWritable")
-
-    def _bound(self, block: int, name: str, binding: int, space: str = "StorageBuffer") -> int:
+    def _bound(self, block: int, resource: Value | None, space: str = "StorageBuffer") -> int:
+        """None stands for the spilled scalars."""
+        name = resource.name if resource else SPILLED
+        set, binding = self._other_places.get(resource) or self._places[name]
         variable = self._variable(space, block, name)
-        self.writer.decorate(variable, "DescriptorSet", 0)
+        self.writer.decorate(variable, "DescriptorSet", set)
         self.writer.decorate(variable, "Binding", binding)
         return variable
 
@@ -270,18 +386,23 @@ def ordered_buffers(kernel: Function) -> dict[Op, set[Value]]:
     Ordering buffers flushes caches, so most barriers order none. No two invocations of a schedule touch one element of
     its result. Buffers that are one memory are left to `spirv.rewrite.allow_aliasing`.
     """
-    written = set() if kernel.attributes.get("is_scheduled") else written_memory(kernel) & set(kernel.body.arguments)
+    written = set() if kernel.attributes.get("is_scheduled") else written_memory(kernel)
+    # An address may lead to any buffer.
+    addressed = set(filter(is_at_address, written))
+    written &= set(kernel.body.arguments)
     steps = _steps(kernel.body)
     first: dict[Value, int] = {}
     last: dict[Value, int] = {}
     for position, op in enumerate(steps):
-        if op.definition in ACCESSES and (buffer := accessed_memory(op)) in written:
+        if op.definition in ALL_ACCESSES and (buffer := accessed_memory(op)) in written:
             first.setdefault(buffer, position)
             last[buffer] = position
     ordered: dict[Op, set[Value]] = {}
     for position, op in enumerate(steps):
         if op.definition is BARRIER:
-            ordered.setdefault(op, set()).update(each for each in first if first[each] < position < last[each])
+            ordered.setdefault(op, addressed.copy()).update(
+                each for each in first if first[each] < position < last[each]
+            )
     return ordered
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.base.target import Target
+from spvkit.compiler.emit.images import emit_image_op
 from spvkit.compiler.emit.instructions import CONVERSIONS, instruction_for
 from spvkit.compiler.emit.interface import Interface, accessed_pointer, accessed_type, storage_class
 from spvkit.compiler.emit.lines import LineMarker
@@ -18,9 +19,11 @@ from spvkit.compiler.widen import is_aligned
 from spvkit.ir import memory_ops
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.control_ops import FOR, IF, WHILE
+from spvkit.ir.conversion_ops import BITCAST
 from spvkit.ir.core import Constant, Function, Op, Region, Value
-from spvkit.ir.memory_ops import LOAD_LANES
-from spvkit.ir.types import PointerType, VectorType, pointer_type, vector_type
+from spvkit.ir.image_ops import IMAGE_OPS
+from spvkit.ir.memory_ops import LOAD_LANES, is_at_address
+from spvkit.ir.types import ImageType, PointerType, Type, VectorType, pointer_type, vector_type
 
 _MOST_TWO_ARMED = 8
 
@@ -96,6 +99,8 @@ class _Emitter:
         self.ids: dict[Value, int] = {}
         self.in_block: dict[object, int] = {}
         """Ids that stand for no value of the IR, and may be used again until the block ends."""
+        self._members: dict[Value, tuple[Type, int]] = {}
+        """For the word that a load of a struct's member gave, the member's own type and value."""
         self._names: Counter[str] = Counter()
         self.lines = lines
         self.block = 0
@@ -240,7 +245,11 @@ class _Emitter:
 
     def operation(self, op: Op) -> None:
         definition = op.definition
-        if definition in (memory_ops.ALLOCATE, memory_ops.WORDS, memory_ops.UNITS):
+        if definition in (memory_ops.ALLOCATE, memory_ops.WORDS, memory_ops.UNITS, memory_ops.MEMBER):
+            return
+        if definition in IMAGE_OPS:
+            for result, id in zip(op.results, emit_image_op(self.interface, op, self.id), strict=True):
+                self.define(result, id)
             return
         if definition in ops.KINDS:
             id = self._arithmetic(op)
@@ -308,6 +317,8 @@ class _Emitter:
         return self._converted(op, "OpFConvert", value)
 
     def on_bitcast(self, op: Op, value: Value, to: DType) -> int:
+        if (member := self._members.get(value)) and member[0] is to:
+            return member[1]
         is_same = self.writer.type(value.type) == self.writer.type(op.results[0].type)
         return self._result(op, "OpCopyObject" if is_same else "OpBitcast", self.id(value))
 
@@ -341,7 +352,23 @@ class _Emitter:
 
     def _pointer(self, op: Op) -> int:
         writer, memory, type = self.writer, memory_ops.accessed_memory(op), accessed_type(op)
+        if struct := self.interface.structs.get(memory):
+            space, first = ("Uniform", []) if struct.is_uniform else ("StorageBuffer", [writer.number(0)])
+            pointer, path = (
+                writer.pointer(space, writer.type(self._moved(op))),
+                struct.path(writer, op.operands[1], self.id),
+            )
+            return writer.result("OpAccessChain", pointer, self.interface.arrays[memory, type], *first, *path)
         space, index = storage_class(memory), self.id(op.operands[1])
+        if is_at_address(memory):
+            is_coherent = any(self.interface.ordered.values()) and not self.interface.has_matrices
+            block = writer.pointer(_BY_ADDRESS, self.interface.block(type, memory.dtype, True, is_coherent))
+            # A pair of words becomes a pointer without 64-bit integers.
+            base, pointee = (
+                writer.result("OpBitcast", block, self.id(memory)),
+                writer.type(accessed_pointer(op).pointee),
+            )
+            return writer.result("OpAccessChain", writer.pointer(_BY_ADDRESS, pointee), base, writer.number(0), index)
         if memory is self.interface.texels:
             texel, image = writer.pointer("Image", writer.type(type)), self.interface.arrays[memory, type]
             return writer.result("OpImageTexelPointer", texel, image, index, writer.number(0))
@@ -350,6 +377,38 @@ class _Emitter:
         member = [writer.number(0)] if space == "StorageBuffer" else []
         pointer = writer.type(accessed_pointer(op))
         return writer.result("OpAccessChain", pointer, self.interface.arrays[memory, type], *member, index)
+
+    def _moved(self, op: Op) -> Type:
+        """What an access moves. To the IR, a struct's member is a word."""
+        struct = self.interface.structs.get(op.operands[0])
+        type = struct.member_at(op.operands[1]).type if struct else None
+        return type if isinstance(type, DType) else accessed_type(op)
+
+    def _as_moved(self, op: Op, value: Value) -> int:
+        if (type := self._moved(op)) is accessed_type(op):
+            return self.id(value)
+        if value.op and value.op.definition is BITCAST and value.op.operands[0].type is type:
+            return self.id(value.op.operands[0])
+        return self.writer.result("OpBitcast", self.writer.type(type), self.id(value))
+
+    def _accessed(self, op: Op, instruction: str, *operands: int) -> int:
+        """The result of a load or an atomic."""
+        type = self._moved(op)
+        found = self.writer.result(instruction, self.writer.type(type), self._pointer(op), *operands)
+        if type is accessed_type(op):
+            return found
+        self._members[op.results[0]] = type, found
+        return self._result(op, "OpBitcast", found)
+
+    def on_memory_at(self, op: Op, *words: Value, dtype: DType) -> int:
+        writer, (low, high), word = self.writer, map(self.id, words), self.writer.type(dtypes.uint32)
+        if self.interface.target.loads_by_address:
+            # That driver loads from an address that all lanes share even if none is active, as past a test for null.
+            zero = writer.result(
+                "OpShiftRightLogical", word, self.interface.load_id("subgroup_lane", 0), writer.number(16)
+            )
+            low = writer.result("OpBitwiseOr", word, low, zero)
+        return writer.result("OpCompositeConstruct", writer.type(_PAIR), low, high)
 
     def _in_vectors(self, address: Value, width: int) -> int:
         writer, type, bits = self.writer, self.writer.type(dtypes.int32), width.bit_length() - 1
@@ -373,6 +432,8 @@ class _Emitter:
 
     def _access(self, memory: Value, moved: Value, alignment: int = 0, nontemporal: bool = False) -> list[int]:
         """The memory operands. A binding may start anywhere in a buffer, so only an access's own size is promised."""
+        if is_at_address(memory):
+            alignment = moved.dtype.itemsize
         flags = {
             "Aligned": alignment > 0,
             "Nontemporal": nontemporal and self.writer.version >= (1, 4),
@@ -383,10 +444,11 @@ class _Emitter:
         return [mask, min(alignment, size)] if flags["Aligned"] else [mask] if mask else []
 
     def on_load(self, op: Op, memory: Value, address: Value, **hints: Any) -> int:
-        return self._result(op, "OpLoad", self._pointer(op), *self._access(memory, op.results[0], **hints))
+        return self._accessed(op, "OpLoad", *self._access(memory_ops.accessed_memory(op), op.results[0], **hints))
 
     def on_store(self, op: Op, memory: Value, address: Value, value: Value, **hints: Any) -> None:
-        self.writer.write("code", "OpStore", self._pointer(op), self.id(value), *self._access(memory, value, **hints))
+        access = self._access(memory_ops.accessed_memory(op), value, **hints)
+        self.writer.write("code", "OpStore", self._pointer(op), self._as_moved(op, value), *access)
 
     on_load_wide = on_load
     on_store_wide = on_store
@@ -399,23 +461,25 @@ class _Emitter:
     def on_barrier(self, op: Op) -> None:
         workgroup = self.writer.flags("Scope", "Workgroup")
         explicit = ("MakeAvailable", "MakeVisible") if self.interface.has_matrices else ()
-        buffers = ["UniformMemory"] * bool(self.interface.ordered[op])
+        buffers = {
+            "ImageMemory" if isinstance(x.type, ImageType) else "UniformMemory" for x in self.interface.ordered[op]
+        }
         semantics = self.writer.flags("MemorySemantics", "AcquireRelease", "WorkgroupMemory", *buffers, *explicit)
         self.writer.write("code", "OpControlBarrier", workgroup, workgroup, semantics)
 
     def _atomic(self, op: Op, instruction: str, *operands: int) -> int:
         is_shared = storage_class(op.operands[0]) == "Workgroup"
-        if self.interface.has_matrices and not is_shared:
-            self.writer.require("VulkanMemoryModelDeviceScope")
-        scope = self.writer.flags("Scope", "Workgroup" if is_shared else "Device")
-        return self._result(op, instruction, self._pointer(op), scope, self.writer.flags("MemorySemantics"), *operands)
+        scope = self.writer.flags("Scope", "Workgroup") if is_shared else self.interface.device_scope()
+        return self._accessed(op, instruction, scope, self.writer.flags("MemorySemantics"), *operands)
 
     def on_atomic(self, op: Op, memory: Value, address: Value, value: Value, kind: str) -> int:
-        return self._atomic(op, instruction_for(f"atomic.{kind}", value.dtype), self.id(value))
+        return self._atomic(op, instruction_for(f"atomic.{kind}", value.dtype), self._as_moved(op, value))
 
     def on_compare_exchange(self, op: Op, memory: Value, address: Value, expected: Value, value: Value) -> int:
         relaxed = self.writer.flags("MemorySemantics")
-        return self._atomic(op, "OpAtomicCompareExchange", relaxed, self.id(value), self.id(expected))
+        return self._atomic(
+            op, "OpAtomicCompareExchange", relaxed, self._as_moved(op, value), self._as_moved(op, expected)
+        )
 
     def _subgroup(self, op: Op, instruction: str, *operands: int | str) -> int:
         return self._result(op, instruction, self.writer.flags("Scope", "Subgroup"), *operands)

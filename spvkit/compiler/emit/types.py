@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
+from spvkit.base.images import DIMENSIONS, FORMATS
 from spvkit.ir.core import Constant, constant
-from spvkit.ir.types import AtomicType, MatrixType, MemoryType, PointerType, Type, VectorType
+from spvkit.ir.types import SAMPLER, AtomicType, ImageType, MatrixType, MemoryType, PointerType, Type, VectorType
 from spvkit.spirv.writer import Writer
 
 _CAPABILITIES = {
@@ -42,6 +43,10 @@ class TypedWriter(Writer):
             return self._matrix(type)
         if isinstance(type, PointerType):
             return self.pointer(STORAGE_CLASSES[type.space], self.type(type.pointee))
+        if isinstance(type, ImageType):
+            return self._image(type)
+        if type is SAMPLER:
+            return self.unique("OpTypeSampler")
         if isinstance(type, MemoryType) and type.length:
             return self.unique("OpTypeArray", self.type(type.element), self.number(type.length))
         if isinstance(type, AtomicType):
@@ -58,6 +63,14 @@ class TypedWriter(Writer):
         if type.is_float:
             return self.unique("OpTypeFloat", type.bits)
         return self.unique("OpTypeInt", type.bits, int(type.category == "int"))
+
+    def _image(self, type: ImageType) -> int:
+        dimension, use = DIMENSIONS[type.dimension], "Image" if type.format else "Sampled"
+        if dimension.rank == 1 or (dimension.is_cube and dimension.is_array):
+            self.require(use + ("1D" if dimension.rank == 1 else "CubeArray"))
+        shape = "Cube" if dimension.is_cube else f"{dimension.rank}D", 0, int(dimension.is_array), 0
+        texels = (2, FORMATS[type.format].spirv) if type.format else (1, "Unknown")
+        return self.unique("OpTypeImage", self.type(type.element), *shape, *texels)
 
     def _matrix(self, type: MatrixType) -> int:
         if type.element is dtypes.bfloat16:
@@ -88,6 +101,11 @@ class TypedWriter(Writer):
     def name(self, target: int, name: str) -> None:
         if name:
             self.write("names", "OpName", target, name)
+
+    def member(self, struct: int, position: int, name: str, offset: int, *decorations: str) -> None:
+        self.write("names", "OpMemberName", struct, position, name)
+        for decoration in (("Offset", offset), *zip(decorations)):
+            self.write("annotations", "OpMemberDecorate", struct, position, *decoration)
 
     def decorate(self, target: int, *decoration: int | str) -> None:
         self.write("annotations", "OpDecorate", target, *decoration)

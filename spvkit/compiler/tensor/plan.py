@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple, TypeAlias
 
 from spvkit.base.dtypes import DType, Number
+from spvkit.base.images import ImageView
 from spvkit.base.location import Location
 from spvkit.compiler.grid import Grid
 from spvkit.kernels.report_layout import Site
@@ -49,6 +50,8 @@ class Step(NamedTuple):
     """Then `operations` counts only its invocations."""
     sites: tuple[Site, ...] = ()
     """In place of the module's own, which have no paths, and know nothing of this use of it."""
+    views: tuple[tuple[int, ImageView | int], ...] = ()
+    """By binding: what an image's slot shows, or an encoded sampler, which has no slot."""
 
 
 class Branch(NamedTuple):

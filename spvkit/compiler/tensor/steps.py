@@ -8,6 +8,7 @@ from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 from spvkit.base.dtypes import Number
+from spvkit.base.images import ImageView
 from spvkit.base.location import UNKNOWN, Location
 from spvkit.base.target import Target
 from spvkit.compiler import grid
@@ -28,7 +29,7 @@ from spvkit.ir.builder import Builder
 from spvkit.ir.core import Constant, Function, Op, Value
 from spvkit.ir.opdef import REGISTRY
 from spvkit.ir.scalar_ops import FLOAT_FUNCTIONS, POW
-from spvkit.ir.types import MemoryType, TensorType
+from spvkit.ir.types import ImageType, MemoryType, SamplerType, TensorType
 from spvkit.kernels.report_layout import THREADS, Site
 from spvkit.kernels.schedules.registry import family_for
 from spvkit.tensor.indexed_ops import SCAN, SCATTER
@@ -143,11 +144,19 @@ class Steps:
     def launch(self, op: Op, operands: Sequence[Value], places: Mapping[Value, Place]) -> range:
         """`operands` has the results in place of the tensors that it writes."""
         code, groups = op.attributes["kernel"], op.attributes["groups"]
-        buffers, fixed, loaded = [], [], []
+        buffers: list[Value] = []
+        fixed, loaded, views, samplers = [], [], [], list[int]()
         scalars: dict[str, Value | Number] = {}
         pairs = zip(code.function.body.arguments, op.attributes["arguments"], strict=True)
         for position, (parameter, given) in enumerate((parameter, operands[at]) for parameter, at in pairs):
-            if isinstance(given.type, TensorType):
+            if isinstance(parameter.type, ImageType | SamplerType):
+                bound = sum(places[buffer].pages for buffer in buffers) + len(samplers)
+                views.append(
+                    (bound, _view(parameter.type, [operands[at] for at in op.attributes["arguments"][position:]]))
+                )
+            if isinstance(parameter.type, SamplerType):
+                samplers.append(len(buffers) + len(samplers))
+            elif isinstance(given.type, TensorType):
                 buffers.append(given)
                 loaded += [position] * (not isinstance(parameter.type, MemoryType))
             elif not isinstance(given, Constant):
@@ -158,10 +167,10 @@ class Steps:
                 scalars[parameter.name] = given.dtype.passed(given.number)
         options = self.options._replace(fast_math=code.fast_math, schedule=None, dynamic_sizes=False)
         scalars.update(zip(THREADS, op.attributes.get("threads", ()), strict=False))
-        proof, reads_grid_size = _analysed(code.function)
+        (proof, reads_grid_size), is_indirect = _analysed(code.function), grid.is_indirect(code.function)
         constants = zip(code.function.body.arguments, (operands[at] for at in op.attributes["arguments"]), strict=True)
         known = {parameter: given.number for parameter, given in constants if isinstance(given, Constant)}
-        may_fail = proof.is_needed and not proof.holds(groups, op.attributes["threads"], known)
+        may_fail = proof.is_needed and (is_indirect or not proof.holds(groups, op.attributes["threads"], known))
         options = options._replace(split_grid=reads_grid_size, reports_faults=may_fail)
         return self._add(
             (Launched(code, tuple(fixed), tuple(loaded)), options),
@@ -171,7 +180,9 @@ class Steps:
             [op.location],
             operations=prod(groups) * prod(code.function.attributes["workgroup_size"]),
             traffic=sum(map(nbytes, set(buffers))),
+            samplers=samplers,
             is_hand_written=True,
+            views=tuple(views),
         )
 
     def _is_compiled_in(self, parameter: Value, given: Constant) -> bool:
@@ -188,14 +199,17 @@ class Steps:
         locations: Sequence[Location],
         operations: int,
         traffic: int,
+        samplers: Sequence[int] = (),
         **fields: Any,
     ) -> range:
         splits = kernel[1].split_grid or grid.exceeds(groups, self.target)
         pages = tuple(place.pages for place in places)
         pages *= max(pages, default=0) > 1
-        number = self.kernels.setdefault(
-            (kernel[0], kernel[1]._replace(split_grid=splits, pages=pages)), len(self.kernels)
-        )
+        by_parameter = list(pages)
+        for position in samplers if pages else ():
+            by_parameter.insert(position, 1)
+        options = kernel[1]._replace(split_grid=splits, pages=tuple(by_parameter))
+        number = self.kernels.setdefault((kernel[0], options), len(self.kernels))
         constants = {name: source for name, source in members.items() if not isinstance(source, Value)}
         scalars = {name: self.scalars[source] for name, source in members.items() if isinstance(source, Value)}
         slots, first = tuple(place.slot for place in places), len(self.steps)
@@ -221,6 +235,13 @@ class Steps:
 def _analysed(kernel: Function) -> tuple[Proof, bool]:
     """A factorization launches one kernel a thousand times."""
     return Proof(kernel), grid.reads_grid_size(kernel)
+
+
+def _view(type: ImageType | SamplerType, arguments: Sequence[Any]) -> ImageView | int:
+    """From the arguments that start with its own. An image's first level and its number of levels follow it."""
+    if isinstance(type, SamplerType):
+        return int(arguments[0].number)
+    return ImageView(type.dimension, arguments[1].number, arguments[2].number)
 
 
 def _traffic(group: Group) -> int:

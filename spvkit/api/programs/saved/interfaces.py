@@ -12,6 +12,7 @@ from spvkit.api.modules.slots import Slot, arguments_of, slots_of
 from spvkit.base.dtypes import BY_NAME
 from spvkit.base.errors import BadValueError, InvalidModuleError
 from spvkit.compiler.tensor.plan import Plan
+from spvkit.ir.layouts import GRID
 from spvkit.kernels.report_layout import LAUNCH, WORDS_BY_KIND
 from spvkit.runtime.sites import read_sites
 from spvkit.spirv.binary import little_endian
@@ -71,6 +72,8 @@ def interface_of(module: Module) -> Interface:
         slots, block, reports = arguments_of(reflection, reflection)
     except BadValueError as problem:
         raise InvalidModuleError(problem.message) from None
+    if any(variable.name == GRID for variable in every):
+        raise InvalidModuleError("a saved program's module must not be dispatched indirectly")
     places = [(variable.descriptor, variable.set, variable.binding) for variable in every]
     wanted = [("storage_buffer", 0, binding) for binding in range(len(places))]
     has_texel_report = reports and every[len(slots)].descriptor == "storage_texel_buffer"
