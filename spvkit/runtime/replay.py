@@ -112,7 +112,7 @@ class _Workspace:
         return storage, (storage.allocation, 0, padded(size))
 
     def run(self, ranges: list[Range], scalars: Sequence[Any]) -> list[tuple[Storage, Range]]:
-        owned = self._owned.copy()
+        owned, self.is_idle = self._owned.copy(), False
         for at, size in self._output_sizes:
             owned[at] = self._allocate(size)
         ranges += [whole for _, whole in owned]
@@ -183,14 +183,22 @@ class _Stretch:
     def _cut(self, steady: dict[int, Any], slots: int) -> None:
         changing = self._uses.difference(steady)
 
-        def kind(dispatch: _Dispatch) -> object:
+        def kind(dispatch: _Dispatch) -> tuple[set[bool], bool, bool]:
             """Buffers come back where scalars may never, so steps that use them are kept apart."""
             return {at < slots for at in dispatch.uses & changing}, not dispatch.sites, not dispatch.pipeline
 
+        groups: list[tuple[Any, list[_Dispatch]]] = []
+        for own, group in groupby(self._dispatches, kind):
+            steps, (last, before) = list(group), groups[-1] if groups else ((), [])
+            # A few steady steps are not worth a segment, nor cutting their neighbours' in two.
+            if own == last or (not own[0] and len(steps) < LEAST_TO_RECORD and own[1:] == last[1:]):
+                before += steps
+            else:
+                groups.append((own, steps))
         # Ctrl-C must not leave segments that rely on other values than those that are checked.
         self._segments = []
         self._steady, self._pick_steady, self._steady_values = steady, picker(list(steady)), tuple(steady.values())
-        self._segments = [_Segment(self._device, list(own), changing) for _, own in groupby(self._dispatches, kind)]
+        self._segments = [_Segment(self._device, steps, changing) for _, steps in groups]
 
 
 class _Segment:
@@ -202,6 +210,7 @@ class _Segment:
         self._pick = picker(list(used))
         self._sites = [dispatch.sites for dispatch in dispatches if dispatch.sites]
         self._versions: BoundedCache[Hashable, list[Launch | Recording]] = BoundedCache(_VERSIONS)
+        """An empty list stands for values that were met once, or whose recording no longer holds."""
         self._versions[(), None] = []
         self._replays, self._review = 0, 2
 
@@ -215,8 +224,11 @@ class _Segment:
         parts = self._versions.get(key := (self._pick(values), report))
         if parts is None:
             self._versions.keep(key, [])
-            for launch in self._launches(ranges, scalars, report):
-                context.dispatch(*launch)
+            if report:
+                for launch in self._launches(ranges, scalars, report):
+                    context.dispatch(*launch)
+            else:
+                _launch(self._dispatches, ranges, scalars)
             return len(self._dispatches)
         self._replays += 1
         if not parts or (self._replays == self._review and self._has_sped_up(parts)):

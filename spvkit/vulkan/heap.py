@@ -49,7 +49,10 @@ class Heap:
         self._blocks: list[Block] = []
         self._freed: dict[int, list[Allocation]] = {}
         self.kept: dict[Hashable, Any] = {}
-        """Spare memory that its last user would like back, oldest first. Dropping an entry frees its `nbytes`."""
+        """Spare memory that its last user would like back, oldest first.
+
+        Dropping an entry frees its `nbytes`. Its user clears its `is_idle`.
+        """
         self.reserved_bytes = 0
         self.spare_limit = min(self._total_bytes // 8, _GREATEST_SPARE)
         """How many bytes of freed allocations survive a `trim`."""
@@ -73,6 +76,9 @@ class Heap:
         size = size_class(nbytes)
         if allocation := self._carve(size):
             return allocation
+        self._drop_idle()
+        if allocation := self.reuse(size):
+            return allocation
         self.trim()
         try:
             return self._carve(size) or self._grow(size, self._block_size(size))
@@ -85,6 +91,13 @@ class Heap:
                 f"out of memory on {self._device.adapter.name}: {nbytes:,} bytes were asked for, with "
                 f"{self.reserved_bytes:,} of its {self._total_bytes:,} held for live arrays"
             ) from None
+
+    def _drop_idle(self) -> None:
+        """Before the heap grows, frees what was kept and has not been used since the last time that it had no room."""
+        for key, entry in self.kept.copy().items():
+            if entry.is_idle:
+                self.kept.pop(key, None)
+            entry.is_idle = True
 
     def _carve(self, size: int) -> Allocation | None:
         if size <= _GREATEST_SHARED:

@@ -133,6 +133,20 @@ def test_temporaries_count_as_spare_memory_and_go_with_their_function(device):
     assert not context.kept
 
 
+def test_plans_that_are_no_longer_called_give_their_memory_to_others(device):
+    @sk.jit
+    def function(x):
+        for _ in range(5):
+            add(x, x, x := sk.empty_like(x), 1.0, threads=1)
+        return x
+
+    x = sk.ones(1 << 18, device=device)
+    for size in range(len(x) - 30, len(x)):
+        function(x[:size])
+        function(x[:size])
+    assert device.context._heap.reserved_bytes <= 32 * x.nbytes
+
+
 def test_a_fault_names_its_own_step(device):
     @sk.kernel(workgroup_size=1)
     def follow(table: sl.Buffer[sk.int32], at: sl.Buffer[sk.int32]):
