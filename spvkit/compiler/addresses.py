@@ -91,6 +91,9 @@ def _find_runs(region: Region, buffers: dict[Value, list[Value]], uniformity: Un
             places = {offset + part for offset, op in members for part in range(_width(op))}
             end = -(-(max(places) + high + 1) // width) * width
             pairs = frozenset(at for at in places if width == 2 and at % 2 == 0 and at + 1 in places)
+            if width == 2 and offsets == tuple(range(0, 2 * len(offsets or ()), 2)):
+                # The lanes' pairs are whole vectors, which cost less than half of their words one by one.
+                pairs = frozenset(at - at % 2 for at in places)
             # One element for some of the lanes is just what the driver's own load is made for.
             if offsets or is_converged or len(places) > 1:
                 runs.update((op, _Run(first, end, offsets, is_converged, pairs)) for _, op in members)

@@ -69,6 +69,8 @@ PROGRAMS = {
     "convolution": (layer("conv", padding=1), [(2, 3, 9, 11), (6, 3, 3, 3)], "matmul_registers"),
     "strided convolution": (layer("conv", stride=2), [(1, 2, 21, 17), (5, 2, 2, 5)], "matmul_registers"),
     "depthwise": (layer("conv", padding=1, groups=3), [(2, 3, 7, 11), (3, 1, 3, 3)], "blocked"),
+    "wide depthwise": (layer("conv", padding=2, groups=3), [(2, 3, 11, 50), (3, 1, 5, 5)], "blocked"),
+    "sliding maxima": (layer("max_pool", kernel_size=3, stride=1, padding=1), [(1, 8, 8, 16)], "blocked"),
     "pooling": (layer("max_pool", kernel_size=(7, 5), stride=2, padding=2), [(1, 2, 12, 17)], "blocked"),
     "transpose": (lambda xp, a: xp.permute_dims(a, (0, 2, 1)) + 1, [(2, 18, 37)], "blocked"),
     "stencil": (lambda xp, a: a[2:, 1:] + a[:-2, 1:] - a[1:-1, :-1], [(13, 22)], "blocked"),
@@ -113,6 +115,7 @@ def test_under_the_checker(chosen, name):
         ),
         ("long rows by vector", SETUPS["swiftshader"][0], "reduce_cluster"),
         *((name, BY_ADDRESS, "blocked") for name in ("column sums", "transpose")),
+        *((name, BY_ADDRESS, "sweep") for name in ("wide depthwise", "sliding maxima")),
     ],
 )
 def test_a_drivers_own_schedules_under_the_checker(chosen, monkeypatch, name, target, schedule):

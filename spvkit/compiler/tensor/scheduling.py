@@ -11,13 +11,13 @@ from spvkit.base.dtypes import float32, int32
 from spvkit.base.target import Target
 from spvkit.compiler.tensor import patterns
 from spvkit.compiler.tensor.fusion import Group, reduced_place, row_length
-from spvkit.compiler.tensor.recipe import Hook
+from spvkit.compiler.tensor.recipe import Apply, Hook
 from spvkit.compiler.tensor.scalar_code import Place, ScalarCode
 from spvkit.ir.affine import Index
 from spvkit.ir.core import Op, Value
 from spvkit.ir.memory_ops import WIDE
 from spvkit.ir.opdef import REGISTRY
-from spvkit.ir.scalar_ops import MINIMUM
+from spvkit.ir.scalar_ops import FMA, MINIMUM, MULTIPLY
 from spvkit.kernels.schedules import gpu, plain, registry, software  # noqa: F401
 from spvkit.kernels.schedules.accumulators import Rows, Stage
 from spvkit.kernels.schedules.heuristics import heuristics_for
@@ -230,7 +230,8 @@ def _for_reductions(work: Blocks, trial: ScalarCode, position: Index, step: Inde
     work = work._replace(is_strided=is_strided, words=_words(trial.group))
     walked = [address for address in trial.addresses if step.variables() & address.variables()]
     if taps:
-        return work._replace(taps=taps[0], pattern="overlapping")
+        is_sliding = all(2 * (address.high - address.low) < 3 * trial.group.size for address in largest)
+        return work._replace(taps=taps[0], pattern="overlapping", is_sliding=is_sliding)
     if work.length <= MAX_UNROLL or not all(patterns.steps_by_one([address], step) for address in walked):
         return work
     return None if all(patterns.follows(address, position) for address in walked) else work._replace(pattern="along")
@@ -270,6 +271,7 @@ class _Stages:
             length = code.fix(self.steps[-1]) if is_fixed else _length_of(code, reduction, row)
             element = code.element(source, reduced_place(reduction, row, self.steps[-1]), self.total)
             load = Hook(element, (*names, "column", *self.totals.values()))
+            multiply_add = _multiply_add(code, load) if is_fixed and combine == "add" else None
             is_long = (code.dynamic and not is_fixed) or row_length(reduction) > _LONGEST_PLAIN_SUM
             is_compensated = combine == "add" and source.dtype is float32 and is_long
             combining = (
@@ -279,7 +281,7 @@ class _Stages:
                 source.dtype.identity(combine),
                 is_compensated,
             )
-            self.hooks += (Stage(Hook(length, names), load, *combining),)
+            self.hooks += (Stage(Hook(length, names), load, *combining, multiply_add),)
             self.totals[reduction] = f"total{len(self.totals)}"
 
     def total(self, reduction: Op) -> int:
@@ -287,6 +289,13 @@ class _Stages:
 
     def result(self, place: Index, *names: str) -> Hook:
         return Hook(self.code.result(place, self.total), (*names, *self.totals.values()))
+
+
+def _multiply_add(code: ScalarCode, load: Hook) -> Hook | None:
+    node = list(code.nodes)[load.node]
+    if not (isinstance(node, Apply) and node.definition is MULTIPLY and node.dtype is float32 and load.parameters):
+        return None
+    return Hook(code.apply(FMA, float32, *node.operands, code.parameter("sum", float32)), (*load.parameters, "sum"))
 
 
 def _combiner(code: ScalarCode, op: Op) -> Hook:

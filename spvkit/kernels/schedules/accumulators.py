@@ -20,6 +20,8 @@ class Stage(NamedTuple):
     dtype: DType
     identity: Number
     is_compensated: bool
+    multiply_add: Function = None
+    """For a window's sum of products: like `load`, but it adds one more argument, in one fused op."""
 
 
 class Rows(NamedTuple):

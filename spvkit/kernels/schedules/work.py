@@ -93,6 +93,8 @@ class Blocks(NamedTuple):
     """How neighbouring results read memory. "along" is for long contiguous rows that share an operand."""
     is_strided: bool = False
     """Whether it reduces, and its largest operand lies along the lines of results and not along the reduction."""
+    is_sliding: bool = False
+    """Whether its windows are about as many as the elements that they read, as with a stride of 1."""
     words: int = 0
     """Those of all a result's totals."""
 

@@ -37,9 +37,17 @@ _SIZES = {
 
 
 @sl.func
-def _totals(stage: Stage, places: Any, earlier: Any, unroll: int) -> Any:
-    """The rows of a plane all have one length."""
+def _totals(stage: Stage, places: Any, earlier: Any, unroll: int, order: Any) -> Any:
+    """The rows of a plane all have one length. `order`, if given, is that of the terms of a whole window."""
     length = stage.length(*places[0])
+    if order and not stage.is_compensated:
+        totals = [stage.dtype(stage.identity)] * len(places)
+        for at, tap in order:
+            if stage.multiply_add is None:
+                totals[at] = stage.combine(totals[at], stage.load(*places[at], tap, *earlier[at]))
+            else:
+                totals[at] = stage.multiply_add(*places[at], tap, *earlier[at], totals[at])
+        return totals
 
     def step(first: Scalar, depth: int) -> Any:
         """One result after the other, since drivers keep this order and have few registers."""
@@ -56,8 +64,26 @@ def _totals(stage: Stage, places: Any, earlier: Any, unroll: int) -> Any:
     return [total_of(acc) for acc in accs]
 
 
+def _by_source_line(height: int, width: int, length: int, taps: int) -> list[tuple[int, int]]:
+    """Each result with each tap, so that all uses of a loaded line are together, and it needs no register after."""
+    terms = ((at // width + tap // taps, tap, at) for at in range(height * width) for tap in range(length))
+    return [(at, tap) for _, tap, at in sorted(terms)]
+
+
 @sl.func
-def blocked(shape: Any, stages: Any, compute: Function, store: Function, strips: Any, order: Any, unroll: int) -> None:
+def block_values(stages: Any, compute: Function, plane: Scalar, ys: Any, xs: Any, unroll: int, taps: int) -> Any:
+    """For each line. With `taps`, the one stage is a window of `unroll` elements, in lines of that length."""
+    places = [(plane, y, x) for y in ys for x in xs]
+    order = _by_source_line(len(ys), len(xs), unroll, taps) if taps and len(stages) == 1 else None
+    known: Any = [()] * len(places)
+    for stage in stages:
+        known = [(*old, new) for old, new in zip(known, _totals(stage, places, known, unroll, order), strict=True)]
+    values = [compute(*place, *totals) for place, totals in zip(places, known, strict=True)]
+    return [values[at : at + len(xs)] for at in range(0, len(values), len(xs))]
+
+
+@sl.func
+def blocked(shape: Any, stages: Any, compute: Function, store: Function, strips: Any, order: Any, steps: Any) -> None:
     """`order` is how many neighbouring invocations take blocks above each other, and how many interleave theirs."""
     (planes, lines, line), (down, along), (stack, lanes) = shape, strips, order
     rest, level = divmod(sl.global_id(0), stack)
@@ -70,16 +96,12 @@ def blocked(shape: Any, stages: Any, compute: Function, store: Function, strips:
         xs, own_columns = (
             place_interleaved(column, lane, line, along.size, lanes) if lanes > 1 else place_strip(column, line, along)
         )
-        places = [(plane, y, x) for y in ys for x in xs]
-        known: Any = [()] * len(places)
-        for stage in stages:
-            known = [(*old, new) for old, new in zip(known, _totals(stage, places, known, unroll), strict=True)]
-        values = [compute(*place, *totals) for place, totals in zip(places, known, strict=True)]
+        values = block_values(stages, compute, plane, ys, xs, *steps)
 
         def store_line(y: Scalar, own: Any) -> None:
             store_strip(xs, own_columns, own, lambda x, value: store(plane, y, x, value))
 
-        store_strip(ys, own_lines, [values[at : at + len(xs)] for at in range(0, len(values), len(xs))], store_line)
+        store_strip(ys, own_lines, values, store_line)
 
 
 def _matches(work: Blocks) -> bool:
@@ -95,6 +117,11 @@ def _unroll(work: Blocks) -> int:
     return heuristics_for(work.target).cache_line if work.pattern == "along" else WIDE
 
 
+def steps_for(work: Blocks) -> tuple[int, int]:
+    """The last arguments of `block_values`."""
+    return _unroll(work), work.taps if work.is_window and work.is_sliding else 0
+
+
 def _settings(work: Blocks) -> list[tuple[int, int]]:
     device, count = heuristics_for(work.target), work.planes * work.lines * work.line
     # Where sizes are push constants, simplification cannot see which loads are the same.
@@ -107,7 +134,7 @@ def _settings(work: Blocks) -> list[tuple[int, int]]:
     return [next((size for size in sizes if prod(size) <= most), sizes[-1]), *sizes, (8, 8), (8, 4), (1, 16), (1, 1)]
 
 
-def _strip_size(length: int, most: int, is_static: bool) -> int:
+def strip_size(length: int, most: int, is_static: bool) -> int:
     """The one that repeats least at the end of the axis, with a little against short ones and against odd ones."""
     sizes = [size for size in range(1, min(most, length) + 1) if is_static or size in (1, WIDE, 2 * WIDE)]
     return min(sizes, key=lambda size: ceil_divide(length, size) * (size + (1 if size % WIDE == 0 else 2)))
@@ -119,14 +146,14 @@ def dispatch_blocks(work: Blocks, setting: tuple[int, int]) -> Dispatch:
     lanes = (
         subgroup if subgroup and work.pattern == "across" and work.length > MAX_UNROLL and work.line >= subgroup else 1
     )
-    down = strip_for(work.lines, _strip_size(work.lines, height, work.is_static))
-    size = _strip_size(ceil_divide(work.line, lanes), min(width, work.line // lanes), work.is_static)
+    down = strip_for(work.lines, strip_size(work.lines, height, work.is_static))
+    size = strip_size(ceil_divide(work.line, lanes), min(width, work.line // lanes), work.is_static)
     along = Strip(size, 1) if lanes > 1 else strip_for(work.line, size)
     # A stack reads all of each cache line that it touches.
     bands, stack = ceil_divide(work.lines, down.size), subgroup or 4
     stack = stack if work.pattern == "transposing" and bands >= 2 * stack else 1
     count = prod((work.planes, ceil_divide(bands, stack), stack, ceil_divide(work.line, size * lanes), lanes))
-    parameters = {"strips": (down, along), "order": (stack, lanes), "unroll": _unroll(work)}
+    parameters = {"strips": (down, along), "order": (stack, lanes), "steps": steps_for(work)}
     return dispatch_1d(blocked, work.target, count, 64 if count >= 1024 else 16, **parameters)
 
 

@@ -25,7 +25,7 @@ _LEAST_PER_LANE = 8
 @sl.func
 def _totals(stage: Stage, rows: Any, earlier: Any, lane: Scalar, cluster: Cluster, width: int, unroll: int) -> Any:
     """The rows have one length. Unrolled iterations come first, then one element for each lane, then what is left."""
-    (_, load, combine, _, dtype, identity, _), lanes, length = stage, cluster.size, stage.length(rows[0])
+    (_, load, combine, _, dtype, identity, *_), lanes, length = stage, cluster.size, stage.length(rows[0])
     accs, stride = [new_accumulator(stage)] * len(rows), width * unroll * lanes
 
     def step(columns: Any, counts: Scalar) -> Any:
