@@ -1,3 +1,5 @@
+from numpy import False_ as False_
+from numpy import True_ as True_
 from numpy import base_repr as base_repr
 from numpy import binary_repr as binary_repr
 from numpy import complexfloating as complexfloating

@@ -29,6 +29,8 @@ GROUPS = {
         np.divide(1, x, out=x * 2, where=m), np.sqrt(x, where=x > 0, out=np.zeros_like(x))
         np.add(1, v[:4], out=(x,)), np.greater(x, 0, out=m, where=i > 0)
         np.multiply(i, 0.5, out=i, casting="unsafe"), np.add(m, m, dtype="f4"), np.less(x, 0, dtype=bool)
+        np.subtract(m, ~m, dtype="i4"), np.copyto(m, True, where=i > 0), m, np.uint8(k), np.sum(x.flat), np.pad(x, {1: (1, 2)})
+        ! dict(zip(*np.unique(k, return_counts=True)))[2], np.array(v, ndmin=two), np.tensordot(x, x, pair[:, None] * 0)
         np.divmod(i, 3, out=(i * 0, None)), np.power(i, 2, where=m, out=i)
         x.sum(1, where=m, initial=2), np.prod(x, 0, where=m), np.max(x, 1, where=m, initial=-1), x[:0].min(initial=3)
         x.mean(0, where=m), np.std(x, 1, where=m), np.var(x, mean=x[:1, :1]), m.all(0, where=i > 0), m.any(where=~m)

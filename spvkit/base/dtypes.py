@@ -120,7 +120,8 @@ class DType:
         return {"multiply": self.one, "minimum": self.greatest, "maximum": self.least}.get(combine, self.zero)
 
     def __call__(self, value: Any) -> Any:
-        return self.dtype.type(value)
+        """NumPy's scalar or array of this type. An array on a device stays there."""
+        return value.astype(self) if hasattr(type(value), "layout") else self.dtype.type(value)
 
     def __eq__(self, other: object) -> builtins.bool:
         return self is (other if isinstance(other, DType) else _find(other))

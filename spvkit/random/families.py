@@ -15,7 +15,7 @@ from spvkit.api.numpy.checks import require
 from spvkit.api.numpy.creation import as_arrays, host_array
 from spvkit.api.numpy.definition import fused
 from spvkit.base.dtypes import DEFAULTS, float32, float64, int64
-from spvkit.base.errors import BadValueError, DTypeError, ShapeError
+from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
 from spvkit.random.rejection import sample
 from spvkit.random.streams import next_draw
 from spvkit.tensor.shapes import as_shape, broadcast_shapes
@@ -39,7 +39,10 @@ def _distribution(rule: str = "", holds: Callable[..., Any] | None = None) -> Ca
 
         @wraps(body)
         def method(*arguments: Any, **keywords: Any) -> Array:
-            (bound := signature.bind(*arguments, **keywords)).apply_defaults()
+            try:
+                (bound := signature.bind(*arguments, **keywords)).apply_defaults()
+            except TypeError as mismatch:
+                raise ArgumentError(f"{body.__name__}: {mismatch}") from None
             generator, *given, size = bound.args
             parameters = [_as_parameter(x) for x in given]
             if holds:

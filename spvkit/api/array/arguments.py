@@ -89,7 +89,8 @@ def array_dtype(array: Any, what: str) -> DType:
     try:
         return as_dtype(array.dtype)
     except DTypeError as problem:
-        raise DTypeError(f"{what}: {problem.message}") from None
+        advice = "; take one field, or upload the structs with sk.asarray" * bool(getattr(array.dtype, "names", None))
+        raise DTypeError(f"{what}: {problem.message}{advice}") from None
 
 
 def is_number(value: Any) -> bool:

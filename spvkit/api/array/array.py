@@ -247,6 +247,10 @@ class ArrayScalar(Array):
 
     __slots__ = ()
 
+    def __hash__(self) -> int:  # type: ignore[override]
+        """That of its number, so that it can be a key of a dict. It waits."""
+        return hash(self.item())
+
     def viewed(self, layout: Layout) -> Array:
         """No write to it reaches the scalar: it is another scalar, or else a copy."""
         if not layout.shape:

@@ -59,14 +59,14 @@ def _update(target: Array, other: Any, function: str) -> None:
     store(target, getattr(sk, function)(target, other), function)
 
 
-def store(target: Any, result: Any, function: str, casting: str = "same_kind") -> None:
+def store(target: Any, result: Any, function: str) -> None:
     """For += and `out=`, which refuse to change the kind of number or the shape."""
     if not isinstance(target, Array | np.ndarray):
         raise ArgumentError(f"out must be an array, not {type(target).__name__}")
     if not isinstance(result, Array):
         raise ArgumentError(f"{function} does not give one array, so it takes no out")
     dtype = array_dtype(target, "out")
-    if not sk.can_cast(result.dtype, dtype, casting):
+    if not sk.can_cast(result.dtype, dtype, "same_kind"):
         raise DTypeError(
             f"the result of {function} is {result.dtype}, which cannot be stored in place in {target.dtype}"
         )

@@ -12,6 +12,7 @@ from spvkit.api.array import tracing
 from spvkit.api.array.arguments import array_dtype, common_device, is_number
 from spvkit.api.array.array import Array, ArrayScalar, NumPyArgument, ReadOnlyArray, as_class
 from spvkit.api.array.images import Image
+from spvkit.api.array.methods import Flat
 from spvkit.api.array.struct_arrays import StructArray, struct_type
 from spvkit.api.array.traced_numbers import TracedNumber, is_traced
 from spvkit.api.array.trees import flatten
@@ -24,7 +25,7 @@ from spvkit.ir.conversion_ops import BITCAST, CAST, SATURATE, cast_array
 from spvkit.ir.opdef import IllFormed, OpDef
 from spvkit.runtime.device import as_device
 from spvkit.tensor.primitives import EMPTY, MAP
-from spvkit.tensor.shapes import MAX_RANK, as_shape
+from spvkit.tensor.shapes import MAX_RANK, as_integer, as_shape
 from spvkit.tensor.trace import active_trace
 
 
@@ -39,6 +40,7 @@ def asarray(
     obj: Any, /, dtype: Any = None, order: str | None = None, *, device: Any = None, copy: bool | None = None
 ) -> Array:
     """Copies host data to the device. A device array is given back as it is, unless something must change."""
+    obj = obj[:] if type(obj) is Flat else obj
     if order is not None and (is_column_major(order) or order == "C"):
         result = asarray(obj, dtype, device=device, copy=copy)
         if result.flags[f"{order}_CONTIGUOUS"]:
@@ -87,7 +89,7 @@ def array(
     device: Any = None,
 ) -> Array:
     result = sk.asarray(obj, dtype, order, device=device, copy=copy)
-    return result[(None,) * (ndmin - result.ndim)] if ndmin else result
+    return result[(None,) * added] if (added := as_integer(ndmin, "ndmin") - result.ndim) > 0 else result
 
 
 def ascontiguousarray(obj: Any, /, dtype: Any = None) -> Array:
@@ -176,7 +178,9 @@ def as_array(x: Any) -> Array:
 
 def as_viewable(x: Any) -> Array:
     """For a function that gives a view. A NumPy array's is a copy, to which a write would be lost."""
-    return as_class(ReadOnlyArray, asarray(x)) if isinstance(x, np.ndarray) else as_array(x)
+    return (
+        as_class(ReadOnlyArray, asarray(x, array_dtype(x, "the array"))) if isinstance(x, np.ndarray) else as_array(x)
+    )
 
 
 def as_viewables(*operands: Any) -> list[Array]:

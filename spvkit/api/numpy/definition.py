@@ -13,6 +13,7 @@ import numpy as np
 
 from spvkit.api.array.arguments import array_dtype
 from spvkit.api.array.array import Array, ArrayScalar, as_result
+from spvkit.api.array.methods import Flat
 from spvkit.api.array.struct_arrays import StructArray
 from spvkit.api.jit.jit import Jit
 from spvkit.api.state.tracer import call_untraced
@@ -23,7 +24,7 @@ from spvkit.tensor.trace import active_trace
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OUT = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
-_SEQUENCES = frozenset((list, tuple, range))
+_SEQUENCES = frozenset((list, tuple, range, Flat))
 
 
 def at_once(body: Callable[..., Any], static: Collection[str] = ()) -> Jit:
@@ -117,11 +118,16 @@ class Ufunc(Protocol):
 def ufunc(plain: Callable[..., Any], nout: int = 1) -> Ufunc:
     """It stays a Python function, which is the quickest to call. The options and methods load on first use."""
     nin = inspect.unwrap(plain).__code__.co_argcount
+    has_out = nout == 1 and hasattr(plain, "__signature__")
 
     @wraps(plain)
     def function(*arguments: Any, **keywords: Any) -> Any:
         if len(arguments) == nin and not keywords:
             return plain(*arguments)
+        out = keywords.get("out") if has_out and len(arguments) == nin and len(keywords) == 1 else None
+        if type(out) is Array and out.shape == getattr(arguments[0], "shape", None):
+            # The usual use of `out=` needs no broadcasting, and this way takes a third less time.
+            return plain(*arguments, out=out)
         return _ufuncs().call(function, arguments, keywords)
 
     def method(name: str) -> Callable[..., Any]:
@@ -163,6 +169,7 @@ def as_operands(*operands: Any) -> list[Any]:
         return list(operands)
     from spvkit.api.numpy.creation import host_array
 
+    operands = tuple(operand[:] if type(operand) is Flat else operand for operand in operands)
     arrays = [operand for operand in operands if isinstance(operand, View | np.ndarray)]
     is_wide = any(array_dtype(array, "the array").part is float64 for array in arrays)
     return [

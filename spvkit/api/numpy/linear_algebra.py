@@ -9,7 +9,7 @@ import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
 from spvkit.api.array.traced_numbers import value_of
-from spvkit.api.numpy.creation import as_arrays, astype
+from spvkit.api.numpy.creation import as_arrays, astype, is_sequence
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.elementwise import conj, multiply
 from spvkit.api.numpy.manipulation import moveaxis, permute_dims
@@ -50,7 +50,7 @@ def matmul(x1: Any, x2: Any, /) -> Array:
 
 def tensordot(x1: Any, x2: Any, /, axes: Any = 2) -> Array:
     """Sums over the last `axes` axes of x1 and the first of x2, or over a pair of lists of axes."""
-    if not isinstance(axes, tuple | list):
+    if not is_sequence(axes):
         if (count := as_integer(axes, "axes")) < 0:
             raise ShapeError(f"tensordot cannot sum over {count} axes")
         axes = range(-count, 0), range(count)

@@ -75,7 +75,7 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 
 
 def array_equal(a: Any, b: Any, equal_nan: bool = False) -> Any:
-    a, b = as_arrays(*as_compared(a, b))
+    a, b = as_arrays(*((a, b) if StructArray in (type(a), type(b)) else as_compared(a, b)))
     return a.shape == b.shape and _answer((a == b) | ((a != a) & (b != b)) if equal_nan else a == b)
 
 

@@ -26,7 +26,7 @@ from spvkit.api.numpy.definition import moves_elements, takes_out
 from spvkit.api.numpy.dtype_functions import result_type
 from spvkit.api.numpy.elementwise import copy as copied
 from spvkit.base.dtypes import as_dtype
-from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
+from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
 from spvkit.tensor import shapes
 from spvkit.tensor.layout import contiguous, strided
 from spvkit.tensor.movement import CONCAT
@@ -219,7 +219,7 @@ def _parts(arrays: Any) -> list[Array]:
 
 
 @takes_out
-def concat(arrays: Any, /, axis: int | None = 0, *, dtype: Any = None) -> Array:
+def concat(arrays: Any, /, axis: int | None = 0, *, dtype: Any = None, casting: str = "unsafe") -> Array:
     """Joins along an existing axis. With `axis=None`, the arrays are flattened first."""
     parts = [part.ravel() if axis is None else part for part in _parts(arrays)]
     first = parts[0]
@@ -232,6 +232,8 @@ def concat(arrays: Any, /, axis: int | None = 0, *, dtype: Any = None) -> Array:
         return cast(Array, StructArray.joined(parts, axis))
     bounds = list(accumulate((part.shape[axis] for part in parts), initial=0))
     shape, dtype = as_shape((*before, bounds[-1], *after)), result_type(*parts) if dtype is None else dtype
+    if casting != "unsafe" and not all(sk.can_cast(part, dtype, casting) for part in parts):
+        raise DTypeError(f"the arrays cannot all be cast to {dtype} by the rule {casting!r}")
     if active_trace():
         return tracing.wrap(tracing.apply(CONCAT, *(tracing.tensor(x, as_dtype(dtype)) for x in parts), axis=axis))
     # At once, each part is copied by a kernel that is cached, whatever the others are.
@@ -245,12 +247,14 @@ concatenate = concat
 
 
 @takes_out
-def stack(arrays: Any, /, axis: int = 0, *, dtype: Any = None) -> Array:
+def stack(arrays: Any, /, axis: int = 0, *, dtype: Any = None, casting: str = "unsafe") -> Array:
     """Joins along a new axis."""
     parts = _parts(arrays)
     if others := [part.shape for part in parts if part.shape != parts[0].shape]:
         raise ShapeError(f"only arrays of one shape can be stacked, not {parts[0].shape} and {others[0]}")
-    return concat([expand_dims(part, as_integer(axis, "the axis")) for part in parts], axis, dtype=dtype)
+    return concat(
+        [expand_dims(part, as_integer(axis, "the axis")) for part in parts], axis, dtype=dtype, casting=casting
+    )
 
 
 def hstack(arrays: Any, /, *, dtype: Any = None) -> Array:

@@ -56,6 +56,9 @@ def pad(
         raise UnsupportedError(f"pad has no mode {mode!r}; choose from {', '.join(modes)}")
     if reflect_type not in ("even", "odd"):
         raise BadValueError(f'reflect_type is "even" or "odd", not {reflect_type!r}')
+    if isinstance(pad_width, dict):
+        given = {as_axis(axis, array.ndim): _pairs(width, 1, "pad_width")[0] for axis, width in pad_width.items()}
+        pad_width = [given.get(axis, (0, 0)) for axis in range(array.ndim)]
     mode = "constant" if mode == "empty" else mode
     widths = tuple(as_integers(pair, "a width to pad by") for pair in _pairs(pad_width, array.ndim, "pad_width"))
     if any(width < 0 for pair in widths for width in pair):

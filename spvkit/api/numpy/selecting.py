@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 import spvkit as sk
+from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.creation import as_array, as_arrays
-from spvkit.api.numpy.definition import as_operands, fused, takes_out
+from spvkit.api.numpy.definition import as_operands, fused, takes_out, ufunc
 from spvkit.api.numpy.gathering import gather
 from spvkit.api.numpy.indexing import in_mode
-from spvkit.api.numpy.ufuncs import call
 from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
 
 
@@ -82,8 +82,13 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
     arr[...] = sk.where(mask, sk.take(values, turns, mode="wrap"), arr)
 
 
+@ufunc
+def _copyto(x: Any) -> Array:
+    return tracing.traced(x)
+
+
 def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
-    call(sk.positive, (as_operands(dst, src)[1], dst), {"casting": casting, "where": where})
+    _copyto(as_operands(dst, src)[1], out=dst, casting=casting, where=where)
 
 
 def piecewise(x: Any, condlist: Any, funclist: Any, *arguments: Any, **keywords: Any) -> Array:

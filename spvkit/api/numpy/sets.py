@@ -115,8 +115,8 @@ def unique(
 
 
 @takes_out
-def isin(x1: Any, x2: Any, /, assume_unique: bool = False, *, invert: bool = False) -> Array:
-    """Whether each element of `x1` equals some element of `x2`. NumPy's hint `assume_unique` changes nothing."""
+def isin(x1: Any, x2: Any, /, assume_unique: bool = False, invert: bool = False, *, kind: str | None = None) -> Array:
+    """Whether each element of `x1` equals some element of `x2`. The hints `assume_unique` and `kind` change nothing."""
     return _isin(*as_compared(x1, x2), bool(invert))
 
 

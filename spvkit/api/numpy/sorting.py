@@ -151,13 +151,13 @@ def _require_places(x: Any, kth: Any, axis: int | None) -> None:
         raise BadValueError(f"kth is {kth}, out of bounds for an axis of length {length}")
 
 
-def partition(x: Any, /, kth: Any, axis: int | None = -1) -> Array:
+def partition(x: Any, /, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Array:
     """It sorts the whole axis."""
     _require_places(x, kth, axis)
     return sk.sort(x, axis=axis)
 
 
-def argpartition(x: Any, /, kth: Any, axis: int | None = -1) -> Array:
+def argpartition(x: Any, /, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Array:
     _require_places(x, kth, axis)
     return sk.argsort(x, axis=axis)
 

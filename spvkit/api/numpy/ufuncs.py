@@ -31,6 +31,8 @@ _NATIVE = {op.name: op for op in (ops.ADD, ops.MULTIPLY, ops.MINIMUM, ops.MAXIMU
 """The device reduces, scans and scatters with these."""
 _LOGICAL = {"logical_and": ops.MINIMUM, "logical_or": ops.MAXIMUM}
 """The same on truth values."""
+_TESTS = ("is", "less", "greater", "equal", "not_equal", "logical_", "signbit")
+"""For names that start so, `dtype=` is the type of the result, and not of the operands."""
 _IDENTITY: dict[str, Any] = {
     **dict.fromkeys(("add", "bitwise_or", "bitwise_xor", "gcd", "hypot", "logical_or", "logical_xor"), 0),
     **dict.fromkeys(("multiply", "logical_and"), 1),
@@ -66,14 +68,11 @@ def call(function: Ufunc, arguments: tuple[Any, ...], keywords: dict[str, Any]) 
 def _with_options(function: Ufunc, dtype: Any, casting: str, where: Any, /, *operands: Any) -> list[Array | None]:
     """The operands begin with an `out`, or None, for each result. With none, what `where` leaves out is 0."""
     outs, inputs = operands[: function.nout], operands[function.nout :]
-    results: Any = function(*inputs)
-    if dtype is not None:
-        dtype = cast_target(inputs[0], dtype)
-        if function.nout == 1 and results.dtype.is_bool and function.__name__ not in _NATIVE:
-            results = sk.astype(results, dtype)
-        else:
-            count = 1 if function.__name__ == "ldexp" else function.nin
-            results = function(*(_cast(x, dtype, casting) for x in inputs[:count]), *inputs[count:])
+    dtype, name = None if dtype is None else cast_target(inputs[0], dtype), function.__name__
+    if dtype and not name.startswith(_TESTS):
+        count = 1 if name == "ldexp" else function.nin
+        inputs = *(_cast(x, dtype, casting) for x in inputs[:count]), *inputs[count:]
+    results: Any = sk.astype(function(*inputs), dtype) if dtype and name.startswith(_TESTS) else function(*inputs)
     finished: list[Array | None] = []
     for result, out in zip([results] if function.nout == 1 else results, outs, strict=True):
         shape = sk.broadcast_shapes(result.shape, getattr(where, "shape", ()), getattr(out, "shape", ()))
@@ -82,7 +81,7 @@ def _with_options(function: Ufunc, dtype: Any, casting: str, where: Any, /, *ope
         if (mask := reductions.as_mask(where, shape)) is not None:
             result = sk.where(mask, result, sk.zeros((), result.dtype) if out is None else out)
         if out is not None:
-            store(out, sk.broadcast_to(result, shape), function.__name__)
+            store(out, sk.broadcast_to(result, shape), name)
         finished.append(result if out is None else None)
     return finished
 
