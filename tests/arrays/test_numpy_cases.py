@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from derivative_checks import check_derivatives
 from numpy_cases import CASES, check
 
 import spvkit as sk
@@ -22,6 +23,26 @@ QUICK = [case for group in CASES.values() for case in group if not re.search("po
 @pytest.mark.parametrize("case", QUICK, ids=lambda case: re.search(r"\.(\w+)", case)[1])
 def test_it_gives_what_numpy_gives(case):
     check(case, jit=not case.startswith("!"))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda v: (sk.sqrt(v, where=v > 0), sk.nanstd(sk.where(v > 0, v, sk.nan)), v.max(where=v < 0, initial=-9)),
+        lambda v: (sk.frexp(v)[0], sk.ldexp(v, 3), sk.modf(v)[0], sk.logaddexp2(v, 1), sk.unwrap(9 * v)),
+        lambda v: (sk.block([v, sk.r_[v, 0:2]]), sk.correlate(v, v[:3], "same"), sk.pad(v, 2, "linear_ramp")),
+        lambda v: (
+            sk.hypot.reduce(v),
+            sk.divide.reduce(v),
+            sk.logaddexp.accumulate(v),
+            sk.subtract.outer(v, v),
+            sk.polymul(v, v),
+        ),
+        lambda v: (sk.gradient(v, sk.cumsum(v * v), edge_order=2), sk.vander(v, 3), sk.geomspace(v[0], v * v, 3)),
+    ],
+)
+def test_they_differentiate_and_batch(function):
+    check_derivatives(function, np.array([0.7, -1.3, 2.1, 0.4, -0.6]))
 
 
 def test_the_manuals_coverage_is_current():

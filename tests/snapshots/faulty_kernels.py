@@ -122,7 +122,7 @@ def default_out_of_range(n: sl.SpecConstant[int] = 2**31):
 
 
 def array_function(x: Floats):
-    x[0] = sk.exp(x[1])
+    x[0] = sk.sum(x[1])
 
 
 def host_write(x: Ints):

@@ -8,7 +8,7 @@ from typing import Any
 import spvkit as sk
 from spvkit import lang as sl
 from spvkit.api.array import tracing
-from spvkit.api.array.array import Array, as_result
+from spvkit.api.array.array import Array
 from spvkit.api.array.composite import composite
 from spvkit.api.kernel.kernel import kernel
 from spvkit.api.numpy.creation import as_arrays
@@ -126,12 +126,17 @@ def _split(x: Array) -> tuple[Array, Array]:
     return scaled(normal, -own), sk.where(is_small & has_exponent, own + (1 - bias - width), own)
 
 
+def _as_product(value: Array, x: Array, exponent: Array) -> Array:
+    """For a value that is x * 2**exponent, made from the bits."""
+    return tracing.differentiated_as(value, lambda: x * scaled(sk.ones((), x.dtype), exponent))
+
+
 @partial(ufunc, nout=2)
 @fused("x")
 def frexp(x: Any, /) -> tuple[Array, Array]:
     wide, dtype = _as_real(x, "frexp")
     fraction, exponent = _split(wide)
-    return as_result(sk.astype(fraction, dtype)), exponent
+    return sk.astype(_as_product(fraction, wide, -exponent), dtype), exponent
 
 
 @ufunc
@@ -141,7 +146,8 @@ def ldexp(x1: Any, x2: Any, /) -> Array:
         raise DTypeError(f"the exponent of ldexp must be an integer, not {power.dtype}")
     wide, dtype = _as_real(x1, "ldexp")
     fraction, exponent = _split(wide)
-    return sk.astype(scaled(fraction, exponent + sk.astype(power, sk.int16, saturate=True)), dtype)
+    power = sk.astype(power, sk.int16, saturate=True)
+    return sk.astype(_as_product(scaled(fraction, exponent + power), wide, power), dtype)
 
 
 @partial(ufunc, nout=2)

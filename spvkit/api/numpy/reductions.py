@@ -190,6 +190,9 @@ def var(
         raise ArgumentError("give one real number, as either correction or ddof")
     working, dtype = _variance_types(x, dtype)
     wide = astype(x, working, copy=False)
+    if (mask := as_mask(where, wide.shape)) is not None:
+        # A NaN that is left out must not reach a derivative.
+        wide = sk.where(mask, wide, 0)
     gaps = wide - (_mean(wide, axis, keepdims=True, where=where) if mean is None else mean)
     squares = square(gaps.real) + square(gaps.imag) if working.is_complex else square(gaps)
     freedom = _taken(wide, axis, keepdims, where, working) - (correction or ddof)

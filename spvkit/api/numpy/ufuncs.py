@@ -72,6 +72,9 @@ def _with_options(function: Ufunc, dtype: Any, casting: str, where: Any, /, *ope
     if dtype and not name.startswith(_TESTS):
         count = 1 if name == "ldexp" else function.nin
         inputs = *(_cast(x, dtype, casting) for x in inputs[:count]), *inputs[count:]
+    if tracing.current().derivatives and not reductions.is_everywhere(where):
+        # An element that is left out may be outside the function's domain, and its derivative NaN.
+        inputs = tuple(x if tracing.is_weak_operand(x) else sk.where(where, x, sk.stop_gradient(x)) for x in inputs)
     results: Any = sk.astype(function(*inputs), dtype) if dtype and name.startswith(_TESTS) else function(*inputs)
     finished: list[Array | None] = []
     for result, out in zip([results] if function.nout == 1 else results, outs, strict=True):
@@ -167,14 +170,11 @@ def _reduce(function: Ufunc, x: Any, initial: Any, where: Any, axis: Any, dtype:
 def _running(function: Ufunc, lines: Array, taken: Array) -> Array:
     """In order along the first axis, as a loop whose code does not grow with it."""
 
-    def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        at, totals = state
-        totals[at] = sk.where(taken[at], function(totals[at - 1], totals[at]), totals[at - 1])
-        return at + 1, totals
+    def step(total: Array, entry: tuple[Array, Array]) -> tuple[Array, Array]:
+        total = sk.astype(sk.where(entry[1], function(total, entry[0]), total), total.dtype)
+        return total, total
 
-    return (
-        lines if len(lines) < 2 else sk.while_loop(lambda s: s[0] < len(lines), step, (sk.ones((), sk.int32), lines))[1]
-    )
+    return lines if len(lines) < 2 else sk.concat([lines[:1], sk.scan(step, lines[0], (lines[1:], taken[1:]))[1]])
 
 
 def accumulate(function: Ufunc, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Array:

@@ -69,7 +69,7 @@ class SavedGraph(NamedTuple):
                 f"{printable(reason)}. If another version of spvkit saved it, compile and save it again; "
                 "sk.load(..., recompile=False) does not look at the graph",
                 RuntimeWarning,
-                stacklevel=5,
+                stacklevel=6,
             )
             return saved
 
