@@ -7,7 +7,7 @@ from functools import cache, partial
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
-from spvkit.base.dtypes import float32, int32
+from spvkit.base.dtypes import float32, float64, int32
 from spvkit.base.target import Target
 from spvkit.compiler.tensor import patterns
 from spvkit.compiler.tensor.fusion import Group, reduced_place, row_length
@@ -28,6 +28,8 @@ from spvkit.tensor.primitives import tensor_of, viewed_tensor
 
 _DIVISION_CODE = 10
 """A division by a push constant compiles as slowly as this many other ops."""
+_FLOAT64_CODE = 8
+"""And a sum in float64, with its path for subnormal numbers, as this many."""
 _Described: TypeAlias = tuple[Any, dict[str, Any]] | None
 """The work and its hooks, if the group is of that kind."""
 _BLOCK_AXES = "plane", "y", "x"
@@ -219,7 +221,7 @@ def _find_blocks(code: ScalarCode, target: Target) -> Blocks | None:
     if axis := patterns.transposed_axis(trial.addresses, position, count):
         return work._replace(planes=count // prod(axis), lines=axis[0], line=axis[1], pattern="transposing")
     if sizes and len(trial.addresses) > len(group.loads) + 1:
-        return work._replace(pattern="overlapping")
+        return work._replace(pattern="overlapping", bulk=len(trial.addresses) // 2)
     # Without blocks, each element of a vector would need divisions of its own.
     return work if sizes and (line % WIDE or code.dynamic) else None
 
@@ -227,7 +229,8 @@ def _find_blocks(code: ScalarCode, target: Target) -> Blocks | None:
 def _for_reductions(work: Blocks, trial: ScalarCode, position: Index, step: Index) -> Blocks | None:
     taps, largest = patterns.periods(trial.divisions, step), patterns.largest(trial.addresses)
     is_strided = patterns.runs_along(largest, position) and not patterns.runs_along(largest, step)
-    work = work._replace(is_strided=is_strided, words=_words(trial.group))
+    bulk = _FLOAT64_CODE if any(op.results[0].dtype is float64 for op in trial.group.reductions) else 1
+    work = work._replace(is_strided=is_strided, words=_words(trial.group), bulk=bulk)
     walked = [address for address in trial.addresses if step.variables() & address.variables()]
     if taps:
         is_sliding = all(2 * (address.high - address.low) < 3 * trial.group.size for address in largest)

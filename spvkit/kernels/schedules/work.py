@@ -97,6 +97,8 @@ class Blocks(NamedTuple):
     """Whether its windows are about as many as the elements that they read, as with a stride of 1."""
     words: int = 0
     """Those of all a result's totals."""
+    bulk: int = 1
+    """The code for one step of one result, in usual steps. It is more for a written-out stencil, and for float64."""
 
     @property
     def is_window(self) -> bool:

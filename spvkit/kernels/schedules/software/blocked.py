@@ -129,7 +129,7 @@ def _settings(work: Blocks) -> list[tuple[int, int]]:
     sizes = _SIZES["across" if is_hidden else work.pattern]
     if work.by_address and work.pattern == "transposing":
         sizes = [(2, 4)]
-    steps = min(count * work.length // device.least_per_block_step, device.max_block_steps)
+    steps = min(count * work.length // device.least_per_block_step, device.max_block_steps // work.bulk)
     most = min(steps // _unroll(work), count // _LEAST_BLOCKS)
     return [next((size for size in sizes if prod(size) <= most), sizes[-1]), *sizes, (8, 8), (8, 4), (1, 16), (1, 1)]
 
