@@ -27,6 +27,7 @@ autodoc_default_options = {"undoc-members": True}
 suppress_warnings = ["misc.highlighting_failure"]  # Pygments has no lexer for MLIR.
 
 NUMPY = "https://numpy.org/doc/stable/reference"
+SCIPY = "https://docs.scipy.org/doc/scipy/reference"
 PYTORCH = "https://docs.pytorch.org/docs/stable"
 COUNTERPARTS = {"spvkit": np, "spvkit.lang": np, "spvkit.linalg": np.linalg, "spvkit.fft": np.fft}
 PUBLIC_NAME = re.compile(r"@?(sk|sl|spvkit)\.([\w.]+)")
@@ -54,13 +55,15 @@ class Namespace(SphinxDirective):
 
 
 def link_to_counterpart(app, what, name, value, options, lines):
-    """Begins with NumPy's or PyTorch's page, so that a docstring needs to say only what it adds."""
+    """Begins with NumPy's, SciPy's or PyTorch's page, so that a docstring needs to say only what it adds."""
     owner, _, short = name.rpartition(".")
     if owner == "spvkit.nn":
         site, page = (
             PYTORCH,
             "torch.nn.functional." + ("scaled_dot_product_attention" if short == "attention" else short),
         )
+    elif owner.removesuffix(".windows") in ("spvkit.ndimage", "spvkit.signal", "spvkit.special"):
+        site, page = SCIPY, name.replace("spvkit", "scipy")
     elif owner == "spvkit.Array" and hasattr(np.ndarray, short) and short not in ("device", "to_device"):
         site, page = NUMPY, f"numpy.ndarray.{short}"
     elif what == "function" and hasattr(COUNTERPARTS.get(owner), short) and name not in UNLIKE_NUMPY:

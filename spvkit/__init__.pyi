@@ -30,11 +30,14 @@ from spvkit import lang as lang
 from spvkit import lib as lib
 from spvkit import linalg as linalg
 from spvkit import mlir as mlir
+from spvkit import ndimage as ndimage
 from spvkit import nn as nn
 from spvkit import onnx as onnx
 from spvkit import quantization as quantization
 from spvkit import random as random
+from spvkit import signal as signal
 from spvkit import sparse as sparse
+from spvkit import special as special
 from spvkit import tree as tree
 from spvkit.api.array.arguments import ArraySpec as ArraySpec
 from spvkit.api.array.array import Array as Array

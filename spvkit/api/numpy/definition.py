@@ -27,9 +27,9 @@ _OUT = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
 _SEQUENCES = frozenset((list, tuple, range, Flat))
 
 
-def at_once(body: Callable[..., Any], static: Collection[str] = ()) -> Jit:
+def at_once(body: Callable[..., Any], static: Collection[str] = (), dynamic_sizes: bool = True) -> Jit:
     """For an array function that is called outside a trace."""
-    return Jit(body, static, Options(dynamic_sizes=True), watch=False)
+    return Jit(body, static, Options(dynamic_sizes=dynamic_sizes), watch=False)
 
 
 def fused(*operands: str, is_copy: bool = False) -> Callable[[_Function], _Function]:

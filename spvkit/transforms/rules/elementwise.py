@@ -46,7 +46,7 @@ def _unless_zero(a: Array, divisor: Array) -> Any:
 
 
 _PARTIALS: dict[str, tuple[Callable[..., Any] | None, ...]] = {
-    "multiply": (lambda a, b, y: b, lambda a, b, y: a),
+    **dict.fromkeys(("multiply", "native.exact_multiply"), (lambda a, b, y: b, lambda a, b, y: a)),
     "divide": (lambda a, b, y: 1 / b, lambda a, b, y: -y / b),
     "fma": (lambda a, b, c, y: b, lambda a, b, c, y: a, lambda a, b, c, y: 1),
     "pow": (_power_by_base, lambda a, b, y: y * sk.log(sk.where(a == 0, 1, a))),
@@ -89,9 +89,9 @@ def _chain(x: Arrays, t: Tangents, y: Arrays, op: str, dtype: DType) -> Any:
     return summed(*(scaled(own, partial(*x, *y)) for partial, own in pairs if partial and own is not None))
 
 
-@jvp_rule("add", "subtract")
+@jvp_rule("add", "subtract", "native.exact_add", "native.exact_subtract")
 def _sum(x: Arrays, t: Tangents, y: Arrays, op: str, dtype: DType) -> Any:
-    return summed(t[0], t[1] if op == "add" or t[1] is None else -t[1])
+    return summed(t[0], t[1] if op.endswith("add") or t[1] is None else -t[1])
 
 
 @jvp_rule("maximum", "minimum")
