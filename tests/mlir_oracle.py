@@ -149,8 +149,8 @@ def printed_on_cpu(module):
     """By its function @entry."""
     flags = ["--convert-elementwise-to-linalg", BUFFERIZE]
     lowered = opt(module, *flags, *(f"--{name}" for name in _TO_LLVM.split()), script=_DECOMPOSE)
-    (library,) = (Path(RUNNER).resolve().parents[1] / "lib").glob("libmlir_c_runner_utils.so.*")
-    return _run([RUNNER, "-e=entry", "--entry-point-result=void", f"--shared-libs={library}"], lowered)
+    libraries = ",".join(map(str, (Path(RUNNER).resolve().parents[1] / "lib").glob("libmlir_*runner_utils.so.*")))
+    return _run([RUNNER, "-e=entry", "--entry-point-result=void", f"--shared-libs={libraries}"], lowered)
 
 
 def on_cpu(text, calls):

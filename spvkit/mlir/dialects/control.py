@@ -9,6 +9,7 @@ from typing import Any
 from spvkit.base import dtypes
 from spvkit.ir.report_ops import literal
 from spvkit.mlir.dialects.linalg import reduced
+from spvkit.mlir.dialects.printing import MEMREF_PRINTERS, print_memref
 from spvkit.mlir.dialects.registry import translates
 from spvkit.mlir.dialects.scalars import signed, unsigned
 from spvkit.mlir.dialects.shapes import mixed
@@ -26,6 +27,9 @@ Combiner = tuple[str, Callable[[Level, Any, Any], Any]]
 @translates("func.call", "callee arg_attrs res_attrs no_inline")
 def _call(level: Level, op: Op, *arguments: Any) -> list[Any]:
     if not any(op["symbol"].regions):
+        if op["callee"] in MEMREF_PRINTERS:
+            print_memref(level, *arguments)
+            return []
         raise Refusal(f"calls @{op['callee']}, which is declared but not defined")
     return level.run(op["symbol"].region, arguments)
 
