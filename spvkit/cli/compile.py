@@ -145,7 +145,7 @@ def _stages(
         yield "tensor", print_function(lowered := function.lower(*positional, **named))
         yield "plan", str(function.compile(*positional, target=target, **named))
         recipes = plan_program(lowered, {}, target, function._chosen_options())[1]
-        kernels = [(recipe.build(), options) for recipe, options in recipes]
+        kernels = [(recipe.build(target), options) for recipe, options in recipes]
     for kernel, options in kernels:
         yield from ((name, print_function(stage)) for name, stage in stages(kernel, options, target))
     yield from _listings(function.compile(*positional, target=target, **named))

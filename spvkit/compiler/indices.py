@@ -7,7 +7,7 @@ then is the form divided or compared.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod
+from math import gcd, prod
 
 from spvkit.base import dtypes
 from spvkit.base.dtypes import int32
@@ -24,6 +24,7 @@ _MAX_TERMS = 8
 _MAX_ATOMS = 32
 """In all of a form. A value used twice is in it twice, so a chain of divisions would grow exponentially."""
 _SUBGROUP_LIMIT = 128
+_LONGEST_VECTOR = 16
 
 _RIGHT_SHIFTS = (ops.SHIFT_RIGHT, ops.NATIVE_SHIFT_RIGHT)
 _LEFT_SHIFTS = (ops.SHIFT_LEFT, ops.NATIVE_SHIFT_LEFT)
@@ -107,6 +108,8 @@ class IndexBuilder(FoldingBuilder):
             return self(ops.INVERT, self(ops.LESS, a, b))
         if definition is ops.LESS_EQUAL:
             return self(ops.INVERT, self(ops.LESS, b, a))
+        if definition is ops.LESS and "has_tiles" in self._kernel and (first := self._vector_start(a, b)):
+            return self(ops.LESS, first, b)
         if not (_fits(self.form(a)) and _fits(self.form(b))):
             return None
         gap = self.form(a).plus(self.form(b).times(-1))
@@ -117,6 +120,12 @@ class IndexBuilder(FoldingBuilder):
         if definition in (ops.MINIMUM, ops.MAXIMUM) and (gap.high <= 0 or gap.low >= 0):
             return a if (gap.high <= 0) == (definition is ops.MINIMUM) else b
         return None
+
+    def _vector_start(self, index: Value, limit: Value) -> Value | None:
+        """An aligned limit has a whole vector on one side, so one test serves all its elements."""
+        form, bound = self.form(index), self.form(limit)
+        excess = form.offset % gcd(_LONGEST_VECTOR, bound.offset, *(factor for _, factor in form.terms + bound.terms))
+        return self._build(form.shifted(-excess)) if excess and _can_build(form) else None
 
     def _natural_range(self, value: Value) -> tuple[int, int]:
         if (op := value.op) is None:

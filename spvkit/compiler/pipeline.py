@@ -24,7 +24,7 @@ from spvkit.compiler.reports import guard_loops, lower_assertions, lower_prints
 from spvkit.compiler.simplify import simplify
 from spvkit.compiler.split import split_values
 from spvkit.compiler.subgroup_ids import count_by_lanes, number_subgroups
-from spvkit.compiler.widen import pair_words, widen_accesses
+from spvkit.compiler.widen import pair_words, widen_accesses, widen_narrow_accesses
 from spvkit.ir.core import Function
 from spvkit.ir.verifier import verify
 from spvkit.spirv.tools import can_validate, validate
@@ -49,7 +49,7 @@ def stages(kernel: Function, options: Options, target: Target | None = None) -> 
     yield "simplified", (kernel := simplify(kernel))
     if target:
         yield "atomics", (kernel := lower_atomics(kernel, target, natives))
-    yield "widened", (kernel := widen_accesses(kernel))
+    yield "widened", (kernel := widen_accesses(kernel if options.pages else widen_narrow_accesses(kernel)))
     if target and options.pages:
         yield "paged", (kernel := page_buffers(kernel, options.pages, target))
     yield "legalized", (kernel := legalize(kernel, natives, options.fast_math))

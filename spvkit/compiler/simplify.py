@@ -17,7 +17,7 @@ from spvkit.ir.memory_ops import ALLOCATE
 from spvkit.ir.opdef import Effect
 from spvkit.ir.report_ops import ASSERT
 from spvkit.ir.rewriter import Rewriter
-from spvkit.ir.types import TensorType
+from spvkit.ir.types import MatrixType, TensorType
 
 _MAX_UNROLLED_OPS = 96
 _MAX_SPECULATED_OPS = 8
@@ -74,7 +74,7 @@ class _Simplifier(Rewriter):
             with self._copy(region) as arm:
                 builder.assume(condition, truth)
                 arms.append(arm)
-        if any(isinstance(value.type, TensorType) for value in then.yields):
+        if any(isinstance(value.type, MatrixType | TensorType) for value in then.yields):
             return builder.create(IF, [condition], {}, arms)
         inner = arms[0].ops + arms[1].ops
         if len(inner) <= _MAX_SPECULATED_OPS and all(map(_is_cheap, inner)):

@@ -8,16 +8,28 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
-from spvkit.base.dtypes import int32, uint32, uint64
+from spvkit.base.dtypes import DType, int32, uint32, uint64
 from spvkit.base.target import Target
 from spvkit.compiler.natives import Natives
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.conversion_ops import BITCAST, FROM_WORDS, WORD
 from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
 from spvkit.ir.layouts import struct_layouts
-from spvkit.ir.memory_ops import LOAD, LOAD_WIDE, STORE, STORE_WIDE, UNITS, WIDE, accessed_memory, is_at_address
+from spvkit.ir.memory_ops import (
+    LOAD,
+    LOAD_WIDE,
+    STORE,
+    STORE_WIDE,
+    UNITS,
+    WIDE,
+    WORDS,
+    accessed_memory,
+    is_at_address,
+    is_in_vectors,
+)
 from spvkit.ir.opdef import Effect
 from spvkit.ir.rewriter import Rewriter
 from spvkit.ir.types import MemoryType
@@ -35,15 +47,28 @@ class Span(NamedTuple):
 
 
 def widen_accesses(function: Function) -> Function:
+    spans = _wide_spans(function, WIDE, lambda dtype: dtype.itemsize <= 4)
+    return _Merger(spans).function(function) if spans else function
+
+
+def widen_narrow_accesses(function: Function) -> Function:
+    """Moves 16 bytes of narrow elements as one vector of words, where a tile has as many in a row."""
+    if "has_tiles" not in function.attributes:
+        return function
+    spans = _wide_spans(function, 2 * WIDE, lambda dtype: dtype.bits == 16)
+    spans |= _wide_spans(function, 4 * WIDE, lambda dtype: dtype.bits == 8 and not dtype.is_bool)
+    return _InWords(spans).function(function) if spans else function
+
+
+def _wide_spans(function: Function, width: int, suits: Callable[[DType], bool]) -> dict[Span, list[tuple[int, Op]]]:
     structs = struct_layouts(function)
 
     def takes(op: Op) -> bool:
         """Nothing says that an address is aligned for a vector."""
         memory = accessed_memory(op)
-        return op.operands[0].dtype.itemsize <= 4 and memory.name not in structs and not is_at_address(memory)
+        return suits(op.operands[0].dtype) and memory.name not in structs and not is_at_address(memory)
 
-    spans = _full_spans(function, WIDE, takes)
-    return _Merger(spans).function(function) if spans else function
+    return _full_spans(function, width, takes)
 
 
 def _full_spans(function: Function, width: int, takes: Callable[[Op], bool]) -> dict[Span, list[tuple[int, Op]]]:
@@ -60,8 +85,10 @@ def _full_spans(function: Function, width: int, takes: Callable[[Op], bool]) -> 
             # Reads can pass each other. Stores can pass only stores whose addresses differ from theirs by a constant.
             kind = (op.operands[0], base) if op.definition is STORE else op.definition.effect is Effect.READ or op
             run, previous = run + (kind != previous), kind
-            is_buffer = isinstance(memory, MemoryType) and memory.space == "buffer"
-            if is_buffer and base and takes(op) and is_aligned(base, width):
+            takes_vectors = isinstance(memory, MemoryType) and (
+                memory.space == "buffer" or is_in_vectors(op.operands[0])
+            )
+            if takes_vectors and base and takes(op) and is_aligned(base, width):
                 span = Span(op.operands[0], base, offset - offset % width, op.definition is STORE, run)
                 spans[span].append((offset % width, op))
             for inner in op.regions:
@@ -102,23 +129,48 @@ class _Merger(Rewriter):
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         if op not in self.places:
             return super().rewrite(op, operands)
-        builder, (span, lane) = self.builder, self.places[op]
+        span, lane = self.places[op]
         members = self.spans[span]
         if not span.is_store:
             if op is members[0][1]:
-                self.loaded[span] = builder(LOAD_WIDE, operands[0], self._address(span), **op.attributes)
-            return [builder(ops.EXTRACT, self.loaded[span], lane=lane)]
+                self.loaded[span] = self.builder(LOAD_WIDE, *self.place(op, self._address(span)), **op.attributes)
+            return [self.element(op, self.loaded[span], lane)]
         if op is members[-1][1]:
             last = {lane: self.current(store.operands[2]) for lane, store in members}
             self.store(op, self._address(span), [last[lane] for lane in range(len(last))])
         return []
 
+    def place(self, op: Op, address: Value) -> tuple[Value, Value]:
+        return self.current(op.operands[0]), address
+
+    def element(self, op: Op, vector: Value, lane: int) -> Value:
+        return self.builder(ops.EXTRACT, vector, lane=lane)
+
     def store(self, op: Op, address: Value, values: list[Value]) -> None:
-        vector = self.builder(ops.VECTOR, *values)
-        self.builder.do(STORE_WIDE, self.current(op.operands[0]), address, vector, **op.attributes)
+        self.builder.do(STORE_WIDE, *self.place(op, address), self.builder(ops.VECTOR, *values), **op.attributes)
 
     def _address(self, span: Span) -> Value:
         return self.builder(ops.ADD, self.current(span.base), constant(span.start, int32))
+
+
+class _InWords(_Merger):
+    def place(self, op: Op, address: Value) -> tuple[Value, Value]:
+        shift = constant(2 // op.operands[0].dtype.itemsize, int32)
+        return self.builder(WORDS, self.current(op.operands[0])), self.builder(ops.NATIVE_SHIFT_RIGHT, address, shift)
+
+    def element(self, op: Op, vector: Value, lane: int) -> Value:
+        at, shift = divmod(lane * op.operands[0].dtype.bits, 32)
+        bits = self.builder(ops.NATIVE_SHIFT_RIGHT, super().element(op, vector, at), constant(shift, uint32))
+        return self.builder(FROM_WORDS, bits, to=op.operands[0].dtype)
+
+    def store(self, op: Op, address: Value, values: list[Value]) -> None:
+        builder, count = self.builder, len(values) // WIDE
+        parts = [
+            builder(ops.NATIVE_SHIFT_LEFT, builder(WORD, value, index=0), constant(at * value.dtype.bits % 32, uint32))
+            for at, value in enumerate(values)
+        ]
+        words = [reduce(partial(builder, ops.OR), parts[at : at + count]) for at in range(0, len(parts), count)]
+        super().store(op, address, words)
 
 
 def pair_words(function: Function, target: Target, natives: Natives) -> Function:

@@ -13,7 +13,7 @@ import numpy as np
 from spvkit.base.dtypes import as_dtype
 from spvkit.interpreter.invocations import Array
 from spvkit.ir.core import Constant, Op, Value
-from spvkit.ir.types import MatrixType, MemoryType, PointerType, Type, VectorType
+from spvkit.ir.types import MatrixType, MemoryType, Type, VectorType
 
 _WORD = 4
 
@@ -53,7 +53,7 @@ class Frame(dict[Value, Any]):
 
 def pick(held: Any, type: Type, chosen: Array) -> Any:
     """What some of the lanes hold."""
-    return held if isinstance(type, MemoryType | PointerType) or held.ndim == len(_shape(type)) else held[chosen]
+    return held if isinstance(type, MemoryType) or held.ndim == len(_shape(type)) else held[chosen]
 
 
 def bits(held: Array) -> Array:

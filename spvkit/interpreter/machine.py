@@ -395,8 +395,11 @@ class Machine:
 
     # Cooperative matrices. Every lane keeps the whole of each, and does the whole op.
 
-    def on_matrix_zeros(self, op: Op, frame: Frame) -> list[Any]:
-        return [np.zeros((len(self.batch), op.attributes["rows"], op.attributes["columns"]), op.results[0].dtype.dtype)]
+    def on_matrix_fill(self, op: Op, frame: Frame) -> list[Any]:
+        return [np.tile(frame.lanes(op.operands[0])[:, None, None], (op.attributes["rows"], op.attributes["columns"]))]
+
+    def on_matrix_combine(self, op: Op, frame: Frame) -> list[Any]:
+        return [getattr(np, op.attributes["combine"])(*map(frame.lanes, op.operands))]
 
     def on_matrix_load(self, op: Op, frame: Frame) -> list[Any]:
         dtype, by_columns = op.results[0].dtype, op.attributes["by_columns"]
@@ -407,17 +410,16 @@ class Machine:
         return [matrices.swapaxes(1, 2) if by_columns else matrices]
 
     def on_matrix_multiply_add(self, op: Op, frame: Frame) -> list[Any]:
-        accumulator, a, b = (frame[operand] for operand in op.operands)
-        accumulator[frame.numbers - self.batch.start] += a.astype(accumulator.dtype) @ b.astype(accumulator.dtype)
-        return []
+        a, b, accumulator = map(frame.lanes, op.operands)
+        return [accumulator + a.astype(accumulator.dtype) @ b.astype(accumulator.dtype)]
 
     def on_matrix_store(self, op: Op, frame: Frame) -> list[Any]:
-        accumulator = frame[op.operands[2]]
+        accumulator = frame.lanes(op.operands[2])
         pointer, places = self._tile(op, frame, accumulator.shape[1:])
         # The subgroup writes once, as its first lane.
         first = np.flatnonzero(self.invocations.id(frame.numbers, "subgroup_lane", 0) == 0)
         self.note_access(op, Access(pointer, frame.part(first, op), places[first]), "write")
-        pointer.elements[places] = accumulator[frame.numbers - self.batch.start]
+        pointer.elements[places] = accumulator.view(np.uint32)
         return []
 
     def _tile(self, op: Op, frame: Frame, shape: tuple[int, int]) -> tuple[Pointer, Array]:

@@ -8,7 +8,7 @@ from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.ir.core import Attributes, Region, Value
 from spvkit.ir.opdef import Effect, IllFormed, OpDef, require
-from spvkit.ir.types import TensorType, Type
+from spvkit.ir.types import MatrixType, TensorType, Type
 
 
 def _match(values: Sequence[Value], types: Sequence[Type], what: str) -> None:
@@ -18,7 +18,7 @@ def _match(values: Sequence[Value], types: Sequence[Type], what: str) -> None:
 
 
 def _values(types: Sequence[Type]) -> Sequence[Type]:
-    require(all(isinstance(type, DType | TensorType) for type in types), "can only give scalars and tensors")
+    require(all(isinstance(type, DType | MatrixType | TensorType) for type in types), "cannot give memory")
     return types
 
 

@@ -116,6 +116,7 @@ class Function:
     A kernel has the attribute `workgroup_size`, and `groups` if it is only ever launched on that grid. The scalar
     parameters at the positions `spec_parameters` are specialization constants, whose bits default to `spec_defaults`.
     `by_address` asks for loads through device addresses where those pay, and `subgroup_size` says that all are full.
+    `has_tiles` says that it was written with tiles, whose accesses are worth more effort to widen.
     Each line of `arrays` and of `sites` is a string that the module carries for whoever launches it. `structs` and
     `places` are described in `layouts`.
     """

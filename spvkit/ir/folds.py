@@ -85,6 +85,26 @@ def shift(builder: Builder, operands: Sequence[Value], attributes: Attributes) -
     return operands[0] if _is(operands[1], 0) or _is(operands[0], 0) else None
 
 
+def shift_left(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
+    """A field that goes back to where it was taken from. With `bitwise_or`, this undoes the unpacking of a word."""
+    (field, mask), distance = _masked(operands[0]), operands[1]
+    if (
+        mask
+        and isinstance(distance, Constant)
+        and (source := _producer(field, "native.shift_right"))[1:] == (distance,)
+    ):
+        return builder(
+            REGISTRY["bitwise_and"], source[0], constant(mask << distance.number % 32 & 0xFFFFFFFF, field.dtype)
+        )
+    return shift(builder, operands, attributes)
+
+
+def _masked(value: Value) -> tuple[Value, int]:
+    """The word and the mask, if it is some bits of a word; otherwise a mask of 0."""
+    word, mask = _producer(value, "bitwise_and") or (value, None)
+    return word, mask.number if isinstance(mask, Constant) and value.type is dtypes.uint32 else 0
+
+
 def multiply_high(builder: Builder, operands: Sequence[Value], attributes: Attributes) -> Value | None:
     for a, b in (operands, operands[::-1]):
         if _is(b, 0) or _is(b, 1):
@@ -111,6 +131,9 @@ def bitwise_or(builder: Builder, operands: Sequence[Value], attributes: Attribut
     for a, b in (operands, operands[::-1]):
         if _is(b, 0) or _all_ones(a) or a is b:
             return a
+    (word, mask), (other, more) = map(_masked, operands)
+    if mask and more and word is other:
+        return builder(REGISTRY["bitwise_and"], word, constant(mask | more, word.dtype))
     return None
 
 
@@ -164,6 +187,8 @@ def word(builder: Builder, operands: Sequence[Value], attributes: Attributes) ->
     if isinstance(value, Constant):
         return Constant.of(dtypes.uint32, value.bits[4 * index :][:4])
     words = _producer(value, "native.from_words")
+    if words and value.dtype.bits in (8, 16) and not value.dtype.is_bool:
+        return builder(REGISTRY["bitwise_and"], words[0], constant((1 << value.dtype.bits) - 1, dtypes.uint32))
     return words[index] if words and value.dtype.bits >= 32 else None
 
 

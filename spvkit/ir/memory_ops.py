@@ -111,8 +111,10 @@ def _lanes_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence
     return (attributes["dtype"],)
 
 
-ALLOCATE = OpDef("allocate", (), _allocate_rule, {"space": str, "dtype": DType, "length": int}, effect=Effect.READ)
-"""Its contents start undefined."""
+_ARRAY = {"space": str, "dtype": DType, "length": int}
+
+ALLOCATE = OpDef("allocate", (), _allocate_rule, _ARRAY, effect=Effect.READ, hints={"in_vectors": bool})
+"""Its contents start undefined. With the hint it is an array of vectors, which takes wide accesses."""
 LOAD = OpDef("load", ("memory", "address", "*bounds"), _load_rule, effect=Effect.READ, hints=HINTS | _MASKED)
 STORE = OpDef(
     "store", ("memory", "address", "value", "*bounds"), _store_rule, effect=Effect.WRITE, hints=HINTS | _MASKED
@@ -187,6 +189,10 @@ def bad_index_text(op: Op, axis: int) -> str:
     along = f" along axis {axis}" if len(split_bounds(op.definition, op.operands)[1]) > 2 else ""
     action = "write to" if op.definition.effect is Effect.WRITE else "read of"
     return f"bad index {{}} in a {action} {name}, whose length{along} is {{}}"
+
+
+def is_in_vectors(memory: Value) -> bool:
+    return bool(memory.op and memory.op.attributes.get("in_vectors"))
 
 
 def written_memory(function: Function) -> set[Value]:

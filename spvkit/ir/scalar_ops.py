@@ -162,7 +162,7 @@ NATIVE_DIVIDE = _uniform(
 )
 NATIVE_MODULO = _uniform("native.modulo", 2, INTEGERS, _as_unsigned(np.remainder), effect=Effect.PARTIAL)
 """Both read their operands as unsigned, and need a divisor other than 0."""
-NATIVE_SHIFT_LEFT = _uniform("native.shift_left", 2, INTEGERS, np.left_shift, folds.shift)
+NATIVE_SHIFT_LEFT = _uniform("native.shift_left", 2, INTEGERS, np.left_shift, folds.shift_left)
 NATIVE_SHIFT_RIGHT = _uniform("native.shift_right", 2, INTEGERS, np.right_shift, folds.shift)
 """Both give any value unless the distance is at least 0 and less than the type's bits."""
 MULTIPLY_HIGH = _uniform(

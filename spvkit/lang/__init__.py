@@ -45,6 +45,7 @@ from spvkit.lang.intrinsics import (
     select as select,
     shared as shared,
     static_range as static_range,
+    store as store,
     subgroup_id as subgroup_id,
     subgroup_lane as subgroup_lane,
     subgroup_size as subgroup_size,
@@ -123,7 +124,9 @@ from spvkit.lang.subgroups import (
     subgroup_scan as subgroup_scan,
     subgroup_shuffle as subgroup_shuffle,
 )
+from spvkit.lang.tiles.values import arange as arange, full as full, map_elements as _map_elements
 
+map = _map_elements
 func = _Func
 
 

@@ -120,6 +120,23 @@ class Vector(Composite):
 
 
 @dataclass(frozen=True, eq=False)
+class WorkgroupValue(Composite):
+    """A tile, as far as branches, loops and operators know it. Its one part stands for all its elements."""
+
+    shape: tuple[int, ...]
+
+    def mapped(self, context: Context, function: Callable[..., Any], *operands: Any) -> Any:
+        raise NotImplementedError
+
+    def product(self, context: Context, a: Any, b: Any) -> Any:
+        raise NotImplementedError
+
+
+def tile_among(values: Iterable[Any]) -> WorkgroupValue | None:
+    return next((value for value in values if isinstance(value, WorkgroupValue)), None)
+
+
+@dataclass(frozen=True, eq=False)
 class Struct(Composite):
     names: tuple[str, ...]
 
@@ -190,6 +207,8 @@ def structure(value: Any) -> object:
     """Equal for two values whose parts correspond; None for a value without parts."""
     if isinstance(value, Struct):
         return value.names
+    if isinstance(value, WorkgroupValue):
+        return WorkgroupValue, value.shape
     return (type(value), len(parts_of(value))) if isinstance(value, tuple | list | Vector) else None
 
 
@@ -218,6 +237,8 @@ def map_leaves(context: Context, function: Callable[..., Any], *values: Any) -> 
 
 def broadcast(context: Context, function: Callable[..., Any], *operands: Any) -> Any:
     """Applies a function of scalars to each element. As in NumPy, shapes are matched from their last axes."""
+    if tile := tile_among(operands):
+        return tile.mapped(context, function, *operands)
     if not any(isinstance(operand, Vector) for operand in operands):
         return function(*operands)
     shapes = list(map(shape_of, operands))
@@ -291,6 +312,8 @@ def dot(context: Context, a: Any, b: Any) -> Any:
 
 
 def matmul(context: Context, a: Any, b: Any) -> Any:
+    if tile := tile_among((a, b)):
+        return tile.product(context, a, b)
     left, right = shape_of(a), shape_of(b)
     if len(left) not in (1, 2) or len(right) not in (1, 2) or left[-1] != right[0]:
         raise context.error(f"@ cannot multiply {describe(a)} by {describe(b)}")

@@ -16,7 +16,6 @@ from spvkit.base.dtypes import DType
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.control_ops import FOR, IF, WHILE
 from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
-from spvkit.ir.matrix_ops import MATRIX_ZEROS
 from spvkit.ir.memory_ops import ALLOCATE, LOAD
 from spvkit.ir.opdef import Effect
 from spvkit.ir.parallel_ops import BARRIER, ID, TOGETHER
@@ -28,7 +27,6 @@ from spvkit.lang.objects import Context
 
 _TRUE = constant(True, dtypes.bool)
 _UNIFORM_IDS = ("group_id", "num_groups", "subgroup_size", "num_subgroups")
-_DECLARATIONS = (ALLOCATE, MATRIX_ZEROS)
 
 
 class Uniformity:
@@ -77,7 +75,7 @@ class Uniformity:
         if op.definition is ID:
             kind = op.attributes["kind"]
             return kind not in _UNIFORM_IDS and ("subgroup" in kind or self._size[op.attributes["axis"]] > 1)
-        if op.definition in _DECLARATIONS:
+        if op.definition is ALLOCATE:
             return op.attributes.get("space") != "shared"
         is_repeatable = op.definition is LOAD or op.definition.effect is Effect.PARTIAL
         is_pure = op.definition.effect is Effect.NONE or (is_repeatable and not is_divergent)
@@ -156,7 +154,7 @@ class _Predication(Rewriter):
         given: list[Value] = []
         for op in run:
             is_uniform = op.definition.effect is Effect.NONE and varying.isdisjoint(op.results)
-            if active is _TRUE or is_uniform or op.definition in _DECLARATIONS:
+            if active is _TRUE or is_uniform or op.definition is ALLOCATE:
                 self.copy(op)
                 continue
             with builder.inside(arm):

@@ -15,7 +15,8 @@ from spvkit.ir.conversion_ops import BITCAST, SATURATE
 from spvkit.ir.memory_ops import ALLOCATE, is_at_address
 from spvkit.lang import composites, scalars
 from spvkit.lang.arrays import DeviceArray, row_major
-from spvkit.lang.composites import broadcast, typed
+from spvkit.lang.branches import branch
+from spvkit.lang.composites import broadcast, tile_among, typed
 from spvkit.lang.element_types import WORD, Record, element_type, in_whole_words, split
 from spvkit.lang.helpers import Func
 from spvkit.lang.images import DeviceImage
@@ -23,6 +24,7 @@ from spvkit.lang.objects import Context, Intrinsic, describe
 from spvkit.lang.python_builtins import scalar_function
 from spvkit.lang.record_arrays import record_array
 from spvkit.lang.scalars import apply, compile_time_integer
+from spvkit.lang.tiles import values as tiles
 
 
 def _axis(context: Context, axis: Any) -> int:
@@ -51,7 +53,7 @@ subgroup_id = _subgroup_id("subgroup_id", "The subgroup's number in its workgrou
 num_subgroups = _subgroup_id("num_subgroups", "The number of subgroups in a workgroup.")
 bit_count = scalar_function(ops.BIT_COUNT, "The number of ones among all the bits of an integer's type.")
 bit_reverse = scalar_function(ops.BIT_REVERSE, "All the bits of an integer's type, in the opposite order.")
-dot, cross = Intrinsic(composites.dot), Intrinsic(composites.cross)
+dot, cross = tiles.dot, Intrinsic(composites.cross)
 norm, normalize = Intrinsic(composites.norm), Intrinsic(composites.normalize)
 
 
@@ -119,8 +121,10 @@ def _users_array(context: Context, space: str, shape: Any, dtype: Any) -> Device
 
 
 @Intrinsic
-def load(context: Context, array: Any, index: Any, default: Any = 0) -> Any:
-    """`array[index]`, or `default` if the index is negative or too large."""
+def load(context: Context, array: Any, index: Any, default: Any = 0, *, mask: Any = True) -> Any:
+    """`array[index]`, or `default` where an index is negative or too large, or the mask is false. All take tiles."""
+    if tile_among([*(index if isinstance(index, tuple) else [index]), default, mask]):
+        return tiles.load(context, array, _indices(context, "load", array, index), mask, default)
     if isinstance(array, DeviceImage):
         image = replace(array, policy="zero")
         bounds, found = tuple(image.indexed(context, index)[1]), image.load(context, index)
@@ -130,12 +134,28 @@ def load(context: Context, array: Any, index: Any, default: Any = 0) -> Any:
         raise context.error(f"load needs one index for each axis of {array.description}, in a tuple")
     else:
         bounds, found = window.bounds, window.read(context)
-    inside: Any = True
+    inside: Any = scalars.truth(context, mask)
     for position, extent in zip(bounds[::2], bounds[1::2], strict=True):
         for test in ((ops.GREATER_EQUAL, position, 0), (ops.LESS, position, extent)):
             inside = apply(context, ops.AND, inside, apply(context, *test))
     other = composites.like(context, default, found, f"the default for {array.description}")
     return composites.map_leaves(context, partial(scalars.select, context, inside), found, other)
+
+
+@Intrinsic
+def store(context: Context, array: Any, index: Any, value: Any, *, mask: Any = True) -> None:
+    """`array[index] = value`, except where an index is negative or too large, or the mask is false. All take tiles."""
+    if tile_among(indices := _indices(context, "store", array, index)):
+        tiles.store(context, array, indices, value, mask)
+    else:
+        window = replace(array, policy="zero").indexed(context, index, counts_from_end=False)
+        branch(context, scalars.truth(context, mask), partial(window.write, context, value), lambda: None)
+
+
+def _indices(context: Context, user: str, array: Any, index: Any) -> tuple[Any, ...]:
+    if not isinstance(array, DeviceArray) or is_at_address(array.memory):
+        raise context.error(f"{user} needs a buffer, a shared or a local array, not {describe(array)}")
+    return index if isinstance(index, tuple) else (index,)
 
 
 @Intrinsic

@@ -32,6 +32,7 @@ from spvkit.lang.parameters import Argument, BufferArgument, RecordArgument
 from spvkit.lang.resources import Image, Pointer, Resource, Sampler, Texture, Uniform, binding, offset
 from spvkit.lang.source import Source
 from spvkit.lang.syntax import returned_value
+from spvkit.lang.tiles.lowering import lower_tiles
 from spvkit.lang.zeroing import zeroed
 
 RESERVED = ("groups", "threads", "device")
@@ -166,13 +167,14 @@ class KernelSource:
         try:
             with collector_paused():
                 run_function(context, tree, self.source.function, None, values)
+                tiled = lower_tiles(context)
         except RecursionError:
             raise CompileError(f"{self.name} is nested too deeply to compile", location) from None
         except CompileError as error:
             # The message has the user's own chain of calls; the compiler's would only bury it.
             raise error.with_traceback(None) from None
         arithmetic = context.numbers.finished()
-        attributes: dict[str, Any] = {"workgroup_size": context.workgroup_size}
+        attributes: dict[str, Any] = {"workgroup_size": context.workgroup_size, **tiled}
         arrays = (name for name, kind in kinds.items() if isinstance(kind, BufferArgument | RecordArgument))
         notes = [parameters.array_note(name, values[name]) for name in arrays]
         notes += (f"spvkit.pointer {name}" for name, kind in kinds.items() if isinstance(kind, Pointer))

@@ -47,6 +47,7 @@ class Context:
         self.numbers = HostNumbers(self.body)
         self.diverges = False
         """Whether only part of a workgroup may reach a call that needs all of it."""
+        self.has_tiles = False
         self.call_depth = 0
         self.homes: dict[Any, Callable[[Any, Iterable[str] | None], None]] = {}
         """For each vector or struct that a call in progress was passed: stores some fields of a new value, or all."""

@@ -13,10 +13,11 @@ import numpy as np
 from spvkit.ir.core import Value
 from spvkit.ir.opdef import REGISTRY
 from spvkit.lang.arrays import DeviceArray
-from spvkit.lang.composites import Composite, Vector, components, leaves, vector
+from spvkit.lang.composites import Composite, Vector, components, leaves, tile_among, vector
 from spvkit.lang.objects import Context, Intrinsic, KernelObject, describe, is_compile_time
 from spvkit.lang.scalars import apply, from_python, is_scalar
 from spvkit.lang.state import KernelList
+from spvkit.lang.tiles import values as tiles
 
 MAX_TABLE = 256
 
@@ -35,6 +36,8 @@ def temporary(context: Context, value: Any) -> Place:
 def item_place(context: Context, parent: Place, index: Any) -> Place:
     owner = parent.window or parent.get()
     if isinstance(owner, DeviceArray):
+        if tile_among(indices := index if isinstance(index, tuple) else (index,)):
+            return Place(partial(tiles.load, context, owner, indices), partial(tiles.store, context, owner, indices))
         if owner.rank or not isinstance(index, slice):
             return _in_memory(context, owner.indexed(context, index))
         owner = parent.get()

@@ -95,6 +95,12 @@ def _reduce_rule(types: Sequence[Type], attributes: Attributes, regions: Sequenc
     return (tensor_type(source.element, source.shape[:-1] + ((-(-source.shape[-1] // chunk),) if chunk else ())),)
 
 
+def _attend_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    outputs, splits = as_tensor(types[2]).shape[3], attributes["splits"]
+    line = (splits, outputs + 4) if splits > 1 else (outputs,)
+    return (tensor_type(types[3].element, (*as_tensor(types[0]).shape[:3], *line)),)
+
+
 def _contract_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
     a, b = map(as_tensor, types)
     require(a.element is b.element and not a.element.is_bool, "needs numbers of one type")
@@ -173,6 +179,14 @@ MATMUL = OpDef(
     numpy=lambda a, b, dtype: a.astype(dtype) @ b.astype(dtype),
 )
 """Of two equal stacks of matrices, cast to the dtype. It is lowered to `contract`, whose stack is one axis."""
+ATTEND = OpDef(
+    "tensor.attend",
+    ("q", "k", "v", "scale", "*masking"),
+    _attend_rule,
+    {"is_causal": bool, "zeroes_masked_rows": bool, "score_type": DType, "splits": int},
+)
+"""`nn.attention` as fusion takes it. With several splits of the keys, each has a line of its own for each query: the
+weighted sum of its values, its greatest score, the sum of its weights, and two elements of padding."""
 CONTRACT = OpDef(
     "tensor.contract",
     ("a", "b"),
@@ -181,6 +195,8 @@ CONTRACT = OpDef(
     hints={"packed": int, "panel": int},
 )
 """The hints say that an operand is a view of panels of this width, and that what both are views of is best stored."""
+CONTRACTIONS = (CONTRACT, ATTEND)
+"""A kernel has at most one, which its schedule is made for."""
 
 GENERATED = (SPLAT, EMPTY, IOTA)
 """Those that read no tensor."""

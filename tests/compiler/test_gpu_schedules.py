@@ -10,7 +10,6 @@ from spvkit.compiler.options import Options
 from spvkit.compiler.pipeline import compile_kernel
 from spvkit.compiler.tensor.program import plan_program
 from spvkit.interpreter.checker import Checker
-from spvkit.kernels.schedules.gpu.attention_matrices import attend, tiling_for
 
 
 def whole_numbers(shapes, dtype):
@@ -73,6 +72,10 @@ def planned(function, inputs, target=TENSOR_CORES):
     return plan_program(sk.jit(lambda *arrays: function(sk, *arrays)).lower(*inputs), {}, target, Options())
 
 
+def checker(recipe, options, groups):
+    return Checker(recipe.build(TENSOR_CORES), groups, 32)
+
+
 @pytest.mark.device
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_on_the_device(program):
@@ -87,9 +90,9 @@ def test_for_a_gpu_it_is_valid_has_no_race_and_gives_numpys_answer(program):
     function, shapes, dtype, schedule = PROGRAMS[program]
     inputs = whole_numbers(shapes, dtype)
     plan, kernels = planned(function, inputs)
-    assert kernels[0][0].schedule.description == schedule
-    assert compile_kernel(kernels[0][0].build(), TENSOR_CORES, kernels[0][1])
-    found = run_plan(plan, kernels, inputs, lambda recipe, options, groups: Checker(recipe.build(), groups, 32))
+    assert kernels[0][0].name.endswith(schedule)
+    assert compile_kernel(kernels[0][0].build(TENSOR_CORES), TENSOR_CORES, kernels[0][1])
+    found = run_plan(plan, kernels, inputs, checker)
     expected = function(np, *inputs)
     result = found.view("int32" if expected.dtype == "int64" else expected.dtype)[: expected.size]
     np.testing.assert_array_equal(result.reshape(expected.shape), expected)
@@ -99,7 +102,7 @@ def test_for_a_gpu_it_is_valid_has_no_race_and_gives_numpys_answer(program):
 def test_large_products_take_large_tiles_within_the_limits(dtype):
     plan, ((recipe, options),) = planned(product, [sk.ArraySpec((4096, 4096), dtype)] * 2)
     assert plan.steps[0].groups == (32, 32, 1)
-    assert compile_kernel(recipe.build(), TENSOR_CORES, options)
+    assert compile_kernel(recipe.build(TENSOR_CORES), TENSOR_CORES, options)
 
 
 def test_a_small_result_of_a_deep_product_is_spread_over_many_workgroups():
@@ -118,7 +121,7 @@ def test_a_small_result_of_a_deep_product_is_spread_over_many_workgroups():
 )
 def test_matrix_units_are_not_used_where_they_would_round_or_wrap(function, dtype):
     _, kernels = planned(function, [sk.ArraySpec((32, 32), dtype)] * 2)
-    assert kernels[-1][0].schedule.description == "matmul_tiled"
+    assert kernels[-1][0].name.endswith("matmul_tiled")
 
 
 @pytest.mark.device
@@ -164,10 +167,28 @@ def test_narrow_attention_uses_matrix_units_where_there_are_any(is_causal, dtype
 @pytest.mark.parametrize("dtype", ["float16", "int8"])
 def test_attention_for_a_gpu_has_no_race_and_gives_numpys_answer(dtype):
     (q, k, v, mask, expected), (_, scale, tolerance) = attention_case(False, dtype), ATTENTIONS[dtype]
-    tiling = tiling_for(TENSOR_CORES, getattr(sk, dtype), q.shape[-1], v.shape[-1])
-    out, flags = np.zeros(expected.shape, np.float32), (False, True, sk.float32)
-    arguments = q, k, v, mask[None, None], np.float32(scale), np.float32(-np.inf), out, tuple(tiling), flags
-    found = sk.kernel(attend, workgroup_size=tiling.invocations, check_bounds=False).check(
-        *arguments, groups=(2, 2), subgroup_size=32
+    plan, kernels = planned(
+        lambda xp, *xs: sk.nn.attention(*xs, scale=scale, enable_gqa=True).astype(sk.float32) * 2, (q, k, v, mask)
     )
-    np.testing.assert_allclose(found["out"], expected, rtol=0, atol=tolerance / 2)
+    assert len(plan.steps) == 1
+    found = run_plan(plan, kernels, [q, k, v, mask], checker).view(np.float32)[: expected.size]
+    np.testing.assert_allclose(found.reshape(expected.shape), 2 * expected, rtol=0, atol=2 * tolerance)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_decoding_splits_the_keys_and_shares_them_among_grouped_heads(dtype):
+    random = np.random.default_rng(2)
+    q, k, v = (random.normal(size=shape).astype(dtype) for shape in ((3, 4, 1, 8), (3, 2, 801, 8), (1, 1, 801, 6)))
+    # One sequence ends inside the first split, and one is empty.
+    mask = np.arange(801) < np.array([801, 5, 0])[:, None, None, None]
+    powers = np.exp(q.astype(float) @ k.astype(float).repeat(2, 1).mT / 8**0.5) * mask
+    expected = powers / np.maximum(powers.sum(axis=-1, keepdims=True), 1e-300) @ v.astype(float) + 1
+
+    def decode(xp, *arrays):
+        return sk.nn.attention(*arrays, enable_gqa=True) + 1
+
+    plan, _ = planned(decode, (q, k, v, mask))
+    assert len(plan.steps) == 2 and plan.steps[0].groups == (3, 2, 3)
+    found = sk.jit(lambda *arrays: decode(sk, *arrays), schedule="gpu")(q, k, v, mask)
+    np.testing.assert_allclose(np.asarray(found), expected, rtol=0, atol=2e-3 if dtype == "float16" else 1e-6)

@@ -104,6 +104,8 @@ def test_every_gpu_setting_has_no_race_and_gives_numpys_answer(monkeypatch, prog
         plan, kernels = plan_program(traced, {}, TENSOR_CORES, Options())
         if names[-1] != schedule:
             break
-        found = run_plan(plan, kernels, inputs, lambda recipe, options, groups: Checker(recipe.build(), groups, 32))
+        found = run_plan(
+            plan, kernels, inputs, lambda recipe, options, groups: Checker(recipe.build(TENSOR_CORES), groups, 32)
+        )
         np.testing.assert_array_equal(found.view(expected.dtype)[: expected.size], expected.ravel())
     assert names.count(schedule) >= 3

@@ -52,7 +52,7 @@ def test_in_the_checker_with_the_gpus_own_subgroups_and_matrices(program):
     found = run_plan(
         *planned(function, inputs, target),
         inputs,
-        lambda recipe, options, groups: Checker(recipe.build(), groups, target.subgroup_size),
+        lambda recipe, options, groups: Checker(recipe.build(target), groups, target.subgroup_size),
     )
     expected = function(np, *inputs)
     np.testing.assert_array_equal(found.view(expected.dtype)[: expected.size].reshape(expected.shape), expected)

@@ -20,6 +20,7 @@ from spvkit.interpreter.machine import Machine
 from spvkit.ir.opdef import REGISTRY
 from spvkit.ir.parallel_ops import GRID_IDS, SUBGROUP_IDS
 from spvkit.ir.parser import parse_function
+from spvkit.lang.tiles.ops import TILE_OPS
 from spvkit.tensor.composite import is_composite
 
 for package in (spvkit.ir, spvkit.tensor):
@@ -39,7 +40,7 @@ def run(body, *arrays, size=1, subgroup_size=32):
 
 def test_every_op_has_a_meaning():
     """But those that stand for something else: a launch for its kernel, a pack for its arrays, an item for a wait,
-    and a device address for its buffer. `together` is gone before a kernel leaves the language, and
+    and a device address for its buffer. `together` and tiles are gone before a kernel leaves the language, and
     `target_has` once a Target is known. A composite means its decomposition."""
     lacking = {
         name
@@ -51,11 +52,13 @@ def test_every_op_has_a_meaning():
             "tensor.launch",
             "tensor.launch_reporting",
             "tensor.item",
+            "tensor.attend",
             "tensor.target_has",
             "sparse.pack",
             "sparse.unpack",
         ),
         *("advance", "load_lanes", "together"),
+        *(op.name for op in TILE_OPS),
     }
 
 

@@ -20,7 +20,7 @@ from spvkit.ir.control_ops import FOR, WHILE
 from spvkit.ir.core import Function, Op, Region, Value
 from spvkit.ir.image_ops import IMAGE_STORE
 from spvkit.ir.layouts import fixed_places, struct_layouts
-from spvkit.ir.matrix_ops import MATRIX_ZEROS
+from spvkit.ir.matrix_ops import MATRIX_OPS
 from spvkit.ir.memory_ops import ALL_ACCESSES, accessed_memory, is_at_address, written_memory
 from spvkit.ir.parallel_ops import BARRIER, SUBGROUP_IDS
 from spvkit.ir.types import SAMPLER, ImageType, MemoryType, PointerType, Type, VectorType
@@ -128,7 +128,7 @@ def texel_report(kernel: Function, target: Target) -> Value | None:
 
 
 def storage_class(memory: Value) -> str:
-    assert isinstance(memory.type, MemoryType | PointerType)
+    assert isinstance(memory.type, MemoryType)
     return STORAGE_CLASSES[memory.type.space]
 
 
@@ -161,7 +161,7 @@ class Interface:
         """Those that the entry point must list."""
         self.arrays: dict[tuple[Value, Type], int] = {}
         """The variable through which memory is accessed as a type. One buffer may have several."""
-        self.has_matrices = any(op.definition is MATRIX_ZEROS for op in kernel.body.walk())
+        self.has_matrices = any(op.definition in MATRIX_OPS for op in kernel.body.walk())
         """Cooperative matrices need Vulkan's memory model, where each access says that others may see it."""
         self.ordered = ordered_buffers(kernel)
         self.texels = texel_report(kernel, target)
@@ -208,10 +208,15 @@ class Interface:
                     # Without this, a barrier need not show one invocation's writes to the others.
                     self.writer.decorate(variable, "Coherent")
         for op in ops:
-            if op.definition in (memory_ops.ALLOCATE, MATRIX_ZEROS):
+            if op.definition is memory_ops.ALLOCATE:
                 (memory,) = op.results
-                held = self.writer.type(memory.type.pointee if isinstance(memory.type, PointerType) else memory.type)
-                self.arrays[memory, memory.dtype] = self._variable(storage_class(memory), held, memory.name)
+                held = self.writer.type(memory.type)
+                vector = types.vector_type(memory.dtype, memory_ops.WIDE)
+                if memory_ops.is_in_vectors(memory):
+                    length = self.writer.number(op.attributes["length"] // vector.width)
+                    held = self.writer.unique("OpTypeArray", self.writer.type(vector), length)
+                variable = self._variable(storage_class(memory), held, memory.name)
+                self.arrays[memory, memory.dtype] = self.arrays[memory, vector] = variable
 
     def _declare_opaque(self, resource: Value, ops: list[Op], is_written: bool, is_coherent: bool) -> None:
         writer, type = self.writer, resource.type

@@ -23,7 +23,7 @@ from spvkit.ir.conversion_ops import BITCAST
 from spvkit.ir.core import Constant, Function, Op, Region, Value
 from spvkit.ir.image_ops import IMAGE_OPS
 from spvkit.ir.memory_ops import LOAD_LANES, is_at_address
-from spvkit.ir.types import ImageType, PointerType, Type, VectorType, pointer_type, vector_type
+from spvkit.ir.types import ImageType, Type, VectorType, pointer_type, vector_type
 
 _MOST_TWO_ARMED = 8
 
@@ -104,6 +104,7 @@ class _Emitter:
         self._names: Counter[str] = Counter()
         self.lines = lines
         self.block = 0
+        self._is_gpu_tiles = "has_tiles" in interface.kernel.attributes and interface.target.kind != "software"
         # SwiftShader's search of a loop doubles at each branch that has two arms, or only the second.
         branches = sum(
             op.definition is IF and all(arm.ops for arm in op.regions) for op in interface.kernel.body.walk()
@@ -375,6 +376,9 @@ class _Emitter:
         if isinstance(type, VectorType):
             index = self._in_vectors(op.operands[1], type.width)
         member = [writer.number(0)] if space == "StorageBuffer" else []
+        if memory_ops.is_in_vectors(memory) and not isinstance(type, VectorType):
+            member = [self._in_vectors(op.operands[1], memory_ops.WIDE)]
+            index = writer.result("OpBitwiseAnd", writer.type(dtypes.int32), index, writer.number(memory_ops.WIDE - 1))
         pointer = writer.type(accessed_pointer(op))
         return writer.result("OpAccessChain", pointer, self.interface.arrays[memory, type], *member, index)
 
@@ -412,6 +416,8 @@ class _Emitter:
 
     def _in_vectors(self, address: Value, width: int) -> int:
         writer, type, bits = self.writer, self.writer.type(dtypes.int32), width.bit_length() - 1
+        if self._is_gpu_tiles and self.interface.kernel.attributes.get("is_scheduled") and is_aligned(address, width):
+            return self._divided(address, width)  # No address wraps, and the driver can fold what is constant.
         if self.interface.target.driver != "swiftshader" or not is_aligned(address, width):
             return writer.result("OpShiftRightLogical", type, self.id(address), writer.number(bits))
         # That driver shifts lane by lane. The mask drops what the address lost if it wrapped.
@@ -506,11 +512,6 @@ class _Emitter:
 
     # Cooperative matrices
 
-    def _held(self, accumulator: Value) -> int:
-        """The type of the matrix that it points to."""
-        assert isinstance(accumulator.type, PointerType)
-        return self.writer.type(accumulator.type.pointee)
-
     def _lines_at(self, memory: Value, address: Value, stride: int, by_columns: bool) -> tuple[int, list[int | str]]:
         """A pointer into shared memory, and the operands that say how a matrix lies there."""
         writer = self.writer
@@ -519,28 +520,24 @@ class _Emitter:
         layout = writer.flags("CooperativeMatrixLayout", "ColumnMajorKHR" if by_columns else "RowMajorKHR")
         return pointer, [layout, writer.number(stride), *self._access(memory, moved=memory)]
 
-    def on_matrix_zeros(self, op: Op, **shape: Any) -> int:
-        writer, (accumulator,) = self.writer, op.results
-        variable = self.interface.arrays[accumulator, accumulator.dtype]
-        zeros = writer.unique("OpConstantComposite", self._held(accumulator), writer.number(0, accumulator.dtype))
-        writer.write("code", "OpStore", variable, zeros)
-        return variable
+    def on_matrix_fill(self, op: Op, value: Value, **shape: Any) -> int:
+        return self._result(op, "OpCompositeConstruct", self.id(value))
+
+    def on_matrix_combine(self, op: Op, a: Value, b: Value, combine: str) -> int:
+        return self._result(op, instruction_for(combine, a.dtype), self.id(a), self.id(b))
 
     def on_matrix_load(self, op: Op, memory: Value, address: Value, stride: int, by_columns: bool, **shape: Any) -> int:
         pointer, layout = self._lines_at(memory, address, stride, by_columns)
         return self._result(op, "OpCooperativeMatrixLoadKHR", pointer, *layout)
 
-    def on_matrix_multiply_add(self, op: Op, accumulator: Value, a: Value, b: Value) -> None:
-        writer, type = self.writer, self._held(accumulator)
-        signs = [writer.enumerant("CooperativeMatrixOperands", *_SIGNED_MATRICES)] if a.dtype.category == "int" else []
-        before = writer.result("OpLoad", type, self.id(accumulator))
-        after = writer.result("OpCooperativeMatrixMulAddKHR", type, self.id(a), self.id(b), before, *signs)
-        writer.write("code", "OpStore", self.id(accumulator), after)
+    def on_matrix_multiply_add(self, op: Op, *matrices: Value) -> int:
+        signs = [self.writer.enumerant("CooperativeMatrixOperands", *_SIGNED_MATRICES)]
+        is_signed = matrices[0].dtype.category == "int"
+        return self._result(op, "OpCooperativeMatrixMulAddKHR", *map(self.id, matrices), *signs * is_signed)
 
-    def on_matrix_store(self, op: Op, memory: Value, address: Value, accumulator: Value, stride: int) -> None:
-        matrix = self.writer.result("OpLoad", self._held(accumulator), self.id(accumulator))
+    def on_matrix_store(self, op: Op, memory: Value, address: Value, matrix: Value, stride: int) -> None:
         pointer, layout = self._lines_at(memory, address, stride, by_columns=False)
-        self.writer.write("code", "OpCooperativeMatrixStoreKHR", pointer, matrix, *layout)
+        self.writer.write("code", "OpCooperativeMatrixStoreKHR", pointer, self.id(matrix), *layout)
 
     # Loads through device addresses
 

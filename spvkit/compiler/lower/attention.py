@@ -1,4 +1,4 @@
-"""The schedules of attention that never store the scores: an online softmax, and two passes on matrix units."""
+"""The schedules of attention that never store the scores: an online softmax by invocation, or in fused tiles."""
 
 from __future__ import annotations
 
@@ -6,16 +6,19 @@ from collections.abc import Iterator
 from math import prod
 from typing import Any
 
+from spvkit.base.dtypes import float32
 from spvkit.compiler.lower.lowering import OpWork
 from spvkit.compiler.lower.strided import HandKernel, Strided
-from spvkit.ir.types import TensorType
+from spvkit.ir.core import constant
+from spvkit.ir.types import TensorType, tensor_type
 from spvkit.kernels.schedules.clusters import Cluster
-from spvkit.kernels.schedules.gpu import attention_matrices
-from spvkit.kernels.schedules.gpu.attention_matrices import Tiling
+from spvkit.kernels.schedules.gpu.attention import Attention, attention_work, key_splits, tilings
 from spvkit.kernels.schedules.heuristics import heuristics_for
 from spvkit.kernels.schedules.plain import attention_online
 from spvkit.kernels.schedules.registry import FAMILIES, Schedule, register
 from spvkit.kernels.schedules.work import ceil_divide
+from spvkit.tensor.layout import strided
+from spvkit.tensor.primitives import ATTEND, REDUCE, SPLAT
 
 _LEAST_FOR_TILES = 1 << 22
 _LEAST_FOR_MATMULS = 1 << 16
@@ -28,7 +31,7 @@ _MAX_ITERATIONS = 60_000
 
 
 def _inputs(work: OpWork) -> list[Any]:
-    """The first arguments of both kernels."""
+    """The first arguments of the online softmax."""
     builder, (q, k, v, scale, *masking) = work.builder, work.operands
     mask, fill = (*masking, None, None)[:2]
     return [q, k, v, mask, builder.scalar(scale), fill and builder.scalar(fill)]
@@ -87,19 +90,42 @@ def _online(work: OpWork, tile: tuple[int, int, Cluster]) -> list[Strided]:
     return [out]
 
 
-def _tilings(work: OpWork) -> list[Tiling]:
-    q, k, v = work.operands[:3]
-    suits = q.dtype is k.dtype is v.dtype and _can_bind(work, 1)
-    tiling = suits and attention_matrices.tiling_for(work.builder.target, q.dtype, q.shape[3], v.shape[3])
-    return [tiling] if tiling else []
+def _tiled_work(work: OpWork) -> Attention:
+    types = [tensor_type(x.dtype, x.shape) for x in work.operands[:3]]
+    return attention_work(work.builder.target, types, {**work.attributes, "splits": 1})
 
 
-def _on_matrices(work: OpWork, tiling: Tiling) -> list[Strided]:
-    operands, out, flags = _inputs(work), _output(work), _flags(work)
-    batch, heads, length, _ = out.shape
-    threads = ceil_divide(length, tiling.queries) * tiling.invocations, heads, batch
-    kernel = HandKernel(attention_matrices.attend, tiling.invocations)
-    return work.builder.launch(kernel, *operands, out, tuple(tiling), flags, threads=threads)
+def _suits_tiles(work: OpWork) -> bool:
+    is_single = work.operands[3].dtype is float32 and work.operands[0].shape[3] > 0
+    return is_single and _can_bind(work, 1) and bool(tilings(_tiled_work(work)))
+
+
+def _tiled(work: OpWork, splits: int) -> list[Strided]:
+    builder = work.builder
+    found = Strided.of(builder(ATTEND, *map(builder.value, work.operands), **work.attributes, splits=splits))
+    if splits == 1:
+        return [found]
+    # Each result has a row of the splits, with copies of their peaks and totals, so that one kernel joins them.
+    (*rows, _, line), outputs = found.shape, work.operands[2].shape[3]
+    sums, peaks, totals = (
+        Strided(found.base, strided((*rows, outputs, splits), (*found.layout.strides[:3], step, line), first))
+        for first, step in ((0, 1), (outputs, 0), (outputs + 1, 0))
+    )
+
+    def joined(x: Strided, combine: str = "add") -> Strided:
+        return builder.reshape(
+            Strided.of(builder(REDUCE, builder.value(x), combine=combine, chunk=0)), (*x.shape[:-1], 1)
+        )
+
+    def each(op: str, *operands: Strided) -> Strided:
+        return builder.map(op, float32, *operands)
+
+    weights = each("exp", each("subtract", peaks, joined(peaks, "maximum")))
+    total = joined(each("multiply", weights, totals))
+    if work.attributes["zeroes_masked_rows"]:
+        # A query that sees any key has a total of at least 1.
+        total = each("maximum", total, Strided.of(builder(SPLAT, constant(1, float32), shape=())))
+    return [builder.reshape(each("divide", joined(each("multiply", weights, sums)), total), (*rows, outputs))]
 
 
 def _online_priority(work: OpWork) -> int:
@@ -120,4 +146,6 @@ def _suits_online(work: OpWork) -> bool:
 
 
 register(Schedule("online_softmax", "nn.attention", FAMILIES, _tiles, _online, _suits_online, _online_priority))
-register(Schedule("matrix_units", "nn.attention", ("gpu",), _tilings, _on_matrices, _tilings, priority=2))
+register(
+    Schedule("tiles", "nn.attention", ("gpu",), lambda work: key_splits(_tiled_work(work)), _tiled, _suits_tiles, 2)
+)

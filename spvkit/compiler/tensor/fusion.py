@@ -17,7 +17,19 @@ from spvkit.ir.core import Op, Region, Value
 from spvkit.ir.opdef import OpDef
 from spvkit.tensor.indexed_ops import CHECK, GATHER, SCAN, SCATTER
 from spvkit.tensor.opaque_ops import ITEM, OPAQUE, base_of, inputs_of
-from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, UPDATE, VIEW, layout_of, tensor_of, viewed_tensor
+from spvkit.tensor.primitives import (
+    ATTEND,
+    CONTRACT,
+    CONTRACTIONS,
+    IOTA,
+    MAP,
+    REDUCE,
+    UPDATE,
+    VIEW,
+    layout_of,
+    tensor_of,
+    viewed_tensor,
+)
 
 _MAX_OPS = 120
 _MAX_STAGES = 8
@@ -133,12 +145,12 @@ class _Fusion:
             return False
         if op.definition is not MAP and group.root in self.looping:
             return False
-        if op.definition in (CONTRACT, REDUCE) and group.rooted_in(SCATTER, SCAN):
+        if op.definition in (*CONTRACTIONS, REDUCE) and group.rooted_in(SCATTER, SCAN):
             return False
         size, places = tensor_of(value).size, {use.place for use in uses}
         columns = group.size // size
         by_row = columns * size == group.size and places == {group.position.divmod(columns)[0]}
-        if op.definition is CONTRACT:
+        if op.definition in CONTRACTIONS:
             return by_row and columns == 1 and not group.contraction and not group.reductions
         if op.definition is REDUCE:
             if not by_row or group.contraction or len(group.reductions) >= _MAX_STAGES:
@@ -163,6 +175,11 @@ class _Fusion:
                 size = tensor_of(operand).size
                 repeats = -(-tensor_of(op.results[0]).shape[3 - rank] // _TILE)
                 self._want(operand, _Use(group, variable(rank, 0, size - 1), size * repeats))
+        elif op.definition is ATTEND:
+            group.contraction, repeats = op, -(-tensor_of(op.operands[0]).shape[2] // _TILE)
+            for at, operand in enumerate(op.operands):
+                size = tensor_of(operand).size
+                self._want(operand, _Use(group, variable(1, 0, size - 1), size * (repeats if at in (1, 2) else 1)))
         elif op.definition is REDUCE:
             group.reductions.append(op)
             group.columns = group.size // tensor_of(op.results[0]).size

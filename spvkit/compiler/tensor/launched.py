@@ -15,7 +15,7 @@ from spvkit.ir.types import memory_type
 from spvkit.lang.parameters import add_parameter
 from spvkit.tensor.opaque_ops import KernelCode
 
-_KEPT = "workgroup_size", "is_scheduled", "by_address", "checks_padding"
+_KEPT = "workgroup_size", "is_scheduled", "by_address", "checks_padding", "has_tiles"
 
 
 class Launched(NamedTuple):

@@ -21,6 +21,7 @@ from spvkit.lang.helpers import Func
 from spvkit.lang.objects import Context, Intrinsic
 from spvkit.lang.parameters import add_parameter
 from spvkit.lang.scalars import cast
+from spvkit.lang.tiles.lowering import lower_tiles
 from spvkit.tensor.indexed_ops import CHECK
 from spvkit.tensor.primitives import scalar_attributes
 
@@ -91,6 +92,7 @@ class Recipe(NamedTuple):
         code = _Code(context, self.nodes, buffers, scalars, {})
         self.schedule.call(context, [], {name: code.argument(value) for name, value in self.arguments})
         attributes = {"workgroup_size": size, "is_scheduled": True} | ({"groups": self.groups} if self.groups else {})
+        attributes |= lower_tiles(context, is_scheduled=True)
         attributes |= {"by_address": True} if self.by_address else {}
         return Function(self.name, builder.region, attributes, Location(__file__, 1))
 

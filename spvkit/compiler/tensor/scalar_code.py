@@ -238,7 +238,7 @@ def _is_small(group: Group) -> bool:
 def _steps(group: Group) -> int:
     """Its elements, or multiply-adds."""
     if group.contraction:
-        return group.size * tensor_of(group.contraction.operands[0]).shape[2]
+        return group.size * tensor_of(group.contraction.operands[1]).shape[-2]
     return group.size // group.columns * max(map(row_length, group.reductions), default=1)
 
 

@@ -20,11 +20,12 @@ from spvkit.ir.opdef import REGISTRY
 from spvkit.ir.scalar_ops import FMA, MINIMUM, MULTIPLY
 from spvkit.kernels.schedules import gpu, plain, registry, software  # noqa: F401
 from spvkit.kernels.schedules.accumulators import Rows, Stage
+from spvkit.kernels.schedules.gpu.attention import AttentionHooks, attention_work
 from spvkit.kernels.schedules.heuristics import heuristics_for
 from spvkit.kernels.schedules.matmul import Product
 from spvkit.kernels.schedules.work import MAX_UNROLL, Blocks, Dispatch, Elementwise, Matmul, Reduction, Scan, Transpose
 from spvkit.tensor.indexed_ops import SCAN, SCATTER
-from spvkit.tensor.primitives import tensor_of, viewed_tensor
+from spvkit.tensor.primitives import ATTEND, tensor_of, viewed_tensor
 
 _DIVISION_CODE = 10
 """A division by a push constant compiles as slowly as this many other ops."""
@@ -71,7 +72,7 @@ def variants(
 def _kinds(group: Group) -> dict[str, Callable[[ScalarCode, _Context], _Described]]:
     """The most specific first."""
     if group.contraction:
-        return {"matmul": _matmul}
+        return {"attention": _attention} if group.contraction.definition is ATTEND else {"matmul": _matmul}
     if group.rooted_in(SCAN):
         return {"scan": _scan}
     if group.reductions:
@@ -192,6 +193,45 @@ def _matmul(code: ScalarCode, context: _Context) -> _Described:
     work = work._replace(panel=panel, packs_a=packed == 0, prologue=prologue, epilogue=len(code.nodes) - before)
     work = work._replace(line=lines[0] if lines else None, taps=prod(taps[:1]), window=prod(taps[:2]))
     return work, {"product": product}
+
+
+def _attention(code: ScalarCode, context: _Context) -> _Described:
+    op = code.group.contraction
+    assert op
+    q, k, v, scale, *masking = op.operands
+    work = attention_work(context.target, [tensor_of(x) for x in (q, k, v)], op.attributes)
+    (batches, heads, length, _), columns = tensor_of(q).shape, tensor_of(op.results[0]).shape[-1]
+    names = "batch", "head", "row", "split", "key"
+    batch, head, row, split, key = map(code.variable, names, (batches, work.heads, work.rows, work.splits, work.keys))
+    member, position = row.divmod(length)
+    own_head = head.times(heads // work.heads).plus(member)
+
+    def load(operand: Value, head: Index, among: int, *place: Index) -> int:
+        """An axis of length 1 serves every position."""
+        shape, flat = tensor_of(operand).shape, Index()
+        for index, n in zip((batch, head.divmod(max(among // shape[1], 1))[0], *place), shape, strict=True):
+            flat = flat.times(n).plus(index if n > 1 else Index())
+        return code.element(operand, flat)
+
+    def feature(length: int) -> Index:
+        return code.variable("column", length)
+
+    line, by_row, by_key = batch.times(work.heads).plus(head).times(work.rows).plus(row), names[:3], (*names[:2], "key")
+    place = line.times(work.splits).plus(split).times(columns).plus(feature(columns))
+    hooks = AttentionHooks(
+        Hook(code.size(work.rows)),
+        Hook(code.size(work.keys)),
+        Hook(code.number(work.splits) if work.splits > 1 else code.fix(split)),
+        Hook(code.element(q, line.times(work.features).plus(feature(work.features))), (*by_row, "column")),
+        Hook(load(k, head, work.heads, key, feature(work.features)), (*by_key, "column")),
+        Hook(load(v, head, work.heads, key, feature(work.outputs)), (*by_key, "column")),
+        Hook(code.element(scale, Index())),
+        Hook(load(masking[0], own_head, heads, position, key), (*by_row, "key")) if masking else None,
+        Hook(code.element(masking[1], Index())) if masking[1:] else None,
+        Hook(code.result(place, lambda op: code.parameter("total", scale.dtype)), (*names[:4], "column", "total")),
+        code.store(place, *names[:4], "column"),
+    )
+    return work, {"hooks": hooks}
 
 
 def _chunks(code: ScalarCode) -> int:

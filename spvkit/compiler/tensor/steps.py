@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from math import prod
@@ -34,7 +35,7 @@ from spvkit.kernels.report_layout import THREADS, Site
 from spvkit.kernels.schedules.registry import family_for
 from spvkit.tensor.indexed_ops import SCAN, SCATTER
 from spvkit.tensor.layout import contiguous
-from spvkit.tensor.primitives import CONTRACT, MAP, REDUCE, VIEW, tensor_of
+from spvkit.tensor.primitives import CONTRACTIONS, MAP, REDUCE, VIEW, tensor_of
 
 Kernel: TypeAlias = tuple[Recipe | Launched, Options]
 
@@ -161,7 +162,7 @@ class Steps:
                 loaded += [position] * (not isinstance(parameter.type, MemoryType))
             elif not isinstance(given, Constant):
                 scalars[parameter.name] = given
-            elif self._is_compiled_in(parameter, given):
+            elif self._is_compiled_in(parameter, given, "has_tiles" in code.function.attributes):
                 fixed.append((position, given.bits))
             else:
                 scalars[parameter.name] = given.dtype.passed(given.number)
@@ -185,10 +186,12 @@ class Steps:
             views=tuple(views),
         )
 
-    def _is_compiled_in(self, parameter: Value, given: Constant) -> bool:
+    def _is_compiled_in(self, parameter: Value, given: Constant, has_tiles: bool) -> bool:
         """An array that is known to start its binding can have wide accesses. A saved constant is one word."""
         is_start = parameter.name.endswith(".offset") and not given.number
-        return is_start or not (given.dtype.is_basic or self.options.dynamic_sizes)
+        # Tiles need the lengths and strides too.
+        is_layout = has_tiles and re.search(r"\.(offset|shape\d+|stride\d+)$", parameter.name) is not None
+        return is_start or ((is_layout or not given.dtype.is_basic) and not self.options.dynamic_sizes)
 
     def _add(
         self,
@@ -252,8 +255,8 @@ def _operations(group: Group) -> int:
     """Arithmetic on elements, counting a multiply-add as two."""
     total = 0
     for op in group.ops:
-        if op.definition is CONTRACT:
-            total += 2 * tensor_of(op.results[0]).size * tensor_of(op.operands[0]).shape[2]
+        if op.definition in CONTRACTIONS:
+            total += 2 * tensor_of(op.results[0]).size * tensor_of(op.operands[1]).shape[-2]
         elif op.definition in (MAP, REDUCE, SCAN):
             total += tensor_of(op.operands[0]).size
         elif op.definition is SCATTER and op.attributes["combine"]:

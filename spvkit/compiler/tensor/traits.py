@@ -7,7 +7,7 @@ from math import prod
 from spvkit.ir.core import Constant, Op, Value
 from spvkit.ir.scalar_ops import FLOAT_FUNCTIONS, FLOOR_DIVIDE, POW, REMAINDER
 from spvkit.tensor.indexed_ops import CHECK
-from spvkit.tensor.primitives import CONTRACT, GENERATED, MAP, REDUCE, SPLAT, VIEW, layout_of, tensor_of
+from spvkit.tensor.primitives import CONTRACTIONS, GENERATED, MAP, REDUCE, SPLAT, VIEW, layout_of, tensor_of
 
 _MAX_FORMULA = 32
 _MAX_PARTS = 4
@@ -56,7 +56,7 @@ def epilogues(ops: list[Op]) -> set[Value]:
     last: dict[Value, int] = {}
     for position, op in enumerate(ops):
         (value,) = op.results
-        is_anchor = op.definition in (REDUCE, CONTRACT)
+        is_anchor = op.definition in (REDUCE, *CONTRACTIONS)
         last[value] = position if is_anchor else max((last.get(operand, -1) for operand in op.operands), default=-1)
         keeps_order = op.definition in (MAP, CHECK)
         if op.definition is VIEW:

@@ -74,6 +74,29 @@ FACTORING = {
 }
 
 
+class Tiles(NamedTuple):
+    """The largest default tiles of the GPU's matmul and attention. They are the largest that the vendor's compiler
+    keeps in registers, where it can be simulated, and are not timed."""
+
+    in_registers: tuple[int, int, int, int] = 128, 128, 8, 256
+    """A matmul's rows, columns and depth, and its invocations."""
+    on_matrices: tuple[int, int, int, int] = 8, 8, 2, 8
+    """The same in blocks of the matrix units, and subgroups."""
+    attention_invocations: int = 128
+    attention_words: int = 56
+    """Of accumulators, scores and loads in flight, for each invocation."""
+
+
+TILES = {
+    "amd": Tiles((128, 256, 16, 256), (8, 16, 2, 8), 256, 112),
+    "nvidia": Tiles((128, 256, 16, 256), (8, 16, 2, 8), 128, 144),
+    "apple": Tiles((128, 128, 16, 256)),
+    "intel": Tiles((64, 64, 16, 256), (4, 4, 2, 4), 256, 32),
+    "arm": Tiles((64, 64, 16, 256), (4, 4, 2, 4), 256, 32),
+    "broadcom": Tiles((32, 64, 16, 256), attention_invocations=256, attention_words=16),
+}
+
+
 class Heuristics(NamedTuple):
     matmul_costs: Mapping[str, Counts]
     """The nanoseconds that each event takes in each software schedule. `tools/bench/run costs` fits them."""
@@ -82,6 +105,7 @@ class Heuristics(NamedTuple):
     cluster: Cluster = Cluster()
     streaming: Streaming = Streaming()
     factoring: Factoring = Factoring()
+    tiles: Tiles = Tiles()
     has_uniform_loads: bool = False
     """Whether a load from one address in all lanes is a scalar load."""
     serial_workgroup: int = 128
@@ -152,6 +176,7 @@ def heuristics_for(target: Target) -> Heuristics:
     found = DEVICES.get("lavapipe 26" if is_new_lavapipe else target.driver, DEVICES["other"])
     found = found._replace(streaming=STREAMING.get(target.vendor, found.streaming))
     found = found._replace(factoring=FACTORING.get(target.vendor, found.factoring))
+    found = found._replace(tiles=TILES.get(target.vendor, found.tiles))
     if target.kind == "software":
         # There 64-bit arithmetic outweighs the loads that blocking saves, all the more if it is emulated.
         wide = 256 if target.has_exact_float64 else 512

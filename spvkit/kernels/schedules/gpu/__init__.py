@@ -1,3 +1,3 @@
 """Schedules for GPUs, where neighbouring invocations should touch neighbouring memory."""
 
-from . import matmul_cooperative, matmul_tiled, matvec, reductions, scan, stencil, transpose
+from . import attention, matmul_tiled, matvec, reductions, scan, stencil, transpose

@@ -1,108 +1,142 @@
-"""Matmul in which a workgroup stages tiles of A and B in shared memory, and each invocation has a register tile."""
+"""Matmul, and so convolution, in tiles: in registers, or on the matrix units for factors of 8 or 16 bits."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from spvkit import lang as sl
 from spvkit.base.dtypes import DType
 from spvkit.ir.memory_ops import WIDE
-from spvkit.kernels.notation import Function, Memory, Scalar
-from spvkit.kernels.schedules.gpu.shared_tiles import Tile, over_tiles, store_results, tile_parameters
-from spvkit.kernels.schedules.matmul import Product, multiply_add_for
+from spvkit.kernels.notation import Function, Scalar
+from spvkit.kernels.schedules.heuristics import heuristics_for
+from spvkit.kernels.schedules.matmul import Product
 from spvkit.kernels.schedules.registry import Schedule, register
 from spvkit.kernels.schedules.work import Dispatch, Matmul, ceil_divide, largest_workgroup
 
-_ACROSS = 16
-"""The invocations along a row of the workgroup's tile."""
+
+class Tiling(NamedTuple):
+    height: int
+    width: int
+    depth: int
+    invocations: int
+
+
+_BAND = 8
+"""The rows of tiles that neighbouring workgroups go down, so that they find each other's operands in the cache."""
 _SMALL_TILE = 64
-_REGISTERS_FOR_TILES, _REGISTERS_FOR_LARGE_TILES = 64, 128
-"""For 16 accumulators and for 64, with their factors, the share of the next tiles, and addresses."""
 _PLAIN_PROLOGUE = 20
 _LEAST_SLICE = 256
 """A shorter slice of the depth would spend more on storing and summing its products than on computing them."""
-_SETTINGS = (16, 8, 8, 8), (16, 8, 8, 16), (8, 8, 8, 8), (16, 8, 4, 16), (16, 4, 8, 8), (16, 4, 4, 16), (8, 4, 4, 16)
-"""The invocations down the workgroup's tile, the rows and columns of each one's accumulators, and the depth."""
+_IN_REGISTERS = (
+    *((128, 256, 16, 256), (256, 128, 16, 256), (128, 128, 16, 128), (128, 128, 16, 256), (128, 128, 8, 256)),
+    *(
+        (64, 128, 16, 128),
+        (128, 64, 16, 128),
+        (64, 64, 16, 256),
+        (64, 64, 16, 128),
+        (32, 64, 16, 256),
+        (32, 32, 16, 64),
+    ),
+)
+_ON_MATRICES = (8, 16, 2, 8), (16, 8, 2, 8), (8, 8, 4, 4), (8, 8, 2, 4), (8, 8, 2, 8), (4, 8, 4, 4), (4, 4, 2, 4)
+"""In blocks and subgroups."""
 
 
 @sl.func
-def _shared_tile(tile: Tile, dtype: DType) -> tuple[Memory, Function]:
-    """Both halves, by depth and position, and the function that puts a vector there."""
-    # The padding puts the rows of a tile in different banks.
-    shared = sl.shared((2, tile.depth, tile.positions + WIDE), dtype)
+def matmul_tiled(product: Product, tiling: Tiling, along_k: tuple[bool, bool], factors: DType, peels: bool) -> None:
+    """Each operand is loaded the way that its memory runs, an iteration before its product."""
+    (height, width, depth, _), (m, n, k), batch = tiling, product[:3], sl.group_id(2)
+    down, across, steps = (m + height - 1) // height, (n + width - 1) // width, (k + depth - 1) // depth
+    band, within = sl.group_id(1) // _BAND * _BAND, sl.group_id(1) % _BAND * across + sl.group_id(0)
+    column, row = divmod(within, sl.clip(down - band, 1, _BAND))
+    # The bounds change nothing, but they let the simplifier drop the masks of whole tiles.
+    rows = sl.clip(band + row, 0, down - 1) * height + sl.arange(height)
+    columns = sl.clip(column, 0, across - 1) * width + sl.arange(width)
 
-    def put(half: Scalar, position: Scalar, depth: Scalar, vector: Any) -> None:
-        for part, value in enumerate(vector):
-            shared[half, depth + part * tile.along_k, position + part * (not tile.along_k)] = value
+    def operand(load: Function, positions: Any, count: Scalar, is_along_k: bool, step: Scalar) -> Any:
+        depths = step * depth + sl.arange(depth)
+        at, deep = (positions[:, None], depths) if is_along_k else (positions, depths[:, None])
+        return sl.map(lambda i, d: factors(load(i, d)), at, deep, mask=(at < count) & (deep < k))
 
-    return shared, put
+    def operands(step: Scalar) -> Any:
+        a = operand(lambda i, d: product.load_a(batch, i, d), rows, m, along_k[0], step)
+        return a, operand(lambda j, d: product.load_b(batch, d, j), columns, n, along_k[1], step)
 
+    def multiply(step: Scalar, state: Any) -> Any:
+        acc, a, b = state
+        ahead = operands(min(step + 1, steps - 1))
+        return sl.dot(a if along_k[0] else a.T, b.T if along_k[1] else b, acc), *ahead
 
-@sl.func
-def _own(index: Scalar, among: int, length: int) -> Any:
-    """An invocation's rows or columns: runs of up to WIDE, interleaved with its neighbours' so as to use every bank."""
-    run = min(length // among, WIDE)
-    return [(block * among + index) * run + part for block in range(length // among // run) for part in range(run)]
-
-
-@sl.func
-def matmul_tiled(product: Product, a: Tile, b: Tile, is_aligned: bool) -> None:
-    dtype = product.dtype
-    batch, top, left = corner = sl.group_id(2), sl.group_id(1) * a.positions, sl.group_id(0) * b.positions
-    y, x = divmod(sl.local_id(0), _ACROSS)
-    rows, columns = _own(y, sl.workgroup_size(0) // _ACROSS, a.positions), _own(x, _ACROSS, b.positions)
-    (shared_a, put_a), (shared_b, put_b) = _shared_tile(a, dtype), _shared_tile(b, dtype)
-    multiply_add = multiply_add_for(dtype)
-
-    def multiply(half: Scalar, accs: Any) -> Any:
-        # An op on a wide type is long, so its loop is not unrolled.
-        for depth in sl.static_range(a.depth) if dtype.is_basic else range(a.depth):
-            lefts, rights = [shared_a[half, depth, at] for at in rows], [shared_b[half, depth, at] for at in columns]
-            accs = [
-                [multiply_add(factor, other, acc) for other, acc in zip(rights, line, strict=True)]
-                for factor, line in zip(lefts, accs, strict=True)
-            ]
-        return accs
-
-    accs = over_tiles(
-        product, corner, (a, b), (put_a, put_b), dtype, multiply, [[dtype(0)] * len(columns) for _ in rows]
-    )
-    for row, line in zip(rows, accs, strict=True):
-        if top + row < product.m:
-            for at in sl.static_range(0, len(columns), WIDE):
-                store_results(product, batch, top + row, (left + columns[at]) // WIDE, line[at : at + WIDE], is_aligned)
+    state = sl.full((height, width), 0, factors.accumulator), *operands(0)
+    if peels:
+        state = multiply(0, state)
+    for step in range(int(peels), steps):
+        state = multiply(step, state)
+    acc = state[0]
+    place, inside = (batch, rows[:, None], columns), (rows < m)[:, None] & (columns < n)
+    sl.map(product.store, *place, sl.map(product.finish, *place, product.dtype(acc), mask=inside), mask=inside)
 
 
-def _settings(work: Matmul) -> Iterator[tuple[int, int, int, int]]:
+def _ordered(work: Matmul, usual: list[Tiling], others: Iterable[Tiling], factors: DType) -> list[Tiling]:
+    """Large tiles reuse more, but too few of them leave units idle. So the first of `usual` that has work for all."""
     target = work.target
 
-    def fits(down: int, rows: int, columns: int, depth: int) -> bool:
-        shared = 2 * depth * (down * rows + _ACROSS * columns + 2 * WIDE) * work.dtype.itemsize
-        return shared <= target.max_shared_bytes and largest_workgroup(target, down * _ACROSS) == down * _ACROSS
+    def fits(tiling: Tiling) -> bool:
+        height, width, depth, invocations = tiling
+        lines = (height + width) * (depth * factors.itemsize + 16)
+        shared = max(lines * (factors.itemsize < 4), (height + width + 2 * WIDE) * depth * factors.itemsize)
+        return shared <= target.max_shared_bytes and largest_workgroup(target, invocations) == invocations
 
-    # Large tiles reuse more, but too few of them leave units idle.
-    count = prod(work.grid(2 * _SMALL_TILE, 2 * _SMALL_TILE))
-    is_large = count >= target.busy_groups and min(work.m, work.n) > _SMALL_TILE
-    # Windows whose sizes are push constants take many more registers for their addresses.
-    registers = target.registers - 32 * (not work.is_static and work.prologue > _PLAIN_PROLOGUE)
-    side = 2 * WIDE if is_large and registers >= _REGISTERS_FOR_LARGE_TILES else WIDE
-    rows, columns = side if target.registers >= _REGISTERS_FOR_TILES else 2, side
+    def fills(tiling: Tiling) -> bool:
+        is_used = work.m > tiling.height // 2 and work.n > tiling.width // 2
+        return is_used and prod(work.grid(tiling.height, tiling.width)) >= target.busy_groups
+
+    usual = list(filter(fits, usual))
+    first = [next(filter(fills, usual), usual[-1])] if usual else []
+    return list(dict.fromkeys([*first, *usual, *filter(fits, others)]))
+
+
+def _in_registers(work: Matmul) -> list[Tiling]:
+    invocations, largest = largest_workgroup(work.target, 256), Tiling(*heuristics_for(work.target).tiles.in_registers)
     if not work.dtype.is_basic:
-        rows, columns = 1, WIDE
-    down = 16 if largest_workgroup(target, 256) == 256 else 8
-    usual = [(down, rows, columns, depth) for depth in (16, 8, 4) if depth * columns <= 64]
-    return (setting for setting in (*usual, *_SETTINGS * work.dtype.is_basic) if fits(*setting))
+        return [Tiling(invocations // 16, _SMALL_TILE, 8, invocations)]
+    most = largest.height * largest.width // largest.invocations
+    # Windows take more registers for their addresses, above all if their sizes are push constants.
+    if work.window > 1 or (not work.is_static and work.prologue > _PLAIN_PROLOGUE):
+        most = min(most, 64 if work.target.registers > 128 or work.is_static else 16)
+    small = Tiling(min(invocations // 4, largest.height), _SMALL_TILE, 16, invocations)
+    sizes = largest, Tiling(128, 128, largest.depth, 256), small
+    usual = [each for each in sizes if each.height * each.width <= most * each.invocations]
+    usual += [Tiling(*_IN_REGISTERS[-1])] * (work.is_static and max(work.m, work.n) <= _SMALL_TILE // 2)
+    return _ordered(work, usual, map(Tiling._make, _IN_REGISTERS), work.dtype)
 
 
-def _dispatch(work: Matmul, setting: tuple[int, int, int, int]) -> Dispatch:
-    down, rows, columns, depth = setting
-    height, width = down * rows, _ACROSS * columns
-    return Dispatch(matmul_tiled, down * _ACROSS, work.grid(height, width), tile_parameters(work, height, width, depth))
+def _on_matrices(work: Matmul) -> list[Tiling]:
+    target, factors = work.target, work.factors
+    if not factors or not (block := target.matrix_block(factors.name)):
+        return []
+    units = *block, target.subgroup_size or 0
+    sizes = heuristics_for(target).tiles.on_matrices, (8, 8, 2, 8), (4, 4, 2, 4), *_ON_MATRICES
+    tilings = [Tiling(*map(int.__mul__, size, units)) for size in sizes]
+    usual = [each for each in tilings[:3] if each.height * each.width <= tilings[0].height * tilings[0].width]
+    return _ordered(work, usual, tilings[3:], factors)
 
 
-register(Schedule("matmul_tiled", "matmul", ("gpu",), _settings, _dispatch))
+def _dispatch(work: Matmul, tiling: Tiling, factors: DType | None = None) -> Dispatch:
+    parameters = {"tiling": tiling, "along_k": (work.a_along_k, work.b_along_k), "factors": factors or work.dtype}
+    # NVK copies every matrix twice an iteration, unless the loop takes it from a product and so finds it aligned.
+    parameters["peels"] = factors is not None and work.target.driver == "nvk"
+    return Dispatch(matmul_tiled, tiling.invocations, work.grid(tiling.height, tiling.width), parameters)
+
+
+def _narrow_dispatch(work: Matmul, tiling: Tiling) -> Dispatch:
+    return _dispatch(work, tiling, work.factors)
+
+
+register(Schedule("matmul_tiled", "matmul", ("gpu",), _in_registers, _dispatch))
+register(Schedule("matmul_cooperative", "matmul", ("gpu",), _on_matrices, _narrow_dispatch, _on_matrices, priority=1))
 
 
 def depth_slices(batches: int, m: int, n: int, k: int, busy_groups: int) -> int:

@@ -13,13 +13,18 @@ INVOCATIONS = 32
 
 
 @sl.func
-def score_of(product: Scalar, scale: Scalar, mask: Any, fill: Any, place: Any, score_type: Any) -> Scalar:
-    """Scaled and masked, and rounded after each step. An axis of the mask of length 1 serves every position."""
+def score_of(product: Scalar, scale: Scalar, entry: Any, fill: Any, score_type: Any) -> Scalar:
+    """Scaled, masked by the mask's entry if there is one, and rounded after each step."""
     score = scale.dtype(score_type(scale.dtype(score_type(product)) * scale))
-    if mask is None:
+    if entry is None:
         return score
-    entry = mask[tuple([min(at, length - 1) for at, length in zip(place, mask.shape, strict=True)])]
-    return sl.select(entry, score, fill) if mask.dtype.is_bool else scale.dtype(score_type(score + entry))
+    return sl.select(entry, score, fill) if entry.dtype.is_bool else scale.dtype(score_type(score + entry))
+
+
+@sl.func
+def _entry(mask: Any, place: Any) -> Any:
+    """An axis of length 1 serves every position."""
+    return None if mask is None else mask[tuple([min(at, n - 1) for at, n in zip(place, mask.shape, strict=True)])]
 
 
 @sl.func
@@ -78,7 +83,7 @@ def attend(  # type: ignore[no-untyped-def]
         blocks = []
         for i, row in enumerate(rows):
             line = [
-                score_of(scores[i][j], scale, mask, fill, (batch, head, row, columns[j]), score_type)
+                score_of(scores[i][j], scale, _entry(mask, (batch, head, row, columns[j])), fill, score_type)
                 for j in range(width)
             ]
             seen = min(stop, row + 1) if is_causal else stop
