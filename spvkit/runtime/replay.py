@@ -163,10 +163,15 @@ class _Stretch:
         self._steady: dict[int, Any] | None = None
         """The values that have not changed, by position."""
         self._misses, self._patience = 0, _FIRST_PATIENCE
-        """The calls in a row in which most steps met new values, and the number at which it starts afresh."""
+        """The calls in a row in which most steps met new values. After too many it starts afresh, ever more seldom."""
+        self._pause = 0
+        """The calls until then."""
 
     def run(self, ranges: list[Range], scalars: Sequence[Any], values: list[Any]) -> None:
         if len(self._dispatches) < LEAST_TO_RECORD:
+            return _launch(self._dispatches, ranges, scalars)
+        if self._pause:
+            self._pause -= 1
             return _launch(self._dispatches, ranges, scalars)
         if self._steady is None:
             self._steady, self._segments = {at: values[at] for at in self._uses - self._outputs}, []
@@ -176,7 +181,8 @@ class _Stretch:
         missed = sum([segment.run(ranges, scalars, values) for segment in self._segments])
         self._misses = self._misses + 1 if 2 * missed > len(self._dispatches) else 0
         # What changed once, such as weights that were loaded anew, must not count as changing for ever.
-        if self._misses == self._patience:
+        if self._misses >= min(self._patience, 2 * _VERSIONS):
+            self._pause = self._patience - self._misses
             self._steady, self._misses, self._patience = None, 0, min(2 * self._patience, _LAST_PATIENCE)
         return None
 
