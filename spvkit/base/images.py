@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 from spvkit.base import dtypes
@@ -156,11 +157,13 @@ class SamplerState(NamedTuple):
     is_for_integers: int = 0
     """The colour of a border has the type of the texture."""
 
+    @cache  # noqa: B019 (there are few)
     def encoded(self) -> int:
         """One word, so that a sampler is a constant of the IR, and the same on every device."""
         return sum(choice << 4 * position for position, choice in enumerate(self))
 
     @classmethod
+    @cache
     def decoded(cls, word: int) -> SamplerState:
         return cls(*(word >> 4 * position & 15 for position in range(len(cls._fields))))
 

@@ -73,6 +73,7 @@ class RecordArray(DeviceArray):
 
     def store(self, context: Context, value: Any) -> None:
         if isinstance(self.type, Record):
+            value = value.read(context) if isinstance(value, DeviceArray) else value
             struct = like(context, value, model(self.type), f"an element of {self.description}")
             for name, part in zip(struct.names, struct.parts, strict=True):
                 self.set_item(context, name, part)

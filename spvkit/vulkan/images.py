@@ -53,7 +53,9 @@ class ImageMemory:
         self.used = self.written = 0
 
     def require_range(self, offset: int, nbytes: int) -> None:
-        raise DeviceError("an image cannot be used as an array; sk.asarray(image) copies its texels to one")
+        raise DeviceError(
+            "an image cannot be used as an array, nor be carried by sk.cond or a loop; only kernels take one"
+        )
 
 
 def _vulkan_format(format: Format) -> int:

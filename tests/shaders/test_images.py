@@ -295,11 +295,37 @@ def test_bad_indices_and_races():
     halve.check((chain := sk.image(noise(8, 8), levels=2)).level(0), LINEAR, chain.level(1), threads=(4, 4))
 
 
+def test_one_image_as_two_parameters():
+    @sk.kernel(workgroup_size=1)
+    def echo(same: sl.Image["r32_sint", 1], out: sl.Image["r32_sint", 1]):
+        before = same[0].r
+        out[0] = 5
+        out[1] = before + same[0].r
+
+    for launch in echo, sk.jit(echo.__call__, static_argnames="groups"), echo.compile().kernel():
+        launch(out := sk.image([1, 0], "r32_sint"), out, groups=1)
+        assert np.asarray(out).tolist() == [5, 6]
+
+
+def test_images_beside_an_array_of_several_bindings(open_device):
+    device = open_device(target=sk.default_device().target._replace(max_binding_bytes=1 << 17))
+    source, at = sk.image(pixels := noise(4, 4), RGBA, device=device), np.tile(np.float32([[0.3], [0.9]]), (10_000, 1))
+
+    def run(out):
+        sample(source, NEAREST, at, 0.0, out, threads=sk.asarray([20_000], device=device))
+
+    sample = sampling(1, 1)
+    for launch in run, sk.jit(run):
+        launch(out := sk.zeros((20_000, 4), device=device))
+        np.testing.assert_array_equal(out, np.tile(pixels[[1, 3]], (10_000, 1)))
+
+
 def test_arrays_pillow_notebooks_and_pickles():
     on_device = sk.asarray(PIXELS)
     np.testing.assert_array_equal(sk.asarray(sk.image(on_device[1:, ::-1])), PIXELS[1:, ::-1])
     np.testing.assert_array_equal(np.asarray(sk.image(on_device / 255, "rgba8_unorm")), PIXELS)
     np.testing.assert_allclose(np.asarray(sk.image(PIXELS, "rgba16_float")), PIXELS / 255, atol=1e-3)
+    assert sk.image(noise(6, 4, 4), cube=True).format == "r32_float"
     photo = Pillow.fromarray(PIXELS[..., :3])
     for name in None, "bgra8_srgb", RGBA:
         made = sk.image(photo, name, levels=2)

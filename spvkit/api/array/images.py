@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import operator
 from collections.abc import Hashable, Iterable, Sequence
 from math import prod
 from typing import Any, NamedTuple
@@ -110,7 +111,8 @@ def sampler_word(value: Any, what: str, textures: Iterable[tuple[Image, str]] = 
                 f"{name} is sampled with a filter, which {_owner(texture)} lacks for the format {texture.format}; "
                 'use filter="nearest"'
             )
-        state = state._replace(is_for_integers=FORMATS[texture.format].sampled.is_integer)
+        if texture.handle.dtype.is_integer:
+            state = state._replace(is_for_integers=1)
     return state.encoded()
 
 
@@ -186,7 +188,7 @@ class Image(Node):
     def level(self, number: int) -> Image:
         """A view of one mip level."""
         kind = self._kind
-        if not -kind.levels <= (number := number.__index__()) < kind.levels:
+        if not -kind.levels <= (number := operator.index(number)) < kind.levels:
             raise BadValueError(f"there is no level {number} in an image with {kind.levels}")
         number %= kind.levels
         extent = tuple(max(length >> number, 1) for length in kind.extent)
@@ -272,7 +274,7 @@ def image(
         raise CompileError("an image cannot be made inside a jitted function; make it outside, and pass it in")
     chosen = None if format is None else as_format(format)
     given = conversions.as_array(pixels, chosen)
-    chosen = chosen or conversions.format_of(given)
+    chosen = chosen or conversions.format_of(given, bool(layers) + bool(cube))
     texels = conversions.as_texels(given, chosen)
     made = _allocated(_kind_of(texels.shape, chosen, bool(layers), bool(cube), levels), common_device([texels], device))
     made.write(texels)
@@ -281,7 +283,8 @@ def image(
 
 
 def _kind_of(shape: tuple[int, ...], format: Format, is_array: bool, is_cube: bool, levels: Any) -> _ImageKind:
-    first, has_channels = is_array + is_cube, format.width > 1 or (len(shape) > 2 and shape[-1] == 1)
+    first = is_array + is_cube
+    has_channels = format.width > 1 or (len(shape) > first + 2 and shape[-1] == 1)
     extent = shape[first : len(shape) - has_channels]
     name = ("cube" if is_cube else f"{len(extent)}d") + "_array" * is_array
     if name not in DIMENSIONS or 0 in shape:
@@ -335,7 +338,7 @@ def view_for(value: Any, use: ImageUse, what: str) -> ImageView:
         raise ShapeError(f"{what} must be a {use.dimension} image, not a {kind}")
     if use.formats and kind.format not in use.formats:
         raise DTypeError(f"{what} must be an image of {use.formats[0]}, not of {kind.format}")
-    if (sampled := FORMATS[kind.format].sampled) is not use.element:
+    if (sampled := value.handle.dtype) is not use.element:
         raise DTypeError(f"{what} reads {use.element}, but an image of {kind.format} gives {sampled}")
     if use.is_storage and not kind.can_store:
         raise DeviceError(f"{what} is a storage image, and {_owner(value)} has none of the format {kind.format}")

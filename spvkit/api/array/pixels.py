@@ -43,10 +43,11 @@ def as_array(pixels: Any, format: Format | None) -> Any:
     return host.astype(host.dtype.newbyteorder("="), copy=False)
 
 
-def format_of(pixels: Any) -> Format:
+def format_of(pixels: Any, layer_axes: int) -> Format:
+    """Only a 2D or 3D image is taken to have an axis of channels."""
     if pixels.dtype.name not in _DEFAULT_ENCODINGS:
         raise DTypeError(f'pixels of {pixels.dtype} need a format, such as "r32_sint" or "rgba8_unorm"')
-    channels = {2: "rg", 3: "rgba", 4: "rgba"}.get(pixels.shape[-1], "r") if pixels.ndim > 2 else "r"
+    channels = {2: "rg", 3: "rgba", 4: "rgba"}.get(pixels.shape[-1], "r") if pixels.ndim > layer_axes + 2 else "r"
     return FORMATS[channels + _DEFAULT_ENCODINGS[pixels.dtype.name]]
 
 

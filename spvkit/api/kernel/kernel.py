@@ -107,7 +107,7 @@ class Kernel:
     ) -> None:
         """Launches the kernel, without waiting unless it writes a NumPy array."""
         values = self._bind(arguments, keywords) if keywords or len(arguments) != len(self._parameters) else arguments
-        if type(threads) is not int and type(groups) is not int and (is_on_device(groups) or is_on_device(threads)):
+        if isinstance(count := groups if threads is None else threads, View) and is_on_device(count):
             self._launch_indirect(values, device_grid(groups, threads, self.workgroup_size, self.name), device)
             return
         grid, threads = launch_grid(groups, threads, self.workgroup_size)

@@ -35,7 +35,7 @@ from spvkit.lang.parameters import (
 from spvkit.lang.resources import Resource
 from spvkit.runtime.storage import View
 from spvkit.tensor.layout import Layout
-from spvkit.tensor.trace import require_untraced
+from spvkit.tensor.trace import active_trace, require_untraced
 
 
 class Binds(Protocol):
@@ -57,6 +57,7 @@ class Parameter:
         self.name = name
         self._keeps_digits = keeps_digits
         self._functions: BoundedCache[Any, FunctionType] = BoundedCache(256)
+        self._packed: BoundedCache[Any, Any] = BoundedCache(16)
         self.what = f"{kernel}'s parameter {name}"
         self.declared = declared = declared.dtype if isinstance(declared, SpecConstant) else declared
         self.takes_any_view = declared is None or (isinstance(declared, Buffer) and isinstance(declared.dtype, DType))
@@ -177,10 +178,17 @@ class Parameter:
         if isinstance(kind, sl.Sampler):
             return [binder.sampler(sampler_word(value, what))]
         if isinstance(kind, sl.Uniform):
-            return [binder.uniform(uniform_words(kind.layout, value, what), what)]
+            return [binder.uniform(self._uniform_words(kind, value), what)]
         if isinstance(kind, sl.Pointer):
             return self._pointer(kind, value, binder)
         return [python_number(value)] if isinstance(kind, NumberArgument) else []
+
+    def _uniform_words(self, kind: sl.Uniform, value: Any) -> Any:
+        if not (isinstance(value, np.void | np.ndarray) and value.size == 1) or active_trace():
+            return uniform_words(kind.layout, value, self.what)
+        if (words := self._packed.get(key := (value.dtype, value.tobytes()))) is None:
+            words = self._packed.keep(key, uniform_words(kind.layout, value, self.what))
+        return words
 
     def _pointer(self, kind: sl.Pointer, value: Any, binder: Binds) -> list[Any]:
         (address, nbytes), (element, shape) = binder.address(value, self.what), split(kind.dtype)
