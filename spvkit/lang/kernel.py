@@ -177,7 +177,7 @@ class KernelSource:
         attributes: dict[str, Any] = {"workgroup_size": context.workgroup_size, **tiled}
         arrays = (name for name, kind in kinds.items() if isinstance(kind, BufferArgument | RecordArgument))
         notes = [parameters.array_note(name, values[name]) for name in arrays]
-        notes += (f"spvkit.pointer {name}" for name, kind in kinds.items() if isinstance(kind, Pointer))
+        notes += (f"spvkit.pointer {json.dumps(name)}" for name, kind in kinds.items() if isinstance(kind, Pointer))
         if layouts := interface.struct_layouts(self.source, kinds, host.is_foreign):
             attributes["structs"] = json.dumps(layouts)
             uniforms = {name: layout for name, layout in layouts.items() if layout.is_uniform}

@@ -116,6 +116,12 @@ class Reflection:
                 pairs.add((sources[op.words[2]], sources[op.words[3]]))
         return pairs
 
+    def accessed_members(self, block: Variable) -> set[int]:
+        """The positions of those that an access chain from the variable leads to."""
+        numbers = {op.words[1]: op.words[2] for op in self._binary.ops if op.name == "OpConstant"}
+        chains = (op.words for op in self._binary.ops if op.name == "OpAccessChain" and op.words[2] == block.id)
+        return {numbers.get(words[3], 0) for words in chains if len(words) > 3}
+
     def image_of(self, variable: Variable) -> ImageFields:
         declarations = Declarations(self._binary)
         op = declarations.definitions[declarations.definitions[variable.id].words[0]]

@@ -254,8 +254,10 @@ def test_images_samplers_and_several_sets(glsl):
     grade, result = {"gain": 2, "lift": (1, 2, 3)}, sk.image(np.zeros((2, 4)), "rgba16_float")
     kernel(combined, counts, nearest, grade, result, groups=1)
     kernel(combined, result=result, grade=grade, nearest=nearest, counts=counts, threads=sk.asarray([2]))
+    unpadded = np.array([(2, (1, 2, 3))], [("gain", "f4"), ("lift", "f4", 3)])
+    kernel(combined, counts, nearest, unpadded, result, groups=1)
     colours = 2 * (pixels[:, 1:3].mean((0, 1)) + pixels.reshape(2, 2, 2, 4).mean((0, 2)))[:, :3] + (1, 2, 3)
-    np.testing.assert_allclose(np.asarray(result), 2 * np.c_[colours, [9, 1]], rtol=2e-3)
+    np.testing.assert_allclose(np.asarray(result), 3 * np.c_[colours, [9, 1]], rtol=2e-3)
     for arguments, text in [
         (([picture] * 2, counts, nearest, grade, result), r"needs a pair: \(image, sampler\)"),
         ((combined[:1], counts, nearest, grade, result), "needs a list of 2"),
@@ -266,6 +268,15 @@ def test_images_samplers_and_several_sets(glsl):
     ]:
         with pytest.raises(sk.Error, match=text):
             kernel(*arguments, groups=1)
+
+
+def test_an_exported_kernel_needs_no_array_that_it_ignores():
+    @sk.kernel
+    def fill(ignored: sl.Buffer[float], x: sl.Buffer[float]):
+        x[sl.global_id(0)] = 7
+
+    fill.compile().kernel()(x := floats(2), groups=1)
+    assert x.tolist() == [7, 7]
 
 
 def test_buffer_references(glsl):

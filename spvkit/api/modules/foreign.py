@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import struct
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from math import prod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,27 +16,32 @@ from spvkit.api.array.images import Image, sampler_word, view_for
 from spvkit.api.array.indirect import device_grid, is_on_device
 from spvkit.api.array.struct_arrays import StructArray
 from spvkit.api.array.uniforms import uniform_words
-from spvkit.api.modules.packing import by_key, flattened, is_pointer, member_keys, pack_block, pack_number
+from spvkit.api.modules.notes import Notes, notes_of
+from spvkit.api.modules.packing import (
+    by_key,
+    flattened,
+    is_pointer,
+    lies_otherwise,
+    member_keys,
+    pack_block,
+    pack_number,
+)
 from spvkit.api.modules.slots import BUFFERS, Slot, arguments_of
-from spvkit.base.dtypes import BY_NAME, DType
+from spvkit.base.dtypes import DType
 from spvkit.base.errors import (
     ArgumentError,
     BadValueError,
     CompileError,
     DeviceError,
-    DTypeError,
-    InvalidModuleError,
-    ShapeError,
 )
 from spvkit.compiler.grid import exceeds
-from spvkit.ir.layouts import StructLayout
 from spvkit.kernels.report_layout import LAUNCH, THREADS
 from spvkit.lang.parameters import offset_alignment
 from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.executable import Executable
 from spvkit.runtime.storage import Range, View
 from spvkit.spirv.files import naming
-from spvkit.spirv.reflection import Choices, Reflection, reflect
+from spvkit.spirv.reflection import Choices, reflect
 from spvkit.spirv.requirements import problems
 from spvkit.spirv.rewrite import for_driver
 from spvkit.spirv.text import counted, printable
@@ -48,10 +52,6 @@ from spvkit.vulkan.batch import UNKNOWN_WORK, Indirect
 if TYPE_CHECKING:
     from spvkit.api.modules.module import Module
     from spvkit.vulkan.pipeline import Inspection
-_ARRAY = "spvkit.array "
-_SCALAR = "spvkit.scalar "
-_UNIFORM = "spvkit.uniform "
-_POINTER = "spvkit.pointer "
 
 
 def _as_words(constants: Choices, types: Mapping[str, DType]) -> dict[Any, Any]:
@@ -76,14 +76,12 @@ class ModuleKernel:
         self._code = for_driver(bytes(module))
         with naming(self._file):
             whole = reflect(self._code)
-            self._declared = _declared_arrays(whole)
-            self._in_words = _declared_scalars(whole)
-            self._uniforms = _declared_uniforms(whole)
+            self._notes = notes_of(whole)
         if not isinstance(constants, Mapping | None):
             raise ArgumentError(f"constants must be a dict by name or SpecId, not {type(constants).__name__}")
         self._made_from = module, entry_point, dict(constants or {})
         self._constants: dict[int, bytes] = {}
-        constants = _as_words(constants or {}, self._in_words)
+        constants = _as_words(constants or {}, self._notes.scalars)
         for key, value in constants.items():
             constant = whole.spec_constant(key)
             if constant.id in self._constants:
@@ -103,9 +101,13 @@ class ModuleKernel:
         """The name, or else the position, of each push constant."""
         self._composites = {str(key).partition("[")[0] for key in self.members if "[" in str(key)}
         pairs = zip(self.members, (self._block and self._block.members) or (), strict=True)
-        self._pointers = {
-            key for key, m in pairs if (is_pointer(m) and not m.shape) or _POINTER + str(key) in whole.strings
+        self._pointers = {key for key, member in pairs if is_pointer(member) and not member.shape} | {
+            *self._notes.pointers
         }
+        read = self._reflection.accessed_members(self._block) if self._block and self._notes.arrays else ()
+        unread = (str(key) for at, key in enumerate(self.members) if at not in read)
+        self._unread = {key: 0 for key in unread if key.rpartition(".")[0] in self._notes.arrays}
+        """The members that describe an array and only keep their place."""
         by_id = {variable.id: slot for slot in self.slots for variable in slot.variables}
         pairs_of_ids = self._reflection.sampled_pairs() if any(slot.image for slot in self.slots) else ()
         self._samples = [(by_id[texture], by_id[sampler]) for texture, sampler in pairs_of_ids]
@@ -128,14 +130,15 @@ class ModuleKernel:
         for name in [name for name in named if self.is_member(name)]:
             members |= flattened(name, named.pop(name), self.members)
         given = self.match_buffers(buffers, named)
-        counts = (
-            device_grid(groups, threads, self.workgroup_size, self.name)
-            if any(map(is_on_device, (groups, threads)))
-            else None
-        )
-        grid, threads = (
-            launch_grid(groups, threads, self.workgroup_size) if counts is None else ((1, 1, 1), (2**31,) * 3)
-        )
+        counts = None
+        if is_on_device(groups if threads is None else threads):
+            counts, grid, threads = (
+                device_grid(groups, threads, self.workgroup_size, self.name),
+                (1, 1, 1),
+                (2**31,) * 3,
+            )
+        else:
+            grid, threads = launch_grid(groups, threads, self.workgroup_size)
         values = [each for _, value in given for each in _nested(value)]
         device = device_of([*values, *members.values(), counts], device)
         executable = self._executables.get(device) or self._executables.setdefault(device, self._build(device))
@@ -143,14 +146,14 @@ class ModuleKernel:
             raise DeviceError(
                 f"{self.name} cannot run {grid} workgroups: {device.name} allows {device.target.max_groups}"
             )
-        launch = _Launch(device, self.members, self._declared, self._uniforms)
+        launch = _Launch(device, self.members, self._notes)
         elements = {slot: list(_elements(slot, value, self.name)) for slot, value in given}
         for slot, own in elements.items():
             textures = [each for texture, sampler in self._samples if sampler is slot for each in elements[texture]]
             for value, what in own:
                 launch.add(slot, value, what, [each for each in textures if isinstance(each[0], Image)])
         reporting = zip((*THREADS, LAUNCH), (*threads, 0), strict=True)
-        layouts = launch.layouts | {key: n for key, n in reporting if key in self.members}
+        layouts = self._unread | launch.layouts | {key: n for key, n in reporting if key in self.members}
         scalars = self._pack(push, members, layouts, launch.binder)
         if count := prod(grid):
             aliased = len({allocation for allocation, _, _ in launch.ranges}) < len(launch.ranges)
@@ -177,7 +180,7 @@ class ModuleKernel:
             chosen[matches[0]] = value
         rest = [slot for slot in self.slots if slot not in chosen]
         if len(positional) != len(rest):
-            rest = [slot for slot in rest if slot.used or _is_described(slot, self.members)]
+            rest = [slot for slot in rest if slot.used or _is_described(slot, set(self.members) - self._unread.keys())]
         if len(positional) != len(rest):
             count = counted(len(positional) + len(named), "buffer")
             raise ArgumentError(f"{self._usage()}: it was given {count}; push constants go by name")
@@ -199,8 +202,8 @@ class ModuleKernel:
         values |= members | layouts
         for name in values.keys() & self._pointers:
             values[name] = binder.address(values[name], f"{what}.{printable(str(name))}")[0]
-        for name in values.keys() & self._in_words.keys():
-            dtype = self._in_words[name]
+        for name in values.keys() & self._notes.scalars.keys():
+            dtype = self._notes.scalars[name]
             words = memoryview(dtype.encode(scalar_argument(values[name], dtype, f"{what}.{printable(name)}"))).cast(
                 "I"
             )
@@ -230,7 +233,7 @@ class ModuleKernel:
         return f"<spvkit kernel {self._usage()}>"
 
 
-def _is_described(slot: Slot, members: Sequence[str | int]) -> bool:
+def _is_described(slot: Slot, members: Collection[str | int]) -> bool:
     """A kernel of spvkit's may read an array's length and none of its elements."""
     return any(str(key).startswith(f"{slot.name}.") for key in members)
 
@@ -256,25 +259,18 @@ def _elements(slot: Slot, value: Any, kernel: str) -> Iterator[tuple[Any, str]]:
 class _Launch:
     """`members` has the names in the module's block of scalars, where spvkit's own kernels ask for layouts."""
 
-    def __init__(
-        self,
-        device: Device,
-        members: Collection[str | int],
-        declared: Mapping[Any, _DeclaredArray],
-        uniforms: Mapping[Any, StructLayout],
-    ) -> None:
-        self._uniforms = uniforms
+    def __init__(self, device: Device, members: Collection[str | int], notes: Notes) -> None:
         self.ranges: list[Range] = []
         self.layouts: dict[str, int] = {}
         """A value for each member that describes an array."""
         self._members = members
-        self._declared = declared
+        self._notes = notes
         self.binder = Binder(device)
 
     def add(self, slot: Slot, value: Any, what: str, textures: Sequence[tuple[Image, str]]) -> None:
         """`textures` are those that a sampler is used with."""
-        binder, layout = self.binder, self._uniforms.get(slot.name)
-        if slot.descriptor in BUFFERS and not (layout and not isinstance(value, bytes | bytearray | View)):
+        binder, layout = self.binder, self._notes.uniforms.get(slot.name)
+        if slot.descriptor in BUFFERS and (not layout or isinstance(value, bytes | bytearray | View)):
             self._add_buffer(slot, value, what)
         elif not slot.used:
             return
@@ -295,7 +291,7 @@ class _Launch:
         array = _as_array(slot, value, what)
         dtype, shape = np.dtype(array.dtype), array.layout.shape if isinstance(array, View) else array.shape
         layout = contiguous(shape)
-        if declared := self._declared.get(slot.name):
+        if declared := self._notes.arrays.get(slot.name):
             declared.require(dtype, shape, what)
         if slot.used:
             slot.require_dtype(dtype, what)
@@ -334,58 +330,11 @@ def _as_array(slot: Slot, value: Any, what: str) -> Any:
     if isinstance(value, StructArray):
         return value
     block = slot.variables[0]
-    if isinstance(value, Mapping) and not slot.written and not block.runtime_array:
+    is_members = isinstance(value, Mapping | tuple) or lies_otherwise(value, block.members or ())
+    if is_members and not slot.written and not block.runtime_array:
         value = pack_block(block.members or (), slot.size, value, what)
     if isinstance(value, bytes | bytearray):
         return np.frombuffer(value, np.uint8)
     if isinstance(value, np.ndarray | np.void):
         return np.asarray(value)
     raise ArgumentError(f"{what} must be an array, not {type(value).__name__}")
-
-
-class _DeclaredArray(NamedTuple):
-    """An array that a kernel of spvkit's was compiled for, which its module lists in a string."""
-
-    shape: tuple[int | None, ...]
-    """None for a length that is passed at run time."""
-    itemsize: int
-    is_struct: bool
-
-    def require(self, dtype: np.dtype[Any], shape: tuple[int, ...], what: str) -> None:
-        if bool(dtype.names) != self.is_struct or (self.is_struct and dtype.itemsize != self.itemsize):
-            wanted = f"structs of {self.itemsize} bytes" if self.is_struct else "numbers"
-            raise DTypeError(f"{what} must be an array of {wanted}, not of {dtype}")
-        if len(shape) != len(self.shape) or any(n not in (None, m) for n, m in zip(self.shape, shape, strict=True)):
-            fixed = tuple(length for length in self.shape if length is not None)
-            wanted = f"rank {len(self.shape)}" + (f" and end in the extents {fixed}" if fixed else "")
-            raise ShapeError(f"{what} must have {wanted}, but the array has the shape {shape}")
-
-
-def _declared_arrays(reflection: Reflection) -> dict[str, _DeclaredArray]:
-    try:
-        records = [json.loads(text.removeprefix(_ARRAY)) for text in reflection.strings if text.startswith(_ARRAY)]
-        return {r["name"]: _DeclaredArray(tuple(r["shape"]), int(r["itemsize"]), bool(r["struct"])) for r in records}
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
-        raise InvalidModuleError("the module's list of array parameters is damaged") from None
-
-
-def _declared_uniforms(reflection: Reflection) -> dict[str, StructLayout]:
-    """The blocks of a kernel of spvkit's, which take what the kernel took."""
-    sizes = {variable.name: variable.size or 0 for variable in reflection.variables}
-    try:
-        records = [json.loads(text.removeprefix(_UNIFORM)) for text in reflection.strings if text.startswith(_UNIFORM)]
-        layouts = {name: StructLayout.from_json(fields) for name, fields in records}
-        if all(0 <= layout.size - sizes[name] <= 32 for name, layout in layouts.items()):
-            return layouts
-    except (ValueError, TypeError, KeyError, RecursionError):
-        pass
-    raise InvalidModuleError("the module's list of uniform blocks is damaged")
-
-
-def _declared_scalars(reflection: Reflection) -> dict[str, DType]:
-    """The push constants that are the words of another type."""
-    try:
-        records = [text.removeprefix(_SCALAR) for text in reflection.strings if text.startswith(_SCALAR)]
-        return {name: BY_NAME[dtype] for name, dtype in map(json.loads, records)}
-    except (ValueError, TypeError, KeyError, RecursionError):
-        raise InvalidModuleError("the module's list of scalar parameters is damaged") from None

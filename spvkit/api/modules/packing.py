@@ -46,8 +46,8 @@ def member_keys(members: Sequence[Member]) -> list[str | int]:
 
 def by_key(value: Any, keys: Sequence[str | int], what: str) -> dict[Any, Any]:
     """The members of a structure, given by name or in order. Some may be missing."""
-    if isinstance(value, np.void | np.ndarray) and value.dtype.names and not value.ndim:
-        return {name: value[name][()] for name in value.dtype.names}
+    if isinstance(value, np.void | np.ndarray) and value.dtype.names and value.size == 1:
+        return {name: value.reshape(())[name][()] for name in value.dtype.names}
     if isinstance(value, Mapping):
         return dict(value)
     if not _is_sequence(value):
@@ -98,6 +98,20 @@ def _pack_axes(block: bytearray, start: int, member: Member, axis: int, value: A
     else:
         packed = pack_number(value, "uint64" if is_pointer(member) else member.scalar or member.type, what)
         block[start : start + len(packed)] = packed
+
+
+def lies_otherwise(value: Any, members: Sequence[Member]) -> bool:
+    """Whether it is one NumPy struct with just these members, whose bytes would put them in other places."""
+    if not (isinstance(value, np.void | np.ndarray) and value.dtype.names and value.size == 1):
+        return False
+    fields: Any = value.dtype.fields
+    if [(name, value.dtype[name].shape) for name in value.dtype.names] != [(m.name, m.shape) for m in members]:
+        return False
+    return any(
+        (fields[m.name][1], m.shape and fields[m.name][0].itemsize) != (m.offset, m.shape and m.size)
+        or (m.members is not None and lies_otherwise(np.zeros((), fields[m.name][0].base), m.members))
+        for m in members
+    )
 
 
 def is_pointer(member: Member) -> bool:
