@@ -58,6 +58,8 @@ def stages(kernel: Function, options: Options, target: Target | None = None) -> 
 
         yield "degraded", (kernel := degrade(simplify(kernel), target, options.fast_math))
     yield "in words", (kernel := split_values(kernel, natives))
+    if target and target.kind != "software" and kernel.attributes.get("is_scheduled"):
+        yield "words widened", (kernel := widen_accesses(simplify(kernel)))
     if target:
         yield "addressed", (kernel := load_by_address(kernel, target))
         yield "paired", (kernel := pair_words(kernel, target, natives))

@@ -34,7 +34,8 @@ def softmax(x: Any, /, axis: int = -1) -> Array:
 @composite("nn.softmax")
 def _softmax(x: Array, *, axis: int) -> Array:
     powers = sk.exp(_shifted(x, axis))
-    return powers / sk.sum(powers, axis, keepdims=True)
+    # A correctly rounded quotient costs more than the exponential, and the sum is at least 1.
+    return powers * (1 / sk.sum(powers, axis, keepdims=True))
 
 
 @on_floats

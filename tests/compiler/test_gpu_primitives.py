@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from compiler.test_gpu_schedules import centred, planned, product, whole_numbers
+from compiler.test_gpu_schedules import centred, planned, product, whole_numbers, wide
 from interpreter.test_schedules import run_plan
 from lang.support import TENSOR_CORES
 
@@ -41,6 +41,7 @@ PROGRAMS = {
     "resident vectors": (centred, [(5, 1000)], "float32", "reduce_resident"),
     "resident short rows": (centred, [(301, 7)], "float32", "reduce_resident"),
     "resident 64-bit rows": (centred, [(3, 300)], "int32", "reduce_resident"),
+    "resident halves": (lambda xp, x: centred(xp, wide(xp, x)), [(3, 520)], "float16", "reduce_resident"),
     "argmax": (lambda xp, x: xp.argmax(x, axis=1), [(9, 130)], "float32", "reduce_resident"),
     "matrix times vector": (product, [(7, 2503), (2503,)], "float16", "reduce_rows"),
     "vector times matrix": (product, [(517,), (517, 132)], "float32", "reduce_columns"),
@@ -59,8 +60,8 @@ PROGRAMS = {
     "selection of a few": (top(3), [(9, 50)], "float32", "insert_least"),
 }
 LARGE = {
-    "rows in pairs": (product, [(2049, 516), (516,)], "float32", "reduce_rows"),
-    "split columns": (product, [(4099,), (4099, 260)], "float16", "reduce_columns"),
+    "rows in pairs": (product, [(2049, 520), (520,)], "float16", "reduce_rows"),
+    "split columns": (product, [(4099,), (4099, 264)], "float16", "reduce_columns"),
     "split vectors": (product, [(2, 4099), (4099, 260)], "float32", "matvec"),
     "few columns": (lambda xp, x: xp.sum(x, axis=0), [(350_001, 3)], "float32", "reduce_columns"),
     "narrow elements": (lambda xp, x: x + x[::-1], [(1_048_583,)], "float16", "elementwise"),

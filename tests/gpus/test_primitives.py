@@ -42,7 +42,10 @@ def test_it_spills_nothing(name, pipelines):
     assert_no_spills(pipelines)
 
 
-@pytest.mark.parametrize("program", ["vectors times rows", "scan", "radix sort", "selection", "split columns"])
+@pytest.mark.parametrize(
+    "program",
+    ["vectors times rows", "resident halves", "rows in pairs", "split columns", "scan", "radix sort", "selection"],
+)
 def test_on_lavapipe(stand_in, program):  # noqa: F811
     function, shapes, dtype, _ = (PROGRAMS | LARGE)[program]
     inputs = whole_numbers(shapes, dtype)

@@ -92,7 +92,9 @@ def _transpose(code: ScalarCode, context: _Context) -> _Described:
 def _elementwise(code: ScalarCode, context: _Context) -> _Described:
     hooks = _flat_hooks(code) | {"count": Hook(code.size(code.group.size))}
     itemsize = max(tensor.dtype.itemsize for tensor in (code.group.root, *code.group.loads))
-    return Elementwise(context.target, context.family, code.group.size, code.is_general, itemsize), hooks
+    return Elementwise(
+        context.target, context.family, code.group.size, code.is_general, not code.dynamic, itemsize
+    ), hooks
 
 
 def _flat_hooks(code: ScalarCode) -> dict[str, Any]:
@@ -116,6 +118,7 @@ def _reduction(code: ScalarCode, context: _Context) -> _Described:
         lengths=tuple(map(row_length, reductions)),
         is_basic=all(op.results[0].dtype.is_basic for op in reductions),
         words=_words(group),
+        itemsize=_itemsize(group),
         columns=group.columns,
         is_chunked=any(op.attributes["chunk"] for op in reductions),
         is_aligned=not code.is_general and all(map(_is_aligned, reductions)),
@@ -270,7 +273,7 @@ def _for_reductions(work: Blocks, trial: ScalarCode, position: Index, step: Inde
     taps, largest = patterns.periods(trial.divisions, step), patterns.largest(trial.addresses)
     is_strided = patterns.runs_along(largest, position) and not patterns.runs_along(largest, step)
     bulk = _FLOAT64_CODE if any(op.results[0].dtype is float64 for op in trial.group.reductions) else 1
-    work = work._replace(is_strided=is_strided, words=_words(trial.group), bulk=bulk)
+    work = work._replace(is_strided=is_strided, words=_words(trial.group), itemsize=_itemsize(trial.group), bulk=bulk)
     walked = [address for address in trial.addresses if step.variables() & address.variables()]
     if taps:
         is_sliding = all(2 * (address.high - address.low) < 3 * trial.group.size for address in largest)
@@ -349,6 +352,10 @@ def _combiner(code: ScalarCode, op: Op) -> Hook:
 
 def _words(group: Group) -> int:
     return sum(op.results[0].dtype.words for op in group.reductions)
+
+
+def _itemsize(group: Group) -> int:
+    return max(group.loads, key=lambda tensor: tensor_of(tensor).size, default=group.root).dtype.itemsize
 
 
 def _is_aligned(reduction: Op) -> bool:

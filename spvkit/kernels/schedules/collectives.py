@@ -11,7 +11,7 @@ from spvkit import lang as sl
 from spvkit.base.dtypes import DType
 from spvkit.base.target import Target
 from spvkit.ir.opdef import REGISTRY
-from spvkit.kernels.notation import Scalar
+from spvkit.kernels.notation import Function, Scalar
 from spvkit.kernels.schedules.accumulators import tree_reduce
 from spvkit.lang.python_builtins import scalar_function
 from spvkit.lang.subgroups import COMBINERS
@@ -79,8 +79,8 @@ def row_and_lane(lanes: Lanes) -> tuple[Scalar, Scalar]:
 
 
 @sl.func
-def _exchange(values: Any, lanes: Lanes, run: int, fan_in: int) -> Any:
-    """Each run of lanes has the same values. For each of those, gives what all the runs that join this one have."""
+def _exchange(values: Any, lanes: Lanes, run: int, fan_in: int, join: Function) -> Any:
+    """The last lane of a run has its values. Gives join(at, read) for each; read() has it from all joining runs."""
     (place, lane), rows, runs = _place_and_lane(lanes), sl.workgroup_size(0) // lanes.size, lanes.size // run
     batch, own = min(max(MAX_SLOTS // (rows * runs), 1), len(values)), lane // run
     shared = sl.shared((batch, rows * runs), values[0].dtype)
@@ -88,27 +88,39 @@ def _exchange(values: Any, lanes: Lanes, run: int, fan_in: int) -> Any:
     def slot(number: Scalar) -> Scalar:
         return number * rows + place if lanes.is_across else place * runs + number
 
+    def joined(at: int) -> Any:
+        return join(at, lambda: [shared[at % batch, slot(own // fan_in * fan_in + other)] for other in range(fan_in)])
+
     found: Any = []
     for first in sl.static_range(0, len(values), batch):
         some = values[first : first + batch]
         if first:
             sl.barrier()
-        if lane % run == 0:
+        if lane % run == run - 1:
             for at, value in enumerate(some):
                 shared[at, slot(own)] = value
         sl.barrier()
-        start = own // fan_in * fan_in
-        found = found + [[shared[at, slot(start + other)] for other in range(fan_in)] for at in range(len(some))]
+        found = found + [joined(first + at) for at in range(len(some))]
     return found
 
 
 @sl.func
-def all_reduce(values: Any, op: str, lanes: Lanes) -> Any:
-    """Each of the values, combined over the row's lanes by the scalar op of that name."""
+def all_reduce(values: Any, op: str, lanes: Lanes, owners: Any = None) -> Any:
+    """Each of the values, combined over the row's lanes by the scalar op of that name.
+
+    `owners` has, for each, the one lane that needs it. The others then do less, and get any value.
+    """
     if lanes.subgroup:
         values = [sl.subgroup_reduce(value, _NAMES[op]) for value in values]
+
+    def for_all(at: int, read: Function) -> Scalar:
+        return tree_reduce(read(), scalar_function(REGISTRY[op]))
+
+    def for_owner(at: int, read: Function) -> Scalar:
+        return for_all(at, read) if lane_of(lanes) == owners[at] else values[at]
+
     for run, fan_in in lanes.levels(values[0].dtype):
-        values = [tree_reduce(parts, scalar_function(REGISTRY[op])) for parts in _exchange(values, lanes, run, fan_in)]
+        values = _exchange(values, lanes, run, fan_in, for_owner if owners and run * fan_in == lanes.size else for_all)
     return values
 
 
@@ -119,7 +131,10 @@ def exclusive_scan(values: Any, op: str, lanes: Lanes) -> tuple[Any, Any]:
     before = [identity] * len(values)
     if lanes.subgroup:
         before = [sl.subgroup_scan(value, _NAMES[op], exclusive=True) for value in values]
-        values = [sl.subgroup_reduce(value, _NAMES[op]) for value in values]
+        if lanes.uses_shared:
+            values = [combine(earlier, value) for earlier, value in zip(before, values, strict=True)]
+        else:
+            values = [sl.subgroup_reduce(value, _NAMES[op]) for value in values]
 
     def joined(parts: Any, own: Scalar) -> tuple[Scalar, Scalar]:
         earlier, total = identity, parts[0]
@@ -129,7 +144,7 @@ def exclusive_scan(values: Any, op: str, lanes: Lanes) -> tuple[Any, Any]:
 
     for run, fan_in in lanes.levels(values[0].dtype):
         own = lane_of(lanes) // run % fan_in
-        found = [joined(parts, own) for parts in _exchange(values, lanes, run, fan_in)]
+        found = [joined(parts, own) for parts in _exchange(values, lanes, run, fan_in, lambda at, read: read())]
         before = [combine(earlier, within) for (earlier, _), within in zip(found, before, strict=True)]
         values = [total for _, total in found]
     return before, values

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from spvkit.base.dtypes import DType
 from spvkit.base.target import Target
+from spvkit.ir.memory_ops import WIDE
 from spvkit.lang.helpers import Func
 
 MAX_UNROLL = 32
@@ -20,6 +21,7 @@ class Elementwise(NamedTuple):
     size: int
     is_general: bool
     """Whether one kernel serves all small sizes, so that the default setting must not depend on them."""
+    is_static: bool
     itemsize: int
     """Of the widest type that it loads or stores."""
 
@@ -63,6 +65,8 @@ class Reduction(NamedTuple):
     """Whether all totals have types of 32 bits."""
     words: int
     """Those of all a row's totals."""
+    itemsize: int
+    """Of the largest operand."""
     columns: int
     """The results for each row."""
     is_chunked: bool
@@ -96,7 +100,8 @@ class Blocks(NamedTuple):
     is_sliding: bool = False
     """Whether its windows are about as many as the elements that they read, as with a stride of 1."""
     words: int = 0
-    """Those of all a result's totals."""
+    itemsize: int = 4
+    """These two are as in a Reduction."""
     bulk: int = 1
     """The code for one step of one result, in usual steps. It is more for a written-out stencil, and for float64."""
 
@@ -165,6 +170,11 @@ def ceil_divide(a: int, b: int) -> int:
 
 def next_power_of_two(number: int) -> int:
     return 1 << max(number - 1, 0).bit_length()
+
+
+def vector_width(itemsize: int, length: int, is_static: bool) -> int:
+    """For a GPU, which moves up to 16 bytes at a time. A kernel for many shapes knows no alignment past `WIDE`."""
+    return 16 // itemsize if is_static and itemsize < 4 and length * itemsize % 16 == 0 else WIDE
 
 
 def largest_workgroup(target: Target, wanted: int) -> int:

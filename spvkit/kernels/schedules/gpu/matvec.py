@@ -19,7 +19,7 @@ from spvkit.kernels.schedules.heuristics import heuristics_for
 from spvkit.kernels.schedules.matmul import Product, multiply_add_for, transposed
 from spvkit.kernels.schedules.plain.reduce_serial import over_row
 from spvkit.kernels.schedules.registry import Schedule, register
-from spvkit.kernels.schedules.work import Dispatch, Matmul, ceil_divide, next_power_of_two
+from spvkit.kernels.schedules.work import Dispatch, Matmul, ceil_divide, next_power_of_two, vector_width
 
 _MOST_VECTORS = 8
 _LEAST_COLUMNS, _LEAST_DEPTH = 16, 64
@@ -30,7 +30,7 @@ def is_few_vectors(m: int, n: int, k: int, dtype: DType) -> bool:
 
 
 @sl.func
-def matvec(product: Product, swaps: bool, lanes: Lanes, vectors: int, columns: int, unroll: int) -> None:
+def matvec(product: Product, swaps: bool, lanes: Lanes, vectors: int, columns: int, width: int, unroll: int) -> None:
     """The lanes share the depth, and each has an accumulator for every vector and for each of its `columns`."""
     m, n, k, dtype, load_a, load_b, finish, store = transposed(product) if swaps else product
     batch, (number, lane), multiply_add = sl.group_id(1), row_and_lane(lanes), multiply_add_for(dtype)
@@ -53,8 +53,8 @@ def matvec(product: Product, swaps: bool, lanes: Lanes, vectors: int, columns: i
             done = done + [dot(accs[at * columns + part], vector, line) for part, line in enumerate(matrix)]
         return done
 
-    accs = over_row(k, (lane, lanes.size, WIDE, unroll), step, [dtype(0)] * (vectors * columns))
-    totals = all_reduce(accs, "add", lanes)
+    accs = over_row(k, (lane, lanes.size, width, unroll), step, [dtype(0)] * (vectors * columns))
+    totals = all_reduce(accs, "add", lanes, [at % lanes.size for at in range(len(accs))])
     # Each lane finishes a result of its own, so the epilogue is not unrolled.
     for i in range(ceil_divide(len(totals), lanes.size)):
         result, total = i * lanes.size + lane, totals[0]
@@ -96,7 +96,9 @@ def _dispatch(work: Matmul, setting: tuple[int, int, int, int]) -> Dispatch:
     (size, count, columns, unroll), upright = setting, _upright(work)
     lanes = lanes_for(work.target, count) if upright.b_along_k else Lanes(count, is_across=True)
     groups = ceil_divide(upright.n, columns * size // count), work.batches, 1
-    parameters = {"lanes": lanes, "vectors": _vectors(upright), "columns": columns, "unroll": unroll}
+    is_roomy = upright.b_along_k and work.is_static and work.target.registers > 128 and unroll == 1
+    width = vector_width(max((work.factors or work.dtype).itemsize, 2), work.k, is_roomy)
+    parameters = {"width": width, "lanes": lanes, "vectors": _vectors(upright), "columns": columns, "unroll": unroll}
     return Dispatch(matvec, size, groups, {"swaps": work.n < work.m} | parameters)
 
 

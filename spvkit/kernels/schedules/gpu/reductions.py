@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import product
+from math import gcd
 from typing import Any
 
 from spvkit import lang as sl
@@ -15,7 +16,15 @@ from spvkit.kernels.schedules.collectives import MAX_SLOTS, Lanes, all_reduce, l
 from spvkit.kernels.schedules.heuristics import heuristics_for
 from spvkit.kernels.schedules.plain.reduce_serial import SHORT_ROW, finish_row, resident_row, row_totals
 from spvkit.kernels.schedules.registry import Schedule, register
-from spvkit.kernels.schedules.work import Blocks, Dispatch, Reduction, ceil_divide, largest_workgroup, next_power_of_two
+from spvkit.kernels.schedules.work import (
+    Blocks,
+    Dispatch,
+    Reduction,
+    ceil_divide,
+    largest_workgroup,
+    next_power_of_two,
+    vector_width,
+)
 
 _LONG_ROW = 1024
 _ACROSS = 16
@@ -58,15 +67,19 @@ def strided_chunk(rows: int, length: int, busy_groups: int) -> int:
 
 
 @sl.func
-def reduce_rows(rows: Rows, lanes: Lanes, unroll: int, height: int) -> None:
+def reduce_rows(rows: Rows, lanes: Lanes, width: int, unroll: int, height: int) -> None:
     """The lanes take `height` rows together, which then share the loads of an operand such as a matrix's vector."""
     number, lane = row_and_lane(lanes)
     own = [(min(number * height + at, rows.size - 1),) for at in range(height)]
-    share = lane, lanes.size, WIDE, unroll
+    share = lane, lanes.size, width, unroll
     known = row_totals(rows.stages, own, share, lambda totals, stage: all_reduce(totals, stage.op, lanes))
     for at, totals in enumerate(known):
         if number * height + at < rows.size:
-            finish_row(rows, number * height + at, totals, lane, lanes.size, WIDE)
+            finish_row(rows, number * height + at, totals, lane, lanes.size, width)
+
+
+def _width(work: Reduction) -> int:
+    return vector_width(work.itemsize, gcd(*work.lengths), work.is_static and not work.is_chunked)
 
 
 def _reads_along_rows(work: Reduction) -> bool:
@@ -106,7 +119,11 @@ def _dispatch(work: Reduction, setting: tuple[int, int, int, int]) -> Dispatch:
     count = min(count, size := workgroup_for(work.target, size))
     lanes = lanes_for(work.target, count, work.is_basic) if _reads_along_rows(work) else Lanes(count, is_across=True)
     groups = ceil_divide(work.rows, height * size // count), 1, 1
-    return Dispatch(reduce_rows, size, groups, {"lanes": lanes, "unroll": unroll, "height": height})
+    # Wider vectors take the place of unrolling.
+    width = min(_width(work), WIDE * unroll)
+    return Dispatch(
+        reduce_rows, size, groups, {"lanes": lanes, "width": width, "unroll": unroll * WIDE // width, "height": height}
+    )
 
 
 register(Schedule("reduce_rows", "reduction", ("gpu",), _settings, _dispatch, _matches, priority=1))
@@ -142,7 +159,7 @@ def _is_resident(work: Reduction) -> bool:
 
 
 def _resident(work: Reduction, lanes: int) -> Dispatch:
-    size, width = max(lanes, workgroup_for(work.target)), WIDE if work.is_aligned else 1
+    size, width = max(lanes, workgroup_for(work.target)), _width(work) if work.is_aligned else 1
     count = ceil_divide(work.lengths[0] // width, lanes)
     parameters = {"width": width, "count": count if work.is_static else next_power_of_two(count)}
     groups = ceil_divide(work.rows, size // lanes), 1, 1
@@ -161,12 +178,18 @@ def reduce_columns(
     count = planes * lines * (line // width)
     rest, vector = divmod(min(number, count - 1), line // width)
     places = [(*divmod(rest, lines), vector * width + part) for part in range(width)]
-    share = lane, lanes.size, unroll, 1
-    known = row_totals(stages, places, share, lambda totals, stage: all_reduce(totals, stage.op, lanes))
+    share, owners = (lane, lanes.size, unroll, 1), [0] * width if len(stages) == 1 else None
+    known = row_totals(stages, places, share, lambda totals, stage: all_reduce(totals, stage.op, lanes, owners))
     if lane == 0 and number < count:
         values = [compute(*place, *totals) for place, totals in zip(places, known, strict=True)]
         for place, value in zip(places, values, strict=True):
             store(*place, value)
+
+
+def _column_width(work: Blocks) -> int:
+    """Each result has an accumulator, so bytes go four at a time."""
+    is_roomy = work.is_static and work.itemsize == 2 and work.words == 1 and work.target.registers > 64
+    return 1 if work.line % WIDE else vector_width(work.itemsize, work.line, is_roomy)
 
 
 def _has_columns(work: Blocks) -> bool:
@@ -175,7 +198,7 @@ def _has_columns(work: Blocks) -> bool:
 
 def _column_settings(work: Blocks) -> Iterator[tuple[int, int, int]]:
     """The workgroup's size, the lanes of a row, and the unroll factor."""
-    vectors, size = work.line // (1 if work.line % WIDE else WIDE), workgroup_for(work.target)
+    vectors, size = work.line // _column_width(work), workgroup_for(work.target)
     lanes = lanes_across(work.target, vectors, work.planes * work.lines * vectors, work.length)
     yield size, lanes, heuristics_for(work.target).streaming.unroll
     for size, lanes, unroll in product((128, 256, 1024), (1, 4, 16, 64), (4, 8)):
@@ -184,7 +207,7 @@ def _column_settings(work: Blocks) -> Iterator[tuple[int, int, int]]:
 
 
 def _columns(work: Blocks, setting: tuple[int, int, int]) -> Dispatch:
-    (size, lanes, unroll), width = setting, 1 if work.line % WIDE else WIDE
+    (size, lanes, unroll), width = setting, _column_width(work)
     groups = ceil_divide(work.planes * work.lines * work.line // width, size // lanes), 1, 1
     parameters = {"lanes": Lanes(lanes, is_across=True), "width": width, "unroll": unroll}
     return Dispatch(reduce_columns, size, groups, parameters)

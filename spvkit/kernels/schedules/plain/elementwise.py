@@ -11,7 +11,7 @@ from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Function, Scalar
 from spvkit.kernels.schedules.heuristics import heuristics_for
 from spvkit.kernels.schedules.registry import FAMILIES, Schedule, register
-from spvkit.kernels.schedules.work import Dispatch, Elementwise, ceil_divide, dispatch_1d
+from spvkit.kernels.schedules.work import Dispatch, Elementwise, ceil_divide, dispatch_1d, vector_width
 
 
 @sl.func
@@ -44,10 +44,11 @@ def _settings(work: Elementwise) -> Iterator[tuple[int, int, int, int]]:
     elif work.family == "software" and device.elementwise_iterations > 1 and work.size >= device.least_for_iterations:
         yield 64, WIDE, device.elementwise_iterations, 1
     if work.family == "gpu":
-        # Narrow types need several vectors to have as many bytes in flight.
-        unroll = max(4 // work.itemsize, 1) if work.size >= device.least_for_unrolling else 1
-        yield device.streaming.workgroup, WIDE, 1, min(unroll, device.streaming.unroll)
-        yield from product((128, 256, 512), [WIDE], [1], (1, 2, 4))
+        # Narrow types need wider vectors, or several, to have as many bytes in flight.
+        width = vector_width(work.itemsize, 0, work.is_static) if work.size >= device.least_for_unrolling else WIDE
+        unroll = max(16 // (work.itemsize * width), 1) if work.size >= device.least_for_unrolling else 1
+        yield device.streaming.workgroup, width, 1, min(unroll, device.streaming.unroll)
+        yield from product((128, 256, 512), [width], [1], (1, 2, 4))
     yield 256, WIDE, 1, 1
     # Where the driver limits an invocation's iterations, an op that loops must not be inside another loop.
     has_loops = work.family != "gpu" and not work.target.max_loop_iterations
