@@ -40,9 +40,10 @@ def with_operands(*operands: str) -> Callable[[_Function], _Function]:
 
     def decorate(body: _Function) -> _Function:
         signature = inspect.signature(body)
+        optional = [name for name in operands if signature.parameters[name].default is None]
 
         def traced(settings: _Settings, **data: Any) -> Any:
-            arrays = {name: given if given is None else tracing.traced(given) for name, given in data.items()}
+            arrays = {name: x if x is None and name in optional else tracing.traced(x) for name, x in data.items()}
             return body(**arrays, **settings.arguments)
 
         traced.__name__ = body.__name__
@@ -138,6 +139,12 @@ def per_axis(given: Any, count: int, what: str) -> list[Any]:
     if len(given) != count:
         raise ShapeError(f"{what} needs one value, or one for each of {count} axes, not {len(given)}")
     return list(given)
+
+
+def as_real(given: Any, what: str) -> float:
+    if isinstance(given, str) or not hasattr(given, "__float__") or getattr(given, "size", 1) != 1:
+        raise ArgumentError(f"{what} must be a real number, not {given!r}")
+    return float(given)
 
 
 def choice(given: Any, choices: Any, what: str) -> Any:

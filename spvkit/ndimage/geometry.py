@@ -15,7 +15,7 @@ from spvkit.api.numpy.checks import require
 from spvkit.api.numpy.gathering import open_grid
 from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.ndimage.arithmetic import add, multiply
-from spvkit.ndimage.definition import coefficients, namespace_of, per_axis, require_real, with_operands
+from spvkit.ndimage.definition import as_real, coefficients, namespace_of, per_axis, require_real, with_operands
 from spvkit.ndimage.splines import Spline
 from spvkit.tensor.shapes import as_axes, as_shape
 
@@ -121,7 +121,7 @@ def zoom(
 ) -> Array:
     """The input, scaled so that its corner elements stay at the corners. With `grid_mode`, their outer edges do."""
     spline, factors = Spline.of(input, output, order, mode, cval, prefilter), per_axis(zoom, input.ndim, "zoom")
-    if not all(0 <= float(factor) < math.inf for factor in factors):
+    if not all(0 <= as_real(factor, "zoom") < math.inf for factor in factors):
         raise BadValueError(f"a zoom must be finite and not negative, not {zoom}")
     shape = as_shape([round(length * float(factor)) for length, factor in zip(input.shape, factors, strict=True)])
 
@@ -159,7 +159,7 @@ def rotate(
     spline, plane = Spline.of(input, output, order, mode, cval, prefilter), sorted(as_axes(axes, input.ndim))
     if len(plane) != 2:
         raise BadValueError(f"a rotation needs two axes, not {axes}")
-    degrees = _in_float64(float(angle) if reshape else angle, "angle")
+    degrees = _in_float64(as_real(angle, "angle") if reshape else angle, "angle")
     require(namespace_of(degrees).isfinite(degrees), "the angle must be finite")
     (cosine, sine), xp = _cosine_and_sine(degrees), namespace_of(degrees)
     matrix, old = xp.asarray([[cosine, sine], [-sine, cosine]]), np.array([input.shape[axis] for axis in plane])

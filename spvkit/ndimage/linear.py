@@ -16,7 +16,7 @@ from spvkit.base.dtypes import DType
 from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.base.promotion import complex_of
 from spvkit.ndimage.arithmetic import add, multiply, subtract
-from spvkit.ndimage.definition import coefficients, on_device, per_axis, with_operands
+from spvkit.ndimage.definition import as_real, coefficients, on_device, per_axis, with_operands
 from spvkit.ndimage.neighbourhoods import (
     along,
     converted,
@@ -214,7 +214,7 @@ def gaussian_filter1d(
     radius: int | None = None,
 ) -> Array:
     """The convolution along an axis with a Gaussian, or with its derivative of that order."""
-    if not 0 < (sigma := float(sigma)) < np.inf:
+    if not 0 < (sigma := as_real(sigma, "sigma")) < np.inf:
         raise BadValueError(f"sigma must be positive and finite, not {sigma}")
     radius = int(truncate * sigma + 0.5) if radius is None else as_integer(radius, "radius")
     if min(radius, order := as_integer(order, "order")) < 0:
@@ -244,7 +244,7 @@ def gaussian_filter(
     """`gaussian_filter1d` along each axis whose sigma is not 0."""
     x = input
     for axis, width, nth, border, reach in for_each_axis(x, axes, sigma=sigma, order=order, mode=mode, radius=radius):
-        if not float(width) <= 1e-15:
+        if not as_real(width, "sigma") <= 1e-15:
             x = gaussian_filter1d(x, width, axis, nth, output, border, cval, truncate, radius=reach)
     return converted(x, output_type(input, output))
 
@@ -274,7 +274,7 @@ def uniform_filter(
     """The mean of a box around each element."""
     x = input
     for axis, length, border, centre in for_each_axis(x, axes, size=size, mode=mode, origin=origin):
-        if length > 1:
+        if as_real(length, "size") > 1:
             x = uniform_filter1d(x, int(length), axis, output, border, cval, centre)
     return converted(x, output_type(input, output))
 

@@ -13,7 +13,7 @@ from spvkit.api.array.array import Array
 from spvkit.api.numpy.checks import require
 from spvkit.api.numpy.sorting import keys_of
 from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
-from spvkit.ndimage.definition import coefficients, on_device, per_axis, require_real, with_operands
+from spvkit.ndimage.definition import as_real, coefficients, on_device, per_axis, require_real, with_operands
 from spvkit.ndimage.linear import for_each_axis
 from spvkit.ndimage.neighbourhoods import (
     along,
@@ -77,10 +77,14 @@ def extreme(
 ) -> Array:
     """`heights`, of the footprint's shape, are added to each window."""
     dtype = output_type(x, output)
+    if heights is None and footprint is not None:
+        footprint = coefficients(footprint, "the footprint")
+        if isinstance(footprint, np.ndarray) and footprint.size and footprint.all():
+            size, footprint = footprint.shape, None
     if footprint is None and heights is None and size is not None:
         require_real(x)
         for axis, length, border, centre in for_each_axis(x, axes, size=size, mode=mode, origin=origin):
-            if length > 1:
+            if as_real(length, "size") > 1:
                 x = _extreme_along(combine, x, int(length), axis, dtype, border, cval, centre)
         return converted(x, dtype)
     if footprint is None and heights is not None:
@@ -266,7 +270,7 @@ def percentile_filter(
 ) -> Array:
     """The neighbour at that percentile. A negative one counts from 100."""
     mask, origins = _footprint(input, size, footprint, origin, axes)
-    if not -100 <= (share := float(percentile)) <= 100:
+    if not -100 <= (share := as_real(percentile, "the percentile")) <= 100:
         raise BadValueError(f"the percentile must lie from -100 to 100, not {percentile}")
     counts = np.arange(mask.size + 1)
     ranks = np.minimum((counts * (share + 100 * (share < 0)) / 100).astype(np.int32), counts - 1)

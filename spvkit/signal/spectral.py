@@ -211,7 +211,6 @@ def spectrogram(
 @with_operands("x", "y")
 def _averaged(
     x: Array,
-    y: Array | None,
     fs: Any,
     cutting: Any,
     detrend: Any,
@@ -219,6 +218,7 @@ def _averaged(
     scaling: str,
     axis: int,
     average: str,
+    y: Array | None = None,
 ) -> tuple[Array, Array]:
     axis = as_integer(axis, "the axis")
     signals = as_inexact(*(sk.moveaxis(each, axis, -1) for each in (x, y) if each is not None))
@@ -254,7 +254,7 @@ def welch(
     average: str = "mean",
 ) -> tuple[Array, Array]:
     """The frequencies, and the power at each, averaged over the segments."""
-    return _averaged(x, None, fs, (window, nperseg, noverlap, nfft), detrend, return_onesided, scaling, axis, average)
+    return _averaged(x, fs, (window, nperseg, noverlap, nfft), detrend, return_onesided, scaling, axis, average)
 
 
 def csd(
@@ -273,7 +273,7 @@ def csd(
 ) -> tuple[Array, Array]:
     """The frequencies, and the cross power at each, averaged over the segments."""
     other = None if y is x else y
-    return _averaged(x, other, fs, (window, nperseg, noverlap, nfft), detrend, return_onesided, scaling, axis, average)
+    return _averaged(x, fs, (window, nperseg, noverlap, nfft), detrend, return_onesided, scaling, axis, average, other)
 
 
 @with_operands("x", "y")

@@ -8,7 +8,7 @@ from typing import Any
 
 from spvkit.api.array.array import Array
 from spvkit.base.dtypes import DEFAULTS
-from spvkit.base.errors import ArgumentError
+from spvkit.base.errors import ArgumentError, missing_name
 from spvkit.ndimage.definition import on_device
 from spvkit.signal.window_tables import SHAPES, named_window, sampled
 
@@ -37,3 +37,7 @@ def _window(name: str) -> Callable[..., Array]:
 
 globals().update({name: _window(name) for name in SHAPES})
 __all__ = ["get_window", *SHAPES]
+
+
+def __getattr__(name: str) -> Callable[..., Array]:
+    raise missing_name(__name__, "scipy.signal.windows", name)

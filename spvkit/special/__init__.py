@@ -20,6 +20,7 @@ from spvkit.special.bessel import y0 as y0
 from spvkit.special.bessel import y1 as y1
 from spvkit.special.bessel_orders import iv as iv
 from spvkit.special.bessel_orders import ive as ive
+from spvkit.special.bessel_orders import jn_zeros as jn_zeros
 from spvkit.special.bessel_orders import jv as jv
 from spvkit.special.bessel_orders import kn as kn
 from spvkit.special.bessel_orders import kv as kv

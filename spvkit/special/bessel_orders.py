@@ -16,9 +16,12 @@ import numpy as np
 import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.elementwise import from_parts
+from spvkit.base.errors import BadValueError
 from spvkit.special.definition import by_width, cos_and_sin_pi, elementwise, magnitude, table
 from spvkit.special.gammas import rgamma
+from spvkit.tensor.shapes import as_integer
 
+_MOST_ZEROS = 1200
 _NEAR = 2
 """Below it J and I are their power series."""
 _STEEPNESS = math.sqrt(3)
@@ -231,3 +234,16 @@ def spherical_jn(n: Any, z: Any, derivative: bool = False) -> Array:
 def spherical_yn(n: Any, z: Any, derivative: bool = False) -> Array:
     """The spherical Bessel function of the second kind, or its derivative."""
     return _spherical(n, z, is_second=True, derivative=bool(derivative))
+
+
+def jn_zeros(n: int, nt: int) -> Any:
+    """A NumPy array of the first nt positive zeros of J of order n, which the host computes.
+
+    At a zero, the recurrence among the orders above n is an eigenvalue problem for 4 / x².
+    """
+    order, count = abs(as_integer(n, "n")), as_integer(nt, "nt")
+    if not 0 < count <= _MOST_ZEROS or order > _MOST_ZEROS:
+        raise BadValueError(f"jn_zeros takes from 1 to {_MOST_ZEROS:,} zeros and orders up to that, not {nt} and {n}")
+    orders = order + 2.0 * np.arange(1, 2 * count + order // 2 + 30)
+    below = 1 / ((orders + 1) * np.sqrt(orders * (orders + 2)))
+    return 2 / np.sqrt(np.linalg.eigvalsh(np.diag(2 / (orders**2 - 1)) + np.diag(below[:-1], -1))[: -count - 1 : -1])

@@ -106,6 +106,8 @@ def test_a_footprint_that_changes_is_seen(wrap):
         (case("ndimage.gaussian_filter", IMAGE, 1, mode="edge"), "mode must be one of"),
         (case("ndimage.gaussian_filter", IMAGE, (1, 2, 3)), "one for each of 2 axes"),
         (case("ndimage.gaussian_filter1d", IMAGE, 0), "sigma must be positive"),
+        (case("ndimage.gaussian_filter", IMAGE, None), "sigma must be a real number"),
+        (case("ndimage.gaussian_filter", None, 1), "expected an array"),
         (case("ndimage.convolve", IMAGE, [1, 2]), "needs 2 axes"),
         (case("ndimage.uniform_filter", IMAGE, 3, origin=2), "lies outside"),
         (case("ndimage.median_filter", IMAGE), "a size or a footprint"),

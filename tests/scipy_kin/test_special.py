@@ -63,6 +63,11 @@ def test_small_counts_are_exact():
     assert special.comb(100, 50, exact=True) == math.comb(100, 50)
 
 
+def test_bessel_zeros():
+    for order, count in (0, 1), (3, 100), (200, 5):
+        np.testing.assert_allclose(special.jn_zeros(order, count), scipy.special.jn_zeros(order, count), 1e-12)
+
+
 def test_sums_of_exponentials():
     x = np.random.default_rng(0).normal(0, 300, (4, 5)).astype(np.float32)
     x[0], weights = -np.inf, Data(np.float32([1, 0, -2, 1, 3]))

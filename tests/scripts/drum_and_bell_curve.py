@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 radius, angle = np.linspace(0, 1, 30)[:, None], np.linspace(0, 2 * np.pi, 40)
-drum = special.jn(2, 8.417244 * radius) * np.cos(2 * angle)
+drum = special.jn(2, float(special.jn_zeros(2, 2)[-1]) * radius) * np.cos(2 * angle)
 
 x = np.linspace(0.01, 15, 200)
 airy_disc = (2 * special.j1(x) / x) ** 2
