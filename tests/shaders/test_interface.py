@@ -19,7 +19,7 @@ from spvkit.ir.parser import parse_function
 from spvkit.spirv.programs import cross_compile
 from spvkit.vulkan import validation
 
-Light = np.dtype([("colour", "f4", 3), ("power", "f4")])
+Light = np.dtype([("power", "f4"), ("colour", "f4", 3)])
 Frame = np.dtype([("time", "f4"), ("view", "f4", (4, 4)), ("lights", Light, 2), ("weights", "f4", 5), ("on", "?")])
 Particle = np.dtype({"names": ["position", "velocity"], "formats": ["3f4", "3f4"], "offsets": [0, 16], "itemsize": 48})
 Packed = np.dtype([("position", "f4", 3), ("age", "i4"), ("mass", "f4")])
@@ -87,8 +87,8 @@ def test_structs_keep_their_names_and_members():
         ("time", "float32", 0),
         ("view", "mat4x4<float32>", 16),
         ("lights", "Light[2]", 80),
-        ("weights", "float32[5]", 112),
-        ("on", "uint32", 192),
+        ("weights", "float32[5]", 144),
+        ("on", "uint32", 224),
     ]
     assert variables["frame"].members[1].row_major
     (particles,), (packed,) = variables["particles"].members, variables["packed"].members

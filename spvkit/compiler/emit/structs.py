@@ -44,12 +44,14 @@ class Member:
 
 
 class Struct:
-    def __init__(self, layout: StructLayout, alignment: int = _ROW) -> None:
+    def __init__(self, layout: StructLayout, alignment: int = _ROW, is_nested: bool = False) -> None:
         """`alignment` divides the offset of every instance. A vector is used only where that aligns it."""
         self.name, self.size, self.is_uniform = layout.name, layout.size, layout.is_uniform
         members = sorted((_member(m, gcd(alignment, self.size)) for m in layout.members), key=lambda m: m.offset)
         self.alignment = max(member.alignment for member in members)
-        self.members = members if self.is_uniform else list(self._padded(members))
+        self.members = members
+        if is_nested or not self.is_uniform:
+            self.members = list(_padded_for_hlsl(members) if self.is_uniform else self._padded(members))
 
     def _padded(self, members: list[Member]) -> Iterator[Member]:
         """GLSL cannot give the members of a struct offsets, so a gap that std430 would close is a member too."""
@@ -114,6 +116,18 @@ class Struct:
         return [(position, member, indices), *(member.type._walk(byte) if isinstance(member.type, Struct) else ())]
 
 
+def _padded_for_hlsl(members: list[Member]) -> Iterator[Member]:
+    """Within a struct, HLSL starts a scalar or a vector at the first word from which it fits in a row."""
+    end = 0
+    for member in members:
+        is_packed = not isinstance(member.type, Struct) and len(member.axes) == member.is_vector
+        fits_row = end % _ROW + member.end - member.offset <= _ROW
+        if is_packed and (fits_row or member.offset - end >= _ROW):
+            yield from (Member(f"padding{at}", at, dtypes.uint32, []) for at in range(end, member.offset, _WORD))
+        yield member
+        end = member.end
+
+
 def _static_byte(address: Value) -> int:
     """With every index that is computed on the device at 0."""
     if isinstance(address, Constant):
@@ -125,7 +139,7 @@ def _static_byte(address: Value) -> int:
 def _member(layout: MemberLayout, alignment: int) -> Member:
     axes = list(zip(layout.shape, layout.strides, strict=True))
     if isinstance(layout.type, StructLayout):
-        struct = Struct(layout.type, gcd(alignment, layout.offset))
+        struct = Struct(layout.type, gcd(alignment, layout.offset), is_nested=True)
         return Member(layout.name, layout.offset, struct, axes, struct.alignment)
     dtype = dtypes.BY_NAME[layout.type]
     axes += [(dtype.words, _WORD)] * (dtype.words > 1)
