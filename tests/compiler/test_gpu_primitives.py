@@ -60,6 +60,7 @@ PROGRAMS = {
     "selection of a few": (top(3), [(9, 50)], "float32", "insert_least"),
 }
 LARGE = {
+    "selection of many": (top(2500), [(110_001,)], "float32", "radix_select"),
     "rows in pairs": (product, [(2049, 520), (520,)], "float16", "reduce_rows"),
     "split columns": (product, [(4099,), (4099, 264)], "float16", "reduce_columns"),
     "split vectors": (product, [(2, 4099), (4099, 260)], "float32", "matvec"),
@@ -142,8 +143,8 @@ def test_an_fft_in_shared_memory(name, shape, arguments):
 
 
 @pytest.mark.parametrize("target", [None, TENSOR_CORES])
-@pytest.mark.parametrize(("length", "k"), [(100, 90), (50_257, 1), (50_257, 40), (2**25, 40), (2**22, 16_384)])
+@pytest.mark.parametrize(("length", "k"), [(100, 90), (50_257, 1), (50_257, 40), (2**24, 40), (2**22, 16_384)])
 def test_topk_takes_at_most_six_dispatches(target, length, k):
     target = target or TENSOR_CORES._replace(kind="software", subgroup_size=4)
-    plan, _ = planned(lambda xp, x: sk.topk(x, k), [sk.ArraySpec((length,), "float32")], target)
-    assert len(plan.steps) <= 6
+    for function in (lambda xp, x: sk.topk(x, k, axis=0), lambda xp, x: sk.vmap(lambda row: sk.topk(row, k))(x.T)):
+        assert len(planned(function, [sk.ArraySpec((length, 2), "float32")], target)[0].steps) <= 6

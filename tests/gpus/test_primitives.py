@@ -28,6 +28,7 @@ WORK = {
     "sort of wide keys": (sk.argsort, [(1 << 20,)], "int64"),
     "sort of rows": (sk.argsort, [(16, 5000)], "float32"),
     "selection": (lambda x: sk.topk(x, 40), [(4, 50257)], "float32"),
+    "selection of many": (lambda x: sk.topk(x, 3000), [(1 << 20,)], "float32"),
     "selection of a few": (lambda x: sk.topk(x, 16), [(4096, 128)], "float32"),
     "fft": (sk.fft.fft2, [SQUARE], "complex64"),
     "fft of mixed radix": (sk.fft.rfft, [(64, 13 * 7 * 5 * 3 * 2)], "float32"),

@@ -171,7 +171,7 @@ def topk(x: Any, /, k: int, axis: int = -1, *, largest: bool = True) -> TopK:
     if not 0 <= (k := as_integer(k, "k")) <= lines.shape[-1]:
         raise BadValueError(f"k must be from 0 to the length of the axis, {lines.shape[-1]}, not {k}")
     order = _least(*_sort_keys(lines, largest), count=k)
-    return TopK(*(sk.copy(sk.moveaxis(part, -1, position)) for part in (along_last_axis(lines, order), order)))
+    return TopK(sk.copy(sk.moveaxis(along_last_axis(lines, order), -1, position)), sk.moveaxis(order, -1, position))
 
 
 def _least_type(keys: TensorType, *, count: int) -> TensorType:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from math import ceil
+from math import ceil, isqrt
 from typing import Any
 
 from spvkit.base.dtypes import int32, uint32
@@ -218,21 +218,24 @@ def _fits_registers(work: OpWork) -> bool:
 register(Schedule("insertion", "array.least", ("software", "gpu"), lambda work: [512], _insertion, _fits_registers, 2))
 
 
-def _selections(work: OpWork) -> Iterator[tuple[int, int]]:
-    """The workgroup's size, and the shortest chunk."""
-    target, (_, length) = work.builder.target, _sizes(work)
-    size = workgroup_for(target, DIGITS)
-    if target.kind == "software" and target.subgroup_size and length * work.attributes["count"] < 1 << 32:
-        yield max(target.subgroup_size, 8), 2048
-    yield from ((size, span) for span in (4096, 2048, 16384))
+def _selections(work: OpWork) -> Iterator[tuple[int, int, int]]:
+    """The workgroup's size, the keys that an invocation loads at a time, and the shortest chunk."""
+    target = work.builder.target
+    size, chunk = workgroup_for(target, DIGITS), isqrt(_sizes(work)[1] * work.attributes["count"])
+    if target.kind == "software" and target.subgroup_size and chunk < 4 * _LONGEST_SERIAL_CHUNK:
+        yield max(target.subgroup_size, 8), 4, 2048
+    elif target.kind != "software" and target.registers >= 128 and chunk >= _LONGEST_SERIAL_CHUNK:
+        # The chunks are few, so each workgroup must have many loads in flight.
+        yield size, 16, 4096
+    yield from ((size, each, span) for each, span in ((4, 4096), (4, 2048), (8, 16384)))
 
 
-def _radix_select(work: OpWork, setting: tuple[int, int]) -> list[Strided]:
-    (size, shortest), target, count = setting, work.builder.target, work.attributes["count"]
+def _radix_select(work: OpWork, setting: tuple[int, int, int]) -> list[Strided]:
+    (size, each, shortest), target, count = setting, work.builder.target, work.attributes["count"]
     if _sizes(work)[1] <= max(min(2 * count, _MOST_MERGED), min(4 * count, _MERGED_SERIALLY), _LEAST_TO_SELECT):
         keys, places = _keys(work), None
     else:
-        arguments = _digits(work), Tiling(lanes_for(target, size), 4)
+        arguments = _digits(work), Tiling(lanes_for(target, size), each)
         busy = 16 if target.kind == "software" else 2 * target.busy_groups
         keys, places = _narrowed(work, selection.radix_select, arguments, size, 2, (shortest, 8 * shortest), busy)
     tile = _MERGED_SERIALLY if target.kind == "software" else _tilings(work)[0]

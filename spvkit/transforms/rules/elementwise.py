@@ -201,5 +201,5 @@ def _unknown(cotangent: Array, *operands: Any, text: str) -> None:
         accumulate(operand, no_derivative(sk.zeros(operand.shape, operand.dtype), text, cotangent))
 
 
-for _op in (MAP, SCALE, SURROGATE, BARRIER, STOP_GRADIENT, NO_DERIVATIVE, CHECK, SORT):
+for _op in (MAP, SCALE, SURROGATE, BARRIER, STOP_GRADIENT, NO_DERIVATIVE, CHECK, SORT, "array.least"):
     batch_rule(_op)(lambda *operands, _op=_op, **attributes: apply(_op, *operands, **attributes))
