@@ -28,7 +28,7 @@ def prepare(workload: Workload) -> Contender:
     operands = [rt.asdevicearray(config.device, array) for array in narrow]
     # Its entry point waits for the device.
     return Contender(
-        lambda: [function(*operands) for _ in repeats(workload)], lambda: _download(config.device, function(*operands))
+        lambda: [function(*operands) for _ in repeats(workload)], lambda: download(config.device, function(*operands))
     )
 
 
@@ -46,7 +46,7 @@ def _compiled(workload: Workload) -> Path:
     return binary
 
 
-def _download(device: Any, array: Any) -> np.ndarray[Any, Any]:
+def download(device: Any, array: Any) -> np.ndarray[Any, Any]:
     """By way of a host-visible buffer, since IREE's own `to_host` fails on the software drivers."""
     view = array._buffer_view
     usage = rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED
