@@ -4,6 +4,8 @@ import numpy as np
 from evaluation import evaluate
 
 import spvkit as sk
+from spvkit.api.calls.compiled import Argument
+from spvkit.api.calls.signature import Given
 from spvkit.base.target import named_target
 from spvkit.compiler.lower.lowering import lower, settled
 from spvkit.compiler.simplify import simplify
@@ -11,9 +13,11 @@ from spvkit.compiler.simplify import simplify
 
 def interpreted(function, *arguments):
     """The arrays that it returns, from its lowered IR with NumPy's arithmetic. That takes no compiling."""
-    graph = sk.jit(lambda *own: [sk.copy(x) for x in sk.tree.leaves(function(*own))]).lower(*arguments)
-    assert len(graph.body.arguments) == len(arguments), "the function must capture no array"
-    results = evaluate(settled(simplify(lower(graph, named_target("vulkan1.1"), "plain"))), *arguments)
+    jitted = sk.jit(lambda *own: [sk.copy(x) for x in sk.tree.leaves(function(*own))])
+    leaves, call = jitted._signature.split(arguments, {})
+    graph, _, routing, *_ = jitted._capture_for_good(Given(leaves, arguments, {}), call)
+    inputs = [arguments[source.leaf] if isinstance(source, Argument) else source for source in routing.inputs]
+    results = evaluate(settled(simplify(lower(graph, named_target("vulkan1.1"), "plain"))), *inputs)
     return [x.reshape(value.type.shape) for x, value in zip(results, graph.body.yields, strict=True)]
 
 

@@ -8,8 +8,10 @@ import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.definition import fused
-from spvkit.base.errors import DTypeError, ShapeError
+from spvkit.api.numpy.gathering import from_start
+from spvkit.base.errors import BadValueError, DTypeError, ShapeError
 from spvkit.nn.operands import result_type, widened
+from spvkit.tensor.shapes import as_integer
 
 
 @fused("x", "weight", "bias")
@@ -25,11 +27,16 @@ def linear(x: Any, /, weight: Any, bias: Any = None) -> Array:
 
 @fused("x", "weight")
 def embedding(x: Any, /, weight: Any, padding_idx: int | None = None) -> Array:
-    """The rows of `weight` that the integers of x name. As in PyTorch, `padding_idx` does not change them."""
+    """The rows of `weight` that the integers of x name. The row `padding_idx` gets no gradient."""
     x, weight = tracing.traced(x), tracing.traced(weight)
     if not x.dtype.is_integer:
         raise DTypeError(f"embedding takes integer indices, not {x.dtype}")
     if weight.ndim != 2:
         raise ShapeError(f"the weight of an embedding must be a matrix, but has the shape {weight.shape}")
     rows: Array = weight[x]
-    return rows
+    if padding_idx is None:
+        return rows
+    if not -len(weight) <= as_integer(padding_idx, "padding_idx") < len(weight):
+        raise BadValueError(f"padding_idx is {padding_idx}, but the weight has {len(weight)} rows")
+    is_padding = from_start(x, len(weight)) == padding_idx % len(weight)
+    return tracing.differentiated_as(rows, lambda: sk.where(is_padding[..., None], 0, rows))

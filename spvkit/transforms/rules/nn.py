@@ -27,7 +27,7 @@ from spvkit.transforms.registry import (
 )
 from spvkit.transforms.rules.reductions import bilinear
 
-_LEAST_QUERIES, _MOST_SCORES, _LEAST_BLOCKS = 64, 1 << 20, 4
+_LEAST_QUERIES, _MOST_SCORES, _LEAST_BLOCKS = 64, 1 << 19, 4
 """Attention's derivative takes a block of queries at a time. The first of these bounds goes before the others."""
 
 
