@@ -21,18 +21,14 @@ HIDDEN, CLASSES, STEPS = 64, 10, 150
 def forward(xp, pixels, weights):
     """The same lines run under NumPy and under spvkit."""
     w1, b1, w2, b2 = weights
-    hidden = xp.tanh(pixels @ w1 + b1)
-    scores = hidden @ w2 + b2
+    scores = xp.tanh(pixels @ w1 + b1) @ w2 + b2
     powers = xp.exp(scores - xp.max(scores, axis=1, keepdims=True))
-    return hidden, powers / xp.sum(powers, axis=1, keepdims=True)
+    return scores, powers / xp.sum(powers, axis=1, keepdims=True)
 
 
 @sk.jit
 def train_step(weights, pixels, labels, rate):
-    hidden, chances = forward(sk, pixels, weights)
-    error = (chances - (labels[:, None] == sk.arange(CLASSES))) / len(labels)
-    hidden_error = (error @ weights[2].T) * (1 - hidden * hidden)
-    gradients = pixels.T @ hidden_error, hidden_error.sum(axis=0), hidden.T @ error, error.sum(axis=0)
+    gradients = sk.grad(lambda own: sk.nn.cross_entropy(forward(sk, pixels, own)[0], labels))(weights)
     return [weight - rate * gradient for weight, gradient in zip(weights, gradients, strict=True)]
 
 

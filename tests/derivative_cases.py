@@ -58,10 +58,12 @@ ACTIVATIONS = "relu relu6 hardtanh leaky_relu elu celu selu sigmoid logsigmoid h
 
 CASES = {
     **{name: (unary(name), real(5, low=0.1, high=0.9)) for name in ANALYTIC},
-    **{f"complex {name}": (unary(name), complex_(5)) for name in (*ANALYTIC, "acosh")},
+    **{f"complex {name}": (unary(name), complex_(5)) for name in ANALYTIC},
     **{name: (binary(name), real(2, 3, low=0.5, high=3), real(3, low=0.5, high=3)) for name in BINARY.split()},
     **{f"complex {name}": (binary(name), complex_(2, 3), complex_(3)) for name in BINARY.split()[:5]},
     "acosh": (unary("acosh"), real(4, low=1.1, high=3)),
+    # Left of the imaginary axis, JAX's has the wrong sign.
+    "complex acosh": (unary("acosh"), complex_(4) + 3),
     "roundings": (lambda xp, x: x * (xp.floor(x) + xp.ceil(x) + xp.round(x) + xp.sign(x) + x // 0.7), real(6)),
     "small powers": (lambda xp, x: x**2 + x**3 + x**1 + x**0 + 2.0**x + (x * x) ** 1.5 + x**-1, real(4)),
     "real with complex": (lambda xp, x, z: (x * z, xp.exp(1j * x), z + x), real(3), complex_(3)),
@@ -105,7 +107,7 @@ CASES = {
             "eigvals": (lambda xp, a: xp.sum(xp.exp(xp.linalg.eigvals(a))), (3, 3)),
             "tall svd": (svd, (4, 2)),
             "wide svd": (svd, (2, 3)),
-            "svdvals": (lambda xp, a: xp.linalg.svd(a)[1], (3, 2)),
+            "svdvals": (lambda xp, a: xp.linalg.svd(a, compute_uv=False), (3, 2)),
             "pinv": (lambda xp, a, b: (xp.linalg.pinv(a), xp.linalg.lstsq(a, b)[0]), (4, 2), (4,)),
         }.items()
     },

@@ -2,15 +2,15 @@
 
 from functools import partial
 
+import jax
 import numpy as np
 import pytest
+import torch
 from derivative_cases import CASES, LAYERS
 from derivative_checks import like, on_device
 
 import spvkit as sk
 
-jax = pytest.importorskip("jax")
-torch = pytest.importorskip("torch")
 jax.config.update("jax_enable_x64", True)
 pytestmark = pytest.mark.usefixtures("on_a_device")
 

@@ -80,6 +80,8 @@ OWN = {
     "checkpoints": (lambda x, w: sk.checkpoint(lambda h: sk.checkpoint(sk.sin)(h @ w) @ w)(x), real(2, 3), real(3, 3)),
     "erf and rsqrt": (lambda x: (sk.erf(x), sk.rsqrt(x)), real(4, low=0.2, high=2)),
     "topk": (lambda x: sk.topk(x, 2).values ** 2, real(3, 5)),
+    "values of a full svd": (lambda a: sk.linalg.svd(a).S, real(3, 2)),
+    "acosh on the left": (sk.acosh, complex_(4) - 2),
     "wide qr": (lambda a: (sk.linalg.qr(a), sk.linalg.qr(a, "r")), complex_(2, 3)),
     "real eig": (eig, real(3, 3)),
     "complex eig": (eig, complex_(3, 3)),

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 
 import numpy as np
-import psutil
 from harness import Contender, error_of, figure, race, table
 from peer_process import PeerError, PeerProcess, use_only_the_default_driver
 from training_models import MODELS, RATE
@@ -51,6 +50,8 @@ def beside_peers(kind: str, peers: list[str], rounds: int) -> Iterator[str]:
 
 
 def memory_growth(steps: int) -> str:
+    import psutil
+
     model = MODELS["mlp"]._replace(input=(8, 784))
     weights, x, target = sk.tree.map(sk.asarray, model.arrays())
     step = sk.jit(
