@@ -96,8 +96,11 @@ class Legalizer(Rewriter):
             must_widen = has_zero and dtype is dtypes.float16 and not self.setting.fast_math
             if op.definition in (_RELAXED if dtype.is_float else _WRAPPING) and not must_widen:
                 return None
-        if self.setting.fast_math and op.definition is ops.POW and operands[0] is constant(2, dtypes.float32):
-            return [self.builder(REGISTRY["native.exp2"], last)]
+        if self.setting.fast_math and dtype is dtypes.float32:
+            if op.definition is ops.POW and operands[0] is constant(2, dtype):
+                return [self.builder(REGISTRY["native.exp2"], last)]
+            if op.definition is ops.DIVIDE and isinstance(last, Constant) and 2.0**-126 < abs(last.number) < 2.0**126:
+                return [self.builder(ops.MULTIPLY, operands[0], constant(1 / last.number, dtype))]
         if op.definition is ops.FMA and is_native and self.setting.natives.keeps_subnormals:
             return None
         if isinstance(last, Constant) and (helper := library.with_known_last(name, dtype, is_native, rounds, has_zero)):

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from math import prod
 from typing import Any, Self
 
@@ -13,7 +16,7 @@ from spvkit.ir.core import Value
 from spvkit.ir.memory_ops import MEMBER
 from spvkit.ir.types import MemoryType
 from spvkit.lang.arrays import DeviceArray, row_major_strides
-from spvkit.lang.composites import Struct, field_position, like
+from spvkit.lang.composites import Struct, field_position, leaves, like
 from spvkit.lang.element_types import WORD, Record, model, split
 from spvkit.lang.objects import Bounds, Context, KernelObject
 from spvkit.lang.scalars import apply, as_index, assignable
@@ -75,8 +78,7 @@ class RecordArray(DeviceArray):
         if isinstance(self.type, Record):
             value = value.read(context) if isinstance(value, DeviceArray) else value
             struct = like(context, value, model(self.type), f"an element of {self.description}")
-            for name, part in zip(struct.names, struct.parts, strict=True):
-                self.set_item(context, name, part)
+            self._store_struct(context, leaves(struct))
             return
         typed = assignable(context, value, self.type, f"this field of {self.description}")
         for index in range(self.type.words):
@@ -85,6 +87,37 @@ class RecordArray(DeviceArray):
                 self.word(context, index * WORD).store(context, bits)
             else:
                 self._on_bytes(context, index * WORD, "store_bytes", bits)
+
+    def _store_struct(self, context: Context, values: list[Value]) -> None:
+        """Narrow fields that fill a word between them, as a pixel's do, are one store and need no atomics."""
+        words: dict[int, list[tuple[int, RecordArray, Value]]] = defaultdict(list)
+        for (byte, field), value in zip(self._scalars(context), values, strict=True):
+            if self.aligned and not field._fills_words and byte % WORD + value.dtype.itemsize <= WORD:
+                words[byte - byte % WORD].append((byte % WORD, field, value))
+            else:
+                field.store(context, value)
+        for start, parts in words.items():
+            filled = sorted(byte + n for byte, _, value in parts for n in range(value.dtype.itemsize))
+            if filled == list(range(WORD)):
+                bits = (
+                    apply(context, ops.SHIFT_LEFT, context.builder(conversion_ops.WORD, value, index=0), 8 * byte)
+                    for byte, _, value in parts
+                )
+                self.word(context, start).store(context, reduce(partial(apply, context, ops.OR), bits))
+            else:
+                for _, field, value in parts:
+                    field.store(context, value)
+
+    def _scalars(self, context: Context, start: int = 0) -> Iterator[tuple[int, RecordArray]]:
+        """The window on each one in this element, after its first byte."""
+        if self.shape:
+            for position in range(self.shape[0]):
+                yield from self.indexed(context, position)._scalars(context, start + position * self.strides[0])
+        elif isinstance(self.type, Record):
+            for field in self.type.fields:
+                yield from self.indexed(context, field.name)._scalars(context, start + field.offset)
+        else:
+            yield start, self
 
     def word(self, context: Context, byte: int = 0) -> DeviceArray:
         """The word that holds this byte of the field."""

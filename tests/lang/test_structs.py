@@ -114,3 +114,38 @@ def test_wrong_structs_are_refused():
         typed(np.zeros(2, np.float32), groups=1)
     with pytest.raises(TypeError, match="parameter p: in the field wide, element type object is not supported"):
         step(np.zeros(2, [("wide", "O")]), np.zeros(2), groups=1)
+
+
+Sprite = np.dtype([("at", "f4", 2), ("color", "u1", 4), ("depth", "f2"), ("layer", "i2")])
+
+
+def test_a_vector_member_and_a_word_of_narrow_fields_are_one_access_each():
+    @sk.kernel
+    def shift(sprites: sl.Buffer[Sprite], order: sl.Buffer[int]):
+        s = sprites[order[sl.global_id(0)]]
+        sprites[order[sl.global_id(0)]] = Sprite(s.at.yx, s.color.bgra, -s.depth, -s.layer)
+
+    text = shift.compile(target="vulkan1.1").disassemble()
+    assert (text.count("OpStore"), text.count("OpAtomic"), text.count("OpLoad %v2float")) == (3, 0, 1)
+    sprites = np.array([((1, 2), (3, 4, 5, 250), 0.5, 7)] * 2, Sprite)
+    expected = np.array([sprites[0], ((2, 1), (5, 4, 3, 250), -0.5, -7)], Sprite)
+    assert (shift.check(sprites, np.int32([1]), threads=1)["sprites"] == expected).all()
+    shift(sprites, np.int32([1]), threads=1)
+    assert (sprites == expected).all()
+
+
+def test_the_components_of_a_vector_member_keep_their_order_among_other_accesses():
+    @sk.kernel(workgroup_size=1, check_bounds=False)
+    def run(s: sl.Buffer[Sprite], i: int, j: int):
+        x = s[i].at.x
+        s[j].at.y = 5
+        y = s[i].at.y
+        s[i].at.x = x + y
+        s[j].at.x = 1
+        s[i].at.y = s[j].at.x + x + y
+        s[i + 1].at.x = 2
+        s[i + 1].at.x = 3
+        s[i + 1].at.y = 4
+
+    run(sprites := np.full(2, 10, Sprite), 0, 0, groups=1)
+    assert sprites["at"].tolist() == [[1, 16], [3, 4]]

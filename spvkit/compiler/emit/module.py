@@ -13,6 +13,7 @@ from spvkit.compiler.emit.images import emit_image_op
 from spvkit.compiler.emit.instructions import CONVERSIONS, instruction_for
 from spvkit.compiler.emit.interface import Interface, accessed_pointer, accessed_type, storage_class
 from spvkit.compiler.emit.lines import LineMarker
+from spvkit.compiler.emit.structs import whole_vectors
 from spvkit.compiler.emit.types import TypedWriter
 from spvkit.compiler.options import Options
 from spvkit.compiler.widen import is_aligned
@@ -138,9 +139,15 @@ class _Emitter:
         return [self.writer.new_id() for _ in range(count)]
 
     def region(self, region: Region) -> list[int]:
+        vectors, seen = whole_vectors(region, self.interface.structs), Counter[Op]()
         for op in region.ops:
             self.lines.mark(op.location)
-            if op.definition is IF:
+            if accesses := vectors.get(op):
+                # It is loaded where its first load stands, and stored where its last store does.
+                seen[accesses[0]] += 1
+                if seen[accesses[0]] == (1 if op.results else len(accesses)):
+                    self._move_vector(op, accesses)
+            elif op.definition is IF:
                 self._branch(op)
             elif op.definition is FOR:
                 self._counted_loop(op)
@@ -351,14 +358,13 @@ class _Emitter:
 
     # Loads and stores
 
-    def _pointer(self, op: Op) -> int:
+    def _pointer(self, op: Op, vector: VectorType | None = None) -> int:
+        """To what it accesses, or to the `vector` in a struct of which that is a component."""
         writer, memory, type = self.writer, memory_ops.accessed_memory(op), accessed_type(op)
         if struct := self.interface.structs.get(memory):
             space, first = ("Uniform", []) if struct.is_uniform else ("StorageBuffer", [writer.number(0)])
-            pointer, path = (
-                writer.pointer(space, writer.type(self._moved(op))),
-                struct.path(writer, op.operands[1], self.id),
-            )
+            pointer = writer.pointer(space, writer.type(vector or self._moved(op)))
+            path = struct.path(writer, op.operands[1], self.id)[: -1 if vector else None]
             return writer.result("OpAccessChain", pointer, self.interface.arrays[memory, type], *first, *path)
         space, index = storage_class(memory), self.id(op.operands[1])
         if is_at_address(memory):
@@ -397,12 +403,28 @@ class _Emitter:
 
     def _accessed(self, op: Op, instruction: str, *operands: int) -> int:
         """The result of a load or an atomic."""
-        type = self._moved(op)
-        found = self.writer.result(instruction, self.writer.type(type), self._pointer(op), *operands)
-        if type is accessed_type(op):
+        type = self.writer.type(self._moved(op))
+        return self._as_accessed(op, self.writer.result(instruction, type, self._pointer(op), *operands))
+
+    def _as_accessed(self, op: Op, found: int) -> int:
+        if (type := self._moved(op)) is accessed_type(op):
             return found
         self._members[op.results[0]] = type, found
         return self._result(op, "OpBitcast", found)
+
+    def _move_vector(self, op: Op, accesses: list[Op]) -> None:
+        writer, type = self.writer, vector_type(self._moved(op).element, len(accesses))
+        pointer, flags = self._pointer(op, type), self._access(op.operands[0], op.operands[0])
+        if not op.results:
+            parts = [self._as_moved(store, store.operands[2]) for store in accesses]
+            writer.write(
+                "code", "OpStore", pointer, writer.result("OpCompositeConstruct", writer.type(type), *parts), *flags
+            )
+            return
+        vector = writer.result("OpLoad", writer.type(type), pointer, *flags)
+        for position, load in enumerate(accesses):
+            part = writer.result("OpCompositeExtract", writer.type(type.element), vector, position)
+            self.define(load.results[0], self._as_accessed(load, part))
 
     def on_memory_at(self, op: Op, *words: Value, dtype: DType) -> int:
         writer, (low, high), word = self.writer, map(self.id, words), self.writer.type(dtypes.uint32)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from math import gcd
 
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.compiler.emit.types import TypedWriter
-from spvkit.ir.core import Constant, Value
+from spvkit.ir.core import Constant, Op, Region, Value
 from spvkit.ir.layouts import MemberLayout, StructLayout
+from spvkit.ir.memory_ops import LOAD, STORE
+from spvkit.ir.opdef import Effect
 from spvkit.ir.types import vector_type
 
 _WORD = 4
@@ -78,6 +80,12 @@ class Struct:
         """The innermost one."""
         return self._walk(_static_byte(address) % self.size)[-1][1]
 
+    def component_at(self, address: Value) -> tuple[int, int] | None:
+        """The vector's length and the position in it, if the address is a known component of one."""
+        _, member, indices = self._walk(_static_byte(address) % self.size)[-1]
+        is_computed = address.op is not None and 1 in address.op.attributes["strides"]
+        return (member.axes[-1][0], indices[-1]) if member.is_vector and not (member.is_matrix or is_computed) else None
+
     def path(self, writer: TypedWriter, address: Value, id_of: Callable[[Value], int]) -> list[int]:
         """The indices of an access chain: from the block, or from an array of these structs."""
         strides = address.op.attributes["strides"] if address.op else ()
@@ -126,6 +134,36 @@ def _padded_for_hlsl(members: list[Member]) -> Iterator[Member]:
             yield from (Member(f"padding{at}", at, dtypes.uint32, []) for at in range(end, member.offset, _WORD))
         yield member
         end = member.end
+
+
+def whole_vectors(region: Region, structs: Mapping[Value, Struct]) -> dict[Op, list[Op]]:
+    """For each load or store that moves with the rest of its vector: the accesses, in the order of the components.
+
+    Only then do some drivers learn that the vector is aligned, and move it in one instruction.
+    """
+    found: dict[Op, list[Op]] = {}
+    vectors: dict[object, dict[int, Op]] = {}
+    previous: object = None
+    for op in region.ops if structs else ():
+        if op.definition.effect in (Effect.NONE, Effect.PARTIAL):
+            continue
+        struct = structs.get(op.operands[0]) if op.definition in (LOAD, STORE) else None
+        component = struct and struct.component_at(op.operands[1])
+        if component:
+            (length, position), address = component, op.operands[1]
+            indices = address.op and (address.op.operands, address.op.attributes["strides"])
+            vector = op.operands[0], indices, _static_byte(address) - position * _WORD
+        # Loads can pass each other. A store passes nothing but those of its own vector.
+        run = op.definition is LOAD or (vector if component else op)
+        if run != previous:
+            vectors, previous = {}, run
+        if component:
+            (accesses := vectors.setdefault(vector, {})).setdefault(position, op)
+            if accesses[position] is not op or len(accesses) == length:
+                del vectors[vector]
+            if len(accesses) == length:
+                found |= dict.fromkeys(accesses.values(), [accesses[at] for at in range(length)])  # noqa: RUF024
+    return found
 
 
 def _static_byte(address: Value) -> int:
