@@ -9,20 +9,17 @@ pytestmark = pytest.mark.device
 
 
 def reference(seed, stream):
-    """pcg4d, then xoshiro128++, in Python's integers."""
+    """pcg4d, then sfc32, in Python's integers."""
     mask = 2**32 - 1
     s = [(word & mask) * 1664525 + 1013904223 & mask for word in (stream, seed, stream >> 32, seed >> 32)]
     for shift in (16, 32):
         for at, (a, b) in enumerate([(1, 3), (2, 0), (0, 1), (1, 2)]):
             s[at] = s[at] + s[a] * s[b] & mask
         s = [word ^ word >> shift for word in s]
+    a, b, c, count = s
     while True:
-        total, t = s[0] + s[3] & mask, s[1] << 9 & mask
-        yield (total << 7 | total >> 25) + s[0] & mask
-        for a, b in ((2, 0), (3, 1), (1, 2), (0, 3)):
-            s[a] ^= s[b]
-        s[2] ^= t
-        s[3] = (s[3] << 11 | s[3] >> 21) & mask
+        yield (word := a + b + count & mask)
+        a, b, c, count = b ^ b >> 9, 9 * c & mask, (c << 21 | c >> 11) + word & mask, count + 1
 
 
 @sl.func

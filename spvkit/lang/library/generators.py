@@ -1,8 +1,8 @@
 """`sl.rng`: random numbers in a kernel.
 
-The generator is xoshiro128++, from Blackman and Vigna, "Scrambled linear pseudorandom number generators". Its state
-starts as pcg4d of the seed and the stream, from Jarzynski and Olano, "Hash functions for GPU rendering". That hash is
-a bijection, so no two streams start alike.
+The generator is Doty-Humphrey's sfc32, the 32-bit form of NumPy's SFC64. One of its four words counts, so every state
+has a period of at least 2**32. The state starts as pcg4d of the seed and the stream, from Jarzynski and Olano, "Hash
+functions for GPU rendering". That hash is a bijection, so no two streams start alike.
 """
 
 from __future__ import annotations
@@ -39,10 +39,9 @@ def _seeded(seed: Any, stream: Any) -> Any:
 @Func
 def _advanced(state: Any) -> Any:
     """A random word, and the next state."""
-    a, b, c, d = state
-    total = a + d
-    c, d = c ^ a, d ^ b
-    return (total << 7 | total >> 25) + a, (a ^ d, b ^ c, c ^ b << 9, d << 11 | d >> 21)
+    a, b, c, count = state
+    word = a + b + count
+    return word, (b ^ b >> 9, c + (c << 3), (c << 21 | c >> 11) + word, count + 1)
 
 
 # Each distribution gives one number, from a function that gives the next word.
