@@ -1,0 +1,17 @@
+#version 460
+layout(local_size_x = 8, local_size_y = 8) in;
+layout(binding = 0) uniform texture2D source;
+layout(binding = 1) uniform sampler linear;
+layout(binding = 2, rgba16f) uniform image2D picture;
+
+vec3 tap(vec2 uv) { return textureLod(sampler2D(source, linear), uv, 0).rgb; }
+
+void main() {
+    ivec2 pixel = ivec2(gl_GlobalInvocationID);
+    vec2 uv = (vec2(pixel) + 0.5) / vec2(imageSize(picture));
+    if (!all(lessThan(pixel, imageSize(picture)))) return;
+    vec2 d = 1.0 / vec2(textureSize(sampler2D(source, linear), 0)), h = d / 2.0;
+    vec3 corners = tap(uv - h) + tap(uv + vec2(h.x, -h.y)) + tap(uv + vec2(-h.x, h.y)) + tap(uv + h);
+    vec3 sides = tap(uv - vec2(d.x, 0)) + tap(uv + vec2(d.x, 0)) + tap(uv - vec2(0, d.y)) + tap(uv + vec2(0, d.y));
+    imageStore(picture, pixel, imageLoad(picture, pixel) + vec4(corners / 6.0 + sides / 12.0, 0));
+}
