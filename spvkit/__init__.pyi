@@ -452,6 +452,7 @@ from spvkit.api.numpy.windows import bartlett as bartlett
 from spvkit.api.numpy.windows import blackman as blackman
 from spvkit.api.numpy.windows import hamming as hamming
 from spvkit.api.numpy.windows import hanning as hanning
+from spvkit.api.numpy.windows import kaiser as kaiser
 from spvkit.api.programs.program import Program as Program
 from spvkit.base.dtypes import bfloat16 as bfloat16
 from spvkit.base.dtypes import bool as bool
@@ -498,6 +499,7 @@ from spvkit.runtime.device import devices as devices
 from spvkit.runtime.device import synchronize as synchronize
 from spvkit.runtime.profiling import Profile as Profile
 from spvkit.runtime.profiling import profile as profile
+from spvkit.special import i0 as i0
 from spvkit.transforms.custom import checkpoint as checkpoint
 from spvkit.transforms.custom import custom_vjp as custom_vjp
 from spvkit.transforms.custom import stop_gradient as stop_gradient

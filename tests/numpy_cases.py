@@ -99,7 +99,7 @@ GROUPS = {
         np.gradient(x, np.cumsum(k + 1), axis=1), np.gradient(x, 0.5, [0, 1, 3, 4], edge_order=2)
         np.interp(x * 9, [5, 1, 2], v[:3], period=6), np.matvec(x, x), np.vecmat(z, x)
         np.cross(x[:, :3], x.T[:3], axisb=0, axisc=0), np.linalg.multi_dot([v[:3], x, x.T, x])
-        [np.bartlett(5), np.hanning(4), np.hamming(1), np.blackman(6), np.hanning(0)]
+        [np.bartlett(5), np.hanning(4), np.hamming(1), np.blackman(6), np.hanning(0), np.kaiser(6, 14), np.i0(v)]
     """,
     "statistics": """
         [np.quantile(v, [0, 0.2, 0.5, 3 / 7, 1], method=name) for name in METHODS]

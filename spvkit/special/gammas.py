@@ -97,7 +97,7 @@ def rgamma(z: Any, /) -> Array:
 
 @elementwise
 def gammaln(x: Any, /) -> Array:
-    """log |Γ(x)|."""
+    """`log |Γ(x)|`."""
     negative, size = sk.where(x < 0, x, -0.5), log_gamma(magnitude(x))
     reflected = -sk.log(sk.abs(cos_and_sin_pi(negative)[1]) * (1 / math.pi)) - (sk.log(-negative) + size)
     return sk.where(sk.isinf(x), x, sk.where(x < 0, reflected, size))
@@ -228,7 +228,7 @@ def _beta(a: Array, b: Array) -> tuple[Array, Array]:
 
 @elementwise
 def betaln(a: Any, b: Any, /) -> Array:
-    """log |B(a, b)|."""
+    """`log |B(a, b)|`."""
     return _beta(a, b)[1]
 
 

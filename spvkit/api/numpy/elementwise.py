@@ -49,24 +49,24 @@ def _map(definition: OpDef, *operands: Any) -> Array:
     return tracing.map_elements(definition, operands, [dtype] * len(operands), result.element)
 
 
-def _named(body: Callable[..., Array], name: str, doc: str | None = None) -> Callable[..., Array]:
+def named(body: Callable[..., Array], name: str, doc: str | None = None) -> Callable[..., Array]:
     body.__name__ = body.__qualname__ = name
     body.__doc__ = doc or f"NumPy's {name}, for each element."
     return body
 
 
 def _unary(name: str, doc: str | None = None) -> Ufunc:
-    return ufunc(fused("x")(_named(lambda x, /: _map(REGISTRY[name], x), name, doc)))
+    return ufunc(fused("x")(named(lambda x, /: _map(REGISTRY[name], x), name, doc)))
 
 
 def _binary(name: str) -> Ufunc:
-    return ufunc(fused("x1", "x2")(_named(lambda x1, x2, /: _map(REGISTRY[name], x1, x2), name)))
+    return ufunc(fused("x1", "x2")(named(lambda x1, x2, /: _map(REGISTRY[name], x1, x2), name)))
 
 
 def _comparison(name: str, mirrored: str) -> Ufunc:
     """`mirrored` is the one that gives the same with its operands exchanged."""
-    compare = fused("x1", "x2")(_named(lambda x1, x2, /: _compare(name, x1, x2), name))
-    return ufunc(_named(lambda x1, x2, /: compare(_bound(mirrored, x2, x1), _bound(name, x1, x2)), name))
+    compare = fused("x1", "x2")(named(lambda x1, x2, /: _compare(name, x1, x2), name))
+    return ufunc(named(lambda x1, x2, /: compare(_bound(mirrored, x2, x1), _bound(name, x1, x2)), name))
 
 
 def _bound(name: str, x: Any, number: Any) -> Any:
@@ -102,7 +102,7 @@ def _logical(name: str, definition: OpDef) -> Ufunc:
     def body(x1: Any, x2: Any, /) -> Array:
         return tracing.map_elements(definition, [x1, x2], [dtypes.bool] * 2, dtypes.bool)
 
-    return ufunc(fused("x1", "x2")(_named(body, name)))
+    return ufunc(fused("x1", "x2")(named(body, name)))
 
 
 abs = _unary("abs")

@@ -11,13 +11,8 @@ import numpy as np
 
 import spvkit as sk
 from spvkit.api.array.array import Array
+from spvkit.api.numpy.elementwise import named
 from spvkit.api.numpy.protocols import with_arrays
-
-
-def _named(function: Callable[..., Any], name: str, doc: str) -> Callable[..., Any]:
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
-    return function
 
 
 def _reader(name: str) -> Callable[..., Any]:
@@ -27,7 +22,7 @@ def _reader(name: str) -> Callable[..., Any]:
             [sk.asarray(x, device=device) for x in found] if type(found) is list else sk.asarray(found, device=device)
         )
 
-    return _named(function, name, "The array is uploaded in the type that NumPy reads, by default float64.")
+    return named(function, name, "The array is uploaded in the type that NumPy reads, by default float64.")
 
 
 def _writer(name: str) -> Callable[..., Any]:
@@ -37,7 +32,7 @@ def _writer(name: str) -> Callable[..., Any]:
         # The implementation does not come back here, whatever kind of container still holds a device array.
         return getattr(own, "_implementation", own)(*arguments, **keywords)
 
-    return _named(function, name, "The arrays are downloaded.")
+    return named(function, name, "The arrays are downloaded.")
 
 
 loadtxt, genfromtxt, fromfile, fromregex = map(_reader, ("loadtxt", "genfromtxt", "fromfile", "fromregex"))

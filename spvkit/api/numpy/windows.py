@@ -31,3 +31,13 @@ def hamming(M: int) -> Array:
 
 def blackman(M: int) -> Array:
     return _window(M, lambda r: 0.42 + 0.5 * sk.cos(math.pi * r) + 0.08 * sk.cos(2 * math.pi * r))
+
+
+def kaiser(M: int, beta: Any) -> Array:
+    def shape(r: Array) -> Array:
+        # Scaled, since the Bessel function itself overflows float32 from 92 on.
+        peak = sk.abs(sk.astype(beta, r.dtype))
+        x = peak * sk.sqrt(sk.maximum((1 - r) * (1 + r), 0))
+        return sk.exp(x - peak) * sk.special.i0e(x) / sk.special.i0e(peak)
+
+    return _window(M, shape)
