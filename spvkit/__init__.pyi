@@ -522,3 +522,5 @@ from spvkit.api.numpy.namespace import _array_namespace as _array_namespace
 from spvkit.api.numpy.protocols import _array_function as _array_function
 from spvkit.api.numpy.protocols import _array_ufunc as _array_ufunc
 from spvkit.api.numpy.reinterpretation import _view_as as _view_as
+from spvkit.quantization.array import QuantizedArray as QuantizedArray
+from spvkit.weights import load_weights as load_weights

@@ -58,6 +58,10 @@ class FileError(Error, OSError):
     """A file that cannot be read or written."""
 
 
+class MissingExtra(Error, ImportError):
+    """A package of one of spvkit's extras is not installed."""
+
+
 class ArgumentError(Error, TypeError):
     """A missing, surplus or wrongly typed argument."""
 

@@ -42,6 +42,7 @@ _DIALECTS = {
     **dict.fromkeys(("scan", "checkpoint", "custom_vjp"), ("tensor.opaque_ops", "tensor.transform_ops")),
     "array": ("api.numpy.scattering", "api.numpy.bits"),
     **{name: (name,) for name in ("nn", "linalg", "fft", "random", "sparse")},
+    "quantization": ("quantization.decoding",),
 }
 """For the first part of an op's name, the modules that declare such ops."""
 

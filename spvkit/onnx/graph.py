@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from spvkit.base.errors import InvalidModuleError
 from spvkit.onnx.inputs import Declared, declared
 from spvkit.onnx.phases import with_whole_phases
+from spvkit.onnx.prepacking import prepacked
 from spvkit.onnx.protos import AttributeProto, GraphProto, NodeProto, OperatorSetIdProto, TensorProto
 from spvkit.onnx.registry import LAST_OPSET, importer_for, lacks
 from spvkit.onnx.tensors import Weight, decode, decode_sparse
@@ -141,6 +142,7 @@ class Reader(NamedTuple):
                 arrays[node.outputs[0]] = importer.function(**node.attributes)
             else:
                 nodes.append(node)
+        nodes = prepacked(nodes, arrays, inputs)
         constants = {name: array if array.size <= MAX_KNOWN else Weight(array) for name, array in arrays.items()}
         return Graph(inputs, constants, nodes, outputs)
 

@@ -11,12 +11,7 @@ from pathlib import Path
 from runpy import run_path
 from typing import TYPE_CHECKING
 
-from spvkit.base.errors import Error
-
-
-class MissingExtra(Error, ImportError):
-    """The onnx package is not installed."""
-
+from spvkit.base.errors import MissingExtra
 
 if TYPE_CHECKING:
     from onnx.onnx_ml_pb2 import *  # noqa: F403

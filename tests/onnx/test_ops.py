@@ -194,6 +194,26 @@ def test_packed_formats_agree_with_the_reference(format, size):
     assert_alike(spvkit.onnx.load(proto)(**feed).values(), ReferenceEvaluator(proto).run(None, feed))
 
 
+@pytest.mark.parametrize(
+    ("bits", "block", "depth", "zeros"),
+    [(4, 16, 40, np.uint8), (4, 64, 128, None), (4, 32, 64, f32), (8, 32, 96, np.uint8)],
+)
+def test_constant_n_bit_weights_take_the_packed_schedule(bits, block, depth, zeros):
+    blocks = -(-depth // block)
+    points = {
+        np.uint8: integers(np.uint8, 0, 256, 18 * -(-blocks * bits // 8)),
+        f32: floats(18 * blocks) + 8,
+        None: None,
+    }
+    weights = integers(np.uint8, 0, 256, 18, blocks, block * bits // 8), floats(18 * blocks) / 100, points[zeros]
+    sizes = {"K": depth, "N": 18, "block_size": block, "bits": bits}
+    proto, feed = one_node("com.microsoft.MatMulNBits", 21, [floats(1, 1, depth), *weights, None, floats(18)], sizes)
+    proto.graph.initializer.extend(onnx.numpy_helper.from_array(feed.pop(name), name) for name in list(feed)[1:])
+    del proto.graph.input[1:]
+    check(proto, feed)
+    assert "packed_matmul" in str(spvkit.onnx.load(proto).compile(**feed))
+
+
 def test_random_tensors_are_new_at_each_call_and_a_seed_repeats_their_series():
     model = spvkit.onnx.load(
         parsed("""(float[4000] x) => (float[4000] free, float[4000] seeded) {

@@ -27,6 +27,10 @@ class Node:
         raise NotImplementedError
 
 
+class PlainDict(dict[Any, Any]):
+    """Its subclasses nest as dicts do: an instance is no more than its class and its items."""
+
+
 class _Dataclasses(type):
     def __subclasscheck__(cls, kind: type) -> bool:
         return dataclasses.is_dataclass(kind)
@@ -56,7 +60,7 @@ Structure: TypeAlias = Branch | None
 def flatten(tree: Any, leaves: list[Any], nodes: Any = Node, depth: int = 0) -> Structure:
     """Appends the leaves to the list, and gives the structure around them. `nodes` are the classes to take apart."""
     kind, static = type(tree), None
-    if kind is dict or kind is OrderedDict:
+    if kind is dict or kind is OrderedDict or issubclass(kind, PlainDict):
         keys, children = tuple(tree), tree.values()
     elif kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
         keys, children = tuple(range(len(tree))), tree

@@ -25,7 +25,7 @@ from spvkit.tensor.primitives import UPDATE, VIEW, tensor_of
 from spvkit.tensor.transform_ops import BARRIER, CHECKPOINT, IDENTITIES, NO_DERIVATIVE
 
 _SCHEDULES = {"nn.attention": "attention", "sparse.segment_sums": "segments", "tensor.sort": "sorting"}
-_SCHEDULES |= {"array.least": "sorting", "fft.direct": "fourier"}
+_SCHEDULES |= {"array.least": "sorting", "fft.direct": "fourier", "quantization.matmul": "packed"}
 _SCHEDULES |= {f"linalg.{name}": "factorizations" for name in ("cholesky", "det", "qr", "solve", "solve_triangular")}
 """The modules of this package that register schedules. Each is imported when its op is first met."""
 

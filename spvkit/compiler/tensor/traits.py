@@ -5,9 +5,19 @@ from __future__ import annotations
 from math import prod
 
 from spvkit.ir.core import Constant, Op, Value
-from spvkit.ir.scalar_ops import FLOAT_FUNCTIONS, FLOOR_DIVIDE, POW, REMAINDER
+from spvkit.ir.scalar_ops import FLOAT_FUNCTIONS, FLOOR_DIVIDE, POW, REMAINDER, SHIFT_RIGHT
 from spvkit.tensor.indexed_ops import CHECK
-from spvkit.tensor.primitives import CONTRACTIONS, GENERATED, MAP, REDUCE, SPLAT, VIEW, layout_of, tensor_of
+from spvkit.tensor.primitives import (
+    CONTRACTIONS,
+    GENERATED,
+    MAP,
+    REDUCE,
+    SPLAT,
+    VIEW,
+    layout_of,
+    tensor_of,
+    viewed_tensor,
+)
 
 _MAX_FORMULA = 32
 _MAX_PARTS = 4
@@ -70,11 +80,12 @@ def epilogues(ops: list[Op]) -> set[Value]:
 
 
 def decodes(ops: list[Op], stored: set[Value]) -> set[Value]:
-    """The values that cheap ops expand from fewer bytes of a narrower type, and the steps on the way.
+    """The values that cheap ops expand from fewer bytes of a narrower type or of bit fields, and the steps on the way.
 
     Storing one would undo the saving that the narrow type is there for, so every user computes it anew.
     """
     reads: dict[Value, dict[Value, int]] = {}  # For a cheap value, how many elements it needs of each stored tensor.
+    unpacked: set[Value] = set()
     for op in ops:
         (value,) = op.results
         if value in stored or not _is_cheap(op):
@@ -85,13 +96,18 @@ def decodes(ops: list[Op], stored: set[Value]) -> set[Value]:
                 parts[part] = max(parts.get(part, 0), min(count, most))
         if len(parts) <= _MAX_PARTS:
             reads[value] = parts
+            # Fields come straight out of stored words. A hash, which also shifts, first mixes its words.
+            is_field = op.attributes.get("op") == SHIFT_RIGHT.name and viewed_tensor(op.operands[0]) not in reads
+            if (is_field and _distinct_elements(op) > sum(parts.values())) or not unpacked.isdisjoint(op.operands):
+                unpacked.add(value)
     found: set[Value] = set()
     for value, parts in reversed(reads.items()):
         itemsize = value.dtype.itemsize
         is_smaller = (
             sum(part.dtype.itemsize * count for part, count in parts.items()) < itemsize * tensor_of(value).size
         )
-        if value.op and (value in found or (is_smaller and any(part.dtype.itemsize < itemsize for part in parts))):
+        is_narrow = value in unpacked or any(part.dtype.itemsize < itemsize for part in parts)
+        if value.op and (value in found or (is_smaller and is_narrow)):
             found.update((value, *(operand for operand in value.op.operands if operand in reads)))
     return found
 

@@ -10,6 +10,7 @@ import numpy as np
 import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.gathering import gather
+from spvkit.base.errors import ShapeError
 from spvkit.onnx.ops.convolution import average_pool, channels_first, conv, geometry, global_average_pool
 from spvkit.onnx.ops.elementwise import leaky_relu
 from spvkit.onnx.ops.indexing import gather_
@@ -25,6 +26,7 @@ from spvkit.onnx.ops.quantized import (
 )
 from spvkit.onnx.registry import chosen, importer_for, op
 from spvkit.onnx.values import Value, converted, on_device, widened
+from spvkit.tensor.block_formats import Packing
 
 _FP4 = [sign * sixths / 6 for sign in (1, -1) for sixths in (0, 1 / 32, 4, 6, 2, 3, 1, 1.5)]
 _NF4 = (
@@ -65,6 +67,16 @@ def matmul_n_bits(
         scale, zero = (gather_(part, groups[:K], axis=1) for part in parameters)
     product = widened(a) @ ((unpacked(b, bits, (N,), K) - widened(zero)) * widened(scale)).T
     return converted(product if bias is None else product + bias, a.dtype)
+
+
+@op("spvkit.PackedMatMul")
+def packed_matmul(a: Array, bias: Array | None, *parts: Array, packing: Packing, depth: int) -> Value:
+    """What `prepacking` makes of MatMulNBits."""
+    if a.shape[-1] != depth:
+        raise ShapeError(f"the last axis of A must have the length K, which is {depth}")
+    if missing := packing.shape[1] - depth:
+        a = sk.pad(a, [(0, 0)] * (a.ndim - 1) + [(0, missing)])
+    return sk.nn.linear(a, sk.QuantizedArray(packing, parts), bias)
 
 
 @op("com.microsoft.MatMulBnb4", training_mode=(0, 1))

@@ -5,20 +5,25 @@ from __future__ import annotations
 from collections import namedtuple
 from collections.abc import Callable
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
 
+import spvkit as sk
 from spvkit.api.array.trees import Branch, Structure
 from spvkit.api.programs.saved.fields import Field
 from spvkit.base.dtypes import BY_NAME, DType
 from spvkit.base.errors import ArgumentError
+from spvkit.tensor.block_formats import FORMATS, Packing
+from spvkit.tensor.shapes import MAX_ELEMENTS
 
 MAX_DEPTH = 32
 """Of tuples, lists and dicts within each other."""
 
 _MAX_FIELDS = 1024
-_CONTAINERS: dict[str, type] = {"tuple": tuple, "list": list, "dict": dict}
+_MAX_RANK = 64
+_CONTAINERS: dict[str, type] = {"tuple": tuple, "list": list, "dict": dict, "quantized": Packing}
 _READERS: dict[str, Callable[[str], Any]] = {
     "none": {"None": None}.__getitem__,
     "bool": {"False": False, "True": True}.__getitem__,
@@ -59,6 +64,10 @@ def decode_value(field: Field) -> Any:
 def encode_structure(structure: Structure, depth: int = 0) -> Any:
     if structure is None:
         return None
+    if isinstance(structure.static, Packing):
+        format, shape, is_transposed = structure.static
+        items = [None] * len(structure.children)
+        return {"type": "quantized", "format": format, "shape": shape, "transposed": is_transposed, "items": items}
     if structure.static is not None:
         raise ArgumentError(
             f"a saved program cannot take or return a {structure.kind.__name__}; pass its arrays, and pack or unpack "
@@ -82,6 +91,8 @@ def decode_structure(field: Field, depth: int = 0) -> Structure:
         field.refuse(f"is nested more than the limit of {MAX_DEPTH} deep")
     kind = field.get("type").choice(_CONTAINERS)
     children = tuple(decode_structure(item, depth + 1) for item in field.get("items").items())
+    if kind is Packing:
+        return _quantized(field, children)
     if kind is dict:
         keys = tuple(map(decode_value, field.get("keys").items(len(children))))
         if len(set(keys)) < len(keys):
@@ -90,6 +101,17 @@ def decode_structure(field: Field, depth: int = 0) -> Structure:
     if kind is tuple and field.has("fields"):
         kind = _named_tuple(field, len(children))
     return Branch(kind, tuple(range(len(children))), children)
+
+
+def _quantized(field: Field, children: tuple[Structure, ...]) -> Branch:
+    format = field.get("format").choice({name: name for name in FORMATS})
+    shape = tuple(length.integer(0, MAX_ELEMENTS) for length in field.get("shape").items(most=_MAX_RANK))
+    packing = Packing(format, shape, field.get("transposed").flag())
+    # The size comes first, since it bounds the list of parts.
+    fits = shape and prod(packing.words_shape(packing.rows)) <= len(children) * MAX_ELEMENTS and not any(children)
+    if not fits or len(packing.part_rows()) != len(children) or len(shape) <= packing.is_transposed:
+        field.refuse("does not describe a quantized array")
+    return Branch(sk.QuantizedArray, tuple(f"words{at}" for at in range(len(children))), children, packing)
 
 
 def _named_tuple(field: Field, length: int) -> type:

@@ -19,8 +19,6 @@ from spvkit.base.errors import BadValueError, DTypeError, ShapeError
 from spvkit.kernels.conversions import format_of
 from spvkit.tensor.shapes import as_integer
 
-__all__ = ["dequantize", "matmul", "pack", "quantize", "unpack"]
-
 _PAIR, _HALF_OF_PAIR = dtypes.float4_e2m1fn_x2, dtypes.float4_e2m1fn
 _MX_TYPES = (dtypes.float8_e4m3fn, dtypes.float8_e5m2, dtypes.float6_e2m3fn, dtypes.float6_e3m2fn, _HALF_OF_PAIR, _PAIR)
 _TYPES = (*_MX_TYPES, dtypes.int8, dtypes.int4)

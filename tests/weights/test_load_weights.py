@@ -1,0 +1,139 @@
+import json
+import pickle
+import struct
+import sys
+import tracemalloc
+
+import ml_dtypes
+import numpy as np
+import pytest
+from gguf_cases import dequantized, random_blocks, write_gguf
+from safetensors.numpy import save_file
+
+import spvkit as sk
+from spvkit import weights as loader
+from spvkit.base.errors import BadValueError, FileError
+
+pytestmark = pytest.mark.usefixtures("on_a_device")
+
+ARRAYS = {
+    "matrix": np.arange(12, dtype=np.float32).reshape(3, 4),
+    "half": np.float16([1.5, -2, 3]),
+    "wide": np.int64([[1 << 40]]),
+}
+METADATA = {"name": "tiny", "layers": 2, "tokens": ["a", "", "ü"], "scores": [0.5, 1.0], "nested": [[1], [2, 3]]}
+
+
+def assert_same(weights, arrays):
+    assert weights.keys() == arrays.keys()
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(np.asarray(weights[name]), array, strict=True)
+
+
+def test_safetensors(tmp_path, monkeypatch):
+    monkeypatch.setattr(loader, "_CHUNK_BYTES", 16)
+    others = {"brain": np.array([1, 3], ml_dtypes.bfloat16), "flags": np.array([True, False]), "none": np.zeros((0, 2))}
+    arrays = ARRAYS | others | {"scalar": np.array(7, np.uint8)}
+    save_file(arrays, tmp_path / "model.safetensors", {"format": "pt"})
+    for weights in (
+        sk.load_weights(tmp_path),
+        pickle.loads(pickle.dumps(sk.load_weights(tmp_path / "model.safetensors"))),
+    ):
+        assert_same(weights, arrays)
+        assert weights.metadata == {"format": "pt"}
+
+
+def test_gguf_whole_and_split(tmp_path):
+    weights = sk.load_weights(write_gguf(tmp_path / "a.gguf", ARRAYS, METADATA))
+    assert_same(weights, ARRAYS)
+    assert weights.metadata == {"general.architecture": "llama", **METADATA}
+    (folder := tmp_path / "split").mkdir()
+    write_gguf(folder / "b.gguf", ARRAYS, split_max_tensors=2)
+    assert_same(sk.load_weights(folder), ARRAYS)
+    with pytest.raises(BadValueError, match="name the first"):
+        sk.load_weights(folder / "b-00002-of-00002.gguf")
+
+
+def test_weights_are_a_dict_to_jit_and_keep_their_metadata(tmp_path):
+    blocks, x = random_blocks("q8_0", (3, 32), is_tame=True), np.ones(32, np.float32)
+    weights = sk.load_weights(write_gguf(tmp_path / "a.gguf", {"w": (blocks, "q8_0"), "b": x[:3]}, METADATA))
+
+    def layer(weights):
+        return sk.nn.linear(x, weights["w"], weights["b"]) * weights.metadata["layers"]
+
+    for y in sk.jit(layer)(weights), sk.jit(lambda: layer(weights))(), sk.jit(layer).compile(weights)(weights):
+        np.testing.assert_allclose(y, 2 * (dequantized(blocks, "q8_0").sum(1) + 1), rtol=1e-5)
+
+
+def test_floats_too_many_for_an_array_are_kept_in_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr(loader, "MAX_ELEMENTS", 100)
+    values = np.arange(160, dtype=np.float16).reshape(5, 32)
+    save_file({"a": values, "b": values.astype(np.float32), "c": values.astype(ml_dtypes.bfloat16)}, tmp_path / "f")
+    for w in sk.load_weights(tmp_path / "f").values():
+        np.testing.assert_array_equal(w @ np.ones(32, np.float32), values.sum(1, np.float32))
+        np.testing.assert_array_equal(sk.nn.embedding([4], w), values[[4]])
+
+
+def test_shards(tmp_path):
+    (folder := tmp_path / "model").mkdir()
+    for name, array in ARRAYS.items():
+        save_file({name: array}, folder / f"{name}.safetensors")
+    save_file(ARRAYS, tmp_path / "outside.safetensors")
+    with pytest.raises(BadValueError, match="name one"):
+        sk.load_weights(folder)
+    index, homes = folder / "model.safetensors.index.json", {name: f"{name}.safetensors" for name in ARRAYS}
+    index.write_text(json.dumps({"metadata": {"total_size": 62}, "weight_map": homes}))
+    assert_same(sk.load_weights(folder), ARRAYS)
+    assert sk.load_weights(index).metadata == {"total_size": 62}
+    for home, kind, text in [
+        ("../outside.safetensors", BadValueError, "outside its folder"),
+        (str(tmp_path / "outside.safetensors"), BadValueError, "outside its folder"),
+        ("wide.safetensors", BadValueError, "no such array"),
+        ("absent.safetensors", FileError, "absent.safetensors"),
+        (3, BadValueError, "weight_map"),
+    ]:
+        index.write_text(json.dumps({"weight_map": homes | {"half": home}}))
+        with pytest.raises(kind, match=text):
+            sk.load_weights(index)
+
+
+@pytest.fixture(params=["gguf", "safetensors"])
+def file(request, tmp_path):
+    path = tmp_path / f"model.{request.param}"
+    if request.param == "gguf":
+        return write_gguf(path, ARRAYS | {"packed": (random_blocks("q4_0", (16, 32)), "q4_0")}, METADATA)
+    save_file(ARRAYS, path)
+    return path
+
+
+def test_a_file_that_is_cut_anywhere_is_refused(file):
+    whole = file.read_bytes()
+    for length in range(0, len(whole), 3):
+        file.write_bytes(whole[:length])
+        with pytest.raises(BadValueError, match=f"cannot load .*{file.name}"):
+            sk.load_weights(file)
+
+
+def test_a_huge_number_anywhere_takes_no_memory(file):
+    whole, refused = file.read_bytes(), 0
+    sk.load_weights(file)
+    tracemalloc.start()
+    for at in range(min(len(whole), 480)):
+        file.write_bytes(whole[:at] + struct.pack("<I", 0x7FFFFFF0) + whole[at + 4 :])
+        try:
+            assert sum(array.nbytes for array in sk.load_weights(file).values()) < 2 * len(whole)
+        except BadValueError:
+            refused += 1
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert refused > 150 and peak < 16 << 20
+
+
+def test_other_problems_are_explained(file, monkeypatch):
+    with pytest.raises(FileError, match="No such file"):
+        sk.load_weights(file.with_name("absent"))
+    with pytest.raises(BadValueError, match="'w' has the type IQ2_XS"):
+        sk.load_weights(write_gguf(file.with_name("other"), {"w": (random_blocks("iq2_xs", (1, 256)), "iq2_xs")}))
+    monkeypatch.setitem(sys.modules, file.suffix[1:], None)
+    with pytest.raises(ImportError, match="extra weights: pip install"):
+        sk.load_weights(file)
