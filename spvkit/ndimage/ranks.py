@@ -198,10 +198,13 @@ def _by_radix(source: Array, mask: Any, rank: Any) -> Array:
         return sk.where(reduce_windows("add", is_below, keys, inside) <= rank, guess, guess ^ bit) | bit >> 1, bit >> 1
 
     def if_chosen(values: Array, chosen: Array) -> Array:
-        return sk.where((_keys(values) == key[each]) & chosen, values, dtype.identity("maximum"))
+        is_chosen = _keys(values) == key[each]
+        return sk.where(is_chosen if is_box else is_chosen & chosen, values, dtype.identity("maximum"))
 
     top, shape = sk.full((), 1 << bits - 1, keys.dtype), shifted(source, mask.shape, [0] * mask.ndim).shape
     key, _ = sk.while_loop(lambda state: state[1] != 0, with_next_bit, (sk.broadcast_to(top, shape), top))
+    if not dtype.is_float:
+        return sk.astype(key - abs(int(dtype.least)), dtype)
     # The element itself has a derivative, where its key has none.
     return reduce_windows("maximum", if_chosen, source, inside)
 
