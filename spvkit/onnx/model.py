@@ -99,11 +99,11 @@ class Model:
                     raise
                 values[need.name] = given[need.name]
 
-    def _trace_whole(self, given: Values, device: Device | None = None) -> list[Any]:
+    def _trace_whole(self, given: Values, device: Device | None = None, may_evaluate: bool = False) -> list[Any]:
         """A NumPy array among the values is a constant."""
         graph, values, walker = self._graph, dict(given), Walker(self._functions)
         try:
-            with Setting(device).active():
+            with Setting(device, may_evaluate=may_evaluate).active():
                 for node in graph.nodes:
                     walker.apply(node, graph, values)
                 return [fetch(name, graph, values) for name in graph.outputs]
@@ -111,6 +111,8 @@ class Model:
             for name, value in given.items():
                 if isinstance(value, Array) and value is need.array:
                     raise _NeedsInput(name, node.label) from None
+            if tracing.current().evaluate and not may_evaluate:
+                return self._trace_whole(given, device, True)
             raise CompileError(
                 f"at {node.label}, shapes or control flow depend on data, so the model cannot become one program; "
                 "run it as it is"

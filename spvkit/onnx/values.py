@@ -48,6 +48,8 @@ class Setting:
     """None while compiling for a target."""
     can_cut: bool = False
     """Whether the current trace may end early, with the model's run going on outside it."""
+    may_evaluate: bool = False
+    """Whether a node may see a traced value's elements, as it can in a transformation without jit."""
     generators: dict[int | None, Generator] = field(default_factory=dict)
     """By seed. They outlast the call, so that the next one draws on."""
     is_trial: bool = False
@@ -77,19 +79,24 @@ class NeedsData(Exception):
         self.array = array
 
 
+def is_compiled_whole() -> bool:
+    """Whether nodes are being traced with no way to see their values."""
+    return bool(active_trace()) and not setting.get().may_evaluate
+
+
 def known(value: Value) -> Host:
     if not isinstance(value, Array):
         return np.asarray(value)
     if not value.size:
         return np.empty(value.shape, value.dtype.dtype)
-    if active_trace():
+    if is_compiled_whole():
         raise NeedsData(value)
     return np.asarray(value)
 
 
 def leave_trace() -> None:
     """For an op whose results have shapes that depend on its operands' elements."""
-    if active_trace():
+    if is_compiled_whole():
         raise NeedsData
 
 

@@ -47,6 +47,8 @@ SCALE = OpDef("tensor.scale", ("tangent", "factor"), _pair)
 """Their product, except that a tangent of zero stays zero beside an infinite or NaN factor."""
 NO_DERIVATIVE = OpDef("tensor.no_derivative", ("value", "*tangents"), _first, {"text": str})
 """Stands for a tangent of the value that no rule gives. It is an error only if a result depends on it."""
+REQUIRE_CONSTANT = OpDef("tensor.require_constant", ("source",), lambda *_: (), {"text": str})
+"""It is an error if the source has a tangent, which would be lost. Nothing uses this op, so it is removed as dead."""
 
 CHECKPOINT = OpDef("checkpoint", (), _checkpoint_rule, regions=("body",), effect=Effect.NESTED)
 """What its body yields. A backward pass computes the body again, in place of keeping its values."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial, update_wrapper
 from inspect import signature
 from types import MethodType
@@ -134,13 +135,17 @@ class custom_vjp(_Wrapper):
             bound = signature(self._function).bind(*arguments, **keywords)
         except TypeError as mismatch:
             raise ArgumentError(f"{name}: {mismatch}") from None
-        named = set(bound.kwargs)
+        given, named = bound.args, set(bound.kwargs)
         bound.apply_defaults()
         if named.intersection(bound.kwargs) or not all(0 <= at < len(bound.args) for at in self._fixed):
             raise ArgumentError(
                 f"custom_vjp needs arguments of {name} that have positions, and nondiff_argnums among them"
             )
-        return bound.args
+        # The passes need not know of options that were left out, such as a ufunc's `out`.
+        with suppress(TypeError):
+            signature(self._passes[0]).bind(*bound.args)
+            return bound.args
+        return given
 
 
 def _cotangents(name: str, structure: Structure, returned: Any) -> list[Any]:

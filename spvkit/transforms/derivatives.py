@@ -7,6 +7,8 @@ from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array, as_result
@@ -121,7 +123,10 @@ def _chosen(f: Any, argnums: Any, arguments: Sequence[Any], keywords: dict[str, 
             or isinstance(leaf, Node)
             or is_inexact(own := as_tensor(leaf, "an argument that is differentiated"))
         ):
-            raise DTypeError(f"only floats and complex numbers can be differentiated, not {own.dtype}; write 1.0 for 1")
+            raise DTypeError(
+                f"only floats and complex numbers can be differentiated, not {own.dtype}; write 1.0 for 1, or give a "
+                'field of a dataclass metadata={"static": True}'
+            )
 
     def function(*own: Any) -> Any:
         replaced = dict(zip(positions, own, strict=True))
@@ -141,7 +146,7 @@ def _require_output(run: _Differentiated, name: str, holomorphic: bool) -> None:
 
 
 def _by_argument(argnums: Any, derivatives: tuple[Any, ...]) -> Any:
-    return derivatives if isinstance(argnums, Sequence) else derivatives[0]
+    return derivatives if np.ndim(argnums) else derivatives[0]
 
 
 def _value_and_grad(f: Any, argnums: Any, has_aux: bool, holomorphic: bool, /, *arguments: Any, **keywords: Any) -> Any:
@@ -279,7 +284,7 @@ def _hessian(f: Any, argnums: Any, has_aux: bool, holomorphic: bool, /, *argumen
     tree, inputs = _Tree.of(tuple(primals), "an argument that is differentiated")
     if not holomorphic and any(value.dtype.is_complex for value in inputs):
         raise DTypeError("hessian needs real arguments, or holomorphic=True")
-    every = tuple(range(len(primals))) if isinstance(argnums, Sequence) else 0
+    every = tuple(range(len(primals))) if np.ndim(argnums) else 0
     first, runs = partial(_jacobian, function, every, has_aux, holomorphic), []
 
     def column(*tangents: Array) -> Any:

@@ -13,7 +13,7 @@ from spvkit.ir.core import Op, Region, Value
 from spvkit.ir.rewriter import Rewriter
 from spvkit.ir.types import Type
 from spvkit.tensor.dependencies import dependents
-from spvkit.tensor.opaque_ops import SCAN_LOOP, outer_tensors
+from spvkit.tensor.opaque_ops import LAUNCHES, SCAN_LOOP, outer_tensors
 
 
 class Interpreter(Rewriter):
@@ -73,6 +73,13 @@ def as_values(results: Any) -> list[Any]:
     """From what a rule gives: an array, None, or a sequence of those."""
     listed = [results] if results is None or isinstance(results, Array) else results
     return [None if result is None else tracing.tensor(result) for result in listed]
+
+
+def name_of(op: Op) -> str:
+    """For a message."""
+    if op.definition in LAUNCHES:
+        return f"the kernel {op.attributes['kernel'].function.name}"
+    return str(op.attributes.get("op", op.definition.name))
 
 
 def types_of(values: Iterable[Value]) -> list[Type]:

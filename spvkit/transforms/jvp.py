@@ -6,17 +6,18 @@ holds the original ops again, so a backward pass recomputes its insides. A scan 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import compress
 from typing import Any
 
 from spvkit.api.array import tracing
+from spvkit.base.errors import CompileError
 from spvkit.ir.control_ops import IF, WHILE
 from spvkit.ir.core import Op, Region, Value
 from spvkit.tensor.composite import decomposition, is_composite
 from spvkit.tensor.dependencies import dependents, used_by
-from spvkit.tensor.opaque_ops import ITEM, LAUNCHES, SCAN_LOOP, truth_of
+from spvkit.tensor.opaque_ops import ITEM, SCAN_LOOP, truth_of
 from spvkit.tensor.primitives import tensor_of
 from spvkit.tensor.transform_ops import (
     CHECKPOINT,
@@ -24,9 +25,10 @@ from spvkit.tensor.transform_ops import (
     CUSTOM_TANGENT,
     CUSTOM_VJP,
     NO_DERIVATIVE,
+    REQUIRE_CONSTANT,
     STOP_GRADIENT,
 )
-from spvkit.transforms.interpreter import Interpreter, as_values, is_inexact, reached_in_loop, types_of
+from spvkit.transforms.interpreter import Interpreter, as_values, is_inexact, name_of, reached_in_loop, types_of
 from spvkit.transforms.registry import array_or_zeros, jvp_rule, summed, surrogate_rule, transpose_rule
 from spvkit.transforms.transpose import transpose
 
@@ -53,6 +55,18 @@ def linearize(body: Region, inputs: Sequence[Value], count: int) -> tuple[list[V
 
 def _carries_tangent(value: Value) -> bool:
     return is_inexact(value) and not (value.op and value.op.definition is STOP_GRADIENT)
+
+
+def _check_constants(op: Op, active: Container[Value]) -> None:
+    """For an op that takes a tangent and gives none."""
+    if op.definition is REQUIRE_CONSTANT:
+        raise CompileError(op.attributes["text"], op.location)
+    for region in op.regions:
+        given = compress(region.arguments, (x in active for x in op.operands))
+        found = dependents(region, [*given, *(x for x in used_by(op) if x in active)], _carries_tangent)
+        for inner in region.ops:
+            if not found.isdisjoint(used_by(inner)):
+                _check_constants(inner, found)
 
 
 class _Jvp(Interpreter):
@@ -86,7 +100,10 @@ class _Jvp(Interpreter):
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         self._set(op.results, ())
-        if not any(map(_carries_tangent, op.results)) or self.tangents.keys().isdisjoint(used_by(op)):
+        if self.tangents.keys().isdisjoint(used_by(op)):
+            return self.unchanged(op, operands)
+        if not any(map(_carries_tangent, op.results)):
+            _check_constants(op, self.tangents)
             return self.unchanged(op, operands)
         if op.definition is CUSTOM_ARGUMENTS:
             return operands
@@ -116,9 +133,7 @@ class _Jvp(Interpreter):
         elif is_composite(definition):
             body = decomposition(definition, list(map(tensor_of, operands)), attributes).body
         else:
-            name = attributes.get("op", definition.name)
-            name = f"the kernel {attributes['kernel'].function.name}" if definition in LAUNCHES else name
-            return self._unknown(op, results, f"{name} has no derivative; give it one with sk.custom_vjp")
+            return self._unknown(op, results, f"{name_of(op)} has no derivative; give it one with sk.custom_vjp")
         self.through(body, operands, tangents)
         return list(map(self.tangents.get, body.yields))
 

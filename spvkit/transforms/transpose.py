@@ -14,10 +14,10 @@ from spvkit.ir.control_ops import IF
 from spvkit.ir.core import Op, Region, Value
 from spvkit.ir.types import TensorType, tensor_type
 from spvkit.tensor.dependencies import dependents, ops_behind, used_by
-from spvkit.tensor.opaque_ops import LAUNCHES, SCAN_LOOP
+from spvkit.tensor.opaque_ops import SCAN_LOOP
 from spvkit.tensor.primitives import tensor_of
 from spvkit.tensor.transform_ops import BARRIER, CHECKPOINT, CUSTOM_TANGENT
-from spvkit.transforms.interpreter import Interpreter, is_inexact, types_of
+from spvkit.transforms.interpreter import Interpreter, is_inexact, name_of, types_of
 from spvkit.transforms.registry import Linear, array_or_zeros, no_derivative, transpose_rule
 
 _Cotangents = Sequence[Value | None]
@@ -81,9 +81,7 @@ class _Transposer(Interpreter):
 
     def _refuse(self, op: Op, linear: Sequence[Value], cotangents: _Cotangents) -> None:
         """Only the backward pass of a `custom_vjp` can have such an op."""
-        name = op.attributes.get("op", op.definition.name)
-        name = f"the kernel {op.attributes['kernel'].function.name}" if op.definition in LAUNCHES else name
-        text = f"forward mode needs a custom_vjp whose backward pass is linear array code, which {name} is not"
+        text = f"forward mode needs a custom_vjp whose backward pass is linear array code, which {name_of(op)} is not"
         given = [tracing.wrap(cotangent) for cotangent in cotangents if cotangent]
         for value in filter(is_inexact, linear):
             Linear(value, self.totals).add(no_derivative(array_or_zeros(None, value), text, *given))
@@ -101,10 +99,8 @@ class _Transposer(Interpreter):
         shared = list(dict.fromkeys(x for x in used_by(op)[len(op.operands) :] if x in self.linear))
         state, rows, stacks = body.arguments[:carried], body.arguments[carried:], op.operands[carried:]
         is_linear = [stack in self.linear for stack in stacks]
-        linear_rows, known_rows = (
-            list(compress(rows, is_linear)),
-            {r: known[s] for r, s in zip(rows, stacks, strict=True) if s in known},
-        )
+        linear_rows = list(compress(rows, is_linear))
+        known_rows = {row: known[stack] for row, stack in zip(rows, stacks, strict=True) if stack in known}
         given = list(filter(None, cotangents[carried:]))
 
         def step(*arguments: Value) -> list[Value]:

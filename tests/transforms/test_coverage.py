@@ -25,7 +25,7 @@ WITHOUT_A_RULE = {
     "Bits have no derivative, so between two types of floats it is an error": "bitcast",
     "A kernel needs custom_vjp, and is an error without it": "tensor.launch tensor.launch_reporting",
     "A sampler with a loop of rejections is not smooth in its parameters, which is an error": "random.rejection",
-    "Its purpose is to have none": "tensor.stop_gradient tensor.custom_arguments",
+    "Its purpose is to have none": "tensor.stop_gradient tensor.custom_arguments tensor.require_constant",
     "Its decomposition is array code": "sparse.segment_sums",
     "It stands only where nothing is differentiated": "sparse.pack sparse.unpack fft.direct tensor.attend",
 }

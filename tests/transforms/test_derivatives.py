@@ -45,6 +45,43 @@ def test_gradients_nest_as_the_arguments_do(compiled):
         close([of_layers["rest"][0], of_x], [2 * scale * y.sum(), 2 * scale * y * w])
 
 
+@dataclasses.dataclass
+class Made:
+    w: object
+
+    def __init__(self, count):
+        self.w = sk.ones(count)
+
+
+@dataclasses.dataclass
+class Doubled:
+    w: object
+
+    def __post_init__(self):
+        assert self.w.ndim == 1
+        self.w *= 2
+
+
+@dataclasses.dataclass
+class Derived:
+    w: object
+
+    def __post_init__(self):
+        self.squares = self.w**2
+
+
+def test_a_dataclass_is_initialized_once_unless_it_derives_attributes():
+    def loss(a, b, c):
+        return (a.w * b.w + c.squares).sum()
+
+    found = sk.value_and_grad(loss, (0, 1, 2))(Made(3), Doubled(sk.asarray(X)), Derived(X))
+    close(found, [2 * X.sum() + X @ X, 2 * X, np.ones(3), 2 * X])
+    close(sk.vmap(Doubled)(np.stack([X, X])), [np.stack([2 * X, 2 * X])])
+    (made := Made(3)).extra = 1
+    with pytest.raises(TypeError, match="make fields of extra"):
+        sk.tree.map(abs, made)
+
+
 def test_derivatives_to_any_depth_keep_their_variables_apart():
     close(sk.grad(sk.grad(sk.grad(sk.sin)))(1.0), -np.cos(1))
     close(sk.grad(lambda x: x * sk.grad(lambda y: x + y)(x))(1.0), 1)
@@ -83,6 +120,15 @@ def test_without_jit_python_may_look_at_values():
     close(gradient(-X, 1), [np.array([0, -0.5, -0.5 / 2**0.5])])
     with pytest.raises(sk.CompileError, match="not known until"):
         sk.jit(gradient, static_argnames="steps")(X, 1)
+
+
+def test_without_jit_text_integers_and_truth_values_lose_no_derivative(capsys):
+    def f(x):
+        print(2 * x, f"{x:.2f}")
+        return x * int(x) + round(x) if x else x
+
+    assert (float(sk.grad(f)(2.25)), float(sk.grad(f)(3.5))) == (2, 3)
+    assert capsys.readouterr().out == "4.5 2.25\n7.0 3.50\n"
 
 
 @both_ways
@@ -223,6 +269,69 @@ def test_custom_vjp_takes_settings_trees_and_closures():
         return (clipped(0.75, pair={"x": x, "n": sk.asarray(2)}) * X).sum()
 
     close(sk.grad(loss, (0, 1))(X, 1.0), [X.clip(-0.75, 0.75), 2 * X @ X])
+
+
+def test_the_passes_need_not_take_options_that_are_left_out():
+    rounded = sk.custom_vjp(sk.round)
+    rounded.defvjp(lambda x: (rounded(x), None), lambda _, cotangent: (cotangent,))
+    close(sk.grad(lambda x: rounded(x) * x)(1.25), 2.25)
+
+
+PAIR = np.dtype([("a", "f4"), ("n", "i4")])
+
+
+def in_field(x):
+    (structs := sk.zeros(len(x), PAIR))["a"] = x
+    return structs
+
+
+@sk.kernel
+def field_kernel(x, out):
+    out[sk.lang.global_id(0)].a = x[sk.lang.global_id(0)]
+
+
+@sk.kernel
+def block_kernel(block: sk.lang.Uniform[PAIR], out):
+    out[0] = block.a
+
+
+def written_by_kernel(x):
+    field_kernel(x, out := sk.zeros(len(x), PAIR), threads=len(x))
+    return out["a"]
+
+
+def in_uniform_block(x):
+    block_kernel({"a": x[0], "n": 1}, out := sk.zeros(1), threads=1)
+    return out
+
+
+def written_as_integers(x):
+    x.view(sk.int32)[0] = 0
+    return x
+
+
+def carried(x):
+    return sk.scan(lambda _, row: (in_field(row), None), sk.zeros(1, PAIR), x[:, None])[0]["a"]
+
+
+THROUGH_BITS = {
+    "a field": lambda x: in_field(x)["a"],
+    "a struct that is carried": carried,
+    "structs of each example": lambda x: sk.vmap(in_field)(x[:, None])["a"],
+    "a copy of a view as structs": lambda x: x[:2].view(PAIR).copy()["a"],
+    "a narrower float": lambda x: x.view(sk.bfloat16)[1::2].astype(sk.float32),
+    "a write as integers": written_as_integers,
+    "a kernel's structs": written_by_kernel,
+    "a uniform block": in_uniform_block,
+}
+
+
+@pytest.mark.parametrize("name", THROUGH_BITS)
+def test_floats_that_travel_as_bits_give_no_silent_zero(name):
+    with pytest.raises(sk.CompileError, match="a derivative cannot pass through") as caught:
+        sk.grad(lambda x: THROUGH_BITS[name](x).sum())(X)
+    assert caught.value.location.file == __file__
+    sk.jit(sk.grad(lambda x: THROUGH_BITS[name](sk.stop_gradient(x)).sum() * x[0])).lower(X)
 
 
 def halving(x):

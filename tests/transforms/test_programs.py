@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from derivative_cases import real
 from derivative_checks import check_derivatives, interpreted, on_device
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper, parser
 
 import spvkit as sk
 
@@ -93,6 +93,30 @@ def test_an_onnx_graph_has_gradients_for_its_inputs_and_weights():
         step = 1e-2 * real(*x.shape).astype(np.float32)
         change = float(loss(given | {name: x + step}) - loss(given | {name: x - step})) / 2
         assert float((gradients[name] * step).sum()) == pytest.approx(change, rel=0.01, abs=1e-5)
+
+
+@pytest.mark.device
+def test_without_jit_an_onnx_graph_may_branch_loop_and_select_by_its_data():
+    text = """
+        <ir_version: 8, opset_import: ["" : 17]>
+        g (float[2] x) => (float[N] y) <float zero = {0}, float limit = {10}, bool yes = {1}> {
+            total = ReduceSum<keepdims = 0>(x)
+            is_positive = Greater(total, zero)
+            a = If(is_positive) <
+                then_branch = t () => (float[2] r) { r = Mul(x, x) }, else_branch = e () => (float[2] r) { r = Neg(x) }
+            >
+            b = Loop("", yes, a) <body = l (int64 i, bool c, float[2] v) => (bool d, float[2] w) {
+                w = Add(v, v)
+                top = ReduceMax<keepdims = 0>(w)
+                d = Less(top, limit)
+            }>
+            is_kept = Greater(b, zero)
+            y = Compress(b, is_kept)
+        }
+    """
+    model = sk.onnx.load(parser.parse_model(text))
+    gradient = sk.grad(lambda x: model(x)["y"].sum())
+    assert [gradient(sk.asarray(x)).tolist() for x in ([2.0, -1.0], [-2.0, 1.0])] == [[16, -8], [-8, 0]]
 
 
 def temporaries(function, *shapes):

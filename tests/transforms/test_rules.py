@@ -40,6 +40,14 @@ def at_indices(x, y):
     return x * x, sk.scatter_add(x, (at, at), y) ** 2
 
 
+def at_repeated_places(x, y):
+    x, at = x.copy(), sk.arange(5) ** 2 % 3
+    sk.divide.at(x, at, y)
+    sk.hypot.at(x, at[1:], 0.5)
+    sk.sin.at(x, at[:1])
+    return x
+
+
 def parts(z, x):
     z = z.copy()
     z.imag[::2] *= x
@@ -73,6 +81,7 @@ def eig(a):
 OWN = {
     "writes through views": (through_views, real(3, 4), real(4)),
     "writes at indices": (at_indices, real(3, 4), real(5)),
+    "ufuncs at repeated places": (at_repeated_places, real(3), real(5, low=1, high=2)),
     "parts of complex numbers": (parts, complex_(4), real(2)),
     "cond and scan": (loops, real(4, 3), real(3, 3)),
     "nested scans": (nested_loops, real(3, 2)),

@@ -163,5 +163,7 @@ def test_trees():
     assert sk.tree.leaves(tree) == [3, 1, 2]
     other = {"a": ([4],), "b": State([5, None], 6)}
     assert sk.tree.map(lambda *own: own, tree, other) == {"a": ((3, [4]),), "b": State([(1, 5), None], (2, 6))}
+    assert sk.tree.leaves(tree, lambda x: isinstance(x, tuple) or x is None) == [(3,), 1, None, 2]
+    assert sk.tree.map(len, [(1, 2), {"a": ()}], is_leaf=lambda x: isinstance(x, tuple)) == [2, {"a": 0}]
     with pytest.raises(ValueError, match="same nesting"):
         sk.tree.map(max, tree, {"a": (3,)})

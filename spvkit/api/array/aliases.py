@@ -51,10 +51,18 @@ class Reinterpreted(Alias):
     __slots__ = ("_dtype",)
 
     def __init__(self, base: Cell, dtype: DType) -> None:
+        def require_constant(value: Value) -> None:
+            if base.value.dtype.part is not dtype.part:
+                tracing.require_constant(tracing.wrap(value), "a struct, or a view of memory as another type")
+
         def get() -> Value:
+            if dtype.part.is_float:
+                require_constant(base.value)
             return tracing.tensor(_converted(tracing.wrap(base.value), dtype))
 
         def put(value: Value) -> None:
+            require_constant(base.value)
+            require_constant(value)
             elements = tracing.wrap(value)
             if dtype.is_bool:
                 # A byte that was not written may be neither 0 nor 1.
@@ -76,6 +84,12 @@ class Reinterpreted(Alias):
         return tracing.apply(MAP, numbers, op="imag" if offset % 2 else "real", dtype=self._dtype)
 
 
+class Words(Alias):
+    """Structs, as a kernel sees them."""
+
+    __slots__ = ()
+
+
 def words_of(data: Array) -> Array:
     """A vector of words that stands for the bytes of any view, padded at its end."""
     own = tracing.writable(data)
@@ -87,7 +101,7 @@ def words_of(data: Array) -> Array:
         elements = _converted(tracing.wrap(value), own.dtype)[: own.size].reshape(own.shape)
         own.storage.write(own.layout, tracing.tensor(elements))
 
-    alias = tracing.current().once((own.storage, own.layout), lambda: Alias(own.storage, get, put))
+    alias = tracing.current().once((own.storage, own.layout), lambda: Words(own.storage, get, put))
     return (Array if own.flags.writeable else ReadOnlyArray)(alias, sk.uint32, contiguous((-(-own.nbytes // 4),)))
 
 

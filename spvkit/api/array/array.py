@@ -179,16 +179,20 @@ class Array(ArrayMethods, View):
         return self.__array__().tolist()
 
     def __bool__(self) -> bool:
-        return bool(self.item())
+        return bool(self._constant().item())
 
     def __int__(self) -> int:
-        number = self._real_item()
+        number = self._constant()._real_item()
         if not math.isfinite(number):
             raise OutOfRangeError(f"{number} cannot become an integer")
         return int(number)
 
     def __float__(self) -> float:
         return float(self._real_item())
+
+    def _constant(self) -> Array:
+        """For a conversion to something that has no derivative to lose."""
+        return sk.stop_gradient(self) if (trace := active_trace()) and trace.derivatives else self
 
     def _real_item(self) -> Any:
         if self.dtype.is_complex:
@@ -228,10 +232,10 @@ class Array(ArrayMethods, View):
         return printed(self)
 
     def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else str(self)
+        return format(self._constant().item(), spec) if spec else str(self)
 
     def __round__(self, digits: int | None = None) -> Any:
-        return round(self._real_item(), digits)
+        return round(self._constant()._real_item(), digits)
 
     def __copy__(self, memo: Any = None) -> Array:
         return sk.copy(self)

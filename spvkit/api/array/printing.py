@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from spvkit.base.errors import CompileError
 from spvkit.tensor.trace import Cell
 
 if TYPE_CHECKING:
@@ -43,5 +45,8 @@ def described(x: Array) -> str:
 
 def printed(x: Array) -> str:
     if isinstance(x.storage, Cell):
+        with suppress(CompileError):
+            # A transformation without jit can give the elements.
+            return str(np.asarray(x._constant()))
         return described(x)
     return _elements(x) if x.ndim else str(x.download()[()])

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import spvkit as sk
+from spvkit.api.array import tracing
 from spvkit.api.array.arguments import require_writable
 from spvkit.api.array.array import Array, ReadOnlyArray
 from spvkit.api.array.trees import Node
@@ -116,6 +117,7 @@ class StructArray(Node):
         record_of(dtype, "this view")
         if not x.ndim or x.shape[-1] * x.itemsize % dtype.itemsize:
             raise ShapeError(f"a view as {dtype} needs a last axis that holds a whole number of them")
+        tracing.require_constant(x, "a struct")
         unit, count = _unit(dtype), x.shape[-1] * x.itemsize // dtype.itemsize
         return cls(x.view(unit).reshape(*x.shape[:-1], count, dtype.itemsize // unit.itemsize), dtype)
 

@@ -28,7 +28,7 @@ from spvkit.tensor.layout import contiguous
 from spvkit.tensor.primitives import MAP, SPLAT, tensor_of
 from spvkit.tensor.shapes import broadcast_shapes, checked_size
 from spvkit.tensor.trace import Cell, Trace, active_trace, require_untraced
-from spvkit.tensor.transform_ops import SURROGATE
+from spvkit.tensor.transform_ops import REQUIRE_CONSTANT, SURROGATE
 
 _WIDE = {dtypes.float32: dtypes.float64, dtypes.complex64: dtypes.complex128}
 
@@ -53,6 +53,13 @@ def differentiated_as(value: Array, surrogate: Callable[[], Array]) -> Array:
     if not ((trace := active_trace()) and trace.derivatives and value.dtype.part.is_float):
         return value
     return wrap(apply(SURROGATE, tensor(value), tensor(surrogate(), value.dtype, value.shape)))
+
+
+def require_constant(x: Array, where: str) -> None:
+    """For floats that travel on as bits, and may come back as floats."""
+    if (trace := active_trace()) and trace.derivatives and x.dtype.part.is_float:
+        text = f"a derivative cannot pass through {where}; use plain arrays, or sk.stop_gradient if none is wanted"
+        trace.create(REQUIRE_CONSTANT, [tensor(x)], {"text": text})
 
 
 def as_python_number(value: Any) -> Any:

@@ -78,17 +78,27 @@ def flatten(tree: Any, leaves: list[Any], nodes: Any = Node, depth: int = 0) -> 
 
 
 def _fields(instance: Any) -> tuple[Hashable, dict[str, Any]]:
+    """An attribute that is no field is in the static part by its name alone. A cached property makes itself again."""
     fields = [field for field in dataclasses.fields(instance) if hasattr(instance, field.name)]
     parts = {field.name: getattr(instance, field.name) for field in fields}
-    return tuple((field.name, parts.pop(field.name)) for field in fields if field.metadata.get("static")), parts
+    others = [own for own in getattr(instance, "__dict__", ()) if not (own in parts or hasattr(type(instance), own))]
+    static = [(field.name, parts.pop(field.name)) for field in fields if field.metadata.get("static")]
+    return (*static, *((name, ...) for name in others)), parts
 
 
 def _from_fields(kind: Any, static: Any, parts: dict[str, Any]) -> Any:
-    values = dict(static) | parts
-    later = {field.name for field in dataclasses.fields(kind) if not field.init}
-    instance = kind(**{name: value for name, value in values.items() if name not in later})
-    for name in later & values.keys():
-        object.__setattr__(instance, name, values[name])
+    """The fields have been through `__init__` once. It runs again only to make the other attributes."""
+    others = dict(static) | parts
+    fields = {field: others.pop(field.name) for field in dataclasses.fields(kind) if field.name in others}
+    given = {field.name: value for field, value in fields.items() if field.init}
+    try:
+        instance = kind(**given) if others else object.__new__(kind)
+    except TypeError as problem:
+        raise ArgumentError(
+            f"a {kind.__name__} cannot be made from its fields ({problem}); make fields of {', '.join(others)} too"
+        ) from None
+    for field, value in fields.items():
+        object.__setattr__(instance, field.name, value)
     return instance
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import spvkit as sk
+from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
 from spvkit.api.array.struct_arrays import StructArray
 from spvkit.base import dtypes
@@ -108,7 +109,7 @@ def _words_on_device(value: Any, dtype: DType, shape: tuple[int, ...], what: str
         raise DTypeError(f"{what} must be {dtype}, not {given}; cast it")
     if (array := sk.asarray(value, dtype)).shape != shape:
         raise ShapeError(f"{what} must have the shape {shape}, not {array.shape}")
-    flat = sk.ravel(array)
+    tracing.require_constant(flat := sk.ravel(array), f"{what}, unless the kernel has an sk.custom_vjp")
     if dtype.itemsize >= _WORD:
         return flat.view(dtypes.uint32)
     return sk.astype(flat.view(BY_NAME[f"uint{8 * dtype.itemsize}"]), dtypes.uint32)

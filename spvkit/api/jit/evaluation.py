@@ -72,8 +72,9 @@ def _computation(trace: Trace, value: Value, stand_ins: dict[Value, Value]) -> R
             known[wanted] = add(stand_ins[wanted])
         elif not (wanted.op or wanted in known or isinstance(wanted, Constant)):
             raise CompileError(
-                "this array differs from step to step of a loop, or from example to example of sk.vmap, so Python "
-                "cannot branch on it, convert it or use it as a size; use sk.where or sk.cond"
+                "this array differs from step to step of a loop or from example to example of sk.vmap, or is a "
+                "cotangent, so Python cannot branch on it, convert it or use it as a size; use sk.where or sk.cond, "
+                "and to index a NumPy array with it, make that a spvkit array"
             )
         for op in ops_behind([wanted], known.__contains__):
             for operand in used_by(op):

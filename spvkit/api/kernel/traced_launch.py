@@ -20,7 +20,7 @@ from spvkit.compiler.grid import Grid
 from spvkit.ir.core import Value, constant
 from spvkit.ir.memory_ops import follows_addresses, may_fault, written_memory
 from spvkit.ir.report_ops import PRINT
-from spvkit.ir.types import MemoryType
+from spvkit.ir.types import MemoryType, TensorType
 from spvkit.lang.annotations import Const
 from spvkit.lang.host_numbers import Number, computed
 from spvkit.lang.kernel import Built
@@ -62,6 +62,10 @@ def launch(code: KernelCode, arguments: Sequence[Array | Value], groups: Grid, t
         "writes": tuple(positions[cell] for cell in changed),
     }
     operands = [source.value if isinstance(source, Cell) else source for source in positions]
+    if any(isinstance(cell, aliases.Words) for cell in changed):
+        for operand in operands:
+            if isinstance(operand.type, TensorType):
+                tracing.require_constant(tracing.wrap(operand), f"the kernel {code.function.name} into a struct")
     results = tracing.current().create(LAUNCH_REPORTING if reports else LAUNCH, operands, attributes)
     for cell, result in zip(changed, results, strict=True):
         cell.value = result

@@ -267,4 +267,20 @@ def _in_rounds(function: Ufunc, x: Array, places: Array, /, *values: Any) -> Non
 
     if places.size:
         start = tracing.traced(x).reshape(-1), sk.ones(places.shape, sk.bool)
-        x[...] = sk.while_loop(lambda state: sk.any(state[1]), apply_firsts, start)[0].reshape(x.shape)
+        result = sk.while_loop(lambda state: sk.any(state[1]), apply_firsts, start)[0]
+        result = tracing.differentiated_as(result, lambda: _in_turn(function, start[0], places, operands))
+        x[...] = result.reshape(x.shape)
+
+
+def _in_turn(function: Ufunc, x: Array, places: Array, operands: list[Any]) -> Array:
+    """The same as a loop of known length, which has a backward pass. It takes each element's entries in a row."""
+    places = gather(places, order := sk.argsort(places, stable=True))
+    is_edge = sk.pad(places[1:] != places[:-1], 1, constant_values=True)
+
+    def step(total: Array, entry: list[Array]) -> tuple[Array, Array]:
+        is_first, first, *own = entry
+        total = sk.astype(function(sk.where(is_first, first, total), *own or operands), x.dtype)
+        return total, total
+
+    entries = [is_edge[:-1], gather(x, places), *(gather(y, order) for y in operands if sk.ndim(y))]
+    return scatter(x, (sk.where(is_edge[1:], places, -1),), sk.scan(step, x[0], entries)[1], unique=True)

@@ -20,7 +20,7 @@ from spvkit.onnx.inputs import Declared
 from spvkit.onnx.ops.indexing import take
 from spvkit.onnx.registry import op
 from spvkit.onnx.stages import MANY_NODES
-from spvkit.onnx.values import Host, Value, known, leave_trace, on_device, setting
+from spvkit.onnx.values import Host, Value, is_compiled_whole, known, leave_trace, on_device, setting
 from spvkit.onnx.walk import Body
 from spvkit.tensor.trace import active_trace
 
@@ -69,7 +69,7 @@ def repeat(iterations: int, step: Step, state: Sequence[Any]) -> list[Any]:
         return [*state, *map(_stacked, zip(*rows, strict=True))]
     state = list(map(on_device, state))
     # This trial gives the shapes. Nothing uses its values, so it costs no kernel, and loops inside it need no more.
-    with replace(setting.get(), is_trial=True).active():
+    with replace(setting.get(), is_trial=True, may_evaluate=False).active():
         trial = step(sk.zeros((), sk.int32), state)
     for before, after in zip(state, trial, strict=False):
         if not isinstance(before, Array) or (before.shape, before.dtype) != (after.shape, after.dtype):
@@ -107,7 +107,7 @@ def loop(iterations: int | None = None, goes_on: bool | None = None, *initial: A
     true, state = np.array(True), list(initial)
     if goes_on is False or (iterations is not None and iterations <= 0):
         return [*state, *map(_no_rows, body.graph.declared_outputs[1 + len(state) :])]
-    if active_trace():
+    if is_compiled_whole():
         if iterations is None or iterations > _MOST_TRACED_ITERATIONS:
             leave_trace()
 

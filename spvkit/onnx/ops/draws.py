@@ -10,11 +10,13 @@ import spvkit as sk
 from spvkit.base.dtypes import DType
 from spvkit.onnx.registry import op
 from spvkit.onnx.tensors import element_type
-from spvkit.onnx.values import Value, converted, dtype_of, leave_trace, setting
+from spvkit.onnx.values import NeedsData, Value, converted, dtype_of, setting
+from spvkit.tensor.trace import active_trace
 
 
 def _drawn(distribution: str, parameters: tuple[float, float], shape: Any, dtype: DType, seed: float | None) -> Value:
-    leave_trace()
+    if active_trace():
+        raise NeedsData
     bits = None if seed is None else int(np.float32(seed).view(np.uint32))
     device, generators = setting.get().device, setting.get().generators
     generator = generators.get(bits) or generators.setdefault(bits, sk.random.default_rng(bits, device=device))

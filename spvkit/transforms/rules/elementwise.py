@@ -14,7 +14,7 @@ from spvkit.base.dtypes import DType
 from spvkit.ir.core import Constant
 from spvkit.tensor.indexed_ops import CHECK, SORT
 from spvkit.tensor.primitives import MAP, SPLAT
-from spvkit.tensor.transform_ops import BARRIER, NO_DERIVATIVE, SCALE, STOP_GRADIENT, SURROGATE
+from spvkit.tensor.transform_ops import BARRIER, NO_DERIVATIVE, REQUIRE_CONSTANT, SCALE, STOP_GRADIENT, SURROGATE
 from spvkit.transforms.registry import (
     Arrays,
     Linear,
@@ -201,5 +201,5 @@ def _unknown(cotangent: Array, *operands: Any, text: str) -> None:
         accumulate(operand, no_derivative(sk.zeros(operand.shape, operand.dtype), text, cotangent))
 
 
-for _op in (MAP, SCALE, SURROGATE, BARRIER, STOP_GRADIENT, NO_DERIVATIVE, CHECK, SORT, "array.least"):
+for _op in (MAP, SCALE, SURROGATE, BARRIER, STOP_GRADIENT, NO_DERIVATIVE, REQUIRE_CONSTANT, CHECK, SORT, "array.least"):
     batch_rule(_op)(lambda *operands, _op=_op, **attributes: apply(_op, *operands, **attributes))
