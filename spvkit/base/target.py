@@ -104,6 +104,8 @@ class _Fields(NamedTuple):
     """Set on a driver whose subgroup ids are wrong unless the workgroup's first axis is whole subgroups."""
     cooperative_matrices: tuple[tuple[str, tuple[int, int, int]], ...] = ()
     """By the factors' type: the rows, columns and depth of a product that a subgroup accumulates in 32 bits."""
+    uses_cooperative_matrix2: bool = False
+    """Whether tiles stay in matrices through VK_NV_cooperative_matrix2. Only users set it: it has run on no card."""
     loads_by_address: bool = False
     """Set on a driver that reads far faster through device addresses, which only spvkit's own runtime passes."""
     rounds_as_ieee: bool = False

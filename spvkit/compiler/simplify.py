@@ -13,6 +13,7 @@ from spvkit.compiler.indices import IndexBuilder
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.control_ops import FOR, IF, WHILE
 from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
+from spvkit.ir.matrix_ops import MATRIX_CALLS
 from spvkit.ir.memory_ops import ALLOCATE
 from spvkit.ir.opdef import Effect
 from spvkit.ir.report_ops import ASSERT
@@ -54,6 +55,10 @@ class _Simplifier(Rewriter):
                 with self._copy(region, is_loop=True) as copy:
                     regions.append(copy)
             return self.builder.create(WHILE, operands, op.attributes, regions)
+        if op.definition in MATRIX_CALLS:
+            with self._copy(op.regions[0], is_loop=True) as function:
+                pass
+            return self.builder.create(op.definition, operands, op.attributes, [function])
         if op.definition is ASSERT and operands[0] is constant(True, bool_):
             return []
         return self.builder.create(op.definition, operands, op.attributes)

@@ -413,6 +413,22 @@ class Machine:
         a, b, accumulator = map(frame.lanes, op.operands)
         return [accumulator + a.astype(accumulator.dtype) @ b.astype(accumulator.dtype)]
 
+    def on_matrix_as_factor(self, op: Op, frame: Frame) -> list[Any]:
+        return [frame[op.operands[0]].astype(op.attributes["to"].dtype)]
+
+    def on_matrix_map(self, op: Op, frame: Frame) -> list[Any]:
+        matrices, result = list(map(frame.lanes, op.operands)), frame.blank(op.results[0])
+        for i, j in np.ndindex(result.shape[1:]):
+            arguments = np.int32(i), np.int32(j), *(matrix[:, i, j] for matrix in matrices)
+            (result[:, i, j],) = self.region(op.regions[0], frame, arguments)
+        return [result]
+
+    def on_matrix_reduce_rows(self, op: Op, frame: Frame) -> list[Any]:
+        total, *others = np.moveaxis(frame.lanes(op.operands[0]), 2, 0)
+        for column in others:
+            (total,) = self.region(op.regions[0], frame, [total, column])
+        return [np.stack([total] * (1 + len(others)), 2)]
+
     def on_matrix_store(self, op: Op, frame: Frame) -> list[Any]:
         accumulator = frame.lanes(op.operands[2])
         pointer, places = self._tile(op, frame, accumulator.shape[1:])

@@ -69,6 +69,17 @@ def _store_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence
     return ()
 
 
+def _function_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    require(all(type is _accumulator(types[0]) for type in types), "needs matrices of one type")
+    require([value.type for value in regions[0].yields] == [types[0].element], "needs a function that gives an element")
+    return types[:1]
+
+
+def _factor_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    matrix = _accumulator(types[0])
+    return (matrix_type(attributes["to"], matrix.rows, matrix.columns, "a"),)
+
+
 _SHAPE = {"rows": int, "columns": int}
 _LINES = {"dtype": DType, "use": str, "stride": int, "by_columns": bool}
 
@@ -82,4 +93,13 @@ MATRIX_STORE = OpDef(
     "matrix_store", ("memory", "address", "accumulator"), _store_rule, {"stride": int}, effect=Effect.WRITE
 )
 
-MATRIX_OPS = (MATRIX_FILL, MATRIX_LOAD, MATRIX_MULTIPLY_ADD, MATRIX_COMBINE, MATRIX_STORE)
+# Those of NV_cooperative_matrix2
+
+MATRIX_MAP = OpDef("matrix_map", ("first", "*others"), _function_rule, regions=("function",), effect=Effect.READ)
+"""The function takes a row, a column and that element of each matrix. It may read memory, but not write it."""
+MATRIX_REDUCE_ROWS = OpDef("matrix_reduce_rows", ("matrix",), _function_rule, regions=("combine",), effect=Effect.READ)
+"""Every element becomes its row's total."""
+MATRIX_AS_FACTOR = OpDef("matrix_as_factor", ("matrix",), _factor_rule, {"to": DType}, effect=Effect.READ)
+
+MATRIX_CALLS = (MATRIX_MAP, MATRIX_REDUCE_ROWS)
+MATRIX_OPS = (MATRIX_FILL, MATRIX_LOAD, MATRIX_MULTIPLY_ADD, MATRIX_COMBINE, MATRIX_STORE, MATRIX_AS_FACTOR)

@@ -185,6 +185,8 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
         and _mesa_version(driver_version) >= _FIRST_SOUND_LAVAPIPE
         and subgroup.subgroupSize <= _MOST_LANES_BY_ADDRESS,
         cooperative_matrices=() if has_unsound_matrices else features.cooperative_matrices(handle, version, enabled),
+        uses_cooperative_matrix2=os.environ.get("SPVKIT_COOPERATIVE_MATRIX2", "") not in ("", "0")
+        and set(features.MATRIX2) <= set(enabled),
         rounds_as_ieee=family in ("swiftshader", "lavapipe"),
     )
     target = _as_worst_case(target, os.environ.get("SPVKIT_WORST_CASE", ""))

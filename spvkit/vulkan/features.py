@@ -36,6 +36,9 @@ _CORE_FEATURES = (
     "shaderUniformBufferArrayDynamicIndexing",
 )
 
+MATRIX2 = "cooperativeMatrixReductions", "cooperativeMatrixConversions", "cooperativeMatrixPerElementOperations"
+"""What tiles can use of VK_NV_cooperative_matrix2."""
+
 # fmt: off
 _GROUPS = (
     _Group("16BitStorageFeatures", "VK_KHR_16bit_storage", (1, 1),
@@ -82,6 +85,7 @@ _GROUPS = (
     _Group("PipelineExecutablePropertiesFeaturesKHR", "VK_KHR_pipeline_executable_properties", None,
            "pipelineExecutableInfo"),
     _Group("CooperativeMatrixFeaturesKHR", "VK_KHR_cooperative_matrix", None, "cooperativeMatrix"),
+    _Group("CooperativeMatrix2FeaturesNV", "VK_NV_cooperative_matrix2", None, " ".join(MATRIX2)),
     _Group("ShaderBfloat16FeaturesKHR", "VK_KHR_shader_bfloat16", None,
            "shaderBFloat16Type shaderBFloat16CooperativeMatrix"),
     _Group("PipelineRobustnessFeaturesEXT", "VK_EXT_pipeline_robustness", None, "pipelineRobustness"),
@@ -109,18 +113,22 @@ _COMPANIONS = {
 _BFLOAT16 = 1000141000
 """Both its VkStructureType and its VkComponentTypeKHR."""
 
-# The binding's headers are older than these structs. None has more than three flags, so one such struct serves for all.
+# The binding's headers are older than these structs. None has more than 12 flags, so one such struct serves for all.
 _NEWER_STRUCTS = {
     "VkPhysicalDeviceShaderBfloat16FeaturesKHR": (
         _BFLOAT16,
         ("shaderBFloat16Type", "shaderBFloat16DotProduct", "shaderBFloat16CooperativeMatrix"),
     ),
+    "VkPhysicalDeviceCooperativeMatrix2FeaturesNV": (
+        1000593000,
+        ("cooperativeMatrixWorkgroupScope", "cooperativeMatrixFlexibleDimensions", *MATRIX2),
+    ),
     "VkPhysicalDeviceShaderMaximalReconvergenceFeaturesKHR": (1000434000, ("shaderMaximalReconvergence",)),
     "VkPhysicalDeviceShaderFloatControls2FeaturesKHR": (1000528000, ("shaderFloatControls2",)),
 }
-_STAND_IN = "VkPhysicalDeviceVulkanMemoryModelFeatures"
+_STAND_IN = "VkPhysicalDeviceShaderAtomicFloatFeaturesEXT"
 _STAND_IN_FIELDS = {
-    feature: f"vulkanMemoryModel{('', 'DeviceScope', 'AvailabilityVisibilityChains')[position]}"
+    feature: list(field_types(_STAND_IN))[2 + position]
     for _, features in _NEWER_STRUCTS.values()
     for position, feature in enumerate(features)
 }

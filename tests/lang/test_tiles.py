@@ -1,5 +1,7 @@
 """Tiles give NumPy's answer on the device and in the checker, in registers and on matrix units."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from lang.support import TENSOR_CORES
@@ -11,6 +13,8 @@ from spvkit.compiler.pipeline import compile_kernel
 from spvkit.interpreter.checker import Checker
 from spvkit.lang.kernel import KernelSource
 from spvkit.lang.parameters import BufferArgument
+from spvkit.runtime.device import Device
+from spvkit.vulkan.features import MATRIX2
 
 
 def numbers(shape, dtype="float32", seed=0):
@@ -18,11 +22,11 @@ def numbers(shape, dtype="float32", seed=0):
     return np.random.default_rng(seed).integers(-4, 5, shape).astype(dtype)
 
 
-def on_tensor_cores(function, size, arrays):
+def on_tensor_cores(function, size, arrays, target=TENSOR_CORES):
     """Checks the code for a GPU, with its shuffles and matrices."""
     kinds = [BufferArgument(getattr(sk, array.dtype.name), array.ndim) for array in arrays]
-    kernel = KernelSource(function).build(kinds, (size, 1, 1), target=TENSOR_CORES).function
-    assert compile_kernel(kernel, TENSOR_CORES, Options(reports_faults=False))
+    kernel = KernelSource(function).build(kinds, (size, 1, 1), target=target).function
+    assert compile_kernel(kernel, target, Options(reports_faults=False))
     found = Checker(kernel, (1, 1, 1), 32).run([part for x in arrays for part in (x.ravel(), 0, *x.shape)])
     return found[-2 - arrays[-1].ndim][: arrays[-1].size].reshape(arrays[-1].shape)
 
@@ -73,6 +77,40 @@ def test_products_with_a_carried_accumulator_that_is_scaled_and_multiplied_again
     for part in (slice(k), slice(k, None)):
         acc = acc * (np.arange(m) % 2 + 1)[:, None] + x[:, part].astype(float) @ y[:, part].T
     assert_everywhere(chained, size, (np.sign(acc) @ np.sign(acc).T + 2 - acc.max(axis=1)).astype(wide), x, y)
+
+
+@pytest.mark.device
+def test_with_cooperative_matrix2_scores_never_leave_the_matrices():
+    def attend(q, k, bias, out):
+        rows, columns = whole((32, 16))
+        peak, acc = sl.full(32, -99.0), sl.full((32, 16), 0.0)
+        for start in range(0, len(k), 32):
+            keys = start + sl.arange(32)
+            block = k[keys[:, None], columns]
+            scores = sl.map(lambda j, s: s + sl.load(bias, j), keys, q[rows, columns] @ block.T, mask=keys != rows)
+            higher = sl.maximum(peak, scores.max(axis=1))
+            weights = sl.minimum(higher[:, None] - scores, 9).astype(sk.float16)
+            peak, acc = higher, sl.dot(weights, block, acc * (higher - peak)[:, None] + weights.sum(1)[:, None])
+        out[rows, columns] = acc - peak[:, None]
+
+    q, k, bias = numbers((32, 16), "float16"), numbers((64, 16), "float16", 1), numbers(64)
+    peak, acc = np.full((32, 1), -99.0), 0
+    for part in (slice(32), slice(32, None)):
+        scores = ((q.astype(float) @ k.T + bias) * (1 - np.eye(32, 64)))[:, part]
+        higher = np.maximum(peak, scores.max(1, keepdims=True))
+        weights = np.minimum(higher - scores, 9)
+        peak, acc = higher, weights @ k[part] + acc * (higher - peak) + weights.sum(1, keepdims=True)
+    arrays, adapter = [q, k, bias, np.zeros((32, 16), np.float32)], sk.default_device()._adapter
+    kernel, target = sk.kernel(attend, workgroup_size=32), TENSOR_CORES._replace(uses_cooperative_matrix2=True)
+    np.testing.assert_array_equal(on_tensor_cores(attend, 32, arrays, target), acc - peak)
+    text = kernel.compile(*arrays, target=target).disassemble()
+    assert "ReduceNV" in text and "PerElementOpNV" in text and "OpGroupNonUniform" not in text
+    assert "NV" not in kernel.compile(*arrays, target=TENSOR_CORES).disassemble()
+    if set(MATRIX2) <= set(adapter.target.features):
+        device = Device(dataclasses.replace(adapter, target=adapter.target._replace(uses_cooperative_matrix2=True)))
+        kernel(*arrays, groups=1, device=device)
+        device.context.close()
+        np.testing.assert_array_equal(arrays[-1], acc - peak)
 
 
 @pytest.mark.device

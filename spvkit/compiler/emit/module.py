@@ -59,6 +59,7 @@ def emit(kernel: Function, target: Target, options: Options) -> bytes:
     emitter.region(kernel.body)
     writer.write("code", "OpReturn")
     writer.write("code", "OpFunctionEnd")
+    writer.sections["code"] += emitter.functions
     addressing = "PhysicalStorageBuffer64" if "PhysicalStorageBufferAddresses" in writer.capabilities else "Logical"
     writer.write("modes", "OpMemoryModel", addressing, "Vulkan" if interface.has_matrices else "GLSL450")
     writer.write("modes", "OpEntryPoint", "GLCompute", function, kernel.name, *interface.variables)
@@ -105,6 +106,8 @@ class _Emitter:
         self._names: Counter[str] = Counter()
         self.lines = lines
         self.block = 0
+        self.functions: list[int] = []
+        """The code of those that matrix instructions call."""
         self._is_gpu_tiles = "has_tiles" in interface.kernel.attributes and interface.target.kind != "software"
         # SwiftShader's search of a loop doubles at each branch that has two arms, or only the second.
         branches = sum(
@@ -556,6 +559,39 @@ class _Emitter:
         signs = [self.writer.enumerant("CooperativeMatrixOperands", *_SIGNED_MATRICES)]
         is_signed = matrices[0].dtype.category == "int"
         return self._result(op, "OpCooperativeMatrixMulAddKHR", *map(self.id, matrices), *signs * is_signed)
+
+    def on_matrix_as_factor(self, op: Op, matrix: Value, to: DType) -> int:
+        self.writer.require("CooperativeMatrixConversionsNV")
+        return self._result(op, "OpFConvert", self.id(matrix))
+
+    def on_matrix_reduce_rows(self, op: Op, matrix: Value) -> int:
+        return self._result(
+            op, "OpCooperativeMatrixReduceNV", self.id(matrix), "Row", self._function(op.regions[0], [])
+        )
+
+    def on_matrix_map(self, op: Op, first: Value, *others: Value) -> int:
+        """What the function uses of the kernel's values is passed to it."""
+        (body,) = op.regions
+        regions = [body, *(region for inner in body.walk() for region in inner.regions)]
+        used = (x for each in regions for values in (each.yields, *(o.operands for o in each.ops)) for x in values)
+        outer = [x for x in dict.fromkeys(used) if x in self.ids and not isinstance(x, Constant)]
+        function, rest = self._function(body, outer), map(self.id, (*others, *outer))
+        return self._result(op, "OpCooperativeMatrixPerElementOpNV", self.id(first), function, *rest)
+
+    def _function(self, body: Region, outer: list[Value]) -> int:
+        writer, parameters, result = self.writer, [*body.arguments, *outer], self.writer.type(body.yields[0].type)
+        caller = writer.sections["code"], self.ids, self.block, self.in_block
+        writer.sections["code"], self.ids, self.in_block = [], {}, {}
+        types = [writer.type(parameter.type) for parameter in parameters]
+        function = writer.result("OpFunction", result, "None", writer.unique("OpTypeFunction", result, *types))
+        for parameter, type in zip(parameters, types, strict=True):
+            self.define(parameter, writer.result("OpFunctionParameter", type))
+        self.start(writer.new_id())
+        writer.write("code", "OpReturnValue", *self.region(body))
+        writer.write("code", "OpFunctionEnd")
+        self.functions += writer.sections["code"]
+        writer.sections["code"], self.ids, self.block, self.in_block = caller
+        return function
 
     def on_matrix_store(self, op: Op, memory: Value, address: Value, matrix: Value, stride: int) -> None:
         pointer, layout = self._lines_at(memory, address, stride, by_columns=False)

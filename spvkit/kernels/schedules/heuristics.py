@@ -78,7 +78,7 @@ class Tiles(NamedTuple):
     """The largest default tiles of the GPU's matmul and attention. They are the largest that the vendor's compiler
     keeps in registers, where it can be simulated, and are not timed."""
 
-    in_registers: tuple[int, int, int, int] = 128, 128, 8, 256
+    in_registers: tuple[int, int, int, int] = 128, 128, 16, 256
     """A matmul's rows, columns and depth, and its invocations."""
     on_matrices: tuple[int, int, int, int] = 8, 8, 2, 8
     """The same in blocks of the matrix units, and subgroups."""
@@ -90,7 +90,6 @@ class Tiles(NamedTuple):
 TILES = {
     "amd": Tiles((128, 256, 16, 256), (8, 16, 2, 8), 256, 112),
     "nvidia": Tiles((128, 256, 16, 256), (8, 16, 2, 8), 128, 144),
-    "apple": Tiles((128, 128, 16, 256)),
     "intel": Tiles((64, 64, 16, 256), (4, 4, 2, 4), 256, 32),
     "arm": Tiles((64, 64, 16, 256), (4, 4, 2, 4), 256, 32),
     "broadcom": Tiles((32, 64, 16, 256), attention_invocations=256, attention_words=16),

@@ -19,7 +19,8 @@ from spvkit.ir.control_ops import FOR, IF
 from spvkit.ir.conversion_ops import CAST
 from spvkit.ir.core import Op, Region, Value, constant
 from spvkit.ir.matrix_ops import MATRIX_ARITHMETIC
-from spvkit.ir.memory_ops import WIDE
+from spvkit.ir.memory_ops import LOAD, WIDE, is_at_address, may_fault
+from spvkit.ir.opdef import Effect
 from spvkit.lang.objects import Context
 from spvkit.lang.tiles import layouts
 from spvkit.lang.tiles.layouts import Layout
@@ -77,10 +78,12 @@ class Assignment:
         has_subgroups = target and target.has_whole_subgroups(context.workgroup_size[0]) and not context.diverges
         self.lanes = (target.subgroup_size or 0) if target and has_subgroups else 0
         self._target = target
+        self._has_matrix2 = bool(target and target.uses_cooperative_matrix2)
         self._products = [op for op in ops if op.definition is DOT]
         self._carried = {v: each for op in ops if op.regions for each in carried_by(op) for v in each.defined}
         self.shapes: dict[Value, Shape] = {}
         self._reduced: set[Shape] = set()
+        self._formulas: set[Value] = set()
         self._suggested: dict[Value, Suggestion] = defaultdict(Suggestion)
         self._suggest(context.body)  # This first pass finds the shapes.
         self._suggested.clear()
@@ -107,8 +110,25 @@ class Assignment:
         is_matrix = self.lanes and min(product.attributes["shape"]) > 1
         return self._target.matrix_block(product.operands[0].dtype.name) if self._target and is_matrix else None
 
+    def is_formula(self, value: Value) -> bool:
+        """Whether each element follows from its position alone."""
+        return value not in self.shapes or value in self._formulas
+
+    def is_arithmetic(self, value: Value) -> bool:
+        """Whether any matrix units can compute it."""
+        return only_op(value)[0] in MATRIX_ARITHMETIC and value.dtype is value.dtype.accumulator
+
+    def takes_matrices(self, product: Op) -> Layout | None:
+        """The layout of its first factor, if that goes straight from accumulators into the product."""
+        (claim, layout), own = self._suggested[product.operands[0]], self.suggested(product.results[0])
+        is_alike = claim is Claim.IN_MATRICES and self._has_whole_rows(product.operands[0]) and layout.rows == own.rows
+        return layout if is_alike and own.block and self.block(product) == (*own.block, own.block[1]) else None
+
     def claim(self, value: Value) -> Claim:
         return self._suggested[value].claim
+
+    def suggested(self, value: Value) -> Layout:
+        return self._suggested[value].layout
 
     def in_registers(self, value: Value) -> Layout:
         """The best layout that is not in matrices."""
@@ -128,31 +148,38 @@ class Assignment:
             layout if is_kept else self._coalesced(shape, min(stored, key=lambda x: x.itemsize, default=dtypes.int32))
         )
 
-    def factor(self, product: Op, side: int) -> tuple[Factor, bool]:
-        """With whether the product takes its transpose."""
+    def factor(self, product: Op, side: int) -> Factor:
         value, is_transposed = product.operands[side], False
         while value.op and value.op.definition is TRANSPOSE:
             value, is_transposed = value.op.operands[0], not is_transposed
         layout, depth_axis = self.in_registers(value), int(side == is_transposed)
         if block := self.block(product):
             depth = -(-product.attributes["depth"] // block[2]) * block[2]
-            positions, per_word = self._suggested[product.results[0]].layout.covered[side], 4 // value.dtype.itemsize
+            positions, per_word = self.suggested(product.results[0]).covered[side], 4 // value.dtype.itemsize
             padded = (positions, depth) if depth_axis else (depth, positions)
             if layout.axes[layout.vector_axis].run < per_word or any(map(int.__lt__, layout.covered, padded)):
                 axes = layouts.coalesced(padded, self.invocations, WIDE * per_word, per_word).axes
                 layout = Layout(*(a._replace(length=n) for a, n in zip(axes, self.shapes[value], strict=True)))  # type: ignore[arg-type]
-        return Factor(value, layout, depth_axis, bool(block)), is_transposed
+        return Factor(value, layout, depth_axis, bool(block))
 
     # Forwards
 
     def _suggest(self, region: Region) -> None:
         for op in region.ops:
+            self._formulas.difference_update(op.results)
             if op.definition is CAST and op.operands[0] in self.shapes:
                 _as_map(op, self.shapes[op.operands[0]])
             if op.definition is REDUCE and op.attributes["axis"]:
                 self._reduced.add(self.shapes[op.operands[0]])
             if op.definition in TILE_OPS and op.definition is not ITEM and op.results:
                 self.shapes[op.results[0]] = op.attributes["shape"]
+                is_pure = (
+                    op.definition is MAP
+                    and not reads(body := op.attributes["body"])
+                    and all(map(_is_quiet, body.walk()))
+                )
+                if (is_pure or op.definition in (ARANGE, TRANSPOSE)) and all(map(self.is_formula, op.operands)):
+                    self._formulas.add(op.results[0])
                 self._suggested[op.results[0]] = self._suggestion(op)
             for inner in op.regions:
                 self._carry(op)
@@ -174,21 +201,24 @@ class Assignment:
         shape = op.attributes["shape"]
         if op.definition is DOT:
             if block := self.block(op):
-                return Suggestion(
-                    Claim.IN_MATRICES, layouts.in_matrices(shape, block[:2], self.invocations, self.lanes)
-                )
+                keeps_rows = self._has_matrix2 and any(shape[0] == reduced[0] for reduced in self._reduced)
+                layout = layouts.in_matrices(shape, block[:2], self.invocations, self.lanes, keeps_rows)
+                return Suggestion(Claim.IN_MATRICES, layout)
             alike = [each.attributes for each in self._products if each.attributes["shape"][0] == shape[0]]
             others = [(each["shape"][1], each["depth"]) for each in alike]
             return Suggestion(Claim.IN_REGISTERS, layouts.for_products(*shape, others, self.invocations))  # type: ignore[call-arg]
         if op.definition is ARANGE:
             return Suggestion()
+        if op.definition is REDUCE and op.attributes["axis"] and self._has_whole_rows(op.operands[0]):
+            return Suggestion(Claim.IN_MATRICES, self.suggested(op.operands[0]).of_operand(shape))
         if op.definition is REDUCE:
             return Suggestion(Claim.IN_REGISTERS, self.in_registers(op.operands[0]).of_operand(shape))
         if op.definition is TRANSPOSE:
-            claim, layout = self._outside_matrices(op.operands[0])
+            claim, layout = self._suggested[op.operands[0]] if 1 in shape else self._outside_matrices(op.operands[0])
             return Suggestion(claim, layout.transposed())
-        definition, operands = only_op(op.results[0])
-        if definition in MATRIX_ARITHMETIC and all(self.shapes.get(x) != (1, 1) for x in operands):
+        is_arithmetic = self.is_arithmetic(op.results[0])
+        operands = only_op(op.results[0])[1] if is_arithmetic else [x for x in op.operands if not self.is_formula(x)]
+        if all(self.shapes.get(x) != (1, 1) for x in operands) and (is_arithmetic or self._maps_matrices(op)):
             for operand in operands:
                 if self.claim(operand) is Claim.IN_MATRICES and self.shapes[operand] == shape:
                     return self._suggested[operand]
@@ -196,6 +226,27 @@ class Assignment:
         if best.claim or not reads(op.attributes["body"]):
             return best
         return Suggestion(Claim.LOADED, self._coalesced(shape, op.results[0].dtype))
+
+    def _has_whole_rows(self, value: Value) -> bool:
+        """Whether NV_cooperative_matrix2 can work along its rows: each is in one subgroup, with no padding."""
+        layout = self.suggested(value)
+        is_whole = layout.block and not layout.is_flipped and layout.columns.among == 1
+        return self._has_matrix2 and _fits_matrices(value) and bool(is_whole) and layout.covered == self.shapes[value]
+
+    def _maps_matrices(self, op: Op) -> bool:
+        """Whether NV_cooperative_matrix2 can call it on each element. It may do so twice, and reports no fault."""
+        if not self._has_matrix2 or not _fits_matrices(op.results[0]):
+            return False
+        inputs = [x for x in op.operands if x in self.shapes and not self.is_formula(x)]
+        padded = (
+            x
+            for x in inputs
+            if any(n not in (1, m) for n, m in zip(self.shapes[x], self.suggested(x).covered, strict=True))
+        )
+        has_padding = any(self.claim(x) is Claim.IN_MATRICES for x in padded)
+        return (
+            all(map(_fits_matrices, inputs)) and not has_padding and all(map(_is_quiet, op.attributes["body"].walk()))
+        )
 
     def _coalesced(self, shape: Shape, dtype: DType) -> Layout:
         return layouts.coalesced(shape, self.invocations, max(16 // dtype.itemsize, 1))
@@ -232,16 +283,30 @@ class Assignment:
         if op.definition is TRANSPOSE:
             layout = layout.transposed()
         elif op.definition is REDUCE:
-            layout = self.in_registers(operands[0])
-        elif op.definition is MAP and layout.block:
+            layout = self.suggested(operands[0]) if layout.block else self.in_registers(operands[0])
+        elif op.definition is MAP and layout.block and self.is_arithmetic(op.results[0]):
             operands = tuple(only_op(op.results[0])[1])
+        elif op.definition is MAP and layout.block:
+            operands = tuple(x for x in operands if not self.is_formula(x))
         elif op.definition is DOT:
-            for side in (0, 1):
-                factor, _ = self.factor(op, side)
+            if first := self.takes_matrices(op):
+                yield operands[0], first
+            for side in (0, 1)[bool(first) :]:
+                factor = self.factor(op, side)
                 self.factors[factor.value][factor] = None
                 yield factor.value, factor.layout
             operands = operands[2:]
         yield from ((x, layout.of_operand(self.shapes[x])) for x in operands if x in self.shapes)
+
+
+def _fits_matrices(value: Value) -> bool:
+    """Narrow floats are held in float32 there."""
+    return value.dtype.accumulator is dtypes.float32
+
+
+def _is_quiet(op: Op) -> bool:
+    is_plain_load = op.definition is LOAD and not may_fault(op) and not is_at_address(op.operands[0])
+    return is_plain_load or op.definition is IF or op.definition.effect in (Effect.NONE, Effect.PARTIAL)
 
 
 def _as_map(cast: Op, shape: Shape) -> None:

@@ -43,6 +43,8 @@ class Layout(NamedTuple):
     columns: Axis = Axis()
     block: Shape | None = None
     """If the tile is in cooperative matrices, the shape of one. The axes then deal those to subgroups."""
+    is_flipped: bool = False
+    """Whether the matrices hold its transpose."""
 
     @property
     def axes(self) -> tuple[Axis, Axis]:
@@ -71,13 +73,13 @@ class Layout(NamedTuple):
         return [vector for slot in self.slots if (vector := self.vector(slot))[0] == slot]
 
     def transposed(self) -> Layout:
-        return Layout(self.columns, self.rows)
+        return Layout(self.columns, self.rows, self.block, bool(self.block) and not self.is_flipped)
 
     def of_operand(self, shape: Shape) -> Layout:
-        """That of a tile which is broadcast to this one. Matrices are broadcast as they are loaded."""
-        if self.block:
-            return self
-        return Layout(self.rows if shape[0] > 1 else Axis(), self.columns if shape[1] > 1 else Axis())
+        """That of a tile which is broadcast to this one. A matrix then has the same in all its rows, or columns."""
+        return self._replace(
+            rows=self.rows if shape[0] > 1 else Axis(), columns=self.columns if shape[1] > 1 else Axis()
+        )
 
 
 def _axis(length: int, among: int, stride: int, run: int, least_run: int = 1) -> Axis:
@@ -122,8 +124,8 @@ def for_products(rows: int, columns: int, others: Iterable[Shape], invocations: 
     return list(_grids((rows, columns), invocations, (4, 4)))[costs.index(min(costs))]
 
 
-def in_matrices(shape: Shape, block: Shape, invocations: int, lanes: int) -> Layout:
+def in_matrices(shape: Shape, block: Shape, invocations: int, lanes: int, keeps_rows: bool) -> Layout:
     """An accumulator on matrix units. The squarer a subgroup's part, the fewer factors it loads."""
     counts = -(-shape[0] // block[0]), -(-shape[1] // block[1])
-    options = _grids(counts, invocations // lanes, (1, 1), stride=lanes)
+    options = list(_grids(counts, invocations // lanes, (1, 1), stride=lanes))[: 1 if keeps_rows else None]
     return min(options, key=lambda each: (_size(each), each.rows.slots + each.columns.slots))._replace(block=block)

@@ -275,9 +275,8 @@ class _Lowering:
         """That of the value as it is broadcast to the layout."""
         if value not in self.plan.shapes:
             return self.filled(value, layout)
-        if not layout.block:
-            shape = self.plan.shapes[value]
-            layout, slot = layout.of_operand(shape), (slot[0] * (shape[0] > 1), slot[1] * (shape[1] > 1))
+        shape = self.plan.shapes[value]
+        layout, slot = layout.of_operand(shape), (slot[0] * (shape[0] > 1), slot[1] * (shape[1] > 1))
         held, op = self.held[value, layout], value.op
         if slot in held:
             return held[slot]
@@ -286,12 +285,14 @@ class _Lowering:
             held[slot] = self.position(layout.columns, slot[1], clamps=True)
         elif op.definition is TRANSPOSE:
             held[slot] = self.element(op.operands[0], layout.transposed(), slot[::-1])
-        elif layout.block and any(operand in self.plan.shapes for operand in op.operands):
+        elif layout.block and self.plan.shapes.keys().isdisjoint(op.operands):
+            held.update(dict.fromkeys(layout.slots, self.filled(self.mapped(op, Layout(), [(0, 0)])[0], layout)))
+        elif layout.block and self.plan.is_arithmetic(value):
             definition, operands = only_op(value)
             matrices = [self.element(operand, layout, slot) for operand in operands]
             held[slot] = self.builder(matrix_ops.MATRIX_COMBINE, *matrices, combine=definition and definition.name)
         elif layout.block:
-            held.update(dict.fromkeys(layout.slots, self.filled(self.mapped(op, Layout(), [(0, 0)])[0], layout)))
+            held[slot] = self.mapped_matrix(op, layout, slot)
         else:
             held.update(zip(vector := layout.vector(slot), self.mapped(op, layout, vector), strict=True))
         return held[slot]
@@ -299,7 +300,49 @@ class _Lowering:
     def filled(self, number: Value, layout: Layout) -> Value:
         if not layout.block:
             return number
-        return self.builder(matrix_ops.MATRIX_FILL, number, rows=layout.block[0], columns=layout.block[1])
+        return self.builder(matrix_ops.MATRIX_FILL, self.widened(number), rows=layout.block[0], columns=layout.block[1])
+
+    def widened(self, number: Value) -> Value:
+        return self.builder(CAST, number, to=number.dtype.accumulator)
+
+    def mapped_matrix(self, op: Op, layout: Layout, slot: Slot) -> Value:
+        """Operands that follow from positions are computed inside the function."""
+        inputs = [operand for operand in dict.fromkeys(op.operands) if not self.plan.is_formula(operand)]
+        sides = zip(layout.axes, slot, layout.block or (), strict=True)
+        corner = [self.linear((self.position(axis, at), unit)) for axis, at, unit in sides]
+
+        def function(row: Value, column: Value, *elements: Value) -> Value:
+            place = tuple(
+                map(partial(self.index, ops.ADD), corner, (column, row) if layout.is_flipped else (row, column))
+            )
+            known = {(x, place): self.builder(CAST, each, to=x.dtype) for x, each in zip(inputs, elements, strict=True)}
+            return self.widened(self.formula(op.results[0], place, known))
+
+        matrices = [self.element(operand, layout, slot) for operand in inputs]
+        return self.with_function(
+            matrix_ops.MATRIX_MAP, matrices, [int32, int32, *(x.dtype for x in matrices)], function
+        )
+
+    def formula(self, value: Value, place: tuple[Value, ...], known: dict[Any, Value]) -> Value:
+        if value in self.plan.shapes and (value, place) not in known:
+            op, (row, column) = value.op, place
+            assert op
+            if op.definition is ARANGE:
+                known[value, place] = column if self.plan.shapes[value][1] > 1 else constant(0, int32)
+            elif op.definition is TRANSPOSE:
+                known[value, place] = self.formula(op.operands[0], (column, row), known)
+            else:
+                mask, default, *inputs = (self.formula(operand, place, known) for operand in op.operands)
+                run = partial(Rewriter(self.builder).inline, op.attributes["body"], inputs)
+                (known[value, place],) = self.branch(mask, run, [default].copy)
+        return known.get((value, place), value)
+
+    def with_function(
+        self, definition: OpDef, operands: list[Value], types: list[DType], function: Callable[..., Value]
+    ) -> Value:
+        with self.builder.inside(Region(list(map(Value, types)))) as body:
+            body.yields = [function(*body.arguments)]
+        return self.builder.create(definition, operands, {}, [body])[0]
 
     def mapped(self, op: Op, layout: Layout, vector: list[Slot], guards: Sequence[Value] = ()) -> Sequence[Value]:
         """Where the mask holds for a whole vector, its accesses stand together and can become one."""
@@ -388,15 +431,25 @@ class _Lowering:
         return self.builder(FROM_WORDS, *(self.builder(LOAD, self.memory.words, at) for at in places), to=dtype)
 
     def converted(self, value: Value, source: Layout, target: Layout) -> dict[Slot, Value]:
-        """A large tile passes in pieces. Each slot is in the same piece for all invocations."""
-        shape, dtype, units = self.plan.shapes[value], value.dtype, [each.block or (1, 1) for each in (source, target)]
+        held, shape = dict(zip(_in_order(source), self.elements(value, source), strict=True)), self.plan.shapes[value]
+        if target.block:
+            held = {slot: self.widened(element) for slot, element in held.items()}
+        if source.is_flipped or target.is_flipped:
+            found = _flipped(self.passed(_flipped(held), shape[::-1], source.transposed(), target.transposed()))
+        else:
+            found = self.passed(held, shape, source, target)
+        return {slot: self.builder(CAST, x, to=value.dtype) for slot, x in found.items()} if source.block else found
+
+    def passed(self, held: dict[Slot, Value], shape: Shape, source: Layout, target: Layout) -> dict[Slot, Value]:
+        """Through shared memory. A large tile passes in pieces, and each slot is in the same for all invocations."""
+        dtype, units = held[0, 0].dtype, [each.block or (1, 1) for each in (source, target)]
         # A broadcast axis has a stride of 0, and its one line serves a whole matrix.
-        extents = [max(source.covered[at], target.covered[at]) if shape[at] > 1 else 1 for at in (0, 1)]
+        extents = [max(source.covered[at], target.covered[at]) if shape[at] > 1 or source.block else 1 for at in (0, 1)]
         for at in (0, 1):
             period = max(source.axes[at].period * units[0][at], target.axes[at].period * units[1][at])
             while 4 * prod(extents) * dtype.words > self.target.max_shared_bytes // 2 and extents[at] > period:
                 extents[at] = -(-extents[at] // (2 * period)) * period
-        along, found = int(shape[1] > 1), {}
+        along, found = int(extents[1] > 1), {}
 
         def in_piece(layout: Layout, corner: Sequence[int], clamps: bool) -> Iterator[tuple[Slot, Value]]:
             for slot in _in_order(layout):
@@ -412,19 +465,18 @@ class _Lowering:
                     ]
                     yield slot, self.address(stored, *places)
 
-        def write(corner: Sequence[int], held: dict[Slot, Value]) -> None:
+        def write(corner: Sequence[int]) -> None:
             for slot, address in in_piece(source, corner, clamps=False):
                 if source.block:
                     self.builder.do(matrix_ops.MATRIX_STORE, self.memory.words, address, held[slot], stride=stride)
                 else:
                     self.write(address, held[slot])
 
-        held = dict(zip(_in_order(source), self.elements(value, source), strict=True))
         for corner in product(*(range(0, shape[at], extents[at]) for at in (0, 1))):
             stored = self.allocate((extents[0], extents[1]), along, dtype)
             stride = stored.strides[1 - along]
             self.memory.announce(stored.buffer, writes=True)
-            self.branch(self.owns(source), partial(write, corner, held))
+            self.branch(self.owns(source), partial(write, corner))
             self.memory.announce(stored.buffer, writes=False)
             for slot, address in in_piece(target, corner, clamps=True):
                 if target.block:
@@ -450,7 +502,7 @@ class _Lowering:
             held = [x if c is _TRUE else self.builder(ops.SELECT, c, x, zero) for c, x in zip(tests, held, strict=True)]
             held = self.packed(held, layout)
         else:
-            held = [self.builder(CAST, x, to=value.dtype.accumulator) for x in held]
+            held = list(map(self.widened, held))
         divisors = (1, count) if along else (count, 1)
         stored = self.allocate(
             (layout.covered[0] // divisors[0], layout.covered[1] // divisors[1]), along, held[0].dtype
@@ -469,6 +521,8 @@ class _Lowering:
 
     def reduction(self, op: Op, home: Layout) -> dict[Slot, Value]:
         (source,), along, combine = op.operands, op.attributes["axis"], partial(self.builder, op.attributes["combine"])
+        if home.block:
+            return {slot: self.reduced_matrix(source, slot[0], combine) for slot in home.slots}
         layout = self.plan.in_registers(source)
         axis, totals = layout.axes[along], []
         for kept in home.slots:
@@ -487,6 +541,15 @@ class _Lowering:
                 totals = [_tree(combine, line) for line in self.exchanged(totals, stride, radix)]
             stride *= radix
         return dict(zip(home.slots, totals, strict=True))
+
+    def reduced_matrix(self, source: Value, row: int, combine: Callable[[Value, Value], Value]) -> Value:
+        def pair(*matrices: Value) -> Value:
+            types = [int32, int32, source.dtype, source.dtype]
+            return self.with_function(matrix_ops.MATRIX_MAP, [*matrices], types, lambda i, j, a, b: combine(a, b))
+
+        layout = self.plan.suggested(source)
+        total = _tree(pair, [self.element(source, layout, (row, at)) for at in range(layout.columns.slots)])
+        return self.with_function(matrix_ops.MATRIX_REDUCE_ROWS, [total], [source.dtype] * 2, combine)
 
     def exchanged(self, values: list[Value], stride: int, radix: int) -> Iterator[list[Value]]:
         """Each value of all the invocations that differ from this one in one digit of their number."""
@@ -510,15 +573,19 @@ class _Lowering:
                 yield [self.read(self.address(stored, at, other), dtype) for other in others]
 
     def dot(self, op: Op, home: Layout) -> dict[Slot, Value]:
-        factors = [self.plan.factor(op, side)[0] for side in (0, 1)]
+        factors = [self.plan.factor(op, side) for side in (0, 1)]
         accumulators = {slot: self.element(op.operands[2], home, slot) for slot in home.slots}
-        for factor in factors:
+        first = self.plan.takes_matrices(op)
+        for factor in factors[bool(first) :]:
             self.stage(factor)
-        for factor in factors:
+        for factor in factors[bool(first) :]:
             self.memory.announce(self.staged[factor].buffer, writes=False)
         block, dtype, builder = self.plan.block(op), op.results[0].dtype, self.builder
 
         def load(side: int, slot: int, depth: Any) -> Value:
+            if block and first and not side:
+                held = self.element(op.operands[0], first, (slot, depth // block[2]))
+                return builder(matrix_ops.MATRIX_AS_FACTOR, held, to=op.operands[0].dtype)
             factor, stored = factors[side], self.staged[factors[side]]
             order = 1 if factor.depth_axis else -1
             if not block:
@@ -562,6 +629,10 @@ class _Lowering:
         return dict(zip(accumulators, results, strict=True))
 
 
+def _flipped(held: dict[Slot, Value]) -> dict[Slot, Value]:
+    return {(column, row): value for (row, column), value in held.items()}
+
+
 def _may_overrun(axis: Axis, slot: int) -> bool:
     return axis.offset(slot) + axis.period - axis.run >= axis.length
 
@@ -577,7 +648,9 @@ def _per_word(dtype: DType, layout: Layout) -> int:
 
 def _carried_types(dtype: DType, layout: Layout) -> list[Type]:
     count = _per_word(dtype, layout)
-    held = matrix_type(dtype, *layout.block, "accumulator") if layout.block else uint32 if count > 1 else dtype
+    held = (
+        matrix_type(dtype.accumulator, *layout.block, "accumulator") if layout.block else uint32 if count > 1 else dtype
+    )
     return [held] * (len(layout.slots) // count)
 
 

@@ -106,8 +106,12 @@ def _in_registers(work: Matmul) -> list[Tiling]:
     # Windows take more registers for their addresses, above all if their sizes are push constants.
     if work.window > 1 or (not work.is_static and work.prologue > _PLAIN_PROLOGUE):
         most = min(most, 64 if work.target.registers > 128 or work.is_static else 16)
+    # Masks for single elements, prologues and products of integers take more too, which half the depth makes room for.
+    is_plain = work.dtype.is_float and work.is_static and work.prologue <= 1 and not (work.m | work.n | work.k) % WIDE
+    if not is_plain and work.target.registers <= 128:
+        largest = largest._replace(depth=8)
     small = Tiling(min(invocations // 4, largest.height), _SMALL_TILE, 16, invocations)
-    sizes = largest, Tiling(128, 128, largest.depth, 256), small
+    sizes = largest, Tiling(128, 128, largest.depth, 256), Tiling(128, 128, 8, 256), small
     usual = [each for each in sizes if each.height * each.width <= most * each.invocations]
     usual += [Tiling(*_IN_REGISTERS[-1])] * (work.is_static and max(work.m, work.n) <= _SMALL_TILE // 2)
     return _ordered(work, usual, map(Tiling._make, _IN_REGISTERS), work.dtype)
