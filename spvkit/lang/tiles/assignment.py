@@ -56,6 +56,8 @@ class Factor(NamedTuple):
     value: Value
     layout: Layout
     """From which it is written."""
+    extents: Shape
+    """For matrix units, in whole blocks."""
     depth_axis: int
     is_packed: bool
     """As matrix units load it. Otherwise it has the accumulator's type, and a line for each step of the depth."""
@@ -152,15 +154,15 @@ class Assignment:
         value, is_transposed = product.operands[side], False
         while value.op and value.op.definition is TRANSPOSE:
             value, is_transposed = value.op.operands[0], not is_transposed
-        layout, depth_axis = self.in_registers(value), int(side == is_transposed)
-        if block := self.block(product):
-            depth = -(-product.attributes["depth"] // block[2]) * block[2]
-            positions, per_word = self.suggested(product.results[0]).covered[side], 4 // value.dtype.itemsize
-            padded = (positions, depth) if depth_axis else (depth, positions)
-            if layout.axes[layout.vector_axis].run < per_word or any(map(int.__lt__, layout.covered, padded)):
-                axes = layouts.coalesced(padded, self.invocations, WIDE * per_word, per_word).axes
-                layout = Layout(*(a._replace(length=n) for a, n in zip(axes, self.shapes[value], strict=True)))  # type: ignore[arg-type]
-        return Factor(value, layout, depth_axis, bool(block))
+        layout, depth_axis, shape = self.in_registers(value), int(side == is_transposed), self.shapes[value]
+        if not (block := self.block(product)):
+            return Factor(value, layout, shape, depth_axis, False)
+        units, per_word = (block[side], block[2])[:: 1 if depth_axis else -1], 4 // value.dtype.itemsize
+        padded = -(-shape[0] // units[0]) * units[0], -(-shape[1] // units[1]) * units[1]
+        if layout.axes[layout.vector_axis].run < per_word or any(map(int.__lt__, layout.covered, padded)):
+            rows, columns = layouts.coalesced(padded, self.invocations, WIDE * per_word, per_word).axes
+            layout = Layout(rows._replace(length=shape[0]), columns._replace(length=shape[1]))
+        return Factor(value, layout, padded, depth_axis, True)
 
     # Forwards
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
-from itertools import product
+from itertools import groupby, product
 from math import prod
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ from spvkit.ir.control_ops import FOR, IF
 from spvkit.ir.conversion_ops import CAST, FROM_WORDS, WORD
 from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
 from spvkit.ir.memory_ops import LOAD, STORE, WIDE
-from spvkit.ir.opdef import OpDef
+from spvkit.ir.opdef import REGISTRY, OpDef
 from spvkit.ir.parallel_ops import ID, SUBGROUP_SHUFFLE
 from spvkit.ir.rewriter import Rewriter
 from spvkit.ir.types import Type, matrix_type
@@ -42,6 +42,7 @@ from spvkit.lang.tiles.values import only_op
 _TRUE = constant(True, dtypes.bool)
 _LONGEST_CHAIN = 32
 """Of ops that wait to be computed. It bounds the recursion."""
+_NEAR_LINES = 8
 _RADIX = 8
 """The partial results that an invocation combines in one pass through shared memory."""
 _UNROLLED_PRODUCTS, _UNROLLED_IN_SOFTWARE = 2048, 128
@@ -492,7 +493,7 @@ class _Lowering:
     def stage(self, factor: Factor) -> None:
         if factor in self.staged:
             return
-        value, layout, depth_axis, is_packed = factor
+        value, layout, extents, depth_axis, is_packed = factor
         along, count = (layout.vector_axis, 4 // value.dtype.itemsize) if is_packed else (1 - depth_axis, 1)
         slots, held = _in_order(layout), self.elements(value, layout)
         if is_packed:
@@ -504,17 +505,21 @@ class _Lowering:
         else:
             held = list(map(self.widened, held))
         divisors = (1, count) if along else (count, 1)
-        stored = self.allocate(
-            (layout.covered[0] // divisors[0], layout.covered[1] // divisors[1]), along, held[0].dtype
-        )
+        stored = self.allocate((extents[0] // divisors[0], extents[1] // divisors[1]), along, held[0].dtype)
+        axes = [axis._replace(length=extent) for axis, extent in zip(layout.axes, extents, strict=True)]
 
-        def write() -> None:
-            for slot, word in zip(slots[::count], held, strict=True):
-                places = map(partial(self.index, ops.FLOOR_DIVIDE), map(self.position, layout.axes, slot), divisors)
+        def write(words: Iterable[tuple[Slot, Value]]) -> None:
+            for slot, word in words:
+                places = map(partial(self.index, ops.FLOOR_DIVIDE), map(self.position, axes, slot), divisors)
                 self.write(self.address(stored, *places), word)
 
+        def write_all() -> None:
+            words = zip(slots[::count], held, strict=True)
+            for inside, some in groupby(words, lambda word: self.conjunction(map(self.exists, axes, word[0]))):
+                self.branch(inside, partial(write, list(some)))
+
         self.memory.announce(stored.buffer, writes=True)
-        self.branch(self.owns(layout), write)
+        self.branch(self.owns(layout), write_all)
         self.staged[factor] = stored
 
     # Reductions and products
@@ -572,6 +577,26 @@ class _Lowering:
                 others = (self.index(ops.ADD, first, digit * stride) for digit in range(radix))
                 yield [self.read(self.address(stored, at, other), dtype) for other in others]
 
+    def factor_element(self, factor: Factor, axis: Axis, slot: int, depth: Any) -> Value:
+        stored, dtype, order = self.staged[factor], factor.value.dtype.accumulator, 1 if factor.depth_axis else -1
+        if self.target.driver != "turnip" or isinstance(depth, Value) or axis.run < WIDE or axis.covered > axis.length:
+            return self.read(self.address(stored, *(self.position(axis, slot, clamps=True), depth)[::order]), dtype)
+        # Its loads have short offsets. A maximum that changes nothing keeps it from adding to one far base for each.
+        near = self.address(stored, *(self.position(axis, 0), depth - depth % _NEAR_LINES)[::order])
+        base = self.index(REGISTRY["native.maximum"], self.index(ops.FLOOR_DIVIDE, near, WIDE), 0)
+        offset = axis.offset(slot) * dtype.words + depth % _NEAR_LINES * stored.strides[factor.depth_axis]
+        return self.read(self.linear((base, WIDE), (offset, 1)), dtype)
+
+    def factor_matrix(self, factor: Factor, side: int, block: Sequence[int], position: Value, depth: int) -> Value:
+        stored, dtype, along = self.staged[factor], factor.value.dtype, factor.layout.vector_axis
+        places = [position, depth] if factor.depth_axis else [depth, position]
+        places[along] = self.index(ops.FLOOR_DIVIDE, places[along], 4 // dtype.itemsize)
+        shape = (block[2], block[1]) if side else (block[0], block[2])
+        by_columns = side == (along == factor.depth_axis)
+        return self.matrix(
+            self.address(stored, *places), dtype, shape, "ab"[side], stored.strides[1 - along], by_columns
+        )
+
     def dot(self, op: Op, home: Layout) -> dict[Slot, Value]:
         factors = [self.plan.factor(op, side) for side in (0, 1)]
         accumulators = {slot: self.element(op.operands[2], home, slot) for slot in home.slots}
@@ -583,25 +608,13 @@ class _Lowering:
         block, dtype, builder = self.plan.block(op), op.results[0].dtype, self.builder
 
         def load(side: int, slot: int, depth: Any) -> Value:
-            if block and first and not side:
+            if not block:
+                return self.factor_element(factors[side], home.axes[side], slot, depth)
+            if first and not side:
                 held = self.element(op.operands[0], first, (slot, depth // block[2]))
                 return builder(matrix_ops.MATRIX_AS_FACTOR, held, to=op.operands[0].dtype)
-            factor, stored = factors[side], self.staged[factors[side]]
-            order = 1 if factor.depth_axis else -1
-            if not block:
-                return self.read(
-                    self.address(stored, *(self.position(home.axes[side], slot, True), depth)[::order]), dtype
-                )
-            along, narrow = factor.layout.vector_axis, factor.value.dtype
-            places = [self.linear((self.position(home.axes[side], slot), block[side])), depth][::order]
-            places[along] = self.index(ops.FLOOR_DIVIDE, places[along], 4 // narrow.itemsize)
-            shape, by_columns = (
-                (block[2], block[1]) if side else (block[0], block[2]),
-                side == (along == factor.depth_axis),
-            )
-            return self.matrix(
-                self.address(stored, *places), narrow, shape, "ab"[side], stored.strides[1 - along], by_columns
-            )
+            position = self.linear((self.position(home.axes[side], slot, clamps=True), block[side]))
+            return self.factor_matrix(factors[side], side, block, position, depth)
 
         def multiply_add(a: Value, b: Value, accumulator: Value) -> Value:
             if block or dtype.is_float:
@@ -609,6 +622,7 @@ class _Lowering:
             return builder(ops.ADD, builder(ops.MULTIPLY, a, b), accumulator)
 
         def step(totals: dict[Slot, Value], depth: Any) -> dict[Slot, Value]:
+            # In this order NVK needs the fewest copies.
             rights, lefts = ([load(side, at, depth) for at in range(home.axes[side].slots)] for side in (1, 0))
             return {(i, j): multiply_add(lefts[i], rights[j], total) for (i, j), total in totals.items()}
 

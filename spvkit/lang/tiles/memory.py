@@ -101,9 +101,9 @@ class SharedMemory:
             region.ops = [op for op in region.ops if op in self._needed or op not in self._accesses]
 
     def _place(self, stay_apart: Callable[[Buffer, Buffer], bool]) -> int:
-        """Each in the first gap that it fits, the largest first. Gives the words that they take."""
+        """Each in the first gap that it fits, in the order of their births. Gives the words that they take."""
         placed: list[Buffer] = []
-        for buffer in sorted(self._buffers, key=lambda each: -each.words):
+        for buffer in self._buffers:
             buffer.start = 0
             for other in sorted(placed, key=lambda each: each.start):
                 if buffer.overlaps(other) and stay_apart(buffer, other):

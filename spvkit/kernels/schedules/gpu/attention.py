@@ -152,19 +152,19 @@ def tilings(work: Attention) -> list[Tiling]:
     usual = largest_workgroup(target, min(device.attention_invocations, 16 * (target.subgroup_size or 16)))
 
     def staged(positions: int, depth: int, size: int) -> int:
-        """In bytes, with padding, whichever way the lines run. A depth that is no power of two may be rounded up."""
-        depth = max(depth, 32 // size) if positions * depth >= 8 * usual else 1 << (depth - 1).bit_length()
+        """In bytes. Each line is whole vectors, and one more. Narrow factors may lie either way."""
+        if size == 4:
+            return depth * (ceil_divide(positions, 4) + 1) * 16
+        depth = max(depth, 32 // size) if size == 2 else ceil_divide(depth, 32) * 32
         return positions * depth * size + 16 * max(positions, depth)
 
     def fits(tiling: Tiling) -> bool:
         height, width, invocations = tiling
-        weighing = staged(height, width, sizes[1]) + staged(width, outputs, sizes[1])
-        passing = max(
-            staged(width, features, sizes[0]), staged(height, width, 4) * bool(block), weighing, 32 * invocations
-        )
-        loads = width * (features * sizes[0] + outputs * sizes[1]) // 4
-        has_registers = height * (outputs + 2 * width) + loads <= device.attention_words * invocations
-        return has_registers and staged(height, features, sizes[0]) + passing + 1024 <= target.max_shared_bytes
+        weighing = staged(height, width, sizes[1]) + staged(outputs, width, sizes[1])
+        scoring = max(staged(width, features, sizes[0]), staged(width, height, 4) * bool(block))
+        shared = staged(height, features, sizes[0]) + max(scoring, weighing, 32 * invocations) + 1024
+        words = height * (outputs + 2 * width) + width * (features * sizes[0] + outputs * sizes[1]) // 4
+        return words <= device.attention_words * invocations and shared <= target.max_shared_bytes
 
     heights = [tallest >> halvings for halvings in range(4) if tallest >> halvings >= (block[0] if block else 1)]
     widths = [width for width in (64, 32, 16, 8) if not block or width >= block[1]]
