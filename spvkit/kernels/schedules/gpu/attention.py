@@ -27,6 +27,8 @@ _LOWEST = -(2 - 2.0**-23) * 2.0**127
 _TALLEST = 64
 _LEAST_SPLIT = 256
 """In keys. Fewer would spend more on storing and joining their sums than on computing them."""
+_MOST_WORDS = 88
+"""Without matrix units, since a product in registers keeps many of its factors there too."""
 _FEATURES = 16
 """Tiles are padded to a multiple."""
 
@@ -151,6 +153,8 @@ def tilings(work: Attention) -> list[Tiling]:
     tallest = max(min(1 << (work.rows - 1).bit_length(), _TALLEST), block[0] if block else 1)
     usual = largest_workgroup(target, min(device.attention_invocations, 16 * (target.subgroup_size or 16)))
 
+    most_words = device.attention_words if work.factors[1] is not float32 else min(device.attention_words, _MOST_WORDS)
+
     def staged(positions: int, depth: int, size: int) -> int:
         """In bytes. Each line is whole vectors, and one more. Narrow factors may lie either way."""
         if size == 4:
@@ -164,7 +168,7 @@ def tilings(work: Attention) -> list[Tiling]:
         scoring = max(staged(width, features, sizes[0]), staged(width, height, 4) * bool(block))
         shared = staged(height, features, sizes[0]) + max(scoring, weighing, 32 * invocations) + 1024
         words = height * (outputs + 2 * width) + width * (features * sizes[0] + outputs * sizes[1]) // 4
-        return words <= device.attention_words * invocations and shared <= target.max_shared_bytes
+        return words <= most_words * invocations and shared <= target.max_shared_bytes
 
     heights = [tallest >> halvings for halvings in range(4) if tallest >> halvings >= (block[0] if block else 1)]
     widths = [width for width in (64, 32, 16, 8) if not block or width >= block[1]]

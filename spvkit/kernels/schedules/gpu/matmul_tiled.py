@@ -106,6 +106,8 @@ def _in_registers(work: Matmul) -> list[Tiling]:
     # Windows take more registers for their addresses, above all if their sizes are push constants.
     if work.window > 1 or (not work.is_static and work.prologue > _PLAIN_PROLOGUE):
         most = min(most, 64 if work.target.registers > 128 or work.is_static else 16)
+    if not work.dtype.is_float:
+        most = min(most, 64)  # A product of integers takes a register of its own.
     # Masks for single elements, prologues and products of integers take more too, which half the depth makes room for.
     is_plain = work.dtype.is_float and work.is_static and work.prologue <= 1 and not (work.m | work.n | work.k) % WIDE
     if not is_plain and work.target.registers <= 128:
