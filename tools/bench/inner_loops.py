@@ -137,6 +137,8 @@ def main() -> int:
         print("Matmul: instructions for each multiply-add")
         cases = [("float16", "matmul_khr", each) for each in (False, True) if target.matrix_block("float16")]
         holds = all([compare_matmul(*case) for case in [("float32", "matmul_f32", False), *cases]])  # noqa: C419
+    if is_gpu and not target.matrix_block("float16"):
+        return not holds  # A product in registers is a loop within the loop, which a count cannot weigh.
     print("Attention in float16:", "instructions for each score" if is_gpu else "processor milliseconds")
     for features, is_causal in ((64, False), (128, True)):
         library, example = (count_attention if is_gpu else time_attention)(features, is_causal)

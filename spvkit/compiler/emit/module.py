@@ -16,7 +16,7 @@ from spvkit.compiler.emit.lines import LineMarker
 from spvkit.compiler.emit.structs import whole_vectors
 from spvkit.compiler.emit.types import TypedWriter
 from spvkit.compiler.options import Options
-from spvkit.compiler.widen import is_aligned
+from spvkit.compiler.widen import is_aligned, split_address
 from spvkit.ir import memory_ops
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.control_ops import FOR, IF, WHILE
@@ -382,12 +382,14 @@ class _Emitter:
         if memory is self.interface.texels:
             texel, image = writer.pointer("Image", writer.type(type)), self.interface.arrays[memory, type]
             return writer.result("OpImageTexelPointer", texel, image, index, writer.number(0))
+        if memory_ops.is_in_vectors(memory):
+            path = self._vector_and_component(op.operands[1])[: 1 if isinstance(type, VectorType) else 2]
+            return writer.result(
+                "OpAccessChain", writer.type(accessed_pointer(op)), self.interface.arrays[memory, type], *path
+            )
         if isinstance(type, VectorType):
             index = self._in_vectors(op.operands[1], type.width)
         member = [writer.number(0)] if space == "StorageBuffer" else []
-        if memory_ops.is_in_vectors(memory) and not isinstance(type, VectorType):
-            member = [self._in_vectors(op.operands[1], memory_ops.WIDE)]
-            index = writer.result("OpBitwiseAnd", writer.type(dtypes.int32), index, writer.number(memory_ops.WIDE - 1))
         pointer = writer.type(accessed_pointer(op))
         return writer.result("OpAccessChain", pointer, self.interface.arrays[memory, type], *member, index)
 
@@ -438,6 +440,19 @@ class _Emitter:
             )
             low = writer.result("OpBitwiseOr", word, low, zero)
         return writer.result("OpCompositeConstruct", writer.type(_PAIR), low, high)
+
+    def _vector_and_component(self, address: Value) -> list[int]:
+        """Whole vectors of a constant offset are added last, where the driver can fold them and keeps no register."""
+        writer, type, (base, offset) = self.writer, self.writer.type(dtypes.int32), split_address(address)
+        vectors, rest = (writer.number(part, dtypes.int32) for part in divmod(offset, memory_ops.WIDE))
+        if (base, rest, "vector") not in self.in_block:
+            near = writer.result("OpIAdd", type, self.id(base), rest)
+            self.in_block[base, rest, "vector"] = writer.result("OpShiftRightArithmetic", type, near, writer.number(2))
+            self.in_block[base, rest, "component"] = writer.result("OpBitwiseAnd", type, near, writer.number(3))
+        return [
+            writer.result("OpIAdd", type, self.in_block[base, rest, "vector"], vectors),
+            self.in_block[base, rest, "component"],
+        ]
 
     def _in_vectors(self, address: Value, width: int) -> int:
         writer, type, bits = self.writer, self.writer.type(dtypes.int32), width.bit_length() - 1

@@ -81,7 +81,7 @@ class Assignment:
         self.lanes = (target.subgroup_size or 0) if target and has_subgroups else 0
         self._target = target
         self._has_matrix2 = bool(target and target.uses_cooperative_matrix2)
-        self._products = [op for op in ops if op.definition is DOT]
+        self.products = [op for op in ops if op.definition is DOT]
         self._carried = {v: each for op in ops if op.regions for each in carried_by(op) for v in each.defined}
         self.shapes: dict[Value, Shape] = {}
         self._reduced: set[Shape] = set()
@@ -206,7 +206,7 @@ class Assignment:
                 keeps_rows = self._has_matrix2 and any(shape[0] == reduced[0] for reduced in self._reduced)
                 layout = layouts.in_matrices(shape, block[:2], self.invocations, self.lanes, keeps_rows)
                 return Suggestion(Claim.IN_MATRICES, layout)
-            alike = [each.attributes for each in self._products if each.attributes["shape"][0] == shape[0]]
+            alike = [each.attributes for each in self.products if each.attributes["shape"][0] == shape[0]]
             others = [(each["shape"][1], each["depth"]) for each in alike]
             return Suggestion(Claim.IN_REGISTERS, layouts.for_products(*shape, others, self.invocations))  # type: ignore[call-arg]
         if op.definition is ARANGE:

@@ -103,8 +103,12 @@ def coalesced(shape: Shape, invocations: int, run: int, least_run: int = 1) -> L
     """For memory in row-major order: neighbouring invocations take neighbouring vectors."""
     if shape[1] == 1 < shape[0] and least_run == 1:
         return coalesced(shape[::-1], invocations, run).transposed()
-    options = _grids(shape, invocations, (1, run), least_run)
-    return min(options, key=lambda each: (_size(each), -each.columns.run, -each.columns.among))
+    options = [
+        each for least in {least_run, max(run, least_run)} for each in _grids(shape, invocations, (1, run), least)
+    ]
+    # Whole vectors are worth some idle places.
+    options = [each for each in options if 2 * _size(each) <= 3 * min(map(_size, options))]
+    return min(options, key=lambda each: (_size(each) // each.columns.run, _size(each), -each.columns.among))
 
 
 def by_rows(shape: Shape, invocations: int) -> Layout:

@@ -46,7 +46,7 @@ _NEAR_LINES = 8
 _RADIX = 8
 """The partial results that an invocation combines in one pass through shared memory."""
 _UNROLLED_PRODUCTS, _UNROLLED_IN_SOFTWARE = 2048, 128
-_UNROLLED_STEPS = 16
+_UNROLLED_STEPS, _UNROLLED_IF_CROWDED = 16, 4
 """A driver may gather all the loads of an unrolled product at its start, and spill them."""
 
 
@@ -631,9 +631,9 @@ class _Lowering:
             return reduce(step, range(0, depth, block[2]), accumulators)
         # An op on a wide type is long, and a software driver compiles slowly.
         most = dtype.is_basic * (_UNROLLED_IN_SOFTWARE if self.target.kind == "software" else _UNROLLED_PRODUCTS)
-        unroll = max(
-            n for n in range(1, _UNROLLED_STEPS + 1) if depth % n == 0 and (n == 1 or n * len(accumulators) <= most)
-        )
+        is_crowded = self.target.registers <= 128 and len(self.plan.products) > 1
+        steps = _UNROLLED_IF_CROWDED if is_crowded else _UNROLLED_STEPS
+        unroll = max(n for n in range(1, steps + 1) if depth % n == 0 and (n == 1 or n * len(accumulators) <= most))
         if unroll == depth:
             return reduce(step, range(depth), accumulators)
         with builder.inside(Region([Value(int32), *(Value(dtype) for _ in accumulators)])) as body:

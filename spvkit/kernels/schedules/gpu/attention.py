@@ -27,10 +27,8 @@ _LOWEST = -(2 - 2.0**-23) * 2.0**127
 _TALLEST = 64
 _LEAST_SPLIT = 256
 """In keys. Fewer would spend more on storing and joining their sums than on computing them."""
-_MOST_WORDS = 88
+_MOST_WORDS, _MOST_LOADS = 88, 32
 """Without matrix units, since a product in registers keeps many of its factors there too."""
-_FEATURES = 16
-"""Tiles are padded to a multiple."""
 
 
 class Attention(NamedTuple):
@@ -92,7 +90,7 @@ def _row_peaks(context: Any, scores: Any) -> Any:
 
 
 @sl.func
-def attention_tiled(hooks: AttentionHooks, tiling: Tiling, sizes: Any, factors: Any, flags: Any) -> None:
+def attention_tiled(hooks: AttentionHooks, tiling: Tiling, sizes: Any, padded: Any, factors: Any, flags: Any) -> None:
     (height, width, _), (is_causal, zeroes_masked_rows, score_type, is_split) = tiling, flags
     batch, head, (number, split) = sl.group_id(2), sl.group_id(1), divmod(sl.group_id(0), hooks.splits)
     # The last queries see the most keys, so they start first.
@@ -105,7 +103,7 @@ def attention_tiled(hooks: AttentionHooks, tiling: Tiling, sizes: Any, factors: 
     exp = sl.exp if factors[1] is float32 else native.exp
 
     def load(hook: Function, positions: Any, count: Scalar, side: int) -> Any:
-        columns = sl.arange(_padded(sizes[side]))
+        columns = sl.arange(padded[side])
         inside = (positions < count)[:, None] & (columns < sizes[side])
         return sl.map(lambda i, j: factors[side](hook(batch, head, i, j)), positions[:, None], columns, mask=inside)
 
@@ -114,7 +112,7 @@ def attention_tiled(hooks: AttentionHooks, tiling: Tiling, sizes: Any, factors: 
         return score_of(float32(product), hooks.scale, entry, hooks.fill, score_type)
 
     q, k = load(hooks.query, rows, hooks.rows, 0), load(hooks.key, first * width + sl.arange(width), hooks.keys, 0)
-    peak, total, acc = sl.full(height, _LOWEST), sl.full(height, 0.0), sl.full((height, _padded(sizes[1])), 0.0)
+    peak, total, acc = sl.full(height, _LOWEST), sl.full(height, 0.0), sl.full((height, padded[1]), 0.0)
     for block in range(first, stop):
         keys = block * width + sl.arange(width)
         v = load(hooks.value, keys, hooks.keys, 1)
@@ -138,22 +136,22 @@ def attention_tiled(hooks: AttentionHooks, tiling: Tiling, sizes: Any, factors: 
         write(sl.select(sl.arange(2) == 0, peak[:, None], total[:, None]), sizes[1] + sl.arange(2), sizes[1] + 2)
     else:
         acc *= (1 / (sl.select(total == 0, 1, total) if zeroes_masked_rows else total))[:, None]
-    write(acc, sl.arange(_padded(sizes[1])), sizes[1])
+    write(acc, sl.arange(padded[1]), sizes[1])
 
 
-def _padded(features: int) -> int:
-    return ceil_divide(features, _FEATURES) * _FEATURES
+def _padded(work: Attention) -> tuple[int, ...]:
+    """The features and outputs of a tile: whole blocks for matrix units, or whole vectors for every invocation."""
+    sides = zip((work.features, work.outputs), work.factors, strict=True)
+    return tuple(n + -n % (32 if dtype is float32 and n > 16 else 16) for n, dtype in sides)
 
 
 def tilings(work: Attention) -> list[Tiling]:
     """Those that fit shared memory and registers, the largest first."""
-    target, features, outputs = work.target, _padded(work.features), _padded(work.outputs)
+    target, (features, outputs) = work.target, _padded(work)
     device, sizes = heuristics_for(target).tiles, [dtype.itemsize for dtype in work.factors]
     block = target.matrix_block(work.factors[0].name)
     tallest = max(min(1 << (work.rows - 1).bit_length(), _TALLEST), block[0] if block else 1)
     usual = largest_workgroup(target, min(device.attention_invocations, 16 * (target.subgroup_size or 16)))
-
-    most_words = device.attention_words if work.factors[1] is not float32 else min(device.attention_words, _MOST_WORDS)
 
     def staged(positions: int, depth: int, size: int) -> int:
         """In bytes. Each line is whole vectors, and one more. Narrow factors may lie either way."""
@@ -167,12 +165,15 @@ def tilings(work: Attention) -> list[Tiling]:
         weighing = staged(height, width, sizes[1]) + staged(outputs, width, sizes[1])
         scoring = max(staged(width, features, sizes[0]), staged(width, height, 4) * bool(block))
         shared = staged(height, features, sizes[0]) + max(scoring, weighing, 32 * invocations) + 1024
-        words = height * (outputs + 2 * width) + width * (features * sizes[0] + outputs * sizes[1]) // 4
-        return words <= most_words * invocations and shared <= target.max_shared_bytes
+        loads = width * (features * sizes[0] + outputs * sizes[1]) / 4 / invocations
+        words = height * (outputs + 2 * width) / invocations + loads
+        if work.factors[1] is float32 and (words > _MOST_WORDS or loads > _MOST_LOADS):
+            return False
+        return words <= device.attention_words and shared <= target.max_shared_bytes
 
     heights = [tallest >> halvings for halvings in range(4) if tallest >> halvings >= (block[0] if block else 1)]
     widths = [width for width in (64, 32, 16, 8) if not block or width >= block[1]]
-    counts = dict.fromkeys((usual, largest_workgroup(target, 2 * usual)))
+    counts = dict.fromkeys((usual, largest_workgroup(target, 256)))
     found = filter(fits, map(Tiling._make, product(heights, widths, counts)))
     return sorted(found, key=lambda each: (-each.queries * each.keys, abs(each.queries - 2 * each.keys)))[:8]
 
@@ -181,7 +182,7 @@ def key_splits(work: Attention) -> list[int]:
     """The default gives every unit of the device work."""
     target, least = work.target, 1
     if target.max_loop_iterations:
-        least = ceil_divide(work.keys * (_padded(work.features) // 8 + 2), target.max_loop_iterations - 8192)
+        least = ceil_divide(work.keys * (_padded(work)[0] // 8 + 2), target.max_loop_iterations - 8192)
     tiles = work.batches * work.heads * ceil_divide(work.rows, tilings(work)[0].queries)
     usual, most = 1 if work.is_causal else target.busy_groups // tiles, work.keys // _LEAST_SPLIT
     return list(dict.fromkeys(max(min(count, most), least) for count in (usual, 2 * usual, usual // 2, 1)))
@@ -189,7 +190,8 @@ def key_splits(work: Attention) -> list[int]:
 
 def _dispatch(work: Attention, tiling: Tiling) -> Dispatch:
     flags = work.is_causal, work.zeroes_masked_rows, work.score_type, work.splits > 1
-    parameters = {"tiling": tiling, "sizes": (work.features, work.outputs), "factors": work.factors, "flags": flags}
+    parameters: dict[str, Any] = {"tiling": tiling, "sizes": (work.features, work.outputs), "padded": _padded(work)}
+    parameters |= {"factors": work.factors, "flags": flags}
     groups = ceil_divide(work.rows, tiling.queries) * work.splits, work.heads, work.batches
     return Dispatch(attention_tiled, tiling.invocations, groups, parameters)
 
