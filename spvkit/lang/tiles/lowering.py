@@ -622,7 +622,6 @@ class _Lowering:
             return builder(ops.ADD, builder(ops.MULTIPLY, a, b), accumulator)
 
         def step(totals: dict[Slot, Value], depth: Any) -> dict[Slot, Value]:
-            # In this order NVK needs the fewest copies.
             rights, lefts = ([load(side, at, depth) for at in range(home.axes[side].slots)] for side in (1, 0))
             return {(i, j): multiply_add(lefts[i], rights[j], total) for (i, j), total in totals.items()}
 

@@ -132,8 +132,8 @@ def _on_matrices(work: Matmul) -> list[Tiling]:
 
 def _dispatch(work: Matmul, tiling: Tiling, factors: DType | None = None) -> Dispatch:
     parameters = {"tiling": tiling, "along_k": (work.a_along_k, work.b_along_k), "factors": factors or work.dtype}
-    # NVK copies every matrix twice an iteration, unless the loop takes it from a product and so finds it aligned.
-    parameters["peels"] = factors is not None and work.target.driver == "nvk"
+    # NVK copies the accumulators in every iteration, unless a product before the loop has chosen their registers.
+    parameters["peels"] = work.target.driver == "nvk"
     return Dispatch(matmul_tiled, tiling.invocations, work.grid(tiling.height, tiling.width), parameters)
 
 
