@@ -16,6 +16,7 @@ from spvkit.compiler.indices import IndexBuilder
 from spvkit.compiler.legalize import legalize
 from spvkit.compiler.limits import check_limits, check_size, size_of
 from spvkit.compiler.members import lower_members
+from spvkit.compiler.narrow_stores import merge_narrow_stores
 from spvkit.compiler.natives import natives_of
 from spvkit.compiler.options import Options
 from spvkit.compiler.paging import page_buffers
@@ -50,6 +51,8 @@ def stages(kernel: Function, options: Options, target: Target | None = None) -> 
     if target:
         yield "atomics", (kernel := lower_atomics(kernel, target, natives))
     yield "widened", (kernel := widen_accesses(kernel if options.pages else widen_narrow_accesses(kernel)))
+    if target and not kernel.attributes.get("is_scheduled"):
+        yield "stores merged", (kernel := merge_narrow_stores(kernel, natives))
     if target and options.pages:
         yield "paged", (kernel := page_buffers(kernel, options.pages, target))
     yield "legalized", (kernel := legalize(kernel, natives, options.fast_math))

@@ -124,14 +124,11 @@ class RecordArray(DeviceArray):
         return DeviceArray(self.memory, (), (), self._address(context, byte), self.policy, self.bounds)
 
     def _address(self, context: Context, byte: int) -> Any:
-        outer, inner = self.indices[: len(self.extents)], self.indices[len(self.extents) :]
-        pairs = list(zip(inner, self.steps, strict=True))
-        computed = [(index, step) for index, step in pairs if type(index) is not int]
-        if self.itemsize % WORD or any(step % WORD for _, step in computed):
+        if (start := self._known_byte) is None:
             position = apply(context, ops.ADD, self.offset, byte) if byte else self.offset
             return apply(context, ops.NATIVE_SHIFT_RIGHT, position, 2)
-        word = (self.start + byte + sum(index * step for index, step in pairs if type(index) is int)) // WORD
-        if outer:
+        word, computed = (start + byte) // WORD, [pair for pair in self._inner if type(pair[0]) is not int]
+        if outer := self.indices[: len(self.extents)]:
             element = outer[0]
             for index, extent in zip(outer[1:], self.extents[1:], strict=True):
                 element = apply(context, ops.ADD, apply(context, ops.MULTIPLY, element, extent), index)
@@ -140,6 +137,18 @@ class RecordArray(DeviceArray):
             return word
         indices, steps = zip(*computed, strict=True)
         return context.builder(MEMBER, *indices, word=word, strides=tuple(step // WORD for step in steps))
+
+    @property
+    def _inner(self) -> list[tuple[Any, int]]:
+        """Each index into a subarray, with its stride."""
+        return list(zip(self.indices[len(self.extents) :], self.steps, strict=True))
+
+    @property
+    def _known_byte(self) -> int | None:
+        """The part of the offset that is known at compile time, if the rest is whole words."""
+        if self.itemsize % WORD or any(step % WORD for index, step in self._inner if type(index) is not int):
+            return None
+        return self.start + sum(index * step for index, step in self._inner if type(index) is int)
 
     @property
     def _fills_words(self) -> bool:
@@ -153,7 +162,8 @@ class RecordArray(DeviceArray):
         helper: KernelObject = getattr(atomics, name)
         size = min(self.type.itemsize, WORD)
         words = [self.word(context, at), self.word(context, at + size - 1)]
-        return helper.call(context, [*words, self.offset, size, *arguments], {})
+        offset = self.offset if (known := self._known_byte) is None else as_index(context, known)
+        return helper.call(context, [*words, offset, size, *arguments], {})
 
 
 def record_array(
