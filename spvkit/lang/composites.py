@@ -324,6 +324,16 @@ def matmul(context: Context, a: Any, b: Any) -> Any:
     return dot(context, a, b)
 
 
+def refuse_glsl_product(context: Context, a: Any, b: Any) -> None:
+    """`*` is elementwise, which is never what GLSL means by a matrix times a vector or a matrix of another shape."""
+    left, right = shape_of(a), shape_of(b)
+    if left != right and {len(left), len(right)} in ({1, 2}, {2}):
+        raise context.error(
+            f"* is elementwise, so it does not multiply {describe(a)} by {describe(b)}; write GLSL's m * v as v @ m, "
+            "and its a * b as b @ a. To scale each row by a vector, use sl.matrix_comp_mult"
+        )
+
+
 def cross(context: Context, a: Any, b: Any) -> Vector:
     """The cross product of two vectors of three."""
     if not shape_of(a) == shape_of(b) == (3,):

@@ -25,7 +25,7 @@ from spvkit.ir.opdef import OpDef
 from spvkit.lang import python_builtins, syntax, texts
 from spvkit.lang.annotations import conform
 from spvkit.lang.branches import branch
-from spvkit.lang.composites import Composite, Origin, broadcast, matmul, with_origin
+from spvkit.lang.composites import Composite, Origin, broadcast, matmul, refuse_glsl_product, with_origin
 from spvkit.lang.copies import changes_argument, is_statement, later_reads, require_kept, written_field
 from spvkit.lang.element_types import Record, Shaped
 from spvkit.lang.loops import Loop
@@ -189,6 +189,8 @@ class Evaluator:
             return self.context.new_list(result) if type(result) is list else from_python(result)
         if definition is None:
             return matmul(self.context, *operands)
+        if isinstance(symbol, ast.Mult):
+            refuse_glsl_product(self.context, *operands)
         return broadcast(self.context, partial(apply, self.context, definition), *operands)
 
     def place(self, node: ast.expr) -> Place:

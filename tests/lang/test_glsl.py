@@ -29,6 +29,7 @@ refract(normalize(a), normalize(b), abs(c.x) + 0.5);
 vec4(reflect(a.x, 1.0), refract(0.5, -1.0, 0.5), mix(1.0, 3.0, a.x), 0);
 vec4(determinant(m), determinant(mat3(m)), determinant(mat2(a)), determinant(mat4(2.0)));
 vec4(inverse(mat2(a) + mat2(4.0))); inverse(m + mat4(6.0))[1]; vec4(inverse(mat3(m) + mat3(5.0))[2], 1);
+outerProduct(a, b.xyz)[1];
 transpose(m)[2]; matrixCompMult(m, mat4(b, c, d, a))[3]; mat4(mat2x3(a, b.xy))[1]; mat4(mat3x2(a.x))[2];
 vec4(ivec2(a * 9), uvec2(abs(b) * 9)); vec4(bvec3(a.x, 0, 1), vec3(b).z); unpackUnorm4x8(u.x); unpackSnorm4x8(u.y);
 vec4(unpackUnorm2x16(u.z), unpackSnorm2x16(u.w));
@@ -50,7 +51,9 @@ PAIRS = {
     "frexp(a * 1e20, k)": "frexp(a * 1e20)[0]",
     "k": "frexp(a * 1e20)[1]",
     "m * b": "b @ m",
-    "transpose(outerProduct(a.xyz, b))[1]": "outer_product(a.xyz, b)[1]",
+    "b * m": "m @ b",
+    "(m * mat4(b, c, d, a))[1]": "(mat4(b, c, d, a) @ m)[1]",
+    "vec4(mat3x2(a, b.xy) * c.xyz, d.xy)": "vec4(c.xyz @ mat3x2(a, b.xy), d.xy)",
 }
 WHOLE_PAIRS = {
     "uaddCarry(u, v, w)": "uadd_carry(u, v)[0]",

@@ -165,3 +165,17 @@ def test_a_swizzle_keeps_to_one_alphabet_and_assigns_each_component_once():
     for function, message in ((twice, "names a component twice"), (lambda a, b, m: a.xgz, "no attribute xgz")):
         with pytest.raises(sk.CompileError, match=message):
             each(function, A, B, M, A.copy(), groups=1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda a, b, m: sl.vec3(m * a), lambda a, b, m: sl.vec3(a * m), lambda a, b, m: sl.mat2x3() * sl.mat3x2()],
+)
+def test_a_product_as_glsl_writes_it_is_refused(function):
+    with pytest.raises(sk.CompileError, match=r"write GLSL's m \* v as v @ m"):
+        each(function, A, B, M, A.copy(), groups=1)
+
+
+def test_a_matrix_is_scaled_by_elements():
+    each(lambda a, b, m: (m * m * 2)[0] + sl.matrix_comp_mult(m, a)[1], A, B, M, out := np.zeros_like(A), groups=1)
+    np.testing.assert_allclose(out, 2 * M[:, 0] ** 2 + M[:, 1] * A, atol=1e-5)

@@ -292,10 +292,10 @@ def refract(i: Any, n: Any, eta: Any) -> Any:
 
 @Intrinsic
 def outer_product(context: Context, c: Any, r: Any) -> Any:
-    """The matrix whose element `[i, j]` is `c[i] * r[j]`."""
+    """The matrix whose element `[i, j]` is `r[i] * c[j]`, as in GLSL."""
     if len(shape_of(c)) != 1 or len(shape_of(r)) != 1:
         raise context.error(f"outer_product needs two vectors, not {describe(c)} and {describe(r)}")
-    return composites.Vector(tuple(broadcast(context, partial(apply, context, ops.MULTIPLY), x, r) for x in c.parts))
+    return composites.Vector(tuple(broadcast(context, partial(apply, context, ops.MULTIPLY), x, c) for x in r.parts))
 
 
 @Func
