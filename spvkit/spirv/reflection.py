@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from copy import copy
+from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeAlias
 
 from spvkit.base.errors import BadValueError, InvalidModuleError
@@ -106,15 +107,27 @@ class Reflection:
         return narrow
 
     def sampled_pairs(self) -> set[tuple[int, int]]:
-        """The ids of each image and sampler variable that the code plainly puts together."""
-        sources = {variable.id: variable.id for variable in self.variables}
-        pairs = set()
-        for op in self._binary.ops:
-            if op.name in (*_DERIVING, "OpLoad") and op.words[2] in sources:
-                sources[op.words[1]] = sources[op.words[2]]
-            elif op.name == "OpSampledImage" and sources.keys() >= set(op.words[2:]):
-                pairs.add((sources[op.words[2]], sources[op.words[3]]))
-        return pairs
+        """The ids of each image and sampler variable that the code puts together, also through calls."""
+        functions, variables = Declarations(self._binary).functions, {variable.id for variable in self.variables}
+        # By function. A pair may still hold the function's parameters.
+        found: dict[int, set[tuple[int, int]]] = {}
+        calls = {id: [op.words[2] for op in own.ops if op.name == "OpFunctionCall"] for id, own in functions.items()}
+        parameters = {
+            id: [op.words[1] for op in own.ops if op.name == "OpFunctionParameter"] for id, own in functions.items()
+        }
+        for id in _callees_first(calls):
+            sources: dict[int, int] = {}
+            pairs = found[id] = set()
+            for op in functions[id].ops:
+                if op.name in (*_DERIVING, "OpLoad"):
+                    sources[op.words[1]] = sources.get(op.words[2], op.words[2])
+                elif op.name == "OpSampledImage":
+                    pairs.add((sources.get(op.words[2], op.words[2]), sources.get(op.words[3], op.words[3])))
+                elif op.name == "OpFunctionCall":
+                    arguments = (sources.get(word, word) for word in op.words[3:])
+                    passed = dict(zip(parameters[op.words[2]], arguments, strict=True))
+                    pairs.update((passed.get(a, a), passed.get(b, b)) for a, b in found[op.words[2]])
+        return {pair for pairs in found.values() for pair in pairs if variables.issuperset(pair)}
 
     def accessed_members(self, block: Variable) -> set[int]:
         """The positions of those that an access chain from the variable leads to."""
@@ -410,6 +423,13 @@ class _Usage:
 
 _DERIVING = ("OpAccessChain", "OpInBoundsAccessChain", "OpPtrAccessChain", "OpCopyObject")
 _HARMLESS = (*_DERIVING, "OpLoad", "OpArrayLength", "OpLine", "OpImageRead", "OpImageQuerySize")
+
+
+def _callees_first(calls: dict[int, list[int]]) -> list[int]:
+    try:
+        return list(TopologicalSorter(calls).static_order())
+    except CycleError:
+        raise InvalidModuleError("a function calls itself, which Vulkan does not allow") from None
 
 
 def _possibly_written(declarations: Declarations) -> set[int]:

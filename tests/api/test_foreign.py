@@ -270,6 +270,22 @@ def test_images_samplers_and_several_sets(glsl):
             kernel(*arguments, groups=1)
 
 
+def test_a_sampler_is_matched_with_its_texture_through_calls(glsl):
+    kernel = glsl("""
+        layout(binding = 0) uniform utexture2D counts; layout(binding = 1) uniform texture2D picture;
+        layout(binding = 2) uniform sampler first; layout(binding = 3) uniform sampler second;
+        layout(binding = 4) buffer Out { float found[]; };
+        float whole(utexture2D t, sampler s) { return textureLod(usampler2D(t, s), vec2(9), 0).x; }
+        float outer(sampler s) { return whole(counts, s); }
+        float real(sampler s) { return textureLod(sampler2D(picture, s), vec2(0.5), 0).x; }
+        void main() { found[0] = outer(first) + real(second); }""").kernel()
+    images, found = (sk.image(np.zeros((1, 1), np.uint32)), sk.image(np.float32([[2, 4]]))), floats(1)
+    kernel(*images, sk.Sampler("nearest", "border", border="white"), sk.Sampler(), found, groups=1)
+    assert found.tolist() == [4]
+    with pytest.raises(sk.DeviceError, match=r"counts .* is sampled with a filter"):
+        kernel(*images, sk.Sampler(), sk.Sampler(), found, groups=1)
+
+
 def test_an_exported_kernel_needs_no_array_that_it_ignores():
     @sk.kernel
     def fill(ignored: sl.Buffer[float], x: sl.Buffer[float]):
