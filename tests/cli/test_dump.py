@@ -12,7 +12,7 @@ from spvkit.spirv import binary
 
 DATA = assembled("two_entry_points.spvasm")
 SUMMARY = """\
-m.spv: SPIR-V 1.6, 928 bytes
+m.spv: SPIR-V 1.6, 944 bytes
   Generator     Khronos SPIR-V Tools Assembler, version 0
   Memory model  Logical, GLSL450
   Capabilities  Shader
@@ -36,7 +36,7 @@ StorageBuffer
 Workgroup
   staging  uint32[16]  64 bytes
 
-Instructions (61)
+Instructions (62)
 """
 LOOP = compute(
     notes='OpName %main "a\\"b"\n%file = OpString "<k&amp;\\"\\\\N>.py"',
@@ -62,7 +62,7 @@ def dump(command):
 def test_the_summary_then_the_disassembly(dump):
     summary, text = dump(DATA, "--summary").out, dump(DATA, "--asm").out
     assert summary.startswith(SUMMARY)
-    assert re.search(r"\n  Memory +10  OpAccessChain 4, OpVariable 3", summary)
+    assert re.search(r"\n  Memory +11  OpAccessChain 4, OpVariable 3", summary)
     assert text == Module(DATA).disassemble()
     assert dump(DATA) == (0, f"{summary}\n{text}", "")
 
