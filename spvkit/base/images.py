@@ -107,6 +107,11 @@ class Dimension(NamedTuple):
         """The floats that a sample takes. A cube takes a direction."""
         return self.sizes + self.is_cube
 
+    @property
+    def gradients(self) -> int:
+        """The coordinates that have a gradient: all but a layer."""
+        return self.rank + self.is_cube
+
 
 DIMENSIONS = {
     dimension.name: dimension

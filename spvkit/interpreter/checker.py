@@ -16,7 +16,7 @@ from spvkit.interpreter.machine import MAX_ITERATIONS, Machine, index_pairs
 from spvkit.interpreter.races import History, Kind, Race, Stamps
 from spvkit.ir.control_ops import IF
 from spvkit.ir.core import Function, Op
-from spvkit.ir.image_ops import IMAGE_OPS, TEXEL_ACCESSES
+from spvkit.ir.image_ops import IMAGE_OPS, SAMPLES
 from spvkit.ir.matrix_ops import MATRIX_OPS
 from spvkit.ir.memory_ops import ACCESSES, bad_index_text, is_at_address, may_fault, written_memory
 from spvkit.ir.report_ops import ERRORS, assertion_text, render
@@ -189,7 +189,7 @@ def _memory_places(pointer: Pointer, places: Array) -> Array:
 
 
 def _element(op: Op, frame: Frame, lane: int) -> str:
-    if op.definition in IMAGE_OPS and op.definition not in TEXEL_ACCESSES:
+    if op.definition in SAMPLES:
         return f"a texel of {frame[op.operands[0]].name}"
     indices = [index for index, _ in index_pairs(op)] or [op.operands[1]]
     return f"{frame[op.operands[0]].name}[{', '.join(str(frame.lanes(index)[lane]) for index in indices)}]"

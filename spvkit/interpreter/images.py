@@ -16,7 +16,7 @@ from spvkit.interpreter.invocations import Array
 from spvkit.interpreter.races import Kind
 from spvkit.ir import texels
 from spvkit.ir.core import Op
-from spvkit.ir.image_ops import CHANNELS, GATHER
+from spvkit.ir.image_ops import CHANNELS, GATHER, SAMPLE
 from spvkit.ir.memory_ops import split_bounds
 from spvkit.ir.opdef import REGISTRY
 
@@ -95,10 +95,8 @@ def on_sample(machine: Machine, op: Op, frame: Frame) -> list[Any]:
     if op.definition is GATHER:
         corners = [texel for _, texel in sampling.footprint(np.zeros(len(frame.numbers), int), is_linear=True)]
         return [corners[at][:, op.attributes["channel"]].astype(op.results[0].dtype.dtype) for at in (1, 3, 2, 0)]
-    state, level = (
-        sampling.state,
-        np.clip(np.nan_to_num(frame.lanes(op.operands[2])), 0, sampling.image.view.levels - 1),
-    )
+    wanted = frame.lanes(op.operands[2]) if op.definition is SAMPLE else sampling.level_of_gradients()
+    state, level = sampling.state, np.clip(np.nan_to_num(wanted), 0, sampling.image.view.levels - 1)
     lower = np.floor(level) if state.mip_filter else np.ceil(level + 0.5) - 1
     found = sampling.at(lower.astype(int))
     if state.mip_filter and (level > lower).any():
@@ -119,8 +117,21 @@ class _Sampling:
             else 1
         )
         self.layer = np.clip(np.rint(given.pop()), 0, layers - 1).astype(int) if dimension.is_array else 0
+        self.given = given
         self.face: Array = None
         self.face, self.coordinates = _on_cube(np.stack(given, -1)) if dimension.is_cube else (None, given)
+
+    def level_of_gradients(self) -> Array:
+        """That at which the longer of the two is one texel."""
+        floats = [self.frame.lanes(value) for value in self.op.operands[2 : -self.dimension.coordinates]]
+        gradients = np.array(floats, float).reshape(2, self.dimension.gradients, -1)
+        size = self.image.image.sizes[self.image.view.first_level][: self.dimension.rank, None]
+        with np.errstate(all="ignore"):
+            if self.dimension.is_cube:
+                axes = _FACE_AXES[self.face]
+                place, change = np.einsum("nad,dn->an", axes, self.given), np.einsum("nad,gdn->gan", axes, gradients)
+                gradients = (change[:, :2] * place[2] - place[:2] * change[:, 2:]) / (2 * place[2] ** 2)
+            return np.log2(np.linalg.norm(gradients * size, axis=1).max(0))
 
     def at(self, level: Array) -> Array:
         weighted = self.footprint(level, bool(self.state.filter))
@@ -136,7 +147,7 @@ class _Sampling:
         for steps in product(range(1 + is_linear), repeat=len(size)):
             step = np.array(steps)[:, None]
             weight = np.where(step, scaled - first, 1 - (scaled - first) * is_linear).prod(0)
-            indices = first.astype(int) + step
+            indices = first.astype(int) + step + np.array(self.op.attributes["offset"] or [0])[:, None]
             if self.dimension.is_cube:
                 texel = self._on_faces(indices if is_linear else np.minimum(indices, size - 1), size, level)
             else:

@@ -245,7 +245,7 @@ class Machine:
 
     on_image_load, on_image_store = images.on_image_load, images.on_image_store
     on_image_atomic = on_image_compare_exchange = images.on_image_atomic
-    on_sample = on_gather_texels = images.on_sample
+    on_sample = on_sample_gradients = on_gather_texels = images.on_sample
 
     def on_load(self, op: Op, frame: Frame) -> list[Any]:
         access = self.access(op, frame, "read")

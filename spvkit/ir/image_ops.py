@@ -6,6 +6,7 @@ An access has trailing bounds, as one of a buffer has. A layer's index comes str
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from spvkit.base import dtypes
 from spvkit.base.images import DIMENSIONS
@@ -43,12 +44,18 @@ def _atomic_rule(types: Sequence[Type], attributes: Attributes, regions: Sequenc
     return (_accessed(types, 1 if "kind" in attributes else 2).element,)
 
 
-def _sample_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+def _sample_rule(
+    levels: int, gradients: int, types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]
+) -> Sequence[Type]:
     image, sampler, *floats = types
     require(isinstance(image, ImageType) and not image.format, "needs a texture")
     assert isinstance(image, ImageType)
     require(isinstance(sampler, SamplerType), "needs a sampler")
-    count = DIMENSIONS[image.dimension].coordinates + ("channel" not in attributes)
+    dimension = DIMENSIONS[image.dimension]
+    require(
+        len(attributes["offset"]) in (0, dimension.rank * (not dimension.is_cube)), "has an offset that does not fit"
+    )
+    count = levels + gradients * dimension.gradients + dimension.coordinates
     require(floats == [dtypes.float32] * count, f"needs {count} float32 operands after the sampler")
     return (image.element,) * CHANNELS
 
@@ -65,15 +72,26 @@ IMAGE_COMPARE_EXCHANGE = OpDef(
     effect=Effect.WRITE,
     hints=_MASKED,
 )
-SAMPLE = OpDef("sample", ("texture", "sampler", "level", "*coordinates"), _sample_rule, effect=Effect.READ)
-GATHER = OpDef("gather_texels", ("texture", "sampler", "*coordinates"), _sample_rule, {"channel": int}, (), Effect.READ)
+
+
+def _sampling(name: str, operands: tuple[str, ...], levels: int = 0, gradients: int = 0, **attributes: type) -> OpDef:
+    """Its offset is in texels, and may be empty."""
+    rule = partial(_sample_rule, levels, gradients)
+    return OpDef(name, ("texture", "sampler", *operands), rule, {"offset": tuple, **attributes}, effect=Effect.READ)
+
+
+SAMPLE = _sampling("sample", ("level", "*coordinates"), levels=1)
+SAMPLE_GRADIENTS = _sampling("sample_gradients", ("*gradients_and_coordinates",), gradients=2)
+"""The changes of the coordinates along x, and then along y, choose the level."""
+GATHER = _sampling("gather_texels", ("*coordinates",), channel=int)
 """One channel of the four texels that a linear filter would blend."""
 
 TEXEL_ACCESSES = (IMAGE_LOAD, IMAGE_STORE, IMAGE_ATOMIC, IMAGE_COMPARE_EXCHANGE)
-IMAGE_OPS = (*TEXEL_ACCESSES, SAMPLE, GATHER)
+SAMPLES = (SAMPLE, SAMPLE_GRADIENTS, GATHER)
+IMAGE_OPS = (*TEXEL_ACCESSES, *SAMPLES)
 
 
 def sampled_pairs(kernel: Function) -> list[tuple[str, str]]:
     """The name of each texture, with that of each sampler that it is used with."""
-    samples = (op for op in kernel.body.walk() if op.definition in (SAMPLE, GATHER))
+    samples = (op for op in kernel.body.walk() if op.definition in SAMPLES)
     return list(dict.fromkeys((op.operands[0].name, op.operands[1].name) for op in samples))

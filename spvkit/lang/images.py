@@ -10,7 +10,7 @@ from spvkit.base import dtypes
 from spvkit.base.images import DIMENSIONS, FACES, FORMATS, Dimension
 from spvkit.ir import image_ops
 from spvkit.ir import scalar_ops as ops
-from spvkit.ir.core import Value
+from spvkit.ir.core import Constant, Value
 from spvkit.ir.image_ops import CHANNELS
 from spvkit.ir.opdef import REGISTRY, OpDef
 from spvkit.ir.report_ops import ASSERT, literal
@@ -21,6 +21,8 @@ from spvkit.lang.objects import Bounds, Context, Intrinsic, KernelObject, descri
 from spvkit.lang.scalars import apply, as_index, assignable, cast, is_scalar, select
 
 _SRGB_GAMMA = 2.4
+_OFFSETS = range(-8, 8)
+"""Those that every device takes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,16 +145,46 @@ class DeviceImage(KernelObject):
         masked = {"masked": True} if self.policy == "zero" else {}
         return context.builder.create(definition, [self.value, *operands], attributes | masked)
 
-    def _sample(self, context: Context, sampler: Any, coordinates: Any, level: Any = 0.0) -> Vector:
+    def _sample(
+        self,
+        context: Context,
+        sampler: Any,
+        coordinates: Any,
+        level: Any = None,
+        *,
+        gradients: Any = None,
+        offset: Any = (),
+    ) -> Vector:
         image, state, *floats = self._sampling(context, sampler, coordinates)
-        level = assignable(context, level, dtypes.float32, "a mip level")
-        return Vector((*context.builder.create(image_ops.SAMPLE, [image, state, level, *floats], {}),))
+        definition, given, count = image_ops.SAMPLE, [0.0 if level is None else level], self.dimension.gradients
+        if gradients is not None:
+            is_pair = isinstance(gradients, tuple | list) and [len(leaves(each)) for each in gradients] == [count] * 2
+            if level is not None or not is_pair:
+                raise context.error(f"a sample takes either a level, or gradients=(dx, dy) with {count} floats in each")
+            definition, given = image_ops.SAMPLE_GRADIENTS, leaves(gradients)
+        chosen = [assignable(context, x, dtypes.float32, "a mip level or a gradient") for x in given]
+        attributes = {"offset": self._offset(context, offset)}
+        return Vector((*context.builder.create(definition, [image, state, *chosen, *floats], attributes),))
 
-    def _gather(self, context: Context, sampler: Any, coordinates: Any, channel: Any = 0) -> Vector:
+    def _gather(
+        self, context: Context, sampler: Any, coordinates: Any, channel: Any = 0, *, offset: Any = ()
+    ) -> Vector:
         if self.dimension.rank != 2 or type(channel) is not int or not 0 <= channel < CHANNELS:
             raise context.error("gather needs a 2D texture or a cube, and a channel from 0 to 3 known at compile time")
         operands = self._sampling(context, sampler, coordinates)
-        return Vector((*context.builder.create(image_ops.GATHER, operands, {"channel": channel}),))
+        attributes = {"offset": self._offset(context, offset), "channel": channel}
+        return Vector((*context.builder.create(image_ops.GATHER, operands, attributes),))
+
+    def _offset(self, context: Context, offset: Any) -> tuple[int, ...]:
+        texels, rank = [x.number if isinstance(x, Constant) else x for x in leaves(offset)], self.dimension.rank
+        if texels and self.dimension.is_cube:
+            raise context.error("a sample of a cube takes no offset")
+        if texels and (len(texels) != rank or not all(type(x) is int and x in _OFFSETS for x in texels)):
+            raise context.error(
+                f"an offset is {rank} integers from {_OFFSETS[0]} to {_OFFSETS[-1]}, known at compile time; "
+                f"for any other, add offset / {self.value.name}.size to the coordinates"
+            )
+        return tuple(texels)
 
     def _sampling(self, context: Context, sampler: Any, coordinates: Any) -> list[Value]:
         dimension, given = self.dimension, leaves(coordinates)

@@ -145,7 +145,10 @@ def load(context: Context, array: Any, index: Any, default: Any = 0, *, mask: An
 @Intrinsic
 def store(context: Context, array: Any, index: Any, value: Any, *, mask: Any = True) -> None:
     """`array[index] = value`, except where an index is negative or too large, or the mask is false. All take tiles."""
-    if tile_among(indices := _indices(context, "store", array, index)):
+    if isinstance(array, DeviceImage):
+        write = partial(replace(array, policy="zero").set_item, context, index, value)
+        branch(context, scalars.truth(context, mask), write, lambda: None)
+    elif tile_among(indices := _indices(context, "store", array, index)):
         tiles.store(context, array, indices, value, mask)
     else:
         window = replace(array, policy="zero").indexed(context, index, counts_from_end=False)

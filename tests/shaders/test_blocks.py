@@ -229,6 +229,12 @@ def test_indirect_dispatch(way):
         np.testing.assert_array_equal(run(sk.asarray(counts), sk.zeros((5, 9), sk.int32), name), expected)
 
 
+def test_a_jitted_grid_may_be_a_tuple_with_device_counts():
+    out = sk.zeros((5, 9), sk.int32)
+    sk.jit(lambda counts: mark(out, groups=(counts[1], 1)))(sk.asarray([0, 2]))
+    assert np.argwhere(np.asarray(out) == 21).max(0).tolist() == [1, 7]
+
+
 def test_an_indirect_dispatch_reports_faults_and_never_waits(tmp_path):
     out, context = sk.zeros((5, 9), sk.int32), sk.default_device().context
     mark(out, threads=sk.asarray(np.uint32(3)))

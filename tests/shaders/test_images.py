@@ -1,6 +1,6 @@
 """Images and samplers: on the device and in the checker, against NumPy and SciPy."""
 
-# ruff: noqa: B023, F821 (a format in an annotation is no forward reference)
+# ruff: noqa: B023, F722, F821 (a format in an annotation is no forward reference)
 
 import io
 import pickle
@@ -249,9 +249,12 @@ def test_uniforms_and_samplers_change_between_jitted_calls():
 
 def test_what_jit_and_programs_cannot_do_says_so(tmp_path):
     source, out = sk.image(PIXELS), sk.image(0 * PIXELS)
-    for function in lambda: sk.image(PIXELS), lambda: out.write(PIXELS), lambda: sk.asarray(source):
-        with pytest.raises(sk.CompileError, match=r"an image cannot be .* inside a jitted function"):
+    packed = sk.image(PIXELS, "rgb10a2_unorm")
+    for function in lambda: sk.image(PIXELS), lambda: out.copy(), lambda: sk.asarray(packed):
+        with pytest.raises(sk.CompileError, match=r"cannot be made inside a jitted function|all the bits of rgb10a2"):
             sk.jit(function)()
+    with pytest.raises(sk.CompileError, match="traced value"):
+        sk.jit(lambda: np.asarray(source))()
     program = sk.jit(lambda a, b: zoom(a, LINEAR, ((0, 0, 0), 1), b, threads=b.size)).compile(source, out)
     program(source, out)
     np.testing.assert_allclose(np.asarray(out), PIXELS, atol=1)
@@ -383,3 +386,94 @@ def test_a_feature_that_the_device_lacks_is_named(open_device):
         halve(i := sk.image(noise(2, 2), device=device), sk.Sampler(anisotropy=4), i.copy(), groups=1)
     with pytest.raises(sk.DeviceError, match="bufferDeviceAddress"):
         print(sk.asarray([1], device=device).address)
+
+
+def test_gradients_choose_the_level():
+    @sk.kernel(workgroup_size=4)
+    def run(flat: sl.Texture["2d_array"], cube: sl.Texture["cube"], sampler: sl.Sampler, out: sl.Buffer[float, 2]):
+        i = sl.global_id(0)
+        step = float(1 << i) / 16
+        out[i, 0] = flat.sample(sampler, (0.5, 0.5, 1), gradients=(sl.vec2(0, step), (step / 8, 0))).r
+        out[i, 1] = cube.sample(sampler, (0, -2, 0), gradients=((4 * step, 0, 0), (0, 0, step))).r
+
+    flat = sk.image(np.zeros((2, 16, 32), np.float32), layers=True, levels=4)
+    cube = sk.image(np.zeros((6, 16, 16), np.float32), cube=True, levels=4)
+    for image in flat, cube:
+        for level in range(4):
+            image.level(level).write(np.full(image.level(level).shape, level, np.float32))
+    for found in both(run, flat, cube, LINEAR, out=sk.zeros((4, 2)), threads=4):
+        np.testing.assert_allclose(found, [[0, 0], [1, 1], [2, 2], [3, 3]], atol=0.1)
+
+
+def test_offsets_count_texels_of_the_level_and_stores_may_pass_an_edge():
+    @sk.kernel(workgroup_size=1)
+    def run(source: sl.Texture[2], line: sl.Texture[1], sampler: sl.Sampler, out: sl.Image[RGBA, 1]):
+        out[0] = source.sample(sampler, (0.5 / 8, 0.5 / 4), offset=(-1, 2))
+        out[1] = source.sample(sampler, (0.5 / 4, 0.5 / 2), 1, offset=sl.ivec2(2, 1))
+        out[2] = source.gather(sampler, (1 / 8, 1 / 4), 1, offset=(3, 1))
+        for at in range(3, 6):
+            sl.store(out, at, line.sample(sampler, 0.5 / 8, offset=7))
+        sl.store(out, 0, 0, mask=source.levels > 2)
+
+    source, sampler = sk.image(pixels := noise(4, 8, 4), levels=2), sk.Sampler("nearest", "repeat")
+    expected = [pixels[2, 7], np.asarray(source.level(1))[1, 2], pixels[[2, 2, 1, 1], [3, 4, 4, 3], 1], pixels[0, 7]]
+    line, out = sk.image(pixels[0], RGBA), sk.image(np.zeros((4, 4)), RGBA)
+    for found in both(run, source, line, sampler, out=out, groups=1):
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ({"offset": (8, 0)}, "2 integers from -8 to 7"),
+        ({"offset": 1}, "2 integers from -8 to 7"),
+        ({"gradients": (1.0, 1.0)}, "with 2 floats in each"),
+        ({"gradients": ((1, 0), (0, 1)), "level": 1}, "either a level"),
+    ],
+)
+def test_a_bad_option_of_a_sample_is_named(options, text):
+    level, gradients, offset = options.get("level"), options.get("gradients"), options.get("offset", ())
+
+    @sk.kernel
+    def run(source: sl.Texture[2], sampler: sl.Sampler, out: sl.Buffer[sl.vec4]):
+        out[0] = source.sample(sampler, (0, 0), level, gradients=gradients, offset=offset)
+
+    with pytest.raises(sk.CompileError, match=text):
+        run.compile()
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "kind"),
+    [
+        ("rgba8_srgb", (6, 10, 3), {}),
+        ("rg16_float", (4, 6, 5, 2), {}),
+        ("r16_unorm", (2, 9), {"layers": True}),
+        ("r32_sint", (12,), {}),
+        ("rgba8_unorm", (6, 4, 4, 4), {"cube": True}),
+    ],
+)
+def test_transfers_and_mips_under_jit_are_as_outside(name, shape, kind):
+    def run(image, pixels):
+        image.write(pixels)
+        image.generate_mips()
+        return sk.asarray(image), sk.asarray(image.level(1))
+
+    jitted, stored = sk.jit(run), FORMATS[name].stored.dtype
+    for seed in range(2):
+        pixels = np.random.default_rng(seed).integers(0, 256, shape).astype(stored)
+        ours, plain = (sk.image(0 * pixels, name, levels=2, **kind) for _ in range(2))
+        found, expected = jitted(ours, sk.asarray(pixels) if seed else pixels), run(plain, pixels)
+        np.testing.assert_array_equal(found[0], expected[0], strict=True)
+        np.testing.assert_array_equal(np.asarray(ours), expected[0])
+        if name == "r32_sint":
+            assert (np.asarray(found[1])[:, None] == pixels.reshape(-1, 2)).any(1).all()
+        else:
+            np.testing.assert_allclose(np.asarray(found[1], float), np.asarray(expected[1], float), atol=2)
+
+
+def test_deep_gray_pillow_images_keep_their_values():
+    for gray, name in (np.uint16([[40_000, 300]]), "rgba16_unorm"), (np.float32([[0.5, 0.25]]), RGBA):
+        found = np.asarray(sk.image(Pillow.fromarray(gray), name))
+        np.testing.assert_array_equal(found[..., :3], np.stack([gray] * 3, -1))
+    big_endian = Pillow.frombytes("I;16B", (1, 1), b"\1\2")
+    assert np.asarray(sk.image(big_endian, levels=np.int64(1))).tolist() == [[258]]

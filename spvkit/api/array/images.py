@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import operator
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import pairwise
 from math import prod
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ from spvkit.base.images import (
     FILTERS,
     FORMATS,
     MAX_ANISOTROPY,
+    Dimension,
     Format,
     ImageView,
     SamplerState,
@@ -197,12 +199,19 @@ class Image(Node):
 
     def write(self, pixels: Any) -> None:
         """Replaces the first level, from anything that `sk.image` takes."""
-        storage, format = self._storage("written from an array"), FORMATS[self.format]
+        format = FORMATS[self.format]
+        if active_trace():
+            if not isinstance(pixels, np.ndarray | Array | Image):
+                raise CompileError(f"a jitted function writes an image from an array, not a {type(pixels).__name__}")
+            pixels = sk.asarray(pixels)
         texels = conversions.as_texels(conversions.as_array(pixels, format), format)
         shapes = {self.shape, self.shape[: len(self.shape) - len(self._kind.channels)] + (1,) * (format.width == 1)}
         if texels.shape not in shapes and (*texels.shape, 1) not in shapes:
             raise ShapeError(f"the image has the shape {self.shape}, but the pixels have {texels.shape}")
-        common_device([texels], storage.device)
+        if active_trace():
+            self._copy_in_trace(texels, to_image=True)
+            return
+        common_device([texels], (storage := self._storage()).device)
         array = sk.asarray(texels, device=storage.device)
         if not array.layout.is_contiguous or array.binding().base_offset:
             array = sk.copy(array)
@@ -210,20 +219,46 @@ class Image(Node):
 
     def generate_mips(self) -> None:
         """Fills each level after the first by halving the one before it."""
-        if self.levels > 1:
-            storage = self._storage("given mips")
+        if active_trace():
+            from spvkit.api.array.image_kernels import mip_kernel
+
+            for large, small in pairwise(map(self.level, range(self.levels))):
+                dimension, size = small._as_layers()
+                mip_kernel(FORMATS[self.format], dimension)(large, Sampler(), small, threads=size)
+        elif self.levels > 1:
+            storage = self._storage()
             storage.device.context.generate_levels(storage.image, self._kind.first_level, self.levels)
 
     def _as_array(self) -> Array:
-        storage = self._storage("copied to an array")
+        if active_trace():
+            self._copy_in_trace(array := sk.empty(self.shape, self.dtype), to_image=False)
+            return array
+        storage = self._storage()
         array = Array.allocate(storage.device, self.dtype, self.shape)
         storage.copy(self._kind.first_level, array, to_image=False)
         return array
 
+    def _as_layers(self) -> tuple[Dimension, tuple[int, ...]]:
+        """Its dimension and size, with the faces of cubes as layers."""
+        name = "2d_array" if self._kind.dimension.startswith("cube") else self._kind.dimension
+        return DIMENSIONS[name], size_in(self, ImageView(name, 0, 1))
+
+    def _copy_in_trace(self, array: Array, to_image: bool) -> None:
+        from spvkit.api.array.image_kernels import copy_kernel
+
+        format, (dimension, size) = FORMATS[self.format].without_srgb, self._as_layers()
+        if format.is_packed or format.encoding == "snorm":
+            raise CompileError(
+                f"a kernel cannot keep all the bits of {format.name}, so a jitted function cannot copy such an image "
+                "to or from an array; do it outside, or read and write its values in a kernel"
+            )
+        plain = Image._from_tree(self._kind._replace(format=format.name), {"image": self.handle})
+        copy_kernel(format, dimension)(plain, array.reshape(*size[::-1], format.width), to_image, threads=size)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         if copy is False:
             raise BadValueError("an image on a device cannot be read without a copy")
-        return np.asarray(self._as_array().download(), dtype)
+        return np.asarray(self._as_array(), dtype)
 
     def to_pillow(self) -> Any:
         """An 8-bit `PIL.Image` of the first level. Floats are clipped to [0, 1], and layers are stacked downwards."""
@@ -236,9 +271,7 @@ class Image(Node):
             return None
         return file.getvalue()
 
-    def _storage(self, done: str) -> ImageStorage:
-        if active_trace():
-            raise CompileError(f"an image cannot be {done} inside a jitted function; do it outside, or in a kernel")
+    def _storage(self) -> ImageStorage:
         require_untraced(self.handle.storage)
         storage: ImageStorage = self.handle.storage
         return storage
@@ -249,6 +282,7 @@ class Image(Node):
 
     def copy(self) -> Image:
         """A new image with the same levels."""
+        _require_no_trace()
         return _restored(self._kind, [self.level(number)._as_array() for number in range(self.levels)])
 
     def __repr__(self) -> str:
@@ -270,8 +304,7 @@ def image(
     faces come before them, and with `layers`, any number of layers or cubes. `levels` is a number of mip levels or
     "all"; they are generated.
     """
-    if active_trace():
-        raise CompileError("an image cannot be made inside a jitted function; make it outside, and pass it in")
+    _require_no_trace()
     chosen = None if format is None else as_format(format)
     given = conversions.as_array(pixels, chosen)
     chosen = chosen or conversions.format_of(given, bool(layers) + bool(cube))
@@ -280,6 +313,11 @@ def image(
     made.write(texels)
     made.generate_mips()
     return made
+
+
+def _require_no_trace() -> None:
+    if active_trace():
+        raise CompileError("an image cannot be made inside a jitted function; make it outside, and pass it in")
 
 
 def _kind_of(shape: tuple[int, ...], format: Format, is_array: bool, is_cube: bool, levels: Any) -> _ImageKind:
@@ -292,9 +330,9 @@ def _kind_of(shape: tuple[int, ...], format: Format, is_array: bool, is_cube: bo
     if is_cube and (len(extent) != 2 or extent[0] != extent[1] or shape[first - 1] != FACES):
         raise ShapeError(f"a cube has {FACES} square faces, so its pixels cannot have the shape {shape}")
     most = max(extent).bit_length()
-    if levels != "all" and (type(levels) is not int or not 1 <= levels <= most):
+    if levels != "all" and (not isinstance(levels, int | np.integer) or not 1 <= levels <= most):
         raise BadValueError(f'levels is "all" or, at this size, an integer from 1 to {most}; not {levels!r}')
-    channels, levels = shape[len(shape) - has_channels :], most if levels == "all" else levels
+    channels, levels = shape[len(shape) - has_channels :], most if levels == "all" else int(levels)
     return _ImageKind(format.name, name, shape[:first], extent, channels, 0, levels, False, False)
 
 

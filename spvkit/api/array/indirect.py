@@ -23,6 +23,9 @@ else:
 
 
 def is_on_device(count: Any) -> bool:
+    """Outside a trace, the host reads the elements of a tuple."""
+    if isinstance(count, tuple | list):
+        return active_trace() is not None and any(map(is_on_device, count))
     return type(count) is not TracedNumber and isinstance(count, Array)
 
 
@@ -31,6 +34,8 @@ def device_grid(groups: Any, threads: Any, workgroup_size: Sequence[int], kernel
     if groups is not None and threads is not None:
         raise ArgumentError("a launch needs either groups= or threads=")
     name, counts = ("threads", threads) if groups is None else ("groups", groups)
+    if isinstance(counts, tuple | list):
+        counts = sk.asarray(counts)
     if not counts.dtype.is_integer:
         raise DTypeError(f"{name} must be integers, not {counts.dtype}")
     if counts.ndim > 1 or not 1 <= counts.size <= 3:

@@ -24,15 +24,17 @@ _DEFAULT_ENCODINGS = {
     "float32": "32_float",
     "float64": "32_float",
 }
-_GRAY_MODES = ("L", "I", "F", "I;16")
+_GRAY_MODES = ("L", "I", "F", "I;16", "I;16B", "I;16L")
 
 
 def as_array(pixels: Any, format: Format | None) -> Any:
     """A NumPy array or a device array."""
     pillow = sys.modules.get("PIL.Image")
     if pillow and isinstance(pixels, pillow.Image):
-        if pixels.mode in _GRAY_MODES and (not format or len(format.channels) == 1):
-            return np.asarray(pixels)
+        if pixels.mode in _GRAY_MODES:
+            # Pillow's own conversion would clip them to 8 bits.
+            gray, colours = as_array(np.asarray(pixels), format), min(len(format.channels), 3) if format else 1
+            return np.stack([gray] * colours, -1) if colours > 1 else gray
         if format and len(format.channels) == 1:
             return np.asarray(pixels.convert("L"))
         return np.asarray(pixels.convert("RGBA"))[..., [*map("rgba".index, format.channels if format else "rgba")]]

@@ -107,7 +107,8 @@ class Kernel:
     ) -> None:
         """Launches the kernel, without waiting unless it writes a NumPy array."""
         values = self._bind(arguments, keywords) if keywords or len(arguments) != len(self._parameters) else arguments
-        if isinstance(count := groups if threads is None else threads, View) and is_on_device(count):
+        count = groups if threads is None else threads
+        if type(count) is not int and is_on_device(count):
             self._launch_indirect(values, device_grid(groups, threads, self.workgroup_size, self.name), device)
             return
         grid, threads = launch_grid(groups, threads, self.workgroup_size)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 from spvkit.base import dtypes
 from spvkit.base.images import DIMENSIONS
@@ -27,15 +28,26 @@ def emit_image_op(interface: Interface, op: Op, id_of: Callable[[Value], int]) -
         type = writer.type(vector_type(parts[0].dtype, len(parts)))
         return writer.result("OpCompositeConstruct", type, *map(id_of, parts))
 
-    if definition in (image_ops.SAMPLE, image_ops.GATHER):
+    if definition in image_ops.SAMPLES:
         type = writer.unique("OpTypeSampledImage", writer.type(image.type))
         coordinates = vector(operands[-dimension.coordinates :])
         sampled = writer.result("OpSampledImage", type, interface.loaded(image), interface.loaded(operands[0]))
+        options: dict[str, list[int]] = {}
+        if definition is image_ops.SAMPLE:
+            options["Lod"] = [id_of(operands[1])]
+        elif definition is image_ops.SAMPLE_GRADIENTS:
+            options["Grad"] = [vector(operands[at : at + dimension.gradients]) for at in (1, 1 + dimension.gradients)]
+        if offset := [writer.number(texels, dtypes.int32) for texels in op.attributes["offset"]]:
+            if len(offset) > 1:
+                type = writer.type(vector_type(dtypes.int32, len(offset)))
+                offset = [writer.unique("OpConstantComposite", type, *offset)]
+            options["ConstOffset"] = offset
+        last = [writer.enumerant("ImageOperands", *options), *chain(*options.values())] if options else []
         if definition is image_ops.GATHER:
             channel = writer.number(op.attributes["channel"], dtypes.int32)
-            found = writer.result("OpImageGather", texel, sampled, coordinates, channel)
+            found = writer.result("OpImageGather", texel, sampled, coordinates, channel, *last)
         else:
-            found = writer.result("OpImageSampleExplicitLod", texel, sampled, coordinates, "Lod", id_of(operands[1]))
+            found = writer.result("OpImageSampleExplicitLod", texel, sampled, coordinates, *last)
     else:
         position, level, values = vector(operands[: dimension.indices]), operands[3], operands[4:]
         shown = ["NonPrivateTexel"] * interface.has_matrices
