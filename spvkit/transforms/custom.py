@@ -22,7 +22,8 @@ from spvkit.tensor.primitives import tensor_of
 from spvkit.tensor.shapes import as_integers
 from spvkit.tensor.trace import Trace, active_trace
 from spvkit.tensor.transform_ops import CHECKPOINT, CUSTOM_ARGUMENTS, CUSTOM_VJP, STOP_GRADIENT
-from spvkit.transforms.wrapping import as_tensor
+from spvkit.transforms.interpreter import is_inexact
+from spvkit.transforms.wrapping import as_tensor, is_tensor
 
 
 def _differentiated_trace() -> Trace | None:
@@ -105,6 +106,8 @@ class custom_vjp(_Wrapper):
         fixed = [given[at] for at in self._fixed]
         structure = flatten(tuple(x for at, x in enumerate(given) if at not in self._fixed), leaves, CONTAINERS)
         active = [at for at, leaf in enumerate(leaves) if _may_have_tangent(leaf)]
+        if not active:
+            return self._function(*arguments, **keywords)
         inputs = [tracing.tensor(leaves[at]) for at in active]
         for at, value in zip(active, trace.create(CUSTOM_ARGUMENTS, inputs, {}), strict=True):
             leaves[at] = as_result(tracing.wrap(value))
@@ -116,7 +119,8 @@ class custom_vjp(_Wrapper):
                 raise ArgumentError(f"the forward pass of {name} must return a pair: the result, and what to save")
             results: list[Any] = []
             returned = flatten(pair[0], results, CONTAINERS)
-            outputs = {at: tracing.tensor(leaf) for at, leaf in enumerate(results) if _may_have_tangent(leaf)}
+            tensors = {at: tracing.tensor(leaf) for at, leaf in enumerate(results) if is_tensor(leaf)}
+            outputs = {at: value for at, value in tensors.items() if is_inexact(value)}
             with trace.inside(Region([Value(value.type) for value in outputs.values()])) as backward:
                 own = dict(zip(outputs, map(tracing.wrap, backward.arguments), strict=True))
                 cotangent = unflatten(

@@ -75,6 +75,8 @@ class _Jvp(Interpreter):
         self.is_reverse, self.linear = linear is not None, linear
         self.tangents: dict[Value, Value] = {}
         """By the original value."""
+        self.within: Op | None = None
+        """The op whose decomposition is being gone through. The user knows nothing of its kernels."""
 
     def through(self, region: Region, arguments: Sequence[Value], tangents: Iterable[Value | None]) -> list[Value]:
         self._set(region.arguments, tangents)
@@ -133,8 +135,12 @@ class _Jvp(Interpreter):
         elif is_composite(definition):
             body = decomposition(definition, list(map(tensor_of, operands)), attributes).body
         else:
-            return self._unknown(op, results, f"{name_of(op)} has no derivative; give it one with sk.custom_vjp")
+            return self._unknown(
+                op, results, f"{name_of(self.within or op)} has no derivative; give it one with sk.custom_vjp"
+            )
+        outer, self.within = self.within, self.within or op
         self.through(body, operands, tangents)
+        self.within = outer
         return list(map(self.tangents.get, body.yields))
 
     def _unknown(self, op: Op, results: Sequence[Value], text: str) -> list[Value | None]:

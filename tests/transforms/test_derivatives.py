@@ -274,7 +274,16 @@ def test_custom_vjp_takes_settings_trees_and_closures():
 def test_the_passes_need_not_take_options_that_are_left_out():
     rounded = sk.custom_vjp(sk.round)
     rounded.defvjp(lambda x: (rounded(x), None), lambda _, cotangent: (cotangent,))
-    close(sk.grad(lambda x: rounded(x) * x)(1.25), 2.25)
+    close(sk.grad(lambda x: rounded(x) * x + rounded(3) * x)(1.25), 5.25)
+
+
+def test_a_forward_pass_may_give_numpy_arrays_and_numbers():
+    def forward(x):
+        return (np.sin(np.asarray(x)), float(x[0])), np.cos(np.asarray(x))
+
+    on_host = sk.custom_vjp(lambda x: forward(x)[0])
+    on_host.defvjp(forward, lambda slope, given: (given[0] * slope + given[1] * np.eye(3, dtype="f4")[0],))
+    close(sk.grad(lambda x: sk.sum(sk.add(*on_host(x))))(X), [np.cos(X) + np.array([3, 0, 0])])
 
 
 PAIR = np.dtype([("a", "f4"), ("n", "i4")])
@@ -364,6 +373,7 @@ def wrong(backward):
         (lambda: sk.grad(sk.argmax)(X), TypeError, "real floating-point results"),
         (lambda: sk.grad(sk.sin, 1)(1.0), TypeError, "argnums"),
         (lambda: sk.grad(lambda x: x[0])(["text"]), TypeError, "not a str"),
+        (lambda: sk.grad(lambda a: sk.random.default_rng(0).gamma(a))(1.0), sk.CompileError, "random.rejection has no"),
         (lambda: sk.grad(3), TypeError, "takes a function"),
         (lambda: sk.jvp(sk.sin, (X,), (X[:2],)), ValueError, "same shapes"),
         (lambda: sk.jvp(sk.sin, X, X), TypeError, "as tuples"),

@@ -123,6 +123,7 @@ def test_a_python_number_takes_the_type_of_the_steps():
     assert sk.scan(lambda c, x: (c, x), 1, sk.zeros((0, 3)))[1].shape == (0, 3)
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_saved_program_runs_the_gradient_of_a_scan(tmp_path):
     x = np.array([2, 3, 4], np.float32)
     sk.jit(sk.grad(lambda x: sk.scan(lambda c, v: (c * sk.checkpoint(sk.abs)(v), None), 1.0, x)[0])).compile(x).save(

@@ -253,7 +253,9 @@ class _FlowReader:
             arms = self._flow(field.get("then"), depth), self._flow(field.get("else"), depth)
             return Branch(self._truth(field.get("if")), *arms)
         test, body = self._flow(field.get("test"), depth), self._flow(field.get("do"), depth)
-        return Loop(test, self._truth(field.get("while")), body, tuple(map(self._swap, field.get("swap").items())))
+        swaps = tuple(map(self._swap, field.get("swap").items()))
+        iterations = field.get("iterations").integer(0, MAX_ELEMENTS) if field.has("iterations") else None
+        return Loop(test, self._truth(field.get("while")), body, swaps, iterations)
 
     def _truth(self, field: Field) -> int:
         slot = field.position(len(self._sizes), "buffers")

@@ -146,7 +146,8 @@ def _flow(flow: Flow, depth: int = 0) -> list[Any]:
             return part
         if isinstance(part, Branch):
             return {"if": part.truth, "then": inner(part.then), "else": inner(part.otherwise)}
-        return {"test": inner(part.test), "while": part.truth, "do": inner(part.body), "swap": part.swaps}
+        loop = {"test": inner(part.test), "while": part.truth, "do": inner(part.body), "swap": part.swaps}
+        return loop if part.iterations is None else loop | {"iterations": part.iterations}
 
     def inner(part: Flow) -> list[Any]:
         return _flow(part, depth + 1)
