@@ -110,7 +110,10 @@ class QuantizedArray(Node):
         return f"<{self._packing}>"
 
     def _each_part(self) -> Iterator[tuple[range, Array]]:
-        return zip(self._packing.part_rows(), map(tracing.traced, self._parts), strict=True)
+        for rows, part in zip(self._packing.part_rows(), map(tracing.traced, self._parts), strict=True):
+            if (part.dtype, part.shape) != (int32, self._packing.words_shape(len(rows))):
+                raise DTypeError(f"the words of a {self._packing} were changed; leave it out of sk.tree.map and vmap")
+            yield rows, part
 
 
 def upload(packing: Packing, repack: Callable[[range], Words], device: Device) -> QuantizedArray:

@@ -62,7 +62,7 @@ def test_products_follow_matmul(packed):
     xs = normal(2, 1, 64), normal(2, 64, 1), normal(3, 21), normal(21), normal(0, 64)
 
     def products(w, stack, a, b, c, d, none):
-        return a @ w.T, w @ b, c @ w, w.T @ d, none @ w.T, a @ stack.mT
+        return a @ w.T, sk.matmul(w, b), c @ w, w.T @ d, none @ w.T, a @ stack.mT
 
     for found, expected in zip(sk.jit(products)(w, stack, *xs), products(values, stacked, *xs), strict=True):
         assert_close(found, expected)
@@ -134,6 +134,7 @@ def test_misuse_is_explained(packed):
         (lambda: sk.QuantizedArray.quantize(np.arange(32), "q4_0"), TypeError, "real floats"),
         (lambda: w @ normal(5), ValueError, r"\(5, 32\) and \(5,\)"),
         (lambda: sk.nn.linear(normal(5), w), ValueError, r"\(out, in\)"),
+        (lambda: sk.tree.map(lambda x: x.astype(sk.float16), w).dequantize(), TypeError, "were changed"),
         (lambda: np.asarray(w), TypeError, "dequantize"),
         (lambda: sk.sum(w), TypeError, "dequantize"),
     ]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
 from spvkit.api.array.traced_numbers import value_of
+from spvkit.api.array.trees import Node
 from spvkit.api.numpy.creation import as_arrays, astype, is_sequence
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.elementwise import conj, multiply
@@ -24,6 +25,8 @@ from spvkit.tensor.shapes import as_axes, as_integer, as_integers, broadcast_sha
 @fused("x1", "x2")
 def matmul(x1: Any, x2: Any, /) -> Array:
     """Leading axes broadcast, and an operand of rank 1 is a row on the left or a column on the right."""
+    if any(isinstance(x, Node) and isinstance(x, sk.QuantizedArray) for x in (x1, x2)):
+        return cast(Array, x1 @ x2)
     x1, x2 = tracing.traced(x1), tracing.traced(x2)
     problem = f"matmul cannot multiply the shapes {x1.shape} and {x2.shape}"
     if not x1.ndim or not x2.ndim:

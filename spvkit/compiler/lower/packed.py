@@ -33,7 +33,7 @@ def _software_settings(work: OpWork) -> Iterator[tuple[int, Tile]]:
     lanes = target.subgroup_size or 1
     if target.loads_by_address:
         for vectors in dict.fromkeys(_vectors(count, most) for most in (6, 4, 8)):
-            yield _SOFTWARE_WORKGROUP, Tile(2, vectors, max(4 // vectors, 1), is_spread=True)
+            yield _SOFTWARE_WORKGROUP, Tile(2, vectors, 2 if vectors == 1 else 1, is_spread=True)
     else:
         can_share = "ballot" in target.subgroup_operations and target.has_whole_subgroups(_SOFTWARE_WORKGROUP)
         for vectors in dict.fromkeys(_vectors(count, most) for most in (8, 4)):
