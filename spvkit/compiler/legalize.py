@@ -123,6 +123,8 @@ class Legalizer(Rewriter):
             return [value]
         if definition is CAST and {source, to} == {dtypes.float16, dtypes.float32} and natives.has(dtypes.float16):
             return None
+        if definition is CAST and (source, to) == (dtypes.float16, dtypes.float32) and natives.unpacks_halves:
+            return [self.builder(ops.UNPACK_HALF, self.builder(WORD, value, index=0))]
         if definition is CAST and self.setting.fast_math and {source, to} == {dtypes.uint32, dtypes.float32}:
             return [self.builder(NATIVE_CAST, value, to=to)]
         if definition is not BITCAST:

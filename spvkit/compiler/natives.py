@@ -30,6 +30,8 @@ class Natives(NamedTuple):
     """Whether the driver's own float32 `/` and `sqrt` are correctly rounded."""
     rounds_conversions: bool = True
     """Whether an integer becomes the nearest float32."""
+    unpacks_halves: bool = False
+    """Whether UnpackHalf2x16 is known to be one instruction that keeps subnormals, infinities and NaN."""
 
     def has(self, dtype: DType) -> bool:
         return dtype.is_basic or dtype is dtypes.flex32 or dtype in self.registers
@@ -59,4 +61,5 @@ def natives_of(target: Target | None, options: Options) -> Natives:
         keeps_subnormals,
         is_good_enough,
         is_good_enough or target.has_float_control("RoundingModeRTE", 32),
+        target.driver == "lavapipe" and not options.emulate and not target.worst_case,
     )

@@ -173,6 +173,14 @@ MULTIPLY_HIGH = _uniform(
     folds.multiply_high,
 )
 HIGHEST_BIT = _uniform("native.highest_bit", 1, ("uint",), _highest_bit)
+UNPACK_HALF = _uniform(
+    "native.unpack_half",
+    1,
+    ("uint",),
+    lambda a: a.astype(np.uint16).view(np.float16).astype(np.float32),
+    result=lambda _: dtypes.float32,
+)
+"""The float16 in the low bits of a uint32. A driver may flush subnormals."""
 """Both are for uint32 alone. The highest bit of 0 is all ones."""
 
 EXACT_OPS = tuple(

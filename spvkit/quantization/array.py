@@ -112,7 +112,7 @@ class QuantizedArray(Node):
     def _each_part(self) -> Iterator[tuple[range, Array]]:
         for rows, part in zip(self._packing.part_rows(), map(tracing.traced, self._parts), strict=True):
             if (part.dtype, part.shape) != (int32, self._packing.words_shape(len(rows))):
-                raise DTypeError(f"the words of a {self._packing} were changed; leave it out of sk.tree.map and vmap")
+                raise DTypeError(f"a {self._packing} has no axis to map or scan over; give it whole")
             yield rows, part
 
 
@@ -167,6 +167,7 @@ def _matmul(a: Any, b: Any) -> Array:
 def product(x: Array, w: QuantizedArray) -> Array:
     """`x @ w` in a trace, for a matrix that fits x. It is summed in float32, or in x's type if that holds more."""
     format, vectors = w.format, x.reshape(prod(x.shape[:-1]), x.shape[-1])
+    checked_size((len(vectors), w.shape[1] + -w.shape[1] % PANEL))
     if is_narrow := not x.dtype.is_complex and not (x.dtype.is_float and x.dtype.bits > 32):
         vectors = vectors.astype(float32, copy=False)
     if w._packing.is_transposed:

@@ -134,7 +134,7 @@ def test_misuse_is_explained(packed):
         (lambda: sk.QuantizedArray.quantize(np.arange(32), "q4_0"), TypeError, "real floats"),
         (lambda: w @ normal(5), ValueError, r"\(5, 32\) and \(5,\)"),
         (lambda: sk.nn.linear(normal(5), w), ValueError, r"\(out, in\)"),
-        (lambda: sk.tree.map(lambda x: x.astype(sk.float16), w).dequantize(), TypeError, "were changed"),
+        (lambda: sk.vmap(lambda rows: rows.dequantize())(w), TypeError, "give it whole"),
         (lambda: np.asarray(w), TypeError, "dequantize"),
         (lambda: sk.sum(w), TypeError, "dequantize"),
     ]:

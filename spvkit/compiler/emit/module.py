@@ -306,6 +306,11 @@ class _Emitter:
         if op.definition is ops.MULTIPLY_HIGH:
             halves = writer.unique("OpTypeStruct", writer.type(dtype), writer.type(dtype))
             return self._result(op, "OpCompositeExtract", writer.result("OpUMulExtended", halves, *operands), 1)
+        if op.definition is ops.UNPACK_HALF:
+            pair = writer.extended(
+                "GLSL.std.450", "UnpackHalf2x16", writer.type(vector_type(dtypes.float32, 2)), *operands
+            )
+            return self._result(op, "OpCompositeExtract", pair, 0)
         instruction = instruction_for(op.definition.name, dtype) or "OpCopyObject"
         if instruction.startswith("Op"):
             return self._result(op, instruction, *operands)
