@@ -192,3 +192,19 @@ def test_decoding_splits_the_keys_and_shares_them_among_grouped_heads(dtype):
     assert len(plan.steps) == 2 and plan.steps[0].groups == (3, 2, 3)
     found = sk.jit(lambda *arrays: decode(sk, *arrays), schedule="gpu")(q, k, v, mask)
     np.testing.assert_allclose(np.asarray(found), expected, rtol=0, atol=2e-3 if dtype == "float16" else 1e-6)
+
+
+def test_the_tuner_is_offered_attentions_tiles_and_each_gives_numpys_answer():
+    q, answers = np.random.default_rng(3).normal(size=(1, 1, 150, 24)).astype(np.float32), []
+
+    def tuner(name, plain, trials):
+        for plan, kernels in (plain(), *list(trials.values())[1::3]):
+            answers.append(run_plan(plan._replace(outputs=(1,)), kernels, [q, np.zeros_like(q)], checker))
+        return next(iter(trials))
+
+    traced = sk.jit(lambda x: sk.nn.attention(x, x, x, is_causal=True)).lower(q)
+    powers = np.exp(q.astype(float) @ q.mT / 24**0.5) * np.tri(150)
+    plan_program(traced, {}, TENSOR_CORES, Options(), tuner)
+    assert len(answers) >= 3
+    for found in answers:
+        np.testing.assert_allclose(found.reshape(q.shape), powers / powers.sum(-1, keepdims=True) @ q, atol=1e-5)
