@@ -60,9 +60,10 @@ SCENES = {"cli.md": files_for_the_command_line, "modules.md": compiled_shader, "
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if any(language not in NOT_RUN for language, _ in blocks(page))]
+    "page", [page for page in PAGES if page != "pytorch.md" and any(kind not in NOT_RUN for kind, _ in blocks(page))]
 )
 def test_a_pages_snippets_run(page, tmp_path, on_a_device):
+    """Those that need PyTorch are run from tests/peers."""
     SCENES.get(page, lambda folder: None)(tmp_path)
     (tmp_path / "page.py").write_text(python_of(page), encoding="utf-8")
     shown = "".join(code for language, code in blocks(page) if language == "console")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 _PACKAGE = __file__.rsplit(os.sep, 2)[0] + os.sep
 _COMMAND_LINE = _PACKAGE + "cli" + os.sep
-_NOT_THE_USERS = _PACKAGE, "<frozen importlib", contextlib.__file__
+_NOT_THE_USERS: tuple[str, ...] = _PACKAGE, "<frozen importlib", contextlib.__file__
 
 
 class Location(NamedTuple):
@@ -45,6 +45,12 @@ UNKNOWN = Location("", 0)
 
 def is_own_file(file: str) -> bool:
     return file.startswith(_PACKAGE)
+
+
+def look_past(folder: str) -> None:
+    """For a library that calls spvkit for the user, whose own line is the one to report."""
+    global _NOT_THE_USERS
+    _NOT_THE_USERS += (folder + os.sep,)
 
 
 def is_asked_by_spvkit() -> bool:

@@ -1,0 +1,163 @@
+"""The device "spvkit", beside the CPU."""
+
+import copy
+import io
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torch_checks import check, operators
+
+import spvkit as sk
+import spvkit.torch
+
+pytestmark = pytest.mark.usefixtures("on_a_device")
+
+
+def same_on_both(function):
+    torch.testing.assert_close(function("spvkit"), function("cpu"), check_device=False, check_stride=True)
+
+
+def numbers(device, *shape):
+    return torch.arange(float(np.prod(shape))).view(shape).to(device)
+
+
+def test_views_share_their_writes():
+    def write(device):
+        x = numbers(device, 4, 6)
+        x.T[1:3].mul_(2)
+        x[1].add_(x[2], alpha=0.5)
+        x.diagonal().fill_(-1)
+        x.view(torch.int32)[3, ::2] += 1
+        x[x > 20] = 7
+        x[[0, 2], 1:3] = torch.tensor([5.0, 6.0], device=device)
+        x[:, 4].copy_(torch.arange(4))
+        return x, x.as_strided((2, 2), (3, 1), 5).clone(), x.T + 1, x[x < 4], x.unfold(1, 3, 2).sum(-1)
+
+    same_on_both(write)
+
+
+def test_out_resizes_and_casts():
+    def write(device):
+        out, wide = torch.empty(0, device=device), torch.zeros(2, 6, dtype=torch.float64, device=device)
+        assert torch.add(numbers(device, 2, 3), 1, out=out) is out
+        torch.mul(out, out, out=wide[:, ::2])
+        return out.resize_(3, 4)[0], wide
+
+    same_on_both(write)
+    with pytest.raises(RuntimeError, match="can't be cast"):
+        torch.ones(2, dtype=torch.int32, device="spvkit").add_(0.5)
+
+
+def test_promotion():
+    def mix(device):
+        x, z = torch.arange(1, 4, device=device), torch.tensor([1 + 2j], device=device)
+        return x / 2, x.half() * torch.tensor(2.5), x.byte() - 2, (x > 1) + 1, x.bfloat16() + x, x < 1.5, z.conj() @ z
+
+    same_on_both(mix)
+
+
+def test_copies_and_files():
+    model = nn.Linear(3, 3).to("spvkit")
+    model.tied = nn.Parameter(model.weight.detach()[1])
+    torch.save(model.state_dict(), file := io.BytesIO())
+    loaded, on_cpu = (torch.load(io.BytesIO(file.getvalue()), map_location=place) for place in (None, "cpu"))
+    assert loaded["weight"].device == model.weight.device
+    assert loaded["tied"].data_ptr() == loaded["weight"][1].data_ptr()
+    twin = copy.deepcopy(model)
+    nn.init.zeros_(model.weight)
+    assert twin.weight.tolist() == loaded["weight"].tolist() == on_cpu["weight"].tolist() != model.weight.tolist()
+    assert torch.ones(2).pin_memory().to("spvkit", non_blocking=True).to("cpu", non_blocking=True).tolist() == [1, 1]
+
+
+def test_arrays_and_tensors_share_memory():
+    tensor = spvkit.torch.as_tensor((array := sk.zeros((2, 3)))[:, 1:].T)
+    tensor[0] = 1
+    spvkit.torch.as_array(tensor)[1, 1] = 2
+    assert array.tolist() == [[0, 1, 0], [0, 1, 2]]
+    with pytest.raises(ValueError, match="negative stride"):
+        spvkit.torch.as_tensor(array[::-1])
+    with pytest.raises(sk.DeviceError, match="move it"):
+        spvkit.torch.as_array(torch.ones(1))
+
+
+def test_random_numbers_follow_the_seed():
+    def draw():
+        return torch.randn(4000, device="spvkit").cpu()
+
+    torch.manual_seed(3)
+    first, state, second = draw(), torch.spvkit.get_rng_state(), draw()
+    torch.manual_seed(3)
+    assert draw().equal(first)
+    torch.spvkit.set_rng_state(state)
+    assert draw().equal(second)
+    assert max(abs(first.mean()), abs(first.std() - 1), abs((first * second).mean())) < 0.06
+    assert abs(functional.dropout(torch.ones(4000, device="spvkit"), 0.25).count_nonzero().item() - 3000) < 120
+    assert torch.randint(2, 5, (200,), device="spvkit").unique().tolist() == [2, 3, 4]
+
+
+def test_autocast_and_loss_scaling():
+    w = torch.ones(2, 2, device="spvkit", requires_grad=True)
+    scaler, optimizer = torch.amp.GradScaler("spvkit", init_scale=2.0**15), torch.optim.SGD([w], 0.125)
+    for _ in range(3):
+        optimizer.zero_grad()
+        with torch.autocast("spvkit"):
+            loss = (product := w @ torch.ones_like(w)).sum()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert (product.dtype, loss.dtype) == (torch.float16, torch.float32)
+    # The first step overflows, and is skipped.
+    assert (scaler.get_scale(), w.tolist()) == (2.0**14, [[0.5, 0.5]] * 2)
+
+
+def test_training_follows_the_cpu():
+    torch.manual_seed(0)
+    layers = (
+        nn.Conv2d(1, 2, 3, bias=False),
+        nn.BatchNorm2d(2),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Flatten(),
+        nn.Linear(8, 3),
+    )
+    model, x, labels = nn.Sequential(*layers), torch.randn(4, 1, 6, 6), torch.tensor([0, 1, 2, 1])
+
+    def train(device):
+        own = copy.deepcopy(model).to(device)
+        optimizer = torch.optim.AdamW(own.parameters(), 0.01)
+        for _ in range(10):
+            optimizer.zero_grad()
+            functional.cross_entropy(own(x.to(device)), labels.to(device)).backward()
+            optimizer.step()
+        return dict(own.state_dict())
+
+    same_on_both(train)
+
+
+def test_errors_name_their_cause():
+    x = torch.ones(2, 2, device="spvkit")
+    with pytest.raises(NotImplementedError, match=r"(?s)test_torch_device\.py.*aten\.hash_tensor"):
+        torch.hash_tensor(x)
+    with pytest.raises(RuntimeError, match="same device"):
+        x + torch.ones(2)
+    with pytest.raises(RuntimeError, match="more than one element"):
+        x[0].expand(2, 2).add_(1)
+    with pytest.raises(IndexError, match="index -1 is out of bounds"):
+        x.index_select(0, torch.tensor([-1], device="spvkit")).cpu()
+
+
+def test_spvkit_alone_does_not_import_pytorch():
+    script = "import sys, spvkit as sk; sk.ones(2).sum().item(); assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_seeded_part_of_the_operator_database():
+    verdicts = {name: check(name, samples=2) for name in random.Random(0).sample(sorted(operators()), 60)}
+    assert not {name: reason for name, (verdict, reason) in verdicts.items() if verdict == "wrong"}
+    assert sum(verdict == "raises" for verdict, _ in verdicts.values()) <= 4

@@ -1,0 +1,102 @@
+"""torch.compile and torch.export, beside eager PyTorch on the CPU."""
+
+import copy
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+from pkgutil import resolve_name
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import spvkit as sk
+import spvkit.torch
+
+pytestmark = pytest.mark.usefixtures("on_a_device")
+ROOT = Path(__file__).parents[2]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+BACKEND = resolve_name(PROJECT["entry-points"]["torch_dynamo_backends"]["spvkit"])
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.project = nn.LayerNorm(8), nn.Linear(8, 8)
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x):
+        self.calls += 1
+        heads = self.project(self.norm(x)).unflatten(-1, (2, 4)).transpose(1, 2)
+        mixed = functional.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
+        return x + mixed.transpose(1, 2).flatten(2) / x.shape[1]
+
+
+@pytest.mark.parametrize("device", ["cpu", "spvkit"])
+def test_forward_and_backward_with_lengths_that_vary(device):
+    torch.manual_seed(0)
+    own = copy.deepcopy(model := Block()).to(device)
+    compiled = torch.compile(own, backend=BACKEND, dynamic=True, fullgraph=True)
+    for length in (3, 5):
+        x = torch.randn(2, length, 8)
+        found, expected = compiled(x.to(device)), model(x)
+        found.sum().backward()
+        expected.sum().backward()
+        assert found.device.type == device
+        torch.testing.assert_close(found.cpu(), expected)
+        torch.testing.assert_close(own.project.weight.grad.cpu(), model.project.weight.grad)
+    assert own.calls.item() == 2
+
+
+@pytest.mark.parametrize("device", ["cpu", "spvkit"])
+def test_writes_and_views_reach_the_caller(device):
+    def function(x):
+        x[0] *= 2
+        y = x + torch.tensor([1.0, 2, 3], device=x.device)
+        return x[:, 1], y[1], y, x.as_strided((2,), (4,), 1) + 0
+
+    def run(function, device):
+        whole = torch.arange(9.0).view(3, 3).to(device)
+        results = function(whole[1:])
+        results[0].add_(10)
+        results[1].neg_()
+        return whole, results
+
+    found = run(torch.compile(function, backend=BACKEND, fullgraph=True), device)
+    torch.testing.assert_close(found, run(function, "cpu"), check_device=False)
+
+
+def test_a_graph_is_fused_and_draws_new_numbers():
+    x = torch.ones(64, device="spvkit")
+    chain = torch.compile(lambda x: (x * 2).tanh().add(1).relu(), backend=BACKEND)
+    chain(x)
+    with sk.profile() as profile:
+        chain(x)
+    assert len(profile.launches) == 1
+    drop = torch.compile(lambda x: functional.dropout(x), backend=BACKEND)
+    assert not drop(x).equal(drop(x))
+
+
+def test_an_exported_model_runs_without_pytorch(tmp_path):
+    model, x = Block().eval(), torch.linspace(-1, 1, 48).view(2, 3, 8).square()
+    exported = torch.export.export(model, (torch.ones(2, 4, 8),), dynamic_shapes=({1: torch.export.Dim("n", max=9)},))
+    spvkit.torch.compile(exported, x).save(tmp_path / "block")
+    script = f"""if True:
+        import sys, numpy as np, spvkit as sk
+        y = sk.load({str(tmp_path / "block")!r})(x=np.array({x.tolist()}, np.float32))
+        assert np.allclose(np.asarray(y), {model(x).tolist()}, atol=1e-5) and "torch" not in sys.modules
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)
+    with pytest.raises(ValueError, match="was exported for"):
+        spvkit.torch.compile(exported, torch.ones(2, 10, 8))
+
+
+def test_the_manual(tmp_path, monkeypatch):
+    if "spvkit" not in torch.compiler.list_backends(()):
+        torch._dynamo.register_backend(BACKEND, "spvkit")  # A checkout that is not installed has no entry points.
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs/pytorch.md").read_text(encoding="utf-8")
+    exec("\n".join(re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)), {})
