@@ -88,7 +88,7 @@ def load_weights(path: str | PathLike[str], *, device: Any = None) -> Weights:
     """A dict of the arrays in a safetensors or GGUF file, with the file's metadata as `.metadata`.
 
     `path` may also be the index of a sharded checkpoint, the first file of a split GGUF, or a folder that has one
-    checkpoint. Quantized arrays are `QuantizedArray`s, as are floats that are too many for one array.
+    checkpoint. A quantized array is a `QuantizedArray`, and so are floats that are too many for one array.
     """
     if not isinstance(path, str | PathLike):
         raise ArgumentError(f"load_weights takes the path of a file or a folder, not {type(path).__name__}")
