@@ -194,19 +194,19 @@ def test_a_value_from_a_lane_that_is_not_running_is_a_fault(lane):
 def test_cooperative_matrices_multiply():
     a, b = np.arange(8, dtype=np.float16).reshape(2, 4), np.arange(8, 0, -1, dtype=np.float16).reshape(4, 2)
     body = """%in: shared<uint32, 8> = allocate() [dtype = uint32, length = 8, space = "shared"]
-        %out: shared<float32, 8> = allocate() [dtype = float32, length = 8, space = "shared"]
-        %word: uint32 = load(%a, %i) store(%in, %i, %word) store(%out, %i, -1.0:float32) barrier()
-        %sum: pointer<local, matrix<float32, 2, 2, accumulator>> = matrix_zeros()
-          [columns = 2, dtype = float32, rows = 2]
+        %out: shared<uint32, 8> = allocate() [dtype = uint32, length = 8, space = "shared"]
+        %word: uint32 = load(%a, %i) store(%in, %i, %word) store(%out, %i, 0:uint32) barrier()
+        %ones: matrix<float32, 2, 2, accumulator> = matrix_fill(1.0:float32) [columns = 2, rows = 2]
         %left: matrix<float16, 2, 4, a> = matrix_load(%in, 0:int32)
           [by_columns = false, columns = 4, dtype = float16, rows = 2, stride = 2, use = "a"]
         %right: matrix<float16, 4, 2, b> = matrix_load(%in, 4:int32)
           [by_columns = false, columns = 2, dtype = float16, rows = 4, stride = 1, use = "b"]
-        for(2:int32) body (%turn: int32) { matrix_multiply_add(%sum, %left, %right) }
+        %once: matrix<float32, 2, 2, accumulator> = matrix_multiply_add(%left, %right, %ones)
+        %sum: matrix<float32, 2, 2, accumulator> = matrix_combine(%once, %once) [combine = "add"]
         matrix_store(%out, 1:int32, %sum) [stride = 4] barrier()
-        %x: float32 = load(%out, %i) store(%b, %i, %x)"""
-    _, found = run(body, np.append(a, b).view(np.uint32), np.zeros(8, np.float32), size=8, subgroup_size=8)
-    assert np.array_equal(found.reshape(2, 4), np.pad(2 * a @ b, ((0, 0), (1, 1)), constant_values=-1))
+        %x: uint32 = load(%out, %i) store(%b, %i, %x)"""
+    _, found = run(body, np.append(a, b).view(np.uint32), np.ones(8, np.uint32), size=8, subgroup_size=8)
+    assert np.array_equal(found.view(np.float32).reshape(2, 4), np.pad(2 * (a @ b + 1), ((0, 0), (1, 1))))
 
 
 @pytest.mark.parametrize(
