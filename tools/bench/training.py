@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 import numpy as np
 from harness import Contender, error_of, figure, race, table
 from peer_process import PeerError, PeerProcess, use_only_the_default_driver
-from training_models import MODELS, RATE
+from training_models import MODELS
 from training_peers import PEERS
 from workloads import Workload
 
@@ -55,7 +55,7 @@ def memory_growth(steps: int) -> str:
     model = MODELS["mlp"]._replace(input=(8, 784))
     weights, x, target = sk.tree.map(sk.asarray, model.arrays())
     step = sk.jit(
-        lambda own: sk.tree.map(lambda w, g: w - RATE * g, own, sk.grad(model.loss, 1)(sk.nn, own, x, target))
+        lambda own: sk.tree.map(lambda w, g: w - 0.01 * g, own, sk.grad(model.loss, 1)(sk.nn, own, x, target))
     )
     sizes = []
     for count in 50, steps:

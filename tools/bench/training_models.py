@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-RATE = 0.01
+RATE = 1.0
+"""So large that the step shows in all the digits of a weight."""
 
 
 class Model(NamedTuple):
