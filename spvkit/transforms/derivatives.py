@@ -118,21 +118,21 @@ def _chosen(f: Any, argnums: Any, arguments: Sequence[Any], keywords: dict[str, 
     flatten(primals, leaves, Dataclass)
     for leaf in leaves:
         # A node, such as a sparse tensor, may hold indices beside its values.
-        if not (
-            leaf is None
-            or isinstance(leaf, Node)
-            or is_inexact(own := as_tensor(leaf, "an argument that is differentiated"))
-        ):
-            raise DTypeError(
-                f"only floats and complex numbers can be differentiated, not {own.dtype}; write 1.0 for 1, or give a "
-                'field of a dataclass metadata={"static": True}'
-            )
+        values = _Tree.of(leaf, "an argument that is differentiated")[1]
+        if values and not any(map(is_inexact, values)):
+            raise DTypeError(f"only floats and complex numbers can be differentiated, not {_kind(leaf, values[0])}")
 
     def function(*own: Any) -> Any:
         replaced = dict(zip(positions, own, strict=True))
         return f(*(replaced.get(at, argument) for at, argument in enumerate(arguments)), **keywords)
 
     return function, primals
+
+
+def _kind(leaf: Any, value: Value) -> str:
+    if isinstance(leaf, Node):
+        return f"a {type(leaf).__name__}; pass it as another argument"
+    return f'{value.dtype}; write 1.0 for 1, or give a field of a dataclass metadata={{"static": True}}'
 
 
 def _require_output(run: _Differentiated, name: str, holomorphic: bool) -> None:

@@ -366,6 +366,7 @@ def wrong(backward):
     ("call", "error", "text"),
     [
         (lambda: sk.grad(sk.sin)(1), TypeError, "not int64"),
+        (lambda: sk.grad(lambda rng: rng.random())(sk.random.default_rng(0)), TypeError, "not a Generator"),
         (lambda: sk.grad(sk.sin)(X), TypeError, r"scalar, but it has the shape \(3,\)"),
         (lambda: sk.grad(lambda x: (x, x))(1.0), TypeError, "has_aux"),
         (lambda: sk.grad(sk.sin, has_aux=True)(1.0), TypeError, "must return a pair"),
