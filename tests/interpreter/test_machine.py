@@ -17,11 +17,13 @@ from spvkit import lang as sl
 from spvkit.interpreter import atomics
 from spvkit.interpreter.invocations import SUBGROUP_SIZES
 from spvkit.interpreter.machine import Machine
-from spvkit.ir.opdef import REGISTRY
+from spvkit.ir.opdef import REGISTRY, OpDef
 from spvkit.ir.parallel_ops import GRID_IDS, SUBGROUP_IDS
 from spvkit.ir.parser import parse_function
 from spvkit.lang.tiles.ops import TILE_OPS
+from spvkit.tensor import transform_ops
 from spvkit.tensor.composite import is_composite
+from spvkit.tensor.opaque_ops import SCAN_LOOP
 
 for package in (spvkit.ir, spvkit.tensor):
     for module in pkgutil.iter_modules(package.__path__):
@@ -41,7 +43,8 @@ def run(body, *arrays, size=1, subgroup_size=32):
 def test_every_op_has_a_meaning():
     """But those that stand for something else: a launch for its kernel, a pack for its arrays, an item for a wait,
     and a device address for its buffer. `together` and tiles are gone before a kernel leaves the language, and
-    `target_has` once a Target is known. A composite means its decomposition."""
+    `target_has` once a Target is known. A composite means its decomposition. Lowering removes `scan` and the ops of
+    derivatives."""
     lacking = {
         name
         for name, definition in REGISTRY.items()
@@ -59,6 +62,7 @@ def test_every_op_has_a_meaning():
         ),
         *("advance", "load_lanes", "together"),
         *(op.name for op in TILE_OPS),
+        *(op.name for op in (SCAN_LOOP, *vars(transform_ops).values()) if isinstance(op, OpDef)),
     }
 
 
