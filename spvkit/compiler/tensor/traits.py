@@ -26,7 +26,9 @@ EXPENSIVE = {op.name for op in (*FLOAT_FUNCTIONS, POW, FLOOR_DIVIDE, REMAINDER)}
 
 
 def length(op: Op) -> int:
-    """What it counts for in a kernel's length. A function of wider numbers takes more code."""
+    """What it counts for in a kernel's length. A function of wider numbers takes more code, and a constant none."""
+    if op.definition is SPLAT and isinstance(op.operands[0], Constant):
+        return 0
     return max(op.results[0].dtype.itemsize, 4) if op.attributes.get("op") in EXPENSIVE else 1
 
 
