@@ -11,6 +11,13 @@ from spvkit.api.numpy.dtype_functions import as_inexact
 from spvkit.base.errors import BadValueError
 from spvkit.ndimage.definition import choice, with_operands
 
+_SHORT_NAMES = {
+    **dict.fromkeys(("lin", "li"), "linear"),
+    **dict.fromkeys(("quad", "q"), "quadratic"),
+    **dict.fromkeys(("log", "lo"), "logarithmic"),
+    "hyp": "hyperbolic",
+}
+
 
 @with_operands("t")
 def chirp(
@@ -18,6 +25,7 @@ def chirp(
 ) -> Array:
     """A cosine whose frequency is f0 at the time 0 and f1 at t1. `phi` is in degrees."""
     (t,), f0, t1, f1 = as_inexact(t), float(f0), float(t1), float(f1)
+    method = _SHORT_NAMES.get(method, method)
     if choice(method, ("linear", "quadratic", "logarithmic", "hyperbolic"), "method") == "linear" or f0 == f1:
         cycles = t * (f0 + t * ((f1 - f0) / t1 / 2))
     elif method == "quadratic":

@@ -9,7 +9,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, wraps
+from functools import cache, lru_cache, wraps
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,14 @@ import numpy as np
 import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
+from spvkit.api.array.weak_arrays import WeakArray
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.dtype_functions import float_type
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import DTypeError
 from spvkit.base.promotion import common_type
 from spvkit.tensor.shapes import broadcast_shapes
+from spvkit.tensor.trace import active_trace
 
 
 def elementwise(body: Callable[..., Array]) -> Callable[..., Array]:
@@ -40,7 +42,30 @@ def elementwise(body: Callable[..., Array]) -> Callable[..., Array]:
         operands = [tracing.wrap(tracing.tensor(operand, dtype.accumulator, shape)) for operand in given.args]
         return sk.astype(body(*operands, **given.kwargs), dtype)
 
-    return fused(*names)(function)
+    of_arrays = fused(*names)(function)
+
+    @lru_cache(1024)
+    def of_numbers(texts: tuple[str, ...], **keywords: Any) -> Any:
+        """The numbers are text, which tells -0.0 from 0.0."""
+        from spvkit.api.jit.folding import folded
+
+        return folded(lambda: body(*(sk.full((), float(text), sk.float64) for text in texts), **keywords))
+
+    @wraps(of_arrays)
+    def public(*arguments: Any, **keywords: Any) -> Array:
+        if len(arguments) == len(names) and all(map(_is_known_number, arguments)) and keywords.get("out") is None:
+            keywords.pop("out", None)
+            # As in sk.sqrt(2), the result keeps all its digits until it meets an array.
+            return sk.positive(of_numbers(tuple(repr(float(x)) for x in arguments), **keywords))
+        return of_arrays(*arguments, **keywords)
+
+    return public
+
+
+def _is_known_number(x: Any) -> bool:
+    if type(x) is WeakArray:
+        return not (x.ndim or active_trace() or x.dtype.is_complex)
+    return type(x) in (int, float, np.float64)
 
 
 def together(function: Callable[..., Array], *operands: Sequence[Array]) -> list[Array]:

@@ -10,6 +10,7 @@ from special_cases import GROUPS, special_values
 
 import spvkit as sk
 from spvkit import special
+from spvkit.special.definition import polynomial
 
 EACH = [pytest.param(group, name, id=name) for group in GROUPS for name in group.names.split()]
 
@@ -84,3 +85,21 @@ def test_sums_of_exponentials():
 def test_complex_numbers_are_refused():
     with pytest.raises(TypeError, match="gamma takes real numbers"):
         value("gamma", np.complex64([1j]))
+
+
+@pytest.mark.parametrize(("group", "name"), [each for each in EACH if each.id in ("beta", "comb", "jv", "zeta")])
+def test_python_numbers_keep_their_digits(group, name):
+    arguments = [x[:1] for x in group.arguments("float64", 200)]
+    (found,) = interpreted(lambda: [sk.ones(1, sk.float64) * getattr(special, name)(*(x.item() for x in arguments))])
+    assert group.error(name, arguments, found) <= group.bound
+
+
+@pytest.mark.device
+def test_python_numbers_keep_their_range():
+    assert float(special.factorial(40) / special.factorial(sk.sqrt(38**2))) == pytest.approx(40 * 39, 1e-12)
+    assert (sk.ones(1) * special.gamma(2.5)).dtype is sk.float32 and float(special.gamma(-0.0)) == -math.inf
+
+
+def test_constants_do_not_count_towards_a_kernels_length():
+    function = sk.jit(lambda x: polynomial([1 / (n + 2) for n in range(50)], x))
+    assert len(function.compile(sk.ArraySpec(64, sk.float32), target="vulkan1.1").modules) == 1
