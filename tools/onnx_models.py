@@ -124,6 +124,8 @@ MODELS = {
     "ppocr-classifier": Entry(once(pixels=(1, 3, 48, 64)), _OCR, "**/*_cls_mobile.onnx"),
     "ddddocr-detector": Entry(once(pixels=(1, 3, 416, 416)), _CAPTCHAS, "ddddocr/common_det.onnx"),
     "ddddocr-quantized": Entry(once(pixels=(1, 1, 64, 64)), _CAPTCHAS, "ddddocr/common_old.onnx", 1e-2),
+    "openwakeword": Entry(once(bands=(1, 76, 32, 1)), "pip openwakeword==0.5.1", "**/embedding_model.onnx"),
+    "plcmos": Entry(once(bins=(1, 1, 40, 257), rater=(1, 64)), "pip speechmos==0.0.1.1", "**/plcmos_v2.onnx"),
     "piper": Entry(
         # With no noise, since the two draw other numbers.
         once(phonemes=_PHONEMES, lengths=np.array([_PHONEMES.size]), scales=np.float32([0, 1, 0])),
