@@ -27,6 +27,8 @@ def __getattr__(name: str) -> object:
         raise _import_module("spvkit.base.errors").missing_name("spvkit", "numpy", name)
     home = _homes()[name]
     value = _import_module(f"spvkit.{name}") if home == "spvkit" else getattr(_import_module(home), name)
+    if home.startswith("spvkit.api.numpy."):
+        value = _import_module("spvkit.api.numpy.protocols").with_numpy_keywords(value, __name__)
     globals()[name] = value
     return value
 

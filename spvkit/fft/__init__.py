@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import spvkit as sk
 from spvkit.api.array.array import Array
+from spvkit.api.numpy import protocols
 from spvkit.api.numpy.creation import as_arrays
 from spvkit.api.numpy.definition import fused, takes_out
 from spvkit.api.numpy.dtype_functions import as_inexact
@@ -203,6 +204,7 @@ def _shifted(x: Any, axes: Any, direction: int) -> Array:
 
 
 if not TYPE_CHECKING:
+    globals().update({name: protocols.with_numpy_keywords(globals()[name], __name__) for name in __all__})
 
     def __getattr__(name: str) -> object:
         raise missing_name(__name__, "numpy.fft", name)

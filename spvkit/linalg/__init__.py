@@ -3,6 +3,7 @@
 import inspect
 import typing
 
+from spvkit.api.numpy import protocols
 from spvkit.api.numpy.linear_algebra import matmul as matmul
 from spvkit.api.numpy.linear_algebra import tensordot as tensordot
 from spvkit.api.numpy.linear_algebra import vecdot as vecdot
@@ -40,6 +41,7 @@ from spvkit.linalg.solving import solve_triangular as solve_triangular
 
 if not typing.TYPE_CHECKING:
     __all__ = sorted(name for name, value in globals().items() if name[0] != "_" and not inspect.ismodule(value))
+    globals().update({name: protocols.with_numpy_keywords(globals()[name], __name__) for name in __all__})
 
     def __getattr__(name: str) -> object:
         raise errors.missing_name(__name__, "numpy.linalg", name)

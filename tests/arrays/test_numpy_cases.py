@@ -105,3 +105,43 @@ def test_arrays_pass_through_numpys_files(tmp_path):
     sk.savetxt(tmp_path / "a.txt", x)
     assert [column.tolist() for column in sk.loadtxt(tmp_path / "a.txt", unpack=True)] == x.T.tolist()
     assert sk.frombuffer(x.tobytes(), sk.float32).tolist() == sk.fromiter(range(6), float).tolist()
+
+
+@pytest.mark.device
+def test_load_knows_numpys_files_by_their_contents_and_unpickles_nothing(tmp_path):
+    with (tmp_path / "table.dat").open("wb") as file:
+        np.save(file, np.arange(3))
+    assert sk.load(file=tmp_path / "table.dat", mmap_mode="r").tolist() == [0, 1, 2]
+    with pytest.raises(ValueError, match="would lose writes"):
+        sk.load(tmp_path / "table.dat", "r+")
+    np.savez(tmp_path / "a.npz", x=[1], names=["one"])
+    assert [type(x) for x in sk.load(tmp_path / "a.npz").values()] == [sk.Array, np.ndarray]
+    np.savez(tmp_path / "a.npz", x=np.array([{}]))
+    with pytest.raises(ValueError, match="unpickles nothing"):
+        sk.load(tmp_path / "a.npz", allow_pickle=True)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda xp, x: xp.sum(a=x, axis=0),
+        lambda xp, x: xp.array(object=[1, 2], ndmin=2),
+        lambda xp, x: xp.outer(b=x[0], a=x[1]),
+        lambda xp, x: xp.array_equal(x, a2=x),
+        lambda xp, x: xp.eye(2, order="C"),
+        lambda xp, x: xp.fft.fftshift(x=x),
+        lambda xp, x: xp.linalg.matrix_power(a=x, n=1),
+        lambda xp, x: xp.choose([0, 1], [x[0].astype("uint8"), 7]) - 4,
+    ],
+)
+def test_arguments_have_numpys_names_and_meanings(call):
+    x = np.float32([[1, 2], [3, 4]])
+    np.testing.assert_array_equal(call(sk, sk.asarray(x)), call(np, x))
+
+
+def test_a_keyword_that_would_change_the_result_is_refused():
+    with pytest.raises(TypeError, match="partition has no order="):
+        sk.partition([1], 0, order="a")
+    with pytest.raises(TypeError, match="outer"):
+        sk.outer(b=[1])

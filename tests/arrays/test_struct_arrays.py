@@ -76,3 +76,27 @@ def test_kernels_write_slices_and_one_trace_serves_every_array(layout, capsys):
         host["life"] += [1, 1, 2, 1, 2, 1]
         assert step(device) == host["life"].sum() and np.array_equal(np.asarray(device), host)
     assert capsys.readouterr().out == "traced\n"
+
+
+@pytest.mark.parametrize("layout", TYPES)
+def test_numpys_structs_are_arguments_of_jit_and_of_programs(layout, capsys):
+    @sk.jit
+    def step(state):
+        print("traced")
+        state["particles"]["life"] += 1
+        return state["particles"]["life"].sum()
+
+    host, expected = particles(TYPES[layout]), particles(TYPES[layout])
+    for run in step, step, step.compile({"particles": host[::2]}):
+        expected["life"][::2] += 1
+        assert run({"particles": host[::2]}) == expected["life"][::2].sum() and np.array_equal(host, expected)
+    assert capsys.readouterr().out == "traced\n" * 2
+
+
+def test_structs_are_gathered_and_told_apart():
+    def function(xp, p):
+        return xp.full(2, p[1]), *xp.unique(xp.array([p[3], p[1], p[3]]), True, True, True)
+
+    host = np.array([(n % 2, -n) for n in range(4)], "i4,f4")
+    for actual, expected in zip(function(sk, sk.asarray(host)), function(np, host), strict=True):
+        assert actual.tolist() == expected.tolist()

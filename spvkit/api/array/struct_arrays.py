@@ -96,6 +96,9 @@ class StructArray(Node):
             result = cls.zeros(obj.shape, dtype, device or obj.device)
             result[...] = obj
             return result
+        if holds_structs(obj):
+            parts = [cls.of(part, dtype, device) for part in obj]
+            return cls(sk.stack(_alike(parts)[1]), dtype)
         record_of(dtype, "this array")
         try:
             host = np.asarray(obj, dtype)
@@ -104,6 +107,19 @@ class StructArray(Node):
         unit = _unit(dtype)
         units = np.ndarray((*host.shape, dtype.itemsize // unit.itemsize), unit.dtype, words_of(host).data)
         return cls(sk.asarray(units, device=device, copy=copy), dtype)
+
+    @classmethod
+    def argument(cls, value: Any) -> Any:
+        """NumPy's structs, as a node whose one leaf views their memory. Anything else is left as it is.
+
+        So is a single struct, which may be the value of a uniform block.
+        """
+        if type(value) not in (np.ndarray, np.recarray) or not value.dtype.names or value.size == 1:
+            return value
+        record_of(value.dtype, "this array")
+        if not value.dtype.isnative:
+            return value
+        return cls(value[..., None].view(_unit(value.dtype).dtype, np.ndarray), value.dtype)
 
     @classmethod
     def zeros(cls, shape: tuple[int, ...], dtype: np.dtype[Any], device: Any = None) -> StructArray:
@@ -314,6 +330,11 @@ class StructArray(Node):
 
     def __repr__(self) -> str:
         return f"<spvkit.StructArray of shape {self.shape} and dtype {self.dtype}>"
+
+
+def holds_structs(items: Any) -> bool:
+    """Whether it is a list of the device's structs."""
+    return type(items) in (list, tuple) and len(items) > 0 and type(items[0]) is StructArray
 
 
 def _alike(parts: Sequence[Any]) -> tuple[np.dtype[Any], list[Array]]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from spvkit.api.array.arguments import ArraySpec, array_dtype, is_number
 from spvkit.api.array.array import Array, NumPyArgument
+from spvkit.api.array.struct_arrays import StructArray
 from spvkit.api.array.traced_numbers import is_weak, value_of
 from spvkit.api.array.tracing import require_unmasked
 from spvkit.api.array.trees import Node, Structure, flatten, leaf_names, unflatten
@@ -141,7 +142,12 @@ class Signature:
                 leaves.append(value if self._is_users else _as_constant(value))
                 kinds.append(self._static_kind(name, leaves[-1], is_guarded))
                 continue
-            structures.append(flatten(value, leaves, (Node, WeakArray) if is_guarded else Node))
+            nodes = (Node, WeakArray) if is_guarded else Node
+            structures.append(flatten(value, leaves, nodes))
+            if any(isinstance(leaf, np.ndarray) and leaf.dtype.names for leaf in leaves[len(kinds) :]):
+                value = unflatten(structures[-1], map(StructArray.argument, leaves[len(kinds) :]))
+                del leaves[len(kinds) :]
+                structures[-1] = flatten(value, leaves, nodes)
             for position in range(len(kinds), len(leaves)):
                 if type(leaf := leaves[position]) is Array and leaf._binding:
                     kinds.append(leaf._binding.operand)

@@ -13,7 +13,7 @@ from spvkit.api.array.arguments import array_dtype, common_device, is_number
 from spvkit.api.array.array import Array, ArrayScalar, NumPyArgument, ReadOnlyArray, as_class
 from spvkit.api.array.images import Image
 from spvkit.api.array.methods import Flat
-from spvkit.api.array.struct_arrays import StructArray, struct_type
+from spvkit.api.array.struct_arrays import StructArray, holds_structs, struct_type
 from spvkit.api.array.traced_numbers import TracedNumber, is_traced
 from spvkit.api.array.trees import flatten
 from spvkit.api.numpy.definition import as_operands, fused
@@ -48,6 +48,7 @@ def asarray(
         if copy is False:
             raise BadValueError("copy=False was given, but a change of order needs a copy")
         return sk.copy(result, order)
+    dtype = obj[0].dtype if dtype is None and holds_structs(obj) else dtype
     if (fields := struct_type(getattr(obj, "dtype", None) if dtype is None else dtype)) is not None:
         # Only functions that move elements take structs, so the annotation stays the one that the others need.
         return cast(Array, StructArray.of(obj, fields, device, copy))
@@ -263,7 +264,7 @@ def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Array:
-    if is_column_major(order) or struct_type(dtype) is not None:
+    if is_column_major(order) or struct_type(dtype) is not None or type(fill_value) is StructArray:
         array = empty(shape, asarray(fill_value).dtype if dtype is None else dtype, order, device=device)
         array[...] = fill_value
         return array

@@ -5,7 +5,8 @@ from __future__ import annotations
 import dis
 import inspect
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, partial, wraps
+from importlib import import_module
 from operator import attrgetter
 from typing import Any
 
@@ -111,11 +112,39 @@ def call_ufunc(
 def call_function(counterpart: Callable[..., Any], function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
     theirs, own = _parameters(function), list(_parameters(counterpart).values())
     keywords = {key: value for key, value in keywords.items() if key not in theirs or value is not theirs[key].default}
-    # NumPy lets its arrays be named, where spvkit takes them by position.
+    # NumPy lets its arrays be named, where spvkit takes them by position or under the Array API's names.
     for name, parameter in list(zip(theirs, own, strict=False))[len(arguments) :]:
-        if parameter.kind is parameter.POSITIONAL_ONLY and name in keywords:
+        if name not in keywords or not (parameter.kind is parameter.POSITIONAL_ONLY or parameter.name not in theirs):
+            break
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
             arguments = (*arguments, keywords.pop(name))
     return _call(counterpart, arguments, keywords)
+
+
+@cache
+def with_numpy_keywords(own: Any, module: str) -> Any:
+    """A public function of the module. It takes the keywords that NumPy's function takes beside a device array."""
+    name = own.__name__ if inspect.isfunction(own) and not hasattr(own, "nin") else ""
+    theirs = getattr(import_module(module.replace("spvkit", "numpy")), name, None)
+    if not callable(theirs):
+        return own
+
+    @cache
+    def only_numpys() -> frozenset[str]:
+        parameters = _parameters(own)
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+            return frozenset()
+        named = {key for key, parameter in parameters.items() if parameter.kind is not parameter.POSITIONAL_ONLY}
+        return frozenset(_parameters(theirs).keys() - named)
+
+    @wraps(own)
+    def function(*arguments: Any, **keywords: Any) -> Any:
+        if keywords and not only_numpys().isdisjoint(keywords):
+            return call_function(own, theirs, arguments, keywords)
+        return own(*arguments, **keywords)
+
+    function.__module__, function.__qualname__ = module, name
+    return function
 
 
 def function_counterpart(function: Any) -> Callable[..., Any] | None:
@@ -143,5 +172,5 @@ def _call(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: di
         if name in known or any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values()):
             given[name or key] = value
         elif name and not is_idle:
-            raise ArgumentError(f"it has no {key}=")
+            raise ArgumentError(f"{function.__name__} has no {key}=")
     return function(*arguments, **given)

@@ -22,7 +22,10 @@ def choose(a: Any, choices: Any, *, mode: str = "raise") -> Array:
     if not len(choices):
         raise BadValueError("choose needs at least one choice")
     index, *options = as_arrays(a, *choices) if isinstance(choices, list | tuple) else as_arrays(a, choices)
-    table = sk.stack(sk.broadcast_arrays(*options)) if isinstance(choices, list | tuple) else options[0]
+    table = options[0]
+    if isinstance(choices, list | tuple):
+        dtype = sk.result_type(*as_operands(*choices))
+        table = sk.stack(sk.broadcast_arrays(*(sk.astype(option, dtype, copy=False) for option in options)))
     return _chosen(in_mode(index, len(table), mode), table)
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import spvkit as sk
 from spvkit.api.array.array import Array
+from spvkit.api.array.struct_arrays import StructArray
 from spvkit.api.numpy.creation import as_array, as_arrays
 from spvkit.api.numpy.definition import fused, takes_out
 from spvkit.api.numpy.dtype_functions import working_type
@@ -17,6 +18,7 @@ from spvkit.api.numpy.mixed_arithmetic import integer_type
 from spvkit.api.numpy.ranges import iota
 from spvkit.api.numpy.scattering import scatter
 from spvkit.api.numpy.sorting import as_compared, comparable, keys_of, order_of
+from spvkit.base.errors import DTypeError
 from spvkit.tensor.shapes import as_axes, as_integer
 from spvkit.tensor.trace import require_eager
 
@@ -68,6 +70,8 @@ def _unsorted(values: Array, order: Array) -> Array:
 def _unique(x: Any, wanted: tuple[int, ...], axis: int | None = None, equal_nan: bool = False) -> list[Array]:
     require_eager("unique's result")
     whole = as_array(x)
+    if isinstance(whole, StructArray):
+        return _unique_structs(whole, wanted, axis)
     (at,) = (0,) if axis is None else as_axes(as_integer(axis, "the axis"), whole.ndim)
     lines = whole.reshape(-1) if axis is None else sk.moveaxis(whole, at, 0)
     items = lines.reshape(len(lines), prod(lines.shape[1:]))
@@ -78,6 +82,17 @@ def _unique(x: Any, wanted: tuple[int, ...], axis: int | None = None, equal_nan:
     if 2 in fields and axis is None:
         fields[2] = fields[2].reshape(whole.shape)
     return list(fields.values())
+
+
+def _unique_structs(x: StructArray, wanted: tuple[int, ...], axis: int | None) -> list[Any]:
+    if axis is not None:
+        raise DTypeError("unique takes no axis with structs")
+    order = x.argsort(None)
+    ordered, is_new = x.ravel()[order], sk.ones(x.size, sk.bool, device=x.device)
+    is_new[1:] = ordered[1:] != ordered[:-1]
+    ranks = _unsorted(sk.cumulative_sum(is_new, dtype=sk.int32), order).reshape(x.shape)
+    fields = dict(enumerate(_unique(ranks, (0, 1, 2, 3))))
+    return [fields[at] if at else x.ravel()[fields[1]] for at in wanted]
 
 
 def unique_values(x: Any, /) -> Array:

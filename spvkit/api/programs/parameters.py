@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spvkit.api.array.arguments import is_number, python_number, scalar_argument
+from spvkit.api.array.struct_arrays import StructArray
 from spvkit.api.array.tracing import as_python_number, require_unmasked
 from spvkit.api.array.trees import Structure, flatten, leaf_names, node_parts
 from spvkit.api.calls.signature import Call, Signature, Static
@@ -129,7 +130,7 @@ def _flatten_as(structure: Structure, value: Any, what: str) -> list[Any]:
     if structure is None:
         return [value]
     if structure.static is not None:
-        value = node_parts(structure, value, what)
+        value = node_parts(structure, StructArray.argument(value), what)
     elif issubclass(structure.kind, dict):
         if not isinstance(value, Mapping) or value.keys() != set(structure.keys):
             found = list(value) if isinstance(value, Mapping) else f"a {type(value).__name__}"
