@@ -296,6 +296,8 @@ def register() -> None:
         aten.empty_strided.default: _empty_strided,
         aten.resize_.default: _resize,
         aten.copy_.default: _copy,
+        # This answer keeps nn.TransformerEncoder from packing its batch as a nested tensor.
+        aten._nested_tensor_from_mask_left_aligned.default: lambda x, mask: False,
         aten._to_copy.default: _to_copy,
     }
     decomposed = [

@@ -59,6 +59,9 @@ class _Interpreter(torch.fx.Interpreter):
             return self._lowering.call(op, arguments, dict(keywords))
         except NeedsElements:
             raise CompileError(f"{op} needs a tensor's elements on the host, so it cannot be part of a graph") from None
+        except Exception as problem:
+            problem.add_note(f"spvkit was compiling {op}")
+            raise
 
     def run_node(self, node: Any) -> Any:
         result, recorded = super().run_node(node), node.meta.get("val")

@@ -140,6 +140,30 @@ def test_training_follows_the_cpu():
     same_on_both(train)
 
 
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_recurrent_layers(kind):
+    model, x = kind(3, 4), torch.randn(2, 2, 3)
+
+    def run(device):
+        own = copy.deepcopy(model).to(device)
+        y = own(x.to(device))[0]
+        return y, torch.autograd.grad(y.sum(), list(own.parameters()))
+
+    same_on_both(run)
+
+
+def test_the_fused_inference_of_pytorchs_transformer():
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1).eval()
+    x, is_padding = torch.randn(2, 3, 8), torch.tensor([[False] * 3, [False, False, True]])
+
+    @torch.inference_mode()
+    def run(device):
+        own, y, mask = copy.deepcopy(model).to(device), x.to(device), is_padding.to(device)
+        return own(y, src_key_padding_mask=mask)[~mask], own.layers[0].self_attn(y, y, y, mask)[1]
+
+    same_on_both(run)
+
+
 def test_errors_name_their_cause():
     x = torch.ones(2, 2, device="spvkit")
     with pytest.raises(NotImplementedError, match=r"(?s)test_torch_device\.py.*aten\.hash_tensor"):

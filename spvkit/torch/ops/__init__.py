@@ -1,5 +1,5 @@
 """The entries of the table, by kind of op."""
 
-from spvkit.torch.ops import attention, creation, elementwise, indexing, linalg, nn, random, reductions
+from spvkit.torch.ops import attention, creation, elementwise, indexing, layers, linalg, nn, random, reductions
 
-__all__ = ["attention", "creation", "elementwise", "indexing", "linalg", "nn", "random", "reductions"]
+__all__ = ["attention", "creation", "elementwise", "indexing", "layers", "linalg", "nn", "random", "reductions"]

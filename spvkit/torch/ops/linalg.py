@@ -162,7 +162,8 @@ def _cholesky_solve(x: Array, y: Array, upper: bool) -> Array:
     return _solve_triangular(sk.conj(lower.mT), _solve_triangular(lower, x, False), True)
 
 
-rule("cholesky")(lambda x, upper: _cholesky(x, upper, True)[0])
+if hasattr(torch.ops.aten, "cholesky"):  # PyTorch 2.14 dropped it.
+    rule("cholesky")(lambda x, upper: _cholesky(x, upper, True)[0])
 rule("cholesky_inverse")(lambda x, upper: _cholesky_solve(sk.eye(x.shape[-1], dtype=x.dtype), x, upper))
 rule("linalg_qr")(lambda x, mode: (0, sk.linalg.qr(x, "r")) if mode == "r" else sk.linalg.qr(x, mode))
 rule("linalg_eig")(lambda x: sk.linalg.eig(x))

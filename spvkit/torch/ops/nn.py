@@ -213,33 +213,6 @@ def _grid_sample_backward(
     return sk.vjp(lambda *own: _grid_sample(*own, *options), y, grid)[1](x)  # type: ignore[call-arg]
 
 
-@decomposition("_embedding_bag _embedding_bag_forward_only")
-def _embedding_bag(
-    weight: Any,
-    indices: Any,
-    offsets: Any,
-    scale_grad_by_freq: bool = False,
-    mode: int = 0,
-    sparse: bool = False,
-    per_sample_weights: Any = None,
-    include_last_offset: bool = False,
-    padding_idx: int = -1,
-) -> Any:
-    """With each index's bag, each bag's size, and for the maximum, the row that gave each element."""
-    count, indices = len(offsets) - include_last_offset, indices.long()
-    bags = torch.searchsorted(offsets.long(), torch.arange(len(indices), device=indices.device), right=True) - 1
-    # What belongs to no bag goes to one more, which is dropped.
-    targets = torch.where(indices == padding_idx, count, bags)
-    rows = weight.index_select(0, indices)
-    rows = rows if per_sample_weights is None else rows * per_sample_weights[:, None]
-    sizes = indices.new_zeros(count + 1).index_add(0, targets, torch.ones_like(indices))[:count]
-    spread, zeros = targets[:, None].expand(rows.shape), rows.new_zeros(count + 1, rows.shape[1])
-    result = zeros.scatter_reduce(0, spread, rows, ("sum", "mean", "amax")[mode], include_self=False)
-    winners = torch.where(rows == result[targets], indices[:, None], -1)
-    chosen = zeros.long().scatter_reduce(0, spread, winners, "amax")[:count] if mode == 2 else sizes.clone()
-    return result[:count].clone(), bags.to(offsets.dtype), sizes.to(offsets.dtype), chosen.to(offsets.dtype)
-
-
 @rule("_amp_foreach_non_finite_check_and_unscale_")
 def _unscale(x: list[Array], found_inf: Array, inv_scale: Array) -> None:
     for grad in x:
