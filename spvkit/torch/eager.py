@@ -267,6 +267,13 @@ def _to_copy(tensor: torch.Tensor, *, non_blocking: bool = False, **options: Any
     return aten._to_copy.default._op_dk(_Key.CompositeExplicitAutograd, tensor, **options)
 
 
+def _can_swap_data(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """As between the CPU and CUDA. Otherwise `Module.to` makes new parameters, which unties those that are shared."""
+    return all(
+        x.device.type in ("cpu", DEVICE.type) and x.layout is torch.strided and not x.is_quantized for x in (a, b)
+    )
+
+
 def _indexing(op: Any) -> _Kernel:
     """Indices may be on the CPU."""
 
@@ -320,5 +327,6 @@ def register() -> None:
     fallbacks.fallback(_entry(lambda op, *arguments, **keywords: _kernel(op)(*arguments, **keywords)), "PrivateUse1")
     for key in ("PrivateUse1", "AutogradPrivateUse1"):
         library.impl("scaled_dot_product_attention", _entry(attention.choose), key)
+        library.impl("_has_compatible_shallow_copy_type", _entry(_can_swap_data), key)
     # PyTorch would ask this device for pinned memory. Uploads are staged anyway.
     library.impl("_pin_memory", _entry(lambda tensor, device=None: tensor.clone()), "CPU")

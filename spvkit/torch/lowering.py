@@ -109,7 +109,15 @@ class Lowering(TorchDispatchMode):
         return self.fill(torch.empty(tensor.shape, dtype=tensor.dtype, device=META), value)
 
     def __torch_dispatch__(self, op: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        return self.call(op, *tree_map_only(torch.Tensor, self._constant, (arguments, keywords or {})))
+        keywords = keywords or {}
+        tensors = [x for x in tree_leaves((arguments, keywords)) if isinstance(x, torch.Tensor)]
+        is_traced = any(x.is_meta for x in tensors) or keywords.get("device") == META
+        if not (is_traced or torch.Tag.nondeterministic_seeded in op.tags):
+            # A decomposition's own CPU tensors, such as an order of axes, depend on no operand's elements.
+            return op(*arguments, **keywords)
+        if table.is_in_place(op) and not tensors[0].is_meta:
+            raise NeedsElements
+        return self.call(op, *tree_map_only(torch.Tensor, self._constant, (arguments, keywords)))
 
     def call(self, op: Any, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         if any(own.name == "device" and own.kwarg_only for own in op._schema.arguments):

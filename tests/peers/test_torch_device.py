@@ -75,6 +75,15 @@ def test_copies_and_files():
     assert torch.ones(2).pin_memory().to("spvkit", non_blocking=True).to("cpu", non_blocking=True).tolist() == [1, 1]
 
 
+def test_moving_a_model_keeps_its_parameters():
+    model = nn.Sequential(nn.Embedding(3, 2), nn.Linear(2, 3))
+    model[1].weight = weight = model[0].weight
+    for device in ("spvkit", "cpu"):
+        model.to(device)(torch.tensor([1], device=device)).sum().backward()
+        assert model[0].weight is model[1].weight is weight
+        assert weight.device.type == weight.grad.device.type == device
+
+
 def test_arrays_and_tensors_share_memory():
     tensor = spvkit.torch.as_tensor((array := sk.zeros((2, 3)))[:, 1:].T)
     tensor[0] = 1

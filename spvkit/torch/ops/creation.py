@@ -22,6 +22,7 @@ rule("copy copy_")(
 )
 rule("eye")(lambda out: sk.eye(out.shape[0], out.shape[1], dtype=out.dtype))
 rule("flip")(lambda x, dims: sk.flip(x, tuple(dims)) if x.ndim else x)
+rule("repeat")(lambda x, repeats: sk.tile(x, tuple(repeats)))
 rule("tril")(lambda x, diagonal: sk.tril(x, diagonal))
 rule("triu")(lambda x, diagonal: sk.triu(x, diagonal))
 rule("_local_scalar_dense", waits=True)(lambda x: x.item())

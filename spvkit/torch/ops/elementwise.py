@@ -24,6 +24,7 @@ _UNARY: dict[str, _Function] = {
     **{f"special_modified_bessel_{name}": getattr(special, name) for name in ("i0", "i1", "k0", "k1")},
     "special_scaled_modified_bessel_k0": special.k0e,
     "special_scaled_modified_bessel_k1": special.k1e,
+    "special_spherical_bessel_j0": lambda x: special.spherical_jn(0, x),
     "lgamma": special.gammaln,
     "sigmoid": lambda x: 1 / (1 + sk.exp(-x)) if x.dtype.is_complex else nn.sigmoid(x),
     "neg": sk.negative,

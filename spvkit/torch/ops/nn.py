@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._decomp import decomposition_table
 
 import spvkit as sk
 from spvkit import nn
@@ -45,6 +46,13 @@ def _layer_norm(x: Array, normalized_shape: list[int], weight: Any, bias: Any, e
 @rule("native_group_norm")
 def _group_norm(x: Array, weight: Any, bias: Any, N: int, C: int, HxW: int, group: int, eps: float) -> Any:
     return nn.group_norm(x, group, weight, bias, eps), *_statistics(x.reshape(N, group, C // group * HxW), eps)
+
+
+@decomposition("native_batch_norm _native_batch_norm_legit.default")
+def _batch_norm(x: torch.Tensor, *arguments: Any) -> Any:
+    """As on the CPU, the statistics that are saved for the backward pass are empty outside training."""
+    y, *saved = decomposition_table[torch.ops.aten.native_batch_norm.default](x, *arguments)
+    return y, *(saved if arguments[4] else [each.new_empty(0) for each in saved])
 
 
 @rule("convolution")
