@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import os
 
 import pytest
@@ -20,6 +21,13 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SPVKIT_CACHE_DIR", str(tmp_path_factory.mktemp("spvkit-cache")))
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """What earlier files left in caches is millions of objects, which each full collection would go through."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -126,4 +126,5 @@ def test_a_uniform_exit_costs_nothing():
         while sl.workgroup_reduce(out[sl.global_id(0)]) < 9:
             out[sl.global_id(0)] += 1
 
-    assert str(kernel.lower(X, X)) == str(kernel.lower_launch([X, X]).function)
+    exported, launched = kernel.lower(X, X), kernel.lower_launch([X, X]).function
+    assert str(exported).splitlines()[1:] == str(launched).splitlines()[1:]

@@ -4,7 +4,7 @@ from dataclasses import astuple
 
 import numpy as np
 import pytest
-from sparse.matrices import assert_holds, assert_same, numbers, skewed
+from sparse_tensors.matrices import assert_holds, assert_same, numbers, skewed
 
 import spvkit as sk
 from spvkit import lang as sl

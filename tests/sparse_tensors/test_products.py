@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse
-from sparse.matrices import NAMED, UNNAMED, C, D, S, assert_holds, assert_same, numbers, skewed
+from sparse_tensors.matrices import NAMED, UNNAMED, C, D, S, assert_holds, assert_same, numbers, skewed
 
 import spvkit as sk
 from spvkit.base.dtypes import BY_NAME

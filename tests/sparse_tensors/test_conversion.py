@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
-from sparse.matrices import NAMED, UNNAMED, assert_holds, assert_same, numbers, skewed, stored_entries
+from sparse_tensors.matrices import NAMED, UNNAMED, assert_holds, assert_same, numbers, skewed, stored_entries
 
 import spvkit as sk
 from spvkit.sparse import from_dense, from_scipy, pack, sddmm, unpack

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from compiler.test_addresses import BY_ADDRESS
-from sparse.matrices import assert_same, numbers
+from sparse_tensors.matrices import assert_same, numbers
 
 import spvkit as sk
 from spvkit.api.array import tracing

@@ -1,7 +1,7 @@
 """Formats, and their place in the IR. None of it needs a device."""
 
 import pytest
-from sparse.matrices import C, D, S
+from sparse_tensors.matrices import C, D, S
 
 import spvkit as sk
 from spvkit.compiler.simplify import simplify
