@@ -42,6 +42,14 @@ _ADDRESSES = count(1 << 62, 1 << 36)
 """PyTorch tells storages apart by their addresses. No host memory lies at these."""
 
 
+def hidden_from_dynamo(function: _Function) -> _Function:
+    """`torch.compile` would take a kernel that runs between its graphs for more of the user's code."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
+
+
 def as_dtype(dtype: torch.dtype) -> DType:
     if dtype not in _DTYPES:
         raise DTypeError(f"the device {NAME} has no {dtype}")
@@ -78,8 +86,21 @@ class DeviceStorage(torch.UntypedStorage):
             Array(self.memory, sk.uint8, kept)[...] = Array(old, sk.uint8, kept)
         return self
 
+    def _bytes(self) -> torch.Tensor:
+        return tensor_over(self.memory, torch.uint8, (self.memory.nbytes,))
+
+    def new(self) -> Any:
+        return self._bytes().new_empty(0).untyped_storage()
+
     def clone(self) -> Any:
-        return as_tensor(sk.copy(Array(self.memory, sk.uint8, contiguous((self.memory.nbytes,))))).untyped_storage()
+        return self._bytes().clone().untyped_storage()
+
+    def _write_file(self, *arguments: Any) -> None:
+        """This and the next are for `pickle`."""
+        self.cpu()._write_file(*arguments)
+
+    def _set_from_file(self, *arguments: Any) -> Any:
+        return self.copy_(torch.UntypedStorage(self.nbytes())._set_from_file(*arguments))
 
 
 def form_of(tensor: torch.Tensor) -> tuple[Any, ...]:
@@ -119,6 +140,7 @@ def on_metadata(op: Any) -> Callable[..., Any]:
     return lambda *arguments, **keywords: op._op_dk(torch._C.DispatchKey.CPU, *arguments, **keywords)
 
 
+@hidden_from_dynamo
 def as_array(tensor: torch.Tensor, /) -> Array:
     """An array that shares the memory of a tensor on the device "spvkit". Autograd does not see what is done to it."""
     if not isinstance(tensor, torch.Tensor):
@@ -130,6 +152,7 @@ def as_array(tensor: torch.Tensor, /) -> Array:
     return stored_array(tensor)
 
 
+@hidden_from_dynamo
 def as_tensor(array: Array, /) -> torch.Tensor:
     """A tensor on the device "spvkit" that shares the memory of an array on the default device."""
     if not isinstance(array, Array):
@@ -167,16 +190,11 @@ def download(array: Array) -> torch.Tensor:
     return flat.view(TORCH_DTYPES[array.dtype]).view(array.shape)
 
 
-def hidden_from_dynamo(function: _Function) -> _Function:
-    """`torch.compile` would take a kernel that runs between its graphs for more of the user's code."""
-    frames = torch._C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
-    return function
-
-
 class DeviceModule(ModuleType):
     """`torch.spvkit`, which has the functions of `torch.cuda` that make sense here."""
+
+    _initialized = True
+    """Without it, `torch.utils.checkpoint` would not replay the random numbers of the forward pass."""
 
     def __init__(self) -> None:
         super().__init__(f"torch.{NAME}")
@@ -189,6 +207,7 @@ class DeviceModule(ModuleType):
             self._state = sk.random.Generator(self._seed).state
         return self._state
 
+    @hidden_from_dynamo
     def manual_seed(self, seed: int) -> None:
         self._seed, self._state = int(seed) % 2**64, None
 
@@ -200,14 +219,17 @@ class DeviceModule(ModuleType):
     def initial_seed(self) -> int:
         return self._seed
 
+    @hidden_from_dynamo
     def get_rng_state(self, device: Any = None) -> torch.Tensor:
         return download(self.random_state()).view(torch.uint8)
 
+    @hidden_from_dynamo
     def set_rng_state(self, new_state: torch.Tensor, device: Any = None) -> None:
         if new_state.dtype is not torch.uint8 or new_state.shape != (16,):
             raise BadValueError("a random state is the 16 bytes that get_rng_state gave")
         self._state = sk.asarray(new_state.cpu().numpy().copy().view(np.uint32))
 
+    @hidden_from_dynamo
     def is_available(self) -> bool:
         try:
             return bool(sk.devices())
@@ -226,6 +248,7 @@ class DeviceModule(ModuleType):
     def get_device_name(self, device: Any = None) -> str:
         return sk.default_device().name
 
+    @hidden_from_dynamo
     def synchronize(self, device: Any = None) -> None:
         sk.synchronize()
 

@@ -115,7 +115,8 @@ def _traced_plan(op: Any, arguments: Sequence[Any], keywords: dict[str, Any], nu
     if is_in_place and isinstance(arguments[0], _Tensor) and arguments[0].is_cpu:
         raise RuntimeError(f"Expected all tensors to be on the same device, but {op} would write to one on the CPU")
     body.__name__ = op._opname
-    run: Any = at_once(body).run
+    # A convolution is several times as fast with its sizes compiled in, and a network has few of them.
+    run: Any = at_once(body, dynamic_sizes="convolution" not in op._opname).run
     return plan
 
 
@@ -316,8 +317,8 @@ def register() -> None:
     ]
     ours = [*table.RULES, *table.DECOMPOSITIONS]
     in_place = [variant for op in ours if op.namespace == "aten" for variant in table.variants_of(op)]
-    in_place = [op for op in in_place if table.is_in_place(op) and not table.is_implicit(op)]
-    kernels = {op: _lazy_entry(op) for op in (*decomposed, *ours, *in_place)}
+    in_place = [op for op in in_place if table.is_in_place(op)]
+    kernels = {op: _lazy_entry(op) for op in (*decomposed, *ours, *in_place) if not table.is_implicit(op)}
     kernels |= {op: _entry(kernel) for op, kernel in own.items()}
     # PyTorch's own kernel raises its LinAlgError at once. The rule is for graphs.
     del kernels[aten._linalg_check_errors.default]

@@ -135,9 +135,9 @@ class Lowering(TorchDispatchMode):
         if op.namespace == "aten" and (op.is_view or torch.Tag.inplace_view in op.tags) and not table.is_implicit(op):
             return op(*arguments, **keywords)
         if functional := table.functional_form(op):
-            if table.outs_of(op):
+            if table.outs_of(op) and (functional in table.RULES or not table.portable_kernel(op)):
                 return self._expand(op, lambda: table.write_outs(op, arguments, keywords), (), {})
-            if functional in table.RULES or not table.pytorchs_expansion(op):
+            if table.is_in_place(op) and (functional in table.RULES or not table.pytorchs_expansion(op)):
                 return self._store(arguments[0], self.call(functional, arguments, keywords))
         expansion = table.pytorchs_expansion(op)
         if expansion is None or self._expanding.count(op) >= _MAX_NESTING:

@@ -14,7 +14,7 @@ from torch._decomp import decomposition_table
 import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
-from spvkit.api.array.traced_numbers import value_of
+from spvkit.api.array.traced_numbers import is_traced, value_of
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import Error
 
@@ -145,8 +145,7 @@ def portable_kernel(op: Any) -> Any:
     """The key of the op's C++ kernel for every device. One that only calls each device's `out=` kernel is of no use."""
     if has_kernel(op, _Key.CompositeImplicitAutograd):
         return _Key.CompositeImplicitAutograd
-    is_about_views = torch.Tag.view_copy in op.tags or keeps_storage(op)
-    if is_about_views and has_kernel(op, _Key.CompositeExplicitAutogradNonFunctional):
+    if has_kernel(op, _Key.CompositeExplicitAutogradNonFunctional) and not has_kernel(op, _Key.CPU):
         return _Key.CompositeExplicitAutogradNonFunctional
     if not has_kernel(op, _Key.CompositeExplicitAutograd):
         return None
@@ -206,7 +205,7 @@ def wide(dtype: DType) -> DType:
 
 def typed(value: Any, dtype: DType) -> Array:
     """An array or a number, cast as PyTorch would."""
-    if isinstance(value, Array):
+    if isinstance(value, Array) and not is_traced(value):
         is_projected = value.dtype.is_complex and not (dtype.is_complex or dtype.is_bool)
         return sk.astype(value.real if is_projected else value, dtype, copy=False)
     if dtype.is_bool:

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import pickle
 import random
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 from torch_checks import check, operators
 
 import spvkit as sk
@@ -35,6 +37,7 @@ def test_views_share_their_writes():
         x.diagonal().fill_(-1)
         x.view(torch.int32)[3, ::2] += 1
         x[x > 20] = 7
+        x[x[:, 0] > 1] = numbers(device, 3, 1)
         x[[0, 2], 1:3] = torch.tensor([5.0, 6.0], device=device)
         x[:, 4].copy_(torch.arange(4))
         return x, x.as_strided((2, 2), (3, 1), 5).clone(), x.T + 1, x[x < 4], x.unfold(1, 3, 2).sum(-1)
@@ -57,7 +60,16 @@ def test_out_resizes_and_casts():
 def test_promotion():
     def mix(device):
         x, z = torch.arange(1, 4, device=device), torch.tensor([1 + 2j], device=device)
-        return x / 2, x.half() * torch.tensor(2.5), x.byte() - 2, (x > 1) + 1, x.bfloat16() + x, x < 1.5, z.conj() @ z
+        return (
+            x / 2,
+            x.half() * torch.tensor(2.5),
+            x.byte() + -2,
+            x.double() * 0.1,
+            (x > 1) + 1,
+            x.bfloat16() + x,
+            x < 1.5,
+            z.conj() @ z,
+        )
 
     same_on_both(mix)
 
@@ -69,7 +81,7 @@ def test_copies_and_files():
     loaded, on_cpu = (torch.load(io.BytesIO(file.getvalue()), map_location=place) for place in (None, "cpu"))
     assert loaded["weight"].device == model.weight.device
     assert loaded["tied"].data_ptr() == loaded["weight"][1].data_ptr()
-    twin = copy.deepcopy(model)
+    twin = pickle.loads(pickle.dumps(copy.deepcopy(model)))
     nn.init.zeros_(model.weight)
     assert twin.weight.tolist() == loaded["weight"].tolist() == on_cpu["weight"].tolist() != model.weight.tolist()
     assert torch.ones(2).pin_memory().to("spvkit", non_blocking=True).to("cpu", non_blocking=True).tolist() == [1, 1]
@@ -108,6 +120,12 @@ def test_random_numbers_follow_the_seed():
     assert max(abs(first.mean()), abs(first.std() - 1), abs((first * second).mean())) < 0.06
     assert abs(functional.dropout(torch.ones(4000, device="spvkit"), 0.25).count_nonzero().item() - 3000) < 120
     assert torch.randint(2, 5, (200,), device="spvkit").unique().tolist() == [2, 3, 4]
+
+
+def test_a_checkpoint_replays_its_dropout():
+    x = torch.ones(50, device="spvkit", requires_grad=True)
+    (y := checkpoint(functional.dropout, x, use_reentrant=False)).sum().backward()
+    assert x.grad.equal(y)
 
 
 def test_autocast_and_loss_scaling():
@@ -188,6 +206,17 @@ def test_errors_name_their_cause():
 def test_spvkit_alone_does_not_import_pytorch():
     script = "import sys, spvkit as sk; sk.ones(2).sum().item(); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("name", ["conj_physical", "linalg.det", "linalg.solve", "nn.functional.embedding_bag"])
+def test_gradients_that_depend_on_what_the_forward_op_saves(name):
+    assert check(name, samples=3, gradients=True)[0] == "agrees"
+
+
+def test_no_kernel_hides_an_op_that_autograd_sees_only_expanded():
+    names = torch._C._dispatch_get_registrations_for_dispatch_key
+    hidden = set(names("PrivateUse1")) & set(names("CompositeImplicitAutograd")) - set(names("Autograd"))
+    assert hidden <= set(names("AutogradPrivateUse1"))
 
 
 def test_a_seeded_part_of_the_operator_database():

@@ -33,7 +33,7 @@ _UNARY: dict[str, _Function] = {
     "floor": sk.floor,
     "trunc": sk.trunc,
     "round.default": sk.round,
-    "conj_physical.default _conj_physical": sk.conj,
+    "_conj_physical": sk.conj,
     "sign": lambda x: x if x.dtype.is_bool else sk.where(sk.isnan(x), 0, sk.sign(x)),
 }
 _IN_THEIR_OWN_TYPE: dict[str, _Function] = {

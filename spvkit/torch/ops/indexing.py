@@ -57,6 +57,14 @@ def _put_by_masks(
     is_alone = all(index is None for index in before) and mask.shape == x.shape[len(before) :][: mask.ndim]
     if is_alone and values.numel() == 1 and not accumulate:
         return x.masked_fill_(mask.bool()[..., *[None] * (x.ndim - len(before) - mask.ndim)], values.reshape(()))
+    if is_alone and not before and not accumulate:
+        # With no count of the mask, this too can be part of a graph.
+        rest, mask = x.shape[mask.ndim :], mask.bool()
+        if values.ndim > len(rest) and len(values) != 1:
+            torch._assert_async(mask.sum() == len(values), "the mask selects another number of elements than is given")
+            places = torch.where(mask, mask.flatten().cumsum(0).view(mask.shape), 0)
+            values = torch.cat([values.new_zeros(1, *values.shape[1:]), values])[places]
+        return x.copy_(torch.where(mask[..., *[None] * len(rest)], values, x))
     return aten.index_put_(x, _without_masks(x, indices), values, accumulate)
 
 
@@ -66,6 +74,7 @@ def _put_in_copy(x: torch.Tensor, *arguments: Any) -> Any:
 
 
 rule("index.Tensor _unsafe_index.Tensor")(lambda x, indices: x[_key(indices)])
+rule("take")(lambda x, index: x.reshape(-1)[index])
 rule("embedding")(lambda weight, indices: weight[_checked(indices, weight, 0)])
 
 

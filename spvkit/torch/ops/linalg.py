@@ -141,8 +141,13 @@ def _inverse(x: Array, check_errors: bool) -> tuple[Array, Array]:
     return _solve(x, sk.eye(x.shape[-1], dtype=x.dtype)), _lu_factor(x, True, check_errors)[2]
 
 
-rule("_linalg_det")(lambda x: (sk.linalg.det(x), *_lu_factor(x)[:2]))
-rule("_linalg_slogdet")(lambda x: (*sk.linalg.slogdet(x), *_lu_factor(x)[:2]))
+def _saved_factors(x: Array) -> tuple[Array, Array]:
+    """The derivative of a determinant expects those of the transpose, if the matrix is real and contiguous."""
+    return _lu_factor(x.mT if x.layout.is_contiguous and not x.dtype.is_complex else x)[:2]
+
+
+rule("_linalg_det")(lambda x: (sk.linalg.det(x), *_saved_factors(x)))
+rule("_linalg_slogdet")(lambda x: (*sk.linalg.slogdet(x), *_saved_factors(x)))
 
 
 @rule("linalg_cholesky_ex")

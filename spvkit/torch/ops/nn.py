@@ -131,9 +131,7 @@ def _enter_pools(rank: int) -> None:
         pool, options = getattr(nn, f"max_pool{rank}d"), (*window(kernel_size, stride, padding), _each(dilation, rank))
         return pool(x, *options, ceil_mode), pool(x, *options, ceil_mode, True)[1]
 
-    @rule(
-        f"max_pool{rank}d_with_indices_backward adaptive_max_pool{rank}d_backward fractional_max_pool{rank}d_backward"
-    )
+    @rule(f"max_pool{rank}d_with_indices_backward adaptive_max_pool{rank}d_backward")
     def maximum_backward(x: Array, y: Array, indices: Array) -> Array:
         planes, plane = math.prod(y.shape[:-rank]), math.prod(y.shape[-rank:])
         shape = planes, math.prod(x.shape[-rank:])
@@ -241,6 +239,14 @@ def _update_scale(
     is_due = successes == growth_interval
     growth_tracker[...] = sk.where(has_failed | is_due, 0, successes)
     return sk.where(has_failed, x * scale_backoff_factor, sk.where(is_due & sk.isfinite(grown), grown, x))
+
+
+@decomposition("fractional_max_pool2d_backward fractional_max_pool3d_backward")
+def _fractional_max_pool_backward(grad: Any, x: Any, kernel_size: Any, output_size: Any, indices: Any) -> Any:
+    first = -len(output_size)
+    return (
+        x.new_zeros(x.shape).flatten(first).scatter_add(-1, indices.flatten(first), grad.flatten(first)).view(x.shape)
+    )
 
 
 @rule("embedding_renorm_")
