@@ -6,10 +6,17 @@ import pytest
 
 import spvkit as sk
 from spvkit.vulkan.binding import vk
+from spvkit.vulkan.heap import Heap
 from spvkit.vulkan.pipeline import CAPTURE_FLAGS, Pipelines, inspect
 from spvkit.vulkan.transfers import Transfers
 
 collect_ignore_glob = [] if os.environ.get("SPVKIT_SIMULATED") else ["test_*.py"]
+
+
+@pytest.fixture(autouse=True)
+def reuse_all_memory(monkeypatch):
+    """The shim has 4 GiB for the whole process, and never takes back memory that was mapped."""
+    monkeypatch.setattr(Heap, "trim", lambda self: None)
 
 
 @pytest.fixture

@@ -184,6 +184,6 @@ def test_dump_shows_the_drivers_figures_and_code(tmp_path, capsys):
 
 @pytest.mark.skipif(GPU != "renoir", reason="the other integrated GPUs have one heap")
 def test_an_integrated_gpu_uses_all_its_heaps():
-    # More than the first heap holds, and well short of the 4 GiB that the shim has for the whole process.
-    arrays = [sk.empty(256 << 20, dtype=sk.uint8) for _ in range(6)]
+    # More than the first heap holds, in a size that the other tests reuse.
+    arrays = [sk.empty(SQUARE) for _ in range(24)]
     assert len({array.storage.allocation.block.heap for array in arrays}) == 2
