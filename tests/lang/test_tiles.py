@@ -229,3 +229,11 @@ def test_a_misuse_is_refused_at_its_line(message):
     with pytest.raises(sk.CompileError, match=message) as caught:
         kernel.compile(target="vulkan1.1")
     assert "lambda x, t" in str(caught.value)
+
+
+@pytest.mark.device
+def test_a_range_may_have_a_start():
+    def ranges(out):
+        out[sl.arange(0, 5)] = sl.arange(-2, 3)
+
+    assert_everywhere(ranges, 32, np.arange(-2, 3, dtype=np.int32))

@@ -227,9 +227,13 @@ def _shape(context: Context, given: Any) -> tuple[int, ...]:
 
 
 @Intrinsic
-def arange(context: Context, length: Any) -> Any:
-    """The tile of the `int32` from 0 to `length - 1`."""
-    return _made(context, ARANGE, _shape(context, (length,)))
+def arange(context: Context, start: Any, stop: Any = None) -> Any:
+    """The tile of the `int32` from `start` to `stop - 1`. With one argument it starts at 0."""
+    if stop is None:
+        return _made(context, ARANGE, _shape(context, (start,)))
+    start, stop = (compile_time_integer(context, end, "each end of a tile's range") for end in (start, stop))
+    tile = _made(context, ARANGE, _shape(context, (stop - start,)))
+    return _mapped(context, lambda x: apply(context, ops.ADD, x, start), [tile]) if start else tile
 
 
 @Intrinsic
