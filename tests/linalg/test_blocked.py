@@ -48,6 +48,13 @@ def test_ragged_stacks(blocked, dtype, count, n):
     check_everything(everything, count, n, dtype)
 
 
+def test_float64_keeps_subnormal_factors_and_products(blocked):
+    a, b = np.eye(34), np.zeros((34, 2))
+    a[32, 0], a[33, 1], b[0, 0], b[1, 1] = 2.0**-1050, 2.0**-530, 2.0**100, 2.0**-530
+    x = np.asarray(sk.linalg.solve_triangular(a, b, lower=True))
+    assert x[32:].tolist() == [[-(2.0**-950), 0], [0, -(2.0**-1060)]]
+
+
 def test_a_gpus_matmul_and_other_settings(blocked, monkeypatch):
     monkeypatch.setattr(factorizations, "_BLOCKS", (16,))
     monkeypatch.setattr(factorizations, "_WORKGROUPS", (64,))

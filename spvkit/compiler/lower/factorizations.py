@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from spvkit.base.dtypes import int32
+from spvkit.base.dtypes import float64, int32
 from spvkit.compiler.lower.lowering import OpWork
 from spvkit.compiler.lower.strided import HandKernel, Strided
 from spvkit.compiler.natives import natives_of
@@ -25,15 +25,23 @@ from spvkit.kernels.factorizations.elimination import (
     subtract_gram,
 )
 from spvkit.kernels.factorizations.reflections import is_tall, project, reflect_panel, weigh
-from spvkit.kernels.factorizations.tiles import is_worth_blocking, load_tiles, store_tiles, subtract_products, vector_of
+from spvkit.kernels.factorizations.tiles import (
+    is_worth_blocking,
+    load_tiles,
+    multiply_doubles,
+    store_tiles,
+    subtract_products,
+    vector_of,
+)
 from spvkit.kernels.schedules import gpu, plain, software  # noqa: F401
 from spvkit.kernels.schedules.heuristics import heuristics_for
 from spvkit.kernels.schedules.registry import FAMILIES, Schedule, register, variants
-from spvkit.kernels.schedules.work import Matmul, ceil_divide, largest_workgroup
+from spvkit.kernels.schedules.work import Dispatch, Matmul, ceil_divide, largest_workgroup
 from spvkit.tensor.primitives import SPLAT
 from spvkit.tensor.shapes import indexed
 
 _SOLVING_WORKGROUP = 32
+_DOUBLES_WORKGROUP = 8
 _BLOCKS = 32, 64, 16
 _WORKGROUPS = 8, 16, 32, 64, 128, 256, 512
 _TYPICAL_TILES = 1024
@@ -94,14 +102,18 @@ class Tiles:
     def multiply(self, source: Callable[..., None], writes: Buffer, *others: Any, tiles: int, is_adjoint: bool) -> None:
         """Launches a kernel that calls `multiply_tiles`, with a batch for each of so many tiles of every matrix."""
         target, dtype, block = self.builder.target, self.dtype, self.block
-        # Unrolled, 64-bit arithmetic takes a software driver many seconds to compile, and runs hardly faster.
-        is_short = dtype.part.bits == 32 or (self.family == "gpu" and natives_of(target, Options()).has(dtype.part))
-        family = self.family if is_short else "plain"
-        work = Matmul(target, _TYPICAL_TILES, block, block, block, dtype, None, not is_adjoint, False, True, False)
-        schedule, setting = next(variants("matmul", family, work))
-        dispatch = schedule.apply(work, setting)
+        natives = natives_of(target, Options())
+        if self.family == "software" and dtype is float64 and natives.has(dtype):
+            family, dispatch = self.family, Dispatch(multiply_doubles, _DOUBLES_WORKGROUP, (1, 1, _TYPICAL_TILES), {})
+        else:
+            # Unrolled, 64-bit arithmetic takes a software driver many seconds to compile, and runs hardly faster.
+            is_short = dtype.part.bits == 32 or (self.family == "gpu" and natives.has(dtype.part))
+            family = self.family if is_short else "plain"
+            work = Matmul(target, _TYPICAL_TILES, block, block, block, dtype, None, not is_adjoint, False, True, False)
+            schedule, setting = next(variants("matmul", family, work))
+            dispatch = schedule.apply(work, setting)
         across, down, batches = dispatch.groups
-        assert batches == work.batches
+        assert batches == _TYPICAL_TILES
         kernel = HandKernel(source, dispatch.workgroup_size, by_address=family == "software")
         matmul = dispatch.function, tuple(dispatch.parameters.items())
         self.launch(kernel, [writes], *others, matmul, groups=(across, down, tiles * self.count))

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from spvkit import lang as sl
-from spvkit.kernels.factorizations.numbers import exponent, format_of, over, shifted, size, squared
+from spvkit.kernels.factorizations.numbers import exponent, format_of, minus_product, over, shifted, size, squared
 from spvkit.kernels.factorizations.tiles import (
     Geometry,
     load_vector,
@@ -136,7 +136,8 @@ def factor_panel(
                     at = start + i * block + lane * vector
                     olds = [(lane * vector + part, old) for part, old in enumerate(load_vector(a, at))]
                     news = [
-                        sl.select(c > j, old - factor * pivot_row[c], sl.select(c == j, factor, old)) for c, old in olds
+                        sl.select(c > j, minus_product(old, factor, pivot_row[c]), sl.select(c == j, factor, old))
+                        for c, old in olds
                     ]
                     store_vector(a, at, news)
     sl.barrier()

@@ -48,6 +48,12 @@ def times(factor: Scalar, z: Scalar) -> Scalar:
 
 
 @sl.func
+def minus_product(z: Scalar, a: Scalar, b: Scalar) -> Scalar:
+    """z - a * b. As one op, `float64` needs only one guard against flushed subnormals."""
+    return sl.fma(-a, b, z) if z.dtype is dtypes.float64 else z - a * b
+
+
+@sl.func
 def over(z: Scalar, real: Scalar) -> Scalar:
     return complex(z.real / real, z.imag / real) if z.dtype.is_complex else z / real
 

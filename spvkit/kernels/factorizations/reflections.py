@@ -10,7 +10,7 @@ from typing import Any
 
 from spvkit import lang as sl
 from spvkit.ir.types import Shape
-from spvkit.kernels.factorizations.numbers import conjugated, exponent, over, shifted, size, squared
+from spvkit.kernels.factorizations.numbers import conjugated, exponent, minus_product, over, shifted, size, squared
 from spvkit.kernels.factorizations.tiles import (
     Geometry,
     load_vector,
@@ -128,7 +128,10 @@ def reflect_panel(
         totals = [a.dtype(0)] * vector
         for i in range(top + band, rows, bands):
             factor = sl.conj(vectors[start + i * block + j])
-            totals = [total + factor * a[start + i * block + c] for c, total in zip(columns, totals, strict=True)]
+            totals = [
+                minus_product(total, -factor, a[start + i * block + c])
+                for c, total in zip(columns, totals, strict=True)
+            ]
         for column, total in zip(columns, totals, strict=True):
             shares[band, column] = total
         sl.barrier()
@@ -146,5 +149,5 @@ def reflect_panel(
             for i in range(top + band, rows, bands):
                 factor, olds = vectors[start + i * block + j], [a[start + i * block + column] for column in columns]
                 for column, old, weight in zip(columns, olds, weights, strict=True):
-                    a[start + i * block + column] = sl.select(column > j, old - factor * weight, old)
+                    a[start + i * block + column] = sl.select(column > j, minus_product(old, factor, weight), old)
         sl.barrier()

@@ -9,9 +9,12 @@ from spvkit import lang as sl
 from spvkit.base.dtypes import DType
 from spvkit.base.target import Target
 from spvkit.ir.memory_ops import WIDE
+from spvkit.kernels.factorizations.numbers import minus_product
+from spvkit.kernels.float64.hardware import may_flush
 from spvkit.kernels.notation import Constant, Function, Memory, Scalar
 from spvkit.kernels.schedules.heuristics import heuristics_for
 from spvkit.kernels.schedules.matmul import Product
+from spvkit.lang import native
 from spvkit.lang.helpers import Func
 from spvkit.lang.objects import Context, Intrinsic
 
@@ -103,6 +106,36 @@ def multiply_tiles(
 
 
 @sl.func
+def multiply_doubles(product: Product) -> None:
+    """A matmul schedule for a tile of `float64` on a software driver, with one workgroup.
+
+    To guard each multiply-add against flushed subnormals costs many times the arithmetic, so it tests the factors once.
+    """
+    block, _, _, dtype, a, b, finish, store = product
+    lane, lanes, tiny = sl.local_id(0), sl.workgroup_size(0), 0
+    for row in range(block):
+        for group in range(block // lanes):
+            tiny |= int(may_flush(a(0, row, group * lanes + lane), b(0, row, group * lanes + lane), dtype(0)))
+
+    def multiply(multiply_add: Function, height: int, unroll: int) -> None:
+        for band in range(block // height):
+            for group in range(block // lanes):
+                rows, column = [band * height + i for i in range(height)], group * lanes + lane
+                totals = [dtype(0)] * height
+                for step in range(block // unroll):
+                    for depth in [step * unroll + d for d in range(unroll)]:
+                        y = b(0, depth, column)
+                        totals = [multiply_add(a(0, i, depth), y, acc) for i, acc in zip(rows, totals, strict=True)]
+                for i, total in zip(rows, totals, strict=True):
+                    store(0, i, column, finish(0, i, column, total))
+
+    if sl.workgroup_reduce(tiny) != 0:
+        multiply(sl.fma, 1, 1)
+    else:
+        multiply(native.fma, 4, 8)
+
+
+@sl.func
 def reader(buffer: Memory, start: Scalar, block: int, is_adjoint: bool = False) -> Function:
     """Gives the elements of the tile at `start`."""
     if is_adjoint:
@@ -143,7 +176,7 @@ def substitute(
         rests = given(row)
         for solved in range(sl.select(is_upper, row + 1, 0), sl.select(is_upper, block, row)):
             factor, known = triangle(row, solved), load_vector(x, start + solved * block)
-            rests = [rest - factor * value for rest, value in zip(rests, known, strict=True)]
+            rests = [minus_product(rest, factor, value) for rest, value in zip(rests, known, strict=True)]
         store_vector(x, start + row * block, finish(row, rests, triangle(row, row)))
 
 

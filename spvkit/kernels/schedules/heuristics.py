@@ -177,8 +177,8 @@ def heuristics_for(target: Target) -> Heuristics:
     found = found._replace(factoring=FACTORING.get(target.vendor, found.factoring))
     found = found._replace(tiles=TILES.get(target.vendor, found.tiles))
     if target.kind == "software":
-        # There 64-bit arithmetic outweighs the loads that blocking saves, all the more if it is emulated.
-        wide = 256 if target.has_exact_float64 else 512
+        # There emulated 64-bit arithmetic outweighs the loads that blocking saves.
+        wide = 128 if target.has_exact_float64 else 512
         found = found._replace(factoring=Factoring(8, least_order=96, least_order_for_64_bits=wide, least_work=1 << 21))
         # It gives each core whole workgroups, so a few long rows need small ones.
         found = found._replace(serial_workgroup=16, scan_workgroup=16)
