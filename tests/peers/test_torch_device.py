@@ -213,6 +213,10 @@ def test_gradients_that_depend_on_what_the_forward_op_saves(name):
     assert check(name, samples=3, gradients=True)[0] == "agrees"
 
 
+def test_integer_linspace_truncates_its_ends():
+    same_on_both(lambda device: torch.linspace(4.3, -1.7, 9, dtype=torch.int64, device=device))
+
+
 def test_no_kernel_hides_an_op_that_autograd_sees_only_expanded():
     names = torch._C._dispatch_get_registrations_for_dispatch_key
     hidden = set(names("PrivateUse1")) & set(names("CompositeImplicitAutograd")) - set(names("Autograd"))

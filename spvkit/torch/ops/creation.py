@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch._decomp import decomposition_table
 
 import spvkit as sk
 from spvkit.api.array.array import Array
@@ -50,6 +51,15 @@ def _arange(out: Any, start: Any = 0, step: Any = 1) -> Array:
     return sk.astype(
         start + sk.arange(out.shape[0], dtype=sk.float64 if start or step != 1 else wide(out.dtype)) * step, out.dtype
     )
+
+
+@decomposition("linspace")
+def _linspace(start: Any, end: Any, steps: int, **options: Any) -> Any:
+    """For integers, PyTorch's kernels truncate the ends first, and its decomposition does not."""
+    dtype = options.get("dtype")
+    if dtype and not (dtype.is_floating_point or dtype.is_complex):
+        start, end = (x.long() if isinstance(x, torch.Tensor) else int(x) for x in (start, end))
+    return decomposition_table[torch.ops.aten.linspace.default](start, end, steps, **options)
 
 
 @rule("cat")

@@ -11,7 +11,7 @@ from spvkit.api.array.array import Array
 from spvkit.torch.table import Promotion, rule, typed, widened
 
 _Function = Callable[..., Any]
-_SAME_NAMES = """acos acosh asin asinh atan atanh cos cosh erf exp exp2 expm1 log log10 log1p log2 reciprocal rsqrt sin
+_SAME_NAMES = """acos acosh asin asinh atan atanh cos cosh erf exp exp2 expm1 log log10 log1p log2 reciprocal sin
     sinc sinh sqrt tan tanh"""
 _UNARY: dict[str, _Function] = {
     **{name: getattr(sk, name) for name in _SAME_NAMES.split()},
@@ -27,6 +27,7 @@ _UNARY: dict[str, _Function] = {
     "special_spherical_bessel_j0": lambda x: special.spherical_jn(0, x),
     "lgamma": special.gammaln,
     "sigmoid": lambda x: 1 / (1 + sk.exp(-x)) if x.dtype.is_complex else nn.sigmoid(x),
+    "rsqrt": lambda x: 1 / sk.sqrt(x) if x.dtype.is_complex else sk.rsqrt(x),
     "neg": sk.negative,
     "bitwise_not": sk.bitwise_invert,
     "ceil": sk.ceil,
@@ -130,7 +131,7 @@ def _lerp(x: Array, end: Array, weight: Array) -> Array:
 def _power(x: Array, exponent: Any, out: Any) -> Array:
     x = widened(typed(x, out.dtype))
     if exponent in (0.5, -0.5):
-        return sk.sqrt(x) if exponent > 0 else sk.rsqrt(x)
+        return sk.sqrt(x) if exponent > 0 else _UNARY["rsqrt"](x)
     return x * x if exponent == 2 else x * x * x if exponent == 3 else x**exponent
 
 
