@@ -1,7 +1,6 @@
 """Arrays as the chunks of a dask.array. examples/dask_cluster.py has the cluster."""
 
 import importlib
-import sys
 
 import numpy as np
 import pytest
@@ -13,9 +12,7 @@ HOST = np.arange(48, dtype=np.float32).reshape(6, 8) / 7
 
 
 @pytest.fixture
-def da(monkeypatch):
-    # Dask would take the folder tests/sparse for the package of that name.
-    monkeypatch.setitem(sys.modules, "sparse", None)
+def da():
     return importlib.import_module("dask.array")
 
 
