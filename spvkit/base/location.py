@@ -73,6 +73,14 @@ def call_site() -> Location | None:
     return frame and Location(frame.f_code.co_filename, frame.f_lineno)
 
 
+def user_stack_level() -> int:
+    """The `stacklevel` at which the caller's warning names the user's line."""
+    frame, user, level = sys._getframe(1), user_frame(), 1
+    while user and frame is not user and frame.f_back:
+        frame, level = frame.f_back, level + 1
+    return level
+
+
 def outside_call_site() -> Location | None:
     """`call_site`, past the frames of libraries that the user's code called."""
     frame = user_frame()

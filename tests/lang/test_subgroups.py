@@ -129,7 +129,7 @@ def test_other_subgroup_sizes_of_lavapipe(bits):
     if sk.default_device().target.driver != "lavapipe":
         pytest.skip("only lavapipe's subgroup size can be changed")
     files = [str(Path(__file__).with_name(f"test_{name}.py")) for name in ("subgroups", "workgroups", "cooperative")]
-    files.append(str(Path(__file__).parents[1] / "sparse" / "test_large_products.py"))
+    files.append(str(Path(__file__).parents[1] / "sparse_tensors" / "test_large_products.py"))
     chosen = "int32-size2 or 64-None or 13-None or gpus_get or odd_sizes or in_windows"
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen, *files]
     done = subprocess.run(

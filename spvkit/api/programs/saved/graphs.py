@@ -24,6 +24,7 @@ from spvkit.api.programs.saved.interfaces import Interface
 from spvkit.base.collector import collector_paused
 from spvkit.base.dtypes import DEFAULTS
 from spvkit.base.errors import CompileError, Error
+from spvkit.base.location import user_stack_level
 from spvkit.base.target import Target
 from spvkit.compiler.options import Options
 from spvkit.compiler.tensor.launched import Launched
@@ -69,7 +70,7 @@ class SavedGraph(NamedTuple):
                 f"{printable(reason)}. If another version of spvkit saved it, compile and save it again; "
                 "sk.load(..., recompile=False) does not look at the graph",
                 RuntimeWarning,
-                stacklevel=6,
+                stacklevel=user_stack_level(),
             )
             return saved
 
