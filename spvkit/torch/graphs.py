@@ -50,6 +50,9 @@ class _Interpreter(torch.fx.Interpreter):
 
     def call_function(self, op: Any, arguments: Any, keywords: Any) -> Any:
         if isinstance(op, torch._ops.HigherOrderOperator):
+            if op.name() == "with_effects" and not arguments[1]._schema.returns:
+                # Its token only keeps checks in order, as a trace does anyway.
+                return arguments[0], self.call_function(arguments[1], arguments[2:], keywords)
             raise MissingOpError(op)
         if op in _SKIPPED:
             return None
@@ -158,6 +161,8 @@ class _CompiledGraph:
     def __call__(self, arguments: list[Any]) -> list[Any]:
         tensors, others = [arguments[at] for at in self._tensors], tuple(arguments[at] for at in self._others)
         arguments.clear()
+        # AOTAutograd passes None for the token of `with_effects`.
+        tensors = [torch.empty(0, device="cpu") if tensor is None else tensor for tensor in tensors]
         arrays = [_on_device(tensor, self._sees_storage) for tensor in tensors]
         layouts = tuple((x.shape, tuple(device.strides_of(x)), x.layout.offset) for x in arrays if self._sees_storage)
         operands = [

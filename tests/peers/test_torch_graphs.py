@@ -80,6 +80,13 @@ def test_a_graph_is_fused_and_draws_new_numbers():
     assert not drop(x).equal(drop(x))
 
 
+def test_a_factorization_is_checked_in_a_graph():
+    inverse = torch.compile(lambda x: torch.linalg.inv(x), backend=BACKEND, fullgraph=True)
+    assert inverse(2 * torch.eye(2, device="spvkit")).tolist() == [[0.5, 0], [0, 0.5]]
+    with pytest.raises(ValueError, match="factorization failed"):
+        inverse(torch.ones(2, 2, device="spvkit")).cpu()
+
+
 def test_an_exported_model_runs_without_pytorch(tmp_path):
     model, x = Block().eval(), torch.linspace(-1, 1, 48).view(2, 3, 8).square()
     exported = torch.export.export(model, (torch.ones(2, 4, 8),), dynamic_shapes=({1: torch.export.Dim("n", max=9)},))
