@@ -1,12 +1,13 @@
 """Chooses the layouts of large contractions, for a driver that loads by address.
 
 One operand is copied into panels: for a few neighbouring rows or columns, all the depth in one stream. The kernel then
-runs at up to twice the rate. The other is read as it lies, which is fastest if it lies along the depth.
+runs at up to twice the rate. The other is fastest if it lies along the depth, and is transposed where that pays.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 
 from spvkit.base.target import Target
 from spvkit.compiler.paging import page_bytes
@@ -27,6 +28,8 @@ _ACROSS = 0.4, 1.0
 """The share of time that reading across the depth adds, for a matrix that stays in the cache and one that does not."""
 _FEW_ROWS = 24
 """B is as good as packed if its columns lie side by side, and it stays in the nearest cache or meets this few rows."""
+_REUSE_TO_TRANSPOSE = 256
+"""An operand that meets so many rows or columns repays a transposing copy."""
 _SHALLOW = 32
 """Up to this depth the stores take most of the time, and panels let a lane store its two columns as one."""
 
@@ -50,7 +53,16 @@ class _Packing(Rewriter):
             return super().rewrite(op, operands)
         vectors = min(ceil_divide(tensor_of(op.results[0]).shape[1 + side], self.lanes), _VECTORS)
         operands[side] = _in_panels(self.builder, operands[side], side, vectors, self.lanes)
+        if self._is_worth_transposing(op, 1 - side):
+            operands[1 - side] = _along_depth(self.builder, operands[1 - side], 1 - side)
         return [self.builder(CONTRACT, *operands, packed=side, panel=vectors * self.lanes)]
+
+    def _is_worth_transposing(self, op: Op, side: int) -> bool:
+        """Whether to copy the operand that is not packed too, as in `x.T @ y`, where both lie across the depth."""
+        operand, reuse = op.operands[side], tensor_of(op.results[0]).shape[2 - side]
+        is_plain = tensor_of(operand).size <= tensor_of(viewed_tensor(operand)).size
+        is_large = prod(tensor_of(operand).shape[1:]) > self.device.near_cache and reuse >= _REUSE_TO_TRANSPOSE
+        return is_plain and is_large and bool(_across(operand, 2 - side, self.device.last_cache))
 
     def _side(self, a: Value, b: Value) -> int | None:
         """The operand to pack, if any."""
@@ -77,6 +89,19 @@ def _across(operand: Value, depth_axis: int, cache: int) -> float:
     shape, op = tensor_of(operand).shape, operand.op
     layout = layout_of(op.attributes) if op and op.definition is VIEW else contiguous(shape)
     return 0 if layout.strides[depth_axis] == 1 else _ACROSS[shape[1] * shape[2] > cache]
+
+
+def _along_depth(builder: Builder, operand: Value, side: int) -> Value:
+    """The same matrices, as a view of a gather whose last axis is the depth."""
+    axes = (0, 2, 1) if side else (0, 1, 2)
+    order = contiguous(tuple(tensor_of(operand).shape[axis] for axis in axes))
+    positions = (
+        view(
+            builder, builder(IOTA, length=order.shape[axis]), strided(order.shape, [int(at == axis) for at in range(3)])
+        )
+        for axis in axes
+    )
+    return view(builder, builder(GATHER, operand, *positions), order.permuted(axes))
 
 
 def _in_panels(builder: Builder, operand: Value, side: int, vectors: int, lanes: int) -> Value:

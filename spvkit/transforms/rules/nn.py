@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import spvkit as sk
@@ -145,22 +147,42 @@ for _name in "nn.conv", "nn.conv_transpose":
 @surrogate_rule("nn.attention")
 def _by_blocks(q: Array, k: Array, v: Array, scale: Array, *masking: Array, is_causal: bool, **flags: Any) -> Array:
     """A backward pass computes each block's scores again, so it never holds more than those."""
-    (batch, heads, length, _), masks = q.shape, [mask for mask in masking[:1] if mask.shape[2] > 1]
-    size = min(max(min(_MOST_SCORES // (batch * heads * k.shape[2]), length // _LEAST_BLOCKS), _LEAST_QUERIES), length)
-    whole = length - length % size if length >= 2 * size else 0
-
-    def block(positions: Array, queries: Array, *own: Array) -> Array:
-        return attend(
-            queries, k, v, scale, (*own, *masking[len(own) :]), positions[0, 0] if is_causal else None, **flags
-        )
-
-    by_query = [iota(length).reshape(1, 1, -1, 1), q, *masks]
-    parts = [sk.checkpoint(block)(*(x[:, :, whole:] for x in by_query))] if whole < length else []
-    if whole:
-        stacks = [sk.moveaxis(x[:, :, :whole].reshape(*x.shape[:2], -1, size, x.shape[3]), 2, 0) for x in by_query]
-        _, rows = sk.scan(lambda _, row: (None, block(*row)), None, stacks)
-        parts.insert(0, sk.moveaxis(rows, 0, 2).reshape(batch, heads, whole, -1))
+    batch, heads, length, _ = q.shape
+    size = max(min(_MOST_SCORES // (batch * heads * k.shape[2]), length // _LEAST_BLOCKS), _LEAST_QUERIES)
+    blocks = length // size if length >= 2 * size else 0
+    # The first half of causal queries sees only half of the keys.
+    edges = sorted({0, blocks // 2 * size * is_causal, blocks * size, length})
+    positions, parts = iota(length).reshape(1, 1, -1, 1), []
+    for start, stop in pairwise(edges):
+        seen = slice(stop if is_causal else None)
+        keys, values, masks = k[:, :, seen], v[:, :, seen], [mask[..., seen] for mask in masking[:1]]
+        by_query = [x[:, :, start:stop] for x in (positions, q, *(mask for mask in masks if mask.shape[2] > 1))]
+        shared = keys, values, scale, (*masks, *masking[1:])
+        parts.append(_in_blocks(partial(_block, *shared, is_causal, flags), by_query, size))
     return sk.concat(parts, 2)
+
+
+def _block(
+    k: Array,
+    v: Array,
+    scale: Array,
+    masking: Arrays,
+    is_causal: bool,
+    flags: Any,
+    places: Array,
+    q: Array,
+    *mask: Array,
+) -> Array:
+    return attend(q, k, v, scale, (*mask, *masking[len(mask) :]), places[0, 0] if is_causal else None, **flags)
+
+
+def _in_blocks(block: Callable[..., Array], by_query: Arrays, size: int) -> Any:
+    """Fewer queries than make two whole blocks are one."""
+    if by_query[0].shape[2] < 2 * size:
+        return sk.checkpoint(block)(*by_query)
+    stacks = [sk.moveaxis(x.reshape(*x.shape[:2], -1, size, x.shape[3]), 2, 0) for x in by_query]
+    _, rows = sk.scan(lambda _, row: (None, block(*row)), None, stacks)
+    return sk.moveaxis(rows, 0, 2).reshape(*rows.shape[1:3], -1, rows.shape[4])
 
 
 @batch_rule("nn.attention")
