@@ -32,6 +32,19 @@ def _rms_normed(rows: Array, eps: Array) -> Array:
     return rows * sk.rsqrt(sk.mean(rows * rows, -1, keepdims=True) + eps)
 
 
+def _moments(x: Array) -> tuple[Array, Array]:
+    """The mean and the variance of each channel of (N, C, ...)."""
+    axes = (0, *range(2, x.ndim))
+    mean = sk.mean(x, axes, keepdims=True)
+    return mean[0], sk.mean(sk.square(x - mean), axes, keepdims=True)[0]
+
+
+@composite("nn.batch_norm")
+def _batch_normed(x: Array, eps: Array) -> Array:
+    mean, variance = _moments(x)
+    return (x - mean) * sk.rsqrt(variance + eps)
+
+
 def _affine(y: Array, weight: Any, bias: Any, fit: Callable[[Any, str], Array]) -> Array:
     y = y if weight is None else y * fit(weight, "weight")
     return y if bias is None else y + fit(bias, "bias")
@@ -111,14 +124,14 @@ def batch_norm(
         given = {what: tracing.writable(operand) for what, operand in given.items()}
     wide, running = widened(x, dtype), [per_channel(operand, x, what) for what, operand in given.items()]
     if training:
-        axes, count = (0, *range(2, x.ndim)), len(x) * prod(x.shape[2:])
+        count = len(x) * prod(x.shape[2:])
         if count < 2:
             raise ShapeError(f"training needs more than one value for each channel, but the input is {x.shape}")
-        mean = sk.mean(wide, axes, keepdims=True)[0]
-        variance = sk.mean(sk.square(wide - mean), axes, keepdims=True)[0]
+        mean, variance = _moments(wide)
         for old, new in zip(running, (mean, variance * (count / (count - 1))), strict=False):
             old[...] = old * (1 - momentum) + new * momentum
+        y = _batch_normed(wide, tracing.wrap(tracing.tensor(eps, wide.dtype)))
     else:
         mean, variance = (widened(statistic, dtype) for statistic in running)
-    y = (wide - mean) * sk.rsqrt(variance + eps)
+        y = (wide - mean) * sk.rsqrt(variance + eps)
     return sk.astype(_affine(y, weight, bias, lambda operand, what: per_channel(operand, x, what)), dtype, copy=False)

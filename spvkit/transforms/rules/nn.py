@@ -49,10 +49,10 @@ def _log_softmax(x: Arrays, t: Tangents, y: Arrays, axis: int) -> Any:
     return t[0] - sk.sum(scaled(t[0], sk.exp(y[0])), axis, keepdims=True)
 
 
-def _norm(centers: bool, x: Arrays, t: Tangents, y: Arrays) -> Any:
-    (rows, eps), (of_rows, of_eps), (unit,), mean = x, t, y, partial(sk.mean, axis=-1, keepdims=True)
-    rows = rows - mean(rows) if centers else rows
-    factor = sk.rsqrt(mean(rows * rows) + eps)
+def _norm(name: str, x: Arrays, t: Tangents, y: Arrays) -> Any:
+    (rows, eps), (of_rows, of_eps), (unit,), centers = x, t, y, name != "nn.rms_norm"
+    mean = partial(sk.mean, axis=(0, *range(2, rows.ndim)) if name == "nn.batch_norm" else -1, keepdims=True)
+    factor = sk.rsqrt(mean(sk.square(rows - mean(rows) if centers else rows)) + eps)
     if of_rows is not None:
         of_rows = factor * (of_rows - summed(unit * mean(unit * of_rows), mean(of_rows) if centers else None))
     return summed(of_rows, None if of_eps is None else -0.5 * factor * factor * unit * of_eps)
@@ -62,8 +62,9 @@ def _batched_norm(name: str, rows: Array, eps: Array) -> Any:
     return apply(name, rows, eps[0, ...] if is_shared(eps) else eps[:, *[None] * (rows.ndim - eps.ndim)])
 
 
+for _name in "nn.layer_norm", "nn.rms_norm", "nn.batch_norm":
+    jvp_rule(_name)(partial(_norm, _name))
 for _name in "nn.layer_norm", "nn.rms_norm":
-    jvp_rule(_name)(partial(_norm, _name == "nn.layer_norm"))
     batch_rule(_name)(partial(_batched_norm, _name))
 for _name in "nn.softmax", "nn.log_softmax":
     batch_rule(_name)(lambda x, axis, name=_name: apply(name, x, axis=axis + 1))
