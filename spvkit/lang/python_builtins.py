@@ -234,7 +234,7 @@ def call(context: Context, callee: Any, arguments: list[Any], keywords: dict[str
         return _call_in_python(context, callee, arguments, keywords)
     if callee in _ON_DEVICE_VALUES:
         return _ON_DEVICE_VALUES[callee].call(context, arguments, keywords)
-    if isinstance(callee, FunctionType) and str(callee.__module__).startswith("spvkit."):
+    if isinstance(callee, FunctionType) and str(callee.__module__).partition(".")[0] == "spvkit":
         if getattr(np, name, None) in _ON_DEVICE_VALUES:
             # A script that imports spvkit as np may call it so.
             return call(context, getattr(np, name), arguments, keywords)

@@ -197,10 +197,10 @@ class _Jvp(Interpreter):
         found = dependents(body, sources, _carries_tangent)
         gives = [*active[:carried], *(y in found for y in body.yields[carried:])]
         primals, stacks = self._storing_scan(op, operands) if self.is_reverse else ((), {})
-        # Both lists pair an operand with the body's argument. A tangent's argument has the type of its value's.
         kept = range(0 if self.is_reverse else carried)
         with self._among_tangents():
             tangents = {at: self.dense([op.operands[at]])[0] for at in compress(range(len(active)), active)}
+            # For each operand of the new scan: the argument of the old body, and whether it is that one's tangent.
             slots = [
                 *((operands[at], at, False) for at in kept),
                 *((tangent, at, True) for at, tangent in tangents.items() if at < carried),

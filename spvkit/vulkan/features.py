@@ -127,11 +127,8 @@ _NEWER_STRUCTS = {
     "VkPhysicalDeviceShaderFloatControls2FeaturesKHR": (1000528000, ("shaderFloatControls2",)),
 }
 _STAND_IN = "VkPhysicalDeviceShaderAtomicFloatFeaturesEXT"
-_STAND_IN_FIELDS = {
-    feature: list(field_types(_STAND_IN))[2 + position]
-    for _, features in _NEWER_STRUCTS.values()
-    for position, feature in enumerate(features)
-}
+_STAND_IN_POSITIONS = {feature: at for _, own in _NEWER_STRUCTS.values() for at, feature in enumerate(own, 2)}
+"""The flags follow sType and pNext."""
 
 _MATRIX_TYPES = {
     "float16": (0, 1, "shaderFloat16"),
@@ -142,12 +139,16 @@ _MATRIX_TYPES = {
 """The VkComponentTypeKHR of the factors and of the accumulator, and the features that a module with them needs."""
 
 
+def _field(feature: str) -> str:
+    return list(field_types(_STAND_IN))[_STAND_IN_POSITIONS[feature]] if feature in _STAND_IN_POSITIONS else feature
+
+
 def _flags(name: str, enabled: Collection[str] = ()) -> Struct:
     """A struct of features, with those of `enabled` that it has set."""
     if name not in _NEWER_STRUCTS:
         return struct(name, **{field: 1 for field in field_types(name) if field in enabled})
     kind, features = _NEWER_STRUCTS[name]
-    return struct(_STAND_IN, sType=kind, **{_STAND_IN_FIELDS[each]: 1 for each in features if each in enabled})
+    return struct(_STAND_IN, sType=kind, **{_field(each): 1 for each in features if each in enabled})
 
 
 def wanted_extensions(offered: Collection[str]) -> tuple[str, ...]:
@@ -176,7 +177,7 @@ def wanted_features(physical_device: Handle, version: Version, extensions: Colle
     vk.vkGetPhysicalDeviceFeatures2(physical_device, chain([core, *answers]))
     offered = {name for name in _CORE_FEATURES if getattr(core.features, name)}
     for answer, names in zip(answers, wanted.values(), strict=True):
-        offered.update(name for name in names if getattr(answer, _STAND_IN_FIELDS.get(name, name)))
+        offered.update(name for name in names if getattr(answer, _field(name)))
     return tuple(sorted(name for name in offered if _COMPANIONS.get(name, name) in offered))
 
 

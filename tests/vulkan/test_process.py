@@ -117,7 +117,7 @@ def test_a_removed_barrier_is_reported_by_the_next_wait(run_validated, second, h
             bench.add({second}, 1)
             bench.context.synchronize()
             print(barriers)
-            bench.context._queue._pipeline_barrier = lambda *arguments: None
+            type(bench.context._queue._encoder).barrier = lambda self: None
     """)
     assert done.stdout == "kept\n"
     assert "the Vulkan validation layer reports" in done.stderr and f"SYNC-HAZARD-{hazard}" in done.stderr
