@@ -84,6 +84,8 @@ class Descriptors:
         self._writers: dict[Layout, _Writer] = {}
         self._pools: list[Handle] = []
         self._sets_left = self._descriptors_left = 0
+        self._kinds = {kind for kind in DESCRIPTOR_TYPES if kind.endswith("buffer")}
+        """Those that a new pool has room for. An image's descriptor is large, so its kind waits until it is used."""
 
     def write(self, layout: Layout, buffers: Buffers) -> Bound:
         bound = Bound(layout, buffers)
@@ -95,6 +97,8 @@ class Descriptors:
     def _fill(self, bound: Bound, layout: Layout, buffers: Buffers) -> None:
         device, target = self._device, self._device.adapter.target
         if layout not in self._writers:
+            if not self._kinds.issuperset(kinds := {binding.kind for binding in layout.bindings}):
+                self._kinds, self._sets_left = self._kinds | kinds, 0
             self._writers[layout] = _Writer(layout)
         writer = self._writers[layout]
         writer.allocate_info.descriptorPool = self._pool_with_room(layout.set_count, len(buffers))
@@ -126,7 +130,7 @@ class Descriptors:
                 full, self._pools = self._pools, []
                 self._when_unused(functools.partial(self._destroy, full))
             capacity = max(_POOL_DESCRIPTORS, descriptors)
-            kinds = DESCRIPTOR_TYPES.values()
+            kinds = sorted(DESCRIPTOR_TYPES[kind] for kind in self._kinds)
             sizes = [struct("VkDescriptorPoolSize", type=kind, descriptorCount=capacity) for kind in kinds]
             pool = self._device.create("DescriptorPool", maxSets=POOL_SETS, pPoolSizes=sizes)
             self._pools.append(pool)
