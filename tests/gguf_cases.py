@@ -27,9 +27,9 @@ def dequantized(blocks, format):
         return gguf.dequantize(blocks, kind_of(format))
 
 
-def write_gguf(path, arrays, metadata=(), **options):
+def write_gguf(path, arrays, metadata=(), arch="llama", **options):
     """An array is plain, or a pair of blocks and their format."""
-    writer = gguf.GGUFWriter(path, "llama", **options)
+    writer = gguf.GGUFWriter(path, arch, **options)
     for key, value in dict(metadata).items():
         kind = gguf.GGUFValueType.get_type(value)
         writer.add_key_value(key, value, kind)

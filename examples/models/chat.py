@@ -1,0 +1,231 @@
+"""Answers a prompt with a language model of the Llama or Qwen families.
+
+    pip install '.[weights]' huggingface_hub jinja2 'tokenizers>=1'
+    python examples/models/chat.py HuggingFaceTB/SmolLM2-135M-Instruct --prompt "Why is the sky blue?"
+
+The model is a GGUF file, a folder or a name on Hugging Face. One jitted step runs all the layers and draws the next
+token, and only that token leaves the device. Quantized weights stay packed.
+"""
+
+import argparse
+import json
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import spvkit as sk
+
+FAMILIES = "llama", "qwen2", "qwen3"
+CHUNK = 512
+"""The most tokens of a prompt that one step takes."""
+GGUF_NAMES = {
+    "model.embed_tokens": "token_embd",
+    "model.layers": "blk",
+    "model.norm": "output_norm",
+    "lm_head": "output",
+    "input_layernorm": "attn_norm",
+    "post_attention_layernorm": "ffn_norm",
+    "self_attn.o_proj": "attn_output",
+    "self_attn.": "attn_",
+    "mlp.": "ffn_",
+    "_proj": "",
+}
+
+
+@dataclass(frozen=True)
+class Config:
+    layers: int
+    kv_heads: int
+    frequencies: np.ndarray
+    """The angle by which each pair of a head's features turns from one position to the next."""
+    eps: float = 1e-5
+    interleaved: bool = False
+    """Whether a pair's features are neighbours. Otherwise they are half a head apart."""
+
+
+class Model:
+    """A decoder with its cache of keys and values. The weights have GGUF's names."""
+
+    def __init__(self, weights: dict, config: Config, context: int = 2048, seed: int | None = None):
+        self.weights, self.config, self.context = weights, config, context
+        self.frequencies = sk.asarray(config.frequencies, dtype=sk.float32)
+        self.head_size = 2 * len(config.frequencies)
+        shape = config.kv_heads, context, self.head_size
+        self.cache = [(sk.zeros(shape), sk.zeros(shape)) for _ in range(config.layers)]
+        self.rng = sk.random.default_rng(seed)
+
+    def linear(self, x, name):
+        return sk.nn.linear(x, self.weights[f"{name}.weight"], self.weights.get(f"{name}.bias"))
+
+    def norm(self, x, name):
+        return sk.nn.rms_norm(x, weight=self.weights[f"{name}.weight"], eps=self.config.eps)
+
+    def rotate(self, x, cos, sin):
+        """Rotary position embedding (Su et al., 2021)."""
+        half = self.head_size // 2
+        a, b = (x[..., 0::2], x[..., 1::2]) if self.config.interleaved else (x[..., :half], x[..., half:])
+        return sk.concat([a * cos - b * sin, a * sin + b * cos], axis=-1)
+
+    def forward(self, tokens, position, end):
+        """The last layer's output for tokens that follow `position` earlier ones."""
+        count = len(tokens)
+        positions = position + sk.arange(count, dtype=sk.int32)
+        angles = positions[:, None].astype(sk.float32) * self.frequencies
+        cos, sin, is_visible = sk.cos(angles), sk.sin(angles), sk.arange(end, dtype=sk.int32) <= positions[:, None]
+        x = sk.nn.embedding(tokens, self.weights["token_embd.weight"]).astype(sk.float32)
+        for layer, (keys, values) in enumerate(self.cache):
+            at = f"blk.{layer}."
+            h = self.norm(x, at + "attn_norm")
+            q, k, v = (self.linear(h, f"{at}attn_{n}").reshape(count, -1, self.head_size).swapaxes(0, 1) for n in "qkv")
+            if at + "attn_q_norm.weight" in self.weights:
+                q, k = self.norm(q, at + "attn_q_norm"), self.norm(k, at + "attn_k_norm")
+            keys[:, positions], values[:, positions] = self.rotate(k, cos, sin), v
+            h = sk.nn.attention(self.rotate(q, cos, sin), keys[:, :end], values[:, :end], is_visible, enable_gqa=True)
+            x = x + self.linear(h.swapaxes(0, 1).reshape(count, -1), at + "attn_output")
+            h = self.norm(x, at + "ffn_norm")
+            x = x + self.linear(
+                sk.nn.silu(self.linear(h, at + "ffn_gate")) * self.linear(h, at + "ffn_up"), at + "ffn_down"
+            )
+        return x
+
+    def logits(self, x):
+        return self.linear(self.norm(x, "output_norm"), "output" if "output.weight" in self.weights else "token_embd")
+
+    @sk.jit(static_argnames=("top_k", "end"))
+    def step(self, tokens, position, end, temperature, top_k):
+        """The next token, as an array of one. Adding Gumbel noise makes the largest logit a draw from the softmax."""
+        logits = self.logits(self.forward(tokens, position, end)[-1:])[0]
+        if top_k == 1:
+            return sk.argmax(logits, keepdims=True)
+        best, candidates = sk.topk(logits, min(top_k, len(logits)))
+        return candidates[sk.argmax(best + temperature * self.rng.gumbel(size=len(best)), keepdims=True)]
+
+    def generate(self, prompt: Sequence[int], temperature: float = 0.7, top_k: int = 40) -> Iterator[int]:
+        """The tokens that follow, until the cache is full."""
+        if not 0 < len(prompt) <= self.context:
+            raise ValueError(f"the prompt has {len(prompt)} tokens, and the context holds 1 to {self.context}")
+        for position in range(0, len(prompt), CHUNK):
+            chunk = sk.asarray(prompt[position : position + CHUNK], dtype=sk.int32)
+            token = self.step(chunk, position, position + len(chunk), temperature, top_k)
+        yield token.item()
+        for position in range(len(prompt), self.context):
+            token = self.step(
+                token, position, min(max(1 << position.bit_length(), 256), self.context), temperature, top_k
+            )
+            yield token.item()
+
+
+def frequencies_of(head_size: int, theta: float, scaling: dict) -> np.ndarray:
+    """`scaling` is as in config.json."""
+    frequencies = theta ** -(np.arange(0, head_size, 2) / head_size)
+    match scaling.get("rope_type", scaling.get("type")):
+        case None | "none" | "default":
+            return frequencies
+        case "linear":
+            return frequencies / scaling["factor"]
+        case "llama3":
+            turns = frequencies * scaling["original_max_position_embeddings"] / (2 * np.pi)
+            bounds = scaling["low_freq_factor"], scaling["high_freq_factor"]
+            return frequencies * np.interp(turns, bounds, (1 / scaling["factor"], 1))
+        case other:
+            raise ValueError(f"the model scales its positions by {other}, which this example lacks")
+
+
+def check_family(name: str) -> str:
+    if name not in FAMILIES:
+        raise ValueError(f"the model's architecture is {name}, and this example runs {', '.join(FAMILIES)}")
+    return name
+
+
+def from_gguf(path: Path) -> tuple[dict, Config]:
+    weights = sk.load_weights(path)
+    family = check_family(weights.metadata.get("general.architecture"))
+    given = {key.removeprefix(f"{family}."): value for key, value in weights.metadata.items()}
+    heads = given["attention.head_count"]
+    size = given.get("attention.key_length", given["embedding_length"] // heads)
+    scaling = {"type": given.get("rope.scaling.type"), "factor": given.get("rope.scaling.factor")}
+    frequencies = frequencies_of(size, given.get("rope.freq_base", 1e4), scaling)
+    frequencies /= np.asarray(weights.get("rope_freqs.weight", 1))
+    kv_heads, eps = given.get("attention.head_count_kv", heads), given["attention.layer_norm_rms_epsilon"]
+    # llama.cpp's converter reorders the rows of Llama's queries and keys.
+    return weights, Config(given["block_count"], kv_heads, frequencies, eps, interleaved=family == "llama")
+
+
+def from_folder(path: Path) -> tuple[dict, Config]:
+    given = json.loads((path / "config.json").read_text())
+    check_family(given.get("model_type"))
+    if given.get("use_sliding_window") or given.get("quantization_config") or given.get("hidden_act", "silu") != "silu":
+        raise ValueError("this example has no sliding window and only SiLU, and takes quantized weights only as GGUF")
+    weights = {}
+    for name, weight in sk.load_weights(path).items():
+        for theirs, ours in GGUF_NAMES.items():
+            name = name.replace(theirs, ours)
+        weights[name] = weight
+    heads, rope = given["num_attention_heads"], given.get("rope_parameters") or given.get("rope_scaling") or {}
+    size = given.get("head_dim") or given["hidden_size"] // heads
+    frequencies = frequencies_of(size, rope.get("rope_theta", given.get("rope_theta", 1e4)), rope)
+    kv_heads = given.get("num_key_value_heads") or heads
+    return weights, Config(given["num_hidden_layers"], kv_heads, frequencies, given.get("rms_norm_eps", 1e-6))
+
+
+def locate(name: str) -> Path:
+    if (path := Path(name)).exists():
+        return path
+    if path.suffix == ".gguf" or len(path.parts) != 2:
+        raise FileNotFoundError(f"there is no file or folder {name}, and a name on Hugging Face is owner/model")
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(name, allow_patterns=["*.json", "*.jinja", "model*.safetensors"]))
+
+
+def chat(arguments: argparse.Namespace) -> None:
+    from chat_tokenizer import ChatTokenizer
+
+    path = locate(arguments.model)
+    is_gguf = path.is_file() or not (path / "config.json").exists()
+    weights, config = from_gguf(path) if is_gguf else from_folder(path)
+    tokenizer = ChatTokenizer.from_gguf(weights.metadata) if is_gguf else ChatTokenizer.from_folder(path)
+    prompt = tokenizer.encode(arguments.prompt)
+    model = Model(weights, config, 1 << max(len(prompt) + arguments.tokens, 1024).bit_length(), arguments.seed)
+    tokens = model.generate(prompt, arguments.temperature, 1 if arguments.greedy else arguments.top_k)
+    stream, times = tokenizer.stream(), [time.perf_counter()]
+    for _, token in zip(range(arguments.tokens), tokens, strict=False):
+        times.append(time.perf_counter())
+        if token in tokenizer.stops:
+            break
+        print(stream.step(token) or "", end="", flush=True)
+    print(flush=True)
+    first, *others = np.diff(times)
+    print(f"Prompt: {len(prompt)} tokens, {len(prompt) / first:.1f} a second, with compiling", file=sys.stderr)
+    if others:
+        print(f"Reply: {1 + len(others)} tokens, a median of {1 / np.median(others):.1f} a second", file=sys.stderr)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("model", help="a GGUF file, a folder or a name on Hugging Face")
+    parser.add_argument("--prompt", required=True)
+    parser.add_argument("--tokens", type=int, default=256, help="the most that the reply may have")
+    parser.add_argument("--greedy", action="store_true", help="always take the likeliest token")
+    parser.add_argument("--temperature", type=float, default=0.7)
+    parser.add_argument("--top-k", type=int, default=40, help="draw among this many of the likeliest tokens")
+    parser.add_argument("--seed", type=int)
+    arguments = parser.parse_args()
+    if min(arguments.tokens, arguments.top_k) < 1 or not arguments.temperature >= 0:
+        parser.error("--tokens and --top-k must be at least 1, and --temperature at least 0")
+    try:
+        chat(arguments)
+    except KeyError as missing:
+        sys.exit(f"{parser.prog}: {arguments.model} lacks {missing}")
+    except (sk.Error, OSError, ValueError, ImportError) as problem:
+        sys.exit(f"{parser.prog}: {problem}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()
