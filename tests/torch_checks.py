@@ -93,17 +93,22 @@ def _results(op, sample, device, gradients, compiled=False):
 
 
 def check(name, samples=None, seed=0, dtype=torch.float32, gradients=False, compiled=False):
-    """A verdict and its reason. It is "agrees", "raises", "wrong", or "shapes" where the values cannot be compared."""
-    op, verdict = operators(dtype)[name], ("agrees", "")
+    """A verdict, its reason, how many samples were tried, and how many of those the CPU refused.
+
+    The verdict is "agrees", "raises", "wrong", or "shapes" where the values cannot be compared.
+    """
+    op, verdict, tried, refused = operators(dtype)[name], ("agrees", ""), 0, 0
     torch.manual_seed(seed)
     with warnings.catch_warnings(action="ignore"):
         every = list(op.sample_inputs("cpu", dtype, requires_grad=gradients))
         for sample in random.Random(seed).sample(every, min(samples or len(every), len(every))):
+            tried += 1
             try:
                 with _Draws() as draws:
                     _results(op, sample, "cpu", gradients)
                 expected = _results(op, sample, "cpu", gradients)
             except Exception:
+                refused += 1
                 continue
             try:
                 found = _results(op, sample, "spvkit", gradients, compiled)
@@ -121,8 +126,8 @@ def check(name, samples=None, seed=0, dtype=torch.float32, gradients=False, comp
                 limits = {"rtol": 0, "atol": 0} if is_exact else {"rtol": tolerance, "atol": atol}
                 torch.testing.assert_close(found, expected, equal_nan=True, **limits)
             except (AssertionError, TypeError) as problem:
-                return "wrong", " ".join(f"{problem} {sample.summary()}".split())[:500]
-    return verdict
+                return "wrong", " ".join(f"{problem} {sample.summary()}".split())[:500], tried, refused
+    return *verdict, tried, refused
 
 
 def _has_floats(value):

@@ -45,17 +45,19 @@ def main() -> None:
     names = [name for name, op in operators(dtype).items() if op.supports_autograd or not options.gradients]
     names = [name for name in names if re.search(options.pattern, name)]
 
-    def save(name: str, verdict: tuple[str, str]) -> None:
+    def save(name: str, verdict: tuple[str, str, int, int]) -> None:
         results[name] = verdict
         (partial := options.results.with_suffix(".partial")).write_text(json.dumps(saved))
         partial.replace(options.results)
 
     for name in names:
         if name not in results or (options.retry and results[name][0] not in ("agrees", "shapes")):
-            save(name, ("stopped", ""))
+            save(name, ("stopped", "", 0, 0))
             save(name, check(name, *settings))
     counts = Counter(results[name][0] for name in names)
-    print(f"PyTorch {torch.__version__}, {len(names)} operators of {options.dtype}.\n")
+    tried, refused = (sum(results[name][at] for name in names) for at in (2, 3))
+    print(f"PyTorch {torch.__version__}, {len(names)} operators of {options.dtype}, {tried} samples.", end=" ")
+    print(f"The CPU refused {refused} of them.\n")
     print("| Operators that | Count | Share |\n|---|---:|---:|")
     for verdict, text in _VERDICTS.items():
         print(f"| {text} | {counts[verdict]} | {counts[verdict] / max(len(names), 1):.1%} |")

@@ -225,5 +225,5 @@ def test_no_kernel_hides_an_op_that_autograd_sees_only_expanded():
 
 def test_a_seeded_part_of_the_operator_database():
     verdicts = {name: check(name, samples=2) for name in random.Random(0).sample(sorted(operators()), 60)}
-    assert not {name: reason for name, (verdict, reason) in verdicts.items() if verdict == "wrong"}
-    assert sum(verdict == "raises" for verdict, _ in verdicts.values()) <= 4
+    assert not {name: reason for name, (verdict, reason, *_) in verdicts.items() if verdict == "wrong"}
+    assert sum(verdict == "raises" for verdict, *_ in verdicts.values()) <= 4
