@@ -23,6 +23,8 @@ from spvkit.kernels.schedules.work import Dispatch, Matmul, ceil_divide
 _SUBGROUPS = 4
 """Of a workgroup. They share only the cost of starting it."""
 _SPILLED = 16
+_IN_FLIGHT = 8
+"""Multiply-adds: two pipes of four stages. Each waits for the last to its accumulator, so fewer take as long."""
 
 
 class Tile(NamedTuple):
@@ -152,7 +154,7 @@ def _candidate(work: Matmul, tile: Tile, device: Heuristics) -> Candidate:
     if rows.alignment < height or not work.a_along_k:
         spilled += 3 * (k % unrolls[0] + unrolls[0] * (k < 2 * unrolls[0]))
     counts = Counts(
-        multiply_adds=k * accs,
+        multiply_adds=k * max(accs, _IN_FLIGHT),
         broadcasts=k * of_a,
         vector_loads=k * vectors * (not is_gathered),
         loads=k * vectors * is_gathered,
