@@ -105,6 +105,18 @@ def test_large_products_take_large_tiles_within_the_limits(dtype):
     assert compile_kernel(recipe.build(TENSOR_CORES), TENSOR_CORES, options)
 
 
+@pytest.mark.parametrize("between", [sk.nn.relu, sk.nn.softmax, lambda x: sk.nn.layer_norm(x, (1024,))])
+def test_narrow_layers_store_narrow_results_and_stay_on_the_matrix_units(between):
+    def layers(xp, x, a, b):
+        hidden = between(x @ a)
+        return hidden @ a, hidden @ b
+
+    plan, kernels = planned(layers, [sk.ArraySpec((1024, 1024), "float16")] * 3)
+    names = [kernels[step.kernel][0].name for step in plan.steps]
+    assert sum(name.endswith("matmul_cooperative") for name in names) == 3
+    assert max(plan.buffers) == 2 * 1024**2
+
+
 def test_a_small_result_of_a_deep_product_is_spread_over_many_workgroups():
     plan, _ = planned(product, [sk.ArraySpec(shape, "float32") for shape in ((64, 8192), (8192, 64))])
     assert [step.groups for step in plan.steps][:-1] == [(1, 1, 32)]

@@ -76,21 +76,33 @@ class _Use(NamedTuple):
 
 
 def fuse(
-    region: Region, results: Iterable[Value], bindings: int, pages: Callable[[Value], int], limits_loops: bool
+    region: Region,
+    results: Iterable[Value],
+    bindings: int,
+    pages: Callable[[Value], int],
+    limits_loops: bool,
+    stores_narrow: bool = False,
 ) -> list[Group | Op]:
     """The groups and the opaque ops, in an order in which they can run.
 
     A kernel has `bindings`, of which a tensor takes as many as it has `pages`. `limits_loops` is for a driver that
-    counts an invocation's iterations: an op that loops then stays out of other loops.
+    counts an invocation's iterations: an op that loops then stays out of other loops. If it `stores_narrow`, memory
+    lies on the narrow side of a cast, which on a GPU halves the traffic and keeps a product on the matrix units.
     """
-    return _Fusion(region, results, bindings, pages, limits_loops).runs[::-1]
+    return _Fusion(region, results, bindings, pages, limits_loops, stores_narrow).runs[::-1]
 
 
 class _Fusion:
     def __init__(
-        self, region: Region, results: Iterable[Value], bindings: int, pages: Callable[[Value], int], limits_loops: bool
+        self,
+        region: Region,
+        results: Iterable[Value],
+        bindings: int,
+        pages: Callable[[Value], int],
+        limits_loops: bool,
+        stores_narrow: bool,
     ) -> None:
-        self.bindings, self.pages = bindings, pages
+        self.bindings, self.pages, self.stores_narrow = bindings, pages, stores_narrow
         self.runs: list[Group | Op] = []
         self.uses: dict[Value, list[_Use]] = defaultdict(list)
         self.unknowns: dict[tuple[Value, Index], int] = {}
@@ -129,7 +141,7 @@ class _Fusion:
 
     def _fits(self, op: Op, uses: list[_Use]) -> bool:
         """Whether the op is better computed by its users than stored."""
-        if op.results[0] in self.formulas:
+        if op.results[0] in self.formulas or (self.stores_narrow and traits.bytes_added(op) > 0):
             return True
         groups = {use.group for use in uses}
         if len(groups) > 1 and op.results[0] not in self.decodes:
@@ -164,6 +176,8 @@ class _Fusion:
             return False
         evaluations = sum({use.place: use.evaluations for use in uses}.values())
         is_cheap = value in self.decodes or (op.attributes.get("op") not in traits.EXPENSIVE and len(sources) <= 1)
+        if self.stores_narrow and traits.bytes_added(op) < 0 and value not in self.decodes:
+            is_cheap = all(not source.op or source in self.stored for source in sources)
         return is_cheap or evaluations <= _MAX_INDICES * size + _FREE_REPEATS
 
     def _join(self, op: Op, group: Group, uses: list[_Use]) -> None:

@@ -61,6 +61,7 @@ class _Planner:
         self, function: Function, alignments: Mapping[int, int], target: Target, options: Options, tuner: Tuner | None
     ) -> None:
         self.function, self.target = function, target
+        self.is_gpu = family_for(target, options.schedule) == "gpu"
         parameters = function.body.arguments
         self.inputs = [parameter for parameter in parameters if isinstance(parameter.type, TensorType)]
         self.base_offsets = {
@@ -125,9 +126,8 @@ class _Planner:
         results = separated(region, results, {*given, *written.values()})
         # One binding is for scalars that overflow the push constants.
         bindings = max(self.target.max_storage_buffers - 1, _LEAST_BINDINGS)
-        runs = fuse(
-            region, [*results, *written.values()], bindings, self._pages, self.target.max_loop_iterations is not None
-        )
+        limits_loops = self.target.max_loop_iterations is not None
+        runs = fuse(region, [*results, *written.values()], bindings, self._pages, limits_loops, self.is_gpu)
         buffers = BufferPlan(
             runs, list(given), results, written, [t for t, place in given.items() if place.base_offset]
         )

@@ -32,6 +32,13 @@ def length(op: Op) -> int:
     return max(op.results[0].dtype.itemsize, 4) if op.attributes.get("op") in EXPENSIVE else 1
 
 
+def bytes_added(op: Op) -> int:
+    """To each element, by a cast from one float to another."""
+    if op.attributes.get("op") != "cast" or not all(x.dtype.is_float for x in (*op.results, *op.operands)):
+        return 0
+    return op.results[0].dtype.itemsize - op.operands[0].dtype.itemsize
+
+
 def may_loop(op: Op) -> bool:
     """Whether the library's code for it may have a loop."""
     name, dtype = op.attributes.get("op"), op.results[0].dtype
