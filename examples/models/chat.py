@@ -1,6 +1,6 @@
 """Answers a prompt with a language model of the Llama or Qwen families.
 
-    pip install '.[weights]' huggingface_hub jinja2 'tokenizers>=1'
+    pip install '.[weights]' huggingface_hub jinja2 tokenizers
     python examples/models/chat.py HuggingFaceTB/SmolLM2-135M-Instruct --prompt "Why is the sky blue?"
 
 The model is a GGUF file, a folder or a name on Hugging Face. One jitted step runs all the layers and draws the next
@@ -50,31 +50,36 @@ class Config:
 class Model:
     """A decoder with its cache of keys and values. The weights have GGUF's names."""
 
-    def __init__(self, weights: dict, config: Config, context: int = 2048, seed: int | None = None):
+    def __init__(self, weights: dict, config: Config, context: int = 2048, seed: int | None = None, dtype=None):
+        """`dtype` is that of the cache and of the products' factors. They are summed in float32."""
         self.weights, self.config, self.context = weights, config, context
-        self.frequencies = sk.asarray(config.frequencies, dtype=sk.float32)
+        self.dtype = dtype or usual_dtype(weights["blk.0.attn_q.weight"])
+        self.pair_axis = -1 if config.interleaved else -2
+        self.frequencies = sk.asarray(np.stack([-config.frequencies, config.frequencies], self.pair_axis), sk.float32)
         self.head_size = 2 * len(config.frequencies)
         shape = config.kv_heads, context, self.head_size
-        self.cache = [(sk.zeros(shape), sk.zeros(shape)) for _ in range(config.layers)]
+        self.cache = [[sk.zeros(shape, dtype=self.dtype) for _ in "kv"] for _ in range(config.layers)]
+        # On the device, so that every token replays the same commands.
+        self.position = sk.zeros((), dtype=sk.int32)
         self.rng = sk.random.default_rng(seed)
 
     def linear(self, x, name):
-        return sk.nn.linear(x, self.weights[f"{name}.weight"], self.weights.get(f"{name}.bias"))
+        return sk.nn.linear(x.astype(self.dtype), self.weights[f"{name}.weight"], self.weights.get(f"{name}.bias"))
 
     def norm(self, x, name):
         return sk.nn.rms_norm(x, weight=self.weights[f"{name}.weight"], eps=self.config.eps)
 
     def rotate(self, x, cos, sin):
         """Rotary position embedding (Su et al., 2021)."""
-        half = self.head_size // 2
-        a, b = (x[..., 0::2], x[..., 1::2]) if self.config.interleaved else (x[..., :half], x[..., half:])
-        return sk.concat([a * cos - b * sin, a * sin + b * cos], axis=-1)
+        pairs = x.reshape(*x.shape[:2], *cos.shape[1:])
+        turned = pairs * cos + sk.flip(pairs, self.pair_axis) * sin
+        return turned.reshape(x.shape).astype(self.dtype)
 
-    def forward(self, tokens, position, end):
-        """The last layer's output for tokens that follow `position` earlier ones."""
-        count = len(tokens)
-        positions = position + sk.arange(count, dtype=sk.int32)
-        angles = positions[:, None].astype(sk.float32) * self.frequencies
+    def forward(self, tokens, end):
+        """The last layer's output for the next tokens. They see at most `end` of the cache's slots."""
+        count, positions = len(tokens), self.position + sk.arange(len(tokens), dtype=sk.int32)
+        self.position += count
+        angles = positions[:, None, None].astype(sk.float32) * self.frequencies
         cos, sin, is_visible = sk.cos(angles), sk.sin(angles), sk.arange(end, dtype=sk.int32) <= positions[:, None]
         x = sk.nn.embedding(tokens, self.weights["token_embd.weight"]).astype(sk.float32)
         for layer, (keys, values) in enumerate(self.cache):
@@ -87,18 +92,18 @@ class Model:
             h = sk.nn.attention(self.rotate(q, cos, sin), keys[:, :end], values[:, :end], is_visible, enable_gqa=True)
             x = x + self.linear(h.swapaxes(0, 1).reshape(count, -1), at + "attn_output")
             h = self.norm(x, at + "ffn_norm")
-            x = x + self.linear(
-                sk.nn.silu(self.linear(h, at + "ffn_gate")) * self.linear(h, at + "ffn_up"), at + "ffn_down"
-            )
+            gate, up = self.linear(h, at + "ffn_gate"), self.linear(h, at + "ffn_up")
+            x = x + self.linear(sk.nn.silu(gate) * up, at + "ffn_down")
         return x
 
     def logits(self, x):
-        return self.linear(self.norm(x, "output_norm"), "output" if "output.weight" in self.weights else "token_embd")
+        head = self.weights.get("output.weight", self.weights["token_embd.weight"])
+        return sk.nn.linear(self.norm(x, "output_norm"), head)
 
     @sk.jit(static_argnames=("top_k", "end"))
-    def step(self, tokens, position, end, temperature, top_k):
+    def step(self, tokens, end, temperature, top_k):
         """The next token, as an array of one. Adding Gumbel noise makes the largest logit a draw from the softmax."""
-        logits = self.logits(self.forward(tokens, position, end)[-1:])[0]
+        logits = self.logits(self.forward(tokens, end)[-1:])[0]
         if top_k == 1:
             return sk.argmax(logits, keepdims=True)
         best, candidates = sk.topk(logits, min(top_k, len(logits)))
@@ -108,15 +113,21 @@ class Model:
         """The tokens that follow, until the cache is full."""
         if not 0 < len(prompt) <= self.context:
             raise ValueError(f"the prompt has {len(prompt)} tokens, and the context holds 1 to {self.context}")
-        for position in range(0, len(prompt), CHUNK):
-            chunk = sk.asarray(prompt[position : position + CHUNK], dtype=sk.int32)
-            token = self.step(chunk, position, position + len(chunk), temperature, top_k)
+        self.position[...] = 0
+        for first in range(0, len(prompt), CHUNK):
+            chunk = sk.asarray(np.array(prompt[first : first + CHUNK], np.int32))
+            token = self.step(chunk, first + len(chunk), temperature, top_k)
         yield token.item()
         for position in range(len(prompt), self.context):
-            token = self.step(
-                token, position, min(max(1 << position.bit_length(), 256), self.context), temperature, top_k
-            )
+            token = self.step(token, min(max(1 << position.bit_length(), 256), self.context), temperature, top_k)
             yield token.item()
+
+
+def usual_dtype(weight):
+    """A GPU's matrix units take 16 bits, and a software driver is fastest with 32."""
+    if weight.device.target.kind == "software":
+        return sk.float32
+    return sk.float16 if isinstance(weight, sk.QuantizedArray) else weight.dtype
 
 
 def frequencies_of(head_size: int, theta: float, scaling: dict) -> np.ndarray:
@@ -190,14 +201,15 @@ def chat(arguments: argparse.Namespace) -> None:
     weights, config = from_gguf(path) if is_gguf else from_folder(path)
     tokenizer = ChatTokenizer.from_gguf(weights.metadata) if is_gguf else ChatTokenizer.from_folder(path)
     prompt = tokenizer.encode(arguments.prompt)
-    model = Model(weights, config, 1 << max(len(prompt) + arguments.tokens, 1024).bit_length(), arguments.seed)
+    context = 1 << max(len(prompt) + arguments.tokens, 256).bit_length()
+    model = Model(weights, config, context, arguments.seed, arguments.dtype)
     tokens = model.generate(prompt, arguments.temperature, 1 if arguments.greedy else arguments.top_k)
     stream, times = tokenizer.stream(), [time.perf_counter()]
     for _, token in zip(range(arguments.tokens), tokens, strict=False):
         times.append(time.perf_counter())
         if token in tokenizer.stops:
             break
-        print(stream.step(token) or "", end="", flush=True)
+        print(stream(token) or "", end="", flush=True)
     print(flush=True)
     first, *others = np.diff(times)
     print(f"Prompt: {len(prompt)} tokens, {len(prompt) / first:.1f} a second, with compiling", file=sys.stderr)
@@ -214,6 +226,7 @@ def main():
     parser.add_argument("--temperature", type=float, default=0.7)
     parser.add_argument("--top-k", type=int, default=40, help="draw among this many of the likeliest tokens")
     parser.add_argument("--seed", type=int)
+    parser.add_argument("--dtype", choices=("float32", "float16", "bfloat16"), help="of the products' factors")
     arguments = parser.parse_args()
     if min(arguments.tokens, arguments.top_k) < 1 or not arguments.temperature >= 0:
         parser.error("--tokens and --top-k must be at least 1, and --temperature at least 0")

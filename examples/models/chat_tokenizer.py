@@ -2,12 +2,14 @@
 
 import json
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from gguf import TokenType
 from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, decoders
 
 _WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 SPLITS = {
@@ -23,7 +25,9 @@ ENDS = "<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text
 
 class ChatTokenizer:
     def __init__(self, tokenizer: Tokenizer, template: str | None, bos: str, eos: str, stops: list[int | None]):
-        self.tokenizer, self.template, self.bos, self.eos = tokenizer.compile(), template, bos, eos
+        # transformers holds tokenizers below version 1, which has no such step.
+        self.tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+        self.template, self.bos, self.eos = template, bos, eos
         self.stops = {*stops, *map(self.tokenizer.token_to_id, (eos, *ENDS))} - {None}
 
     @classmethod
@@ -75,9 +79,11 @@ class ChatTokenizer:
             raise ValueError(f"the model's chat template fails: {problem}") from None
         return list(self.tokenizer.encode(text, add_special_tokens=False).ids)
 
-    def stream(self):
-        """Its `step` takes a token, and gives text once that is whole characters."""
-        return self.tokenizer.decode_stream()
+    def stream(self) -> Callable[[int], str | None]:
+        """It takes a token, and gives text once that is whole characters."""
+        if hasattr(self.tokenizer, "decode_stream"):
+            return self.tokenizer.decode_stream().step
+        return partial(decoders.DecodeStream(skip_special_tokens=True).step, self.tokenizer)
 
 
 def _byte_level(given: dict, vocabulary: dict[str, int]) -> dict:

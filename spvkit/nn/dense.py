@@ -11,7 +11,7 @@ from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.gathering import from_start
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
 from spvkit.nn.operands import result_type, widened
-from spvkit.quantization.array import QuantizedArray, take_rows
+from spvkit.quantization.array import QuantizedArray, product, take_rows
 from spvkit.tensor.shapes import as_integer
 
 
@@ -21,13 +21,14 @@ def linear(x: Any, /, weight: Any, bias: Any = None) -> Array:
     if isinstance(weight, QuantizedArray):
         # Packed weights take the type of the other operands, as a Python float does.
         dtype = result_type(x, 1.0, bias)
+        is_packed = weight.ndim == 2
     else:
-        dtype = result_type(x, weight, bias)
+        dtype, is_packed = result_type(x, weight, bias), False
         weight = widened(weight, dtype)
-    x = widened(x, dtype)
+    x = sk.astype(tracing.traced(x), dtype, copy=False) if is_packed else widened(x, dtype)
     if weight.ndim not in (1, 2) or x.shape[-1:] != weight.shape[-1:]:
         raise ShapeError(f"linear takes (..., in) and a weight of (out, in), not {x.shape} and {weight.shape}")
-    y = x @ weight.T
+    y = product(x, weight.T) if is_packed else x @ weight.T
     return sk.astype(y if bias is None else y + sk.broadcast_to(bias, y.shape), dtype, copy=False)
 
 

@@ -15,7 +15,7 @@ from spvkit.api.numpy.definition import fused
 from spvkit.base.dtypes import DType, float32, int32
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
 from spvkit.ir.types import Shape
-from spvkit.quantization.decoding import all_rows, decoded, times_rows
+from spvkit.quantization.decoding import VECTOR_TYPES, all_rows, decoded, times_rows
 from spvkit.quantization.encoding import encoded
 from spvkit.quantization.repacking import Words
 from spvkit.runtime.device import Device
@@ -169,7 +169,8 @@ def product(x: Array, w: QuantizedArray) -> Array:
     format, vectors = w.format, x.reshape(prod(x.shape[:-1]), x.shape[-1])
     checked_size((len(vectors), w.shape[1] + -w.shape[1] % PANEL))
     if is_narrow := not x.dtype.is_complex and not (x.dtype.is_float and x.dtype.bits > 32):
-        vectors = vectors.astype(float32, copy=False)
+        keeps_type = x.dtype in VECTOR_TYPES and w._packing.is_transposed
+        vectors = vectors.astype(x.dtype if keeps_type else float32, copy=False)
     if w._packing.is_transposed:
         pieces = [
             (times_rows(vectors, part, format=format) if is_narrow else vectors @ all_rows(part, format).T)[

@@ -10,17 +10,18 @@ import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.array.composite import composite
 from spvkit.api.numpy.ranges import iota
-from spvkit.base.dtypes import DType, float32, int32
+from spvkit.base.dtypes import DType, bfloat16, float16, float32, int32
 from spvkit.ir.opdef import require
 from spvkit.ir.types import TensorType, tensor_type
-from spvkit.tensor.block_formats import FORMATS, PANEL, UNIT, BlockFormat
+from spvkit.tensor.block_formats import FORMATS, PANEL, UNIT, BlockFormat, rounded_weights
 
+VECTOR_TYPES = float32, float16, bfloat16
 _LEAST_NORMAL = 1 << 23
 
 
 def _product_type(x: TensorType, words: TensorType, *, format: str) -> TensorType:
     form, (count, depth), (panels, blocks, *block) = FORMATS[format], x.shape, words.shape
-    require(x.element is float32 and words.element is int32, "multiplies float32 by words")
+    require(x.element in VECTOR_TYPES and words.element is int32, "multiplies floats by words")
     require(block == [form.words, PANEL] and depth == blocks * form.block, "needs whole blocks of its format")
     return tensor_type(float32, (count, panels * PANEL))
 
@@ -28,7 +29,8 @@ def _product_type(x: TensorType, words: TensorType, *, format: str) -> TensorTyp
 @composite("quantization.matmul", _product_type)
 def times_rows(x: Array, words: Array, *, format: str) -> Array:
     """Each vector of x times each row, also those that fill the last panel."""
-    return x @ all_rows(words, format).T
+    rows = all_rows(words, format).astype(rounded_weights(FORMATS[format], x.dtype), copy=False)
+    return x.astype(float32, copy=False) @ rows.astype(float32, copy=False).T
 
 
 def all_rows(words: Array, format: str) -> Array:

@@ -102,6 +102,11 @@ FORMATS = GGUF_FORMATS | {
 }
 
 
+def rounded_weights(form: BlockFormat, vectors: DType) -> DType:
+    """The type to which a product with such vectors may round its weights. Floats are left as they are."""
+    return form.element or vectors
+
+
 class Packing(NamedTuple):
     """What a `QuantizedArray` is besides its words. Its leading axes together are the rows of one matrix."""
 

@@ -16,7 +16,7 @@ from spvkit.base.dtypes import DType
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.builder import Builder
 from spvkit.ir.conversion_ops import BITCAST, CAST, SATURATE
-from spvkit.ir.core import Attributes, Region, Value
+from spvkit.ir.core import Attributes, Op, Region, Value
 from spvkit.ir.meanings import meaning
 from spvkit.ir.opdef import REGISTRY, IllFormed, OpDef, require
 from spvkit.ir.types import Shape, TensorType, Type, tensor_type
@@ -99,6 +99,11 @@ def _attend_rule(types: Sequence[Type], attributes: Attributes, regions: Sequenc
     outputs, splits = as_tensor(types[2]).shape[3], attributes["splits"]
     line = (splits, outputs + 4) if splits > 1 else (outputs,)
     return (tensor_type(types[3].element, (*as_tensor(types[0]).shape[:3], *line)),)
+
+
+def _packed_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
+    x, words = (as_tensor(type).shape for type in types)
+    return (tensor_type(dtypes.float32, (x[0], words[0] * words[-1])),)
 
 
 def _contract_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
@@ -195,11 +200,19 @@ CONTRACT = OpDef(
     hints={"packed": int, "panel": int},
 )
 """The hints say that an operand is a view of panels of this width, and that what both are views of is best stored."""
-CONTRACTIONS = (CONTRACT, ATTEND)
+CONTRACT_PACKED = OpDef("tensor.contract_packed", ("x", "words"), _packed_rule, {"format": str})
+"""`quantization.matmul` as fusion takes it."""
+CONTRACTIONS = (CONTRACT, ATTEND, CONTRACT_PACKED)
 """A kernel has at most one, which its schedule is made for."""
 
 GENERATED = (SPLAT, EMPTY, IOTA)
 """Those that read no tensor."""
+
+
+def depth_of(contraction: Op) -> int:
+    """The products that it sums for each result."""
+    a, b = (tensor_of(operand).shape for operand in contraction.operands[:2])
+    return a[-1] if contraction.definition is CONTRACT_PACKED else b[-2]
 
 
 def viewed_tensor(value: Value) -> Value:

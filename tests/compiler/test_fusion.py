@@ -40,6 +40,7 @@ def dispatches(program):
         (lambda x, w, b: sk.sum(x * w), 2),
         (lambda x, w, b: sk.nn.softmax(sk.tanh(x @ w + b)), 2),
         (lambda x, w, b: sk.nn.relu(x @ w + b) @ w + b, 2),
+        (lambda x, w, b: sk.nn.rms_norm(x + x @ w, weight=b), 2),
     ],
 )
 @pytest.mark.parametrize("schedule", ["software", "gpu"])

@@ -136,6 +136,15 @@ def test_matrix_units_are_not_used_where_they_would_round_or_wrap(function, dtyp
     assert kernels[-1][0].name.endswith("matmul_tiled")
 
 
+def test_narrow_layers_stay_on_the_matrix_units_from_one_to_the_next():
+    def gated(xp, x, a, b, c):
+        h = sk.nn.rms_norm(x)
+        return sk.nn.linear(sk.nn.silu(sk.nn.linear(h, a)) * sk.nn.linear(h, b), c)
+
+    _, kernels = planned(gated, [sk.ArraySpec((64, 64), "float16")] * 4)
+    assert {kernel.name.partition("matmul_")[2] for kernel, _ in kernels} == {"", "cooperative"}
+
+
 @pytest.mark.device
 def test_the_largest_cooperative_tiles_and_sizes_as_push_constants(monkeypatch):
     monkeypatch.setenv("SPVKIT_SCHEDULE", "gpu")

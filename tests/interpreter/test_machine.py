@@ -56,6 +56,7 @@ def test_every_op_has_a_meaning():
             "tensor.launch_reporting",
             "tensor.item",
             "tensor.attend",
+            "tensor.contract_packed",
             "tensor.target_has",
             "sparse.pack",
             "sparse.unpack",

@@ -211,7 +211,7 @@ def test_constant_n_bit_weights_take_the_packed_schedule(bits, block, depth, zer
     proto.graph.initializer.extend(onnx.numpy_helper.from_array(feed.pop(name), name) for name in list(feed)[1:])
     del proto.graph.input[1:]
     check(proto, feed)
-    assert "packed_matmul" in str(spvkit.onnx.load(proto).compile(**feed))
+    assert "packed_rows" in str(spvkit.onnx.load(proto).compile(**feed))
 
 
 def test_random_tensors_are_new_at_each_call_and_a_seed_repeats_their_series():

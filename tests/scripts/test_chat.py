@@ -143,9 +143,15 @@ def run(chat, monkeypatch, *arguments):
 def test_each_family_gives_the_logits_of_numpy(chat, family, write, tmp_path):
     model = chat.Model(*(chat.from_gguf if write is as_gguf else chat.from_folder)(write(family, tmp_path)), 32)
     tokens = np.random.default_rng(0).integers(len(TOKENS), size=16, dtype=np.int32)
-    logits = sk.jit(lambda tokens, position: model.logits(model.forward(tokens, position, 16)))
-    found = np.concatenate([logits(tokens[:8], 0), logits(tokens[8:], 8)])
+    logits = sk.jit(lambda tokens: model.logits(model.forward(tokens, 16)))
+    found = np.concatenate([logits(tokens[:8]), logits(tokens[8:])])
     np.testing.assert_allclose(found, expected_logits(family, tokens), atol=2e-4)
+
+
+def test_float16_factors_give_nearly_the_same_logits(chat, tmp_path):
+    model = chat.Model(*chat.from_gguf(as_gguf("qwen3", tmp_path)), 8, dtype=sk.float16)
+    found = sk.jit(lambda tokens: model.logits(model.forward(tokens, 8)))(np.int32(PROMPT))
+    np.testing.assert_allclose(found, expected_logits("qwen3", PROMPT), atol=0.02)
 
 
 @pytest.mark.parametrize("write", [as_folder, as_gguf])
@@ -181,7 +187,7 @@ def test_sentencepiece_merges_by_score_and_falls_back_on_bytes(chat):
     )
     assert (found := tokenizer.encode("abc abé")) == [0, 7, 6, 1, 5, 8 + 0xC3, 8 + 0xA9]
     stream = tokenizer.stream()
-    assert "".join(stream.step(token) or "" for token in found[1:]) == " abc abé"
+    assert "".join(stream(token) or "" for token in found[1:]) == " abc abé"
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,8 @@ WITHOUT_A_RULE = {
     "A sampler with a loop of rejections is not smooth in its parameters, which is an error": "random.rejection",
     "Its purpose is to have none": "tensor.stop_gradient tensor.custom_arguments tensor.require_constant",
     "Its decomposition is array code": "sparse.segment_sums",
-    "It stands only where nothing is differentiated": "sparse.pack sparse.unpack fft.direct tensor.attend",
+    "It stands only where nothing is differentiated": "sparse.pack sparse.unpack fft.direct tensor.attend "
+    "tensor.contract_packed",
 }
 
 

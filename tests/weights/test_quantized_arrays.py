@@ -57,6 +57,15 @@ def test_products_of_every_family_with_few_and_many_vectors(packed, schedule):
         assert_close(y, x @ values.T.astype(float))
 
 
+@pytest.mark.parametrize(("schedule", "count"), [("software", 2), ("gpu", 2), ("gpu", 70)])
+def test_work_on_a_product_of_float16_runs_in_its_kernel(packed, schedule, count):
+    (w, values), x, residual = packed("q4_k", 48, 512), normal(count, 512, dtype=np.float16), normal(count, 48)
+    layer = sk.jit(lambda x, w, residual: residual + sk.nn.linear(x, w), schedule=schedule)
+    with sk.profile() as profile:
+        assert_close(layer(x, w, residual), residual + x @ values.T.astype(float), 1e-3)
+    assert not any("elementwise" in launch.name for launch in profile.launches)
+
+
 def test_products_follow_matmul(packed):
     (w, values), (stack, stacked) = packed("q4_0", 21, 64), packed("q4_0", 2, 5, 64)
     xs = normal(2, 1, 64), normal(2, 64, 1), normal(3, 21), normal(21), normal(0, 64)

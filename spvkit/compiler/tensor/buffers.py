@@ -12,6 +12,9 @@ from spvkit.tensor.indexed_ops import SCATTER
 from spvkit.tensor.opaque_ops import LAUNCHES, base_of, history, inputs_of
 from spvkit.tensor.primitives import UPDATE, layout_of, tensor_of
 
+_MOST_FOR_OVERLAP = 1 << 16
+"""In bytes. A tensor this small takes a new slot rather than one for which its kernel would have to wait."""
+
 
 class Copy(NamedTuple):
     source: Value
@@ -51,14 +54,21 @@ class BufferPlan:
         self._outputs = set(outputs)
         self._displaced = {self.slots[tensor] for tensor in displaced}
         self._free: list[int] = []
+        self._in_use: set[int] = set()
+        """The slots of the runs since the last that had to wait for another. A GPU may run those together."""
         reads = {run: _reads(run) for run in runs}
         self._last_reader = {tensor: run for run in runs for tensor in reads[run]}
         self._becomes_input = {tensor for last in written.values() for tensor in history(last)}
         self._next = {base: made for run in runs for made in _made(run) if (base := base_of(made))}
         kept = {*outputs, *written.values()}
+        written_now: set[int] = set()
         for run in runs:
+            if any(self.slots[tensor] in written_now for tensor in reads[run]):
+                written_now, self._in_use = set(), set()
             spare = self._group(run) if isinstance(run, Group) else self._opaque(run, reads[run])
             tensors = [*reads[run], *_made(run), *spare]
+            written_now.update(self.slots[tensor] for tensor in _made(run))
+            self._in_use.update(self.slots[tensor] for tensor in tensors)
             alive = {self.slots[t] for t in tensors if t in kept or self._last_reader.get(t, run) is not run}
             self._free += sorted({self.slots[t] for t in tensors if self.slots[t] >= self._inputs} - alive)
         self.runs += [Copy(last, first) for first, last in written.items() if self.slots[last] != self.slots[first]]
@@ -115,8 +125,9 @@ class BufferPlan:
         size, chain = nbytes(tensor), [tensor]
         while chain[-1] in self._next:
             chain.append(self._next[chain[-1]])
-        if self._free and self._outputs.isdisjoint(chain):
-            slot = min(self._free, key=lambda free: abs(self.sizes[free - self._inputs] - size))
+        usable = [slot for slot in self._free if slot not in self._in_use or size > _MOST_FOR_OVERLAP]
+        if usable and self._outputs.isdisjoint(chain):
+            slot = min(usable, key=lambda free: abs(self.sizes[free - self._inputs] - size))
             self._free.remove(slot)
             self.sizes[slot - self._inputs] = max(size, self.sizes[slot - self._inputs])
         else:

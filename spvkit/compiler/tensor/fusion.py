@@ -20,6 +20,7 @@ from spvkit.tensor.opaque_ops import ITEM, OPAQUE, base_of, inputs_of
 from spvkit.tensor.primitives import (
     ATTEND,
     CONTRACT,
+    CONTRACT_PACKED,
     CONTRACTIONS,
     IOTA,
     MAP,
@@ -115,6 +116,8 @@ class _Fusion:
                 self.stored.update(inputs_of(op))
             elif op.definition in _ROOTS:
                 self.stored.update(filter(None, (op.results[0], base_of(op.results[0]))))
+            elif op.definition is CONTRACT_PACKED:
+                self.stored.update(map(_in_order, op.operands))
             elif "packed" in op.attributes:
                 self.stored.update(map(viewed_tensor, op.operands))
         self.formulas = traits.formulas(ops, self.stored)
@@ -189,6 +192,10 @@ class _Fusion:
                 size = tensor_of(operand).size
                 repeats = -(-tensor_of(op.results[0]).shape[3 - rank] // _TILE)
                 self._want(operand, _Use(group, variable(rank, 0, size - 1), size * repeats))
+        elif op.definition is CONTRACT_PACKED:
+            group.contraction = op
+            for operand in op.operands:
+                self._want(operand, _Use(group, variable(1, 0, tensor_of(operand).size - 1), group.size))
         elif op.definition is ATTEND:
             group.contraction, repeats = op, -(-tensor_of(op.operands[0]).shape[2] // _TILE)
             for at, operand in enumerate(op.operands):
@@ -235,6 +242,13 @@ class _Fusion:
         while value.op and value.op.definition is VIEW and value not in self.stored:
             value = value.op.operands[0]
         return None if value in self.formulas else value
+
+
+def _in_order(value: Value) -> Value:
+    """What is under those of its views that keep the order of the elements."""
+    while value.op and value.op.definition is VIEW and layout_of(value.op.attributes).is_contiguous:
+        value = value.op.operands[0]
+    return value
 
 
 def _spans(use: _Use, size: int) -> bool:

@@ -15,7 +15,18 @@ from spvkit.ir.memory_ops import ATOMIC, LOAD, STORE, WIDE
 from spvkit.ir.opdef import REGISTRY, OpDef
 from spvkit.ir.scalar_ops import ADD, MAXIMUM, MINIMUM, MULTIPLY, NATIVE_DIVIDE, NATIVE_MODULO, POW
 from spvkit.tensor.indexed_ops import CHECK, GATHER, SCATTER
-from spvkit.tensor.primitives import EMPTY, IOTA, MAP, SPLAT, UPDATE, VIEW, layout_of, tensor_of
+from spvkit.tensor.primitives import (
+    CONTRACT_PACKED,
+    EMPTY,
+    IOTA,
+    MAP,
+    SPLAT,
+    UPDATE,
+    VIEW,
+    depth_of,
+    layout_of,
+    tensor_of,
+)
 
 _KEPT_CONSTANTS = (0, 1, -1)
 _KEPT_EXPONENTS = (2, 3, 4)
@@ -232,13 +243,15 @@ def _by_structure(term: tuple[Atom, int]) -> tuple[int, ...]:
 
 
 def _is_small(group: Group) -> bool:
+    if group.contraction and group.contraction.definition is CONTRACT_PACKED:
+        return False  # Its one kernel serves all sizes anyway.
     return _steps(group) < (SMALL_PRODUCT if group.contraction else _SMALL_WORK)
 
 
 def _steps(group: Group) -> int:
     """Its elements, or multiply-adds."""
     if group.contraction:
-        return group.size * tensor_of(group.contraction.operands[1]).shape[-2]
+        return group.size * depth_of(group.contraction)
     return group.size // group.columns * max(map(row_length, group.reductions), default=1)
 
 

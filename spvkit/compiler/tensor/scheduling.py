@@ -23,9 +23,11 @@ from spvkit.kernels.schedules.accumulators import Rows, Stage
 from spvkit.kernels.schedules.gpu.attention import AttentionHooks, attention_work
 from spvkit.kernels.schedules.heuristics import heuristics_for
 from spvkit.kernels.schedules.matmul import Product
+from spvkit.kernels.schedules.packed_matmul import PackedMatmul, PackedProduct
 from spvkit.kernels.schedules.work import MAX_UNROLL, Blocks, Dispatch, Elementwise, Matmul, Reduction, Scan, Transpose
+from spvkit.tensor.block_formats import FORMATS, PANEL
 from spvkit.tensor.indexed_ops import SCAN, SCATTER
-from spvkit.tensor.primitives import ATTEND, tensor_of, viewed_tensor
+from spvkit.tensor.primitives import ATTEND, CONTRACT_PACKED, tensor_of, viewed_tensor
 
 _DIVISION_CODE = 10
 """A division by a push constant compiles as slowly as this many other ops."""
@@ -71,6 +73,8 @@ def variants(
 
 def _kinds(group: Group) -> dict[str, Callable[[ScalarCode, _Context], _Described]]:
     """The most specific first."""
+    if group.contraction and group.contraction.definition is CONTRACT_PACKED:
+        return {"packed_matmul": _packed_matmul}
     if group.contraction:
         return {"attention": _attention} if group.contraction.definition is ATTEND else {"matmul": _matmul}
     if group.rooted_in(SCAN):
@@ -196,6 +200,19 @@ def _matmul(code: ScalarCode, context: _Context) -> _Described:
     work = work._replace(panel=panel, packs_a=packed == 0, prologue=prologue, epilogue=len(code.nodes) - before)
     work = work._replace(line=lines[0] if lines else None, taps=prod(taps[:1]), window=prod(taps[:2]))
     return work, {"product": product}
+
+
+def _packed_matmul(code: ScalarCode, context: _Context) -> _Described:
+    op = code.group.contraction
+    assert op
+    (count, depth), (panels, blocks, *_) = (tensor_of(operand).shape for operand in op.operands)
+    loads = [Hook(code.element(x, code.variable("i", tensor_of(x).size)), ("i",)) for x in op.operands]
+    place = code.variable("vector", count).times(panels * PANEL).plus(code.variable("row", panels * PANEL))
+    finish = Hook(code.result(place, lambda op: code.parameter("total", float32)), ("vector", "row", "total"))
+    hooks = *(Hook(code.number(n)) for n in (count, panels, blocks)), *loads, finish, code.store(place, "vector", "row")
+    by_address = code.by_address(context.target) and context.family == "software"
+    work = PackedMatmul(context.target, count, panels, depth, FORMATS[op.attributes["format"]], by_address)
+    return work, {"product": PackedProduct(*hooks)}
 
 
 def _attention(code: ScalarCode, context: _Context) -> _Described:

@@ -35,7 +35,7 @@ from spvkit.kernels.report_layout import THREADS, Site
 from spvkit.kernels.schedules.registry import family_for
 from spvkit.tensor.indexed_ops import SCAN, SCATTER
 from spvkit.tensor.layout import contiguous
-from spvkit.tensor.primitives import CONTRACTIONS, MAP, REDUCE, VIEW, tensor_of
+from spvkit.tensor.primitives import CONTRACTIONS, MAP, REDUCE, VIEW, depth_of, tensor_of
 
 Kernel: TypeAlias = tuple[Recipe | Launched, Options]
 
@@ -256,7 +256,7 @@ def _operations(group: Group) -> int:
     total = 0
     for op in group.ops:
         if op.definition in CONTRACTIONS:
-            total += 2 * tensor_of(op.results[0]).size * tensor_of(op.operands[1]).shape[-2]
+            total += 2 * tensor_of(op.results[0]).size * depth_of(op)
         elif op.definition in (MAP, REDUCE, SCAN):
             total += tensor_of(op.operands[0]).size
         elif op.definition is SCATTER and op.attributes["combine"]:

@@ -69,23 +69,28 @@ def _is_cheap(op: Op) -> bool:
 def epilogues(ops: list[Op]) -> set[Value]:
     """The values that follow element for element from the last reduction or contraction that they depend on.
 
-    That op's kernel computes them best.
+    That op's kernel computes them best, up to the first that is needed elsewhere too. A kernel stores only one.
     """
-    found: set[Value] = set()
     last: dict[Value, int] = {}
+    forks: set[Value] = set()
     for position, op in enumerate(ops):
         (value,) = op.results
         is_anchor = op.definition in (REDUCE, *CONTRACTIONS)
         last[value] = position if is_anchor else max((last.get(operand, -1) for operand in op.operands), default=-1)
-        keeps_order = op.definition in (MAP, CHECK)
-        if op.definition is VIEW:
-            layout = layout_of(op.attributes)
-            keeps_order = layout.is_all_of(tensor_of(op.operands[0]).size)
-        if is_anchor or (
-            keeps_order and any(source in found and last[source] == last[value] for source in op.operands)
-        ):
+        forks.update(source for source in op.operands if not _keeps_order(op) or last.get(source) != last[value])
+    found: set[Value] = set()
+    for position, op in enumerate(ops):
+        (value,) = op.results
+        sources = (source for source in op.operands if source in found and source not in forks)
+        if last[value] == position or (_keeps_order(op) and any(last[source] == last[value] for source in sources)):
             found.add(value)
     return found
+
+
+def _keeps_order(op: Op) -> bool:
+    if op.definition is VIEW:
+        return layout_of(op.attributes).is_all_of(tensor_of(op.operands[0]).size)
+    return op.definition in (MAP, CHECK)
 
 
 def decodes(ops: list[Op], stored: set[Value]) -> set[Value]:
