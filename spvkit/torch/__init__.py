@@ -7,7 +7,7 @@ import torch
 from spvkit.base.location import look_past
 from spvkit.torch import autocast, eager
 from spvkit.torch.device import as_array, as_tensor
-from spvkit.torch.graphs import compile
+from spvkit.torch.export import compile
 
 __all__ = ["as_array", "as_tensor", "compile"]
 

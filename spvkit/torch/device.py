@@ -9,6 +9,8 @@ import secrets
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from itertools import count
+from multiprocessing.reduction import ForkingPickler
+from operator import methodcaller
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -92,8 +94,21 @@ class DeviceStorage(torch.UntypedStorage):
     def new(self) -> Any:
         return self._bytes().new_empty(0).untyped_storage()
 
-    def clone(self) -> Any:
-        return self._bytes().clone().untyped_storage()
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            raise NotImplementedError(f"a storage on {NAME} has no slices; take a view of a tensor")
+        return super().__getitem__(index)
+
+    def _byteswap(self, width: int) -> None:
+        (elements := self._bytes().view(-1, width)).copy_(elements.flip(1))
+
+    def _share_fd_cpu_(self) -> Any:
+        raise DeviceError(f"a tensor on {NAME} cannot be shared with another process; send its .cpu()")
+
+    _share_filename_cpu_ = _share_fd_cpu_
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return methodcaller("untyped_storage"), (self._bytes(),)
 
     def _write_file(self, *arguments: Any) -> None:
         """This and the next are for `pickle`."""
@@ -252,6 +267,10 @@ class DeviceModule(ModuleType):
     def synchronize(self, device: Any = None) -> None:
         sk.synchronize()
 
+    @hidden_from_dynamo
+    def empty_cache(self) -> None:
+        sk.default_device().context.release_unused()
+
     def get_amp_supported_dtype(self) -> list[torch.dtype]:
         return [torch.float16, torch.bfloat16]
 
@@ -269,8 +288,29 @@ def _restored(storage: Any, location: str) -> Any:
     return torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).to(location).untyped_storage()
 
 
+def _new_storage(cls: type, /, *arguments: Any, **keywords: Any) -> Any:
+    """`UntypedStorage.__new__`. PyTorch's would call this device's allocator, which is a null pointer."""
+    if torch.device(keywords.get("device") or "cpu").type != NAME:
+        return torch._C.StorageBase.__new__(cls, *arguments, **keywords)
+    if arguments and isinstance(arguments[0], int):
+        return torch.empty(*arguments, dtype=torch.uint8, **keywords).untyped_storage()
+    return _restored(torch.UntypedStorage(*arguments), str(keywords["device"]))
+
+
+def _wrapped_storage(typed: Any, storage: Any, original: Any = torch.TypedStorage._new_wrapped_storage) -> Any:
+    """`TypedStorage._new_wrapped_storage`, which `copy.deepcopy` of a tensor calls. PyTorch's refuses a subclass."""
+    if type(storage) is DeviceStorage:
+        return torch.TypedStorage(wrap_storage=storage, dtype=typed.dtype, _internal=True)
+    return original(typed, storage)
+
+
 MODULE = DeviceModule()
 torch.utils.backend_registration._setup_privateuseone_for_python_backend(NAME, MODULE)
+torch.UntypedStorage.__new__, torch.TypedStorage._new_wrapped_storage = staticmethod(_new_storage), _wrapped_storage
+# The interface has no hooks for these functions of `torch.accelerator`.
+torch._C._accelerator_synchronizeDevice, torch._C._accelerator_emptyCache = MODULE.synchronize, MODULE.empty_cache
+torch._C._accelerator_isAllocatorInitialized = MODULE.is_initialized
+ForkingPickler.register(DeviceStorage, DeviceStorage._share_fd_cpu_)
 torch.serialization.register_package(0, lambda storage: None, _restored)
 # Autograd counts the devices once, so it has no thread for this one if a backward pass ran before the import.
 torch.autograd.set_multithreading_enabled(False)

@@ -208,6 +208,8 @@ def _is_supported(op: Any) -> bool:
 
 @cache
 def _kernel(op: Any) -> _Kernel:
+    if op in table.STEPWISE:
+        return table.DECOMPOSITIONS[op]
     functional = table.functional_form(op)
     if table.outs_of(op) and functional and _is_supported(functional):
         return lambda *arguments, **keywords: table.write_outs(op, arguments, keywords)
@@ -324,7 +326,7 @@ def register() -> None:
     del kernels[aten._linalg_check_errors.default]
     library, fallbacks = _LIBRARIES
     for op, kernel in kernels.items():
-        (library if op.namespace == "aten" else attention.LIBRARY).impl(op, kernel, "PrivateUse1")
+        (library if op.namespace == "aten" else table.LIBRARY).impl(op, kernel, "PrivateUse1")
     fallbacks.fallback(_entry(lambda op, *arguments, **keywords: _kernel(op)(*arguments, **keywords)), "PrivateUse1")
     for key in ("PrivateUse1", "AutogradPrivateUse1"):
         library.impl("scaled_dot_product_attention", _entry(attention.choose), key)

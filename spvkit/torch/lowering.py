@@ -44,7 +44,7 @@ class _Memory(NamedTuple):
 class Lowering(TorchDispatchMode):
     def __init__(self, random_state: Array | None = None) -> None:
         super().__init__()
-        self._random_state = random_state
+        self.random_state: Any = random_state
         self._memory: dict[int, _Memory] = {}
         self._expanding: list[Any] = []
 
@@ -195,7 +195,7 @@ class Lowering(TorchDispatchMode):
         if first := [tensor for tensor in tensors if tensor is not None][:1]:
             extras["out"] = sk.ArraySpec(tuple(first[0].shape), as_dtype(first[0].dtype))
         if "rng" in found.parameters:
-            extras["rng"] = sk.random.Generator._from_tree(None, {"state": self._random_state})
+            extras["rng"] = sk.random.Generator._from_tree(None, {"state": self.random_state})
         named = tree_map(lambda value: self.read(value) if isinstance(value, torch.Tensor) else value, given)
         if found.promotion:
             is_common = found.promotion == "common"

@@ -44,6 +44,9 @@ class Rule(NamedTuple):
 RULES: dict[Any, Rule] = {}
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
 """Ours, written in PyTorch. They come before a rule, to which they can leave a call by returning NotImplemented."""
+STEPWISE: set[Any] = set()
+"""The ops whose decompositions an eager call runs op by op."""
+LIBRARY = torch.library.Library("spvkit", "DEF")
 
 
 def rule(
@@ -68,9 +71,10 @@ def rule(
     return enter
 
 
-def decomposition(names: str) -> Callable[[_Function], _Function]:
+def decomposition(names: str, stepwise: bool = False) -> Callable[[_Function], _Function]:
     def enter(function: _Function) -> _Function:
         DECOMPOSITIONS.update(dict.fromkeys(overloads(names), function))
+        STEPWISE.update(overloads(names) if stepwise else ())
         return function
 
     return enter

@@ -96,6 +96,9 @@ class Context:
         """At least `nbytes` rounded up to 16, and at least 16, aligned for binding. The contents are undefined."""
         return (not self._device.failure and self._heap.reuse(nbytes)) or self._locked(self._heap.allocate, nbytes)
 
+    def release_unused(self) -> None:
+        self._locked(self._heap.release_unused)
+
     def allocate_mapped(self, nbytes: int) -> Allocation:
         """Zeros in a block of their own, which the host reads without a command. It is never freed."""
         allocation = Allocation(self._locked(self._transfers.block, READBACK, nbytes), 0, nbytes)

@@ -6,6 +6,7 @@ import pickle
 import random
 import subprocess
 import sys
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
@@ -85,6 +86,22 @@ def test_copies_and_files():
     nn.init.zeros_(model.weight)
     assert twin.weight.tolist() == loaded["weight"].tolist() == on_cpu["weight"].tolist() != model.weight.tolist()
     assert torch.ones(2).pin_memory().to("spvkit", non_blocking=True).to("cpu", non_blocking=True).tolist() == [1, 1]
+
+
+def test_storages():
+    x = numbers("spvkit", 2, 2)
+    twin, row = copy.deepcopy((x, x[1]))
+    row.zero_()
+    assert (x.tolist(), twin.tolist()) == ([[0, 1], [2, 3]], [[0, 1], [0, 0]])
+    bare = torch.UntypedStorage(16, device="spvkit").copy_(x.cpu().untyped_storage().to(device=x.device))
+    assert x.new_empty(0).set_(pickle.loads(pickle.dumps(bare))).tolist() == [0, 1, 2, 3]
+    (listed := torch.UntypedStorage([1, 2, 3, 4], device="spvkit")).byteswap(torch.int16)
+    assert listed.tolist() == [2, 1, 4, 3]
+    assert torch.UntypedStorage([1]).device.type == "cpu"
+    with pytest.raises(sk.DeviceError, match="another process"):
+        ForkingPickler.dumps(x)
+    torch.accelerator.empty_cache()
+    torch.accelerator.synchronize()
 
 
 def test_moving_a_model_keeps_its_parameters():
@@ -167,6 +184,41 @@ def test_training_follows_the_cpu():
     same_on_both(train)
 
 
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (torch.optim.AdamW, {}),
+        (torch.optim.Adam, {"amsgrad": True, "maximize": True}),
+        (torch.optim.Adagrad, {"lr_decay": 0.5}),
+        (torch.optim.SGD, {"momentum": 0.9, "nesterov": True}),
+    ],
+)
+def test_fused_optimizers_with_a_schedule_and_a_step_that_overflows(kind, options):
+    def train(device):
+        w = nn.Parameter(numbers(device, 3) - 1.5)
+        optimizer = kind([w], lr=0.1, weight_decay=0.1, fused=True, **options)
+        scaler, schedule = torch.amp.GradScaler(device), torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+        for factor in (1, 2, torch.inf, 0.1):
+            optimizer.zero_grad()
+            scaler.scale((w * w).sum() * factor).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            schedule.step()
+        return w, w.grad
+
+    same_on_both(train)
+
+
+def test_the_gradient_of_weight_norm():
+    layer = nn.utils.parametrizations.weight_norm(nn.Conv1d(2, 3, 2))
+
+    def run(device):
+        own = copy.deepcopy(layer).to(device)
+        return torch.autograd.grad(own.weight.sin().sum(), [*own.parametrizations.parameters()])
+
+    same_on_both(run)
+
+
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
 def test_recurrent_layers(kind):
     model, x = kind(3, 4), torch.randn(2, 2, 3)
@@ -197,6 +249,8 @@ def test_errors_name_their_cause():
         torch.hash_tensor(x)
     with pytest.raises(RuntimeError, match="same device"):
         x + torch.ones(2)
+    with pytest.raises(RuntimeError, match="should be the same"):
+        functional.conv1d(x.half(), x[:, :, None])
     with pytest.raises(RuntimeError, match="more than one element"):
         x[0].expand(2, 2).add_(1)
     with pytest.raises(IndexError, match="index -1 is out of bounds"):

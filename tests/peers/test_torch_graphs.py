@@ -12,6 +12,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 import spvkit as sk
 import spvkit.torch
@@ -78,6 +79,29 @@ def test_a_graph_is_fused_and_draws_new_numbers():
     assert len(profile.launches) == 1
     drop = torch.compile(lambda x: functional.dropout(x), backend=BACKEND)
     assert not drop(x).equal(drop(x))
+
+
+def test_a_checkpoint_in_a_graph_replays_its_dropout():
+    x = torch.ones(64, device="spvkit", requires_grad=True)
+    function = torch.compile(
+        lambda x: checkpoint(lambda t: functional.dropout(t) * t, x, use_reentrant=False), backend=BACKEND
+    )
+    (y := function(x)).sum().backward()
+    assert x.grad.equal(2 * y)
+    assert not function(x).equal(y)
+
+
+def test_branches_and_loops():
+    def function(x):
+        def step(count, y):
+            return count + 1, (y.T.reshape(-1) * torch.tensor([1.0, 2, 3, 4], device=y.device)).view(2, 2).T
+
+        y = torch.while_loop(lambda count, y: count < 2, step, (x.new_zeros(()), x.T))[1]
+        return torch.cond(y.sum() > 0, lambda y: y + 1, lambda y: -y, (y,))
+
+    compiled = torch.compile(function, backend=BACKEND, fullgraph=True, mode="reduce-overhead")
+    assert compiled(torch.ones(2, 2, device="spvkit")).tolist() == [[2, 10], [5, 17]]
+    assert compiled(-torch.ones(2, 2, device="spvkit")).tolist() == [[1, 9], [4, 16]]
 
 
 def test_a_factorization_is_checked_in_a_graph():

@@ -1,5 +1,27 @@
 """The entries of the table, by kind of op."""
 
-from spvkit.torch.ops import attention, creation, elementwise, indexing, layers, linalg, nn, random, reductions
+from spvkit.torch.ops import (
+    attention,
+    creation,
+    elementwise,
+    indexing,
+    layers,
+    linalg,
+    nn,
+    optimizers,
+    random,
+    reductions,
+)
 
-__all__ = ["attention", "creation", "elementwise", "indexing", "layers", "linalg", "nn", "random", "reductions"]
+__all__ = [
+    "attention",
+    "creation",
+    "elementwise",
+    "indexing",
+    "layers",
+    "linalg",
+    "nn",
+    "optimizers",
+    "random",
+    "reductions",
+]

@@ -8,9 +8,8 @@ import torch
 
 import spvkit as sk
 from spvkit.api.array.array import Array
-from spvkit.torch.table import rule, widened
+from spvkit.torch.table import LIBRARY, rule, widened
 
-LIBRARY = torch.library.Library("spvkit", "DEF")
 _INPUTS = "Tensor query, Tensor key, Tensor value, Tensor? attn_mask, bool is_causal, float? scale"
 LIBRARY.define(f"attention({_INPUTS}) -> Tensor")
 LIBRARY.define(f"attention_backward(Tensor grad_out, {_INPUTS}) -> (Tensor, Tensor, Tensor)")

@@ -250,11 +250,14 @@ def _pairwise_distances(x: Array, p: float) -> Any:
     return _distances(x, x, p)[sk.triu_indices(len(x), 1)] if x.size else 0
 
 
-rule("_cdist_backward")(
-    lambda x, x1, x2, p: sk.vjp(lambda own: _distances(own, x2, p), sk.broadcast_to(x1, (*x.shape[:-1], x1.shape[-1])))[
-        1
-    ](x)[0]
-)
+@rule("_cdist_backward")
+def _distances_backward(x: Array, x1: Array, x2: Array, p: float) -> Any:
+    if not (x.size and x1.size):
+        return 0
+    _, pullback = sk.vjp(lambda own: _distances(own, x2, p), sk.broadcast_to(x1, (*x.shape[:-1], x1.shape[-1])))
+    return pullback(x)[0]
+
+
 rule("_pdist_backward")(lambda x, y, p: sk.vjp(lambda own: _pairwise_distances(own, p), y)[1](x)[0])
 
 

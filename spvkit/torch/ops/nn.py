@@ -48,6 +48,13 @@ def _group_norm(x: Array, weight: Any, bias: Any, N: int, C: int, HxW: int, grou
     return nn.group_norm(x, group, weight, bias, eps), *_statistics(x.reshape(N, group, C // group * HxW), eps)
 
 
+@rule("_weight_norm_interface_backward")
+def _weight_norm_backward(x: Array, saved_v: Array, saved_g: Array, saved_norms: Array, dim: int) -> Any:
+    grad, direction = widened(x), saved_v / saved_norms
+    along = sk.sum(grad * direction, tuple(axis for axis in range(x.ndim) if axis != dim), keepdims=True)
+    return saved_g / saved_norms * (grad - direction * along), along
+
+
 @decomposition("native_batch_norm _native_batch_norm_legit.default")
 def _batch_norm(x: torch.Tensor, *arguments: Any) -> Any:
     """As on the CPU, the statistics that are saved for the backward pass are empty outside training."""
@@ -67,6 +74,8 @@ def _convolution(
     output_padding: Any,
     groups: int,
 ) -> Any:
+    if weight.dtype is not x.dtype:
+        raise RuntimeError(f"Input type ({x.dtype}) and weight type ({weight.dtype}) should be the same")
     rank = weight.ndim - 2
     options = {"stride": _each(stride, rank), "padding": _each(padding, rank), "dilation": _each(dilation, rank)}
     if transposed:
@@ -89,8 +98,12 @@ def _convolution_backward(
 ) -> Any:
     options = None, stride, padding, dilation, transposed, output_padding, groups
     return (
-        _gradient(lambda own: _convolution(own, weight, *options), input, x) if output_mask[0] else None,
-        _gradient(lambda own: _convolution(input, own, *options), weight, x) if output_mask[1] else None,
+        _gradient(lambda own: _convolution(typed(own, input.dtype), weight, *options), input, x)
+        if output_mask[0]
+        else None,
+        _gradient(lambda own: _convolution(input, typed(own, weight.dtype), *options), weight, x)
+        if output_mask[1]
+        else None,
         sk.sum(widened(x), (0, *range(2, x.ndim))) if output_mask[2] else None,
     )
 

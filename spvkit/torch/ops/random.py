@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.checks import require
 from spvkit.random import Generator
-from spvkit.torch.table import rule, typed, wide, widened
+from spvkit.torch.table import decomposition, rule, typed, wide, widened
 
 
 @rule("uniform_ uniform rand rand_like")
@@ -69,6 +71,14 @@ rule("exponential_ exponential")(lambda rng, out, lambd: rng.exponential(1 / lam
 rule("poisson")(lambda rng, x: rng.poisson(widened(x)))
 rule("binomial")(lambda rng, x, y: rng.binomial(typed(x, sk.int64), y))
 rule("_standard_gamma")(lambda rng, x: rng.standard_gamma(widened(x), dtype=wide(x.dtype)))
+
+
+@decomposition("_sample_dirichlet")
+def _dirichlet(concentration: torch.Tensor, generator: Any = None) -> torch.Tensor:
+    """No share is 0 or 1, where the density may be infinite."""
+    limits = torch.finfo(concentration.dtype)
+    gammas = torch._standard_gamma(concentration).clamp(min=limits.tiny)
+    return (gammas / gammas.sum(-1, keepdim=True)).clamp(limits.tiny, 1 - limits.eps / 2)
 
 
 @rule("rrelu_with_noise")
