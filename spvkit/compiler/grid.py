@@ -48,6 +48,9 @@ def is_indirect(kernel: Function) -> bool:
 def pieces(groups: Grid, target: Target) -> Iterator[tuple[Grid, dict[str, int]]]:
     """The size of each dispatch, and the values of MEMBERS for it."""
     limits = target.max_groups
+    if not exceeds(groups, target) and 0 not in groups:
+        yield groups, dict(zip(MEMBERS, (0, 0, 0, *groups), strict=True))
+        return
     for first in product(*(range(0, total, limit) for total, limit in zip(groups, limits, strict=True))):
         x, y, z = (min(limit, total - start) for total, limit, start in zip(groups, limits, first, strict=True))
         yield (x, y, z), dict(zip(MEMBERS, (*first, *groups), strict=True))

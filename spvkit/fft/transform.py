@@ -46,7 +46,7 @@ class _Transfer(NamedTuple):
     conjugates_target: bool = False
 
     def run(self, source: Array, length: int, padded: int, dtype: DType, factors: Array, scale: float = 1) -> Array:
-        target = empty((len(source), padded, source.shape[2]), dtype, device=source.device)
+        target = empty((source.shape[0], padded, source.shape[2]), dtype, device=source.device)
         transfer(source, target, factors, dtype.part.dtype.type(scale), length, *self, threads=target.size)
         return target
 
@@ -96,7 +96,7 @@ def _direct(
     require(0 < length <= MAX_LENGTH and prod(_radices(length)) == length, "needs a length with small factors")
     if is_inverse or from_half or lines.dtype is not dtype or lines.shape[1] != length or length == 1:
         lines = _Transfer(is_half=from_half, conjugates_source=is_inverse).run(lines, length, length, dtype, roots)
-    source, done = lines.reshape(len(lines), -1), 1
+    source, done = lines.reshape(lines.shape[0], -1), 1
     for radix in _radices(length):
         target = empty(source.shape, dtype, device=source.device)
         butterflies(source, target, roots, radix, done, threads=source.size // radix)
@@ -157,7 +157,7 @@ def butterflies(source: Memory, target: Memory, roots: Memory, radix: int, done:
     length = len(roots)
     inner, gap = source.shape[1] // length, source.shape[1] // radix
     outer, at = divmod(sl.global_id(0), gap)
-    if outer < len(source):
+    if outer < source.shape[0]:
         run, root_step = done * inner, length // (done * radix)
         within = at % run
         first, root = (at - within) * radix + within, within // inner * root_step

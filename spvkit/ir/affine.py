@@ -7,8 +7,9 @@ negative, so that a device can use unsigned division.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from math import gcd
 from typing import NamedTuple, TypeAlias
+
+from spvkit.ir.lengths import common_divisor, mapped, surely, value_of
 
 
 class Variable(NamedTuple):
@@ -60,12 +61,12 @@ class Index(NamedTuple):
     def divmod(self, divisor: int) -> tuple[Index, Index]:
         """The floor quotient and the remainder by a positive number."""
         whole, rest = self.split(divisor)
-        if rest.high < divisor:
+        if surely(rest.high + 1, divisor):
             return whole, rest
         # (step * coarse + fine) // divisor is coarse // (divisor / step) when fine stays below step.
-        for step in sorted({gcd(factor, divisor) for _, factor in rest.terms} - {1}, reverse=True):
+        for step in sorted({common_divisor(n, divisor) for _, n in rest.terms} - {1}, key=value_of, reverse=True):
             coarse, fine = rest.split(step)
-            if fine.high < step:
+            if surely(fine.high + 1, step):
                 quotient, remainder = coarse.divmod(divisor // step)
                 return whole.plus(quotient), remainder.times(step).plus(fine)
         return whole.plus(_quotient(rest, divisor)), _remainder(rest, divisor)
@@ -133,7 +134,10 @@ def _sum(terms: Iterable[tuple[Atom, int]], offset: int) -> Index:
                 others = [term for term in factors.items() if term[0] not in (atom, quotient)]
                 carried = _quotient(atom.dividend, atom.divisor).offset * atom.divisor
                 return _sum(others, offset).plus(atom.dividend.shifted(-carried).times(factor))
-    return Index(tuple(sorted((term for term in factors.items() if term[1]), key=_order)), offset)
+    kept = [term for term in factors.items() if term[1]]
+    # Sorting by lengths that vary would tie the code to their order.
+    is_tied = len({_order(term)[:2] for term in kept}) < len(kept)
+    return Index(tuple(sorted(kept, key=(lambda term: mapped(value_of, _order(term))) if is_tied else _order)), offset)
 
 
 def _order(term: tuple[Atom, int]) -> tuple[int, bool, Atom]:

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakValueDictionary
 
-from spvkit.base.dtypes import DType, Number
+from spvkit.base.dtypes import DType, Number, int32
 from spvkit.base.location import UNKNOWN, Location
+from spvkit.ir.lengths import Length, Scope
 from spvkit.ir.types import Type
 
 if TYPE_CHECKING:
@@ -63,6 +64,28 @@ class Constant(Value):
 
 
 _constants: WeakValueDictionary[tuple[DType, bytes], Constant] = WeakValueDictionary()
+
+
+class LengthValue(Value):
+    """A length that varies, as an int32. Like a constant, it belongs to no region."""
+
+    __slots__ = ("number",)
+
+    def __init__(self, length: Length) -> None:
+        super().__init__(int32, name=length.text)
+        self.number: Any = length
+
+
+def integer(number: Any) -> Value:
+    """An int32 for an int or a length."""
+    if type(number) is not Length or not int32.least <= number <= int32.greatest:
+        return constant(number, int32)
+    value: Value = number.scope.once(_length_value, number)
+    return value
+
+
+def _length_value(_: Scope, length: Length) -> Value:
+    return LengthValue(length)
 
 
 def constant(number: Number, dtype: DType) -> Constant:

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from spvkit.ir.core import Attributes, Region, Value
+from spvkit.ir.lengths import Length
 from spvkit.ir.types import Type
 
 if TYPE_CHECKING:
@@ -96,5 +97,5 @@ class OpDef:
         for name, value in attributes.items():
             if not (kind := self.attributes.get(name) or self.hints.get(name)):
                 raise IllFormed(f"has no attribute {name}")
-            if type(value) is not kind:
+            if type(value) is not kind and not (kind is int and type(value) is Length):
                 raise IllFormed(f"needs an attribute {name} of type {kind.__name__}, not {value!r}")

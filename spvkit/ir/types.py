@@ -12,9 +12,10 @@ from typing import Any, Literal, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 from spvkit.base.dtypes import DType, uint32
+from spvkit.ir.lengths import Length, as_extent
 
 Dim: TypeAlias = int
-"""The length of an axis."""
+"""The length of an axis. One that varies is a `Length`, which behaves as an int."""
 Shape: TypeAlias = tuple[Dim, ...]
 
 Space: TypeAlias = Literal["buffer", "shared", "local", "image", "sampler"]
@@ -162,4 +163,6 @@ def image_type(element: DType, dimension: str, format: str = "") -> ImageType:
 
 
 def tensor_type(element: DType, shape: Shape, format: str = "") -> TensorType:
+    if Length in map(type, shape):
+        shape = tuple(map(as_extent, shape))
     return _intern(TensorType, element, shape, format)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from spvkit.base.errors import CompileError
 from spvkit.base.location import Location
-from spvkit.ir.core import Constant, Function, Op, Region, Value
+from spvkit.ir.core import Constant, Function, LengthValue, Op, Region, Value
 from spvkit.ir.opdef import IllFormed
 
 
@@ -49,5 +49,5 @@ class _Verifier:
 
     def use(self, values: Iterable[Value], user: str, location: Location) -> None:
         for value in values:
-            if value not in self.visible and not isinstance(value, Constant):
+            if value not in self.visible and not isinstance(value, Constant | LengthValue):
                 raise CompileError(f"invalid IR: {user} uses {value!r} where it is not defined", location)

@@ -52,7 +52,7 @@ def _attributes(stride: Sequence[int], padding: Padding, dilation: Sequence[int]
 def _convolution(
     x: Array, w: Array, *, stride: Shape, before: Shape, after: Shape, dilation: Shape, groups: int
 ) -> Array:
-    batch, (outputs, own_channels, *size) = len(x), w.shape
+    batch, (outputs, own_channels, *size) = x.shape[0], w.shape
     patches, rank = windows(x, size, stride, list(zip(before, after, strict=True)), dilation), len(size)
     shape = checked_size((batch, outputs, *patches.shape[2 : 2 + rank]))
     depth, pixels, taps, places = (

@@ -14,7 +14,7 @@ from spvkit.api.numpy.definition import fused
 from spvkit.base import dtypes
 from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
 from spvkit.nn.operands import per_channel, real_result_type, shaped, widened
-from spvkit.tensor.shapes import as_integer, as_integers
+from spvkit.tensor.shapes import as_integer, as_integers, as_length
 
 
 def unit_rows(rows: Array, eps: Any, centers: bool = True) -> Array:
@@ -52,7 +52,7 @@ def _affine(y: Array, weight: Any, bias: Any, fit: Callable[[Any, str], Array]) 
 
 def _over_last_axes(x: Any, normalized_shape: Any, weight: Any, bias: Any, eps: Any, centers: bool) -> Array:
     x, dtype = tracing.traced(x), real_result_type(x, weight, bias)
-    shape = x.shape[-1:] if normalized_shape is None else as_integers(normalized_shape, "normalized_shape")
+    shape = x.shape[-1:] if normalized_shape is None else as_integers(normalized_shape, "normalized_shape", as_length)
     if not shape or x.shape[-len(shape) :] != shape:
         raise ShapeError(f"normalized_shape must be one or more of the last axes of {x.shape}, not {shape}")
     rows = widened(x, dtype).reshape(*x.shape[: -len(shape)], prod(shape))
@@ -95,7 +95,9 @@ def group_norm(x: Any, /, num_groups: int, weight: Any = None, bias: Any = None,
     x, dtype = _with_channels(x), real_result_type(x, weight, bias)
     if as_integer(num_groups, "num_groups") < 1 or x.shape[1] % num_groups:
         raise BadValueError(f"num_groups must be a positive divisor of the {x.shape[1]} channels, not {num_groups}")
-    y = unit_rows(widened(x, dtype).reshape(len(x), num_groups, prod(x.shape[1:]) // num_groups), eps).reshape(x.shape)
+    y = unit_rows(widened(x, dtype).reshape(x.shape[0], num_groups, prod(x.shape[1:]) // num_groups), eps).reshape(
+        x.shape
+    )
     return sk.astype(_affine(y, weight, bias, lambda operand, what: per_channel(operand, x, what)), dtype, copy=False)
 
 
@@ -124,7 +126,7 @@ def batch_norm(
         given = {what: tracing.writable(operand) for what, operand in given.items()}
     wide, running = widened(x, dtype), [per_channel(operand, x, what) for what, operand in given.items()]
     if training:
-        count = len(x) * prod(x.shape[2:])
+        count = x.shape[0] * prod(x.shape[2:])
         if count < 2:
             raise ShapeError(f"training needs more than one value for each channel, but the input is {x.shape}")
         mean, variance = _moments(wide)

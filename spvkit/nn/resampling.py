@@ -85,7 +85,7 @@ def on_grid(x: Array, grid: Array, mode: str, padding_mode: str, align_corners: 
     edges: dict[str, Edge] = {"zeros": None, "border": clamped, "reflection": reflected}
     if padding_mode not in edges:
         raise BadValueError(f'the padding_mode must be "zeros", "border" or "reflection", not {padding_mode!r}')
-    if x.ndim < 3 or grid.ndim != x.ndim or (len(grid), grid.shape[-1]) != (len(x), x.ndim - 2):
+    if x.ndim < 3 or grid.ndim != x.ndim or (grid.shape[0], grid.shape[-1]) != (x.shape[0], x.ndim - 2):
         raise ShapeError(
             f"an input of (N, C, ...) needs a grid of (N, ..., one for each of its spatial axes), not {x.shape} and "
             f"{grid.shape}"

@@ -52,6 +52,7 @@ class Runner(Walker):
             if not (jitted := self._segments.get((graph, position))):
                 segment = _Segment(Walker(self.functions), graph, position, is_stage)
                 jitted = Jit(segment.onnx, (), Options(), watch=False, compiler=segment.compile)
+                jitted._has_lengths = False
                 self._segments.keep((graph, position), jitted)
             values = _live(values, graph, position)
             try:

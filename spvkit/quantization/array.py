@@ -167,7 +167,7 @@ def _matmul(a: Any, b: Any) -> Array:
 def product(x: Array, w: QuantizedArray) -> Array:
     """`x @ w` in a trace, for a matrix that fits x. It is summed in float32, or in x's type if that holds more."""
     format, vectors = w.format, x.reshape(prod(x.shape[:-1]), x.shape[-1])
-    checked_size((len(vectors), w.shape[1] + -w.shape[1] % PANEL))
+    checked_size((vectors.shape[0], w.shape[1] + -w.shape[1] % PANEL))
     if is_narrow := not x.dtype.is_complex and not (x.dtype.is_float and x.dtype.bits > 32):
         keeps_type = x.dtype in VECTOR_TYPES and w._packing.is_transposed
         vectors = vectors.astype(x.dtype if keeps_type else float32, copy=False)

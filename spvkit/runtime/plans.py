@@ -44,16 +44,18 @@ def compile_graph(
     options: Options,
     progress: Progress | None = None,
     is_exported: bool = False,
+    has_lengths: bool = False,
 ) -> tuple[Plan, Sequence[bytes]]:
     """The plan and its modules. The types of the graph's parameters and `alignments` describe the inputs.
 
     Modules that are exported carry the names of the graph and its parameters, which are then part of the key.
+    A graph that `has_lengths` that vary is never cached, since compiling it adds to their conditions.
     """
     parameters, ops = graph.body.arguments, list(graph.body.walk())
     # The tuner shows the names of the kernels that it times.
     names = (graph.name, *(value.name for value in parameters)) if is_exported or options.tunes else None
     settings = tuple(alignments.items()), target, options, DEFAULTS[float]
-    key = _structure(graph.body, {}), graph.attributes["writes"], names, settings
+    key = None if has_lengths else (_structure(graph.body, {}), graph.attributes["writes"], names, settings)
 
     def own(place: Location | None) -> Location | None:
         place = ops[place.line].location if place and place.file == _PLACEHOLDER else place
@@ -71,10 +73,12 @@ def compile_graph(
             for position, value in enumerate(shared.body.arguments):
                 value.name = "" if isinstance(value.type, TensorType) else f"number{position}"
         try:
-            found = _plans.keep(key, _compile(shared, alignments, target, options, progress))
+            found = _compile(shared, alignments, target, options, progress)
         except Error as error:
             error.location = own(error.location) or call_site()
             raise
+        if key:
+            _plans.keep(key, found)
     plan, codes = found
     arrays = iter(value.name for value in parameters if isinstance(value.type, TensorType))
     numbers = iter(value.name for value in parameters if not isinstance(value.type, TensorType))

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from spvkit.base.cache import BoundedCache
 from spvkit.base.images import ImageView
 from spvkit.compiler.grid import Grid
-from spvkit.compiler.tensor.plan import Branch, Flow, Loop, Plan, Step
+from spvkit.compiler.tensor.plan import Branch, Flow, Loop, Plan, Step, Varying, example_of
 from spvkit.kernels.report_layout import Site
 from spvkit.runtime.device import Device
 from spvkit.runtime.executable import Executable, build_together, numbered
@@ -30,6 +30,7 @@ LEAST_TO_RECORD = 4
 _VERSIONS = 8
 """Of one segment. Results take turns among a few allocations."""
 _FIRST_PATIENCE, _LAST_PATIENCE = 4, 256
+_LEAST_GROWTH_BITS = 12
 
 
 class _Dispatch(NamedTuple):
@@ -42,7 +43,9 @@ class _Dispatch(NamedTuple):
     """None if a launch is more than one dispatch, and so cannot be recorded."""
     sites: Sequence[Site]
     uses: frozenset[int]
-    """Positions among a call's values, which are its ranges and then its scalars."""
+    """Positions among a call's values, which are its ranges, its scalars and then its lengths."""
+    resize: Callable[[Sequence[Any]], tuple[Grid, int]] | None
+    """Gives the groups and the work, where they vary."""
 
 
 class Replay:
@@ -50,7 +53,8 @@ class Replay:
         """The modules at the positions `untrusted` may leave their buffers, so the driver checks their bounds."""
         self.device = device
         self._plan = plan
-        self._sizes = [(size, padded(size)) for size in plan.buffers]
+        self._sizes = [(size, padded(size)) for size in map(example_of, plan.buffers)]
+        self._varying = _varying(plan, plan.buffers)
         known = device.executables
         guessed = {step.kernel for step in plan.steps if step.is_hand_written}
         found = [known.get((code, at in untrusted)) for at, code in enumerate(modules)]
@@ -72,17 +76,23 @@ class Replay:
             weakref.finalize(self, device.context.kept.pop, self._key, None).atexit = False
 
     def __call__(self, ranges: list[Range], scalars: Sequence[Any]) -> list[tuple[Storage, Range]]:
-        """Takes a range for each input, and extends that list. Gives the storage of each later slot, of which the
-        caller may keep only the outputs'."""
-        device = self.device
+        """Takes a range for each input, and extends that list. The lengths follow the plan's scalars.
+
+        Gives the storage of each later slot, of which the caller may keep only the outputs'.
+        """
+        device, sizes = self.device, self._sizes
+        if self._varying:
+            sizes = sizes.copy()
+            for at, position in self._varying:
+                sizes[at] = scalars[position], padded(scalars[position])
         if self._key:
             # Whoever takes it has it alone. Another thread, or a call after an error, starts afresh.
             workspace = device.context.kept.pop(self._key, None) or _Workspace(device, self._plan, self._dispatches)
-            owned = workspace.run(ranges, scalars)
+            owned = workspace.run(ranges, scalars, sizes)
             device.context.kept[self._key] = workspace
         else:
             owned = []
-            for size, bound in self._sizes:
+            for size, bound in sizes:
                 storage = Storage(device, size)
                 ranges.append(whole := (storage.allocation, 0, bound))
                 owned.append((storage, whole))
@@ -97,12 +107,15 @@ class _Workspace:
 
     def __init__(self, device: Device, plan: Plan, dispatches: Sequence[_Dispatch]) -> None:
         self._device, self._dispatches, self._outputs = device, dispatches, plan.outputs
+        self._first_length = len(plan.scalars)
         self._flow = tuple(range(len(dispatches))) if plan.flow is None else plan.flow
         slots = list(enumerate(plan.buffers, len(plan.inputs)))
         self._owned: list[Any] = [
-            (None, None) if slot in plan.outputs else self._allocate(size) for slot, size in slots
+            (None, None) if slot in plan.outputs or isinstance(size, Varying) else self._allocate(size)
+            for slot, size in slots
         ]
-        self._output_sizes = [(at, size) for at, (slot, size) in enumerate(slots) if slot in plan.outputs]
+        self._results = [at for at, (slot, _) in enumerate(slots) if slot in plan.outputs]
+        self._growing = [at for at, _ in _varying(plan, plan.buffers) if at not in self._results]
         self.nbytes = sum(storage.allocation.nbytes for storage, _ in self._owned if storage)
         self._blocks: dict[int, list[Any]] = {}
         """By the id of a flow: its items, with each stretch of steps as one `_Stretch`."""
@@ -111,10 +124,22 @@ class _Workspace:
         storage = Storage(self._device, size)
         return storage, (storage.allocation, 0, padded(size))
 
-    def run(self, ranges: list[Range], scalars: Sequence[Any]) -> list[tuple[Storage, Range]]:
+    def _grow(self, at: int, size: int) -> None:
+        """With room to spare, since the recordings that use it do not outlive it."""
+        step = 1 << max(size.bit_length() - 2, _LEAST_GROWTH_BITS)
+        self._owned[at] = None, None
+        self._owned[at] = self._allocate(-(-size // step) * step)
+        self.nbytes = sum(storage.allocation.nbytes for storage, _ in self._owned if storage)
+
+    def run(
+        self, ranges: list[Range], scalars: Sequence[Any], sizes: Sequence[tuple[int, int]]
+    ) -> list[tuple[Storage, Range]]:
+        for at in self._growing:
+            if not (storage := self._owned[at][0]) or storage.nbytes < sizes[at][0]:
+                self._grow(at, sizes[at][1])
         owned, self.is_idle = self._owned.copy(), False
-        for at, size in self._output_sizes:
-            owned[at] = self._allocate(size)
+        for at in self._results:
+            owned[at] = self._allocate(sizes[at][0])
         ranges += [whole for _, whole in owned]
         # Bytes tell apart what Python finds equal, such as 0.0 and -0.0. Later versions depend on reference counts.
         self._follow(self._flow, ranges, scalars, [marshal.dumps(scalar, 2) for scalar in scalars])
@@ -128,6 +153,7 @@ class _Workspace:
                 self._follow(item.then if self._holds(ranges[item.truth]) else item.otherwise, ranges, scalars, exact)
             else:
                 count = item.iterations
+                count = scalars[self._first_length + count.position] if isinstance(count, Varying) else count
                 for _ in self._tested(item, ranges, scalars, exact) if count is None else range(count):
                     self._follow(item.body, ranges, scalars, exact)
                     for a, b in item.swaps:
@@ -252,12 +278,12 @@ class _Segment:
 
     def _launches(self, ranges: list[Range], scalars: Sequence[Any], report: tuple[Range, int] | None) -> list[Launch]:
         launches = []
-        for at, (_, pick, push, groups, work, pipeline, _, _) in enumerate(self._dispatches):
+        for at, (_, pick, push, groups, work, pipeline, _, _, resize) in enumerate(self._dispatches):
             assert pipeline
             buffers, pushed = pick(ranges), push if isinstance(push, bytes) else push(scalars)
             if report:
                 buffers, pushed = (*buffers, report[0]), numbered(pushed, report[1] + at)
-            launches.append(Launch(pipeline, buffers, pushed, groups, work))
+            launches.append(Launch(pipeline, buffers, pushed, *(resize(scalars) if resize else (groups, work))))
         return launches
 
     @staticmethod
@@ -272,14 +298,30 @@ class _Segment:
 
 
 def _launch(dispatches: Sequence[_Dispatch], ranges: list[Range], scalars: Sequence[Any]) -> None:
-    for run, pick, push, groups, work, _, _, _ in dispatches:
+    for run, pick, push, groups, work, _, _, _, resize in dispatches:
+        if resize:
+            groups, work = resize(scalars)
         run(pick(ranges), push if isinstance(push, bytes) else push(scalars), groups, work)
+
+
+def _varying(plan: Plan, sizes: Sequence[Any]) -> list[tuple[int, int]]:
+    """The position of each one that varies, and that of its value among a call's scalars."""
+    return [(at, len(plan.scalars) + size.position) for at, size in enumerate(sizes) if isinstance(size, Varying)]
 
 
 def _prepare(step: Step, executable: Executable, sizes: Sequence[int], plan: Plan) -> _Dispatch:
     names, pack = executable.member_names, executable.packer.pack
     fixed = [step.constants.get(name, 0) for name in names]
     passed = [(at, step.scalars[name]) for at, name in enumerate(names) if name in step.scalars]
+    passed += _varying(plan, fixed)
+    amounts = [*step.groups, step.operations, step.traffic]
+    resized = _varying(plan, amounts)
+
+    def resize(scalars: Sequence[Any]) -> tuple[Grid, int]:
+        values = amounts.copy()
+        for at, position in resized:
+            values[at] = scalars[position]
+        return (values[0], values[1], values[2]), values[3] + values[4]
 
     def push(scalars: Sequence[Any]) -> bytes:
         values = fixed.copy()
@@ -300,10 +342,11 @@ def _prepare(step: Step, executable: Executable, sizes: Sequence[int], plan: Pla
         pick,
         push if passed else pack(*fixed),
         step.groups,
-        step.operations + step.traffic,
+        example_of(step.operations) + example_of(step.traffic),
         executable.pipeline(aliased, prefix) if executable.is_plain else None,
         executable.sites and (step.sites or executable.sites),
-        frozenset((*slots, *(len(sizes) + position for _, position in passed))),
+        frozenset((*slots, *(len(sizes) + position for _, position in (*passed, *resized)))),
+        resize if resized else None,
     )
 
 

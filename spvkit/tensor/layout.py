@@ -11,6 +11,7 @@ import numpy as np
 
 from spvkit.base.errors import ShapeError
 from spvkit.ir.affine import Index
+from spvkit.ir.lengths import Length, as_extent, equal, value_of, varies
 from spvkit.ir.types import Shape
 
 
@@ -46,7 +47,7 @@ class Layout(NamedTuple):
 
     def is_permutation_of(self, size: int) -> bool:
         """Whether it reaches each of so many elements once."""
-        by_stride = sorted(range(len(self.shape)), key=self.strides.__getitem__, reverse=True)
+        by_stride = sorted(range(len(self.shape)), key=lambda axis: value_of(self.strides[axis]), reverse=True)
         return self.permuted(by_stride).is_all_of(size)
 
     def without_repeats(self) -> Layout:
@@ -63,7 +64,9 @@ class Layout(NamedTuple):
 
     def broadcast(self, shape: Shape) -> Layout:
         added = len(shape) - len(self.shape)
-        if added < 0 or any(old not in (1, new) for old, new in zip(self.shape, shape[added:], strict=True)):
+        if added < 0 or any(
+            old != 1 and not equal(old, new) for old, new in zip(self.shape, shape[added:], strict=True)
+        ):
             raise ShapeError(f"an array of shape {self.shape} cannot be broadcast to {shape}")
         return strided(shape, (0,) * added + self.strides, self.offset)
 
@@ -91,6 +94,8 @@ class Layout(NamedTuple):
         """`part` counts these elements in row-major order. None if one of its axes would cross a row's end."""
         if self.is_contiguous or not part.size:
             return part.shifted(self.offset)
+        if varies(self, part):
+            return None
         whole = self.merged()
         first, *seconds = (np.array(np.unravel_index(part.offset + n, whole.shape)) for n in (0, *part.strides))
         steps = np.reshape([second - first for second in seconds], (-1, len(whole.shape)))
@@ -121,6 +126,8 @@ class Layout(NamedTuple):
 
 def strided(shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Layout:
     """A layout in canonical form. An empty one is contiguous."""
+    if Length in map(type, shape):
+        shape = list(map(as_extent, shape))
     if 0 in shape:
         return Layout(tuple(shape), (1,) * len(shape))
     return Layout(
@@ -128,6 +135,11 @@ def strided(shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> La
     )
 
 
-@lru_cache(maxsize=4096)
 def contiguous(shape: Shape) -> Layout:
+    """The cache is asked from here, since a length that varies fixes its value when other modules hash it."""
+    return _contiguous(shape)
+
+
+@lru_cache(maxsize=4096)
+def _contiguous(shape: Shape) -> Layout:
     return strided(shape, [prod(shape[axis + 1 :]) for axis in range(len(shape))])

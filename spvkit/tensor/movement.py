@@ -20,7 +20,7 @@ def _movement(name: str, operands: str, shape_rule: Callable[..., Shape], numpy:
 
     def rule(types: Sequence[Type], given: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
         shape = shape_rule(*map(as_tensor, types), **given)
-        require(min(shape, default=0) >= 0, "needs lengths that are not negative")
+        require(all(length >= 0 for length in shape), "needs lengths that are not negative")
         return (tensor_type(types[0].element, shape),)
 
     return OpDef(f"tensor.{name}", tuple(operands.split()), rule, attributes, numpy=numpy)
@@ -51,11 +51,13 @@ def _sliced(source: TensorType, start: Shape, stop: Shape, step: tuple[int, ...]
     require(len(source.shape) == len(start) == len(stop) == len(step), "needs bounds and a step for each axis")
     is_inside = all(0 <= first <= end <= n for first, end, n in zip(start, stop, source.shape, strict=True))
     require(is_inside and min(step, default=1) > 0, "needs bounds inside its source, and positive steps")
-    return tuple(map(len, map(range, start, stop, step)))
+    return tuple(-((first - end) // apart) for first, end, apart in zip(start, stop, step, strict=True))
 
 
 def _updated(base: TensorType, value: TensorType, **bounds: Any) -> Shape:
-    require(value is tensor_type(base.element, _sliced(base, **bounds)), "needs a value that fits the slice")
+    require(
+        (value.element, value.shape) == (base.element, _sliced(base, **bounds)), "needs a value that fits the slice"
+    )
     return base.shape
 
 

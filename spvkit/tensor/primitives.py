@@ -49,7 +49,7 @@ def as_tensor(type: Type) -> TensorType:
 def _check_layout(attributes: Attributes, source: TensorType) -> None:
     layout = layout_of(attributes)
     require(len(layout.shape) == len(layout.strides), "needs a stride for each axis")
-    require(min(layout.shape, default=0) >= 0, "needs lengths that are not negative")
+    require(all(length >= 0 for length in layout.shape), "needs lengths that are not negative")
     require(layout.span[0] >= 0 and layout.span[1] <= source.size, "reaches outside its source")
 
 
@@ -83,7 +83,8 @@ def _view_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[
 
 def _update_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
     _check_layout(attributes, as_tensor(types[0]))
-    require(types[1] is tensor_type(types[0].element, attributes["shape"]), "needs a value that fits its layout")
+    fits = types[1].element is types[0].element and as_tensor(types[1]).shape == attributes["shape"]
+    require(fits, "needs a value that fits its layout")
     return (types[0],)
 
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import count, zip_longest
 from math import prod
 from operator import mul
 from typing import Any
 
 from spvkit.base.errors import ArgumentError, AxisError, BadValueError, Error, IndexingError, ShapeError
+from spvkit.ir.lengths import Length
 from spvkit.ir.types import Shape
 from spvkit.tensor.layout import Layout, strided
 
@@ -28,16 +29,21 @@ def as_integer(value: Any, what: str) -> int:
         raise ArgumentError(f"{what} must be an integer, not {type(value).__name__}") from None
 
 
-def as_integers(value: Any, what: str) -> tuple[int, ...]:
+def as_length(value: Any, what: str) -> int:
+    """An integer that may vary."""
+    return value if type(value) is Length and value.scope.is_open else as_integer(value, what)  # type: ignore[return-value]
+
+
+def as_integers(value: Any, what: str, convert: Callable[[Any, str], int] = as_integer) -> tuple[int, ...]:
     """From one integer or a sequence of them."""
     if not isinstance(value, tuple | list | range):
         value = value.tolist() if getattr(value, "ndim", 0) == 1 else [value]
-    return tuple(as_integer(item, what) for item in value)
+    return tuple(convert(item, what) for item in value)
 
 
 def as_shape(value: Any) -> Shape:
-    shape = as_integers(value, "a length in a shape")
-    if min(shape, default=0) < 0:
+    shape = as_integers(value, "a length in a shape", as_length)
+    if any(length < 0 for length in shape):
         raise ShapeError(f"a shape cannot have a negative length: {shape}")
     return checked_size(shape)
 
@@ -45,7 +51,7 @@ def as_shape(value: Any) -> Shape:
 def checked_size(shape: Shape) -> Shape:
     if len(shape) > MAX_RANK:
         raise ShapeError(f"an array has at most {MAX_RANK} axes, not {len(shape)}")
-    if max((prod(shape), *shape)) > MAX_ELEMENTS:
+    if (size := prod(shape)) > MAX_ELEMENTS or (size <= 0 and max(shape) > MAX_ELEMENTS):
         raise ShapeError(f"the shape {shape} is too large: an array has at most {MAX_ELEMENTS:,} elements")
     return shape
 
@@ -63,18 +69,18 @@ def as_axes(axes: Any, rank: int) -> tuple[int, ...]:
 
 def broadcast_shapes(shapes: Iterable[Shape]) -> Shape:
     shapes = list(shapes)
-    lengths = [set(axis) - {1} for axis in zip_longest(*map(reversed, shapes), fillvalue=1)]
-    if any(len(choices) > 1 for choices in lengths):
+    lengths = [[n for n in axis if n != 1] or [1] for axis in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    if any(other != first for first, *others in lengths for other in others):
         raise ShapeError(f"the shapes {' and '.join(map(str, shapes))} cannot be broadcast together")
-    return checked_size(tuple(max(choices, default=1) for choices in reversed(lengths)))
+    return checked_size(tuple(choices[0] for choices in reversed(lengths)))
 
 
 def reshape_target(old: Shape, wanted: Any) -> Shape:
     """The shape with its -1, if it has one, worked out."""
-    shape = as_integers(wanted, "a length in a shape")
+    shape = as_integers(wanted, "a length in a shape", as_length)
     known = prod(length for length in shape if length != -1)
     filled = tuple(prod(old) // known if length == -1 and known else length for length in shape)
-    if shape.count(-1) > 1 or min(filled, default=0) < 0 or prod(filled) != prod(old):
+    if shape.count(-1) > 1 or any(length < 0 for length in filled) or prod(filled) != prod(old):
         raise ShapeError(f"an array of shape {old} cannot be reshaped to {shape}")
     return checked_size(filled)
 
@@ -97,29 +103,36 @@ def indexed(layout: Layout, key: Any) -> Layout:
     shape, strides, offset = [], [], layout.offset
     for part in parts:
         axis, (length, stride) = (0, (1, 0)) if part is None else next(axes)
-        chosen = range(1) if part is None else _select(part, length, axis)
-        offset += stride * (chosen.start if isinstance(chosen, range) else chosen)
-        if isinstance(chosen, range):
-            shape.append(len(chosen))
-            strides.append(stride * chosen.step)
+        start, *run = (0, 1, 1) if part is None else _select(part, length, axis)
+        offset += stride * start
+        if run:
+            shape.append(run[0])
+            strides.append(stride * run[1])
     return strided(checked_size(tuple(shape)), strides, offset)
 
 
-def _select(part: Any, length: int, axis: int) -> int | range:
+def _select(part: Any, length: int, axis: int) -> tuple[int, ...]:
+    """The first position; and for a slice, how many there are and the step."""
     if isinstance(part, slice):
-        bounds = [
-            None if n is None else as_integer(n, "a bound of a slice") for n in (part.start, part.stop, part.step)
-        ]
-        if bounds[2] == 0:
+        step = 1 if part.step is None else as_integer(part.step, "a bound of a slice")
+        if step == 0:
             raise BadValueError("the step of a slice cannot be zero")
-        return range(length)[slice(*bounds)]
+        low, high = (0, length) if step > 0 else (-1, length - 1)
+        start = (low if step > 0 else high) if part.start is None else _clipped(part.start, length, low, high)
+        stop = (high if step > 0 else low) if part.stop is None else _clipped(part.stop, length, low, high)
+        return start, max(-((start - stop) // step), 0), step
     is_truth = isinstance(part, bool) or getattr(part, "dtype", None) == "bool"
     if is_truth or getattr(part, "ndim", 0) or not hasattr(part, "__index__"):
         raise IndexingError(f"an index must be an integer, a slice, None or an ellipsis, not {type(part).__name__}")
-    return _position(as_integer(part, "an index"), length, axis)
+    return (_position(as_length(part, "an index"), length, axis),)
+
+
+def _clipped(bound: Any, length: int, low: int, high: int) -> int:
+    position = as_length(bound, "a bound of a slice")
+    return min(position, high) if position >= 0 else max(position + length, low)
 
 
 def _position(position: int, length: int, axis: int) -> int:
     if not -length <= position < length:
         raise IndexingError(f"index {position} is out of bounds for axis {axis}, whose length is {length}")
-    return position % length
+    return position if position >= 0 else position + length

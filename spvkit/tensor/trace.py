@@ -17,6 +17,7 @@ from spvkit.base.guards import Guards
 from spvkit.base.location import UNKNOWN, Location, call_site
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Attributes, Region, Value
+from spvkit.ir.lengths import Scope
 from spvkit.ir.opdef import OpDef
 from spvkit.ir.rewriter import Rewriter
 from spvkit.ir.types import Type
@@ -113,6 +114,8 @@ class Trace:
         """The traced Python numbers, in the order in which they were made."""
         self.conditions: list[Any] | None = None
         """What a later call's numbers must meet. None for a program, which cannot be traced again."""
+        self.lengths: Scope | None = None
+        """Set if its lengths may vary."""
         self.is_watched = False
         """Whether the Python state that the function uses is being tracked."""
         self.is_printing = False

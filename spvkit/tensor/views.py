@@ -9,11 +9,12 @@ from __future__ import annotations
 
 from functools import lru_cache
 from itertools import accumulate, pairwise
-from math import gcd, prod
+from math import prod
 from typing import NamedTuple
 
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Value
+from spvkit.ir.lengths import common_divisor, value_of
 from spvkit.ir.types import Shape
 from spvkit.tensor.layout import Layout, contiguous
 from spvkit.tensor.movement import BROADCAST, FLIP, PERMUTE, RESHAPE, SLICE, UPDATE_SLICE
@@ -89,8 +90,10 @@ def _moves(shape: Shape, layout: Layout) -> _Moves | None:
     if layout.is_all_of(prod(shape)):
         return _within(shape, contiguous(shape))
     for view in layout, layout.merged():
-        strides = sorted(filter(None, map(abs, view.strides)), reverse=True)
-        lengths = [outer // inner for outer, inner in pairwise((*accumulate(strides, gcd, initial=prod(shape)), 1))]
+        strides = sorted(filter(None, map(abs, view.strides)), key=value_of, reverse=True)
+        lengths = [
+            outer // inner for outer, inner in pairwise((*accumulate(strides, common_divisor, initial=prod(shape)), 1))
+        ]
         if moves := _within(shape, view) or _within(tuple(n for n in lengths if n > 1), view):
             return moves
     return None
@@ -103,7 +106,7 @@ def _within(shape: Shape, view: Layout) -> _Moves | None:
     lengths, step, used, flipped = [1] * len(shape), [1] * len(shape), [], set()
     for length, stride in zip(view.shape, view.strides, strict=True):
         if length > 1:
-            axis = next(at for at, unit in enumerate(units) if unit <= abs(stride))
+            axis = next(at for at, unit in enumerate(units) if value_of(unit) <= value_of(abs(stride)))
             step[axis], rest = divmod(abs(stride), units[axis])
             if rest or axis in used or start[axis] + (length - 1) * step[axis] >= shape[axis]:
                 return None

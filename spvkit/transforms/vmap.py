@@ -39,11 +39,11 @@ def _vmap(f: Any, in_axes: Any, out_axes: Any, size: int | None, /, *arguments: 
     mapped = {
         at: _axis_first(leaf, axes[at]) for at, leaf in enumerate(leaves) if leaf is not None and axes[at] is not None
     }
-    sizes = {*map(len, mapped.values()), *(() if size is None else as_shape(size))}
-    if len(sizes) != 1:
+    sizes = [*(x.shape[0] for x in mapped.values()), *(() if size is None else as_shape(size))]
+    if not sizes or any(other != sizes[0] for other in sizes):
         shapes = ", ".join(f"axis {axes[at]} of {leaves[at].shape}" for at in mapped)
         raise ShapeError(f"vmap needs axes of one length, not {shapes}" if sizes else "vmap needs an axis to map over")
-    (size,), inputs = sizes, list(map(tracing.tensor, mapped.values()))
+    size, inputs = sizes[0], list(map(tracing.tensor, mapped.values()))
     with trace.inside(Region([Value(tensor_type(x.dtype, x.shape[1:])) for x in mapped.values()])) as body:
         slices = dict(zip(mapped, map(tracing.wrap, body.arguments), strict=True))
         given = (as_result(slices[at]) if at in slices else leaf for at, leaf in enumerate(leaves))

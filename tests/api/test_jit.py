@@ -143,7 +143,7 @@ def test_jitted_functions_nest_and_can_be_methods():
     [
         lambda x, n: x if x.sum() > 0 else -x,
         lambda x, n: np.asarray(x),
-        lambda x, n: x[:n],
+        lambda x, n: x[::n],
         lambda x, n: x.sum(axis=n),
         lambda x, n: sk.zeros(n),
     ],

@@ -17,7 +17,7 @@ from spvkit.compiler.grid import Grid
 from spvkit.compiler.options import Options
 from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.storage import Storage, View
-from spvkit.tensor.shapes import as_integers, as_shape
+from spvkit.tensor.shapes import as_integers, as_length, as_shape
 
 
 class ArraySpec:
@@ -41,8 +41,8 @@ def as_target(target: Any) -> Target:
 
 
 def as_triple(value: Any, what: str, least: int) -> Grid:
-    sizes = as_integers(value, what)
-    if not 1 <= len(sizes) <= 3 or min(sizes) < least:
+    sizes = as_integers(value, what, as_length)
+    if not 1 <= len(sizes) <= 3 or any(size < least for size in sizes):
         raise BadValueError(f"{what} takes one to three integers, each at least {least}, not {value!r}")
     x, y, z = (*sizes, 1, 1)[:3]
     return x, y, z
@@ -60,7 +60,7 @@ def launch_grid(groups: Any, threads: Any, workgroup_size: Sequence[int]) -> tup
     if groups is None:
         x, y, z = -(-x // width), -(-y // height), -(-z // depth)
     whole = x * width, y * height, z * depth
-    if max(whole) > 2**31:
+    if any(count > 2**31 for count in whole):
         raise BadValueError(f"the grid {given} has more than 2**31 invocations along an axis, but ids are int32")
     return (x, y, z), asked if groups is None else whole
 

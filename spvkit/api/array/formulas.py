@@ -6,7 +6,8 @@ import builtins
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -46,7 +47,14 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"attribute.{name}": operator.attrgetter(name) for name in ("real", "imag")},
 }
 """By the names that a saved program has for them."""
-_ONLY_IN_GUARDS: dict[str, Callable[..., Any]] = {"expect": _expect, "type": type}
+_ONLY_IN_GUARDS: dict[str, Callable[..., Any]] = {
+    "expect": _expect,
+    "type": type,
+    "length": lambda array, axis: array.shape[axis],
+    "item": operator.methodcaller("item"),
+}
+_SIGNS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "le": "<=", "ge": ">=", "eq": "==", "ne": "!="}
+_INLINE = {f"operator.{name}": f"{{}} {sign} {{}}" for name, sign in _SIGNS.items()} | {"length": "{}.shape[{}]"}
 
 
 class Computation(NamedTuple):
@@ -64,12 +72,29 @@ class Formulas:
         self.steps = steps
         self._calls = [(function_named(step.function), picker(step.operands)) for step in steps]
 
-    def __call__(self, leaves: Sequence[Any], call: Callable[..., Any] = operator.call) -> list[Any]:
+    def __call__(self, leaves: Sequence[Any], call: Callable[..., Any] | None = None) -> list[Any]:
         """All of a call's values."""
+        if call is None:
+            return self._generated(leaves)
         values = [*leaves, *self.literals]
         for function, pick in self._calls:
             values.append(call(function, *pick(values)))
         return values
+
+    @cached_property
+    def _generated(self) -> Callable[[Sequence[Any]], list[Any]]:
+        first = self.leaves + len(self.literals)
+        names = [f"leaves[{at}]" if at < self.leaves else f"v{at}" for at in range(first + len(self.steps))]
+        namespace = dict(zip(names[self.leaves :], self.literals, strict=False))
+        lines = ["def function(leaves):"]
+        for at, step in enumerate(self.steps, first):
+            namespace[f"f{at}"], operands = function_named(step.function), [names[each] for each in step.operands]
+            call = f"f{at}({', '.join(operands)})"
+            if step.function == "expect":
+                call = f"None if {' is '.join(operands)} else {call}"
+            lines.append(f"v{at} = {_INLINE[step.function].format(*operands) if step.function in _INLINE else call}")
+        exec("\n ".join([*lines, f"return [*leaves, {', '.join(names[self.leaves :])}]"]), namespace)
+        return cast(Callable[[Sequence[Any]], list[Any]], namespace.pop("function"))
 
     def unless_unexpected(self, leaves: Sequence[Any], *_: Any) -> list[Any] | None:
         """As a guard. If the arithmetic raises, a new trace does so at the user's line."""

@@ -13,6 +13,7 @@ from spvkit.api.array.formulas import FUNCTIONS, Computation, Formulas, function
 from spvkit.base.dtypes import DEFAULTS, DType, scalar_dtype
 from spvkit.base.errors import CompileError
 from spvkit.base.location import is_asked_by_spvkit
+from spvkit.ir.lengths import Length
 from spvkit.tensor.trace import UNKNOWN_VALUE, Trace, active_trace
 
 _ARRAY_FUNCTIONS = {"truediv": "divide", "floordiv": "floor_divide", "mod": "remainder"}
@@ -189,7 +190,7 @@ def is_scalar(value: Any) -> bool:
 
 def value_of(number: Any) -> Any:
     """For its type alone, since the next call may bring another value."""
-    return number.value if type(number) is TracedNumber else number
+    return number.value if type(number) is TracedNumber or type(number) is Length else number
 
 
 def is_weak(number: Any) -> bool:
@@ -208,6 +209,7 @@ def dtype_of(number: Any) -> DType:
 
 def compute(name: str, *operands: Any) -> Any:
     """One of the FUNCTIONS, whose result is traced if an operand is."""
+    operands = tuple(x.as_number() if type(x) is Length else x for x in operands)
     function, values = function_named(name), list(map(value_of, operands))
     if not (traced := list(filter(is_traced, operands))):
         return function(*values)
@@ -247,6 +249,8 @@ def converted(number: Any, kind: type) -> Any:
 
 def pinned(number: Any) -> Any:
     """The value. The trace then holds only for calls that bring the same."""
+    if type(number) is Length:
+        return number.scope.shown(number)
     if is_traced(number) and not number.trace.is_printing:
         if (conditions := number.trace.conditions) is None:
             raise CompileError(UNKNOWN_VALUE)

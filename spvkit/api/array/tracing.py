@@ -20,7 +20,8 @@ from spvkit.base import dtypes
 from spvkit.base.dtypes import OF_PYTHON, DType
 from spvkit.base.errors import ArgumentError, DTypeError
 from spvkit.ir import scalar_ops as ops
-from spvkit.ir.core import Value, constant
+from spvkit.ir.core import Value, constant, integer
+from spvkit.ir.lengths import Length, varies
 from spvkit.ir.opdef import OpDef
 from spvkit.ir.types import Shape, tensor_type
 from spvkit.runtime.storage import Storage, View
@@ -64,6 +65,7 @@ def require_constant(x: Array, where: str) -> None:
 
 def as_python_number(value: Any) -> Any:
     """A subclass of a Python number, or NumPy's float64 or complex128, as a plain Python number."""
+    value = value.as_number() if type(value) is Length else value
     if type(value) is TracedNumber:
         return value if is_traced(value) else as_python_number(value.value)
     return python_number(value) if is_number(value) and is_weak(value) else value
@@ -108,7 +110,10 @@ def traced(operand: Any) -> Array:
         if isinstance(operand.storage, Storage):
             trace.require_device(operand.storage.device)
             whole = trace.once(("whole", operand.storage), lambda: CapturedStorage(operand.storage, operand.dtype))
-            whole.layouts.add((operand.layout, operand.itemsize))
+            used = (
+                (whole.layout, whole.dtype.itemsize) if varies(operand.layout) else (operand.layout, operand.itemsize)
+            )
+            whole.layouts.add(used)
             array = Array(storage_cell(operand, name, whole), operand.dtype, operand.layout)
             return WeakArray.of(array, operand.cases) if type(operand) is WeakArray else array
         if operand.storage.trace is not trace:
@@ -132,6 +137,9 @@ def writable(array: Any) -> Array:
 
 def tensor(operand: Any, dtype: DType | None = None, shape: Shape | None = None) -> Value:
     """The operand's present value, cast and broadcast."""
+    if type(operand) is Length and dtype and _passes_as_int32(operand, dtype):
+        value = apply(SPLAT, integer(operand), shape=shape or ())
+        return value if dtype is value.dtype else apply(MAP, value, op="cast", dtype=dtype)
     operand = as_python_number(operand)
     if dtype and type(operand) in OF_PYTHON:
         return apply(SPLAT, constant(operand, dtype), shape=shape or ())
@@ -147,6 +155,12 @@ def tensor(operand: Any, dtype: DType | None = None, shape: Shape | None = None)
     if "packed" in (dtype.category, value.dtype.category):
         raise DTypeError(f"{value.dtype} cannot be used as {dtype}: a packed type is only for storage")
     return apply(MAP, value, op="cast", dtype=dtype)
+
+
+def _passes_as_int32(length: Any, dtype: DType) -> bool:
+    kinds = (dtypes.int32, dtype) if dtype.is_integer else (dtypes.int32,)
+    is_exact = dtype.is_integer or dtype in (dtypes.float32, dtypes.float64)
+    return is_exact and all(kind.least <= length <= kind.greatest for kind in kinds)
 
 
 def _scalar(number: TracedNumber, dtype: DType) -> Value:

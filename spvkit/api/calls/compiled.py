@@ -16,9 +16,10 @@ from spvkit.base.dtypes import DType
 from spvkit.base.errors import DeviceError
 from spvkit.base.location import Location
 from spvkit.base.target import Target
-from spvkit.compiler.tensor.plan import Plan
+from spvkit.compiler.tensor.plan import Plan, Varying
 from spvkit.kernels.report_layout import Site
 from spvkit.runtime.device import Device
+from spvkit.runtime.picking import picker
 from spvkit.runtime.replay import Replay
 from spvkit.runtime.storage import Binding, Operand, Range, Storage, View
 from spvkit.tensor.layout import Layout, contiguous
@@ -62,6 +63,8 @@ class Routing(NamedTuple):
     structure: Structure
     formulas: Formulas | None = None
     """What makes the call's values from its leaves, where they are not the same."""
+    lengths: tuple[int, ...] = ()
+    """For each `Varying` in the plan and in the results, its position among the call's values."""
 
 
 class Compiled:
@@ -96,6 +99,7 @@ class Compiled:
             if position in used
         ]
         self._zeros: list[Any] = [0] * len(plan.scalars)
+        self._lengths = picker(routing.lengths) if routing.lengths else None
         self._sources = [
             (
                 source.leaf if isinstance(source, Argument) and not source.whole else None,
@@ -104,7 +108,7 @@ class Compiled:
             )
             for source, input in zip(routing.inputs, plan.inputs, strict=True)
         ]
-        self._make_result = _tree_maker(routing.structure, (_maker(result, plan) for result in routing.results))
+        self._make_result = _tree_maker(routing.structure, (_maker(x, plan, routing.lengths) for x in routing.results))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Captured arrays go as they are now. Source files go by their names alone."""
@@ -140,6 +144,8 @@ class Compiled:
                 scalars[base_offset] = binding.base_offset // alignment
             inputs.append(view)
             ranges.append(binding.range)
+        if self._lengths:
+            scalars += self._lengths(leaves)
         outputs = replay(ranges, scalars)
         if binder:
             binder.copy_back()
@@ -167,24 +173,36 @@ def _tree_maker(structure: Structure, makers: Iterator[_Maker]) -> _Maker:
     return lambda leaves, inputs, outputs: join([make(leaves, inputs, outputs) for make in children])
 
 
-def _maker(result: Any, plan: Plan) -> _Maker:
+def _maker(result: Any, plan: Plan, lengths: Sequence[int]) -> _Maker:
     """Gives one leaf of the results from a call's values, its inputs and the buffers that it made."""
     if isinstance(result, Number):
         return lambda leaves, inputs, outputs: leaves[result.position]
     if not isinstance(result, Result):
         return lambda leaves, inputs, outputs: result
     position, dtype, layout, of_input, kind = result
-    operand, starts_storage = Operand(dtype, layout), layout.span[0] == 0
-
     slot = position if of_input else plan.outputs[position] - len(plan.inputs)
+    rank, numbers = len(layout.shape), [*layout.shape, *layout.strides, layout.offset]
+    varying = [(at, lengths[number.position]) for at, number in enumerate(numbers) if isinstance(number, Varying)]
+
+    def layout_for(leaves: Sequence[Any]) -> Layout:
+        own = numbers.copy()
+        for at, place in varying:
+            own[at] = leaves[place]
+        return tuple.__new__(Layout, (tuple(own[:rank]), tuple(own[rank:-1]), own[-1]))
 
     def input_view(leaves: Sequence[Any], inputs: Sequence[View], outputs: _Outputs) -> Array:
-        whole = inputs[position]
-        return kind(whole.storage, dtype, layout.shifted(whole.layout.span[0] * whole.dtype.itemsize // dtype.itemsize))
+        whole, own = inputs[position], layout_for(leaves) if varying else layout
+        return kind(whole.storage, dtype, own.shifted(whole.layout.span[0] * whole.dtype.itemsize // dtype.itemsize))
+
+    if varying and not of_input:
+        return lambda leaves, inputs, outputs: kind(outputs[slot][0], dtype, layout_for(leaves))
+    if of_input:
+        return input_view
+    operand, starts_storage = Operand(dtype, layout), layout.span[0] == 0
 
     def output_view(leaves: Sequence[Any], inputs: Sequence[View], outputs: _Outputs) -> Array:
         # A result is often the next call's argument, and here its binding is known without working it out.
         storage, bound = outputs[slot]
         return kind(storage, dtype, layout, tuple.__new__(Binding, (bound, 0, operand)) if starts_storage else None)
 
-    return input_view if of_input else output_view
+    return output_view

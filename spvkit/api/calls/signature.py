@@ -19,6 +19,7 @@ from spvkit.api.array.weak_arrays import WeakArray, structure_for
 from spvkit.api.calls.objects import is_constant
 from spvkit.base.dtypes import OF_PYTHON, DType
 from spvkit.base.errors import ArgumentError
+from spvkit.ir.lengths import Length
 from spvkit.runtime.storage import Operand, View
 from spvkit.tensor.layout import contiguous
 from spvkit.tensor.shapes import checked_size
@@ -227,6 +228,8 @@ def _as_constant(value: Any) -> Any:
     """For an array function's static argument, which may be given as a list or an array."""
     if isinstance(value, Array | np.ndarray):
         value = value.tolist()
+    elif type(value) is Length:
+        value = value.fixed()
     return tuple(map(_as_constant, value)) if type(value) in (list, tuple) else value
 
 

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 from spvkit.api.array import aliases, tracing
 from spvkit.api.array.array import Array, NumPyArgument
+from spvkit.api.array.traced_lengths import TracedScope
 from spvkit.api.array.traced_numbers import TracedNumber, formulas_for, is_traced, value_of
 from spvkit.api.array.trees import Node, flatten
 from spvkit.api.array.weak_arrays import WeakArray
 from spvkit.api.calls.compiled import Argument, Compiled, Number, Result, Routing
 from spvkit.api.calls.signature import Call, Instance, LeafKind, Signature, Static
+from spvkit.api.jit.generalizing import Axis, dense_order
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import CompileError
 from spvkit.base.guards import Guards
@@ -21,12 +24,15 @@ from spvkit.base.target import Target
 from spvkit.compiler.lower.recognition import recognize_attention
 from spvkit.compiler.options import Options
 from spvkit.compiler.simplify import remove_dead_code
+from spvkit.compiler.tensor.plan import Varying
+from spvkit.compiler.tensor.substitution import with_lengths
 from spvkit.ir.core import Function
+from spvkit.ir.lengths import Length, mapped, surely
 from spvkit.ir.types import TensorType, tensor_type
 from spvkit.runtime.device import Device
 from spvkit.runtime.plans import Progress, compile_graph
 from spvkit.runtime.storage import Operand, View
-from spvkit.tensor.layout import contiguous
+from spvkit.tensor.layout import contiguous, strided
 from spvkit.tensor.primitives import tensor_of
 from spvkit.tensor.trace import Cell, Trace
 
@@ -44,10 +50,25 @@ class Captured(NamedTuple):
     """Of the kernels that it launches."""
     is_exported: bool
     """Whether it is for a program."""
+    lengths: TracedScope | None = None
+    """Set if any vary."""
+    reroute: Callable[[Sequence[Length]], Routing] | None = None
+    """Then this gives the routing anew, once the plan's lengths and all their conditions are known."""
 
     def compile(self, target: Target, options: Options, progress: Progress | None = None) -> Compiled:
-        plan, codes = compile_graph(self.function, self.alignments, target, options, progress, self.is_exported)
-        return Compiled(self.function.name, plan, codes, target, self.routing)
+        graph, routing, scope = self.function, self.routing, self.lengths
+        graph = with_lengths(graph, scope.substituted) if scope and scope.solved else graph
+        plan, codes = compile_graph(graph, self.alignments, target, options, progress, self.is_exported, bool(scope))
+        if self.reroute:
+            found: dict[int, tuple[Varying, Length]] = {}
+
+            def varying(length: Length) -> Varying:
+                return found.setdefault(id(length), (Varying(len(found), length.value), length))[0]
+
+            plan, _ = mapped(varying, (plan, routing.results))
+            routing = self.reroute([length for _, length in found.values()])
+            routing = routing._replace(results=mapped(varying, routing.results))
+        return Compiled(graph.name, plan, codes, target, routing)
 
 
 def capture(
@@ -58,15 +79,20 @@ def capture(
     given: Sequence[Any] | None = None,
     is_aliased: bool = False,
     watch: Watch | None = None,
+    axes: Sequence[Axis] = (),
 ) -> Captured:
     """`given` has the call's leaves if it can be traced again, so that Python may branch on their numbers.
 
-    If they are aliased, the trace holds for just their way of sharing memory. A `watch` makes the call.
+    If they are aliased, the trace holds for just their way of sharing memory. A `watch` makes the call. The
+    lengths of the `axes` vary.
     """
     signature.check(call)
     with (trace or Trace()).active() as trace:
         trace.conditions = None if given is None else []
-        named = enumerate(zip(signature.leaf_names(call), call.kinds, strict=True))
+        names, scope = signature.leaf_names(call), cast(TracedScope | None, trace.lengths)
+        named = enumerate(
+            zip(names, _with_symbols(scope, names, call.kinds, axes) if scope else call.kinds, strict=True)
+        )
         leaves = [_stand_in(trace, name, kind, leaf, given, is_aliased) for leaf, (name, kind) in named]
         for leaf, subclass in call.classes:
             leaves[leaf] = subclass(leaves[leaf].storage, leaves[leaf].dtype, leaves[leaf].layout)
@@ -91,11 +117,39 @@ def capture(
     inputs = tuple(source for source, tensor in zip(trace.sources, is_tensor, strict=True) if tensor)
     scalars = [source for source, tensor in zip(trace.sources, is_tensor, strict=True) if not tensor]
     numbers = [*scalars, *(result.position for result in results if type(result) is Number)]
-    formulas, places = formulas_for(trace, numbers, count)
-    results = tuple(Number(places[result.position]) if type(result) is Number else result for result in results)
-    routing = Routing(inputs, tuple(map(places.__getitem__, scalars)), results, structure, formulas)
+
+    def route(lengths: Sequence[int] = ()) -> Routing:
+        formulas, places = formulas_for(trace, [*numbers, *lengths], count)
+        own = tuple(Number(places[result.position]) if type(result) is Number else result for result in results)
+        return Routing(
+            inputs, tuple(places[at] for at in scalars), own, structure, formulas, tuple(places[at] for at in lengths)
+        )
+
+    def reroute(lengths: Sequence[Length]) -> Routing:
+        assert scope
+        positions = [scope.number_for(length).position for length in lengths]
+        scope.close()
+        return route(positions)
+
     remove_dead_code(graph := Function(signature.name, body, {"writes": writes}))
-    return Captured(recognize_attention(graph), alignments, routing, trace.device, trace.guards, given is None)
+    captured = Captured(recognize_attention(graph), alignments, route(), trace.device, trace.guards, given is None)
+    return captured._replace(lengths=scope, reroute=reroute) if scope and scope.atoms else captured
+
+
+def _with_symbols(
+    scope: TracedScope, names: Sequence[str], kinds: Sequence[LeafKind], axes: Sequence[Axis]
+) -> list[Any]:
+    found: list[Any] = list(kinds)
+    for leaf, own in groupby(axes, lambda axis: axis.leaf):
+        shape, strides, offset = layout = found[leaf].layout
+        lengths = list(shape)
+        for _, axis, multiple, group in own:
+            lengths[axis] = scope.axis(f"{names[leaf]}.shape[{axis}]", leaf, axis, shape[axis], multiple, group)
+        if order := dense_order(layout):
+            dense = contiguous(tuple(lengths[axis] for axis in order))
+            strides = tuple(dense.strides[order.index(axis)] for axis in range(len(order)))
+        found[leaf] = found[leaf]._replace(layout=strided(lengths, strides, offset))
+    return found
 
 
 def alignments_of(trace: Trace, call: Call) -> dict[int, int]:
@@ -127,6 +181,7 @@ def _stand_in(trace: Trace, name: str, kind: LeafKind, leaf: int, given: Sequenc
 
 
 def _result(trace: Trace, leaf: Any, outputs: dict[Cell, int]) -> Any:
+    leaf = leaf.as_number() if type(leaf) is Length else leaf
     if is_traced(leaf):
         return Number(leaf.position)
     if isinstance(leaf, np.ndarray | Array):
@@ -142,7 +197,7 @@ def _result(trace: Trace, leaf: Any, outputs: dict[Cell, int]) -> Any:
     kind = type(leaf) if isinstance(leaf, Array) and type(leaf) not in (WeakArray, NumPyArgument) else Array
     if cell.parameter:
         return Result(trace.cells.index(cell), array.dtype, layout, of_input=True, kind=kind)
-    if cell not in outputs and layout.size < tensor_of(cell.value).size:
+    if cell not in outputs and not surely(tensor_of(cell.value).size, layout.size):
         # Only the part that is returned need be computed.
         cell, layout = Cell(trace, cell.read(layout)), contiguous(layout.shape)
     return Result(outputs.setdefault(cell, len(outputs)), array.dtype, layout, kind=kind)

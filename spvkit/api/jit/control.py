@@ -168,9 +168,9 @@ def _scan(f: Callable[..., Any], init: Any, xs: Any, length: int | None, reverse
 def _common_length(stacks: Sequence[Any], length: int | None) -> int:
     if not all(getattr(stack, "shape", ()) for stack in stacks):
         raise ShapeError("scan takes rows of its xs, so each must be an array with at least one axis")
-    lengths = sorted({*map(len, stacks), *([] if length is None else [length])})
-    if len(lengths) != 1:
-        raise ShapeError(f"scan needs one length, from its xs or from `length`, but has {lengths or 'none'}")
+    lengths = [*(stack.shape[0] for stack in stacks), *([] if length is None else [length])]
+    if not lengths or any(other != lengths[0] for other in lengths):
+        raise ShapeError(f"scan needs one length, from its xs or from `length`, but has {sorted({*lengths}) or 'none'}")
     return lengths[0]
 
 

@@ -14,16 +14,20 @@ import numpy as np
 
 from spvkit.api.array.arguments import as_target, common_device, export_options
 from spvkit.api.array.binder import overlap
+from spvkit.api.array.traced_lengths import TracedScope
 from spvkit.api.calls.compiled import Argument, Compiled
 from spvkit.api.calls.signature import Call, Given, Signature
 from spvkit.api.jit.capture import Captured, capture
+from spvkit.api.jit.generalizing import Axis, Generalizer
 from spvkit.api.state.history import History
 from spvkit.base.cache import BoundedCache
 from spvkit.base.dtypes import DEFAULTS
 from spvkit.base.errors import ArgumentError, BadValueError, CompileError
 from spvkit.base.target import Target
 from spvkit.compiler.options import Options
+from spvkit.compiler.tensor.plan import example_of
 from spvkit.ir.core import Function
+from spvkit.ir.lengths import varies
 from spvkit.runtime.device import Device
 from spvkit.runtime.storage import View
 from spvkit.tensor.trace import Trace, active_trace
@@ -35,6 +39,8 @@ if TYPE_CHECKING:
 _MAX_VARIANTS = 64
 """Of one list of argument types, for different state."""
 _MAX_HEAVY_VARIANTS = 4
+_LEAST_TO_SPECIALIZE = 1 << 24
+"""In operations and bytes."""
 
 
 class _Entry(NamedTuple):
@@ -49,10 +55,15 @@ class _Entry(NamedTuple):
     aliased: BoundedCache[Any, list[_Entry]]
     """What takes its place, for each way in which a written input has shared memory with another."""
     is_heavy: bool
+    gains_from_constants: bool
+    """Whether lengths vary, in work so large that kernels for one set of them would be noticeably faster."""
 
 
 class Jit:
-    """A function that is traced and compiled once for each list of argument shapes and types, then replayed."""
+    """A function that is traced and compiled for the shapes and types of its arguments, then replayed.
+
+    Once a length has changed, it is compiled for all values of that length that lead it the same way.
+    """
 
     def __init__(
         self,
@@ -80,6 +91,8 @@ class Jit:
         self._is_implicit = is_implicit
         self._compiled: BoundedCache[Any, list[_Entry]] = BoundedCache(256)
         self._history = History()
+        self._generalizer = Generalizer()
+        self._has_lengths = not (is_implicit or options.dynamic_sizes)
         self._lock = threading.RLock()
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
@@ -100,9 +113,9 @@ class Jit:
             entry, values = self._find(Given(leaves, arguments, keywords), call, chosen)
         if entry.compiled.writes and (sharing := _sharing(entry.compiled, values)):
             given = Given(leaves, arguments, keywords)
-            variants = entry.aliased.get(sharing) or entry.aliased.keep(sharing, [])
+            variants = entry.aliased.get(key := (sharing, call.with_any_instances())) or entry.aliased.keep(key, [])
             entry, values = _matching(variants, given) or self._compile(given, call, chosen, [variants], True)
-        compiled, _, own, prepare, finish, _, _ = entry
+        compiled, _, own, prepare, finish, _, _, _ = entry
         if own is not None and own is not chosen:
             chosen = common_device(leaves, own)
         if prepare:
@@ -111,37 +124,96 @@ class Jit:
 
     def _find(self, given: Given, call: Call, device: Device) -> tuple[_Entry, Sequence[Any]]:
         """A trace for other objects of the same classes may hold for these too."""
+        generalizer, is_settled = self._generalizer, False
+        general = generalizer.varying and self._compiled.get((generalizer.pattern(call), device, DEFAULTS[float]))
+        if general and (found := _matching(general, given)):
+            is_settled = found[0].gains_from_constants and generalizer.has_settled(call)
+            if not is_settled:
+                return found
         keys = [(each, device, DEFAULTS[float]) for each in dict.fromkeys((call.with_any_instances(), call))]
         if found := _matching(self._compiled.get(keys[0], ()), given):
             return found
         with self._lock:
+            if found := _matching(self._compiled.get(keys[-1], ()), given):
+                return found
+            may_vary = self._has_lengths and not (is_settled or self._chosen_options().tunes)
+            if may_vary and (axes := generalizer.axes(call)) and (found := self._generalize(given, call, device, axes)):
+                return found
             lists = [self._compiled.get(key) or self._compiled.keep(key, []) for key in keys]
-            return _matching(lists[-1], given) or self._compile(given, call, device, lists)
+            found = self._compile(given, call, device, lists)
+            if may_vary and axes:
+                generalizer.note(has_failed=True)
+            return found
+
+    def _generalize(
+        self, given: Given, call: Call, device: Device, axes: Sequence[Axis], wanted: Sequence[Axis] = ()
+    ) -> tuple[_Entry, Sequence[Any]] | None:
+        """None if the function cannot be compiled so. If the fault is its own, the next trace shows that."""
+        key = self._generalizer.pattern(call), device, DEFAULTS[float]
+        scope = TracedScope(Trace(), given.leaves)
+        for leaf, axis, _, _ in set(wanted or axes).difference(axes):
+            scope.fix_axis(leaf, axis)
+        try:
+            entry, values = self._entry(given, call, device, scope, axes=axes)
+        except Exception:
+            scope.is_open = False
+            free = [axis for axis in axes if varies(scope.substituted(scope.axes.get(axis[:2])))]
+            return self._generalize(given, call, device, free, wanted or axes) if 0 < len(free) < len(axes) else None
+        is_general = varies(*map(scope.substituted, scope.axes.values()))
+        self._generalizer.note(has_failed=not is_general)
+        key = key if is_general else (call, device, DEFAULTS[float])
+        _add(entry, [self._compiled.get(key) or self._compiled.keep(key, [])] if entry.guard else [])
+        return entry, values
 
     def _compile(
         self, given: Given, call: Call, device: Device, lists: list[list[_Entry]], is_aliased: bool = False
     ) -> tuple[_Entry, Sequence[Any]]:
         """Gives the entry and this call's values, and adds the entry to the lists if it may hold again."""
-        captured, watch = self._capture(given, call, self._history, is_aliased)
+        scope = TracedScope(Trace(), given.leaves, not self._chosen_options().tunes) if self._has_lengths else None
+        try:
+            entry, values = self._entry(given, call, device, scope, is_aliased)
+        except Exception:
+            if not (scope and scope.atoms):
+                raise
+            scope.is_open, entry = False, None
+        if not entry:
+            entry, values = self._entry(given, call, device, TracedScope(Trace(), given.leaves, False), is_aliased)
+        _add(entry, lists if entry.guard or not self._watches else [])
+        return entry, values
+
+    def _entry(
+        self,
+        given: Given,
+        call: Call,
+        device: Device,
+        scope: TracedScope | None,
+        is_aliased: bool = False,
+        axes: Sequence[Axis] = (),
+    ) -> tuple[_Entry, Sequence[Any]]:
+        captured, watch = self._capture(given, call, self._history, is_aliased, scope, axes)
         target = common_device(given.leaves, captured.device or device).target
-        compiled, formulas = self._compiler(captured, target, self._chosen_options()), captured.routing.formulas
+        compiled = self._compiler(captured, target, self._chosen_options())
+        formulas = compiled.routing.formulas
         if watch:
             guard, values, prepare, finish = watch.guard(formulas), watch.values(), watch.host_writes(), watch.finish
         else:
             guard, values, prepare, finish = formulas and formulas.unless_unexpected, list(given.leaves), None, None
-        entry = _Entry(
-            compiled, guard, captured.device, prepare, finish, BoundedCache(256), bool(watch and watch.is_heavy)
-        )
-        for entries in lists if guard or not watch else ():
-            dropped = {id(old) for old in [old for old in entries if old.is_heavy][_MAX_HEAVY_VARIANTS - 1 :]}
-            entries[:] = entry, *(old for old in entries[: _MAX_VARIANTS - 1] if id(old) not in dropped)
+        work = sum(example_of(step.operations) + example_of(step.traffic) for step in compiled.plan.steps)
+        flags = bool(watch and watch.is_heavy), bool(axes) and work >= _LEAST_TO_SPECIALIZE
+        entry = _Entry(compiled, guard, captured.device, prepare, finish, BoundedCache(256), *flags)
         return entry, formulas(values) if formulas else values
 
     def _capture(
-        self, given: Given, call: Call, history: History | None, is_aliased: bool = False
+        self,
+        given: Given,
+        call: Call,
+        history: History | None,
+        is_aliased: bool = False,
+        scope: TracedScope | None = None,
+        axes: Sequence[Axis] = (),
     ) -> tuple[Captured, Watch | None]:
         """Without `history`, for a program."""
-        trace, leaves = Trace(), given.leaves if history else None
+        trace, leaves = scope.trace if scope else Trace(), given.leaves if history else None
         if self._is_implicit and leaves is not None:
             from spvkit.api.jit.evaluation import evaluate
 
@@ -153,15 +225,17 @@ class Jit:
             watch = Watch(self._function, trace, given, history)
         try:
             with watch or nullcontext():
-                captured = capture(self._function, self._signature, call, trace, leaves, is_aliased, watch)
+                captured = capture(self._function, self._signature, call, trace, leaves, is_aliased, watch, axes)
         except Exception as problem:
+            if scope and scope.atoms:
+                raise
             if not (history and watch and (simpler := history.after(problem, watch.passes_numbers))):
                 raise
         else:
             if captured.guards.hold():
                 return captured, watch
             raise CompileError("a kernel reads a variable that this jitted function changes; pass it as an argument")
-        return self._capture(given, call, simpler, is_aliased)
+        return self._capture(given, call, simpler, is_aliased, scope and TracedScope(Trace(), given.leaves, False))
 
     def _capture_for_good(self, given: Given, call: Call) -> Captured:
         """A function may fill a cache when it is first called. After that it must change nothing."""
@@ -237,9 +311,17 @@ class _Method:
         return bound.compile(*arguments, **keywords)
 
 
+def _add(entry: _Entry, lists: Iterable[list[_Entry]]) -> None:
+    for entries in lists:
+        dropped = {id(old) for old in [old for old in entries if old.is_heavy][_MAX_HEAVY_VARIANTS - 1 :]}
+        entries[:] = entry, *(old for old in entries[: _MAX_VARIANTS - 1] if id(old) not in dropped)
+
+
 def _matching(entries: Iterable[_Entry], given: Given) -> tuple[_Entry, Sequence[Any]] | None:
-    found = ((entry, entry.guard(*given) if entry.guard else given.leaves) for entry in entries)
-    return next((pair for pair in found if pair[1] is not None), None)
+    for entry in entries:
+        if (values := entry.guard(*given) if entry.guard else given.leaves) is not None:
+            return entry, values
+    return None
 
 
 def _sharing(compiled: Compiled, leaves: Sequence[Any]) -> tuple[Any, ...] | None:

@@ -32,6 +32,7 @@ from spvkit.compiler.options import Options
 from spvkit.compiler.paging import page_bytes
 from spvkit.ir.core import Function, constant
 from spvkit.ir.image_ops import sampled_pairs
+from spvkit.ir.lengths import Length, fixed
 from spvkit.lang.annotations import Buffer
 from spvkit.lang.kernel import Built, Host, KernelSource
 from spvkit.lang.objects import Bounds
@@ -130,6 +131,7 @@ class Kernel:
         from spvkit.api.array.traced_numbers import value_of
         from spvkit.api.kernel import traced_launch
 
+        values = [value.as_number() if type(value) is Length else fixed(value) for value in values]
         kinds = list(map(traced_launch.kind_of, self._parameters, values))
         if device is not None:
             trace.require_device(as_device(device))

@@ -12,12 +12,13 @@ from spvkit.api.array.images import Image
 from spvkit.api.array.struct_arrays import StructArray
 from spvkit.api.array.traced_numbers import converted, is_traced, known, on_device_rules, pinned, value_of
 from spvkit.api.kernel.parameters import Parameter
-from spvkit.base.dtypes import DType, int32, uint32
+from spvkit.base.dtypes import DType, uint32
 from spvkit.base.errors import CompileError, DTypeError
 from spvkit.base.images import ImageView
 from spvkit.base.promotion import promote_weak
 from spvkit.compiler.grid import Grid
-from spvkit.ir.core import Value, constant
+from spvkit.ir.core import Value, constant, integer
+from spvkit.ir.lengths import Length
 from spvkit.ir.memory_ops import follows_addresses, may_fault, written_memory
 from spvkit.ir.report_ops import PRINT
 from spvkit.ir.types import MemoryType, TensorType
@@ -89,7 +90,7 @@ def arguments_for(parameter: Parameter, kind: Argument, value: Any) -> list[Any]
     if isinstance(kind, DType) and isinstance(value, Array) and not value.ndim:
         return [_scalar(value, kind, parameter.what)]
     parts = parameter.bind(kind, value, _Tracer())
-    return [constant(part, int32) if type(part) is int else part for part in parts]
+    return [integer(part) if type(part) in (int, Length) else part for part in parts]
 
 
 class _Tracer:

@@ -14,7 +14,7 @@ from spvkit.api.array.array import Array, ArrayScalar, NumPyArgument, ReadOnlyAr
 from spvkit.api.array.images import Image
 from spvkit.api.array.methods import Flat
 from spvkit.api.array.struct_arrays import StructArray, holds_structs, struct_type
-from spvkit.api.array.traced_numbers import TracedNumber, is_traced
+from spvkit.api.array.traced_numbers import TracedNumber, is_traced, value_of
 from spvkit.api.array.trees import flatten
 from spvkit.api.numpy.definition import as_operands, fused
 from spvkit.base import dtypes
@@ -272,7 +272,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, de
         fill_value = asarray(fill_value, dtype, device=device)
     own, fill_value = getattr(fill_value, "dtype", None), tracing.as_python_number(fill_value)
     if dtype is None:
-        dtype = type(fill_value) if own is None else own
+        dtype = type(value_of(fill_value)) if own is None else own
     if device is None and isinstance(fill_value, Array):
         device = fill_value.device
     dtype, shape = as_dtype(dtype), as_shape(shape)

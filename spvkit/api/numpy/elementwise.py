@@ -24,6 +24,7 @@ from spvkit.base.dtypes import as_dtype
 from spvkit.base.errors import BadValueError, DTypeError
 from spvkit.base.promotion import common_type
 from spvkit.ir import scalar_ops as ops
+from spvkit.ir.lengths import Length
 from spvkit.ir.opdef import REGISTRY, OpDef
 from spvkit.ir.scalar_ops import on_bools, operand_type
 from spvkit.tensor.shapes import as_integer
@@ -74,7 +75,7 @@ def _bound(name: str, x: Any, number: Any) -> Any:
     if type(number) in (list, tuple) and integer_type(x):
         return host_array(number, keeps_64_bits=True)
     varies = is_traced(number) and type(number.value) is int and number.trace.conditions is not None
-    if not (varies or type(number) in (int, float)) or not (dtype := integer_type(x)):
+    if not (varies or type(number) in (int, float, Length)) or not (dtype := integer_type(x)):
         return number
     if type(number) is float and math.isfinite(number):
         rounded = math.ceil(number) if name in ("less", "greater_equal") else math.floor(number)

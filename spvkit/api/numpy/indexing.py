@@ -12,6 +12,7 @@ from spvkit.api.array import tracing
 from spvkit.api.array.aliases import Alias
 from spvkit.api.array.arguments import common_device
 from spvkit.api.array.array import Array, Element, as_class
+from spvkit.api.array.traced_lengths import as_bound
 from spvkit.api.numpy import index_keys
 from spvkit.api.numpy.assignment import assign
 from spvkit.api.numpy.checks import require
@@ -39,7 +40,15 @@ def _advanced_parts(key: Any) -> list[Any] | None:
     return parts if any(map(is_advanced, parts)) else None
 
 
+def _with_lengths(key: Any) -> Any:
+    """Inside a trace, the bounds of slices may be known only at the call."""
+    if type(key) is tuple:
+        return tuple(map(_with_lengths, key))
+    return slice(as_bound(key.start), as_bound(key.stop), key.step) if type(key) is slice else key
+
+
 def _getitem(x: Array, key: Any) -> Array:
+    key = _with_lengths(key) if active_trace() else key
     if (parts := _advanced_parts(key)) is None:
         view = x.viewed(indexed(x.layout, key))
     elif active_trace() and all(map(_is_integer_array, filter(is_advanced, parts))):
@@ -80,6 +89,7 @@ def _at_traced_integers(x: Array, parts: list[Any]) -> Array:
 
 
 def _setitem(x: Array, key: Any, value: Any) -> None:
+    key = _with_lengths(key) if active_trace() else key
     if (parts := _advanced_parts(key)) is None:
         assign(x.viewed(indexed(x.layout, key)), value)
         return

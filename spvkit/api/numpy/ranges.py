@@ -13,6 +13,7 @@ import numpy as np
 import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
+from spvkit.api.array.traced_lengths import as_bound
 from spvkit.api.numpy.checks import require
 from spvkit.api.numpy.creation import as_arrays, is_sequence
 from spvkit.api.numpy.definition import at_once, fused
@@ -20,6 +21,7 @@ from spvkit.api.numpy.dtype_functions import float_type
 from spvkit.base import dtypes
 from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype
 from spvkit.base.errors import ArgumentError, BadValueError
+from spvkit.ir.lengths import Length, fixed, varies
 from spvkit.runtime.device import as_device
 from spvkit.tensor.primitives import IOTA
 from spvkit.tensor.shapes import as_integer, as_shape
@@ -76,6 +78,26 @@ def _identity(rows: int, columns: int, k: int, dtype: DType) -> Array:
     return sk.astype(_positions(rows)[:, None] + k == _positions(columns), dtype)
 
 
+def _varying_range(given: tuple[Any, ...], dtype: Any, device: Any) -> Array | None:
+    """Of integers, if an end is a length that varies or a traced number."""
+    start, stop, step = as_bound(given[0]), as_bound(given[1]), fixed(given[2])
+    if not ({type(start), type(stop)} <= {int, Length} and type(step) is int and step):
+        return None
+    if type(given[0]) is type(given[1]) is int:
+        return None
+    dtype, (count,) = as_dtype(int if dtype is None else dtype), as_shape(max(-((start - stop) // step), 0))
+    if not varies(start, count) or not all(
+        abs(end) < 2**24 or dtype in (dtypes.int32, dtypes.int64) for end in (start, stop)
+    ):
+        return arange(int(start), int(stop), step, dtype, device=device)
+    if dtype.is_integer and not all(dtype.least <= end <= dtype.greatest for end in (start, stop, step)):
+        return arange(int(start), int(stop), step, dtype, device=device)
+    values = sk.astype(_positions(count), dtype if dtype is dtypes.int64 else dtypes.int32, copy=False)
+    values = values if step == 1 else values * step
+    values = values if type(start) is int and not start else values + start
+    return sk.astype(values, dtype, copy=False).to_device(device)
+
+
 def iota(count: int, device: Any = None) -> Array:
     """`arange` in int32, the type of positions."""
     return arange(count, dtype=dtypes.int32, device=device)
@@ -83,7 +105,9 @@ def iota(count: int, device: Any = None) -> Array:
 
 def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Array:
     given = (0, start, step) if stop is None else (start, stop, step)
-    bounds = tuple(bound.item() if isinstance(bound, Array | np.ndarray | np.generic) else bound for bound in given)
+    if active_trace() and (varying := _varying_range(given, dtype, device)) is not None:
+        return varying
+    bounds = tuple(x.item() if isinstance(x, Array | np.ndarray | np.generic) else x for x in fixed(given))
     if not all(type(bound) in (bool, int, float) and abs(bound) <= _GREATEST for bound in bounds) or not bounds[2]:
         raise BadValueError(f"arange needs finite real numbers and a step other than 0, not {bounds}")
     start, stop, step = bounds

@@ -21,6 +21,7 @@ from spvkit.api.numpy.index_keys import checked, is_mask, parts_of
 from spvkit.api.numpy.manipulation import as_axis, broadcast_to, diagonal, expand_dims
 from spvkit.base import dtypes
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError, UnsupportedError
+from spvkit.ir.lengths import surely
 from spvkit.tensor.movement import PAD
 from spvkit.tensor.shapes import as_integer, as_integers, as_shape
 from spvkit.tensor.trace import require_eager
@@ -135,7 +136,7 @@ def _odd_reflection(lines: Array, before: int, after: int, skipped: int) -> Arra
 def padded(x: Array, widths: Sequence[Sequence[int]], fill: Any) -> Array:
     """Inside a trace, with a pair of widths for each axis. A negative one crops."""
     before, after = (tuple(pair[side] for pair in widths) for side in range(2))
-    if not any(before + after):
+    if all(surely(abs(width), 0) for width in before + after):
         return copy(x)
     as_shape(list(map(sum, zip(before, x.shape, after, strict=True))))
     operands = tracing.tensor(x), tracing.tensor(full((), fill, x.dtype))

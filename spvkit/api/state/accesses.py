@@ -32,6 +32,7 @@ from spvkit.api.state.host_arrays import HostArrays
 from spvkit.api.state.outside import HOLDS_ARRAYS, Outside
 from spvkit.base.errors import CompileError
 from spvkit.base.location import outside_call_site
+from spvkit.ir.lengths import Length
 
 _CELL = vars(types.CellType)["cell_contents"]
 _OF_FUNCTIONS = [vars(FunctionType)[name] for name in ("__code__", "__defaults__", "__kwdefaults__")]
@@ -124,6 +125,8 @@ class Accesses:
         if kind is Unknown:
             self.escape(owner)
             self._ask_loose(name, is_write=False)
+            return UNKNOWN
+        if kind is Length:
             return UNKNOWN
         if kind is TracedNumber or is_a(owner, Array):
             self.escape(owner)
@@ -306,7 +309,7 @@ class Accesses:
         kind, is_outside = type(value), id(value) in self.outside.reached
         if kind is Unknown:
             return list(value.holds)
-        if kind is Awaited or kind is TracedNumber:
+        if kind is Awaited or kind is TracedNumber or kind is Length:
             return []
         if is_a(value, (tuple, frozenset)):
             return list(value)

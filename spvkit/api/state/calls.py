@@ -27,6 +27,7 @@ from spvkit.api.state.host_arrays import VIEWING
 from spvkit.api.state.outside import HOLDS_ARRAYS
 from spvkit.base.errors import CompileError
 from spvkit.base.location import Location, outside_call_site
+from spvkit.ir.lengths import Length
 
 MUTED: Any = object()
 """The result of a call in which nothing is to be followed."""
@@ -61,7 +62,11 @@ class Calls:
         if _is_among(function, (repr, str, format, str.format)):
             for value in arguments:
                 self.show(value, function is str.format)
-        if function is map and arguments[0] is type and any(map(is_traced, _items(arguments))):
+        if (
+            function is map
+            and arguments[0] is type
+            and any(is_traced(x) or type(x) is Length for x in _items(arguments))
+        ):
             raise NeedsRealNumbers
         if type(function) is objects.MEMOIZED:
             return self._memoized(function, arguments, keywords)

@@ -23,6 +23,7 @@ from spvkit.api.state.host_arrays import HostArrays
 from spvkit.api.state.outside import Outside, Reached
 from spvkit.base.errors import CompileError
 from spvkit.base.location import Location
+from spvkit.ir.lengths import Length
 from spvkit.runtime.device import Device
 
 
@@ -105,7 +106,7 @@ class Changes:
                 return source.constant(value)
             if not (outside.trace.has_written(value) or value.dtype.hasobject):
                 return source.assign(source.call(copy.copy, source.constant(copy.copy(value))))
-        if is_a(value, (Array, TracedNumber, Node)) or (is_a(value, np.ndarray) and not value.dtype.hasobject):
+        if is_a(value, (Array, TracedNumber, Length, Node)) or (is_a(value, np.ndarray) and not value.dtype.hasobject):
             self.traced.append(value)
             return f"results[{len(self.traced) - 1}]"
         if is_a(value, tuple) and depth < MAX_DEPTH:
@@ -150,7 +151,7 @@ class Changes:
     def _holds_traced(self, value: Any) -> bool:
         seen, pending = {id(value)}, [value]
         while pending:
-            if is_a(each := pending.pop(), TracedNumber) or (is_a(each, Array) and each.device is None):
+            if is_a(each := pending.pop(), (TracedNumber, Length)) or (is_a(each, Array) and each.device is None):
                 return True
             is_function = type(each) is FunctionType
             parts = (

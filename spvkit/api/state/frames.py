@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spvkit.api.array.array import NumPyArgument
+from spvkit.api.array.array import Array, NumPyArgument
 from spvkit.api.array.formulas import FUNCTIONS
 from spvkit.api.array.traced_numbers import TracedNumber, compute, is_scalar, is_traced, value_of
 from spvkit.api.calls import objects
@@ -32,6 +32,7 @@ from spvkit.api.state.history import NeedsRealNumbers
 from spvkit.api.state.loops import PlainLoops
 from spvkit.api.state.tracer import Listener, Tracer, active_tracer
 from spvkit.base.collector import collector_paused
+from spvkit.ir.lengths import Length
 from spvkit.tensor.trace import active_trace
 
 _NULL: Any = object()
@@ -58,7 +59,14 @@ def _taking_traced_numbers(name: str) -> Callable[..., Any]:
 
 _MATH = {id(function): _taking_traced_numbers(name) for name, function in FUNCTIONS.items() if name.startswith("math.")}
 """These would need a traced number's value, so for one instruction their names are bound to ones that do not."""
-_REPLACEMENTS = frozenset(map(id, _MATH.values()))
+
+
+def _len(value: Any, /) -> Any:
+    """The built-in one would fix a length that varies."""
+    return value.shape[0] if type(value) in (Array, NumPyArgument) and value.shape else len(value)
+
+
+_REPLACEMENTS = frozenset(map(id, (*_MATH.values(), _len)))
 
 
 @contextlib.contextmanager
@@ -66,9 +74,9 @@ def _no_traced_type() -> Iterator[None]:
     """Around a call of `type`. Its result is out of sight, but counts as a reference to the class that it gave."""
     # So does each traced number, and a collection could free those of earlier traces.
     with collector_paused():
-        references = sys.getrefcount(TracedNumber)
+        references = sys.getrefcount(TracedNumber) + sys.getrefcount(Length)
         yield
-        if sys.getrefcount(TracedNumber) > references:
+        if sys.getrefcount(TracedNumber) + sys.getrefcount(Length) > references:
             raise NeedsRealNumbers
 
 
@@ -361,12 +369,16 @@ class _Shadow:
         frame, name, is_called = self._frame, instruction.value, instruction.effect == 2
         if id(frame.f_globals.get(name)) in _REPLACEMENTS:
             # Another follower has just bound it.
-            self._push(UNKNOWN, is_called)
+            self._push(len if frame.f_globals[name] is _len else UNKNOWN, is_called)
             return
         value = self._accesses.global_name(frame.f_globals, name)
         value = frame.f_builtins.get(name, ABSENT) if value is ABSENT else value
         if is_called:
             self._rebind(frame.f_globals, name)
+        lengths = self._accesses.outside.trace.lengths
+        if value is len and is_called and name not in frame.f_globals and lengths and lengths.atoms:
+            frame.f_globals[name] = _len
+            self._after.append(partial(frame.f_globals.pop, name, None))
         self._push(value, is_called)
 
     def LOAD_NAME(self, instruction: _Instruction) -> None:

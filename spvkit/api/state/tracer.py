@@ -13,6 +13,7 @@ import numpy as np
 from spvkit.api.array.array import Array
 from spvkit.api.array.traced_numbers import TracedNumber
 from spvkit.api.calls.objects import LIBRARIES, is_a, is_constant, package_of
+from spvkit.ir.lengths import Length
 
 Listener: TypeAlias = Callable[[FrameType, str, Any], None]
 """Takes each event of one frame."""
@@ -101,7 +102,7 @@ def call_untraced(function: Callable[..., Any], arguments: tuple[Any, ...], keyw
     It stays set if an argument could lead back to the user's code.
     """
     tracer, given = active_tracer(), (*arguments, *keywords.values())
-    are_inert = (is_a(x, (Array, np.ndarray, TracedNumber)) or is_constant(x) for x in given)
+    are_inert = (is_a(x, (Array, np.ndarray, TracedNumber, Length)) or is_constant(x) for x in given)
     if not tracer or tracer.tool or not all(are_inert):
         return function(*arguments, **keywords)
     sys.settrace(None)

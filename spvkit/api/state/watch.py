@@ -25,11 +25,12 @@ from spvkit.api.state.host_arrays import Host, HostArrays
 from spvkit.api.state.outside import Outside, Reached
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import CompileError
+from spvkit.ir.lengths import Length
 from spvkit.runtime.storage import Binding, Operand, Storage, View, padded
 from spvkit.tensor.trace import Trace
 
 _HEAVY_BYTES = 1 << 20
-_LEAVES = (Array, np.ndarray, Node, TracedNumber, int, float, complex, str, bytes, DType, np.generic)
+_LEAVES = (Array, np.ndarray, Node, TracedNumber, Length, int, float, complex, str, bytes, DType, np.generic)
 
 
 class Run:
@@ -114,7 +115,8 @@ class Watch:
         try:
             result = run(self._function, arguments, keywords, objects)
         except Exception as problem:
-            if isinstance(problem, CompileError) or not self._history or self.passes_numbers or not self._has_changed():
+            is_symbolic = self.passes_numbers or (trace.lengths and trace.lengths.atoms)
+            if isinstance(problem, CompileError) or not self._history or is_symbolic or not self._has_changed():
                 raise
             # What the function did before it raised stays done, as in a plain call.
             self._raised, result = problem, None

@@ -10,6 +10,7 @@ from spvkit.base.dtypes import float32
 from spvkit.compiler.lower.lowering import OpWork
 from spvkit.compiler.lower.strided import HandKernel, Strided
 from spvkit.ir.core import constant
+from spvkit.ir.lengths import minimum, typical
 from spvkit.ir.types import TensorType, tensor_type
 from spvkit.kernels.schedules.clusters import Cluster
 from spvkit.kernels.schedules.gpu.attention import Attention, attention_work, key_splits, tilings
@@ -48,17 +49,17 @@ def _flags(work: OpWork) -> tuple[Any, ...]:
 
 def _scores(work: OpWork) -> int:
     q, k = work.operands[:2]
-    return prod(q.shape[:3]) * k.shape[2]
+    return typical(prod(q.shape[:3]) * k.shape[2])
 
 
 def _products(work: OpWork) -> int:
-    return _scores(work) * (work.operands[0].shape[3] + work.operands[2].shape[3])
+    return _scores(work) * typical(work.operands[0].shape[3] + work.operands[2].shape[3])
 
 
 def _tiles(work: OpWork) -> Iterator[tuple[int, int, Cluster]]:
     """The queries and keys of an invocation, and the lanes that share their loads of keys."""
     (q, _, _, scale, *_), target = work.operands, work.builder.target
-    is_long = q.shape[2] >= 16
+    is_long = typical(q.shape[2]) >= 16
     # A large tile reuses its loads, but is much code: too much for little work, or with functions of 64 bits.
     if scale.dtype.bits < 64 and _products(work) >= _LEAST_FOR_TILES:
         device = heuristics_for(target)
@@ -79,11 +80,11 @@ def _keys_a_launch(work: OpWork, tile: tuple[int, int, Cluster]) -> int:
 def _online(work: OpWork, tile: tuple[int, int, Cluster]) -> list[Strided]:
     builder, operands, out, flags = work.builder, _inputs(work), _output(work), _flags(work)
     (batch, heads, length, _), count, step = out.shape, operands[1].shape[2], _keys_a_launch(work, tile)
-    end = min(count, length) if work.attributes["is_causal"] else count
+    end = minimum(count, length) if work.attributes["is_causal"] else count
     state = builder.empty(out.dtype, (batch, heads, length, 2)) if count > step else None
     kernel = HandKernel(attention_online.attend, attention_online.INVOCATIONS)
     threads = ceil_divide(length, tile[0]), heads, batch
-    for first in range(0, end, step):
+    for first in range(0, end, step) if count > step else [0]:
         stop = min(first + step, count)
         written = builder.launch(kernel, *operands, out, state, first, stop, tile, flags, threads=threads)
         out, state = written[0], state and written[1]
@@ -97,7 +98,7 @@ def _tiled_work(work: OpWork) -> Attention:
 
 def _suits_tiles(work: OpWork) -> bool:
     is_single = work.operands[3].dtype is float32 and work.operands[0].shape[3] > 0
-    return is_single and _can_bind(work, 1) and bool(tilings(_tiled_work(work)))
+    return is_single and _can_bind(work, 1) and bool(tilings(typical(_tiled_work(work))))
 
 
 def _tiled(work: OpWork, splits: int) -> list[Strided]:

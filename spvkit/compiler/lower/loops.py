@@ -5,7 +5,7 @@ from __future__ import annotations
 from spvkit.base import dtypes
 from spvkit.ir.builder import Builder
 from spvkit.ir.control_ops import WHILE
-from spvkit.ir.core import Op, Region, Value, constant
+from spvkit.ir.core import Op, Region, Value, integer
 from spvkit.ir.rewriter import Rewriter
 from spvkit.tensor.movement import DYNAMIC_SLICE, DYNAMIC_UPDATE_SLICE
 from spvkit.tensor.opaque_ops import ITEM
@@ -19,7 +19,7 @@ def as_while(scan: Op) -> Region:
     builder = Builder(location=scan.location)
 
     def number(value: int) -> Value:
-        return builder(SPLAT, constant(value, dtypes.int32), shape=())
+        return builder(SPLAT, integer(value), shape=())
 
     def row(stack: Value, counter: Value) -> Value:
         shape = tensor_of(stack).shape[1:]

@@ -6,6 +6,7 @@ from spvkit.base.dtypes import float32
 from spvkit.compiler.lower.lowering import OpWork
 from spvkit.compiler.lower.rules import RULES
 from spvkit.compiler.lower.strided import HandKernel, Strided
+from spvkit.ir.lengths import typical
 from spvkit.kernels.packed_weights import unpack
 from spvkit.kernels.schedules.registry import Schedule, register
 from spvkit.tensor.block_formats import FORMATS, PANEL, UNIT, rounded_weights
@@ -27,7 +28,7 @@ def _in_registers(work: OpWork, _: None) -> list[Strided]:
 
 def _suits_registers(work: OpWork) -> bool:
     count, depth = work.operands[0].shape
-    is_few = work.family != "gpu" or count <= _MOST_GPU_VECTORS
+    is_few = work.family != "gpu" or typical(count) <= _MOST_GPU_VECTORS
     return is_few and depth <= _MOST_DEPTH and all(each.layout.size for each in work.operands)
 
 
@@ -48,7 +49,7 @@ def _suits_unpacking(work: OpWork) -> bool:
     (x, words), form = work.operands, FORMATS[work.attributes["format"]]
     is_on_matrices = rounded_weights(form, x.dtype) is x.dtype and work.builder.target.matrix_block(x.dtype.name)
     nbytes = words.shape[0] * PANEL * x.shape[1] * x.dtype.itemsize
-    return bool(is_on_matrices) and x.shape[0] >= _LEAST_TO_UNPACK and 0 < nbytes <= _MOST_UNPACKED_BYTES
+    return bool(is_on_matrices) and typical(x.shape[0]) >= _LEAST_TO_UNPACK and 0 < nbytes <= _MOST_UNPACKED_BYTES
 
 
 for _name, _families, _apply, _matches in (

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from spvkit.base.dtypes import DType, int32
+from spvkit.base.dtypes import DType
 from spvkit.base.target import Target
 from spvkit.compiler.grid import Grid
 from spvkit.ir.builder import Builder
-from spvkit.ir.core import Region, Value, constant
+from spvkit.ir.core import Region, Value, integer
+from spvkit.ir.lengths import Length, fixed
 from spvkit.ir.memory_ops import written_memory
 from spvkit.ir.types import Shape
 from spvkit.kernels.schedules.work import ceil_divide
@@ -82,7 +83,7 @@ class StridedBuilder(Builder):
 
     def map(self, op: str, dtype: DType, first: Strided, *others: Strided | int) -> Strided:
         """The others are broadcast to the first. Numbers are int32."""
-        rest = (Strided.of(self(SPLAT, constant(x, int32), shape=())) if isinstance(x, int) else x for x in others)
+        rest = (Strided.of(self(SPLAT, integer(x), shape=())) if isinstance(x, int) else x for x in others)
         operands = (self.value(x.broadcast(first.shape)) for x in (first, *rest))
         return Strided.of(self(MAP, *operands, op=op, dtype=dtype))
 
@@ -101,12 +102,12 @@ class StridedBuilder(Builder):
                 (shape, strides, offset), is_strided = argument.layout, not argument.layout.is_contiguous
                 kinds.append(BufferArgument(argument.dtype, len(shape), is_strided))
                 layouts[len(operands)] = argument.layout
-                operands += [argument.base, *(constant(n, int32) for n in (offset, *shape, *strides * is_strided))]
-            elif isinstance(argument, Value) or type(argument) is int:
-                operands.append(argument if isinstance(argument, Value) else constant(argument, int32))
+                operands += [argument.base, *map(integer, (offset, *shape, *strides * is_strided))]
+            elif isinstance(argument, Value) or type(argument) in (int, Length):
+                operands.append(argument if isinstance(argument, Value) else integer(argument))
                 kinds.append(operands[-1].dtype)
             else:
-                kinds.append(ConstArgument(argument, repr(argument)))
+                kinds.append(ConstArgument(argument := fixed(argument), repr(argument)))
         code, writes = _built(kernel, tuple(kinds), self.target)
         groups = ceil_divide(threads[0], kernel.workgroup_size), *threads[1:]
         attributes = {"kernel": code, "groups": groups, "arguments": tuple(range(len(operands))), "writes": writes}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from spvkit.compiler.tensor.fusion import Group
 from spvkit.ir.affine import variable
 from spvkit.ir.core import Op, Value
+from spvkit.ir.lengths import maximum, surely, typical
 from spvkit.tensor.indexed_ops import SCATTER
 from spvkit.tensor.opaque_ops import LAUNCHES, base_of, history, inputs_of
 from spvkit.tensor.primitives import UPDATE, layout_of, tensor_of
@@ -79,7 +80,7 @@ class BufferPlan:
             self.slots[root] = self.slots[base]
         else:
             self._take(root)
-            if base and (group.size < tensor_of(base).size or group.rooted_in(SCATTER)):
+            if base and (not surely(tensor_of(base).size, group.size) or group.rooted_in(SCATTER)):
                 self._copy(base, root)
         if group.size:
             self.runs.append(group)
@@ -125,11 +126,11 @@ class BufferPlan:
         size, chain = nbytes(tensor), [tensor]
         while chain[-1] in self._next:
             chain.append(self._next[chain[-1]])
-        usable = [slot for slot in self._free if slot not in self._in_use or size > _MOST_FOR_OVERLAP]
+        usable = [slot for slot in self._free if slot not in self._in_use or typical(size) > _MOST_FOR_OVERLAP]
         if usable and self._outputs.isdisjoint(chain):
-            slot = min(usable, key=lambda free: abs(self.sizes[free - self._inputs] - size))
+            slot = min(usable, key=lambda free: abs(typical(self.sizes[free - self._inputs]) - typical(size)))
             self._free.remove(slot)
-            self.sizes[slot - self._inputs] = max(size, self.sizes[slot - self._inputs])
+            self.sizes[slot - self._inputs] = maximum(size, self.sizes[slot - self._inputs])
         else:
             slot = self._inputs + len(self.sizes)
             self.sizes.append(size)

@@ -18,6 +18,7 @@ from spvkit.compiler.tensor.narrowing import narrow_integers
 from spvkit.ir.affine import Index, variable
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Function, Op, Value, constant
+from spvkit.ir.lengths import typical, value_of, varies
 from spvkit.ir.rewriter import Rewriter
 from spvkit.ir.scalar_ops import SHIFT_LEFT, SHIFT_RIGHT
 from spvkit.kernels.schedules.gpu.matmul_tiled import depth_slices
@@ -72,16 +73,17 @@ def _reduce(builder: Builder, source: Value, combine: str, busy_groups: int = 0)
         return builder(SPLAT, constant(source.dtype.identity(combine), source.dtype), shape=tuple(rows))
     if length == 1:
         return view(builder, source, contiguous(tuple(rows)))
-    if (chunk := strided_chunk(prod(rows), length, busy_groups)) < length and _is_strided(source, -1):
+    count, usual = typical((prod(rows), length))
+    if (chunk := strided_chunk(count, usual, busy_groups)) < usual and _is_strided(source, -1) and chunk < length:
         return _reduce(builder, builder(REDUCE, source, combine=combine, chunk=chunk), combine)
-    if length > (_MAX_ROW_AMONG_MANY if prod(rows) >= _ENOUGH_ROWS else MAX_ROW):
+    if length > (_MAX_ROW_AMONG_MANY if count >= _ENOUGH_ROWS else MAX_ROW):
         for layout in _strided_layouts(source):
             if _LEAST_RUN <= (run := layout.shape[-1]) <= MAX_ROW and length % run == 0:
                 # Chunks that keep to one axis need no division for each element.
                 totals = _reduce_runs(builder, source, layout, combine)
                 return _reduce(builder, view(builder, totals, contiguous((*rows, length // run))), combine)
-        chunk = min(max(1 << (length // MAX_ROW).bit_length(), _MIN_CHUNK), MAX_ROW)
-        if busy_groups and prod(rows) * length >= 4 * busy_groups * MAX_ROW:
+        chunk = min(max(1 << (usual // MAX_ROW).bit_length(), _MIN_CHUNK), MAX_ROW)
+        if busy_groups and count * usual >= 4 * busy_groups * MAX_ROW:
             chunk = MAX_ROW
         return _reduce(builder, builder(REDUCE, source, combine=combine, chunk=chunk), combine)
     return builder(REDUCE, source, combine=combine, chunk=0)
@@ -105,7 +107,7 @@ def _is_strided(value: Value, axis: int) -> bool:
 def _reduce_runs(builder: Builder, source: Value, layout: Layout, combine: str) -> Value:
     """Along the layout's last axis. The others are walked in the order of memory, which is then read as one stream."""
     last = len(layout.shape) - 1
-    order = sorted(range(last), key=lambda axis: -abs(layout.strides[axis]))
+    order = sorted(range(last), key=lambda axis: -abs(value_of(layout.strides[axis])))
     runs = view(builder, source, contiguous(layout.shape).permuted([*order, last]))
     totals = builder(REDUCE, runs, combine=combine, chunk=0)
     return view(builder, totals, contiguous(tensor_of(totals).shape).permuted([order.index(at) for at in range(last)]))
@@ -126,7 +128,7 @@ def _scan(builder: Builder, source: Value, combine: str, busy_groups: int, guard
     shape, size, dtype = tensor_of(source).shape, tensor_of(source).size, source.dtype
     if not size or shape[-1] == 1:
         return source
-    rows, length = size // shape[-1], shape[-1]
+    rows, length = typical(size // shape[-1]), shape[-1]
     chunk = length if length <= (MAX_ROW if rows >= _MANY_ROWS else SCAN_CHUNK) else SCAN_CHUNK
     if busy_groups:
         # Strided rows are read well only side by side, which their chunks would not be.
@@ -173,19 +175,24 @@ def _running_sums(builder: Builder, source: Value, chunk: int, busy_groups: int)
     return builder(MAP, is_finite, totals, apply("multiply", scaled, HEADROOM), op="select", dtype=totals.dtype)
 
 
+def _slices(a: Value, b: Value, busy_groups: int) -> int:
+    """Of the depth, so that a GPU has enough work."""
+    (batch, m, k), n = typical((tensor_of(a).shape, tensor_of(b).shape[2]))
+    if not (busy_groups and is_few_vectors(m, n, k, a.dtype)):
+        return depth_slices(batch, m, n, k, busy_groups)
+    is_strided = _is_strided(b, 1) if m <= n else _is_strided(a, 2)
+    return max(int(k // strided_chunk(batch * max(m, n), k, busy_groups)), 1) if is_strided else 1
+
+
 def _contract(builder: Builder, a: Value, b: Value, *, busy_groups: int = 0) -> Value:
     (batch, m, k), n = tensor_of(a).shape, tensor_of(b).shape[2]
-    if m == 1 or n == 1 or k <= 1 or m * n <= _LEAST_TILE or not batch:
+    if m == 1 or n == 1 or k <= 1 or typical(m * n) <= _LEAST_TILE or not batch:
         # Tiles would be mostly empty, or would use no loaded value twice.
         rows = view(builder, a, strided((batch, m, n, k), (m * k, k, 0, 1)))
         columns = view(builder, b, strided((batch, m, n, k), (k * n, 0, 1, n)))
         return _reduce(builder, builder(MAP, rows, columns, op="multiply", dtype=a.dtype), "add", busy_groups)
-    if busy_groups and is_few_vectors(m, n, k, a.dtype):
-        is_strided = _is_strided(b, 1) if m <= n else _is_strided(a, 2)
-        slices = k // strided_chunk(batch * max(m, n), k, busy_groups) if is_strided else 1
-    else:
-        slices = depth_slices(batch, m, n, k, busy_groups)
-    slices = max(-(-k // MAX_DEPTH), slices)
+    slices = 1 if varies(k) else _slices(a, b, busy_groups)
+    slices = slices if k <= slices * MAX_DEPTH else int(-(-k // MAX_DEPTH))
     if slices == 1:
         return builder(CONTRACT, a, b)
     # Equal slices of the depth become a batch, whose products are then summed.

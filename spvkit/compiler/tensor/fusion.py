@@ -14,6 +14,7 @@ from typing import NamedTuple
 from spvkit.compiler.tensor import traits
 from spvkit.ir.affine import Division, Index, variable
 from spvkit.ir.core import Op, Region, Value
+from spvkit.ir.lengths import surely, typical, value_of
 from spvkit.ir.opdef import OpDef
 from spvkit.tensor.indexed_ops import CHECK, GATHER, SCAN, SCATTER
 from spvkit.tensor.opaque_ops import ITEM, OPAQUE, base_of, inputs_of
@@ -181,7 +182,7 @@ class _Fusion:
         is_cheap = value in self.decodes or (op.attributes.get("op") not in traits.EXPENSIVE and len(sources) <= 1)
         if self.stores_narrow and traits.bytes_added(op) < 0 and value not in self.decodes:
             is_cheap = all(not source.op or source in self.stored for source in sources)
-        return is_cheap or evaluations <= _MAX_INDICES * size + _FREE_REPEATS
+        return is_cheap or typical(evaluations) <= _MAX_INDICES * typical(size) + _FREE_REPEATS
 
     def _join(self, op: Op, group: Group, uses: list[_Use]) -> None:
         """Passes the indices at which the group wants the op's result on to its operands."""
@@ -252,19 +253,19 @@ def _in_order(value: Value) -> Value:
 
 
 def _spans(use: _Use, size: int) -> bool:
-    return use.evaluations >= size and (use.place.low, use.place.high) == (0, size - 1) and _is_dense(use.place)
+    return surely(size, use.evaluations) and (use.place.low, use.place.high) == (0, size - 1) and _is_dense(use.place)
 
 
 def _is_dense(index: Index) -> bool:
     """Whether it takes every value between its ends: no stride skips one, and no data chooses among them."""
     reached = 0
-    for atom, factor in sorted(index.terms, key=lambda term: abs(term[1])):
+    for atom, factor in sorted(index.terms, key=lambda term: abs(value_of(term[1]))):
         if isinstance(atom, Division):
-            is_short = atom.is_remainder and atom.dividend.high - atom.dividend.low < atom.divisor - 1
+            is_short = atom.is_remainder and not surely(atom.divisor - 1, atom.dividend.high - atom.dividend.low)
             has_gaps = is_short or not _is_dense(atom.dividend)
         else:
             has_gaps = atom.rank >= _FIRST_UNKNOWN
-        if has_gaps or abs(factor) > reached + 1:
+        if has_gaps or not surely(abs(factor), reached + 1):
             return False
         reached += abs(factor) * (atom.high - atom.low)
     return True
@@ -278,13 +279,16 @@ def gathered_place(gather: Op, place: Index, unknown: Callable[[Value, int], Ind
         value, position = index, place
         while (op := value.op) and op.definition is VIEW:
             value, position = op.operands[0], layout_of(op.attributes).address(position)
-        is_known = value.op and value.op.definition is IOTA and position.low >= 0 and position.high < length
+        is_known = (
+            value.op and value.op.definition is IOTA and surely(0, position.low) and surely(position.high + 1, length)
+        )
         total = total.times(length).plus(Index() if length == 1 else position if is_known else unknown(index, length))
     return total
 
 
 def row_length(reduction: Op) -> int:
-    return int(reduction.attributes["chunk"] or tensor_of(reduction.operands[0]).shape[-1])
+    chunk: int = reduction.attributes["chunk"]
+    return chunk or tensor_of(reduction.operands[0]).shape[-1]
 
 
 def reduced_place(reduction: Op, row: Index, step: Index) -> Index:

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 
 from spvkit.base.dtypes import DType, int32
 from spvkit.compiler.intervals import CASTS, Interval, at_corners, holds, mapped, union
-from spvkit.ir.core import Constant, Function, Op, Value, constant
+from spvkit.ir.core import Constant, Function, LengthValue, Op, Value, constant
+from spvkit.ir.lengths import extremes, surely
 from spvkit.ir.rewriter import Rewriter
 from spvkit.tensor.indexed_ops import CHECK, GATHER, SCAN
 from spvkit.tensor.primitives import CONTRACT, IOTA, MAP, REDUCE, SPLAT, VIEW, tensor_of
@@ -72,7 +73,7 @@ class _Narrowing(Rewriter):
         low, high = self._interval(source)
         narrow = self._narrow.get(source) if holds(int32, ends) else None
         checked = narrow or values
-        if not ends[0] <= low <= high < ends[1]:
+        if not (surely(ends[0], low) and surely(high + 1, ends[1])):
             checked = self.builder(CHECK, checked, **op.attributes)
         if narrow:
             self._narrow[old] = checked
@@ -101,7 +102,7 @@ class Intervals:
             if unknown := [source for source in (op.operands if op else ()) if source not in self._known]:
                 pending.append(unknown[0])
                 continue
-            found = (value.number,) * 2 if isinstance(value, Constant) else op and self._inferred(op)
+            found = extremes(value.number) if isinstance(value, Constant | LengthValue) else op and self._inferred(op)
             whole = value.dtype.least, value.dtype.greatest
             self._known[pending.pop()] = found if found and holds(value.dtype, found) else whole
         return self._known[wanted]
@@ -109,13 +110,13 @@ class Intervals:
     def _inferred(self, op: Op) -> Interval | None:
         """Of the exact result and of every partial one. Where that leaves the type, the result may have wrapped."""
         if op.definition is IOTA:
-            return 0, max(op.attributes["length"] - 1, 0)
+            return 0, max(extremes(op.attributes["length"])[1] - 1, 0)
         intervals = [self._known[value] for value in op.operands]
         if op.definition is MAP:
             return mapped(op.attributes["op"], *intervals)
         if op.definition in (SPLAT, VIEW, GATHER, CHECK):
             return intervals[0]
-        length = op.attributes.get("chunk") or tensor_of(op.operands[0]).shape[-1]
+        _, length = extremes(op.attributes.get("chunk") or tensor_of(op.operands[0]).shape[-1])
         if op.definition is CONTRACT:
             return _summed(at_corners(operator.mul, *intervals), length)
         if op.attributes["combine"] == "add":

@@ -15,6 +15,7 @@ from spvkit.compiler.tensor import traits
 from spvkit.compiler.tensor.scalar_code import SMALL_PRODUCT
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Function, Op, Value
+from spvkit.ir.lengths import typical
 from spvkit.ir.rewriter import Rewriter
 from spvkit.kernels.schedules.heuristics import heuristics_for
 from spvkit.kernels.schedules.work import ceil_divide
@@ -51,7 +52,7 @@ class _Packing(Rewriter):
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         if op.definition is not CONTRACT or (side := self._side(*op.operands)) is None:
             return super().rewrite(op, operands)
-        vectors = min(ceil_divide(tensor_of(op.results[0]).shape[1 + side], self.lanes), _VECTORS)
+        vectors = min(ceil_divide(typical(tensor_of(op.results[0]).shape[1 + side]), self.lanes), _VECTORS)
         operands[side] = _in_panels(self.builder, operands[side], side, vectors, self.lanes)
         if self._is_worth_transposing(op, 1 - side):
             operands[1 - side] = _along_depth(self.builder, operands[1 - side], 1 - side)
@@ -60,35 +61,42 @@ class _Packing(Rewriter):
     def _is_worth_transposing(self, op: Op, side: int) -> bool:
         """Whether to copy the operand that is not packed too, as in `x.T @ y`, where both lie across the depth."""
         operand, reuse = op.operands[side], tensor_of(op.results[0]).shape[2 - side]
-        is_plain = tensor_of(operand).size <= tensor_of(viewed_tensor(operand)).size
-        is_large = prod(tensor_of(operand).shape[1:]) > self.device.near_cache and reuse >= _REUSE_TO_TRANSPOSE
+        is_plain = typical(tensor_of(operand).size) <= typical(tensor_of(viewed_tensor(operand)).size)
+        is_large = (
+            prod(typical(tensor_of(operand).shape[1:])) > self.device.near_cache
+            and typical(reuse) >= _REUSE_TO_TRANSPOSE
+        )
         return is_plain and is_large and bool(_across(operand, 2 - side, self.device.last_cache))
 
     def _side(self, a: Value, b: Value) -> int | None:
         """The operand to pack, if any."""
-        (batches, m, k), n = tensor_of(a).shape, tensor_of(b).shape[2]
+        (batches, m, k), n = typical((tensor_of(a).shape, tensor_of(b).shape[2]))
         sources, device = (viewed_tensor(a), viewed_tensor(b)), self.device
-        has_windows = tensor_of(b).size > tensor_of(sources[1]).size
+        has_windows = typical(tensor_of(b).size) > typical(tensor_of(sources[1]).size)
         across_a, across_b = _across(a, 2, device.last_cache), _across(b, 1, device.last_cache) * (not has_windows)
         costs = device.pack_cost * m + m * n * across_b, device.pack_cost * n + m * n * across_a
         # Windows need divisions for each element, which are expensive where the sizes are push constants.
         side = int(costs[1] <= costs[0] or (self.is_dynamic and has_windows))
-        count, reuse = (n, m) if side else (m, n)
+        reuse = m if side else n
         least = SMALL_PRODUCT if self.is_dynamic else device.least_for_packing
         if reuse < device.pack_reuse or batches * m * n * k < least:
             return None
         has_vectors = across_b and n >= _VECTORS * self.lanes
         if has_vectors and (k * n <= device.near_cache and k > _SHALLOW if side else m <= _FEW_ROWS):
             return None
-        largest = max(batches * (count + _VECTORS * self.lanes) * k, *(tensor_of(source).size for source in sources))
+        packed = tensor_of((a, b)[side])
+        sizes = (
+            packed.size + _VECTORS * self.lanes * (packed.size // packed.shape[1 + side]),
+            *(tensor_of(x).size for x in sources),
+        )
         is_plain = a.dtype.itemsize == 4 and self.decodes.isdisjoint(sources)
-        return side if is_plain and 4 * largest <= self.page_bytes else None
+        return side if is_plain and all(4 * size <= self.page_bytes for size in sizes) else None
 
 
 def _across(operand: Value, depth_axis: int, cache: int) -> float:
     shape, op = tensor_of(operand).shape, operand.op
     layout = layout_of(op.attributes) if op and op.definition is VIEW else contiguous(shape)
-    return 0 if layout.strides[depth_axis] == 1 else _ACROSS[shape[1] * shape[2] > cache]
+    return 0 if layout.strides[depth_axis] == 1 else _ACROSS[typical(shape[1] * shape[2]) > cache]
 
 
 def _along_depth(builder: Builder, operand: Value, side: int) -> Value:

@@ -11,6 +11,7 @@ from spvkit.base.target import Target
 from spvkit.compiler.tensor.recipe import Apply, Literal, Node
 from spvkit.ir.affine import Atom, Division, Index, Variable
 from spvkit.ir.conversion_ops import CAST
+from spvkit.ir.lengths import typical, value_of
 from spvkit.ir.scalar_ops import SELECT
 
 _LEAST_SIDE = 16
@@ -40,7 +41,7 @@ def follows(address: Index, index: Index) -> bool:
 def periods(divisions: Sequence[Division], index: Index) -> list[int]:
     """The sizes of the axes into which the code splits a variable, the fastest first, without the slowest."""
     sizes, inner = [], 1
-    for period in sorted({division.divisor for division in divisions if division.dividend == index}):
+    for period in sorted({division.divisor for division in divisions if division.dividend == index}, key=value_of):
         if period % inner == 0 and (index.high + 1) % period == 0:
             sizes.append(period // inner)
             inner = period
@@ -49,8 +50,8 @@ def periods(divisions: Sequence[Division], index: Index) -> list[int]:
 
 def largest(addresses: Sequence[Index]) -> list[Index]:
     """Those that reach at least half as many elements as any other."""
-    most = max((address.high - address.low for address in addresses), default=0)
-    return [address for address in addresses if 2 * (address.high - address.low) >= most]
+    reaches = typical([address.high - address.low for address in addresses])
+    return [address for address, reach in zip(addresses, reaches, strict=True) if 2 * reach >= max(reaches)]
 
 
 def transposed_axis(addresses: Sequence[Index], place: Index, count: int) -> tuple[int, int] | None:
@@ -58,15 +59,15 @@ def transposed_axis(addresses: Sequence[Index], place: Index, count: int) -> tup
     axes = [
         (atom.high + 1, stride)
         for address in addresses
-        if address.high - address.low >= count - 1
+        if typical(address.high - address.low) >= typical(count - 1)
         for atom, factor in address.terms
         if abs(factor) == 1 and (stride := _stride(atom, place))
     ]
     if not axes:
         return None
-    length, stride = axis = max(axes, key=lambda axis: (axes.count(axis), -axis[1]))
+    length, stride = axis = max(axes, key=lambda axis: (axes.count(axis), -typical(axis[1])))
     is_most = axes.count(axis) > sum(other == 1 for _, other in axes)
-    return axis if is_most and min(axis) >= _LEAST_SIDE and count % (length * stride) == 0 else None
+    return axis if is_most and min(typical(axis)) >= _LEAST_SIDE and count % (length * stride) == 0 else None
 
 
 def _stride(atom: Atom, place: Index) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from spvkit.base.dtypes import DType, Number
@@ -9,6 +10,20 @@ from spvkit.base.images import ImageView
 from spvkit.base.location import Location
 from spvkit.compiler.grid import Grid
 from spvkit.kernels.report_layout import Site
+
+
+@dataclass(frozen=True)
+class Varying:
+    """It stands in a plan for a size or a constant that differs from call to call."""
+
+    position: int
+    """Among a call's lengths."""
+    example: int
+    """In the call that was compiled. Any other takes as many bindings."""
+
+
+def example_of(size: int | Varying) -> int:
+    return size.example if isinstance(size, Varying) else size
 
 
 class Input(NamedTuple):
@@ -94,5 +109,6 @@ class Plan(NamedTuple):
 
     @property
     def sizes(self) -> list[int]:
-        """The bytes of every slot."""
-        return [*(input.elements * input.dtype.itemsize for input in self.inputs), *self.buffers]
+        """The bytes of every slot, in the call that was compiled."""
+        inputs = (example_of(input.elements) * input.dtype.itemsize for input in self.inputs)
+        return [*inputs, *map(example_of, self.buffers)]

@@ -198,7 +198,8 @@ class _Planner:
     def _pages(self, tensor: Value) -> int:
         """An input that does not start its binding reaches a little further."""
         slack = max(self.target.binding_alignment, 16) * (tensor in self.base_offsets)
-        return max(-(-(nbytes(tensor) + slack) // page_bytes(self.target)), 1)
+        size, page = nbytes(tensor) + slack, page_bytes(self.target)
+        return 1 if size <= page else int(-(-size // page))
 
     def _require_bindable(self, group: Group, places: Mapping[Value, Place]) -> None:
         pages = {places[tensor].slot: places[tensor].pages for tensor in (*group.loads, group.root)}

@@ -10,7 +10,9 @@ from spvkit.base.target import Target
 from spvkit.compiler.tensor.fusion import Group, gathered_place, row_length
 from spvkit.compiler.tensor.recipe import Apply, First, Hook, Literal, Node, Parameter, check_text
 from spvkit.ir.affine import Atom, Division, Index, Variable, variable
-from spvkit.ir.core import Constant, Op, Value, constant
+from spvkit.ir.conversion_ops import CAST
+from spvkit.ir.core import Constant, LengthValue, Op, Value, constant
+from spvkit.ir.lengths import Length, typical, value_of, varies
 from spvkit.ir.memory_ops import ATOMIC, LOAD, STORE, WIDE
 from spvkit.ir.opdef import REGISTRY, OpDef
 from spvkit.ir.scalar_ops import ADD, MAXIMUM, MINIMUM, MULTIPLY, NATIVE_DIVIDE, NATIVE_MODULO, POW
@@ -95,16 +97,20 @@ class ScalarCode:
     def fix(self, index: Index) -> int:
         """Compiles in a variable's extent, and whatever divides it, even for many shapes. Gives the extent's node."""
         self._fixed |= index.variables()
-        return self._constant(index.high + 1, int32)
+        return self.number(extent) if varies(extent := index.high + 1) else self._constant(extent, int32)
 
-    def number(self, number: Number, dtype: DType = int32) -> int:
+    def number(self, number: Any, dtype: DType = int32) -> int:
+        if type(number) is Length:
+            if (key := ("length", id(number))) not in self._memo:
+                self._memo[key] = self._scalar(f"length.{len(self.scalars)}", int32, number)
+            return self._memo[key] if dtype is int32 else self.apply(CAST, dtype, self._memo[key])
         if not self.dynamic:
             return self._constant(number, dtype)
         return self._scalar(f"constant.{len(self.scalars)}", dtype, dtype.passed(number))
 
-    def size(self, number: int) -> int:
+    def size(self, number: Any) -> int:
         """For large work, a kernel for many shapes still knows which sizes suit wide accesses."""
-        if self.dynamic and not self.is_general and number % WIDE == 0:
+        if (self.dynamic or type(number) is Length) and not self.is_general and number % WIDE == 0:
             return self.apply(MULTIPLY, int32, self.number(number // WIDE), self._constant(WIDE, int32))
         return self.number(number)
 
@@ -174,7 +180,10 @@ class ScalarCode:
             unread, self._unread = sorted(self._unread), set()
             return self.node(First(value.dtype, (found, *unread))) if unread and self.checks else found
         if op.definition is CHECK:
-            ends = [self._splat(constant(op.attributes[end], value.dtype)) for end in ("low", "high")]
+            ends = [
+                self.number(n, value.dtype) if type(n) is Length else self._splat(constant(n, value.dtype))
+                for n in (op.attributes["low"], op.attributes["high"])
+            ]
             checked = self.element(op.operands[0], place, anchor)
             text = check_text(self.checks.setdefault(op, len(self.checks)))
             return self.node(Apply(CHECK, value.dtype, (checked, *ends), (("text", text), ("error", ""))))
@@ -194,7 +203,9 @@ class ScalarCode:
 
     def _splat(self, scalar: Value) -> int:
         if scalar not in self._memo:
-            if not isinstance(scalar, Constant):
+            if isinstance(scalar, LengthValue):
+                self._memo[scalar] = self.number(scalar.number)
+            elif not isinstance(scalar, Constant):
                 self._memo[scalar] = self._scalar(scalar.name, scalar.dtype, scalar)
             else:
                 make = self._constant if scalar.number in _KEPT_CONSTANTS else self.number
@@ -221,7 +232,8 @@ class ScalarCode:
         if atom not in self._memo:
             self.divisions.append(atom)
             op = NATIVE_MODULO if atom.is_remainder else NATIVE_DIVIDE
-            make = self._constant if atom.dividend.variables() <= self._fixed else self.number
+            is_fixed = atom.dividend.variables() <= self._fixed and type(atom.divisor) is int
+            make = self._constant if is_fixed else self.number
             self._memo[atom] = self.apply(op, int32, self.index(atom.dividend), make(atom.divisor, int32))
         return self._memo[atom]
 
@@ -239,7 +251,7 @@ def _by_structure(term: tuple[Atom, int]) -> tuple[int, ...]:
     atom = term[0]
     if isinstance(atom, Variable):
         return (atom.rank,)
-    return atom.rank, atom.dividend.atom_count(), atom.is_remainder, atom.divisor
+    return atom.rank, atom.dividend.atom_count(), atom.is_remainder, value_of(atom.divisor)
 
 
 def _is_small(group: Group) -> bool:
@@ -251,8 +263,8 @@ def _is_small(group: Group) -> bool:
 def _steps(group: Group) -> int:
     """Its elements, or multiply-adds."""
     if group.contraction:
-        return group.size * depth_of(group.contraction)
-    return group.size // group.columns * max(map(row_length, group.reductions), default=1)
+        return typical(group.size * depth_of(group.contraction))
+    return typical(group.size // group.columns) * max(typical([*map(row_length, group.reductions)]), default=1)
 
 
 def _kept_exponent(op: Op) -> Constant | None:

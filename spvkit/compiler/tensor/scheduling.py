@@ -15,6 +15,7 @@ from spvkit.compiler.tensor.recipe import Apply, Hook
 from spvkit.compiler.tensor.scalar_code import Place, ScalarCode
 from spvkit.ir.affine import Index
 from spvkit.ir.core import Op, Value
+from spvkit.ir.lengths import surely, typical, value_of, varies
 from spvkit.ir.memory_ops import WIDE
 from spvkit.ir.opdef import REGISTRY
 from spvkit.ir.scalar_ops import FMA, MINIMUM, MULTIPLY
@@ -97,7 +98,12 @@ def _elementwise(code: ScalarCode, context: _Context) -> _Described:
     hooks = _flat_hooks(code) | {"count": Hook(code.size(code.group.size))}
     itemsize = max(tensor.dtype.itemsize for tensor in (code.group.root, *code.group.loads))
     return Elementwise(
-        context.target, context.family, code.group.size, code.is_general, not code.dynamic, itemsize
+        context.target,
+        context.family,
+        code.group.size,
+        code.is_general,
+        not (code.dynamic or varies(code.group.size)),
+        itemsize,
     ), hooks
 
 
@@ -118,7 +124,7 @@ def _reduction(code: ScalarCode, context: _Context) -> _Described:
         family,
         count,
         code.is_general,
-        is_static=not code.dynamic,
+        is_static=not (code.dynamic or varies(group.columns, *map(row_length, reductions))),
         lengths=tuple(map(row_length, reductions)),
         is_basic=all(op.results[0].dtype.is_basic for op in reductions),
         words=_words(group),
@@ -177,6 +183,7 @@ def _matmul(code: ScalarCode, context: _Context) -> _Described:
     load_b = from_panels(b, "column") if packed == 1 else code.element(b, of_b)
     loads_of_b, prologue = len(code.addresses), sum(node.dtype.is_float for node in code.nodes)
     lines, taps = (patterns.periods(code.divisions, index) for index in (column, depth))
+    lines, taps = (sizes * (not varies(*sizes[:2])) for sizes in (lines, taps))
     if code.dynamic:
         prologue, lines, taps = len(code.nodes) + _DIVISION_CODE * len(code.divisions), [], []
     load_a = from_panels(a, "row") if packed == 0 else code.element(a, of_a)
@@ -256,16 +263,18 @@ def _attention(code: ScalarCode, context: _Context) -> _Described:
 
 def _chunks(code: ScalarCode) -> int:
     """Chunks of one line lie far apart, so each goes to a plane of its own."""
-    return max(map(_chunks_of, code.group.reductions), default=1)
+    return max(map(_chunks_of, code.group.reductions), default=1, key=value_of)
 
 
 def _find_blocks(code: ScalarCode, target: Target) -> Blocks | None:
     """The axes along which the group gains from blocks of results, if it does."""
     group, chunks = code.group, _chunks(code)
-    count, length = group.size // chunks, max(map(row_length, group.reductions), default=1)
+    count, length = group.size // chunks, max(map(row_length, group.reductions), default=1, key=value_of)
     if code.is_general or group.columns > 1 or group.rooted_in(SCATTER) or count == 1:
         return None
-    if group.size * length < heuristics_for(target).least_for_blocks or (chunks > 1 and len(group.reductions) > 1):
+    if typical(group.size * length) < heuristics_for(target).least_for_blocks or (
+        chunks > 1 and len(group.reductions) > 1
+    ):
         return None
     # A trial run, with one variable for the results, shows how the loads split it up.
     trial = ScalarCode(group, code.places, dynamic=False)
@@ -275,7 +284,8 @@ def _find_blocks(code: ScalarCode, target: Target) -> Blocks | None:
         trial.store(position)
         trial.result(position)
     line, lines, *_ = *(sizes := patterns.periods(trial.divisions, position)), count // prod(sizes), 1
-    work = Blocks(target, group.size // (line * lines), lines, line, length, not code.dynamic, code.by_address(target))
+    is_static = not (code.dynamic or varies(line, length))
+    work = Blocks(target, group.size // (line * lines), lines, line, length, is_static, code.by_address(target))
     if group.reductions:
         return _for_reductions(work, trial, position, stages.steps[0])
     if axis := patterns.transposed_axis(trial.addresses, position, count):
@@ -292,10 +302,10 @@ def _for_reductions(work: Blocks, trial: ScalarCode, position: Index, step: Inde
     bulk = _FLOAT64_CODE if any(op.results[0].dtype is float64 for op in trial.group.reductions) else 1
     work = work._replace(is_strided=is_strided, words=_words(trial.group), itemsize=_itemsize(trial.group), bulk=bulk)
     walked = [address for address in trial.addresses if step.variables() & address.variables()]
-    if taps:
-        is_sliding = all(2 * (address.high - address.low) < 3 * trial.group.size for address in largest)
+    if taps and not varies(work.length):
+        is_sliding = all(2 * typical(address.high - address.low) < 3 * typical(trial.group.size) for address in largest)
         return work._replace(taps=taps[0], pattern="overlapping", is_sliding=is_sliding)
-    if work.length <= MAX_UNROLL or not all(patterns.steps_by_one([address], step) for address in walked):
+    if typical(work.length) <= MAX_UNROLL or not all(patterns.steps_by_one([address], step) for address in walked):
         return work
     return None if all(patterns.follows(address, position) for address in walked) else work._replace(pattern="along")
 
@@ -335,7 +345,7 @@ class _Stages:
             element = code.element(source, reduced_place(reduction, row, self.steps[-1]), self.total)
             load = Hook(element, (*names, "column", *self.totals.values()))
             multiply_add = _multiply_add(code, load) if is_fixed and combine == "add" else None
-            is_long = (code.dynamic and not is_fixed) or row_length(reduction) > _LONGEST_PLAIN_SUM
+            is_long = (code.dynamic and not is_fixed) or not surely(row_length(reduction), _LONGEST_PLAIN_SUM)
             is_compensated = combine == "add" and source.dtype is float32 and is_long
             combining = (
                 _combiner(code, reduction),
@@ -372,7 +382,7 @@ def _words(group: Group) -> int:
 
 
 def _itemsize(group: Group) -> int:
-    return max(group.loads, key=lambda tensor: tensor_of(tensor).size, default=group.root).dtype.itemsize
+    return max(group.loads, key=lambda tensor: typical(tensor_of(tensor).size), default=group.root).dtype.itemsize
 
 
 def _is_aligned(reduction: Op) -> bool:

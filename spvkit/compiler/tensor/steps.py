@@ -27,7 +27,8 @@ from spvkit.compiler.tensor.scheduling import Variant, variants
 from spvkit.compiler.tensor.traits import EXPENSIVE
 from spvkit.ir.affine import variable
 from spvkit.ir.builder import Builder
-from spvkit.ir.core import Constant, Function, Op, Value
+from spvkit.ir.core import Constant, Function, LengthValue, Op, Value
+from spvkit.ir.lengths import fixed, varies
 from spvkit.ir.opdef import REGISTRY
 from spvkit.ir.scalar_ops import FLOAT_FUNCTIONS, POW
 from spvkit.ir.types import ImageType, MemoryType, SamplerType, TensorType
@@ -108,9 +109,9 @@ class Steps:
         recipe = Recipe(
             f"{self.name}_{variant.name}",
             dispatch.function,
-            tuple((hooks | dispatch.parameters).items()),
-            dispatch.workgroup_size,
-            None if self.options.dynamic_sizes else dispatch.groups,
+            tuple((hooks | fixed(dispatch.parameters)).items()),
+            int(dispatch.workgroup_size),
+            None if self.options.dynamic_sizes or varies(dispatch.groups) else dispatch.groups,
             tuple(zip(names, (dtype for _, dtype in code.buffers.values()), strict=True)),
             tuple((name, dtype) for name, dtype, _ in code.scalars),
             tuple(code.nodes),
@@ -146,7 +147,7 @@ class Steps:
         """`operands` has the results in place of the tensors that it writes."""
         code, groups = op.attributes["kernel"], op.attributes["groups"]
         buffers: list[Value] = []
-        fixed, loaded, views, samplers = [], [], [], list[int]()
+        compiled_in, loaded, views, samplers = [], [], [], list[int]()
         scalars: dict[str, Value | Number] = {}
         pairs = zip(code.function.body.arguments, op.attributes["arguments"], strict=True)
         for position, (parameter, given) in enumerate((parameter, operands[at]) for parameter, at in pairs):
@@ -160,10 +161,12 @@ class Steps:
             elif isinstance(given.type, TensorType):
                 buffers.append(given)
                 loaded += [position] * (not isinstance(parameter.type, MemoryType))
+            elif isinstance(given, LengthValue):
+                scalars[parameter.name] = given.number
             elif not isinstance(given, Constant):
                 scalars[parameter.name] = given
             elif self._is_compiled_in(parameter, given, "has_tiles" in code.function.attributes):
-                fixed.append((position, given.bits))
+                compiled_in.append((position, given.bits))
             else:
                 scalars[parameter.name] = given.dtype.passed(given.number)
         options = self.options._replace(fast_math=code.fast_math, schedule=None, dynamic_sizes=False)
@@ -171,10 +174,11 @@ class Steps:
         (proof, reads_grid_size), is_indirect = _analysed(code.function), grid.is_indirect(code.function)
         constants = zip(code.function.body.arguments, (operands[at] for at in op.attributes["arguments"]), strict=True)
         known = {parameter: given.number for parameter, given in constants if isinstance(given, Constant)}
-        may_fail = proof.is_needed and (is_indirect or not proof.holds(groups, op.attributes["threads"], known))
+        is_open = is_indirect or varies(groups, op.attributes.get("threads"))
+        may_fail = proof.is_needed and (is_open or not proof.holds(groups, op.attributes["threads"], known))
         options = options._replace(split_grid=reads_grid_size, reports_faults=may_fail)
         return self._add(
-            (Launched(code, tuple(fixed), tuple(loaded)), options),
+            (Launched(code, tuple(compiled_in), tuple(loaded)), options),
             [places[buffer] for buffer in buffers],
             scalars,
             groups,
@@ -218,8 +222,10 @@ class Steps:
         slots, first = tuple(place.slot for place in places), len(self.steps)
         lines = () if self.options.strip else tuple(sorted(set(locations) - {UNKNOWN}, key=lambda place: place[:3]))
         for piece, more in grid.pieces(groups, self.target) if splits else [(groups, {})]:
-            work = grid.share(operations, piece, groups), grid.share(traffic, piece, groups)
-            self.steps.append(Step(number, slots, piece, constants | more, scalars, *work, lines, pages, **fields))
+            work = [n if piece is groups else grid.share(n, piece, groups) for n in (operations, traffic)]
+            self.steps.append(
+                Step(number, slots, piece, constants | more, scalars, work[0], work[1], lines, pages, **fields)
+            )
         return range(first, len(self.steps))
 
     def _is_bulky(self, group: Group) -> bool:

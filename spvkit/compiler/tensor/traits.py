@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import prod
 
 from spvkit.ir.core import Constant, Op, Value
+from spvkit.ir.lengths import typical
 from spvkit.ir.scalar_ops import FLOAT_FUNCTIONS, FLOOR_DIVIDE, POW, REMAINDER, SHIFT_RIGHT
 from spvkit.tensor.indexed_ops import CHECK
 from spvkit.tensor.primitives import (
@@ -104,21 +105,21 @@ def decodes(ops: list[Op], stored: set[Value]) -> set[Value]:
         (value,) = op.results
         if value in stored or not _is_cheap(op):
             continue
-        most, parts = _distinct_elements(op), dict[Value, int]()
+        most, parts = typical(_distinct_elements(op)), dict[Value, int]()
         for operand in () if op.definition is SPLAT else op.operands:
-            for part, count in reads.get(operand, {operand: tensor_of(operand).size}).items():
+            for part, count in reads.get(operand, {operand: typical(tensor_of(operand).size)}).items():
                 parts[part] = max(parts.get(part, 0), min(count, most))
         if len(parts) <= _MAX_PARTS:
             reads[value] = parts
             # Fields come straight out of stored words. A hash, which also shifts, first mixes its words.
             is_field = op.attributes.get("op") == SHIFT_RIGHT.name and viewed_tensor(op.operands[0]) not in reads
-            if (is_field and _distinct_elements(op) > sum(parts.values())) or not unpacked.isdisjoint(op.operands):
+            if (is_field and most > sum(parts.values())) or not unpacked.isdisjoint(op.operands):
                 unpacked.add(value)
     found: set[Value] = set()
     for value, parts in reversed(reads.items()):
         itemsize = value.dtype.itemsize
-        is_smaller = (
-            sum(part.dtype.itemsize * count for part, count in parts.items()) < itemsize * tensor_of(value).size
+        is_smaller = sum(part.dtype.itemsize * count for part, count in parts.items()) < itemsize * typical(
+            tensor_of(value).size
         )
         is_narrow = value in unpacked or any(part.dtype.itemsize < itemsize for part in parts)
         if value.op and (value in found or (is_smaller and is_narrow)):

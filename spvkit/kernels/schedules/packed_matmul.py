@@ -180,5 +180,5 @@ def _by_splits(work: PackedMatmul, setting: tuple[Tile, int]) -> Dispatch:
 
 
 # An epilogue that is much code asks for the plain family.
-register(Schedule("packed_rows", "packed_matmul", ("software", "plain"), _row_tiles, _by_rows))
-register(Schedule("packed_split", "packed_matmul", ("gpu",), _split_tiles, _by_splits))
+register(Schedule("packed_rows", "packed_matmul", ("software", "plain"), _row_tiles, _by_rows, fits_any_size=True))
+register(Schedule("packed_split", "packed_matmul", ("gpu",), _split_tiles, _by_splits, fits_any_size=True))

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 
 from spvkit.base.errors import BadValueError
 from spvkit.base.target import Target
+from spvkit.ir.lengths import typical
 
 FAMILIES = "software", "gpu", "plain"
 
@@ -33,6 +34,8 @@ class Schedule(Generic[Work, Setting]):
     """Whether it gives right results for the work, and is worth timing."""
     priority: float | Callable[[Work], float] = 0
     """Of the schedules that match, the one with the highest is the default."""
+    fits_any_size: bool = False
+    """Whether `matches` and `settings` look at sizes only for speed, so that where lengths vary, typical ones do."""
 
 
 _BY_KIND: dict[str, dict[str, Schedule[Any, Any]]] = {}
@@ -50,9 +53,12 @@ def has_schedules(kind: str, family: str) -> bool:
 
 def variants(kind: str, family: str, work: Work) -> Iterator[tuple[Schedule[Work, Any], Any]]:
     """Every setting of every schedule that matches, with the default first."""
-    found = [each for each in _BY_KIND.get(kind, {}).values() if family in each.families and each.matches(work)]
-    found.sort(key=lambda each: each.priority(work) if callable(each.priority) else each.priority, reverse=True)
-    return ((schedule, setting) for schedule in found for setting in schedule.settings(work))
+    usual = typical(work)
+    found = [each for each in _BY_KIND.get(kind, {}).values() if family in each.families and each.matches(usual)]
+    found.sort(key=lambda each: each.priority(usual) if callable(each.priority) else each.priority, reverse=True)
+    for schedule in found:
+        if usual is work or schedule.fits_any_size or schedule.matches(work):
+            yield from ((schedule, setting) for setting in schedule.settings(usual if schedule.fits_any_size else work))
 
 
 def family_for(target: Target, wanted: str | None) -> str:

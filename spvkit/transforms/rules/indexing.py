@@ -117,8 +117,8 @@ def _shared_starts(starts: Arrays) -> list[Array] | None:
 @batch_rule(DYNAMIC_SLICE)
 def _batched_dynamic_slice(x: Array, *starts: Array, shape: Shape) -> Any:
     if shared := _shared_starts(starts):
-        return apply(DYNAMIC_SLICE, x, *shared, shape=(len(x), *shape))
-    positions = _positions(starts, (len(x), *shape))
+        return apply(DYNAMIC_SLICE, x, *shared, shape=(x.shape[0], *shape))
+    positions = _positions(starts, (x.shape[0], *shape))
     return gather(x[0], *positions[1:]) if is_shared(x) else gather(x, *positions)
 
 

@@ -158,7 +158,7 @@ def _overlap_add(cotangent: Array, shape: Shape, windows: _Windows) -> Array:
 
 @batch_rule(RESHAPE)
 def _batched_reshape(x: Array, shape: Shape) -> Any:
-    return apply(RESHAPE, x, shape=(len(x), *shape))
+    return apply(RESHAPE, x, shape=(x.shape[0], *shape))
 
 
 @batch_rule(PERMUTE)
@@ -168,7 +168,7 @@ def _batched_permute(x: Array, axes: tuple[int, ...]) -> Any:
 
 @batch_rule(BROADCAST)
 def _batched_broadcast(x: Array, shape: Shape) -> Any:
-    return apply(BROADCAST, x[:, *[None] * (len(shape) + 1 - x.ndim)], shape=(len(x), *shape))
+    return apply(BROADCAST, x[:, *[None] * (len(shape) + 1 - x.ndim)], shape=(x.shape[0], *shape))
 
 
 @batch_rule(FLIP)
@@ -178,7 +178,9 @@ def _batched_flip(x: Array, axes: tuple[int, ...]) -> Any:
 
 @batch_rule(SLICE, UPDATE_SLICE)
 def _batched_slice(x: Array, *value: Array, start: Shape, stop: Shape, step: Shape) -> Any:
-    return apply(UPDATE_SLICE if value else SLICE, x, *value, start=(0, *start), stop=(len(x), *stop), step=(1, *step))
+    return apply(
+        UPDATE_SLICE if value else SLICE, x, *value, start=(0, *start), stop=(x.shape[0], *stop), step=(1, *step)
+    )
 
 
 @batch_rule(PAD)
@@ -197,5 +199,5 @@ def _batched_concat(*parts: Array, axis: int) -> Any:
 
 @batch_rule(VIEW, UPDATE)
 def _batched_view(x: Array, *value: Array, shape: Shape, strides: tuple[int, ...], offset: int) -> Any:
-    layout = strided((len(x), *shape), (prod(x.shape[1:]), *strides), offset)
+    layout = strided((x.shape[0], *shape), (prod(x.shape[1:]), *strides), offset)
     return apply(UPDATE if value else VIEW, x, *value, **layout._asdict())

@@ -92,7 +92,7 @@ def _weight_cotangent(
 ) -> Array:
     """The input's convolution with the cotangent, in which the batch and the channels have changed places."""
     after = _trailing(map(reach, cotangent.shape[2:], stride), map(reach, shape[2:], dilation), x.shape, before)
-    images = sk.swapaxes(x.reshape(len(x), groups, -1, *x.shape[2:]), 0, 2).reshape(shape[1], -1, *x.shape[2:])
+    images = sk.swapaxes(x.reshape(x.shape[0], groups, -1, *x.shape[2:]), 0, 2).reshape(shape[1], -1, *x.shape[2:])
     window = {"stride": dilation, "dilation": stride, "before": before, "after": after}
     return sk.swapaxes(apply("nn.conv", images, sk.swapaxes(cotangent, 0, 1), groups=groups, **window), 0, 1)
 

@@ -116,7 +116,7 @@ def _batched_matmul(a: Array, b: Array, dtype: DType) -> Any:
     """Beside a shared matrix, the examples are more rows or columns of one product."""
     if is_shared(b):
         rows = apply(MATMUL, _into_rows(a, [0]), b[0], dtype=dtype)
-        return sk.moveaxis(rows.reshape(*rows.shape[:-2], len(a), a.shape[-2], b.shape[-1]), -3, 0)
+        return sk.moveaxis(rows.reshape(*rows.shape[:-2], a.shape[0], a.shape[-2], b.shape[-1]), -3, 0)
     return _batched_matmul(b.mT, a.mT, dtype).mT if is_shared(a) else apply(MATMUL, a, b, dtype=dtype)
 
 

@@ -11,6 +11,7 @@ from spvkit import lang as sl
 from spvkit.base.dtypes import DType, float32
 from spvkit.base.target import Target
 from spvkit.ir.core import Attributes
+from spvkit.ir.lengths import extremes, typical
 from spvkit.ir.opdef import REGISTRY
 from spvkit.ir.types import TensorType
 from spvkit.kernels.notation import Function, Scalar
@@ -79,7 +80,7 @@ def attention_work(target: Target, operands: Sequence[TensorType], attributes: A
     narrow = q.element if q.element is k.element and target.matrix_block(q.element.name) else float32
     # Integers give exact scores, and their weights are not rounded.
     factors = narrow, narrow if narrow.is_float and narrow is v.element else float32
-    sizes = batches, groups, heads // groups * length, keys, features, outputs
+    sizes = batches, groups, heads // groups * length, keys, int(features), int(outputs)
     return Attention(target, *sizes, factors=factors, **attributes)
 
 
@@ -180,9 +181,9 @@ def tilings(work: Attention) -> list[Tiling]:
 
 def key_splits(work: Attention) -> list[int]:
     """The default gives every unit of the device work."""
-    target, least = work.target, 1
+    target, least, keys, work = work.target, 1, work.keys, typical(work)
     if target.max_loop_iterations:
-        least = ceil_divide(work.keys * (_padded(work)[0] // 8 + 2), target.max_loop_iterations - 8192)
+        least = ceil_divide(extremes(keys)[1] * (_padded(work)[0] // 8 + 2), target.max_loop_iterations - 8192)
     tiles = work.batches * work.heads * ceil_divide(work.rows, tilings(work)[0].queries)
     usual, most = 1 if work.is_causal else target.busy_groups // tiles, work.keys // _LEAST_SPLIT
     return list(dict.fromkeys(max(min(count, most), least) for count in (usual, 2 * usual, usual // 2, 1)))
@@ -197,4 +198,4 @@ def _dispatch(work: Attention, tiling: Tiling) -> Dispatch:
 
 
 # An epilogue that is much code asks for the plain family.
-register(Schedule("attention_tiled", "attention", ("gpu", "plain"), tilings, _dispatch))
+register(Schedule("attention_tiled", "attention", ("gpu", "plain"), tilings, _dispatch, fits_any_size=True))

@@ -141,8 +141,19 @@ def _narrow_dispatch(work: Matmul, tiling: Tiling) -> Dispatch:
     return _dispatch(work, tiling, work.factors)
 
 
-register(Schedule("matmul_tiled", "matmul", ("gpu",), _in_registers, _dispatch))
-register(Schedule("matmul_cooperative", "matmul", ("gpu",), _on_matrices, _narrow_dispatch, _on_matrices, priority=1))
+register(Schedule("matmul_tiled", "matmul", ("gpu",), _in_registers, _dispatch, fits_any_size=True))
+register(
+    Schedule(
+        "matmul_cooperative",
+        "matmul",
+        ("gpu",),
+        _on_matrices,
+        _narrow_dispatch,
+        _on_matrices,
+        priority=1,
+        fits_any_size=True,
+    )
+)
 
 
 def depth_slices(batches: int, m: int, n: int, k: int, busy_groups: int) -> int:

@@ -11,6 +11,7 @@ from typing import Any
 
 from spvkit import lang as sl
 from spvkit.base.dtypes import DType
+from spvkit.ir.lengths import typical, varies
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Scalar
 from spvkit.kernels.schedules.collectives import Lanes, all_reduce, lanes_for, row_and_lane
@@ -70,6 +71,8 @@ def _upright(work: Matmul) -> Matmul:
 
 
 def _vectors(work: Matmul) -> int:
+    if varies(work.m):
+        return _MOST_VECTORS
     return work.m if work.is_static else next_power_of_two(work.m)
 
 
@@ -77,18 +80,18 @@ def _settings(work: Matmul) -> Iterator[tuple[int, int, int, int]]:
     """The workgroup's size, the lanes that share the depth, the columns of each, and the unroll factor."""
     work, target = _upright(work), work.target
     size, device = workgroup_for(target), heuristics_for(target).streaming
-    most = min(max(device.resident // next_power_of_two(work.m), 1), WIDE)
+    most = min(max(device.resident // next_power_of_two(_vectors(work)), 1), WIDE)
     if work.is_general:
         yield size, min(target.subgroup_size or 32, size) if work.b_along_k else size // 16, 1, 1
     elif work.b_along_k:
-        lanes = lanes_along(target, ceil_divide(work.batches * work.n, most), work.k)
+        lanes = lanes_along(target, *typical((ceil_divide(work.batches * work.n, most), work.k)))
         yield size, lanes, most, 1
         others = product([size], {32, 64, size}, (1, 2, 4), (1, 2))
         yield from sorted(each for each in others if each[2] <= most and each[1] <= min(size, work.k // WIDE))
     else:
         columns = 1 if work.n % most else most
         across = work.n // columns
-        yield size, lanes_across(target, across, work.batches * across, work.k), columns, 1
+        yield size, lanes_across(target, *typical((across, work.batches * across, work.k))), columns, 1
         yield from product([size], (2, 8, 16, 32), [columns], (1, 2))
 
 

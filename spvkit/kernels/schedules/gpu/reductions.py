@@ -9,6 +9,7 @@ from typing import Any
 
 from spvkit import lang as sl
 from spvkit.base.target import Target
+from spvkit.ir.lengths import typical, varies
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Function
 from spvkit.kernels.schedules.accumulators import Rows
@@ -79,7 +80,7 @@ def reduce_rows(rows: Rows, lanes: Lanes, width: int, unroll: int, height: int) 
 
 
 def _width(work: Reduction) -> int:
-    return vector_width(work.itemsize, gcd(*work.lengths), work.is_static and not work.is_chunked)
+    return vector_width(work.itemsize, gcd(*typical(work.lengths)), work.is_static and not work.is_chunked)
 
 
 def _reads_along_rows(work: Reduction) -> bool:
@@ -126,7 +127,7 @@ def _dispatch(work: Reduction, setting: tuple[int, int, int, int]) -> Dispatch:
     )
 
 
-register(Schedule("reduce_rows", "reduction", ("gpu",), _settings, _dispatch, _matches, priority=1))
+register(Schedule("reduce_rows", "reduction", ("gpu",), _settings, _dispatch, _matches, priority=1, fits_any_size=True))
 
 
 @sl.func
@@ -153,6 +154,8 @@ def _resident_lanes(work: Reduction) -> list[int]:
 
 
 def _is_resident(work: Reduction) -> bool:
+    if varies(work.lengths) and typical(work.lengths[0]) < SHORT_ROW:
+        return False  # Each power of two would need a kernel, and gain nothing.
     has_passes = len(work.lengths) > 1 or work.columns > 1
     is_even = len(set(work.lengths)) == 1 and work.columns in (1, work.lengths[0])
     return has_passes and is_even and work.is_contiguous and not work.is_general and bool(_resident_lanes(work))
@@ -213,4 +216,8 @@ def _columns(work: Blocks, setting: tuple[int, int, int]) -> Dispatch:
     return Dispatch(reduce_columns, size, groups, parameters)
 
 
-register(Schedule("reduce_columns", "blocks", ("gpu",), _column_settings, _columns, _has_columns, priority=1))
+register(
+    Schedule(
+        "reduce_columns", "blocks", ("gpu",), _column_settings, _columns, _has_columns, priority=1, fits_any_size=True
+    )
+)

@@ -94,4 +94,4 @@ def _dispatch(work: Scan, setting: tuple[int, int]) -> Dispatch:
     return Dispatch(scan_tiles, size, groups, {"lanes": lanes, "width": width, "each": each // width})
 
 
-register(Schedule("scan_tiles", "scan", ("gpu",), _settings, _dispatch, _matches, priority=1))
+register(Schedule("scan_tiles", "scan", ("gpu",), _settings, _dispatch, _matches, priority=1, fits_any_size=True))

@@ -25,4 +25,4 @@ def _matches(work: Blocks) -> bool:
     return overlaps and work.length <= MAX_UNROLL and bool(_settings(work))
 
 
-register(Schedule("stencil", "blocks", ("gpu",), _settings, dispatch_blocks, _matches))
+register(Schedule("stencil", "blocks", ("gpu",), _settings, dispatch_blocks, _matches, fits_any_size=True))

@@ -58,4 +58,4 @@ def _dispatch(work: Transpose, setting: tuple[int, int]) -> Dispatch:
     return Dispatch(transpose, size, (tiles, 1, 1), {"side": side, "dtype": work.dtype})
 
 
-register(Schedule("transpose", "transpose", ("gpu",), _settings, _dispatch))
+register(Schedule("transpose", "transpose", ("gpu",), _settings, _dispatch, fits_any_size=True))

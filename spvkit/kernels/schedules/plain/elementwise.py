@@ -7,6 +7,7 @@ from itertools import product
 from typing import Any
 
 from spvkit import lang as sl
+from spvkit.ir.lengths import maximum
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Function, Scalar
 from spvkit.kernels.schedules.heuristics import heuristics_for
@@ -57,8 +58,8 @@ def _settings(work: Elementwise) -> Iterator[tuple[int, int, int, int]]:
 
 def _dispatch(work: Elementwise, setting: tuple[int, int, int, int]) -> Dispatch:
     size, width, iterations, unroll = setting
-    invocations = max(ceil_divide(work.size // (width * unroll), iterations), 1)
+    invocations = maximum(ceil_divide(work.size // (width * unroll), iterations), 1)
     return dispatch_1d(elementwise, work.target, invocations, size, width=width, iterations=iterations, unroll=unroll)
 
 
-register(Schedule("elementwise", "elementwise", FAMILIES, _settings, _dispatch))
+register(Schedule("elementwise", "elementwise", FAMILIES, _settings, _dispatch, fits_any_size=True))

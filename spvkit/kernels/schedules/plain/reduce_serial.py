@@ -136,4 +136,4 @@ def _dispatch(work: Reduction, setting: tuple[int, int]) -> Dispatch:
     return dispatch_1d(reduce_serial, work.target, work.rows, size, width=width)
 
 
-register(Schedule("reduce_serial", "reduction", FAMILIES, _settings, _dispatch))
+register(Schedule("reduce_serial", "reduction", FAMILIES, _settings, _dispatch, fits_any_size=True))

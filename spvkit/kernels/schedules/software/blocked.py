@@ -10,6 +10,7 @@ from math import prod
 from typing import Any
 
 from spvkit import lang as sl
+from spvkit.ir.lengths import typical, varies
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Function, Scalar
 from spvkit.kernels.schedules.accumulators import Stage, accumulate, new_accumulator, total_of
@@ -136,25 +137,29 @@ def _settings(work: Blocks) -> list[tuple[int, int]]:
 
 def strip_size(length: int, most: int, is_static: bool) -> int:
     """The one that repeats least at the end of the axis, with a little against short ones and against odd ones."""
-    sizes = [size for size in range(1, min(most, length) + 1) if is_static or size in (1, WIDE, 2 * WIDE)]
-    return min(sizes, key=lambda size: ceil_divide(length, size) * (size + (1 if size % WIDE == 0 else 2)))
+    is_free = is_static and not varies(length)
+    sizes = [size for size in range(1, most + 1) if (is_free or size in (1, WIDE, 2 * WIDE)) and size <= length]
+    return min(sizes, key=lambda size: ceil_divide(typical(length), size) * (size + (1 if size % WIDE == 0 else 2)))
 
 
 def dispatch_blocks(work: Blocks, setting: tuple[int, int]) -> Dispatch:
     # By address, lanes gain from reading side by side. Interleaved stores are slower, so that takes a long reduction.
     (height, width), subgroup = setting, work.target.subgroup_size if work.by_address else None
     lanes = (
-        subgroup if subgroup and work.pattern == "across" and work.length > MAX_UNROLL and work.line >= subgroup else 1
+        subgroup
+        if subgroup and work.pattern == "across" and typical(work.length) > MAX_UNROLL and work.line >= subgroup
+        else 1
     )
     down = strip_for(work.lines, strip_size(work.lines, height, work.is_static))
-    size = strip_size(ceil_divide(work.line, lanes), min(width, work.line // lanes), work.is_static)
+    most = next(n for n in range(width, 0, -1) if n * lanes <= work.line)
+    size = strip_size(ceil_divide(work.line, lanes), most, work.is_static)
     along = Strip(size, 1) if lanes > 1 else strip_for(work.line, size)
     # A stack reads all of each cache line that it touches.
     bands, stack = ceil_divide(work.lines, down.size), subgroup or 4
-    stack = stack if work.pattern == "transposing" and bands >= 2 * stack else 1
+    stack = stack if work.pattern == "transposing" and typical(bands) >= 2 * stack else 1
     count = prod((work.planes, ceil_divide(bands, stack), stack, ceil_divide(work.line, size * lanes), lanes))
     parameters = {"strips": (down, along), "order": (stack, lanes), "steps": steps_for(work)}
-    return dispatch_1d(blocked, work.target, count, 64 if count >= 1024 else 16, **parameters)
+    return dispatch_1d(blocked, work.target, count, 64 if typical(count) >= 1024 else 16, **parameters)
 
 
-register(Schedule("blocked", "blocks", ("software",), _settings, dispatch_blocks, _matches))
+register(Schedule("blocked", "blocks", ("software",), _settings, dispatch_blocks, _matches, fits_any_size=True))

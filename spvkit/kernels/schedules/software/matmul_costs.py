@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from heapq import nsmallest
+from itertools import islice
 from math import prod
 from operator import mul
 from typing import NamedTuple
 
+from spvkit.ir.lengths import typical, varies
 from spvkit.kernels.schedules.heuristics import Counts, Heuristics, heuristics_for
 from spvkit.kernels.schedules.registry import Schedule, register
 from spvkit.kernels.schedules.work import Dispatch, Matmul
@@ -44,11 +46,19 @@ def cheapest(name: str, work: Matmul) -> list[Candidate]:
     return nsmallest(_WORTH_TIMING, CANDIDATES[name](work), key=lambda candidate: candidate.cost(device))
 
 
-def register_by_cost(name: str, candidates: Callable[[Matmul], Iterable[Candidate]]) -> None:
-    """The schedule matches where it has candidates, and its settings are the cheapest of them."""
+def register_by_cost(
+    name: str, candidates: Callable[[Matmul], Iterable[Candidate]], refit: Callable[[Matmul, Dispatch], Dispatch | None]
+) -> None:
+    """The schedule matches where it has candidates, and its settings are the cheapest of them.
+
+    Where lengths vary, they are those for typical lengths, which `refit` makes right for all, if it can.
+    """
 
     def settings(work: Matmul) -> list[Candidate]:
-        return cheapest(name, work)
+        if not varies(work):
+            return cheapest(name, work)
+        found = ((each, refit(work, each.dispatch)) for each in cheapest(name, typical(work)))
+        return list(islice((each._replace(dispatch=dispatch) for each, dispatch in found if dispatch), 1))
 
     def priority(work: Matmul) -> float:
         return -settings(work)[0].cost(heuristics_for(work.target))

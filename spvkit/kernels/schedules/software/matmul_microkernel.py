@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 
 from spvkit import lang as sl
 from spvkit.base.dtypes import DType
+from spvkit.ir.lengths import varies
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Scalar
 from spvkit.kernels.schedules.heuristics import Counts, Heuristics, heuristics_for
 from spvkit.kernels.schedules.matmul import Product, multiply_add_for, transposed
 from spvkit.kernels.schedules.software.matmul_costs import LOAD_CODE, Candidate, register_by_cost
-from spvkit.kernels.schedules.software.strips import Strip, place_strip, store_strip, strip_for, strips_in
+from spvkit.kernels.schedules.software.strips import Strip, place_strip, refitted, store_strip, strip_for, strips_in
 from spvkit.kernels.schedules.work import Dispatch, Matmul, ceil_divide
 
 _SUBGROUPS = 4
@@ -172,4 +173,17 @@ def _candidate(work: Matmul, tile: Tile, device: Heuristics) -> Candidate:
     return Candidate(dispatch, counts, tiles * work.batches, code)
 
 
-register_by_cost("matmul_microkernel", _candidates)
+def _refit(work: Matmul, dispatch: Dispatch) -> Dispatch | None:
+    tile = dispatch.parameters["tile"]
+    own, width = work.transposed() if tile.is_transposed else work, tile.vectors * tile.lanes
+    if not (tile.is_packed or width <= own.n):
+        return None
+    length = tile.line or own.m
+    tile = tile._replace(rows=refitted(tile.rows, length), run=strip_for(own.n, tile.run.size, work.is_static))
+    if varies(work.k):
+        tile = tile._replace(unrolls=_unrolls(own._replace(is_static=False), 8))
+    tiles = own.m // length * ceil_divide(length, tile.rows.size) * ceil_divide(own.n, width)
+    return dispatch._replace(groups=(ceil_divide(tiles, _SUBGROUPS), 1, work.batches), parameters={"tile": tile})
+
+
+register_by_cost("matmul_microkernel", _candidates, _refit)

@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 
 from spvkit import lang as sl
 from spvkit.base.dtypes import DType
+from spvkit.ir.lengths import varies
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Function, Memory, Scalar
 from spvkit.kernels.schedules.heuristics import Counts, heuristics_for
 from spvkit.kernels.schedules.matmul import Product, multiply_add_for, transposed
 from spvkit.kernels.schedules.software.matmul_costs import LOAD_CODE, Candidate, register_by_cost
-from spvkit.kernels.schedules.software.strips import Strip, place_strip, store_strip, strip_for, strips_in
+from spvkit.kernels.schedules.software.strips import Strip, place_strip, refitted, store_strip, strip_for, strips_in
 from spvkit.kernels.schedules.work import Dispatch, Matmul, ceil_divide
 
 _QUAD = 4
@@ -36,6 +37,8 @@ class Tile(NamedTuple):
     divides_k: bool
     covers_k: bool
     """Whether the depth is whole panels, and whether one is enough."""
+    stops_early: bool = False
+    """Whether the last tile skips the rows that it lacks, where the height could not be chosen to fit."""
 
 
 @sl.func
@@ -60,7 +63,7 @@ def matmul_panels(product: Product, tile: Tile) -> None:
     batch, top, lane = sl.group_id(2), sl.group_id(1) * height, sl.local_id(0)
     count, end = strips_in(n, width), k // run
     columns, owned = place_strip(min(sl.global_id(0), count - 1), n, tile.columns)
-    panel = sl.local((runs * run, width), dtype)
+    panel, rows = sl.local((runs * run, width), dtype), min(m - top, height) if tile.stops_early else height
 
     def or_zero(i: Scalar, load: Function) -> Scalar:
         """Past the depth both sides are zero, since either might else be infinite."""
@@ -85,7 +88,7 @@ def matmul_panels(product: Product, tile: Tile) -> None:
 
     if tile.covers_k:
         fill(0)
-        for at in range(height):
+        for at in range(rows):
             finish_row(top + at, products(0, at))
         return
     accs = sl.local((height, width), dtype)
@@ -94,7 +97,7 @@ def matmul_panels(product: Product, tile: Tile) -> None:
             accs[at, j] = dtype(0)
     for part in range(strips_in(end, runs)):
         fill(part)
-        for at in range(height):
+        for at in range(rows):
             for j, total in enumerate(products(part, at)):
                 accs[at, j] += total
     for at in range(height):
@@ -149,4 +152,14 @@ def _candidate(work: Matmul, height: int, width: int, run: int, runs: int, is_tr
     return Candidate(dispatch, counts, prod(dispatch.groups), code)
 
 
-register_by_cost("matmul_panels", _candidates)
+def _refit(work: Matmul, dispatch: Dispatch) -> Dispatch | None:
+    tile = dispatch.parameters["tile"]
+    own = work.transposed() if tile.is_transposed else work
+    tile = tile._replace(columns=refitted(tile.columns, own.n), stops_early=varies(own.m))
+    if varies(work.k):
+        run = 1 if work.k % tile.run else tile.run
+        tile = tile._replace(run=run, runs=tile.runs * tile.run // run, divides_k=False, covers_k=False)
+    return dispatch._replace(groups=own.grid(tile.height, tile.columns.size * _QUAD), parameters={"tile": tile})
+
+
+register_by_cost("matmul_panels", _candidates, _refit)

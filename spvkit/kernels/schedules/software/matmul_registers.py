@@ -20,13 +20,22 @@ from typing import Any, NamedTuple
 
 from spvkit import lang as sl
 from spvkit.base.dtypes import DType, uint32
+from spvkit.ir.lengths import varies
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Function, Memory, Scalar
 from spvkit.kernels.schedules.clusters import Cluster, from_lane
 from spvkit.kernels.schedules.heuristics import Counts, heuristics_for
 from spvkit.kernels.schedules.matmul import Product, multiply_add_for, transposed
 from spvkit.kernels.schedules.software.matmul_costs import LOAD_CODE, Candidate, register_by_cost
-from spvkit.kernels.schedules.software.strips import ANY_LENGTH, Strip, place_strip, store_strip, strip_for, strips_in
+from spvkit.kernels.schedules.software.strips import (
+    ANY_LENGTH,
+    Strip,
+    place_strip,
+    refitted,
+    store_strip,
+    strip_for,
+    strips_in,
+)
 from spvkit.kernels.schedules.work import Dispatch, Matmul, ceil_divide, largest_workgroup
 
 _SHARED_TILE = 4096
@@ -227,4 +236,14 @@ def _candidate(work: Matmul, tile: Tile, lanes: int, subgroups: int = 1) -> Cand
     return Candidate(dispatch, counts, prod(groups) * subgroups, code)
 
 
-register_by_cost("matmul_registers", _candidates)
+def _refit(work: Matmul, dispatch: Dispatch) -> Dispatch | None:
+    tile, lanes = dispatch.parameters["tile"], dispatch.workgroup_size
+    own = work.transposed() if tile.is_transposed else work
+    tile = tile._replace(columns=refitted(tile.columns, tile.line or own.n))
+    if tile.shared and varies(work.k):
+        tile = tile._replace(shared=(tile.shared[0], WIDE if _a_is_wide(own) else 1))
+    across = _subgroups_across(own._replace(line=tile.line), tile.columns.size, lanes)
+    return dispatch._replace(groups=(across, ceil_divide(own.m, tile.height), work.batches), parameters={"tile": tile})
+
+
+register_by_cost("matmul_registers", _candidates, _refit)

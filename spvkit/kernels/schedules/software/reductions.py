@@ -91,7 +91,11 @@ def _dispatch(work: Reduction, unroll: int) -> Dispatch:
     return dispatch_1d(reduce_cluster, work.target, ceil_divide(work.rows, height) * cluster.size, 32, **parameters)
 
 
-register(Schedule("reduce_cluster", "reduction", ("software",), _unrolls, _dispatch, _matches, priority=1))
+register(
+    Schedule(
+        "reduce_cluster", "reduction", ("software",), _unrolls, _dispatch, _matches, priority=1, fits_any_size=True
+    )
+)
 
 
 @sl.func

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from spvkit import lang as sl
+from spvkit.ir.lengths import surely, varies
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Function, Scalar
 
@@ -26,6 +27,13 @@ def strip_for(length: int, size: int, is_static: bool = True) -> Strip:
     """A kernel for many shapes knows of a length only whether it is whole vectors."""
     divisors = (size, WIDE, 2, 1) if is_static else (WIDE, 2, 1) if length % WIDE == 0 else (1,)
     return Strip(size, next(divisor for divisor in divisors if length % divisor == size % divisor == 0))
+
+
+def refitted(strip: Strip, length: int) -> Strip:
+    """For a length that varies, where the strip was chosen for a typical one."""
+    if not varies(length):
+        return strip
+    return strip_for(length, strip.size) if surely(strip.size, length) else Strip(strip.size, ANY_LENGTH)
 
 
 @sl.func

@@ -1,0 +1,574 @@
+"""Lengths that vary: integers that have a formula as well as the value of the call that is being compiled.
+
+The tracer and the compiler compute with a `Length` as with an int. Whatever they find out about one, by comparing it or
+by taking its value, becomes a condition of its `Scope`. So code that knows nothing of lengths is still right for every
+call that meets the conditions, and is at worst compiled more often. `typical`, `surely` and `maximum` ask without
+adding a condition.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, reduce
+from numbers import Number
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+
+Monomial: TypeAlias = tuple[int, ...]
+"""The positions of its factors among the scope's atoms, the last first."""
+Terms: TypeAlias = dict[Monomial, int]
+Bounds: TypeAlias = tuple[float, float]
+_Item = TypeVar("_Item")
+
+_BY_FORM = (
+    *("spvkit.tensor.layout", "spvkit.tensor.views", "spvkit.tensor.trace", "spvkit.tensor.composite"),
+    *(
+        "spvkit.tensor.primitives",
+        "spvkit.tensor.movement",
+        "spvkit.ir.affine",
+        "spvkit.ir.types",
+        "spvkit.ir.verifier",
+    ),
+    *(
+        "spvkit.compiler.tensor",
+        "spvkit.compiler.simplify",
+        "spvkit.compiler.folding",
+        "spvkit.compiler.lower.strided",
+        "weakref",
+    ),
+    *("spvkit.compiler.lower.rules", "spvkit.compiler.lower.recognition", "spvkit.kernels.schedules"),
+)
+"""These modules use an equality only to take a shortcut. To them, lengths are equal if they are so in every call."""
+_KEYED = ("spvkit.ir", "spvkit.tensor", "spvkit.compiler", *_BY_FORM)
+"""These look up a length only among others. Anywhere else it may meet an int, so hashing it fixes its value."""
+_CLASS = 8
+"""The ratio of the ends of a size class."""
+
+
+class Atom(NamedTuple):
+    """A symbol, which each call gives; or the quotient or the maximum of its operands."""
+
+    kind: str
+    operands: tuple[Any, ...]
+    """For a symbol: its name, whatever its maker finds its value by, and the end of its first size class."""
+    value: int
+
+
+class Scope:
+    """The symbols of one trace, and all that has been assumed of them."""
+
+    def __init__(self) -> None:
+        self.atoms: list[Atom] = []
+        self.ranges: dict[int, Bounds] = {}
+        self.conditions: dict[tuple[str, int], Length] = {}
+        """Those that are no range. Each length stands in the relation "ge", "eq" or "ne" to 0."""
+        self.solved: dict[int, Any] = {}
+        """The symbols that have turned out to equal a formula of the others."""
+        self.is_open = True
+        """Once it is not, a length that has escaped is just its value."""
+        self._lengths: dict[frozenset[tuple[Monomial, int]], Length] = {}
+        self._memo: dict[tuple[Any, ...], Any] = {}
+        self._typical: dict[int, int] = {}
+
+    def symbol(self, name: str, source: Any, value: int, first_class: int = _CLASS) -> Any:
+        return self._atom(Atom("symbol", (name, source, first_class), value))
+
+    def as_number(self, length: Length) -> Any:
+        """What stands for it in arithmetic that is not that of lengths."""
+        return length.fixed()
+
+    def shown(self, length: Length) -> int:
+        """For the user's text."""
+        return length.fixed()
+
+    def _atom(self, atom: Atom) -> Any:
+        self.atoms.append(atom)
+        return self.length({(len(self.atoms) - 1,): 1})
+
+    def length(self, terms: Terms) -> Any:
+        """An int if it has no atom."""
+        terms = {monomial: factor for monomial, factor in terms.items() if factor}
+        if not any(terms):
+            return terms.get((), 0)
+        if (key := frozenset(terms.items())) not in self._lengths:
+            self._lengths[key] = Length(self, terms, _evaluate(terms, lambda at: self.atoms[at].value))
+        return self._lengths[key]
+
+    def once(self, make: Callable[..., Any], *operands: Any) -> Any:
+        """So a formula keeps its form, even if more is known later."""
+        key = make, *(x if type(x) is int else (id(x),) for x in operands)
+        if key not in self._memo:
+            self._memo[key] = make(self, *operands)
+        return self._memo[key]
+
+    def add(self, a: Any, b: Any) -> Any:
+        terms = dict(_terms(a))
+        for monomial, factor in _terms(b).items():
+            terms[monomial] = terms.get(monomial, 0) + factor
+        return self.length(terms)
+
+    def multiply(self, a: Any, b: Any) -> Any:
+        return self.length(_product(_terms(a), _terms(b)))
+
+    def divided(self, a: Any, b: Any) -> tuple[Any, Any]:
+        """Division of polynomials: `whole` and `rest` such that a = b * whole + rest."""
+        lead, unit = max(_terms(b).items(), key=_degree)
+        whole = rest = 0
+        while type(a) is Length or a:
+            monomial, factor = max(_terms(a).items(), key=_degree)
+            if factor % unit or (others := _without(monomial, lead)) is None:
+                part = self.length({monomial: factor})
+                a, rest = a - part, rest + part
+            else:
+                part = self.length({others: factor // unit})
+                a, whole = a - part * b, whole + part
+        return whole, rest
+
+    def quotient(self, a: Any, b: Any) -> Any:
+        if b <= 0:
+            return -a // -b if b < 0 else value_of(a) // 0
+        whole, rest = self.divided(a, b)
+        carry = value_of(rest) // value_of(b)
+        if surely(carry * b, rest) and surely(rest + 1, (carry + 1) * b):
+            return whole + carry
+        return whole + self.once(Scope._opaque_quotient, rest, b)
+
+    def _opaque_quotient(self, a: Any, b: Any) -> Any:
+        return self._atom(Atom("quotient", (a, b), value_of(a) // value_of(b)))
+
+    def maximum(self, a: Any, b: Any) -> Any:
+        if surely(a, b) or surely(b, a):
+            return b if surely(a, b) else a
+        return self._atom(Atom("maximum", (a, b), max(value_of(a), value_of(b))))
+
+    def bounds(self, x: Any) -> Bounds:
+        """Each atom is counted from its least value, which shows that n * n - n is not negative."""
+        if type(x) is not Length:
+            return x, x
+        ranges = {at: self._range(at) for monomial in x.terms for at in monomial}
+        starts = {at: int(low) if low > -math.inf else 0 for at, (low, _) in ranges.items()}
+        shifted: Terms = {}
+        for monomial, factor in x.terms.items():
+            factors: list[Terms] = [{(): factor}, *({(at,): 1, (): starts[at]} for at in monomial)]
+            for part, n in reduce(_product, factors).items():
+                shifted[part] = shifted.get(part, 0) + n
+        low: float = shifted.pop((), 0)
+        high = low
+        for monomial, factor in shifted.items():
+            ends: list[float] = [factor]
+            for at in monomial:
+                ends = [end * (n - starts[at]) if end and n - starts[at] else 0 for end in ends for n in ranges[at]]
+            low, high = low + min(ends), high + max(ends)
+        return low, high
+
+    def _range(self, at: int) -> Bounds:
+        (kind, operands, _), (low, high) = self.atoms[at], self.ranges.get(at, (-math.inf, math.inf))
+        if kind == "symbol":
+            return low, high
+        (least, most), (first, last) = map(self.bounds, operands)
+        if kind == "maximum":
+            return max(low, least, first), min(high, max(most, last))
+        # A divisor is positive.
+        ends = [
+            n if abs(n) == math.inf else -(n < 0) if d == math.inf else n // d
+            for n in (least, most)
+            for d in (max(first, 1), last)
+        ]
+        return max(low, min(ends)), min(high, max(ends))
+
+    def is_natural(self, x: Any) -> bool:
+        """Whether it is known not to be negative."""
+        if type(x) is not Length:
+            return bool(x >= 0)
+        if x.value < 0:
+            return False
+        if x.is_natural or self.bounds(x)[0] >= 0:
+            x.is_natural = True
+            return True
+        known = (other for (relation, _), other in self.conditions.items() if relation == "ge")
+        x.is_natural = any(type(gap := _primitive(x) - other) is int and gap >= 0 for other in known)
+        return x.is_natural
+
+    def require_natural(self, x: Any) -> None:
+        if self.is_natural(x):
+            return
+        x = _primitive(x)
+        if any(len(monomial) > 1 for monomial in x.terms) or len(x.terms.keys() - {()}) > 1:
+            self.conditions["ge", id(x)] = x
+        for monomial, factor in x.terms.items():
+            if len(monomial) == 1 and (most := self.bounds(x - self.length({monomial: factor}))[1]) < math.inf:
+                self._limit(monomial[0], factor, int(most))
+        x.is_natural = True
+
+    def _limit(self, at: int, factor: int, rest: int) -> None:
+        """To factor * atom + rest >= 0."""
+        low, high = self.ranges.get(at, (-math.inf, math.inf))
+        self.ranges[at] = (max(low, -(rest // factor)), high) if factor > 0 else (low, min(high, rest // -factor))
+        kind, operands, _ = self.atoms[at]
+        if kind == "quotient" and type(divisor := operands[1]) is int:
+            end = int(self.ranges[at][factor < 0])
+            self.require_natural(operands[0] - end * divisor if factor > 0 else (end + 1) * divisor - 1 - operands[0])
+
+    def is_zero(self, x: Any, is_by_form: bool) -> bool:
+        if type(x := self.substituted(x)) is not Length:
+            return not x
+        if ("eq", id(x)) in self.conditions or is_by_form:
+            return ("eq", id(x)) in self.conditions
+        if x.value:
+            if not self.is_natural((x if x.value > 0 else -x) - 1):
+                self.conditions["ne", id(x)] = x
+            return False
+        self.conditions["eq", id(x)], self.conditions["eq", id(-x)] = x, -x
+        self._solve(_primitive(x))
+        return True
+
+    def _solve(self, x: Length) -> None:
+        for monomial, factor in sorted(x.terms.items(), reverse=True):
+            rest = x - self.length({monomial: factor})
+            is_symbol = len(monomial) == 1 and self.atoms[monomial[0]].kind == "symbol"
+            if is_symbol and abs(factor) == 1 and monomial[0] not in self.atoms_in([rest]):
+                low, high = self._range(monomial[0])
+                self.solved[monomial[0]] = formula = rest * -factor
+                if low > -math.inf:
+                    self.require_natural(formula - int(low))
+                if high < math.inf:
+                    self.require_natural(int(high) - formula)
+                return
+
+    def substituted(self, x: Any) -> Any:
+        """Without the symbols that are solved."""
+        if type(x) is not Length or not self.solved:
+            return x
+        return self.once(Scope._substituted, x, len(self.solved))
+
+    def _substituted(self, x: Length, _: int) -> Any:
+        return x.at(lambda at: self.substituted(self.solved[at]) if at in self.solved else self.length({(at,): 1}))
+
+    def atoms_in(self, lengths: Iterable[Any]) -> list[int]:
+        """In order, with those inside others."""
+        found: set[int] = set()
+        pending = list(lengths)
+        while pending:
+            for at in {at for monomial in _terms(pending.pop()) for at in monomial} - found:
+                found.add(at)
+                pending += () if self.atoms[at].kind == "symbol" else self.atoms[at].operands
+        return sorted(found)
+
+    def typical(self, at: int) -> int:
+        """The symbol is kept within its size class, and this is the middle of that."""
+        if at not in self._typical:
+            _, (_, _, end), value = self.atoms[at]
+            symbol, start = self.length({(at,): 1}), 0
+            while value > end:
+                start, end = end + 1, end * _CLASS
+            self.require_natural(end - symbol)
+            self.require_natural(symbol - min(start, value))
+            low, high = self._range(at)
+            # An odd one leads nobody to count on alignment.
+            self._typical[at] = int(min(max(int(end / math.sqrt(_CLASS)) | 1, low), high))
+        return self._typical[at]
+
+
+def _arithmetic(name: str, function: Callable[[Scope, Any, Any], Any] | None = None) -> tuple[Any, Any]:
+    plain = getattr(operator, name)
+
+    def apply(own: Length, a: Any, b: Any, other: Any) -> Any:
+        scope, kind = own.scope, type(other)
+        if function and scope.is_open and (kind is int or (kind is Length and other.scope is scope)):
+            return function(scope, a, b)
+        if kind is not Length and hasattr(kind, "__array_ufunc__") and not hasattr(kind, "__array_finalize__"):
+            return NotImplemented  # An array or a traced number, which knows what to do with a length.
+        convert = Length.as_number if kind is Length or hasattr(kind, "real") else Length.fixed
+        return plain(*(convert(x) if type(x) is Length else x for x in (a, b)))
+
+    return lambda self, other: apply(self, self, other, other), lambda self, other: apply(self, other, self, other)
+
+
+def _difference(scope: Scope, a: Any, b: Any) -> Any:
+    return scope.once(Scope.add, a, -b)
+
+
+def _is_ordered(scope: Scope, a: Any, b: Any) -> bool:
+    """Whether a <= b."""
+    holds: bool = value_of(a) <= value_of(b)
+    scope.require_natural(b - a if holds else a - b - 1)
+    return holds
+
+
+def _raised(scope: Scope, a: Any, b: Any) -> Any:
+    if type(b) is int and 0 <= b <= 4:
+        return math.prod([a] * b)
+    return operator.pow(*(x.as_number() if type(x) is Length else x for x in (a, b)))
+
+
+class Length:
+    """A polynomial in its scope's atoms. Equal ones are one object."""
+
+    __slots__ = ("is_natural", "scope", "terms", "value")
+
+    def __init__(self, scope: Scope, terms: Terms, value: int) -> None:
+        self.scope, self.terms, self.value = scope, terms, value
+        self.is_natural = False
+        """Whether it has been shown not to be negative."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return int
+
+    def at(self, symbol: Callable[[int], Any]) -> Any:
+        """Its value where each symbol, by its position, has that one. They may be lengths."""
+
+        @cache
+        def atom(at: int) -> Any:
+            kind, operands, _ = self.scope.atoms[at]
+            if kind == "symbol":
+                return symbol(at)
+            a, b = (_evaluate(_terms(operand), atom) for operand in operands)
+            return maximum(a, b) if kind == "maximum" else a // maximum(b, 1)
+
+        return _evaluate(self.terms, atom)
+
+    def fixed(self) -> int:
+        """Its value, which every call must then have."""
+        if self.scope.is_open:
+            self.scope.is_zero(self - self.value, False)
+        return self.value
+
+    __index__ = __int__ = fixed
+
+    def as_number(self) -> Any:
+        return self.scope.as_number(self) if self.scope.is_open else self.value
+
+    def __eq__(self, other: Any) -> Any:
+        if other is self:
+            return True
+        if not self.scope.is_open:
+            return self.value == other
+        if type(other) is int or (type(other) is Length and other.scope is self.scope):
+            return self.scope.is_zero(self - other, _is_asked_by(_BY_FORM))
+        return self._equals(other) if isinstance(other, Number) or hasattr(other, "dtype") else NotImplemented
+
+    def __ne__(self, other: Any) -> Any:
+        if self.scope.is_open and (type(other) is int or (type(other) is Length and other.scope is self.scope)):
+            return not self.scope.is_zero(self - other, _is_asked_by(_BY_FORM))
+        return self._differs(other) if isinstance(other, Number) or hasattr(other, "dtype") else NotImplemented
+
+    def __bool__(self) -> bool:
+        return not self.scope.is_zero(self, _is_asked_by(_BY_FORM)) if self.scope.is_open else bool(self.value)
+
+    def __hash__(self) -> int:
+        return hash((id(self.scope), self.value) if _is_asked_by(_KEYED) else self.fixed())
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __pos__(self) -> Any:
+        return self
+
+    __floor__ = __ceil__ = __trunc__ = __copy__ = __pos__
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self
+
+    def __invert__(self) -> Any:
+        return -1 - self
+
+    def __abs__(self) -> Any:
+        return self if self >= 0 else -self
+
+    def __round__(self, *digits: Any) -> Any:
+        return round(self.as_number(), *digits) if digits else self
+
+    def __float__(self) -> float:
+        return float(self.fixed())
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    def bit_length(self) -> int:
+        bits, size = self.value.bit_length(), abs(self)
+        for gap in (size - (1 << bits) // 2, (1 << bits) - 1 - size) if self.scope.is_open else ():
+            self.scope.require_natural(gap)
+        return bits
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.fixed() if hasattr(int, name) and name[0] != "_" else object(), name)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return sys.modules["numpy"].array(self.fixed(), dtype)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, /, *inputs: Any, **keywords: Any) -> Any:
+        return getattr(ufunc, method)(*(x.as_number() if type(x) is Length else x for x in inputs), **keywords)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return int, (self.fixed(),)
+
+    def __format__(self, spec: str) -> str:
+        return self.text if _is_asked_by(("spvkit",)) else format(self.scope.shown(self), spec)
+
+    def __repr__(self) -> str:
+        return self.text if _is_asked_by(("spvkit",)) else repr(self.scope.shown(self))
+
+    @property
+    def text(self) -> str:
+        def atom(at: int) -> str:
+            kind, operands, _ = self.scope.atoms[at]
+            return (
+                operands[0]
+                if kind == "symbol"
+                else ("max({}, {})", "(({}) // ({}))")[kind == "quotient"].format(*operands)
+            )
+
+        parts = (
+            " * ".join([str(factor)] * (factor != 1 or not monomial) + [*map(atom, monomial[::-1])])
+            for monomial, factor in sorted(self.terms.items(), key=_degree, reverse=True)
+        )
+        return " + ".join(parts).replace("+ -1 * ", "- ").replace("+ -", "- ")
+
+    __add__, __radd__ = _arithmetic("add", lambda scope, a, b: scope.once(Scope.add, a, b))
+    __sub__, __rsub__ = _arithmetic("sub", _difference)
+    __mul__, __rmul__ = _arithmetic("mul", lambda scope, a, b: scope.once(Scope.multiply, a, b))
+    __floordiv__, __rfloordiv__ = _arithmetic("floordiv", lambda scope, a, b: scope.once(Scope.quotient, a, b))
+    __mod__, __rmod__ = _arithmetic("mod", lambda scope, a, b: a - a // b * b)
+    __pow__, __rpow__ = _arithmetic("pow", _raised)
+    __le__, __ge__ = _arithmetic("le", _is_ordered)
+    __lt__, __gt__ = _arithmetic("lt", lambda scope, a, b: _is_ordered(scope, a + 1, b))
+    __truediv__, __rtruediv__ = _arithmetic("truediv")
+    __and__, __rand__ = _arithmetic("and_")
+    __or__, __ror__ = _arithmetic("or_")
+    __xor__, __rxor__ = _arithmetic("xor")
+    __lshift__, __rlshift__ = _arithmetic("lshift")
+    __rshift__, __rrshift__ = _arithmetic("rshift")
+    _equals, _differs = _arithmetic("eq")[0], _arithmetic("ne")[0]
+
+
+def value_of(x: Any) -> Any:
+    """In the call that is being compiled. Nothing may depend on it that other calls need to be right."""
+    return x.value if type(x) is Length else x
+
+
+def varies(*values: Any) -> bool:
+    """Whether there is a length among them, or in their tuples."""
+    return next(lengths_in(values), None) is not None
+
+
+def lengths_in(x: Any) -> Iterator[Length]:
+    for item in x:
+        if type(item) is Length:
+            yield item
+        elif issubclass(type(item), tuple):
+            yield from lengths_in(item)
+
+
+def mapped(function: Callable[[Length], Any], x: Any) -> Any:
+    """With each length in it replaced, also inside tuples, lists and dicts."""
+    kind: Any = type(x)
+    if kind is Length:
+        return function(x)
+    if kind is dict:
+        return {key: mapped(function, item) for key, item in x.items()}
+    if kind is list or issubclass(kind, tuple):
+        items = [mapped(function, item) for item in x]
+        return x if all(map(operator.is_, items, x)) else items if kind is list else tuple.__new__(kind, items)
+    return x
+
+
+def fixed(x: Any) -> Any:
+    return mapped(Length.fixed, x)
+
+
+def typical(x: _Item) -> _Item:
+    """With plain numbers of the sizes that calls will have, for a choice that affects only speed."""
+    return cast(_Item, mapped(lambda length: length.scope.once(_typical, length), x))
+
+
+def _typical(scope: Scope, length: Length) -> int:
+    found: int = length.at(scope.typical)
+    return found if found > 1 else length.value
+
+
+def surely(a: Any, b: Any) -> bool:
+    """Whether a <= b in every call, as far as that is known."""
+    return gap.scope.is_natural(gap) if type(gap := b - a) is Length else bool(gap >= 0)
+
+
+def equal(a: Any, b: Any) -> bool:
+    """As in this call, also where `==` would go by form."""
+    return gap.scope.is_zero(gap, False) if type(gap := a - b) is Length else not gap
+
+
+def maximum(a: Any, b: Any) -> Any:
+    scope = a.scope if type(a) is Length else b.scope if type(b) is Length else None
+    return scope.once(Scope.maximum, a, b) if scope else max(a, b)
+
+
+def minimum(a: Any, b: Any) -> Any:
+    return -maximum(-a, -b)
+
+
+def extremes(x: Any) -> tuple[int, int]:
+    """The least and the greatest that a length of 32 bits may be."""
+    low, high = x.scope.bounds(x) if type(x) is Length else (x, x)
+    return (int(max(low, -(2**31))), int(min(high, 2**31 - 1))) if type(x) is Length else (x, x)
+
+
+def common_divisor(a: Any, b: Any) -> Any:
+    """The greatest that their formulas show."""
+    if type(a) is not Length and type(b) is not Length:
+        return math.gcd(a, b)
+    scope, contents = (a if type(a) is Length else b).scope, [math.gcd(*_terms(x).values()) for x in (a, b)]
+    parts = [abs(x // content) for x, content in zip((a, b), contents, strict=True) if content]
+    for part, other in zip(parts, parts[::-1], strict=True):
+        if type(rest := scope.divided(other, part)[1]) is int and not rest:
+            return math.gcd(*contents) * part
+    return math.gcd(*contents)
+
+
+def as_extent(length: Any) -> Any:
+    """The length of an axis. One of 0 or 1 broadcasts and folds, so it never varies."""
+    return length if type(length) is not Length or length > 1 else length.fixed()
+
+
+def _is_asked_by(modules: tuple[str, ...]) -> bool:
+    return str(sys._getframe(2).f_globals.get("__name__")).startswith(modules)
+
+
+def _terms(x: Any) -> Terms:
+    return x.terms if type(x) is Length else {(): x}
+
+
+def _degree(term: tuple[Monomial, int]) -> tuple[int, Monomial]:
+    return len(term[0]), term[0]
+
+
+def _evaluate(terms: Terms, atom: Callable[[int], Any]) -> Any:
+    return sum(math.prod(map(atom, monomial), start=factor) for monomial, factor in terms.items())
+
+
+def _product(a: Terms, b: Terms) -> Terms:
+    terms: Terms = {}
+    for left, x in a.items():
+        for right, y in b.items():
+            monomial = tuple(sorted(left + right, reverse=True))
+            terms[monomial] = terms.get(monomial, 0) + x * y
+    return terms
+
+
+def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
+    rest = list(monomial)
+    for at in factors:
+        if at not in rest:
+            return None
+        rest.remove(at)
+    return tuple(rest)
+
+
+def _primitive(x: Length) -> Any:
+    """Divided by what its atoms' factors have in common, which keeps whether it is negative."""
+    content = math.gcd(*(factor for monomial, factor in x.terms.items() if monomial))
+    return x.scope.length({monomial: factor // content for monomial, factor in x.terms.items()})
