@@ -94,6 +94,15 @@ class Cases:
         tensors = [self.normal(rows, k, dtype=float16), self.normal(n, k, dtype=float16)]
         return self.pair(sk.nn.linear, functional.linear, tensors, operations=2 * rows * k * n, traffic=2 * k * n)
 
+    def packed(self, rows: int, form: str) -> Case:
+        """PyTorch has the same weights in float16."""
+        k, n = max(self.long(4096), 256), self.long(14336)
+        x, weights = self.normal(rows, k, dtype=float16), self.normal(n, k, dtype=float16)
+        packed = sk.QuantizedArray.quantize(sk.asarray(to_host(weights)), form)
+        weights = torch.from_numpy(np.asarray(packed.dequantize())).to(self.device, float16)
+        ours, theirs = (lambda x: sk.nn.linear(x, packed)), lambda x: functional.linear(x, weights)
+        return self.pair(ours, theirs, [x], operations=2 * rows * k * n, traffic=packed.nbytes)
+
     def vectors(self, rows: int, dtype: torch.dtype) -> Case:
         """Times a matrix in the other layout than that of `linear`."""
         k, n = self.long(14336), self.long(4096)
@@ -198,6 +207,9 @@ CASES: dict[str, Callable[[Cases], Case]] = {
     "linear f32 vector times matrix": lambda c: c.vectors(1, float32),
     "linear f16 4 vectors times matrix": lambda c: c.vectors(4, float16),
     "linear f16 512 rows": lambda c: c.linear(512),
+    "linear q4_0 1 row": lambda c: c.packed(1, "q4_0"),
+    "linear q8_0 1 row": lambda c: c.packed(1, "q8_0"),
+    "linear q4_0 512 rows": lambda c: c.packed(512, "q4_0"),
     "conv f16": lambda c: c.conv(float16),
     "conv f32": lambda c: c.conv(float32),
     "conv depthwise f16": lambda c: c.conv(float16, 128),
