@@ -56,58 +56,72 @@ class Model:
         self.dtype = dtype or usual_dtype(weights["blk.0.attn_q.weight"])
         self.pair_axis = -1 if config.interleaved else -2
         self.frequencies = sk.asarray(np.stack([-config.frequencies, config.frequencies], self.pair_axis), sk.float32)
-        self.head_size = 2 * len(config.frequencies)
-        shape = config.kv_heads, context, self.head_size
+        self.layers = [
+            {name.removeprefix(start): weight for name, weight in weights.items() if name.startswith(start)}
+            for start in map("blk.{}.".format, range(config.layers))
+        ]
+        shape = config.kv_heads, context, 2 * len(config.frequencies)
         self.cache = [[sk.zeros(shape, dtype=self.dtype) for _ in "kv"] for _ in range(config.layers)]
         # On the device, so that every token replays the same commands.
         self.position = sk.zeros((), dtype=sk.int32)
         self.rng = sk.random.default_rng(seed)
 
-    def linear(self, x, name):
-        return sk.nn.linear(x.astype(self.dtype), self.weights[f"{name}.weight"], self.weights.get(f"{name}.bias"))
+    def linear(self, x, weights, name):
+        return sk.nn.linear(x.astype(self.dtype), weights[f"{name}.weight"], weights.get(f"{name}.bias"))
 
-    def norm(self, x, name):
-        return sk.nn.rms_norm(x, weight=self.weights[f"{name}.weight"], eps=self.config.eps)
+    def norm(self, x, weights, name):
+        return sk.nn.rms_norm(x, weight=weights[f"{name}.weight"], eps=self.config.eps)
 
     def rotate(self, x, cos, sin):
         """Rotary position embedding (Su et al., 2021)."""
-        pairs = x.reshape(*x.shape[:2], *cos.shape[1:])
-        turned = pairs * cos + sk.flip(pairs, self.pair_axis) * sin
-        return turned.reshape(x.shape).astype(self.dtype)
+        pairs = x.reshape(*x.shape[:2], *self.frequencies.shape)
+        return (pairs * cos + sk.flip(pairs, self.pair_axis) * sin).reshape(x.shape).astype(self.dtype)
+
+    @sk.jit
+    def embed(self, tokens):
+        positions = self.position + sk.arange(len(tokens), dtype=sk.int32)
+        self.position += len(tokens)
+        angles = positions[:, None, None].astype(sk.float32) * self.frequencies
+        x = sk.nn.embedding(tokens, self.weights["token_embd.weight"]).astype(sk.float32)
+        return x, (positions, sk.cos(angles), sk.sin(angles))
+
+    @sk.jit(static_argnames="end")
+    def layer(self, x, w, keys, values, places, end):
+        (positions, *turn), h = places, self.norm(x, w, "attn_norm")
+        q, k, v = (self.linear(h, w, f"attn_{n}").reshape(len(x), -1, keys.shape[2]).swapaxes(0, 1) for n in "qkv")
+        if "attn_q_norm.weight" in w:
+            q, k = self.norm(q, w, "attn_q_norm"), self.norm(k, w, "attn_k_norm")
+        keys[:, positions], values[:, positions] = self.rotate(k, *turn), v
+        is_visible = sk.arange(end, dtype=sk.int32) <= positions[:, None]
+        h = sk.nn.attention(self.rotate(q, *turn), keys[:, :end], values[:, :end], is_visible, enable_gqa=True)
+        x = x + self.linear(h.swapaxes(0, 1).reshape(len(x), -1), w, "attn_output")
+        h = self.norm(x, w, "ffn_norm")
+        return x + self.linear(sk.nn.silu(self.linear(h, w, "ffn_gate")) * self.linear(h, w, "ffn_up"), w, "ffn_down")
 
     def forward(self, tokens, end):
         """The last layer's output for the next tokens. They see at most `end` of the cache's slots."""
-        count, positions = len(tokens), self.position + sk.arange(len(tokens), dtype=sk.int32)
-        self.position += count
-        angles = positions[:, None, None].astype(sk.float32) * self.frequencies
-        cos, sin, is_visible = sk.cos(angles), sk.sin(angles), sk.arange(end, dtype=sk.int32) <= positions[:, None]
-        x = sk.nn.embedding(tokens, self.weights["token_embd.weight"]).astype(sk.float32)
-        for layer, (keys, values) in enumerate(self.cache):
-            at = f"blk.{layer}."
-            h = self.norm(x, at + "attn_norm")
-            q, k, v = (self.linear(h, f"{at}attn_{n}").reshape(count, -1, self.head_size).swapaxes(0, 1) for n in "qkv")
-            if at + "attn_q_norm.weight" in self.weights:
-                q, k = self.norm(q, at + "attn_q_norm"), self.norm(k, at + "attn_k_norm")
-            keys[:, positions], values[:, positions] = self.rotate(k, cos, sin), v
-            h = sk.nn.attention(self.rotate(q, cos, sin), keys[:, :end], values[:, :end], is_visible, enable_gqa=True)
-            x = x + self.linear(h.swapaxes(0, 1).reshape(count, -1), at + "attn_output")
-            h = self.norm(x, at + "ffn_norm")
-            gate, up = self.linear(h, at + "ffn_gate"), self.linear(h, at + "ffn_up")
-            x = x + self.linear(sk.nn.silu(gate) * up, at + "ffn_down")
+        x, places = self.embed(tokens)
+        for weights, (keys, values) in zip(self.layers, self.cache, strict=True):
+            x = self.layer(x, weights, keys, values, places, end)
         return x
 
     def logits(self, x):
-        head = self.weights.get("output.weight", self.weights["token_embd.weight"])
-        return sk.nn.linear(self.norm(x, "output_norm"), head)
+        head = self.weights["output.weight" if "output.weight" in self.weights else "token_embd.weight"]
+        return sk.nn.linear(self.norm(x, self.weights, "output_norm"), head)
 
-    @sk.jit(static_argnames=("top_k", "end"))
-    def step(self, tokens, end, temperature, top_k):
+    @sk.jit(static_argnames="top_k")
+    def draw(self, x, temperature, top_k):
         """The next token, as an array of one. Adding Gumbel noise makes the largest logit a draw from the softmax."""
-        logits = self.logits(self.forward(tokens, end)[-1:])[0]
+        logits = self.logits(x[-1])
         if top_k == 1:
             return sk.argmax(logits, keepdims=True)
         best, candidates = sk.topk(logits, min(top_k, len(logits)))
         return candidates[sk.argmax(best + temperature * self.rng.gumbel(size=len(best)), keepdims=True)]
+
+    @sk.jit(static_argnames=("end", "top_k"))
+    def step(self, token, end, temperature, top_k):
+        """All the layers are one call here. A prompt calls each by itself, so that only one is compiled."""
+        return self.draw(self.forward(token, end), temperature, top_k)
 
     def generate(self, prompt: Sequence[int], temperature: float = 0.7, top_k: int = 40) -> Iterator[int]:
         """The tokens that follow, until the cache is full."""
@@ -115,9 +129,9 @@ class Model:
             raise ValueError(f"the prompt has {len(prompt)} tokens, and the context holds 1 to {self.context}")
         self.position[...] = 0
         for first in range(0, len(prompt), CHUNK):
-            chunk = sk.asarray(np.array(prompt[first : first + CHUNK], np.int32))
-            token = self.step(chunk, first + len(chunk), temperature, top_k)
-        yield token.item()
+            chunk = np.array(prompt[first : first + CHUNK], np.int32)
+            x = self.forward(chunk, first + len(chunk))
+        yield (token := self.draw(x, temperature, top_k)).item()
         for position in range(len(prompt), self.context):
             token = self.step(token, min(max(1 << position.bit_length(), 256), self.context), temperature, top_k)
             yield token.item()

@@ -196,7 +196,7 @@ def test_sentencepiece_merges_by_score_and_falls_back_on_bytes(chat):
         ({"model_type": "gemma"}, "architecture is gemma"),
         ({"rope_scaling": {"rope_type": "yarn"}}, "by yarn"),
         ({"use_sliding_window": True}, "sliding window"),
-        ({"num_hidden_layers": 3}, "lacks 'blk.2.attn_norm.weight'"),
+        ({"num_hidden_layers": 3}, "lacks 'attn_norm.weight'"),
         (None, "no file or folder"),
     ],
 )
