@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from math import prod
 from typing import Any, NoReturn
 
@@ -21,6 +23,9 @@ from spvkit.quantization.repacking import Words
 from spvkit.runtime.device import Device
 from spvkit.tensor.block_formats import FORMATS, GGUF_FORMATS, PANEL, Packing
 from spvkit.tensor.shapes import checked_size
+
+_MOST_THREADS = 4
+"""More would only wait for the interpreter's lock."""
 
 
 class QuantizedArray(Node):
@@ -117,13 +122,19 @@ class QuantizedArray(Node):
 
 
 def upload(packing: Packing, repack: Callable[[range], Words], device: Device) -> QuantizedArray:
-    """`repack` gives the words of some rows."""
-    parts = []
-    for rows in packing.part_rows():
-        parts.append(part := Array.allocate(device, int32, checked_size(packing.words_shape(len(rows)))))
-        for chunk in packing.chunks(rows):
-            offset = prod(packing.words_shape(chunk.start - rows.start)) * int32.itemsize
-            device.context.upload(part.storage.allocation, offset, repack(chunk))
+    """`repack` gives the words of some rows. It takes longer than a disk does, so several threads share the work."""
+    parts = [Array.allocate(device, int32, checked_size(packing.words_shape(len(own)))) for own in packing.part_rows()]
+    pieces = [
+        (part.storage.allocation, prod(packing.words_shape(chunk.start - rows.start)) * int32.itemsize, chunk)
+        for rows, part in zip(packing.part_rows(), parts, strict=True)
+        for chunk in packing.chunks(rows)
+    ]
+
+    def send(piece: tuple[Any, int, range]) -> None:
+        device.context.upload(*piece[:2], repack(piece[2]))
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        list((pool.map if pieces[1:] else map)(send, pieces))
     return QuantizedArray(packing, parts)
 
 
