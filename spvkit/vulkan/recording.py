@@ -17,6 +17,7 @@ from spvkit.vulkan.pipeline import Pipeline
 
 _FILL = 1 / 2
 """The share of a batch that a new recording may take. Its launches can then get twice as slow before it is too long."""
+_MORE_COMMANDS = 8
 
 
 class Launch(NamedTuple):
@@ -31,13 +32,18 @@ class Launch(NamedTuple):
         return self.pipeline.loop_paces.of(self.push) if self.pipeline.loop_paces else self.pipeline.pace
 
 
+def _share(pace: Pace) -> float:
+    """Of a batch, besides that of a launch's work. A recorded one costs the host nothing, so a batch holds more."""
+    return pace.share if pace.is_guessed else pace.share / _MORE_COMMANDS
+
+
 def divided(launches: Sequence[Launch]) -> list[Launch | list[Launch]]:
     """Lists that each fit a recording. A long launch stays by itself, since the queue times it and may divide it."""
     parts: list[Launch | list[Launch]] = []
     room = 0.0
     for launch in launches:
         pace = launch.pace
-        load = pace.share + launch.work / pace.capacity
+        load = _share(pace) + launch.work / pace.capacity
         if launch.work > pace.capacity * SHORT or load > _FILL:
             parts.append(launch)
         elif parts and isinstance(last := parts[-1], list) and load <= room:
@@ -101,7 +107,7 @@ class Recording:
     @property
     def load(self) -> float:
         """The share of a batch that it takes, by what is known now."""
-        return sum([count * pace.share + work / pace.capacity for pace, count, work in self._paces])
+        return sum([count * _share(pace) + work / pace.capacity for pace, count, work in self._paces])
 
     def is_bound_by(self, descriptors: Descriptors) -> bool:
         """The cache drops all its sets at once, so the oldest speaks for the others."""

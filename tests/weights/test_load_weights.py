@@ -1,8 +1,11 @@
+import gc
 import json
 import pickle
 import struct
 import sys
 import tracemalloc
+import weakref
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -63,6 +66,15 @@ def test_weights_are_a_dict_to_jit_and_keep_their_metadata(tmp_path):
 
     for y in sk.jit(layer)(weights), sk.jit(lambda: layer(weights))(), sk.jit(layer).compile(weights)(weights):
         np.testing.assert_allclose(y, 2 * (dequantized(blocks, "q8_0").sum(1) + 1), rtol=1e-5)
+
+
+def test_a_jitted_function_does_not_keep_the_weights_that_it_read(tmp_path):
+    model = SimpleNamespace(weights=sk.load_weights(write_gguf(tmp_path / "a.gguf", ARRAYS)))
+    doubled, matrix = sk.jit(lambda model: 2 * model.weights["matrix"]), weakref.ref(model.weights["matrix"])
+    np.testing.assert_array_equal(doubled(model), 2 * ARRAYS["matrix"])
+    del model
+    gc.collect()
+    assert matrix() is None
 
 
 def test_floats_too_many_for_an_array_are_kept_in_parts(tmp_path, monkeypatch):

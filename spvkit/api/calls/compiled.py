@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -24,6 +26,7 @@ from spvkit.runtime.replay import Replay
 from spvkit.runtime.storage import Binding, Operand, Range, Storage, View
 from spvkit.tensor.layout import Layout, contiguous
 
+_MANY_INPUTS = 8
 _Outputs: TypeAlias = Sequence[tuple[Storage, Range]]
 _Maker: TypeAlias = Callable[[Sequence[Any], Sequence[View], _Outputs], Any]
 
@@ -110,6 +113,21 @@ class Compiled:
         ]
         self._make_result = _tree_maker(routing.structure, (_maker(x, plan, routing.lengths) for x in routing.results))
 
+    @cached_property
+    def _pick_inputs(self) -> Callable[[Sequence[Any]], tuple[Any, ...]] | None:
+        """If each is one of a call's values, and starts its binding. A model has hundreds, so that case is fast."""
+        leaves = [direct for direct, base_offset, _ in self._sources if direct is not None and base_offset is None]
+        return picker(leaves) if len(leaves) == len(self._sources) >= _MANY_INPUTS else None
+
+    def has_separate_inputs(self, leaves: Sequence[Any]) -> bool:
+        """False says nothing."""
+        try:
+            return (pick := self._pick_inputs) is not None and len({x.storage for x in pick(leaves)}) == len(
+                self._sources
+            )
+        except AttributeError:
+            return False
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Captured arrays go as they are now. Source files go by their names alone."""
         steps = (
@@ -135,7 +153,13 @@ class Compiled:
         binder: Binder | None = None
         inputs: list[View] = []
         ranges = []
-        for direct, base_offset, alignment in self._sources:
+        if self._pick_inputs:
+            # An array of the host has no binding, and neither has one of the device before its first use.
+            with suppress(AttributeError):
+                picked = self._pick_inputs(leaves)
+                ranges = [view._binding.range for view in picked]
+                inputs += picked
+        for direct, base_offset, alignment in () if ranges else self._sources:
             if direct is None or not isinstance(view := leaves[direct], View):
                 binder = binder or Binder(device)
                 view = self._indirect_input(len(inputs), leaves, device, binder)

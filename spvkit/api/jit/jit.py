@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import nullcontext
 from functools import partial, update_wrapper
@@ -326,6 +327,8 @@ def _matching(entries: Iterable[_Entry], given: Given) -> tuple[_Entry, Sequence
 
 def _sharing(compiled: Compiled, leaves: Sequence[Any]) -> tuple[Any, ...] | None:
     """How the inputs share memory, if one that is written shares any."""
+    if compiled.has_separate_inputs(leaves):
+        return None
     arrays = [leaves[source.leaf] if isinstance(source, Argument) else source for source in compiled.routing.inputs]
     hosts = [pair for pair in zip(compiled.plan.inputs, arrays, strict=True) if isinstance(pair[1], np.ndarray)]
     for (input, array), (other_input, other) in product((pair for pair in hosts if pair[0].written), hosts):
@@ -336,9 +339,8 @@ def _sharing(compiled: Compiled, leaves: Sequence[Any]) -> tuple[Any, ...] | Non
                 "pass a copy, or views of one spvkit array"
             )
     owners = [id(array.storage if isinstance(array, View) else array) for array in arrays]
-    if not any(
-        input.written and owners.count(owner) > 1 for input, owner in zip(compiled.plan.inputs, owners, strict=True)
-    ):
+    counts = Counter(owners)
+    if not any(input.written and counts[owner] > 1 for input, owner in zip(compiled.plan.inputs, owners, strict=True)):
         return None
     places = [(array.layout, array.storage.nbytes) if isinstance(array, View) else None for array in arrays]
     return tuple(zip(map(owners.index, owners), places, strict=True))

@@ -19,7 +19,7 @@ import numpy as np
 
 from spvkit.api.array.array import Array
 from spvkit.api.array.traced_numbers import TracedNumber
-from spvkit.api.array.trees import MAX_DEPTH, Node
+from spvkit.api.array.trees import MAX_DEPTH, Node, PlainDict
 from spvkit.api.calls import objects
 from spvkit.api.calls.objects import ABSENT, SLOTS, contents, is_a, is_constant, namespace_of, peek, poke
 from spvkit.api.calls.source import Source
@@ -34,7 +34,7 @@ _MAX_LISTED = 64
 
 HOLDS_ARRAYS = (Node,)
 """spvkit's own objects that are no more than their attributes."""
-_INTERCHANGEABLE = (Array, np.ndarray, MethodType, partial, CellType, *HOLDS_ARRAYS)
+_INTERCHANGEABLE = (Array, np.ndarray, MethodType, partial, CellType, PlainDict, *HOLDS_ARRAYS)
 """Like a transparent object, each can stand for another with the same parts."""
 
 
@@ -240,7 +240,9 @@ class Outside:
 
     def _read(self, reached: Reached, key: Any, given: Any, value: Any, may_trace: bool) -> Any:
         owner, constant = reached.value, self.source.constant
-        if type(key) in SLOTS and value is not ABSENT:
+        if type(key) in SLOTS and value is not ABSENT and objects.is_library_class(type(owner)):
+            expression = f"{reached.name}.{key.__name__}"
+        elif type(key) in SLOTS and value is not ABSENT:
             expression = self.source.call(key.__get__, reached.name)
         elif is_a(owner, type) and type(key) is str:
             expression = f"{constant(vars(owner))}.get({constant(key)}, {constant(ABSENT)})"
@@ -248,6 +250,8 @@ class Outside:
             expression = f"{reached.name}[{constant(given)}]"
         elif type(owner) is dict:
             expression = f"{reached.name}.get({constant(key)}, {constant(ABSENT)})"
+        elif is_a(owner, dict) and type(key) not in SLOTS:
+            expression = self.source.call(dict.get, reached.name, constant(given), constant(ABSENT))
         else:
             expression = self.source.call(peek, reached.name, constant(given))
         reached.lacks_a_key |= value is ABSENT
