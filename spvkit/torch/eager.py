@@ -92,7 +92,7 @@ def _traced_plan(op: Any, arguments: Sequence[Any], keywords: dict[str, Any], nu
 
     def body(*operands: Any) -> Any:
         lowering, remaining = Lowering(operands[-1] if is_random else None), iter(operands)
-        with torch.no_grad(), torch._C.DisableTorchFunction():
+        with lowering.running():
             given = positional(lowering, remaining)
             results = lowering.call(op, given, dict(zip(names, named(lowering, remaining), strict=True)))
         if results is None or is_in_place:

@@ -50,7 +50,7 @@ def compile(exported: Any, /, *examples: Any, target: Any = None) -> Program:
     def model(*arrays: Array) -> Any:
         lowering = Lowering(random_state)
         known = {**weights, **{node.name: array for node, array in zip(inputs, arrays, strict=True)}}
-        with torch.no_grad(), torch._C.DisableTorchFunction():
+        with lowering.running():
             tensors = {name: lowering.stand_in(array) for name, array in known.items()}
             interpreter = Interpreter(module, lowering, tree_map_only(Array, lowering.stand_in, constants))
             given = [tensors.get(node.name, node.meta.get("val")) for node in nodes]

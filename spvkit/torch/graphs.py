@@ -11,6 +11,8 @@ import torch
 from torch._prims.rng_prims import run_and_save_rng_state
 
 from spvkit.api.array.array import Array
+from spvkit.api.array.traced_lengths import as_bound
+from spvkit.api.array.traced_numbers import pinned, value_of
 from spvkit.api.jit.jit import Jit
 from spvkit.base.errors import ArgumentError, BadValueError
 from spvkit.compiler.options import Options
@@ -42,7 +44,8 @@ def _is_on_cpu(node: Any) -> bool:
 class _CompiledGraph:
     """A forward or backward graph. jit traces it for each list of shapes, and reads the lengths from the arrays."""
 
-    def __init__(self, module: Any, options: Options) -> None:
+    def __init__(self, module: Any, options: Options, is_marked: bool) -> None:
+        """If it `is_marked`, its symbols stand for what has varied or will. Otherwise they stand for every size."""
         self._module, self._constants, ops = module, constants_of(module), ops_of(module)
         self._is_random = any(
             torch.Tag.nondeterministic_seeded in op.tags and "dot_product" not in str(op) for op in ops
@@ -59,32 +62,52 @@ class _CompiledGraph:
         }
         symbols = {at: value.node.expr for at, value in enumerate(values) if isinstance(value, torch.SymInt)}
         self._lengths = {at: axes[symbol] for at, symbol in symbols.items() if symbol in axes}
-        self._others = sorted({*range(len(inputs))} - {*self._tensors, *self._lengths})
+        self._integers = sorted(symbols.keys() - self._lengths.keys())
+        self._steady: dict[int, Any] = dict.fromkeys(self._integers if is_marked else ())
+        """Each of those integers' one value, or None once it varies."""
+        self._others = sorted({*range(len(inputs))} - {*self._tensors, *symbols})
         copies = module.graph.find_nodes(op="call_function", target=aten.copy_.default)
         self._written = [self._tensors.index(inputs.index(node.args[0])) for node in copies if node.args[0] in inputs]
         self._on_cpu = list(map(_is_on_cpu, module.graph.output_node().args[0]))
         self._jitted = Jit(self.graph, ("fixed",), options, watch=False)
+        self._jitted._generalizer.varying = {
+            position: frozenset(axis for axis, n in enumerate(values[at].shape) if isinstance(n, torch.SymInt))
+            for position, at in enumerate(self._tensors)
+            if axes and is_marked and not self._sees_storage
+        }
 
-    def graph(self, *arrays: Array, fixed: Any = ((), ())) -> Any:
-        """`fixed` has the arguments that are no tensor's length, and where the graph sees storage, the layouts."""
+    def graph(self, *arrays: Any, fixed: Any = ((), ())) -> Any:
+        """After the arrays come the symbolic integers that are no tensor's length, and the random state.
+
+        `fixed` has the other arguments, and where the graph sees storage, the layouts.
+        """
         lowering, (others, layouts) = Lowering(arrays[-1] if self._is_random else None), fixed
-        with torch.no_grad(), torch._C.DisableTorchFunction():
+        with lowering.running():
             tensors = [lowering.stand_in(array) for array in arrays[: len(self._tensors)]]
             tensors = (
                 [x.as_strided(*layout) for x, layout in zip(tensors, layouts, strict=True)] if layouts else tensors
             )
             given = dict(zip((*self._tensors, *self._others), (*tensors, *others), strict=True))
             given |= {at: tensors[position].shape[axis] for at, (position, axis) in self._lengths.items()}
+            integers = tuple(map(self._integer, self._integers, arrays[len(tensors) :]))
+            given |= dict(zip(self._integers, lowering.theirs(integers), strict=True))
             constants = {name: lowering.stand_in(array) for name, array in self._constants.items()}
             outputs = Interpreter(self._module, lowering, constants).run(*(given[at] for at in sorted(given)))
-            results = [lowering.read(x) if isinstance(x, _Tensor) else x for x in outputs]
+            results = lowering.ours(list(outputs))
         # Results that share memory must keep their places in it, so their cells are returned first, whole.
         cells = Counter(x.storage for x in results if isinstance(x, Array))
         shared = [x for x in results if isinstance(x, Array) and (self._sees_storage or cells[x.storage] > 1)]
         return [whole_cell(x) for x in shared if not x.storage.parameter], results
 
+    def _integer(self, at: int, number: Any) -> Any:
+        if self._steady.setdefault(at, value_of(number)) == value_of(number):
+            return pinned(number)
+        self._steady[at] = None
+        return as_bound(number)
+
     def __call__(self, arguments: list[Any]) -> list[Any]:
         tensors, others = [arguments[at] for at in self._tensors], tuple(arguments[at] for at in self._others)
+        integers = [arguments[at] for at in self._integers]
         arguments.clear()
         # AOTAutograd passes None for the token of `with_effects`.
         tensors = [torch.empty(0, device="cpu") if tensor is None else tensor for tensor in tensors]
@@ -92,6 +115,7 @@ class _CompiledGraph:
         layouts = tuple((x.shape, tuple(device.strides_of(x)), x.layout.offset) for x in arrays if self._sees_storage)
         operands = [
             *(map(_whole, arrays) if layouts else arrays),
+            *integers,
             *([MODULE.random_state()] if self._is_random else []),
         ]
         _, results = self._jitted.run(tuple(operands), {"fixed": (others, layouts)} if others or layouts else {})
@@ -132,8 +156,10 @@ def backend(module: Any, examples: Sequence[Any], mode: str = "default", options
     if given:
         raise ArgumentError(f"the options of spvkit are fast_math, schedule and tune, not {next(iter(given))!r}")
 
+    is_marked = torch._dynamo.config.assume_static_by_default
+
     def compiler(graph: Any, examples: Any) -> Callable[..., Any]:
-        compiled = _CompiledGraph(graph, chosen)
+        compiled = _CompiledGraph(graph, chosen, is_marked)
         run: Any = device.hidden_from_dynamo(lambda arguments: compiled(arguments))
         run._boxed_call = True
         return run

@@ -6,13 +6,16 @@ works out every shape, type, stride and view, and its decompositions run unchang
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 import spvkit as sk
 import spvkit.torch.ops
@@ -21,16 +24,21 @@ from spvkit.api.array.aliases import reinterpreted
 from spvkit.api.array.array import Array
 from spvkit.api.array.traced_numbers import TracedNumber, value_of
 from spvkit.base.errors import BadValueError
+from spvkit.ir.lengths import mapped, varies
 from spvkit.tensor.layout import contiguous, strided
 from spvkit.tensor.trace import Cell
 from spvkit.torch import table
 from spvkit.torch.device import TORCH_DTYPES, as_dtype, strides_of
 from spvkit.torch.table import MissingOpError, NeedsElements, Rule, typed
 
+if TYPE_CHECKING:
+    from spvkit.torch.symbols import Symbols
+
 aten = torch.ops.aten
 META = torch.device("meta")
 _MAX_NESTING = 4
 """Of one op in its own decomposition. More means that two decompositions are written in terms of each other."""
+_SYMBOLIC = torch.SymInt, torch.SymFloat, torch.SymBool
 _FACTORS = "alpha", "beta"
 
 
@@ -47,6 +55,36 @@ class Lowering(TorchDispatchMode):
         self.random_state: Any = random_state
         self._memory: dict[int, _Memory] = {}
         self._expanding: list[Any] = []
+        self._symbols: Symbols | None = None
+        self._contexts = ExitStack()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Around all that is lowered."""
+        with torch.no_grad(), torch._C.DisableTorchFunction(), self._contexts:
+            yield
+        if self._symbols:
+            self._symbols.adopt_guards()
+
+    def theirs(self, value: Any) -> Any:
+        """With PyTorch's symbolic integers for our lengths."""
+        if not varies(value):
+            return value
+        if not self._symbols:
+            from spvkit.torch.symbols import Symbols
+
+            self._symbols = Symbols()
+            # Few of PyTorch's C++ kernels for the meta device take symbolic sizes.
+            self._contexts.enter_context(enable_python_dispatcher())
+        return mapped(self._symbols.theirs, value)
+
+    def ours(self, value: Any) -> Any:
+        """With arrays for tensors, and our lengths for symbolic numbers."""
+        if isinstance(value, torch.Tensor):
+            return self.read(value)
+        if isinstance(value, list | tuple):
+            return (list if isinstance(value, list) else tuple)(map(self.ours, value))
+        return self._symbols.ours(value) if self._symbols and isinstance(value, _SYMBOLIC) else value
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -57,7 +95,9 @@ class Lowering(TorchDispatchMode):
         """A tensor that shares the array's cell."""
         array = tracing.traced(array)
         strides = strides_of(array) if strides is None else strides
-        tensor = torch.empty_strided(array.shape, strides, dtype=TORCH_DTYPES[array.dtype], device=META)
+        tensor = torch.empty_strided(
+            *self.theirs((array.shape, tuple(strides))), dtype=TORCH_DTYPES[array.dtype], device=META
+        )
         self._pair(tensor, array.storage, array.layout.offset * array.itemsize)
         return tensor
 
@@ -71,8 +111,8 @@ class Lowering(TorchDispatchMode):
         if (memory := self._memory.get(tensor.untyped_storage()._cdata)) is None:
             # torch.tensor(data, device="meta") drops its data before any mode sees it.
             raise NeedsElements
-        layout = strided(tensor.shape, tensor.stride(), tensor.storage_offset())
-        if layout.span[1] * dtype.itemsize > memory.storage.nbytes():
+        layout = strided(*self.ours((tensor.shape, tensor.stride(), tensor.storage_offset())))
+        if layout.span[1] * dtype.itemsize > self.ours(memory.storage.nbytes()):
             raise BadValueError(f"a view of shape {layout.shape} reaches past the end of its storage")
         return Array(reinterpreted(memory.cell, dtype), dtype, layout.shifted(memory.first_byte // dtype.itemsize))
 
@@ -85,18 +125,23 @@ class Lowering(TorchDispatchMode):
                 "unsupported operation: more than one element of the written-to tensor refers to a single memory "
                 "location. Please clone() the tensor before performing the operation."
             )
-        target[...] = _with_lazy_signs(tensor, _fitted(value, tensor))
+        target[...] = _with_lazy_signs(tensor, self._fitted(value, tensor))
 
     def fill(self, tensor: torch.Tensor, value: Any) -> torch.Tensor:
         """Gives a new tensor its cell, in which the value lies in the order of its strides."""
         if _is_whole(tensor):
-            ordered = sk.permute_dims(_fitted(value, tensor), order_of(tensor.stride()))
+            ordered = sk.permute_dims(self._fitted(value, tensor), order_of(tensor.stride()))
             self._pair(tensor, tracing.wrap(tracing.tensor(ordered)).storage)
         else:
-            size = tensor.untyped_storage().nbytes() // tensor.itemsize
+            size = self.ours(tensor.untyped_storage().nbytes()) // tensor.itemsize
             self._pair(tensor, sk.zeros(size, as_dtype(tensor.dtype)).storage)
             self.write(tensor, value)
         return tensor
+
+    def _fitted(self, value: Any, tensor: torch.Tensor) -> Array:
+        array, shape = typed(value, as_dtype(tensor.dtype)), self.ours(tensor.shape)
+        array = tracing.wrap(tracing.tensor(array))
+        return array.reshape(shape) if array.size == math.prod(shape) else sk.broadcast_to(array, shape)
 
     def copied(self, tensor: torch.Tensor, order: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         return self.fill(torch.empty_permuted(tensor.shape, order, dtype=dtype, device=META), self.read(tensor))
@@ -139,7 +184,7 @@ class Lowering(TorchDispatchMode):
                 return self._expand(op, lambda: table.write_outs(op, arguments, keywords), (), {})
             if table.is_in_place(op) and (functional in table.RULES or not table.pytorchs_expansion(op)):
                 return self._store(arguments[0], self.call(functional, arguments, keywords))
-        expansion = table.pytorchs_expansion(op)
+        expansion = table.pytorchs_expansion(op, bool(self._symbols))
         if expansion is None or self._expanding.count(op) >= _MAX_NESTING:
             raise MissingOpError(op)
         return self._expand(op, expansion, arguments, keywords)
@@ -193,10 +238,10 @@ class Lowering(TorchDispatchMode):
         tensors = [] if results is None else [results] if isinstance(results, torch.Tensor) else results
         extras: dict[str, Any] = {}
         if first := [tensor for tensor in tensors if tensor is not None][:1]:
-            extras["out"] = sk.ArraySpec(tuple(first[0].shape), as_dtype(first[0].dtype))
+            extras["out"] = sk.ArraySpec(self.ours(first[0].shape), as_dtype(first[0].dtype))
         if "rng" in found.parameters:
             extras["rng"] = sk.random.Generator._from_tree(None, {"state": self.random_state})
-        named = tree_map(lambda value: self.read(value) if isinstance(value, torch.Tensor) else value, given)
+        named = {name: self.ours(value) for name, value in given.items()}
         if found.promotion:
             is_common = found.promotion == "common"
             dtype = as_dtype(torch.result_type(*arguments[:2])) if is_common else table.wide(extras["out"].dtype)
@@ -233,16 +278,11 @@ def whole_cell(array: Array) -> Array:
 
 def _is_whole(tensor: torch.Tensor) -> bool:
     """Whether it is each element of its storage, once."""
-    is_plain = not (tensor.is_conj() or tensor.is_neg()) and tensor.nbytes == tensor.untyped_storage().nbytes()
+    is_all = tensor.numel() * tensor.itemsize == tensor.untyped_storage().nbytes()
+    is_plain = bool(is_all) and not (tensor.is_conj() or tensor.is_neg())
     return is_plain and (tensor.is_contiguous() or is_non_overlapping_and_dense_or_false(tensor))
 
 
 def _with_lazy_signs(tensor: torch.Tensor, array: Array) -> Array:
     array = sk.conj(array) if tensor.is_conj() else array
     return -array if tensor.is_neg() else array
-
-
-def _fitted(value: Any, tensor: torch.Tensor) -> Array:
-    array, shape = typed(value, as_dtype(tensor.dtype)), tuple(tensor.shape)
-    array = tracing.wrap(tracing.tensor(array))
-    return array.reshape(shape) if array.size == tensor.numel() else sk.broadcast_to(array, shape)

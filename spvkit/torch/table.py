@@ -158,8 +158,13 @@ def portable_kernel(op: Any) -> Any:
 
 
 @cache
-def pytorchs_expansion(op: Any) -> Callable[..., Any] | None:
-    """The op in terms of others, from PyTorch's C++ if it is there for every device, or else from its Python."""
+def pytorchs_expansion(op: Any, is_symbolic: bool = False) -> Callable[..., Any] | None:
+    """The op in terms of others, from PyTorch's C++ if it is there for every device, or else from its Python.
+
+    Only the Python is sure to take symbolic sizes.
+    """
+    if is_symbolic and op in decomposition_table and not is_implicit(op):
+        return decomposition_table.get(op)
     if key := portable_kernel(op):
         return lambda *arguments, **keywords: op._op_dk(key, *arguments, **keywords)
     return decomposition_table.get(op)

@@ -136,6 +136,7 @@ def test_random_numbers_follow_the_seed():
     assert draw().equal(second)
     assert max(abs(first.mean()), abs(first.std() - 1), abs((first * second).mean())) < 0.06
     assert abs(functional.dropout(torch.ones(4000, device="spvkit"), 0.25).count_nonzero().item() - 3000) < 120
+    assert abs(torch.distributions.Beta(torch.full((4000,), 2.0, device="spvkit"), 6).sample().mean() - 0.25) < 0.01
     assert torch.randint(2, 5, (200,), device="spvkit").unique().tolist() == [2, 3, 4]
 
 

@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 import spvkit as sk
 import spvkit.torch
+from spvkit.torch import graphs
 
 pytestmark = pytest.mark.usefixtures("on_a_device")
 ROOT = Path(__file__).parents[2]
@@ -37,11 +38,13 @@ class Block(nn.Module):
 
 
 @pytest.mark.parametrize("device", ["cpu", "spvkit"])
-def test_forward_and_backward_with_lengths_that_vary(device):
+def test_forward_and_backward_with_lengths_that_vary(device, monkeypatch):
+    traced, trace = [], graphs._CompiledGraph.graph
+    monkeypatch.setattr(graphs._CompiledGraph, "graph", lambda *a, **k: traced.append(length) or trace(*a, **k))
     torch.manual_seed(0)
     own = copy.deepcopy(model := Block()).to(device)
     compiled = torch.compile(own, backend=BACKEND, dynamic=True, fullgraph=True)
-    for length in (3, 5):
+    for length in (3, 5, 7, 6):
         x = torch.randn(2, length, 8)
         found, expected = compiled(x.to(device)), model(x)
         found.sum().backward()
@@ -49,7 +52,14 @@ def test_forward_and_backward_with_lengths_that_vary(device):
         assert found.device.type == device
         torch.testing.assert_close(found.cpu(), expected)
         torch.testing.assert_close(own.project.weight.grad.cpu(), model.project.weight.grad)
-    assert own.calls.item() == 2
+    assert own.calls.item() == 4
+    assert traced == [3, 3, 5, 5]
+
+
+def test_an_integer_that_varies_is_a_length():
+    compiled = torch.compile(lambda x, n: x[1:n].sum() * n + x.new_ones(n, 2).sum(), backend=BACKEND)
+    x = torch.arange(9.0, device="spvkit")
+    assert [compiled(x, n).item() for n in (3, 4, 5, 8)] == [15, 32, 60, 240]
 
 
 @pytest.mark.parametrize("device", ["cpu", "spvkit"])

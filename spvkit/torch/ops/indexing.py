@@ -60,8 +60,10 @@ def _put_by_masks(
     if is_alone and not before and not accumulate:
         # With no count of the mask, this too can be part of a graph.
         rest, mask = x.shape[mask.ndim :], mask.bool()
-        if values.ndim > len(rest) and len(values) != 1:
-            torch._assert_async(mask.sum() == len(values), "the mask selects another number of elements than is given")
+        if values.ndim > len(rest) and values.shape[0] != 1:
+            torch._assert_async(
+                mask.sum() == values.shape[0], "the mask selects another number of elements than is given"
+            )
             places = torch.where(mask, mask.flatten().cumsum(0).view(mask.shape), 0)
             values = torch.cat([values.new_zeros(1, *values.shape[1:]), values])[places]
         return x.copy_(torch.where(mask[..., *[None] * len(rest)], values, x))

@@ -124,8 +124,8 @@ def _embedding_bag(
     padding_idx: int = -1,
 ) -> Any:
     """With each index's bag, each bag's size, and for the maximum, the row that gave each element."""
-    count, indices = len(offsets) - include_last_offset, indices.long()
-    bags = torch.searchsorted(offsets.long(), torch.arange(len(indices), device=indices.device), right=True) - 1
+    count, indices = offsets.shape[0] - include_last_offset, indices.long()
+    bags = torch.searchsorted(offsets.long(), torch.arange(indices.shape[0], device=indices.device), right=True) - 1
     # What belongs to no bag goes to one more, which is dropped.
     targets = torch.where(indices == padding_idx, count, bags)
     rows = weight.index_select(0, indices)

@@ -62,7 +62,7 @@ def _multinomial(rng: Generator, x: Array, num_samples: int, replacement: bool) 
         # The first arrivals of exponential clocks are a sample without replacement.
         return sk.topk(sk.where(x > 0, x / rng.exponential(1.0, x.shape, x.dtype), -1), num_samples)[1]
     sums = sk.cumsum(sk.atleast_2d(x), -1)
-    drawn = (1 - rng.random((len(sums), num_samples), x.dtype)) * sums[:, -1:]
+    drawn = (1 - rng.random((sums.shape[0], num_samples), x.dtype)) * sums[:, -1:]
     return sk.vmap(sk.searchsorted)(sums, drawn)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 import spvkit as sk
@@ -152,7 +152,7 @@ def _by_blocks(q: Array, k: Array, v: Array, scale: Array, *masking: Array, is_c
     size = max(min(_MOST_SCORES // (batch * heads * k.shape[2]), length // _LEAST_BLOCKS), _LEAST_QUERIES)
     blocks = length // size if length >= 2 * size else 0
     # The first half of causal queries sees only half of the keys.
-    edges = sorted({0, blocks // 2 * size * is_causal, blocks * size, length})
+    edges = [edge for edge, _ in groupby((0, blocks // 2 * size * is_causal, blocks * size, length))]
     positions, parts = iota(length).reshape(1, 1, -1, 1), []
     for start, stop in pairwise(edges):
         seen = slice(stop if is_causal else None)
