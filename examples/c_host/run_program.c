@@ -4,6 +4,7 @@
  *     ./run_program FOLDER ARGUMENT...
  *
  * An array is a file of its elements in row-major order, as NumPy's tofile writes it, and a number is written out.
+ * A named length is given last, as tokens=7, unless the size of a file tells it.
  * Result N goes to resultN.bin, and a written argument N to argumentN.bin; a result that is a number is printed. The
  * first device is used. This host trusts the folder, as it would a shared library, and leaves cleaning up to the end of
  * the process.
@@ -28,6 +29,7 @@ static VkPhysicalDevice adapter;
 static VkDevice device;
 static uint32_t family, pinned_subgroup_size; /* The latter is 0 where none is asked for. */
 static VkCommandBuffer commands;
+static VkPhysicalDeviceLimits limits;
 
 static Json manifest;
 static Number *numbers;
@@ -48,9 +50,12 @@ static char *read_file(const char *folder, const char *name, size_t *size) {
     return data;
 }
 
-static void require_limit(Json limits, const char *name, const uint32_t *have, int axes) {
+/* An integer of the manifest, or one of the call's numbers. */
+static long long amount(Json value) { return *value == '{' ? (long long)numbers[integer(get(value, "number"))] : integer(value); }
+
+static void require_limit(Json wanted, const char *name, const uint32_t *have, int axes) {
     for (int axis = 0; axis < axes; axis++)
-        if (integer(axes > 1 ? item(get(limits, name), axis) : get(limits, name)) > have[axis])
+        if (integer(axes > 1 ? item(get(wanted, name), axis) : get(wanted, name)) > have[axis])
             fail("the device's %s is too small", name);
 }
 
@@ -67,6 +72,7 @@ static void open_device(Json requires) {
     VkPhysicalDeviceProperties2 all = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &subgroups};
     vkGetPhysicalDeviceProperties2(adapter, &all);
     if (all.properties.apiVersion < version) fail("the device's Vulkan is too old");
+    limits = all.properties.limits;
     int cuts_loops = all.properties.vendorID == VK_VENDOR_ID_MESA && all.properties.driverVersion < VK_MAKE_API_VERSION(0, 26, 1, 6);
     if (cuts_loops && integer(get(requires, "loop_turns")) > 65535) fail("this lavapipe would cut the program's loops short");
 #define LIMIT(name, axes) require_limit(get(requires, "limits"), #name, (uint32_t *)&all.properties.limits.name, axes)
@@ -200,6 +206,7 @@ static void record(Dispatch *dispatch) {
             /* A page that lies past the end is never accessed. */
             part.offset = at * page < part.range ? at * page : 0;
             part.range = part.range - part.offset < page ? part.range - part.offset : page;
+            if (part.range > limits.maxStorageBufferRange) fail("the device's maxStorageBufferRange is too small");
             bound[count++] = part;
         }
     }
@@ -225,7 +232,9 @@ static void record(Dispatch *dispatch) {
     vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.layout, 0, 1, &set, 0, NULL);
     if (scalars && !spills) vkCmdPushConstants(commands, pipeline.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, 4 * scalars, words);
     Json groups = get(dispatch->entry, "groups");
-    vkCmdDispatch(commands, integer(item(groups, 0)), integer(item(groups, 1)), integer(item(groups, 2)));
+    for (int axis = 0; axis < 3; axis++)
+        if (amount(item(groups, axis)) > limits.maxComputeWorkGroupCount[axis]) fail("the device's maxComputeWorkGroupCount is too small");
+    vkCmdDispatch(commands, amount(item(groups, 0)), amount(item(groups, 1)), amount(item(groups, 2)));
     /* Whatever comes next, a dispatch or the host, must see these writes. */
     vkCmdPipelineBarrier(commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
         VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_HOST_BIT, 0, 1,
@@ -316,8 +325,8 @@ static char *with_zeros_between(const char *folder, Json buffer, const char *ele
 /* A result is a strided view of its buffer. `length` and `stride` point at those of the outermost axis left. */
 static void write_elements(FILE *file, const char *data, long long size, Json length, Json stride) {
     if (*length == ']') fwrite(data, size, 1, file);
-    for (long long at = 0, count = *length == ']' ? 0 : integer(length); at < count; at++)
-        write_elements(file, data + at * integer(stride) * size, size, next(length), next(stride));
+    for (long long at = 0, count = *length == ']' ? 0 : amount(length); at < count; at++)
+        write_elements(file, data + at * amount(stride) * size, size, next(length), next(stride));
 }
 
 static FILE *create(const char *kind, long long number) {
@@ -333,33 +342,69 @@ static void finish(FILE *file) {
     if (ferror(file) || fclose(file)) fail("cannot write an output");
 }
 
+/* Named lengths are the numbers that follow the arguments. One that is not known yet is 0. */
+static Number *length_named(const char *name, size_t letters) {
+    Number *number = numbers + length(get(manifest, "arguments"));
+    EACH(each, find(manifest, "lengths") ? get(manifest, "lengths") : "[]") {
+        if (!strncmp(each + 1, name, letters) && each[letters + 1] == '"') return number;
+        number++;
+    }
+    return NULL;
+}
+
+/* The bytes of an array. With a `file`, its size gives the one length that is unknown, if there is just one. */
+static long long array_bytes(Json argument, const char *file) {
+    long long bytes = element_bytes(get(argument, "dtype")), unknowns = 0;
+    Number *unknown = NULL;
+    EACH(each, get(argument, "shape")) {
+        Number *named = *each == '"' ? length_named(each + 1, strcspn(each + 1, "\"")) : NULL;
+        if (named && !*named) unknown = named, unknowns++;
+        else bytes *= named ? (long long)*named : integer(each);
+    }
+    size_t size;
+    if (file && unknowns == 1 && bytes) free(read_file("", file, &size)), *unknown = size / bytes;
+    return bytes;
+}
+
 int main(int argc, char **argv) {
     if (argc < 2) fail("usage: run_program FOLDER ARGUMENT...");
     size_t size, count = 0;
     manifest = skip_separators(read_file(argv[1], "manifest.json", &size));
-    if (!is(get(manifest, "format"), "spvkit.program") || integer(get(manifest, "version")) > 3)
-        fail("this host reads versions 1 to 3 of spvkit.program");
+    if (!is(get(manifest, "format"), "spvkit.program") || integer(get(manifest, "version")) > 4)
+        fail("this host reads versions 1 to 4 of spvkit.program");
 
     char **given = calloc(length(get(manifest, "arguments")) + 1, sizeof *given), **rest = argv + 2;
     Json literals = find(manifest, "literals") ? get(manifest, "literals") : "[]";
     Json computations = find(manifest, "computed") ? get(manifest, "computed") : "[]";
-    numbers = calloc(length(get(manifest, "arguments")) + length(literals) + length(computations) + 1, sizeof *numbers);
+    Json names = find(manifest, "lengths") ? get(manifest, "lengths") : "[]";
+    numbers = calloc(length(get(manifest, "arguments")) + length(names) + length(literals) + length(computations) + 1, sizeof *numbers);
     EACH(argument, get(manifest, "arguments")) {
         if (!is(get(argument, "kind"), "static") && !(given[count] = *rest++)) fail("%s is missing", text(get(argument, "name")));
         if (is(get(argument, "kind"), "number")) numbers[count] = parsed(given[count], text(get(argument, "type")));
         if (is(get(argument, "kind"), "scalar")) numbers[count] = parsed(given[count], text(get(argument, "dtype")));
         count++;
     }
-    if (*rest) fail("%s is one argument too many", *rest);
+    for (; *rest; rest++) {
+        Number *named = strchr(*rest, '=') ? length_named(*rest, strcspn(*rest, "=")) : NULL;
+        if (!named) fail("%s is one argument too many", *rest);
+        if ((*named = toward_zero(parsed(strchr(*rest, '=') + 1, "int32"))) < 1) fail("%s must be at least 1", *rest);
+    }
+    for (size_t turn = 0; turn < length(names) * count; turn++) {
+        Json argument = item(get(manifest, "arguments"), turn % count);
+        if (is(get(argument, "kind"), "array")) array_bytes(argument, given[turn % count]);
+    }
+    EACH(name, names) if (!numbers[count++]) fail("the files do not tell the length %s; give it as %s=N", text(name), text(name));
     EACH(entry, literals) numbers[count++] = literal(entry);
     EACH(entry, computations) numbers[count++] = computed(entry, numbers);
+    EACH(condition, find(manifest, "conditions") ? get(manifest, "conditions") : "[]")
+        if (!amount(condition)) fail("this program needs %s", text(get(condition, "text")));
 
     open_device(get(manifest, "requires"));
     buffers = calloc(length(get(manifest, "buffers")) + 1, sizeof *buffers);
     count = 0;
     EACH(buffer, get(manifest, "buffers")) {
-        size_t bytes = integer(get(buffer, "bytes"));
         Json argument = find(buffer, "argument"), file = find(buffer, "file");
+        size_t bytes = argument ? array_bytes(item(get(manifest, "arguments"), integer(argument)), NULL) : amount(get(buffer, "bytes"));
         const char *name = argument ? given[integer(argument)] : file ? text(file) : NULL;
         char *contents = name ? read_file(file ? argv[1] : "", name, &size) : NULL;
         if (find(buffer, "runs")) contents = with_zeros_between(argv[1], buffer, contents);
@@ -397,7 +442,7 @@ int main(int argc, char **argv) {
     EACH(result, get(manifest, "results")) {
         if (is(get(result, "kind"), "array")) {
             long long element = element_bytes(get(result, "dtype"));
-            const char *start = buffers[integer(get(result, "buffer"))].data + integer(get(result, "offset")) * element;
+            const char *start = buffers[integer(get(result, "buffer"))].data + amount(get(result, "offset")) * element;
             FILE *file = create("result", count);
             write_elements(file, start, element, first(get(result, "shape")), first(get(result, "strides")));
             finish(file);
@@ -410,7 +455,7 @@ int main(int argc, char **argv) {
     EACH(buffer, get(manifest, "buffers")) {
         if (find(buffer, "argument") && *get(buffer, "written") == 't') {
             FILE *file = create("argument", integer(get(buffer, "argument")));
-            fwrite(buffers[count].data, 1, integer(get(buffer, "bytes")), file);
+            fwrite(buffers[count].data, 1, array_bytes(item(get(manifest, "arguments"), integer(get(buffer, "argument"))), NULL), file);
             finish(file);
         }
         count++;

@@ -16,6 +16,8 @@ from functools import cache, reduce
 from numbers import Number
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
+from spvkit.base.errors import CompileError
+
 Monomial: TypeAlias = tuple[int, ...]
 """The positions of its factors among the scope's atoms, the last first."""
 Terms: TypeAlias = dict[Monomial, int]
@@ -59,7 +61,9 @@ class Atom(NamedTuple):
 class Scope:
     """The symbols of one trace, and all that has been assumed of them."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_universal: bool = False) -> None:
+        self.is_universal = is_universal
+        """Whether one compilation must serve all lengths from 1 up, since there will be no other."""
         self.atoms: list[Atom] = []
         self.ranges: dict[int, Bounds] = {}
         self.conditions: dict[tuple[str, int], Length] = {}
@@ -69,6 +73,8 @@ class Scope:
         self.is_open = True
         """Once it is not, a length that has escaped is just its value."""
         self._lengths: dict[frozenset[tuple[Monomial, int]], Length] = {}
+        self._facts: list[Length] = []
+        """They are not negative, by what quotients and maxima are."""
         self._memo: dict[tuple[Any, ...], Any] = {}
         self._typical: dict[int, int] = {}
 
@@ -136,19 +142,23 @@ class Scope:
         return whole + self.once(Scope._opaque_quotient, rest, b)
 
     def _opaque_quotient(self, a: Any, b: Any) -> Any:
-        return self._atom(Atom("quotient", (a, b), value_of(a) // value_of(b)))
+        quotient = self._atom(Atom("quotient", (a, b), value_of(a) // value_of(b)))
+        self._facts += map(_primitive, (a - quotient * b, quotient * b + b - 1 - a))
+        return quotient
 
     def maximum(self, a: Any, b: Any) -> Any:
         if surely(a, b) or surely(b, a):
             return b if surely(a, b) else a
-        return self._atom(Atom("maximum", (a, b), max(value_of(a), value_of(b))))
+        greater = self._atom(Atom("maximum", (a, b), max(value_of(a), value_of(b))))
+        self._facts += map(_primitive, (greater - a, greater - b))
+        return greater
 
     def bounds(self, x: Any) -> Bounds:
-        """Each atom is counted from its least value, which shows that n * n - n is not negative."""
+        """Each atom is counted from its end nearest to 0, which shows that n * n - n is not negative."""
         if type(x) is not Length:
             return x, x
         ranges = {at: self._range(at) for monomial in x.terms for at in monomial}
-        starts = {at: int(low) if low > -math.inf else 0 for at, (low, _) in ranges.items()}
+        starts = {at: int(min(max(low, 0), high)) for at, (low, high) in ranges.items()}
         shifted: Terms = {}
         for monomial, factor in x.terms.items():
             factors: list[Terms] = [{(): factor}, *({(at,): 1, (): starts[at]} for at in monomial)]
@@ -187,8 +197,9 @@ class Scope:
         if x.is_natural or self.bounds(x)[0] >= 0:
             x.is_natural = True
             return True
-        known = (other for (relation, _), other in self.conditions.items() if relation == "ge")
-        x.is_natural = any(type(gap := _primitive(x) - other) is int and gap >= 0 for other in known)
+        own, assumed = _primitive(x), (other for (relation, _), other in self.conditions.items() if relation == "ge")
+        alike = (other for other in (*self._facts, *assumed) if other.terms.keys() ^ own.terms.keys() <= {()})
+        x.is_natural = any(type(gap := own - other) is int and gap >= 0 for other in alike)
         return x.is_natural
 
     def require_natural(self, x: Any) -> None:
@@ -258,6 +269,8 @@ class Scope:
 
     def typical(self, at: int) -> int:
         """The symbol is kept within its size class, and this is the middle of that."""
+        if self.is_universal:
+            return max(1 << 20 // max(sum(atom.kind == "symbol" for atom in self.atoms), 2), 100) | 1
         if at not in self._typical:
             _, (_, _, end), value = self.atoms[at]
             symbol, start = self.length({(at,): 1}), 0
@@ -332,7 +345,13 @@ class Length:
 
     def fixed(self) -> int:
         """Its value, which every call must then have."""
-        if self.scope.is_open:
+        if self.scope.is_open and self.scope.is_universal and varies(self.scope.substituted(self)):
+            if len({*self.scope.bounds(self)}) > 1:
+                raise CompileError(
+                    f"this needs the value of {self.text}, which varies from call to call of the program; "
+                    "give that length as a number, or use sk.jit, which compiles again where it must"
+                )
+        elif self.scope.is_open:
             self.scope.is_zero(self - self.value, False)
         return self.value
 
@@ -412,17 +431,23 @@ class Length:
         return self.text if _is_asked_by(("spvkit",)) else format(self.scope.shown(self), spec)
 
     def __repr__(self) -> str:
+        if _is_asked_by(("spvkit.ir.printer", "spvkit.ir.types")):
+            return self.spelled("$")
         return self.text if _is_asked_by(("spvkit",)) else repr(self.scope.shown(self))
 
     @property
     def text(self) -> str:
+        return self.spelled("")
+
+    def spelled(self, mark: str) -> str:
+        """With the mark before each name."""
+
         def atom(at: int) -> str:
             kind, operands, _ = self.scope.atoms[at]
-            return (
-                operands[0]
-                if kind == "symbol"
-                else ("max({}, {})", "(({}) // ({}))")[kind == "quotient"].format(*operands)
-            )
+            if kind == "symbol":
+                return f"{mark}{operands[0]}"
+            texts = (x.spelled(mark) if type(x) is Length else str(x) for x in operands)
+            return f"{'max' if kind == 'maximum' else 'floordiv'}({', '.join(texts)})"
 
         parts = (
             " * ".join([str(factor)] * (factor != 1 or not monomial) + [*map(atom, monomial[::-1])])
@@ -530,8 +555,24 @@ def common_divisor(a: Any, b: Any) -> Any:
 
 
 def as_extent(length: Any) -> Any:
-    """The length of an axis. One of 0 or 1 broadcasts and folds, so it never varies."""
-    return length if type(length) is not Length or length > 1 else length.fixed()
+    """The length of an axis. One of 0 or 1 broadcasts and folds, so it is compiled in wherever that is possible."""
+    if type(length) is not Length or length > (0 if length.scope.is_universal else 1):
+        return length
+    return length.fixed()
+
+
+def is_universal(length: Any) -> bool:
+    return type(length) is Length and length.scope.is_universal
+
+
+def is_one(length: Any) -> bool:
+    """Of an axis. A length that varies does not broadcast."""
+    return type(length) is not Length and bool(length == 1)
+
+
+def may_exceed(length: Any, limit: int) -> bool:
+    """For a choice where the code for long axes is also right for short ones."""
+    return not surely(length, limit) if is_universal(length) else bool(length > limit)
 
 
 def _is_asked_by(modules: tuple[str, ...]) -> bool:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import builtins
 import json
+import math
+import operator
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -15,12 +17,15 @@ from spvkit.base.images import DIMENSIONS, FORMATS
 from spvkit.base.location import UNKNOWN, Location
 from spvkit.ir import control_ops, conversion_ops, matrix_ops, memory_ops, parallel_ops, report_ops, scalar_ops, types  # noqa: F401
 from spvkit.ir.builder import Builder
-from spvkit.ir.core import Constant, Function, Op, Region, Value, constant
+from spvkit.ir.core import Constant, Function, Op, Region, Value, constant, integer
+from spvkit.ir.lengths import maximum
 from spvkit.ir.opdef import op_named
 from spvkit.ir.printer import PLAIN_NAME
 from spvkit.ir.types import SPACES, Type
 
 MAX_NESTING = 100
+_MAX_FACTORS = 16
+_OF_LENGTHS: dict[str, Callable[[Any, Any], Any]] = {"max": maximum, "floordiv": operator.floordiv}
 
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _TOKEN = re.compile(rf"//[^\n]*|%(?:{_STRING}|[\w.]+)(?:#\d+)?|{_STRING}|-?[\w.]+(?:[+-]\d+)?|\S", re.ASCII)
@@ -28,9 +33,12 @@ _POINTEES = ("vector", "matrix", "atomic", *SPACES)
 _Item = TypeVar("_Item")
 
 
-def parse_function(text: str, file: str = "<ir>") -> Function:
-    """The function in `text`, verified. A fault is a CompileError at its line and column in `file`."""
-    parser = _Parser(text, file)
+def parse_function(text: str, file: str = "<ir>", lengths: Mapping[str, Any] | None = None) -> Function:
+    """The function in `text`, verified. A fault is a CompileError at its line and column in `file`.
+
+    `lengths` has those that it may name.
+    """
+    parser = _Parser(text, file, lengths or {})
     function = parser.function()
     if parser.next:
         raise parser.error("expected the end of the text")
@@ -38,8 +46,8 @@ def parse_function(text: str, file: str = "<ir>") -> Function:
 
 
 class _Parser:
-    def __init__(self, text: str, file: str) -> None:
-        self.text, self.file = text, file
+    def __init__(self, text: str, file: str, lengths: Mapping[str, Any]) -> None:
+        self.text, self.file, self.lengths = text, file, lengths
         self.tokens = [(match[0], match.start()) for match in _TOKEN.finditer(text) if not match[0].startswith("//")]
         self.tokens.append(("", len(text)))
         self.position = 0
@@ -149,6 +157,11 @@ class _Parser:
         if self.next.startswith("%"):
             scope = next((scope for scope in self.scopes if self.next in scope), {})
             return self.read("a value that is defined here", scope.__getitem__)
+        if self.accept("("):
+            length = self.formula()
+            for token in ")", ":", "int32":
+                self.expect(token)
+            return integer(length)
         start, literal = self.position, self.read("an operand", str)
         self.expect(":")
         dtype = self.dtype()
@@ -168,6 +181,33 @@ class _Parser:
 
     def size(self) -> int:
         return self.read("a size", lambda token: range(2**63).index(int(token)))
+
+    def formula(self, depth: int = 0) -> Any:
+        """An integer, or a sum of products of lengths."""
+        total = self.product(depth)
+        while (sign := 1 if self.accept("+") else -1 if self.accept("-") else 0) != 0:
+            total += sign * self.product(depth)
+        return total
+
+    def product(self, depth: int) -> Any:
+        factors: list[Any] = []
+        while not factors or self.accept("*"):
+            if depth + len(factors) > _MAX_FACTORS:
+                raise self.error("a length's formula is too long")
+            if self.accept("$"):
+                factors.append(self.read("the name of a length", self.lengths.__getitem__))
+            elif self.next in _OF_LENGTHS:
+                function = self.read("a function", _OF_LENGTHS.__getitem__)
+                self.expect("(")
+                factors.append(function(self.formula(depth + 1), self.after_comma(lambda: self.formula(depth + 1))))
+                self.expect(")")
+            else:
+                factors.append(self.read("an integer", int))
+        return math.prod(factors)
+
+    def is_at_formula(self) -> bool:
+        following = self.tokens[min(self.position + 1, len(self.tokens) - 1)][0]
+        return self.next == "$" or following == "*" or (self.next in _OF_LENGTHS and following == "(")
 
     def after_comma(self, item: Callable[[], _Item]) -> _Item:
         self.expect(",")
@@ -205,7 +245,7 @@ class _Parser:
             if kind == "tensor" and self.next.startswith('"'):
                 format = self.read("a format", _name)
             else:
-                sizes.append(self.size())
+                sizes.append(self.formula() if kind == "tensor" and self.is_at_formula() else self.size())
         if kind == "tensor":
             return types.tensor_type(element, tuple(sizes), format)
         if len(sizes) != (kind != "buffer"):
@@ -226,7 +266,9 @@ class _Parser:
         if from_function := getattr(kinds.get(name), "from_function", None):
             return name, from_function(self.function())
         if self.next == "(":
-            return name, tuple(self.items(lambda: self.read("an integer", int), "(", ")"))
+            return name, tuple(self.items(self.formula, "(", ")"))
+        if self.is_at_formula():
+            return name, self.formula()
         return name, self.dtype() if self.next in dtypes.BY_NAME else self.read("an attribute's value", _literal)
 
     def location(self) -> Location | None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from spvkit.base.location import UNKNOWN, Location
-from spvkit.ir.core import Attributes, Constant, Function, Op, Region, Value
+from spvkit.ir.core import Attributes, Constant, Function, LengthValue, Op, Region, Value
 
 PLAIN_NAME = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
 
@@ -57,6 +57,8 @@ class _Printer:
         return ", ".join(self.use(value) for value in values)
 
     def use(self, value: Value) -> str:
+        if isinstance(value, LengthValue):
+            return f"({value.number!r}):{value.type}"
         if not isinstance(value, Constant):
             return self.names.get(value, "%<undefined>")
         if value.number != value.number or value.dtype.is_complex:

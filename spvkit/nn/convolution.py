@@ -13,6 +13,7 @@ from spvkit.api.array.composite import composite
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.gathering import gather
 from spvkit.base.errors import BadValueError, ShapeError
+from spvkit.ir.lengths import typical
 from spvkit.ir.types import Shape
 from spvkit.nn.operands import for_each_rank, per_axis, per_channel, result_type, widened
 from spvkit.nn.windows import Padding, along, reach, regrouped, taps_reaching, windows
@@ -61,7 +62,7 @@ def _convolution(
         range(2 + rank, 2 + 2 * rank),
         range(2, 2 + rank),
     )
-    if batch > 1 and pixels < _LEAST_COLUMNS:
+    if typical(batch) > 1 and typical(pixels) < _LEAST_COLUMNS:
         # The images are small, as those of a weight's gradient are, so together they make the columns of one product.
         columns = regrouped(sk.permute_dims(patches, (1, *taps, 0, *places)), (groups, depth, batch * pixels))
         product = _contract(regrouped(w, (groups, outputs // groups, depth)), columns)

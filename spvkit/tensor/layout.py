@@ -31,15 +31,20 @@ class Layout(NamedTuple):
 
     @property
     def repeats_elements(self) -> bool:
-        return any(length > 1 and not stride for length, stride in zip(self.shape, self.strides, strict=True))
+        return any(length not in (0, 1) and not stride for length, stride in zip(self.shape, self.strides, strict=True))
 
     @property
     def span(self) -> tuple[int, int]:
         """The first element that it reaches, and one past the last."""
-        if (size := self.size) <= 1:
+        if (size := self.size) in (0, 1):
             return (self.offset, self.offset + 1) if size else (0, 0)
-        reach = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
-        return self.offset + sum(r for r in reach if r < 0), self.offset + sum(r for r in reach if r > 0) + 1
+        first = last = self.offset
+        for length, stride in zip(self.shape, self.strides, strict=True):
+            if stride >= 0:
+                last += (length - 1) * stride
+            else:
+                first += (length - 1) * stride
+        return first, last + 1
 
     def is_all_of(self, size: int) -> bool:
         """Whether it reaches each of so many elements once, in their order."""
@@ -117,9 +122,9 @@ class Layout(NamedTuple):
         """Lengths and strides, after merging neighbouring axes that step evenly and dropping those of length 1."""
         runs: list[tuple[int, int]] = []
         for length, stride in zip(self.shape, self.strides, strict=True):
-            if runs and runs[-1][1] == length * stride and length > 1:
+            if runs and runs[-1][1] == length * stride and length not in (0, 1):
                 runs[-1] = runs[-1][0] * length, stride
-            elif length > 1:
+            elif length not in (0, 1):
                 runs.append((length, stride))
         return runs
 

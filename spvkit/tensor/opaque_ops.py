@@ -12,6 +12,7 @@ from spvkit.base import dtypes
 from spvkit.base.target import Target
 from spvkit.ir.control_ops import IF, WHILE
 from spvkit.ir.core import Attributes, Function, Op, Region, Value
+from spvkit.ir.lengths import is_one
 from spvkit.ir.opdef import Effect, OpDef, require
 from spvkit.ir.types import SAMPLER, MemoryType, TensorType, Type, tensor_type
 from spvkit.tensor.indexed_ops import SCATTER
@@ -48,7 +49,7 @@ def _launch_rule(types: Sequence[Type], attributes: Attributes, regions: Sequenc
     require(all(0 <= count <= 2**31 for count in attributes["groups"]), "has more groups than an id counts")
     for parameter, position in zip(parameters, arguments, strict=True):
         given = types[position]
-        is_scalar = not isinstance(given, TensorType) or given.size == 1
+        is_scalar = not isinstance(given, TensorType) or is_one(given.size)
         is_bound = isinstance(parameter.type, MemoryType) and parameter.type is not SAMPLER
         fits = isinstance(given, TensorType) if is_bound else is_scalar
         require(fits and given.element is parameter.dtype, f"cannot pass a {given} for {parameter.name}")

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from itertools import count, zip_longest
 from math import prod
 from operator import mul
-from typing import Any
+from typing import Any, cast
 
 from spvkit.base.errors import ArgumentError, AxisError, BadValueError, Error, IndexingError, ShapeError
-from spvkit.ir.lengths import Length
+from spvkit.ir.lengths import Length, is_one, is_universal, maximum, minimum
 from spvkit.ir.types import Shape
 from spvkit.tensor.layout import Layout, strided
 
@@ -69,7 +69,7 @@ def as_axes(axes: Any, rank: int) -> tuple[int, ...]:
 
 def broadcast_shapes(shapes: Iterable[Shape]) -> Shape:
     shapes = list(shapes)
-    lengths = [[n for n in axis if n != 1] or [1] for axis in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    lengths = [[n for n in axis if not is_one(n)] or [1] for axis in zip_longest(*map(reversed, shapes), fillvalue=1)]
     if any(other != first for first, *others in lengths for other in others):
         raise ShapeError(f"the shapes {' and '.join(map(str, shapes))} cannot be broadcast together")
     return checked_size(tuple(choices[0] for choices in reversed(lengths)))
@@ -129,6 +129,8 @@ def _select(part: Any, length: int, axis: int) -> tuple[int, ...]:
 
 def _clipped(bound: Any, length: int, low: int, high: int) -> int:
     position = as_length(bound, "a bound of a slice")
+    if is_universal(length) and type(position) is int:
+        return cast(int, minimum(position, high) if position >= 0 else maximum(position + length, low))
     return min(position, high) if position >= 0 else max(position + length, low)
 
 

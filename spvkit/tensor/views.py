@@ -94,7 +94,7 @@ def _moves(shape: Shape, layout: Layout) -> _Moves | None:
         lengths = [
             outer // inner for outer, inner in pairwise((*accumulate(strides, common_divisor, initial=prod(shape)), 1))
         ]
-        if moves := _within(shape, view) or _within(tuple(n for n in lengths if n > 1), view):
+        if moves := _within(shape, view) or _within(tuple(n for n in lengths if n not in (0, 1)), view):
             return moves
     return None
 
@@ -105,10 +105,11 @@ def _within(shape: Shape, view: Layout) -> _Moves | None:
     start = [view.span[0] // unit % length for unit, length in zip(units, shape, strict=True)]
     lengths, step, used, flipped = [1] * len(shape), [1] * len(shape), [], set()
     for length, stride in zip(view.shape, view.strides, strict=True):
-        if length > 1:
+        if length not in (0, 1):
             axis = next(at for at, unit in enumerate(units) if value_of(unit) <= value_of(abs(stride)))
             step[axis], rest = divmod(abs(stride), units[axis])
-            if rest or axis in used or start[axis] + (length - 1) * step[axis] >= shape[axis]:
+            room = shape[axis] - start[axis] - (length - 1) * step[axis]
+            if rest or axis in used or value_of(room) <= 0 or room <= 0:
                 return None
             lengths[axis] = length
             used.append(axis)

@@ -290,7 +290,7 @@ def test_the_manifest_s_layout_does_not_matter(saved):
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        ("version", 4, "format is version 4, but spvkit .* reads up to 3; upgrade"),
+        ("version", 5, "format is version 5, but spvkit .* reads up to 4; upgrade"),
         ("version", True, "version must be an integer"),
         ("format", "other", "not the manifest of a saved program"),
         ("modules.0.file", "../outside.spv", "must be the plain name of a file"),

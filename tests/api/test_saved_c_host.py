@@ -51,6 +51,28 @@ def test_constants_views_and_written_arguments(host, tmp_path, for_this_device):
     np.testing.assert_allclose(np.fromfile(tmp_path / "argument1.bin", np.float32), state["total"], rtol=1e-5)
 
 
+def test_one_program_serves_all_lengths(host, tmp_path):
+    def attend(x, cache, position):
+        cache[position : position + x.shape[1]] = x[0]
+        return sk.nn.softmax(x @ cache[: position + x.shape[1]].T).swapaxes(0, 1), x.shape[0] * x.shape[1]
+
+    specs = sk.ArraySpec(("batch", "tokens", 4), sk.float32), sk.ArraySpec((40, 4), sk.float32)
+    sk.jit(attend).compile(*specs, 0, target="vulkan1.1").save(tmp_path / "program")
+    rng = np.random.default_rng(0)
+    for batch, tokens, position in (1, 1, 0), (3, 7, 30):
+        x, cache = rng.standard_normal((batch, tokens, 4), np.float32), rng.standard_normal((40, 4), np.float32)
+        done = host("program", x, cache, position, f"batch={batch}")
+        assert (done.stdout, done.stderr) == (f"result0.bin\nresult1 = {batch * tokens}\nargument1.bin\n", "")
+        cache[position : position + tokens] = x[0]
+        powers = np.exp(x @ cache[: position + tokens].T).swapaxes(0, 1)
+        expected = powers / powers.sum(-1, keepdims=True)
+        np.testing.assert_allclose(np.fromfile(tmp_path / "result0.bin", np.float32), expected.ravel(), atol=1e-5)
+        np.testing.assert_array_equal(np.fromfile(tmp_path / "argument1.bin", np.float32), cache.ravel())
+    assert "do not tell the length batch" in host("program", x, cache, 0).stderr
+    assert "this program needs" in host("program", x, cache, 39, "tokens=7").stderr
+    assert "bytes" in host("program", x, cache, 0, "tokens=7", "batch=2").stderr
+
+
 def test_spilled_scalars_and_a_split_grid(host, tmp_path):
     target = named_target("vulkan1.1")._replace(max_push_constant_bytes=4, max_groups=(2, 2, 2))
     x = np.arange(5000, dtype=np.int32)

@@ -21,10 +21,16 @@ from spvkit.tensor.shapes import as_integers, as_length, as_shape
 
 
 class ArraySpec:
-    """Stands for a contiguous array when compiling."""
+    """Stands for a contiguous array when compiling. A name in its shape is a length that each call may choose."""
 
     def __init__(self, shape: Any, dtype: Any) -> None:
-        self.shape = as_shape(shape)
+        given = shape if isinstance(shape, tuple | list) else (shape,) if isinstance(shape, str) else as_shape(shape)
+        if bad := [n for n in given if isinstance(n, str) and not (n.isidentifier() and n.isascii())]:
+            raise BadValueError(f"the name of a length is made of ASCII letters, digits and _, unlike {bad[0]!r}")
+        numbers = as_shape([1 if isinstance(n, str) else n for n in given])
+        self.shape: tuple[Any, ...] = tuple(
+            n if isinstance(n, str) else own for n, own in zip(given, numbers, strict=True)
+        )
         self.dtype = as_dtype(dtype)
 
     def __repr__(self) -> str:

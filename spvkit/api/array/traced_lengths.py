@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from spvkit.api.array.array import Array
 from spvkit.api.array.formulas import function_named
 from spvkit.api.array.traced_numbers import TracedNumber, is_traced, pinned, value_of
 from spvkit.base.errors import CompileError
 from spvkit.ir.core import Constant, LengthValue, Value
-from spvkit.ir.lengths import Length, Scope, maximum, minimum
+from spvkit.ir.lengths import Bounds, Length, Scope, maximum, minimum
 from spvkit.tensor.movement import RESHAPE
 from spvkit.tensor.primitives import MAP, SPLAT
+from spvkit.tensor.shapes import MAX_ELEMENTS
 from spvkit.tensor.trace import Cell, Trace, active_trace
 
 _FIRST_CLASS_OF_POSITIONS = 512
 """A position usually counts up from 0, and would pass through the small classes at once."""
+_SIGNS = {"ge": ">=", "le": "<=", "eq": "==", "ne": "!="}
 _OF_NUMBERS: dict[Any, Callable[..., Any]] = {
     f"operator.{name}": getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod", "neg", "pos")
 }
@@ -29,17 +31,39 @@ _OF_ARRAYS: dict[str, Callable[..., Any]] = {
 }
 
 
+class Symbol(NamedTuple):
+    """Of a program's graph."""
+
+    name: str
+    position: int
+    """Among a call's values."""
+    example: int
+    least: int
+    most: int
+
+
 class TracedScope(Scope):
     """Each symbol's source is a traced number."""
 
-    def __init__(self, trace: Trace, leaves: Sequence[Any], is_enabled: bool = True) -> None:
+    def __init__(
+        self, trace: Trace, leaves: Sequence[Any], is_enabled: bool = True, is_universal: bool = False
+    ) -> None:
         """Unless it `is_enabled`, a bound of a slice is compiled in."""
-        super().__init__()
+        super().__init__(is_universal)
         self.trace, self._leaves, self._is_enabled = trace, leaves, is_enabled
         trace.lengths = self
         self.axes: dict[tuple[int, int], Any] = {}
         """By leaf and axis, the lengths of the arguments that vary."""
+        self.requirements: list[tuple[TracedNumber, str, bool]] = []
+        """A program's conditions, each with its text and whether it is only its plan that needs it."""
         self._fixed_axes: list[tuple[TracedNumber, int]] = []
+        self.examples: Iterable[int] = ()
+        """For a program, the values with which its named lengths are traced."""
+        self.places: dict[int, int] = {}
+        """For a program, the position of each symbol among a call's values."""
+        self.traced_ranges: dict[int, Bounds] = {}
+        """For a program, the ranges that the function needs, before any plan."""
+        self._noted: set[Hashable] = set()
         self._shared: dict[Hashable, Any] = {}
         self._lengths_of: dict[int, Any] = {}
         """By the position of a traced number."""
@@ -56,6 +80,33 @@ class TracedScope(Scope):
         if multiple > 1 or not is_first:
             self._expect("eq", source, self.number_for(length))
         return length
+
+    def named(self, name: str, position: int, example: int) -> Any:
+        """A length of a program's arguments, which is at that position among a call's values."""
+        length = self.symbol(name, TracedNumber(self.trace, example, name, position, (), False), example)
+        self.require_natural(length - 1)
+        self.require_natural(MAX_ELEMENTS - length)
+        return length
+
+    def given(self, position: int, is_extent: bool, may_vary: bool) -> Any:
+        """One of a call's values."""
+        value = self._leaves[position]
+        source = TracedNumber(self.trace, value, "", position, (), False)
+        if not may_vary or (is_extent and value < 2):
+            self._fixed_axes.append((source, value))
+            return value
+        return self.symbol(f"number{position}", source, value, *[_FIRST_CLASS_OF_POSITIONS] * (not is_extent))
+
+    def symbols(self) -> dict[int, TracedNumber]:
+        return {at: atom.operands[1] for at, atom in enumerate(self.atoms) if atom.kind == "symbol"}
+
+    def program_symbols(self) -> list[Symbol]:
+        found = []
+        for at, place in self.places.items():
+            low, high = self.traced_ranges.get(at, (-math.inf, math.inf))
+            ends = int(max(low, -MAX_ELEMENTS)), int(min(high, MAX_ELEMENTS))
+            found.append(Symbol(self.atoms[at].operands[0], place, self.atoms[at].value, *ends))
+        return found
 
     def fix_axis(self, leaf: int, axis: int) -> None:
         """For one that varies among the calls that will be offered, but cannot in this trace."""
@@ -76,7 +127,11 @@ class TracedScope(Scope):
         if number.function in _OF_NUMBERS and all(type(value_of(x)) is int for x in number.operands):
             return _OF_NUMBERS[number.function](*(self.length_of(x) if is_traced(x) else x for x in number.operands))
         source = number if type(number.value) is int else self._computed("operator.index", number)
-        return self.symbol(number.name, source, source.value, _FIRST_CLASS_OF_POSITIONS)
+        if not self.is_universal:
+            return self.symbol(number.name, source, source.value, _FIRST_CLASS_OF_POSITIONS)
+        is_free = number.name.isascii() and all(atom.operands[0] != number.name for atom in self.atoms)
+        given = self._leaves[source.function] if isinstance(source.function, int) else 0
+        return self.symbol(number.name if is_free else f"number{source.position}", source, max(given, 2))
 
     def _of_value(self, value: Value) -> Any:
         op, parameters = value.op, self.trace.regions[0].arguments
@@ -92,11 +147,12 @@ class TracedScope(Scope):
             source = self.trace.sources[parameters.index(value)]
             if type(source) is int:
                 return self.length_of(self.trace.numbers[source])
-            if not getattr(source, "whole", True) and hasattr(self._leaves[source.leaf], "item"):
+            if not (getattr(source, "whole", True) or self.is_universal) and hasattr(self._leaves[source.leaf], "item"):
                 return self.length_of(self.trace.once(value, lambda: self._item(source.leaf, value.name)))
         raise CompileError(
             "the host must know a bound of a slice before the jitted function runs, so one that is an array must be an "
-            "argument, or a sum or a product of those; index with `start + sk.arange(count)` instead"
+            "argument, or a sum or a product of those, and a program takes it as an int; "
+            "index with `start + sk.arange(count)` instead"
         )
 
     def _item(self, leaf: int, name: str) -> TracedNumber:
@@ -131,25 +187,39 @@ class TracedScope(Scope):
         self._lengths_of[number.position] = length
         return number
 
-    def close(self) -> None:
-        """What has been assumed becomes conditions of the trace."""
-        for number, value in self._fixed_axes:
-            self._expect("eq", number, value)
+    def note_conditions(self, is_of_plan: bool = False) -> None:
+        """What has been assumed so far becomes conditions of the trace."""
+        found: list[tuple[str, Any, int]] = []
         for at, (low, high) in sorted(self.ranges.items()):
-            number = self.number_for(self.length({(at,): 1}))
-            for relation, end in ("ge", low), ("le", high):
-                if abs(end) < math.inf:
-                    self._expect(relation, number, int(end))
+            # The range of a quotient by a number has been passed on to its dividend.
+            is_passed_on = self.atoms[at].kind == "quotient" and type(self.atoms[at].operands[1]) is int
+            ends = () if is_passed_on else (("ge", low), ("le", high))
+            found += [(relation, self.length({(at,): 1}), int(end)) for relation, end in ends if abs(end) < math.inf]
         for (relation, _), length in self.conditions.items():
             low, high = self.bounds(length)
             if not {"ge": low >= 0, "ne": low > 0 or high < 0, "eq": low == high}[relation]:
                 rest = length - (constant := length.terms.get((), 0))
-                self._expect(relation, self.number_for(rest), -constant)
+                is_upper = relation == "ge" and all(factor < 0 for factor in rest.terms.values())
+                found.append(("le", -rest, constant) if is_upper else (relation, rest, -constant))
+        for relation, length, end in found:
+            if (key := (relation, id(length), end)) not in self._noted:
+                self._noted.add(key)
+                self._expect(
+                    relation, self.number_for(length), end, f"{length.text} {_SIGNS[relation]} {end}", is_of_plan
+                )
+
+    def close(self) -> None:
+        for number, value in self._fixed_axes:
+            self._expect("eq", number, value)
+        self.note_conditions(is_of_plan=True)
         self.is_open = False
 
-    def _expect(self, relation: str, a: Any, b: Any) -> None:
-        assert self.trace.conditions is not None
-        self.trace.conditions.append(self._computed("expect", self._computed(f"operator.{relation}", a, b), True))
+    def _expect(self, relation: str, a: Any, b: Any, text: str = "", is_of_plan: bool = False) -> None:
+        holds = self._computed(f"operator.{relation}", a, b)
+        if self.trace.conditions is None:
+            self.requirements.append((holds, text, is_of_plan))
+        else:
+            self.trace.conditions.append(self._computed("expect", holds, True))
 
     def _given(self, leaf: int, name: str) -> TracedNumber:
         number: TracedNumber = self.trace.once(
@@ -158,7 +228,10 @@ class TracedScope(Scope):
         return number
 
     def _computed(self, function: str, *operands: Any, value: Any = None) -> TracedNumber:
-        value = function_named(function)(*map(value_of, operands)) if value is None else value
+        if value is None:
+            # The numbers that a program is compiled with only show their types.
+            values = [1 if self.is_universal else value_of(operand) for operand in operands]
+            value = function_named(function)(*values)
         name = next(x.name for x in operands if type(x) is TracedNumber)
         return TracedNumber(self.trace, value, name, function, operands, False)
 

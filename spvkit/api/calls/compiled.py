@@ -6,19 +6,21 @@ import math
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from spvkit.api.array.array import Array
 from spvkit.api.array.binder import Binder
 from spvkit.api.array.formulas import Formulas
+from spvkit.api.array.traced_lengths import TracedScope
 from spvkit.api.array.trees import Structure, joiner
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import DeviceError
 from spvkit.base.location import Location
 from spvkit.base.target import Target
 from spvkit.compiler.tensor.plan import Plan, Varying
+from spvkit.ir.lengths import Length, extremes, mapped
 from spvkit.kernels.report_layout import Site
 from spvkit.runtime.device import Device
 from spvkit.runtime.picking import picker
@@ -27,6 +29,7 @@ from spvkit.runtime.storage import Binding, Operand, Range, Storage, View
 from spvkit.tensor.layout import Layout, contiguous
 
 _MANY_INPUTS = 8
+_Items = TypeVar("_Items")
 _Outputs: TypeAlias = Sequence[tuple[Storage, Range]]
 _Maker: TypeAlias = Callable[[Sequence[Any], Sequence[View], _Outputs], Any]
 
@@ -54,6 +57,16 @@ class Number(NamedTuple):
     position: int
 
 
+class Condition(NamedTuple):
+    """What a program needs of its lengths."""
+
+    position: int
+    """Of a truth value among the call's values."""
+    text: str
+    is_of_plan: bool
+    """Whether the function itself does not need it."""
+
+
 class Routing(NamedTuple):
     """How the leaves of a call's arguments reach a plan, and how its outputs become the results."""
 
@@ -68,6 +81,22 @@ class Routing(NamedTuple):
     """What makes the call's values from its leaves, where they are not the same."""
     lengths: tuple[int, ...] = ()
     """For each `Varying` in the plan and in the results, its position among the call's values."""
+    conditions: tuple[Condition, ...] = ()
+
+
+def with_places(scope: TracedScope, items: _Items, first: int = 0) -> tuple[_Items, list[int]]:
+    """Puts a `Varying` for each length, counted from `first`, and closes the scope. Also gives their traced numbers."""
+    found: dict[int, tuple[Varying, int]] = {}
+
+    def varying(length: Length) -> Varying:
+        if id(length) not in found:
+            own = Varying(first + len(found), length.value, extremes(length)[1])
+            found[id(length)] = own, scope.number_for(length).position
+        return found[id(length)][0]
+
+    items = mapped(varying, items)
+    scope.close()
+    return items, [position for _, position in found.values()]
 
 
 class Compiled:

@@ -21,7 +21,7 @@ from spvkit.base.dtypes import OF_PYTHON, DType
 from spvkit.base.errors import ArgumentError
 from spvkit.ir.lengths import Length
 from spvkit.runtime.storage import Operand, View
-from spvkit.tensor.layout import contiguous
+from spvkit.tensor.layout import Layout, contiguous
 from spvkit.tensor.shapes import checked_size
 from spvkit.tensor.trace import require_untraced
 
@@ -68,7 +68,12 @@ class Call(NamedTuple):
 
     def with_dense_arrays(self) -> Call:
         """For a program, which also takes only Python's own types of weak number."""
-        kinds = (Operand(k.dtype, contiguous(k.layout.shape)) if isinstance(k, Operand) else k for k in self.kinds)
+        kinds = (
+            Operand(k.dtype, contiguous(k.layout.shape))
+            if isinstance(k, Operand) and not has_names(k.layout.shape)
+            else k
+            for k in self.kinds
+        )
         plain = (next(t for t in OF_PYTHON if issubclass(k, t)) if isinstance(k, type) else k for k in kinds)
         return self._replace(kinds=tuple(plain))
 
@@ -154,6 +159,8 @@ class Signature:
                     kinds.append(leaf._binding.operand)
                     continue
                 leaves[position] = leaf = value_of(leaf)
+                if is_guarded and type(leaf) is ArraySpec and has_names(leaf.shape):
+                    raise ArgumentError(f"{self.name} runs on arrays; an ArraySpec is for its compile method")
                 kind = type(leaf) if type(leaf) in self._numbers else _kind(name, leaf)
                 kinds.append(kind or self._static_kind(name, leaf, is_guarded))
                 if type(kinds[-1]) is Instance:
@@ -187,12 +194,24 @@ class Signature:
         return [*named, *(f"argument{position}" for position in range(len(named), positional)), *keywords]
 
 
+def has_names(shape: Sequence[Any]) -> bool:
+    return str in map(type, shape)
+
+
+def length_names(kinds: Sequence[Any]) -> list[str]:
+    """In a program's call, their values follow the leaves."""
+    shapes: Any = (kind.layout.shape for kind in kinds if isinstance(kind, Operand))
+    return list(dict.fromkeys(length for shape in shapes for length in shape if isinstance(length, str)))
+
+
 def _kind(name: str, leaf: Any) -> LeafKind | None:
     if isinstance(leaf, View):
         require_untraced(leaf.storage)
         return leaf.binding().operand
     if isinstance(leaf, np.ndarray) and leaf.dtype.names and leaf.size == 1:
         return None  # The value of a uniform block, which is guarded as an object is.
+    if isinstance(leaf, ArraySpec) and has_names(leaf.shape):
+        return Operand(leaf.dtype, Layout(leaf.shape, ()))
     if isinstance(leaf, np.ndarray | ArraySpec):
         require_unmasked(leaf)
         return Operand(array_dtype(leaf, f"the argument {name}"), contiguous(checked_size(leaf.shape)))

@@ -14,8 +14,8 @@ from spvkit.api.array.traced_lengths import TracedScope
 from spvkit.api.array.traced_numbers import TracedNumber, formulas_for, is_traced, value_of
 from spvkit.api.array.trees import Node, flatten
 from spvkit.api.array.weak_arrays import WeakArray
-from spvkit.api.calls.compiled import Argument, Compiled, Number, Result, Routing
-from spvkit.api.calls.signature import Call, Instance, LeafKind, Signature, Static
+from spvkit.api.calls.compiled import Argument, Compiled, Condition, Number, Result, Routing, with_places
+from spvkit.api.calls.signature import Call, Instance, LeafKind, Signature, Static, has_names, length_names
 from spvkit.api.jit.generalizing import Axis, dense_order
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import CompileError
@@ -24,16 +24,16 @@ from spvkit.base.target import Target
 from spvkit.compiler.lower.recognition import recognize_attention
 from spvkit.compiler.options import Options
 from spvkit.compiler.simplify import remove_dead_code
-from spvkit.compiler.tensor.plan import Varying
 from spvkit.compiler.tensor.substitution import with_lengths
 from spvkit.ir.core import Function
-from spvkit.ir.lengths import Length, mapped, surely
+from spvkit.ir.lengths import Length, fixed, surely
 from spvkit.ir.types import TensorType, tensor_type
 from spvkit.runtime.device import Device
 from spvkit.runtime.plans import Progress, compile_graph
 from spvkit.runtime.storage import Operand, View
 from spvkit.tensor.layout import contiguous, strided
 from spvkit.tensor.primitives import tensor_of
+from spvkit.tensor.shapes import checked_size
 from spvkit.tensor.trace import Cell, Trace
 
 if TYPE_CHECKING:
@@ -52,22 +52,18 @@ class Captured(NamedTuple):
     """Whether it is for a program."""
     lengths: TracedScope | None = None
     """Set if any vary."""
-    reroute: Callable[[Sequence[Length]], Routing] | None = None
+    reroute: Callable[[Sequence[int]], Routing] | None = None
     """Then this gives the routing anew, once the plan's lengths and all their conditions are known."""
 
     def compile(self, target: Target, options: Options, progress: Progress | None = None) -> Compiled:
         graph, routing, scope = self.function, self.routing, self.lengths
         graph = with_lengths(graph, scope.substituted) if scope and scope.solved else graph
         plan, codes = compile_graph(graph, self.alignments, target, options, progress, self.is_exported, bool(scope))
-        if self.reroute:
-            found: dict[int, tuple[Varying, Length]] = {}
-
-            def varying(length: Length) -> Varying:
-                return found.setdefault(id(length), (Varying(len(found), length.value), length))[0]
-
-            plan, _ = mapped(varying, (plan, routing.results))
-            routing = self.reroute([length for _, length in found.values()])
-            routing = routing._replace(results=mapped(varying, routing.results))
+        if scope and self.reroute:
+            (plan, results), lengths = with_places(scope, (plan, routing.results))
+            routing = self.reroute(lengths)
+            pairs = zip(results, routing.results, strict=True)
+            routing = routing._replace(results=tuple(a if isinstance(a, Result) else b for a, b in pairs))
         return Compiled(graph.name, plan, codes, target, routing)
 
 
@@ -102,14 +98,14 @@ def capture(
             arguments, keywords = call.arguments(leaves)
             result = function(*arguments, **keywords)
         returned: list[Any] = []
-        structure = flatten(result, returned, Node if given is None else (Node, WeakArray))
+        structure = fixed(flatten(result, returned, Node if given is None else (Node, WeakArray)))
         outputs: dict[Cell, int] = {}
         results = tuple(_result(trace, leaf, outputs) for leaf in returned)
         yields = [cell.value for cell in outputs]
     trace.freeze_changed_hosts()
     body = trace.builder.region
     alignments = alignments_of(trace, call)
-    count = watch.take_inputs() if watch else len(leaves)
+    count = (watch.take_inputs() if watch else len(leaves)) + len(length_names(call.kinds))
     written = {cell.parameter: cell for cell in trace.cells if cell.parameter and cell.value is not cell.parameter}
     body.yields = [*yields, *(cell.value for cell in written.values())]
     writes = tuple(position for position, parameter in enumerate(body.arguments) if parameter in written)
@@ -119,27 +115,45 @@ def capture(
     numbers = [*scalars, *(result.position for result in results if type(result) is Number)]
 
     def route(lengths: Sequence[int] = ()) -> Routing:
-        formulas, places = formulas_for(trace, [*numbers, *lengths], count)
+        needs = scope.requirements if scope else []
+        symbols = scope.symbols().values() if scope and scope.is_universal else ()
+        others = [number.position for number in (*symbols, *(number for number, _, _ in needs))]
+        formulas, places = formulas_for(trace, [*numbers, *lengths, *others], count)
         own = tuple(Number(places[result.position]) if type(result) is Number else result for result in results)
+        conditions = tuple(Condition(places[number.position], text, of_plan) for number, text, of_plan in needs)
+        if scope:
+            scope.places = {
+                at: places[number.position] for at, number in scope.symbols().items() if number.position in places
+            }
         return Routing(
-            inputs, tuple(places[at] for at in scalars), own, structure, formulas, tuple(places[at] for at in lengths)
+            inputs,
+            tuple(places[at] for at in scalars),
+            own,
+            structure,
+            formulas,
+            tuple(places[at] for at in lengths),
+            conditions,
         )
 
-    def reroute(lengths: Sequence[Length]) -> Routing:
-        assert scope
-        positions = [scope.number_for(length).position for length in lengths]
-        scope.close()
-        return route(positions)
-
+    if scope and scope.is_universal:
+        scope.note_conditions()
+        scope.traced_ranges = dict(scope.ranges)
     remove_dead_code(graph := Function(signature.name, body, {"writes": writes}))
     captured = Captured(recognize_attention(graph), alignments, route(), trace.device, trace.guards, given is None)
-    return captured._replace(lengths=scope, reroute=reroute) if scope and scope.atoms else captured
+    return captured._replace(lengths=scope, reroute=route) if scope and scope.atoms else captured
 
 
 def _with_symbols(
     scope: TracedScope, names: Sequence[str], kinds: Sequence[LeafKind], axes: Sequence[Axis]
 ) -> list[Any]:
     found: list[Any] = list(kinds)
+    examples = zip(length_names(kinds), scope.examples, strict=False)
+    named = {name: scope.named(name, at, example) for at, (name, example) in enumerate(examples, len(kinds))}
+    for leaf, kind in enumerate(kinds if named else ()):
+        if isinstance(kind, Operand) and has_names(shape := kind.layout.shape):
+            found[leaf] = kind._replace(
+                layout=contiguous(checked_size(tuple(named[n] if isinstance(n, str) else n for n in shape)))
+            )
     for leaf, own in groupby(axes, lambda axis: axis.leaf):
         shape, strides, offset = layout = found[leaf].layout
         lengths = list(shape)

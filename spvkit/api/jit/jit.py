@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import nullcontext
 from functools import partial, update_wrapper
-from itertools import product
+from itertools import count, product
 from types import MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
@@ -17,13 +17,13 @@ from spvkit.api.array.arguments import as_target, common_device, export_options
 from spvkit.api.array.binder import overlap
 from spvkit.api.array.traced_lengths import TracedScope
 from spvkit.api.calls.compiled import Argument, Compiled
-from spvkit.api.calls.signature import Call, Given, Signature
+from spvkit.api.calls.signature import Call, Given, Signature, length_names
 from spvkit.api.jit.capture import Captured, capture
 from spvkit.api.jit.generalizing import Axis, Generalizer
 from spvkit.api.state.history import History
 from spvkit.base.cache import BoundedCache
 from spvkit.base.dtypes import DEFAULTS
-from spvkit.base.errors import ArgumentError, BadValueError, CompileError
+from spvkit.base.errors import ArgumentError, BadValueError, CompileError, Error
 from spvkit.base.target import Target
 from spvkit.compiler.options import Options
 from spvkit.compiler.tensor.plan import example_of
@@ -40,6 +40,8 @@ if TYPE_CHECKING:
 _MAX_VARIANTS = 64
 """Of one list of argument types, for different state."""
 _MAX_HEAVY_VARIANTS = 4
+_EXAMPLES = (5, 2), (37, 22), (96, 64), (512, 256)
+"""The first named length of a program, and the step to the next."""
 _LEAST_TO_SPECIALIZE = 1 << 24
 """In operations and bytes."""
 
@@ -240,13 +242,25 @@ class Jit:
 
     def _capture_for_good(self, given: Given, call: Call) -> Captured:
         """A function may fill a cache when it is first called. After that it must change nothing."""
-        captured, watch = self._capture(given, call, None)
+        captured, watch = self._capture_with_names(given, call)
         if watch and watch.refusal:
             watch.apply_changes()
-            captured, watch = self._capture(given, call, None)
+            captured, watch = self._capture_with_names(given, call)
         if watch and watch.refusal:
             raise watch.refusal
         return captured
+
+    def _capture_with_names(self, given: Given, call: Call) -> tuple[Captured, Watch | None]:
+        """A function may need its lengths to be short, long or divisible, so a few are tried."""
+        problems: list[Error] = []
+        for first, step in _EXAMPLES if length_names(call.kinds) else _EXAMPLES[:1]:
+            scope = TracedScope(Trace(), given.leaves, is_universal=True)
+            scope.examples = count(first, step)
+            try:
+                return self._capture(given, call, None, scope=scope)
+            except Error as problem:
+                problems.append(problem)
+        raise problems[0]
 
     def compile(self, /, *arguments: Any, target: Any = None, **keywords: Any) -> Program:
         """Takes arrays or ArraySpecs. With a named target it needs no device. `source` and `strip` are a kernel's."""
@@ -261,9 +275,12 @@ class Jit:
         target = None if target is None else as_target(target)
         captured = self._capture_for_good(given, call)
         target = target or common_device(leaves, captured.device).target
-        return Program(
-            self._compiler(captured, target.portable(), options), (captured.function, options), self._signature, call
+        options = options._replace(tunes=options.tunes and not captured.lengths)
+        compiled, symbols = (
+            self._compiler(captured, target.portable(), options),
+            captured.lengths and captured.lengths.program_symbols(),
         )
+        return Program(compiled, (captured.function, options), self._signature, call, symbols or ())
 
     def lower(self, /, *arguments: Any, **keywords: Any) -> Function:
         """The function's logical IR, which is the same for every device."""

@@ -22,6 +22,7 @@ from spvkit.api.numpy.reductions import sum as total
 from spvkit.base.dtypes import DType, as_dtype
 from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
 from spvkit.base.promotion import common_type
+from spvkit.ir.lengths import is_one
 from spvkit.tensor.layout import strided
 from spvkit.tensor.shapes import as_integer
 
@@ -146,7 +147,7 @@ def _diagonal(array: Array, labels: Labels) -> _Term:
         if lengths.setdefault(label, length) != length:
             raise ShapeError(f"the axes {label!r} of an operand of shape {array.shape} differ, so it has no diagonal")
         strides[label] += stride
-    kept = tuple(label for label in lengths if lengths[label] != 1)
+    kept = tuple(label for label in lengths if not is_one(lengths[label]))
     layout = strided([lengths[label] for label in kept], [strides[label] for label in kept], array.layout.offset)
     return _Term(array.viewed(layout), kept)
 

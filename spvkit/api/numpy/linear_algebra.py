@@ -18,6 +18,7 @@ from spvkit.api.numpy.reductions import sum as total
 from spvkit.base import dtypes
 from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
 from spvkit.base.promotion import promote
+from spvkit.ir.lengths import is_one
 from spvkit.tensor.primitives import MATMUL
 from spvkit.tensor.shapes import as_axes, as_integer, as_integers, broadcast_shapes, checked_size
 
@@ -79,9 +80,9 @@ def _tensordot(x1: Any, x2: Any, axes1: tuple[int, ...], axes2: tuple[int, ...])
 
 def stacked_product(a: Array, b: Array) -> Array:
     """`a @ b` for stacks of matrices, without matmul's tiles where there is nothing for them to reuse."""
-    if a.shape[-1] == 1:
+    if is_one(a.shape[-1]):
         return multiply(a, b)
-    if a.shape[-2] == b.shape[-1] == 1:
+    if is_one(a.shape[-2]) and is_one(b.shape[-1]):
         return _sum_of_products(a, b.mT)[..., None]
     return matmul(a, b)
 

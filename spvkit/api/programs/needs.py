@@ -10,7 +10,7 @@ from spvkit.api.calls.compiled import Compiled
 from spvkit.api.modules.module import Module
 from spvkit.base.errors import DeviceError
 from spvkit.base.target import Target
-from spvkit.compiler.tensor.plan import Step
+from spvkit.compiler.tensor.plan import Step, Varying, with_examples
 from spvkit.runtime.storage import padded
 from spvkit.spirv.loops import UNBOUNDED, most_loop_iterations
 from spvkit.spirv.requirements import feature_needs, offered_by, problems
@@ -84,10 +84,11 @@ def _loop_iterations(module: Module, steps: Sequence[Step]) -> int:
     for block in module.reflect().variables:
         for position, member in enumerate(block.members or () if block.storage_class == "PushConstant" else ()):
             given = [step.constants.get(member.name or "") for step in steps]
-            numbers = [number for number in given if isinstance(number, int)]
-            if member.scalar == "int32" and len(numbers) == len(steps):
+            ends = [(0, n.most) if isinstance(n, Varying) else (n, n) for n in given if isinstance(n, int | Varying)]
+            if member.scalar == "int32" and len(ends) == len(steps):
+                numbers = [end for pair in ends for end in pair]
                 pushed.setdefault(block.id, {})[position] = min(numbers), max(numbers)
-    groups = max(max(step.groups) for step in steps)
+    groups = max(getattr(count, "most", count) for step in steps for count in step.groups)
     return most_loop_iterations(bytes(module), prod(_workgroup_size(module)), groups, pushed)
 
 
@@ -102,7 +103,7 @@ def _limits(compiled: Compiled, modules: Sequence[Module]) -> dict[str, tuple[in
     demands: list[list[tuple[int, ...]]] = [
         [(0,), *((prod(size),) for size in sizes)],
         [(0, 0, 0), *sizes],
-        [(0, 0, 0), *(step.groups for step in plan.steps)],
+        [(0, 0, 0), *(with_examples(step.groups) for step in plan.steps)],
         [(0,), *((entry.shared_bytes,) for entry in entries)],
         [(0,), *((entry.push_constant_bytes,) for entry in entries)],
         [(0,), *((len(each),) for each in bindings)],

@@ -15,7 +15,7 @@ from spvkit.api.array.arguments import is_number, python_number, scalar_argument
 from spvkit.api.array.struct_arrays import StructArray
 from spvkit.api.array.tracing import as_python_number, require_unmasked
 from spvkit.api.array.trees import Structure, flatten, leaf_names, node_parts
-from spvkit.api.calls.signature import Call, Signature, Static
+from spvkit.api.calls.signature import Call, Signature, Static, length_names
 from spvkit.base.dtypes import OF_PYTHON, DType
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
 from spvkit.runtime.storage import Operand, View
@@ -57,13 +57,15 @@ class Parameters:
         self.name = name
         self.parameters = parameters
         self.leaves = leaves
+        self.lengths = {name: at for at, name in enumerate(length_names([leaf.kind for leaf in leaves]), len(leaves))}
+        """The position of each named length among a call's values."""
         self._names = [parameter.name for parameter in parameters]
         self._positional = [parameter.name for parameter in parameters if not parameter.keyword_only]
         remaining = iter(leaves)
         self._own_leaves = [list(islice(remaining, count_leaves(parameter.structure))) for parameter in parameters]
 
     def bind(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
-        """The leaves of a call, each checked against what the program was compiled for."""
+        """The leaves of a call, each checked against what the program was compiled for; then its named lengths."""
         if len(arguments) > len(self._positional):
             raise ArgumentError(f"{self}: too many positional arguments")
         given = dict(zip(self._positional, arguments, strict=False))
@@ -81,7 +83,15 @@ class Parameters:
                 values += [None] * len(leaves)
             else:
                 raise ArgumentError(f"{self}: the argument {name} is missing")
-        return values
+        return values + self._lengths_in(values) if self.lengths else values
+
+    def _lengths_in(self, values: Sequence[Any]) -> list[int]:
+        found: dict[str, tuple[int, str]] = {}
+        for (argument, kind), value in zip(self.leaves, values, strict=True):
+            for name, length in zip(kind.layout.shape, value.shape, strict=True) if isinstance(kind, Operand) else ():
+                if isinstance(name, str) and (first := found.setdefault(name, (length, argument)))[0] != length:
+                    raise ShapeError(f"{name} is {first[0]} in the argument {first[1]}, but {length} in {argument}")
+        return [length for length, _ in found.values()]
 
     def __str__(self) -> str:
         keyword_only = [name for name in self._names if name not in self._positional]
@@ -169,7 +179,11 @@ def _require_array(value: Any, kind: Operand, what: str) -> None:
         raise ArgumentError(f"{what} must be an array, not {type(value).__name__}")
     if dtype != kind.dtype.name:
         raise DTypeError(f"{what} was compiled as an array of {kind.dtype}, not of {dtype}")
-    if shape != kind.layout.shape:
+    wanted = kind.layout.shape
+    if shape != wanted and (
+        len(shape) != len(wanted)
+        or any(n != own and not isinstance(n, str) for n, own in zip(wanted, shape, strict=True))
+    ):
         raise ShapeError(f"{what} was compiled with the shape {kind.layout.shape}, not {shape}")
 
 

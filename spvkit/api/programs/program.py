@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from spvkit.api.array.arguments import common_device
 from spvkit.api.array.binder import Binder, is_dense, overlap
 from spvkit.api.array.formulas import call_within_limit
+from spvkit.api.array.traced_lengths import Symbol
 from spvkit.api.calls.compiled import Argument, Compiled
 from spvkit.api.calls.signature import Call, Signature
 from spvkit.api.modules.module import Module
+from spvkit.api.programs.lengths import Template, Variants, require_conditions, require_possible
 from spvkit.api.programs.needs import Needs, needs_of, require_device
 from spvkit.api.programs.parameters import parameters_of
 from spvkit.api.programs.saved.interfaces import Interface, interface_of
 from spvkit.base.errors import BadValueError, CompileError
 from spvkit.compiler.options import Options
-from spvkit.compiler.tensor.plan import Branch, Flow, Plan
+from spvkit.compiler.tensor.plan import Branch, Flow, Plan, with_examples
 from spvkit.ir.core import Function
 from spvkit.ir.layouts import GRID
 from spvkit.runtime.device import Device, as_device
@@ -38,14 +40,23 @@ class Program:
     """Where it was loaded."""
     _traced: tuple[Function, Options] | None = None
     """What it was compiled from. One that was loaded or unpickled has only `_saved_graph`."""
+    _symbols: Sequence[Symbol] = ()
+    """Those in the graph that was traced."""
     _recompiles = True
     _owns_hosts = False
     """Whether nobody can change the NumPy arrays that it captured, so that they are uploaded only once."""
 
-    def __init__(self, compiled: Compiled, traced: tuple[Function, Options], signature: Signature, call: Call) -> None:
+    def __init__(
+        self,
+        compiled: Compiled,
+        traced: tuple[Function, Options],
+        signature: Signature,
+        call: Call,
+        symbols: Sequence[Symbol] = (),
+    ) -> None:
         """The call's arrays must be dense, so that any other can be copied to fit."""
-        self._compiled, self._traced = compiled, traced
-        self._on_device: dict[Device, Compiled] = {}
+        self._compiled, self._traced, self._symbols = compiled, traced, symbols
+        self._on_device: dict[Device, Compiled | Variants] = {}
         self.parameters = parameters_of(signature, call)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
@@ -70,20 +81,32 @@ class Program:
                 staged = formulas(staged, call_within_limit)
             except (ArithmeticError, ValueError, TypeError) as problem:
                 raise BadValueError(f"{compiled.name} cannot compute with these numbers: {problem}") from None
-        results = self._on_device[device].run(staged, device)
+        own = self._on_device[device]
+        if compiled.routing.conditions or compiled.routing.lengths:
+            require_conditions(compiled, staged, self.parameters.lengths, of_plan=isinstance(own, Compiled))
+        if isinstance(own, Variants):
+            own, staged = own.find(staged)
+        if own.routing.lengths and not self._traced:
+            require_possible(own, staged, device.target)
+        results = own.run(staged, device)
         binder.copy_back()
         return binder.with_views_of_originals(results)
 
-    def _compile_for(self, device: Device) -> Compiled:
+    def _compile_for(self, device: Device) -> Compiled | Variants:
         """The modules are portable, and so slower than jit's. They run only where the user asked for just those."""
         compiled, target = self._compiled, device.target
+        if self._owns_hosts:
+            compiled = compiled.with_hosts_on(device)
+        if self._traced and target.portable() == compiled.target and self._symbols:
+            finish = partial(Compiled, compiled.name, routing=compiled.routing)
+            template = Template(*self._traced, {name: at for name, at, *_ in self._symbols}, finish)
+            return Variants(template, compiled, target, self.parameters)
         if self._traced and target.portable() == compiled.target:
             graph, options = self._traced
             compiled = Compiled(compiled.name, *compile_graph(graph, {}, target, options), target, compiled.routing)
         elif not self._traced and self._recompiles and self._saved_graph:
-            compiled = self._saved_graph.compile(compiled, self._interfaces, target)
-        if self._owns_hosts:
-            compiled = compiled.with_hosts_on(device)
+            found = self._saved_graph.compile(compiled, self._interfaces, target)
+            return Variants(found, compiled, target, self.parameters) if isinstance(found, Template) else found
         return compiled
 
     def _prepare_writes(self, leaves: list[Any], binder: Binder) -> None:
@@ -140,7 +163,7 @@ class Program:
     def _saved_graph(self) -> SavedGraph | None:
         from spvkit.api.programs.saved.graphs import saved_graph
 
-        return self._traced and saved_graph(*self._traced, self._compiled, self._interfaces)
+        return self._traced and saved_graph(*self._traced, self._compiled, self._interfaces, self._symbols)
 
     @cached_property
     def modules(self) -> list[Module]:
@@ -149,7 +172,11 @@ class Program:
 
     def __str__(self) -> str:
         compiled, kernels = self._compiled, [module.reflect().entry_points[0].name for module in self.modules]
-        return _plan_text(f"{compiled.name} for {compiled.target.name}", compiled.plan, kernels)
+        text = _plan_text(f"{compiled.name} for {compiled.target.name}", with_examples(compiled.plan), kernels)
+        for who, of_plan in ("These sizes are examples. The function needs", False), ("These modules need", True):
+            if needs := [each.text for each in compiled.routing.conditions if each.is_of_plan == of_plan]:
+                text += f"\n  {who} {', '.join(needs)}"
+        return text
 
     def __getstate__(self) -> dict[str, Any]:
         """Like an array, it arrives on the default device, which its first call checks."""

@@ -9,6 +9,7 @@ from spvkit.base.dtypes import complex64
 from spvkit.compiler.lower.lowering import OpWork
 from spvkit.compiler.lower.strided import HandKernel, Strided
 from spvkit.ir.core import constant
+from spvkit.ir.lengths import typical
 from spvkit.kernels.fourier import Pass, shared_pass
 from spvkit.kernels.schedules.gpu.reductions import workgroup_for
 from spvkit.kernels.schedules.heuristics import heuristics_for
@@ -66,7 +67,7 @@ def _shared_passes(work: OpWork, setting: tuple[int, int]) -> list[Strided]:
     for radix in _radices(length, inner, tile):
         merges, is_last = outer * inner * length // radix, done * radix == length
         least = 1 if radix == length and inner == 1 else _LEAST_BATCH
-        batch = min(max(_USUAL_TILE // radix, least), tile // radix, next_power_of_two(merges))
+        batch = min(max(_USUAL_TILE // radix, least), tile // radix, next_power_of_two(typical(merges)))
         radices = *_factors(radix, _PRIMES[:-1]), *_factors(radix, tuple(n for n in (16, 8, 4, 2) if n <= small))
         step = Pass(length, done, radices, 1 << batch.bit_length() - 1, inner == 1)
         shape, dtype, scale = (outer, length, inner), roots.dtype, 1.0

@@ -10,6 +10,7 @@ from typing import Any
 from spvkit.base.dtypes import int32, uint32
 from spvkit.compiler.lower.lowering import OpWork
 from spvkit.compiler.lower.strided import HandKernel, Strided, StridedBuilder
+from spvkit.ir.lengths import is_universal, may_exceed, typical
 from spvkit.kernels import radix_sort, selection, sorting
 from spvkit.kernels.radix_sort import DIGITS, Tiling
 from spvkit.kernels.schedules.collectives import lanes_for
@@ -18,6 +19,8 @@ from spvkit.kernels.schedules.registry import FAMILIES, Schedule, register
 from spvkit.kernels.schedules.work import ceil_divide, next_power_of_two
 from spvkit.tensor.indexed_ops import SCAN, SORT
 
+_MOST_RUN = 1 << 24
+"""A program whose rows may have any length merges until its runs are this long."""
 _MOST_MERGED = 16384
 """The longest rows whose sorted tiles are merged by rank."""
 _MERGED_SERIALLY = 4096
@@ -69,7 +72,7 @@ def _merge_sort(work: OpWork, merge_span: int) -> list[Strided]:
         return _launch(builder, source, *inputs, *outputs, rows, length, *numbers, threads=threads)
 
     state = launch(sorting.sort_runs, [keys], run := sorting.FIRST_RUN)
-    while run < length:
+    while may_exceed(length, run) and (run < _MOST_RUN or run < length):
         span = min(2 * run, merge_span)
         state, run = launch(sorting.merge_runs, state, span, run, span), 2 * run
     return [builder.reshape(state[1], work.operands[0].shape)]
@@ -116,7 +119,7 @@ def _tile_sort(work: OpWork, tile: Tiling | int) -> list[Strided]:
 def _fits_tiles(work: OpWork) -> bool:
     """Merging by rank does more work than passes do, which only a device with idle units has to spare."""
     (rows, length), target = _sizes(work), work.builder.target
-    if not rows or length <= sorting.FIRST_RUN or not (tilings := _tilings(work)):
+    if not rows or is_universal(rows * length) or length <= sorting.FIRST_RUN or not (tilings := _tilings(work)):
         return False
     is_small = rows * length <= target.busy_groups * tilings[0].size
     return length <= (_MOST_MERGED if is_small else 2 * tilings[0].size)
@@ -127,7 +130,7 @@ register(Schedule("tile_sort", SORT.name, ("gpu",), _tilings, _tile_sort, _fits_
 
 def _has_many_rows(work: OpWork) -> bool:
     rows, length = _sizes(work)
-    return rows >= 16 and sorting.FIRST_RUN < length < _MERGED_SERIALLY // 2
+    return typical(rows) >= 16 and not is_universal(length) and sorting.FIRST_RUN < length < _MERGED_SERIALLY // 2
 
 
 register(Schedule("row_sort", SORT.name, ("software",), lambda work: [_MERGED_SERIALLY], _tile_sort, _has_many_rows, 2))
@@ -193,7 +196,7 @@ def _narrowed(
     builder, keys, places, count = work.builder, _keys(work), None, work.attributes["count"]
     while True:
         rows, length = (places or keys).shape
-        span = max(min(rows * length // busy, spans[1]), spans[0], 2 * count)
+        span = max(min(typical(rows * length) // busy, spans[1]), spans[0], 2 * count)
         chunks = max(length // max(span, ceil(count * (length / count) ** (1 / steps))), 1)
         least = builder.empty(int32, (rows, chunks, count))
         threads, size = rows * chunks * lanes, lanes if lanes > 1 else 16

@@ -18,7 +18,7 @@ from spvkit.compiler.tensor.narrowing import narrow_integers
 from spvkit.ir.affine import Index, variable
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Function, Op, Value, constant
-from spvkit.ir.lengths import typical, value_of, varies
+from spvkit.ir.lengths import may_exceed, surely, typical, value_of, varies
 from spvkit.ir.rewriter import Rewriter
 from spvkit.ir.scalar_ops import SHIFT_LEFT, SHIFT_RIGHT
 from spvkit.kernels.schedules.gpu.matmul_tiled import depth_slices
@@ -74,16 +74,20 @@ def _reduce(builder: Builder, source: Value, combine: str, busy_groups: int = 0)
     if length == 1:
         return view(builder, source, contiguous(tuple(rows)))
     count, usual = typical((prod(rows), length))
-    if (chunk := strided_chunk(count, usual, busy_groups)) < usual and _is_strided(source, -1) and chunk < length:
+    if (
+        (chunk := strided_chunk(count, usual, busy_groups)) < usual
+        and _is_strided(source, -1)
+        and may_exceed(length, chunk)
+    ):
         return _reduce(builder, builder(REDUCE, source, combine=combine, chunk=chunk), combine)
-    if length > (_MAX_ROW_AMONG_MANY if count >= _ENOUGH_ROWS else MAX_ROW):
+    if may_exceed(length, _MAX_ROW_AMONG_MANY if count >= _ENOUGH_ROWS else MAX_ROW):
         for layout in _strided_layouts(source):
-            if _LEAST_RUN <= (run := layout.shape[-1]) <= MAX_ROW and length % run == 0:
+            if not varies(run := layout.shape[-1]) and _LEAST_RUN <= run <= MAX_ROW and length % run == 0:
                 # Chunks that keep to one axis need no division for each element.
                 totals = _reduce_runs(builder, source, layout, combine)
                 return _reduce(builder, view(builder, totals, contiguous((*rows, length // run))), combine)
         chunk = min(max(1 << (usual // MAX_ROW).bit_length(), _MIN_CHUNK), MAX_ROW)
-        if busy_groups and count * usual >= 4 * busy_groups * MAX_ROW:
+        if (busy_groups and count * usual >= 4 * busy_groups * MAX_ROW) or not surely(MAX_ROW, length):
             chunk = MAX_ROW
         return _reduce(builder, builder(REDUCE, source, combine=combine, chunk=chunk), combine)
     return builder(REDUCE, source, combine=combine, chunk=0)
@@ -129,14 +133,14 @@ def _scan(builder: Builder, source: Value, combine: str, busy_groups: int, guard
     if not size or shape[-1] == 1:
         return source
     rows, length = typical(size // shape[-1]), shape[-1]
-    chunk = length if length <= (MAX_ROW if rows >= _MANY_ROWS else SCAN_CHUNK) else SCAN_CHUNK
+    chunk = SCAN_CHUNK if may_exceed(length, MAX_ROW if rows >= _MANY_ROWS else SCAN_CHUNK) else length
     if busy_groups:
         # Strided rows are read well only side by side, which their chunks would not be.
         are_enough = rows >= busy_groups or (rows >= _ENOUGH_ROWS and _is_strided(source, -1))
-        chunk = length if length <= _MAX_ROW_AMONG_MANY * (2 if are_enough else 1) else MAX_ROW
+        chunk = MAX_ROW if may_exceed(length, _MAX_ROW_AMONG_MANY * (2 if are_enough else 1)) else length
     chunks = *shape[:-1], -(-length // chunk)
     starts = builder(SPLAT, constant(dtype.identity(combine), dtype), shape=chunks)
-    if chunk < length:
+    if chunk != length:
         if guards_overflow:
             totals = _running_sums(builder, source, chunk, busy_groups)
         else:
@@ -186,7 +190,7 @@ def _slices(a: Value, b: Value, busy_groups: int) -> int:
 
 def _contract(builder: Builder, a: Value, b: Value, *, busy_groups: int = 0) -> Value:
     (batch, m, k), n = tensor_of(a).shape, tensor_of(b).shape[2]
-    if m == 1 or n == 1 or k <= 1 or typical(m * n) <= _LEAST_TILE or not batch:
+    if m == 1 or n == 1 or k in (0, 1) or typical(m * n) <= _LEAST_TILE or not batch:
         # Tiles would be mostly empty, or would use no loaded value twice.
         rows = view(builder, a, strided((batch, m, n, k), (m * k, k, 0, 1)))
         columns = view(builder, b, strided((batch, m, n, k), (k * n, 0, 1, n)))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from spvkit.compiler.tensor import traits
 from spvkit.ir.affine import Division, Index, variable
 from spvkit.ir.core import Op, Region, Value
-from spvkit.ir.lengths import surely, typical, value_of
+from spvkit.ir.lengths import may_exceed, surely, typical, value_of
 from spvkit.ir.opdef import OpDef
 from spvkit.tensor.indexed_ops import CHECK, GATHER, SCAN, SCATTER
 from spvkit.tensor.opaque_ops import ITEM, OPAQUE, base_of, inputs_of
@@ -171,7 +171,7 @@ class _Fusion:
         if op.definition is REDUCE:
             if not by_row or group.contraction or len(group.reductions) >= _MAX_STAGES:
                 return False
-            if sum(map(row_length, (op, *group.reductions))) + columns > _MAX_ITERATIONS:
+            if may_exceed(sum(map(row_length, (op, *group.reductions))) + columns, _MAX_ITERATIONS):
                 return False
             return columns == group.columns if group.reductions else columns in (1, row_length(op))
         if value in self.epilogues:

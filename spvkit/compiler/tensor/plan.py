@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from spvkit.base.dtypes import DType, Number
 from spvkit.base.images import ImageView
 from spvkit.base.location import Location
 from spvkit.compiler.grid import Grid
+from spvkit.ir.lengths import value_of
 from spvkit.kernels.report_layout import Site
 
 
@@ -20,10 +21,21 @@ class Varying:
     """Among a call's lengths."""
     example: int
     """In the call that was compiled. Any other takes as many bindings."""
+    most: int = 2**31 - 1
+    """A bound, for estimates."""
 
 
 def example_of(size: int | Varying) -> int:
     return size.example if isinstance(size, Varying) else size
+
+
+def with_examples(item: Any) -> Any:
+    """A plan or a part of one, as it is in the call that was compiled."""
+    if type(item) is dict:
+        return {key: with_examples(value) for key, value in item.items()}
+    if isinstance(item, tuple):
+        return tuple.__new__(type(item), map(with_examples, item))
+    return item.example if isinstance(item, Varying) else value_of(item)
 
 
 class Input(NamedTuple):

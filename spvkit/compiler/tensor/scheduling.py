@@ -237,7 +237,7 @@ def _attention(code: ScalarCode, context: _Context) -> _Described:
         """An axis of length 1 serves every position."""
         shape, flat = tensor_of(operand).shape, Index()
         for index, n in zip((batch, head.divmod(max(among // shape[1], 1))[0], *place), shape, strict=True):
-            flat = flat.times(n).plus(index if n > 1 else Index())
+            flat = flat.times(n).plus(index if n != 1 else Index())
         return code.element(operand, flat)
 
     def feature(length: int) -> Index:
@@ -270,10 +270,10 @@ def _find_blocks(code: ScalarCode, target: Target) -> Blocks | None:
     """The axes along which the group gains from blocks of results, if it does."""
     group, chunks = code.group, _chunks(code)
     count, length = group.size // chunks, max(map(row_length, group.reductions), default=1, key=value_of)
-    if code.is_general or group.columns > 1 or group.rooted_in(SCATTER) or count == 1:
+    if code.is_general or group.columns != 1 or group.rooted_in(SCATTER) or count == 1:
         return None
     if typical(group.size * length) < heuristics_for(target).least_for_blocks or (
-        chunks > 1 and len(group.reductions) > 1
+        chunks != 1 and len(group.reductions) > 1
     ):
         return None
     # A trial run, with one variable for the results, shows how the loads split it up.
@@ -316,7 +316,7 @@ def _block_hooks(code: ScalarCode, context: _Context) -> _Described:
     chunks = _chunks(code)
     sizes = work.planes, work.lines, work.line
     plane, y, x = map(code.variable, _BLOCK_AXES, sizes)
-    part, outer = plane.divmod(work.planes // chunks) if chunks > 1 else (Index(), plane)
+    part, outer = plane.divmod(work.planes // chunks) if chunks != 1 else (Index(), plane)
     place = outer.times(work.lines).plus(y).times(work.line).plus(x).times(chunks).plus(part)
     stages = _Stages(code, place, _BLOCK_AXES, is_fixed=work.is_window)
     return work, {

@@ -25,7 +25,9 @@ from spvkit.spirv.text import printable
 
 MANIFEST = "manifest.json"
 FORMAT = "spvkit.program"
-VERSION = 3
+VERSION = 4
+VERSION_WITHOUT_LENGTHS = 3
+"""A program that needs nothing newer still opens in older hosts."""
 MAX_MANIFEST_BYTES = 16 << 20
 
 _PLAIN_NAME = re.compile(r"\w[\w.-]{0,199}", re.ASCII)

@@ -16,10 +16,13 @@ import json
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
+from spvkit.api.array.traced_lengths import Symbol
 from spvkit.api.calls.compiled import Compiled
+from spvkit.api.programs.lengths import Template
 from spvkit.api.programs.saved.interfaces import Interface
 from spvkit.base.collector import collector_paused
 from spvkit.base.dtypes import DEFAULTS
@@ -28,9 +31,11 @@ from spvkit.base.location import user_stack_level
 from spvkit.base.target import Target
 from spvkit.compiler.options import Options
 from spvkit.compiler.tensor.launched import Launched
-from spvkit.compiler.tensor.plan import Plan
+from spvkit.compiler.tensor.plan import Plan, with_examples
 from spvkit.compiler.tensor.program import plan_program
+from spvkit.compiler.tensor.substitution import with_lengths
 from spvkit.ir.core import Function, Op, Value
+from spvkit.ir.lengths import Scope
 from spvkit.ir.opdef import IllFormed, require
 from spvkit.ir.parallel_ops import ID
 from spvkit.ir.parser import parse_function
@@ -56,9 +61,10 @@ class SavedGraph(NamedTuple):
     target: Any
     options: Any
     """These two are the JSON of what the modules were compiled with."""
+    symbols: Sequence[Symbol] = ()
 
     @collector_paused()
-    def compile(self, saved: Compiled, interfaces: Sequence[Interface], target: Target) -> Compiled:
+    def compile(self, saved: Compiled, interfaces: Sequence[Interface], target: Target) -> Compiled | Template:
         """The program for this target. If the graph cannot be used, it warns and gives the saved one."""
         try:
             return self._compile(saved, interfaces, target)
@@ -74,7 +80,7 @@ class SavedGraph(NamedTuple):
             )
             return saved
 
-    def _compile(self, saved: Compiled, interfaces: Sequence[Interface], target: Target) -> Compiled:
+    def _compile(self, saved: Compiled, interfaces: Sequence[Interface], target: Target) -> Compiled | Template:
         graph, expected = self._parsed(), _described(saved.plan, saved.routing.scalars, saved.codes, interfaces)
         key = repr((self, expected, saved.plan.outputs, DEFAULTS[float]))
         modules, outputs = json.loads(cached(key, lambda: json.dumps(self._match(graph, saved, interfaces)).encode()))
@@ -82,7 +88,20 @@ class SavedGraph(NamedTuple):
         for op, module in zip(_launches(graph), modules, strict=True):
             code = replace(op.attributes["kernel"], module=saved.codes[module])
             op.attributes = {**op.attributes, "kernel": kernels.setdefault((module, str(code)), code)}
-        plan, codes = compile_graph(graph, {}, target, self._options()._replace(source=False))
+        options, finish = self._options()._replace(source=False), partial(self._finish, saved, modules, outputs)
+        if self.symbols:
+            return Template(graph, options, {name: at for name, at, *_ in self.symbols}, finish)
+        return finish(*compile_graph(graph, {}, target, options), target)
+
+    def _finish(
+        self,
+        saved: Compiled,
+        modules: Sequence[int],
+        outputs: Sequence[int],
+        plan: Plan,
+        codes: Sequence[bytes],
+        target: Target,
+    ) -> Compiled:
         plan = plan._replace(
             inputs=saved.plan.inputs,
             scalars=tuple(scalar._replace(name=printable(scalar.name)) for scalar in plan.scalars),
@@ -91,13 +110,13 @@ class SavedGraph(NamedTuple):
             prefix=saved.name,
         )
         sizes = [[each.sizes[slot] for slot in each.outputs] for each in (plan, saved.plan)]
-        require(sizes[0] == sizes[1], "it has results of other sizes on this device")
+        require(sizes[0] == sizes[1] or self.symbols, "it has results of other sizes on this device")
         foreign = {saved.codes[module] for module in modules}
         untrusted = {at for at, code in enumerate(codes) if code in foreign}
         return Compiled(saved.name, plan, codes, target, saved.routing._replace(scalars=tuple(self.numbers)), untrusted)
 
     def _parsed(self) -> Function:
-        _require_traceable(graph := parse_function(self.text.decode()))
+        _require_traceable(graph := parse_function(self.text.decode(), lengths=_lengths(self.symbols)))
         scalars = [value for value in graph.body.arguments if not isinstance(value.type, TensorType)]
         require(len(scalars) == len(self.numbers), "it takes other numbers than the manifest lists")
         return graph
@@ -132,18 +151,36 @@ class SavedGraph(NamedTuple):
 
 
 def saved_graph(
-    graph: Function, options: Options, compiled: Compiled, interfaces: Sequence[Interface]
+    graph: Function,
+    options: Options,
+    compiled: Compiled,
+    interfaces: Sequence[Interface],
+    symbols: Sequence[Symbol],
 ) -> SavedGraph | None:
     """None if it would not give the modules, as after tuning, or is past what a saved graph may hold."""
+    if lengths := _lengths(symbols):
+        graph = with_lengths(graph, lambda old: old.at(lambda at: lengths[old.scope.atoms[at].operands[0]]))
     text = print_function(_Exporting().function(graph), locations=not options.strip).encode()
     settings = compiled.target._asdict(), {name: getattr(options, name) for name in _OPTIONS}
-    saved = SavedGraph(text, list(compiled.routing.scalars), *json.loads(json.dumps(settings)))
+    saved = SavedGraph(text, list(compiled.routing.scalars), *json.loads(json.dumps(settings)))._replace(
+        symbols=symbols
+    )
     try:
         require(len(text) <= MAX_GRAPH_BYTES, "it is too long")
         saved._match(saved._parsed(), compiled, interfaces)
     except (IllFormed, CompileError):
         return None
     return saved
+
+
+def _lengths(symbols: Sequence[Symbol]) -> dict[str, Any]:
+    scope = Scope(is_universal=True)
+    lengths = {symbol.name: scope.symbol(symbol.name, None, symbol.example) for symbol in symbols}
+    for name, _, example, least, most in symbols:
+        require(least <= example <= most, "a length's example is outside its range")
+        scope.require_natural(lengths[name] - least)
+        scope.require_natural(most - lengths[name])
+    return lengths
 
 
 class _Exporting(Rewriter):
@@ -171,11 +208,12 @@ def _require_traceable(graph: Function) -> None:
         require(op.definition is not TARGET_HAS, "it depends on the target")
     for value in (*body.arguments, *(result for op in body.walk() for result in op.results)):
         shape = value.type.shape if isinstance(value.type, TensorType) and not value.type.format else ()
-        require(min(shape, default=0) >= 0 and prod(n or 1 for n in shape) <= MAX_ELEMENTS, f"it has a {value.type}")
+        require(all(n >= 0 for n in shape) and prod(n or 1 for n in shape) <= MAX_ELEMENTS, f"it has a {value.type}")
 
 
 def _described(plan: Plan, numbers: Sequence[int], codes: Sequence[bytes], interfaces: Sequence[Interface]) -> Any:
     """All that decides a plan's results."""
+    plan = with_examples(plan)
     steps = [
         (step.kernel, step.slots, step.groups, step.pages, interfaces[step.kernel].scalars(plan, at, numbers))
         for at, step in enumerate(plan.steps)

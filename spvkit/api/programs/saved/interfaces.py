@@ -11,7 +11,7 @@ from spvkit.api.modules.module import Module
 from spvkit.api.modules.slots import Slot, arguments_of, slots_of
 from spvkit.base.dtypes import BY_NAME
 from spvkit.base.errors import BadValueError, InvalidModuleError
-from spvkit.compiler.tensor.plan import Plan
+from spvkit.compiler.tensor.plan import Plan, Varying
 from spvkit.ir.layouts import GRID
 from spvkit.kernels.report_layout import LAUNCH, WORDS_BY_KIND
 from spvkit.runtime.sites import read_sites
@@ -45,7 +45,9 @@ class Interface(NamedTuple):
             "scalars_in": "buffer" if self.spilled else "push_constants",
         }
 
-    def scalars(self, plan: Plan, number: int, positions: Sequence[int]) -> list[dict[str, Any]]:
+    def scalars(
+        self, plan: Plan, number: int, positions: Sequence[int], lengths: Sequence[int] = ()
+    ) -> list[dict[str, Any]]:
         """Those of one dispatch. `positions` has the place of each of the plan's scalars among a call's values."""
         step, scalars = plan.steps[number], []
         constants = step.constants | {LAUNCH: number + 1}
@@ -53,6 +55,8 @@ class Interface(NamedTuple):
             name = member.name or ""
             if (at := step.scalars.get(name)) is not None:
                 source = {"argument": positions[at], "dtype": plan.scalars[at].dtype.name}
+            elif isinstance(size := constants.get(name), Varying):
+                source = {"argument": lengths[size.position], "dtype": "int32", "example": size.example}
             else:
                 bits = struct.pack("<" + BY_NAME[member.type].code, constants.get(name, 0))
                 source = {"word": int.from_bytes(bits, "little")}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from math import prod
 from typing import Any
@@ -13,15 +13,27 @@ import numpy as np
 from spvkit.api.array.arguments import is_number
 from spvkit.api.array.captured_storage import restored
 from spvkit.api.array.formulas import FUNCTIONS, Computation, Formulas
-from spvkit.api.calls.compiled import Argument, Number, Result, Routing
+from spvkit.api.calls.compiled import Argument, Condition, Number, Result, Routing
+from spvkit.api.calls.signature import has_names
 from spvkit.api.modules.slots import Slot
-from spvkit.api.programs.parameters import Fixed, Leaf, count_leaves
+from spvkit.api.programs.parameters import Fixed, Parameters, count_leaves
 from spvkit.api.programs.saved.fields import Field
 from spvkit.api.programs.saved.interfaces import Interface
 from spvkit.api.programs.saved.values import MAX_DEPTH, decode_structure, decode_value
 from spvkit.base.dtypes import BY_NAME, DType
 from spvkit.compiler.grid import Grid
-from spvkit.compiler.tensor.plan import Branch, Flow, Input, Loop, Plan, Scalar, Step
+from spvkit.compiler.tensor.plan import (
+    Branch,
+    Flow,
+    Input,
+    Loop,
+    Plan,
+    Scalar,
+    Step,
+    Varying,
+    example_of,
+    with_examples,
+)
 from spvkit.ir.types import Shape
 from spvkit.runtime.sites import decode_sites
 from spvkit.runtime.storage import Operand
@@ -46,10 +58,16 @@ def read_shape(field: Field) -> Shape:
     return shape
 
 
+def example_in(field: Field) -> Field:
+    """A size that varies is checked here in its example, and again at each call."""
+    return field.get("example") if isinstance(field.value, dict) and field.has("example") else field
+
+
 class PlanReader:
     def __init__(
-        self, manifest: Field, files: Mapping[str, bytes], leaves: Sequence[Leaf], interfaces: Sequence[Interface]
+        self, manifest: Field, files: Mapping[str, bytes], parameters: Parameters, interfaces: Sequence[Interface]
     ) -> None:
+        leaves, self._named = parameters.leaves, list(parameters.lengths)
         self._manifest, self._files, self._leaves, self._interfaces = manifest, files, leaves, interfaces
         self._inputs: list[Input] = []
         self._sources: list[Any] = []
@@ -59,14 +77,20 @@ class PlanReader:
         self._scalars: dict[tuple[int, DType], int] = {}
         self._names = [None if isinstance(leaf.kind, Operand | Fixed) else leaf.name for leaf in leaves]
         """For each of a call's values that is a number, the argument that it comes from."""
+        self._names += self._named
+        self._lengths: dict[int, int] = {}
+        """For each of those that is a size, its position among them."""
+        self._buffers: list[Any] = []
         self._defined: set[int] = set()
         """The slots that something has written so far."""
 
     def read(self) -> tuple[Plan, Routing]:
         manifest, buffers = self._manifest, self._manifest.get("buffers").items()
+        if manifest.has("lengths") and manifest.get("lengths").value != self._named:
+            manifest.get("lengths").refuse("must be the names in the arguments' shapes, in order")
+        formulas = self._formulas() if manifest.has("computed") else None
         for buffer in buffers:
             self._add_buffer(buffer)
-        formulas = self._formulas() if manifest.has("computed") else None
         steps = tuple(map(self._step, manifest.get("dispatches").items()))
         for slot, buffer in enumerate(buffers):
             if slot not in self._defined:
@@ -76,20 +100,34 @@ class PlanReader:
         plan = Plan(
             inputs=tuple(self._inputs),
             scalars=tuple(Scalar(self._names[leaf] or "", dtype) for leaf, dtype in self._scalars),
-            buffers=tuple(self._sizes[len(self._inputs) :]),
+            buffers=tuple(self._buffers[len(self._inputs) :]),
             steps=steps,
             outputs=tuple(self._outputs),
         )
         if manifest.has("flow"):
             own = enumerate(plan.buffers, len(self._inputs))
             temporaries = {slot: size for slot, size in own if slot not in self._outputs}
-            flow = _FlowReader(len(steps), self._sizes, temporaries).read(manifest.get("flow"))
+            flow = _FlowReader(len(steps), self._sizes, temporaries, self._size).read(manifest.get("flow"))
             plan = plan._replace(flow=None if flow == tuple(range(len(steps))) else flow)
         if manifest.has("page_bytes"):
             if (page := manifest.get("page_bytes").integer(_LEAST_PAGE, 1 << 31)).bit_count() != 1:
                 manifest.get("page_bytes").refuse("must be a power of two")
             plan = plan._replace(page_bytes=page)
-        return plan, Routing(tuple(self._sources), tuple(at for at, _ in self._scalars), results, structure, formulas)
+        conditions = tuple(
+            Condition(self.number(item.get("number")), item.get("text").name(), item.get("of_modules").flag())
+            for item in (manifest.get("conditions").items() if manifest.has("conditions") else ())
+        )
+        scalars = tuple(at for at, _ in self._scalars)
+        return plan, Routing(
+            tuple(self._sources), scalars, results, structure, formulas, tuple(self._lengths), conditions
+        )
+
+    def _size(self, field: Field, least: int = 0, most: int = 2**63 - 1, key: str = "number") -> Any:
+        """An integer, or one of the call's numbers."""
+        example = (own := example_in(field)).integer(least, most)
+        if own is field:
+            return example
+        return Varying(self._lengths.setdefault(self.number(field.get(key)), len(self._lengths)), example)
 
     def _formulas(self) -> Formulas | None:
         literals = list(map(decode_value, self._manifest.get("literals").items()))
@@ -103,7 +141,9 @@ class PlanReader:
                 field.refuse("must be a known function of numbers")
             computations.append(Computation(function, operands, field.get("type").name()))
             self._names.append(next(filter(None, map(self._names.__getitem__, operands)), ""))
-        return Formulas(len(self._leaves), literals, computations) if literals or computations else None
+        return (
+            Formulas(len(self._leaves) + len(self._named), literals, computations) if literals or computations else None
+        )
 
     def number(self, field: Field) -> int:
         position = field.position(len(self._names), "arguments and numbers")
@@ -113,11 +153,14 @@ class PlanReader:
 
     def _add_buffer(self, field: Field) -> None:
         slot, role = len(self._sizes), field.get("role").choice(_ROLES)
-        self._sizes.append(nbytes := field.get("bytes").integer(0, MAX_BUFFER_BYTES))
+        self._sizes.append(nbytes := example_in(field.get("bytes")).integer(0, MAX_BUFFER_BYTES))
+        self._buffers.append(nbytes if role == "argument" else self._size(field.get("bytes"), 0, MAX_BUFFER_BYTES))
         if role in ("argument", "constant"):
             if slot > len(self._inputs):
                 field.refuse("must stand before the temporaries and results")
-            name, dtype, elements = self._argument(field) if role == "argument" else self._constant(field, nbytes)
+            name, dtype, elements = (
+                self._argument(field, nbytes) if role == "argument" else self._constant(field, nbytes)
+            )
             if nbytes != elements * dtype.itemsize:
                 field.get("bytes").refuse(f"is {nbytes:,}, but {name} has {elements:,} elements of {dtype}")
             self._inputs.append(Input(name, dtype, elements, field.get("written").flag()))
@@ -126,13 +169,13 @@ class PlanReader:
         if slot < len(self._inputs) or not nbytes:
             self._defined.add(slot)
 
-    def _argument(self, field: Field) -> tuple[str, DType, int]:
+    def _argument(self, field: Field, nbytes: int) -> tuple[str, DType, int]:
         leaf = field.get("argument").position(len(self._leaves), "arguments")
         name, kind = self._leaves[leaf]
         if not isinstance(kind, Operand):
             field.get("argument").refuse(f"names {name}, which is not an array")
         self._sources.append(Argument(leaf))
-        return name, kind.dtype, kind.layout.size
+        return name, kind.dtype, nbytes // kind.dtype.itemsize if has_names(kind.layout.shape) else kind.layout.size
 
     def _constant(self, field: Field, nbytes: int) -> tuple[str, DType, int]:
         dtype = field.get("dtype").choice(BY_NAME)
@@ -171,10 +214,12 @@ class PlanReader:
             if item.has("word") and member.type in BY_NAME:
                 bits = item.get("word").integer(0, 2**32 - 1).to_bytes(4, "little")
                 (constants[name],) = struct.unpack("<" + BY_NAME[member.type].code, bits)
+            elif item.has("example") and member.type == "int32":
+                constants[name] = self._size(item, -MAX_ELEMENTS, MAX_ELEMENTS, "argument")
             else:
                 scalars[name] = self._scalar(item, member)
-        operations, traffic = field.get("operations").integer(), field.get("traffic").integer()
-        groups = self._groups(field.get("groups"), interface, slots, operations)
+        operations, traffic = self._size(field.get("operations")), self._size(field.get("traffic"))
+        groups = self._groups(field.get("groups"), interface, slots, example_of(operations))
         sites = decode_sites((s.value for s in field.get("sites").items()), trusted=False) if field.has("sites") else ()
         return Step(kernel, slots, groups, constants, scalars, operations, traffic, pages=pages, sites=sites)
 
@@ -200,14 +245,12 @@ class PlanReader:
         return self._scalars.setdefault((leaf, dtype), len(self._scalars))
 
     def _groups(self, field: Field, interface: Interface, slots: tuple[int, ...], operations: int) -> Grid:
-        x, y, z = (
-            count.integer(1, 2**31 // size)
-            for count, size in zip(field.items(3), interface.workgroup_size, strict=True)
-        )
+        pairs = zip(field.items(3), interface.workgroup_size, strict=True)
+        x, y, z = map(example_of, groups := [self._size(count, 1, 2**31 // size) for count, size in pairs])
         # A workgroup exists to move or compute something, so a far larger grid could only keep the device busy.
         if x * y * z > max(sum(self._sizes[slot] for slot in slots), operations) + _SPARE_GROUPS:
             field.refuse(f"makes {x * y * z:,} workgroups, which is more than its buffers have bytes")
-        return x, y, z
+        return groups[0], groups[1], groups[2]
 
     def _result(self, field: Field) -> Any:
         if (kind := field.get("kind").choice({kind: kind for kind in ("array", "number", "value")})) != "array":
@@ -216,10 +259,12 @@ class PlanReader:
         of_input = slot < len(self._inputs)
         if not (self._inputs[slot].dtype is dtype if of_input else slot in self._outputs):
             field.get("buffer").refuse(f"must be a result, or an argument or constant of {dtype}")
-        shape = read_shape(field.get("shape"))
-        strides = [stride.integer(-MAX_ELEMENTS, MAX_ELEMENTS) for stride in field.get("strides").items(len(shape))]
-        layout = strided(shape, strides, field.get("offset").integer(0, MAX_ELEMENTS))
-        first, end = layout.span
+        lengths = field.get("shape").items(most=_MAX_RANK)
+        read_shape(field.get("shape")._replace(value=[example_in(length).value for length in lengths]))
+        shape = [self._size(length, 0, MAX_ELEMENTS) for length in lengths]
+        strides = [self._size(stride, -MAX_ELEMENTS, MAX_ELEMENTS) for stride in field.get("strides").items(len(shape))]
+        layout = strided(shape, strides, self._size(field.get("offset"), 0, MAX_ELEMENTS))
+        first, end = with_examples(layout).span
         if first < 0 or end > min(self._sizes[slot] // dtype.itemsize, MAX_ELEMENTS):
             field.refuse(f"reaches outside the {self._sizes[slot]:,} bytes of its buffer")
         return Result(slot if of_input else self._outputs[slot], dtype, layout, of_input)
@@ -228,8 +273,10 @@ class PlanReader:
 class _FlowReader:
     """`sizes` has the bytes of every slot, and `temporaries` those of the slots that may change places."""
 
-    def __init__(self, steps: int, sizes: Sequence[int], temporaries: Mapping[int, int]) -> None:
-        self._steps, self._sizes, self._temporaries = steps, sizes, temporaries
+    def __init__(
+        self, steps: int, sizes: Sequence[int], temporaries: Mapping[int, int], size: Callable[..., Any]
+    ) -> None:
+        self._steps, self._sizes, self._temporaries, self._size = steps, sizes, temporaries, size
         self._next = 0
 
     def read(self, field: Field) -> Flow:
@@ -254,7 +301,7 @@ class _FlowReader:
             return Branch(self._truth(field.get("if")), *arms)
         test, body = self._flow(field.get("test"), depth), self._flow(field.get("do"), depth)
         swaps = tuple(map(self._swap, field.get("swap").items()))
-        iterations = field.get("iterations").integer(0, MAX_ELEMENTS) if field.has("iterations") else None
+        iterations = self._size(field.get("iterations"), 0, MAX_ELEMENTS) if field.has("iterations") else None
         return Loop(test, self._truth(field.get("while")), body, swaps, iterations)
 
     def _truth(self, field: Field) -> int:

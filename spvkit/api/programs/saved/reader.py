@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from spvkit.api.array.traced_lengths import Symbol
 from spvkit.api.calls.compiled import Compiled
 from spvkit.api.modules.module import Module
 from spvkit.api.programs.needs import LIMITS, Needs, require_device
@@ -14,7 +15,7 @@ from spvkit.api.programs.saved.fields import Field
 from spvkit.api.programs.saved.folder import MANIFEST, VERSION, between_saves, digest_of, read_manifest, read_named_file
 from spvkit.api.programs.saved.graphs import MAX_GRAPH_BYTES, SavedGraph
 from spvkit.api.programs.saved.interfaces import Interface, interface_of
-from spvkit.api.programs.saved.plans import MAX_BUFFER_BYTES, PlanReader, read_shape
+from spvkit.api.programs.saved.plans import MAX_BUFFER_BYTES, PlanReader, example_in, read_shape
 from spvkit.api.programs.saved.values import decode_structure
 from spvkit.base.dtypes import BY_NAME, OF_PYTHON
 from spvkit.base.errors import FileError, InvalidModuleError
@@ -24,11 +25,12 @@ from spvkit.runtime.storage import Operand
 from spvkit.spirv.files import MAX_BYTES, AnyPath, as_path, naming
 from spvkit.spirv.text import printable
 from spvkit.spirv.tools import validate
-from spvkit.tensor.layout import contiguous
+from spvkit.tensor.layout import Layout, contiguous
+from spvkit.tensor.shapes import MAX_ELEMENTS, MAX_RANK
 
 _NUMBER_TYPES = {kind.__name__: kind for kind in OF_PYTHON}
 _ARGUMENT_KINDS: dict[str, Callable[[Field], Any]] = {
-    "array": lambda field: Operand(field.get("dtype").choice(BY_NAME), contiguous(read_shape(field.get("shape")))),
+    "array": lambda field: Operand(field.get("dtype").choice(BY_NAME), _layout(field.get("shape"))),
     "number": lambda field: field.get("type").choice(_NUMBER_TYPES),
     "scalar": lambda field: field.get("dtype").choice(BY_NAME),
     "static": lambda field: Fixed(field.get("text").name()),
@@ -59,7 +61,7 @@ def read_program(path: AnyPath, get_target: Callable[[], Target]) -> Saved:
         needs, parameters = _needs(manifest.get("requires")), _parameters(manifest)
         read = [_module(files, entry) for entry in manifest.get("modules").items()]
         modules, interfaces = [module for module, _ in read], [interface for _, interface in read]
-        plan, routing = (reader := PlanReader(manifest, files, parameters.leaves, interfaces)).read()
+        plan, routing = (reader := PlanReader(manifest, files, parameters, interfaces)).read()
         graph = _graph(manifest.get("graph"), files, reader) if manifest.has("graph") else None
         compiled_for = Target(manifest.get("target").name(), needs.vulkan)
         compiled = Compiled(parameters.name, plan, list(map(bytes, modules)), compiled_for, routing)
@@ -90,7 +92,7 @@ def _read_files(folder: Path) -> tuple[Field, dict[str, bytes]]:
     entries = [(entry, MAX_BYTES) for entry in manifest.get("modules").items()]
     entries += [(manifest.get("graph"), MAX_GRAPH_BYTES)] if manifest.has("graph") else []
     for buffer in manifest.get("buffers").items():
-        most = buffer.get("bytes").integer(0, MAX_BUFFER_BYTES)
+        most = example_in(buffer.get("bytes")).integer(0, MAX_BUFFER_BYTES)
         entries += [(buffer, most)] if buffer.get("role").value == "constant" else []
         entries += [(buffer.get("runs"), 8 * most)] if buffer.has("runs") else []
     seen: set[str] = set()
@@ -100,6 +102,18 @@ def _read_files(folder: Path) -> tuple[Field, dict[str, bytes]]:
             entry.get("file").refuse("names a file that an earlier entry names")
         seen.add(name)
     return manifest, {entry.get("file").text(): read_named_file(folder, entry, most) for entry, most in entries}
+
+
+def _layout(field: Field) -> Layout:
+    """Of an argument, whose lengths may be names."""
+    items = field.items(most=MAX_RANK)
+    if not any(isinstance(item.value, str) for item in items):
+        return contiguous(read_shape(field))
+    for item in items:
+        if isinstance(item.value, str) and not (item.value.isidentifier() and item.value.isascii()):
+            item.refuse("must be a length or a name")
+    read_shape(field._replace(value=[1 if isinstance(item.value, str) else item.value for item in items]))
+    return Layout(tuple(field.value), ())
 
 
 def _needs(field: Field) -> Needs:
@@ -132,7 +146,13 @@ def _parameters(manifest: Field) -> Parameters:
 
 def _graph(field: Field, files: Mapping[str, bytes], reader: PlanReader) -> SavedGraph:
     numbers = list(map(reader.number, field.get("numbers").items()))
-    return SavedGraph(files[field.get("file").text()], numbers, field.get("target").value, field.get("options").value)
+    listed = (item.items(5) for item in field.get("symbols").items()) if field.has("symbols") else ()
+    symbols = [
+        Symbol(name.name(), reader.number(at), *(n.integer(-MAX_ELEMENTS, MAX_ELEMENTS) for n in rest))
+        for name, at, *rest in listed
+    ]
+    settings = field.get("target").value, field.get("options").value
+    return SavedGraph(files[field.get("file").text()], numbers, *settings, symbols)
 
 
 def _module(files: Mapping[str, bytes], entry: Field) -> tuple[Module, Interface]:

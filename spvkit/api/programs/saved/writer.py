@@ -15,14 +15,22 @@ from spvkit.api.calls.compiled import Argument, Compiled, Number, Result
 from spvkit.api.programs.needs import Needs
 from spvkit.api.programs.parameters import Fixed, Leaf, Parameters
 from spvkit.api.programs.saved.fields import MAX_ITEMS
-from spvkit.api.programs.saved.folder import FORMAT, MAX_MANIFEST_BYTES, VERSION, describe_file, digest_of, write_folder
+from spvkit.api.programs.saved.folder import (
+    FORMAT,
+    MAX_MANIFEST_BYTES,
+    VERSION,
+    VERSION_WITHOUT_LENGTHS,
+    describe_file,
+    digest_of,
+    write_folder,
+)
 from spvkit.api.programs.saved.graphs import SavedGraph
 from spvkit.api.programs.saved.interfaces import Interface
 from spvkit.api.programs.saved.values import MAX_DEPTH, encode_structure, encode_value
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import BadValueError
 from spvkit.base.version import __version__
-from spvkit.compiler.tensor.plan import Branch, Flow, Loop
+from spvkit.compiler.tensor.plan import Branch, Flow, Loop, Varying
 from spvkit.runtime.storage import Operand
 from spvkit.spirv.files import AnyPath, as_path
 
@@ -37,9 +45,14 @@ def save(
 ) -> None:
     files: dict[str, bytes] = {}
     plan, formulas = compiled.plan, compiled.routing.formulas or Formulas(0, (), ())
+    has_lengths = bool(parameters.lengths or compiled.routing.lengths or compiled.routing.conditions)
+
+    def number(size: Any) -> dict[str, int]:
+        return {"number": compiled.routing.lengths[size.position], "example": size.example}
+
     manifest: dict[str, Any] = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": VERSION if has_lengths else VERSION_WITHOUT_LENGTHS,
         "producer": f"spvkit {__version__}",
         "name": compiled.name,
         "target": compiled.target.name,
@@ -58,10 +71,17 @@ def save(
         ],
         "returns": encode_structure(compiled.routing.structure),
     }
+    if has_lengths:
+        manifest["lengths"] = list(parameters.lengths)
+        manifest["conditions"] = [
+            {"number": position, "text": text, "of_modules": of_plan}
+            for position, text, of_plan in compiled.routing.conditions
+        ]
+        manifest = json.loads(json.dumps(manifest, default=number))
     if max(plan.sizes, default=0) > plan.page_bytes:
         manifest["page_bytes"] = plan.page_bytes
     if graph:
-        settings = {key: getattr(graph, key) for key in ("numbers", "target", "options")}
+        settings = {key: getattr(graph, key) for key in ("numbers", "target", "options", *["symbols"] * has_lengths)}
         manifest["graph"] = _add_file(files, "graph", "ir", graph.text) | settings
     text = _laid_out(manifest | {"digest": digest_of(manifest)})
     if len(text) > MAX_MANIFEST_BYTES or any(len(part) > MAX_ITEMS for part in manifest.values() if type(part) is list):
@@ -102,9 +122,11 @@ def _argument(leaf: Leaf) -> dict[str, Any]:
 
 
 def _buffers(compiled: Compiled, files: dict[str, bytes]) -> list[dict[str, Any]]:
-    plan, buffers = compiled.plan, []
+    plan, sizes, buffers = compiled.plan, compiled.plan.sizes, []
     for slot, (input, source) in enumerate(zip(plan.inputs, compiled.routing.inputs, strict=True)):
-        entry = {"bytes": input.elements * input.dtype.itemsize, "written": input.written}
+        entry: dict[str, Any] = {"bytes": sizes[slot], "written": input.written}
+        if isinstance(input.elements, Varying):
+            entry["bytes"] = {"example": sizes[slot]}
         if isinstance(source, Argument):
             buffers.append({"role": "argument", **entry, "argument": source.leaf})
         else:
@@ -130,7 +152,7 @@ def _dispatch(number: int, interface: Interface, compiled: Compiled) -> dict[str
         "buffers": step.slots,
         **({"pages": step.pages} if step.pages else {}),
         "groups": step.groups,
-        "scalars": interface.scalars(compiled.plan, number, compiled.routing.scalars),
+        "scalars": interface.scalars(compiled.plan, number, compiled.routing.scalars, compiled.routing.lengths),
         "operations": step.operations,
         "traffic": step.traffic,
         **({"sites": [site.fields() for site in step.sites]} if step.sites else {}),

@@ -76,7 +76,7 @@ class Tiling(NamedTuple):
 def attention_work(target: Target, operands: Sequence[TensorType], attributes: Attributes) -> Attention:
     q, k, v = operands
     (batches, heads, length, features), (_, _, keys, outputs) = q.shape, v.shape
-    groups = heads if attributes["is_causal"] or length >= _TALLEST else lcm(k.shape[1], v.shape[1])
+    groups = heads if attributes["is_causal"] or typical(length) >= _TALLEST else lcm(k.shape[1], v.shape[1])
     narrow = q.element if q.element is k.element and target.matrix_block(q.element.name) else float32
     # Integers give exact scores, and their weights are not rounded.
     factors = narrow, narrow if narrow.is_float and narrow is v.element else float32

@@ -11,7 +11,7 @@ from typing import Any
 
 from spvkit import lang as sl
 from spvkit.base.dtypes import DType
-from spvkit.ir.lengths import typical, varies
+from spvkit.ir.lengths import is_universal, typical, varies
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Scalar
 from spvkit.kernels.schedules.collectives import Lanes, all_reduce, lanes_for, row_and_lane
@@ -106,7 +106,7 @@ def _dispatch(work: Matmul, setting: tuple[int, int, int, int]) -> Dispatch:
 
 
 def _matches(work: Matmul) -> bool:
-    return is_few_vectors(work.m, work.n, work.k, work.dtype)
+    return not is_universal(work.m * work.n * work.k) and is_few_vectors(work.m, work.n, work.k, work.dtype)
 
 
 register(Schedule("matvec", "matmul", ("gpu",), _settings, _dispatch, _matches, priority=5))

@@ -9,7 +9,7 @@ from typing import Any
 
 from spvkit import lang as sl
 from spvkit.base.target import Target
-from spvkit.ir.lengths import typical, varies
+from spvkit.ir.lengths import is_universal, typical, varies
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Function
 from spvkit.kernels.schedules.accumulators import Rows
@@ -84,6 +84,7 @@ def _width(work: Reduction) -> int:
 
 
 def _reads_along_rows(work: Reduction) -> bool:
+    work = typical(work)
     is_long = max(work.lengths) >= (SHORT_ROW if work.is_general else 2 * _PER_LANE)
     return is_long and (work.is_contiguous or work.rows < _ACROSS)
 
@@ -154,8 +155,8 @@ def _resident_lanes(work: Reduction) -> list[int]:
 
 
 def _is_resident(work: Reduction) -> bool:
-    if varies(work.lengths) and typical(work.lengths[0]) < SHORT_ROW:
-        return False  # Each power of two would need a kernel, and gain nothing.
+    if varies(work.lengths) and (typical(work.lengths[0]) < SHORT_ROW or any(map(is_universal, work.lengths))):
+        return False  # Each power of two needs a kernel of its own.
     has_passes = len(work.lengths) > 1 or work.columns > 1
     is_even = len(set(work.lengths)) == 1 and work.columns in (1, work.lengths[0])
     return has_passes and is_even and work.is_contiguous and not work.is_general and bool(_resident_lanes(work))

@@ -10,7 +10,7 @@ from math import prod
 from typing import Any
 
 from spvkit import lang as sl
-from spvkit.ir.lengths import typical, varies
+from spvkit.ir.lengths import is_universal, surely, typical, varies
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Function, Scalar
 from spvkit.kernels.schedules.accumulators import Stage, accumulate, new_accumulator, total_of
@@ -135,10 +135,17 @@ def _settings(work: Blocks) -> list[tuple[int, int]]:
     return [next((size for size in sizes if prod(size) <= most), sizes[-1]), *sizes, (8, 8), (8, 4), (1, 16), (1, 1)]
 
 
+def _has_room(size: int, length: int) -> bool:
+    """A program cannot choose again for a shorter axis."""
+    return size == 1 or (surely(size, length) if is_universal(length) else size <= length)
+
+
 def strip_size(length: int, most: int, is_static: bool) -> int:
     """The one that repeats least at the end of the axis, with a little against short ones and against odd ones."""
     is_free = is_static and not varies(length)
-    sizes = [size for size in range(1, most + 1) if (is_free or size in (1, WIDE, 2 * WIDE)) and size <= length]
+    sizes = [
+        size for size in range(1, most + 1) if (is_free or size in (1, WIDE, 2 * WIDE)) and _has_room(size, length)
+    ]
     return min(sizes, key=lambda size: ceil_divide(typical(length), size) * (size + (1 if size % WIDE == 0 else 2)))
 
 
@@ -147,11 +154,14 @@ def dispatch_blocks(work: Blocks, setting: tuple[int, int]) -> Dispatch:
     (height, width), subgroup = setting, work.target.subgroup_size if work.by_address else None
     lanes = (
         subgroup
-        if subgroup and work.pattern == "across" and typical(work.length) > MAX_UNROLL and work.line >= subgroup
+        if subgroup
+        and work.pattern == "across"
+        and typical(work.length) > MAX_UNROLL
+        and _has_room(subgroup, work.line)
         else 1
     )
     down = strip_for(work.lines, strip_size(work.lines, height, work.is_static))
-    most = next(n for n in range(width, 0, -1) if n * lanes <= work.line)
+    most = next(n for n in range(width, 0, -1) if n == 1 or _has_room(n * lanes, work.line))
     size = strip_size(ceil_divide(work.line, lanes), most, work.is_static)
     along = Strip(size, 1) if lanes > 1 else strip_for(work.line, size)
     # A stack reads all of each cache line that it touches.

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from spvkit import lang as sl
 from spvkit.base.dtypes import DType
-from spvkit.ir.lengths import varies
+from spvkit.ir.lengths import is_universal, varies
 from spvkit.ir.memory_ops import WIDE
 from spvkit.kernels.notation import Scalar
 from spvkit.kernels.schedules.heuristics import Counts, Heuristics, heuristics_for
@@ -176,7 +176,7 @@ def _candidate(work: Matmul, tile: Tile, device: Heuristics) -> Candidate:
 def _refit(work: Matmul, dispatch: Dispatch) -> Dispatch | None:
     tile = dispatch.parameters["tile"]
     own, width = work.transposed() if tile.is_transposed else work, tile.vectors * tile.lanes
-    if not (tile.is_packed or width <= own.n):
+    if not (tile.is_packed or (not is_universal(own.n) and width <= own.n)):
         return None
     length = tile.line or own.m
     tile = tile._replace(rows=refitted(tile.rows, length), run=strip_for(own.n, tile.run.size, work.is_static))
