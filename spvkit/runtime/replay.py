@@ -30,6 +30,8 @@ LEAST_TO_RECORD = 4
 _VERSIONS = 8
 """Of one segment. Results take turns among a few allocations."""
 _FIRST_PATIENCE, _LAST_PATIENCE = 4, 256
+_CALLS_TO_SETTLE = 32
+"""Scalars that stay the same for so many count as steady again, and their steps rejoin the others."""
 _LEAST_GROWTH_BITS = 12
 
 
@@ -192,6 +194,9 @@ class _Stretch:
         """The calls in a row in which most steps met new values. After too many it starts afresh, ever more seldom."""
         self._pause = 0
         """The calls until then."""
+        self._numbers: dict[int, Any] = {}
+        self._calm = 0
+        """The scalars that have changed, as they were in the last call, and the calls since one did."""
 
     def run(self, ranges: list[Range], scalars: Sequence[Any], values: list[Any]) -> None:
         if len(self._dispatches) < LEAST_TO_RECORD:
@@ -204,6 +209,11 @@ class _Stretch:
             return _launch(self._dispatches, ranges, scalars)
         if not self._segments or self._pick_steady(values) != self._steady_values:
             self._cut({at: value for at, value in self._steady.items() if values[at] == value}, len(ranges))
+        elif self._numbers:
+            now = {at: values[at] for at in self._numbers}
+            self._numbers, self._calm = now, self._calm + 1 if now == self._numbers else 0
+            if self._calm == _CALLS_TO_SETTLE:
+                self._cut(self._steady | now, len(ranges))
         missed = sum([segment.run(ranges, scalars, values) for segment in self._segments])
         self._misses = self._misses + 1 if 2 * missed > len(self._dispatches) else 0
         # What changed once, such as weights that were loaded anew, must not count as changing for ever.
@@ -214,6 +224,7 @@ class _Stretch:
 
     def _cut(self, steady: dict[int, Any], slots: int) -> None:
         changing = self._uses.difference(steady)
+        self._numbers, self._calm = {at: None for at in changing if at >= slots}, 0
 
         def kind(dispatch: _Dispatch) -> tuple[set[bool], bool, bool]:
             """Buffers come back where scalars may never, so steps that use them are kept apart."""

@@ -70,6 +70,20 @@ def test_only_steps_whose_values_change_are_recorded_again(device, function, mon
     assert counts[-1] == 0
 
 
+def test_a_number_that_stops_changing_no_longer_divides_the_recording(device, function, monkeypatch):
+    x, replay, replays = sk.ones(64, device=device), device.context.replay, []
+    monkeypatch.setattr(device.context, "replay", lambda recording: replays.append(recording) or replay(recording))
+
+    def recordings(by):
+        replays.clear()
+        np.testing.assert_array_equal(np.asarray(function(x, x, by)), expected(np.ones(64), 1, by))
+        return len(replays)
+
+    for by in 2.0, 3.0:
+        counts = [recordings(by) for _ in range(40)]
+        assert counts[-1] < counts[10]
+
+
 def test_results_feed_later_calls_with_no_wait(device, function):
     x, w = sk.zeros(64, device=device), sk.ones(64, device=device)
     for _ in range(30):
