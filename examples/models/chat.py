@@ -22,6 +22,8 @@ import spvkit as sk
 FAMILIES = "llama", "qwen2", "qwen3"
 CHUNK = 512
 """The most tokens of a prompt that one step takes."""
+SLOTS = 256
+"""What decoding reads of the cache grows by so many, and in between it replays the same commands."""
 GGUF_NAMES = {
     "model.embed_tokens": "token_embd",
     "model.layers": "blk",
@@ -78,32 +80,38 @@ class Model:
         return (pairs * cos + sk.flip(pairs, self.pair_axis) * sin).reshape(x.shape).astype(self.dtype)
 
     @sk.jit
-    def embed(self, tokens):
+    def embed(self, tokens, count):
         positions = self.position + sk.arange(len(tokens), dtype=sk.int32)
-        self.position += len(tokens)
+        self.position += count
         angles = positions[:, None, None].astype(sk.float32) * self.frequencies
         x = sk.nn.embedding(tokens, self.weights["token_embd.weight"]).astype(sk.float32)
         return x, (positions, sk.cos(angles), sk.sin(angles))
 
-    @sk.jit(static_argnames="end")
-    def layer(self, x, w, keys, values, places, end):
-        (positions, *turn), h = places, self.norm(x, w, "attn_norm")
+    @sk.jit
+    def layer(self, rows, w, keys, values, places, count, end):
+        x, positions, *turn = (array[:count] for array in (rows, *places))
+        h = self.norm(x, w, "attn_norm")
         q, k, v = (self.linear(h, w, f"attn_{n}").reshape(len(x), -1, keys.shape[2]).swapaxes(0, 1) for n in "qkv")
         if "attn_q_norm.weight" in w:
             q, k = self.norm(q, w, "attn_q_norm"), self.norm(k, w, "attn_k_norm")
-        keys[:, positions], values[:, positions] = self.rotate(k, *turn), v
+        slots = positions if count == 1 else slice(end - count, end)
+        keys[:, slots], values[:, slots] = self.rotate(k, *turn), v
         is_visible = sk.arange(end, dtype=sk.int32) <= positions[:, None]
         h = sk.nn.attention(self.rotate(q, *turn), keys[:, :end], values[:, :end], is_visible, enable_gqa=True)
         x = x + self.linear(h.swapaxes(0, 1).reshape(len(x), -1), w, "attn_output")
         h = self.norm(x, w, "ffn_norm")
-        return x + self.linear(sk.nn.silu(self.linear(h, w, "ffn_gate")) * self.linear(h, w, "ffn_up"), w, "ffn_down")
+        h = sk.nn.silu(self.linear(h, w, "ffn_gate")) * self.linear(h, w, "ffn_up")
+        rows[:count] = x + self.linear(h, w, "ffn_down")
 
-    def forward(self, tokens, end):
-        """The last layer's output for the next tokens. They see at most `end` of the cache's slots."""
-        x, places = self.embed(tokens)
+    def forward(self, tokens, count, end):
+        """The last layer's output for the first `count` tokens, which fill the cache up to `end`.
+
+        For one token `end` may lie further on.
+        """
+        rows, places = self.embed(tokens, count)
         for weights, (keys, values) in zip(self.layers, self.cache, strict=True):
-            x = self.layer(x, weights, keys, values, places, end)
-        return x
+            self.layer(rows, weights, keys, values, places, count, end)
+        return rows[:count]
 
     def logits(self, x):
         head = self.weights["output.weight" if "output.weight" in self.weights else "token_embd.weight"]
@@ -112,16 +120,16 @@ class Model:
     @sk.jit(static_argnames="top_k")
     def draw(self, x, temperature, top_k):
         """The next token, as an array of one. Adding Gumbel noise makes the largest logit a draw from the softmax."""
-        logits = self.logits(x[-1])
+        logits = self.logits(x)
         if top_k == 1:
             return sk.argmax(logits, keepdims=True)
         best, candidates = sk.topk(logits, min(top_k, len(logits)))
         return candidates[sk.argmax(best + temperature * self.rng.gumbel(size=len(best)), keepdims=True)]
 
-    @sk.jit(static_argnames=("end", "top_k"))
+    @sk.jit(static_argnames="top_k")
     def step(self, token, end, temperature, top_k):
         """All the layers are one call here. A prompt calls each by itself, so that only one is compiled."""
-        return self.draw(self.forward(token, end), temperature, top_k)
+        return self.draw(self.forward(token, 1, end)[0], temperature, top_k)
 
     def generate(self, prompt: Sequence[int], temperature: float = 0.7, top_k: int = 40) -> Iterator[int]:
         """The tokens that follow, until the cache is full."""
@@ -129,11 +137,12 @@ class Model:
             raise ValueError(f"the prompt has {len(prompt)} tokens, and the context holds 1 to {self.context}")
         self.position[...] = 0
         for first in range(0, len(prompt), CHUNK):
-            chunk = np.array(prompt[first : first + CHUNK], np.int32)
-            x = self.forward(chunk, first + len(chunk))
+            # With one shape and a count, the same kernels serve prompts of every length.
+            count = min(len(prompt) - first, CHUNK)
+            x = self.forward(np.resize(np.int32(prompt[first:]), CHUNK), count, first + count)[-1]
         yield (token := self.draw(x, temperature, top_k)).item()
         for position in range(len(prompt), self.context):
-            token = self.step(token, min(max(1 << position.bit_length(), 256), self.context), temperature, top_k)
+            token = self.step(token, min(position // SLOTS * SLOTS + SLOTS, self.context), temperature, top_k)
             yield token.item()
 
 

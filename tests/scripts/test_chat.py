@@ -143,14 +143,14 @@ def run(chat, monkeypatch, *arguments):
 def test_each_family_gives_the_logits_of_numpy(chat, family, write, tmp_path):
     model = chat.Model(*(chat.from_gguf if write is as_gguf else chat.from_folder)(write(family, tmp_path)), 32)
     tokens = np.random.default_rng(0).integers(len(TOKENS), size=16, dtype=np.int32)
-    logits = sk.jit(lambda tokens: model.logits(model.forward(tokens, 16)))
-    found = np.concatenate([logits(tokens[:8]), logits(tokens[8:])])
+    logits = sk.jit(lambda tokens, end: model.logits(model.forward(tokens, 8, end)))
+    found = np.concatenate([logits(tokens[:8], 8), logits(tokens[8:], 16)])
     np.testing.assert_allclose(found, expected_logits(family, tokens), atol=2e-4)
 
 
 def test_float16_factors_give_nearly_the_same_logits(chat, tmp_path):
     model = chat.Model(*chat.from_gguf(as_gguf("qwen3", tmp_path)), 8, dtype=sk.float16)
-    found = sk.jit(lambda tokens: model.logits(model.forward(tokens, 8)))(np.int32(PROMPT))
+    found = sk.jit(lambda tokens: model.logits(model.forward(tokens, 7, 7)))(np.int32(PROMPT))
     np.testing.assert_allclose(found, expected_logits("qwen3", PROMPT), atol=0.02)
 
 
