@@ -263,6 +263,21 @@ def test_spvkit_alone_does_not_import_pytorch():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_ctc_with_repeated_empty_and_impossible_targets():
+    def run(device):
+        scores = numbers(device, 4, 4, 3).sin().requires_grad_()
+        targets = torch.tensor([1, 1, 2, 1, 2, 2], device=device)
+        losses = functional.ctc_loss(scores.log_softmax(2), targets, [4, 3, 2, 2], [2, 2, 0, 2], 0, "none", True)
+        return losses, torch.autograd.grad(losses.square().sum(), scores)[0].contiguous()
+
+    same_on_both(run)
+
+
+@pytest.mark.parametrize("name", ["nn.functional.multi_margin_loss", "nn.functional.multilabel_margin_loss"])
+def test_gradients_of_the_margin_losses(name):
+    assert check(name, samples=2, gradients=True)[0] == "agrees"
+
+
 @pytest.mark.parametrize("name", ["conj_physical", "linalg.det", "linalg.solve", "nn.functional.embedding_bag"])
 def test_gradients_that_depend_on_what_the_forward_op_saves(name):
     assert check(name, samples=3, gradients=True)[0] == "agrees"
