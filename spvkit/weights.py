@@ -47,6 +47,12 @@ _DTYPES = {
     **{"f8_e8m0": "float8_e8m0fnu", "f8_e4m3fnuz": "float8_e4m3fnuz", "f8_e5m2fnuz": "float8_e5m2fnuz"},
 }
 """By their names in both formats."""
+_LOOKALIKES = {
+    rb"version https://git-lfs": "only a pointer of Git LFS; fetch the file itself with git lfs pull",
+    rb"\s*<(!doctype )?html": "a web page; download the file that the page links to",
+    rb"PK\x03\x04.{4}[^{]": "a zip archive, as torch.save writes; save the weights as safetensors",
+}
+"""How files start that are often taken for weights. The header of a safetensors file has a brace as its ninth byte."""
 
 
 class Weights(PlainDict):
@@ -141,7 +147,13 @@ def _header(path: Path) -> _Header:
 def _opened(path: Path) -> Any:
     if path.exists() and not path.is_file():
         raise ValueError("it is not a plain file")
-    return path.open("rb")
+    file = path.open("rb")
+    start = file.peek(64)
+    for mark, what in _LOOKALIKES.items():
+        if re.match(mark, start, re.IGNORECASE):
+            file.close()
+            raise ValueError(f"it is {what}")
+    return file
 
 
 def _checkpoint_in(folder: Path) -> Path:
@@ -177,7 +189,12 @@ def _sharded(index: Path) -> _Header:
 
 def _safetensors(path: Path) -> _Header:
     """The library has checked that the arrays fill the rest of the file, in this order and with no gaps."""
-    with _library("safetensors").safe_open(path, "numpy") as file:
+    library = _library("safetensors")
+    try:
+        opened = library.safe_open(path, "numpy")
+    except library.SafetensorError as problem:
+        raise ValueError(f"it is cut short, damaged or no safetensors file: {problem}") from None
+    with opened as file:
         slices, metadata = {name: file.get_slice(name) for name in file.offset_keys()}, file.metadata() or {}
         entries = [_Entry(path, name, s.get_dtype().lower(), tuple(s.get_shape()), 0, 0) for name, s in slices.items()]
     sizes = [prod(entry.shape) * (entry.dtype or _refuse_type(entry)).itemsize for entry in entries]

@@ -147,10 +147,9 @@ class Model:
 
 
 def usual_dtype(weight):
-    """A GPU's matrix units take 16 bits, and a software driver is fastest with 32."""
-    if weight.device.target.kind == "software":
-        return sk.float32
-    return sk.float16 if isinstance(weight, sk.QuantizedArray) else weight.dtype
+    """A GPU's matrix units take float16. A software driver is fastest with float32, and bfloat16 would cost digits."""
+    is_narrow = isinstance(weight, sk.QuantizedArray) or weight.dtype == sk.float16
+    return sk.float16 if is_narrow and weight.device.target.kind != "software" else sk.float32
 
 
 def frequencies_of(head_size: int, theta: float, scaling: dict) -> np.ndarray:
@@ -220,7 +219,8 @@ def chat(arguments: argparse.Namespace) -> None:
     from chat_tokenizer import ChatTokenizer
 
     path = locate(arguments.model)
-    is_gguf = path.is_file() or not (path / "config.json").exists()
+    path = path.parent if path.suffix == ".safetensors" else path
+    is_gguf = not any(path.glob("*.safetensors"))
     weights, config = from_gguf(path) if is_gguf else from_folder(path)
     tokenizer = ChatTokenizer.from_gguf(weights.metadata) if is_gguf else ChatTokenizer.from_folder(path)
     prompt = tokenizer.encode(arguments.prompt)
@@ -253,6 +253,8 @@ def main():
     arguments = parser.parse_args()
     if min(arguments.tokens, arguments.top_k) < 1 or not arguments.temperature >= 0:
         parser.error("--tokens and --top-k must be at least 1, and --temperature at least 0")
+    if any("\ud800" <= character <= "\udfff" for character in arguments.prompt):
+        parser.error(f"--prompt is not valid {sys.getfilesystemencoding()}")
     try:
         chat(arguments)
     except KeyError as missing:

@@ -141,6 +141,19 @@ def test_a_huge_number_anywhere_takes_no_memory(file):
     assert refused > 150 and peak < 16 << 20
 
 
+@pytest.mark.parametrize("name", ["modèle 1.gguf", "modèle 1.safetensors"])
+def test_files_that_are_taken_for_weights_are_named(tmp_path, name):
+    starts = {
+        "Git LFS": b"version https://git-lfs.github.com/spec/v1\n",
+        "web page": b"\n<!DOCTYPE html>",
+        "torch.save": b"PK\3\4" + bytes(60),
+    }
+    for text, start in starts.items():
+        (tmp_path / name).write_bytes(start)
+        with pytest.raises(BadValueError, match=text):
+            sk.load_weights(tmp_path / name)
+
+
 def test_other_problems_are_explained(file, monkeypatch):
     with pytest.raises(FileError, match="No such file"):
         sk.load_weights(file.with_name("absent"))
