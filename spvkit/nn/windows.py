@@ -11,6 +11,7 @@ from spvkit.api.array.array import Array
 from spvkit.api.numpy.ranges import iota
 from spvkit.api.numpy.rearranging import padded
 from spvkit.base.errors import ShapeError
+from spvkit.ir.lengths import varies
 from spvkit.ir.types import Shape
 from spvkit.tensor.layout import contiguous, strided
 
@@ -83,7 +84,7 @@ def windows(
             )
         counts.append(room // step + 1)
         # Padding that no window reaches needs no test.
-        needed.append((before, max(after - room % step, min(after, 0))))
+        needed.append((before, after if varies(room) else max(after - room % step, min(after, 0))))
     source = padded(x, [(0, 0), (0, 0), *needed], fill)
     strides = source.layout.strides
     steps = [apart * step for steps in (stride, dilation) for apart, step in zip(strides[2:], steps, strict=True)]

@@ -70,11 +70,10 @@ class _CompiledGraph:
         self._written = [self._tensors.index(inputs.index(node.args[0])) for node in copies if node.args[0] in inputs]
         self._on_cpu = list(map(_is_on_cpu, module.graph.output_node().args[0]))
         self._jitted = Jit(self.graph, ("fixed",), options, watch=False)
-        self._jitted._generalizer.varying = {
-            position: frozenset(axis for axis, n in enumerate(values[at].shape) if isinstance(n, torch.SymInt))
-            for position, at in enumerate(self._tensors)
-            if axes and is_marked and not self._sees_storage
-        }
+        if axes and is_marked and not self._sees_storage:
+            shapes = (enumerate(values[at].shape) for at in self._tensors)
+            varying = (frozenset(axis for axis, n in shape if isinstance(n, torch.SymInt)) for shape in shapes)
+            self._jitted.expect_to_vary(dict(enumerate(varying)))
 
     def graph(self, *arrays: Any, fixed: Any = ((), ())) -> Any:
         """After the arrays come the symbolic integers that are no tensor's length, and the random state.

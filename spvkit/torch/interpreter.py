@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 import spvkit as sk
 from spvkit.api.array.array import Array
-from spvkit.base.errors import ArgumentError, CompileError
+from spvkit.base.errors import ArgumentError, BadValueError, CompileError
 from spvkit.runtime.storage import Storage
 from spvkit.tensor.layout import strided
 from spvkit.torch import device
@@ -27,7 +27,6 @@ _SIZES = {
     aten.sym_stride.int: _Tensor.stride,
     aten.sym_numel.default: _Tensor.numel,
     aten.sym_storage_offset.default: _Tensor.storage_offset,
-    aten._assert_scalar.default: lambda holds, text: torch._check(holds, lambda: text),
 }
 
 
@@ -55,6 +54,10 @@ class Interpreter(torch.fx.Interpreter):
             if (lower := getattr(self, f"_{op.name()}", None)) is None:
                 raise MissingOpError(op)
             return lower(*arguments, **keywords)
+        if op is aten._assert_scalar.default:
+            if not self._lowering.ours(arguments[0]):
+                raise BadValueError(arguments[1])
+            return None
         if op in _SKIPPED:
             return None
         if op in _SIZES or not isinstance(op, torch._ops.OpOverload):

@@ -24,7 +24,7 @@ from spvkit.api.array.aliases import reinterpreted
 from spvkit.api.array.array import Array
 from spvkit.api.array.traced_numbers import TracedNumber, value_of
 from spvkit.base.errors import BadValueError
-from spvkit.ir.lengths import mapped, varies
+from spvkit.ir import lengths
 from spvkit.tensor.layout import contiguous, strided
 from spvkit.tensor.trace import Cell
 from spvkit.torch import table
@@ -68,7 +68,7 @@ class Lowering(TorchDispatchMode):
 
     def theirs(self, value: Any) -> Any:
         """With PyTorch's symbolic integers for our lengths."""
-        if not varies(value):
+        if not lengths.varies(value):
             return value
         if not self._symbols:
             from spvkit.torch.symbols import Symbols
@@ -76,7 +76,7 @@ class Lowering(TorchDispatchMode):
             self._symbols = Symbols()
             # Few of PyTorch's C++ kernels for the meta device take symbolic sizes.
             self._contexts.enter_context(enable_python_dispatcher())
-        return mapped(self._symbols.theirs, value)
+        return lengths.mapped(self._symbols.theirs, value)
 
     def ours(self, value: Any) -> Any:
         """With arrays for tensors, and our lengths for symbolic numbers."""
@@ -141,7 +141,9 @@ class Lowering(TorchDispatchMode):
     def _fitted(self, value: Any, tensor: torch.Tensor) -> Array:
         array, shape = typed(value, as_dtype(tensor.dtype)), self.ours(tensor.shape)
         array = tracing.wrap(tracing.tensor(array))
-        return array.reshape(shape) if array.size == math.prod(shape) else sk.broadcast_to(array, shape)
+        # Broadcasting is right even where the sizes come to be equal, so this asks nothing of lengths that vary.
+        is_as_large = lengths.value_of(array.size) == lengths.value_of(math.prod(shape))
+        return array.reshape(shape) if is_as_large else sk.broadcast_to(array, shape)
 
     def copied(self, tensor: torch.Tensor, order: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         return self.fill(torch.empty_permuted(tensor.shape, order, dtype=dtype, device=META), self.read(tensor))

@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import sympy
 import torch
 from torch._dynamo.source import ConstantSource
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch.utils._sympy.functions import Mod, PythonMod
 from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-from spvkit.ir.lengths import Length, maximum, minimum
+from spvkit.ir.lengths import Length, is_universal, maximum, minimum
 
 
 class _OnLengths(PythonReferenceAnalysis):
@@ -20,6 +23,11 @@ class _OnLengths(PythonReferenceAnalysis):
     maximum, minimum, sqrt = staticmethod(maximum), staticmethod(minimum), staticmethod(lambda x: x**0.5)
     to_dtype, trunc_to_int = staticmethod(lambda x, dtype: x / 1), staticmethod(lambda x, dtype: math.trunc(x))
     int_truediv = staticmethod(lambda a, b: a / b)
+
+
+def _forgoes_a_shortcut(guard: Any) -> bool:
+    """Such as that an axis is not 1, or that a slice is not the whole. The longer way is right there too."""
+    return isinstance(guard, sympy.Ne) and not guard.has(Mod, PythonMod)
 
 
 class Symbols:
@@ -42,6 +50,9 @@ class Symbols:
     def _new(self, own: Length) -> Any:
         least, source = own.scope.bounds(own)[0], ConstantSource(f"length{len(self._ours)}")
         symbol = self._shapes.create_symbol(own.value, source, DimDynamic.DYNAMIC, positive=True if least > 0 else None)
+        if is_universal(own):
+            # As `torch.export` does: what is worked out for 2 and more, where nothing broadcasts, also serves for 1.
+            self._shapes.constrain_symbol_range(symbol, 2, int_oo)
         self._ours[symbol] = own
         return self._shapes.create_symintnode(symbol, hint=own.value)
 
@@ -52,7 +63,10 @@ class Symbols:
 
     def adopt_guards(self) -> None:
         for guard in self._shapes.guards[self._adopted :]:
+            self._adopted += 1
+            # A program cannot be compiled again, and `torch.export` has its own guards for what the model needs.
+            if any(map(is_universal, self._ours.values())) and _forgoes_a_shortcut(guard.expr):
+                continue
             # Asking a length makes the answer a condition.
             if not sympy_interp(_OnLengths, self._ours, guard.expr):
                 raise AssertionError(f"PyTorch assumed {guard.expr}, which does not hold")
-            self._adopted += 1

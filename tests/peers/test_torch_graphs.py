@@ -121,18 +121,37 @@ def test_a_factorization_is_checked_in_a_graph():
         inverse(torch.ones(2, 2, device="spvkit")).cpu()
 
 
-def test_an_exported_model_runs_without_pytorch(tmp_path):
+def test_an_exported_model_runs_without_pytorch_for_all_its_shapes(tmp_path):
     model, x = Block().eval(), torch.linspace(-1, 1, 48).view(2, 3, 8).square()
-    exported = torch.export.export(model, (torch.ones(2, 4, 8),), dynamic_shapes=({1: torch.export.Dim("n", max=9)},))
-    spvkit.torch.compile(exported, x).save(tmp_path / "block")
+    lengths = {0: torch.export.Dim("batch"), 1: torch.export.Dim("n", max=9)}
+    exported = torch.export.export(model, (torch.ones(2, 4, 8),), dynamic_shapes=(lengths,))
+    (program := spvkit.torch.compile(exported)).save(tmp_path / "block")
     script = f"""if True:
         import sys, numpy as np, spvkit as sk
-        y = sk.load({str(tmp_path / "block")!r})(x=np.array({x.tolist()}, np.float32))
+        y = sk.load({str(tmp_path / "block")!r}, recompile=False)(x=np.array({x.tolist()}, np.float32))
         assert np.allclose(np.asarray(y), {model(x).tolist()}, atol=1e-5) and "torch" not in sys.modules
     """
     subprocess.run([sys.executable, "-c", script], check=True)
+    torch.testing.assert_close(torch.tensor(program(x[:1, :1].numpy()).tolist()), model(x[:1, :1]))
+    with pytest.raises(ValueError, match="x_1 <= 9"):
+        program(sk.ones((2, 10, 8)))
     with pytest.raises(ValueError, match="was exported for"):
         spvkit.torch.compile(exported, torch.ones(2, 10, 8))
+
+
+def test_a_program_keeps_what_the_export_assumed_and_owns_its_weights():
+    class Pooled(nn.Conv1d):
+        def forward(self, x):
+            return super().forward(x) if x.shape[1] % 3 else x
+
+    model, x = Pooled(1, 1, 2, stride=2).to("spvkit"), torch.arange(8.0, device="spvkit")[None]
+    program = spvkit.torch.compile(torch.export.export(model, (x,), dynamic_shapes=({1: torch.export.Dim.AUTO},)))
+    expected = [model(x[:, :length]).detach() for length in (7, 8)]
+    nn.init.zeros_(model.weight)
+    found = [spvkit.torch.as_tensor(program(spvkit.torch.as_array(x[:, :length]))) for length in (7, 8)]
+    torch.testing.assert_close(found, expected)
+    with pytest.raises(ValueError, match="x_1 = 6"):
+        program(sk.ones((1, 6)))
 
 
 def test_the_manual(tmp_path, monkeypatch):

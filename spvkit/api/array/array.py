@@ -24,6 +24,7 @@ from spvkit.base.errors import (
     ShapeError,
 )
 from spvkit.base.location import is_asked_by_spvkit
+from spvkit.ir.lengths import is_one
 from spvkit.runtime.addresses import address_of
 from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.storage import Storage, View
@@ -72,7 +73,7 @@ class Array(ArrayMethods, View):
         """In bytes. An axis of length 1 steps over the next axis, as in a new NumPy array."""
         strides, whole = list[int](), self.itemsize
         for length, stride in zip(self.shape[::-1], self.layout.strides[::-1], strict=True):
-            strides.insert(0, whole if length == 1 else stride * self.itemsize)
+            strides.insert(0, whole if is_one(length) else stride * self.itemsize)
             whole = strides[0] * length
         return tuple(strides) if self.size else (0,) * self.ndim
 

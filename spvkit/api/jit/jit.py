@@ -97,6 +97,12 @@ class Jit:
         self._generalizer = Generalizer()
         self._has_lengths = not (is_implicit or options.dynamic_sizes)
         self._lock = threading.RLock()
+        self.examples: Sequence[Sequence[int]] = ()
+        """A front end's values for the named lengths of a program, with which it is traced first."""
+
+    def expect_to_vary(self, axes: dict[int, frozenset[int]]) -> None:
+        """For a front end that knows, by leaf, the axes whose lengths will change."""
+        self._generalizer.varying = axes
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if active_trace():
@@ -253,9 +259,10 @@ class Jit:
     def _capture_with_names(self, given: Given, call: Call) -> tuple[Captured, Watch | None]:
         """A function may need its lengths to be short, long or divisible, so a few are tried."""
         problems: list[Error] = []
-        for first, step in _EXAMPLES if length_names(call.kinds) else _EXAMPLES[:1]:
+        usual = (count(*each) for each in (_EXAMPLES if length_names(call.kinds) else _EXAMPLES[:1]))
+        for examples in [*self.examples, *usual]:
             scope = TracedScope(Trace(), given.leaves, is_universal=True)
-            scope.examples = count(first, step)
+            scope.examples = examples
             try:
                 return self._capture(given, call, None, scope=scope)
             except Error as problem:
