@@ -90,11 +90,12 @@ class _Entry(NamedTuple):
 _Header = tuple[list[_Entry], dict[str, Any]]
 
 
-def load_weights(path: str | PathLike[str], *, device: Any = None) -> Weights:
+def load_weights(path: str | PathLike[str], *, device: Any = None, pack: bool = False) -> Weights:
     """A dict of the arrays in a safetensors or GGUF file, with the file's metadata as `.metadata`.
 
     `path` may also be the index of a sharded checkpoint, the first file of a split GGUF, or a folder that has one
-    checkpoint. A quantized array is a `QuantizedArray`, and so are floats that are too many for one array.
+    checkpoint. A quantized array is a `QuantizedArray`, and so are floats that are too many for one array. With
+    `pack`, so is every matrix of 16-bit floats whose rows are whole blocks.
     """
     if not isinstance(path, str | PathLike):
         raise ArgumentError(f"load_weights takes the path of a file or a folder, not {type(path).__name__}")
@@ -109,7 +110,7 @@ def load_weights(path: str | PathLike[str], *, device: Any = None) -> Weights:
         for entry in entries:
             show(done >> 20, total >> 20)
             with _reading(entry.file):
-                weights[entry.name] = _uploaded(entry, target)
+                weights[entry.name] = _uploaded(entry, target, pack)
             done += entry.nbytes
     return weights
 
@@ -292,10 +293,11 @@ def _gguf(path: Path) -> _Header:
     return entries, metadata
 
 
-def _uploaded(entry: _Entry, device: Device) -> Array | QuantizedArray:
+def _uploaded(entry: _Entry, device: Device, pack: bool) -> Array | QuantizedArray:
     form, shape = GGUF_FORMATS.get(entry.type), entry.shape
     is_too_large = prod(shape) > MAX_ELEMENTS or entry.nbytes > device._adapter.limits.max_allocation_bytes
-    if form and (not entry.dtype or (is_too_large and len(shape) > 1 and shape[-1] % form.block == 0)):
+    is_wanted = (is_too_large and len(shape) > 1) or (pack and len(shape) == 2 and entry.type in ("f16", "bf16"))
+    if form and (not entry.dtype or (is_wanted and shape[-1] % form.block == 0)):
         packing = Packing(entry.type, shape)
         row, blocks = entry.nbytes // max(packing.rows, 1), shape[-1] // form.block
 

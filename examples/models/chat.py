@@ -146,10 +146,15 @@ class Model:
             yield token.item()
 
 
+def is_software() -> bool:
+    """Such a driver is fastest with packed weights and float32 factors."""
+    return sk.default_device().target.kind == "software"
+
+
 def usual_dtype(weight):
-    """A GPU's matrix units take float16. A software driver is fastest with float32, and bfloat16 would cost digits."""
-    is_narrow = isinstance(weight, sk.QuantizedArray) or weight.dtype == sk.float16
-    return sk.float16 if is_narrow and weight.device.target.kind != "software" else sk.float32
+    """A GPU's matrix units take float16. bfloat16 would cost digits, so it is left for the user to ask for."""
+    is_narrow = weight.format != "bf16" if isinstance(weight, sk.QuantizedArray) else weight.dtype == sk.float16
+    return sk.float16 if is_narrow and not is_software() else sk.float32
 
 
 def frequencies_of(head_size: int, theta: float, scaling: dict) -> np.ndarray:
@@ -175,7 +180,7 @@ def check_family(name: str) -> str:
 
 
 def from_gguf(path: Path) -> tuple[dict, Config]:
-    weights = sk.load_weights(path)
+    weights = sk.load_weights(path, pack=is_software())
     family = check_family(weights.metadata.get("general.architecture"))
     given = {key.removeprefix(f"{family}."): value for key, value in weights.metadata.items()}
     heads = given["attention.head_count"]
@@ -194,7 +199,7 @@ def from_folder(path: Path) -> tuple[dict, Config]:
     if given.get("use_sliding_window") or given.get("quantization_config") or given.get("hidden_act", "silu") != "silu":
         raise ValueError("this example has no sliding window and only SiLU, and takes quantized weights only as GGUF")
     weights = {}
-    for name, weight in sk.load_weights(path).items():
+    for name, weight in sk.load_weights(path, pack=is_software()).items():
         for theirs, ours in GGUF_NAMES.items():
             name = name.replace(theirs, ours)
         weights[name] = weight

@@ -86,6 +86,18 @@ def test_floats_too_many_for_an_array_are_kept_in_parts(tmp_path, monkeypatch):
         np.testing.assert_array_equal(sk.nn.embedding([4], w), values[[4]])
 
 
+def test_pack_changes_no_weight_and_leaves_what_is_no_matrix_of_blocks(tmp_path):
+    values = np.random.default_rng(0).standard_normal((5, 64), np.float32)
+    arrays = {"f16": values.astype(np.float16), "bf16": values.astype(ml_dtypes.bfloat16)}
+    others = {"single": values, "row": arrays["f16"][0], "odd": arrays["f16"].reshape(8, 40)}
+    save_file(arrays | others, tmp_path / "model.safetensors")
+    weights = sk.load_weights(tmp_path, pack=True)
+    for format, array in arrays.items():
+        assert weights[format].format == format
+        np.testing.assert_array_equal(weights.pop(format).dequantize(), array.astype(np.float32))
+    assert_same(weights, others)
+
+
 def test_shards(tmp_path):
     (folder := tmp_path / "model").mkdir()
     for name, array in ARRAYS.items():
