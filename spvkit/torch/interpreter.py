@@ -63,7 +63,8 @@ class Interpreter(torch.fx.Interpreter):
         if op in _SIZES or not isinstance(op, torch._ops.OpOverload):
             return _SIZES.get(op, op)(*arguments, **keywords)
         try:
-            return self._lowering.call(op, arguments, dict(keywords))
+            # Some decompositions change a list, which FX's forbid.
+            return self._lowering.call(op, [list(x) if isinstance(x, list) else x for x in arguments], dict(keywords))
         except NeedsElements:
             raise CompileError(f"{op} needs a tensor's elements on the host, so it cannot be part of a graph") from None
         except Exception as problem:

@@ -80,6 +80,15 @@ def test_writes_and_views_reach_the_caller(device):
     torch.testing.assert_close(found, run(function, "cpu"), check_device=False)
 
 
+def test_writes_through_a_mask_stay_in_the_graph():
+    def function(x):
+        x[:, x[0] % 2 == 0] = x[:, :2] * 10
+        return x.index_put((x > 4,), x[0, 1], accumulate=True)
+
+    found = torch.compile(function, backend=BACKEND, fullgraph=True)(torch.arange(6.0, device="spvkit").view(2, 3))
+    assert found.tolist() == function(torch.arange(6.0).view(2, 3)).tolist()
+
+
 def test_a_graph_is_fused_and_draws_new_numbers():
     x = torch.ones(64, device="spvkit")
     chain = torch.compile(lambda x: (x * 2).tanh().add(1).relu(), backend=BACKEND)

@@ -57,16 +57,18 @@ def _put_by_masks(
     is_alone = all(index is None for index in before) and mask.shape == x.shape[len(before) :][: mask.ndim]
     if is_alone and values.numel() == 1 and not accumulate:
         return x.masked_fill_(mask.bool()[..., *[None] * (x.ndim - len(before) - mask.ndim)], values.reshape(()))
-    if is_alone and not before and not accumulate:
+    if is_alone and values.ndim <= (rank := x.ndim - mask.ndim + 1):
         # With no count of the mask, this too can be part of a graph.
-        rest, mask = x.shape[mask.ndim :], mask.bool()
-        if values.ndim > len(rest) and values.shape[0] != 1:
+        moved = x.movedim([*range(len(before), len(before) + mask.ndim)], [*range(mask.ndim)])
+        values, mask = values[*[None] * (rank - values.ndim), ...].movedim(len(before), 0), mask.bool()
+        if values.shape[0] != 1:
             torch._assert_async(
                 mask.sum() == values.shape[0], "the mask selects another number of elements than is given"
             )
             places = torch.where(mask, mask.flatten().cumsum(0).view(mask.shape), 0)
             values = torch.cat([values.new_zeros(1, *values.shape[1:]), values])[places]
-        return x.copy_(torch.where(mask[..., *[None] * len(rest)], values, x))
+        moved.copy_(torch.where(mask[..., *[None] * (rank - 1)], moved + values if accumulate else values, moved))
+        return x
     return aten.index_put_(x, _without_masks(x, indices), values, accumulate)
 
 
