@@ -110,7 +110,7 @@ class Heap:
         """Blocks grow with the heap, so that a small program holds little and a large one has few of them."""
         if size > _GREATEST_SHARED:
             return size
-        return min(max(_LEAST_BLOCK, 2 * size, self.reserved_bytes), _GREATEST_BLOCK, self._largest)
+        return min(max(_LEAST_BLOCK, 2 * size, self.reserved_bytes // 8), _GREATEST_BLOCK, self._largest)
 
     def _grow(self, size: int, block_size: int) -> Allocation:
         block = self._new_block(block_size)
