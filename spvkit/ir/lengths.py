@@ -45,6 +45,7 @@ _BY_FORM = (
 """These modules use an equality only to take a shortcut. To them, lengths are equal if they are so in every call."""
 _KEYED = ("spvkit.ir", "spvkit.tensor", "spvkit.compiler", *_BY_FORM)
 """These look up a length only among others. Anywhere else it may meet an int, so hashing it fixes its value."""
+_BLIND_AT_INFINITY = "add", "sub", "le", "lt", "eq", "ne"
 _CLASS = 8
 """The ratio of the ends of a size class."""
 
@@ -291,9 +292,13 @@ def _arithmetic(name: str, function: Callable[[Scope, Any, Any], Any] | None = N
         scope, kind = own.scope, type(other)
         if function and scope.is_open and (kind is int or (kind is Length and other.scope is scope)):
             return function(scope, a, b)
-        if kind is not Length and hasattr(kind, "__array_ufunc__") and not hasattr(kind, "__array_finalize__"):
-            return NotImplemented  # An array or a traced number, which knows what to do with a length.
-        convert = Length.as_number if kind is Length or hasattr(kind, "real") else Length.fixed
+        if kind is float and math.isinf(other) and name in _BLIND_AT_INFINITY:
+            return plain(value_of(a), value_of(b))
+        # Others, such as our arrays and traced numbers, know what to do with a length.
+        is_number = kind is Length or issubclass(kind, Number) or hasattr(kind, "__array_interface__")
+        if not is_number and (a is own or hasattr(kind, "__array_ufunc__")):
+            return NotImplemented
+        convert = Length.as_number if is_number else Length.fixed
         return plain(*(convert(x) if type(x) is Length else x for x in (a, b)))
 
     return lambda self, other: apply(self, self, other, other), lambda self, other: apply(self, other, self, other)

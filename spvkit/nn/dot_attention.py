@@ -14,6 +14,7 @@ from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.ranges import iota
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
+from spvkit.ir.lengths import is_one
 from spvkit.ir.opdef import require
 from spvkit.ir.types import Shape, TensorType, tensor_type
 from spvkit.nn.operands import real_result_type
@@ -63,11 +64,14 @@ scaled_dot_product_attention = attention
 def _result(q: TensorType, k: TensorType, v: TensorType, scale: TensorType, *masking: Any, **flags: Any) -> TensorType:
     (batch, heads, length, features), (_, _, count, _) = q.shape, k.shape
     require(k.shape[3] == features and v.shape[2:3] == (count,) and len(v.shape) == 4, "has lengths that differ")
-    require(all(x.shape[0] in (1, batch) and not heads % x.shape[1] for x in (k, v)), "cannot share these heads")
+    require(
+        all((is_one(x.shape[0]) or x.shape[0] == batch) and not heads % x.shape[1] for x in (k, v)),
+        "cannot share these heads",
+    )
     require(q.size * k.size * v.size or not features, "needs queries and keys")
     for mask in masking[:1]:
         scores = batch, heads, length, count
-        require(all(n in (1, m) for n, m in zip(mask.shape, scores, strict=True)), "cannot broadcast its mask")
+        require(all(is_one(n) or n == m for n, m in zip(mask.shape, scores, strict=True)), "cannot broadcast its mask")
     fills = [scale] * sum(mask.element.is_bool for mask in masking[:1])
     require(scale.element.is_float and not scale.shape and list(masking[1:]) == fills, "needs single floats")
     return tensor_type(scale.element, (*q.shape[:3], v.shape[3]))
@@ -145,7 +149,9 @@ def _mask(given: Any, scores: Shape, dtype: Any) -> Array:
     mask = tracing.traced(given)
     if not (mask.dtype.is_bool or mask.dtype.is_float):
         raise DTypeError(f"attn_mask must be of bool or of floats, not {mask.dtype}")
-    if mask.ndim > len(scores) or any(n not in (1, m) for n, m in zip(mask.shape[::-1], scores[::-1], strict=False)):
+    if mask.ndim > len(scores) or any(
+        not is_one(n) and n != m for n, m in zip(mask.shape[::-1], scores[::-1], strict=False)
+    ):
         raise ShapeError(f"an attn_mask of shape {mask.shape} cannot be broadcast to the scores, which are {scores}")
     # A broadcast view is cut back to what it repeats, so that it is never stored in full.
     mask = mask.viewed(mask.layout.without_repeats())
@@ -155,6 +161,6 @@ def _mask(given: Any, scores: Shape, dtype: Any) -> Array:
 def _by_heads(x: Array, leading: Shape) -> Array:
     """With four axes, of which the first is the whole batch or has length 1."""
     x = x[(None,) * (max(len(leading), 2) + 2 - x.ndim)]
-    if prod(x.shape[:-3]) != 1:
+    if not is_one(prod(x.shape[:-3])):
         x = sk.broadcast_to(x, (*leading[:-1], *x.shape[-3:]))
     return x.reshape(prod(x.shape[:-3]), *x.shape[-3:])

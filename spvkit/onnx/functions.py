@@ -9,6 +9,7 @@ import numpy as np
 
 from spvkit.base.cache import BoundedCache
 from spvkit.base.errors import InvalidModuleError
+from spvkit.ir.lengths import varies
 from spvkit.onnx.graph import Graph, Node, Reader, opsets_of
 from spvkit.onnx.protos import AttributeProto, FunctionProto, NodeProto, TypeProto
 from spvkit.onnx.registry import schema_for
@@ -23,7 +24,7 @@ class Functions:
     def body(self, node: Node, inputs: Sequence[Any]) -> Graph:
         """Equal calls share one body. The standard's functions may differ with the types and shapes of their inputs."""
         is_own = node.op in self.own
-        types = is_own or tuple(None if x is None else (np.dtype(x.dtype), x.shape) for x in inputs)
+        types = is_own or tuple(None if x is None else (np.dtype(x.dtype), _open(x.shape)) for x in inputs)
         key = node.op, node.call, node.opset, types
         return self._bodies.get(key) or self._bodies.keep(key, self._expand(node, inputs))
 
@@ -42,6 +43,10 @@ class Functions:
         return reader.body(function.input, function.node, outputs, {})
 
 
+def _open(shape: Sequence[Any]) -> tuple[int | None, ...]:
+    return tuple(None if varies(length) else length for length in shape)
+
+
 def _standard_function(schema: Any, node: Node, inputs: Sequence[Any]) -> bytes:
     from onnx import helper
 
@@ -51,7 +56,7 @@ def _standard_function(schema: Any, node: Node, inputs: Sequence[Any]) -> bytes:
         return bytes(schema.get_function_with_opset_version(version))
 
     def type_of(x: Any) -> TypeProto:
-        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(x.dtype)), x.shape)
+        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(x.dtype)), _open(x.shape))
 
     serialized = [b"" if x is None else type_of(x).SerializeToString() for x in inputs]
     if not (body := schema.get_context_dependent_function_with_opset_version(version, node.call, serialized)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -66,14 +67,16 @@ class Model:
         return {name: list(x) if isinstance(x, tuple) else x for name, x in zip(self.outputs, results, strict=True)}
 
     def compile(self, /, *positional: Any, target: Any = None, **named: Any) -> Program:
-        """Takes arrays or ArraySpecs, and none for an input whose shape is fixed. A named target needs no device."""
+        """Takes arrays or ArraySpecs, which default to the declared shapes. A named target needs no device."""
         required = [name for name, input in self.inputs.items() if not input.is_optional]
         for name in required[len(positional) :]:
             input = self.inputs[name]
             if name not in named and set(named) <= set(self.inputs):
-                if input.shape is None or not all(isinstance(length, int) for length in input.shape):
-                    raise ArgumentError(f"the input {name!r} is {input}, and a program needs its whole shape; give it")
-                named[name] = ArraySpec(input.shape, input.dtype)
+                if input.shape is None:
+                    raise ArgumentError(f"the input {name!r} is {input}, and a program needs its shape; give it")
+                lengths = (f"{name}_{axis}" if n is None else n for axis, n in enumerate(input.shape))
+                shape = [re.sub(r"^(?=\d)|\W", "_", n, flags=re.ASCII) if isinstance(n, str) else n for n in lengths]
+                named[name] = ArraySpec(shape, input.dtype)
         return self._with_inputs(partial(self._compile, self.device if target is None else target), positional, named)
 
     def _with_inputs(

@@ -6,7 +6,7 @@ where an attribute became an input. The annotation of a parameter says in what f
 - `Array`: on the device.
 - `Value`: known if all such inputs are, so that shape arithmetic folds, and otherwise on the device.
 - `int`, `float`, `bool`, a list of them, or `Host`: its elements, read from the device if they are not known.
-- `Any`: as it is.
+- `Any`: as it is. Lengths that vary are fixed in it, unless it is `Any | Sizes`; a `list[int]` keeps them too.
 
 A parameter named `outputs` gets the number of the node's outputs. Several results are returned as a list.
 """
@@ -23,7 +23,8 @@ import numpy as np
 from spvkit.api.array.array import Array
 from spvkit.base.errors import BadValueError
 from spvkit.onnx.protos import AttributeProto, TensorProto
-from spvkit.onnx.values import MAX_KNOWN, known, on_device
+from spvkit.onnx.sizes import Sizes, plain
+from spvkit.onnx.values import MAX_KNOWN, known, known_integers, on_device
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Choice = TypeVar("_Choice")
@@ -45,9 +46,10 @@ _FORMS: dict[str, Callable[[Any], Any]] = {
     "int": lambda value: int(known(value).item()),
     "float": lambda value: float(known(value).item()),
     "bool": lambda value: bool(known(value).item()),
-    "list[int]": lambda value: [int(number) for number in known(value).flat],
+    "list[int]": known_integers,
     "list[float]": lambda value: [float(number) for number in known(value).flat],
-    "Any": lambda value: value,
+    "Any": plain,
+    "Any | Sizes": lambda value: value,
 }
 
 
@@ -91,12 +93,16 @@ class Importer:
             return results if isinstance(results, list) else [results]
 
         operands = [value for value, form in zip(inputs, forms, strict=True) if form == "Value"]
-        if operands and not any(isinstance(value, Array) or np.size(value) > MAX_KNOWN for value in operands):
+        if operands and not any(isinstance(value, Array) or _size(value) > MAX_KNOWN for value in operands):
             with np.errstate(all="ignore"):
                 results = call(["Any" if form == "Value" else form for form in forms])
             if all(isinstance(result, Array) or result.size <= MAX_KNOWN for result in results):
                 return [result if isinstance(result, Array) else np.asarray(result) for result in results]
         return call(forms)
+
+
+def _size(value: Any) -> int:
+    return value.size if isinstance(value, Sizes) else np.size(value)
 
 
 _IMPORTERS: dict[str, dict[int, Importer]] = {}

@@ -6,7 +6,6 @@ are then read and compiled into the next segment, or to run outside a trace.
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -26,7 +25,7 @@ from spvkit.base.target import Target
 from spvkit.compiler.options import Options
 from spvkit.onnx.functions import Functions
 from spvkit.onnx.graph import Graph
-from spvkit.onnx.stages import Stage, form, stages_of
+from spvkit.onnx.sizes import plain
 from spvkit.onnx.values import Host, NeedsData, Setting, setting
 from spvkit.onnx.walk import Values, Walker, fetch
 from spvkit.runtime.device import Device
@@ -40,9 +39,7 @@ class Runner(Walker):
         self.setting = Setting(device)
         self._segments: BoundedCache[tuple[Graph, int], Jit] = BoundedCache(4096)
 
-    def run(
-        self, graph: Graph, values: Values, hosts: Mapping[str, Host] | None = None, is_stage: bool = False
-    ) -> list[Any]:
+    def run(self, graph: Graph, values: Values, hosts: Mapping[str, Host] | None = None) -> list[Any]:
         """`hosts` has the NumPy arrays that some of the values were uploaded from."""
         if active_trace():
             return super().run(graph, values)
@@ -50,15 +47,11 @@ class Runner(Walker):
         extremes = {name: (int(x.min()), int(x.max())) for name, x in hosts.items() if x.size and x.dtype.kind == "i"}
         while position < len(graph.nodes):
             if not (jitted := self._segments.get((graph, position))):
-                segment = _Segment(Walker(self.functions), graph, position, is_stage)
+                segment = _Segment(Walker(self.functions), graph, position)
                 jitted = Jit(segment.onnx, (), Options(), watch=False, compiler=segment.compile)
-                jitted._has_lengths = False
                 self._segments.keep((graph, position), jitted)
             values = _live(values, graph, position)
-            try:
-                position, needed, made = jitted.run((_marked(values), extremes), {}, self.device)
-            except _HasStages as found:
-                return self._run_stages(found.stages, graph, values, hosts)
+            position, needed, made = jitted.run((_marked(values), extremes), {}, self.device)
             values |= made
             if needed:
                 values[needed] = np.array(hosts[needed] if needed in hosts else values[needed])
@@ -67,38 +60,18 @@ class Runner(Walker):
                 position += 1
         return [fetch(name, graph, values) for name in graph.outputs]
 
-    def _run_stages(self, stages: list[Stage], graph: Graph, values: Values, hosts: Mapping[str, Host]) -> list[Any]:
-        for stage, reads, makes in stages:
-            names = list(zip(stage.captures, reads, strict=True))
-            given = {own: fetch(name, graph, values) for own, name in names}
-            results = self.run(stage, given, {own: hosts[name] for own, name in names if name in hosts}, True)
-            values.update(zip(makes, results, strict=True))
-        return [fetch(name, graph, values) for name in graph.outputs]
-
-
-class _HasStages(Exception):
-    """New shapes are not worth a plan of the whole graph."""
-
-    def __init__(self, stages: list[Stage]) -> None:
-        self.stages = stages
-
 
 class _Segment:
     """The nodes of a graph from `start`, as far as one trace gets."""
 
-    def __init__(self, walker: Walker, graph: Graph, start: int, sizes_vary: bool) -> None:
+    def __init__(self, walker: Walker, graph: Graph, start: int) -> None:
         self._walker, self._graph, self._start = walker, graph, start
-        self._sizes_vary = sizes_vary
-        """Sizes are compiled in at first. Once they have changed they are likely to again, and so are passed."""
-        self._forms: list[Hashable] = []
-        """Of what each node read and made when it was last traced."""
-        self._stages: list[Stage] = []
+        self._fixes_lengths = False
+        """Whether a node has needed the value of a length that varies."""
 
     @collector_paused()
     def onnx(self, given: Values, extremes: Mapping[str, tuple[int, int]]) -> tuple[int, str | None, Values]:
         """Gives the first node that it leaves undone, the value whose elements that needs if any, and what it made."""
-        if self._stages:
-            raise _HasStages(self._stages)
         graph, values, end, needed = self._graph, dict(given), self._start, None
         try:
             with Setting(setting.get().device, can_cut=True).active() as own:
@@ -113,30 +86,28 @@ class _Segment:
             tracing.current().builder.region.ops.clear()
             return self._start, needed, {}
         _require_in_range(given, extremes, own.indices)
-        self._compare_with_last(values, end)
         return end, needed, _marked({name: x for name, x in _live(values, graph, end).items() if name not in given})
-
-    def _compare_with_last(self, values: Values, end: int) -> None:
-        nodes, last = self._graph.nodes[self._start : end], self._forms
-        self._forms = [form([values.get(name) for name in (*node.reads, *node.outputs)]) for node in nodes]
-        self._sizes_vary |= bool(last) and last != self._forms
-        if len(last) == len(nodes) == len(self._graph.nodes):
-            texts = (op.attributes.get("text", "") for op in tracing.current().builder.region.walk())
-            self._stages = stages_of(self._graph, list(map(operator.ne, self._forms, last)), "".join(texts))
 
     @collector_paused()
     def compile(self, captured: Captured, target: Target, options: Options) -> Compiled:
         """The NumPy arrays that it captured are the model's constants, so they are uploaded once."""
-        shared, options = setting.get(), options._replace(dynamic_sizes=self._sizes_vary)
+        shared, scope = setting.get(), captured.lengths
         assert shared.device
-        return captured.compile(target, options, shared.progress).with_hosts_on(shared.device)
+        # If each length needs a plan of its own, those can at least share their kernels.
+        options = options._replace(dynamic_sizes=self._fixes_lengths and not scope)
+        compiled = captured.compile(target, options, shared.progress)
+        if scope and scope.axes:
+            self._fixes_lengths = not scope.has_free_axes
+        return compiled.with_hosts_on(shared.device)
 
 
 class _Known(Node):
     """Takes a value that is known while tracing into a jitted function or out of it, by compiling it in."""
 
     def __init__(self, value: Any) -> None:
-        self.value, self.form = value, form(value)
+        self.value = value = plain(value)
+        is_array = isinstance(value, np.ndarray | np.generic)
+        self.form = (value.dtype, value.shape, value.tobytes()) if is_array else value
 
     def _to_tree(self) -> tuple[Hashable, dict[str, Any]]:
         return self, {}

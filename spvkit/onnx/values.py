@@ -1,6 +1,7 @@
 """The values that flow through a graph.
 
-Shapes, axes and the other small constants are NumPy arrays, known while tracing. Every other tensor is an Array.
+Shapes, axes and the other small constants are NumPy arrays, known while tracing, or `Sizes` if they hold lengths
+that vary. Every other tensor is an Array.
 A sequence is a tuple of values, and an absent or empty optional value is None.
 """
 
@@ -22,6 +23,7 @@ from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.ranges import iota
 from spvkit.base.dtypes import DType, as_dtype
 from spvkit.ir.report_ops import literal
+from spvkit.onnx.sizes import Sizes
 from spvkit.runtime.device import Device
 from spvkit.runtime.plans import Progress
 from spvkit.spirv.text import printable
@@ -94,6 +96,11 @@ def known(value: Value) -> Host:
     return np.asarray(value)
 
 
+def known_integers(value: Value) -> list[int]:
+    """They may be lengths that vary."""
+    return list(value.items) if isinstance(value, Sizes) else [int(number) for number in known(value).flat]
+
+
 def leave_trace() -> None:
     """For an op whose results have shapes that depend on its operands' elements."""
     if is_compiled_whole():
@@ -101,6 +108,9 @@ def leave_trace() -> None:
 
 
 def on_device(value: Value) -> Array:
+    if isinstance(value, Sizes):
+        items = [sk.full((), item, value.dtype) for item in value.items]
+        return (sk.stack(items) if items[1:] else items[0]).reshape(value.shape)
     if not isinstance(value, np.ndarray):
         return cast(Array, value)
     if not active_trace():

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from spvkit.base.errors import BadValueError, CompileError, Error, InvalidModuleError
 from spvkit.onnx.functions import Functions
 from spvkit.onnx.graph import Graph, Node
 from spvkit.onnx.registry import importer_for
+from spvkit.onnx.sizes import Sizes, folded, plain
 from spvkit.onnx.tensors import Weight
 from spvkit.onnx.values import setting
 from spvkit.spirv.text import printable
@@ -30,7 +34,7 @@ class Body:
     run: Callable[[Graph, Values], list[Any]]
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        return self.run(self.graph, self.captured | dict(zip(self.graph.inputs, inputs, strict=True)))
+        return list(map(plain, self.run(self.graph, self.captured | dict(zip(self.graph.inputs, inputs, strict=True)))))
 
 
 class Walker:
@@ -69,7 +73,10 @@ class Walker:
                 name: Body(value, _captured(value, graph, values), self.run) if isinstance(value, Graph) else value
                 for name, value in node.attributes.items()
             }
-            return importer(inputs, attributes, len(node.outputs))
+            run = partial(importer, attributes=attributes, outputs=len(node.outputs))
+            kinds = set(map(type, inputs))
+            is_on_sizes = Sizes in kinds and kinds <= {Sizes, np.ndarray, type(None)}
+            return (is_on_sizes and folded(node.op, inputs, attributes, run)) or run(inputs)
         body = self.functions.body(node, inputs)
         given = dict.fromkeys(body.inputs) | dict(zip(body.inputs, inputs, strict=False))
         return self.run(body, _captured(body, graph, values) | given)

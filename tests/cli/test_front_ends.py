@@ -47,7 +47,6 @@ def test_a_terminal_shows_the_kernels_being_compiled(command, files, monkeypatch
 @pytest.mark.parametrize(
     ("arguments", "status", "cause"),
     [
-        ("compile m.ONNX", 1, "'in/x:0' is float32[n, 40], and a program needs its whole shape"),
         ("run m.ONNX", 1, "the input 'in/x:0' is missing"),
         ("run m.ONNX int32[2,40]", 1, "must have the dtype float32, not int32"),
         ("run m.ONNX x.npy --groups 1", 2, "--groups is for a module"),

@@ -37,7 +37,7 @@ def test_shape_arithmetic_costs_no_kernel():
     assert len(program.modules) == 1
 
 
-def test_plans_are_kept_by_shape_and_share_the_weights(monkeypatch):
+def test_plans_are_kept_by_size_class_and_share_the_weights(monkeypatch):
     uploads, upload = [], View.upload.__func__
     monkeypatch.setattr(
         View,
@@ -46,11 +46,37 @@ def test_plans_are_kept_by_shape_and_share_the_weights(monkeypatch):
     )
     model = spvkit.onnx.load(layer())
     plans = count_plans(model)
-    for length, total in (0, 1), (0, 1), (5, 2), (0, 2), (6, 3), (7, 4), (9, 5), (0, 5):
+    for length, total in (0, 1), (0, 1), (5, 2), (0, 2), (6, 2), (7, 2), (9, 3), (0, 3):
         x = floats(2, length, 8)
         assert_alike(model(x=x).values(), [(x @ floats(8, 6)).reshape(2, length * 6)])
         assert len(plans) == total
     assert uploads.count((8, 6)) == 1
+
+
+def test_arithmetic_on_shapes_leaves_their_lengths_open():
+    proto = parsed("""(float[batch, n] x) => (float[m, 2] y, int64[2] z, float[batch, k] w)
+    <int64 one = {1}, int64[1] first = {0}, int64[1] two = {2}, int64[1] last = {-1}> {
+        shape = Shape(x)
+        n = Gather(shape, one)
+        positions = Range(one, n, one)
+        size = ReduceProd(shape)
+        doubled = Mul(size, two)
+        rows = Div(doubled, two)
+        pair = Concat <axis = 0> (rows, two)
+        is_open = Equal(pair, last)
+        wanted = Where(is_open, two, pair)
+        column = Reshape(x, size)
+        wide = Unsqueeze(column, last)
+        y = Expand(wide, wanted)
+        z = Sub(shape, one)
+        w = Gather <axis = 1> (x, positions)
+    }""")
+    model = spvkit.onnx.load(proto)
+    plans, program = count_plans(model), spvkit.onnx.load(proto).compile()
+    for shape in (2, 10), (3, 11), (4, 64), (8, 9), (5, 33):
+        for run in model, program:
+            assert_alike(run(x=floats(*shape)).values(), expected_of(proto, {"x": floats(*shape)}))
+    assert len(plans) == 2
 
 
 def test_a_model_and_its_copy_share_plans_whether_inputs_are_on_the_host_or_the_device():
@@ -64,7 +90,7 @@ def test_a_model_and_its_copy_share_plans_whether_inputs_are_on_the_host_or_the_
     assert list(map(len, plans)) == [1, 0]
 
 
-def test_a_fault_in_one_of_several_equal_stages_names_its_own_node():
+def test_a_fault_in_one_of_several_equal_layers_names_its_own_node():
     steady = "\n".join(f"s{{0}}_{at + 1} = Neg(s{{0}}_{at})" for at in range(24))
     layer = steady + "\nk{0} = Add(s{0}_24, at{0}) g{0} = Gather(table, k{0}) s{1}_0 = Sub(g{0}, g{0})\n"
     body = "".join(layer.format(number, number + 1) for number in range(3))

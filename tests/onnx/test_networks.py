@@ -10,7 +10,6 @@ from onnx_checks import assert_alike, expected_of, floats
 from PIL import Image
 
 import spvkit.onnx
-from spvkit.runtime import plans as compiled
 
 pytestmark = pytest.mark.device
 ROOT = Path(__file__).resolve().parents[2]
@@ -39,16 +38,13 @@ def small_decoder(width=24, layers=3):
 
 def test_a_decoder_picks_the_same_tokens_and_stops_compiling():
     proto, prompt = small_decoder(), [3, 1, 4, 1, 5, 9, 2, 6, 5]
-    model, plans, tokens, kernels = spvkit.onnx.load(proto), [], [], []
+    model, plans, tokens = spvkit.onnx.load(proto), [], []
     model.progress = lambda done, total: done or plans[-1].append(total)
     plans.append([])
     for token in script("examples/models/text_generation.py")["generate"](model, prompt, 16):
         tokens.append(token)
-        kernels.append(set(compiled._modules))
         plans.append([])
-    assert kernels[-1] <= kernels[8]
-    # A new length plans its mask, and one layer's attention for all the layers.
-    assert max(map(len, plans[9:])) <= 2
+    assert not any(plans[2:])
     ids = np.array([prompt + tokens[:-1]])
     empty = {name: floats(1, 2, 0, 12) for name in model.inputs if "past" in name}
     logits = expected_of(proto, {"input_ids": ids, "attention_mask": np.ones_like(ids), **empty})[0]

@@ -13,7 +13,7 @@ from spvkit.api.array.formulas import function_named
 from spvkit.api.array.traced_numbers import TracedNumber, is_traced, pinned, value_of
 from spvkit.base.errors import CompileError
 from spvkit.ir.core import Constant, LengthValue, Value
-from spvkit.ir.lengths import Bounds, Length, Scope, maximum, minimum
+from spvkit.ir.lengths import Bounds, Length, Scope, maximum, minimum, varies
 from spvkit.tensor.movement import RESHAPE
 from spvkit.tensor.primitives import MAP, SPLAT
 from spvkit.tensor.shapes import MAX_ELEMENTS
@@ -54,6 +54,8 @@ class TracedScope(Scope):
         trace.lengths = self
         self.axes: dict[tuple[int, int], Any] = {}
         """By leaf and axis, the lengths of the arguments that vary."""
+        self.has_free_axes = False
+        """Whether, in the end, any of them has not been fixed."""
         self.requirements: list[tuple[TracedNumber, str, bool]] = []
         """A program's conditions, each with its text and whether it is only its plan that needs it."""
         self._fixed_axes: list[tuple[TracedNumber, int]] = []
@@ -212,6 +214,7 @@ class TracedScope(Scope):
         for number, value in self._fixed_axes:
             self._expect("eq", number, value)
         self.note_conditions(is_of_plan=True)
+        self.has_free_axes = varies(*map(self.substituted, self.axes.values()))
         self.is_open = False
 
     def _expect(self, relation: str, a: Any, b: Any, text: str = "", is_of_plan: bool = False) -> None:

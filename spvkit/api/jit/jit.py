@@ -165,10 +165,10 @@ class Jit:
         try:
             entry, values = self._entry(given, call, device, scope, axes=axes)
         except Exception:
-            scope.is_open = False
             free = [axis for axis in axes if varies(scope.substituted(scope.axes.get(axis[:2])))]
+            scope.is_open = False
             return self._generalize(given, call, device, free, wanted or axes) if 0 < len(free) < len(axes) else None
-        is_general = varies(*map(scope.substituted, scope.axes.values()))
+        is_general = scope.has_free_axes
         self._generalizer.note(has_failed=not is_general)
         key = key if is_general else (call, device, DEFAULTS[float])
         _add(entry, [self._compiled.get(key) or self._compiled.keep(key, [])] if entry.guard else [])

@@ -19,7 +19,6 @@ from spvkit.onnx.graph import Graph
 from spvkit.onnx.inputs import Declared
 from spvkit.onnx.ops.indexing import take
 from spvkit.onnx.registry import op
-from spvkit.onnx.stages import MANY_NODES
 from spvkit.onnx.values import Host, Value, is_compiled_whole, known, leave_trace, on_device, setting
 from spvkit.onnx.walk import Body
 from spvkit.tensor.trace import active_trace
@@ -50,11 +49,7 @@ def _keeps_its_condition(body: Graph) -> bool:
 
 @op("If")
 def if_(condition: bool, *, then_branch: Body, else_branch: Body) -> list[Any]:
-    branch = then_branch if condition else else_branch
-    if len(branch.graph.nodes) >= MANY_NODES and setting.get().can_cut:
-        # A branch may be a whole decoder, which needs stages of its own.
-        leave_trace()
-    return branch()
+    return then_branch() if condition else else_branch()
 
 
 def repeat(iterations: int, step: Step, state: Sequence[Any]) -> list[Any]:

@@ -15,6 +15,7 @@ from spvkit.api.numpy.scattering import scatter
 from spvkit.base.errors import IndexingError, ShapeError
 from spvkit.onnx.ops.shapes import sliced
 from spvkit.onnx.registry import chosen, op
+from spvkit.onnx.sizes import Sizes
 from spvkit.onnx.values import Value, along, checked, converted, on_device, positions, setting, widened, within
 
 _COMBINERS = {"none": None, "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum", "mean": "add"}
@@ -37,8 +38,8 @@ def take(x: Array, indices: Array, axis: int) -> Array:
 
 def rows(table: Array, indices: Array) -> Array:
     """A negative index is a fault."""
-    setting.get().indices.append((indices, len(table)))
-    return take(table, from_start(checked(indices, len(table), 0, 0), len(table)), 0)
+    setting.get().indices.append((indices, table.shape[0]))
+    return take(table, from_start(checked(indices, table.shape[0], 0, 0), table.shape[0]), 0)
 
 
 def _beside(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
@@ -62,11 +63,11 @@ def _of_tuples(x: Array, indices: Array, batch_axes: int = 0) -> tuple[Array, ..
 
 
 @op("Gather")
-def gather_(x: Value, indices: Any, *, axis: int = 0) -> Value:
+def gather_(x: Value, indices: Any | Sizes, *, axis: int = 0) -> Value:
     axis = as_axis(axis, x.ndim)
     length = x.shape[axis]
     if isinstance(indices, np.ndarray):
-        if indices.size and not -length <= indices.min() <= indices.max() < length:
+        if indices.size and not -length <= int(indices.min()) <= int(indices.max()) < length:
             raise IndexingError(f"the indices {indices.tolist()} are out of bounds for an axis of length {length}")
         if isinstance(x, np.ndarray):
             return np.take(x, indices, axis)

@@ -13,9 +13,22 @@ from spvkit.api.array.array import Array
 from spvkit.api.numpy.manipulation import as_axis
 from spvkit.api.numpy.ranges import iota
 from spvkit.base.errors import BadValueError, ShapeError
+from spvkit.ir.lengths import varies
 from spvkit.onnx.registry import chosen, op
+from spvkit.onnx.sizes import Sizes, tensor_of
 from spvkit.onnx.tensors import element_type
-from spvkit.onnx.values import MAX_KNOWN, Host, Value, converted, dtype_of, namespace, on_device, positions
+from spvkit.onnx.values import (
+    MAX_KNOWN,
+    Host,
+    Value,
+    converted,
+    dtype_of,
+    known,
+    known_integers,
+    namespace,
+    on_device,
+    positions,
+)
 from spvkit.tensor.shapes import as_axes, as_shape, broadcast_shapes, reshape_target
 
 _MOST_AXES_IN_A_RANGE = 8
@@ -46,25 +59,25 @@ def constant(
 
 
 @op("Identity")
-def identity(x: Any) -> list[Any]:
+def identity(x: Any | Sizes) -> list[Any]:
     return [x]
 
 
 @op("spvkit.Result")
-def result(x: Any) -> list[Any]:
+def result(x: Any | Sizes) -> list[Any]:
     if isinstance(x, tuple):
         return [tuple(result(item)[0] for item in x)]
     return [None if x is None else sk.copy(on_device(x))]
 
 
 @op("Shape")
-def shape_of(x: Any, *, start: int = 0, end: int | None = None) -> Host:
-    return np.array(x.shape[start:end], np.int64)
+def shape_of(x: Any | Sizes, *, start: int = 0, end: int | None = None) -> Value:
+    return tensor_of(lengths := x.shape[start:end], (len(lengths),))
 
 
 @op("Size")
-def size_of(x: Any) -> Host:
-    return np.array(x.size, np.int64)
+def size_of(x: Any | Sizes) -> Value:
+    return tensor_of([x.size], ())
 
 
 @op("ConstantOfShape")
@@ -73,7 +86,7 @@ def constant_of_shape(shape: list[int], *, value: Host | None = None) -> Value:
 
 
 def _broadcast(x: Value, shape: tuple[int, ...]) -> Value:
-    if math.prod(shape) > MAX_KNOWN:
+    if varies(shape) or math.prod(shape) > MAX_KNOWN:
         x = on_device(x)
     return namespace(x).broadcast_to(x, shape)
 
@@ -84,8 +97,12 @@ def expand(x: Value, shape: list[int]) -> Value:
 
 
 @op("Range")
-def range_(start: Host, limit: Host, delta: Host, *, stash_type: int = 1) -> Value:
+def range_(start: Any | Sizes, limit: Any | Sizes, delta: Host, *, stash_type: int = 1) -> Value:
     dtype = dtype_of(start)
+    if (isinstance(start, Sizes) or isinstance(limit, Sizes)) and delta.item():
+        (first,), (stop,) = known_integers(start), known_integers(limit)
+        return sk.arange(first, stop, int(delta.item()), dtype)
+    start, limit = known(start), known(limit)
     first, stop, step = (dtype.python_type(bound.item()) for bound in (start, limit, delta))
     if not step:
         raise BadValueError("its step is zero")
@@ -139,7 +156,7 @@ def split_(
     x: Value, split: list[int] | None = None, *, axis: int = 0, num_outputs: int = 0, outputs: int
 ) -> list[Value]:
     length, count = x.shape[as_axis(axis, x.ndim)], num_outputs or outputs
-    if split and (sum(split) != length or min(split) < 0):
+    if split and (sum(split) != length or any(part < 0 for part in split)):
         raise ShapeError(f"the parts {split} do not make up the length {length}")
     ends = accumulate(split or [-(-length // count)] * outputs, initial=0)
     return [sliced(x, axis, slice(start, end)) for start, end in pairwise(ends)]
@@ -152,8 +169,8 @@ def slice_(
     count = len(starts)
     for start, end, axis, step in zip(starts, ends, axes or range(count), steps or [1] * count, strict=True):
         # Going backwards, Python takes a start before the first element for nothing, and ONNX for that element.
-        first = max(start, -x.shape[as_axis(axis, x.ndim)])
-        x = sliced(x, axis, slice(first, None if end in _OPEN_ENDS else end, step))
+        first = max(start, -x.shape[as_axis(axis, x.ndim)]) if step < 0 else start
+        x = sliced(x, axis, slice(first, None if not varies(end) and end in _OPEN_ENDS else end, step))
     return x
 
 
