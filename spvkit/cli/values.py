@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from spvkit.api.array.arguments import ArraySpec
 from spvkit.base.dtypes import BY_NAME, DType
 from spvkit.base.errors import ArgumentError, BadValueError, Error, FileError
 from spvkit.spirv.files import cannot
@@ -71,8 +72,10 @@ def parse_value(text: str, make_array: MakeArray = zeros) -> Any:
 def _evaluate(node: ast.expr, make_array: MakeArray) -> Any:
     match node:
         case ast.Subscript(ast.Name(dtype), lengths):
-            shape = ast.literal_eval(lengths)
-            return make_array(shape if isinstance(shape, tuple) else (shape,), dtype)
+            items = lengths.elts if isinstance(lengths, ast.Tuple) else [lengths]
+            is_spec = make_array is ArraySpec
+            shape = tuple(x.id if is_spec and isinstance(x, ast.Name) else ast.literal_eval(x) for x in items)
+            return make_array(shape, dtype)
         case ast.Name(name) if name in BY_NAME or name in _TRUTHS:
             return BY_NAME.get(name) or _TRUTHS[name]
         case ast.Name("inf" | "nan") | ast.UnaryOp(ast.USub(), ast.Name("inf")):

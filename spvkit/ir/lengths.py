@@ -40,7 +40,7 @@ _BY_FORM = (
         "spvkit.compiler.lower.strided",
         "weakref",
     ),
-    *("spvkit.compiler.lower.rules", "spvkit.compiler.lower.recognition", "spvkit.kernels.schedules"),
+    *("spvkit.compiler.lower.rules", "spvkit.compiler.lower.recognition", "spvkit.kernels.schedules", "spvkit.mlir.levels.grid"),
 )
 """These modules use an equality only to take a shortcut. To them, lengths are equal if they are so in every call."""
 _KEYED = ("spvkit.ir", "spvkit.tensor", "spvkit.compiler", *_BY_FORM)
@@ -294,6 +294,8 @@ def _arithmetic(name: str, function: Callable[[Scope, Any, Any], Any] | None = N
             return function(scope, a, b)
         if kind is float and math.isinf(other) and name in _BLIND_AT_INFINITY:
             return plain(value_of(a), value_of(b))
+        if kind is float and math.isinf(other) and name == "mul":
+            return other * ((own > 0) - (own < 0))
         # Others, such as our arrays and traced numbers, know what to do with a length.
         is_number = kind is Length or issubclass(kind, Number) or hasattr(kind, "__array_interface__")
         if not is_number and (a is own or hasattr(kind, "__array_ufunc__")):

@@ -9,6 +9,7 @@ from math import inf, prod
 from typing import Any
 
 import spvkit as sk
+from spvkit.ir.lengths import is_one, varies
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
 from spvkit.base.errors import ShapeError
@@ -267,7 +268,7 @@ def _contracted(a: Array, b: Array, shape: Sequence[int], axes: Sequence[int]) -
     """The sum of a * b over the axes, as a matmul. None if it is no more than a reduction."""
     a, b = (x.reshape((1,) * (len(shape) - x.ndim) + x.shape) for x in (a, b))
     kept = [axis for axis in range(len(shape)) if axis not in axes]
-    rows, columns = ([axis for axis in kept if x.shape[axis] > y.shape[axis]] for x, y in ((a, b), (b, a)))
+    rows, columns = ([axis for axis in kept if is_one(y.shape[axis]) and (varies(x.shape[axis]) or x.shape[axis] > 1)] for x, y in ((a, b), (b, a)))
     if not (rows or columns) or any(not a.shape[axis] == b.shape[axis] == shape[axis] for axis in axes):
         return None
     if rows and columns and rows[-1] > columns[-1]:

@@ -22,6 +22,7 @@ from spvkit.api.numpy.ranges import iota
 from spvkit.api.numpy.scattering import scatter
 from spvkit.base.dtypes import DType
 from spvkit.ir.core import Constant
+from spvkit.ir.lengths import is_one
 from spvkit.ir.opdef import OpDef
 from spvkit.mlir.attributes import Space
 from spvkit.mlir.ir import Block, Op, Refusal, Value
@@ -82,7 +83,7 @@ class ArrayLevel(Level):
         for axis, length in enumerate(self._shape):
             symbol = Symbol(iota(length).reshape(length, *[1] * (len(shape) - 1 - axis)), 0, length - 1)
             self._axes[symbol] = axis
-            indices.append(symbol.index if length > 1 else 0)
+            indices.append(0 if is_one(length) else symbol.index)
         try:
             yield indices
         finally:
@@ -221,8 +222,8 @@ class ArrayLevel(Level):
             self._kernel(code).launch()
 
     def loop(self, count: Index, carried: Values, body: LoopBody, is_parallel: bool = False) -> Values:
-        if highest(count) <= 0 or count == 1:
-            return body(self, 0, carried) if count == 1 else carried
+        if highest(count) <= 0 or is_one(count):
+            return body(self, 0, carried) if is_one(count) else carried
 
         def whole(level: Level) -> Values:
             return level.loop(count, carried, body, is_parallel)

@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from math import inf, prod
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+from spvkit.ir.lengths import is_one
 from spvkit.api.array.array import Array
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType, int32
@@ -19,6 +20,7 @@ from spvkit.ir.builder import Builder
 from spvkit.ir.control_ops import FOR, IF, WHILE
 from spvkit.ir.conversion_ops import WORD
 from spvkit.ir.core import Constant, Region
+from spvkit.ir.lengths import extremes, is_universal, typical, varies
 from spvkit.ir.memory_ops import ALLOCATE, ATOMIC, COMPARE_EXCHANGE, HINTS, LOAD, STORE
 from spvkit.ir.opdef import OpDef
 from spvkit.ir.parallel_ops import ID
@@ -254,7 +256,7 @@ class KernelLevel(Level):
 
     def loop(self, count: Index, carried: Values, body: LoopBody, is_parallel: bool = False) -> Values:
         most = highest(count)
-        if most <= 0 or count == 1:
+        if most <= 0 or is_one(count):
             return carried if most <= 0 else body(self, 0, carried)
         if isinstance(count, int) and count > int32.greatest:
             raise Refusal(TOO_LONG)
@@ -262,7 +264,7 @@ class KernelLevel(Level):
         firsts = list(filter(is_scalar, homes))
         region = Region([core.Value(value.type) for value in (core.constant(0, int32), *firsts)])
         counter = Symbol(region.arguments[0], 0, most - 1)
-        loop = Loop(most, None if firsts else counter)
+        loop = Loop(_bound(most), None if firsts else counter)
         with self._in_loop(loop, region):
             values = body(self, counter.index, self._with_scalars(homes, region.arguments[1:]))
             region.yields, has_moved = self._bring_home(homes, values)
@@ -342,3 +344,10 @@ def _is_older(memref: View, rank: int) -> bool:
     choice = memref.store.choice
     is_visible = not choice or (isinstance(choice.condition, Array) and all(_is_older(m, rank) for m in choice.memrefs))
     return is_visible and all(leaf.rank < rank for leaf in leaves(memref.indices))
+
+
+def _bound(count: Any) -> float:
+    """A number, so that one grid serves a whole size class of a length that varies."""
+    if not varies(count):
+        return cast(float, count)
+    return inf if is_universal(count) else max(typical(count), extremes(count)[1])

@@ -12,11 +12,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from spvkit.api.array import tracing
 from spvkit.api.numpy.checks import bounds_text
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.core import Constant, constant
+from spvkit.ir.lengths import varies
 from spvkit.ir.meanings import meaning
 from spvkit.ir.opdef import REGISTRY, OpDef
 from spvkit.mlir.attributes import Space
@@ -43,6 +45,13 @@ _MAX_STEPS = 1_000_000
 
 def wrapped(number: int, dtype: DType) -> Constant:
     return constant(number & 1 if dtype.is_bool else (number - dtype.least) % 2**dtype.bits + dtype.least, dtype)
+
+
+def _integer(number: int, dtype: DType) -> Any:
+    """A length that varies is an array, which a kernel takes as a scalar."""
+    if varies(number) and dtype.least <= number <= dtype.greatest:
+        return tracing.wrap(tracing.tensor(number, dtype))
+    return wrapped(number, dtype)
 
 
 def index_type(*indices: Index) -> DType:
@@ -148,11 +157,11 @@ class Level(ABC):
     def computed(self, index: Index, dtype: DType = dtypes.int32, made: dict[Any, Any] | None = None) -> Any:
         """The low bits of an index. 32 are enough for an address, which is in bounds only if it fits."""
         made = {} if made is None else made
-        total = wrapped(form(index).offset, dtype) if form(index).offset or not terms(index) else None
+        total = _integer(form(index).offset, dtype) if varies(form(index).offset) or form(index).offset or not terms(index) else None
         for symbol, factor in terms(index).items():
             if (symbol, dtype) not in made:
                 made[symbol, dtype] = self.cast(self._symbol(symbol, dtype, made), dtype)
-            term = made[symbol, dtype] if factor == 1 else self("multiply", made[symbol, dtype], wrapped(factor, dtype))
+            term = made[symbol, dtype] if factor == 1 else self("multiply", made[symbol, dtype], _integer(factor, dtype))
             total = term if total is None else self("add", total, term)
         return total
 
@@ -172,7 +181,7 @@ class Level(ABC):
 
     def index(self, value: Any) -> Index:
         if isinstance(value, int):
-            return int(wrapped(value, dtypes.int64).number)
+            return value if varies(value) and abs(value) < 2**63 else int(wrapped(value, dtypes.int64).number)
         if isinstance(value, Linear):
             if algebra.may_wrap(value):
                 return Symbol(self.scalar(value)).index

@@ -177,7 +177,7 @@ def room_for(shape: Sequence[Index]) -> tuple[int, ...]:
         raise Refusal("needs a size that is known only on the device, and has no bound", NotStatic)
     if any(isinstance(size, int) and size < 0 for size in shape):
         raise Refusal(f"has the negative size {min(most)}", ShapeError)
-    return checked_size(tuple(max(int(size), 0) for size in most))
+    return checked_size(tuple(max(size if isinstance(size, int) else int(size), 0) for size in most))
 
 
 def is_static(indices: Sequence[Index]) -> bool:
