@@ -5,7 +5,7 @@
     python examples/models/text_generation.py models/distilgpt2.onnx "The best way to learn a language is"
 
 The model gives back the keys and values of all the tokens so far. They stay on the device as the next call's inputs,
-and only the chosen token is read. The cache grows at each step, but after the first few nothing is compiled.
+and only the chosen token is read. The cache grows at each step, but one plan serves many lengths.
 """
 
 import argparse

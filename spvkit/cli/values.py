@@ -74,7 +74,7 @@ def _evaluate(node: ast.expr, make_array: MakeArray) -> Any:
         case ast.Subscript(ast.Name(dtype), lengths):
             items = lengths.elts if isinstance(lengths, ast.Tuple) else [lengths]
             is_spec = make_array is ArraySpec
-            shape = tuple(x.id if is_spec and isinstance(x, ast.Name) else ast.literal_eval(x) for x in items)
+            shape: Any = tuple(x.id if is_spec and isinstance(x, ast.Name) else ast.literal_eval(x) for x in items)
             return make_array(shape, dtype)
         case ast.Name(name) if name in BY_NAME or name in _TRUTHS:
             return BY_NAME.get(name) or _TRUTHS[name]

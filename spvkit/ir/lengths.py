@@ -40,7 +40,12 @@ _BY_FORM = (
         "spvkit.compiler.lower.strided",
         "weakref",
     ),
-    *("spvkit.compiler.lower.rules", "spvkit.compiler.lower.recognition", "spvkit.kernels.schedules", "spvkit.mlir.levels.grid"),
+    *(
+        "spvkit.compiler.lower.rules",
+        "spvkit.compiler.lower.recognition",
+        "spvkit.kernels.schedules",
+        "spvkit.mlir.levels.grid",
+    ),
 )
 """These modules use an equality only to take a shortcut. To them, lengths are equal if they are so in every call."""
 _KEYED = ("spvkit.ir", "spvkit.tensor", "spvkit.compiler", *_BY_FORM)

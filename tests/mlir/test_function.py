@@ -1,5 +1,6 @@
 """Loading, calling and compiling."""
 
+import itertools
 import pickle
 import runpy
 import subprocess
@@ -83,6 +84,23 @@ def test_shapes_and_sizes_may_change_from_call_to_call(load):
     assert [function(np.arange(size), n).tolist() for size, n in ((5, 2), (9, 3), (5, 0))] == [[1, 2], [1, 2, 3], []]
     with pytest.raises(IndexError, match=r"f\.mlir:2:12: tensor\.extract_slice reaches from 1 to 5"):
         function(np.arange(5), 5)
+
+
+@device
+def test_a_dynamic_dimension_is_compiled_once_for_a_class_of_sizes(load):
+    function = load("""func.func @f(%x: memref<?xi32>) -> index {
+      %zero = arith.constant 0 : index
+      %n = memref.dim %x, %zero : memref<?xi32>
+      affine.for %i = 0 to %n {
+        %v = arith.index_cast %i : index to i32
+        memref.store %v, %x[%i] : memref<?xi32>
+      }
+      return %n : index
+    }""")
+    program = function.compile(sk.ArraySpec("n", sk.int32))
+    for size, run in itertools.product((10, 11, 9, 64, 33), (function, program)):
+        assert (int(run(x := sk.zeros(size, sk.int32))), x.tolist()) == (size, list(range(size)))
+    assert sum(map(len, function._passing_integers._compiled.values())) == 2
 
 
 @device

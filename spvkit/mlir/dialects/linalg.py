@@ -9,11 +9,11 @@ from math import inf, prod
 from typing import Any
 
 import spvkit as sk
-from spvkit.ir.lengths import is_one, varies
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
 from spvkit.base.errors import ShapeError
 from spvkit.ir.core import constant
+from spvkit.ir.lengths import is_one, varies
 from spvkit.mlir.attributes import AffineMap, IteratorType
 from spvkit.mlir.dialects.registry import translates
 from spvkit.mlir.dialects.scalars import MEANINGS, signed
@@ -268,7 +268,10 @@ def _contracted(a: Array, b: Array, shape: Sequence[int], axes: Sequence[int]) -
     """The sum of a * b over the axes, as a matmul. None if it is no more than a reduction."""
     a, b = (x.reshape((1,) * (len(shape) - x.ndim) + x.shape) for x in (a, b))
     kept = [axis for axis in range(len(shape)) if axis not in axes]
-    rows, columns = ([axis for axis in kept if is_one(y.shape[axis]) and (varies(x.shape[axis]) or x.shape[axis] > 1)] for x, y in ((a, b), (b, a)))
+    rows, columns = (
+        [axis for axis in kept if is_one(y.shape[axis]) and (varies(x.shape[axis]) or x.shape[axis] > 1)]
+        for x, y in ((a, b), (b, a))
+    )
     if not (rows or columns) or any(not a.shape[axis] == b.shape[axis] == shape[axis] for axis in axes):
         return None
     if rows and columns and rows[-1] > columns[-1]:

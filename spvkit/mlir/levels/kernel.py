@@ -11,7 +11,6 @@ from math import inf, prod
 from operator import itemgetter
 from typing import Any, NamedTuple, cast
 
-from spvkit.ir.lengths import is_one
 from spvkit.api.array.array import Array
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType, int32
@@ -20,7 +19,7 @@ from spvkit.ir.builder import Builder
 from spvkit.ir.control_ops import FOR, IF, WHILE
 from spvkit.ir.conversion_ops import WORD
 from spvkit.ir.core import Constant, Region
-from spvkit.ir.lengths import extremes, is_universal, typical, varies
+from spvkit.ir.lengths import extremes, is_one, is_universal, typical, varies
 from spvkit.ir.memory_ops import ALLOCATE, ATOMIC, COMPARE_EXCHANGE, HINTS, LOAD, STORE
 from spvkit.ir.opdef import OpDef
 from spvkit.ir.parallel_ops import ID

@@ -157,11 +157,17 @@ class Level(ABC):
     def computed(self, index: Index, dtype: DType = dtypes.int32, made: dict[Any, Any] | None = None) -> Any:
         """The low bits of an index. 32 are enough for an address, which is in bounds only if it fits."""
         made = {} if made is None else made
-        total = _integer(form(index).offset, dtype) if varies(form(index).offset) or form(index).offset or not terms(index) else None
+        total = (
+            _integer(form(index).offset, dtype)
+            if varies(form(index).offset) or form(index).offset or not terms(index)
+            else None
+        )
         for symbol, factor in terms(index).items():
             if (symbol, dtype) not in made:
                 made[symbol, dtype] = self.cast(self._symbol(symbol, dtype, made), dtype)
-            term = made[symbol, dtype] if factor == 1 else self("multiply", made[symbol, dtype], _integer(factor, dtype))
+            term = (
+                made[symbol, dtype] if factor == 1 else self("multiply", made[symbol, dtype], _integer(factor, dtype))
+            )
             total = term if total is None else self("add", total, term)
         return total
 
