@@ -51,6 +51,7 @@ _BY_FORM = (
 _KEYED = ("spvkit.ir", "spvkit.tensor", "spvkit.compiler", *_BY_FORM)
 """These look up a length only among others. Anywhere else it may meet an int, so hashing it fixes its value."""
 _BLIND_AT_INFINITY = "add", "sub", "le", "lt", "eq", "ne"
+_LEAVES = frozenset((int, bool, str, float, frozenset, type(None)))
 _CLASS = 8
 """The ratio of the ends of a size class."""
 
@@ -509,7 +510,7 @@ def mapped(function: Callable[[Length], Any], x: Any) -> Any:
         return function(x)
     if kind is dict:
         return {key: mapped(function, item) for key, item in x.items()}
-    if kind is list or issubclass(kind, tuple):
+    if (kind is list or issubclass(kind, tuple)) and not _LEAVES.issuperset(map(type, x)):
         items = [mapped(function, item) for item in x]
         return x if all(map(operator.is_, items, x)) else items if kind is list else tuple.__new__(kind, items)
     return x
@@ -521,6 +522,8 @@ def fixed(x: Any) -> Any:
 
 def typical(x: _Item) -> _Item:
     """With plain numbers of the sizes that calls will have, for a choice that affects only speed."""
+    if type(x) is int:
+        return x
     return cast(_Item, mapped(lambda length: length.scope.once(_typical, length), x))
 
 

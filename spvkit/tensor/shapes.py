@@ -10,7 +10,7 @@ from operator import mul
 from typing import Any, cast
 
 from spvkit.base.errors import ArgumentError, AxisError, BadValueError, Error, IndexingError, ShapeError
-from spvkit.ir.lengths import Length, is_one, is_universal, maximum, minimum
+from spvkit.ir.lengths import Length, is_one, is_universal, maximum, minimum, varies
 from spvkit.ir.types import Shape
 from spvkit.tensor.layout import Layout, strided
 
@@ -31,7 +31,9 @@ def as_integer(value: Any, what: str) -> int:
 
 def as_length(value: Any, what: str) -> int:
     """An integer that may vary."""
-    return value if type(value) is Length and value.scope.is_open else as_integer(value, what)  # type: ignore[return-value]
+    if type(value) is Length and value.scope.is_open and varies(value.scope.substituted(value)):
+        return cast(int, value)
+    return as_integer(value, what)
 
 
 def as_integers(value: Any, what: str, convert: Callable[[Any, str], int] = as_integer) -> tuple[int, ...]:

@@ -1,7 +1,10 @@
 """Lengths that vary: under jit, in slices, and in programs."""
 
+import functools
+import gc
 import json
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -162,6 +165,25 @@ def test_large_work_that_keeps_its_lengths_gets_them_compiled_in(traces, monkeyp
     for n in 100, 101, *[103] * 20, 105:
         assert double(sk.ones(n)).tolist() == [2] * n
     assert len(traces) == 3
+
+
+def test_no_cache_keeps_the_arrays_of_a_call():
+    function, kept = sk.jit(lambda x, n: sk.nn.softmax(x.T[:, :n])), []
+    for length in 10, 11:
+        function(x := sk.ones((length, 3)), 5)
+        function.compile(x, 5)
+        kept.append(weakref.ref(x.storage))
+    del x
+    gc.collect()
+    assert [storage() for storage in kept] == [None, None]
+
+
+def test_a_memoized_helper_keeps_plain_lengths():
+    table = functools.cache(lambda n: (sk.arange(n), sk.empty(n).shape))
+    shifted = sk.jit(lambda x: x + table(len(x))[0])
+    for n in 10, 11, 13:
+        assert shifted(sk.ones(n)).tolist() == list(range(1, n + 1))
+        assert type(table(n)[1][0]) is int
 
 
 def layer(x, mask):

@@ -217,6 +217,20 @@ class TracedScope(Scope):
         self.has_free_axes = varies(*map(self.substituted, self.axes.values()))
         self.is_open = False
 
+    def __enter__(self) -> TracedScope:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def release(self) -> None:
+        """Caches of layouts keep its lengths, and must not keep the call's arrays through them."""
+        atoms = [a._replace(operands=(a.operands[0], None, 0)) if a.kind == "symbol" else a for a in self.atoms]
+        self.trace.lengths = None
+        vars(self).clear()
+        Scope.__init__(self)
+        self.atoms, self.is_open = atoms, False
+
     def _expect(self, relation: str, a: Any, b: Any, text: str = "", is_of_plan: bool = False) -> None:
         holds = self._computed(f"operator.{relation}", a, b)
         if self.trace.conditions is None:

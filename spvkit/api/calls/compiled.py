@@ -26,7 +26,7 @@ from spvkit.runtime.device import Device
 from spvkit.runtime.picking import picker
 from spvkit.runtime.replay import Replay
 from spvkit.runtime.storage import Binding, Operand, Range, Storage, View
-from spvkit.tensor.layout import Layout, contiguous
+from spvkit.tensor.layout import Layout, contiguous, strided
 
 _MANY_INPUTS = 8
 _Items = TypeVar("_Items")
@@ -241,7 +241,8 @@ def _maker(result: Any, plan: Plan, lengths: Sequence[int]) -> _Maker:
         own = numbers.copy()
         for at, place in varying:
             own[at] = leaves[place]
-        return tuple.__new__(Layout, (tuple(own[:rank]), tuple(own[rank:-1]), own[-1]))
+        shape, strides = tuple(own[:rank]), tuple(own[rank:-1])
+        return strided(shape, strides, own[-1]) if 1 in shape else tuple.__new__(Layout, (shape, strides, own[-1]))
 
     def input_view(leaves: Sequence[Any], inputs: Sequence[View], outputs: _Outputs) -> Array:
         whole, own = inputs[position], layout_for(leaves) if varying else layout

@@ -143,7 +143,9 @@ class Jit:
         if found := _matching(self._compiled.get(keys[0], ()), given):
             return found
         with self._lock:
-            if found := _matching(self._compiled.get(keys[-1], ()), given):
+            # Another thread may have compiled it meanwhile.
+            again = [keys[-1], *[(generalizer.pattern(call), device, DEFAULTS[float])] * (not (general or is_settled))]
+            if found := _matching((entry for key in again for entry in self._compiled.get(key, ())), given):
                 return found
             may_vary = self._has_lengths and not (is_settled or self._chosen_options().tunes)
             if may_vary and (axes := generalizer.axes(call)) and (found := self._generalize(given, call, device, axes)):
@@ -159,16 +161,16 @@ class Jit:
     ) -> tuple[_Entry, Sequence[Any]] | None:
         """None if the function cannot be compiled so. If the fault is its own, the next trace shows that."""
         key = self._generalizer.pattern(call), device, DEFAULTS[float]
-        scope = TracedScope(Trace(), given.leaves)
-        for leaf, axis, _, _ in set(wanted or axes).difference(axes):
-            scope.fix_axis(leaf, axis)
-        try:
-            entry, values = self._entry(given, call, device, scope, axes=axes)
-        except Exception:
-            free = [axis for axis in axes if varies(scope.substituted(scope.axes.get(axis[:2])))]
-            scope.is_open = False
-            return self._generalize(given, call, device, free, wanted or axes) if 0 < len(free) < len(axes) else None
-        is_general = scope.has_free_axes
+        with TracedScope(Trace(), given.leaves) as scope:
+            for leaf, axis, _, _ in set(wanted or axes).difference(axes):
+                scope.fix_axis(leaf, axis)
+            try:
+                entry, values = self._entry(given, call, device, scope, axes=axes)
+            except Exception:
+                free = [axis for axis in axes if varies(scope.substituted(scope.axes.get(axis[:2])))]
+                is_worth_trying = 0 < len(free) < len(axes)
+                return self._generalize(given, call, device, free, wanted or axes) if is_worth_trying else None
+            is_general = scope.has_free_axes
         self._generalizer.note(has_failed=not is_general)
         key = key if is_general else (call, device, DEFAULTS[float])
         _add(entry, [self._compiled.get(key) or self._compiled.keep(key, [])] if entry.guard else [])
@@ -178,17 +180,18 @@ class Jit:
         self, given: Given, call: Call, device: Device, lists: list[list[_Entry]], is_aliased: bool = False
     ) -> tuple[_Entry, Sequence[Any]]:
         """Gives the entry and this call's values, and adds the entry to the lists if it may hold again."""
-        scope = TracedScope(Trace(), given.leaves, not self._chosen_options().tunes) if self._has_lengths else None
-        try:
-            entry, values = self._entry(given, call, device, scope, is_aliased)
-        except Exception:
-            if not (scope and scope.atoms):
-                raise
-            scope.is_open, entry = False, None
-        if not entry:
-            entry, values = self._entry(given, call, device, TracedScope(Trace(), given.leaves, False), is_aliased)
-        _add(entry, lists if entry.guard or not self._watches else [])
-        return entry, values
+        found = None if self._has_lengths else self._entry(given, call, device, None, is_aliased)
+        bounds_vary = not self._chosen_options().tunes
+        while not found:
+            with TracedScope(Trace(), given.leaves, bounds_vary) as scope:
+                try:
+                    found = self._entry(given, call, device, scope, is_aliased)
+                except Exception:
+                    if not scope.atoms:
+                        raise
+                    bounds_vary = False
+        _add(found[0], lists if found[0].guard or not self._watches else [])
+        return found
 
     def _entry(
         self,
@@ -267,6 +270,7 @@ class Jit:
                 return self._capture(given, call, None, scope=scope)
             except Error as problem:
                 problems.append(problem)
+                scope.release()
         raise problems[0]
 
     def compile(self, /, *arguments: Any, target: Any = None, **keywords: Any) -> Program:
@@ -283,16 +287,17 @@ class Jit:
         captured = self._capture_for_good(given, call)
         target = target or common_device(leaves, captured.device).target
         options = options._replace(tunes=options.tunes and not captured.lengths)
-        compiled, symbols = (
-            self._compiler(captured, target.portable(), options),
-            captured.lengths and captured.lengths.program_symbols(),
-        )
+        with captured.lengths or nullcontext() as scope:
+            compiled, symbols = self._compiler(captured, target.portable(), options), scope and scope.program_symbols()
         return Program(compiled, (captured.function, options), self._signature, call, symbols or ())
 
     def lower(self, /, *arguments: Any, **keywords: Any) -> Function:
         """The function's logical IR, which is the same for every device."""
         leaves, call = self._signature.split(arguments, keywords)
-        return self._capture_for_good(Given(leaves, arguments, keywords), call).function
+        captured = self._capture_for_good(Given(leaves, arguments, keywords), call)
+        if captured.lengths:
+            captured.lengths.release()
+        return captured.function
 
     def _chosen_options(self) -> Options:
         return self._options.with_environment()

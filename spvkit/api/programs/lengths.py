@@ -114,7 +114,11 @@ class Variants:
         return compiled, formulas(values) if formulas else values
 
     def _compile(self, values: list[Any], is_general: bool) -> tuple[Formulas | None, Compiled]:
-        (graph, options, places, finish), scope = self._template, TracedScope(Trace(), values)
+        with TracedScope(Trace(), values) as scope:
+            return self._compile_in(scope, values, is_general)
+
+    def _compile_in(self, scope: TracedScope, values: list[Any], is_general: bool) -> tuple[Formulas | None, Compiled]:
+        graph, options, places, finish = self._template
         scope.trace.conditions, base = [], self._saved.routing
         given = {
             at: scope.given(at, at in self._names.values(), is_general)

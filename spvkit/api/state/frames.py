@@ -63,7 +63,7 @@ _MATH = {id(function): _taking_traced_numbers(name) for name, function in FUNCTI
 
 def _len(value: Any, /) -> Any:
     """The built-in one would fix a length that varies."""
-    return value.shape[0] if type(value) in (Array, NumPyArgument) and value.shape else len(value)
+    return value.shape[0] if getattr(type(value), "__len__", None) is Array.__len__ and value.shape else len(value)
 
 
 _REPLACEMENTS = frozenset(map(id, (*_MATH.values(), _len)))
