@@ -16,3 +16,12 @@ def test_products_spill_nothing(pipelines, format, vectors):
     sk.jit(sk.nn.linear)(sk.empty((vectors, 4096)), w)
     sk.synchronize()
     assert_no_spills(pipelines)
+
+
+@pytest.mark.parametrize("vectors", [1, 512])
+def test_a_layer_of_float16_spills_nothing(pipelines, vectors):
+    packing = Packing("q6_k", (2048, 4096))
+    w = sk.QuantizedArray(packing, [sk.empty(packing.words_shape(2048), dtype=sk.int32)])
+    sk.jit(lambda x, w: sk.nn.silu(sk.nn.linear(x, w)))(sk.empty((vectors, 4096), dtype=sk.float16), w)
+    sk.synchronize()
+    assert_no_spills(pipelines)
