@@ -10,6 +10,7 @@ import numpy as np
 
 from spvkit.base.dtypes import int32
 from spvkit.ir.core import Attributes, Region
+from spvkit.ir.lengths import equal
 from spvkit.ir.opdef import OpDef, require
 from spvkit.ir.types import Shape, TensorType, Type, tensor_type
 from spvkit.tensor.primitives import as_tensor
@@ -27,7 +28,7 @@ def _movement(name: str, operands: str, shape_rule: Callable[..., Shape], numpy:
 
 
 def _reshaped(source: TensorType, shape: Shape) -> Shape:
-    require(prod(shape) == source.size, "needs as many elements as its source has")
+    require(equal(prod(shape), source.size), "needs as many elements as its source has")
     return shape
 
 

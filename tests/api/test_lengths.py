@@ -222,6 +222,15 @@ def test_a_forged_formula_cannot_put_a_result_outside_its_buffer(folder, tmp_pat
         sk.load(path, recompile=recompile)(normal(2, 50, 8), normal(50))
 
 
+def test_a_program_that_needs_a_multiple_is_saved_with_its_graph(tmp_path):
+    sk.jit(lambda x: x.reshape(-1, 2).sum(1)).compile(sk.ArraySpec(("n",), sk.float32)).save(tmp_path / "pairs")
+    program = sk.load(tmp_path / "pairs")
+    assert program._saved_graph
+    assert [program(sk.arange(float(n))).tolist() for n in (2, 6)] == [[1], [1, 5, 9]]
+    with pytest.raises(ValueError, match="n = 5"):
+        program(sk.ones(5))
+
+
 def test_a_program_says_what_it_cannot_leave_open():
     spec = sk.ArraySpec(("rows", 8), sk.float32)
     assert "tensor<float32, 8, $rows>" in str(sk.jit(lambda x: x.T + 1).lower(spec))
