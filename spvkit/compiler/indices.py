@@ -30,6 +30,7 @@ _RIGHT_SHIFTS = (ops.SHIFT_RIGHT, ops.NATIVE_SHIFT_RIGHT)
 _LEFT_SHIFTS = (ops.SHIFT_LEFT, ops.NATIVE_SHIFT_LEFT)
 _QUOTIENTS = (ops.FLOOR_DIVIDE, ops.NATIVE_DIVIDE)
 _REMAINDERS = (ops.REMAINDER, ops.NATIVE_MODULO)
+_UNSIGNED = {ops.FLOOR_DIVIDE: ops.NATIVE_DIVIDE, ops.REMAINDER: ops.NATIVE_MODULO}
 
 
 class IndexBuilder(FoldingBuilder):
@@ -112,6 +113,8 @@ class IndexBuilder(FoldingBuilder):
             return self(ops.LESS, first, b)
         if not (_fits(self.form(a)) and _fits(self.form(b))):
             return None
+        if definition in _UNSIGNED and self.range(a)[0] >= 0 and self.range(b)[0] > 0 and self.form(b).terms:
+            return self(_UNSIGNED[definition], a, b)
         gap = self.form(a).plus(self.form(b).times(-1))
         if definition is ops.LESS and (gap.high < 0 or gap.low >= 0):
             return constant(gap.high < 0, dtypes.bool)
@@ -135,6 +138,10 @@ class IndexBuilder(FoldingBuilder):
             return self._id_range(**op.attributes)
         if definition is CAST and op.operands[0].type is dtypes.bool:
             return 0, 1
+        if definition in _UNSIGNED.values():
+            (a_low, a_high), (b_low, b_high) = map(self.range, op.operands)
+            if a_low >= 0 and b_low > 0:
+                return 0, a_high // b_low if definition is ops.NATIVE_DIVIDE else min(a_high, b_high - 1)
         if definition in (ops.SELECT, ops.MINIMUM, ops.MAXIMUM, ops.AND, ops.REMAINDER):
             (a_low, a_high), (b_low, b_high) = map(self.range, op.operands[-2:])
             if definition is ops.SELECT:

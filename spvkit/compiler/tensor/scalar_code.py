@@ -12,7 +12,7 @@ from spvkit.compiler.tensor.recipe import Apply, First, Hook, Literal, Node, Par
 from spvkit.ir.affine import Atom, Division, Index, Variable, variable
 from spvkit.ir.conversion_ops import CAST
 from spvkit.ir.core import Constant, LengthValue, Op, Value, constant
-from spvkit.ir.lengths import Length, typical, value_of, varies
+from spvkit.ir.lengths import Length, extremes, typical, value_of, varies
 from spvkit.ir.memory_ops import ATOMIC, LOAD, STORE, WIDE
 from spvkit.ir.opdef import REGISTRY, OpDef
 from spvkit.ir.scalar_ops import ADD, MAXIMUM, MINIMUM, MULTIPLY, NATIVE_DIVIDE, NATIVE_MODULO, POW
@@ -33,6 +33,8 @@ from spvkit.tensor.primitives import (
 _KEPT_CONSTANTS = (0, 1, -1)
 _KEPT_EXPONENTS = (2, 3, 4)
 """Even a kernel for many shapes has these built in, since folding depends on them."""
+_LENGTH_BOUNDS = 1 << 13, 1 << 24
+"""They are few, so that size classes can share their kernels."""
 _SMALL_WORK = 1 << 18
 SMALL_PRODUCT = 1 << 24
 """Fewer elements, or multiply-adds, than these run in less time than another kernel takes to compile."""
@@ -102,11 +104,20 @@ class ScalarCode:
     def number(self, number: Any, dtype: DType = int32) -> int:
         if type(number) is Length:
             if (key := ("length", id(number))) not in self._memo:
-                self._memo[key] = self._scalar(f"length.{len(self.scalars)}", int32, number)
+                self._memo[key] = self._length(number)
             return self._memo[key] if dtype is int32 else self.apply(CAST, dtype, self._memo[key])
         if not self.dynamic:
             return self._constant(number, dtype)
         return self._scalar(f"constant.{len(self.scalars)}", dtype, dtype.passed(number))
+
+    def _length(self, length: Any) -> int:
+        """The clamps change nothing, but show the simplifier that index arithmetic neither wraps nor is negative."""
+        node, (low, high) = self._scalar(f"length.{len(self.scalars)}", int32, length), extremes(length)
+        if low >= 0:
+            node = self.apply(MAXIMUM, int32, node, self._constant(min(low, 1), int32))
+        if most := next((most for most in _LENGTH_BOUNDS if high <= most), None):
+            node = self.apply(MINIMUM, int32, node, self._constant(most, int32))
+        return node
 
     def size(self, number: Any) -> int:
         """For large work, a kernel for many shapes still knows which sizes suit wide accesses."""

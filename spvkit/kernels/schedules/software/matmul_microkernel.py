@@ -44,6 +44,7 @@ class Tile(NamedTuple):
     """Whether B may be read up to a whole number of tiles."""
     walks_down: bool
     """Whether the next tile lies below this one."""
+    lengths_vary: bool = False
 
 
 @sl.func
@@ -76,6 +77,9 @@ def matmul_microkernel(product: Product, tile: Tile) -> None:
     if number >= across * down:
         return
     band, panel = divmod(number, down)[::-1] if tile.walks_down else divmod(number, across)
+    if tile.lengths_vary:
+        # This changes nothing, but bounds what the compiler takes them for.
+        band, panel = min(band, down - 1), min(panel, across - 1)
     rows, own_rows = place_strip(band if line is None else band % in_line, length, tile.rows)
     if line is not None:
         rows = [band // in_line * line + row for row in rows]
@@ -132,7 +136,7 @@ def _unrolls(work: Matmul, most: int) -> tuple[int, ...]:
 
 
 def _candidate(work: Matmul, tile: Tile, device: Heuristics) -> Candidate:
-    rows, line, lanes, vectors, run, unrolls, is_transposed, is_packed, walks_down = tile
+    rows, line, lanes, vectors, run, unrolls, is_transposed, is_packed, walks_down, _ = tile
     k, height, width, length = work.k, rows.size, vectors * lanes, line or work.m
     tiles = work.m // length * ceil_divide(length, height) * ceil_divide(work.n, width)
     iterations, accs, has_windows = ceil_divide(k, unrolls[0]), height * vectors, work.taps > 1 or bool(work.line)
@@ -179,7 +183,9 @@ def _refit(work: Matmul, dispatch: Dispatch) -> Dispatch | None:
     if not (tile.is_packed or (not is_universal(own.n) and width <= own.n)):
         return None
     length = tile.line or own.m
-    tile = tile._replace(rows=refitted(tile.rows, length), run=strip_for(own.n, tile.run.size, work.is_static))
+    tile = tile._replace(
+        rows=refitted(tile.rows, length), run=strip_for(own.n, tile.run.size, work.is_static), lengths_vary=True
+    )
     if varies(work.k):
         tile = tile._replace(unrolls=_unrolls(own._replace(is_static=False), 8))
     tiles = own.m // length * ceil_divide(length, tile.rows.size) * ceil_divide(own.n, width)
