@@ -109,12 +109,12 @@ class Scope:
             self._lengths[key] = Length(self, terms, _evaluate(terms, lambda at: self.atoms[at].value))
         return self._lengths[key]
 
-    def once(self, make: Callable[..., Any], *operands: Any) -> Any:
+    def once(self, make: Callable[..., Any], a: Any, b: Any = None) -> Any:
         """So a formula keeps its form, even if more is known later."""
-        key = make, *(x if type(x) is int else (id(x),) for x in operands)
-        if key not in self._memo:
-            self._memo[key] = make(self, *operands)
-        return self._memo[key]
+        key = make, a if type(a) is int else (id(a),), b if type(b) is int else (id(b),)
+        if (found := self._memo.get(key)) is None:
+            found = self._memo[key] = make(self, a) if b is None else make(self, a, b)
+        return found
 
     def add(self, a: Any, b: Any) -> Any:
         terms = dict(_terms(a))
@@ -313,7 +313,7 @@ def _arithmetic(name: str, function: Callable[[Scope, Any, Any], Any] | None = N
 
 
 def _difference(scope: Scope, a: Any, b: Any) -> Any:
-    return scope.once(Scope.add, a, -b)
+    return scope.add(a, -b)
 
 
 def _is_ordered(scope: Scope, a: Any, b: Any) -> bool:
@@ -469,7 +469,7 @@ class Length:
         return " + ".join(parts).replace("+ -1 * ", "- ").replace("+ -", "- ")
 
     __add__, __radd__ = _arithmetic("add", lambda scope, a, b: scope.once(Scope.add, a, b))
-    __sub__, __rsub__ = _arithmetic("sub", _difference)
+    __sub__, __rsub__ = _arithmetic("sub", lambda scope, a, b: scope.once(_difference, a, b))
     __mul__, __rmul__ = _arithmetic("mul", lambda scope, a, b: scope.once(Scope.multiply, a, b))
     __floordiv__, __rfloordiv__ = _arithmetic("floordiv", lambda scope, a, b: scope.once(Scope.quotient, a, b))
     __mod__, __rmod__ = _arithmetic("mod", lambda scope, a, b: a - a // b * b)

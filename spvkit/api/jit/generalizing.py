@@ -11,7 +11,7 @@ from spvkit.base.cache import BoundedCache
 from spvkit.ir.memory_ops import WIDE
 from spvkit.ir.types import Shape
 from spvkit.runtime.storage import Operand
-from spvkit.tensor.layout import Layout
+from spvkit.tensor.layout import Layout, contiguous
 
 _MOST_FAILURES = 3
 _FIRST_STREAK = 16
@@ -62,7 +62,8 @@ class Generalizer:
             if leaf < len(kinds) and type(kind := kinds[leaf]) is Operand:
                 shape, strides, offset = layout = kind.layout
                 lengths = tuple([n if n < 2 or axis not in axes else None for axis, n in enumerate(shape)])
-                kinds[leaf] = kind.dtype, kind.alignment, lengths, dense_order(layout) or (strides, offset)
+                order = strides == contiguous(shape).strides or dense_order(layout) or (strides, offset)
+                kinds[leaf] = kind.dtype, kind.alignment, lengths, order
         return call[:3], call.classes, *kinds
 
     def note(self, has_failed: bool) -> None:
