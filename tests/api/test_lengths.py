@@ -143,6 +143,33 @@ def test_state_gets_plain_numbers_and_an_error_names_them():
     assert (log.total, type(log.total)) == (63, int)
 
 
+def test_state_may_grow_and_keeps_its_identities(traces):
+    class Cache:
+        def __init__(self, xp):
+            self.layers = [(xp.zeros((9, 2), "float32"),)]
+            self.same = self.before = self.view = self.layers[0][0]
+
+    def append(xp, cache, row):
+        ((old,),) = cache.layers
+        old[0] += 1
+        is_same, cache.before = cache.same is old, old
+        cache.layers[0] = (new := xp.concatenate([old, row]),)
+        cache.same = new if is_same else old
+        return new.sum(0) / len(new), is_same, cache.view.sum() if row.shape[0] > 1 else 0
+
+    jitted, ours, theirs = sk.jit(lambda *given: append(sk, *given)), Cache(sk), Cache(np)
+    for call in range(16):
+        row, old = normal(1 + (call > 13), 2), ours.layers[0][0]
+        for cache in ours, theirs:
+            if call == 12:
+                assert len(traces) == 3
+                cache.same = cache.same.copy()
+            cache.view = cache.layers[0][0][:1]
+        assert_close(jitted(ours, row), append(np, theirs, row))
+        assert_close((ours.layers, ours.before), (theirs.layers, theirs.before))
+        assert ours.before is old
+
+
 def test_kernels_loops_and_derivatives_take_lengths(traces):
     @sk.kernel
     def shift(x: sl.Buffer[sk.float32], out: sl.Buffer[sk.float32], by: int):
@@ -162,9 +189,9 @@ def test_kernels_loops_and_derivatives_take_lengths(traces):
 def test_large_work_that_keeps_its_lengths_gets_them_compiled_in(traces, monkeypatch):
     monkeypatch.setattr("spvkit.api.jit.jit._LEAST_TO_SPECIALIZE", 100)
     double = sk.jit(lambda x: x * 2)
-    for n in 100, 101, *[103] * 20, 105:
+    for n in 100, 101, *[103, 107] * 40, 105:
         assert double(sk.ones(n)).tolist() == [2] * n
-    assert len(traces) == 3
+    assert len(traces) == 4
 
 
 def test_no_cache_keeps_the_arrays_of_a_call():

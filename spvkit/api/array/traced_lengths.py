@@ -54,6 +54,8 @@ class TracedScope(Scope):
         trace.lengths = self
         self.axes: dict[tuple[int, int], Any] = {}
         """By leaf and axis, the lengths of the arguments that vary."""
+        self.may_stand_in = is_enabled and not is_universal
+        """Whether an array from outside may be passed with lengths that vary."""
         self.has_free_axes = False
         """Whether, in the end, any of them has not been fixed."""
         self.requirements: list[tuple[TracedNumber, str, bool]] = []

@@ -171,7 +171,7 @@ def alignments_of(trace: Trace, call: Call) -> dict[int, int]:
     return {
         position: kind.alignment
         for position, source in enumerate(trace.sources)
-        if isinstance(source, Argument) and not source.whole
+        if isinstance(source, Argument) and not source.whole and source.leaf < len(call.kinds)
         if isinstance(kind := call.kinds[source.leaf], Operand) and kind.alignment
     }
 

@@ -14,7 +14,9 @@ from spvkit.runtime.storage import Operand
 from spvkit.tensor.layout import Layout, contiguous
 
 _MOST_FAILURES = 3
-_FIRST_STREAK = 16
+_FIRST_PATIENCE = 16
+_FEW_SHAPES = 8
+"""So many may take turns, as a network's layers do, and still each be compiled in."""
 
 
 class Axis(NamedTuple):
@@ -33,8 +35,8 @@ class Generalizer:
         self._last: BoundedCache[Hashable, dict[tuple[int, int], tuple[int, int, int]]] = BoundedCache(64)
         """For each kind of call and each axis: its length, what divides all its lengths, and a hash of them."""
         self._failures = 0
-        self._repeated: Call | None = None
-        self._streak, self._patience = 0, _FIRST_STREAK
+        self._counts: dict[Call, int] = {}
+        self._counted, self._patience = 0, _FIRST_PATIENCE
 
     def axes(self, call: Call) -> list[Axis]:
         """Takes note of a call that must be compiled. Gives the axes to compile it for all lengths of."""
@@ -71,12 +73,14 @@ class Generalizer:
         self._failures = self._failures + 1 if has_failed else 0
 
     def has_settled(self, call: Call) -> bool:
-        """Whether the same lengths have come so often in a row that they deserve kernels of their own."""
-        self._streak = self._streak + 1 if call == self._repeated else 1
-        self._repeated = call
-        if self._streak < self._patience:
+        """Whether these lengths have come so often of late that they deserve kernels of their own."""
+        if self._counted >= _FEW_SHAPES * self._patience:
+            self._counts, self._counted = {}, 0
+        self._counted += 1
+        self._counts[call] = count = self._counts.get(call, 0) + 1
+        if count < self._patience:
             return False
-        self._patience *= 2
+        self._patience += _FIRST_PATIENCE
         return True
 
 

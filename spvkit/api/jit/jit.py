@@ -184,6 +184,7 @@ class Jit:
         bounds_vary = not self._chosen_options().tunes
         while not found:
             with TracedScope(Trace(), given.leaves, bounds_vary) as scope:
+                scope.may_stand_in &= not is_aliased
                 try:
                     found = self._entry(given, call, device, scope, is_aliased)
                 except Exception:

@@ -233,7 +233,7 @@ class Calls:
         for identity, location in self.identified.items():
             if reached := self._outside.reached.get(identity):
                 self._outside.root(reached.value)
-            elif identity in self.originals:
+            elif identity in self.originals or any(id(x.array) == identity for x in self._outside.stand_ins.values()):
                 raise CompileError("an argument has another `id` under jit; pass what is kept for it as well", location)
 
     def _pin(self, arguments: list[Any]) -> None:
@@ -272,7 +272,8 @@ class Calls:
 
     def _original(self, array: Any) -> tuple[str, Any] | None:
         reached = self._outside.reached.get(id(array))
-        return (reached.name, array) if reached else self.originals.get(id(array))
+        passed = ((each.name, each.original) for each in self._outside.stand_ins.values() if each.array is array)
+        return (reached.name, array) if reached else self.originals.get(id(array)) or next(passed, None)
 
     def truth(self, value: Any) -> None:
         if self._is_plain(value, "__len__"):

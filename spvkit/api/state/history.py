@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -29,6 +30,8 @@ class History:
     shares_arrays: bool = False
     """Whether an array that is passed twice has one stand-in."""
     _last: dict[int, Any] = field(default_factory=dict)
+    _lengths: dict[Hashable, tuple[int, int]] = field(default_factory=dict)
+    """For an axis of an array from outside: its last length, and how often that has changed."""
 
     @property
     def has_numbers(self) -> bool:
@@ -40,6 +43,14 @@ class History:
         if not is_same(self._last.setdefault(path, value), value):
             self._last[path] = ABSENT
         return self.traces_state and self._last[path] is ABSENT
+
+    def keeps_changing(self, axis: Hashable, length: int) -> bool:
+        """One change may be for good, as when other weights are loaded."""
+        if len(self._lengths) > MAX_LINES:
+            self._lengths.clear()
+        last, changes = self._lengths.get(axis, (length, 0))
+        self._lengths[axis] = length, (changes := changes + (length != last))
+        return changes > 1
 
     def after(self, problem: Exception, passed_numbers: bool) -> History | None:
         """How to trace again, closer to the plain call, if that may get past the problem."""

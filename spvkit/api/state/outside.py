@@ -9,24 +9,29 @@ from __future__ import annotations
 import operator
 from array import array
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from itertools import filterfalse, islice
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spvkit.api.array.array import Array
+from spvkit.api.array.traced_lengths import TracedScope
 from spvkit.api.array.traced_numbers import TracedNumber
 from spvkit.api.array.trees import MAX_DEPTH, Node, PlainDict
 from spvkit.api.calls import objects
+from spvkit.api.calls.compiled import Argument
 from spvkit.api.calls.objects import ABSENT, SLOTS, contents, is_a, is_constant, namespace_of, peek, poke
 from spvkit.api.calls.source import Source
-from spvkit.api.state.history import History
+from spvkit.api.state.history import History, NeedsRealNumbers
 from spvkit.base.errors import CompileError
 from spvkit.base.guards import is_same
 from spvkit.base.location import Location, outside_call_site
+from spvkit.ir.types import tensor_type
+from spvkit.runtime.storage import Storage
+from spvkit.tensor.layout import contiguous
 from spvkit.tensor.trace import Trace
 
 _MAX_LISTED = 64
@@ -85,6 +90,15 @@ class Reached:
         return [key for key, now, before in pairs if now is not before and not _is_same_constant(now, before)]
 
 
+class StandIn(NamedTuple):
+    array: Array
+    name: str
+    """The guard's expression for the original."""
+    position: int
+    """Among a call's values."""
+    original: Array
+
+
 class Outside:
     def __init__(self, trace: Trace, leaves: int = 0, history: History | None = None) -> None:
         self.trace = trace
@@ -95,6 +109,10 @@ class Outside:
         """What the guard adds to a call's leaves: each one's expression, and what it is in this call."""
         self.replaced: list[tuple[Any, Any, Any, Any]] = []
         """The places that hold traced numbers for now: each owner and key, what it held, and what it holds."""
+        self.stand_ins: dict[int, StandIn] = {}
+        """By the id of each array whose lengths vary."""
+        self.owners: Hashable = None
+        """Tells the objects among the arguments from others of their classes, whose arrays have other histories."""
         self._leaves, self._history = leaves, history
         self.source = Source()
         self.packages: set[str] = set()
@@ -148,6 +166,8 @@ class Outside:
         if known := self.reached.get(id(value)):
             self.require(f"{expression} is {known.name}")
             return value
+        if kind is Array and (stand_in := self._stand_in(expression, value, path, may_trace)) is not None:
+            return stand_in
         is_number, is_tuple = kind in (int, float, complex) or is_a(value, np.number), is_a(value, tuple)
         if is_constant(value):
             may_vary = may_trace and (is_number or (is_tuple and len(value) <= _MAX_LISTED))
@@ -173,6 +193,37 @@ class Outside:
         self.require(" and ".join(alike))
         self.add(value, name, path)
         return value
+
+    def _stand_in(self, expression: str, array: Array, path: int, may_trace: bool) -> Array | None:
+        """An array whose lengths keep changing, as a growing cache's do, is passed as an argument is."""
+        scope, history, constant = self.trace.lengths, self._history, self.source.constant
+        if known := self.stand_ins.get(id(array)):
+            if not may_trace:
+                raise NeedsRealNumbers
+            self.require(f"{expression} is {known.name}")
+            return known.array
+        if not (may_trace and history and isinstance(scope, TracedScope) and scope.may_stand_in and _is_dense(array)):
+            return None
+        varies = [history.keeps_changing((self.owners, path, axis), n) and n > 1 for axis, n in enumerate(array.shape)]
+        if not any(varies):
+            return None
+        name = self.source.assign(expression)
+        self.require(f"type({name}) is {constant(Array)} and {name}.dtype is {constant(array.dtype)}")
+        self.require(f"{name}.storage.device is {constant(array.device)} and {constant(_is_dense)}({name})")
+        self.require(f"{name}.ndim == {array.ndim}")
+        position, shape = self.export(name, array), list(array.shape)
+        for axis, length in enumerate(array.shape):
+            if varies[axis]:
+                shape[axis] = scope.axis(f"state{position}.shape[{axis}]", position, axis, length, 1, ("state", length))
+            else:
+                self.require(f"{name}.shape[{axis}] == {length}")
+        self.trace.require_device(array.device)
+        type_ = tensor_type(array.dtype, tuple(shape))
+        cell = self.trace.tensor_parameter(f"captured{len(self.trace.cells)}", type_, Argument(position))
+        own = self.stand_ins[id(array)] = StandIn(
+            Array(cell, array.dtype, contiguous(type_.shape)), name, position, array
+        )
+        return own.array
 
     def check_argument(self, expression: str, value: Any, path: int) -> Any:
         """`check`, but a function may be made anew for each call, as a lambda in the call is."""
@@ -336,6 +387,10 @@ class Outside:
         lines = [*self.source.lines, f"return {self.source.call(finish, values) if finish else values}"]
         body = ["try:", *(f" {line}" for line in lines), "except Exception: return"]
         return self.source.function("leaves, arguments, keywords", body)
+
+
+def _is_dense(array: Array) -> bool:
+    return type(array.storage) is Storage and array.layout.is_contiguous and not array.binding().base_offset
 
 
 def _module_of(value: Any) -> Any:

@@ -101,6 +101,9 @@ class Watch:
         run, trace = self._run, self._trace
         trace.is_watched = True
         stand_ins = self._as_history_asks(stand_ins)
+        run.outside.owners = tuple(
+            id(leaf) for leaf, own in zip(self._leaves, stand_ins, strict=True) if own is leaf and not is_constant(leaf)
+        )
         arguments, keywords = unflatten(stand_ins)
         self._add_containers("arguments", tuple(arguments), self._given.arguments)
         for name, value in keywords.items():
@@ -123,6 +126,7 @@ class Watch:
         run.follower.calls.require_same_identities()
         trace.detach_hosts(lambda host: not run.hosts.is_outside(host))
         self._written_hosts = [(host, host.copy()) for host in run.hosts.changed()]
+        names |= {id(each.array): f"values[{each.position}]" for each in run.outside.stand_ins.values()}
         changes = self._changes = Changes(run.outside, run.hosts, names)
         if run.accesses.impurity and not (changes.fills_a_cache or trace.evaluate):
             raise run.accesses.impurity
