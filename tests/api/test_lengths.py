@@ -14,6 +14,7 @@ from spvkit import lang as sl
 from spvkit.api.jit.jit import Jit
 from spvkit.api.programs.saved.folder import digest_of
 from spvkit.compiler.tensor.plan import with_examples
+from spvkit.ir.types import tensor_type
 
 pytestmark = pytest.mark.device
 
@@ -203,6 +204,18 @@ def test_no_cache_keeps_the_arrays_of_a_call():
     del x
     gc.collect()
     assert [storage() for storage in kept] == [None, None]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_collection_during_a_trace_fixes_no_length():
+    def function(x):
+        y, cycle = x * 2, [tensor_type(sk.float32, (12345,))]
+        cycle.append(cycle)
+        del cycle
+        gc.collect()
+        return y
+
+    assert sk.jit(function).compile(sk.ArraySpec("n", sk.float32))(sk.ones(3)).tolist() == [2] * 3
 
 
 def test_a_memoized_helper_keeps_plain_lengths():

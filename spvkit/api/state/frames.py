@@ -153,6 +153,8 @@ class Follower:
         caller = self.shadows.get(frame.f_back) if frame.f_back else None
         if package in objects.IGNORED or frame.f_code.co_filename.startswith("<frozen importlib"):
             return partial(self._at_return, self.mute())
+        if package == "weakref" and frame.f_code.co_name == "remove":
+            return None  # It runs wherever an object dies, such as a type of the IR, and is no part of the call.
         if package in objects.UNFOLLOWED or not (caller or package in self.accesses.outside.packages):
             return None
         shadow = self.shadows[frame] = _Shadow(self, frame, caller)
