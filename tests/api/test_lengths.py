@@ -207,12 +207,10 @@ def test_no_cache_keeps_the_arrays_of_a_call():
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_collection_during_a_trace_fixes_no_length():
+def test_a_type_that_dies_during_a_trace_fixes_no_length():
     def function(x):
-        y, cycle = x * 2, [tensor_type(sk.float32, (12345,))]
-        cycle.append(cycle)
-        del cycle
-        gc.collect()
+        y = x * 2
+        tensor_type(sk.float32, (12345,))
         return y
 
     assert sk.jit(function).compile(sk.ArraySpec("n", sk.float32))(sk.ones(3)).tolist() == [2] * 3

@@ -1,4 +1,4 @@
-"""What a length that jit has not seen costs, beside a warm call with that length compiled in."""
+"""What a length that jit has not seen costs, beside a warm call with that length compiled in. Both get new arrays."""
 
 from __future__ import annotations
 
@@ -51,8 +51,8 @@ def _row(name: str, function: Any, make: Callable[[int], tuple[Any, ...]], stati
         general(*make(length))
     new = _microseconds(general, list(map(make, _LENGTHS)))
     for length in _COMPILED_IN:
-        calls, fixed = [make(length)] * len(_LENGTHS), sk.jit(function, static_argnames=static)
-        _microseconds(fixed, calls[:5])
+        calls, fixed = [make(length) for _ in _LENGTHS], sk.jit(function, static_argnames=static)
+        _microseconds(fixed, [make(length) for _ in range(5)])
         warm.append(_microseconds(fixed, calls))
     (own, whole) = map(statistics.mean, zip(*warm, strict=True))
     return [name, *map(figure, (own, new[0], whole, new[1])), f"{new[1] / whole:.2f}"]
