@@ -24,7 +24,7 @@ from spvkit.vulkan.heap import Heap
 from spvkit.vulkan.host_memory import HostMemory
 from spvkit.vulkan.images import ImageMemory, Images, ImageShape
 from spvkit.vulkan.instance import FORKED
-from spvkit.vulkan.memory import READBACK, Allocation, array_types
+from spvkit.vulkan.memory import READBACK, Allocation, array_types, mapped_device_type
 from spvkit.vulkan.pipeline import Inspection, Pipeline, Pipelines, Source
 from spvkit.vulkan.queue import Queue
 from spvkit.vulkan.recording import Launch, Recorder, Recording
@@ -53,7 +53,8 @@ class Context:
         self.stats = device.stats
         self._queue = Queue(device)
         self.shares_host_memory = adapter.kind in ("software", "integrated") and not force_staging
-        self._heap = Heap(device, self._queue, array_types(device, self.shares_host_memory))
+        for_scalars = None if self.shares_host_memory else mapped_device_type(device)
+        self._heap = Heap(device, self._queue, array_types(device, self.shares_host_memory), for_scalars)
         self.kept = self._heap.kept
         self._transfers = Transfers(device, self._queue, self._heap.spare_limit)
         self._host = HostMemory(device, self._queue)

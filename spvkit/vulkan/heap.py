@@ -20,6 +20,7 @@ _GREATEST_BLOCK = 64 << 20
 _GREATEST_SHARED = 16 << 20
 """A larger allocation gets a block of its own."""
 _GREATEST_SPARE = 1 << 30
+_SCALAR_BLOCK = 1 << 20
 _USABLE_SHARE = 7 / 8
 """The rest of a heap is left to staging buffers and to other programs, while another has room."""
 
@@ -38,8 +39,14 @@ def size_class(nbytes: int) -> int:
 class Heap:
     """Only `reuse`, `kept` and an allocation's `free` are used without the context's lock, by atomic operations."""
 
-    def __init__(self, device: Device, queue: Queue, memory_types: Sequence[MemoryType]) -> None:
-        """Each type is on a heap of its own, and is used when those before it are full."""
+    def __init__(
+        self, device: Device, queue: Queue, memory_types: Sequence[MemoryType], for_scalars: MemoryType | None = None
+    ) -> None:
+        """Each type is on a heap of its own, and is used when those before it are full.
+
+        The smallest allocations come from one block of `for_scalars` while it has room. That type is mapped, so a loss
+        or a token is read without a copy's submission. The host reads it too slowly for anything larger.
+        """
         self._device = device
         self._queue = queue
         self._types = memory_types
@@ -47,6 +54,8 @@ class Heap:
         limit = min(device.adapter.limits.max_allocation_bytes, max(each.heap_bytes for each in memory_types))
         self._largest = limit & -_step(limit)
         self._blocks: list[Block] = []
+        self._scalar_type = for_scalars
+        self._scalars: Block | None = None
         self._freed: dict[int, list[Allocation]] = {}
         self.kept: dict[Hashable, Any] = {}
         """Spare memory that its last user would like back, oldest first.
@@ -74,7 +83,7 @@ class Heap:
             name = self._device.adapter.name
             raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes: {name} allows at most {self._largest:,} at once")
         size = size_class(nbytes)
-        if allocation := self._carve(size):
+        if allocation := (size == _GRANULE and self._carve_scalar()) or self._carve(size):
             return allocation
         self._drop_idle()
         if allocation := self.reuse(size):
@@ -98,6 +107,13 @@ class Heap:
             if entry.is_idle:
                 self.kept.pop(key, None)
             entry.is_idle = True
+
+    def _carve_scalar(self) -> Allocation | None:
+        if memory_type := self._scalar_type:
+            self._scalar_type = None
+            with suppress(OutOfMemoryError):
+                self._scalars = Block(self._device, memory_type, _SCALAR_BLOCK)
+        return self._scalars.carve(_GRANULE) if self._scalars else None
 
     def _carve(self, size: int) -> Allocation | None:
         if size <= _GREATEST_SHARED:
@@ -164,5 +180,5 @@ class Heap:
             self._queue.after(block.used, block.destroy)
 
     def close(self) -> None:
-        for block in self._blocks:
+        for block in filter(None, (*self._blocks, self._scalars)):
             block.destroy()

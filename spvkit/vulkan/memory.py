@@ -20,6 +20,7 @@ _MAPPED = HOST_VISIBLE | HOST_COHERENT
 PRIVATE = (DEVICE_LOCAL,)
 UNIFIED = (_MAPPED | HOST_CACHED | DEVICE_LOCAL, _MAPPED | HOST_CACHED, _MAPPED | DEVICE_LOCAL, _MAPPED)
 _ANY = (DEVICE_LOCAL, 0)
+_MAPPED_ON_DEVICE = (_MAPPED | DEVICE_LOCAL,)
 UPLOAD = (_MAPPED,)
 READBACK = (_MAPPED | HOST_CACHED, _MAPPED)
 
@@ -67,6 +68,14 @@ def array_types(device: Device, shares_host_memory: bool) -> list[MemoryType]:
             # The host reads uncached memory far more slowly than the device copies it out, so these are not mapped.
             found.append(memory_type(device, _ANY, among))
     return found
+
+
+def mapped_device_type(device: Device) -> MemoryType | None:
+    """A discrete GPU's own memory that the host reaches over the bus, if it has any."""
+    try:
+        return memory_type(device, _MAPPED_ON_DEVICE)
+    except DeviceError:
+        return None
 
 
 def _create_buffer(device: Device, nbytes: int, imported: Struct = None) -> Handle:

@@ -21,8 +21,8 @@ def double(x: sl.Buffer[sk.float32]):
 
 def test_out_of_memory_frees_garbage_then_gives_sizes_and_spares_other_arrays(open_device, monkeypatch):
     device, real = open_device(), vk.vkAllocateMemory
-    kept = sk.arange(5, device=device) + 1
-    assert kept.tolist() == [1, 2, 3, 4, 5]
+    kept = sk.arange(50, device=device) + 1
+    assert kept.tolist() == list(range(1, 51))
 
     def with_64_mib(handle, info, *rest):
         fits = device.context._heap.reserved_bytes + info.allocationSize <= 64 * MIB
@@ -35,7 +35,7 @@ def test_out_of_memory_frees_garbage_then_gives_sizes_and_spares_other_arrays(op
     large = sk.empty(8 * MIB, device=device)
     with pytest.raises(sk.DeviceError, match=r"test_faults.py:\d+: out of memory .* 33,554,432 bytes were asked for"):
         large + 1
-    assert (kept + 1).tolist() == [2, 3, 4, 5, 6]
+    assert (kept + 1).tolist() == list(range(2, 52))
 
 
 def test_a_lost_device_fails_each_later_use_and_spares_the_others(open_device, monkeypatch):

@@ -143,6 +143,14 @@ def open_bench(force_staging=False):
 @pytest.fixture(params=["direct", "staged"])
 def bench(request):
     bench = open_bench(force_staging=request.param == "staged")
+    bench.context._heap._scalar_type = None  # The tests' arrays are short, and would never be staged.
+    yield bench
+    bench.context.close()
+
+
+@pytest.fixture
+def discrete():
+    bench = open_bench(force_staging=True)
     yield bench
     bench.context.close()
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from spvkit.base.errors import DeviceError
-from spvkit.vulkan import queue, transfers
+from spvkit.vulkan import heap, queue, transfers
 from spvkit.vulkan.binding import vk
 
 pytestmark = pytest.mark.device
@@ -53,6 +53,19 @@ def test_an_upload_to_recycled_memory_spares_work_in_flight(bench, context):
     source.free()
     assert bench.array([2] * 4) is source
     assert (bench.read(result), bench.read(source)) == ([1] * 4, [2] * 4)
+
+
+def test_a_discrete_gpus_scalars_are_read_without_a_submission_while_their_block_has_room(discrete, monkeypatch):
+    monkeypatch.setattr(heap, "_SCALAR_BLOCK", 4096)
+    context, source = discrete.context, discrete.array([1] * 4)
+    results = [context.allocate(16) for _ in range(16)]
+    for k, result in enumerate(results):
+        discrete.add(source, result, k)
+    context.synchronize()
+    before = context.stats.submissions
+    assert [discrete.read(result)[0] for result in results[:-1]] == list(range(1, 16))
+    assert context.stats.submissions == before
+    assert discrete.read(results[-1]) == [16] * 4 and context.stats.submissions == before + 1
 
 
 def test_fill_at_every_alignment(context):
