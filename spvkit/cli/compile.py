@@ -142,10 +142,11 @@ def _stages(
         lowered = function.lower(*positional, target=target, **named)
         kernels = [(lowered, function.export_options._replace(guards_loops=target.max_loop_iterations is not None))]
     else:
-        yield "tensor", print_function(lowered := function.lower(*positional, **named))
+        yield "tensor", print_function(function.lower(*positional, **named))
         yield "plan", str(function.compile(*positional, target=target, **named))
-        recipes = plan_program(lowered, {}, target, function._chosen_options())[1]
-        kernels = [(recipe.build(target), options) for recipe, options in recipes]
+        with function._lowered(tuple(positional), named) as lowered:
+            recipes = plan_program(lowered, {}, target, function._chosen_options())[1]
+            kernels = [(recipe.build(target), options) for recipe, options in recipes]
     for kernel, options in kernels:
         yield from ((name, print_function(stage)) for name, stage in stages(kernel, options, target))
     yield from _listings(function.compile(*positional, target=target, **named))

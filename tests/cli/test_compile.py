@@ -37,6 +37,7 @@ if __name__ == "__main__":
 """
 FILES = {"k.py": SOURCE, "neighbour.py": b"BIAS = 1.0\n"}
 TOTAL = ("k.py:total", "-a", "float32[4,3]", "-a", "{'w': float32[3]}", "--arg", "axis=-1", "-a", "dtype=int32")
+NAMED_TOTAL = tuple(text.replace("[4,", "[rows,") for text in TOTAL)
 
 
 def test_a_kernel_compiles_with_no_driver(tmp_path):
@@ -62,7 +63,10 @@ def test_a_jitted_function_becomes_a_saved_program(command, tmp_path):
     assert (result["dtype"], result["shape"]) == ("int32", [4])
 
 
-@pytest.mark.parametrize(("arguments", "first"), [(("k.py:scale",), ["source"]), (TOTAL, ["tensor", "plan", "source"])])
+@pytest.mark.parametrize(
+    ("arguments", "first"),
+    [(("k.py:scale",), ["source"]), (TOTAL, ["tensor", "plan", "source"]), (NAMED_TOTAL, ["tensor", "plan", "source"])],
+)
 def test_emit_shows_each_stage_and_writes_nothing(command, tmp_path, arguments, first):
     status, out, _ = command("compile", "--emit", *arguments, files=FILES)
     stages = [line.strip("/- ") for line in out.splitlines() if line.startswith("// ----")]

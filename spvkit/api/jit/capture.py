@@ -55,9 +55,13 @@ class Captured(NamedTuple):
     reroute: Callable[[Sequence[int]], Routing] | None = None
     """Then this gives the routing anew, once the plan's lengths and all their conditions are known."""
 
+    def solved_graph(self) -> Function:
+        """Without the symbols that others have turned out to give."""
+        scope = self.lengths
+        return with_lengths(self.function, scope.substituted) if scope and scope.solved else self.function
+
     def compile(self, target: Target, options: Options, progress: Progress | None = None) -> Compiled:
-        graph, routing, scope = self.function, self.routing, self.lengths
-        graph = with_lengths(graph, scope.substituted) if scope and scope.solved else graph
+        graph, routing, scope = self.solved_graph(), self.routing, self.lengths
         plan, codes = compile_graph(graph, self.alignments, target, options, progress, self.is_exported, bool(scope))
         if scope and self.reroute:
             (plan, results), lengths = with_places(scope, (plan, routing.results))

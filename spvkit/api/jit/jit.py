@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial, update_wrapper
 from itertools import count, product
 from types import MethodType
@@ -294,11 +294,16 @@ class Jit:
 
     def lower(self, /, *arguments: Any, **keywords: Any) -> Function:
         """The function's logical IR, which is the same for every device."""
+        with self._lowered(arguments, keywords) as function:
+            return function
+
+    @contextmanager
+    def _lowered(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Iterator[Function]:
+        """With named lengths, it can be compiled only until the block ends."""
         leaves, call = self._signature.split(arguments, keywords)
         captured = self._capture_for_good(Given(leaves, arguments, keywords), call)
-        if captured.lengths:
-            captured.lengths.release()
-        return captured.function
+        with captured.lengths or nullcontext():
+            yield captured.solved_graph()
 
     def _chosen_options(self) -> Options:
         return self._options.with_environment()
