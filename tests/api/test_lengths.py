@@ -269,6 +269,12 @@ def test_a_program_that_needs_a_multiple_is_saved_with_its_graph(tmp_path):
         program(sk.ones(5))
 
 
+def test_a_broken_condition_shows_the_bound_that_broke_it():
+    program = sk.jit(lambda x, at, other: x[at : at + 2] + sk.ones(2) * other).compile(sk.ones(8), 1, 1)
+    with pytest.raises(ValueError, match=r"needs at <= 6, but this call has at = 7\n"):
+        program(sk.ones(8), 7, 1)
+
+
 def test_a_program_says_what_it_cannot_leave_open():
     spec = sk.ArraySpec(("rows", 8), sk.float32)
     assert "tensor<float32, 8, $rows>" in str(sk.jit(lambda x: x.T + 1).lower(spec))

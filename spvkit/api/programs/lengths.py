@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from math import prod
@@ -39,10 +40,13 @@ class Template(NamedTuple):
     finish: Callable[[Plan, Sequence[bytes], Target], Compiled]
 
 
-def require_conditions(compiled: Compiled, values: Sequence[Any], names: Mapping[str, int], of_plan: bool) -> None:
+def require_conditions(compiled: Compiled, values: Sequence[Any], parameters: Parameters, of_plan: bool) -> None:
     for condition in compiled.routing.conditions:
         if not values[condition.position] and (of_plan or not condition.is_of_plan):
-            given = ", ".join(f"{name} = {values[at]}" for name, at in names.items())
+            words = re.findall(r"\w+", condition.text)
+            bounds = {name: at for at, (name, kind) in enumerate(parameters.leaves) if name in words and kind is int}
+            shown = (bounds | parameters.lengths).items()
+            given = ", ".join(f"{name} = {values[at]}" for name, at in shown if abs(values[at]) < 2**64)
             who = f"the saved modules of {compiled.name} need" if condition.is_of_plan else f"{compiled.name} needs"
             raise ShapeError(f"{who} {condition.text}{', but this call has ' * bool(given)}{given}")
 

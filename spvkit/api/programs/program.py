@@ -83,7 +83,7 @@ class Program:
                 raise BadValueError(f"{compiled.name} cannot compute with these numbers: {problem}") from None
         own = self._on_device[device]
         if compiled.routing.conditions or compiled.routing.lengths:
-            require_conditions(compiled, staged, self.parameters.lengths, of_plan=isinstance(own, Compiled))
+            require_conditions(compiled, staged, self.parameters, of_plan=isinstance(own, Compiled))
         if isinstance(own, Variants):
             own, staged = own.find(staged)
         if own.routing.lengths and not self._traced:
