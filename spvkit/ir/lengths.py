@@ -356,15 +356,20 @@ class Length:
 
         return _evaluate(self.terms, atom)
 
+    def must_vary(self) -> bool:
+        """Whether it is a program's, which is not compiled again for its other values."""
+        scope = self.scope
+        is_named = scope.is_open and scope.is_universal and varies(scope.substituted(self))
+        return is_named and len({*scope.bounds(self)}) > 1
+
     def fixed(self) -> int:
         """Its value, which every call must then have."""
-        if self.scope.is_open and self.scope.is_universal and varies(self.scope.substituted(self)):
-            if len({*self.scope.bounds(self)}) > 1:
-                raise CompileError(
-                    f"this needs the value of {self.text}, which varies from call to call of the program; "
-                    "give that length as a number, or use sk.jit, which compiles again where it must"
-                )
-        elif self.scope.is_open:
+        if self.must_vary():
+            raise CompileError(
+                f"this needs the value of {self.text}, which varies from call to call of the program; "
+                "give that length as a number, or use sk.jit, which compiles again where it must"
+            )
+        if self.scope.is_open and not (self.scope.is_universal and varies(self.scope.substituted(self))):
             self.scope.is_zero(self - self.value, False)
         return self.value
 

@@ -93,7 +93,7 @@ class Importer:
             return results if isinstance(results, list) else [results]
 
         operands = [value for value, form in zip(inputs, forms, strict=True) if form == "Value"]
-        if operands and not any(isinstance(value, Array) or _size(value) > MAX_KNOWN for value in operands):
+        if operands and all(map(_is_for_host, operands)):
             with np.errstate(all="ignore"):
                 results = call(["Any" if form == "Value" else form for form in forms])
             if all(isinstance(result, Array) or result.size <= MAX_KNOWN for result in results):
@@ -101,8 +101,11 @@ class Importer:
         return call(forms)
 
 
-def _size(value: Any) -> int:
-    return value.size if isinstance(value, Sizes) else np.size(value)
+def _is_for_host(value: Any) -> bool:
+    """NumPy would fix lengths that vary, which a program's cannot be."""
+    if isinstance(value, Sizes):
+        return value.size <= MAX_KNOWN and not value.must_vary()
+    return not isinstance(value, Array) and np.size(value) <= MAX_KNOWN
 
 
 _IMPORTERS: dict[str, dict[int, Importer]] = {}

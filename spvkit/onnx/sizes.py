@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from spvkit.ir.lengths import fixed, maximum, minimum, varies
+from spvkit.ir.lengths import Length, fixed, maximum, minimum, varies
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +28,9 @@ class Sizes:
     @property
     def size(self) -> int:
         return len(self.items)
+
+    def must_vary(self) -> bool:
+        return any(type(item) is Length and item.must_vary() for item in self.items)
 
 
 def tensor_of(items: Sequence[Any], shape: tuple[int, ...], dtype: Any = np.int64) -> Any:

@@ -79,6 +79,21 @@ def test_arithmetic_on_shapes_leaves_their_lengths_open():
     assert len(plans) == 2
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a, y = Split <num_outputs = 2> (x)",
+        "size = Size(x) count = Cast <to = 1> (size) root = Sqrt(count) y = Div(x, root)",
+        "shape = Shape(x) sum = ReduceSum(shape) count = CastLike(sum, x) y = Mul(x, count)",
+    ],
+)
+def test_a_program_splits_its_named_lengths_and_computes_with_them(body):
+    proto = parsed(f"(float[batch, n] x) => (float[m, n] y) {{ {body} }}")
+    program = spvkit.onnx.load(proto).compile(target="vulkan1.1")
+    for shape in (2, 1), (3, 5), (8, 4):
+        assert_alike(program(x=floats(*shape)).values(), expected_of(proto, {"x": floats(*shape)}))
+
+
 def test_a_model_and_its_copy_share_plans_whether_inputs_are_on_the_host_or_the_device():
     proto = parsed("(int64[n] at) => (float[n] y) { y = Gather(w, at) }", weights={"w": floats(40)})
     first, second, at = spvkit.onnx.load(proto), spvkit.onnx.load(proto), np.array([3, -40])

@@ -158,7 +158,10 @@ def split_(
     length, count = x.shape[as_axis(axis, x.ndim)], num_outputs or outputs
     if split and (sum(split) != length or any(part < 0 for part in split)):
         raise ShapeError(f"the parts {split} do not make up the length {length}")
-    ends = accumulate(split or [-(-length // count)] * outputs, initial=0)
+    ends = [*accumulate(split or [-(-length // count)] * outputs, initial=0)]
+    if count == outputs:
+        # A length that varies must not be asked whether the last part is a whole one.
+        ends[-1] = length
     return [sliced(x, axis, slice(start, end)) for start, end in pairwise(ends)]
 
 
