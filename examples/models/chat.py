@@ -8,7 +8,7 @@ token, and only that token leaves the device. Quantized weights stay packed.
 """
 
 import argparse
-import json
+import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -194,7 +194,9 @@ def from_gguf(path: Path) -> tuple[dict, Config]:
 
 
 def from_folder(path: Path) -> tuple[dict, Config]:
-    given = json.loads((path / "config.json").read_text())
+    from chat_tokenizer import read
+
+    given = read(path / "config.json")
     check_family(given.get("model_type"))
     if given.get("use_sliding_window") or given.get("quantization_config") or given.get("hidden_act", "silu") != "silu":
         raise ValueError("this example has no sliding window and only SiLU, and takes quantized weights only as GGUF")
@@ -260,12 +262,15 @@ def main():
         parser.error("--tokens and --top-k must be at least 1, and --temperature at least 0")
     if any("\ud800" <= character <= "\udfff" for character in arguments.prompt):
         parser.error(f"--prompt is not valid {sys.getfilesystemencoding()}")
+    sys.stdout.reconfigure(errors="backslashreplace")
     try:
         chat(arguments)
     except KeyError as missing:
         sys.exit(f"{parser.prog}: {arguments.model} lacks {missing}")
+    except BrokenPipeError:
+        os._exit(1)  # Its reader has left, and a usual exit would write to it again.
     except (sk.Error, OSError, ValueError, ImportError) as problem:
-        sys.exit(f"{parser.prog}: {problem}")
+        sys.exit(f"{parser.prog}: {getattr(problem, 'message', problem)}")
     except KeyboardInterrupt:
         sys.exit(130)
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from gguf import TokenType
 from jinja2 import TemplateError
@@ -23,6 +24,13 @@ ENDS = "<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text
 """A model's files do not always list every token that ends its turn."""
 
 
+def read(file: Path, parse: Callable[[str], Any] = json.loads) -> Any:
+    try:
+        return parse(file.read_text("utf-8-sig"))
+    except Exception as problem:  # Before version 1, tokenizers raises no narrower class.
+        raise ValueError(f"cannot read {file}: {getattr(problem, 'strerror', problem)}") from None
+
+
 class ChatTokenizer:
     def __init__(self, tokenizer: Tokenizer, template: str | None, bos: str, eos: str, stops: list[int | None]):
         # transformers holds tokenizers below version 1, which has no such step.
@@ -32,17 +40,17 @@ class ChatTokenizer:
 
     @classmethod
     def from_folder(cls, path: Path) -> "ChatTokenizer":
-        def read(name: str) -> str | None:
-            return (path / name).read_text("utf-8") if (path / name).exists() else None
+        def optional(name: str, parse: Callable[[str], Any] = json.loads) -> Any:
+            return read(path / name, parse) if (path / name).exists() else {}
 
-        given = json.loads(read("tokenizer_config.json") or "{}")
-        template = read("chat_template.jinja") or given.get("chat_template")
+        given = optional("tokenizer_config.json")
+        template = optional("chat_template.jinja", str) or given.get("chat_template")
         if isinstance(template, list):
             template = {each["name"]: each["template"] for each in template}["default"]
         marks = (given.get(name) or "" for name in ("bos_token", "eos_token"))
         bos, eos = (mark["content"] if isinstance(mark, dict) else mark for mark in marks)
-        stops = json.loads(read("generation_config.json") or "{}").get("eos_token_id")
-        tokenizer = Tokenizer.from_str((path / "tokenizer.json").read_text("utf-8"))
+        stops = optional("generation_config.json").get("eos_token_id")
+        tokenizer = read(path / "tokenizer.json", Tokenizer.from_str)
         return cls(tokenizer, template, bos, eos, stops if isinstance(stops, list) else [stops])
 
     @classmethod

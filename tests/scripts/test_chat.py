@@ -163,6 +163,17 @@ def test_the_command_streams_the_likeliest_reply(chat, write, tmp_path, monkeypa
     assert "Prompt: 7 tokens" in err and "Reply: 9 tokens" in err
 
 
+@pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "tokenizer_config.json"])
+def test_a_text_file_may_have_a_bom_and_is_named_if_it_is_damaged(chat, name, tmp_path, monkeypatch, capsys):
+    file = (folder := as_folder("llama", tmp_path)) / name
+    file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes())
+    run(chat, monkeypatch, folder, "--prompt", "ab ab12", "--tokens", 1, "--greedy")
+    assert "Prompt: 7 tokens" in capsys.readouterr().err
+    file.write_bytes(file.read_bytes()[:20])
+    with pytest.raises(SystemExit, match=f"cannot read .*{name}: "):
+        run(chat, monkeypatch, folder, "--prompt", "ab")
+
+
 def test_a_long_prompt_goes_in_chunks_and_the_reply_ends_with_the_cache(chat, tmp_path, monkeypatch):
     monkeypatch.setattr(chat, "CHUNK", 3)
     model = chat.Model(*chat.from_gguf(as_gguf("llama", tmp_path)), 12)
