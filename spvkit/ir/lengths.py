@@ -25,27 +25,24 @@ Bounds: TypeAlias = tuple[float, float]
 _Item = TypeVar("_Item")
 
 _BY_FORM = (
-    *("spvkit.tensor.layout", "spvkit.tensor.views", "spvkit.tensor.trace", "spvkit.tensor.composite"),
-    *(
-        "spvkit.tensor.primitives",
-        "spvkit.tensor.movement",
-        "spvkit.ir.affine",
-        "spvkit.ir.types",
-        "spvkit.ir.verifier",
-    ),
-    *(
-        "spvkit.compiler.tensor",
-        "spvkit.compiler.simplify",
-        "spvkit.compiler.folding",
-        "spvkit.compiler.lower.strided",
-        "weakref",
-    ),
-    *(
-        "spvkit.compiler.lower.rules",
-        "spvkit.compiler.lower.recognition",
-        "spvkit.kernels.schedules",
-        "spvkit.mlir.levels.grid",
-    ),
+    "spvkit.compiler.folding",
+    "spvkit.compiler.lower.recognition",
+    "spvkit.compiler.lower.rules",
+    "spvkit.compiler.lower.strided",
+    "spvkit.compiler.simplify",
+    "spvkit.compiler.tensor",
+    "spvkit.ir.affine",
+    "spvkit.ir.types",
+    "spvkit.ir.verifier",
+    "spvkit.kernels.schedules",
+    "spvkit.mlir.levels.grid",
+    "spvkit.tensor.composite",
+    "spvkit.tensor.layout",
+    "spvkit.tensor.movement",
+    "spvkit.tensor.primitives",
+    "spvkit.tensor.trace",
+    "spvkit.tensor.views",
+    "weakref",
 )
 """These modules use an equality only to take a shortcut. To them, lengths are equal if they are so in every call."""
 _KEYED = ("spvkit.ir", "spvkit.tensor", "spvkit.compiler", *_BY_FORM)
@@ -596,7 +593,12 @@ def may_exceed(length: Any, limit: int) -> bool:
 
 
 def _is_asked_by(modules: tuple[str, ...]) -> bool:
-    return str(sys._getframe(2).f_globals.get("__name__")).startswith(modules)
+    return _is_within(str(sys._getframe(2).f_globals.get("__name__")), modules)
+
+
+@cache
+def _is_within(module: str, packages: tuple[str, ...]) -> bool:
+    return any(f"{module}.".startswith(f"{package}.") for package in packages)
 
 
 def _terms(x: Any) -> Terms:

@@ -289,3 +289,12 @@ def test_a_program_says_what_it_cannot_leave_open():
         sk.jit(lambda x: x)(spec)
     with pytest.raises(ValueError, match="ASCII letters"):
         sk.ArraySpec(("two words",), sk.float32)
+
+
+@pytest.mark.parametrize("module", ["weakref_tools", "spvkit_demo"])
+def test_a_users_module_may_be_named_like_ours(module):
+    function = eval("lambda x: x * (x.shape[0] == 5) + len(f'{x.shape[0]}')", {"__name__": module})
+    jitted = sk.jit(function)
+    for length in 3, 4, 5, 6, 12:
+        x = np.ones(length, np.float32)
+        np.testing.assert_array_equal(jitted(sk.asarray(x)), function(x))
