@@ -269,6 +269,13 @@ def test_a_program_that_needs_a_multiple_is_saved_with_its_graph(tmp_path):
         program(sk.ones(5))
 
 
+@pytest.mark.parametrize("function", [lambda x: x.mean((0, 1)), lambda x: x.T.max(), lambda x: (x @ x.mT).sum()])
+def test_a_reduction_of_several_named_axes_takes_the_length_1(function):
+    program = sk.jit(function).compile(sk.ArraySpec(("batch", "tokens", 4), sk.float32), target="vulkan1.1")
+    for shape in (1, 1, 4), (3, 1, 4), (1, 3, 4), (2, 5, 4):
+        assert_close(program(x := normal(*shape)), function(x))
+
+
 def test_a_broken_condition_shows_the_bound_that_broke_it():
     program = sk.jit(lambda x, at, other: x[at : at + 2] + sk.ones(2) * other).compile(sk.ones(8), 1, 1)
     with pytest.raises(ValueError, match=r"needs at <= 6, but this call has at = 7\n"):

@@ -104,6 +104,19 @@ def test_a_dynamic_dimension_is_compiled_once_for_a_class_of_sizes(load):
 
 
 @device
+def test_a_product_with_named_lengths_takes_the_length_1(load):
+    function = load("""!m = tensor<?x?xf32>
+    func.func @f(%a: !m, %b: !m, %c: !m) -> !m {
+      %result = linalg.matmul ins(%a, %b : !m, !m) outs(%c : !m) -> !m
+      return %result : !m
+    }""")
+    program = function.compile(*(sk.ArraySpec(tuple(names), sk.float32) for names in ("mk", "kn", "mn")))
+    for m, k, n in (1, 3, 4), (3, 1, 4), (3, 4, 1), (1, 1, 1):
+        a, b, c = (np.arange(x * y, dtype=np.float32).reshape(x, y) for x, y in ((m, k), (k, n), (m, n)))
+        np.testing.assert_array_equal(program(a, b, c), a @ b + c)
+
+
+@device
 def test_gather_and_scatter(load):
     """Upstream has no lowering for these."""
     function = load("""func.func @f(%x: tensor<4x3x5xi32>, %at: tensor<2x2xindex>)

@@ -87,7 +87,7 @@ def _quantiles(
     elif skips_nan and array.dtype.is_float:
         result = _among_known(array, q, axes, method)
     else:
-        below, weight = _places(q, count, method)
+        below, weight = _places(q, int(count), method)
         result = _among_all(array, below, weight.astype(working_type(array.dtype).dtype), axes, method)
     return result.reshape(shape) if shape else result[0]
 

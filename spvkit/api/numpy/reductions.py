@@ -64,7 +64,7 @@ def reduce(
     if (mask := as_mask(where, x.shape)) is not None:
         x = sk.where(mask, astype(x, dtype.accumulator), dtype.identity(combine.name))
     # The order of the reduced axes is free, so they are walked as memory has them.
-    reduced = sorted(as_axes(axis, x.ndim), key=lambda at: (-abs(x.layout.strides[at]), at))
+    reduced = sorted(as_axes(axis, x.ndim), key=lambda at: (-abs(value_of(x.layout.strides[at])), at))
     kept = [at for at in range(x.ndim) if at not in reduced]
     rows = permute_dims(x, kept + reduced).reshape([x.shape[at] for at in kept] + [_count(x, axis)])
     rows = astype(rows, dtype.accumulator)

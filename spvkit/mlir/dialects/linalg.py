@@ -13,7 +13,7 @@ from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
 from spvkit.base.errors import ShapeError
 from spvkit.ir.core import constant
-from spvkit.ir.lengths import is_one, varies
+from spvkit.ir.lengths import is_one, maximum, varies
 from spvkit.mlir.attributes import AffineMap, IteratorType
 from spvkit.mlir.dialects.registry import translates
 from spvkit.mlir.dialects.scalars import MEANINGS, signed
@@ -284,5 +284,5 @@ def _contracted(a: Array, b: Array, shape: Sequence[int], axes: Sequence[int]) -
 
     product = sk.matmul(stacked(a, batch, rows, axes, columns), stacked(b, batch, axes, columns, rows))
     order = [*batch, *rows, *columns, *axes]
-    sizes = [1 if axis in axes else max(a.shape[axis], b.shape[axis]) for axis in order]
+    sizes = [1 if axis in axes else maximum(a.shape[axis], b.shape[axis]) for axis in order]
     return sk.permute_dims(product.reshape(sizes), [order.index(axis) for axis in range(len(shape))])
