@@ -39,6 +39,7 @@ static Number parsed(const char *digits, const char *type) {
     Number value = strncmp(type, "float", 5) ? strtold(digits, &end) : strtod(digits, &end);
     if (is_among(digits, " True False ")) return *digits == 'T';
     if (end == digits || *end) fail("%s is not a number", digits);
+    if ((strstr(type, "int") || !strcmp(type, "index")) && digits[strspn(digits, "+-0123456789")]) fail("%s is not an integer", digits);
     return fitted(value, type);
 }
 

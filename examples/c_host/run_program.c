@@ -387,7 +387,7 @@ int main(int argc, char **argv) {
     for (; *rest; rest++) {
         Number *named = strchr(*rest, '=') ? length_named(*rest, strcspn(*rest, "=")) : NULL;
         if (!named) fail("%s is one argument too many", *rest);
-        if ((*named = toward_zero(parsed(strchr(*rest, '=') + 1, "int32"))) < 1) fail("%s must be at least 1", *rest);
+        if ((*named = parsed(strchr(*rest, '=') + 1, "int32")) < 1) fail("%s must be at least 1", *rest);
     }
     for (size_t turn = 0; turn < length(names) * count; turn++) {
         Json argument = item(get(manifest, "arguments"), turn % count);

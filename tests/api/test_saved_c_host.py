@@ -71,6 +71,8 @@ def test_one_program_serves_all_lengths(host, tmp_path):
     assert "do not tell the length batch" in host("program", x, cache, 0).stderr
     assert "this program needs" in host("program", x, cache, 39, "tokens=7").stderr
     assert "bytes" in host("program", x, cache, 0, "tokens=7", "batch=2").stderr
+    for numbers in (1.5, "batch=3"), (1, "batch=3.5"):
+        assert ".5 is not an integer" in host("program", x, cache, *numbers).stderr
 
 
 def test_spilled_scalars_and_a_split_grid(host, tmp_path):
