@@ -256,6 +256,9 @@ def test_errors_name_their_cause():
         x[0].expand(2, 2).add_(1)
     with pytest.raises(IndexError, match="index -1 is out of bounds"):
         x.index_select(0, torch.tensor([-1], device="spvkit")).cpu()
+    for offsets in [0, 2, 1], [0, 1, 3]:
+        with pytest.raises(ValueError, match="offsets must not"):
+            functional.embedding_bag(x[0].long(), x, torch.tensor(offsets, device="spvkit")).cpu()
 
 
 def test_spvkit_alone_does_not_import_pytorch():

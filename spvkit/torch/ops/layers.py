@@ -125,6 +125,8 @@ def _embedding_bag(
 ) -> Any:
     """With each index's bag, each bag's size, and for the maximum, the row that gave each element."""
     count, indices = offsets.shape[0] - include_last_offset, indices.long()
+    is_in_order = (offsets[:-1] <= offsets[1:]).all() & (offsets <= indices.shape[0]).all()
+    torch._assert_async(is_in_order, "offsets must not decrease, or be greater than the input's length")
     bags = torch.searchsorted(offsets.long(), torch.arange(indices.shape[0], device=indices.device), right=True) - 1
     # What belongs to no bag goes to one more, which is dropped.
     targets = torch.where(indices == padding_idx, count, bags)
