@@ -69,13 +69,14 @@ class Model:
     def compile(self, /, *positional: Any, target: Any = None, **named: Any) -> Program:
         """Takes arrays or ArraySpecs, which default to the declared shapes. A named target needs no device."""
         required = [name for name, input in self.inputs.items() if not input.is_optional]
+        symbols: dict[str, str] = {}
         for name in required[len(positional) :]:
             input = self.inputs[name]
             if name not in named and set(named) <= set(self.inputs):
                 if input.shape is None:
                     raise ArgumentError(f"the input {name!r} is {input}, and a program needs its shape; give it")
                 lengths = (f"{name}_{axis}" if n is None else n for axis, n in enumerate(input.shape))
-                shape = [re.sub(r"^(?=\d)|\W", "_", n, flags=re.ASCII) if isinstance(n, str) else n for n in lengths]
+                shape = [_length_name(n, symbols) if isinstance(n, str) else n for n in lengths]
                 named[name] = ArraySpec(shape, input.dtype)
         return self._with_inputs(partial(self._compile, self.device if target is None else target), positional, named)
 
@@ -190,3 +191,11 @@ class _NeedsInput(CompileError):
     def __init__(self, name: str, reader: str) -> None:
         super().__init__(f"{reader} needs the elements of the input {name!r} while compiling; give it as a NumPy array")
         self.name = name
+
+
+def _length_name(symbol: str, names: dict[str, str]) -> str:
+    """A symbol may be any text. Those that differ get different names, which are kept in `names`."""
+    name = re.sub(r"^(?=\d)|\W", "_", symbol, flags=re.ASCII)
+    while symbol not in names and name in names.values():
+        name += "_"
+    return names.setdefault(symbol, name)

@@ -94,6 +94,13 @@ def test_a_program_splits_its_named_lengths_and_computes_with_them(body):
         assert_alike(program(x=floats(*shape)).values(), expected_of(proto, {"x": floats(*shape)}))
 
 
+def test_symbols_that_are_no_names_stay_apart_in_a_program():
+    proto = parsed("(float[a, b] x) => (float[a, b] y) { y = Neg(x) }")
+    for axis, symbol in zip(proto.graph.input[0].type.tensor_type.shape.dim, ("批次", "长度"), strict=True):
+        axis.dim_param = symbol
+    assert_alike(spvkit.onnx.load(proto).compile()(x=floats(2, 3)).values(), [-floats(2, 3)])
+
+
 def test_a_model_and_its_copy_share_plans_whether_inputs_are_on_the_host_or_the_device():
     proto = parsed("(int64[n] at) => (float[n] y) { y = Gather(w, at) }", weights={"w": floats(40)})
     first, second, at = spvkit.onnx.load(proto), spvkit.onnx.load(proto), np.array([3, -40])
