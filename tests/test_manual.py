@@ -90,4 +90,4 @@ def test_a_page_names_only_what_exists(page):
 
 
 def test_the_readme_lists_every_page():
-    assert {*re.findall(r"\(docs/(\w+\.md)", PAGES["README.md"]), "README.md", "index.md"} == set(PAGES)
+    assert {*re.findall(r"\(docs/([\w-]+\.md)", PAGES["README.md"]), "README.md", "index.md"} == set(PAGES)
