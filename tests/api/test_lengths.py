@@ -271,7 +271,7 @@ def test_a_program_that_needs_a_multiple_is_saved_with_its_graph(tmp_path):
 
 @pytest.mark.parametrize("function", [lambda x: x.mean((0, 1)), lambda x: x.T.max(), lambda x: (x @ x.mT).sum()])
 def test_a_reduction_of_several_named_axes_takes_the_length_1(function):
-    program = sk.jit(function).compile(sk.ArraySpec(("batch", "tokens", 4), sk.float32), target="vulkan1.1")
+    program = sk.jit(function).compile(sk.ArraySpec(("batch", "tokens", 4), sk.float32))
     for shape in (1, 1, 4), (3, 1, 4), (1, 3, 4), (2, 5, 4):
         assert_close(program(x := normal(*shape)), function(x))
 
