@@ -555,8 +555,10 @@ def minimum(a: Any, b: Any) -> Any:
 
 def extremes(x: Any) -> tuple[int, int]:
     """The least and the greatest that a length of 32 bits may be."""
-    low, high = x.scope.bounds(x) if type(x) is Length else (x, x)
-    return (int(max(low, -(2**31))), int(min(high, 2**31 - 1))) if type(x) is Length else (x, x)
+    if type(x) is not Length:
+        return x, x
+    low, high = x.scope.bounds(x)
+    return int(max(low, -(2**31))), int(min(high, 2**31 - 1))
 
 
 def common_divisor(a: Any, b: Any) -> Any:

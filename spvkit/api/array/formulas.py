@@ -53,8 +53,8 @@ _ONLY_IN_GUARDS: dict[str, Callable[..., Any]] = {
     "length": lambda array, axis: array.shape[axis],
     "item": operator.methodcaller("item"),
 }
-_SIGNS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "le": "<=", "ge": ">=", "eq": "==", "ne": "!="}
-_INLINE = {f"operator.{name}": f"{{}} {sign} {{}}" for name, sign in _SIGNS.items()} | {"length": "{}.shape[{}]"}
+SIGNS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "le": "<=", "ge": ">=", "eq": "==", "ne": "!="}
+_INLINE = {f"operator.{name}": f"{{}} {sign} {{}}" for name, sign in SIGNS.items()} | {"length": "{}.shape[{}]"}
 
 
 class Computation(NamedTuple):

@@ -9,7 +9,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from spvkit.api.array.array import Array
-from spvkit.api.array.formulas import function_named
+from spvkit.api.array.formulas import SIGNS, function_named
 from spvkit.api.array.traced_numbers import TracedNumber, is_traced, pinned, value_of
 from spvkit.base.errors import CompileError
 from spvkit.ir.core import Constant, LengthValue, Value
@@ -21,7 +21,6 @@ from spvkit.tensor.trace import Cell, Trace, active_trace
 
 _FIRST_CLASS_OF_POSITIONS = 512
 """A position usually counts up from 0, and would pass through the small classes at once."""
-_SIGNS = {"ge": ">=", "le": "<=", "eq": "==", "ne": "!="}
 _OF_NUMBERS: dict[Any, Callable[..., Any]] = {
     f"operator.{name}": getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod", "neg", "pos")
 }
@@ -209,7 +208,7 @@ class TracedScope(Scope):
             if (key := (relation, id(length), end)) not in self._noted:
                 self._noted.add(key)
                 self._expect(
-                    relation, self.number_for(length), end, f"{length.text} {_SIGNS[relation]} {end}", is_of_plan
+                    relation, self.number_for(length), end, f"{length.text} {SIGNS[relation]} {end}", is_of_plan
                 )
 
     def close(self) -> None:

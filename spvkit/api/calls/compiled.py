@@ -150,10 +150,10 @@ class Compiled:
 
     def has_separate_inputs(self, leaves: Sequence[Any]) -> bool:
         """False says nothing."""
+        if not self._pick_inputs:
+            return False
         try:
-            return (pick := self._pick_inputs) is not None and len({x.storage for x in pick(leaves)}) == len(
-                self._sources
-            )
+            return len({x.storage for x in self._pick_inputs(leaves)}) == len(self._sources)
         except AttributeError:
             return False
 

@@ -86,11 +86,11 @@ def _varying_range(given: tuple[Any, ...], dtype: Any, device: Any) -> Array | N
     if type(given[0]) is type(given[1]) is int:
         return None
     dtype, (count,) = as_dtype(int if dtype is None else dtype), as_shape(max(-((start - stop) // step), 0))
-    if not varies(start, count) or not all(
-        abs(end) < 2**24 or dtype in (dtypes.int32, dtypes.int64) for end in (start, stop)
+    if (
+        not varies(start, count)
+        or not all(abs(end) < 2**24 or dtype in (dtypes.int32, dtypes.int64) for end in (start, stop))
+        or (dtype.is_integer and not all(dtype.least <= end <= dtype.greatest for end in (start, stop, step)))
     ):
-        return arange(int(start), int(stop), step, dtype, device=device)
-    if dtype.is_integer and not all(dtype.least <= end <= dtype.greatest for end in (start, stop, step)):
         return arange(int(start), int(stop), step, dtype, device=device)
     values = sk.astype(_positions(count), dtype if dtype is dtypes.int64 else dtypes.int32, copy=False)
     values = values if step == 1 else values * step
