@@ -31,7 +31,7 @@ from spvkit.quantization.repacking import from_gguf
 from spvkit.runtime.device import Device, as_device
 from spvkit.spirv.text import clipped, printable
 from spvkit.tensor.block_formats import GGUF_FORMATS, Packing
-from spvkit.tensor.shapes import MAX_ELEMENTS, checked_size
+from spvkit.tensor.shapes import MAX_INDEX, checked_size
 from spvkit.tensor.trace import active_trace
 
 _CHUNK_BYTES = 8 << 20
@@ -286,7 +286,7 @@ def _gguf(path: Path) -> _Header:
     for entry in entries:
         if not entry.dtype and entry.type not in GGUF_FORMATS:
             _refuse_type(entry)
-        require(0, max(entry.shape, default=0) * (not entry.nbytes), MAX_ELEMENTS)
+        require(0, max(entry.shape, default=0) * (not entry.nbytes), MAX_INDEX)
     for a, b in pairwise(sorted((entry for entry in entries if entry.nbytes), key=lambda entry: entry.offset)):
         if a.offset + a.nbytes > b.offset:
             raise ValueError(f"its header is damaged: {a.name!r} and {b.name!r} overlap")
@@ -295,7 +295,7 @@ def _gguf(path: Path) -> _Header:
 
 def _uploaded(entry: _Entry, device: Device, pack: bool) -> Array | QuantizedArray:
     form, shape = GGUF_FORMATS.get(entry.type), entry.shape
-    is_too_large = prod(shape) > MAX_ELEMENTS or entry.nbytes > device._adapter.limits.max_allocation_bytes
+    is_too_large = prod(shape) > MAX_INDEX or entry.nbytes > device._adapter.limits.max_allocation_bytes
     is_wanted = (is_too_large and len(shape) > 1) or (pack and len(shape) == 2 and entry.type in ("f16", "bf16"))
     if form and (not entry.dtype or (is_wanted and shape[-1] % form.block == 0)):
         packing = Packing(entry.type, shape)

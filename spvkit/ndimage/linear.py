@@ -31,7 +31,7 @@ from spvkit.ndimage.neighbourhoods import (
     sliding,
     windows,
 )
-from spvkit.tensor.shapes import MAX_ELEMENTS, as_axes, as_integer
+from spvkit.tensor.shapes import MAX_INDEX, as_axes, as_integer
 
 _FEW_TAPS = 9
 _FEW_WIDE_TAPS = 80
@@ -80,7 +80,7 @@ def weighted_sums(source: Array, weights: Any, keeps_zeros: bool = True, in_orde
             [shifted(source, size, tap) for tap in taps], [weights[tuple(at)].item() for at in taps], keeps_zeros
         )
     is_dense = keeps_zeros or len(taps) == weights.size
-    if is_dense and 2 < weights.size in size and source.size * weights.size <= MAX_ELEMENTS:
+    if is_dense and 2 < weights.size in size and source.size * weights.size <= MAX_INDEX:
         return _from_both_ends(source, weights)
     term = multiply if is_dense else lambda values, w: multiply(sk.where((w == 0) & ~sk.isfinite(values), 0, values), w)
     return reduce_windows("add", term, source, on_device(weights, source.dtype))

@@ -16,7 +16,7 @@ from spvkit.base import dtypes
 from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.nn.operands import for_each_rank, per_axis, result_type, widened
 from spvkit.nn.windows import Window, along, regrouped, windows
-from spvkit.tensor.shapes import MAX_ELEMENTS, checked_size
+from spvkit.tensor.shapes import MAX_INDEX, checked_size
 
 
 def _window(x: Array, kernel_size: Any, stride: Any, padding: Any, dilation: Any) -> Window:
@@ -128,7 +128,7 @@ def _adaptive_windows(x: Array, output_size: Any, fill: Any) -> tuple[Array, Any
     inside: Any = True
     elements: Any = 1
     for axis, (length, count) in enumerate(zip(lengths, counts, strict=True), 2):
-        exact = dtypes.int32 if (length + 1) * count <= MAX_ELEMENTS else dtypes.int64
+        exact = dtypes.int32 if (length + 1) * count <= MAX_INDEX else dtypes.int64
         scaled = sk.astype(along(axis, 2 + 2 * rank, count), exact) * length
         start, stop = (sk.astype(edge // count, dtypes.int32) for edge in (scaled, scaled + (length + count - 1)))
         indices.append(start + along(axis + rank, 2 + 2 * rank, -(-(length + count - 1) // count)))

@@ -344,7 +344,8 @@ def _prepare(step: Step, executable: Executable, sizes: Sequence[int], plan: Pla
     pick = whole = picker(slots)
     # A small tensor may lie in a slot that a large one had.
     if step.pages or any(sizes[slot] > page for slot in slots):
-        pick = lambda ranges: paged(whole(ranges), step.pages or [1] * len(slots), page)  # noqa: E731
+        pages = step.pages or [1] * len(slots)
+        pick = lambda ranges: paged(whole(ranges), pages, page, step.first_pages)  # noqa: E731
     if step.views:
         pick = partial(_with_views, pick, step.views)
     aliased, prefix = len(set(slots)) < len(slots), "" if step.is_hand_written else plan.prefix

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, cast
 
 import numpy as np
@@ -73,12 +74,11 @@ def padded(nbytes: int) -> int:
     return max(-(-nbytes // _GRANULE), 1) * _GRANULE
 
 
-def paged(ranges: Iterable[Range], pages: Iterable[int], page: int) -> tuple[Range, ...]:
+def paged(ranges: Iterable[Range], pages: Iterable[int], page: int, firsts: Iterable[int] = ()) -> tuple[Range, ...]:
     """Each range as that many bindings. A page that lies past the end is never accessed, and is bound to the start."""
     bound: list[Range] = []
-    for (allocation, offset, size), count in zip(ranges, pages, strict=True):
-        bound.append((allocation, offset, min(page, size)))
-        for start in range(page, count * page, page):
+    for (allocation, offset, size), count, first in zip(ranges, pages, chain(firsts, repeat(0)), strict=False):
+        for start in range(first * page, (first + count) * page, page):
             is_reached = start < size
             bound.append((allocation, offset + start * is_reached, min(page, size - start) if is_reached else _GRANULE))
     return tuple(bound)

@@ -23,7 +23,7 @@ from spvkit.sparse.levels import Tree
 from spvkit.sparse.steps import BEYOND, below, ranks, take
 from spvkit.tensor.formats import Level
 from spvkit.tensor.indexed_ops import ATOMIC_TYPES
-from spvkit.tensor.shapes import MAX_ELEMENTS, checked_size
+from spvkit.tensor.shapes import MAX_INDEX, checked_size
 
 
 def contract(tree: Tree, factors: Mapping[int, Array], kept: Sequence[int], dtype: DType) -> Array:
@@ -172,7 +172,7 @@ def _segment_sums(
 
 def column_spans(entries: int, columns: int) -> Iterator[Array]:
     """The columns, in as few parts as let a value for each entry and column be numbered."""
-    most = max(MAX_ELEMENTS // entries, 1)
+    most = max(MAX_INDEX // entries, 1)
     return (first + iota(min(most, columns - first)) for first in range(0, columns, most))
 
 

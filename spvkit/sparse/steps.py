@@ -15,11 +15,11 @@ from spvkit.api.numpy.ranges import iota
 from spvkit.api.numpy.scattering import scatter
 from spvkit.ir.opdef import require
 from spvkit.kernels import searching
-from spvkit.tensor.shapes import MAX_ELEMENTS
+from spvkit.tensor.shapes import MAX_INDEX
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-BEYOND = MAX_ELEMENTS
+BEYOND = MAX_INDEX
 """Greater than any index. It stands in the unused part of a list of them, which so stays sorted and out of range."""
 
 _rank_keys = Kernel(searching.rank_keys)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
 from spvkit.ir.types import Shape
-from spvkit.tensor.shapes import MAX_ELEMENTS, as_integers
+from spvkit.tensor.shapes import MAX_INDEX, as_integers
 
 DENSE, COMPRESSED, SINGLETON = "dense", "compressed", "singleton"
 ARRAYS = {DENSE: (), COMPRESSED: ("positions", "coordinates"), SINGLETON: ("coordinates",)}
@@ -77,8 +77,8 @@ class Format:
     def over(self, shape: Shape) -> tuple[Level, ...]:
         if len(shape) != self.rank:
             raise ShapeError(f"the format {self} has {self.rank} axes, but the shape is {shape}")
-        if not all(0 <= length <= MAX_ELEMENTS for length in shape):
-            raise ShapeError(f"a sparse tensor's axes have lengths from 0 to {MAX_ELEMENTS:,}; the shape is {shape}")
+        if not all(0 <= length <= MAX_INDEX for length in shape):
+            raise ShapeError(f"a sparse tensor's axes have lengths from 0 to {MAX_INDEX:,}; the shape is {shape}")
         if any(length % block for length, block in zip(shape, self.blocks, strict=True)):
             raise ShapeError(f"the shape {shape} is not a whole number of blocks of {self.blocks}")
         levels = []

@@ -14,7 +14,7 @@ from spvkit.ir.lengths import Length, is_one, is_universal, maximum, minimum, va
 from spvkit.ir.types import Shape
 from spvkit.tensor.layout import Layout, strided
 
-MAX_ELEMENTS = 2**31 - 1
+MAX_INDEX = 2**31 - 1
 """Addresses on the device are int32."""
 MAX_RANK = 64
 """NumPy's limit, so that every array can be read."""
@@ -53,8 +53,8 @@ def as_shape(value: Any) -> Shape:
 def checked_size(shape: Shape) -> Shape:
     if len(shape) > MAX_RANK:
         raise ShapeError(f"an array has at most {MAX_RANK} axes, not {len(shape)}")
-    if (size := prod(shape)) > MAX_ELEMENTS or (size <= 0 and max(shape) > MAX_ELEMENTS):
-        raise ShapeError(f"the shape {shape} is too large: an array has at most {MAX_ELEMENTS:,} elements")
+    if (size := prod(shape)) > MAX_INDEX or (size <= 0 and max(shape) > MAX_INDEX):
+        raise ShapeError(f"the shape {shape} is too large: an array has at most {MAX_INDEX:,} elements")
     return shape
 
 

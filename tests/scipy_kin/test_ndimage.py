@@ -36,7 +36,7 @@ def test_coordinates_far_outside_and_at_ties(mode):
 
 
 def test_windows_with_more_terms_than_int32_counts(monkeypatch):
-    monkeypatch.setattr(neighbourhoods, "MAX_ELEMENTS", 5000)
+    monkeypatch.setattr(neighbourhoods, "MAX_INDEX", 5000)
     for call in case("ndimage.correlate", IMAGE, DISC * 0.5), case("ndimage.median_filter", BYTES, footprint=DISC):
         assert_as_scipy(call, call.interpreted())
 

@@ -78,7 +78,7 @@ def test_a_jitted_function_does_not_keep_the_weights_that_it_read(tmp_path):
 
 
 def test_floats_too_many_for_an_array_are_kept_in_parts(tmp_path, monkeypatch):
-    monkeypatch.setattr(loader, "MAX_ELEMENTS", 100)
+    monkeypatch.setattr(loader, "MAX_INDEX", 100)
     values = np.arange(160, dtype=np.float16).reshape(5, 32)
     save_file({"a": values, "b": values.astype(np.float32), "c": values.astype(ml_dtypes.bfloat16)}, tmp_path / "f")
     for w in sk.load_weights(tmp_path / "f").values():

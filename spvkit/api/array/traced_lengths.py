@@ -16,7 +16,7 @@ from spvkit.ir.core import Constant, LengthValue, Value
 from spvkit.ir.lengths import Bounds, Length, Scope, maximum, minimum, varies
 from spvkit.tensor.movement import RESHAPE
 from spvkit.tensor.primitives import MAP, SPLAT
-from spvkit.tensor.shapes import MAX_ELEMENTS
+from spvkit.tensor.shapes import MAX_INDEX
 from spvkit.tensor.trace import Cell, Trace, active_trace
 
 _FIRST_CLASS_OF_POSITIONS = 512
@@ -88,7 +88,7 @@ class TracedScope(Scope):
         """A length of a program's arguments, which is at that position among a call's values."""
         length = self.symbol(name, TracedNumber(self.trace, example, name, position, (), False), example)
         self.require_natural(length - 1)
-        self.require_natural(MAX_ELEMENTS - length)
+        self.require_natural(MAX_INDEX - length)
         return length
 
     def given(self, position: int, is_extent: bool, may_vary: bool) -> Any:
@@ -107,7 +107,7 @@ class TracedScope(Scope):
         found = []
         for at, place in self.places.items():
             low, high = self.traced_ranges.get(at, (-math.inf, math.inf))
-            ends = int(max(low, -MAX_ELEMENTS)), int(min(high, MAX_ELEMENTS))
+            ends = int(max(low, -MAX_INDEX)), int(min(high, MAX_INDEX))
             found.append(Symbol(self.atoms[at].operands[0], place, self.atoms[at].value, *ends))
         return found
 

@@ -19,7 +19,7 @@ from spvkit.base.dtypes import DType
 from spvkit.base.errors import DeviceError
 from spvkit.base.location import Location
 from spvkit.base.target import Target
-from spvkit.compiler.tensor.plan import Plan, Varying
+from spvkit.compiler.tensor.plan import Plan, Varying, example_of
 from spvkit.ir.lengths import Length, extremes, mapped
 from spvkit.kernels.report_layout import Site
 from spvkit.runtime.device import Device
@@ -246,13 +246,15 @@ def _maker(result: Any, plan: Plan, lengths: Sequence[int]) -> _Maker:
 
     def input_view(leaves: Sequence[Any], inputs: Sequence[View], outputs: _Outputs) -> Array:
         whole, own = inputs[position], layout_for(leaves) if varying else layout
-        return kind(whole.storage, dtype, own.shifted(whole.layout.span[0] * whole.dtype.itemsize // dtype.itemsize))
+        origin = whole.layout.offset - whole.binding().operand.layout.offset
+        return kind(whole.storage, dtype, own.shifted(origin * whole.dtype.itemsize // dtype.itemsize))
 
     if varying and not of_input:
         return lambda leaves, inputs, outputs: kind(outputs[slot][0], dtype, layout_for(leaves))
     if of_input:
         return input_view
     operand, starts_storage = Operand(dtype, layout), layout.span[0] == 0
+    starts_storage &= example_of(plan.buffers[slot]) <= plan.page_bytes
 
     def output_view(leaves: Sequence[Any], inputs: Sequence[View], outputs: _Outputs) -> Array:
         # A result is often the next call's argument, and here its binding is known without working it out.

@@ -188,7 +188,9 @@ def _stand_in(trace: Trace, name: str, kind: LeafKind, leaf: int, given: Sequenc
         return Array(tracing.storage_cell(aliased, name, Argument(leaf, whole=True)), aliased.dtype, aliased.layout)
     if isinstance(kind, Operand):
         layout = kind.layout
-        type = tensor_type(kind.dtype, layout.shape if layout.is_contiguous else (layout.span[1],))
+        type = tensor_type(
+            kind.dtype, layout.shape if layout.is_contiguous and not layout.offset else (layout.span[1],)
+        )
         # A NumPy array that the function also captures is found under its id.
         identity = ("argument", leaf) if aliased is None else id(aliased)
         return Array(

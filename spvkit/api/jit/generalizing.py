@@ -64,8 +64,8 @@ class Generalizer:
             if leaf < len(kinds) and type(kind := kinds[leaf]) is Operand:
                 shape, strides, offset = layout = kind.layout
                 lengths = tuple([n if n < 2 or axis not in axes else None for axis, n in enumerate(shape)])
-                order = strides == contiguous(shape).strides or dense_order(layout) or (strides, offset)
-                kinds[leaf] = kind.dtype, kind.alignment, lengths, order
+                order = strides == contiguous(shape).strides or dense_order(layout) or strides
+                kinds[leaf] = kind.dtype, kind.alignment, lengths, order, offset
         return call[:3], call.classes, *kinds
 
     def note(self, has_failed: bool) -> None:

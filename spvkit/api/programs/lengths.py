@@ -24,7 +24,7 @@ from spvkit.runtime.plans import compile_graph
 from spvkit.runtime.storage import Operand, View
 from spvkit.tensor.layout import Layout
 from spvkit.tensor.primitives import tensor_of
-from spvkit.tensor.shapes import MAX_ELEMENTS
+from spvkit.tensor.shapes import MAX_INDEX
 from spvkit.tensor.trace import Trace
 
 _MAX_VARIANTS = 64
@@ -65,13 +65,13 @@ def require_possible(compiled: Compiled, values: Sequence[Any], target: Target) 
     plan = compiled.plan
     require(all(type(length) is int and abs(length) < 2**63 for length in lengths), "a length that is no integer")
     sizes = list(map(now, plan.buffers))
-    require(all(0 <= size <= 8 * MAX_ELEMENTS for size in sizes), "a buffer of an impossible size")
+    require(all(0 <= size <= 8 * MAX_INDEX for size in sizes), "a buffer of an impossible size")
     if compiled.untrusted and compiled.target is not target:
         for step in plan.steps:
             fits = all(0 < now(count) <= most for count, most in zip(step.groups, target.max_groups, strict=True))
             require(fits, f"more workgroups than {target.name} allows")
             varying = (now(size) for size in step.constants.values() if isinstance(size, Varying))
-            require(all(abs(size) <= MAX_ELEMENTS for size in varying), "a size that does not fit 32 bits")
+            require(all(abs(size) <= MAX_INDEX for size in varying), "a size that does not fit 32 bits")
         require(
             max(sizes, default=0) <= target.max_binding_bytes or plan.page_bytes <= target.max_binding_bytes,
             "a buffer too large for the device",
@@ -88,7 +88,7 @@ def require_possible(compiled: Compiled, values: Sequence[Any], target: Target) 
                 room = array.layout.size * array.dtype.itemsize if isinstance(array, View) else array.nbytes
             is_inside = layout.span[0] >= 0 and layout.span[1] * result.dtype.itemsize <= room
             require(
-                is_inside and min(layout.shape, default=0) >= 0 and layout.size <= MAX_ELEMENTS,
+                is_inside and min(layout.shape, default=0) >= 0 and layout.size <= MAX_INDEX,
                 "a result outside its buffer",
             )
 

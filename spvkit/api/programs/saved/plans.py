@@ -40,7 +40,7 @@ from spvkit.runtime.storage import Operand
 from spvkit.spirv.records import Member
 from spvkit.spirv.text import printable
 from spvkit.tensor.layout import strided
-from spvkit.tensor.shapes import MAX_ELEMENTS
+from spvkit.tensor.shapes import MAX_INDEX
 
 _MAX_RANK = 64
 MAX_BUFFER_BYTES = 2**32 - 1
@@ -52,9 +52,9 @@ _LEAST_PAGE = 256
 
 
 def read_shape(field: Field) -> Shape:
-    shape = tuple(length.integer(0, MAX_ELEMENTS) for length in field.items(most=_MAX_RANK))
-    if prod(length or 1 for length in shape) > MAX_ELEMENTS:
-        field.refuse(f"has more than the limit of {MAX_ELEMENTS:,} elements")
+    shape = tuple(length.integer(0, MAX_INDEX) for length in field.items(most=_MAX_RANK))
+    if prod(length or 1 for length in shape) > MAX_INDEX:
+        field.refuse(f"has more than the limit of {MAX_INDEX:,} elements")
     return shape
 
 
@@ -188,8 +188,8 @@ class PlanReader:
             lengths = np.diff(runs.astype(np.int64), prepend=0, append=size)
             if lengths.min() < 0 or lengths[1::2].sum() != len(elements):
                 field.get("runs").refuse(f"must lie in order in the buffer, and hold {len(elements):,} elements")
-        if size > MAX_ELEMENTS:
-            field.refuse(f"has more than the limit of {MAX_ELEMENTS:,} elements")
+        if size > MAX_INDEX:
+            field.refuse(f"has more than the limit of {MAX_INDEX:,} elements")
         self._sources.append(partial(restored, elements, runs, size, dtype))
         return f"constant{len(self._inputs)}", dtype, size
 
@@ -215,7 +215,7 @@ class PlanReader:
                 bits = item.get("word").integer(0, 2**32 - 1).to_bytes(4, "little")
                 (constants[name],) = struct.unpack("<" + BY_NAME[member.type].code, bits)
             elif item.has("example") and member.type == "int32":
-                constants[name] = self._size(item, -MAX_ELEMENTS, MAX_ELEMENTS, "argument")
+                constants[name] = self._size(item, -MAX_INDEX, MAX_INDEX, "argument")
             else:
                 scalars[name] = self._scalar(item, member)
         operations, traffic = self._size(field.get("operations")), self._size(field.get("traffic"))
@@ -261,11 +261,11 @@ class PlanReader:
             field.get("buffer").refuse(f"must be a result, or an argument or constant of {dtype}")
         lengths = field.get("shape").items(most=_MAX_RANK)
         read_shape(field.get("shape")._replace(value=[example_in(length).value for length in lengths]))
-        shape = [self._size(length, 0, MAX_ELEMENTS) for length in lengths]
-        strides = [self._size(stride, -MAX_ELEMENTS, MAX_ELEMENTS) for stride in field.get("strides").items(len(shape))]
-        layout = strided(shape, strides, self._size(field.get("offset"), 0, MAX_ELEMENTS))
+        shape = [self._size(length, 0, MAX_INDEX) for length in lengths]
+        strides = [self._size(stride, -MAX_INDEX, MAX_INDEX) for stride in field.get("strides").items(len(shape))]
+        layout = strided(shape, strides, self._size(field.get("offset"), 0, MAX_INDEX))
         first, end = with_examples(layout).span
-        if first < 0 or end > min(self._sizes[slot] // dtype.itemsize, MAX_ELEMENTS):
+        if first < 0 or end > min(self._sizes[slot] // dtype.itemsize, MAX_INDEX):
             field.refuse(f"reaches outside the {self._sizes[slot]:,} bytes of its buffer")
         return Result(slot if of_input else self._outputs[slot], dtype, layout, of_input)
 
@@ -301,7 +301,7 @@ class _FlowReader:
             return Branch(self._truth(field.get("if")), *arms)
         test, body = self._flow(field.get("test"), depth), self._flow(field.get("do"), depth)
         swaps = tuple(map(self._swap, field.get("swap").items()))
-        iterations = self._size(field.get("iterations"), 0, MAX_ELEMENTS) if field.has("iterations") else None
+        iterations = self._size(field.get("iterations"), 0, MAX_INDEX) if field.has("iterations") else None
         return Loop(test, self._truth(field.get("while")), body, swaps, iterations)
 
     def _truth(self, field: Field) -> int:

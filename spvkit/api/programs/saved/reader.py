@@ -26,7 +26,7 @@ from spvkit.spirv.files import MAX_BYTES, AnyPath, as_path, naming
 from spvkit.spirv.text import printable
 from spvkit.spirv.tools import validate
 from spvkit.tensor.layout import Layout, contiguous
-from spvkit.tensor.shapes import MAX_ELEMENTS, MAX_RANK
+from spvkit.tensor.shapes import MAX_INDEX, MAX_RANK
 
 _NUMBER_TYPES = {kind.__name__: kind for kind in OF_PYTHON}
 _ARGUMENT_KINDS: dict[str, Callable[[Field], Any]] = {
@@ -148,7 +148,7 @@ def _graph(field: Field, files: Mapping[str, bytes], reader: PlanReader) -> Save
     numbers = list(map(reader.number, field.get("numbers").items()))
     listed = (item.items(5) for item in field.get("symbols").items()) if field.has("symbols") else ()
     symbols = [
-        Symbol(name.name(), reader.number(at), *(n.integer(-MAX_ELEMENTS, MAX_ELEMENTS) for n in rest))
+        Symbol(name.name(), reader.number(at), *(n.integer(-MAX_INDEX, MAX_INDEX) for n in rest))
         for name, at, *rest in listed
     ]
     settings = field.get("target").value, field.get("options").value

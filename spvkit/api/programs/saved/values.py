@@ -16,7 +16,7 @@ from spvkit.api.programs.saved.fields import Field
 from spvkit.base.dtypes import BY_NAME, DType
 from spvkit.base.errors import ArgumentError
 from spvkit.tensor.block_formats import FORMATS, Packing
-from spvkit.tensor.shapes import MAX_ELEMENTS
+from spvkit.tensor.shapes import MAX_INDEX
 
 MAX_DEPTH = 32
 """Of tuples, lists and dicts within each other."""
@@ -105,10 +105,10 @@ def decode_structure(field: Field, depth: int = 0) -> Structure:
 
 def _quantized(field: Field, children: tuple[Structure, ...]) -> Branch:
     format = field.get("format").choice({name: name for name in FORMATS})
-    shape = tuple(length.integer(0, MAX_ELEMENTS) for length in field.get("shape").items(most=_MAX_RANK))
+    shape = tuple(length.integer(0, MAX_INDEX) for length in field.get("shape").items(most=_MAX_RANK))
     packing = Packing(format, shape, field.get("transposed").flag())
     # The size comes first, since it bounds the list of parts.
-    fits = shape and prod(packing.words_shape(packing.rows)) <= len(children) * MAX_ELEMENTS and not any(children)
+    fits = shape and prod(packing.words_shape(packing.rows)) <= len(children) * MAX_INDEX and not any(children)
     if not fits or len(packing.part_rows()) != len(children) or len(shape) <= packing.is_transposed:
         field.refuse("does not describe a quantized array")
     return Branch(sk.QuantizedArray, tuple(f"words{at}" for at in range(len(children))), children, packing)
