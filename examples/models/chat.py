@@ -65,7 +65,7 @@ class Model:
         shape = config.kv_heads, context, 2 * len(config.frequencies)
         self.cache = [[sk.zeros(shape, dtype=self.dtype) for _ in "kv"] for _ in range(config.layers)]
         # On the device, so that every token replays the same commands.
-        self.position = sk.zeros((), dtype=sk.int32)
+        self.position, self.token = sk.zeros((), dtype=sk.int32), sk.zeros(1, dtype=sk.int32)
         self.rng = sk.random.default_rng(seed)
 
     def linear(self, x, weights, name):
@@ -119,17 +119,18 @@ class Model:
 
     @sk.jit(static_argnames="top_k")
     def draw(self, x, temperature, top_k):
-        """The next token, as an array of one. Adding Gumbel noise makes the largest logit a draw from the softmax."""
+        """Sets the next token. Adding Gumbel noise makes the largest logit a draw from the softmax."""
         logits = self.logits(x)
         if top_k == 1:
-            return sk.argmax(logits, keepdims=True)
-        best, candidates = sk.topk(logits, min(top_k, len(logits)))
-        return candidates[sk.argmax(best + temperature * self.rng.gumbel(size=len(best)), keepdims=True)]
+            self.token[:] = sk.argmax(logits)
+        else:
+            best, candidates = sk.topk(logits, min(top_k, len(logits)))
+            self.token[:] = candidates[sk.argmax(best + temperature * self.rng.gumbel(size=len(best)), keepdims=True)]
 
     @sk.jit(static_argnames="top_k")
-    def step(self, token, end, temperature, top_k):
+    def step(self, end, temperature, top_k):
         """All the layers are one call here. A prompt calls each by itself, so that only one is compiled."""
-        return self.draw(self.forward(token, 1, end)[0], temperature, top_k)
+        self.draw(self.forward(self.token, 1, end)[0], temperature, top_k)
 
     def generate(self, prompt: Sequence[int], temperature: float = 0.7, top_k: int = 40) -> Iterator[int]:
         """The tokens that follow, until the cache is full."""
@@ -140,10 +141,11 @@ class Model:
             # With one shape and a count, the same kernels serve prompts of every length.
             count = min(len(prompt) - first, CHUNK)
             x = self.forward(np.resize(np.int32(prompt[first:]), CHUNK), count, first + count)[-1]
-        yield (token := self.draw(x, temperature, top_k)).item()
+        self.draw(x, temperature, top_k)
+        yield self.token.item()
         for position in range(len(prompt), self.context):
-            token = self.step(token, min(position // SLOTS * SLOTS + SLOTS, self.context), temperature, top_k)
-            yield token.item()
+            self.step(min(position // SLOTS * SLOTS + SLOTS, self.context), temperature, top_k)
+            yield self.token.item()
 
 
 def is_software() -> bool:

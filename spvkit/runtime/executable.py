@@ -21,7 +21,7 @@ from spvkit.runtime.sites import DAMAGED, read_sites
 from spvkit.runtime.storage import Range, Storage, padded
 from spvkit.spirv.records import EntryPoint, Variable
 from spvkit.spirv.reflection import Reflection, reflect
-from spvkit.spirv.rewrite import allow_aliasing, for_metal, without_pointer_variables
+from spvkit.spirv.rewrite import allow_aliasing, for_metal, with_uniforms_for_push_constants, without_pointer_variables
 from spvkit.spirv.tools import can_validate, validate
 from spvkit.vulkan.batch import UNKNOWN_WORK, Indirect
 from spvkit.vulkan.pipeline import Binding, Inspection, Pipeline, Source
@@ -97,6 +97,7 @@ class Executable:
             "imageCube" in (variable.type or "") and variable.descriptor != "storage_image"
             for variable in reflection.variables
         )
+        self._with_uniforms: dict[bool, Pipeline] = {}
         self._validate(code)
         # The defaults of specialization constants may never be used, so their pipeline waits for a launch.
         if not is_deferred and (constants is not None or not reflection.spec_constants):
@@ -127,6 +128,23 @@ class Executable:
     def pipeline(self, aliased: bool, prefix: str) -> Pipeline:
         pipeline = self._aliasing_pipeline if aliased or self._follows_addresses else self._pipeline
         return pipeline.named(prefix + pipeline.name) if prefix else pipeline
+
+    @cached_property
+    def can_take_uniforms(self) -> bool:
+        """In place of its push constants. An array among them would need another layout."""
+        has_addresses = any(binding.addressed for binding in self._bindings)
+        return not (self.is_robust or has_addresses or any(member.shape for member in self._members))
+
+    def pipeline_with_uniforms(self, aliased: bool) -> Pipeline:
+        """One that reads its scalars from one more buffer."""
+        if aliased not in self._with_uniforms:
+            set, last = max((binding[:2] for binding in self._bindings), default=(0, -1))
+            code = with_uniforms_for_push_constants(allow_aliasing(self.code) if aliased else self.code, set, last + 1)
+            self._validate(code)
+            bindings = [*self._bindings, Binding(set, last + 1, written=False, kind="uniform_buffer")]
+            source = self._source(code)._replace(bindings=bindings, push_bytes=0)
+            self._with_uniforms[aliased] = self._context.pipeline(*source)
+        return self._with_uniforms[aliased]
 
     def runner(self, aliased: bool = False, sites: Sequence[Site] = (), prefix: str = "") -> Runner:
         """`aliased` says that one array may stand behind several of the buffers. `sites` stand for the module's own.

@@ -2,6 +2,7 @@
 
 A recording is right for the very buffers and scalars that it was made with. So a plan asks the heap for the temporaries
 that it had before, and its steps are cut into segments where they start or stop using what changes from call to call.
+Scalars that keep changing move to a table, which the recordings read.
 """
 
 from __future__ import annotations
@@ -10,7 +11,8 @@ import marshal
 import weakref
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import count, groupby
+from struct import Struct as Packer
 from typing import Any, NamedTuple
 
 from spvkit.base.cache import BoundedCache
@@ -19,8 +21,9 @@ from spvkit.compiler.grid import Grid
 from spvkit.compiler.tensor.plan import Branch, Flow, Loop, Plan, Step, Varying, example_of
 from spvkit.kernels.report_layout import Site
 from spvkit.runtime.device import Device
-from spvkit.runtime.executable import Executable, build_together, numbered
+from spvkit.runtime.executable import Executable, build_together
 from spvkit.runtime.picking import picker
+from spvkit.runtime.scalar_table import Passed, Row, ScalarTable
 from spvkit.runtime.storage import Range, Storage, padded, paged
 from spvkit.vulkan.pipeline import Pipeline
 from spvkit.vulkan.recording import Launch, Recording, divided
@@ -32,7 +35,12 @@ _VERSIONS = 8
 _FIRST_PATIENCE, _LAST_PATIENCE = 4, 256
 _CALLS_TO_SETTLE = 32
 """Scalars that stay the same for so many count as steady again, and their steps rejoin the others."""
+_CHANGES_FOR_A_TABLE = 16
+"""Scalars that change so often are worth having the driver compile their kernels again, to read them from a buffer."""
 _LEAST_GROWTH_BITS = 12
+_NO_REPORT: Range = None, 0, 0
+_FIRST_NUMBER = -1
+"""Among a call's values: that of the first step of a stretch that may fault."""
 
 
 class _Dispatch(NamedTuple):
@@ -41,13 +49,18 @@ class _Dispatch(NamedTuple):
     push: bytes | Callable[[Sequence[Any]], bytes]
     groups: Grid
     work: int
+    resize: Callable[[Sequence[Any]], tuple[Grid, int]] | None
+    """Gives the groups and the work, where they vary."""
     pipeline: Pipeline | None
     """None if a launch is more than one dispatch, and so cannot be recorded."""
     sites: Sequence[Site]
     uses: frozenset[int]
-    """Positions among a call's values, which are its ranges, its scalars and then its lengths."""
-    resize: Callable[[Sequence[Any]], tuple[Grid, int]] | None
-    """Gives the groups and the work, where they vary."""
+    """Positions among a call's values: its ranges, its report, its scalars, its lengths and `_FIRST_NUMBER`."""
+    row: Row
+    from_table: Callable[[], Pipeline] | None
+    """Gives the pipeline that reads its scalars from a table, if there can be one."""
+    table: ScalarTable | None = None
+    """Set if its recordings do so."""
 
 
 class Replay:
@@ -108,7 +121,7 @@ class _Workspace:
     """A plan's temporaries, and what was recorded with them. Between calls the heap has it, and may drop it."""
 
     def __init__(self, device: Device, plan: Plan, dispatches: Sequence[_Dispatch]) -> None:
-        self._device, self._dispatches, self._outputs = device, dispatches, plan.outputs
+        self._device, self._dispatches, self._plan = device, dispatches, plan
         self._first_length = len(plan.scalars)
         self._flow = tuple(range(len(dispatches))) if plan.flow is None else plan.flow
         slots = list(enumerate(plan.buffers, len(plan.inputs)))
@@ -120,7 +133,7 @@ class _Workspace:
         self._growing = [at for at, _ in _varying(plan, plan.buffers) if at not in self._results]
         self.nbytes = sum(storage.allocation.nbytes for storage, _ in self._owned if storage)
         self._blocks: dict[int, list[Any]] = {}
-        """By the id of a flow: its items, with each stretch of steps as one `_Stretch`."""
+        """By the id of a flow: its items, with steps in a row as one `_Stretch`, or a list if none is recorded."""
 
     def _allocate(self, size: int) -> tuple[Storage, Range]:
         storage = Storage(self._device, size)
@@ -143,6 +156,7 @@ class _Workspace:
         for at in self._results:
             owned[at] = self._allocate(sizes[at][0])
         ranges += [whole for _, whole in owned]
+        ranges.append(_NO_REPORT)
         # Bytes tell apart what Python finds equal, such as 0.0 and -0.0. Later versions depend on reference counts.
         self._follow(self._flow, ranges, scalars, [marshal.dumps(scalar, 2) for scalar in scalars])
         return owned
@@ -150,13 +164,15 @@ class _Workspace:
     def _follow(self, flow: Flow, ranges: list[Range], scalars: Sequence[Any], exact: list[Any]) -> None:
         for item in self._blocks.get(id(flow)) or self._blocks.setdefault(id(flow), self._grouped(flow)):
             if isinstance(item, _Stretch):
-                item.run(ranges, scalars, ranges + exact)
+                item.run(ranges, scalars, exact)
+            elif isinstance(item, list):
+                _launch(item, ranges, scalars)
             elif isinstance(item, Branch):
                 self._follow(item.then if self._holds(ranges[item.truth]) else item.otherwise, ranges, scalars, exact)
             else:
-                count = item.iterations
-                count = scalars[self._first_length + count.position] if isinstance(count, Varying) else count
-                for _ in self._tested(item, ranges, scalars, exact) if count is None else range(count):
+                turns = item.iterations
+                turns = scalars[self._first_length + turns.position] if isinstance(turns, Varying) else turns
+                for _ in self._tested(item, ranges, scalars, exact) if turns is None else range(turns):
                     self._follow(item.body, ranges, scalars, exact)
                     for a, b in item.swaps:
                         ranges[a], ranges[b] = ranges[b], ranges[a]
@@ -170,9 +186,16 @@ class _Workspace:
 
     def _grouped(self, flow: Sequence[Any]) -> list[Any]:
         items: list[Any] = []
-        for are_steps, group in groupby(flow, lambda item: isinstance(item, int)):
-            own = list(group)
-            items += [_Stretch(self._device, [self._dispatches[at] for at in own], self._outputs)] if are_steps else own
+        for can_record, group in groupby(
+            flow, lambda at: bool(self._dispatches[at].pipeline) if type(at) is int else None
+        ):
+            if can_record is None:
+                items += group
+                continue
+            steps = [self._dispatches[at] for at in group]
+            items.append(
+                _Stretch(self._device, steps, self._plan) if can_record and len(steps) >= LEAST_TO_RECORD else steps
+            )
         return items
 
     def _holds(self, truth: Range) -> bool:
@@ -182,25 +205,38 @@ class _Workspace:
 
 
 class _Stretch:
-    """Steps that run one after another. It learns which of their values change, and cuts its segments by those."""
+    """Recordable steps that run one after another. It learns which of their values change, and cuts them by those."""
 
-    def __init__(self, device: Device, dispatches: Sequence[_Dispatch], outputs: Sequence[int]) -> None:
-        self._device, self._dispatches, self._outputs = device, dispatches, frozenset(outputs)
+    def __init__(self, device: Device, dispatches: Sequence[_Dispatch], plan: Plan) -> None:
+        self._device, self._outputs, self._slots = device, frozenset(plan.outputs), len(plan.sizes)
+        self._sites = [dispatch.sites for dispatch in dispatches if dispatch.sites]
+        positions = count(-1, -1)
+        self._dispatches = [
+            _numbered(dispatch, device, self._slots, next(positions)) if dispatch.sites else dispatch
+            for dispatch in dispatches
+        ]
         self._segments: list[_Segment] = []
-        self._uses = frozenset[int]().union(*(dispatch.uses for dispatch in dispatches))
+        self._table: ScalarTable | None = None
+        self._uses = frozenset[int]().union(*(dispatch.uses for dispatch in self._dispatches))
         self._steady: dict[int, Any] | None = None
         """The values that have not changed, by position."""
         self._misses, self._patience = 0, _FIRST_PATIENCE
         """The calls in a row in which most steps met new values. After too many it starts afresh, ever more seldom."""
         self._pause = 0
         """The calls until then."""
-        self._numbers: dict[int, Any] = {}
-        self._calm = 0
-        """The scalars that have changed, as they were in the last call, and the calls since one did."""
+        self._numbers = frozenset(at for at in self._uses if not 0 <= at <= self._slots)
+        self._pick_numbers = picker(list(self._numbers))
+        self._last_numbers: tuple[Any, ...] = ()
+        self._calm = self._changes = 0
+        """The calls since a scalar changed, and how often one has since they last settled."""
 
-    def run(self, ranges: list[Range], scalars: Sequence[Any], values: list[Any]) -> None:
-        if len(self._dispatches) < LEAST_TO_RECORD:
-            return _launch(self._dispatches, ranges, scalars)
+    def run(self, ranges: list[Range], scalars: Sequence[Any], exact: list[Any]) -> None:
+        first = 0
+        if self._sites:
+            ranges[-1], first = self._device.reports.enter_all(self._sites)
+            scalars = [*scalars, *reversed(range(first, first + len(self._sites)))]
+        values = [*ranges, *exact, first]
+        self._follow_numbers(values)
         if self._pause:
             self._pause -= 1
             return _launch(self._dispatches, ranges, scalars)
@@ -208,94 +244,114 @@ class _Stretch:
             self._steady, self._segments = {at: values[at] for at in self._uses - self._outputs}, []
             return _launch(self._dispatches, ranges, scalars)
         if not self._segments or self._pick_steady(values) != self._steady_values:
-            self._cut({at: value for at, value in self._steady.items() if values[at] == value}, len(ranges))
-        elif self._numbers:
-            now = {at: values[at] for at in self._numbers}
-            self._numbers, self._calm = now, self._calm + 1 if now == self._numbers else 0
-            if self._calm == _CALLS_TO_SETTLE:
-                self._cut(self._steady | now, len(ranges))
-        missed = sum([segment.run(ranges, scalars, values) for segment in self._segments])
+            self._cut({at: value for at, value in self._steady.items() if values[at] == value})
+        missed, limits = 0, self._table and self._table.write(scalars)
+        for segment in self._segments:
+            missed += segment.run(ranges, scalars, values, limits)
         self._misses = self._misses + 1 if 2 * missed > len(self._dispatches) else 0
         # What changed once, such as weights that were loaded anew, must not count as changing for ever.
-        if self._misses >= min(self._patience, 2 * _VERSIONS):
+        if self._misses and self._misses >= min(self._patience, 2 * _VERSIONS):
             self._pause = self._patience - self._misses
             self._steady, self._misses, self._patience = None, 0, min(2 * self._patience, _LAST_PATIENCE)
         return None
 
-    def _cut(self, steady: dict[int, Any], slots: int) -> None:
+    def _follow_numbers(self, values: list[Any]) -> None:
+        if (numbers := self._pick_numbers(values)) == self._last_numbers:
+            self._calm += 1
+            if self._calm == _CALLS_TO_SETTLE:
+                self._settle(values)
+            return
+        # What has held for long, as a length that grows in steps does, is taken to hold for long again.
+        if self._calm >= 2 * _CALLS_TO_SETTLE:
+            self._settle(values)
+        self._last_numbers, self._calm, self._changes = numbers, 0, self._changes + 1
+        if self._changes == _CHANGES_FOR_A_TABLE and gains_from_a_table(self._device):
+            self._segments, self._pause, self._misses = [], 0, 0
+
+    def _settle(self, values: list[Any]) -> None:
+        """A launch's number that has changed will again, at any call without a wait before it."""
+        self._changes, steady = 0, self._steady
+        now = {at: values[at] for at in self._numbers if at != _FIRST_NUMBER}
+        if steady is not None and (self._table or any(steady.get(at) != value for at, value in now.items())):
+            self._segments = []
+            self._steady = steady | now
+
+    def _cut(self, steady: dict[int, Any]) -> None:
+        dispatches, numbers, table = self._dispatches, self._numbers, None
+        if self._changes >= _CHANGES_FOR_A_TABLE and gains_from_a_table(self._device):
+            fitting = [each for each in dispatches if each.from_table and each.uses & numbers]
+            if sum(not (each.uses & numbers).issubset(steady) for each in fitting) >= LEAST_TO_RECORD:
+                # It takes the steady ones too: a count of tiles changes seldom, and would have all recorded anew.
+                table = ScalarTable(self._device, [each.row for each in fitting])
+                steady = {at: value for at, value in steady.items() if at not in numbers}
+                dispatches = [
+                    each._replace(uses=each.uses - numbers, table=table)
+                    if each.from_table and each.uses & numbers
+                    else each
+                    for each in dispatches
+                ]
         changing = self._uses.difference(steady)
-        self._numbers, self._calm = {at: None for at in changing if at >= slots}, 0
-
-        def kind(dispatch: _Dispatch) -> tuple[set[bool], bool, bool]:
-            """Buffers come back where scalars may never, so steps that use them are kept apart."""
-            return {at < slots for at in dispatch.uses & changing}, not dispatch.sites, not dispatch.pipeline
-
-        groups: list[tuple[Any, list[_Dispatch]]] = []
-        for own, group in groupby(self._dispatches, kind):
-            steps, (last, before) = list(group), groups[-1] if groups else ((), [])
+        groups: list[tuple[set[bool], list[_Dispatch]]] = []
+        # Buffers come back where scalars may never, so steps that use them are kept apart.
+        for own, group in groupby(dispatches, lambda dispatch: {at in numbers for at in dispatch.uses & changing}):
+            steps = list(group)
             # A few steady steps are not worth a segment, nor cutting their neighbours' in two.
-            if own == last or (not own[0] and len(steps) < LEAST_TO_RECORD and own[1:] == last[1:]):
-                before += steps
+            if groups and (own == groups[-1][0] or (not own and len(steps) < LEAST_TO_RECORD)):
+                groups[-1][1].extend(steps)
+            elif len(groups) == 1 and not groups[0][0] and len(groups[0][1]) < LEAST_TO_RECORD:
+                groups[0] = own, groups[0][1] + steps
             else:
                 groups.append((own, steps))
         # Ctrl-C must not leave segments that rely on other values than those that are checked.
-        self._segments = []
+        self._segments, self._table = [], table
         self._steady, self._pick_steady, self._steady_values = steady, picker(list(steady)), tuple(steady.values())
-        self._segments = [_Segment(self._device, steps, changing) for _, steps in groups]
+        self._segments = [_Segment(self._device, steps, changing, steps is groups[-1][1]) for _, steps in groups]
+
+
+def gains_from_a_table(device: Device) -> bool:
+    """A software driver takes long to compile a kernel again, and longer to run one than Python takes to launch it."""
+    return device.target.kind != "software"
 
 
 class _Segment:
     """Steps with a recording for each of the few sets of values that they have met twice."""
 
-    def __init__(self, device: Device, dispatches: Sequence[_Dispatch], changing: frozenset[int]) -> None:
-        self._device, self._dispatches = device, dispatches
+    def __init__(
+        self, device: Device, dispatches: Sequence[_Dispatch], changing: frozenset[int], is_last: bool
+    ) -> None:
+        self._context, self._dispatches, self._is_last = device.context, dispatches, is_last
         used = {at for dispatch in dispatches for at in dispatch.uses & changing}
         self._pick = picker(list(used))
-        self._sites = [dispatch.sites for dispatch in dispatches if dispatch.sites]
+        self._reads_table = any(dispatch.table for dispatch in dispatches)
         self._versions: BoundedCache[Hashable, list[Launch | Recording]] = BoundedCache(_VERSIONS)
         """An empty list stands for values that were met once, or whose recording no longer holds."""
-        self._versions[(), None] = []
+        self._versions[(), False] = []
         self._replays, self._review = 0, 2
 
-    def run(self, ranges: list[Range], scalars: Sequence[Any], values: list[Any]) -> int:
+    def run(self, ranges: list[Range], scalars: Sequence[Any], values: list[Any], limits: Hashable) -> int:
         """Gives the number of steps that it launched one by one, as their values were new."""
-        if not self._dispatches[0].pipeline:
-            _launch(self._dispatches, ranges, scalars)
-            return 0
-        context = self._device.context
-        report = self._device.reports.enter_all(self._sites) if self._sites else None
-        parts = self._versions.get(key := (self._pick(values), report))
+        parts = self._versions.get(key := (self._pick(values), self._reads_table and limits))
         if parts is None:
             self._versions.keep(key, [])
-            if report:
-                for launch in self._launches(ranges, scalars, report):
-                    context.dispatch(*launch)
-            else:
-                _launch(self._dispatches, ranges, scalars)
+            _launch(self._dispatches, ranges, scalars)
             return len(self._dispatches)
         self._replays += 1
         if not parts or (self._replays == self._review and self._has_sped_up(parts)):
-            parts = self._versions[key] = context.record(self._launches(ranges, scalars, report))
+            launches = [_to_record(dispatch, ranges, scalars) for dispatch in self._dispatches]
+            parts = self._versions[key] = self._context.record(launches)
         if self._replays >= self._review:
             self._review *= 2
+        end = 0
         for part in parts:
             if isinstance(part, Launch):
-                context.dispatch(*part)
-            elif not context.replay(part):
+                start, end = end, end + 1
+            else:
+                start, end = end, end + len(part.launches)
+                if self._context.replay(part, self._is_last and part is parts[-1]):
+                    continue
                 self._versions[key] = []
-                for launch in part.launches:
-                    context.dispatch(*launch)
+            _launch(self._dispatches[start:end], ranges, scalars)
         return 0
-
-    def _launches(self, ranges: list[Range], scalars: Sequence[Any], report: tuple[Range, int] | None) -> list[Launch]:
-        launches = []
-        for at, (_, pick, push, groups, work, pipeline, _, _, resize) in enumerate(self._dispatches):
-            assert pipeline
-            buffers, pushed = pick(ranges), push if isinstance(push, bytes) else push(scalars)
-            if report:
-                buffers, pushed = (*buffers, report[0]), numbered(pushed, report[1] + at)
-            launches.append(Launch(pipeline, buffers, pushed, *(resize(scalars) if resize else (groups, work))))
-        return launches
 
     @staticmethod
     def _has_sped_up(parts: Sequence[Launch | Recording]) -> bool:
@@ -309,10 +365,37 @@ class _Segment:
 
 
 def _launch(dispatches: Sequence[_Dispatch], ranges: list[Range], scalars: Sequence[Any]) -> None:
-    for run, pick, push, groups, work, _, _, _, resize in dispatches:
+    for run, pick, push, groups, work, resize, _, _, _, _, _, _ in dispatches:
         if resize:
             groups, work = resize(scalars)
         run(pick(ranges), push if isinstance(push, bytes) else push(scalars), groups, work)
+
+
+def _to_record(dispatch: _Dispatch, ranges: list[Range], scalars: Sequence[Any]) -> Launch:
+    pipeline, buffers, push, row = dispatch.pipeline, dispatch.pick(ranges), dispatch.push, dispatch.row
+    assert pipeline
+    push = push if isinstance(push, bytes) else push(scalars)
+    groups, work = dispatch.resize(scalars) if dispatch.resize else (dispatch.groups, dispatch.work)
+    pace = pipeline.loop_paces.of(push) if pipeline.loop_paces else pipeline.pace
+    if not (dispatch.table and dispatch.from_table):
+        return Launch(pipeline, buffers, push, groups, work, pace)
+    members, grid, work = dispatch.table.find(row)
+    if Passed in map(type, row.members):
+        pipeline, buffers, push = dispatch.from_table(), (*buffers, members), b""
+    return Launch(pipeline, buffers, push, grid if Passed in map(type, row.groups) else groups, work, pace)
+
+
+def _numbered(dispatch: _Dispatch, device: Device, report: int, position: int) -> _Dispatch:
+    """For a step that may fault, in a stretch. It takes its report from the ranges and its number from the scalars."""
+    assert dispatch.pipeline
+    pick, row = dispatch.pick, dispatch.row._replace(members=(*dispatch.row.members[:-1], Passed(position)))
+    return dispatch._replace(
+        run=partial(device.context.dispatch, dispatch.pipeline),
+        pick=lambda ranges: (*pick(ranges), ranges[report]),
+        push=_pusher(row),
+        uses=dispatch.uses | {report, _FIRST_NUMBER},
+        row=row,
+    )
 
 
 def _varying(plan: Plan, sizes: Sequence[Any]) -> list[tuple[int, int]]:
@@ -320,25 +403,38 @@ def _varying(plan: Plan, sizes: Sequence[Any]) -> list[tuple[int, int]]:
     return [(at, len(plan.scalars) + size.position) for at, size in enumerate(sizes) if isinstance(size, Varying)]
 
 
+def _passed(items: Sequence[Any]) -> list[tuple[int, int]]:
+    return [(at, item.position) for at, item in enumerate(items) if type(item) is Passed]
+
+
+def _pusher(row: Row) -> bytes | Callable[[Sequence[Any]], bytes]:
+    members, passed, pack = list(row.members), _passed(row.members), Packer(row.format).pack
+
+    def push(scalars: Sequence[Any]) -> bytes:
+        values = members.copy()
+        for member, position in passed:
+            values[member] = scalars[position]
+        return pack(*values)
+
+    return push if passed else pack(*members)
+
+
 def _prepare(step: Step, executable: Executable, sizes: Sequence[int], plan: Plan) -> _Dispatch:
-    names, pack = executable.member_names, executable.packer.pack
-    fixed = [step.constants.get(name, 0) for name in names]
-    passed = [(at, step.scalars[name]) for at, name in enumerate(names) if name in step.scalars]
-    passed += _varying(plan, fixed)
-    amounts = [*step.groups, step.operations, step.traffic]
-    resized = _varying(plan, amounts)
+    def given(number: Any) -> Any:
+        return Passed(len(plan.scalars) + number.position) if isinstance(number, Varying) else number
+
+    members = [
+        Passed(step.scalars[name]) if name in step.scalars else given(step.constants.get(name, 0))
+        for name in executable.member_names
+    ]
+    amounts = [*map(given, (*step.groups, step.operations, step.traffic))]
+    resized = _passed(amounts)
 
     def resize(scalars: Sequence[Any]) -> tuple[Grid, int]:
         values = amounts.copy()
         for at, position in resized:
             values[at] = scalars[position]
         return (values[0], values[1], values[2]), values[3] + values[4]
-
-    def push(scalars: Sequence[Any]) -> bytes:
-        values = fixed.copy()
-        for member, position in passed:
-            values[member] = scalars[position]
-        return pack(*values)
 
     slots, page = step.slots, plan.page_bytes
     pick = whole = picker(slots)
@@ -349,16 +445,20 @@ def _prepare(step: Step, executable: Executable, sizes: Sequence[int], plan: Pla
     if step.views:
         pick = partial(_with_views, pick, step.views)
     aliased, prefix = len(set(slots)) < len(slots), "" if step.is_hand_written else plan.prefix
+    pipeline = executable.pipeline(aliased, prefix) if executable.is_plain else None
+    row = Row(executable.packer.format, members, amounts[:3], amounts[3:], pipeline.loop_paces if pipeline else None)
     return _Dispatch(
         executable.runner(aliased, step.sites, prefix),
         pick,
-        push if passed else pack(*fixed),
+        _pusher(row),
         step.groups,
         example_of(step.operations) + example_of(step.traffic),
-        executable.pipeline(aliased, prefix) if executable.is_plain else None,
-        executable.sites and (step.sites or executable.sites),
-        frozenset((*slots, *(len(sizes) + position for _, position in (*passed, *resized)))),
         resize if resized else None,
+        pipeline,
+        executable.sites and (step.sites or executable.sites),
+        frozenset((*slots, *(len(sizes) + 1 + position for _, position in (*_passed(members), *resized)))),
+        row,
+        partial(executable.pipeline_with_uniforms, aliased) if executable.can_take_uniforms else None,
     )
 
 

@@ -95,6 +95,21 @@ def allow_aliasing(data: bytes) -> bytes:
     return binary.write(module.header._replace(bound=module.header.bound + len(wider)), ops)
 
 
+def with_uniforms_for_push_constants(data: bytes, set: int, binding: int) -> bytes:
+    """The same module, with its one block of push constants as a uniform buffer. The members must be scalars."""
+    module, decorations = binary.read_whole(data), core().kinds["Decoration"].by_name
+    pushed, uniform = (core().kinds["StorageClass"].by_name[name].value for name in ("PushConstant", "Uniform"))
+    ops = module.ops.copy()
+    for position, op in enumerate(module.ops):
+        if (at := {"OpTypePointer": 1, "OpVariable": 2}.get(op.name)) and op.words[at] == pushed:
+            ops[position] = op._replace(words=(*op.words[:at], uniform, *op.words[at + 1 :]))
+    block = next(op.words[1] for op in module.ops if op.name == "OpVariable" and op.words[2] == pushed)
+    first = next(position for position, op in enumerate(ops) if op.name == "OpDecorate")
+    place = ("DescriptorSet", set), ("Binding", binding)
+    ops[first:first] = [_made("OpDecorate", block, decorations[name].value, number) for name, number in place]
+    return binary.write(module.header, ops)
+
+
 def for_metal(data: bytes) -> bytes:
     """The same module without NoContraction on float32, each of which MoltenVK makes a call that it never inlines.
 

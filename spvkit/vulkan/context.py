@@ -129,8 +129,9 @@ class Context:
     def mark_used(self, allocations: Iterable[Allocation]) -> None:
         """As if the last command had read them."""
         with self._lock:
+            latest = self._queue.latest
             for allocation in allocations:
-                allocation.used = self._queue.latest
+                allocation.used = latest
 
     @property
     def is_idle(self) -> bool:
@@ -273,14 +274,14 @@ class Context:
 
         return self._locked(record)
 
-    def replay(self, recording: Recording) -> bool:
-        """False if it can no longer run as it was recorded. Nothing has run then."""
+    def replay(self, recording: Recording, is_last: bool) -> bool:
+        """False if it can no longer run as it was recorded. Nothing has run then. See `Queue.replay`."""
         with self._lock:
             touches = recording.reads + recording.writes if self._host.shared else ()
-            return self._locked(self._replay, recording, touches=touches)
+            return self._locked(self._replay, recording, is_last, touches=touches)
 
-    def _replay(self, recording: Recording) -> bool:
-        return not listeners and recording.is_bound_by(self._descriptors) and self._queue.replay(recording)
+    def _replay(self, recording: Recording, is_last: bool) -> bool:
+        return not listeners and recording.is_bound_by(self._descriptors) and self._queue.replay(recording, is_last)
 
     def synchronize(self) -> None:
         self._locked(self._synchronize)

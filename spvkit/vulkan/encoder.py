@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from spvkit.vulkan.batch import barrier_arguments
+from spvkit.vulkan.batch import Indirect, barrier_arguments
 from spvkit.vulkan.binding import Handle, vk
 from spvkit.vulkan.descriptors import Bound
 from spvkit.vulkan.pipeline import Pipeline
@@ -41,3 +41,11 @@ class Encoder:
 
     def barrier(self) -> None:
         vk.vkCmdPipelineBarrier(*self._barrier)
+
+    def barrier_for_grids(self) -> None:
+        """The other barriers leave out the stage that reads a grid, which would slow them."""
+        reads_grid = vk.VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT, vk.VK_ACCESS_INDIRECT_COMMAND_READ_BIT
+        vk.vkCmdPipelineBarrier(self.commands, *barrier_arguments(*reads_grid))
+
+    def dispatch_indirect(self, grid: Indirect) -> None:
+        vk.vkCmdDispatchIndirect(self.commands, grid.allocation.block.buffer, grid.allocation.offset + grid.offset)

@@ -14,11 +14,11 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from math import prod
+from math import inf, prod
 from time import perf_counter
 from typing import Any
 
-from spvkit.vulkan.batch import LEAST_SHARE, Batch, Grid, Indirect, Pace, barrier_arguments, box
+from spvkit.vulkan.batch import LEAST_SHARE, Batch, Grid, Indirect, Pace, box
 from spvkit.vulkan.binding import Handle, struct, vk
 from spvkit.vulkan.descriptors import Bound
 from spvkit.vulkan.device import Device, OutOfMemoryError
@@ -81,7 +81,9 @@ class Queue:
         is_software = device.adapter.kind == "software"
         self._least_piece = 2 * (os.cpu_count() or 1) if is_software else device.adapter.target.busy_groups
         self._room = 0.0
-        """The share of the batch that is left."""
+        """The share of the batch that is left. Without any, it is worth starting."""
+        self._overdraft = 0.0
+        """How far the room may fall below zero before the batch is too long for the watchdog."""
         self._is_timing = False
         """Then a launch is not submitted before the timestamp that follows it."""
         self._busy_until = 0.0
@@ -109,12 +111,11 @@ class Queue:
         return None
 
     def _dispatch_indirect(self, pipeline: Pipeline, bound: Bound, push: bytes, grid: Indirect, pace: Pace) -> None:
-        """It cannot be divided. The other barriers leave out the stage that reads the grid, which would slow them."""
-        commands, allocation = self._bind(pipeline, bound, push, pace), grid.allocation
-        reads_grid = vk.VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT, vk.VK_ACCESS_INDIRECT_COMMAND_READ_BIT
-        self._pipeline_barrier(commands, *barrier_arguments(*reads_grid))
-        allocation.used = self._epoch
-        vk.vkCmdDispatchIndirect(commands, allocation.block.buffer, allocation.offset + grid.offset)
+        """It cannot be divided."""
+        self._bind(pipeline, bound, push, pace)
+        self._encoder.barrier_for_grids()
+        grid.allocation.used = self._epoch
+        self._encoder.dispatch_indirect(grid)
         self._stats.dispatches += 1
         self._room -= pace.share
         if self._room <= 0 and not self._is_timing:
@@ -127,21 +128,29 @@ class Queue:
         command(self._access(reads, writes))
         self._spend(work)
 
-    def replay(self, recording: Recording) -> bool:
-        """It counts as one command. False if its launches have turned out too slow for one batch."""
+    def replay(self, recording: Recording, is_last: bool) -> bool:
+        """It counts as one command. False if its launches have turned out too slow for one batch.
+
+        Unless it `is_last`, the rest of a call follows sooner than a submission could start, and joins it if it fits.
+        """
         if (load := recording.load) > 1:
             return False
         commands = self._access(recording.reads, recording.writes)
         self._launched = self._epoch
-        self._batch.paces.update(recording.guessed)
-        self._batch.guessed_launches += sum(recording.guessed.values())
-        self._room -= load
+        if recording.guessed:
+            self._batch.paces.update(recording.guessed)
+            self._batch.guessed_launches += sum(recording.guessed.values())
+        worth = recording.work / self._transfer_work
+        self._room -= LEAST_SHARE + load + worth
+        self._overdraft += worth
         self._encoder.forget()
         vk.vkCmdExecuteCommands(commands, 1, recording.commands)
-        self._stats.dispatches += len(recording.launches)
-        self._stats.replayed += len(recording.launches)
-        self._stats.barriers += recording.barriers
-        self._spend(recording.work)
+        stats, count = self._stats, len(recording.launches)
+        stats.dispatches += count
+        stats.replayed += count
+        stats.barriers += recording.barriers
+        if self._room <= (0 if is_last else -self._overdraft):
+            self.submit()
         return True
 
     def finish(self, launch: _LongLaunch) -> None:
@@ -162,7 +171,7 @@ class Queue:
             most = count if fitting >= count else max(int(fitting) // least, 1) * least
             corner, size = box(launch.groups, launch.done, most)
             length, arguments = prod(size), (commands, *corner, *size)
-            self._batch.timed, self._room = (pace, launch.work * length / count, length < count), 0
+            self._batch.timed, self._room = (pace, launch.work * length / count, length < count), -inf
             launch.done += length
             dispatch(*arguments)
             if launch.done < count or not self._is_timing:
@@ -231,12 +240,16 @@ class Queue:
             self._begin()
         epoch = self._epoch
         conflict = False
-        for allocation in reads:
-            if allocation.written == epoch:
-                conflict = True
+        # A recording reads hundreds of weights, and writes few temporaries.
         for allocation in writes:
             if allocation.used == epoch:
                 conflict = True
+                break
+        else:
+            for allocation in reads:
+                if allocation.written == epoch:
+                    conflict = True
+                    break
         if conflict:
             self._encoder.barrier()
             self._stats.barriers += 1
@@ -261,6 +274,7 @@ class Queue:
         device.check(vk.vkBeginCommandBuffer(batch.commands, self._begin_info), "begin a command buffer")
         room = _FIRST_ROOM if self._submitted == self._retired else 1.0
         self._batch, self._encoder, self._commands, self._room = batch, self._encoders[at], batch.commands, room
+        self._overdraft = 1 - room
         batch.guessed_launches, batch.was_slow, batch.timed = 0, False, None
         batch.paces.clear()
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from spvkit.vulkan.batch import SHORT, Grid, Pace
+from spvkit.vulkan.batch import SHORT, Grid, Indirect, Pace
 from spvkit.vulkan.binding import Handle, struct, vk
 from spvkit.vulkan.descriptors import Buffers, Descriptors
 from spvkit.vulkan.device import Device
@@ -24,17 +24,15 @@ class Launch(NamedTuple):
     pipeline: Pipeline
     buffers: Buffers
     push: bytes
-    groups: Grid
+    groups: Grid | Indirect
     work: int
-
-    @property
-    def pace(self) -> Pace:
-        return self.pipeline.loop_paces.of(self.push) if self.pipeline.loop_paces else self.pipeline.pace
+    """The most that it will have."""
+    pace: Pace
 
 
-def _share(pace: Pace) -> float:
-    """Of a batch, besides that of a launch's work. A recorded one costs the host nothing, so a batch holds more."""
-    return pace.share if pace.is_guessed else pace.share / _MORE_COMMANDS
+def _shares(pace: Pace) -> float:
+    """How many of its pace's shares a launch takes. A recorded one costs the host nothing, so a batch holds more."""
+    return 1 if pace.is_guessed else 1 / _MORE_COMMANDS
 
 
 def divided(launches: Sequence[Launch]) -> list[Launch | list[Launch]]:
@@ -43,7 +41,7 @@ def divided(launches: Sequence[Launch]) -> list[Launch | list[Launch]]:
     room = 0.0
     for launch in launches:
         pace = launch.pace
-        load = _share(pace) + launch.work / pace.capacity
+        load = _shares(pace) * pace.share + launch.work / pace.capacity
         if launch.work > pace.capacity * SHORT or load > _FILL:
             parts.append(launch)
         elif parts and isinstance(last := parts[-1], list) and load <= room:
@@ -80,7 +78,7 @@ class Recording:
         for launch in launches:
             counts[pace := launch.pace] += 1
             works[pace] += launch.work
-        self._paces = [(pace, count, works[pace]) for pace, count in counts.items()]
+        self._paces = [(pace, count * _shares(pace), float(works[pace])) for pace, count in counts.items()]
         self.guessed = {pace: count for pace, count in counts.items() if pace.is_guessed}
         self.work = works.total()
         self._encode(recorder)
@@ -91,6 +89,9 @@ class Recording:
         bounds = [descriptors.cached.get(key) or descriptors.write(*key) for key in keys]
         self._first = keys[0], bounds[0]
         device.check(vk.vkBeginCommandBuffer(encoder.commands, recorder.begin_info), "begin a command buffer")
+        # No launch of a recording writes its grids.
+        if grids := {launch.groups.allocation for launch in self.launches if type(launch.groups) is Indirect}:
+            encoder.barrier_for_grids()
         used, written, self.barriers = set[Tracked](), set[Tracked](), 0
         for launch, bound in zip(self.launches, bounds, strict=True):
             if not (written.isdisjoint(bound.reads) and used.isdisjoint(bound.writes)):
@@ -99,15 +100,22 @@ class Recording:
             used.update(bound.reads, bound.writes)
             written.update(bound.writes)
             encoder.bind(launch.pipeline, bound, launch.push)
-            vk.vkCmdDispatch(encoder.commands, *launch.groups)
+            if isinstance(launch.groups, Indirect):
+                encoder.dispatch_indirect(launch.groups)
+            else:
+                vk.vkCmdDispatch(encoder.commands, *launch.groups)
         device.check(vk.vkEndCommandBuffer(encoder.commands), "record launches")
         self.writes = list({allocation for bound in bounds for allocation in bound.writes})
-        self.reads = list({allocation for bound in bounds for allocation in bound.reads}.difference(self.writes))
+        reads = {allocation for bound in bounds for allocation in bound.reads}
+        self.reads = list(reads.union(grids).difference(self.writes))
 
     @property
     def load(self) -> float:
         """The share of a batch that it takes, by what is known now."""
-        return sum([count * _share(pace) + work / pace.capacity for pace, count, work in self._paces])
+        load = 0.0
+        for pace, shares, work in self._paces:
+            load += shares * pace.share + work / pace.capacity
+        return load
 
     def is_bound_by(self, descriptors: Descriptors) -> bool:
         """The cache drops all its sets at once, so the oldest speaks for the others."""

@@ -2,12 +2,15 @@
 
 import gc
 import threading
+import weakref
 
 import numpy as np
 import pytest
 
 import spvkit as sk
 from spvkit import lang as sl
+from spvkit.runtime import replay
+from spvkit.runtime.scalar_table import Passed, Row, ScalarTable
 from spvkit.vulkan import descriptors
 
 pytestmark = pytest.mark.device
@@ -71,8 +74,8 @@ def test_only_steps_whose_values_change_are_recorded_again(device, function, mon
 
 
 def test_a_number_that_stops_changing_no_longer_divides_the_recording(device, function, monkeypatch):
-    x, replay, replays = sk.ones(64, device=device), device.context.replay, []
-    monkeypatch.setattr(device.context, "replay", lambda recording: replays.append(recording) or replay(recording))
+    x, run, replays = sk.ones(64, device=device), device.context.replay, []
+    monkeypatch.setattr(device.context, "replay", lambda *given: replays.append(given) or run(*given))
 
     def recordings(by):
         replays.clear()
@@ -82,6 +85,123 @@ def test_a_number_that_stops_changing_no_longer_divides_the_recording(device, fu
     for by in 2.0, 3.0:
         counts = [recordings(by) for _ in range(40)]
         assert counts[-1] < counts[10]
+    # After it has held for long, it is taken to hold again.
+    counts = [recordings(by) for by in [3.0] * 30 + [4.0] * 10]
+    assert counts[-1] == counts[29]
+
+
+@pytest.fixture
+def loads(device, monkeypatch):
+    """For each submission, how much of the watchdog's allowance its recordings take."""
+    found, queue = [0], device.context._queue
+    run, submit = queue.replay, queue.submit
+
+    def replayed(recording, is_last):
+        found[-1] += recording.load
+        return run(recording, is_last)
+
+    monkeypatch.setattr(queue, "replay", replayed)
+    monkeypatch.setattr(queue, "submit", lambda: (found.append(0), submit()))
+    return found
+
+
+def test_a_call_is_one_submission_if_the_watchdog_allows(device, loads):
+    @sk.jit
+    def function(x):
+        for _ in range(STEPS):
+            x = x - x.mean()
+        return x
+
+    x, stats = sk.ones(1 << 14, device=device), device.context.stats
+
+    def submissions():
+        device.synchronize()
+        before, loads[:] = stats.submissions, [0]
+        result = function(x)
+        started = stats.submissions - before
+        assert not np.asarray(result).any()
+        return started
+
+    assert [submissions() for _ in range(6)][-1] == 1
+    for executable in device.executables.values():
+        pace = executable.pipeline(False, "").pace
+        pace.expect(1 << 20)
+    assert [submissions() for _ in range(6)][-1] > 1 and max(loads) <= 1.5
+
+
+@pytest.fixture
+def tables(monkeypatch):
+    """As on a GPU, and sooner."""
+    monkeypatch.setattr(replay, "gains_from_a_table", lambda device: True)
+    monkeypatch.setattr(replay, "_CHANGES_FOR_A_TABLE", 3)
+
+
+def test_lengths_and_numbers_that_keep_changing_are_replayed(device, tables):
+    def decode(cache, length, by):
+        for layer in range(6):
+            cache[layer + 1, :length] = cache[layer, :length] * by - cache[layer, :length].max()
+
+    host = np.random.default_rng(0).standard_normal((7, 1024), np.float32)
+    cache, jitted, counts = sk.asarray(host, device=device), sk.jit(decode), []
+    # Without a wait, so that each call's numbers must reach its own launches. Then they settle, and change again.
+    for length in *range(601, 700, 8), 1001, 555, *[777] * 34, *range(801, 810):
+        counts.append(recorded_anew(device, lambda n=length: jitted(cache, n, n / 1024)))
+        decode(host, length, length / 1024)
+        cache[0], host[0] = cache[6] / 8, host[6] / 8
+    np.testing.assert_allclose(np.asarray(cache), host, rtol=1e-4, atol=1e-6)
+    assert counts[0] and counts[12] == counts[-1] == 0
+
+
+def test_a_table_allows_for_the_work_of_each_call_with_few_recordings(device):
+    rows = [Row("<i", [Passed(0)], [1, 1, 1], [Passed(at), 5], None) for at in range(2)]
+    table, allowed = ScalarTable(device, rows), {}
+    for n in map(int, np.random.default_rng(0).integers(1, 1000, 300)):
+        key = table.write([n, n * n])
+        limits = allowed.setdefault(key, [table.find(row)[2] for row in rows])
+        assert n + 5 <= limits[0] and n * n + 5 <= limits[1] <= 4 * (n * n + n + 10)
+    assert len(allowed) <= 20
+
+
+def test_a_fault_names_its_own_call_when_numbers_come_from_a_table(device, tables):
+    @sk.kernel(workgroup_size=1)
+    def visit(counts: sl.Buffer[sk.int32], at: int):
+        counts[at] += 1
+
+    @sk.jit
+    def walk(counts, at):
+        for step in range(5):
+            visit(counts, at + step, threads=1)
+
+    counts = sk.zeros(16, sk.int32, device=device)
+    assert [recorded_anew(device, lambda at=at: walk(counts, at)) for at in range(12)][-1] == 0
+    assert counts.tolist() == np.convolve([1] * 12, [1] * 5).tolist()
+    walk(counts, 13)
+    walk(counts, 30)
+    with pytest.raises(IndexError, match="index 16"):
+        counts.tolist()
+
+
+def test_a_warm_call_sees_each_change_among_many_captured_arrays(device):
+    def step(arrays):
+        arrays[0] += 1
+        return sum(array.sum() for array in arrays)
+
+    hosts = [np.full(4, n, np.float32) for n in range(10)]
+    arrays = [sk.asarray(host, device=device) for host in hosts]
+    jitted, dropped = sk.jit(lambda: step(arrays)), weakref.ref(arrays[5].storage)
+    for change in (
+        lambda xs: xs[5] + 1,
+        lambda xs: xs[0],
+        lambda xs: xs[0][...],
+        lambda xs: xs[1] + 2,
+        lambda xs: xs[5][:3],
+        lambda xs: xs[1][:3] * 2,
+        lambda xs: xs[5].astype(np.int32),
+    ):
+        assert [float(jitted()) for _ in range(3)] == [step(hosts) for _ in range(3)]
+        hosts[5], arrays[5] = change(hosts), change(arrays)
+    gc.collect()
+    assert float(jitted()) == step(hosts) and dropped() is None
 
 
 def test_results_feed_later_calls_with_no_wait(device, function):

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import suppress
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -29,7 +28,10 @@ from spvkit.runtime.storage import Binding, Operand, Range, Storage, View
 from spvkit.tensor.layout import Layout, contiguous, strided
 
 _MANY_INPUTS = 8
+_RECENT_CALLS = 4
+"""Results that are fed back take turns among a few allocations."""
 _Items = TypeVar("_Items")
+Inputs: TypeAlias = tuple[Sequence[View], list[Range]]
 _Outputs: TypeAlias = Sequence[tuple[Storage, Range]]
 _Maker: TypeAlias = Callable[[Sequence[Any], Sequence[View], _Outputs], Any]
 
@@ -140,22 +142,30 @@ class Compiled:
             )
             for source, input in zip(routing.inputs, plan.inputs, strict=True)
         ]
+        leaves = [direct for direct, base_offset, _ in self._sources if direct is not None and base_offset is None]
+        self._pick_inputs = picker(leaves) if len(leaves) == len(self._sources) >= _MANY_INPUTS else None
+        """If each is one of a call's values, and starts its binding. A model has hundreds, so that case is fast."""
+        self._recent: deque[tuple[list[Binding], list[Range]]] = deque(maxlen=_RECENT_CALLS)
         self._make_result = _tree_maker(routing.structure, (_maker(x, plan, routing.lengths) for x in routing.results))
 
-    @cached_property
-    def _pick_inputs(self) -> Callable[[Sequence[Any]], tuple[Any, ...]] | None:
-        """If each is one of a call's values, and starts its binding. A model has hundreds, so that case is fast."""
-        leaves = [direct for direct, base_offset, _ in self._sources if direct is not None and base_offset is None]
-        return picker(leaves) if len(leaves) == len(self._sources) >= _MANY_INPUTS else None
-
-    def has_separate_inputs(self, leaves: Sequence[Any]) -> bool:
-        """False says nothing."""
+    def bind_at_once(self, leaves: Sequence[Any]) -> Inputs | None:
+        """None unless there are many, all on the device, and they share no memory or none is written."""
         if not self._pick_inputs:
-            return False
+            return None
+        views = self._pick_inputs(leaves)
         try:
-            return len({x.storage for x in self._pick_inputs(leaves)}) == len(self._sources)
+            bindings = [view._binding for view in views]
+            for known, ranges in self._recent.copy():
+                if bindings == known:
+                    return views, ranges
+            ranges = [binding.range for binding in bindings]
         except AttributeError:
-            return False
+            # An array of the host has no binding, and neither has one of the device before its first use.
+            return None
+        if self.writes and len({view.storage for view in views}) < len(views):
+            return None
+        self._recent.appendleft((bindings, ranges))
+        return views, ranges
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Captured arrays go as they are now. Source files go by their names alone."""
@@ -172,7 +182,7 @@ class Compiled:
         routing = self.routing._replace(inputs=inputs)
         return Compiled(self.name, self.plan, self.codes, self.target, routing, self.untrusted)
 
-    def run(self, leaves: Sequence[Any], device: Device) -> Any:
+    def run(self, leaves: Sequence[Any], device: Device, bound: Inputs | None = None) -> Any:
         """Takes a call's values, of the kinds that this was compiled for, on this device or the host."""
         if (replay := self._replays.get(device)) is None:
             replay = self._replays[device] = Replay(self.plan, self.codes, device, self.untrusted)
@@ -180,15 +190,11 @@ class Compiled:
         for position, leaf, fit, what in self._numbers:
             scalars[position] = fit(leaves[leaf], what)
         binder: Binder | None = None
-        inputs: list[View] = []
+        inputs: Any = []
         ranges = []
-        if self._pick_inputs:
-            # An array of the host has no binding, and neither has one of the device before its first use.
-            with suppress(AttributeError):
-                picked = self._pick_inputs(leaves)
-                ranges = [view._binding.range for view in picked]
-                inputs += picked
-        for direct, base_offset, alignment in () if ranges else self._sources:
+        if bound or (self._pick_inputs and (bound := self.bind_at_once(leaves))):
+            inputs, ranges = bound[0], bound[1].copy()
+        for direct, base_offset, alignment in () if bound else self._sources:
             if direct is None or not isinstance(view := leaves[direct], View):
                 binder = binder or Binder(device)
                 view = self._indirect_input(len(inputs), leaves, device, binder)

@@ -105,22 +105,25 @@ class Signature:
         if unknown := [name for name in static if name not in self.python.parameters and not takes_any]:
             raise ArgumentError(f"static_argnames has {unknown[0]!r}, which is not a parameter of {name}")
         self._static = frozenset(static)
-        self._first_static = min((at for at, name in enumerate(self._positional) if name in static), default=2**31)
+        self._static_positions = [at for at, name in enumerate(self._positional) if name in static]
+        self._first_static = min(self._static_positions, default=2**31)
 
     def split(
         self, arguments: tuple[Any, ...], keywords: dict[str, Any], is_guarded: bool = False
     ) -> tuple[Sequence[Any], Call]:
         """A call that `is_guarded` runs at once, and can be traced again. Any other is compiled for good."""
-        if not keywords and len(arguments) <= self._first_static:
+        if not keywords and (len(arguments) <= self._first_static or self._has_plain_statics(arguments)):
             kinds: list[LeafKind] = []
             classes: tuple[Any, ...] = ()
             for value in arguments:
                 if type(value) is Array and value._binding:
                     kinds.append(value._binding.operand)
                 elif type(value) in self._numbers:
-                    kinds.append(type(value))
+                    is_static = len(kinds) in self._static_positions
+                    kinds.append(tuple.__new__(Static, (value, repr(value))) if is_static else type(value))
                 elif type(value) is WeakArray:
-                    return (is_guarded and _split_weak(arguments)) or self._split(arguments, keywords, is_guarded)
+                    is_plain = is_guarded and len(arguments) <= self._first_static
+                    return (is_plain and _split_weak(arguments)) or self._split(arguments, keywords, is_guarded)
                 elif isinstance(value, Array) and value._binding:
                     classes += ((len(kinds), type(value)),)
                     kinds.append(value._binding.operand)
@@ -133,6 +136,9 @@ class Signature:
             else:
                 return arguments, tuple.__new__(Call, (len(arguments), (), (), tuple(kinds), classes))
         return self._split(arguments, keywords, is_guarded)
+
+    def _has_plain_statics(self, arguments: tuple[Any, ...]) -> bool:
+        return self._numbers.issuperset([type(arguments[at]) for at in self._static_positions if at < len(arguments)])
 
     def _split(
         self, arguments: tuple[Any, ...], keywords: dict[str, Any], is_guarded: bool

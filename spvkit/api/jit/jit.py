@@ -120,7 +120,8 @@ class Jit:
                 break
         else:
             entry, values = self._find(Given(leaves, arguments, keywords), call, chosen)
-        if entry.compiled.writes and (sharing := _sharing(entry.compiled, values)):
+        compiled, bound = entry.compiled, None
+        if compiled.writes and not (bound := compiled.bind_at_once(values)) and (sharing := _sharing(compiled, values)):
             given = Given(leaves, arguments, keywords)
             variants = entry.aliased.get(key := (sharing, call.with_any_instances())) or entry.aliased.keep(key, [])
             entry, values = _matching(variants, given) or self._compile(given, call, chosen, [variants], True)
@@ -129,7 +130,8 @@ class Jit:
             chosen = common_device(leaves, own)
         if prepare:
             prepare()
-        return finish(values, compiled.run(values, chosen)) if finish else compiled.run(values, chosen)
+        results = compiled.run(values, chosen, bound)
+        return finish(values, results) if finish else results
 
     def _find(self, given: Given, call: Call, device: Device) -> tuple[_Entry, Sequence[Any]]:
         """A trace for other objects of the same classes may hold for these too."""
@@ -362,8 +364,6 @@ def _matching(entries: Iterable[_Entry], given: Given) -> tuple[_Entry, Sequence
 
 def _sharing(compiled: Compiled, leaves: Sequence[Any]) -> tuple[Any, ...] | None:
     """How the inputs share memory, if one that is written shares any."""
-    if compiled.has_separate_inputs(leaves):
-        return None
     arrays = [leaves[source.leaf] if isinstance(source, Argument) else source for source in compiled.routing.inputs]
     hosts = [pair for pair in zip(compiled.plan.inputs, arrays, strict=True) if isinstance(pair[1], np.ndarray)]
     for (input, array), (other_input, other) in product((pair for pair in hosts if pair[0].written), hosts):

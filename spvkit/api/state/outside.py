@@ -30,6 +30,7 @@ from spvkit.base.errors import CompileError
 from spvkit.base.guards import is_same
 from spvkit.base.location import Location, outside_call_site
 from spvkit.ir.types import tensor_type
+from spvkit.runtime.device import Device
 from spvkit.runtime.storage import Storage
 from spvkit.tensor.layout import contiguous
 from spvkit.tensor.trace import Trace
@@ -41,6 +42,27 @@ HOLDS_ARRAYS = (Node,)
 """spvkit's own objects that are no more than their attributes."""
 _INTERCHANGEABLE = (Array, np.ndarray, MethodType, partial, CellType, PlainDict, *HOLDS_ARRAYS)
 """Like a transparent object, each can stand for another with the same parts."""
+
+
+class Form:
+    """What the guard expects of a device array. An array never changes, so the last to pass is not examined again."""
+
+    __slots__ = ("dtype", "layout", "memory", "passed")
+
+    def __init__(self, array: Array) -> None:
+        self.dtype, self.layout = array.dtype, array.layout
+        self.memory: tuple[int, Device] | None = None
+        """The size and the device of its storage, if that is an input."""
+        self.passed: object = ABSENT
+        """That one's binding, which is its own and does not keep it alive."""
+
+    def fits(self, array: Array) -> bool:
+        if not (array.layout == self.layout and array.dtype is self.dtype):
+            return False
+        if self.memory and (array.storage.nbytes, array.storage.device) != self.memory:
+            return False
+        self.passed = array._binding or ABSENT
+        return True
 
 
 class Reached:
@@ -57,6 +79,7 @@ class Reached:
         self.is_pinned = False
         """Whether the guard takes only this very object."""
         self.is_namespace = False
+        self.form: Form | None = None
         self.position: int | None = None
         """Among a call's values, if it is one."""
         self.before: dict[Any, Any] = {}
@@ -185,14 +208,20 @@ class Outside:
             return TracedNumber(self.trace, value, "state", self.export(name, value), (), is_argument=False)
         if is_tuple:
             return self._check_tuple(name, value, path, may_trace, depth)
-        alike = [f"type({name}) is {constant(kind)}"]
+        self.require(f"type({name}) is {constant(kind)}")
+        reached = self.add(value, name, path)
         if is_a(value, Array):
-            alike += f"{name}.layout == {constant(value.layout)}", f"{name}.dtype is {constant(value.dtype)}"
+            self.form_of(reached)
         elif is_a(value, np.ndarray):
-            alike += f"{name}.shape == {constant(value.shape)}", f"{name}.dtype == {constant(value.dtype)}"
-        self.require(" and ".join(alike))
-        self.add(value, name, path)
+            self.require(f"{name}.shape == {constant(value.shape)} and {name}.dtype == {constant(value.dtype)}")
         return value
+
+    def form_of(self, array: Reached) -> Form:
+        if not array.form:
+            array.form = Form(array.value)
+            form = self.source.constant(array.form)
+            self.require(f"{array.name}._binding is {form}.passed or {form}.fits({array.name})")
+        return array.form
 
     def _stand_in(self, expression: str, array: Array, path: int, may_trace: bool) -> Array | None:
         """An array whose lengths keep changing, as a growing cache's do, is passed as an argument is."""

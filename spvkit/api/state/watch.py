@@ -238,8 +238,7 @@ class Watch:
 
     def _storage_input(self, whole: View, first: Reached, *others: Reached) -> int:
         outside, source, storage = self._outside, self._outside.source, whole.storage
-        name = source.assign(f"{first.name}.storage")
-        outside.require(f"{name}.nbytes == {storage.nbytes} and {name}.device is {source.constant(storage.device)}")
+        name, outside.form_of(first).memory = f"{first.name}.storage", (storage.nbytes, storage.device)
         for other in others:
             outside.require(f"{other.name}.storage is {name}")
         if (first.value.dtype, first.value.layout.span) == (whole.dtype, whole.layout.span):
