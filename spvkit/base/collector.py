@@ -6,6 +6,8 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_NEVER = 2**31 - 1
+
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
@@ -17,3 +19,16 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_running:
             gc.enable()
+
+
+@contextmanager
+def full_collections_paused() -> Iterator[None]:
+    """For work that also runs the user's code, or leaves much garbage. Young cycles are still freed."""
+    young, middle, full = gc.get_threshold()
+    gc.set_threshold(young, middle, _NEVER)
+    try:
+        yield
+    finally:
+        # Otherwise an outer use, or another thread's, restores it.
+        if full != _NEVER:
+            gc.set_threshold(*gc.get_threshold()[:2], full)

@@ -186,17 +186,14 @@ class _Workspace:
 
     def _grouped(self, flow: Sequence[Any]) -> list[Any]:
         items: list[Any] = []
-        for can_record, group in groupby(
-            flow, lambda at: bool(self._dispatches[at].pipeline) if type(at) is int else None
-        ):
-            if can_record is None:
-                items += group
-                continue
-            steps = [self._dispatches[at] for at in group]
-            items.append(
-                _Stretch(self._device, steps, self._plan) if can_record and len(steps) >= LEAST_TO_RECORD else steps
-            )
+        for are_steps, group in groupby(flow, lambda item: isinstance(item, int)):
+            items += self._stretches([self._dispatches[at] for at in group]) if are_steps else group
         return items
+
+    def _stretches(self, dispatches: Sequence[_Dispatch]) -> Iterator[_Stretch | list[_Dispatch]]:
+        for can_record, group in groupby(dispatches, lambda dispatch: bool(dispatch.pipeline)):
+            steps = list(group)
+            yield _Stretch(self._device, steps, self._plan) if can_record and len(steps) >= LEAST_TO_RECORD else steps
 
     def _holds(self, truth: Range) -> bool:
         self._device.context.download(truth[0], truth[1], byte := bytearray(1))
@@ -277,19 +274,16 @@ class _Stretch:
             self._steady = steady | now
 
     def _cut(self, steady: dict[int, Any]) -> None:
-        dispatches, numbers, table = self._dispatches, self._numbers, None
-        if self._changes >= _CHANGES_FOR_A_TABLE and gains_from_a_table(self._device):
-            fitting = [each for each in dispatches if each.from_table and each.uses & numbers]
-            if sum(not (each.uses & numbers).issubset(steady) for each in fitting) >= LEAST_TO_RECORD:
-                # It takes the steady ones too: a count of tiles changes seldom, and would have all recorded anew.
-                table = ScalarTable(self._device, [each.row for each in fitting])
-                steady = {at: value for at, value in steady.items() if at not in numbers}
-                dispatches = [
-                    each._replace(uses=each.uses - numbers, table=table)
-                    if each.from_table and each.uses & numbers
-                    else each
-                    for each in dispatches
-                ]
+        dispatches, numbers, table = self._dispatches.copy(), self._numbers, None
+        wants_table = self._changes >= _CHANGES_FOR_A_TABLE and gains_from_a_table(self._device)
+        fitting = {at: each for at, each in enumerate(dispatches) if each.from_table and each.uses & numbers}
+        changed = numbers.difference(steady)
+        if wants_table and sum(bool(each.uses & changed) for each in fitting.values()) >= LEAST_TO_RECORD:
+            # It takes the steady ones too: a count of tiles changes seldom, and would have all recorded anew.
+            table = ScalarTable(self._device, [each.row for each in fitting.values()])
+            steady = {at: value for at, value in steady.items() if at not in numbers}
+            for at, each in fitting.items():
+                dispatches[at] = each._replace(uses=each.uses - numbers, table=table)
         changing = self._uses.difference(steady)
         groups: list[tuple[set[bool], list[_Dispatch]]] = []
         # Buffers come back where scalars may never, so steps that use them are kept apart.

@@ -516,6 +516,7 @@ def test_type_is_right_whenever_garbage_is_collected():
         for threshold in range(5, 400, 15):
             gc.set_threshold(threshold, 1, 10**6)
             assert sk.jit(lambda x, n: type(n + 1) is int)(x, 1) and gc.isenabled()
+            assert gc.get_threshold() == (threshold, 1, 10**6)
     finally:
         gc.set_threshold(*thresholds)
 

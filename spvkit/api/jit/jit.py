@@ -22,6 +22,7 @@ from spvkit.api.jit.capture import Captured, capture
 from spvkit.api.jit.generalizing import Axis, Generalizer
 from spvkit.api.state.history import History
 from spvkit.base.cache import BoundedCache
+from spvkit.base.collector import full_collections_paused
 from spvkit.base.dtypes import DEFAULTS
 from spvkit.base.errors import ArgumentError, BadValueError, CompileError, Error
 from spvkit.base.target import Target
@@ -196,6 +197,7 @@ class Jit:
         _add(found[0], lists if found[0].guard or not self._watches else [])
         return found
 
+    @full_collections_paused()
     def _entry(
         self,
         given: Given,
