@@ -187,7 +187,8 @@ class _Workspace:
     def _grouped(self, flow: Sequence[Any]) -> list[Any]:
         items: list[Any] = []
         for are_steps, group in groupby(flow, lambda item: isinstance(item, int)):
-            items += self._stretches([self._dispatches[at] for at in group]) if are_steps else group
+            own = list(group)
+            items += self._stretches([self._dispatches[at] for at in own]) if are_steps else own
         return items
 
     def _stretches(self, dispatches: Sequence[_Dispatch]) -> Iterator[_Stretch | list[_Dispatch]]:
