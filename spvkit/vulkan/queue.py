@@ -236,20 +236,18 @@ class Queue:
 
     def _access(self, reads: Sequence[Tracked], writes: Sequence[Tracked]) -> Handle:
         """The command buffer, made ready for a command that reads and writes these."""
+        epoch, conflict = self._epoch, False
         if self._commands is None:
             self._begin()
-        epoch = self._epoch
-        conflict = False
-        # A recording reads hundreds of weights, and writes few temporaries.
-        for allocation in writes:
-            if allocation.used == epoch:
-                conflict = True
-                break
         else:
-            for allocation in reads:
-                if allocation.written == epoch:
+            for allocation in writes:
+                if allocation.used == epoch:
                     conflict = True
                     break
+            # A recording may read hundreds of weights.
+            for allocation in () if conflict else reads:
+                if allocation.written == epoch:
+                    conflict = True
         if conflict:
             self._encoder.barrier()
             self._stats.barriers += 1

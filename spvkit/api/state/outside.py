@@ -202,7 +202,7 @@ class Outside:
             self.require(f"(v := {expression}) is {constant(value)}{is_equal}")
             self.add(value, constant(value), path).is_pinned = True
             return value
-        name = self.source.assign(expression)
+        name = expression if expression.isidentifier() else self.source.assign(expression)
         if is_number:
             self.require(f"type({name}) is {constant(kind)}")
             return TracedNumber(self.trace, value, "state", self.export(name, value), (), is_argument=False)
@@ -275,9 +275,16 @@ class Outside:
         if depth == MAX_DEPTH:
             raise CompileError(f"a jitted function can read tuples that are nested at most {MAX_DEPTH} deep")
         kind = type(value)
-        self.require(f"type({name}) is {self.source.constant(kind)} and len({name}) == {len(value)}")
+        self.require(f"type({name}) is {self.source.constant(kind)}")
+        if kind is tuple:
+            # This checks the length too, and is the faster way. A subclass could have its own `__iter__`.
+            parts = [f"{name}_{at}" for at in range(len(value))]
+            self.source.add(f"[{', '.join(parts)}] = {name}")
+        else:
+            parts = [f"{name}[{at}]" for at in range(len(value))]
+            self.require(f"len({name}) == {len(value)}")
         may_trace &= kind is tuple or hasattr(kind, "_fields")
-        items = [self.check(f"{name}[{at}]", x, hash((path, at)), may_trace, depth + 1) for at, x in enumerate(value)]
+        items = [self.check(parts[at], x, hash((path, at)), may_trace, depth + 1) for at, x in enumerate(value)]
         return value if all(map(operator.is_, items, value)) else tuple.__new__(kind, items)
 
     def observe(self, owner: Any, function: Callable[..., Any], *arguments: Any) -> Any:
