@@ -62,7 +62,7 @@ static Number applied(const char *name, Number a, Number b, int operands, int gi
 #define CASE(names, value) if (is_among(name, " " names " ")) return value
     CASE("add", a + b); CASE("sub subtract", a - b); CASE("mul multiply", a * b); CASE("truediv divide", a / b);
     CASE("floordiv floor_divide", floored(a / b)); CASE("mod remainder", a - floored(a / b) * b);
-    CASE("neg negative", -a); CASE("abs absolute fabs", a < 0 ? -a : a); CASE("pos float float32 float64 bool", a);
+    CASE("neg negative", -a); CASE("abs absolute fabs", a < 0 ? -a : a); CASE("pos item float float32 float64 bool", a);
     CASE("int int32 int64 trunc", toward_zero(a)); CASE("floor", floored(a)); CASE("ceil", -floored(-a));
     CASE("index", a == toward_zero(a) ? a : (fail("%Lg is not an integer", a), 0));
     CASE("min minimum", b < a || b != b ? b : a); CASE("max maximum", b > a || b != b ? b : a);

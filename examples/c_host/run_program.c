@@ -190,6 +190,8 @@ static long long element_bytes(Json dtype) {
 }
 
 static void record(Dispatch *dispatch) {
+    Json groups = get(dispatch->entry, "groups");
+    EACH(along, groups) if (!amount(along)) return;
     Pipeline pipeline = pipelines[integer(get(dispatch->entry, "module"))];
     uint32_t words[MAX_SCALARS], scalars = 0, count = 0, spills = is(get(pipeline.module, "scalars_in"), "buffer");
     if (integer(get(pipeline.module, "scalar_bytes")) > 4 * MAX_SCALARS) fail("a module has too many scalars for this host");
@@ -231,7 +233,6 @@ static void record(Dispatch *dispatch) {
     vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.handle);
     vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.layout, 0, 1, &set, 0, NULL);
     if (scalars && !spills) vkCmdPushConstants(commands, pipeline.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, 4 * scalars, words);
-    Json groups = get(dispatch->entry, "groups");
     for (int axis = 0; axis < 3; axis++)
         if (amount(item(groups, axis)) > limits.maxComputeWorkGroupCount[axis]) fail("the device's maxComputeWorkGroupCount is too small");
     vkCmdDispatch(commands, amount(item(groups, 0)), amount(item(groups, 1)), amount(item(groups, 2)));
@@ -342,7 +343,7 @@ static void finish(FILE *file) {
     if (ferror(file) || fclose(file)) fail("cannot write an output");
 }
 
-/* Named lengths are the numbers that follow the arguments. One that is not known yet is 0. */
+/* Named lengths are the numbers that follow the arguments. One that is not known yet is negative. */
 static Number *length_named(const char *name, size_t letters) {
     Number *number = numbers + length(get(manifest, "arguments"));
     EACH(each, find(manifest, "lengths") ? get(manifest, "lengths") : "[]") {
@@ -358,12 +359,22 @@ static long long array_bytes(Json argument, const char *file) {
     Number *unknown = NULL;
     EACH(each, get(argument, "shape")) {
         Number *named = *each == '"' ? length_named(each + 1, strcspn(each + 1, "\"")) : NULL;
-        if (named && !*named) unknown = named, unknowns++;
+        if (named && *named < 0) unknown = named, unknowns++;
         else bytes *= named ? (long long)*named : integer(each);
     }
     size_t size;
     if (file && unknowns == 1 && bytes) free(read_file("", file, &size)), *unknown = size / bytes;
     return bytes;
+}
+
+/* Of an array of integers that is a bound of a slice. */
+static Number only_element(Json argument, const char *file) {
+    size_t size, bytes = element_bytes(get(argument, "dtype"));
+    const char *data = read_file("", file, &size);
+    if (size != bytes) fail("%s has %zu bytes, not %zu", file, size, bytes);
+    uint64_t bits = 0, unused = 64 - 8 * bytes;
+    memcpy(&bits, data, bytes);
+    return *text(get(argument, "dtype")) == 'u' ? (Number)bits : (Number)((int64_t)(bits << unused) >> unused);
 }
 
 int main(int argc, char **argv) {
@@ -384,18 +395,23 @@ int main(int argc, char **argv) {
         if (is(get(argument, "kind"), "scalar")) numbers[count] = parsed(given[count], text(get(argument, "dtype")));
         count++;
     }
+    for (size_t at = 0; at < length(names); at++) numbers[count + at] = -1;
     for (; *rest; rest++) {
         Number *named = strchr(*rest, '=') ? length_named(*rest, strcspn(*rest, "=")) : NULL;
         if (!named) fail("%s is one argument too many", *rest);
-        if ((*named = parsed(strchr(*rest, '=') + 1, "int32")) < 1) fail("%s must be at least 1", *rest);
+        if ((*named = parsed(strchr(*rest, '=') + 1, "int32")) < 0) fail("%s cannot be negative", *rest);
     }
     for (size_t turn = 0; turn < length(names) * count; turn++) {
         Json argument = item(get(manifest, "arguments"), turn % count);
         if (is(get(argument, "kind"), "array")) array_bytes(argument, given[turn % count]);
     }
-    EACH(name, names) if (!numbers[count++]) fail("the files do not tell the length %s; give it as %s=N", text(name), text(name));
+    EACH(name, names) if (numbers[count++] < 0) fail("the files do not tell the length %s; give it as %s=N", text(name), text(name));
     EACH(entry, literals) numbers[count++] = literal(entry);
-    EACH(entry, computations) numbers[count++] = computed(entry, numbers);
+    EACH(entry, computations) {
+        long long at = integer(first(get(entry, "operands")));
+        if (is(get(entry, "function"), "array.item")) numbers[at] = only_element(item(get(manifest, "arguments"), at), given[at]);
+        numbers[count++] = computed(entry, numbers);
+    }
     EACH(condition, find(manifest, "conditions") ? get(manifest, "conditions") : "[]")
         if (!amount(condition)) fail("this program needs %s", text(get(condition, "text")));
 

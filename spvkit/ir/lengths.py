@@ -4,6 +4,9 @@ The tracer and the compiler compute with a `Length` as with an int. Whatever the
 by taking its value, becomes a condition of its `Scope`. So code that knows nothing of lengths is still right for every
 call that meets the conditions, and is at worst compiled more often. `typical`, `surely` and `maximum` ask without
 adding a condition.
+
+Under jit an axis that varies has at least two elements. In a program it may have none. What is said of an array's
+elements is then void, so code that reasons about them does so inside `nonempty`.
 """
 
 from __future__ import annotations
@@ -12,7 +15,9 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, reduce
+from itertools import permutations
 from numbers import Number
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
@@ -49,6 +54,7 @@ _KEYED = ("spvkit.ir", "spvkit.tensor", "spvkit.compiler", *_BY_FORM)
 """These look up a length only among others. Anywhere else it may meet an int, so hashing it fixes its value."""
 _BLIND_AT_INFINITY = "add", "sub", "le", "lt", "eq", "ne"
 _LEAVES = frozenset((int, bool, str, float, frozenset, type(None)))
+_NO_PREMISES = nullcontext()
 _CLASS = 8
 """The ratio of the ends of a size class."""
 
@@ -62,18 +68,33 @@ class Atom(NamedTuple):
     value: int
 
 
+class _Premises:
+    """What holds only while some extents are taken not to be 0."""
+
+    def __init__(self, extents: tuple[Length, ...]) -> None:
+        self.extents = extents
+        self.ranges: dict[int, Bounds] = {}
+        self.facts: dict[int, Length] = {}
+        """By id, lengths that are not negative."""
+        self.shown: set[int] = set()
+        """The ids of those that follow."""
+        self.memo: dict[tuple[Any, ...], Any] = {}
+
+
 class Scope:
     """The symbols of one trace, and all that has been assumed of them."""
 
     def __init__(self, is_universal: bool = False) -> None:
         self.is_universal = is_universal
-        """Whether one compilation must serve all lengths from 1 up, since there will be no other."""
+        """Whether one compilation must serve all lengths from 0 up, since there will be no other."""
         self.atoms: list[Atom] = []
         self.ranges: dict[int, Bounds] = {}
         self.conditions: dict[tuple[str, int], Length] = {}
         """Those that are no range. Each length stands in the relation "ge", "eq" or "ne" to 0."""
         self.solved: dict[int, Any] = {}
         """The symbols that have turned out to equal a formula of the others."""
+        self.reasons: dict[int, tuple[Length, str]] = {}
+        """By id, the lengths that must not be 0, and why."""
         self.is_open = True
         """Once it is not, a length that has escaped is just its value."""
         self._lengths: dict[frozenset[tuple[Monomial, int]], Length] = {}
@@ -81,6 +102,10 @@ class Scope:
         """They are not negative, by what quotients and maxima are."""
         self._memo: dict[tuple[Any, ...], Any] = {}
         self._typical: dict[int, int] = {}
+        self._maxima: list[tuple[Any, Any, Any]] = []
+        """In a universal scope: each maximum, and its operands."""
+        self._premises: _Premises | None = None
+        self._known_premises: dict[frozenset[int], _Premises] = {}
 
     def symbol(self, name: str, source: Any, value: int, first_class: int = _CLASS) -> Any:
         return self._atom(Atom("symbol", (name, source, first_class), value))
@@ -112,6 +137,29 @@ class Scope:
         if (found := self._memo.get(key)) is None:
             found = self._memo[key] = make(self, a) if b is None else make(self, a, b)
         return found
+
+    def simplified(self, make: Callable[..., Any], a: Any, b: Any) -> Any:
+        """`once`, for a formula that is simplified by what is known, and so may hold only under the premises."""
+        if not (premises := self._premises):
+            return self.once(make, a, b)
+        key = make, a if type(a) is int else (id(a),), b if type(b) is int else (id(b),)
+        if key not in premises.memo:
+            premises.memo[key] = self._memo[key] if key in self._memo else make(self, a, b)
+        return premises.memo[key]
+
+    @contextmanager
+    def supposing(self, extents: Iterable[Length]) -> Iterator[None]:
+        """That none of them is 0. A limit that is added meanwhile still binds every call."""
+        outer = self._premises
+        by_id = {id(extent): extent for extent in (*(outer.extents if outer else ()), *extents)}
+        known = self._known_premises.get(key := frozenset(by_id))
+        self._premises = self._known_premises[key] = known or _Premises(tuple(by_id.values()))
+        try:
+            for extent in () if known else by_id.values():
+                self._learn(extent - 1)
+            yield
+        finally:
+            self._premises = outer
 
     def add(self, a: Any, b: Any) -> Any:
         terms = dict(_terms(a))
@@ -153,7 +201,22 @@ class Scope:
     def maximum(self, a: Any, b: Any) -> Any:
         if surely(a, b) or surely(b, a):
             return b if surely(a, b) else a
-        greater = self._atom(Atom("maximum", (a, b), max(value_of(a), value_of(b))))
+        premises, self._premises = self._premises, None
+        greater = self.once(Scope._opaque_maximum, a, b)
+        self._premises = premises
+        return greater
+
+    def _opaque_maximum(self, a: Any, b: Any) -> Any:
+        """Those whose operands differ alike share an atom, so that min(n, 1) + max(n - 1, 0) is n."""
+        alike = (old + a - x for old, c, d in self._maxima for x, y in ((c, d), (d, c)) if x - y is a - b)
+        if (greater := next(alike, None)) is None:
+            greater = self._atom(Atom("maximum", (a, b), max(value_of(a), value_of(b))))
+        elif (least := max(self.bounds(a)[0], self.bounds(b)[0])) > -math.inf:
+            self._facts.append(_primitive(greater - int(least)))
+        if self.is_universal:
+            self._maxima.append((greater, a, b))
+            if (most := max(self.bounds(a)[1], self.bounds(b)[1])) < math.inf:
+                self._facts.append(_primitive(int(most) - greater))
         self._facts += map(_primitive, (greater - a, greater - b))
         return greater
 
@@ -179,6 +242,8 @@ class Scope:
 
     def _range(self, at: int) -> Bounds:
         (kind, operands, _), (low, high) = self.atoms[at], self.ranges.get(at, (-math.inf, math.inf))
+        if self._premises and (own := self._premises.ranges.get(at)):
+            low, high = max(low, own[0]), min(high, own[1])
         if kind == "symbol":
             return low, high
         (least, most), (first, last) = map(self.bounds, operands)
@@ -198,33 +263,113 @@ class Scope:
             return bool(x >= 0)
         if x.value < 0:
             return False
-        if x.is_natural or self.bounds(x)[0] >= 0:
-            x.is_natural = True
+        premises = self._premises
+        if x.is_natural or (premises and id(x) in premises.shown):
             return True
-        own, assumed = _primitive(x), (other for (relation, _), other in self.conditions.items() if relation == "ge")
-        alike = (other for other in (*self._facts, *assumed) if other.terms.keys() ^ own.terms.keys() <= {()})
-        x.is_natural = any(type(gap := own - other) is int and gap >= 0 for other in alike)
-        return x.is_natural
+        holds = self._is_evident(x) or (self.is_universal and self._follows(x))
+        if not premises:
+            x.is_natural = holds
+        elif holds:
+            premises.shown.add(id(x))
+        return holds
+
+    def _natural_lengths(self) -> Iterator[Length]:
+        """Beyond those that the ranges and the atoms give."""
+        yield from (other for (relation, _), other in self.conditions.items() if relation == "ge")
+        yield from self._premises.facts.values() if self._premises else ()
+
+    def _is_evident(self, x: Any) -> bool:
+        if self.bounds(x)[0] >= 0:
+            return True
+        if type(x) is not Length:
+            return False
+        own, known = _primitive(x), (*self._facts, *self._natural_lengths())
+        alike = (other for other in known if other.terms.keys() ^ own.terms.keys() <= {()})
+        return any(type(gap := own - other) is int and gap >= 0 for other in alike)
+
+    def _follows(self, x: Length) -> bool:
+        """A program has no second try, so it is worth a longer search."""
+        for at in sorted({at for monomial in x.terms for at in monomial}, reverse=True):
+            if self.atoms[at].kind == "maximum":
+                for a, b in permutations(self.atoms[at].operands):
+                    if value_of(a) >= value_of(b) and self._is_evident(a - b):
+                        whole, rest = self.divided(x, self.length({(at,): 1}))
+                        return self.is_natural(whole * a + rest)
+        if (factor := self._common_factor(x.terms)) is not None:
+            return self.is_natural(self.divided(x, factor)[0])
+        for known in list(self._natural_lengths()):
+            if len(known.terms.keys() - {()}) > 1:
+                whole, rest = self.divided(x, known - known.terms.get((), 0))
+                if (type(whole) is Length or whole) and self._is_evident(whole) and self.is_natural(x - whole * known):
+                    return True
+        return False
+
+    def _common_factor(self, monomials: Iterable[Monomial]) -> Length | None:
+        """An atom that all of them have, and that is not negative."""
+        first, *others = monomials
+        shared = sorted(set(first).intersection(*others))
+        return next((self.length({(at,): 1}) for at in shared if self._range(at)[0] >= 0), None)
 
     def require_natural(self, x: Any) -> None:
         if self.is_natural(x):
             return
+        premises, self._premises = self._premises, None
+        if premises and len({factor > 0 for monomial, factor in x.terms.items() if monomial}) > 1:
+            # It is no plain limit, and may well be false of an empty array.
+            unless_empty = x * reduce(minimum, premises.extents, 1)
+            self.conditions["ge", id(unless_empty)] = unless_empty
+            premises.facts[id(x)] = _primitive(x)
+        else:
+            self._learn(x)
+        self._premises = premises
+
+    def _learn(self, x: Any) -> None:
+        """That it is not negative: as a premise if there are any, and else as a condition."""
+        if type(x) is not Length or x.is_natural or (self.is_universal and self._is_evident(x)):
+            return
         x = _primitive(x)
-        if any(len(monomial) > 1 for monomial in x.terms) or len(x.terms.keys() - {()}) > 1:
-            self.conditions["ge", id(x)] = x
+        constant, monomials = x.terms.get((), 0), x.terms.keys() - {()}
+        is_product = self.is_universal and any(len(monomial) > 1 for monomial in monomials)
+        if is_product and constant < 0 and (factor := self._common_factor(monomials)) is not None:
+            self._learn(factor - 1)
+            self._learn(self.divided(x - constant, factor)[0] - 1)
+            if constant == -1:
+                return
+        if len(monomials) > 1 or any(len(monomial) > 1 for monomial in monomials):
+            if self._premises:
+                self._premises.facts[id(x)] = x
+            else:
+                self.conditions["ge", id(x)] = x
         for monomial, factor in x.terms.items():
             if len(monomial) == 1 and (most := self.bounds(x - self.length({monomial: factor}))[1]) < math.inf:
                 self._limit(monomial[0], factor, int(most))
-        x.is_natural = True
+        x.is_natural = not self._premises
+        self._pass_to_maxima(x)
+
+    def _pass_to_maxima(self, x: Length) -> None:
+        """What follows for the operands of a maximum that x bounds."""
+        for greater, a, b in self._maxima:
+            if type(slack := x - greater) is int:
+                for one, other in (a, b), (b, a):
+                    if self._is_evident(-1 - other - slack):
+                        self._learn(one + slack)
+            elif type(most := x + greater) is int:
+                self._learn(most - a)
+                self._learn(most - b)
 
     def _limit(self, at: int, factor: int, rest: int) -> None:
         """To factor * atom + rest >= 0."""
-        low, high = self.ranges.get(at, (-math.inf, math.inf))
-        self.ranges[at] = (max(low, -(rest // factor)), high) if factor > 0 else (low, min(high, rest // -factor))
+        ranges = self._premises.ranges if self._premises else self.ranges
+        low, high = ranges.get(at, (-math.inf, math.inf))
+        ranges[at] = (max(low, -(rest // factor)), high) if factor > 0 else (low, min(high, rest // -factor))
         kind, operands, _ = self.atoms[at]
         if kind == "quotient" and type(divisor := operands[1]) is int:
-            end = int(self.ranges[at][factor < 0])
-            self.require_natural(operands[0] - end * divisor if factor > 0 else (end + 1) * divisor - 1 - operands[0])
+            end = int(ranges[at][factor < 0])
+            passed = operands[0] - end * divisor if factor > 0 else (end + 1) * divisor - 1 - operands[0]
+            if not self.is_natural(passed):
+                self._learn(passed)
+        elif kind == "maximum" and self.is_universal:
+            self._pass_to_maxima(_primitive(self.length({(at,): factor, (): rest})))
 
     def is_zero(self, x: Any, is_by_form: bool) -> bool:
         if type(x := self.substituted(x)) is not Length:
@@ -232,11 +377,16 @@ class Scope:
         if ("eq", id(x)) in self.conditions or is_by_form:
             return ("eq", id(x)) in self.conditions
         if x.value:
-            if not self.is_natural((x if x.value > 0 else -x) - 1):
+            size = x if x.value > 0 else -x
+            if self.is_universal and self.is_natural(size):
+                self.require_natural(size - 1)
+            elif not self.is_natural(size - 1):
                 self.conditions["ne", id(x)] = x
             return False
         self.conditions["eq", id(x)], self.conditions["eq", id(-x)] = x, -x
+        premises, self._premises = self._premises, None
         self._solve(_primitive(x))
+        self._premises = premises
         return True
 
     def _solve(self, x: Length) -> None:
@@ -340,8 +490,12 @@ class Length:
     def __class__(self) -> type:
         return int
 
-    def at(self, symbol: Callable[[int], Any]) -> Any:
-        """Its value where each symbol, by its position, has that one. They may be lengths."""
+    def at(self, symbol: Callable[[int], Any], greater: Callable[[Any, Any], Any] | None = None) -> Any:
+        """Its value where each symbol, by its position, has that one. They may be lengths.
+
+        `greater` takes the place of `maximum`.
+        """
+        choose = greater or maximum
 
         @cache
         def atom(at: int) -> Any:
@@ -349,7 +503,7 @@ class Length:
             if kind == "symbol":
                 return symbol(at)
             a, b = (_evaluate(_terms(operand), atom) for operand in operands)
-            return maximum(a, b) if kind == "maximum" else a // maximum(b, 1)
+            return choose(a, b) if kind == "maximum" else a // choose(b, 1)
 
         return _evaluate(self.terms, atom)
 
@@ -473,7 +627,7 @@ class Length:
     __add__, __radd__ = _arithmetic("add", lambda scope, a, b: scope.once(Scope.add, a, b))
     __sub__, __rsub__ = _arithmetic("sub", lambda scope, a, b: scope.once(_difference, a, b))
     __mul__, __rmul__ = _arithmetic("mul", lambda scope, a, b: scope.once(Scope.multiply, a, b))
-    __floordiv__, __rfloordiv__ = _arithmetic("floordiv", lambda scope, a, b: scope.once(Scope.quotient, a, b))
+    __floordiv__, __rfloordiv__ = _arithmetic("floordiv", lambda scope, a, b: scope.simplified(Scope.quotient, a, b))
     __mod__, __rmod__ = _arithmetic("mod", lambda scope, a, b: a - a // b * b)
     __pow__, __rpow__ = _arithmetic("pow", _raised)
     __le__, __ge__ = _arithmetic("le", _is_ordered)
@@ -546,7 +700,7 @@ def equal(a: Any, b: Any) -> bool:
 
 def maximum(a: Any, b: Any) -> Any:
     scope = a.scope if type(a) is Length else b.scope if type(b) is Length else None
-    return scope.once(Scope.maximum, a, b) if scope else max(a, b)
+    return scope.simplified(Scope.maximum, a, b) if scope else max(a, b)
 
 
 def minimum(a: Any, b: Any) -> Any:
@@ -575,9 +729,33 @@ def common_divisor(a: Any, b: Any) -> Any:
 
 def as_extent(length: Any) -> Any:
     """The length of an axis. One of 0 or 1 broadcasts and folds, so it is compiled in wherever that is possible."""
-    if type(length) is not Length or length > (0 if length.scope.is_universal else 1):
+    if type(length) is not Length or (length.value > 0 and length >= 0 if length.scope.is_universal else length > 1):
         return length
     return length.fixed()
+
+
+def may_be_empty(shape: Iterable[Any]) -> list[Length]:
+    """Those of its lengths that are 0 in some calls of a program, and not in others."""
+    return [n for n in shape if type(n) is Length and n.scope.is_universal and n.value > 0 and not surely(1, n)]
+
+
+def nonempty(shape: Iterable[Any]) -> AbstractContextManager[None]:
+    """Inside, none of these lengths is 0. What is worked out there must not matter to a call in which one is."""
+    extents = may_be_empty(shape)
+    return extents[0].scope.supposing(extents) if extents else _NO_PREMISES
+
+
+def has_elements(shape: Iterable[Any], otherwise: str) -> bool:
+    """For what is an error without any. A program then needs some, and gives `otherwise` as the reason."""
+    lengths = list(shape)
+    for length in filter(is_universal, lengths):
+        length.scope.reasons.setdefault(id(length), (length, otherwise))
+    return all(lengths)
+
+
+def is_zero(length: Any) -> bool:
+    """For a shortcut that an empty array may take, but need not."""
+    return type(length) is not Length and bool(length == 0)
 
 
 def is_universal(length: Any) -> bool:

@@ -11,6 +11,7 @@ from spvkit.api.array.array import Array, as_result
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.dtype_functions import as_inexact
 from spvkit.base.errors import BadValueError, ShapeError
+from spvkit.ir.lengths import is_zero
 from spvkit.linalg.decompositions import svdvals
 from spvkit.linalg.stacks import as_matrices, binary_scale
 from spvkit.tensor.shapes import as_axes
@@ -27,7 +28,7 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
 
 @fused("a")
 def _vector_norm(a: Array, axes: tuple[int, ...], order: float) -> Array:
-    if not a.size:
+    if is_zero(a.size):
         shape = [1 if axis in axes else length for axis, length in enumerate(a.shape)]
         return sk.full(shape, math.inf if order < 0 else 0, a.dtype.part)
     if order in (0, 1):

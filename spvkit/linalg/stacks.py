@@ -16,8 +16,10 @@ from spvkit.api.numpy.checks import in_range, report
 from spvkit.api.numpy.definition import at_once, fused
 from spvkit.api.numpy.dtype_functions import as_inexact
 from spvkit.api.numpy.ranges import iota
+from spvkit.api.numpy.reductions import reduce
 from spvkit.ir.opdef import require
 from spvkit.ir.report_ops import LinAlgError
+from spvkit.ir.scalar_ops import MAXIMUM
 from spvkit.ir.types import TensorType
 from spvkit.kernels.factorizations.numbers import bits_type, format_of
 from spvkit.kernels.factorizations.tiles import is_worth_blocking
@@ -101,7 +103,7 @@ def identities(like: Array, rows: int, columns: int) -> Array:
 def binary_scale(x: Array, axis: Any) -> tuple[Array, Array]:
     """The largest part along the axes, and a power of two near it whose reciprocal is normal too."""
     parts = sk.maximum(abs(x.real), abs(x.imag)) if x.dtype.is_complex else abs(x)
-    largest, form = sk.max(parts, axis, keepdims=True), format_of(x.dtype)
+    largest, form = reduce(MAXIMUM, parts, axis, keepdims=True), format_of(x.dtype)
     field = sk.clip(sk.bitcast(largest, bits_type(x.dtype)) >> form.mantissa_bits, 1, 2 * form.bias - 1)
     return largest, sk.bitcast(field << form.mantissa_bits, largest.dtype)
 

@@ -11,16 +11,24 @@ from spvkit.api.array.array import Array
 from spvkit.api.array.composite import composite
 from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.manipulation import as_axis
+from spvkit.api.numpy.reductions import reduce
 from spvkit.base.errors import BadValueError, ShapeError
+from spvkit.ir.lengths import is_zero
+from spvkit.ir.scalar_ops import MAXIMUM
 from spvkit.nn.operands import on_floats, per_channel
 from spvkit.tensor.shapes import as_axes, as_integer
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
+def greatest(x: Array, axis: int) -> Array:
+    """Of floats, along an axis that is kept, and that may have no elements."""
+    return reduce(MAXIMUM, x, axis, keepdims=True)
+
+
 def _shifted(x: Array, axis: int) -> Array:
     """With its greatest element at 0, so that no exponential overflows."""
-    return x - sk.max(x, axis, keepdims=True) if x.size else x
+    return x if is_zero(x.size) else x - greatest(x, axis)
 
 
 @on_floats

@@ -14,9 +14,10 @@ from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.ranges import iota
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError
-from spvkit.ir.lengths import is_one
+from spvkit.ir.lengths import is_one, is_zero
 from spvkit.ir.opdef import require
 from spvkit.ir.types import Shape, TensorType, tensor_type
+from spvkit.nn.activations import greatest
 from spvkit.nn.operands import real_result_type
 from spvkit.tensor.shapes import broadcast_shapes
 from spvkit.tensor.transform_ops import STOP_GRADIENT
@@ -47,7 +48,7 @@ def attention(
     if dropout_p != 0:
         raise BadValueError("attention has no dropout: dropout_p must be 0")
     masks = [] if attn_mask is None else [_by_heads(_mask(attn_mask, (*leading, length, count), dtype), leading)]
-    if not prod((*leading, length, count, outputs)):
+    if is_zero(prod((*leading, length, count, outputs))):
         return sk.zeros((*leading, length, outputs), dtype=dtype)
     factor = tracing.wrap(tracing.tensor(max(features, 1) ** -0.5 if scale is None else scale, dtype.accumulator))
     fills = [sk.full((), -inf, factor.dtype) for mask in masks if mask.dtype.is_bool]
@@ -68,7 +69,7 @@ def _result(q: TensorType, k: TensorType, v: TensorType, scale: TensorType, *mas
         all((is_one(x.shape[0]) or x.shape[0] == batch) and not heads % x.shape[1] for x in (k, v)),
         "cannot share these heads",
     )
-    require(q.size * k.size * v.size or not features, "needs queries and keys")
+    require(not is_zero(q.size * v.shape[3]) or not features, "needs queries")
     for mask in masking[:1]:
         scores = batch, heads, length, count
         require(all(is_one(n) or n == m for n, m in zip(mask.shape, scores, strict=True)), "cannot broadcast its mask")
@@ -123,7 +124,7 @@ def attend(
         scores = sk.where(last_keys >= iota(k.shape[2]), scores, -inf)
     if not zeroes_masked_rows:
         return sk.nn.softmax(scores) @ v
-    peak = tracing.wrap(tracing.apply(STOP_GRADIENT, tracing.tensor(sk.max(scores, -1, keepdims=True))))
+    peak = tracing.wrap(tracing.apply(STOP_GRADIENT, tracing.tensor(greatest(scores, -1))))
     powers = sk.exp(scores - sk.where(peak == -inf, 0, peak))
     total = sk.sum(powers, -1, keepdims=True)
     return powers / sk.where(total == 0, 1, total) @ v

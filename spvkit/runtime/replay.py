@@ -363,6 +363,8 @@ def _launch(dispatches: Sequence[_Dispatch], ranges: list[Range], scalars: Seque
     for run, pick, push, groups, work, resize, _, _, _, _, _, _ in dispatches:
         if resize:
             groups, work = resize(scalars)
+            if 0 in groups:
+                continue
         run(pick(ranges), push if isinstance(push, bytes) else push(scalars), groups, work)
 
 

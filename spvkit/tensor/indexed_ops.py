@@ -9,6 +9,7 @@ import numpy as np
 
 from spvkit.base import dtypes
 from spvkit.ir.core import Attributes, Region
+from spvkit.ir.lengths import nonempty
 from spvkit.ir.opdef import Effect, OpDef, require
 from spvkit.ir.report_ops import ERRORS
 from spvkit.ir.types import Type, tensor_type
@@ -22,7 +23,8 @@ def _gather_rule(types: Sequence[Type], attributes: Attributes, regions: Sequenc
     source, *indices = map(as_tensor, types)
     require(indices and len(indices) == len(source.shape), "needs an index for each axis")
     require(len(set(indices)) == 1 and indices[0].element is dtypes.int32, "needs int32 indices of one shape")
-    require(source.size or not indices[0].size, "has no element to take")
+    with nonempty(indices[0].shape):
+        require(source.size or not indices[0].size, "has no element to take")
     return (tensor_type(source.element, indices[0].shape),)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from spvkit.base.errors import ShapeError
 from spvkit.ir.affine import Index
-from spvkit.ir.lengths import Length, as_extent, equal, value_of, varies
+from spvkit.ir.lengths import Length, as_extent, equal, may_be_empty, nonempty, value_of, varies
 from spvkit.ir.types import Shape
 
 
@@ -79,6 +79,9 @@ class Layout(NamedTuple):
         """The same elements in the same order, or None if no strides can express that."""
         if not self.size:
             return contiguous(shape)
+        if Length in map(type, self.shape) and may_be_empty(extents := (*self.shape, *shape)):
+            with nonempty(extents):
+                return self.reshaped(shape)
         runs, strides = self._runs(), []
         length, stride = 1, 0
         for wanted in reversed(shape):

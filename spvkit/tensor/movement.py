@@ -10,7 +10,7 @@ import numpy as np
 
 from spvkit.base.dtypes import int32
 from spvkit.ir.core import Attributes, Region
-from spvkit.ir.lengths import equal
+from spvkit.ir.lengths import equal, nonempty
 from spvkit.ir.opdef import OpDef, require
 from spvkit.ir.types import Shape, TensorType, Type, tensor_type
 from spvkit.tensor.primitives import as_tensor
@@ -50,9 +50,12 @@ def _flipped(source: TensorType, axes: tuple[int, ...]) -> Shape:
 
 def _sliced(source: TensorType, start: Shape, stop: Shape, step: tuple[int, ...]) -> Shape:
     require(len(source.shape) == len(start) == len(stop) == len(step), "needs bounds and a step for each axis")
-    is_inside = all(0 <= first <= end <= n for first, end, n in zip(start, stop, source.shape, strict=True))
-    require(is_inside and min(step, default=1) > 0, "needs bounds inside its source, and positive steps")
-    return tuple(-((first - end) // apart) for first, end, apart in zip(start, stop, step, strict=True))
+    require(min(step, default=1) > 0, "needs bounds inside its source, and positive steps")
+    shape = tuple(-((first - end) // apart) for first, end, apart in zip(start, stop, step, strict=True))
+    with nonempty(shape):
+        is_inside = all(0 <= first <= end <= n for first, end, n in zip(start, stop, source.shape, strict=True))
+    require(is_inside, "needs bounds inside its source, and positive steps")
+    return shape
 
 
 def _updated(base: TensorType, value: TensorType, **bounds: Any) -> Shape:

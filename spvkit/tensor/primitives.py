@@ -17,6 +17,7 @@ from spvkit.ir import scalar_ops as ops
 from spvkit.ir.builder import Builder
 from spvkit.ir.conversion_ops import BITCAST, CAST, SATURATE
 from spvkit.ir.core import Attributes, Op, Region, Value
+from spvkit.ir.lengths import nonempty
 from spvkit.ir.meanings import meaning
 from spvkit.ir.opdef import REGISTRY, IllFormed, OpDef, require
 from spvkit.ir.types import Shape, TensorType, Type, tensor_type
@@ -50,7 +51,8 @@ def _check_layout(attributes: Attributes, source: TensorType) -> None:
     layout = layout_of(attributes)
     require(len(layout.shape) == len(layout.strides), "needs a stride for each axis")
     require(all(length >= 0 for length in layout.shape), "needs lengths that are not negative")
-    require(layout.span[0] >= 0 and layout.span[1] <= source.size, "reaches outside its source")
+    with nonempty(layout.shape):
+        require(layout.span[0] >= 0 and layout.span[1] <= source.size, "reaches outside its source")
 
 
 def _splat_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:

@@ -10,7 +10,7 @@ from operator import mul
 from typing import Any, cast
 
 from spvkit.base.errors import ArgumentError, AxisError, BadValueError, Error, IndexingError, ShapeError
-from spvkit.ir.lengths import Length, is_one, is_universal, maximum, minimum, varies
+from spvkit.ir.lengths import Length, is_one, is_universal, is_zero, maximum, minimum, varies
 from spvkit.ir.types import Shape
 from spvkit.tensor.layout import Layout, strided
 
@@ -53,7 +53,7 @@ def as_shape(value: Any) -> Shape:
 def checked_size(shape: Shape) -> Shape:
     if len(shape) > MAX_RANK:
         raise ShapeError(f"an array has at most {MAX_RANK} axes, not {len(shape)}")
-    if (size := prod(shape)) > MAX_INDEX or (size <= 0 and max(shape) > MAX_INDEX):
+    if (size := prod(shape)) > MAX_INDEX or (is_zero(size) and any(n > MAX_INDEX for n in shape)):
         raise ShapeError(f"the shape {shape} is too large: an array has at most {MAX_INDEX:,} elements")
     return shape
 
@@ -119,6 +119,8 @@ def _select(part: Any, length: int, axis: int) -> tuple[int, ...]:
         step = 1 if part.step is None else as_integer(part.step, "a bound of a slice")
         if step == 0:
             raise BadValueError("the step of a slice cannot be zero")
+        if is_universal(length):
+            return _select_without_comparing(part, length, step)
         low, high = (0, length) if step > 0 else (-1, length - 1)
         start = (low if step > 0 else high) if part.start is None else _clipped(part.start, length, low, high)
         stop = (high if step > 0 else low) if part.stop is None else _clipped(part.stop, length, low, high)
@@ -131,9 +133,24 @@ def _select(part: Any, length: int, axis: int) -> tuple[int, ...]:
 
 def _clipped(bound: Any, length: int, low: int, high: int) -> int:
     position = as_length(bound, "a bound of a slice")
-    if is_universal(length) and type(position) is int:
-        return cast(int, minimum(position, high) if position >= 0 else maximum(position + length, low))
     return min(position, high) if position >= 0 else max(position + length, low)
+
+
+def _select_without_comparing(part: slice, length: int, step: int) -> tuple[int, int, int]:
+    """Of a program's axis, which may be shorter than a fixed bound. A bound is clipped only where the slice runs."""
+    low, high = (0, length) if step > 0 else (-1, length - 1)
+
+    def end(bound: Any, is_lower: bool) -> Any:
+        if bound is None:
+            return low if is_lower else high
+        if type(position := as_length(bound, "a bound of a slice")) is not int:
+            return _clipped(position, length, low, high)
+        if is_lower:
+            return position if position >= 0 else maximum(position + length, low)
+        return minimum(position, high) if position >= 0 else position + length
+
+    start, stop = end(part.start, step > 0), end(part.stop, step < 0)
+    return start, -(-maximum(stop - start if step > 0 else start - stop, 0) // abs(step)), step
 
 
 def _position(position: int, length: int, axis: int) -> int:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Value
-from spvkit.ir.lengths import common_divisor, value_of
+from spvkit.ir.lengths import common_divisor, nonempty, value_of
 from spvkit.ir.types import Shape
 from spvkit.tensor.layout import Layout, contiguous
 from spvkit.tensor.movement import BROADCAST, FLIP, PERMUTE, RESHAPE, SLICE, UPDATE_SLICE
@@ -87,15 +87,15 @@ def _restore(builder: Builder, moved: Value, moves: _Moves, shape: Shape) -> Val
 @lru_cache(maxsize=4096)
 def _moves(shape: Shape, layout: Layout) -> _Moves | None:
     """The source's own shape is tried first, then the one whose rows are the longest that the strides allow."""
-    if layout.is_all_of(prod(shape)):
-        return _within(shape, contiguous(shape))
-    for view in layout, layout.merged():
-        strides = sorted(filter(None, map(abs, view.strides)), key=value_of, reverse=True)
-        lengths = [
-            outer // inner for outer, inner in pairwise((*accumulate(strides, common_divisor, initial=prod(shape)), 1))
-        ]
-        if moves := _within(shape, view) or _within(tuple(n for n in lengths if n not in (0, 1)), view):
-            return moves
+    with nonempty((*layout.shape, *shape)):
+        if layout.is_all_of(prod(shape)):
+            return _within(shape, contiguous(shape))
+        for view in layout, layout.merged():
+            strides = sorted(filter(None, map(abs, view.strides)), key=value_of, reverse=True)
+            rows = pairwise((*accumulate(strides, common_divisor, initial=prod(shape)), 1))
+            lengths = [outer // inner for outer, inner in rows]
+            if moves := _within(shape, view) or _within(tuple(n for n in lengths if n not in (0, 1)), view):
+                return moves
     return None
 
 

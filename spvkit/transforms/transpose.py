@@ -12,6 +12,7 @@ from itertools import compress
 from spvkit.api.array import tracing
 from spvkit.ir.control_ops import IF
 from spvkit.ir.core import Op, Region, Value
+from spvkit.ir.lengths import is_zero
 from spvkit.ir.types import TensorType, tensor_type
 from spvkit.tensor.dependencies import dependents, ops_behind, used_by
 from spvkit.tensor.opaque_ops import SCAN_LOOP
@@ -74,7 +75,7 @@ class _Transposer(Interpreter):
             self._scan(op, known, cotangents)
         elif not (rule := transpose_rule.find(op.definition, op.attributes)):
             self._refuse(op, linear, cotangents)
-        elif cotangents[0] and tensor_of(cotangents[0]).size:
+        elif cotangents[0] and not is_zero(tensor_of(cotangents[0]).size):
             operands = [Linear(x, self.totals) if x in self.linear else tracing.wrap(known[x]) for x in op.operands]
             if rule(tracing.wrap(cotangents[0]), *operands, **op.attributes) is NotImplemented:
                 self._refuse(op, linear, cotangents)

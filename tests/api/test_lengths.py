@@ -110,6 +110,32 @@ def test_a_cache_is_written_and_read_at_run_time_bounds(form, traces):
         step(cache, form(39), normal(2, 2, 8))
 
 
+def test_a_program_takes_a_bound_as_an_array(tmp_path):
+    def step(cache, position, k):
+        cache[position : position + len(k)] = k
+        return cache[: position + len(k)] * 2
+
+    specs = sk.ArraySpec(8, sk.float32), sk.ArraySpec((), sk.int64), sk.ArraySpec("tokens", sk.float32)
+    (compiled := sk.jit(step).compile(*specs)).save(tmp_path)
+    for program in compiled, sk.load(tmp_path), sk.load(tmp_path, recompile=False):
+        cache, expected = sk.zeros(8), np.zeros(8, np.float32)
+        for position, k in (np.array(0), normal(0)), (np.array(0), normal(3)), (sk.asarray(np.array(3)), normal(2)):
+            assert_close((program(cache, position, k), cache), (step(expected, int(position), k), expected))
+        with pytest.raises(ValueError, match="but this call has position = 7, tokens = 2"):
+            program(cache, np.array(7), normal(2))
+    with pytest.raises(sk.CompileError, match="must be an argument of rank 0"):
+        sk.jit(lambda x: x[: sk.argmax(x)]).compile(specs[0])
+
+
+def test_named_lengths_may_follow_from_each_other():
+    specs = [sk.ArraySpec(name, sk.float32) for name in ("total", "past", "new", "same")]
+    program = sk.jit(lambda a, b, c, d: sk.concat([b, c * d]) + a).compile(*specs)
+    a, b, c = normal(5), normal(2), normal(3)
+    assert_close(program(a, b, c, c), np.concatenate([b, c * c]) + a)
+    with pytest.raises(ValueError, match=r"needs total == new \+ past, but this call has total = 3"):
+        program(c, b, c, c)
+
+
 def test_a_slice_costs_what_it_covers():
     cache, n = sk.ArraySpec((4000, 16), sk.float32), 20
     (step,) = with_examples(sk.jit(lambda x, n: x[:n].sum(1)).compile(cache, n)._compiled.plan).steps
@@ -239,15 +265,13 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("recompile", [False, True])
 def test_one_saved_program_serves_all_lengths(folder, recompile):
     program = pickle.loads(pickle.dumps(sk.load(folder, recompile=recompile)))
-    for batch, tokens in (1, 1), (2, 5), (3, 3), (1, 5000):
+    for batch, tokens in (1, 1), (2, 5), (3, 3), (0, 4), (1, 5000):
         x, mask = normal(batch, tokens, 8), normal(tokens)
         found = program(x, mask)
         np.testing.assert_allclose(found[0], softmax(x @ WEIGHTS + mask[:, None]).sum(1), rtol=1e-3)
         assert_close(found[1], x[:, :3] * tokens)
     with pytest.raises(ValueError, match="tokens is 5 in the argument x, but 4 in mask"):
         program(normal(1, 5, 8), normal(4))
-    with pytest.raises(ValueError, match="needs batch >= 1, but this call has batch = 0, tokens = 4"):
-        program(normal(0, 4, 8), normal(4))
 
 
 @pytest.mark.parametrize("recompile", [False, True])

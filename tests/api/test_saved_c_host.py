@@ -59,7 +59,7 @@ def test_one_program_serves_all_lengths(host, tmp_path):
     specs = sk.ArraySpec(("batch", "tokens", 4), sk.float32), sk.ArraySpec((40, 4), sk.float32)
     sk.jit(attend).compile(*specs, 0, target="vulkan1.1").save(tmp_path / "program")
     rng = np.random.default_rng(0)
-    for batch, tokens, position in (1, 1, 0), (3, 7, 30):
+    for batch, tokens, position in (2, 0, 0), (2, 0, 5), (1, 1, 0), (3, 7, 30):
         x, cache = rng.standard_normal((batch, tokens, 4), np.float32), rng.standard_normal((40, 4), np.float32)
         done = host("program", x, cache, position, f"batch={batch}")
         assert (done.stdout, done.stderr) == (f"result0.bin\nresult1 = {batch * tokens}\nargument1.bin\n", "")
@@ -71,8 +71,20 @@ def test_one_program_serves_all_lengths(host, tmp_path):
     assert "do not tell the length batch" in host("program", x, cache, 0).stderr
     assert "this program needs" in host("program", x, cache, 39, "tokens=7").stderr
     assert "bytes" in host("program", x, cache, 0, "tokens=7", "batch=2").stderr
+    assert "cannot be negative" in host("program", x, cache, 0, "batch=-1").stderr
     for numbers in (1.5, "batch=3"), (1, "batch=3.5"):
         assert ".5 is not an integer" in host("program", x, cache, *numbers).stderr
+
+
+def test_a_bound_may_be_an_array(host, tmp_path):
+    x = np.arange(6, dtype=np.int32)
+    sk.jit(lambda x, at: x[at + 4 :] * 2).compile(x, np.array(0, np.int32), target="vulkan1.1").save(
+        tmp_path / "program"
+    )
+    for at in -3, 2:
+        assert not host("program", x, np.array(at, np.int32)).stderr
+        np.testing.assert_array_equal(np.fromfile(tmp_path / "result0.bin", np.int32), x[at + 4 :] * 2)
+    assert "1.bin has 8 bytes, not 4" in host("program", x, np.array(1, np.int64)).stderr
 
 
 def test_spilled_scalars_and_a_split_grid(host, tmp_path):

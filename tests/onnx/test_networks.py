@@ -51,6 +51,16 @@ def test_a_decoder_picks_the_same_tokens_and_stops_compiling():
     assert logits[0, len(prompt) - 1 :].argmax(-1).tolist() == tokens and len(set(tokens)) > 2
 
 
+def test_one_saved_decoder_takes_a_prompt_with_no_past_and_then_its_tokens(tmp_path):
+    spvkit.onnx.load(proto := small_decoder(width=4, layers=1)).compile().save(tmp_path)
+    program, (keys, values) = spvkit.load(tmp_path, recompile=False), np.zeros((2, 1, 2, 0, 2), np.float32)
+    for ids in np.array([[3, 1, 4]]), np.array([[1]]):
+        inputs = {"input_ids": ids, "attention_mask": np.ones((1, keys.shape[2] + ids.size), np.int64)}
+        inputs |= {"past_key_values.0.key": keys, "past_key_values.0.value": values}
+        assert_alike(program(**inputs).values(), expected := expected_of(proto, inputs))
+        _, keys, values = expected
+
+
 def test_a_residual_network_classifies_an_image():
     shapes = {"fc.weight": (7, 4), "fc.bias": (7,)}
     block = ("conv1", "bn1", 3), ("conv2", "bn2", 3), ("downsample.0", "downsample.1", 1)

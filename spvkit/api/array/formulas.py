@@ -20,6 +20,9 @@ from spvkit.runtime.picking import picker
 MAX_BITS = 1 << 16
 """Of an integer that a program computes, since a loaded one could otherwise fill the memory."""
 
+ITEM = "array.item"
+"""Reads an argument that is an array of one element."""
+
 _OPERATORS = "add sub mul truediv floordiv mod pow and_ or_ xor lshift rshift lt le gt ge eq ne neg pos invert index"
 _BUILTINS = "abs bool complex float int max min round"
 _MATH = (
@@ -47,11 +50,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"attribute.{name}": operator.attrgetter(name) for name in ("real", "imag")},
 }
 """By the names that a saved program has for them."""
-_ONLY_IN_GUARDS: dict[str, Callable[..., Any]] = {
+_NOT_OF_NUMBERS: dict[str, Callable[..., Any]] = {
     "expect": _expect,
     "type": type,
     "length": lambda array, axis: array.shape[axis],
-    "item": operator.methodcaller("item"),
+    ITEM: operator.methodcaller("item"),
 }
 SIGNS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "le": "<=", "ge": ">=", "eq": "==", "ne": "!="}
 _INLINE = {f"operator.{name}": f"{{}} {sign} {{}}" for name, sign in SIGNS.items()} | {"length": "{}.shape[{}]"}
@@ -108,7 +111,7 @@ class Formulas:
 
 
 def function_named(name: str) -> Callable[..., Any]:
-    return FUNCTIONS.get(name) or _ONLY_IN_GUARDS[name]
+    return FUNCTIONS.get(name) or _NOT_OF_NUMBERS[name]
 
 
 def call_within_limit(function: Callable[..., Any], *numbers: Any) -> Any:

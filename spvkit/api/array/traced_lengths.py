@@ -6,14 +6,15 @@ import math
 import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import reduce
+from itertools import islice
 from typing import Any, NamedTuple
 
 from spvkit.api.array.array import Array
-from spvkit.api.array.formulas import SIGNS, function_named
+from spvkit.api.array.formulas import ITEM, SIGNS, function_named
 from spvkit.api.array.traced_numbers import TracedNumber, is_traced, pinned, value_of
-from spvkit.base.errors import CompileError
+from spvkit.base.errors import CompileError, Error, ShapeError
 from spvkit.ir.core import Constant, LengthValue, Value
-from spvkit.ir.lengths import Bounds, Length, Scope, maximum, minimum, varies
+from spvkit.ir.lengths import Bounds, Length, Scope, Terms, maximum, minimum, varies
 from spvkit.tensor.movement import RESHAPE
 from spvkit.tensor.primitives import MAP, SPLAT
 from spvkit.tensor.shapes import MAX_INDEX
@@ -41,6 +42,13 @@ class Symbol(NamedTuple):
     most: int
 
 
+class Defined(NamedTuple):
+    """The example for a named length that the others give."""
+
+    value: int
+    terms: Terms
+
+
 class TracedScope(Scope):
     """Each symbol's source is a traced number."""
 
@@ -60,12 +68,14 @@ class TracedScope(Scope):
         self.requirements: list[tuple[TracedNumber, str, bool]] = []
         """A program's conditions, each with its text and whether it is only its plan that needs it."""
         self._fixed_axes: list[tuple[TracedNumber, int]] = []
-        self.examples: Iterable[int] = ()
+        self.examples: Iterable[int | Defined] = ()
         """For a program, the values with which its named lengths are traced."""
         self.places: dict[int, int] = {}
         """For a program, the position of each symbol among a call's values."""
         self.traced_ranges: dict[int, Bounds] = {}
         """For a program, the ranges that the function needs, before any plan."""
+        self._named: list[Length] = []
+        """Their symbols are the first atoms."""
         self._noted: set[Hashable] = set()
         self._shared: dict[Hashable, Any] = {}
         self._lengths_of: dict[int, Any] = {}
@@ -84,12 +94,37 @@ class TracedScope(Scope):
             self._expect("eq", source, self.number_for(length))
         return length
 
-    def named(self, name: str, position: int, example: int) -> Any:
-        """A length of a program's arguments, which is at that position among a call's values."""
-        length = self.symbol(name, TracedNumber(self.trace, example, name, position, (), False), example)
-        self.require_natural(length - 1)
-        self.require_natural(MAX_INDEX - length)
-        return length
+    def named(self, names: Sequence[str], first: int) -> dict[str, Any]:
+        """The lengths of a program's arguments, which are among a call's values from that position on."""
+        examples = list(islice(self.examples, len(names)))
+        for at, (name, example) in enumerate(zip(names, examples, strict=True), first):
+            value = example.value if isinstance(example, Defined) else example
+            self._named.append(length := self.symbol(name, TracedNumber(self.trace, value, name, at, (), False), value))
+            self.require_natural(length)
+            self.require_natural(MAX_INDEX - length)
+            self._noted.add(("ge", id(length), 0))
+        for at, example in enumerate(examples):
+            if isinstance(example, Defined):
+                numbers = map(self.number_for, (self._named[at], formula := self.length(example.terms)))
+                self._expect("eq", next(numbers), next(numbers), f"{names[at]} == {formula.text}")
+                self._named[at] = formula
+        return dict(zip(names, self._named, strict=True))
+
+    def examples_that_agree(self, problem: Error) -> list[list[Any]]:
+        """If shapes did not fit since named lengths differed, as `total` and `past + tokens` do: some that will."""
+        differences = [x for (relation, _), x in self.conditions.items() if relation == "ne"]
+        if not (isinstance(problem, ShapeError) and differences):
+            return []
+        gap, symbols = differences[-1], [self.length({(at,): 1}) for at in range(len(self._named))]
+        for at in reversed(range(len(symbols))):
+            formula = symbols[at] - gap * gap.terms.get((at,), 0)
+            if not (varies(formula) and set(self.atoms_in([formula])) <= set(range(len(symbols))) - {at}):
+                continue
+            if min(formula.terms.values()) > 0:
+                lengths = [n.at([*symbols[:at], formula, *symbols[at + 1 :]].__getitem__) for n in self._named]
+                pairs = zip(lengths, symbols, strict=True)
+                return [[n.value if n is symbol else Defined(n.value, n.terms) for n, symbol in pairs]]
+        return []
 
     def given(self, position: int, is_extent: bool, may_vary: bool) -> Any:
         """One of a call's values."""
@@ -134,6 +169,7 @@ class TracedScope(Scope):
             return self.symbol(number.name, source, source.value, _FIRST_CLASS_OF_POSITIONS)
         is_free = number.name.isascii() and all(atom.operands[0] != number.name for atom in self.atoms)
         given = self._leaves[source.function] if isinstance(source.function, int) else 0
+        given = source.value if source.function == ITEM else given
         return self.symbol(number.name if is_free else f"number{source.position}", source, max(given, 2))
 
     def _of_value(self, value: Value) -> Any:
@@ -150,18 +186,18 @@ class TracedScope(Scope):
             source = self.trace.sources[parameters.index(value)]
             if type(source) is int:
                 return self.length_of(self.trace.numbers[source])
-            if not (getattr(source, "whole", True) or self.is_universal) and hasattr(self._leaves[source.leaf], "item"):
+            if not getattr(source, "whole", True) and (self.is_universal or hasattr(self._leaves[source.leaf], "item")):
                 return self.length_of(self.trace.once(value, lambda: self._item(source.leaf, value.name)))
         raise CompileError(
             "the host must know a bound of a slice before the jitted function runs, so one that is an array must be an "
-            "argument, or a sum or a product of those, and a program takes it as an int; "
-            "index with `start + sk.arange(count)` instead"
+            "argument of rank 0, or a sum or a product of those; index with `start + sk.arange(count)` instead"
         )
 
     def _item(self, leaf: int, name: str) -> TracedNumber:
         resume = self.trace.suspend()
         try:
-            return self._computed("item", self._given(leaf, name), value=self._leaves[leaf].item())
+            value = self._leaves[leaf].item() if hasattr(self._leaves[leaf], "item") else 1
+            return self._computed(ITEM, self._given(leaf, name), value=value)
         finally:
             resume()
 
@@ -185,14 +221,16 @@ class TracedScope(Scope):
         elif (atom := self.atoms[monomial[0]]).kind == "symbol":
             number = atom.operands[1]
         else:
-            function = "builtins.max" if atom.kind == "maximum" else "operator.floordiv"
-            number = self._computed(function, *map(self.number_for, atom.operands))
+            a, b = map(self.number_for, atom.operands)
+            if atom.kind == "quotient" and not self.is_natural(atom.operands[1] - 1):
+                b = self._computed("builtins.max", b, 1)
+            number = self._computed("builtins.max" if atom.kind == "maximum" else "operator.floordiv", a, b)
         self._lengths_of[number.position] = length
         return number
 
     def note_conditions(self, is_of_plan: bool = False) -> None:
         """What has been assumed so far becomes conditions of the trace."""
-        found: list[tuple[str, Any, int]] = []
+        found: list[tuple[str, Any, int]] = [("ge", length, 1) for length, _ in self.reasons.values()]
         for at, (low, high) in sorted(self.ranges.items()):
             # The range of a quotient by a number has been passed on to its dividend.
             is_passed_on = self.atoms[at].kind == "quotient" and type(self.atoms[at].operands[1]) is int
@@ -204,12 +242,15 @@ class TracedScope(Scope):
                 rest = length - (constant := length.terms.get((), 0))
                 is_upper = relation == "ge" and all(factor < 0 for factor in rest.terms.values())
                 found.append(("le", -rest, constant) if is_upper else (relation, rest, -constant))
+        uppers = sorted(((end, id(length)) for relation, length, end in found if relation == "le"), reverse=True)
+        limits = {length: end for end, length in uppers}
         for relation, length, end in found:
-            if (key := (relation, id(length), end)) not in self._noted:
+            is_implied = relation == "le" and end > limits[id(length)]
+            if (key := (relation, id(length), end)) not in self._noted and not is_implied:
                 self._noted.add(key)
-                self._expect(
-                    relation, self.number_for(length), end, f"{length.text} {SIGNS[relation]} {end}", is_of_plan
-                )
+                reason = (relation, end) == ("ge", 1) and self.reasons.get(id(length))
+                text = f"{length.text} {SIGNS[relation]} {end}{f' ({reason[1]})' if reason else ''}"
+                self._expect(relation, self.number_for(length), end, text, is_of_plan)
 
     def close(self) -> None:
         for number, value in self._fixed_axes:

@@ -248,7 +248,8 @@ def _maker(result: Any, plan: Plan, lengths: Sequence[int]) -> _Maker:
         for at, place in varying:
             own[at] = leaves[place]
         shape, strides = tuple(own[:rank]), tuple(own[rank:-1])
-        return strided(shape, strides, own[-1]) if 1 in shape else tuple.__new__(Layout, (shape, strides, own[-1]))
+        is_canonical = min(shape, default=0) > 1
+        return tuple.__new__(Layout, (shape, strides, own[-1])) if is_canonical else strided(shape, strides, own[-1])
 
     def input_view(leaves: Sequence[Any], inputs: Sequence[View], outputs: _Outputs) -> Array:
         whole, own = inputs[position], layout_for(leaves) if varying else layout

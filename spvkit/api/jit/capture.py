@@ -151,8 +151,7 @@ def _with_symbols(
     scope: TracedScope, names: Sequence[str], kinds: Sequence[LeafKind], axes: Sequence[Axis]
 ) -> list[Any]:
     found: list[Any] = list(kinds)
-    examples = zip(length_names(kinds), scope.examples, strict=False)
-    named = {name: scope.named(name, at, example) for at, (name, example) in enumerate(examples, len(kinds))}
+    named = scope.named(length_names(kinds), len(kinds)) if scope.is_universal else {}
     for leaf, kind in enumerate(kinds if named else ()):
         if isinstance(kind, Operand) and has_names(shape := kind.layout.shape):
             found[leaf] = kind._replace(

@@ -268,13 +268,14 @@ class Jit:
         """A function may need its lengths to be short, long or divisible, so a few are tried."""
         problems: list[Error] = []
         usual = (count(*each) for each in (_EXAMPLES if length_names(call.kinds) else _EXAMPLES[:1]))
-        for examples in [*self.examples, *usual]:
+        for examples in (trials := [*self.examples, *usual]):
             scope = TracedScope(Trace(), given.leaves, is_universal=True)
             scope.examples = examples
             try:
                 return self._capture(given, call, None, scope=scope)
             except Error as problem:
                 problems.append(problem)
+                trials[len(problems) : len(problems)] = scope.examples_that_agree(problem)
                 scope.release()
         raise problems[0]
 

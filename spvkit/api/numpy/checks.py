@@ -12,6 +12,7 @@ from spvkit.api.array.array import Array
 from spvkit.base.dtypes import int32
 from spvkit.base.errors import BadValueError, Error, IndexingError
 from spvkit.base.location import UNKNOWN
+from spvkit.ir.lengths import is_zero
 from spvkit.ir.report_ops import literal
 from spvkit.tensor.indexed_ops import CHECK
 from spvkit.tensor.trace import active_trace
@@ -20,7 +21,7 @@ from spvkit.tensor.trace import active_trace
 def in_range(values: Any, low: int, high: int, error: str, text: str) -> Array:
     """The integers, tested where they are used. The text of a fault takes the bad value, and then `high`."""
     array, trace = tracing.traced(values), tracing.current()
-    if not array.size:
+    if is_zero(array.size):
         return array
     dtype = array.dtype if array.dtype.bits >= 32 else int32
     checked = tracing.apply(

@@ -15,6 +15,7 @@ from spvkit.api.numpy.ranges import iota
 from spvkit.base.dtypes import int32
 from spvkit.base.errors import DTypeError, IndexingError
 from spvkit.ir.core import Value
+from spvkit.ir.lengths import is_zero
 from spvkit.tensor.indexed_ops import GATHER
 from spvkit.tensor.movement import VIEWS
 from spvkit.tensor.primitives import GENERATED, MAP, VIEW
@@ -33,7 +34,7 @@ def gather(x: Any, /, *indices: Any) -> Array:
     if not positions:
         return sk.copy(source)
     shape = broadcast_shapes(index.shape for index in positions)
-    if not source.size and 0 not in shape:
+    if is_zero(source.size) and not any(map(is_zero, shape)):
         raise IndexingError(f"an array of shape {source.shape} has no element to take")
     if sum(not _is_positional(tracing.tensor(index)) for index in positions) > _MOST_LOADED:
         flat = sk.zeros((), int32)

@@ -13,6 +13,7 @@ from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.ranges import iota
 from spvkit.base.dtypes import BY_NAME, float32
 from spvkit.base.errors import IndexingError, ShapeError
+from spvkit.ir.lengths import is_zero, nonempty
 from spvkit.ir.types import Shape
 from spvkit.tensor.shapes import as_integer, broadcast_shapes, checked_size, indexed
 from spvkit.tensor.trace import active_trace, require_eager
@@ -116,11 +117,12 @@ def checked(index: Any, length: int, axis: int) -> Any:
     if not _holds_integers(index):
         raise IndexingError(f"an array that is an index must hold integers or truth values, not {index.dtype}")
     is_host, is_traced = isinstance(index, np.ndarray), active_trace()
-    if index.size and (is_host or not is_traced):
+    if (is_host or not is_traced) and index.size:
         for extreme in (index.min(), index.max()) if is_host else _extremes(index):
             _require_inside(int(extreme), length, axis)
-    if index.size and is_traced:
-        _require_inside(0, length, axis)
+    if is_traced and not is_zero(index.size):
+        with nonempty(index.shape):
+            _require_inside(0, length, axis)
         return in_bounds(index, length, axis)
     return index.astype(np.int32) if is_host else index
 

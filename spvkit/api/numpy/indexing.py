@@ -24,6 +24,7 @@ from spvkit.api.numpy.ranges import iota
 from spvkit.api.numpy.scattering import assign_where, scatter, write_at
 from spvkit.base.errors import ArgumentError, BadValueError, IndexingError, ShapeError
 from spvkit.ir.core import Value
+from spvkit.ir.lengths import is_zero
 from spvkit.runtime.storage import Storage
 from spvkit.tensor.layout import contiguous
 from spvkit.tensor.movement import DYNAMIC_SLICE
@@ -102,7 +103,7 @@ def _setitem(x: Array, key: Any, value: Any) -> None:
 @fused("view")
 def _selected(view: Any, position: int, /, *indices: Any) -> Array:
     starts, rest = tuple(map(from_start, indices, view.shape)), view.shape[len(indices) :]
-    if any(start.ndim for start in starts) or not view.size:
+    if any(start.ndim for start in starts) or is_zero(view.size):
         return gather(view, *index_keys.index_per_axis(view, starts, position))
     part = tracing.apply(DYNAMIC_SLICE, *map(tracing.tensor, (view, *starts)), shape=(1,) * len(starts) + rest)
     return tracing.wrap(part).reshape(rest)

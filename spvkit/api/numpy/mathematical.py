@@ -21,6 +21,7 @@ from spvkit.api.numpy.mixed_arithmetic import integer_type
 from spvkit.api.numpy.ranges import iota
 from spvkit.api.numpy.sorting import as_compared, comparable
 from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
+from spvkit.ir.lengths import may_exceed
 from spvkit.tensor.layout import strided
 from spvkit.tensor.shapes import as_axes, as_integer, checked_size
 
@@ -172,7 +173,7 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
         raise BadValueError(f"the order of a difference cannot be negative: {n}")
     if n and (prepend is not None or append is not None):
         array = sk.concat([_edge(part, array, axis) for part in (prepend, array, append) if part is not None], axis)
-    for _ in range(min(n, array.shape[axis])):
+    for _ in range(n if may_exceed(array.shape[axis], n) else array.shape[axis]):
         later, earlier = sliced(array, axis, 1, None), sliced(array, axis, None, -1)
         array = later != earlier if array.dtype.is_bool else later - earlier
     return array

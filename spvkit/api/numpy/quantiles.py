@@ -17,6 +17,7 @@ from spvkit.api.numpy.dtype_functions import statistic_type, working_type
 from spvkit.api.numpy.gathering import along_last_axis
 from spvkit.api.numpy.statistics import along_axes
 from spvkit.base.errors import BadValueError, DTypeError, UnsupportedError
+from spvkit.ir.lengths import is_zero, may_be_empty, varies
 from spvkit.tensor.shapes import as_axes
 
 _CONTINUOUS = {
@@ -53,6 +54,19 @@ def _places(q: Any, count: Any, method: str) -> tuple[Any, Any]:
     return np.floor(place).astype(np.int32), place - np.floor(place)
 
 
+def _varying_places(q: Any, count: int, method: str) -> tuple[Array, Array]:
+    """`_places` on the device, for a count that each call brings."""
+    if method == "linear" and isinstance(q, np.ndarray) and q.tolist() == [0.5]:
+        return _middle(sk.full(1, count, sk.int32))
+    return _places(tracing.traced(q), sk.full((), count, sk.float64), method)
+
+
+def _middle(count: Array) -> tuple[Array, Array]:
+    """Half of a count needs no float64."""
+    last = sk.maximum(count - 1, 0)
+    return last // 2, sk.astype(last % 2, sk.float32) / 2
+
+
 def _rows(x: Array, axes: tuple[int, ...]) -> Array:
     """The elements for each result, along a last axis."""
     kept = [length for at, length in enumerate(x.shape) if at not in axes]
@@ -77,8 +91,8 @@ def _quantiles(
     )
     shape = (*q.shape, *(1 if at in axes else n for at, n in enumerate(array.shape) if keepdims or at not in axes))
     count, q = math.prod(array.shape[at] for at in axes), q.astype(np.float64).reshape(-1) / whole
-    if not count or not math.prod(shape):
-        return sk.full(shape, 0 if count else math.nan, statistic_type(array.dtype), device=array.device)
+    if is_zero(count) or is_zero(math.prod(shape)):
+        return sk.full(shape, math.nan if is_zero(count) else 0, statistic_type(array.dtype), device=array.device)
     if weights is not None:
         if method != "inverted_cdf":
             raise BadValueError('only the method "inverted_cdf" takes weights')
@@ -87,24 +101,29 @@ def _quantiles(
     elif skips_nan and array.dtype.is_float:
         result = _among_known(array, q, axes, method)
     else:
-        below, weight = _places(q, int(count), method)
+        below, weight = (_varying_places if varies(count) else _places)(q, count, method)
         result = _among_all(array, below, weight.astype(working_type(array.dtype).dtype), axes, method)
     return result.reshape(shape) if shape else result[0]
 
 
 def _blended(rows: Array, below: Array, weight: Array, method: str) -> Array:
+    dtype = rows.dtype
+    if may_be_empty(rows.shape[-1:]) and (dtype.is_float or method not in _OF_ELEMENTS):
+        # A NaN stands first, where only a row of no elements reaches it.
+        first = sk.full((*rows.shape[:-1], 1), math.nan, dtype if dtype.is_float else working_type(dtype))
+        rows, below = sk.concat([first, sk.astype(rows, first.dtype)], -1), below + 1
     low, high = along_last_axis(rows, below), along_last_axis(rows, below + 1)
     if method in _OF_ELEMENTS:
         return low
-    low, high, weight = (sk.astype(part, working_type(rows.dtype)) for part in (low, high, weight))
+    low, high, weight = (sk.astype(part, working_type(dtype)) for part in (low, high, weight))
     blend = sk.where((low == high) | (weight == 0), low, low * (1 - weight) + high * weight)
-    return sk.astype(blend, statistic_type(rows.dtype))
+    return sk.astype(blend, statistic_type(dtype))
 
 
 def _finished(results: Array, rows: Array, skips_nan: bool) -> Array:
     """NaN sorts last, and makes every quantile NaN."""
     if rows.dtype.is_float and not skips_nan:
-        results = sk.where(sk.isnan(rows[..., -1:]), math.nan, results)
+        results = sk.where(sk.any(sk.isnan(rows[..., -1:]), -1, keepdims=True), math.nan, results)
     return sk.copy(sk.moveaxis(results, -1, 0))
 
 
@@ -152,11 +171,9 @@ def median(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
 
 @fused("x")
 def nanmedian(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Array:
-    """Half of a count needs no float64."""
     x = tracing.traced(x)
-    if not (x.size and x.dtype.is_float):
+    if is_zero(x.size) or not x.dtype.is_float:
         return median(x, axis, keepdims=keepdims)
     rows = sk.sort(_rows(x, axes := as_axes(axis, x.ndim)))
-    last = sk.maximum(sk.sum(rows == rows, -1, sk.int32, keepdims=True) - 1, 0)
-    middle = _blended(rows, last // 2, sk.astype(last % 2, sk.float32) / 2, "linear")[..., 0]
+    middle = _blended(rows, *_middle(sk.sum(rows == rows, -1, sk.int32, keepdims=True)), "linear")[..., 0]
     return sk.expand_dims(middle, axes) if keepdims else middle

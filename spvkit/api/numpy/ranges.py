@@ -14,6 +14,7 @@ import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
 from spvkit.api.array.traced_lengths import as_bound
+from spvkit.api.array.traced_numbers import compute
 from spvkit.api.numpy.checks import require
 from spvkit.api.numpy.creation import as_arrays, is_sequence
 from spvkit.api.numpy.definition import at_once, fused
@@ -21,10 +22,10 @@ from spvkit.api.numpy.dtype_functions import float_type
 from spvkit.base import dtypes
 from spvkit.base.dtypes import OF_PYTHON, DType, as_dtype
 from spvkit.base.errors import ArgumentError, BadValueError
-from spvkit.ir.lengths import Length, fixed, varies
+from spvkit.ir.lengths import Length, fixed, maximum, minimum, value_of, varies
 from spvkit.runtime.device import as_device
 from spvkit.tensor.primitives import IOTA
-from spvkit.tensor.shapes import as_integer, as_shape
+from spvkit.tensor.shapes import as_integer, as_length, as_shape
 from spvkit.tensor.trace import Cell, active_trace
 
 _GREATEST = sys.float_info.max
@@ -67,7 +68,7 @@ def _from_zero(start: float, step: float, count: int, last: int) -> Array:
 
     `last` is the position of its end, even if that is left out, so that leaving it out changes no other element.
     """
-    before, positions = int(min(-start / step, last)), _positions(count)
+    before, positions = compute("builtins.int", compute("builtins.min", -start / step, last)), _positions(count)
     is_before = positions <= before
     distance = sk.astype(positions - before - sk.astype(~is_before, dtypes.int32), dtypes.float32)
     return distance * step + sk.where(is_before, before * step + start, (before + 1) * step + start)
@@ -128,7 +129,7 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None, *
 
 def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None, *, device: Any = None) -> Array:
     shape = as_shape((N, N if M is None else M))
-    k = min(max(as_integer(k, "k"), -shape[0]), shape[1])
+    k = minimum(maximum(as_integer(k, "k"), -shape[0]), shape[1])
     return _identity(device, *shape, k, as_dtype(float if dtype is None else dtype))
 
 
@@ -149,7 +150,7 @@ def _spaced(start: Any, stop: Any, step: Any, count: int, steps: int, dtype: DTy
     distance = sk.where(is_early, positions, positions - steps)
     end = sk.where(is_early, sk.full((), start, wide), sk.full((), stop, wide))
     inner = sk.astype(distance, wide) * step + end
-    if _cancels(start, step, wide):
+    if _cancels(start, (stop - start) / value_of(steps) if varies(steps) else step, wide):
         inner = _from_zero(start, step, count, steps)
     values = sk.where(distance == 0, end, inner)
     return sk.astype(sk.floor(values) if dtype.is_integer else values, dtype)
@@ -189,8 +190,8 @@ def linspace(
     device: Any = None,
 ) -> Any:
     """`num` evenly spaced values; with `retstep`, their step too."""
-    (count,) = as_shape(as_integer(num, "num"))
-    steps = max(count - bool(endpoint), 1)
+    (count,) = as_shape(as_length(num, "num"))
+    steps = maximum(count - (1 if endpoint else 0), 1)
     if is_sequence(start) or is_sequence(stop):
         values, step = _between(start, stop, count, steps, dtype)
         values = sk.moveaxis(values, 0, axis).to_device(device or values.device)
@@ -200,9 +201,8 @@ def linspace(
     ends = _end(start), _end(stop)
     given = (tracing.as_python_number(end) for end in (start, stop))
     dtype = float_type(sk.result_type(*given)) if dtype is None else as_dtype(dtype)
-    step = (ends[1] - ends[0]) / steps
-    if type(step) is float and math.isinf(step):
-        step = ends[1] / steps - ends[0] / steps
+    width = ends[1] - ends[0]
+    step = ends[1] / steps - ends[0] / steps if type(width) is float and math.isinf(width) else width / steps
     values = _spaced(device, *ends, step, count, steps, dtype)
     return (values, step) if retstep else values
 

@@ -21,7 +21,7 @@ from spvkit.api.numpy.index_keys import checked, is_mask, parts_of
 from spvkit.api.numpy.manipulation import as_axis, broadcast_to, diagonal, expand_dims
 from spvkit.base import dtypes
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError, UnsupportedError
-from spvkit.ir.lengths import surely
+from spvkit.ir.lengths import is_zero, maximum, surely
 from spvkit.tensor.movement import PAD
 from spvkit.tensor.shapes import as_integer, as_integers, as_shape
 from spvkit.tensor.trace import require_eager
@@ -237,15 +237,16 @@ def _roll(x: Any, axis: Any, /, *shifts: Any) -> Array:
     axes = [as_axis(at, rolled.ndim) for at in as_integers(0 if axis is None else axis, "an axis")]
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ShapeError(f"roll has {len(shifts)} shifts for {len(axes)} axes")
-    if not array.size or not shifts or not axes:
+    if is_zero(array.size) or not shifts or not axes:
         return copy(array)
     places = open_grid(rolled.shape)
     for entry in range(max(len(shifts), len(axes))):
         at, amount = axes[entry % len(axes)], shifts[entry % len(shifts)]
+        period = maximum(rolled.shape[at], 1)
         if isinstance(amount, Array) and amount.dtype.is_integer and not amount.ndim:
-            moved = places[at] - astype(amount % rolled.shape[at], dtypes.int32)
+            moved = places[at] - astype(amount % period, dtypes.int32)
         else:
-            moved = places[at] - as_integer(amount, "a shift") % rolled.shape[at]
+            moved = places[at] - as_integer(amount, "a shift") % period
         places[at] = where(moved < 0, moved + rolled.shape[at], moved)
     return gather(rolled, *places).reshape(array.shape)
 
@@ -256,7 +257,7 @@ def _triangle(x: Any, k: int, is_lower: bool) -> Array:
         raise ShapeError("an array of rank 0 has no triangles")
     height, width = (array.shape * 2)[-2:]
     rows, columns = open_grid((height, width))
-    edge = rows + min(max(as_integer(k, "k"), -height), width)
+    edge = rows + minimum(maximum(as_integer(k, "k"), -height), width)
     return where(columns <= edge if is_lower else columns >= edge, array, zeros_like(array))
 
 

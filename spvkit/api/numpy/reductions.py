@@ -23,6 +23,7 @@ from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError
 from spvkit.base.promotion import promote
 from spvkit.ir import scalar_ops as ops
+from spvkit.ir.lengths import has_elements, may_be_empty, may_exceed
 from spvkit.ir.opdef import OpDef
 from spvkit.ir.scalar_ops import on_bools
 from spvkit.tensor.primitives import REDUCE
@@ -69,8 +70,10 @@ def reduce(
     rows = permute_dims(x, kept + reduced).reshape([x.shape[at] for at in kept] + [_count(x, axis)])
     rows = astype(rows, dtype.accumulator)
     result = plain = tracing.wrap(tracing.apply(REDUCE, tracing.tensor(rows), combine=combine.name, chunk=0))
-    if combine is ops.MULTIPLY and dtype.part.is_float and rows.shape[-1] > 2:
+    if combine is ops.MULTIPLY and dtype.part.is_float and may_exceed(rows.shape[-1], 2):
         # Out of order, a part might overflow and then meet a zero.
+        if may_be_empty(rows.shape[-1:]):
+            rows = sk.concat([sk.ones((*rows.shape[:-1], 1), rows.dtype), rows], -1)
         result = tracing.differentiated_as(running_product(rows)[..., -1], lambda: plain)
     if initial is not None:
         first = astype(sk.full((), initial, dtype), result.dtype)
@@ -90,8 +93,9 @@ def _extreme(combine: OpDef, x: Any, axis: Any, keepdims: bool, initial: Any = N
     x = tracing.traced(x)
     if initial is None and not is_everywhere(where):
         raise BadValueError(f"the {combine.name} of no elements is undefined, so where= needs initial=")
-    if initial is None and not _count(x, axis):
-        raise ShapeError(f"the {combine.name} of no elements is undefined: the array has the shape {x.shape}")
+    problem = f"the {combine.name} of no elements is undefined"
+    if initial is None and not has_elements((x.shape[at] for at in as_axes(axis, x.ndim)), problem):
+        raise ShapeError(f"{problem}: the array has the shape {x.shape}")
     return reduce(combine, x, axis, keepdims, None, initial, where)
 
 

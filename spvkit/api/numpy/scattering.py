@@ -23,6 +23,7 @@ from spvkit.api.numpy.ranges import iota
 from spvkit.api.numpy.sorting import order_of
 from spvkit.base.errors import BadValueError, DTypeError
 from spvkit.base.promotion import promote_weak
+from spvkit.ir.lengths import is_zero, may_exceed
 from spvkit.ir.opdef import require
 from spvkit.kernels import searching
 from spvkit.tensor import views
@@ -106,7 +107,7 @@ def assign_where(x: Array, parts: list[Any], value: Any) -> bool:
     view, axis, own_axis = index_keys.around_mask(x, parts)
     shape = getattr(value, "shape", ())
     surplus = max(len(shape) - (view.ndim - mask.ndim), 0)
-    if (shape not in ((), (1,)) if axis else shape[:surplus] not in ((), (1,))) or (x.size and not mask.size):
+    if (shape not in ((), (1,)) if axis else shape[:surplus] not in ((), (1,))) or (is_zero(mask.size) and x.size):
         return False
     require_writable(x, "the array")
     index_keys.require_fitting_mask(mask, x, own_axis)
@@ -128,7 +129,7 @@ def _addresses(indices: Sequence[Array], layout: Layout) -> Array:
 
 
 def _store(x: Array, addresses: Array, values: Array, combine: str = "") -> None:
-    if x.size and values.size:
+    if not is_zero(x.size * values.size):
         operands = tracing.tensor(values, x.dtype), tracing.tensor(addresses, shape=values.shape)
         x.storage.value = tracing.apply(SCATTER, x.storage.value, *operands, combine=combine)
 
@@ -137,7 +138,7 @@ def _write(x: Array, indices: Sequence[Array], values: Array, combine: str | Non
     """In place. Without `combine`, the values for one element must be equal."""
     if combine and combine not in _IN_KERNELS:
         raise BadValueError(f"cannot combine by {combine!r}; choose from {', '.join(_IN_KERNELS)}")
-    if not (x.size and values.size):
+    if is_zero(x.size * values.size):
         return
     if not combine or (combine in ATOMIC_COMBINERS and x.dtype in ATOMIC_TYPES):
         _store(x, _addresses(indices, x.layout), values, combine or "")
@@ -176,7 +177,7 @@ def _segmented_scan(keys: Array, values: Array, *, combine: str) -> Array:
 def last_of_each(indices: list[Array], shape: tuple[int, ...]) -> list[Array]:
     """Puts out of range each entry that a later one repeats. The work follows the entries, not the shape."""
     places = _addresses(indices, contiguous(shape))
-    if places.size <= 1 or 0 in shape:
+    if not may_exceed(places.size, 1) or any(map(is_zero, shape)):
         return indices
     entries, latest = iota(places.size).reshape(places.shape), sk.empty(shape, sk.int32)
     _store(latest, places, sk.zeros_like(entries))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from spvkit.api.array.formulas import Formulas
+from spvkit.api.array.formulas import ITEM, Formulas
 from spvkit.api.array.traced_lengths import TracedScope
 from spvkit.api.array.traced_numbers import formulas_for
 from spvkit.api.calls.compiled import Argument, Compiled, Result, with_places
@@ -44,11 +44,20 @@ def require_conditions(compiled: Compiled, values: Sequence[Any], parameters: Pa
     for condition in compiled.routing.conditions:
         if not values[condition.position] and (of_plan or not condition.is_of_plan):
             words = re.findall(r"\w+", condition.text)
-            bounds = {name: at for at, (name, kind) in enumerate(parameters.leaves) if name in words and kind is int}
+            bounds = {name: at for name, at in _integers(compiled, parameters).items() if name in words}
             shown = (bounds | parameters.lengths).items()
             given = ", ".join(f"{name} = {values[at]}" for name, at in shown if abs(values[at]) < 2**64)
             who = f"the saved modules of {compiled.name} need" if condition.is_of_plan else f"{compiled.name} needs"
             raise ShapeError(f"{who} {condition.text}{', but this call has ' * bool(given)}{given}")
+
+
+def _integers(compiled: Compiled, parameters: Parameters) -> dict[str, int]:
+    """By name, where the arguments that may be bounds are among a call's values."""
+    found = {name: at for at, (name, kind) in enumerate(parameters.leaves) if kind is int}
+    if formulas := compiled.routing.formulas:
+        steps = enumerate(formulas.steps, formulas.leaves + len(formulas.literals))
+        found |= {parameters.leaves[step.operands[0]].name: at for at, step in steps if step.function == ITEM}
+    return found
 
 
 def require_possible(compiled: Compiled, values: Sequence[Any], target: Target) -> None:
@@ -68,7 +77,7 @@ def require_possible(compiled: Compiled, values: Sequence[Any], target: Target) 
     require(all(0 <= size <= 8 * MAX_INDEX for size in sizes), "a buffer of an impossible size")
     if compiled.untrusted and compiled.target is not target:
         for step in plan.steps:
-            fits = all(0 < now(count) <= most for count, most in zip(step.groups, target.max_groups, strict=True))
+            fits = all(0 <= now(count) <= most for count, most in zip(step.groups, target.max_groups, strict=True))
             require(fits, f"more workgroups than {target.name} allows")
             varying = (now(size) for size in step.constants.values() if isinstance(size, Varying))
             require(all(abs(size) <= MAX_INDEX for size in varying), "a size that does not fit 32 bits")
@@ -133,7 +142,7 @@ class Variants:
             return [given[self._names[length]] if type(length) is str else length for length in shape]
 
         graph = with_lengths(
-            graph, lambda length: length.at(lambda at: given[places[length.scope.atoms[at].operands[0]]])
+            graph, lambda length: length.at(lambda at: given[places[length.scope.atoms[at].operands[0]]], max)
         )
         arrays = (value for value in graph.body.arguments if isinstance(value.type, TensorType))
         for parameter, source in zip(arrays, base.inputs, strict=True):

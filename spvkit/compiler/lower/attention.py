@@ -10,7 +10,7 @@ from spvkit.base.dtypes import float32
 from spvkit.compiler.lower.lowering import OpWork
 from spvkit.compiler.lower.strided import HandKernel, Strided
 from spvkit.ir.core import constant
-from spvkit.ir.lengths import minimum, typical
+from spvkit.ir.lengths import minimum, nonempty, surely, typical
 from spvkit.ir.types import TensorType, tensor_type
 from spvkit.kernels.schedules.clusters import Cluster
 from spvkit.kernels.schedules.gpu.attention import Attention, attention_work, key_splits, tilings
@@ -96,9 +96,15 @@ def _tiled_work(work: OpWork) -> Attention:
     return attention_work(work.builder.target, types, {**work.attributes, "splits": 1})
 
 
+def _has_keys(work: OpWork) -> bool:
+    """Wherever there is a query. Only the decomposition does without."""
+    with nonempty(work.operands[0].shape):
+        return surely(1, work.operands[1].shape[2])
+
+
 def _suits_tiles(work: OpWork) -> bool:
     is_single = work.operands[3].dtype is float32 and work.operands[0].shape[3] > 0
-    return is_single and _can_bind(work, 1) and bool(tilings(typical(_tiled_work(work))))
+    return is_single and _has_keys(work) and _can_bind(work, 1) and bool(tilings(typical(_tiled_work(work))))
 
 
 def _tiled(work: OpWork, splits: int) -> list[Strided]:
@@ -143,7 +149,9 @@ def _can_bind(work: OpWork, outputs: int) -> bool:
 
 
 def _suits_online(work: OpWork) -> bool:
-    return _can_bind(work, 1 + (work.operands[1].shape[2] > _keys_a_launch(work, next(_tiles(work)))))
+    return _has_keys(work) and _can_bind(
+        work, 1 + (work.operands[1].shape[2] > _keys_a_launch(work, next(_tiles(work))))
+    )
 
 
 register(Schedule("online_softmax", "nn.attention", FAMILIES, _tiles, _online, _suits_online, _online_priority))

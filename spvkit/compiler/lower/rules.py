@@ -7,12 +7,14 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import accumulate, pairwise
 from math import prod
+from operator import add, mul
 from typing import Any, TypeVar
 
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType, int32
 from spvkit.compiler.lower.strided import Strided, StridedBuilder
 from spvkit.ir.core import Constant
+from spvkit.ir.lengths import may_be_empty, nonempty, surely
 from spvkit.ir.opdef import OpDef
 from spvkit.ir.types import Shape
 from spvkit.tensor import movement
@@ -53,7 +55,10 @@ def _flip(builder: StridedBuilder, x: Strided, axes: Sequence[int]) -> Strided:
 
 @lowers(movement.SLICE)
 def _slice(builder: StridedBuilder, x: Strided, start: Shape, stop: Shape, step: Shape) -> Strided:
-    return Strided(x.base, indexed(x.layout, tuple(map(slice, start, stop, step))))
+    """Its type rule has checked the bounds, which need not be clipped."""
+    shape = [-((first - end) // apart) for first, end, apart in zip(start, stop, step, strict=True)]
+    _, strides, offset = x.layout
+    return Strided(x.base, strided(shape, list(map(mul, strides, step)), offset + sum(map(mul, strides, start))))
 
 
 @lowers(VIEW)
@@ -116,6 +121,14 @@ def _pad(builder: StridedBuilder, x: Strided, fill: Strided, before: Shape, afte
     shape = tuple(map(sum, zip(before, x.shape, after, strict=True)))
     if not (x.layout.size and x.shape):
         return (fill if x.shape else x).broadcast(shape)
+    with nonempty(shape):
+        may_lack_elements = may_be_empty(x.shape)
+    with nonempty(x.shape):
+        crops = not all(surely(0, width) for width in (*before, *after))
+    if may_lack_elements and not crops:
+        # A gather would have nothing to read.
+        bounds = {"start": before, "stop": tuple(map(add, before, x.shape)), "step": (1,) * len(shape)}
+        return _update_slice(builder, Strided.of(builder.value(fill.broadcast(shape))), x, **bounds)
     indices, tests = _along(builder, shape, [-width for width in before]), []
     for index, first, length, last in zip(indices, before, x.shape, after, strict=True):
         tests += [builder.map("greater_equal", dtypes.bool, index, 0)] if first > 0 else []

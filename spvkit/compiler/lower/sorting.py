@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from math import ceil, isqrt
+from math import ceil, isqrt, prod
 from typing import Any
 
 from spvkit.base.dtypes import int32, uint32
 from spvkit.compiler.lower.lowering import OpWork
 from spvkit.compiler.lower.strided import HandKernel, Strided, StridedBuilder
-from spvkit.ir.lengths import is_universal, may_exceed, typical
+from spvkit.ir.lengths import is_universal, is_zero, may_exceed, typical
 from spvkit.kernels import radix_sort, selection, sorting
 from spvkit.kernels.radix_sort import DIGITS, Tiling
 from spvkit.kernels.schedules.collectives import lanes_for
@@ -37,7 +37,7 @@ _MOST_INSERTED = 16
 def _sizes(work: OpWork) -> tuple[int, int]:
     """The rows, and their length."""
     (keys,) = work.operands
-    return keys.layout.size // max(keys.shape[-1], 1), keys.shape[-1]
+    return 0 if is_zero(keys.shape[-1]) else prod(keys.shape[:-1]), keys.shape[-1]
 
 
 def _keys(work: OpWork) -> Strided:
@@ -62,7 +62,7 @@ def _launch(builder: StridedBuilder, source: Any, *arguments: Any, threads: int,
 def _merge_sort(work: OpWork, merge_span: int) -> list[Strided]:
     """Short runs are sorted in registers, and then merged in passes."""
     builder, (rows, length) = work.builder, _sizes(work)
-    if not (size := rows * length):
+    if is_zero(size := rows * length):
         return [builder.empty(int32, work.operands[0].shape)]
     keys = builder.reshape(_keys(work), (size,))
 
@@ -119,7 +119,7 @@ def _tile_sort(work: OpWork, tile: Tiling | int) -> list[Strided]:
 def _fits_tiles(work: OpWork) -> bool:
     """Merging by rank does more work than passes do, which only a device with idle units has to spare."""
     (rows, length), target = _sizes(work), work.builder.target
-    if not rows or is_universal(rows * length) or length <= sorting.FIRST_RUN or not (tilings := _tilings(work)):
+    if is_universal(rows * length) or not rows or length <= sorting.FIRST_RUN or not (tilings := _tilings(work)):
         return False
     is_small = rows * length <= target.busy_groups * tilings[0].size
     return length <= (_MOST_MERGED if is_small else 2 * tilings[0].size)

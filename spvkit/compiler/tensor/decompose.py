@@ -17,8 +17,8 @@ from spvkit.compiler.tensor import patterns
 from spvkit.compiler.tensor.narrowing import narrow_integers
 from spvkit.ir.affine import Index, variable
 from spvkit.ir.builder import Builder
-from spvkit.ir.core import Function, Op, Value, constant
-from spvkit.ir.lengths import may_exceed, surely, typical, value_of, varies
+from spvkit.ir.core import Function, Op, Value, constant, integer
+from spvkit.ir.lengths import may_be_empty, may_exceed, nonempty, surely, typical, value_of, varies
 from spvkit.ir.rewriter import Rewriter
 from spvkit.ir.scalar_ops import SHIFT_LEFT, SHIFT_RIGHT
 from spvkit.kernels.schedules.gpu.matmul_tiled import depth_slices
@@ -57,14 +57,24 @@ class _Decompose(Rewriter):
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         if op.definition is REDUCE and not op.attributes["chunk"]:
-            return [_reduce(self.builder, operands[0], op.attributes["combine"], self.busy_groups)]
+            combine = op.attributes["combine"]
+            return [self._or_identity(_reduce(self.builder, operands[0], combine, self.busy_groups), op, combine)]
         if op.definition is CONTRACT:
-            return [_contract(self.builder, *operands, busy_groups=self.busy_groups)]
+            return [self._or_identity(_contract(self.builder, *operands, busy_groups=self.busy_groups), op, "add")]
         if op.definition is SCAN and not op.attributes["chunk"]:
             combine = op.attributes["combine"]
             guards_overflow = combine == "add" and operands[0].dtype.is_float
             return [_scan(self.builder, operands[0], combine, self.busy_groups, guards_overflow)]
         return super().rewrite(op, operands)
+
+    def _or_identity(self, totals: Value, op: Op, combine: str) -> Value:
+        """No kernel writes the totals of rows that have no elements."""
+        builder, shape, dtype = self.builder, tensor_of(totals).shape, totals.dtype
+        if not may_be_empty([length := tensor_of(op.operands[0]).shape[-1]]):
+            return totals
+        has_any = builder(MAP, builder(SPLAT, integer(length), shape=shape), op="cast", dtype=dtypes.bool)
+        identity = builder(SPLAT, constant(dtype.identity(combine), dtype), shape=shape)
+        return builder(MAP, has_any, totals, identity, op="select", dtype=dtype)
 
 
 def _reduce(builder: Builder, source: Value, combine: str, busy_groups: int = 0) -> Value:
@@ -95,7 +105,9 @@ def _reduce(builder: Builder, source: Value, combine: str, busy_groups: int = 0)
 
 def _is_strided(value: Value, axis: int) -> bool:
     """Whether a step along the axis is no step in the memory of the largest tensor that the value is computed from."""
-    shape = tensor_of(value).shape
+    if extents := may_be_empty(shape := tensor_of(value).shape):
+        with nonempty(extents):
+            return _is_strided(value, axis)
     steps = [variable(rank, 0, length - 1) for rank, length in enumerate(shape)]
     place = reduce(Index.plus, map(Index.times, steps, contiguous(shape).strides))
     pending, addresses = [(value, place)], []
@@ -132,15 +144,17 @@ def _scan(builder: Builder, source: Value, combine: str, busy_groups: int, guard
     shape, size, dtype = tensor_of(source).shape, tensor_of(source).size, source.dtype
     if not size or shape[-1] == 1:
         return source
-    rows, length = typical(size // shape[-1]), shape[-1]
-    chunk = SCAN_CHUNK if may_exceed(length, MAX_ROW if rows >= _MANY_ROWS else SCAN_CHUNK) else length
+    rows, length = typical(prod(shape[:-1])), shape[-1]
+    chunk, longest = SCAN_CHUNK, MAX_ROW if rows >= _MANY_ROWS else SCAN_CHUNK
     if busy_groups:
         # Strided rows are read well only side by side, which their chunks would not be.
         are_enough = rows >= busy_groups or (rows >= _ENOUGH_ROWS and _is_strided(source, -1))
-        chunk = MAX_ROW if may_exceed(length, _MAX_ROW_AMONG_MANY * (2 if are_enough else 1)) else length
+        chunk, longest = MAX_ROW, _MAX_ROW_AMONG_MANY * (2 if are_enough else 1)
+    if not (is_cut := may_exceed(length, longest)):
+        chunk = longest if may_be_empty([length]) else length
     chunks = *shape[:-1], -(-length // chunk)
     starts = builder(SPLAT, constant(dtype.identity(combine), dtype), shape=chunks)
-    if chunk != length:
+    if is_cut:
         if guards_overflow:
             totals = _running_sums(builder, source, chunk, busy_groups)
         else:

@@ -14,8 +14,9 @@ from typing import NamedTuple
 from spvkit.compiler.tensor import traits
 from spvkit.ir.affine import Division, Index, variable
 from spvkit.ir.core import Op, Region, Value
-from spvkit.ir.lengths import may_exceed, surely, typical, value_of
+from spvkit.ir.lengths import may_be_empty, may_exceed, nonempty, surely, typical, value_of
 from spvkit.ir.opdef import OpDef
+from spvkit.ir.types import Shape, TensorType
 from spvkit.tensor.indexed_ops import CHECK, GATHER, SCAN, SCATTER
 from spvkit.tensor.opaque_ops import ITEM, OPAQUE, base_of, inputs_of
 from spvkit.tensor.primitives import (
@@ -117,6 +118,9 @@ class _Fusion:
                 self.stored.update(inputs_of(op))
             elif op.definition in _ROOTS:
                 self.stored.update(filter(None, (op.results[0], base_of(op.results[0]))))
+            elif op.definition in (REDUCE, CONTRACT) and may_be_empty(tensor_of(op.operands[0]).shape[-1:]):
+                # With nothing to combine its kernel does not run, but those of its users must.
+                self.stored.add(op.results[0])
             elif op.definition is CONTRACT_PACKED:
                 self.stored.update(map(_in_order, op.operands))
             elif "packed" in op.attributes:
@@ -141,7 +145,8 @@ class _Fusion:
             uses = [_Use(group, group.position, size)] if size else []
         for group in dict.fromkeys(use.group for use in uses):
             group.loads.pop(value, None)
-            self._join(op, group, [use for use in uses if use.group is group])
+            with nonempty(extents_of(op, *group.ops[:1])):
+                self._join(op, group, [use for use in uses if use.group is group])
 
     def _fits(self, op: Op, uses: list[_Use]) -> bool:
         """Whether the op is better computed by its users than stored."""
@@ -150,7 +155,11 @@ class _Fusion:
         groups = {use.group for use in uses}
         if len(groups) > 1 and op.results[0] not in self.decodes:
             return False
-        return all(self._fits_in(op, group, [use for use in uses if use.group is group]) for group in groups)
+        for group in dict.fromkeys(use.group for use in uses):
+            with nonempty(extents_of(op, group.ops[0])):
+                if not self._fits_in(op, group, [use for use in uses if use.group is group]):
+                    return False
+        return True
 
     def _fits_in(self, op: Op, group: Group, uses: list[_Use]) -> bool:
         (value,) = op.results
@@ -243,6 +252,16 @@ class _Fusion:
         while value.op and value.op.definition is VIEW and value not in self.stored:
             value = value.op.operands[0]
         return None if value in self.formulas else value
+
+
+def extents_of(*ops: Op) -> Shape:
+    """The lengths of all that they read and make. A kernel that has these ops runs only if none is 0."""
+    pending, found = [value for op in ops for value in (*op.results, *op.operands)], list[int]()
+    for value in pending:
+        if isinstance(value.type, TensorType):
+            found += value.type.shape
+            pending += value.op.operands if value.op and value.op.definition is VIEW else ()
+    return tuple(found)
 
 
 def _in_order(value: Value) -> Value:

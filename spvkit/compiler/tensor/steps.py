@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
@@ -18,7 +18,7 @@ from spvkit.compiler.options import Options
 from spvkit.compiler.paging import page_bytes
 from spvkit.compiler.proofs import Proof
 from spvkit.compiler.tensor.buffers import nbytes
-from spvkit.compiler.tensor.fusion import Group
+from spvkit.compiler.tensor.fusion import Group, extents_of
 from spvkit.compiler.tensor.launched import Launched
 from spvkit.compiler.tensor.plan import Input, Plan, Scalar, Step
 from spvkit.compiler.tensor.recipe import Recipe
@@ -28,7 +28,7 @@ from spvkit.compiler.tensor.traits import EXPENSIVE
 from spvkit.ir.affine import variable
 from spvkit.ir.builder import Builder
 from spvkit.ir.core import Constant, Function, LengthValue, Op, Value
-from spvkit.ir.lengths import fixed, varies
+from spvkit.ir.lengths import fixed, may_be_empty, minimum, nonempty, varies
 from spvkit.ir.opdef import REGISTRY
 from spvkit.ir.scalar_ops import FLOAT_FUNCTIONS, POW
 from spvkit.ir.types import ImageType, MemoryType, SamplerType, TensorType
@@ -69,6 +69,8 @@ class Steps:
         self._named: dict[Recipe, Recipe] = {}
 
     def group(self, group: Group, places: Mapping[Value, Place]) -> range:
+        if extents := may_be_empty(extents_of(*group.ops, *filter(None, [group.root.op]))):
+            return self._unless_empty(group, places, extents)
         # A GPU's scans have rows too long for the plain schedule, which is hardly shorter.
         is_shared_scan = self.family == "gpu" and group.rooted_in(SCAN)
         family = "plain" if self._is_bulky(group) and not is_shared_scan else self.family
@@ -80,6 +82,17 @@ class Steps:
             label = self._tuned(self.tuner, group, places, family)
             chosen = next(variant for variant in (chosen, *found) if variant.label == label)
         return self._scheduled(chosen, family)
+
+    def _unless_empty(self, group: Group, places: Mapping[Value, Place], extents: Sequence[Any]) -> range:
+        """No schedule need know of the length 0, since its dispatch then has no workgroups."""
+        with nonempty(extents):
+            numbers = self.group(group, places)
+        runs = reduce(minimum, {id(extent): extent for extent in extents}.values(), 1)
+        for at in numbers:
+            x, y, z = self.steps[at].groups
+            y, z = (count * runs if varies(count) else count for count in (y, z))
+            self.steps[at] = self.steps[at]._replace(groups=(x * runs, y, z))
+        return numbers
 
     def _tuned(self, tuner: Tuner, group: Group, places: Mapping[Value, Place], family: str) -> str:
         tensors = [*group.loads, group.root]

@@ -13,7 +13,7 @@ from spvkit.api.array.array import Array
 from spvkit.api.numpy.manipulation import as_axis
 from spvkit.api.numpy.ranges import iota
 from spvkit.base.errors import BadValueError, ShapeError
-from spvkit.ir.lengths import varies
+from spvkit.ir.lengths import is_zero, varies
 from spvkit.onnx.registry import chosen, op
 from spvkit.onnx.sizes import Sizes, tensor_of
 from spvkit.onnx.tensors import element_type
@@ -118,9 +118,15 @@ def eye_like(x: Any, *, dtype: int = 0, k: int = 0) -> Array:
     return sk.eye(rows, columns, k=k, dtype=element_type(dtype) if dtype else dtype_of(x))
 
 
+def _or_copied(length: int, x: Value, axis: int) -> int:
+    """A 0 stands for the operand's own length. One that is that length anyway need not be asked if it is 0."""
+    is_own = axis < x.ndim and is_zero(length - x.shape[axis])
+    return length if is_own or length else x.shape[axis]
+
+
 @op("Reshape")
 def reshape(x: Value, shape: list[int], *, allowzero: int = 0) -> Value:
-    lengths = shape if allowzero else [length or x.shape[axis] for axis, length in enumerate(shape)]
+    lengths = shape if allowzero else [_or_copied(length, x, axis) for axis, length in enumerate(shape)]
     return x.reshape(reshape_target(x.shape, lengths))
 
 
@@ -147,7 +153,7 @@ def transpose(x: Value, *, perm: list[int] | None = None) -> Value:
 @op("Concat")
 def concat(*parts: Value, axis: int) -> Value:
     """As in onnxruntime, an empty part need not fit the others."""
-    filled = [part for part in parts if part.size] or parts
+    filled = [part for part in parts if not is_zero(part.size)] or parts
     return namespace(parts[0]).concat(filled, axis=axis)
 
 

@@ -14,6 +14,7 @@ from spvkit.api.array.array import Array
 from spvkit.api.numpy.gathering import gather, open_grid
 from spvkit.api.numpy.rearranging import padded
 from spvkit.api.numpy.scattering import scatter
+from spvkit.ir.lengths import typical
 from spvkit.ir.types import Shape
 from spvkit.nn.windows import along, taps_reaching
 from spvkit.tensor.layout import Layout, strided
@@ -52,7 +53,7 @@ def _flip(cotangent: Array, x: Linear, axes: tuple[int, ...]) -> None:
 @transpose_rule(SLICE)
 def _slice(cotangent: Array, x: Linear, **bounds: Shape) -> None:
     """Padding fuses, as the terms of a stencil should. But it costs the whole array, so a small part is written."""
-    if set(bounds["step"]) == {1} and 2 * cotangent.size > prod(x.shape):
+    if set(bounds["step"]) == {1} and 2 * typical(cotangent.size) > typical(prod(x.shape)):
         widths = zip(bounds["start"], bounds["stop"], x.shape, strict=True)
         x.add(padded(cotangent, [(start, length - stop) for start, stop, length in widths], 0))
     else:

@@ -35,7 +35,7 @@ from spvkit.compiler.tensor.plan import Plan, with_examples
 from spvkit.compiler.tensor.program import plan_program
 from spvkit.compiler.tensor.substitution import with_lengths
 from spvkit.ir.core import Function, Op, Value
-from spvkit.ir.lengths import Scope
+from spvkit.ir.lengths import Scope, is_zero
 from spvkit.ir.opdef import IllFormed, require
 from spvkit.ir.parallel_ops import ID
 from spvkit.ir.parser import parse_function
@@ -208,7 +208,8 @@ def _require_traceable(graph: Function) -> None:
         require(op.definition is not TARGET_HAS, "it depends on the target")
     for value in (*body.arguments, *(result for op in body.walk() for result in op.results)):
         shape = value.type.shape if isinstance(value.type, TensorType) and not value.type.format else ()
-        require(all(n >= 0 for n in shape) and prod(n or 1 for n in shape) <= MAX_INDEX, f"it has a {value.type}")
+        size = prod(n for n in shape if not is_zero(n))
+        require(all(n >= 0 for n in shape) and size <= MAX_INDEX, f"it has a {value.type}")
 
 
 def _described(plan: Plan, numbers: Sequence[int], codes: Sequence[bytes], interfaces: Sequence[Interface]) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 
 from spvkit.api.array.arguments import is_number
 from spvkit.api.array.captured_storage import restored
-from spvkit.api.array.formulas import FUNCTIONS, Computation, Formulas
+from spvkit.api.array.formulas import FUNCTIONS, ITEM, Computation, Formulas
 from spvkit.api.calls.compiled import Argument, Condition, Number, Result, Routing
 from spvkit.api.calls.signature import has_names
 from spvkit.api.modules.slots import Slot
@@ -136,14 +136,25 @@ class PlanReader:
         self._names += [""] * len(literals)
         computations = []
         for field in self._manifest.get("computed").items():
-            operands = tuple(map(self.number, field.get("operands").items(most=3)))
-            if (function := field.get("function").text()) not in FUNCTIONS or not operands:
-                field.refuse("must be a known function of numbers")
+            if (function := field.get("function").text()) == ITEM:
+                operands = tuple(map(self._integer_array, field.get("operands").items(1)))
+                name = self._leaves[operands[0]].name
+            else:
+                operands = tuple(map(self.number, field.get("operands").items(most=3)))
+                name = next(filter(None, map(self._names.__getitem__, operands)), "")
+                if function not in FUNCTIONS or not operands:
+                    field.refuse("must be a known function of numbers")
             computations.append(Computation(function, operands, field.get("type").name()))
-            self._names.append(next(filter(None, map(self._names.__getitem__, operands)), ""))
+            self._names.append(name)
         return (
             Formulas(len(self._leaves) + len(self._named), literals, computations) if literals or computations else None
         )
+
+    def _integer_array(self, field: Field) -> int:
+        name, kind = self._leaves[leaf := field.position(len(self._leaves), "arguments")]
+        if not (isinstance(kind, Operand) and kind.dtype.is_integer and set(kind.layout.shape) <= {1}):
+            field.refuse(f"names {name}, which is not an array of one integer")
+        return leaf
 
     def number(self, field: Field) -> int:
         position = field.position(len(self._names), "arguments and numbers")
