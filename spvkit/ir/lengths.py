@@ -731,6 +731,11 @@ def as_extent(length: Any) -> Any:
     """The length of an axis. One of 0 or 1 broadcasts and folds, so it is compiled in wherever that is possible."""
     if type(length) is not Length or (length.value > 0 and length >= 0 if length.scope.is_universal else length > 1):
         return length
+    if length.must_vary():
+        raise CompileError(
+            f"an axis of length {length.text} is empty with the numbers that the program is traced with; "
+            "give compile a bound, of 2 or more, for which it is not"
+        )
     return length.fixed()
 
 

@@ -15,7 +15,8 @@ import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.arguments import ArraySpec, array_dtype, common_device, is_number, scalar_argument
 from spvkit.api.array.array import Array, ReadOnlyArray
-from spvkit.api.array.traced_numbers import is_traced, is_weak
+from spvkit.api.array.traced_lengths import as_bound
+from spvkit.api.array.traced_numbers import is_traced, is_weak, pinned
 from spvkit.api.jit.jit import Jit
 from spvkit.api.numpy.creation import host_array
 from spvkit.api.programs.program import Program
@@ -24,6 +25,7 @@ from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, BadValueError, CompileError, DTypeError, FileError, ShapeError
 from spvkit.compiler.options import Options
 from spvkit.ir import core
+from spvkit.ir.lengths import varies
 from spvkit.mlir.ir import Op, Refusal, Type, Value, blaming
 from spvkit.mlir.levels.arrays import ArrayLevel, as_array, as_tensor
 from spvkit.mlir.levels.level import Session, wrapped
@@ -33,6 +35,7 @@ from spvkit.spirv.files import AnyPath, read_file
 from spvkit.spirv.text import printable
 from spvkit.tensor.layout import contiguous
 from spvkit.tensor.primitives import tensor_of
+from spvkit.tensor.shapes import MAX_INDEX
 from spvkit.tensor.trace import Cell, active_trace
 
 if TYPE_CHECKING:
@@ -73,27 +76,32 @@ class Function:
         self.parameters = _parameters_of(self._op.region.arguments)
         self._held: dict[tuple[Op, Device | None], Any] = {}
         self._passing_integers = self._jit([])
+        self._sizing_integers = self._jit([p.name for p in self.parameters if p.is_integer and not p.is_index], True)
         self._compiling_integers = self._jit([parameter.name for parameter in self.parameters if parameter.is_integer])
+        """For a program, which cannot be traced again where it needs the value of an index."""
         self._needs_integers = False
-        """Whether a size has been found to follow from an integer argument, so that those are compiled in."""
+        """Whether a size has been found to follow from an integer argument, so that the host must know those."""
 
     def __call__(self, /, *arguments: Any) -> Any:
         arguments = self._prepared(arguments)
         if trace := active_trace():
             return self._translate(arguments, trace.device)
         device = common_device(arguments)
-        return self._with_jit(lambda jit: jit.run((*arguments, device), {}, device))
+        return self._with_jit(lambda jit: jit.run((*arguments, device), {}, device), self._sizing_integers)
 
     def compile(self, /, *arguments: Any, target: Any = None, source: bool = False, strip: bool = False) -> Program:
-        """Takes arrays or ArraySpecs, or nothing if every shape is static. With a named target it needs no device."""
+        """Takes arrays or ArraySpecs; without any, each `?` is named like `x_1`. A named target needs no device."""
         given = self._prepared(arguments or [parameter.example() for parameter in self.parameters])
         options = {"target": target, "source": source, "strip": strip}
-        return self._with_jit(lambda jit: jit.compile(*given, **options), bool(arguments))  # type: ignore[no-any-return]
+        program: Program = self._with_jit(
+            lambda jit: jit.compile(*given, **options), self._compiling_integers if arguments else None
+        )
+        return program
 
     def lower(self, /, *arguments: Any) -> core.Function:
         """The tensor IR, before any pass."""
         given = self._prepared(arguments or [parameter.example() for parameter in self.parameters])
-        return self._with_jit(lambda jit: jit.lower(*given), bool(arguments))  # type: ignore[no-any-return]
+        return self._with_jit(lambda jit: jit.lower(*given), self._compiling_integers if arguments else None)  # type: ignore[no-any-return]
 
     def _prepared(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
         if len(arguments) != len(self.parameters):
@@ -101,20 +109,21 @@ class Function:
             raise ArgumentError(f"@{self.name}({names}) takes {len(self.parameters)} arguments, not {len(arguments)}")
         return tuple(parameter.prepared(given) for parameter, given in zip(self.parameters, arguments, strict=True))
 
-    def _with_jit(self, use: Callable[[Jit], Any], has_integers: bool = True) -> Any:
+    def _with_jit(self, use: Callable[[Jit], Any], knowing_integers: Jit | None) -> Any:
         try:
-            return use(self._compiling_integers if self._needs_integers and has_integers else self._passing_integers)
+            return use(knowing_integers if self._needs_integers and knowing_integers else self._passing_integers)
         except NotStatic:
-            if self._needs_integers or not has_integers or not any(p.is_integer for p in self.parameters):
+            if self._needs_integers or not knowing_integers or not any(p.is_integer for p in self.parameters):
                 raise
-        result = use(self._compiling_integers)
+        result = use(knowing_integers)
         self._needs_integers = True
         return result
 
-    def _jit(self, static: Sequence[str]) -> Jit:
+    def _jit(self, static: Sequence[str], has_lengths: bool = False) -> Jit:
         """A call that runs at once has one more argument: the device that holds the globals."""
         count, kind = len(self.parameters), inspect.Parameter.POSITIONAL_ONLY
-        traced: Any = lambda *given: self._translate(given[:count], *given[count:])  # noqa: E731
+        taken = _as_length if has_lengths else lambda given, parameter: given
+        traced: Any = lambda *given: self._translate([*map(taken, given, self.parameters)], *given[count:])  # noqa: E731
         own = [inspect.Parameter(parameter.name, kind) for parameter in self.parameters]
         traced.__signature__ = inspect.Signature([*own, inspect.Parameter("spvkit_device", kind, default=None)])
         traced.__name__ = self.name
@@ -153,6 +162,12 @@ class Function:
         return f"<spvkit MLIR function @{self.name}>"
 
 
+def _as_length(given: Any, parameter: Parameter) -> Any:
+    if not (parameter.is_index and is_traced(given)):
+        return given
+    return as_bound(given) if abs(given) <= MAX_INDEX else pinned(given)
+
+
 def _chosen(symbols: Symbols, name: str | None, path: str) -> str:
     functions, file = symbols.functions, printable(path)
     listed = printable(", ".join(functions))
@@ -176,6 +191,7 @@ class Parameter(NamedTuple):
     """One of scalar, tensor, vector and memref."""
     shape: tuple[int | None, ...] | None
     dtype: DType
+    is_index: bool
 
     def __str__(self) -> str:
         return f"the argument {self.name}"
@@ -188,9 +204,9 @@ class Parameter(NamedTuple):
         """What to compile for, when the caller does not say."""
         if self.kind == "scalar":
             return self.dtype.zero
-        if self.shape is None or None in self.shape:
-            raise ArgumentError(f"{self} has a dynamic shape, so compiling needs an array or an ArraySpec for each")
-        return ArraySpec(self.shape, self.dtype)
+        if self.shape is None:
+            raise ArgumentError(f"{self} has no rank, so compiling needs an array or an ArraySpec for each")
+        return ArraySpec([f"{self.name}_{axis}" if n is None else n for axis, n in enumerate(self.shape)], self.dtype)
 
     def prepared(self, given: Any) -> Any:
         """Before the trace: a number of the right kind, or an array."""
@@ -208,7 +224,7 @@ class Parameter(NamedTuple):
     def value(self, given: Any, type: Type, stores: dict[Cell, Store]) -> Any:
         """In the trace. `stores` lets memrefs that share memory see each other's writes."""
         if type.kind == "scalar" and isinstance(given, int):
-            return wrapped(given, type.dtype)
+            return given if varies(given) and type.is_index else wrapped(given, type.dtype)
         if (is_traced(given) and is_weak(given)) or is_number(given):
             given = tracing.wrap(tracing.tensor(given, type.dtype))
         array = self._typed(given, type)
@@ -248,5 +264,6 @@ def _parameters_of(arguments: Sequence[Value]) -> tuple[Parameter, ...]:
     if len(set(names)) < len(names) or not all(name.isidentifier() and not keyword.iskeyword(name) for name in names):
         names = [f"arg{position}" for position in range(len(names))]
     return tuple(
-        Parameter(name, v.type.kind, v.type.shape, v.type.dtype) for name, v in zip(names, arguments, strict=True)
+        Parameter(name, v.type.kind, v.type.shape, v.type.dtype, v.type.is_index)
+        for name, v in zip(names, arguments, strict=True)
     )

@@ -18,7 +18,7 @@ from spvkit.ir.types import Shape
 from spvkit.nn.operands import for_each_rank, per_axis, per_channel, result_type, widened
 from spvkit.nn.windows import Padding, along, reach, regrouped, taps_reaching, windows
 from spvkit.tensor.primitives import CONTRACT
-from spvkit.tensor.shapes import as_integer, as_integers, checked_size
+from spvkit.tensor.shapes import as_integer, as_integers, as_length, checked_size
 
 _LEAST_PRODUCTS = 2**22
 _LEAST_COLUMNS = 64
@@ -44,7 +44,7 @@ def convolve(
 def _attributes(stride: Sequence[int], padding: Padding, dilation: Sequence[int], groups: int) -> dict[str, Any]:
     before, after = ([pair[side] for pair in padding] for side in range(2))
     given = {"stride": stride, "before": before, "after": after, "dilation": dilation}
-    return {name: as_integers(numbers, name) for name, numbers in given.items()} | {
+    return {name: as_integers(numbers, name, as_length) for name, numbers in given.items()} | {
         "groups": as_integer(groups, "groups")
     }
 
@@ -127,7 +127,8 @@ def _transposed(
     if not (x.size and w.size):
         return sk.zeros(shape, x.dtype)
     # The products are stored, so where they far outnumber the outputs, a few channels go at a time.
-    width = max(max(4 * prod(shape), _LEAST_PRODUCTS) // (batch * groups * prod(size) * prod(lengths)), 1)
+    outputs, products = typical((prod(shape), batch * groups * prod(size) * prod(lengths)))
+    width = max(max(4 * outputs, _LEAST_PRODUCTS) // products, 1)
     parts = [some_outputs(start, start + width) for start in range(0, own_outputs, width)]
     return sk.concat(parts, 2).reshape(shape)
 

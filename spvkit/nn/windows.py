@@ -64,7 +64,7 @@ class Window(NamedTuple):
         padding = []
         for length, (before, after), extent, step in zip(lengths, self.padding, self.reach, self.stride, strict=True):
             steps = -(-(length + before + after - extent) // step)
-            steps -= steps * step >= length + before
+            steps -= 1 if steps * step >= length + before else 0
             padding.append((before, max(steps * step + extent - length - before, 0)))
         return self._replace(padding=tuple(padding))
 

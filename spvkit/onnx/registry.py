@@ -6,7 +6,9 @@ where an attribute became an input. The annotation of a parameter says in what f
 - `Array`: on the device.
 - `Value`: known if all such inputs are, so that shape arithmetic folds, and otherwise on the device.
 - `int`, `float`, `bool`, a list of them, or `Host`: its elements, read from the device if they are not known.
-- `Any`: as it is. Lengths that vary are fixed in it, unless it is `Any | Sizes`; a `list[int]` keeps them too.
+- `Any`: as it is.
+
+Lengths that vary are fixed, except in an `Array`, an `Any | Sizes`, a `list[int]` and a `Count`.
 
 A parameter named `outputs` gets the number of the node's outputs. Several results are returned as a list.
 """
@@ -44,6 +46,7 @@ _FORMS: dict[str, Callable[[Any], Any]] = {
     "Value": on_device,
     "Host": known,
     "int": lambda value: int(known(value).item()),
+    "Count": lambda value: known_integers(value)[0] if isinstance(value, Sizes) else int(known(value).item()),
     "float": lambda value: float(known(value).item()),
     "bool": lambda value: bool(known(value).item()),
     "list[int]": known_integers,

@@ -66,8 +66,6 @@ class _Segment:
 
     def __init__(self, walker: Walker, graph: Graph, start: int) -> None:
         self._walker, self._graph, self._start = walker, graph, start
-        self._fixes_lengths = False
-        """Whether a node has needed the value of a length that varies."""
 
     @collector_paused()
     def onnx(self, given: Values, extremes: Mapping[str, tuple[int, int]]) -> tuple[int, str | None, Values]:
@@ -91,14 +89,9 @@ class _Segment:
     @collector_paused()
     def compile(self, captured: Captured, target: Target, options: Options) -> Compiled:
         """The NumPy arrays that it captured are the model's constants, so they are uploaded once."""
-        shared, scope = setting.get(), captured.lengths
+        shared = setting.get()
         assert shared.device
-        # If each length needs a plan of its own, those can at least share their kernels.
-        options = options._replace(dynamic_sizes=self._fixes_lengths and not scope)
-        compiled = captured.compile(target, options, shared.progress)
-        if scope and scope.axes:
-            self._fixes_lengths = not scope.has_free_axes
-        return compiled.with_hosts_on(shared.device)
+        return captured.compile(target, options, shared.progress).with_hosts_on(shared.device)
 
 
 class _Known(Node):

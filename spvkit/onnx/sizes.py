@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -57,9 +57,14 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Div": _truncated,
     "Mod": operator.mod,
     "Neg": operator.neg,
+    "Abs": abs,
     "Where": lambda holds, a, b: a if holds else b,
     "Max": lambda *items: reduce(maximum, items),
     "Min": lambda *items: reduce(minimum, items),
+}
+_REDUCTIONS: dict[str, Callable[[Sequence[Any]], Any]] = {
+    **{"ReduceProd": math.prod, "ReduceSum": sum},
+    **{"ReduceMax": partial(reduce, maximum), "ReduceMin": partial(reduce, minimum)},
 }
 _COMPARISONS: dict[str, Callable[..., Any]] = {
     **{"Equal": operator.eq, "Less": operator.lt, "Greater": operator.gt},
@@ -84,12 +89,12 @@ def folded(op: str, inputs: Sequence[Any], attributes: dict[str, Any], run: Call
         moved = run([*map(numbered, inputs[:count]), *map(plain, inputs[count:])])
         if all(isinstance(each, np.ndarray) for each in moved):
             return [tensor_of([table[at] for at in each.flat], each.shape, first.dtype) for each in moved]
+    elif op == "CastLike" and isinstance(first, Sizes) and inputs[1].dtype in _INTEGERS.values():
+        return [tensor_of(first.items, first.shape, inputs[1].dtype)]
     elif op == "Cast" and attributes.get("to") in _INTEGERS:
         return [tensor_of(first.items, first.shape, _INTEGERS[attributes["to"]])]
-    elif (
-        op == "ReduceProd" and len(first.shape) == 1 and len(inputs) == 1 and not attributes.get("noop_with_empty_axes")
-    ):
-        return [tensor_of([math.prod(first.items)], (1,) * attributes.get("keepdims", 1), first.dtype)]
+    elif op in _REDUCTIONS and len(first.shape) == len(inputs) == 1 and not attributes.get("noop_with_empty_axes"):
+        return [tensor_of([_REDUCTIONS[op](first.items)], (1,) * attributes.get("keepdims", 1), first.dtype)]
     elif (function := _ELEMENTWISE.get(op) or _COMPARISONS.get(op)) and not attributes.get("fmod"):
         places = np.broadcast_arrays(*map(numbered, inputs))
         operands = [[table[at] for at in each.flat] for each in places]

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from spvkit.random import Generator
 
 Host: TypeAlias = np.ndarray[Any, Any]
+Count: TypeAlias = int
+"""It may be a length that varies."""
 Value: TypeAlias = Any
 """A tensor that is either known or on the device."""
 

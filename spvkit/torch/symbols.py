@@ -14,7 +14,7 @@ from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-from spvkit.ir.lengths import Length, is_universal, maximum, minimum
+from spvkit.ir.lengths import Length, is_universal, maximum, may_be_empty, minimum
 
 
 class _OnLengths(PythonReferenceAnalysis):
@@ -48,6 +48,9 @@ class Symbols:
         return length.at(symbol)
 
     def _new(self, own: Length) -> Any:
+        if may_be_empty([own]):
+            # What PyTorch works out for a length does not hold for 0.
+            own.scope.require_natural(own - 1)
         least, source = own.scope.bounds(own)[0], ConstantSource(f"length{len(self._ours)}")
         symbol = self._shapes.create_symbol(own.value, source, DimDynamic.DYNAMIC, positive=True if least > 0 else None)
         if is_universal(own):

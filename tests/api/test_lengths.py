@@ -221,6 +221,17 @@ def test_large_work_that_keeps_its_lengths_gets_them_compiled_in(traces, monkeyp
     assert len(traces) == 4
 
 
+def test_a_function_that_needs_its_lengths_soon_shares_its_kernels(traces, monkeypatch):
+    monkeypatch.setattr("spvkit.api.jit.jit._LEAST_TO_SPECIALIZE", 10)
+    scaled = sk.jit(lambda x: x * sum(range(len(x))))
+    for n in *range(10, 20), *[17] * 15:
+        assert scaled(sk.ones(n)).tolist() == [n * (n - 1) // 2] * n
+    entries = {id(entry): entry for entries in scaled._compiled.values() for entry in entries}.values()
+    assert (len(traces), len({entry.compiled.codes[0] for entry in entries})) == (10, 5)
+    scaled(sk.ones(17))
+    assert len(traces) == 11
+
+
 def test_no_cache_keeps_the_arrays_of_a_call():
     function, kept = sk.jit(lambda x, n: sk.nn.softmax(x.T[:, :n])), []
     for length in 10, 11:

@@ -78,12 +78,12 @@ def test_one_program_serves_all_lengths(host, tmp_path):
 
 def test_a_bound_may_be_an_array(host, tmp_path):
     x = np.arange(6, dtype=np.int32)
-    sk.jit(lambda x, at: x[at + 4 :] * 2).compile(x, np.array(0, np.int32), target="vulkan1.1").save(
+    sk.jit(lambda x, at: x[at + 3 :] * 2).compile(x, np.array(0, np.int32), target="vulkan1.1").save(
         tmp_path / "program"
     )
-    for at in -3, 2:
+    for at in -2, 3:
         assert not host("program", x, np.array(at, np.int32)).stderr
-        np.testing.assert_array_equal(np.fromfile(tmp_path / "result0.bin", np.int32), x[at + 4 :] * 2)
+        np.testing.assert_array_equal(np.fromfile(tmp_path / "result0.bin", np.int32), x[at + 3 :] * 2)
     assert "1.bin has 8 bytes, not 4" in host("program", x, np.array(1, np.int64)).stderr
 
 

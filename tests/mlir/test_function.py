@@ -104,14 +104,25 @@ def test_a_dynamic_dimension_is_compiled_once_for_a_class_of_sizes(load):
 
 
 @device
+def test_a_size_that_an_index_gives_is_left_open(load):
+    function = load("""func.func @f(%n: index, %x: f32) -> tensor<?xf32> {
+      %result = tensor.splat %x[%n] : tensor<?xf32>
+      return %result : tensor<?xf32>
+    }""")
+    for size in 10, 11, 64, 33:
+        assert function(size, 2.0).tolist() == [2] * size
+    assert sum(map(len, function._sizing_integers._compiled.values())) == 1
+
+
+@device
 def test_a_product_with_named_lengths_takes_the_length_1(load):
     function = load("""!m = tensor<?x?xf32>
     func.func @f(%a: !m, %b: !m, %c: !m) -> !m {
       %result = linalg.matmul ins(%a, %b : !m, !m) outs(%c : !m) -> !m
       return %result : !m
     }""")
-    program = function.compile(*(sk.ArraySpec(tuple(names), sk.float32) for names in ("mk", "kn", "mn")))
-    for m, k, n in (1, 3, 4), (3, 1, 4), (3, 4, 1), (1, 1, 1):
+    program = function.compile()
+    for m, k, n in (2, 0, 3), (0, 2, 3), (1, 3, 4), (3, 1, 4), (3, 4, 1), (1, 1, 1):
         a, b, c = (np.arange(x * y, dtype=np.float32).reshape(x, y) for x, y in ((m, k), (k, n), (m, n)))
         np.testing.assert_array_equal(program(a, b, c), a @ b + c)
 

@@ -76,7 +76,6 @@ def test_refusal(load, body):
         ((*SPECS[:3], 1.5, 1, True), TypeError, "the argument k must be int32, not 1.5"),
         ((*SPECS[:3], 2**31, 1, True), ValueError, "the argument k is 2147483648"),
         (("text", *SPECS[1:]), TypeError, "the argument m must be an array"),
-        ((), TypeError, "the argument t has a dynamic shape"),
     ],
 )
 def test_wrong_arguments(load, arguments, error, message):

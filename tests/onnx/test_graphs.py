@@ -94,6 +94,25 @@ def test_a_program_splits_its_named_lengths_and_computes_with_them(body):
         assert_alike(program(x=floats(*shape)).values(), expected_of(proto, {"x": floats(*shape)}))
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "pads = Concat <axis = 0> (zeros, n) y = Pad(x, pads)",
+        "y = Resize(x, , scales)",
+        "y = ConvTranspose <strides = [2]> (x, w)",
+        'y = Conv <strides = [2], auto_pad = "SAME_UPPER"> (x, w)',
+        "sum = ReduceSum(shape) m = Abs(sum) sizes = Concat <axis = 0> (m, m, m) y = ConstantOfShape(sizes)",
+    ],
+)
+def test_these_ops_need_no_lengths_value(body):
+    weights = {"zeros": np.zeros(5, np.int64), "scales": np.float32([1, 1, 3]), "w": floats(1, 1, 3)}
+    head = "(float[1, 1, length] x) => (float[a, b, c] y) { shape = Shape(x) n = Shape <start = 2> (x)"
+    proto = parsed(f"{head} {body} }}", weights=weights)
+    assert_alike(
+        spvkit.onnx.load(proto).compile()(x=floats(1, 1, 3)).values(), expected_of(proto, {"x": floats(1, 1, 3)})
+    )
+
+
 def test_symbols_that_are_no_names_stay_apart_in_a_program():
     proto = parsed("(float[a, b] x) => (float[a, b] y) { y = Neg(x) }")
     for axis, symbol in zip(proto.graph.input[0].type.tensor_type.shape.dim, ("批次", "长度"), strict=True):

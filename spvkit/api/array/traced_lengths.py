@@ -64,7 +64,9 @@ class TracedScope(Scope):
         self.may_stand_in = is_enabled and not is_universal
         """Whether an array from outside may be passed with lengths that vary."""
         self.has_free_axes = False
-        """Whether, in the end, any of them has not been fixed."""
+        """Whether, in the end, its kernels serve other lengths of them."""
+        self.shares_kernels = False
+        """Whether each length has a trace and a plan of its own, whose kernels take their sizes at run time."""
         self.requirements: list[tuple[TracedNumber, str, bool]] = []
         """A program's conditions, each with its text and whether it is only its plan that needs it."""
         self._fixed_axes: list[tuple[TracedNumber, int]] = []
@@ -256,7 +258,7 @@ class TracedScope(Scope):
         for number, value in self._fixed_axes:
             self._expect("eq", number, value)
         self.note_conditions(is_of_plan=True)
-        self.has_free_axes = varies(*map(self.substituted, self.axes.values()))
+        self.has_free_axes = self.shares_kernels or varies(*map(self.substituted, self.axes.values()))
         self.is_open = False
 
     def __enter__(self) -> TracedScope:

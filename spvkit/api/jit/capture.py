@@ -62,7 +62,10 @@ class Captured(NamedTuple):
 
     def compile(self, target: Target, options: Options, progress: Progress | None = None) -> Compiled:
         graph, routing, scope = self.solved_graph(), self.routing, self.lengths
-        plan, codes = compile_graph(graph, self.alignments, target, options, progress, self.is_exported, bool(scope))
+        has_lengths = bool(scope and scope.atoms)
+        if scope and scope.shares_kernels and not has_lengths:
+            options = options._replace(dynamic_sizes=True)
+        plan, codes = compile_graph(graph, self.alignments, target, options, progress, self.is_exported, has_lengths)
         if scope and self.reroute:
             (plan, results), lengths = with_places(scope, (plan, routing.results))
             routing = self.reroute(lengths)
@@ -144,7 +147,8 @@ def capture(
         scope.traced_ranges = dict(scope.ranges)
     remove_dead_code(graph := Function(signature.name, body, {"writes": writes}))
     captured = Captured(recognize_attention(graph), alignments, route(), trace.device, trace.guards, given is None)
-    return captured._replace(lengths=scope, reroute=route) if scope and scope.atoms else captured
+    is_rerouted = scope and (scope.atoms or scope.shares_kernels)
+    return captured._replace(lengths=scope, reroute=route) if is_rerouted else captured
 
 
 def _with_symbols(
@@ -161,7 +165,11 @@ def _with_symbols(
         shape, strides, offset = layout = found[leaf].layout
         lengths = list(shape)
         for _, axis, multiple, group in own:
-            lengths[axis] = scope.axis(f"{names[leaf]}.shape[{axis}]", leaf, axis, shape[axis], multiple, group)
+            if group is None:
+                scope.fix_axis(leaf, axis)
+                scope.shares_kernels = True
+            else:
+                lengths[axis] = scope.axis(f"{names[leaf]}.shape[{axis}]", leaf, axis, shape[axis], multiple, group)
         if order := dense_order(layout):
             dense = contiguous(tuple(lengths[axis] for axis in order))
             strides = tuple(dense.strides[order.index(axis)] for axis in range(len(order)))

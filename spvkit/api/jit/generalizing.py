@@ -25,7 +25,7 @@ class Axis(NamedTuple):
     multiple: int
     """Every length so far was a multiple of it."""
     group: Hashable
-    """Axes of one group have been equal so far."""
+    """Axes of one group have been equal so far. None if the function needs this length's value."""
 
 
 class Generalizer:
@@ -52,9 +52,9 @@ class Generalizer:
         self._last.keep(key, now)
         self.varying = varying
         return [
-            Axis(leaf, axis, WIDE if divisor == WIDE else 1, history)
+            Axis(leaf, axis, WIDE if divisor == WIDE else 1, history if self._failures < _MOST_FAILURES else None)
             for (leaf, axis), (length, divisor, history) in now.items()
-            if length > 1 and axis in varying.get(leaf, ()) and self._failures < _MOST_FAILURES
+            if length > 1 and axis in varying.get(leaf, ())
         ]
 
     def pattern(self, call: Call) -> Hashable:
@@ -69,8 +69,9 @@ class Generalizer:
         return call[:3], call.classes, *kinds
 
     def note(self, has_failed: bool) -> None:
-        """A function that needs its lengths' values is soon left alone, as each try costs a trace."""
-        self._failures = self._failures + 1 if has_failed else 0
+        """A function that needs its lengths' values soon gets them, as each try costs a trace."""
+        if self._failures < _MOST_FAILURES:
+            self._failures = self._failures + 1 if has_failed else 0
 
     def has_settled(self, call: Call) -> bool:
         """Whether these lengths have come so often of late that they deserve kernels of their own."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextvars import Context
+from dataclasses import dataclass
 from itertools import product
 from math import prod
 from typing import Any
@@ -21,9 +22,10 @@ from spvkit.api.numpy.index_keys import checked, is_mask, parts_of
 from spvkit.api.numpy.manipulation import as_axis, broadcast_to, diagonal, expand_dims
 from spvkit.base import dtypes
 from spvkit.base.errors import BadValueError, DTypeError, ShapeError, UnsupportedError
-from spvkit.ir.lengths import is_zero, maximum, surely
+from spvkit.ir import lengths
+from spvkit.ir.lengths import is_zero, mapped, surely
 from spvkit.tensor.movement import PAD
-from spvkit.tensor.shapes import as_integer, as_integers, as_shape
+from spvkit.tensor.shapes import as_integer, as_integers, as_length, as_shape
 from spvkit.tensor.trace import require_eager
 
 _PAD_MODES = ("constant", "empty", "edge", "reflect", "symmetric", "wrap")
@@ -31,13 +33,21 @@ _STATISTICS = {"maximum": "max", "minimum": "min", "mean": "mean", "median": "me
 _MODES_BY_AXIS = (*_STATISTICS, "linear_ramp")
 
 
+@dataclass
+class _Kept:
+    length: Any
+
+
 def _pairs(given: Any, rank: int, what: str) -> tuple[tuple[Any, Any], ...]:
     """A value before and after each axis, from one value, one pair, or a pair for each axis."""
     try:
-        table = np.broadcast_to(np.array(given, object), (rank, 2))
+        # NumPy would take the value of a length that varies.
+        table: Any = np.array(mapped(_Kept, given), np.object_)
+        table = np.broadcast_to(table, (rank, 2))
     except ValueError:
         raise ShapeError(f"{what} must be a number, a pair, or a pair for each of {rank} axes, not {given}") from None
-    return tuple(map(tuple, table))
+    items = [x.length if type(x) is _Kept else x for x in table.flat]
+    return tuple(zip(items[::2], items[1::2], strict=True))
 
 
 def pad(
@@ -61,7 +71,9 @@ def pad(
         given = {as_axis(axis, array.ndim): _pairs(width, 1, "pad_width")[0] for axis, width in pad_width.items()}
         pad_width = [given.get(axis, (0, 0)) for axis in range(array.ndim)]
     mode = "constant" if mode == "empty" else mode
-    widths = tuple(as_integers(pair, "a width to pad by") for pair in _pairs(pad_width, array.ndim, "pad_width"))
+    widths = tuple(
+        as_integers(pair, "a width to pad by", as_length) for pair in _pairs(pad_width, array.ndim, "pad_width")
+    )
     if any(width < 0 for pair in widths for width in pair):
         raise BadValueError(f"a width to pad by cannot be negative: {pad_width}")
     if mode != "constant" and any(any(pair) and not length for pair, length in zip(widths, array.shape, strict=True)):
@@ -242,7 +254,7 @@ def _roll(x: Any, axis: Any, /, *shifts: Any) -> Array:
     places = open_grid(rolled.shape)
     for entry in range(max(len(shifts), len(axes))):
         at, amount = axes[entry % len(axes)], shifts[entry % len(shifts)]
-        period = maximum(rolled.shape[at], 1)
+        period = lengths.maximum(rolled.shape[at], 1)
         if isinstance(amount, Array) and amount.dtype.is_integer and not amount.ndim:
             moved = places[at] - astype(amount % period, dtypes.int32)
         else:
@@ -257,7 +269,7 @@ def _triangle(x: Any, k: int, is_lower: bool) -> Array:
         raise ShapeError("an array of rank 0 has no triangles")
     height, width = (array.shape * 2)[-2:]
     rows, columns = open_grid((height, width))
-    edge = rows + minimum(maximum(as_integer(k, "k"), -height), width)
+    edge = rows + lengths.minimum(lengths.maximum(as_integer(k, "k"), -height), width)
     return where(columns <= edge if is_lower else columns >= edge, array, zeros_like(array))
 
 

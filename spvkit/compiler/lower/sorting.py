@@ -213,9 +213,9 @@ def _insertion(work: OpWork, shortest: int) -> list[Strided]:
 
 def _fits_registers(work: OpWork) -> bool:
     """On a GPU, only short rows are read well by one invocation each."""
-    (rows, length), target = _sizes(work), work.builder.target
+    length, target = _sizes(work)[1], work.builder.target
     most = min(_MOST_INSERTED, target.registers // 4 // work.operands[0].dtype.words)
-    return bool(rows) and 0 < work.attributes["count"] <= most and (target.kind == "software" or length <= 256)
+    return _is_few(work) and work.attributes["count"] <= most and (target.kind == "software" or length <= 256)
 
 
 register(Schedule("insertion", "array.least", ("software", "gpu"), lambda work: [512], _insertion, _fits_registers, 2))
@@ -246,7 +246,8 @@ def _radix_select(work: OpWork, setting: tuple[int, int, int]) -> list[Strided]:
 
 
 def _is_few(work: OpWork) -> bool:
-    return bool(_sizes(work)[0]) and 0 < work.attributes["count"] <= _MOST_MERGED
+    rows, length = _sizes(work)
+    return not (is_zero(rows) or is_universal(length)) and 0 < work.attributes["count"] <= _MOST_MERGED
 
 
 register(Schedule("radix_select", "array.least", ("software", "gpu"), _selections, _radix_select, _is_few, priority=1))

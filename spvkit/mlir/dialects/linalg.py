@@ -13,7 +13,7 @@ from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
 from spvkit.base.errors import ShapeError
 from spvkit.ir.core import constant
-from spvkit.ir.lengths import is_one, maximum, varies
+from spvkit.ir.lengths import is_one, is_zero, may_be_empty, varies
 from spvkit.mlir.attributes import AffineMap, IteratorType
 from spvkit.mlir.dialects.registry import translates
 from spvkit.mlir.dialects.scalars import MEANINGS, signed
@@ -110,12 +110,13 @@ class Structured:
         )
         self.kept = [axis for axis in range(len(shape)) if all(axis in own for own in positions)]
         self.reduced = [axis for axis in range(len(shape)) if axis not in self.kept]
-        is_replaced = is_plain and is_static(sizes := [shape[axis] for axis in self.reduced]) and 0 not in sizes
+        sizes = [shape[axis] for axis in self.reduced]
+        is_replaced = is_plain and is_static(sizes) and not may_be_empty(sizes) and 0 not in sizes
         self.targets = [
             output if is_memref(output) else level.destination(output, keeps=bool(self.uses[old]) or not is_replaced)
             for output, old in zip(self.outputs, arguments[len(self.inputs) :], strict=True)
         ]
-        if 0 in shape:
+        if any(map(is_zero, shape)):
             return self.targets
         is_recurrence = any(map(is_memref, self.outputs)) and not set(self.ordered).isdisjoint(self.kept)
         if not is_plain or not positions or is_recurrence:
@@ -284,5 +285,5 @@ def _contracted(a: Array, b: Array, shape: Sequence[int], axes: Sequence[int]) -
 
     product = sk.matmul(stacked(a, batch, rows, axes, columns), stacked(b, batch, axes, columns, rows))
     order = [*batch, *rows, *columns, *axes]
-    sizes = [1 if axis in axes else maximum(a.shape[axis], b.shape[axis]) for axis in order]
+    sizes = [1 if axis in axes else (b if is_one(a.shape[axis]) else a).shape[axis] for axis in order]
     return sk.permute_dims(product.reshape(sizes), [order.index(axis) for axis in range(len(shape))])

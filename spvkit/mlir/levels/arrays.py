@@ -22,7 +22,7 @@ from spvkit.api.numpy.ranges import iota
 from spvkit.api.numpy.scattering import scatter
 from spvkit.base.dtypes import DType
 from spvkit.ir.core import Constant
-from spvkit.ir.lengths import is_one
+from spvkit.ir.lengths import is_one, is_zero, nonempty, value_of
 from spvkit.ir.opdef import OpDef
 from spvkit.mlir.attributes import Space
 from spvkit.mlir.ir import Block, Op, Refusal, Value
@@ -95,7 +95,7 @@ class ArrayLevel(Level):
 
     def each(self, shape: Sizes, body: Element) -> None:
         self.require_order()
-        if 0 not in shape:
+        if not any(map(is_zero, shape)):
             try:
                 with self.vectorized(shape) as indices:
                     body(self, indices)
@@ -138,9 +138,10 @@ class ArrayLevel(Level):
     def _layout(self, view: View, coordinates: Sequence[Index]) -> Layout | None:
         """Of the elements that the body reaches, if strides can describe them."""
         for coordinate, size in zip(coordinates, view.frame, strict=True):
-            low, high = span(coordinate)
-            if low < 0 or high >= size or not terms(coordinate).keys() <= self._axes.keys():
-                return None
+            with nonempty(self._shape or ()):
+                low, high = span(coordinate)
+                if low < 0 or high >= size or not terms(coordinate).keys() <= self._axes.keys():
+                    return None
         address, shape = flattened(coordinates, view.frame), self._shape or ()
         steps = {self._axes[symbol]: step for symbol, step in terms(address).items()}
         lengths = [length if axis in steps else 1 for axis, length in enumerate(shape)]
@@ -154,13 +155,13 @@ class ArrayLevel(Level):
     def read(self, source: View, indices: Sequence[Index], mask: Any) -> Any:
         if layout := self._layout(source, coordinates := source.place(indices)):
             return as_array(source.store.array.viewed(layout))
-        if 0 in source.frame:
+        if any(map(is_zero, source.frame)):
             return self.load(self.undefined((), source.dtype), ())
         array, positions = self._positions(source, coordinates, mask)
         return gather(array, *positions)
 
     def put(self, target: View, indices: Sequence[Index], value: Any, mask: Any) -> None:
-        if mask is FALSE or 0 in target.frame:
+        if mask is FALSE or any(map(is_zero, target.frame)):
             return
         cell, values = target.store.array.storage, as_array(self.scalar(value))
         layout = self._layout(target, coordinates := target.place(indices))
@@ -169,7 +170,7 @@ class ArrayLevel(Level):
             first = as_array(self("select", mask, first, -1))
             layout, values = contiguous(array.shape), scatter(array, [first, *rest], values, unique=True)
         # In the order of memory, a write of every element is a new value, and no update of the old.
-        order = sorted(range(len(layout.shape)), key=layout.strides.__getitem__, reverse=True)
+        order = sorted(range(len(layout.shape)), key=list(map(value_of, layout.strides)).__getitem__, reverse=True)
         values, layout = sk.permute_dims(as_array(values, layout.shape), order), layout.permuted(order)
         if layout.is_all_of((type := tensor_of(cell.value)).size):
             values, layout = values.reshape(type.shape), contiguous(type.shape)

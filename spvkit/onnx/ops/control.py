@@ -15,6 +15,7 @@ import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.ranges import iota
 from spvkit.base.errors import BadValueError, ShapeError
+from spvkit.ir.lengths import is_zero
 from spvkit.onnx.graph import Graph
 from spvkit.onnx.inputs import Declared
 from spvkit.onnx.ops.indexing import take
@@ -69,7 +70,7 @@ def repeat(iterations: int, step: Step, state: Sequence[Any]) -> list[Any]:
     for before, after in zip(state, trial, strict=False):
         if not isinstance(before, Array) or (before.shape, before.dtype) != (after.shape, after.dtype):
             leave_trace()
-    if not iterations or setting.get().is_trial:
+    if is_zero(iterations) or setting.get().is_trial:
         return [*state, *(sk.zeros((iterations, *row.shape), row.dtype) for row in trial[len(state) :])]
 
     def advance(carried: list[Array], iteration: Array) -> tuple[list[Array], list[Array]]:
@@ -138,10 +139,10 @@ def scan(
     state, zeros = operands[:-num_scan_inputs], [0] * (len(operands) + len(body.graph.outputs))
     given = zip(operands[len(state) :], scan_input_axes or zeros, scan_input_directions or zeros, strict=False)
     series = [sk.moveaxis(x, axis, 0)[:: -1 if backwards else 1] for x, axis, backwards in given]
-    if len(set(map(len, series))) > 1:
+    if any(x.shape[0] != series[0].shape[0] for x in series):
         raise ShapeError("its scan inputs differ in length")
     pick: Any = partial(take, axis=0) if active_trace() else lambda x, iteration: x[int(iteration)]
-    results = repeat(len(series[0]), lambda at, state: body(*state, *(pick(x, at) for x in series)), state)
+    results = repeat(series[0].shape[0], lambda at, state: body(*state, *(pick(x, at) for x in series)), state)
     made = zip(results[len(state) :], scan_output_axes or zeros, scan_output_directions or zeros, strict=False)
     collected = (sk.moveaxis(x[:: -1 if backwards else 1], 0, axis) for x, axis, backwards in made)
     return [*results[: len(state)], *collected]

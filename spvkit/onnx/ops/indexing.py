@@ -16,7 +16,7 @@ from spvkit.base.errors import IndexingError, ShapeError
 from spvkit.onnx.ops.shapes import sliced
 from spvkit.onnx.registry import chosen, op
 from spvkit.onnx.sizes import Sizes
-from spvkit.onnx.values import Value, along, checked, converted, on_device, positions, setting, widened, within
+from spvkit.onnx.values import Count, Value, along, checked, converted, on_device, positions, setting, widened, within
 
 _COMBINERS = {"none": None, "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum", "mean": "add"}
 
@@ -121,7 +121,7 @@ def tensor_scatter(
 
 
 @op("OneHot")
-def one_hot(indices: Array, depth: int, values: Array, *, axis: int = -1) -> Array:
+def one_hot(indices: Array, depth: Count, values: Array, *, axis: int = -1) -> Array:
     whole = sk.expand_dims(indices if indices.dtype is sk.int64 else indices.astype(sk.int32), axis)
     is_hot = sk.where(whole < 0, whole + depth, whole) == positions(depth, axis, whole.ndim)
     return sk.where(is_hot, values[1], values[0])

@@ -48,7 +48,7 @@ class _Cell(NamedTuple):
         return [(1 - update) * self.gate(1, x[:, -size:] + recalled) + update * hidden]
 
     def long_term(self, x: Array, hidden: Array, memory: Array) -> list[Array]:
-        gates = (x + self.rounded(hidden) @ self.weights.T + self.bias).reshape(len(x), 4, hidden.shape[1])
+        gates = (x + self.rounded(hidden) @ self.weights.T + self.bias).reshape(x.shape[0], 4, hidden.shape[1])
 
         def gate(at: int, seen: Array) -> Array:
             share = gates[:, at]
@@ -78,7 +78,7 @@ def _unrolled(
         goes_on = iteration < lengths[:, None]
         return [*(sk.where(goes_on, *pair) for pair in zip(after, state, strict=True)), sk.where(goes_on, after[0], 0)]
 
-    *last, series = repeat(len(shares), step, state)
+    *last, series = repeat(shares.shape[0], step, state)
     return [series, *(last if lengths is None else [sk.where(lengths[:, None] > 0, x, 0) for x in last])]
 
 
@@ -112,7 +112,7 @@ def _recurrence(
             return x[::-1] if lengths is None else reverse_sequence(x, lengths)
 
         series, passes = time_first(x), []
-        lengths = None if lengths is None else sequence_lengths(lengths, len(series))
+        lengths = None if lengths is None else sequence_lengths(lengths, series.shape[0])
         functions = list(_activations(activations or defaults * 2, activation_alpha, activation_beta))
         for at, backwards in enumerate(chosen(_DIRECTIONS, direction, "the direction")):
             bias = sk.zeros((2, r.shape[1]), series.dtype) if biases is None else widened(biases[at]).reshape(2, -1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -12,6 +13,7 @@ import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.dtype_functions import working_type
 from spvkit.base.errors import BadValueError
+from spvkit.ir.lengths import is_zero, varies
 from spvkit.nn.resampling import filter_weight
 from spvkit.onnx.ops.indexing import take
 from spvkit.onnx.registry import chosen, op
@@ -60,6 +62,21 @@ _ROUNDINGS: dict[str, Callable[[Host, _Axis], Host]] = {
     "ceil": lambda x, _: np.ceil(x),
     "simple": lambda x, axis: np.ceil(x) if axis.scale < 1 else np.floor(x),
 }
+_REPEATING = {
+    *(("asymmetric", rounding) for rounding in ("floor", "simple")),
+    *product(("half_pixel", "pytorch_half_pixel"), ("round_prefer_floor", "round_prefer_ceil")),
+}
+"""With these, a whole scale repeats each element. That needs no table, and so no length's value."""
+
+
+def _whole_factors(lengths: Sequence[int], scales: Sequence[float] | None, sizes: Sequence[int] | None) -> list[int]:
+    """Or none, if one is not whole."""
+    if sizes and not scales and all(lengths):
+        pairs = zip(sizes, lengths, strict=True)
+        scales = [size // old if is_zero(size % old) and not varies(size // old) else 0 for size, old in pairs]
+    elif sizes or not scales:
+        return []
+    return list(map(int, scales)) if all(scale >= 1 and scale % 1 == 0 for scale in scales) else []
 
 
 def _axes(
@@ -107,7 +124,13 @@ def resize(
         x.dtype,
         as_axes(axes, x.ndim),
     )
-    plans = _axes([x.shape[at] for at in resized], scales, sizes, keep_aspect_ratio_policy)
+    lengths = [x.shape[at] for at in resized]
+    may_repeat = not support and (coordinate_transformation_mode, nearest_mode) in _REPEATING
+    if may_repeat and keep_aspect_ratio_policy == "stretch" and (factors := _whole_factors(lengths, scales, sizes)):
+        for at, factor in zip(resized, factors, strict=True):
+            x = x if factor == 1 else sk.repeat(x, factor, at)
+        return x
+    plans = _axes(lengths, scales, sizes, keep_aspect_ratio_policy)
     if roi and source is _cropped:
         plans = [axis._replace(start=roi[at], end=roi[len(plans) + at]) for at, axis in enumerate(plans)]
     x = converted(x, working_type(dtype)) if support else x

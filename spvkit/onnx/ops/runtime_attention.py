@@ -16,11 +16,12 @@ import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.gathering import gather, open_grid
 from spvkit.base.errors import BadValueError, ShapeError
+from spvkit.ir.lengths import is_zero, may_be_empty
 from spvkit.onnx.ops.indexing import rows, sequence_lengths
 from spvkit.onnx.ops.normalization import rms_normalization
 from spvkit.onnx.ops.runtime_quantized import matmul_integer_to_float
 from spvkit.onnx.registry import op
-from spvkit.onnx.values import Value, along, converted, positions, widened
+from spvkit.onnx.values import Count, Value, along, converted, positions, widened
 
 _FILTER = -10000.0
 """What is added to a masked score, unless the node says otherwise."""
@@ -31,7 +32,7 @@ def _split(x: Array, heads: int) -> Array:
 
 
 def _joined(x: Array) -> Array:
-    return sk.swapaxes(x, 1, 2).reshape(len(x), x.shape[2], x.shape[1] * x.shape[3])
+    return sk.swapaxes(x, 1, 2).reshape(x.shape[0], x.shape[2], x.shape[1] * x.shape[3])
 
 
 def _cut(x: Array, sizes: Sequence[int]) -> list[Array]:
@@ -72,12 +73,16 @@ def _padding(mask: Array | None, scores: tuple[int, int, int], penalty: float) -
         return None
     (batch, queries, keys), key = scores, positions(scores[2], 3, 4)
     if mask.ndim == 1:
-        if len(mask) not in (batch, 2 * batch, 3 * batch + 2):
-            raise ShapeError(f"a mask of {len(mask)} numbers does not fit a batch of {batch}")
+        if mask.shape[0] not in (batch, 2 * batch, 3 * batch + 2):
+            raise ShapeError(f"a mask of {mask.shape[0]} numbers does not fit a batch of {batch}")
         is_seen = key < along(mask[:batch], 0, 4)
-        return _forbidding(is_seen & (key >= along(mask[batch:], 0, 4)) if len(mask) == 2 * batch else is_seen, penalty)
+        return _forbidding(
+            is_seen & (key >= along(mask[batch:], 0, 4)) if mask.shape[0] == 2 * batch else is_seen, penalty
+        )
     mask = (
-        mask[:, :, keys - queries : keys, :keys] if mask.ndim == 4 else mask.reshape(len(mask), 1, -1, mask.shape[-1])
+        mask[:, :, keys - queries : keys, :keys]
+        if mask.ndim == 4
+        else mask.reshape(mask.shape[0], 1, -1, mask.shape[-1])
     )
     return _forbidding(mask > 0, penalty)
 
@@ -127,7 +132,7 @@ def multi_head_attention(
     queries, total = q.shape[2], start + k.shape[2]
     k, v = _extended(past_keys, k, past_length), _extended(past_values, v, past_length)
     causal = _causal(queries, total, start) if unidirectional and queries > 1 else None
-    masks = _padding(mask, (len(q), queries, total), mask_filter_value), score_bias, causal
+    masks = _padding(mask, (q.shape[0], queries, total), mask_filter_value), score_bias, causal
     y, scores, _ = _attended(q, k[:, :, :total], v[:, :, :total], masks, scale)
     return [y, k, v, scores]
 
@@ -251,7 +256,9 @@ def _tokens(past: Array | None, evicted: Array, new: Array, start: Array, places
     shape = *new.shape[:2], places.shape[2], new.shape[3]
     (batch, head, _, feature), found = open_grid(shape), sk.zeros(shape, new.dtype)
     for part, first, end in (new, start, start + new.shape[2]), (past, evicted, start):
-        if part is not None and part.size:
+        if part is not None and not is_zero(part.size):
+            # A gather needs a token to read, even if none of it is kept.
+            part = sk.pad(part, {2: (0, 1)}) if may_be_empty(part.shape[2:3]) else part
             own = gather(part, batch, head, sk.clip(places - first, 0, part.shape[2] - 1), feature)
             found = sk.where(places < end, own, found)
     return found
@@ -273,7 +280,7 @@ def group_query_attention(
     past_keys: Array | None,
     past_values: Array | None,
     last: Array,
-    total: int,
+    total: Count,
     cos: Array | None = None,
     sin: Array | None = None,
     position_ids: Array | None = None,

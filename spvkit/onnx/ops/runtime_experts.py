@@ -66,7 +66,7 @@ def mixture(
     else:
         hidden = chosen(_ACTIVATIONS, activation_type, "the activation")(hidden)
     y = linear(hidden if second is None else hidden * second, down, down_bias)
-    y = y.reshape(*picks.shape, y.shape[-1]) if is_sparse else y[picks, positions(len(picks), 0, 2)]
+    y = y.reshape(*picks.shape, y.shape[-1]) if is_sparse else y[picks, positions(picks.shape[0], 0, 2)]
     return converted(sk.sum(y * shares[..., None], 1).reshape(x.shape), x.dtype)
 
 

@@ -163,7 +163,7 @@ def embed_layer_normalization(
     total = rows(words, ids) + rows(places, positions(ids.shape[1], 1, 2) if position_ids is None else position_ids)
     if segment_ids is not None and segments is not None:
         total = total + rows(segments, segment_ids)
-    lengths = sk.zeros(len(ids), sk.int32) if mask is None else sk.sum(mask == 1, 1, dtype=sk.int32)
+    lengths = sk.zeros(ids.shape[0], sk.int32) if mask is None else sk.sum(mask == 1, 1, dtype=sk.int32)
     return [layer_normalization(total, scale, shift, epsilon=epsilon)[0], lengths, total]
 
 
