@@ -295,8 +295,7 @@ def _gguf(path: Path) -> _Header:
 
 def _uploaded(entry: _Entry, device: Device, pack: bool) -> Array | QuantizedArray:
     form, shape = GGUF_FORMATS.get(entry.type), entry.shape
-    is_too_large = prod(shape) > MAX_INDEX or entry.nbytes > device._adapter.limits.max_allocation_bytes
-    is_wanted = (is_too_large and len(shape) > 1) or (pack and len(shape) == 2 and entry.type in ("f16", "bf16"))
+    is_wanted = pack and len(shape) == 2 and entry.type in ("f16", "bf16")
     if form and (not entry.dtype or (is_wanted and shape[-1] % form.block == 0)):
         packing = Packing(entry.type, shape)
         row, blocks = entry.nbytes // max(packing.rows, 1), shape[-1] // form.block

@@ -160,6 +160,11 @@ class Target(_Fields):
         }
 
     @property
+    def page_bytes(self) -> int:
+        """A longer array is bound in pages. It is a power of two, so that no element or vector lies across two."""
+        return 1 << self.max_binding_bytes.bit_length() - 1
+
+    @property
     def busy_groups(self) -> int:
         """About how many workgroups give every unit of the device work."""
         return 2 * self.compute_units if self.compute_units else 64 if self.kind == "integrated" else 256

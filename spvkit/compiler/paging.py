@@ -1,7 +1,7 @@
 """Lets a kernel use a buffer that is larger than one binding, by binding it as several pages.
 
 Each access picks its page by its address, so this works for any kernel. Neighbouring invocations almost always pick
-the same one.
+the same one. Only here may an address be an int64, which becomes an int32 within its page.
 """
 
 from __future__ import annotations
@@ -12,15 +12,11 @@ from spvkit.base.dtypes import int32
 from spvkit.base.target import Target
 from spvkit.ir import scalar_ops as ops
 from spvkit.ir.control_ops import IF
+from spvkit.ir.conversion_ops import CAST
 from spvkit.ir.core import Function, Op, Region, Value, constant
 from spvkit.ir.memory_ops import ACCESSES, LOAD_WIDE, WIDE, accessed_memory
 from spvkit.ir.rewriter import Rewriter
 from spvkit.ir.types import MemoryType
-
-
-def page_bytes(target: Target) -> int:
-    """A power of two, so that no element or wide access lies across two pages."""
-    return 1 << target.max_binding_bytes.bit_length() - 1
 
 
 def page_buffers(kernel: Function, pages: Sequence[int], target: Target) -> Function:
@@ -30,7 +26,7 @@ def page_buffers(kernel: Function, pages: Sequence[int], target: Target) -> Func
         buffer: [Value(buffer.type, name=f"{buffer.name}.page{page}") for page in range(1, count)]
         for buffer, count in zip(buffers, pages, strict=False)
     }
-    rewriter = _Paging(later, page_bytes(target))
+    rewriter = _Paging(later, target.page_bytes)
     paged = rewriter.function(kernel)
     paged.body.arguments = [new for old in kernel.body.arguments for new in rewriter.pages_of(old)]
     return paged
@@ -59,12 +55,13 @@ class _Paging(Rewriter):
             for arm, part in zip(arms, (pages[:half], pages[half:]), strict=True):
                 with builder.inside(arm):
                     arm.yields = list(self._access(op, operands, part))
-            is_early = builder(ops.LESS, address, constant(pages[half][0] * elements, int32))
+            is_early = builder(ops.LESS, address, constant(pages[half][0] * elements, address.dtype))
             return builder.create(IF, [is_early], {}, arms)
         ((number, page),) = pages
         if memory.op:
             (page,) = builder.create(memory.op.definition, [page], memory.op.attributes)
-        own = builder(ops.SUBTRACT, address, constant(number * elements, int32))
+        own = builder(ops.SUBTRACT, address, constant(number * elements, address.dtype))
+        own = own if own.dtype is int32 else builder(CAST, own, to=int32)
         results = builder.create(op.definition, [page, own, *rest], op.attributes)
         if op.definition is LOAD_WIDE:
             return [builder(ops.EXTRACT, *results, lane=lane) for lane in range(WIDE)]

@@ -88,7 +88,7 @@ def _full_spans(function: Function, width: int, takes: Callable[[Op], bool]) -> 
             takes_vectors = isinstance(memory, MemoryType) and (
                 memory.space == "buffer" or is_in_vectors(op.operands[0])
             )
-            if takes_vectors and base and takes(op) and is_aligned(base, width):
+            if takes_vectors and base and takes(op) and op.operands[1].type is int32 and is_aligned(base, width):
                 span = Span(op.operands[0], base, offset - offset % width, op.definition is STORE, run)
                 spans[span].append((offset % width, op))
             for inner in op.regions:

@@ -6,7 +6,7 @@ negative, so that a device can use unsigned division.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
 from spvkit.ir.lengths import common_divisor, mapped, surely, value_of
@@ -80,6 +80,16 @@ class Index(NamedTuple):
         carry = rest.low // divisor if carry is None else carry
         whole = Index(tuple((atom, factor // divisor) for atom, factor in self.terms if not factor % divisor), carry)
         return whole, rest.shifted(-carry * divisor)
+
+    def substituted(self, values: Mapping[Variable, Index]) -> Index:
+        total = Index((), self.offset)
+        for atom, factor in self.terms:
+            if isinstance(atom, Variable):
+                term = values.get(atom, _single(atom))
+            else:
+                term = atom.dividend.substituted(values).divmod(atom.divisor)[atom.is_remainder]
+            total = total.plus(term.times(factor))
+        return total
 
     def atom_count(self) -> int:
         """With those inside its divisions."""

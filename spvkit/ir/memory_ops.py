@@ -34,7 +34,7 @@ _MASKED = {"masked": bool}
 def _element(types: Sequence[Type], values: int) -> DType:
     bounds = types[2 + values :]
     require(isinstance(types[0], MemoryType) and types[0].space in SPACES, "needs memory as its first operand")
-    require(types[1] is dtypes.int32, "needs an int32 address")
+    require(types[1] in (dtypes.int32, dtypes.int64), "needs an int32 address, or an int64 one into pages")
     require(len(bounds) % 2 == 0 and all(type is dtypes.int32 for type in bounds), "needs pairs of int32 bounds")
     return types[0].element
 

@@ -18,7 +18,7 @@ from spvkit.base.dtypes import DType
 from spvkit.base.errors import BadValueError, DTypeError
 from spvkit.base.promotion import complex_of
 from spvkit.ndimage.definition import require_real, with_operands
-from spvkit.tensor.shapes import as_integer
+from spvkit.tensor.shapes import as_integer, require_int32
 from spvkit.tensor.trace import active_trace, require_eager
 
 
@@ -34,6 +34,7 @@ class _Regions(NamedTuple):
     def of(cls, x: Array, labels: Array | None, index: Array | None) -> _Regions:
         if labels is not None:
             x, labels = sk.broadcast_arrays(x, labels)
+        require_int32(x.size)
         if labels is None or index is None or not index.ndim:
             inside = sk.ones(x.shape, sk.bool) if labels is None else labels > 0 if index is None else labels == index
             return cls(x, sk.astype(inside, sk.int32) - 1, 1, sk.zeros((), sk.int32))

@@ -21,7 +21,7 @@ from spvkit.base.promotion import complex_of
 from spvkit.ndimage.arithmetic import add
 from spvkit.ndimage.definition import choice, per_axis
 from spvkit.tensor.layout import strided
-from spvkit.tensor.shapes import MAX_INDEX, as_axes, as_integer
+from spvkit.tensor.shapes import MAX_ELEMENTS, MAX_INDEX, as_axes, as_integer
 
 MODES = ("reflect", "constant", "nearest", "mirror", "wrap", "grid-constant", "grid-mirror", "grid-wrap")
 _ON_THE_GRID = {"grid-constant": "constant", "grid-mirror": "reflect", "grid-wrap": "wrap"}
@@ -107,10 +107,10 @@ def reduce_windows(combine: str, term: Callable[..., Array], source: Array, kern
     """Combines `term(windows, kernel, *more)` over each window. `more` have the kernel's shape."""
     size, rank = kernel.shape, kernel.ndim
     positions = prod(n - k + 1 for n, k in zip(source.shape, size, strict=True))
-    if positions * kernel.size <= MAX_INDEX:
+    if positions * kernel.size <= (MAX_INDEX if positions <= MAX_INDEX else MAX_ELEMENTS):
         terms = term(windows(source, size), kernel, *more)
         return sk.astype(getattr(sk, _TOTALS[combine])(terms, tuple(range(rank, 2 * rank))), terms.dtype)
-    # The terms are never stored, but each has an int32 position.
+    # The terms are never stored, but are quickest where each has an int32 position.
     axis = next(axis for axis, length in enumerate(size) if length > 1)
     skipped, half = (slice(None),) * axis, size[axis] // 2
     halves = [

@@ -18,7 +18,7 @@ from spvkit.onnx.files import external_data
 from spvkit.onnx.protos import SparseTensorProto, TensorProto
 from spvkit.onnx.values import Host
 from spvkit.runtime.device import Device
-from spvkit.tensor.shapes import as_shape
+from spvkit.tensor.shapes import as_shape, int32_size
 
 _RENAMED = {
     "float": "float32",
@@ -68,7 +68,7 @@ def _converted_by_onnx(tensor: TensorProto) -> Host:
 
 def decode_sparse(tensor: SparseTensorProto, model: Path | None) -> Host:
     values, indices = decode(tensor.values, model), decode(tensor.indices, model)
-    dense = np.zeros(as_shape(list(tensor.dims)), values.dtype)
+    dense = np.zeros(int32_size(as_shape(list(tensor.dims))), values.dtype)
     try:
         dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
     except (ValueError, IndexError, TypeError) as problem:

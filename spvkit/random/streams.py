@@ -1,7 +1,7 @@
 """The state of a generator, and the random words that are drawn from it.
 
 The state is four words on the device: the key, then the number of draws so far. Words 4n to 4n + 3 of a draw are
-Philox of the counter (n, 0, draws), so they depend neither on the device nor on how the work is divided.
+Philox of the counter (n, draws), so they depend neither on the device nor on how the work is divided.
 
 That is Philox4x32-10, from Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3".
 """
@@ -9,6 +9,7 @@ That is Philox4x32-10, from Salmon, Moraes, Dror and Shaw, "Parallel random numb
 from __future__ import annotations
 
 import secrets
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from spvkit.api.numpy.creation import is_sequence
 from spvkit.base.dtypes import uint32, uint64
 from spvkit.base.errors import BadValueError, CompileError, DTypeError
 from spvkit.lang import native
-from spvkit.tensor.shapes import as_integer, as_integers
+from spvkit.tensor.shapes import as_integer, as_integers, short_runs
 from spvkit.tensor.trace import active_trace
 
 _MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
@@ -65,9 +66,9 @@ def seeded_state(seed: Any, device: Any) -> Array:
 
 
 @kernel(bounds="zero")
-def _fill(state: Any, words: Any) -> None:
+def _fill(state: Any, words: Any, low: sl.Const, high: sl.Const) -> None:
     block = sl.global_id(0)
-    made = philox((uint32(block), uint32(0), state[2], state[3]), (state[0], state[1]))
+    made = philox((uint32(block) + uint32(low), uint32(high), state[2], state[3]), (state[0], state[1]))
     for lane in sl.static_range(4):
         words[4 * block + lane] = made[lane]
 
@@ -95,7 +96,13 @@ def next_draw(state: Array) -> Array:
 
 @composite("random.philox")
 def _words(state: Array, *, shape: tuple[int, ...]) -> Array:
+    if len(runs := short_runs(prod(shape))) == 1:
+        return _part(state, shape, 0)
+    return sk.concat([_part(state, (run.stop - run.start,), run.start) for run in runs]).reshape(shape)
+
+
+def _part(state: Array, shape: tuple[int, ...], first: int) -> Array:
     words = sk.empty(shape, uint32, device=state.device)
     if words.size:
-        _fill(state, words.ravel(), threads=-(-words.size // 4))
+        _fill(state, words.ravel(), first // 4 % 2**32, first // 4 >> 32, threads=-(-words.size // 4))
     return words

@@ -16,7 +16,6 @@ from spvkit.compiler import grid
 from spvkit.compiler.emit.interface import buffer_parameters, spec_parameters
 from spvkit.compiler.emit.lines import source_texts
 from spvkit.compiler.options import Options
-from spvkit.compiler.paging import page_bytes
 from spvkit.compiler.pipeline import compile_kernel
 from spvkit.compiler.proofs import Proof
 from spvkit.ir.core import Function, Value
@@ -136,7 +135,7 @@ class _Module:
             for piece, members in parts
         ]
         if self._pages:
-            ranges = paged(ranges, self._pages, page_bytes(executable.device.target))
+            ranges = paged(ranges, self._pages, executable.device.target.page_bytes)
         executable.run_pieces(ranges, pieces, aliased, self._sites)
 
     def _with_constants(self, scalars: Sequence[Any]) -> Executable:

@@ -12,6 +12,7 @@ from spvkit.base.dtypes import DType, as_dtype
 from spvkit.ir.memory_ops import WIDE
 from spvkit.tensor.layout import Layout, contiguous
 from spvkit.tensor.shapes import checked_size
+from spvkit.vulkan.memory import SplitAllocation
 
 if TYPE_CHECKING:
     from spvkit.runtime.device import Device
@@ -58,7 +59,7 @@ class Operand(NamedTuple):
 
     dtype: DType
     layout: Layout
-    """Counted from the first element that the array reaches."""
+    """Counted from the first element that the array reaches. For one across allocations, from that element's page."""
     alignment: int = 0
     """0 when that element starts its descriptor; otherwise a number that divides the distance, which is passed."""
 
@@ -79,8 +80,13 @@ def paged(ranges: Iterable[Range], pages: Iterable[int], page: int, firsts: Iter
     bound: list[Range] = []
     for (allocation, offset, size), count, first in zip(ranges, pages, chain(firsts, repeat(0)), strict=False):
         for start in range(first * page, (first + count) * page, page):
-            is_reached = start < size
-            bound.append((allocation, offset + start * is_reached, min(page, size - start) if is_reached else _GRANULE))
+            own = offset, min(page, size)
+            if start:
+                own = (offset + start, min(page, size - start)) if start < size else (offset, _GRANULE)
+            if isinstance(allocation, SplitAllocation):
+                bound += allocation.pieces(*own)
+            else:
+                bound.append((allocation, *own))
     return tuple(bound)
 
 
@@ -142,5 +148,14 @@ class View:
         first, end = self.layout.span
         start = first * itemsize - first * itemsize % max(device.target.binding_alignment, _GRANULE)
         nbytes, base_offset = padded(end * itemsize - start), first - start // itemsize
+        allocation = self.storage.allocation
+        if isinstance(allocation, SplitAllocation):
+            (part, within, _), *others = allocation.pieces(start, nbytes)
+            if others:
+                # No page may lie across two parts, so the range starts where a page does.
+                start -= start % device.target.page_bytes
+                operand = Operand(self.dtype, self.layout.shifted(-(start // itemsize)))
+                return Binding((allocation, start, padded(end * itemsize - start)), 0, operand)
+            allocation, start = part, within
         operand = Operand(self.dtype, self.layout.shifted(-first), base_offset and (1 if base_offset % WIDE else WIDE))
-        return Binding((self.storage.allocation, start, nbytes), base_offset, operand)
+        return Binding((allocation, start, nbytes), base_offset, operand)

@@ -23,13 +23,13 @@ from spvkit.sparse.levels import Tree
 from spvkit.sparse.steps import BEYOND, below, ranks, take
 from spvkit.tensor.formats import Level
 from spvkit.tensor.indexed_ops import ATOMIC_TYPES
-from spvkit.tensor.shapes import MAX_INDEX, checked_size
+from spvkit.tensor.shapes import MAX_INDEX, int32_size
 
 
 def contract(tree: Tree, factors: Mapping[int, Array], kept: Sequence[int], dtype: DType) -> Array:
     """The factors are equally wide matrices, for axes that are not kept. With none there is one column."""
     columns = next((factor.shape[1] for factor in factors.values()), 1)
-    shape = checked_size((*(tree.description.shape[axis] for axis in kept), columns))
+    shape = int32_size((*(tree.description.shape[axis] for axis in kept), columns))
     if not prod(shape) or not tree.capacities[-1] or 0 in tree.description.shape:
         return sk.zeros(shape, dtype)
     wide = summed_in(dtype)

@@ -21,7 +21,7 @@ from spvkit.sparse.products import result_type
 from spvkit.sparse.steps import BEYOND, compacted, numbered, placed, previous, ranks, staged, take
 from spvkit.sparse.stored import Stored
 from spvkit.tensor.formats import DENSE, Format, Level, groups
-from spvkit.tensor.shapes import checked_size
+from spvkit.tensor.shapes import int32_size
 from spvkit.tensor.trace import active_trace
 
 
@@ -65,7 +65,7 @@ def assemble(entries: Entries, description: Description, has_duplicates: bool = 
         parents *= prod(description.levels[at].size for at in group)
         if group[0] in numbers:
             parents = min(parents, len(entries.values)) if active_trace() else int(numbers[group[0]].total)
-        capacities.append(checked_size((parents,))[0])
+        capacities.append(int32_size((parents,))[0])
     return _fill(entries, numbers, description, tuple(capacities), has_duplicates)
 
 

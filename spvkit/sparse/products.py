@@ -18,7 +18,7 @@ from spvkit.base.promotion import common_type
 from spvkit.sparse.contraction import column_spans, contract, summed_in
 from spvkit.sparse.steps import BEYOND, below, staged
 from spvkit.sparse.stored import Stored
-from spvkit.tensor.shapes import as_axes, checked_size
+from spvkit.tensor.shapes import as_axes, int32_size
 
 
 def result_type(name: str, *arrays: Array) -> DType:
@@ -81,7 +81,7 @@ def total(tensor: Stored, axis: Any, dtype: Any, keepdims: bool) -> Array:
 
 @staged()
 def to_dense(tensor: Stored) -> Array:
-    tree, shape, dtype = tensor.read(), checked_size(tensor.description.shape), tensor.values.dtype
+    tree, shape, dtype = tensor.read(), int32_size(tensor.description.shape), tensor.values.dtype
     if not tensor.description.is_canonical or not prod(shape):
         return contract(tree, {}, range(len(shape)), result_type("summing duplicates", tensor.values)).reshape(shape)
     entries = tree.entries()

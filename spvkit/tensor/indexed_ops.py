@@ -14,6 +14,7 @@ from spvkit.ir.opdef import Effect, OpDef, require
 from spvkit.ir.report_ops import ERRORS
 from spvkit.ir.types import Type, tensor_type
 from spvkit.tensor.primitives import COMBINERS, REDUCE, as_tensor
+from spvkit.tensor.shapes import index_type
 
 ATOMIC_COMBINERS = ("add", "minimum", "maximum")
 ATOMIC_TYPES = (dtypes.int32, dtypes.uint32, dtypes.float32)
@@ -22,7 +23,8 @@ ATOMIC_TYPES = (dtypes.int32, dtypes.uint32, dtypes.float32)
 def _gather_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
     source, *indices = map(as_tensor, types)
     require(indices and len(indices) == len(source.shape), "needs an index for each axis")
-    require(len(set(indices)) == 1 and indices[0].element is dtypes.int32, "needs int32 indices of one shape")
+    kinds = {tensor_type(dtype, indices[0].shape) for dtype in (dtypes.int32, dtypes.int64)}
+    require(kinds.issuperset(indices), "needs int32 or int64 indices of one shape")
     with nonempty(indices[0].shape):
         require(source.size or not indices[0].size, "has no element to take")
     return (tensor_type(source.element, indices[0].shape),)
@@ -31,7 +33,8 @@ def _gather_rule(types: Sequence[Type], attributes: Attributes, regions: Sequenc
 def _scatter_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
     base, values, addresses = map(as_tensor, types)
     require(values.element is base.element, "needs values of the base's type")
-    require(addresses is tensor_type(dtypes.int32, values.shape), "needs an int32 address for each value")
+    kind = index_type(base.size)
+    require(addresses is tensor_type(kind, values.shape), f"needs an {kind} address for each value")
     combine = attributes["combine"]
     require(not combine or (combine in ATOMIC_COMBINERS and base.element in ATOMIC_TYPES), f"cannot do {combine}")
     return (base,)

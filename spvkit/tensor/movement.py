@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from spvkit.base.dtypes import int32
+from spvkit.base.dtypes import int32, int64
 from spvkit.ir.core import Attributes, Region
 from spvkit.ir.lengths import equal, nonempty
 from spvkit.ir.opdef import OpDef, require
@@ -79,7 +79,8 @@ def _joined(first: TensorType, *others: TensorType, axis: int) -> Shape:
 
 
 def _sliced_at(source: TensorType, *starts: TensorType, shape: Shape) -> Shape:
-    require(all(start is tensor_type(int32, ()) for start in starts), "needs starts of int32, with rank 0")
+    kinds = tensor_type(int32, ()), tensor_type(int64, ())
+    require(all(start in kinds for start in starts), "needs starts of int32 or int64, with rank 0")
     require(0 < len(starts) <= len(shape) == len(source.shape), "needs a length for each axis, and no more starts")
     require(all(part <= whole for part, whole in zip(shape, source.shape, strict=True)), "is larger than its source")
     return shape

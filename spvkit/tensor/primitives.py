@@ -22,6 +22,7 @@ from spvkit.ir.meanings import meaning
 from spvkit.ir.opdef import REGISTRY, IllFormed, OpDef, require
 from spvkit.ir.types import Shape, TensorType, Type, tensor_type
 from spvkit.tensor.layout import Layout, contiguous
+from spvkit.tensor.shapes import index_type
 
 COMBINERS = {
     definition.name: definition for definition in (ops.ADD, ops.MULTIPLY, ops.MINIMUM, ops.MAXIMUM, ops.AND, ops.OR)
@@ -65,7 +66,7 @@ def _empty_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence
 
 
 def _iota_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
-    return (tensor_type(dtypes.int32, (attributes["length"],)),)
+    return (tensor_type(index_type(attributes["length"]), (attributes["length"],)),)
 
 
 def _map_rule(types: Sequence[Type], attributes: Attributes, regions: Sequence[Region]) -> Sequence[Type]:
@@ -127,6 +128,10 @@ def _addresses(shape: Shape, strides: tuple[int, ...], offset: int) -> Any:
     return offset + np.tensordot(np.array(strides, int), np.indices(shape), 1)
 
 
+def _iota(length: int) -> Any:
+    return np.arange(length, dtype=index_type(length).dtype)
+
+
 def _map(*operands: Any, op: str, dtype: DType) -> Any:
     definition = REGISTRY[op]
     return meaning(definition, dtypes.as_dtype(operands[0].dtype), dtype)(
@@ -165,7 +170,7 @@ EMPTY = OpDef(
     "tensor.empty", (), _empty_rule, {"dtype": DType, "shape": tuple}, numpy=lambda dtype, shape: np.zeros(shape, dtype)
 )
 """Its elements may be anything, so writing into it costs no copy."""
-IOTA = OpDef("tensor.iota", (), _iota_rule, {"length": int}, numpy=lambda length: np.arange(length, dtype=np.int32))
+IOTA = OpDef("tensor.iota", (), _iota_rule, {"length": int}, numpy=_iota)
 MAP = OpDef("tensor.map", ("*operands",), _map_rule, {"op": str, "dtype": DType}, numpy=_map)
 VIEW = OpDef(
     "tensor.view",

@@ -9,13 +9,16 @@ from math import prod
 from operator import mul
 from typing import Any, cast
 
+from spvkit.base.dtypes import DType, int32, int64
 from spvkit.base.errors import ArgumentError, AxisError, BadValueError, Error, IndexingError, ShapeError
-from spvkit.ir.lengths import Length, is_one, is_universal, is_zero, maximum, minimum, varies
+from spvkit.base.location import Location
+from spvkit.ir.lengths import Length, is_one, is_universal, is_zero, maximum, minimum, value_of, varies
 from spvkit.ir.types import Shape
 from spvkit.tensor.layout import Layout, strided
 
 MAX_INDEX = 2**31 - 1
-"""Addresses on the device are int32."""
+"""Ids, addresses and lengths that vary are int32. A kernel over more elements runs in pieces."""
+MAX_ELEMENTS = 2**38
 MAX_RANK = 64
 """NumPy's limit, so that every array can be read."""
 
@@ -54,8 +57,39 @@ def checked_size(shape: Shape) -> Shape:
     if len(shape) > MAX_RANK:
         raise ShapeError(f"an array has at most {MAX_RANK} axes, not {len(shape)}")
     if (size := prod(shape)) > MAX_INDEX or (is_zero(size) and any(n > MAX_INDEX for n in shape)):
-        raise ShapeError(f"the shape {shape} is too large: an array has at most {MAX_INDEX:,} elements")
+        most, whose = (MAX_INDEX, " whose lengths vary") if varies(shape) else (MAX_ELEMENTS, "")
+        if max(size, *shape) > most:
+            raise ShapeError(f"the shape {shape} is too large: an array{whose} has at most {most:,} elements")
     return shape
+
+
+def int32_size(shape: Shape) -> Shape:
+    """`checked_size`, for code that numbers all the elements in int32."""
+    require_int32(prod(checked_size(shape)))
+    return shape
+
+
+def index_type(count: int) -> DType:
+    """For positions among so many elements, and for counts of them."""
+    return int32 if value_of(count) <= MAX_INDEX else int64
+
+
+def short_runs(count: int) -> list[slice]:
+    """So many elements as runs that int32 can count, for a kernel to take one at a time. Nearly always one."""
+    most = (MAX_INDEX + 1) // 2
+    if index_type(count) is int32:
+        return [slice(0, count)]
+    return [slice(start, min(start + most, count)) for start in range(0, count, most)]
+
+
+def require_int32(count: int, what: str = "this function", location: Location | None = None) -> None:
+    """For code that numbers so many elements in int32."""
+    if value_of(count) > MAX_INDEX:
+        raise ShapeError(
+            f"{what} would reach {count:,} elements, but its indices are int32, which count {MAX_INDEX:,}; "
+            "give it a copy of a smaller part",
+            location,
+        )
 
 
 def as_axes(axes: Any, rank: int) -> tuple[int, ...]:

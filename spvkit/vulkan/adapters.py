@@ -191,8 +191,12 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
     )
     target = _as_worst_case(target, os.environ.get("SPVKIT_WORST_CASE", ""))
     largest = device_properties(handle, "Maintenance3Properties").maxMemoryAllocationSize
+    if family == "swiftshader":  # It pads each buffer, and counts that.
+        largest -= 256
     maintenance4 = device_properties(handle, "Maintenance4Properties", "maintenance4" in target.features)
     own_limits = Limits(min(largest, maintenance4.maxBufferSize or largest), lanes.is_pinned)
+    if target.page_bytes > own_limits.max_allocation_bytes:  # A page lies in one allocation.
+        target = target._replace(max_binding_bytes=own_limits.max_allocation_bytes)
     return Adapter(index, target.name, target.kind, driver_version, target, own_limits, handle, queue_family)
 
 

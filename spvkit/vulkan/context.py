@@ -24,7 +24,7 @@ from spvkit.vulkan.heap import Heap
 from spvkit.vulkan.host_memory import HostMemory
 from spvkit.vulkan.images import ImageMemory, Images, ImageShape
 from spvkit.vulkan.instance import FORKED
-from spvkit.vulkan.memory import READBACK, Allocation, array_types, mapped_device_type
+from spvkit.vulkan.memory import READBACK, Allocation, SplitAllocation, array_types, mapped_device_type
 from spvkit.vulkan.pipeline import Inspection, Pipeline, Pipelines, Source
 from spvkit.vulkan.queue import Queue
 from spvkit.vulkan.recording import Launch, Recorder, Recording
@@ -94,7 +94,10 @@ class Context:
                 self._busy = False
 
     def allocate(self, nbytes: int) -> Allocation:
-        """At least `nbytes` rounded up to 16, and at least 16, aligned for binding. The contents are undefined."""
+        """At least `nbytes` rounded up to 16, and at least 16, aligned for binding. The contents are undefined.
+
+        Past the device's limit it is a SplitAllocation, which transfers take as it is, and launches page by page.
+        """
         return (not self._device.failure and self._heap.reuse(nbytes)) or self._locked(self._heap.allocate, nbytes)
 
     def release_unused(self) -> None:
@@ -141,7 +144,8 @@ class Context:
 
     def lend(self, allocation: Allocation) -> int | None:
         """The host address, if it has one, once no work uses it. It is shared until a matching `release`."""
-        return self._locked(self._host.lend, allocation) if self.shares_host_memory else None
+        is_whole = not isinstance(allocation, SplitAllocation)
+        return self._locked(self._host.lend, allocation) if self.shares_host_memory and is_whole else None
 
     def adopt(self, address: int, nbytes: int, owner: object) -> Allocation | None:
         """Host memory as a shared allocation, if the device can use it in place. End with `release`, not `free`."""
@@ -159,11 +163,15 @@ class Context:
 
     def upload(self, allocation: Allocation, offset: int, data: Any) -> None:
         """`data` is any contiguous buffer; the caller may change it once this returns."""
-        self._locked(self._transfers.upload, allocation, offset, data, touches=(allocation,))
+        if isinstance(allocation, SplitAllocation):
+            return _by_parts(self.upload, allocation, offset, data)
+        return self._locked(self._transfers.upload, allocation, offset, data, touches=(allocation,))
 
     def download(self, allocation: Allocation, offset: int, out: Any) -> None:
         """Fills the contiguous buffer `out`, waiting for the work that writes the allocation."""
-        self._locked(self._download, allocation, offset, out)
+        if isinstance(allocation, SplitAllocation):
+            return _by_parts(self.download, allocation, offset, out)
+        return self._locked(self._download, allocation, offset, out)
 
     def _download(self, allocation: Allocation, offset: int, out: Any) -> None:
         self._transfers.download(allocation, offset, out)
@@ -171,10 +179,16 @@ class Context:
 
     def fill(self, allocation: Allocation, offset: int, nbytes: int, word: int) -> None:
         """Sets the range as if every 32-bit word of the allocation were set to the unsigned `word`."""
-        self._locked(self._transfers.fill, allocation, offset, nbytes, word, touches=(allocation,))
+        if isinstance(allocation, SplitAllocation):
+            for piece in allocation.pieces(offset, nbytes):
+                self.fill(*piece, word)
+        else:
+            self._locked(self._transfers.fill, allocation, offset, nbytes, word, touches=(allocation,))
 
     def copy(self, source: Allocation, source_offset: int, target: Allocation, target_offset: int, nbytes: int) -> None:
-        """The ranges may overlap."""
+        """The ranges may overlap. If the source is split, its range lies in one part."""
+        if isinstance(source, SplitAllocation):
+            ((source, source_offset, _),) = source.pieces(source_offset, nbytes)
         source.require_range(source_offset, nbytes)
         target.require_range(target_offset, nbytes)
         if source is target and abs(source_offset - target_offset) < nbytes:
@@ -345,6 +359,13 @@ class Context:
         self._device.failure = FORKED
         # A thread that did not come along may have held the old lock.
         self._lock = threading.RLock()
+
+
+def _by_parts(move: Callable[[Allocation, int, Any], None], whole: SplitAllocation, offset: int, data: Any) -> None:
+    rest = memoryview(data).cast("B")
+    for part, start, size in whole.pieces(offset, len(rest)):
+        move(part, start, rest[:size])
+        rest = rest[size:]
 
 
 def _disown_contexts() -> None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 from spvkit.vulkan.device import Device, OutOfMemoryError
-from spvkit.vulkan.memory import Allocation, Block, MemoryType
+from spvkit.vulkan.memory import Allocation, Block, MemoryType, SplitAllocation
 from spvkit.vulkan.queue import Queue
 
 _GRANULE = 256
@@ -20,6 +21,8 @@ _GREATEST_BLOCK = 64 << 20
 _GREATEST_SHARED = 16 << 20
 """A larger allocation gets a block of its own."""
 _GREATEST_SPARE = 1 << 30
+_PART = 1 << 30
+"""Of a split allocation, unless a page is longer."""
 _SCALAR_BLOCK = 1 << 20
 _USABLE_SHARE = 7 / 8
 """The rest of a heap is left to staging buffers and to other programs, while another has room."""
@@ -53,6 +56,11 @@ class Heap:
         self._total_bytes = sum(each.heap_bytes for each in memory_types)
         limit = min(device.adapter.limits.max_allocation_bytes, max(each.heap_bytes for each in memory_types))
         self._largest = limit & -_step(limit)
+        self._part_bytes = max(min(1 << limit.bit_length() - 1, _PART), device.adapter.target.page_bytes)
+        self._capacity = self._total_bytes
+        if device.adapter.kind == "software" and hasattr(os, "sysconf"):
+            # Some name a heap of 2 GiB, and then allocate whatever they are asked for.
+            self._capacity = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         self._blocks: list[Block] = []
         self._scalar_type = for_scalars
         self._scalars: Block | None = None
@@ -74,14 +82,34 @@ class Heap:
             return None
 
     def allocate(self, nbytes: int) -> Allocation:
+        if nbytes > self._largest:
+            return cast(Allocation, self._allocate_parts(nbytes))
         allocation = self._find_room(nbytes)
         allocation.free = partial(self._freed.setdefault(allocation.nbytes, []).append, allocation)
         return allocation
 
+    def _allocate_parts(self, nbytes: int) -> SplitAllocation:
+        if nbytes > (most := self._capacity if self._part_bytes <= self._largest else self._largest):
+            raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes: {self._device.adapter.name} has {most:,}")
+        parts: list[Allocation] = []
+        try:
+            for size in (min(nbytes - start, self._part_bytes) for start in range(0, nbytes, self._part_bytes)):
+                if not (part := self.reuse(size)) and self.reserved_bytes + size > self._capacity:
+                    raise self._out_of_memory(nbytes, sum(own.nbytes for own in parts))
+                parts.append(part or self.allocate(size))
+        except BaseException:
+            for part in parts:
+                part.free()
+            raise
+        return SplitAllocation(parts, self._part_bytes)
+
+    def _out_of_memory(self, nbytes: int, taken: int = 0) -> OutOfMemoryError:
+        return OutOfMemoryError(
+            f"out of memory on {self._device.adapter.name}: {nbytes:,} bytes were asked for, with "
+            f"{self.reserved_bytes - taken:,} of its {self._capacity:,} held for live arrays"
+        )
+
     def _find_room(self, nbytes: int) -> Allocation:
-        if nbytes > self._largest:
-            name = self._device.adapter.name
-            raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes: {name} allows at most {self._largest:,} at once")
         size = size_class(nbytes)
         if allocation := (size == _GRANULE and self._carve_scalar()) or self._carve(size):
             return allocation
@@ -96,10 +124,7 @@ class Heap:
         try:
             return self._grow(size, max(size, _PAGE))
         except OutOfMemoryError:
-            raise OutOfMemoryError(
-                f"out of memory on {self._device.adapter.name}: {nbytes:,} bytes were asked for, with "
-                f"{self.reserved_bytes:,} of its {self._total_bytes:,} held for live arrays"
-            ) from None
+            raise self._out_of_memory(nbytes) from None
 
     def _drop_idle(self) -> None:
         """Before the heap grows, frees what was kept and has not been used since the last time that it had no room."""

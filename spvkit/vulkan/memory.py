@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from operator import call
 from struct import Struct as Packer
 from typing import Any, NamedTuple, Protocol
 
@@ -126,6 +128,39 @@ class Allocation:
     def address(self, offset: int) -> Any:
         """A host pointer, for mapped memory only."""
         return self.block.pointer + (self.offset + offset)
+
+
+class SplitAllocation:
+    """More memory than a device allocates at once. Each part but the last has `part_bytes`, which is whole pages."""
+
+    def __init__(self, parts: Sequence[Allocation], part_bytes: int) -> None:
+        self.parts, self.part_bytes = parts, part_bytes
+        self.nbytes = sum(part.nbytes for part in parts)
+        # Like a part's, it runs no Python.
+        self.free: Callable[[], object] = partial(list, map(call, [part.free for part in parts]))
+
+    @property
+    def block(self) -> Block:
+        raise DeviceError(
+            f"an array of over {self.part_bytes:,} bytes lies in several allocations, so it has no one binding "
+            "or address; pass a copy of a part of it"
+        )
+
+    @property
+    def used(self) -> int:
+        return max(part.used for part in self.parts)
+
+    @used.setter
+    def used(self, epoch: int) -> None:
+        for part in self.parts:
+            part.used = epoch
+
+    def pieces(self, offset: int, nbytes: int) -> Iterator[tuple[Allocation, int, int]]:
+        """The range as a range of each part that it covers."""
+        while nbytes > 0:
+            number, within = divmod(offset, self.part_bytes)
+            yield self.parts[number], within, (size := min(nbytes, self.part_bytes - within))
+            offset, nbytes = offset + size, nbytes - size
 
 
 class Block:

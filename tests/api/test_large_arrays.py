@@ -68,18 +68,20 @@ def test_a_program_with_pages_is_saved_and_runs_where_bindings_are_larger(tmp_pa
         assert_matches(program(x), x + (np.arange(700) % 7 == 0).astype(np.float32))
 
 
-def test_more_pages_than_bindings_are_refused():
-    target = sk.default_device().target._replace(max_binding_bytes=1024, max_storage_buffers=8)
-    with pytest.raises(sk.DeviceError, match="need 20 bindings of 1,024 bytes"):
-        sk.jit(sk.negative).compile(sk.ArraySpec(2560, sk.float32), target=target)
+def test_more_pages_than_bindings_are_bound_a_few_at_a_time(tmp_path):
+    target, x = sk.default_device().target._replace(max_binding_bytes=1024, max_storage_buffers=8), sample(2560)
+    program = sk.jit(sk.negative).compile(x, target=target)
+    assert_matches(program(x), -x)
+    with pytest.raises(ValueError, match="cannot be saved"):
+        program.save(tmp_path / "p")
+    with pytest.raises(sk.DeviceError, match="need 12 bindings of 1,024 bytes"):
+        sk.jit(lambda x, i: x[i]).compile(x, np.int32([1, 2]), target=target)
 
 
 def test_a_real_array_past_the_limit():
     count = sk.default_device().target.max_binding_bytes // 4 + 1000
     if count > 1 << 26:
-        with pytest.raises(sk.DeviceError, match="bytes"):
-            sk.empty(2**31 - 1, sk.complex128)
-        return
+        pytest.skip("the binding is too large to fill")
 
     @sk.kernel
     def mark(x):

@@ -77,15 +77,6 @@ def test_a_jitted_function_does_not_keep_the_weights_that_it_read(tmp_path):
     assert matrix() is None
 
 
-def test_floats_too_many_for_an_array_are_kept_in_parts(tmp_path, monkeypatch):
-    monkeypatch.setattr(loader, "MAX_INDEX", 100)
-    values = np.arange(160, dtype=np.float16).reshape(5, 32)
-    save_file({"a": values, "b": values.astype(np.float32), "c": values.astype(ml_dtypes.bfloat16)}, tmp_path / "f")
-    for w in sk.load_weights(tmp_path / "f").values():
-        np.testing.assert_array_equal(w @ np.ones(32, np.float32), values.sum(1, np.float32))
-        np.testing.assert_array_equal(sk.nn.embedding([4], w), values[[4]])
-
-
 def test_pack_changes_no_weight_and_leaves_what_is_no_matrix_of_blocks(tmp_path):
     values = np.random.default_rng(0).standard_normal((5, 64), np.float32)
     arrays = {"f16": values.astype(np.float16), "bf16": values.astype(ml_dtypes.bfloat16)}

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 import spvkit as sk
 from spvkit.api.array.arguments import common_device, require_writable
@@ -20,6 +21,7 @@ from spvkit.base.images import ImageView
 from spvkit.runtime.addresses import bytes_from
 from spvkit.runtime.device import Device
 from spvkit.runtime.storage import Range, View
+from spvkit.tensor import shapes
 from spvkit.tensor.layout import Layout
 from spvkit.tensor.trace import require_untraced
 
@@ -29,7 +31,7 @@ _uniforms: BoundedCache[tuple[Device, bytes], View] = BoundedCache(64)
 
 def is_dense(view: View) -> bool:
     """Whether it is row-major and starts where a descriptor can."""
-    return view.layout.is_contiguous and not view.binding().base_offset
+    return view.layout.is_contiguous and not view.bound()[1].offset
 
 
 def overlap(a: Any, b: Any) -> bool:
@@ -41,12 +43,13 @@ def overlap(a: Any, b: Any) -> bool:
     (a_first, a_end), (b_first, b_end) = ([end * x.dtype.itemsize for end in x.layout.span] for x in (a, b))
     if a_end <= b_first or b_end <= a_first:
         return False
-    # NumPy solves this exactly for strided arrays. It touches none of the bytes, so they are never committed.
-    memory = np.empty(max(a_end, b_end), np.uint8).data
+    # NumPy solves this exactly for strided arrays. It touches none of the bytes, so they need not exist.
+    origin = np.empty(1, np.complex128).view(np.uint8)
 
     def on_host(x: View) -> np.ndarray[Any, Any]:
         (shape, strides, offset), size = x.layout, x.dtype.itemsize
-        return np.ndarray(shape, f"V{size}", memory, offset * size, [stride * size for stride in strides])
+        first = as_strided(origin.view(f"V{size}"), (2,), (offset * size,))[1:]
+        return as_strided(first, shape, [stride * size for stride in strides])
 
     return overlap(on_host(a), on_host(b))
 
@@ -95,7 +98,10 @@ class Binder:
 
     def array(self, array: Any, what: str) -> tuple[Range, Layout]:
         """For code that takes a layout, which is counted from the start of the range."""
-        return self.buffer(array, what).bound()
+        range, layout = self.buffer(array, what).bound()
+        if range[2] > shapes.MAX_INDEX or layout.size > shapes.MAX_INDEX:
+            shapes.require_int32(max(layout.size, layout.span[1]), what)
+        return range, layout
 
     def uniform(self, words: Any, what: str) -> Range:
         if isinstance(words, np.ndarray):

@@ -29,7 +29,6 @@ from spvkit.base.errors import ArgumentError, BadValueError, DeviceError
 from spvkit.base.target import Target
 from spvkit.compiler.grid import Grid, as_indirect, exceeds
 from spvkit.compiler.options import Options
-from spvkit.compiler.paging import page_bytes
 from spvkit.ir.core import Function, constant
 from spvkit.ir.image_ops import sampled_pairs
 from spvkit.ir.lengths import Length, fixed
@@ -45,6 +44,7 @@ from spvkit.runtime.launch import Launcher, compile_cached
 from spvkit.runtime.storage import Range, View
 from spvkit.tensor.opaque_ops import KernelCode
 from spvkit.tensor.trace import Trace, active_trace
+from spvkit.vulkan.memory import SplitAllocation
 
 if TYPE_CHECKING:
     from spvkit.api.kernel.checking import HostLaunch
@@ -174,7 +174,7 @@ class Kernel:
                 resources.append((value, parameter))
                 ranges.append(bound := parts.pop(0))
                 # The short way neither binds pages nor refuses a write.
-                if bound[2] > target.max_binding_bytes:
+                if bound[2] > target.max_binding_bytes or isinstance(bound[0], SplitAllocation):
                     needs_pages = True
                 elif isinstance(value, View) and not value.layout.repeats_elements:
                     value.as_argument = kind, bound, parts, device
@@ -194,10 +194,10 @@ class Kernel:
 
     def _pages(self, ranges: Sequence[Range], target: Target) -> tuple[int, ...]:
         """How many bindings each array takes."""
-        pages = tuple(max(-(-size // page_bytes(target)), 1) for _, _, size in ranges)
+        pages = tuple(max(-(-size // target.page_bytes), 1) for _, _, size in ranges)
         if sum(pages) > target.max_storage_buffers:
             raise DeviceError(
-                f"the arrays of {self.name} need {sum(pages)} bindings of {page_bytes(target):,} bytes, but "
+                f"the arrays of {self.name} need {sum(pages)} bindings of {target.page_bytes:,} bytes, but "
                 f"{target.name} has {target.max_storage_buffers}; pass parts of them"
             )
         return pages

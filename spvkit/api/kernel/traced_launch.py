@@ -30,6 +30,7 @@ from spvkit.runtime.storage import View
 from spvkit.tensor.layout import Layout
 from spvkit.tensor.opaque_ops import LAUNCH, LAUNCH_REPORTING, KernelCode
 from spvkit.tensor.primitives import SPLAT
+from spvkit.tensor.shapes import require_int32
 from spvkit.tensor.trace import Cell, require_untraced
 
 
@@ -98,6 +99,8 @@ class _Tracer:
 
     def array(self, array: Any, what: str) -> tuple[Array, Layout]:
         traced = aliases.words_of(array.data) if isinstance(array, StructArray) else tracing.writable(array)
+        require_int32(traced.size, what)
+        require_int32(traced.layout.span[1], what)
         return traced, traced.layout
 
     def uniform(self, words: Any, what: str) -> Array:

@@ -9,12 +9,13 @@ import numpy as np
 import spvkit as sk
 from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
-from spvkit.base.dtypes import int32
+from spvkit.base.dtypes import int32, int64
 from spvkit.base.errors import BadValueError, Error, IndexingError
 from spvkit.base.location import UNKNOWN
 from spvkit.ir.lengths import is_zero
 from spvkit.ir.report_ops import literal
 from spvkit.tensor.indexed_ops import CHECK
+from spvkit.tensor.shapes import index_type
 from spvkit.tensor.trace import active_trace
 
 
@@ -24,6 +25,7 @@ def in_range(values: Any, low: int, high: int, error: str, text: str) -> Array:
     if is_zero(array.size):
         return array
     dtype = array.dtype if array.dtype.bits >= 32 else int32
+    dtype = int64 if dtype.bits < 64 and index_type(high) is int64 else dtype
     checked = tracing.apply(
         CHECK, tracing.tensor(array, dtype), low=max(low, dtype.least), high=high, error=error, text=text
     )

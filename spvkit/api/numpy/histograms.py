@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from spvkit.api.numpy.sorting import as_compared, comparable
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeError, UnsupportedError
-from spvkit.tensor.shapes import as_integer, as_shape
+from spvkit.tensor.shapes import as_integer, as_shape, index_type, short_runs
 from spvkit.tensor.trace import active_trace, require_eager
 
 _WEIGHTS_PER_ROW = 32
@@ -40,6 +41,9 @@ def _with_weights(x: Any, weights: Any) -> tuple[Array, Array | None]:
 @fused("bins", "weights")
 def _tally(bins: Array, weights: Array | None, length: int) -> Array:
     """A bin outside the range is dropped."""
+    if (runs := short_runs(bins.size))[1:]:
+        tallies = (_tally(bins[run], None if weights is None else weights[run], length) for run in runs)
+        return reduce(sk.add, tallies)
     values = sk.ones(bins.shape, dtypes.bool) if weights is None else weights
     total = total_type(values, None).accumulator
     rows = min(bins.size // _WEIGHTS_PER_ROW, max(bins.size, _PARTIAL_SUMS) // (length + 1))
@@ -154,7 +158,8 @@ def histogram2d(
 def _counted_in_cells(weights: Array | None, density: bool, /, *columns_and_edges: Array) -> Array:
     rank = len(columns_and_edges) // 2
     columns, edges = columns_and_edges[:rank], columns_and_edges[rank:]
-    shape, cells = as_shape([line.size - 1 for line in edges]), sk.zeros((), dtypes.int32)
+    shape = as_shape([line.size - 1 for line in edges])
+    cells = sk.zeros((), index_type(math.prod(shape)))
     for bins, count in zip(map(_bins, columns, edges), shape, strict=True):
         cells = sk.where((cells >= 0) & (bins >= 0) & (bins < count), cells * count + bins, -1)
     counts = _tally(cells, weights, math.prod(shape)).reshape(shape)

@@ -16,7 +16,7 @@ from spvkit.api.numpy.indexing import in_mode
 from spvkit.api.numpy.ranges import iota
 from spvkit.base import dtypes
 from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
-from spvkit.tensor.shapes import as_integer, as_shape
+from spvkit.tensor.shapes import as_integer, as_shape, index_type
 
 
 def indices(dimensions: Any, dtype: Any = int, sparse: bool = False, *, device: Any = None) -> Any:
@@ -118,7 +118,7 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Array, ..
     if not flat.dtype.is_integer:
         raise DTypeError(f"an index must be an integer, not {flat.dtype}")
     require((flat >= 0) & (flat < math.prod(shape)), f"an index is out of bounds for the shape {shape}")
-    flat = sk.astype(flat, dtypes.int32, copy=False)
+    flat = sk.astype(flat, index_type(math.prod(shape)), copy=False)
     return tuple(flat // stride % length for stride, length in zip(_strides(shape, order), shape, strict=True))
 
 
@@ -127,6 +127,6 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: s
     modes = [mode] * len(shape) if isinstance(mode, str) else list(mode)
     if not 0 < len(shape) == len(parts) == len(modes):
         raise ShapeError(f"the shape {shape} needs an index and a mode for each axis")
-    inside = (sk.astype(part, dtypes.int32) for part in map(in_mode, parts, shape, modes))
+    inside = (sk.astype(part, index_type(math.prod(shape))) for part in map(in_mode, parts, shape, modes))
     first, *rest = map(sk.multiply, inside, _strides(shape, order))
     return sum(rest, first)

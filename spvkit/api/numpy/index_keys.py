@@ -10,12 +10,12 @@ import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.checks import bounds_text, in_bounds
 from spvkit.api.numpy.definition import fused
-from spvkit.api.numpy.ranges import iota
+from spvkit.api.numpy.ranges import positions_among
 from spvkit.base.dtypes import BY_NAME, float32
 from spvkit.base.errors import IndexingError, ShapeError
 from spvkit.ir.lengths import is_zero, nonempty
 from spvkit.ir.types import Shape
-from spvkit.tensor.shapes import as_integer, broadcast_shapes, checked_size, indexed
+from spvkit.tensor.shapes import as_integer, broadcast_shapes, checked_size, index_type, indexed
 from spvkit.tensor.trace import active_trace, require_eager
 
 
@@ -103,7 +103,7 @@ def index_per_axis(view: Array, indices: tuple[Array, ...], position: int) -> li
     rest = view.shape[len(indices) :]
     after, rank = len(rest) - position, max(index.ndim for index in indices)
     trailing = [len(rest) - 1 - axis + rank * (axis < position) for axis in range(len(rest))]
-    ranges = [iota(length).reshape(length, *[1] * ones) for length, ones in zip(rest, trailing, strict=True)]
+    ranges = [positions_among(length).reshape(length, *[1] * ones) for length, ones in zip(rest, trailing, strict=True)]
     return [*(index.reshape((*index.shape, *[1] * after)) for index in indices), *ranges]
 
 
@@ -113,7 +113,7 @@ def checked(index: Any, length: int, axis: int) -> Any:
         if not hasattr(index, "__index__"):
             raise IndexingError(f"an index cannot be a {type(index).__name__}")
         _require_inside(number := as_integer(index, "an index"), length, axis)
-        return np.array(number, np.int32)
+        return np.array(number, index_type(length))
     if not _holds_integers(index):
         raise IndexingError(f"an array that is an index must hold integers or truth values, not {index.dtype}")
     is_host, is_traced = isinstance(index, np.ndarray), active_trace()
@@ -124,7 +124,7 @@ def checked(index: Any, length: int, axis: int) -> Any:
         with nonempty(index.shape):
             _require_inside(0, length, axis)
         return in_bounds(index, length, axis)
-    return index.astype(np.int32) if is_host else index
+    return index.astype(index_type(length)) if is_host else index
 
 
 def require_fitting_mask(mask: Any, x: Array, axis: int) -> None:
@@ -146,7 +146,7 @@ def _positions(mask: Any, x: Array, axis: int) -> tuple[Any, ...]:
         require_fitting_mask(mask, x, axis)
     mask = mask if mask.ndim else mask[None]
     if isinstance(mask, np.ndarray):
-        return tuple(positions.astype(np.int32) for positions in np.nonzero(mask))
+        return tuple(positions.astype(index_type(mask.size)) for positions in np.nonzero(mask))
     require_eager("what a mask selects", "use sk.where")
     return sk.nonzero(mask)
 

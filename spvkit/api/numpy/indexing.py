@@ -20,7 +20,7 @@ from spvkit.api.numpy.creation import as_array, as_arrays, is_sequence
 from spvkit.api.numpy.definition import as_operands, fused, moves_elements, takes_out
 from spvkit.api.numpy.gathering import from_start, gather, open_grid
 from spvkit.api.numpy.index_keys import checked, is_advanced, is_mask, parts_of, selection_of
-from spvkit.api.numpy.ranges import iota
+from spvkit.api.numpy.ranges import positions_among
 from spvkit.api.numpy.scattering import assign_where, scatter, write_at
 from spvkit.base.errors import ArgumentError, BadValueError, IndexingError, ShapeError
 from spvkit.ir.core import Value
@@ -28,7 +28,7 @@ from spvkit.ir.lengths import is_zero
 from spvkit.runtime.storage import Storage
 from spvkit.tensor.layout import contiguous
 from spvkit.tensor.movement import DYNAMIC_SLICE
-from spvkit.tensor.shapes import as_axes, as_integer, indexed
+from spvkit.tensor.shapes import as_axes, as_integer, index_type, indexed
 from spvkit.tensor.trace import active_trace, require_eager
 
 _BASIC = frozenset((int, slice, type(None), type(...)))
@@ -129,6 +129,7 @@ def in_mode(index: Array, length: int, mode: str) -> Array:
     if index.size and index.dtype.part.is_float:
         raise IndexingError(f"an index must be an integer, not {index.dtype}")
     index = index.astype(sk.int32) if index.dtype.bits < 32 or not index.size else index
+    index = index.astype(sk.int64) if index.dtype.bits < 64 and index_type(length) is sk.int64 else index
     if mode == "raise":
         require((index >= 0) & (index < length), f"an index is out of bounds for the length {length}")
     return (
@@ -189,13 +190,13 @@ def nonzero(x: Any, /) -> tuple[Array, ...]:
 @fused("x")
 def _running_counts(x: Any) -> Array:
     """How many of the elements before each one count, and then how many in all."""
-    return sk.cumulative_sum(sk.astype(x, sk.bool).reshape(-1), dtype=sk.int32, include_initial=True)
+    return sk.cumulative_sum(sk.astype(x, sk.bool).reshape(-1), dtype=index_type(x.size + 1), include_initial=True)
 
 
 @fused("counts")
 def _nonzero(counts: Any, shape: tuple[int, ...], total: int) -> tuple[Array, ...]:
     ranks = sk.where(counts[1:] > counts[:-1], counts[:-1], -1)
-    flat = scatter(sk.empty(total, sk.int32), (ranks,), iota(ranks.size), unique=True)
+    flat = scatter(sk.empty(total, index_type(ranks.size)), (ranks,), positions_among(ranks.size), unique=True)
     if len(shape) == 1:
         return (flat,)
     return tuple(flat // max(prod(shape[axis + 1 :]), 1) % max(length, 1) for axis, length in enumerate(shape))

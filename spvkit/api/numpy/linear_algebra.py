@@ -20,7 +20,7 @@ from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
 from spvkit.base.promotion import promote
 from spvkit.ir.lengths import is_one
 from spvkit.tensor.primitives import MATMUL
-from spvkit.tensor.shapes import as_axes, as_integer, as_integers, broadcast_shapes, checked_size
+from spvkit.tensor.shapes import as_axes, as_integer, as_integers, broadcast_shapes, checked_size, index_type
 
 
 @fused("x1", "x2")
@@ -44,7 +44,7 @@ def matmul(x1: Any, x2: Any, /) -> Array:
     dtype = promote(a.dtype, b.dtype, widens_signs=True)
     if dtype.category == "packed":
         raise DTypeError(f"matmul does not take {dtype}; unpack it first")
-    counted = dtypes.int32 if dtype.is_bool else dtype.accumulator
+    counted = index_type(a.shape[-1]) if dtype.is_bool else dtype.accumulator
     factors = (
         tracing.tensor(x, counted if tracing.is_weak_operand(x) else None, (*batch, *x.shape[-2:])) for x in (a, b)
     )

@@ -18,7 +18,7 @@ from spvkit.api.numpy.gathering import gather
 from spvkit.api.numpy.logic import isneginf, isposinf
 from spvkit.api.numpy.manipulation import as_axis, sliced
 from spvkit.api.numpy.mixed_arithmetic import integer_type
-from spvkit.api.numpy.ranges import iota
+from spvkit.api.numpy.ranges import iota, positions_among
 from spvkit.api.numpy.sorting import as_compared, comparable
 from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
 from spvkit.ir.lengths import may_exceed
@@ -225,7 +225,7 @@ def _slope(x: Array, spacing: Any, axis: int, edge_order: int) -> Array:
     dtype, wide = sk.result_type(statistic_type(x.dtype), spacing), sk.astype(x, working_type(x.dtype))
     if edge_order == 1 and not is_sequence(spacing):
         padded = sk.pad(wide, [(int(at == axis),) * 2 for at in range(x.ndim)], "edge")
-        place = iota(x.shape[axis]).reshape(-1, *[1] * (x.ndim - axis - 1))
+        place = positions_among(x.shape[axis]).reshape(-1, *[1] * (x.ndim - axis - 1))
         rise = sliced(padded, axis, 2, None) - sliced(padded, axis, None, -2)
         return sk.astype(sk.where((place == 0) | (place == place.size - 1), rise, rise / 2) / spacing, dtype)
     if sk.shape(spacing) not in ((), (x.shape[axis],)):

@@ -25,7 +25,7 @@ from spvkit.base.errors import ArgumentError, BadValueError
 from spvkit.ir.lengths import Length, fixed, maximum, minimum, value_of, varies
 from spvkit.runtime.device import as_device
 from spvkit.tensor.primitives import IOTA
-from spvkit.tensor.shapes import as_integer, as_length, as_shape
+from spvkit.tensor.shapes import as_integer, as_length, as_shape, index_type, require_int32
 from spvkit.tensor.trace import Cell, active_trace
 
 _GREATEST = sys.float_info.max
@@ -100,8 +100,14 @@ def _varying_range(given: tuple[Any, ...], dtype: Any, device: Any) -> Array | N
 
 
 def iota(count: int, device: Any = None) -> Array:
-    """`arange` in int32, the type of positions."""
+    """`arange` in int32, the usual type of positions."""
+    require_int32(count)
     return arange(count, dtype=dtypes.int32, device=device)
+
+
+def positions_among(count: int, device: Any = None) -> Array:
+    """`iota` for code that is also right where they need int64."""
+    return arange(count, dtype=index_type(count), device=device)
 
 
 def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Array:

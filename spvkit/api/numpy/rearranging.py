@@ -25,7 +25,7 @@ from spvkit.base.errors import BadValueError, DTypeError, ShapeError, Unsupporte
 from spvkit.ir import lengths
 from spvkit.ir.lengths import is_zero, mapped, surely
 from spvkit.tensor.movement import PAD
-from spvkit.tensor.shapes import as_integer, as_integers, as_length, as_shape
+from spvkit.tensor.shapes import as_integer, as_integers, as_length, as_shape, require_int32
 from spvkit.tensor.trace import require_eager
 
 _PAD_MODES = ("constant", "empty", "edge", "reflect", "symmetric", "wrap")
@@ -193,6 +193,7 @@ def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Array:
     if counts.size <= 1:
         return _repeat_evenly(array, counts.item() if counts.size else 0, axis)
     (total,) = as_shape(int(counts.sum(dtype=np.uint64)))
+    require_int32(total, "repeat with a count for each element")
     return _repeat_each(array, as_arrays(array, counts.astype(np.int32))[1], total, axis)
 
 
@@ -256,7 +257,7 @@ def _roll(x: Any, axis: Any, /, *shifts: Any) -> Array:
         at, amount = axes[entry % len(axes)], shifts[entry % len(shifts)]
         period = lengths.maximum(rolled.shape[at], 1)
         if isinstance(amount, Array) and amount.dtype.is_integer and not amount.ndim:
-            moved = places[at] - astype(amount % period, dtypes.int32)
+            moved = places[at] - astype(amount % period, places[at].dtype)
         else:
             moved = places[at] - as_integer(amount, "a shift") % period
         places[at] = where(moved < 0, moved + rolled.shape[at], moved)

@@ -16,7 +16,7 @@ from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.dtype_functions import statistic_type, total_type, working_type
 from spvkit.api.numpy.elementwise import isnan, sqrt, square
 from spvkit.api.numpy.manipulation import permute_dims
-from spvkit.api.numpy.ranges import iota
+from spvkit.api.numpy.ranges import positions_among
 from spvkit.api.numpy.scans import running_product
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
@@ -27,7 +27,7 @@ from spvkit.ir.lengths import has_elements, may_be_empty, may_exceed
 from spvkit.ir.opdef import OpDef
 from spvkit.ir.scalar_ops import on_bools
 from spvkit.tensor.primitives import REDUCE
-from spvkit.tensor.shapes import as_axes, as_integer
+from spvkit.tensor.shapes import as_axes, as_integer, index_type
 
 
 def _count(x: Array, axis: Any) -> int:
@@ -101,8 +101,8 @@ def _extreme(combine: OpDef, x: Any, axis: Any, keepdims: bool, initial: Any = N
 
 def _taken(x: Array, axis: Any, keepdims: bool, where: Any, dtype: DType) -> Any:
     """How many elements each result has, as a Python integer or an array of this type."""
-    mask = as_mask(where, x.shape)
-    return _count(x, axis) if mask is None else astype(sum(mask, axis, dtypes.int32, keepdims=keepdims), dtype.part)
+    mask, count = as_mask(where, x.shape), _count(x, axis)
+    return count if mask is None else astype(sum(mask, axis, index_type(count), keepdims=keepdims), dtype.part)
 
 
 def _position(combine: OpDef, x: Any, axis: int | None, keepdims: bool) -> Array:
@@ -111,7 +111,7 @@ def _position(combine: OpDef, x: Any, axis: int | None, keepdims: bool) -> Array
     axis = None if axis is None else as_integer(axis, "the axis")
     matches = x == _extreme(combine, x, axis, keepdims=True)
     axes, count = as_axes(axis, x.ndim), _count(x, axis)
-    positions = iota(count).reshape([length if at in axes else 1 for at, length in enumerate(x.shape)])
+    positions = positions_among(count).reshape([length if at in axes else 1 for at, length in enumerate(x.shape)])
     return min(sk.where(matches | isnan(x) if x.dtype.is_float else matches, positions, count), axis, keepdims=keepdims)
 
 

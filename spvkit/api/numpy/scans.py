@@ -11,7 +11,7 @@ from spvkit.api.numpy.definition import fused
 from spvkit.api.numpy.dtype_functions import total_type
 from spvkit.api.numpy.elementwise import from_parts
 from spvkit.api.numpy.gathering import along_last_axis
-from spvkit.api.numpy.ranges import iota
+from spvkit.api.numpy.ranges import positions_among
 from spvkit.base.dtypes import BY_NAME, DType
 from spvkit.base.errors import BadValueError, DTypeError
 from spvkit.compiler.tensor.decompose import SCAN_CHUNK
@@ -34,7 +34,7 @@ def scan(combine: OpDef, x: Array, axis: int, dtype: DType, include_initial: boo
     (axis,) = as_axes(as_integer(axis, "the axis"), x.ndim)
     lines = sk.moveaxis(sk.astype(x, dtype), axis, -1)
     if include_initial:
-        first, before = dtype.identity(combine.name), iota(lines.shape[-1] + 1) - 1
+        first, before = dtype.identity(combine.name), positions_among(lines.shape[-1] + 1) - 1
         shifted = along_last_axis(lines, before) if lines.size else sk.empty((*lines.shape[:-1], len(before)), dtype)
         lines = sk.where(before < 0, first, shifted)
     lines = sk.astype(lines, dtype.accumulator)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import spvkit as sk
@@ -17,7 +18,7 @@ from spvkit.api.numpy import index_keys
 from spvkit.api.numpy.assignment import assign, assigned
 from spvkit.api.numpy.creation import as_array
 from spvkit.api.numpy.definition import fused
-from spvkit.api.numpy.gathering import are_inside, as_int32, from_start, gather
+from spvkit.api.numpy.gathering import are_inside, as_positions, from_start, gather
 from spvkit.api.numpy.index_keys import index_per_axis, is_advanced, is_mask, parts_of, result_shape, selection_of
 from spvkit.api.numpy.ranges import iota
 from spvkit.api.numpy.sorting import order_of
@@ -31,7 +32,7 @@ from spvkit.tensor.indexed_ops import ATOMIC_COMBINERS, ATOMIC_TYPES, SCATTER
 from spvkit.tensor.layout import Layout, contiguous
 from spvkit.tensor.movement import DYNAMIC_UPDATE_SLICE
 from spvkit.tensor.primitives import tensor_of
-from spvkit.tensor.shapes import broadcast_shapes
+from spvkit.tensor.shapes import broadcast_shapes, index_type
 
 _IN_KERNELS = {"add": operator.add, "multiply": operator.mul, "minimum": sl.minimum, "maximum": sl.maximum}
 _ON_TRUTH = {"add": "maximum", "multiply": "minimum"}
@@ -55,7 +56,7 @@ def scatter(x: Any, indices: Sequence[Any], values: Any, combine: str | None = N
 
 @fused("x", "values")
 def _scatter(x: Any, values: Any, combine: str | None, unique: bool, /, *indices: Any) -> Array:
-    result, positions = sk.copy(x), list(map(as_int32, indices))
+    result, positions = sk.copy(x), as_positions(indices, x.shape)
     shape = broadcast_shapes([getattr(values, "shape", ()), *(index.shape for index in positions)])
     if not (combine or unique) and getattr(values, "shape", ()) != ():
         positions = last_of_each([sk.broadcast_to(index, shape) for index in positions], result.shape)
@@ -122,10 +123,11 @@ def _assign_where(x: Any, mask: Any, value: Any) -> None:
     assign(x, sk.where(mask.reshape((*mask.shape, *[1] * len(rest))), value, x))
 
 
-def _addresses(indices: Sequence[Array], layout: Layout) -> Array:
-    """-1 where an index is out of range."""
-    total = sum((index * stride for index, stride in zip(indices, layout.strides, strict=True)), layout.offset)
-    return sk.astype(sk.where(are_inside(indices, layout.shape), total, -1), sk.int32)
+def _addresses(indices: Sequence[Array], layout: Layout, size: int) -> Array:
+    """In storage of that size. -1 where an index is out of range."""
+    own = (sk.astype(index, index_type(size), copy=False) for index in indices)
+    total = sum((index * stride for index, stride in zip(own, layout.strides, strict=True)), layout.offset)
+    return sk.astype(sk.where(are_inside(indices, layout.shape), total, -1), index_type(size))
 
 
 def _store(x: Array, addresses: Array, values: Array, combine: str = "") -> None:
@@ -140,10 +142,11 @@ def _write(x: Array, indices: Sequence[Array], values: Array, combine: str | Non
         raise BadValueError(f"cannot combine by {combine!r}; choose from {', '.join(_IN_KERNELS)}")
     if is_zero(x.size * values.size):
         return
+    places = _addresses(indices, x.layout, tensor_of(x.storage.value).size)
     if not combine or (combine in ATOMIC_COMBINERS and x.dtype in ATOMIC_TYPES):
-        _store(x, _addresses(indices, x.layout), values, combine or "")
+        _store(x, places, values, combine or "")
         return
-    places = sk.broadcast_to(_addresses(indices, x.layout), values.shape).reshape(-1)
+    places = sk.broadcast_to(places, values.shape).reshape(-1)
     wide = sk.int32 if x.dtype.is_bool else x.dtype.accumulator
     combine = _ON_TRUTH.get(combine, combine) if x.dtype.is_bool else combine
     totals = sk.astype(values, wide).reshape(-1)
@@ -155,11 +158,19 @@ def _write(x: Array, indices: Sequence[Array], values: Array, combine: str | Non
 
 def _totals_by_place(places: Array, values: Array, combine: str) -> tuple[Array, Array]:
     """For the types that have no atomics: each place once with all its values combined, and -1 for its repeats."""
-    order, count = order_of([sk.bitcast(places, sk.uint32)]), places.size
+    order = _in_order(places)
     places = gather(places, order)
     values = _segmented_scan(places, gather(values, order), combine=combine)
-    following = iota(count) + 1
-    return sk.where((following == count) | (gather(places, following) != places), places, -1), values
+    return sk.where(_ends_a_run(places), places, -1), values
+
+
+def _in_order(places: Array) -> Array:
+    return order_of([sk.bitcast(places, sk.uint32 if places.dtype is sk.int32 else sk.uint64)])
+
+
+def _ends_a_run(keys: Array) -> Array:
+    following = iota(keys.size) + 1
+    return (following == keys.size) | (gather(keys, following) != keys)
 
 
 @composite("array.segmented_scan")
@@ -176,9 +187,14 @@ def _segmented_scan(keys: Array, values: Array, *, combine: str) -> Array:
 
 def last_of_each(indices: list[Array], shape: tuple[int, ...]) -> list[Array]:
     """Puts out of range each entry that a later one repeats. The work follows the entries, not the shape."""
-    places = _addresses(indices, contiguous(shape))
+    places = _addresses(indices, contiguous(shape), prod(shape))
     if not may_exceed(places.size, 1) or any(map(is_zero, shape)):
         return indices
+    if places.dtype is sk.int64:
+        # A table of all places would take four times the memory of an array of bytes.
+        order = _in_order(flat := places.reshape(-1))
+        is_last = scatter(sk.empty(flat.shape, sk.bool), (order,), _ends_a_run(gather(flat, order)), unique=True)
+        return [sk.where(is_last.reshape(places.shape), indices[0], -1), *indices[1:]]
     entries, latest = iota(places.size).reshape(places.shape), sk.empty(shape, sk.int32)
     _store(latest, places, sk.zeros_like(entries))
     _store(latest, places, entries, "maximum")

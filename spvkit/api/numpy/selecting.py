@@ -14,6 +14,7 @@ from spvkit.api.numpy.definition import as_operands, fused, takes_out, ufunc
 from spvkit.api.numpy.gathering import gather
 from spvkit.api.numpy.indexing import in_mode
 from spvkit.base.errors import ArgumentError, BadValueError, ShapeError
+from spvkit.tensor.shapes import index_type
 
 
 @takes_out
@@ -81,7 +82,7 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
     mask, values = _mask(mask, _target(arr, "place")), _vector(vals, arr)
     if not values.size:
         raise BadValueError("place needs at least one value")
-    turns = sk.cumsum(mask, dtype=sk.int32).reshape(arr.shape) - 1
+    turns = sk.cumsum(mask, dtype=index_type(mask.size)).reshape(arr.shape) - 1
     arr[...] = sk.where(mask, sk.take(values, turns, mode="wrap"), arr)
 
 

@@ -22,7 +22,7 @@ from spvkit.ir.opdef import require
 from spvkit.ir.types import TensorType, tensor_type
 from spvkit.kernels import searching
 from spvkit.tensor.indexed_ops import SORT
-from spvkit.tensor.shapes import as_axes, as_integer, as_integers
+from spvkit.tensor.shapes import as_axes, as_integer, as_integers, short_runs
 
 _KINDS = (None, "stable", "quicksort", "mergesort", "heapsort")
 _count_before = Kernel(searching.count_before, check_bounds=False)
@@ -218,11 +218,11 @@ def _searchsorted(x1: Any, x2: Any, sorter: Any, counts_equals: bool) -> Array:
         raise DTypeError(f"searchsorted does not take {table.dtype}")
     if table.ndim != 1 or (sorter is not None and sorter.shape != table.shape):
         raise ShapeError(f"searchsorted needs one axis to search, and a sorter as long; the array is {table.shape}")
-    keys = (
-        *keys_of(table if sorter is None else gather(table, in_bounds(sorter, len(table), 0, least=0))),
-        *keys_of(values.reshape(-1)),
-    )
-    return _ranks(*keys, counts_equals=counts_equals).reshape(values.shape)
+    (keys,) = keys_of(table if sorter is None else gather(table, in_bounds(sorter, len(table), 0, least=0)))
+    flat, runs = values.reshape(-1), short_runs(values.size)
+    parts = [flat[run] for run in runs] if runs[1:] else [flat]
+    ranks = [_ranks(keys, *keys_of(part), counts_equals=counts_equals) for part in parts]
+    return (sk.concat(ranks) if runs[1:] else ranks[0]).reshape(values.shape)
 
 
 @composite("array.searchsorted")

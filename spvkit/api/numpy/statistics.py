@@ -15,7 +15,7 @@ from spvkit.api.numpy.dtype_functions import statistic_type, working_type
 from spvkit.base import dtypes
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import ShapeError
-from spvkit.tensor.shapes import as_axes
+from spvkit.tensor.shapes import as_axes, index_type
 
 
 @fused("x")
@@ -218,4 +218,4 @@ def _known_spread(
 ) -> Array:
     known = _known(x, where)
     result = spread(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=known, mean=mean)
-    return sk.where(sk.sum(known, axis, dtypes.int32, keepdims=keepdims) > ddof, result, math.nan)
+    return sk.where(sk.sum(known, axis, index_type(known.size), keepdims=keepdims) > ddof, result, math.nan)

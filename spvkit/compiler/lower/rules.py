@@ -11,7 +11,7 @@ from operator import add, mul
 from typing import Any, TypeVar
 
 from spvkit.base import dtypes
-from spvkit.base.dtypes import DType, int32
+from spvkit.base.dtypes import DType, int64
 from spvkit.compiler.lower.strided import Strided, StridedBuilder
 from spvkit.ir.core import Constant
 from spvkit.ir.lengths import may_be_empty, nonempty, surely
@@ -21,7 +21,7 @@ from spvkit.tensor import movement
 from spvkit.tensor.indexed_ops import GATHER, SCATTER
 from spvkit.tensor.layout import Layout, contiguous, strided
 from spvkit.tensor.primitives import CONTRACT, GENERATED, MATMUL, SPLAT, UPDATE, VIEW, tensor_of
-from spvkit.tensor.shapes import indexed
+from spvkit.tensor.shapes import index_type, indexed
 from spvkit.tensor.transform_ops import BARRIER, SCALE
 
 _Rule = TypeVar("_Rule", bound=Callable[..., Strided])
@@ -96,13 +96,18 @@ def _concat(builder: StridedBuilder, *parts: Strided, axis: int) -> Strided:
     return Strided(result, layout)
 
 
-def _along(builder: StridedBuilder, shape: Shape, starts: Sequence[Strided | int]) -> list[Strided]:
-    """For each axis, its start plus each position along it, with the length 1 in the other axes."""
+def _along(builder: StridedBuilder, shape: Shape, starts: Sequence[Strided | int], within: Shape) -> list[Strided]:
+    """For each axis, its start plus each position along it, with the length 1 in the other axes.
+
+    The type also holds the length of that axis of `within`.
+    """
     indices = []
     for axis, length in enumerate(shape):
         own = builder.positions(axis, tuple(length if at == axis else 1 for at in range(len(shape))))
+        own = builder.cast(own, int64) if index_type(within[axis]) is int64 else own
         start = starts[axis] if axis < len(starts) else 0
-        indices.append(builder.map("add", int32, own, start) if start else own)
+        start = builder.cast(start, own.dtype) if isinstance(start, Strided) else start
+        indices.append(builder.map("add", own.dtype, own, start) if start else own)
     return indices
 
 
@@ -129,7 +134,7 @@ def _pad(builder: StridedBuilder, x: Strided, fill: Strided, before: Shape, afte
         # A gather would have nothing to read.
         bounds = {"start": before, "stop": tuple(map(add, before, x.shape)), "step": (1,) * len(shape)}
         return _update_slice(builder, Strided.of(builder.value(fill.broadcast(shape))), x, **bounds)
-    indices, tests = _along(builder, shape, [-width for width in before]), []
+    indices, tests = _along(builder, shape, [-width for width in before], x.shape), []
     for index, first, length, last in zip(indices, before, x.shape, after, strict=True):
         tests += [builder.map("greater_equal", dtypes.bool, index, 0)] if first > 0 else []
         tests += [builder.map("less", dtypes.bool, index, length)] if last > 0 else []
@@ -139,16 +144,18 @@ def _pad(builder: StridedBuilder, x: Strided, fill: Strided, before: Shape, afte
 
 @lowers(movement.DYNAMIC_SLICE)
 def _dynamic_slice(builder: StridedBuilder, x: Strided, *starts: Strided, shape: Shape) -> Strided:
-    return _gather(builder, x, _along(builder, shape, starts), shape)
+    return _gather(builder, x, _along(builder, shape, starts, x.shape), shape)
 
 
 @lowers(movement.DYNAMIC_UPDATE_SLICE)
 def _dynamic_update_slice(builder: StridedBuilder, x: Strided, value: Strided, *starts: Strided) -> Strided:
-    x, indices, tests = _writable(builder, x), _along(builder, value.shape, starts), []
+    x, indices, tests = _writable(builder, x), _along(builder, value.shape, starts, x.shape), []
     for index, length in zip(indices[: len(starts)], x.shape, strict=False):
         tests += [builder.map("greater_equal", dtypes.bool, index, 0), builder.map("less", dtypes.bool, index, length)]
-    first, *terms = map(partial(builder.map, "multiply", int32), indices, x.layout.strides)
-    addresses = reduce(partial(builder.map, "add", int32), (*terms, x.layout.offset), first.broadcast(value.shape))
+    kind = index_type(x.layout.size)
+    indices = [builder.cast(index, kind) for index in indices]
+    first, *terms = map(partial(builder.map, "multiply", kind), indices, x.layout.strides)
+    addresses = reduce(partial(builder.map, "add", kind), (*terms, x.layout.offset), first.broadcast(value.shape))
     operands = map(builder.value, (value, _select(builder, tests, addresses, -1)))
     return Strided(builder(SCATTER, x.base, *operands, combine=""), x.layout)
 
@@ -178,5 +185,5 @@ def _matmul(builder: StridedBuilder, a: Strided, b: Strided, dtype: DType) -> St
         b = Strided(b.base, strided((1, k, n), (0, *b.layout.strides[-2:]), b.layout.offset))
     else:
         a, b = builder.reshape(a, (count, m, k)), builder.reshape(b, (count, k, n))
-    factors = (builder.value(x if x.dtype is dtype else builder.map("cast", dtype, x)) for x in (a, b))
+    factors = (builder.value(builder.cast(x, dtype)) for x in (a, b))
     return Strided(builder(CONTRACT, *factors), contiguous((*batch, m, n)))

@@ -15,7 +15,7 @@ from spvkit.kernels.merge_path import Walk, factors_of
 from spvkit.kernels.schedules.registry import FAMILIES, Schedule, register
 from spvkit.kernels.schedules.work import ceil_divide
 from spvkit.tensor.layout import contiguous
-from spvkit.tensor.shapes import checked_size
+from spvkit.tensor.shapes import int32_size
 
 _MOST_FACTORS = 2
 _WORKGROUP_SIZE = 32
@@ -36,7 +36,7 @@ def _fits(work: OpWork) -> bool:
 def _sizes(work: OpWork) -> tuple[int, int, int, int]:
     """The entries, the segments, the columns, and the length of the merged sequence."""
     (entries,), (starts,), *arrays = (operand.shape for operand in work.operands)
-    (items,) = checked_size((merge_path.END_WEIGHT * (starts - 1) + entries // work.attributes["layers"],))
+    (items,) = int32_size((merge_path.END_WEIGHT * (starts - 1) + entries // work.attributes["layers"],))
     return entries, starts - 1, arrays[0][1] if arrays else 1, items
 
 

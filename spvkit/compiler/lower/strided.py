@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from spvkit.base.dtypes import DType
+from spvkit.base.dtypes import DType, int64
 from spvkit.base.target import Target
 from spvkit.compiler.grid import Grid
 from spvkit.ir.builder import Builder
-from spvkit.ir.core import Region, Value, integer
+from spvkit.ir.core import Region, Value, constant, integer
 from spvkit.ir.lengths import Length, fixed
 from spvkit.ir.memory_ops import written_memory
 from spvkit.ir.types import Shape
@@ -21,6 +21,7 @@ from spvkit.lang.parameters import Argument, BufferArgument, ConstArgument
 from spvkit.tensor.layout import Layout, contiguous, strided
 from spvkit.tensor.opaque_ops import LAUNCH, KernelCode
 from spvkit.tensor.primitives import EMPTY, IOTA, MAP, SPLAT, tensor_of, view
+from spvkit.tensor.shapes import index_type, require_int32
 
 
 class Strided(NamedTuple):
@@ -82,10 +83,15 @@ class StridedBuilder(Builder):
         return Strided(self(IOTA, length=shape[axis]), strided(shape, [int(at == axis) for at in range(len(shape))]))
 
     def map(self, op: str, dtype: DType, first: Strided, *others: Strided | int) -> Strided:
-        """The others are broadcast to the first. Numbers are int32."""
-        rest = (Strided.of(self(SPLAT, integer(x), shape=())) if isinstance(x, int) else x for x in others)
+        """The others are broadcast to the first. Numbers are int32, or int64 beside a tensor of those."""
+        is_wide = any(isinstance(x, Strided) and x.dtype is int64 for x in (first, *others))
+        number = partial(constant, dtype=int64) if is_wide else integer
+        rest = (Strided.of(self(SPLAT, number(x), shape=())) if isinstance(x, int) else x for x in others)
         operands = (self.value(x.broadcast(first.shape)) for x in (first, *rest))
         return Strided.of(self(MAP, *operands, op=op, dtype=dtype))
+
+    def cast(self, x: Strided, dtype: DType) -> Strided:
+        return x if x.dtype is dtype else self.map("cast", dtype, x)
 
     def scalar(self, x: Strided) -> Value:
         """What a kernel takes for a tensor of one element."""
@@ -99,6 +105,9 @@ class StridedBuilder(Builder):
         layouts: dict[int, Layout] = {}
         for argument in arguments:
             if isinstance(argument, Strided):
+                require_int32(argument.layout.size, location=self.location)
+                if index_type(tensor_of(argument.base).size) is int64:
+                    argument = self.dense(argument)
                 (shape, strides, offset), is_strided = argument.layout, not argument.layout.is_contiguous
                 kinds.append(BufferArgument(argument.dtype, len(shape), is_strided))
                 layouts[len(operands)] = argument.layout

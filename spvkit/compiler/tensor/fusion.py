@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from operator import mul
 from typing import NamedTuple
 
 from spvkit.compiler.tensor import traits
@@ -18,6 +19,7 @@ from spvkit.ir.lengths import may_be_empty, may_exceed, nonempty, surely, typica
 from spvkit.ir.opdef import OpDef
 from spvkit.ir.types import Shape, TensorType
 from spvkit.tensor.indexed_ops import CHECK, GATHER, SCAN, SCATTER
+from spvkit.tensor.layout import contiguous, strided
 from spvkit.tensor.opaque_ops import ITEM, OPAQUE, base_of, inputs_of
 from spvkit.tensor.primitives import (
     ATTEND,
@@ -50,6 +52,14 @@ _FIRST_UNKNOWN = 3
 """The ranks below it are those of an invocation's own variables."""
 
 
+class Piece(NamedTuple):
+    """A box of a group's rows, or of a contraction's results."""
+
+    whole: Shape
+    start: Shape
+    shape: Shape
+
+
 @dataclass(eq=False)
 class Group:
     """One kernel. It has at most one contraction, or any number of reductions over the same rows."""
@@ -67,6 +77,15 @@ class Group:
     """The elements stored for each reduced row: 1, or the length of the row, as in softmax."""
     loads: dict[Value, set[Index]] = field(default_factory=dict)
     """The stored tensors that it reads, and where. While fusing, also those that are not yet decided."""
+    piece: Piece | None = None
+    """Set if the kernel does only that much. `size` is then the piece's own."""
+
+    def located(self, row: Index) -> Index:
+        """The number among all rows of the one that has this number in the kernel."""
+        if not self.piece:
+            return row
+        strides = contiguous(self.piece.whole).strides
+        return strided(self.piece.shape, strides, sum(map(mul, self.piece.start, strides))).address(row)
 
     def rooted_in(self, *definitions: OpDef) -> Op | None:
         return self.root.op if self.root.op and self.root.op.definition in definitions else None
@@ -310,10 +329,12 @@ def row_length(reduction: Op) -> int:
     return chunk or tensor_of(reduction.operands[0]).shape[-1]
 
 
-def reduced_place(reduction: Op, row: Index, step: Index) -> Index:
-    """The element of the source that a step of a row of the reduction reads."""
+def reduced_place(
+    reduction: Op, row: Index, step: Index, bounded: Callable[[Index, int], Index] = lambda index, extent: index
+) -> Index:
+    """The element of the source that a step of a row of the reduction reads. No step passes the end of its line."""
     length, chunk = tensor_of(reduction.operands[0]).shape[-1], reduction.attributes["chunk"]
     if not chunk:
         return row.times(length).plus(step)
     line, part = row.divmod(-(-length // chunk))
-    return line.times(length).plus(part.times(chunk)).plus(step)
+    return line.times(length).plus(bounded(part.times(chunk).plus(step), length))

@@ -51,7 +51,7 @@ class _Narrowing(Rewriter):
             self._counterpart(source) if _is_wide(source.dtype) else new
             for source, new in zip(op.operands, operands, strict=True)
         ]
-        if None in narrow or not (fits or name in (*CASTS, *_COMPARISONS)):
+        if None in narrow or op.definition is IOTA or not (fits or name in (*CASTS, *_COMPARISONS)):
             (new,) = super().rewrite(op, operands)
             if fits:
                 self._narrow[old] = self._cast(new, int32)

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from math import prod
 
 from spvkit.base.target import Target
-from spvkit.compiler.paging import page_bytes
 from spvkit.compiler.tensor import traits
 from spvkit.compiler.tensor.scalar_code import SMALL_PRODUCT
 from spvkit.ir.builder import Builder
@@ -46,7 +45,7 @@ class _Packing(Rewriter):
     def __init__(self, target: Target, is_dynamic: bool, decodes: set[Value]) -> None:
         super().__init__()
         assert target.subgroup_size
-        self.lanes, self.page_bytes = target.subgroup_size, page_bytes(target)
+        self.lanes, self.page_bytes = target.subgroup_size, target.page_bytes
         self.device, self.is_dynamic, self.decodes = heuristics_for(target), is_dynamic, decodes
 
     def rewrite(self, op: Op, operands: list[Value]) -> Sequence[Value]:

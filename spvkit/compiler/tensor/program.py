@@ -6,17 +6,16 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from spvkit.base.dtypes import int32
-from spvkit.base.errors import DeviceError
 from spvkit.base.target import Target
 from spvkit.compiler.lower.lowering import Chooser, lower, settled
 from spvkit.compiler.options import Options
-from spvkit.compiler.paging import page_bytes
 from spvkit.compiler.simplify import simplify
 from spvkit.compiler.tensor.buffers import BufferPlan, Copy, nbytes
 from spvkit.compiler.tensor.decompose import decompose
 from spvkit.compiler.tensor.fusion import Group, fuse
 from spvkit.compiler.tensor.launched import Launched
 from spvkit.compiler.tensor.packing import pack_operands
+from spvkit.compiler.tensor.pieces import slack
 from spvkit.compiler.tensor.plan import Branch, Flow, Input, Loop, Plan, Scalar
 from spvkit.compiler.tensor.regions import localize, separated
 from spvkit.compiler.tensor.scalar_code import Place
@@ -31,6 +30,7 @@ from spvkit.tensor.opaque_ops import history, is_empty, outer_tensors, truth_of
 from spvkit.tensor.primitives import tensor_of
 
 _LEAST_BINDINGS = 4
+_PAGES_OF_A_PIECE = 2
 
 
 def plan_program(
@@ -107,7 +107,7 @@ class _Planner:
             tuple(self.steps.steps),
             tuple(place.slot for place in outputs),
             None if all(isinstance(item, int) for item in flow) else flow,
-            page_bytes(self.target),
+            self.target.page_bytes,
             tuple(
                 at for at, (kernel, _) in enumerate(kernels) if isinstance(kernel, Launched) and kernel.is_open_ended
             ),
@@ -127,7 +127,13 @@ class _Planner:
         # One binding is for scalars that overflow the push constants.
         bindings = max(self.target.max_storage_buffers - 1, _LEAST_BINDINGS)
         limits_loops = self.target.max_loop_iterations is not None
-        runs = fuse(region, [*results, *written.values()], bindings, self._pages, limits_loops, self.is_gpu)
+
+        def bound(tensor: Value) -> int:
+            """Work on so many pages is cut into pieces, each of which binds a few."""
+            pages = self._pages(tensor)
+            return pages if 2 * pages <= bindings else min(pages, _PAGES_OF_A_PIECE)
+
+        runs = fuse(region, [*results, *written.values()], bindings, bound, limits_loops, self.is_gpu)
         buffers = BufferPlan(
             runs, list(given), results, written, [t for t, place in given.items() if place.base_offset]
         )
@@ -142,7 +148,6 @@ class _Planner:
         flow: list[int | Branch | Loop] = []
         for run in buffers.runs:
             if isinstance(run, Group):
-                self._require_bindable(run, places)
                 flow += self.steps.group(run, places)
             elif isinstance(run, Copy):
                 flow += self.steps.copy(run.source, places[run.source], places[run.target])
@@ -196,19 +201,8 @@ class _Planner:
         return Place(slot, "")
 
     def _pages(self, tensor: Value) -> int:
-        """An input that does not start its binding reaches a little further."""
-        slack = max(self.target.binding_alignment, 16) * (tensor in self.base_offsets)
-        size, page = nbytes(tensor) + slack, page_bytes(self.target)
+        size, page = nbytes(tensor) + slack(self.target) * (tensor in self.base_offsets), self.target.page_bytes
         return 1 if size <= page else int(-(-size // page))
-
-    def _require_bindable(self, group: Group, places: Mapping[Value, Place]) -> None:
-        pages = {places[tensor].slot: places[tensor].pages for tensor in (*group.loads, group.root)}
-        if (needed := sum(pages.values())) > max(self.target.max_storage_buffers, len(pages)):
-            raise DeviceError(
-                f"the arrays of this operation need {needed} bindings of {page_bytes(self.target):,} bytes, but "
-                f"{self.target.name} has {self.target.max_storage_buffers}; work on smaller parts",
-                group.ops[0].location,
-            )
 
 
 def _outer(region: Region, places: Mapping[Value, Place]) -> dict[Value, Place]:

@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from spvkit.base.dtypes import DType, Number, int32
+from spvkit.base import dtypes
+from spvkit.base.dtypes import DType, Number, int32, int64, uint64
 from spvkit.base.target import Target
 from spvkit.compiler.tensor.fusion import Group, gathered_place, row_length
 from spvkit.compiler.tensor.recipe import Apply, First, Hook, Literal, Node, Parameter, check_text
 from spvkit.ir.affine import Atom, Division, Index, Variable, variable
 from spvkit.ir.conversion_ops import CAST
 from spvkit.ir.core import Constant, LengthValue, Op, Value, constant
-from spvkit.ir.lengths import Length, extremes, typical, value_of, varies
+from spvkit.ir.lengths import Length, extremes, fixed, surely, typical, value_of, varies
 from spvkit.ir.memory_ops import ATOMIC, LOAD, STORE, WIDE
 from spvkit.ir.opdef import REGISTRY, OpDef
-from spvkit.ir.scalar_ops import ADD, MAXIMUM, MINIMUM, MULTIPLY, NATIVE_DIVIDE, NATIVE_MODULO, POW
+from spvkit.ir.scalar_ops import ADD, LESS, MAXIMUM, MINIMUM, MULTIPLY, NATIVE_DIVIDE, NATIVE_MODULO, POW
+from spvkit.ir.types import TensorType
+from spvkit.tensor import shapes
 from spvkit.tensor.indexed_ops import CHECK, GATHER, SCATTER
 from spvkit.tensor.primitives import (
     CONTRACT_PACKED,
@@ -29,6 +32,7 @@ from spvkit.tensor.primitives import (
     layout_of,
     tensor_of,
 )
+from spvkit.tensor.shapes import index_type
 
 _KEPT_CONSTANTS = (0, 1, -1)
 _KEPT_EXPONENTS = (2, 3, 4)
@@ -52,6 +56,10 @@ class Place(NamedTuple):
     alignment: int = 1
     pages: int = 1
     """The bindings that it takes."""
+    first_element: int = 0
+    """Of the first of those."""
+    needs_int64: bool = False
+    """Whether they hold more elements than an int32 address counts."""
 
 
 class ScalarCode:
@@ -70,20 +78,34 @@ class ScalarCode:
         """Of every load so far."""
         self.divisions: list[Division] = []
         """Those in all indices so far."""
+        self.reached: dict[int, list[tuple[Value, int, int]]] = {}
+        """By slot, the tensor and the ends of the address of each access so far."""
         self.checks: dict[Op, int] = {}
         self._fixed: set[Variable] = set()
+        self._bounded: dict[Variable, Index] = {}
         self._variables: list[str | int] = []
         """By rank: the name of one that the schedule gives, or the node that computes it."""
         self._unread: set[int] = set()
         """The nodes of gathers' indices that no address has needed so far."""
         self._memo: dict[object, int] = {}
+        self._types: list[DType] = []
+        """Of the nodes."""
+        self._is_long = False
+        """Whether it has met a tensor of more elements than an int32 counts. Until then every index fits one."""
+        for tensor in (group.root, *(x for op in group.ops for x in op.operands if isinstance(x.type, TensorType))):
+            self._meet(tensor)
 
     def by_address(self, target: Target) -> bool:
         """Whether loads through device addresses are there to be had, and repay their longer compile."""
         return target.loads_by_address and not self.is_general and _steps(self.group) >= LEAST_FOR_ADDRESSES
 
     def node(self, node: Node) -> int:
-        return self.nodes.setdefault(node, len(self.nodes))
+        if (number := self.nodes.setdefault(node, len(self.nodes))) == len(self._types):
+            self._types.append(node.dtype)
+        return number
+
+    def cast(self, node: int, dtype: DType) -> int:
+        return node if self._types[node] is dtype else self.apply(CAST, dtype, node)
 
     def apply(self, definition: OpDef, dtype: DType, *operands: int) -> int:
         return self.node(Apply(definition, dtype, operands))
@@ -96,12 +118,27 @@ class ScalarCode:
         self._variables.append(source)
         return variable(len(self._variables) - 1, 0, extent - 1)
 
+    def bounded(self, index: Index, extent: int) -> Index:
+        """Stands for an index that stays below the extent, though its terms could add up to more, as in a last chunk.
+
+        A view of it then needs no division by the extent.
+        """
+        if surely(index.high + 1, extent):
+            return index
+        own = self.variable("", extent)
+        self._bounded.update(dict.fromkeys(own.variables(), index))
+        return own
+
+    def _plain(self, index: Index) -> Index:
+        return index.substituted(self._bounded) if self._bounded else index
+
     def fix(self, index: Index) -> int:
         """Compiles in a variable's extent, and whatever divides it, even for many shapes. Gives the extent's node."""
         self._fixed |= index.variables()
         return self.number(extent) if varies(extent := index.high + 1) else self._constant(extent, int32)
 
-    def number(self, number: Any, dtype: DType = int32) -> int:
+    def number(self, number: Any, dtype: DType | None = None) -> int:
+        dtype = dtype or index_type(number)
         if type(number) is Length:
             if (key := ("length", id(number))) not in self._memo:
                 self._memo[key] = self._length(number)
@@ -126,21 +163,52 @@ class ScalarCode:
         return self.number(number)
 
     def index(self, index: Index) -> int:
-        if index not in self._memo:
+        """An int32, or an int64 where that is too short."""
+        if index not in self._memo and not self._fits(index):
+            self._memo[index] = self._in_int64(fixed(index))
+        elif index not in self._memo:
             parts = [
                 self._atom(atom) if factor == 1 else self.apply(MULTIPLY, int32, self._atom(atom), self.size(factor))
                 for atom, factor in sorted(index.terms, key=_by_structure)
             ]
-            total = self.size(index.offset) if index.offset else parts.pop(0) if parts else self._constant(0, int32)
+            total = self._offset(index.offset) if index.offset else parts.pop(0) if parts else self._constant(0, int32)
             for part in parts:
                 total = self.apply(ADD, int32, total, part)
             self._memo[index] = total
         return self._memo[index]
 
+    def least(self, node: int, index: Index) -> int:
+        """The lesser of an int32 and an index that is not negative."""
+        dtype = self._types[other := self.index(index)]
+        return self.cast(self.apply(MINIMUM, dtype, self.cast(node, dtype), other), int32)
+
+    def _offset(self, number: Any) -> int:
+        """The pieces of a group differ in little else, so they share a kernel if it takes these as push constants."""
+        if self.dynamic or type(number) is Length or not self.group.piece:
+            return self.size(number)
+        unit = 1 if number % WIDE else WIDE
+        passed = self._scalar(f"offset.{len(self.scalars)}", int32, number // unit)
+        return self.apply(MULTIPLY, int32, passed, self._constant(unit, int32))
+
+    def _meet(self, tensor: Value) -> None:
+        self._is_long = self._is_long or index_type(tensor_of(tensor).size) is int64
+
+    def _fits(self, index: Index) -> bool:
+        return not self._is_long or max(-index.low, index.high, index.high - index.low) <= shapes.MAX_INDEX
+
+    def _in_int64(self, index: Index) -> int:
+        total = self.number(index.offset, int64)
+        for atom, factor in sorted(index.terms, key=_by_structure):
+            term = self.cast(self._atom(atom), int64)
+            term = term if factor == 1 else self.apply(MULTIPLY, int64, term, self.number(factor, int64))
+            total = self.apply(ADD, int64, total, term)
+        return total
+
     def element(self, value: Value, place: Index, anchor: Callable[[Op], int] | None = None) -> int:
         """One element of a tensor. `anchor` gives the node for the group's contraction or for a reduction."""
         while (op := value.op) and op.definition is VIEW and value not in self.group.loads:
             value, place = op.operands[0], layout_of(op.attributes).address(place)
+            self._meet(value)
         if (value, place) not in self._memo:
             self._memo[value, place] = self._compute(value, place, anchor)
         return self._memo[value, place]
@@ -151,7 +219,7 @@ class ScalarCode:
         for index, length in zip((part, lane), tensor_of(stored).shape[-2:], strict=True):
             address = self.apply(MULTIPLY, int32, address, self._constant(length, int32))
             address = self.apply(ADD, int32, address, self.index(index))
-        return self._access(LOAD, stored, address)
+        return self._access(LOAD, stored, self._anywhere(stored, address))
 
     def result(self, place: Index, anchor: Callable[[Op], int] | None = None) -> int:
         """One of the elements that the group stores."""
@@ -166,18 +234,18 @@ class ScalarCode:
         if scatter := self.group.rooted_in(SCATTER):
             address, combine = self.element(scatter.operands[2], place), scatter.attributes["combine"]
             # A value whose address is out of bounds is dropped.
-            operands = address, value, address, self.number(tensor_of(root).size)
+            operands = self._anywhere(root, address), value, *self._bounds(address, tensor_of(root).size)
             definition, attributes = (ATOMIC, {"kind": combine}) if combine else (STORE, {})
             access = self._access(definition, root, *operands, **attributes, masked=True)
         else:
-            access = self._access(STORE, root, self.index(place), value)
+            access = self._access(STORE, root, self._address(root, place), value)
         return Hook(access, (*parameters, "value"))
 
     def _compute(self, value: Value, place: Index, anchor: Callable[[Op], int] | None) -> int:
         op = value.op
         if op is None or value in self.group.loads:
-            self.addresses.append(place)
-            return self._access(LOAD, value, self.index(place))
+            self.addresses.append(self._plain(place))
+            return self._access(LOAD, value, self._address(value, place))
         if op.definition is MAP:
             if exponent := _kept_exponent(op):
                 base = self.element(op.operands[0], place, anchor)
@@ -201,15 +269,18 @@ class ScalarCode:
         if op.definition is EMPTY:
             return self.node(Literal(value.dtype, bytes(4 * value.dtype.words)))
         if op.definition is IOTA:
-            return self.index(place)
+            return self.cast(self.index(self._plain(place)), value.dtype)
         if op.definition is SPLAT:
             return self._splat(*op.operands)
         assert anchor, "fusion puts no contraction or reduction where its value is not at hand"
         return anchor(op)
 
     def _clamped(self, index: Value, place: Index, length: int, anchor: Callable[[Op], int] | None) -> Index:
-        raised = self.apply(MAXIMUM, int32, self.element(index, place, anchor), self._constant(0, int32))
-        self._unread.add(clamped := self.apply(MINIMUM, int32, raised, self.number(length - 1)))
+        dtype = int64 if index.dtype is int64 else index_type(length)
+        given = self.cast(self.element(index, place, anchor), dtype)
+        raised = self.apply(MAXIMUM, dtype, given, self._constant(0, dtype))
+        clamped = self.cast(self.apply(MINIMUM, dtype, raised, self.number(length - 1, dtype)), index_type(length))
+        self._unread.add(clamped)
         return self.variable(clamped, length)
 
     def _splat(self, scalar: Value) -> int:
@@ -223,13 +294,31 @@ class ScalarCode:
                 self._memo[scalar] = make(scalar.number, scalar.dtype)
         return self._memo[scalar]
 
+    def _bounds(self, address: int, size: int) -> tuple[int, int]:
+        """An index and its extent, as the int32 that an access takes."""
+        if self._types[address] is int32:
+            return address, self.number(size)
+        is_inside = self.apply(LESS, dtypes.bool, self.cast(address, uint64), self.number(size, uint64))
+        return self._constant(0, int32), self.cast(is_inside, int32)
+
+    def _address(self, tensor: Value, place: Index) -> int:
+        home, place = self.places[tensor], self._plain(place)
+        self.reached.setdefault(home.slot, []).append((tensor, place.low, place.high))
+        return self.index(place.shifted(-home.first_element) if home.first_element else place)
+
+    def _anywhere(self, tensor: Value, address: int) -> int:
+        """For an address that no index describes."""
+        self.reached.setdefault(self.places[tensor].slot, []).append((tensor, 0, tensor_of(tensor).size - 1))
+        return address
+
     def _access(self, definition: OpDef, tensor: Value, address: int, *rest: int, **attributes: Any) -> int:
         """`rest` are the operands that follow the address."""
         place = self.places[tensor]
         self.buffers.setdefault(place.slot, (place.name, tensor.dtype))
+        address = self.cast(address, kind := int64 if place.needs_int64 else int32)
         if place.base_offset:
             base = self.apply(MULTIPLY, int32, self._splat(place.base_offset), self._constant(place.alignment, int32))
-            address = self.apply(ADD, int32, base, address)
+            address = self.apply(ADD, kind, self.cast(base, kind), address)
         buffer = list(self.buffers).index(place.slot)
         return self.node(Apply(definition, tensor.dtype, (address, *rest), tuple(attributes.items()), buffer))
 
@@ -244,8 +333,11 @@ class ScalarCode:
             self.divisions.append(atom)
             op = NATIVE_MODULO if atom.is_remainder else NATIVE_DIVIDE
             is_fixed = atom.dividend.variables() <= self._fixed and type(atom.divisor) is int
-            make = self._constant if is_fixed else self.number
-            self._memo[atom] = self.apply(op, int32, self.index(atom.dividend), make(atom.divisor, int32))
+            make, dividend = self._constant if is_fixed else self.number, self.index(atom.dividend)
+            dtype = self._types[dividend]
+            self._memo[atom] = self.apply(op, dtype, dividend, make(atom.divisor, dtype))
+            if dtype is int64:
+                self._memo[atom] = self.cast(self._memo[atom], index_type(atom.high))
         return self._memo[atom]
 
     def _constant(self, number: Number, dtype: DType) -> int:

@@ -7,7 +7,7 @@ from functools import cache, partial
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
-from spvkit.base.dtypes import float32, float64, int32
+from spvkit.base.dtypes import float32, float64
 from spvkit.base.target import Target
 from spvkit.compiler.tensor import patterns
 from spvkit.compiler.tensor.fusion import Group, reduced_place, row_length
@@ -18,7 +18,7 @@ from spvkit.ir.core import Op, Value
 from spvkit.ir.lengths import surely, typical, value_of, varies
 from spvkit.ir.memory_ops import WIDE
 from spvkit.ir.opdef import REGISTRY
-from spvkit.ir.scalar_ops import FMA, MINIMUM, MULTIPLY
+from spvkit.ir.scalar_ops import FMA, MULTIPLY
 from spvkit.kernels.schedules import gpu, plain, registry, software  # noqa: F401
 from spvkit.kernels.schedules.accumulators import Rows, Stage
 from spvkit.kernels.schedules.gpu.attention import AttentionHooks, attention_work
@@ -72,6 +72,13 @@ def variants(
                 yield Variant(schedule.name, schedule.apply(work, setting), code, hooks)
 
 
+def plain_code(group: Group, places: Mapping[Value, Place], target: Target) -> ScalarCode:
+    """The group's code as the most general kind of work, to see what it reaches."""
+    *_, describe = _kinds(group).values()
+    describe(code := ScalarCode(group, places, dynamic=False), _Context(target, "plain", None))
+    return code
+
+
 def _kinds(group: Group) -> dict[str, Callable[[ScalarCode, _Context], _Described]]:
     """The most specific first."""
     if group.contraction and group.contraction.definition is CONTRACT_PACKED:
@@ -108,14 +115,14 @@ def _elementwise(code: ScalarCode, context: _Context) -> _Described:
 
 
 def _flat_hooks(code: ScalarCode) -> dict[str, Any]:
-    place = code.variable("i", code.group.size)
+    place = code.group.located(code.variable("i", code.group.size))
     return {"compute": Hook(code.result(place), ("i",)), "store": code.store(place, "i")}
 
 
 def _reduction(code: ScalarCode, context: _Context) -> _Described:
     group, (target, family, blocks) = code.group, context
     count, reductions = group.size // group.columns, group.reductions
-    row = code.variable("row", count)
+    row = group.located(code.variable("row", count))
     stages = _Stages(code, row, ("row",))
     # On a GPU the matrix decides, and not the vector that it is multiplied by.
     loads = patterns.largest(code.addresses) if family == "gpu" else code.addresses
@@ -146,12 +153,12 @@ def _scan(code: ScalarCode, context: _Context) -> _Described:
     scan = code.group.root.op
     assert scan
     source, starts = scan.operands
-    count = tensor_of(starts).size
-    row = code.variable("row", count)
+    count = prod(code.group.piece.shape) if code.group.piece else tensor_of(starts).size
+    row = code.group.located(own := code.variable("row", count))
     column, dtype, combine = code.variable("column", row_length(scan)), source.dtype, scan.attributes["combine"]
-    place = reduced_place(scan, row, column)
+    place = reduced_place(scan, row, column, code.bounded)
     load = Hook(code.element(source, place), ("row", "column"))
-    is_strided = patterns.runs_along(patterns.largest(code.addresses), row) and _chunks_of(scan) == 1
+    is_strided = patterns.runs_along(patterns.largest(code.addresses), own) and _chunks_of(scan) == 1
     facts = code.is_general, _is_aligned(scan) and not code.is_general, is_strided
     length = Hook(_length_of(code, scan, row), ("row",))
     return Scan(context.target, count, row_length(scan), dtype, combine, *facts), {
@@ -168,7 +175,9 @@ def _matmul(code: ScalarCode, context: _Context) -> _Described:
     assert contraction
     a, b = contraction.operands
     (batches, m, k), n = tensor_of(a).shape, tensor_of(b).shape[2]
-    batch, row, column, depth = map(code.variable, ("batch", "row", "column", "depth"), (batches, m, n, k))
+    _, start, (planes, height, width) = code.group.piece or ((), (0, 0, 0), (batches, m, n))
+    *own, depth = map(code.variable, ("batch", "row", "column", "depth"), (planes, height, width, k))
+    batch, row, column = map(Index.shifted, own, start)
     packed, panel = contraction.attributes.get("packed"), contraction.attributes.get("panel", 0)
 
     def from_panels(operand: Value, name: str) -> int:
@@ -182,7 +191,7 @@ def _matmul(code: ScalarCode, context: _Context) -> _Described:
     of_a, of_b = batch.times(m).plus(row).times(k).plus(depth), batch.times(k).plus(depth).times(n).plus(column)
     load_b = from_panels(b, "column") if packed == 1 else code.element(b, of_b)
     loads_of_b, prologue = len(code.addresses), sum(node.dtype.is_float for node in code.nodes)
-    lines, taps = (patterns.periods(code.divisions, index) for index in (column, depth))
+    lines, taps = (patterns.periods(code.divisions, index) for index in (own[2], depth))
     lines, taps = (sizes * (not varies(*sizes[:2])) for sizes in (lines, taps))
     if code.dynamic:
         prologue, lines, taps = len(code.nodes) + _DIVISION_CODE * len(code.divisions), [], []
@@ -193,8 +202,8 @@ def _matmul(code: ScalarCode, context: _Context) -> _Described:
     before = len(code.nodes)
     finished = code.result(place, lambda op: code.parameter("total", a.dtype))
     product = Product(
-        m=Hook(code.size(m)),
-        n=Hook(code.size(n)),
+        m=Hook(code.size(height)),
+        n=Hook(code.size(width)),
         k=Hook(code.size(k)),
         dtype=a.dtype,
         load_a=Hook(load_a, ("batch", "row", "depth")),
@@ -203,7 +212,8 @@ def _matmul(code: ScalarCode, context: _Context) -> _Described:
         store=code.store(place, "batch", "row", "column"),
     )
     factors = patterns.matrix_factors(list(code.nodes), (load_a, load_b), target)
-    work = Matmul(target, batches, m, n, k, a.dtype, factors, a_along_k, b_along_k, not code.dynamic, code.is_general)
+    facts = a_along_k, b_along_k, not code.dynamic, code.is_general
+    work = Matmul(target, planes, height, width, k, a.dtype, factors, *facts)
     work = work._replace(panel=panel, packs_a=packed == 0, prologue=prologue, epilogue=len(code.nodes) - before)
     work = work._replace(line=lines[0] if lines else None, taps=prod(taps[:1]), window=prod(taps[:2]))
     return work, {"product": product}
@@ -263,7 +273,8 @@ def _attention(code: ScalarCode, context: _Context) -> _Described:
 
 def _chunks(code: ScalarCode) -> int:
     """Chunks of one line lie far apart, so each goes to a plane of its own."""
-    return max(map(_chunks_of, code.group.reductions), default=1, key=value_of)
+    chunks = max(map(_chunks_of, code.group.reductions), default=1, key=value_of)
+    return code.group.piece.shape[-1] if code.group.piece and chunks != 1 else chunks
 
 
 def _find_blocks(code: ScalarCode, target: Target) -> Blocks | None:
@@ -279,10 +290,10 @@ def _find_blocks(code: ScalarCode, target: Target) -> Blocks | None:
     # A trial run, with one variable for the results, shows how the loads split it up.
     trial = ScalarCode(group, code.places, dynamic=False)
     part, position = trial.variable("part", chunks), trial.variable("position", count)
-    stages = _Stages(trial, position.times(chunks).plus(part), ())
+    stages = _Stages(trial, place := group.located(position.times(chunks).plus(part)), ())
     if not group.reductions:
-        trial.store(position)
-        trial.result(position)
+        trial.store(place)
+        trial.result(place)
     line, lines, *_ = *(sizes := patterns.periods(trial.divisions, position)), count // prod(sizes), 1
     is_static = not (code.dynamic or varies(line, length))
     work = Blocks(target, group.size // (line * lines), lines, line, length, is_static, code.by_address(target))
@@ -317,7 +328,7 @@ def _block_hooks(code: ScalarCode, context: _Context) -> _Described:
     sizes = work.planes, work.lines, work.line
     plane, y, x = map(code.variable, _BLOCK_AXES, sizes)
     part, outer = plane.divmod(work.planes // chunks) if chunks != 1 else (Index(), plane)
-    place = outer.times(work.lines).plus(y).times(work.line).plus(x).times(chunks).plus(part)
+    place = code.group.located(outer.times(work.lines).plus(y).times(work.line).plus(x).times(chunks).plus(part))
     stages = _Stages(code, place, _BLOCK_AXES, is_fixed=work.is_window)
     return work, {
         "shape": tuple(Hook(code.size(length)) for length in sizes),
@@ -342,7 +353,7 @@ class _Stages:
             (source,), combine = reduction.operands, reduction.attributes["combine"]
             self.steps.append(self.column(row_length(reduction)))
             length = code.fix(self.steps[-1]) if is_fixed else _length_of(code, reduction, row)
-            element = code.element(source, reduced_place(reduction, row, self.steps[-1]), self.total)
+            element = code.element(source, reduced_place(reduction, row, self.steps[-1], code.bounded), self.total)
             load = Hook(element, (*names, "column", *self.totals.values()))
             multiply_add = _multiply_add(code, load) if is_fixed and combine == "add" else None
             is_long = (code.dynamic and not is_fixed) or not surely(row_length(reduction), _LONGEST_PLAIN_SUM)
@@ -401,4 +412,4 @@ def _length_of(code: ScalarCode, reduction: Op, row: Index) -> int:
     if not chunk or (line % chunk == 0 and not code.is_general):
         return length
     rest = row.divmod(_chunks_of(reduction))[1].times(-chunk).shifted(line)
-    return code.apply(MINIMUM, int32, length, code.index(rest))
+    return code.least(length, rest)

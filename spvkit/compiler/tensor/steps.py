@@ -15,11 +15,11 @@ from spvkit.base.target import Target
 from spvkit.compiler import grid
 from spvkit.compiler.natives import natives_of
 from spvkit.compiler.options import Options
-from spvkit.compiler.paging import page_bytes
 from spvkit.compiler.proofs import Proof
 from spvkit.compiler.tensor.buffers import nbytes
 from spvkit.compiler.tensor.fusion import Group, extents_of
 from spvkit.compiler.tensor.launched import Launched
+from spvkit.compiler.tensor.pieces import pieces
 from spvkit.compiler.tensor.plan import Input, Plan, Scalar, Step
 from spvkit.compiler.tensor.recipe import Recipe
 from spvkit.compiler.tensor.scalar_code import Place
@@ -37,6 +37,7 @@ from spvkit.kernels.schedules.registry import family_for
 from spvkit.tensor.indexed_ops import SCAN, SCATTER
 from spvkit.tensor.layout import contiguous
 from spvkit.tensor.primitives import CONTRACTIONS, MAP, REDUCE, VIEW, depth_of, tensor_of
+from spvkit.tensor.shapes import require_int32
 
 Kernel: TypeAlias = tuple[Recipe | Launched, Options]
 
@@ -71,13 +72,19 @@ class Steps:
     def group(self, group: Group, places: Mapping[Value, Place]) -> range:
         if extents := may_be_empty(extents_of(*group.ops, *filter(None, [group.root.op]))):
             return self._unless_empty(group, places, extents)
+        first = len(self.steps)
+        for piece, own in pieces(group, places, self.target):
+            self._piece(piece, own, is_cut=own is not places)
+        return range(first, len(self.steps))
+
+    def _piece(self, group: Group, places: Mapping[Value, Place], is_cut: bool) -> range:
         # A GPU's scans have rows too long for the plain schedule, which is hardly shorter.
         is_shared_scan = self.family == "gpu" and group.rooted_in(SCAN)
         family = "plain" if self._is_bulky(group) and not is_shared_scan else self.family
         found = variants(group, places, self.target, family, self.options.dynamic_sizes)
         chosen = next(found)
         # The order of a scatter's writes differs from run to run, so its variants cannot be compared.
-        is_fixed = family == "plain" or chosen.code.is_general or group.rooted_in(SCATTER)
+        is_fixed = is_cut or family == "plain" or chosen.code.is_general or group.rooted_in(SCATTER)
         if self.tuner and not is_fixed and _operations(group) + _traffic(group) >= LEAST_TO_TUNE:
             label = self._tuned(self.tuner, group, places, family)
             chosen = next(variant for variant in (chosen, *found) if variant.label == label)
@@ -104,7 +111,7 @@ class Steps:
             for variant in variants(group, apart, self.target, family, self.options.dynamic_sizes):
                 alone = Steps("trial", list(self.scalars), self.target, self.options._replace(reports_faults=False))
                 alone._scheduled(variant, family)
-                plan = Plan(inputs, scalars, (), tuple(alone.steps), (), page_bytes=page_bytes(self.target))
+                plan = Plan(inputs, scalars, (), tuple(alone.steps), (), page_bytes=self.target.page_bytes)
                 yield variant.label, Trial(plan, list(alone.kernels))
 
         usual, *others = by_label = dict(trials(family))
@@ -133,6 +140,8 @@ class Steps:
         # Equal layers of a network differ only in the names of their weights, and share the first one's kernel.
         recipe = self._named.setdefault(recipe._replace(buffers=tuple(("", t) for _, t in recipe.buffers)), recipe)
         by_slot = {places[tensor].slot: places[tensor] for tensor in (*group.loads, group.root)}
+        skipped = (by_slot[slot].first_element * dtype.itemsize for slot, (_, dtype) in code.buffers.items())
+        first_pages = tuple(size // self.target.page_bytes for size in skipped)
         return self._add(
             (recipe, self.options._replace(source=False, strip=False)),
             [by_slot[slot] for slot in code.buffers],
@@ -142,6 +151,7 @@ class Steps:
             operations=_operations(group),
             traffic=_traffic(group),
             sites=tuple(map(self._site, code.checks)),
+            first_pages=first_pages * any(first_pages),
         )
 
     def _site(self, check: Op) -> Site:
@@ -182,6 +192,8 @@ class Steps:
                 compiled_in.append((position, given.bits))
             else:
                 scalars[parameter.name] = given.dtype.passed(given.number)
+        for buffer in buffers:
+            require_int32(tensor_of(buffer).size, f"the kernel {code.function.name}", op.location)
         options = self.options._replace(fast_math=code.fast_math, schedule=None, dynamic_sizes=False)
         scalars.update(zip(THREADS, op.attributes.get("threads", ()), strict=False))
         (proof, reads_grid_size), is_indirect = _analysed(code.function), grid.is_indirect(code.function)
@@ -267,7 +279,11 @@ def _view(type: ImageType | SamplerType, arguments: Sequence[Any]) -> ImageView 
 
 
 def _traffic(group: Group) -> int:
-    return group.size * group.root.dtype.itemsize + sum(map(nbytes, group.loads))
+    return group.size * group.root.dtype.itemsize + _share(group, sum(map(nbytes, group.loads)))
+
+
+def _share(group: Group, amount: int) -> int:
+    return amount * prod(group.piece.shape) // prod(group.piece.whole) if group.piece else amount
 
 
 def _operations(group: Group) -> int:
@@ -279,5 +295,5 @@ def _operations(group: Group) -> int:
         elif op.definition in (MAP, REDUCE, SCAN):
             total += tensor_of(op.operands[0]).size
         elif op.definition is SCATTER and op.attributes["combine"]:
-            total += group.size
-    return total
+            total += tensor_of(op.operands[1]).size
+    return _share(group, total)

@@ -17,7 +17,7 @@ from spvkit.api.array import tracing
 from spvkit.api.array.array import Array
 from spvkit.api.jit.control import cond, while_loop
 from spvkit.api.numpy.checks import in_bounds
-from spvkit.api.numpy.gathering import as_int32, gather
+from spvkit.api.numpy.gathering import as_index, gather
 from spvkit.api.numpy.ranges import iota
 from spvkit.api.numpy.scattering import scatter
 from spvkit.base.dtypes import DType
@@ -35,7 +35,7 @@ from spvkit.mlir.levels.views import Formula, NotStatic, Shaped, Sizes, Store, V
 from spvkit.tensor.layout import Layout, contiguous, strided
 from spvkit.tensor.opaque_ops import TARGET_HAS
 from spvkit.tensor.primitives import MAP, SPLAT, tensor_of
-from spvkit.tensor.shapes import broadcast_shapes
+from spvkit.tensor.shapes import broadcast_shapes, require_int32
 
 MAX_ITERATIONS = 30_000
 """For one invocation. Mesa 22 stops at 65,535, and library code has loops of its own."""
@@ -127,7 +127,8 @@ class ArrayLevel(Level):
         if not isinstance(size, int) or not size:
             return super().checked(index, size, axis, mask)
         position = as_array(self("select", mask, self.exact(index), 0))
-        return Symbol(as_int32(in_bounds(position, size, axis, f"{self.op.name}: ", 0)), 0, size - 1).index
+        require_int32(size)
+        return Symbol(as_index(in_bounds(position, size, axis, f"{self.op.name}: ", 0), size), 0, size - 1).index
 
     def array_of(self, value: Any) -> Array:
         if not isinstance(value, View | Formula):

@@ -12,7 +12,7 @@ from spvkit.base.dtypes import DType
 from spvkit.base.errors import CompileError, ShapeError
 from spvkit.mlir.ir import Refusal
 from spvkit.mlir.levels.indices import Index, flattened, highest, product
-from spvkit.tensor.shapes import checked_size
+from spvkit.tensor.shapes import int32_size
 
 if TYPE_CHECKING:
     from spvkit.mlir.levels.level import Level
@@ -177,7 +177,7 @@ def room_for(shape: Sequence[Index]) -> tuple[int, ...]:
         raise Refusal("needs a size that is known only on the device, and has no bound", NotStatic)
     if any(isinstance(size, int) and size < 0 for size in shape):
         raise Refusal(f"has the negative size {min(most)}", ShapeError)
-    return checked_size(tuple(max(size if isinstance(size, int) else int(size), 0) for size in most))
+    return int32_size(tuple(max(size if isinstance(size, int) else int(size), 0) for size in most))
 
 
 def is_static(indices: Sequence[Index]) -> bool:

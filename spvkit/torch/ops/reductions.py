@@ -155,7 +155,7 @@ def _histogram(x: Array, bins: int, min: float, max: float) -> Any:
     low, high = low - (low == high), high + (low == high)
     is_inside = (x >= low) & (x <= high)
     index = sk.astype(sk.where(is_inside, sk.minimum((x - low) * bins / (high - low), bins - 1), 0), sk.int32)
-    return sk.scatter_add(sk.zeros(bins, sk.int32), index, sk.astype(is_inside, sk.int32))
+    return sk.bincount(sk.where(is_inside, index, -1), length=bins)
 
 
 @rule("bincount", waits=True)

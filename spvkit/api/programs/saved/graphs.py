@@ -47,7 +47,7 @@ from spvkit.runtime.plans import compile_graph, compile_recipe
 from spvkit.runtime.sites import made_safe
 from spvkit.spirv.text import clipped, printable
 from spvkit.tensor.opaque_ops import LAUNCHES, TARGET_HAS, KernelCode
-from spvkit.tensor.shapes import MAX_INDEX
+from spvkit.tensor.shapes import MAX_ELEMENTS
 
 MAX_GRAPH_BYTES = 16 << 20
 _OPTIONS = "fast_math", "schedule", "emulate", "source", "strip"
@@ -209,7 +209,7 @@ def _require_traceable(graph: Function) -> None:
     for value in (*body.arguments, *(result for op in body.walk() for result in op.results)):
         shape = value.type.shape if isinstance(value.type, TensorType) and not value.type.format else ()
         size = prod(n for n in shape if not is_zero(n))
-        require(all(n >= 0 for n in shape) and size <= MAX_INDEX, f"it has a {value.type}")
+        require(all(n >= 0 for n in shape) and size <= MAX_ELEMENTS, f"it has a {value.type}")
 
 
 def _described(plan: Plan, numbers: Sequence[int], codes: Sequence[bytes], interfaces: Sequence[Interface]) -> Any:

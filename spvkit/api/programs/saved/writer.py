@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -30,9 +31,10 @@ from spvkit.api.programs.saved.values import MAX_DEPTH, encode_structure, encode
 from spvkit.base.dtypes import DType
 from spvkit.base.errors import BadValueError
 from spvkit.base.version import __version__
-from spvkit.compiler.tensor.plan import Branch, Flow, Loop, Varying
+from spvkit.compiler.tensor.plan import Branch, Flow, Loop, Varying, example_of, with_examples
 from spvkit.runtime.storage import Operand
 from spvkit.spirv.files import AnyPath, as_path
+from spvkit.tensor.shapes import MAX_INDEX
 
 
 def save(
@@ -43,6 +45,7 @@ def save(
     needs: Needs,
     graph: SavedGraph | None,
 ) -> None:
+    _require_one_piece(compiled)
     files: dict[str, bytes] = {}
     plan, formulas = compiled.plan, compiled.routing.formulas or Formulas(0, (), ())
     has_lengths = bool(parameters.lengths or compiled.routing.lengths or compiled.routing.conditions)
@@ -139,6 +142,17 @@ def _buffers(compiled: Compiled, files: dict[str, bytes]) -> list[dict[str, Any]
     for slot, nbytes in enumerate(plan.buffers, len(plan.inputs)):
         buffers.append({"role": "result" if slot in plan.outputs else "temporary", "bytes": nbytes})
     return buffers
+
+
+def _require_one_piece(compiled: Compiled) -> None:
+    """Another host gives each array one allocation, and binds it from its start."""
+    results = (result.layout.shape for result in compiled.routing.results if isinstance(result, Result))
+    sizes = (*(example_of(input.elements) for input in compiled.plan.inputs), *map(prod, map(with_examples, results)))
+    if max(sizes, default=0) > MAX_INDEX or any(step.first_pages for step in compiled.plan.steps):
+        raise BadValueError(
+            f"{compiled.name} cannot be saved: each array of a saved program has at most {MAX_INDEX:,} elements, and "
+            f"those of a kernel fit the {compiled.target.max_storage_buffers} bindings of its target"
+        )
 
 
 def _module(position: int, code: bytes, interface: Interface, files: dict[str, bytes]) -> dict[str, Any]:
