@@ -295,8 +295,7 @@ def _gguf(path: Path) -> _Header:
 
 def _uploaded(entry: _Entry, device: Device, pack: bool) -> Array | QuantizedArray:
     form, shape = GGUF_FORMATS.get(entry.type), entry.shape
-    is_wanted = pack and len(shape) == 2 and entry.type in ("f16", "bf16")
-    if form and (not entry.dtype or (is_wanted and shape[-1] % form.block == 0)):
+    if form and (not entry.dtype or (pack and len(shape) == 2 and shape[-1] % form.block == 0)):
         packing = Packing(entry.type, shape)
         row, blocks = entry.nbytes // max(packing.rows, 1), shape[-1] // form.block
 

@@ -52,8 +52,6 @@ def _four_codes(words: Any, number: int, bits: int) -> tuple[Scalar, int]:
 @sl.func
 def _weight(words: Any, scales: Any, depth: int, form: BlockFormat) -> Scalar:
     """One of a unit. A code is converted where it lies in its half of the word, and the scale makes up for that."""
-    if form.element is float32:
-        return sl.bitcast(words[depth], float32)
     if form.element is float16:
         return _half(words[depth // 2], depth % 2)
     if form.element:

@@ -41,8 +41,6 @@ def all_rows(words: Array, format: str) -> Array:
 def decoded(blocks: Array, format: str) -> Array:
     """Rows of float32 from words of the shape (..., blocks, words of a block)."""
     form, (*rows, count, _) = FORMATS[format], blocks.shape
-    if form.element is float32:
-        return sk.bitcast(blocks, float32).reshape(*rows, count * UNIT)
     if form.element:
         return _halves(blocks, form.element).reshape(*rows, count * UNIT)
     codes = _codes(blocks[..., form.first_code :], form)

@@ -23,7 +23,7 @@ def encoded(rows: Array, format: str) -> Array:
     outer = (count + -count % PANEL) // PANEL, PANEL, depth // form.block
     blocks = sk.pad(rows.astype(float32), ((0, -count % PANEL), (0, 0))).reshape(*outer, form.block)
     if form.element:
-        words = sk.bitcast(blocks, uint32) if form.element is float32 else _joined(_bits_of(blocks, form.element), 16)
+        words = _joined(_bits_of(blocks, form.element), 16)
     else:
         groups = blocks.reshape(*outer, form.block // form.group, form.group)
         rule = _two_levels if form.factor_bits else _nearest if form.levels else _uniform

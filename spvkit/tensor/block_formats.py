@@ -13,7 +13,7 @@ from __future__ import annotations
 from math import prod
 from typing import NamedTuple
 
-from spvkit.base.dtypes import DType, bfloat16, float16, float32
+from spvkit.base.dtypes import DType, bfloat16, float16
 from spvkit.ir.types import Shape
 
 PANEL = 16
@@ -83,7 +83,6 @@ GGUF_FORMATS = {
     "mxfp4": BlockFormat(4, levels=(0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)),
     "f16": BlockFormat(16, element=float16),
     "bf16": BlockFormat(16, element=bfloat16),
-    "f32": BlockFormat(32, element=float32),
 }
 
 
