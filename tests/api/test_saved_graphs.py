@@ -157,7 +157,7 @@ def test_a_changed_graph_file_is_damage(tmp_path):
 
 @pytest.mark.parametrize(
     ("writes", "shape"),
-    [("(0)", "4096"), ("()", "65536, 65537")],
+    [("(0)", "4096"), ("()", "1048576, 1048577")],
     ids=["a write of more than the array holds", "more elements than an index counts"],
 )
 def test_a_graph_that_could_leave_its_buffers_is_not_used(writes, shape):

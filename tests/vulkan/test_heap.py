@@ -152,7 +152,7 @@ def test_the_count_of_blocks_is_kept_to_though_the_driver_would_allow_more(conte
 
 @pytest.mark.device
 def test_an_impossible_size_is_refused(context):
-    with pytest.raises(DeviceError, match=r"cannot allocate 1,125,899,906,842,624 bytes: .* at most"):
+    with pytest.raises(DeviceError, match=r"cannot allocate 1,125,899,906,842,624 bytes: .* has "):
         context.allocate(1 << 50)
 
 
