@@ -64,6 +64,7 @@ def random_function(seed, count=3):
 def check(function, folder, recompiled=LENGTHS[1:3], schedule=None):
     """The saved modules get all the lengths. The graph is compiled anew for each that has a 0 or a 1."""
     sk.jit(lambda x, y: function(sk, x, y), schedule=schedule).compile(*SPECS, target="vulkan1.1").save(folder)
+    assert "graph" in json.loads((folder / "manifest.json").read_text())
     for recompile, lengths in (False, LENGTHS), (True, recompiled):
         program = sk.load(folder, recompile=recompile)
         for n, m, k in lengths:
@@ -77,7 +78,7 @@ def check(function, folder, recompiled=LENGTHS[1:3], schedule=None):
                 assert_close(program(x, y), expected)
 
 
-@pytest.mark.parametrize("seed", [3, 4, 5])
+@pytest.mark.parametrize("seed", [3, 4, 103])
 def test_random_programs_give_numpys_answer_or_its_error(seed, tmp_path):
     check(random_function(seed), tmp_path)
 
@@ -105,7 +106,6 @@ FUNCTIONS = {
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_functions_with_ways_of_their_own(name, tmp_path):
     check(FUNCTIONS[name], tmp_path, LENGTHS[3:4])
-    assert "graph" in json.loads((tmp_path / "manifest.json").read_text())
 
 
 def test_the_command_runs_a_program_on_nothing(tmp_path, capsys):

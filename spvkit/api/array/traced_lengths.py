@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import islice
 from typing import Any, NamedTuple
@@ -47,6 +47,20 @@ class Defined(NamedTuple):
 
     value: int
     terms: Terms
+
+
+def declare(scope: Scope, symbols: Sequence[Symbol], sources: Mapping[str, Any]) -> dict[str, Any]:
+    """By name, a program's symbols in a new scope, which knows only their ranges."""
+    lengths = {name: scope.symbol(name, sources.get(name), example) for name, _, example, _, _ in symbols}
+    for name, _, _, least, most in symbols:
+        scope.require_natural(lengths[name] - least)
+        scope.require_natural(most - lengths[name])
+    return lengths
+
+
+def by_name(lengths: Mapping[str, Any]) -> Callable[[Length], Any]:
+    """What puts these in place of the symbols of another scope."""
+    return lambda old: old.at(lambda at: lengths[old.scope.atoms[at].operands[0]])
 
 
 class TracedScope(Scope):
@@ -147,6 +161,15 @@ class TracedScope(Scope):
             ends = int(max(low, -MAX_INDEX)), int(min(high, MAX_INDEX))
             found.append(Symbol(self.atoms[at].operands[0], place, self.atoms[at].value, *ends))
         return found
+
+    def afresh(self) -> tuple[TracedScope, Callable[[Length], Any]]:
+        """A program's scope as its saved graph will have it, and what moves a length there."""
+        fresh = TracedScope(self.trace, self._leaves, is_universal=True)
+        sources = {self.atoms[at].operands[0]: source for at, source in self.symbols().items()}
+        lengths = declare(fresh, self.program_symbols(), sources)
+        fresh._noted = {("ge", id(lengths[name]), 0) for name, *_ in self.program_symbols()[: len(self._named)]}
+        fresh.requirements = self.requirements
+        return fresh, by_name(lengths)
 
     def fix_axis(self, leaf: int, axis: int) -> None:
         """For one that varies among the calls that will be offered, but cannot in this trace."""
@@ -277,10 +300,10 @@ class TracedScope(Scope):
 
     def _expect(self, relation: str, a: Any, b: Any, text: str = "", is_of_plan: bool = False) -> None:
         holds = self._computed(f"operator.{relation}", a, b)
-        if self.trace.conditions is None:
-            self.requirements.append((holds, text, is_of_plan))
-        else:
+        if self.trace.conditions is not None:
             self.trace.conditions.append(self._computed("expect", holds, True))
+        elif all(text != known for _, known, _ in self.requirements):
+            self.requirements.append((holds, text, is_of_plan))
 
     def _given(self, leaf: int, name: str) -> TracedNumber:
         number: TracedNumber = self.trace.once(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -26,7 +27,7 @@ from spvkit.compiler.options import Options
 from spvkit.compiler.simplify import remove_dead_code
 from spvkit.compiler.tensor.substitution import with_lengths
 from spvkit.ir.core import Function
-from spvkit.ir.lengths import Length, fixed, surely
+from spvkit.ir.lengths import Length, fixed, mapped, surely
 from spvkit.ir.types import TensorType, tensor_type
 from spvkit.runtime.device import Device
 from spvkit.runtime.plans import Progress, compile_graph
@@ -61,13 +62,33 @@ class Captured(NamedTuple):
         return with_lengths(self.function, scope.substituted) if scope and scope.solved else self.function
 
     def compile(self, target: Target, options: Options, progress: Progress | None = None) -> Compiled:
-        graph, routing, scope = self.solved_graph(), self.routing, self.lengths
+        graph, scope = self.solved_graph(), self.lengths
+        if scope and scope.is_universal:
+            # A plan depends on all that is known of its lengths. A saved graph must give the same one, by itself.
+            fresh, moved = scope.afresh()
+            with fresh:
+                with suppress(CompileError):
+                    graph, scope = with_lengths(graph, moved), fresh
+                if scope is fresh:
+                    return self._compile(graph, fresh, mapped(moved, self.routing.results), target, options, progress)
+        return self._compile(graph, scope, self.routing.results, target, options, progress)
+
+    def _compile(
+        self,
+        graph: Function,
+        scope: TracedScope | None,
+        results: tuple[Any, ...],
+        target: Target,
+        options: Options,
+        progress: Progress | None,
+    ) -> Compiled:
+        routing = self.routing
         has_lengths = bool(scope and scope.atoms)
         if scope and scope.shares_kernels and not has_lengths:
             options = options._replace(dynamic_sizes=True)
         plan, codes = compile_graph(graph, self.alignments, target, options, progress, self.is_exported, has_lengths)
         if scope and self.reroute:
-            (plan, results), lengths = with_places(scope, (plan, routing.results))
+            (plan, results), lengths = with_places(scope, (plan, results))
             routing = self.reroute(lengths)
             pairs = zip(results, routing.results, strict=True)
             routing = routing._replace(results=tuple(a if isinstance(a, Result) else b for a, b in pairs))

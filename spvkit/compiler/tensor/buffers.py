@@ -8,7 +8,7 @@ from typing import NamedTuple
 from spvkit.compiler.tensor.fusion import Group
 from spvkit.ir.affine import variable
 from spvkit.ir.core import Op, Value
-from spvkit.ir.lengths import maximum, surely, typical
+from spvkit.ir.lengths import maximum, nonempty, surely, typical
 from spvkit.tensor.indexed_ops import SCATTER
 from spvkit.tensor.opaque_ops import LAUNCHES, base_of, history, inputs_of
 from spvkit.tensor.primitives import UPDATE, layout_of, tensor_of
@@ -152,4 +152,5 @@ def _reads_only_its_own(group: Group, base: Value) -> bool:
     update = group.rooted_in(UPDATE)
     if not update or group.contraction or group.reductions:
         return False
-    return group.loads[base] == {layout_of(update.attributes).address(variable(0, 0, group.size - 1))}
+    with nonempty([group.size]):
+        return group.loads[base] == {layout_of(update.attributes).address(variable(0, 0, group.size - 1))}

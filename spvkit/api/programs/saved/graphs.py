@@ -20,7 +20,7 @@ from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
-from spvkit.api.array.traced_lengths import Symbol
+from spvkit.api.array.traced_lengths import Symbol, by_name, declare
 from spvkit.api.calls.compiled import Compiled
 from spvkit.api.programs.lengths import Template
 from spvkit.api.programs.saved.interfaces import Interface
@@ -131,6 +131,8 @@ class SavedGraph(NamedTuple):
         target = Target("")._replace(**{name: _frozen(x) for name, x in self.target.items()})
         differs = "it compiles to other ones"
         declared: dict[KernelCode, int | None] = {op.attributes["kernel"]: None for op in _launches(graph)}
+        if self.symbols:
+            graph = with_lengths(graph, by_name(_lengths(self.symbols)))
         plan, kernels = plan_program(graph, {}, target, self._options())
         require(len(plan.steps) == len(saved.plan.steps), differs)
         modules = {new.kernel: old.kernel for new, old in zip(plan.steps, saved.plan.steps, strict=True)}
@@ -159,7 +161,7 @@ def saved_graph(
 ) -> SavedGraph | None:
     """None if it would not give the modules, as after tuning, or is past what a saved graph may hold."""
     if lengths := _lengths(symbols):
-        graph = with_lengths(graph, lambda old: old.at(lambda at: lengths[old.scope.atoms[at].operands[0]]))
+        graph = with_lengths(graph, by_name(lengths))
     text = print_function(_Exporting().function(graph), locations=not options.strip).encode()
     settings = compiled.target._asdict(), {name: getattr(options, name) for name in _OPTIONS}
     saved = SavedGraph(text, list(compiled.routing.scalars), *json.loads(json.dumps(settings)))._replace(
@@ -174,13 +176,9 @@ def saved_graph(
 
 
 def _lengths(symbols: Sequence[Symbol]) -> dict[str, Any]:
-    scope = Scope(is_universal=True)
-    lengths = {symbol.name: scope.symbol(symbol.name, None, symbol.example) for symbol in symbols}
-    for name, _, example, least, most in symbols:
+    for _, _, example, least, most in symbols:
         require(least <= example <= most, "a length's example is outside its range")
-        scope.require_natural(lengths[name] - least)
-        scope.require_natural(most - lengths[name])
-    return lengths
+    return declare(Scope(is_universal=True), symbols, {})
 
 
 class _Exporting(Rewriter):
