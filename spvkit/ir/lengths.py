@@ -55,6 +55,8 @@ _KEYED = ("spvkit.ir", "spvkit.tensor", "spvkit.compiler", *_BY_FORM)
 _BLIND_AT_INFINITY = "add", "sub", "le", "lt", "eq", "ne"
 _LEAVES = frozenset((int, bool, str, float, frozenset, type(None)))
 _NO_PREMISES = nullcontext()
+_STEPS = 6
+"""Of a proof."""
 _CLASS = 8
 """The ratio of the ends of a size class."""
 
@@ -104,6 +106,8 @@ class Scope:
         self._typical: dict[int, int] = {}
         self._maxima: list[tuple[Any, Any, Any]] = []
         """In a universal scope: each maximum, and its operands."""
+        self._sums: dict[frozenset[tuple[Monomial, int]], Bounds] = {}
+        """The ranges of sums such as n - max(n - 2, 0), which those of their terms do not show."""
         self._premises: _Premises | None = None
         self._known_premises: dict[frozenset[int], _Premises] = {}
 
@@ -211,14 +215,22 @@ class Scope:
         alike = (old + a - x for old, c, d in self._maxima for x, y in ((c, d), (d, c)) if x - y is a - b)
         if (greater := next(alike, None)) is None:
             greater = self._atom(Atom("maximum", (a, b), max(value_of(a), value_of(b))))
-        elif (least := max(self.bounds(a)[0], self.bounds(b)[0])) > -math.inf:
-            self._facts.append(_primitive(greater - int(least)))
         if self.is_universal:
             self._maxima.append((greater, a, b))
-            if (most := max(self.bounds(a)[1], self.bounds(b)[1])) < math.inf:
-                self._facts.append(_primitive(int(most) - greater))
+            for x, c, d in (greater, a, b), (greater - a, 0, b - a), (greater - b, a - b, 0):
+                self._note_range(x, *map(max, self._signed_bounds(c), self._signed_bounds(d)))
         self._facts += map(_primitive, (greater - a, greater - b))
         return greater
+
+    def _signed_bounds(self, x: Any) -> Bounds:
+        low, high = self.bounds(x)
+        return max(low, 0) if self.is_natural(x) else low, min(high, 0) if self.is_natural(-x) else high
+
+    def _note_range(self, x: Length, low: float, high: float) -> None:
+        offset = x.terms.get((), 0)
+        for signed, ends in (x, (low - offset, high - offset)), (-x, (offset - high, offset - low)):
+            old = self._sums.get(key := _without_constant(signed), ends)
+            self._sums[key] = max(old[0], ends[0]), min(old[1], ends[1])
 
     def bounds(self, x: Any) -> Bounds:
         """Each atom is counted from its end nearest to 0, which shows that n * n - n is not negative."""
@@ -238,6 +250,8 @@ class Scope:
             for at in monomial:
                 ends = [end * (n - starts[at]) if end and n - starts[at] else 0 for end in ends for n in ranges[at]]
             low, high = low + min(ends), high + max(ends)
+        if self._sums and (known := self._sums.get(_without_constant(x))):
+            return max(low, known[0] + x.terms.get((), 0)), min(high, known[1] + x.terms.get((), 0))
         return low, high
 
     def _range(self, at: int) -> Bounds:
@@ -257,7 +271,7 @@ class Scope:
         ]
         return max(low, min(ends)), min(high, max(ends))
 
-    def is_natural(self, x: Any) -> bool:
+    def is_natural(self, x: Any, steps: int = _STEPS) -> bool:
         """Whether it is known not to be negative."""
         if type(x) is not Length:
             return bool(x >= 0)
@@ -266,7 +280,7 @@ class Scope:
         premises = self._premises
         if x.is_natural or (premises and id(x) in premises.shown):
             return True
-        holds = self._is_evident(x) or (self.is_universal and self._follows(x))
+        holds = self._is_evident(x) or (self.is_universal and steps > 0 and self._follows(x, steps - 1))
         if not premises:
             x.is_natural = holds
         elif holds:
@@ -287,20 +301,20 @@ class Scope:
         alike = (other for other in known if other.terms.keys() ^ own.terms.keys() <= {()})
         return any(type(gap := own - other) is int and gap >= 0 for other in alike)
 
-    def _follows(self, x: Length) -> bool:
+    def _follows(self, x: Length, steps: int) -> bool:
         """A program has no second try, so it is worth a longer search."""
         for at in sorted({at for monomial in x.terms for at in monomial}, reverse=True):
             if self.atoms[at].kind == "maximum":
                 for a, b in permutations(self.atoms[at].operands):
                     if value_of(a) >= value_of(b) and self._is_evident(a - b):
                         whole, rest = self.divided(x, self.length({(at,): 1}))
-                        return self.is_natural(whole * a + rest)
+                        return self.is_natural(whole * a + rest, steps)
         if (factor := self._common_factor(x.terms)) is not None:
-            return self.is_natural(self.divided(x, factor)[0])
+            return self.is_natural(self.divided(x, factor)[0], steps)
         for known in list(self._natural_lengths()):
             if len(known.terms.keys() - {()}) > 1:
                 whole, rest = self.divided(x, known - known.terms.get((), 0))
-                if (type(whole) is Length or whole) and self._is_evident(whole) and self.is_natural(x - whole * known):
+                if not is_zero(whole) and self._is_evident(whole) and self.is_natural(x - whole * known, steps):
                     return True
         return False
 
@@ -788,6 +802,10 @@ def _is_within(module: str, packages: tuple[str, ...]) -> bool:
 
 def _terms(x: Any) -> Terms:
     return x.terms if type(x) is Length else {(): x}
+
+
+def _without_constant(x: Length) -> frozenset[tuple[Monomial, int]]:
+    return frozenset(term for term in x.terms.items() if term[0])
 
 
 def _degree(term: tuple[Monomial, int]) -> tuple[int, Monomial]:

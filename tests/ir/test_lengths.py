@@ -5,7 +5,7 @@ import operator
 import random
 
 from spvkit.ir.affine import Index, Variable, variable
-from spvkit.ir.lengths import Length, Scope, maximum, surely, typical, value_of
+from spvkit.ir.lengths import Length, Scope, maximum, minimum, nonempty, surely, typical, value_of
 
 ARITHMETIC = operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, maximum, min
 RELATIONS = {"ge": operator.ge, "eq": operator.eq, "ne": operator.ne}
@@ -47,6 +47,33 @@ def test_arithmetic_and_comparisons_hold_wherever_the_conditions_do():
                 assert ([at(x, values) for x in numbers], truths) == computed(seed, *values), (seed, values)
                 assert all(at(x, values) <= at(y, values) for x, y in proved), (seed, values)
     assert served > 1000
+
+
+def test_what_is_proved_of_nonempty_arrays_holds_for_them_and_does_not_leak():
+    def made(rng, numbers):
+        for _ in range(5):
+            function = rng.choice((operator.add, operator.sub, operator.mul, maximum, minimum))
+            numbers.append(function(rng.choice(numbers[:2] + numbers[4:]), rng.choice(numbers)))
+        return numbers
+
+    def proved(numbers):
+        return [(x, y) for x, y in itertools.permutations(numbers, 2) if surely(x, y)]
+
+    gained = 0
+    for seed in range(40):
+        scope = Scope(is_universal=True)
+        a, b = scope.symbol("a", None, 5), scope.symbol("b", None, 7)
+        assert a >= 0 and b >= 0
+        numbers = made(random.Random(seed), [a, b, 1, 2])
+        with nonempty([extent := maximum(numbers[-1], 0)]):
+            inside = proved(numbers)
+        outside = proved(numbers)
+        gained += len(inside) > len(outside)
+        for values in itertools.product(range(5), repeat=2):
+            assert admits(scope, values)
+            assert [at(x, values) for x in numbers] == made(random.Random(seed), [*values, 1, 2])
+            assert all(at(x, values) <= at(y, values) for x, y in outside + inside * bool(at(extent, values))), seed
+    assert gained > 5
 
 
 def test_taking_the_value_fixes_it_and_a_typical_one_only_its_class():

@@ -160,8 +160,11 @@ def saved_graph(
     symbols: Sequence[Symbol],
 ) -> SavedGraph | None:
     """None if it would not give the modules, as after tuning, or is past what a saved graph may hold."""
-    if lengths := _lengths(symbols):
-        graph = with_lengths(graph, by_name(lengths))
+    try:
+        graph = with_lengths(graph, by_name(_lengths(symbols))) if symbols else graph
+    except CompileError:
+        # Its shapes fit only by a condition that the trace has.
+        return None
     text = print_function(_Exporting().function(graph), locations=not options.strip).encode()
     settings = compiled.target._asdict(), {name: getattr(options, name) for name in _OPTIONS}
     saved = SavedGraph(text, list(compiled.routing.scalars), *json.loads(json.dumps(settings)))._replace(
