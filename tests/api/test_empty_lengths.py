@@ -63,7 +63,7 @@ def random_function(seed, count=3):
 
 def check(function, folder, recompiled=LENGTHS[1:3], schedule=None):
     """The saved modules get all the lengths. The graph is compiled anew for each that has a 0 or a 1."""
-    sk.jit(lambda x, y: function(sk, x, y), schedule=schedule).compile(*SPECS, target="vulkan1.1").save(folder)
+    sk.jit(lambda x, y: function(sk, x, y), schedule=schedule).compile(*SPECS).save(folder)
     assert "graph" in json.loads((folder / "manifest.json").read_text())
     for recompile, lengths in (False, LENGTHS), (True, recompiled):
         program = sk.load(folder, recompile=recompile)
