@@ -25,10 +25,13 @@ def collector_paused() -> Iterator[None]:
 def full_collections_paused() -> Iterator[None]:
     """For work that also runs the user's code, or leaves much garbage. Young cycles are still freed."""
     young, middle, full = gc.get_threshold()
-    gc.set_threshold(young, middle, _NEVER)
+    if full == _NEVER:
+        # An outer use, or another thread's, restores it, and may do so at any moment.
+        yield
+        return
     try:
+        gc.set_threshold(young, middle, _NEVER)
         yield
     finally:
-        # Otherwise an outer use, or another thread's, restores it.
-        if full != _NEVER:
-            gc.set_threshold(*gc.get_threshold()[:2], full)
+        if (now := gc.get_threshold())[2] == _NEVER:
+            gc.set_threshold(*now[:2], full)

@@ -91,8 +91,10 @@ class Batch:
         self.submit_info = struct("VkSubmitInfo", commandBufferCount=1, pCommandBuffers=commands)
         self.fence = device.create("Fence")
         self.fences = vk.ffi.new("VkFence[]", [self.fence])
-        host_access = vk.VK_ACCESS_HOST_READ_BIT | vk.VK_ACCESS_HOST_WRITE_BIT
-        self.before_the_host = self.commands, *barrier_arguments(vk.VK_PIPELINE_STAGE_HOST_BIT, host_access)
+        # A recording has its own barrier for grids, but the validation layer does not apply it to earlier batches.
+        stages = vk.VK_PIPELINE_STAGE_HOST_BIT | vk.VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT
+        access = vk.VK_ACCESS_HOST_READ_BIT | vk.VK_ACCESS_HOST_WRITE_BIT | vk.VK_ACCESS_INDIRECT_COMMAND_READ_BIT
+        self.before_the_host = self.commands, *barrier_arguments(stages, access)
         self.last_epoch = 0
         self.paces: set[Pace] = set()
         """Those that learn their share from this batch."""

@@ -1,5 +1,6 @@
 """A jitted function gives the plain function's answer and leaves its state, or raises CompileError."""
 
+import contextlib
 import functools
 import gc
 import io
@@ -19,6 +20,7 @@ import spvkit as sk
 from spvkit import lang as sl
 from spvkit.api.calls import source
 from spvkit.api.state import frames
+from spvkit.base.collector import full_collections_paused
 
 pytestmark = pytest.mark.device
 
@@ -519,6 +521,14 @@ def test_type_is_right_whenever_garbage_is_collected():
             assert gc.get_threshold() == (threshold, 1, 10**6)
     finally:
         gc.set_threshold(*thresholds)
+
+
+def test_full_collections_resume_whenever_another_threads_trace_ends(monkeypatch):
+    thresholds, read, others = gc.get_threshold(), gc.get_threshold, contextlib.ExitStack()
+    others.enter_context(full_collections_paused())
+    monkeypatch.setattr(gc, "get_threshold", lambda: (read(), others.close())[0])
+    sk.jit(lambda x: x + 1)(sk.ones(1))
+    assert read() == thresholds
 
 
 def test_replaced_arrays_are_freed():

@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import types
 import weakref
 
 import numpy as np
@@ -150,6 +151,31 @@ def test_lengths_and_numbers_that_keep_changing_are_replayed(device, tables):
         cache[0], host[0] = cache[6] / 8, host[6] / 8
     np.testing.assert_allclose(np.asarray(cache), host, rtol=1e-4, atol=1e-6)
     assert counts[0] and counts[12] == counts[-1] == 0
+
+
+def test_a_table_may_be_written_in_an_earlier_submission(device, tables, monkeypatch):
+    """The validation layer must find the grids' barrier there too."""
+
+    @sk.jit
+    def shrink(x):
+        for _ in range(5):
+            x = x - x.max() / 2
+        return x.min()
+
+    def upload(allocation, offset, data):
+        staged = sk.asarray(np.frombuffer(data, np.uint8), device=device)
+        device.context.copy(staged.storage.allocation, 0, allocation, offset, len(data))
+        device.context._queue.submit()
+
+    x, write = sk.ones(8000, device=device), ScalarTable.write
+
+    def written(table, scalars):
+        table._context = types.SimpleNamespace(upload=upload)
+        return write(table, scalars)
+
+    monkeypatch.setattr(ScalarTable, "write", written)
+    counts = [recorded_anew(device, lambda n=length: shrink(x[:n])) for length in range(5001, 5400, 32)]
+    assert counts[-1] < counts[0] and shrink(x[:5003]).item() == 1 / 32
 
 
 def test_a_table_allows_for_the_work_of_each_call_with_few_recordings(device):
