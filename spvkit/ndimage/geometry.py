@@ -17,7 +17,7 @@ from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.ndimage.arithmetic import add, multiply
 from spvkit.ndimage.definition import as_real, coefficients, namespace_of, per_axis, require_real, with_operands
 from spvkit.ndimage.splines import Spline
-from spvkit.tensor.shapes import as_axes, as_shape
+from spvkit.tensor.shapes import as_axes, as_shape, require_int32
 
 
 def _in_float64(given: Any, what: str) -> Any:
@@ -124,6 +124,7 @@ def zoom(
     if not all(0 <= as_real(factor, "zoom") < math.inf for factor in factors):
         raise BadValueError(f"a zoom must be finite and not negative, not {zoom}")
     shape = as_shape([round(length * float(factor)) for length, factor in zip(input.shape, factors, strict=True)])
+    require_int32(max((*shape, *input.shape), default=0), "an axis of zoom")
 
     def line(old: int, new: int) -> Any:
         if grid_mode:

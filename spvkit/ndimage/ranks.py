@@ -27,7 +27,7 @@ from spvkit.ndimage.neighbourhoods import (
     shifted,
     sliding,
 )
-from spvkit.tensor.shapes import as_axes, as_integer, as_shape
+from spvkit.tensor.shapes import as_axes, as_integer, as_shape, int32_size
 
 _FEW_TAPS = 32
 _LARGEST_NETWORK = 16
@@ -57,7 +57,7 @@ def _footprint(x: Array, size: Any, footprint: Any, origin: Any, axes: Any) -> t
     if footprint is None and size is None:
         raise ArgumentError("the filter needs a size or a footprint")
     if footprint is None:
-        footprint = np.ones(as_shape(per_axis(size, len(as_axes(axes, x.ndim)), "size")), bool)
+        footprint = np.ones(int32_size(as_shape(per_axis(size, len(as_axes(axes, x.ndim)), "size"))), bool)
     mask = coefficients(footprint, "the footprint") != 0
     require(mask.any(), "the footprint has no true element")
     return over_all_axes(mask, origin, axes, x.ndim, "the footprint")

@@ -23,7 +23,7 @@ from spvkit.base.errors import ArgumentError, BadValueError, DTypeError, ShapeEr
 from spvkit.random import distributions
 from spvkit.random.families import Families, shape_for
 from spvkit.random.streams import draw, seeded_state
-from spvkit.tensor.shapes import as_integer, as_shape
+from spvkit.tensor.shapes import as_integer, as_shape, index_type
 
 
 def _float_type(dtype: Any) -> DType:
@@ -154,7 +154,7 @@ class Generator(Families, Node):
         elif p is not None:
             chosen = self._by_weight(as_arrays(self.state, p)[1], count, wanted, replace)
         elif replace:
-            chosen = self.integers(count, size=wanted, dtype=dtypes.int32)
+            chosen = self.integers(count, size=wanted, dtype=index_type(count))
         else:
             chosen = self.permutation(count)[:wanted]
         return population[(*[slice(None)] * (axis % population.ndim), chosen.reshape(shape))]

@@ -50,8 +50,9 @@ class ImageStorage(Storage):
         self.nbytes, self.device = 4, device
 
     def copy(self, level: int, texels: View, to_image: bool) -> None:
-        offset = texels.layout.offset * texels.dtype.itemsize
-        self.device.context.copy_texels(self.image, level, texels.storage.allocation, offset, to_image)
+        """The texels are dense, and start their binding."""
+        allocation, offset, _ = texels.binding().range
+        self.device.context.copy_texels(self.image, level, allocation, offset, to_image)
 
 
 class Operand(NamedTuple):
@@ -137,6 +138,11 @@ class View:
         if self._binding is None:
             self._binding = self._bind()
         return self._binding
+
+    @property
+    def is_split(self) -> bool:
+        """Whether it lies across allocations, so that only code that takes pages can bind it."""
+        return isinstance(self.binding().range[0], SplitAllocation)
 
     def bound(self) -> tuple[Range, Layout]:
         """The range to bind, and the layout counted from its start."""

@@ -12,7 +12,7 @@ from spvkit.base.errors import BadValueError, ShapeError
 from spvkit.ndimage.definition import choice
 from spvkit.signal.prototypes import PROTOTYPES
 from spvkit.signal.window_tables import named_window
-from spvkit.tensor.shapes import as_integer, as_shape
+from spvkit.tensor.shapes import as_integer, as_shape, int32_size
 
 _BANDS = {
     **dict.fromkeys(("lowpass", "low", "lp"), "lowpass"),
@@ -138,7 +138,7 @@ def firwin(
     fs: Any = None,
 ) -> Any:
     """The taps of a windowed ideal filter, which changes between passing and stopping at each cutoff."""
-    edges, (count,) = _edges(cutoff, fs), as_shape(numtaps)
+    edges, (count,) = _edges(cutoff, fs), int32_size(as_shape(numtaps))
     if isinstance(pass_zero, str):
         band = choice(pass_zero, ("lowpass", "highpass", "bandpass", "bandstop"), "pass_zero")
         if band.startswith("band") != (len(edges) > 1):

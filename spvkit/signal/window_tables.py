@@ -9,7 +9,7 @@ import numpy as np
 
 from spvkit.base.errors import ArgumentError, BadValueError
 from spvkit.ndimage.definition import choice
-from spvkit.tensor.shapes import as_shape
+from spvkit.tensor.shapes import as_shape, int32_size
 
 SHAPES: dict[str, Callable[..., Any]] = {}
 
@@ -142,7 +142,7 @@ def chebwin(M: int, at: float) -> Any:
 
 def sampled(name: str, length: Any, is_symmetric: bool, *arguments: Any, **keywords: Any) -> Any:
     """A periodic window is a symmetric one without its last element."""
-    (count,) = as_shape(length)
+    (count,) = int32_size(as_shape(length))
     return SHAPES[name](count + (not is_symmetric), *arguments, **keywords)[:count] if count > 1 else np.ones(count)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from operator import call
 from struct import Struct as Packer
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 from spvkit.base.errors import DeviceError
 from spvkit.vulkan.binding import Handle, Struct, query, struct, vk
@@ -139,12 +139,15 @@ class SplitAllocation:
         # Like a part's, it runs no Python.
         self.free: Callable[[], object] = partial(list, map(call, [part.free for part in parts]))
 
-    @property
-    def block(self) -> Block:
+    def require_range(self, offset: int, nbytes: int) -> NoReturn:
         raise DeviceError(
             f"an array of over {self.part_bytes:,} bytes lies in several allocations, so it has no one binding "
             "or address; pass a copy of a part of it"
         )
+
+    @property
+    def block(self) -> Block:
+        self.require_range(0, self.nbytes)
 
     @property
     def used(self) -> int:

@@ -3,6 +3,8 @@
 Most tests lower both limits, so that the arrays can be small. The last ones have the real sizes, and touch little.
 """
 
+import pickle
+
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -99,6 +101,36 @@ def test_views_on_either_side_of_an_allocations_end(small):
     np.testing.assert_array_equal(sk.full(host.shape, 7, sk.int32, device=small), np.full_like(host, 7))
 
 
+def test_a_view_across_allocations_goes_wherever_an_array_does(small):
+    @sk.kernel
+    def double(x: sl.Buffer[sk.float32]):
+        x[sl.global_id(0)] *= 2
+
+    host = np.arange(40_000, dtype=np.float32)
+    x, state = sk.asarray(host, device=small), []
+    doubled = sk.jit(lambda: state[-1] * 2)
+    for start, stop in (0, 5), (0, 6), (0, 7), (0, 9), (32764, 32777), (32760, 32775), (0, 11):
+        state.append(x[start:stop])
+        np.testing.assert_array_equal(doubled(), host[start:stop] * 2)
+    for part in slice(32736, 32800), slice(32768, 32832):
+        np.testing.assert_array_equal(sk.asarray(sk.image(x[part].reshape(8, 8), "r32_float")).ravel(), host[part])
+        double.compile(target=small.target).kernel()(x[part], threads=64)
+        host[part] *= 2
+    np.testing.assert_array_equal(x, host)
+
+
+def test_a_batch_of_short_scatters_may_be_long(small):
+    gradient = sk.vmap(sk.grad(lambda row, at: row[at].sum()))
+    found = gradient(sk.asarray(matrix("float32"), device=small), sk.asarray(np.tile(ROWS, (57, 1)), device=small))
+    np.testing.assert_array_equal(found, written(np.zeros((57, 1204)), (slice(None), ROWS), 1, np.add))
+
+
+def test_a_view_of_a_long_array_is_not_pickled_with_a_program(small):
+    part = sk.asarray(matrix("uint8"), device=small)[3]
+    with pytest.raises(ShapeError, match="captured view"):
+        pickle.dumps(sk.jit(lambda: part + 1).compile(target=small.target))
+
+
 def test_a_long_table_serves_lengths_that_vary(small, tmp_path):
     save_file({"table": matrix("float32")}, tmp_path / "f")
     table = sk.load_weights(tmp_path / "f", device=small)["table"]
@@ -119,7 +151,7 @@ def test_memory_that_the_device_lacks_is_refused():
         sk.empty(2**38, sk.complex128)
 
 
-def test_the_real_limits():
+def test_the_real_limits(monkeypatch):
     x, around = sk.empty(2**31 + 4096, sk.uint8), slice(2**31 - 3, 2**31 + 5)
     x[around] = sk.arange(8, dtype=sk.uint8)
     x[np.array([2**31 + 1, -1, 2**31 + 1])] = np.uint8([40, 50, 60])
@@ -128,6 +160,9 @@ def test_the_real_limits():
     assert sk.jit(lambda x, i: x[i])(x, sk.asarray(np.int32([-1, -4097]))).tolist() == [50, 2]
     x[:: 2**27] = 3
     assert x[:: 2**27].sum().item() == 3 * 17
+    download, sizes = x.device.context.download, []
+    monkeypatch.setattr(x.device.context, "download", lambda *to: sizes.append(to[-1].size) or download(*to))
+    assert x[:: 2**27].tolist() == [3] * 17 and sizes == [17]
     assert sk.shares_memory(x[2**31 :], x[-1:])
 
 
@@ -142,7 +177,37 @@ def test_positions_past_int32_do_not_wrap():
     assert ends.tolist() == [3 * 69_998, 3 * 69_998 + 1, 2 * 69_999, 2 * 69_999 + 1]
 
 
-@pytest.mark.parametrize("function", [sk.sort, sk.median, sk.ndimage.label, lambda x: sk.topk(x, 2)])
+@pytest.mark.parametrize("k", [2**31 - 1, 2**31])
+def test_diagonals_past_int32_do_not_wrap(k):
+    def corners(one):
+        wide, tall = sk.broadcast_to(one, (2, 2**32)), sk.broadcast_to(one, (k - 3, 8))
+        return sk.stack([sk.eye(2, 2**32, k)[:, k : k + 2], sk.tril(wide, k)[:, k : k + 2], sk.tril(tall, 7)[-2:, :2]])
+
+    np.testing.assert_array_equal(sk.jit(corners)(sk.ones(())), [np.eye(2), np.tri(2), np.ones((2, 2))])
+
+
+def test_a_long_axis_takes_short_integers():
+    assert sk.jit(lambda by: sk.roll(sk.arange(2**32), by)[:2] + 0)(sk.ones((), sk.int8)).tolist() == [2**32 - 1, 0]
+    assert 2**31 < sk.jit(lambda: sk.random.default_rng(0).choice(2**36, 8))().max().item() < 2**36
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        sk.sort,
+        sk.median,
+        sk.ndimage.label,
+        lambda x: sk.topk(x, 2),
+        lambda x: sk.scan(lambda total, row: (total + row, None), 0.0, x),
+        # The host would make a table as long.
+        lambda x: sk.delete(x, 3),
+        lambda x: sk.triu_indices(x.size, m=2),
+        lambda x: sk.ndimage.zoom(x[:3], 1e9),
+        lambda x: sk.ndimage.median_filter(x[:3], x.size),
+        lambda x: sk.signal.get_window("hann", x.size),
+        lambda x: sk.signal.firwin(x.size, 0.5),
+    ],
+)
 def test_what_counts_in_int32_says_so(function):
     with pytest.raises(ShapeError, match="give it a copy of a smaller part"):
         sk.jit(lambda x: function(x)).compile(sk.ArraySpec(3 * 10**9, sk.float32))

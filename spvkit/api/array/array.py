@@ -31,6 +31,8 @@ from spvkit.runtime.storage import Storage, View
 from spvkit.tensor.layout import Layout
 from spvkit.tensor.trace import active_trace, require_readable
 
+_MOST_GAP_BYTES = 256 << 20
+
 
 class Array(ArrayMethods, View):
     """An array on a device. Inside a jitted function it stands for one, and has no elements yet."""
@@ -136,8 +138,14 @@ class Array(ArrayMethods, View):
         evaluate = self._evaluator()
         if copy is False:
             raise BadValueError("a device array cannot become a NumPy array without a copy")
-        host: np.ndarray[Any, Any] = evaluate(self) if evaluate else self.download()
+        host: np.ndarray[Any, Any] = evaluate(self) if evaluate else self._without_gaps().download()
         return host if dtype is None else host.astype(dtype, copy=False)
+
+    def _without_gaps(self) -> Array:
+        """A download takes a view's gaps too, which may be more than the host can hold."""
+        first, end = self.layout.span
+        is_sparse = (end - first - self.layout.size) * self.dtype.itemsize > _MOST_GAP_BYTES
+        return sk.copy(self) if is_sparse and not active_trace() else self
 
     def _evaluator(self) -> Callable[[Array], Any] | None:
         """What gives the elements inside a trace. It raises where Python cannot see them."""

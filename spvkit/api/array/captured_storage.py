@@ -10,6 +10,7 @@ from spvkit.base.dtypes import DType
 from spvkit.runtime.device import Device, as_device
 from spvkit.runtime.storage import Storage, View
 from spvkit.tensor.layout import Layout, contiguous
+from spvkit.tensor.shapes import require_int32
 
 _Host: TypeAlias = np.ndarray[Any, Any]
 
@@ -33,6 +34,7 @@ class CapturedStorage(View):
         if self.layouts and not any(
             layout.is_contiguous and layout.size * n == size * own for layout, n in self.layouts
         ):
+            require_int32(size, "the array behind a captured view")
             unit = min(own, *(itemsize for _, itemsize in self.layouts))
             units = np.zeros(self.storage.nbytes // unit, bool)
             for (shape, strides, offset), n in ((layout, n // unit) for layout, n in self.layouts if layout.size):

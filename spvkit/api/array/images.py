@@ -213,7 +213,7 @@ class Image(Node):
             return
         common_device([texels], (storage := self._storage()).device)
         array = sk.asarray(texels, device=storage.device)
-        if not array.layout.is_contiguous or array.binding().base_offset:
+        if not array.layout.is_contiguous or array.binding().base_offset or array.is_split:
             array = sk.copy(array)
         storage.copy(self._kind.first_level, array, to_image=True)
 

@@ -23,7 +23,7 @@ from spvkit.ir.control_ops import IF, WHILE
 from spvkit.ir.core import Region, Value
 from spvkit.ir.types import tensor_type
 from spvkit.tensor.opaque_ops import ITEM, SCAN_LOOP
-from spvkit.tensor.shapes import as_shape, int32_size
+from spvkit.tensor.shapes import as_shape, require_int32
 from spvkit.tensor.trace import active_trace
 
 
@@ -123,7 +123,7 @@ def scan(
     never waits for the device.
     """
     _require_functions("scan", f)
-    length = None if length is None else int32_size(as_shape(known(length)))[0]
+    length = None if length is None else as_shape(known(length))[0]
     result: tuple[Any, Any] = _scan(f, init, xs, length, bool(reverse))
     return result
 
@@ -171,6 +171,7 @@ def _common_length(stacks: Sequence[Any], length: int | None) -> int:
     lengths = [*(stack.shape[0] for stack in stacks), *([] if length is None else [length])]
     if not lengths or any(other != lengths[0] for other in lengths):
         raise ShapeError(f"scan needs one length, from its xs or from `length`, but has {sorted({*lengths}) or 'none'}")
+    require_int32(lengths[0], "scan")
     return lengths[0]
 
 

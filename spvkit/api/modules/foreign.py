@@ -314,7 +314,8 @@ class _Launch:
         step = offset_alignment(view.dtype, view.layout.shape[-1:])
         is_plain = view.layout.is_contiguous and view.layout.offset % step == 0
         strides = [] if is_plain else [f"stride{axis}" for axis in range(len(view.layout.shape))]
-        return bool(slot.own_dtype) and all(f"{slot.name}.{part}" in self._members for part in ("offset", *strides))
+        has_members = all(f"{slot.name}.{part}" in self._members for part in ("offset", *strides))
+        return bool(slot.own_dtype) and has_members and not view.is_split
 
     def _describe(self, slot: Slot, layout: Layout) -> None:
         values = {f"{slot.name}.offset": layout.offset}

@@ -16,7 +16,7 @@ from spvkit.api.numpy.indexing import in_mode
 from spvkit.api.numpy.ranges import iota
 from spvkit.base import dtypes
 from spvkit.base.errors import ArgumentError, DTypeError, ShapeError
-from spvkit.tensor.shapes import as_integer, as_shape, index_type
+from spvkit.tensor.shapes import as_integer, as_shape, index_type, require_int32
 
 
 def indices(dimensions: Any, dtype: Any = int, sparse: bool = False, *, device: Any = None) -> Any:
@@ -66,6 +66,7 @@ def ix_(*lines: Any) -> tuple[Array, ...]:
 def _triangle(n: int, k: int, m: int | None, device: Any, is_lower: bool) -> tuple[Array, ...]:
     """The host knows the length of each row, so jit knows the shape."""
     height, width = as_shape((n, n if m is None else m))
+    require_int32(max(height, width))
     edges = np.clip(np.arange(height) + max(min(as_integer(k, "k"), width), -height - 1) + is_lower, 0, width)
     counts = edges if is_lower else width - edges
     rows = sk.repeat(iota(height, device), counts)

@@ -76,7 +76,7 @@ def _from_zero(start: float, step: float, count: int, last: int) -> Array:
 
 @_generator
 def _identity(rows: int, columns: int, k: int, dtype: DType) -> Array:
-    return sk.astype(_positions(rows)[:, None] + k == _positions(columns), dtype)
+    return sk.astype(_positions(columns) - _positions(rows)[:, None] == k, dtype)
 
 
 def _varying_range(given: tuple[Any, ...], dtype: Any, device: Any) -> Array | None:

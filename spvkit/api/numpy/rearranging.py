@@ -228,6 +228,7 @@ def delete(x: Any, /, obj: Any, axis: int | None = None) -> Array:
     axis = as_axis(0 if axis is None else axis, array.ndim)
     if not any(isinstance(part, Array) for part in (obj if isinstance(obj, list | tuple) else [obj])):
         # Positions on the host leave the shape known, as jit needs.
+        require_int32(array.shape[axis], "delete")
         kept = np.ones(array.shape[axis], bool)
         kept[obj if isinstance(obj, slice) else host_positions(obj, kept.size, axis)] = False
         return sk.take(array, np.flatnonzero(kept), axis=axis)
@@ -257,6 +258,7 @@ def _roll(x: Any, axis: Any, /, *shifts: Any) -> Array:
         at, amount = axes[entry % len(axes)], shifts[entry % len(shifts)]
         period = lengths.maximum(rolled.shape[at], 1)
         if isinstance(amount, Array) and amount.dtype.is_integer and not amount.ndim:
+            amount = amount if amount.dtype.bits >= places[at].dtype.bits else astype(amount, places[at].dtype)
             moved = places[at] - astype(amount % period, places[at].dtype)
         else:
             moved = places[at] - as_integer(amount, "a shift") % period
@@ -270,8 +272,9 @@ def _triangle(x: Any, k: int, is_lower: bool) -> Array:
         raise ShapeError("an array of rank 0 has no triangles")
     height, width = (array.shape * 2)[-2:]
     rows, columns = open_grid((height, width))
-    edge = rows + lengths.minimum(lengths.maximum(as_integer(k, "k"), -height), width)
-    return where(columns <= edge if is_lower else columns >= edge, array, zeros_like(array))
+    # Unlike a sum, a difference of positions fits their type.
+    diagonals, last = columns - rows, lengths.minimum(lengths.maximum(as_integer(k, "k"), -height), width)
+    return where(diagonals <= last if is_lower else diagonals >= last, array, zeros_like(array))
 
 
 @fused("x")

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spvkit.api.array.array import Array
+from spvkit.api.array.binder import is_dense
 from spvkit.api.array.traced_lengths import TracedScope
 from spvkit.api.array.traced_numbers import TracedNumber
 from spvkit.api.array.trees import MAX_DEPTH, Node, PlainDict
@@ -426,7 +427,7 @@ class Outside:
 
 
 def _is_dense(array: Array) -> bool:
-    return type(array.storage) is Storage and array.layout.is_contiguous and not array.binding().base_offset
+    return type(array.storage) is Storage and is_dense(array)
 
 
 def _module_of(value: Any) -> Any:

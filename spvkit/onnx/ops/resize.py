@@ -18,7 +18,7 @@ from spvkit.nn.resampling import filter_weight
 from spvkit.onnx.ops.indexing import take
 from spvkit.onnx.registry import chosen, op
 from spvkit.onnx.values import Host, Value, along, converted, on_device
-from spvkit.tensor.shapes import as_axes, as_shape
+from spvkit.tensor.shapes import as_axes, as_shape, require_int32
 
 
 class _Axis(NamedTuple):
@@ -92,6 +92,8 @@ def _axes(
     else:
         # In float32, as onnxruntime has it: 10 times 0.7 is then 7.
         sizes = [int(np.float32(scale) * length) for scale, length in zip(scales or (), lengths, strict=True)]
+    for length in (*lengths, *sizes):
+        require_int32(length, "an axis")
     return list(map(_Axis, lengths, as_shape(sizes), scales or ()))
 
 

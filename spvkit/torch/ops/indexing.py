@@ -9,6 +9,7 @@ import torch
 import spvkit as sk
 from spvkit.api.array.array import Array
 from spvkit.api.numpy.checks import in_bounds
+from spvkit.tensor.shapes import index_type
 from spvkit.torch.table import decomposition, rule, typed, widened
 
 aten = torch.ops.aten
@@ -153,7 +154,7 @@ def _put(x: Array, index: Array, source: Array, accumulate: bool) -> Array:
 @rule("masked_scatter_")
 def _masked_scatter(x: Array, mask: Array, source: Array) -> Array:
     mask = sk.broadcast_to(mask, x.shape)
-    places = sk.where(mask, sk.cumsum(mask, dtype=sk.int32).reshape(x.shape), 0)
+    places = sk.where(mask, sk.cumsum(mask, dtype=index_type(x.size)).reshape(x.shape), 0)
     return sk.where(mask, sk.pad(source.reshape(-1), (1, 0))[places], x)
 
 
@@ -166,7 +167,7 @@ def _nonzero(x: Array) -> Array:
 def _nonzero_static(x: Array, size: int, fill_value: int) -> Any:
     if not (x.size and x.ndim):
         return fill_value
-    places = sk.searchsorted(sk.cumsum(x != 0, dtype=sk.int32), sk.arange(size, dtype=sk.int32), "right")
+    places = sk.searchsorted(sk.cumsum(x != 0, dtype=index_type(x.size)), sk.arange(size, dtype=sk.int32), "right")
     found = sk.stack(sk.unravel_index(sk.minimum(places, x.size - 1), x.shape), axis=1)
     return sk.where(places[:, None] < x.size, typed(found, sk.int64), fill_value)
 

@@ -12,6 +12,7 @@ from spvkit.api.numpy.scattering import last_of_each, scatter
 from spvkit.ir.types import Shape
 from spvkit.tensor.indexed_ops import GATHER, SCATTER
 from spvkit.tensor.movement import DYNAMIC_SLICE, DYNAMIC_UPDATE_SLICE
+from spvkit.tensor.shapes import index_type
 from spvkit.transforms.registry import (
     Arrays,
     Linear,
@@ -98,7 +99,8 @@ def _batched_gather(x: Array, *indices: Array) -> Array:
 @batch_rule(SCATTER)
 def _batched_scatter(base: Array, values: Array, addresses: Array, combine: str) -> Any:
     size = prod(base.shape[1:])
-    addresses = sk.where((addresses >= 0) & (addresses < size), _examples(addresses) * size + addresses, -1)
+    firsts = sk.astype(_examples(addresses), index_type(base.size), copy=False) * size
+    addresses = sk.where((addresses >= 0) & (addresses < size), firsts + addresses, -1)
     return apply(SCATTER, base, values, addresses, combine=combine)
 
 
