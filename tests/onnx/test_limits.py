@@ -90,7 +90,7 @@ def test_nested_loops_are_not_traced_twice_at_each_level(monkeypatch):
 
 
 def test_constants_that_broadcast_to_a_large_result_are_not_folded():
-    weights = {f"w{at}": np.arange(32, dtype="f4").reshape(32, *[1] * at) for at in range(7)}
+    weights = {f"w{at}": np.arange(32, dtype="f4").reshape(32, *[1] * at) for at in range(8)}
     model = spvkit.onnx.load(parsed(f"() => (float y) {{ y = Sum({', '.join(weights)}) }}", weights=weights))
     with pytest.raises(sk.Error, match="too large"):
         model.compile(target="vulkan1.1")
