@@ -108,6 +108,8 @@ class _Fields(NamedTuple):
     """Whether tiles stay in matrices through VK_NV_cooperative_matrix2. Only users set it: it has run on no card."""
     loads_by_address: bool = False
     """Set on a driver that reads far faster through device addresses, which only spvkit's own runtime passes."""
+    part_bytes: int = 0
+    """Set where spvkit's own runtime binds: the size of each allocation of an array that needs several."""
     rounds_as_ieee: bool = False
     """Set on a driver that is known to round float32 quotients, roots and conversions to the nearest, unasked."""
     worst_case: str = ""
@@ -146,7 +148,9 @@ class Target(_Fields):
         # A GPU keeps its rounding mode, which makes conversions cheap. A software driver's modules travel further.
         dropped = {"shaderFloatControls2", *["shaderRoundingModeRTEFloat32"] * (self.kind == "software")}
         features = tuple(name for name in self.features if name not in dropped)
-        return self._replace(features=features, loads_by_address=False, rounds_as_ieee=False, worst_case="")
+        return self._replace(
+            features=features, loads_by_address=False, part_bytes=0, rounds_as_ieee=False, worst_case=""
+        )
 
     @property
     def descriptor_limits(self) -> dict[str, int]:

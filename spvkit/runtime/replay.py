@@ -436,9 +436,9 @@ def _prepare(step: Step, executable: Executable, sizes: Sequence[int], plan: Pla
     slots, page = step.slots, plan.page_bytes
     pick = whole = picker(slots)
     # A small tensor may lie in a slot that a large one had.
-    if step.pages or any(sizes[slot] > page for slot in slots):
+    if step.pages or step.starts or any(sizes[slot] > page for slot in slots):
         pages = step.pages or [1] * len(slots)
-        pick = lambda ranges: paged(whole(ranges), pages, page, step.first_pages)  # noqa: E731
+        pick = lambda ranges: paged(whole(ranges), pages, page, step.starts)  # noqa: E731
     if step.views:
         pick = partial(_with_views, pick, step.views)
     aliased, prefix = len(set(slots)) < len(slots), "" if step.is_hand_written else plan.prefix

@@ -60,7 +60,7 @@ class Operand(NamedTuple):
 
     dtype: DType
     layout: Layout
-    """Counted from the first element that the array reaches. For one across allocations, from that element's page."""
+    """Counted from the first element that the array reaches. For one across allocations, from that element's."""
     alignment: int = 0
     """0 when that element starts its descriptor; otherwise a number that divides the distance, which is passed."""
 
@@ -76,16 +76,16 @@ def padded(nbytes: int) -> int:
     return max(-(-nbytes // _GRANULE), 1) * _GRANULE
 
 
-def paged(ranges: Iterable[Range], pages: Iterable[int], page: int, firsts: Iterable[int] = ()) -> tuple[Range, ...]:
+def paged(ranges: Iterable[Range], pages: Iterable[int], page: int, starts: Iterable[int] = ()) -> tuple[Range, ...]:
     """Each range as that many bindings. A page that lies past the end is never accessed, and is bound to the start."""
     bound: list[Range] = []
-    for (allocation, offset, size), count, first in zip(ranges, pages, chain(firsts, repeat(0)), strict=False):
-        for start in range(first * page, (first + count) * page, page):
+    for (allocation, offset, size), count, first in zip(ranges, pages, chain(starts, repeat(0)), strict=False):
+        for start in range(first, first + count * page, page):
             own = offset, min(page, size)
             if start:
                 own = (offset + start, min(page, size - start)) if start < size else (offset, _GRANULE)
             if isinstance(allocation, SplitAllocation):
-                bound += allocation.pieces(*own)
+                bound.append(next(allocation.pieces(*own)))  # No step reaches from one part into the next.
             else:
                 bound.append((allocation, *own))
     return tuple(bound)
@@ -158,8 +158,8 @@ class View:
         if isinstance(allocation, SplitAllocation):
             (part, within, _), *others = allocation.pieces(start, nbytes)
             if others:
-                # No page may lie across two parts, so the range starts where a page does.
-                start -= start % device.target.page_bytes
+                # No binding may lie across two parts, so a plan must know where they end.
+                start -= within
                 operand = Operand(self.dtype, self.layout.shifted(-(start // itemsize)))
                 return Binding((allocation, start, padded(end * itemsize - start)), 0, operand)
             allocation, start = part, within

@@ -197,6 +197,8 @@ def _describe(index: int, handle: Handle, properties: Struct, version: tuple[int
     own_limits = Limits(min(largest, maintenance4.maxBufferSize or largest), lanes.is_pinned)
     if target.page_bytes > own_limits.max_allocation_bytes:  # A page lies in one allocation.
         target = target._replace(max_binding_bytes=own_limits.max_allocation_bytes)
+    part = min(1 << own_limits.max_allocation_bytes.bit_length() - 1, 1 << 30)
+    target = target._replace(part_bytes=max(part, target.page_bytes))
     return Adapter(index, target.name, target.kind, driver_version, target, own_limits, handle, queue_family)
 
 

@@ -21,8 +21,6 @@ _GREATEST_BLOCK = 64 << 20
 _GREATEST_SHARED = 16 << 20
 """A larger allocation gets a block of its own."""
 _GREATEST_SPARE = 1 << 30
-_PART = 1 << 30
-"""Of a split allocation, unless a page is longer."""
 _SCALAR_BLOCK = 1 << 20
 _USABLE_SHARE = 7 / 8
 """The rest of a heap is left to staging buffers and to other programs, while another has room."""
@@ -56,7 +54,7 @@ class Heap:
         self._total_bytes = sum(each.heap_bytes for each in memory_types)
         limit = min(device.adapter.limits.max_allocation_bytes, max(each.heap_bytes for each in memory_types))
         self._largest = limit & -_step(limit)
-        self._part_bytes = max(min(1 << limit.bit_length() - 1, _PART), device.adapter.target.page_bytes)
+        self._part_bytes = device.adapter.target.part_bytes
         self._capacity = self._total_bytes
         if device.adapter.kind == "software" and hasattr(os, "sysconf"):
             # Some name a heap of 2 GiB, and then allocate whatever they are asked for.

@@ -25,7 +25,7 @@ ROWS = np.array([5, 54, 0, 54, -1])
 def small(open_device, monkeypatch):
     adapter = sk.default_device()._adapter
     device = open_device(
-        target=adapter.target._replace(max_binding_bytes=2 * PAGE - 1),
+        target=adapter.target._replace(max_binding_bytes=2 * PAGE - 1, part_bytes=2 * PAGE),
         limits=adapter.limits._replace(max_allocation_bytes=2 * PAGE),
     )
     monkeypatch.setattr(shapes, "MAX_INDEX", MOST)
@@ -129,6 +129,15 @@ def test_a_view_of_a_long_array_is_not_pickled_with_a_program(small):
     part = sk.asarray(matrix("uint8"), device=small)[3]
     with pytest.raises(ShapeError, match="captured view"):
         pickle.dumps(sk.jit(lambda: part + 1).compile(target=small.target))
+
+
+@pytest.mark.parametrize("skipped", [0, 1, 70])
+@pytest.mark.parametrize("count", [PAGE // 4, PAGE // 4 + 9])
+def test_an_array_of_about_one_binding(small, skipped, count):
+    host = np.arange(skipped + count, dtype=np.int32)
+    last, rest = sk.jit(lambda x: (x[-3:] + 1, x[::-1] * 2))(sk.asarray(host, device=small)[skipped:])
+    np.testing.assert_array_equal(last, host[-3:] + 1)
+    np.testing.assert_array_equal(rest, host[skipped:][::-1] * 2)
 
 
 def test_a_long_table_serves_lengths_that_vary(small, tmp_path):

@@ -79,8 +79,8 @@ class Step(NamedTuple):
     """In place of the module's own, which have no paths, and know nothing of this use of it."""
     views: tuple[tuple[int, ImageView | int], ...] = ()
     """By binding: what an image's slot shows, or an encoded sampler, which has no slot."""
-    first_pages: tuple[int, ...] = ()
-    """If any slot is not bound from its start: for each, the pages that are skipped."""
+    starts: tuple[int, ...] = ()
+    """If it binds only windows of its slots: for each, the bytes that are skipped."""
 
 
 class Branch(NamedTuple):

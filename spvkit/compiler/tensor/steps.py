@@ -73,7 +73,7 @@ class Steps:
         if extents := may_be_empty(extents_of(*group.ops, *filter(None, [group.root.op]))):
             return self._unless_empty(group, places, extents)
         first = len(self.steps)
-        for piece, own in pieces(group, places, self.target):
+        for piece, own in pieces(group, places, self.target, only_if_needed=bool(self.tuner)):
             self._piece(piece, own, is_cut=own is not places)
         return range(first, len(self.steps))
 
@@ -88,7 +88,7 @@ class Steps:
         if self.tuner and not is_fixed and _operations(group) + _traffic(group) >= LEAST_TO_TUNE:
             label = self._tuned(self.tuner, group, places, family)
             chosen = next(variant for variant in (chosen, *found) if variant.label == label)
-        return self._scheduled(chosen, family)
+        return self._scheduled(chosen, family, is_cut)
 
     def _unless_empty(self, group: Group, places: Mapping[Value, Place], extents: Sequence[Any]) -> range:
         """No schedule need know of the length 0, since its dispatch then has no workgroups."""
@@ -118,7 +118,7 @@ class Steps:
         name = f"{self.name}_{usual.partition(',')[0]}"
         return tuner(name, lambda: next(trials("plain"))[1], by_label) if others else usual
 
-    def _scheduled(self, variant: Variant, family: str) -> range:
+    def _scheduled(self, variant: Variant, family: str, is_cut: bool = False) -> range:
         _, dispatch, code, hooks = variant
         group, places = code.group, code.places
         output = places[group.root].slot
@@ -140,8 +140,7 @@ class Steps:
         # Equal layers of a network differ only in the names of their weights, and share the first one's kernel.
         recipe = self._named.setdefault(recipe._replace(buffers=tuple(("", t) for _, t in recipe.buffers)), recipe)
         by_slot = {places[tensor].slot: places[tensor] for tensor in (*group.loads, group.root)}
-        skipped = (by_slot[slot].first_element * dtype.itemsize for slot, (_, dtype) in code.buffers.items())
-        first_pages = tuple(size // self.target.page_bytes for size in skipped)
+        starts = tuple(by_slot[slot].first_element * dtype.itemsize for slot, (_, dtype) in code.buffers.items())
         return self._add(
             (recipe, self.options._replace(source=False, strip=False)),
             [by_slot[slot] for slot in code.buffers],
@@ -151,7 +150,7 @@ class Steps:
             operations=_operations(group),
             traffic=_traffic(group),
             sites=tuple(map(self._site, code.checks)),
-            first_pages=first_pages * any(first_pages),
+            starts=starts * is_cut,
         )
 
     def _site(self, check: Op) -> Site:

@@ -148,7 +148,7 @@ def _require_one_piece(compiled: Compiled) -> None:
     """Another host gives each array one allocation, and binds it from its start."""
     results = (result.layout.shape for result in compiled.routing.results if isinstance(result, Result))
     sizes = (*(example_of(input.elements) for input in compiled.plan.inputs), *map(prod, map(with_examples, results)))
-    if max(sizes, default=0) > MAX_INDEX or any(step.first_pages for step in compiled.plan.steps):
+    if max(sizes, default=0) > MAX_INDEX or any(step.starts for step in compiled.plan.steps):
         raise BadValueError(
             f"{compiled.name} cannot be saved: each array of a saved program has at most {MAX_INDEX:,} elements, and "
             f"those of a kernel fit the {compiled.target.max_storage_buffers} bindings of its target"
