@@ -4,6 +4,8 @@ import dataclasses
 import functools
 import gc
 import os
+import shutil
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -17,9 +19,11 @@ from spvkit.vulkan.context import open_contexts
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SPVKIT_CACHE_DIR", str(tmp_path_factory.mktemp("spvkit-cache")))
+def private_cache():
+    """In memory if there is room, since a disk may take a minute to delete its many files."""
+    has_room = os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 1 << 30
+    with TemporaryDirectory(dir="/dev/shm" if has_room else None) as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPVKIT_CACHE_DIR", folder)
         yield
 
 
@@ -28,6 +32,7 @@ def quick_collections():
     """What earlier files left in caches is millions of objects, which each full collection would go through."""
     gc.collect()
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

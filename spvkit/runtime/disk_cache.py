@@ -50,8 +50,8 @@ def _write(key: str, code: bytes) -> None:
     path = _path(key)
     path.parent.mkdir(parents=True, exist_ok=True)
     replace_file(path, _checksum(key, code) + code)
-    # One write in sixteen looks at the whole folder.
-    if key.startswith("0"):
+    # A look at a full folder takes far longer than a compile, so there is about one for each sixteenth written.
+    if int(key[:8], 16) * MAX_BYTES < 16 * len(code) << 32:
         trim(path.parent)
 
 

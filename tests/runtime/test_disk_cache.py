@@ -114,6 +114,15 @@ def test_the_folder_is_bounded_and_keeps_what_is_used(folder, monkeypatch):
     assert len(list(folder.iterdir())) < 100 and not list(folder.glob(".*")) and compilations("old") == 1
 
 
+def test_most_writes_do_not_look_at_the_whole_folder(folder, monkeypatch):
+    monkeypatch.setattr(disk_cache, "MAX_BYTES", 3200 * len(CODE))
+    monkeypatch.setattr(disk_cache, "_compiler_identity", bytes)
+    monkeypatch.setattr(disk_cache, "trim", (looks := []).append)
+    for number in range(1000):
+        compilations(str(number))
+    assert 1 <= len(looks) <= 12
+
+
 def test_eight_processes_share_a_folder_that_each_keeps_trimming(start_script, folder):
     code = """
         import random, sys

@@ -14,6 +14,7 @@ from spvkit.onnx.ops.indexing import take
 from spvkit.onnx.registry import op
 from spvkit.onnx.tensors import element_type
 from spvkit.onnx.values import Value, converted, on_device, positions, rounds_once, widened
+from spvkit.tensor.shapes import int32_size
 
 
 @op("DFT", since=20)
@@ -51,6 +52,7 @@ def slope(y: Array, x: Array) -> Array:
 def mel_weight_matrix(
     bands: int, length: int, rate: int, low: float, high: float, *, output_datatype: int = 1
 ) -> Value:
+    int32_size((bands, length // 2 + 1))
     # The mel scale is linear in log(1 + hertz / 700). Each band is a triangle over three neighbouring edges.
     mels = np.linspace(math.log1p(low / 700), math.log1p(high / 700), bands + 2, endpoint=False)
     edges = on_device(((length + 1) * 700 * np.expm1(mels) // rate).astype(np.int32))
