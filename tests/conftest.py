@@ -6,6 +6,7 @@ import gc
 import os
 import shutil
 from tempfile import TemporaryDirectory
+from zlib import crc32
 
 import pytest
 
@@ -16,6 +17,18 @@ from spvkit.runtime.device import Device
 from spvkit.vulkan import validation
 from spvkit.vulkan.adapters import adapters, choose
 from spvkit.vulkan.context import open_contexts
+
+
+def pytest_addoption(parser):
+    parser.addoption("--half", type=int, choices=(0, 1), help="run every test, but only that half of its later cases")
+
+
+def pytest_collection_modifyitems(config, items):
+    if (half := config.getoption("--half")) is not None:
+        firsts = {(item.path, item.originalname): item for item in reversed(items)}
+        kept = {*firsts.values(), *(item for item in items if crc32(item.nodeid.encode()) % 2 == half)}
+        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+        items[:] = [item for item in items if item in kept]
 
 
 @pytest.fixture(scope="session", autouse=True)
