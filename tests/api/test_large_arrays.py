@@ -78,6 +78,12 @@ def test_more_pages_than_bindings_are_bound_a_few_at_a_time(tmp_path):
         sk.jit(lambda x, i: x[i]).compile(x, np.int32([1, 2]), target=target)
 
 
+def test_fusion_leaves_a_program_that_can_be_saved(tmp_path):
+    target, x = sk.Target("vulkan1.1", max_binding_bytes=1024), sample((90, 8))
+    sk.jit(lambda x, b: x.max(0) + b).compile(x, x[0], target=target).save(tmp_path / "p")
+    assert_matches(sk.load(tmp_path / "p", recompile=False)(x, x[0]), x.max(0) + x[0])
+
+
 def test_a_real_array_past_the_limit():
     count = sk.default_device().target.max_binding_bytes // 4 + 1000
     if count > 1 << 26:

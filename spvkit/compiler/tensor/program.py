@@ -129,9 +129,9 @@ class _Planner:
         limits_loops = self.target.max_loop_iterations is not None
 
         def bound(tensor: Value) -> int:
-            """Work on so many pages is cut into pieces, each of which binds a few."""
-            pages = self._pages(tensor)
-            return pages if 2 * pages <= bindings else min(pages, _PAGES_OF_A_PIECE)
+            """Work on many pages is cut into pieces that bind a few. A program that has any cannot be saved."""
+            pages, most = self._pages(tensor), bindings // 2 if self.target.part_bytes else bindings
+            return pages if pages <= most else _PAGES_OF_A_PIECE
 
         runs = fuse(region, [*results, *written.values()], bindings, bound, limits_loops, self.is_gpu)
         buffers = BufferPlan(
