@@ -56,9 +56,9 @@ def pieces(groups: Grid, target: Target) -> Iterator[tuple[Grid, dict[str, int]]
         yield (x, y, z), dict(zip(MEMBERS, (*first, *groups), strict=True))
 
 
-def share(work: int, piece: Grid, groups: Grid) -> int:
+def share(work: int, piece: Sequence[int], whole: Sequence[int]) -> int:
     """The queue learns a pipeline's speed from this, so a short last piece must not claim more than it does."""
-    return work * prod(piece) // max(prod(groups), 1)
+    return work * prod(piece) // max(prod(whole), 1)
 
 
 def offset_ids(function: Function) -> Function:

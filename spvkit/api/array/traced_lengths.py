@@ -121,8 +121,9 @@ class TracedScope(Scope):
             self._noted.add(("ge", id(length), 0))
         for at, example in enumerate(examples):
             if isinstance(example, Defined):
-                numbers = map(self.number_for, (self._named[at], formula := self.length(example.terms)))
-                self._expect("eq", next(numbers), next(numbers), f"{names[at]} == {formula.text}")
+                formula = self.length(example.terms)
+                given, defined = map(self.number_for, (self._named[at], formula))
+                self._expect("eq", given, defined, f"{names[at]} == {formula.text}")
                 self._named[at] = formula
         return dict(zip(names, self._named, strict=True))
 
@@ -166,8 +167,8 @@ class TracedScope(Scope):
         """A program's scope as its saved graph will have it, and what moves a length there."""
         fresh = TracedScope(self.trace, self._leaves, is_universal=True)
         sources = {self.atoms[at].operands[0]: source for at, source in self.symbols().items()}
-        lengths = declare(fresh, self.program_symbols(), sources)
-        fresh._noted = {("ge", id(lengths[name]), 0) for name, *_ in self.program_symbols()[: len(self._named)]}
+        lengths = declare(fresh, symbols := self.program_symbols(), sources)
+        fresh._noted = {("ge", id(lengths[name]), 0) for name, *_ in symbols[: len(self._named)]}
         fresh.requirements = self.requirements
         return fresh, by_name(lengths)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -67,9 +66,11 @@ class Captured(NamedTuple):
             # A plan depends on all that is known of its lengths. A saved graph must give the same one, by itself.
             fresh, moved = scope.afresh()
             with fresh:
-                with suppress(CompileError):
-                    graph, scope = with_lengths(graph, moved), fresh
-                if scope is fresh:
+                try:
+                    graph = with_lengths(graph, moved)
+                except CompileError:
+                    pass  # Its shapes fit only by a condition that the trace has.
+                else:
                     return self._compile(graph, fresh, mapped(moved, self.routing.results), target, options, progress)
         return self._compile(graph, scope, self.routing.results, target, options, progress)
 

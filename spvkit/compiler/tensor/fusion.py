@@ -171,10 +171,10 @@ class _Fusion:
         """Whether the op is better computed by its users than stored."""
         if op.results[0] in self.formulas or (self.stores_narrow and traits.bytes_added(op) > 0):
             return True
-        groups = {use.group for use in uses}
+        groups = dict.fromkeys(use.group for use in uses)
         if len(groups) > 1 and op.results[0] not in self.decodes:
             return False
-        for group in dict.fromkeys(use.group for use in uses):
+        for group in groups:
             with nonempty(extents_of(op, group.ops[0])):
                 if not self._fits_in(op, group, [use for use in uses if use.group is group]):
                     return False

@@ -238,13 +238,13 @@ class ScalarCode:
             definition, attributes = (ATOMIC, {"kind": combine}) if combine else (STORE, {})
             access = self._access(definition, root, *operands, **attributes, masked=True)
         else:
-            access = self._access(STORE, root, self._address(root, place), value)
+            access = self._access(STORE, root, self._address(root, self._plain(place)), value)
         return Hook(access, (*parameters, "value"))
 
     def _compute(self, value: Value, place: Index, anchor: Callable[[Op], int] | None) -> int:
         op = value.op
         if op is None or value in self.group.loads:
-            self.addresses.append(self._plain(place))
+            self.addresses.append(place := self._plain(place))
             return self._access(LOAD, value, self._address(value, place))
         if op.definition is MAP:
             if exponent := _kept_exponent(op):
@@ -302,7 +302,7 @@ class ScalarCode:
         return self._constant(0, int32), self.cast(is_inside, int32)
 
     def _address(self, tensor: Value, place: Index) -> int:
-        home, place = self.places[tensor], self._plain(place)
+        home = self.places[tensor]
         self.reached.setdefault(home.slot, []).append((tensor, place.low, place.high))
         return self.index(place.shifted(-home.first_element) if home.first_element else place)
 

@@ -282,7 +282,7 @@ def _traffic(group: Group) -> int:
 
 
 def _share(group: Group, amount: int) -> int:
-    return amount * prod(group.piece.shape) // prod(group.piece.whole) if group.piece else amount
+    return grid.share(amount, group.piece.shape, group.piece.whole) if group.piece else amount
 
 
 def _operations(group: Group) -> int:
